@@ -1,0 +1,56 @@
+//! JSON Schema: derived from Rust types, compiled once, and explained to a model when broken.
+
+use jsonschema::{PatternOptions, Validator};
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::Value;
+
+use crate::text::excerpt;
+
+/// A model mends the first few mistakes; a longer list only costs tokens.
+const MISTAKES_SHOWN: usize = 5;
+
+/// A compiled schema.
+#[derive(Debug)]
+pub(crate) struct Schema(Validator);
+
+impl Schema {
+    /// Schemas may come from third parties, so no `$ref` is fetched and no pattern backtracks.
+    pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
+        jsonschema::options()
+            .offline()
+            .with_pattern_options(PatternOptions::regex())
+            .build(schema)
+            .map(Self)
+            .map_err(|error| error.to_string())
+    }
+
+    /// Says where and how `value` breaks the schema.
+    pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+        if self.0.is_valid(value) {
+            return Ok(());
+        }
+        let mistakes = self.0.iter_errors(value).take(MISTAKES_SHOWN).map(|error| {
+            let mut what = error.to_string();
+            if what.len() > 300 {
+                what = excerpt(&error.masked().to_string(), 300).into_owned();
+            }
+            match error.instance_path().as_str() {
+                "" => what,
+                path => format!("at `{path}`: {what}"),
+            }
+        });
+        Err(mistakes.collect::<Vec<_>>().join("; "))
+    }
+}
+
+/// The schema of `T`, with its parts inlined, since several providers do not follow `$ref`.
+pub(crate) fn of<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let mut schema = settings.into_generator().into_root_schema_for::<T>();
+    schema.remove("title");
+    schema.to_value()
+}

@@ -1,0 +1,86 @@
+//! What is checked on the way into a tool and on the way out, whatever its kind.
+
+use serde_json::{Map, Value};
+
+use super::select::Selection;
+use super::{Preview, SetupError, Tool, ToolError};
+use crate::schema::Schema;
+use crate::template::{Formula, Template};
+use crate::text::excerpt;
+use crate::transcript::{ToolResult, ToolSpec};
+
+/// A tool's schemas and expressions, compiled once.
+#[derive(Debug)]
+pub(crate) struct Contract {
+    input: Schema,
+    output: Option<Schema>,
+    error_when: Option<Formula>,
+    selection: Selection,
+    max_result_chars: usize,
+    pub(crate) preview: Option<Template>,
+}
+
+/// Data that has passed its checks.
+#[derive(Debug)]
+pub(crate) enum Shaped {
+    Fits(ToolResult),
+    /// The serialised data, which is longer than the tool allows.
+    TooLong(String),
+}
+
+impl Contract {
+    pub(crate) fn compile(tool: &Tool) -> Result<Self, SetupError> {
+        let Tool { spec, policy, .. } = tool;
+        let require = |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(SetupError(otherwise.to_owned())) };
+        let invalid = |key: &str, error: &dyn std::fmt::Display| SetupError(format!("`{key}` is not valid: {error}"));
+
+        require(ToolSpec::is_valid_name(&spec.name), "its name must be 1 to 64 letters, digits, `_` or `-`")?;
+        require(spec.input_schema["type"] == "object", "`input_schema` must have the type \"object\"")?;
+        require(policy.concurrency > 0, "`concurrency` must be at least 1")?;
+        require(!policy.timeout.is_zero(), "`timeout` must be more than zero")?;
+        require(policy.max_result_chars > 0, "`max_result_chars` must be at least 1")?;
+        require(
+            policy.idempotent || policy.max_retries == 0,
+            "`max_retries` needs `idempotent = true`, since a retry runs the call again",
+        )?;
+        let preview = match &policy.preview {
+            Some(Preview::Template(source)) => Some(Template::new(source).map_err(|error| invalid("preview", &error))?),
+            Some(Preview::Tool(other)) => {
+                let harmless = other.policy.idempotent && !other.policy.approval;
+                require(harmless, "its preview tool runs unasked, so that must be idempotent and need no approval")?;
+                None
+            }
+            None => None,
+        };
+        let output = policy.output_schema.as_ref().map(Schema::compile).transpose();
+        let error_when = policy.error_when.as_deref().map(Formula::new).transpose();
+        Ok(Self {
+            input: Schema::compile(&spec.input_schema).map_err(|error| invalid("input_schema", &error))?,
+            output: output.map_err(|error| invalid("output_schema", &error))?,
+            error_when: error_when.map_err(|error| invalid("error_when", &error))?,
+            selection: Selection::new(&policy.select),
+            max_result_chars: policy.max_result_chars,
+            preview,
+        })
+    }
+
+    pub(crate) fn input(&self) -> &Schema {
+        &self.input
+    }
+
+    pub(crate) fn shape(&self, mut data: Value) -> Result<Shaped, ToolError> {
+        if let Some(condition) = &self.error_when {
+            let mut scope: Map<_, _> = data.as_object().cloned().unwrap_or_default();
+            scope.insert("data".to_owned(), data.clone());
+            let is_error = condition.holds(&scope.into());
+            if is_error.map_err(|error| ToolError::new(format!("the tool's `error_when` failed: {error}")))? {
+                return Err(ToolError::new(format!("the tool reported an error: {}", excerpt(&data.to_string(), 1000))));
+            }
+        }
+        if let Some(schema) = &self.output {
+            schema.check(&data).map_err(|why| ToolError::new(format!("the tool returned unexpected data: {why}")))?;
+        }
+        self.selection.apply(&mut data);
+        Ok(ToolResult::within(&data, self.max_result_chars).map_or_else(Shaped::TooLong, Shaped::Fits))
+    }
+}

@@ -1,0 +1,157 @@
+//! What every kind of tool implements.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::text::excerpt;
+
+/// The most that is read of a command's output, a response or a file.
+pub(crate) const MAX_OUTPUT_BYTES: usize = 8 << 20;
+/// An error goes to the model whole, so it is kept short.
+const MAX_ERROR_CHARS: usize = 2000;
+
+/// The work behind a [`Tool`](super::Tool).
+///
+/// The runtime has validated the arguments, and it applies limits, the timeout and truncation.
+/// On a timeout or a cancellation it drops the future. A panic fails that call alone.
+#[async_trait]
+pub trait ToolHandler: Send + Sync + 'static {
+    /// Runs one call and returns its data.
+    async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError>;
+
+    /// Stops what the handler keeps running between calls. The runtime calls it as it shuts down.
+    async fn close(&self) {}
+}
+
+/// What a tool may know about the call that it serves.
+#[derive(Clone, Debug)]
+pub struct CallContext {
+    pub(crate) task: Arc<str>,
+    pub(crate) nonce: u64,
+    pub(crate) ordinal: u32,
+    pub(crate) traceparent: Option<String>,
+    pub(crate) scratch: Arc<Scratch>,
+}
+
+impl CallContext {
+    /// The id of the task that made the call.
+    pub fn task_id(&self) -> &str {
+        &self.task
+    }
+
+    /// A key that is unique to this call and stays the same across retries and crashes.
+    pub fn idempotency_key(&self) -> String {
+        Self::key(self.nonce, self.ordinal)
+    }
+
+    pub(crate) fn key(nonce: u64, ordinal: u32) -> String {
+        format!("{nonce:016x}-{ordinal}")
+    }
+
+    /// The W3C trace context of the call's span, if the task is traced.
+    pub fn traceparent(&self) -> Option<&str> {
+        self.traceparent.as_deref()
+    }
+
+    /// A folder that is private to the task. It is made on first use and removed when the task ends.
+    pub fn scratch_dir(&self) -> std::io::Result<PathBuf> {
+        self.scratch.create()
+    }
+}
+
+#[cfg(test)]
+impl CallContext {
+    /// The context of a first call in a new task.
+    pub(crate) fn for_test() -> Self {
+        let nonce = fastrand::u64(..);
+        let scratch = Arc::new(Scratch::new(None, nonce));
+        Self { task: "test".into(), nonce, ordinal: 0, traceparent: None, scratch }
+    }
+}
+
+/// A task's private folder.
+#[derive(Debug)]
+pub(crate) struct Scratch {
+    /// Where a folder outlives the process, so that a resumed task finds its files again.
+    lasting: Option<Arc<std::path::Path>>,
+    nonce: u64,
+    temporary: Mutex<Option<tempfile::TempDir>>,
+}
+
+impl Scratch {
+    pub(crate) fn new(lasting: Option<Arc<std::path::Path>>, nonce: u64) -> Self {
+        Self { lasting, nonce, temporary: Mutex::default() }
+    }
+
+    fn lasting_path(&self) -> Option<PathBuf> {
+        self.lasting.as_ref().map(|root| root.join(format!("{:016x}", self.nonce)))
+    }
+
+    fn create(&self) -> std::io::Result<PathBuf> {
+        if let Some(path) = self.lasting_path() {
+            std::fs::create_dir_all(&path)?;
+            return std::path::absolute(path);
+        }
+        let mut temporary = self.temporary.lock();
+        let folder = match temporary.take() {
+            Some(folder) => folder,
+            None => tempfile::Builder::new().prefix("regie-").tempdir()?,
+        };
+        Ok(temporary.insert(folder).path().to_owned())
+    }
+
+    /// Removes a lasting folder. A temporary one goes with the last context that names it.
+    pub(crate) fn remove(&self) {
+        if let Some(path) = self.lasting_path() {
+            // Most tasks never made theirs.
+            let _ = std::fs::remove_dir_all(path);
+        }
+    }
+}
+
+/// A failed call. Its message goes to the model, so say what could be done differently.
+///
+/// Any error converts into one with `?`. That is why it does not implement `Error` itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolError {
+    pub(crate) message: String,
+    pub(crate) transient: bool,
+    pub(crate) retry_after: Option<Duration>,
+}
+
+impl ToolError {
+    /// A failure that trying again would not mend.
+    pub fn new(message: impl Display) -> Self {
+        let message = excerpt(&message.to_string(), MAX_ERROR_CHARS).into_owned();
+        Self { message, transient: false, retry_after: None }
+    }
+
+    /// A failure that may pass. An idempotent tool with retries left is called again, no sooner
+    /// than `retry_after`.
+    pub fn transient(message: impl Display, retry_after: Option<Duration>) -> Self {
+        Self { transient: true, retry_after, ..Self::new(message) }
+    }
+}
+
+impl Display for ToolError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl<E: std::error::Error + 'static> From<E> for ToolError {
+    fn from(error: E) -> Self {
+        Self::new(crate::text::with_causes(&error))
+    }
+}
+
+/// A tool's output as data: JSON if it is that, else the text.
+pub(crate) fn data_from_text(text: &str) -> Value {
+    serde_json::from_str(text).unwrap_or_else(|_| text.trim_end().into())
+}
