@@ -1,0 +1,139 @@
+//! What every HTTP client here shares: its settings, a bounded body, and `${VAR}` in addresses and headers.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::{ClientBuilder, Response, Url};
+
+/// Leaves room for three lost SYN packets, which are sent again after 1, 2 and 4 seconds.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The settings of a client for the origin of `url`.
+///
+/// It follows no redirect, since reqwest would take a key in a custom header along, and it repeats
+/// no request, since only the caller knows what that costs.
+pub(crate) fn client(url: &Url) -> ClientBuilder {
+    let mut builder = reqwest::Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .user_agent(concat!("regie/", env!("CARGO_PKG_VERSION")));
+    let direct = is_loopback(url);
+    if direct {
+        builder = builder.no_proxy();
+    }
+    if url.scheme() == "http" && (direct || !proxy_needs_tls()) {
+        // Loading the system's certificates is most of the time that building a client takes.
+        builder = builder.tls_certs_only([]);
+    }
+    builder
+}
+
+/// Whether `url` names this machine, which a proxy would take to mean itself.
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        Err(_) => host == "localhost" || host.ends_with(".localhost"),
+    }
+}
+
+fn proxy_needs_tls() -> bool {
+    let is_https = |name| std::env::var(name).is_ok_and(|proxy| proxy.starts_with("https:"));
+    ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_https)
+}
+
+/// A body that could not be read whole.
+#[derive(Debug)]
+pub(crate) enum BodyError {
+    TooLarge,
+    Broken(reqwest::Error),
+}
+
+/// The body of `response`, if it has at most `limit` bytes.
+pub(crate) async fn read_bounded(response: &mut Response, limit: usize) -> Result<Bytes, BodyError> {
+    if response.content_length().is_some_and(|announced| announced > limit as u64) {
+        return Err(BodyError::TooLarge);
+    }
+    // Most bodies are one chunk, which is handed on as it is.
+    let mut first = Bytes::new();
+    let mut joined = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(BodyError::Broken)? {
+        if first.len() + joined.len() + chunk.len() > limit {
+            return Err(BodyError::TooLarge);
+        }
+        if first.is_empty() && joined.is_empty() {
+            first = chunk;
+        } else {
+            joined.extend_from_slice(&std::mem::take(&mut first));
+            joined.extend_from_slice(&chunk);
+        }
+    }
+    Ok(if joined.is_empty() { first } else { joined.into() })
+}
+
+/// `text` with each `${VAR}` replaced by that environment variable. The error is a sentence that
+/// names the missing one.
+pub(crate) fn expand_env(text: &str) -> Result<String, String> {
+    replace_variables(text, variable)
+}
+
+/// The value of an environment variable that must be set.
+pub(crate) fn variable(name: &str) -> Result<String, String> {
+    // The error's own message would show a value that is not Unicode.
+    std::env::var(name).map_err(|error| match error {
+        std::env::VarError::NotPresent => format!("the environment variable `{name}` is not set"),
+        std::env::VarError::NotUnicode(_) => format!("the environment variable `{name}` is not valid Unicode"),
+    })
+}
+
+/// `text` with each `${NAME}` replaced by what `replace` gives for it. Any other `$` stays, and what
+/// is put in is not searched again.
+pub(crate) fn replace_variables(
+    text: &str,
+    mut replace: impl FnMut(&str) -> Result<String, String>,
+) -> Result<String, String> {
+    let is_name =
+        |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let mut pieces = text.split("${");
+    let mut replaced = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece.split_once('}').filter(|(name, _)| is_name(name)) {
+            Some((name, rest)) => replaced.extend([&replace(name)?, rest]),
+            None => replaced.extend(["${", piece]),
+        }
+    }
+    Ok(replaced)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_whole_variables_are_replaced_and_only_once() {
+        let replaced = replace_variables("${A}/$B/${{ c }}/${}/${D", |name| Ok(format!("${{{name}{name}}}")));
+        assert_eq!(replaced.unwrap(), "${AA}/$B/${{ c }}/${}/${D");
+    }
+
+    #[test]
+    fn a_missing_variable_is_named() {
+        assert_eq!(expand_env("${PATH}").unwrap(), std::env::var("PATH").unwrap());
+        assert_eq!(expand_env("a ${REGIE_UNSET}").unwrap_err(), "the environment variable `REGIE_UNSET` is not set");
+    }
+
+    #[test]
+    fn loopback_is_known_by_name_and_by_address() {
+        let is_local = |host: &str| is_loopback(&format!("http://{host}/").parse().unwrap());
+        assert!(["localhost:80", "api.localhost", "127.0.0.2", "[::1]", "0.0.0.0"].into_iter().all(is_local));
+        assert!(!["example.com", "localhost.example.com", "192.0.2.1"].into_iter().any(is_local));
+    }
+
+    #[tokio::test]
+    async fn a_body_may_reach_its_limit_but_not_pass_it() {
+        let response = || Response::from(http::Response::new("12345"));
+        assert_eq!(read_bounded(&mut response(), 5).await.unwrap(), "12345");
+        assert!(matches!(read_bounded(&mut response(), 4).await, Err(BodyError::TooLarge)));
+    }
+}

@@ -1,0 +1,156 @@
+//! The `fetch` tool.
+
+use std::collections::HashMap;
+use std::convert::identity;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use reqwest::header::{CONTENT_TYPE, LOCATION};
+use reqwest::{Client, Response, Url};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::page;
+use crate::net;
+use crate::text::{list, prefix};
+use crate::tool::http::{MAX_REDIRECTS, failure};
+use crate::tool::{SetupError, Tool, ToolError};
+
+/// Fits a result of the default size, with room for JSON's escapes.
+const DEFAULT_CHARS: usize = 7000;
+
+/// A tool that reads a web page as text, from the hosts in `allow` only, redirects included.
+///
+/// `example.com` allows that host on any port, `example.com:8080` on one, and `*.example.com` the
+/// hosts below it.
+pub fn fetch(name: impl Into<String>, allow: Vec<String>) -> Result<Tool, SetupError> {
+    if allow.is_empty() {
+        return Err(SetupError("`allow` must name at least one host".to_owned()));
+    }
+    let parse = |entry: &String| {
+        let forms = "`example.com`, `*.example.com` or `example.com:8080`";
+        Allowed::parse(entry).ok_or_else(|| SetupError(format!("`{entry}` in `allow` is not a host such as {forms}")))
+    };
+    let allowed = allow.iter().map(parse).collect::<Result<_, _>>()?;
+    let fetcher = Arc::new(Fetcher { allowed, hosts: list(&allow), clients: Mutex::default() });
+    let description = format!(
+        "Fetches a web page and returns it as readable text. If the text goes on, `next_start` says where to \
+         continue. Only these hosts can be reached: {}.",
+        fetcher.hosts
+    );
+    Ok(Tool::function(name, description, move |arguments, _| Arc::clone(&fetcher).read(arguments)).idempotent(true))
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Arguments {
+    /// The full address, starting with http:// or https://.
+    url: String,
+    /// How many characters of the text to skip.
+    #[serde(default)]
+    start: usize,
+    /// The most characters to return. Default: 7000.
+    max_chars: Option<usize>,
+}
+
+/// One entry of the allow list.
+struct Allowed {
+    /// Spelled as in a parsed URL: lower case, and in Punycode.
+    host: String,
+    port: Option<u16>,
+    below: bool,
+}
+
+impl Allowed {
+    fn parse(entry: &str) -> Option<Self> {
+        let (below, rest) = entry.strip_prefix("*.").map_or((false, entry), |rest| (true, rest));
+        if rest.contains(['*', '/', '\\', '@', '?', '#']) {
+            return None;
+        }
+        let host = Url::parse(&format!("http://{rest}")).ok()?.host_str()?.to_owned();
+        // The parsed URL would not tell port 80 from none.
+        let port = rest.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        Some(Self { host, port, below })
+    }
+
+    fn covers(&self, url: &Url) -> bool {
+        let before = url.host_str().and_then(|host| host.strip_suffix(&self.host));
+        before.is_some_and(|before| if self.below { before.ends_with('.') } else { before.is_empty() })
+            && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
+    }
+}
+
+struct Fetcher {
+    allowed: Vec<Allowed>,
+    hosts: String,
+    /// By all that [`net::client`] looks at: whether a URL has TLS, and whether it is loopback.
+    clients: Mutex<HashMap<(bool, bool), Client>>,
+}
+
+impl Fetcher {
+    async fn read(self: Arc<Self>, arguments: Arguments) -> Result<Value, ToolError> {
+        let url = Url::parse(&arguments.url).map_err(|error| ToolError::new(format!("`url` is not valid: {error}")))?;
+        let response = self.follow(url).await?;
+        let (url, content_type) = (response.url().to_string(), response.headers().get(CONTENT_TYPE).cloned());
+        let text = page::text(failure::successful_body(response, identity).await?, content_type).await?;
+
+        let rest = &text[prefix(&text, arguments.start).len()..];
+        let count = arguments.max_chars.unwrap_or(DEFAULT_CHARS);
+        let part = prefix(rest, count);
+        let next = (part.len() < rest.len()).then(|| arguments.start + count);
+        Ok(json!({"url": url, "next_start": next, "text": part}))
+    }
+
+    /// The response at the end of the redirects. Each address is checked before it is asked.
+    async fn follow(&self, mut url: Url) -> Result<Response, ToolError> {
+        for redirects in 0..=MAX_REDIRECTS {
+            if !matches!(url.scheme(), "http" | "https") || !self.allowed.iter().any(|allowed| allowed.covers(&url)) {
+                let what = if redirects == 0 { "the address" } else { "the redirect to" };
+                return Err(ToolError::new(format!("{what} {url} is not allowed; the hosts are: {}", self.hosts)));
+            }
+            let response = self.client(&url)?.get(url.clone()).send().await;
+            let response = response.map_err(|error| failure::unanswered(error, identity))?;
+            match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
+                Some(location) => url = url.join(&String::from_utf8_lossy(location.as_bytes()))?,
+                None => return Ok(response),
+            }
+        }
+        Err(ToolError::new("there are too many redirects"))
+    }
+
+    fn client(&self, url: &Url) -> reqwest::Result<Client> {
+        let kind = (url.scheme() == "https", net::is_loopback(url));
+        let mut clients = self.clients.lock();
+        if let Some(client) = clients.get(&kind) {
+            return Ok(client.clone());
+        }
+        Ok(clients.entry(kind).or_insert(net::client(url).build()?).clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_covers_its_host_and_no_lookalike() {
+        let covers = |entry: &str, url: &str| Allowed::parse(entry).unwrap().covers(&url.parse().unwrap());
+        assert!(covers("Example.com", "https://example.COM:8443/a"));
+        assert!(covers("*.example.com", "https://a.b.example.com"));
+        assert!(covers("example.com:80", "http://example.com"));
+        assert!(covers("[::1]", "http://[::1]:3000"));
+        assert!(!covers("example.com:80", "https://example.com"));
+        assert!(!covers("*.example.com", "https://example.com"));
+        assert!(!covers("*.example.com", "https://notexample.com"));
+        for url in ["http://a.example.com", "http://example.com.test", "http://example.com@other.test"] {
+            assert!(!covers("example.com", url), "{url}");
+        }
+    }
+
+    #[test]
+    fn an_entry_must_be_a_host() {
+        for entry in ["", "*", "https://example.com", "example.com/docs", "example.com:port"] {
+            assert!(Allowed::parse(entry).is_none(), "{entry}");
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The tools that work on one file: `read_file`, `write_file` and `edit_file`.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Seek, Write};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use cap_std::fs::OpenOptions;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::TIME_LIMIT;
+use super::root::{Operation, Root, check_size, read_bounded};
+use crate::tool::{SetupError, Tool};
+
+/// About what fits a result of the default size, at 40 characters a line.
+const DEFAULT_LINES: usize = 200;
+
+/// A tool that reads lines of a text file of at most 8 MiB, in `root` or the task's scratch folder.
+pub fn read_file(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool, SetupError> {
+    let description = "Reads lines of a text file. If the file goes on, `next_line` says where to continue.";
+    Ok(ReadFile::tool(name.into(), description, root)?.idempotent(true))
+}
+
+/// A tool that creates or replaces a file of at most 8 MiB, in `root` or the task's scratch folder.
+pub fn write_file(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool, SetupError> {
+    let description = "Creates a text file, and any missing folders above it. An existing file is replaced whole.";
+    WriteFile::tool(name.into(), description, root)
+}
+
+/// A tool that replaces a piece of text in a file, in `root` or the task's scratch folder.
+pub fn edit_file(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool, SetupError> {
+    let description = "Changes part of an existing text file by replacing an exact piece of its text. Read it first.";
+    EditFile::tool(name.into(), description, root)
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ReadFile {
+    /// The file, relative to the working folder.
+    path: String,
+    /// The first line to read, counted from 1. Default: 1.
+    start_line: Option<NonZeroUsize>,
+    /// The most lines to read. Default: 200.
+    max_lines: Option<NonZeroUsize>,
+}
+
+impl Operation for ReadFile {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
+        let text = root.read_text(path)?;
+        let start = self.start_line.map_or(1, NonZeroUsize::get);
+        let count = self.max_lines.map_or(DEFAULT_LINES, NonZeroUsize::get);
+        let content: String = text.split_inclusive('\n').skip(start - 1).take(count).collect();
+        let total = text.lines().count();
+        let next = start.checked_add(count).filter(|&next| next <= total);
+        Ok(json!({"total_lines": total, "next_line": next, "content": content}))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct WriteFile {
+    /// The file, relative to the working folder.
+    path: String,
+    /// All of its new text.
+    content: String,
+}
+
+impl Operation for WriteFile {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
+        check_size(self.content.len())?;
+        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+            root.dir.create_dir_all(folder)?;
+        }
+        overwrite(locked(root.open(path, OpenOptions::new().write(true).create(true))?)?, &self.content)?;
+        Ok(json!({"bytes_written": self.content.len()}))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct EditFile {
+    /// The file, relative to the working folder.
+    path: String,
+    /// The text to replace, exactly as it is in the file. It must occur once, unless `replace_all` is set.
+    old_text: String,
+    /// The text to put in its place.
+    new_text: String,
+    /// Whether to replace every occurrence.
+    #[serde(default)]
+    replace_all: bool,
+}
+
+impl Operation for EditFile {
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
+        let Self { old_text, new_text, .. } = self;
+        if old_text.is_empty() {
+            return Err(io::Error::other("`old_text` is empty"));
+        }
+        let file = locked(root.open(path, OpenOptions::new().read(true).write(true))?)?;
+        // Replacing bytes that are not UTF-8, as reading does, would damage the rest of the file.
+        let text = String::from_utf8(read_bounded(&file)?).map_err(|_| io::Error::other("it is not UTF-8 text"))?;
+        let found = text.matches(old_text).count();
+        if found == 0 {
+            return Err(io::Error::other("`old_text` does not occur; copy it exactly, with its spaces and line ends"));
+        }
+        if found > 1 && !self.replace_all {
+            let advice = "add the text around it, or set `replace_all`";
+            return Err(io::Error::other(format!("`old_text` occurs {found} times; {advice}")));
+        }
+        check_size((text.len() - found * old_text.len()).saturating_add(found.saturating_mul(new_text.len())))?;
+        overwrite(file, &text.replace(old_text, new_text))?;
+        Ok(json!({"replaced": found}))
+    }
+}
+
+/// A turn's calls run at once, and two edits of one file must not undo each other. The lock is
+/// polled, since a shell command could hold it for ever.
+fn locked(file: File) -> io::Result<File> {
+    let deadline = Instant::now() + TIME_LIMIT;
+    // Any other error means a file system without locks.
+    while let Err(TryLockError::WouldBlock) = file.try_lock() {
+        if Instant::now() > deadline {
+            return Err(io::Error::other("another process keeps it locked"));
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(file)
+}
+
+/// Writes in place, so that the file keeps its mode, its owner and its links.
+fn overwrite(mut file: File, text: &str) -> io::Result<()> {
+    file.rewind()?;
+    file.write_all(text.as_bytes())?;
+    file.set_len(text.len() as u64)
+}

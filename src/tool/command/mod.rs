@@ -1,0 +1,190 @@
+//! Programs as tools.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use async_trait::async_trait;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+
+use super::process::Process;
+use super::{CallContext, Sandbox, SetupError, ToolError, ToolHandler, data_from_text};
+
+/// What programs need of the environment to work at all. None of it is secret.
+#[cfg(not(windows))]
+const BASICS: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"];
+#[cfg(windows)]
+const BASICS: &[&str] = &[
+    "PATH",
+    "PATHEXT",
+    "SYSTEMROOT",
+    "SYSTEMDRIVE",
+    "COMSPEC",
+    "USERPROFILE",
+    "APPDATA",
+    "LOCALAPPDATA",
+    "TEMP",
+    "TMP",
+];
+
+/// A program that is run once for each call, never through a shell.
+///
+/// It reads the arguments as JSON from standard input. Its standard output, JSON or text of at most
+/// 8 MiB, is the data. A non-zero exit fails the call with the start of standard error.
+///
+/// Its environment holds only harmless basics such as `PATH`, what [`inherit`](Self::inherit) and
+/// [`env`](Self::env) add, `REGIE_TASK_ID`, `REGIE_IDEMPOTENCY_KEY` and, if the task is traced,
+/// `TRACEPARENT`. When the call ends or times out, its process group is killed; on Windows, only
+/// the program itself. Without a [`Sandbox`] it has all the rights of the user.
+///
+/// ```
+/// use regie::tool::{Command, Tool};
+///
+/// let command = Command::new(["python3", "weather.py"])?.dir("tools").inherit(["WEATHER_KEY"]);
+/// let schema = serde_json::json!({"properties": {"city": {"type": "string"}}});
+/// let weather = Tool::new("get_weather", "Current weather in a city.", schema, command);
+/// # Ok::<(), regie::tool::SetupError>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Command {
+    program: String,
+    arguments: Vec<String>,
+    dir: PathBuf,
+    inherited: Vec<String>,
+    fixed: BTreeMap<String, SecretString>,
+    sandbox: Option<Sandbox>,
+}
+
+impl Command {
+    /// A program and its arguments. A bare name is looked up on `PATH`.
+    pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, SetupError> {
+        let mut argv = argv.into_iter().map(Into::<String>::into);
+        let program = argv.next().filter(|program| !program.is_empty());
+        Ok(Self {
+            program: program.ok_or_else(|| SetupError("`command` must start with a program".to_owned()))?,
+            arguments: argv.collect(),
+            dir: PathBuf::new(),
+            inherited: Vec::new(),
+            fixed: BTreeMap::new(),
+            sandbox: None,
+        })
+    }
+
+    /// Runs it in this folder, where relative paths to the program and in the sandbox start.
+    /// Default: the current folder.
+    pub fn dir(mut self, path: impl Into<PathBuf>) -> Self {
+        self.dir = path.into();
+        self
+    }
+
+    /// Passes on these variables of our own environment, where they are set.
+    pub fn inherit<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.inherited.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable. Its value is never printed.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.fixed.insert(name.into(), value.into().into());
+        self
+    }
+
+    /// Confines it. A call may also write to its task's scratch folder, which is its `HOME` and `TMPDIR`.
+    pub fn sandbox(mut self, sandbox: Sandbox) -> Self {
+        self.sandbox = Some(sandbox);
+        self
+    }
+
+    /// Checks, without running anything, that the program exists and the sandbox can be enforced.
+    pub fn check(&self) -> Result<(), SetupError> {
+        self.prepare(None).map(drop).map_err(|error| SetupError(error.to_string()))
+    }
+
+    /// Starts it outside any call, as a server.
+    #[cfg(feature = "mcp")]
+    pub(crate) fn spawn(&self) -> io::Result<Process> {
+        Process::spawn(&mut self.prepare(None)?)
+    }
+
+    /// Everything short of starting it.
+    pub(super) fn prepare(&self, call: Option<&CallContext>) -> io::Result<tokio::process::Command> {
+        let dir = std::path::absolute(Path::new(".").join(&self.dir))?;
+        if !dir.is_dir() {
+            return Err(io::Error::new(io::ErrorKind::NotFound, format!("there is no folder `{}`", dir.display())));
+        }
+        let program = self.locate(&dir)?;
+        let mut command = tokio::process::Command::new(&program);
+        command.args(&self.arguments).current_dir(&dir).env_clear();
+
+        let passed_on = BASICS.iter().copied().chain(self.inherited.iter().map(String::as_str));
+        command.envs(passed_on.filter_map(|name| Some((name, env::var_os(name)?))));
+        if let Some(sandbox) = &self.sandbox {
+            let scratch = call.map(CallContext::scratch_dir).transpose()?;
+            if let Some(scratch) = &scratch {
+                command.env("HOME", scratch).env("TMPDIR", scratch);
+            }
+            sandbox.clone().read([program]).write(scratch).confine(&mut command, &dir)?;
+        }
+        command.envs(self.fixed.iter().map(|(name, value)| (name, value.expose_secret())));
+        if let Some(call) = call {
+            // An id comes from a task file, and a variable cannot hold a NUL.
+            command.env("REGIE_TASK_ID", call.task_id().replace('\0', ""));
+            command.env("REGIE_IDEMPOTENCY_KEY", call.idempotency_key());
+            command.envs(call.traceparent().map(|traceparent| ("TRACEPARENT", traceparent)));
+        }
+        Ok(command)
+    }
+
+    /// The program's full path. Given a bare name and a new environment, std would fork, which
+    /// takes longer the more memory we hold; given a path, it uses `posix_spawn`.
+    fn locate(&self, dir: &Path) -> io::Result<PathBuf> {
+        let name = &self.program;
+        let found = if name.contains(std::path::is_separator) {
+            executable(dir.join(name))
+                .ok_or_else(|| format!("`{}` is not an executable file", dir.join(name).display()))
+        } else {
+            let fixed = self.fixed.get("PATH").map(|path| OsString::from(path.expose_secret()));
+            let path = fixed.or_else(|| env::var_os("PATH")).unwrap_or_else(|| "/usr/bin:/bin".into());
+            let found = env::split_paths(&path).find_map(|folder| executable(dir.join(folder).join(name)));
+            found.ok_or_else(|| {
+                let hint = if dir.join(name).is_file() { format!("; did you mean `./{name}`?") } else { String::new() };
+                format!("the program `{name}` is not on PATH{hint}")
+            })
+        };
+        found.map_err(|why| io::Error::new(io::ErrorKind::NotFound, why))
+    }
+}
+
+#[cfg(unix)]
+fn executable(path: PathBuf) -> Option<PathBuf> {
+    use std::os::unix::fs::PermissionsExt;
+
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0).then_some(path)
+}
+
+#[cfg(not(unix))]
+fn executable(path: PathBuf) -> Option<PathBuf> {
+    [path.with_added_extension("exe"), path.with_added_extension("cmd"), path].into_iter().find(|path| path.is_file())
+}
+
+#[async_trait]
+impl ToolHandler for Command {
+    async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
+        let process = self.prepare(Some(&context)).and_then(|mut command| Process::spawn(&mut command));
+        let process = process.map_err(|error| ToolError::new(format!("cannot start `{}`: {error}", self.program)))?;
+        // The newline lets a script read its arguments as a line.
+        let output = process.finish(format!("{arguments}\n").as_bytes()).await?;
+        if output.status.success() {
+            return Ok(data_from_text(&String::from_utf8_lossy(&output.stdout)));
+        }
+        let said = [&output.stderr, &output.stdout].into_iter().find(|stream| !stream.trim_ascii().is_empty());
+        let said = said.map(|said| format!(": {}", String::from_utf8_lossy(said.trim_ascii()))).unwrap_or_default();
+        Err(ToolError::new(format!("the command failed ({}){said}", output.status)))
+    }
+}
+
+#[cfg(all(test, unix))]
+pub(super) mod tests;

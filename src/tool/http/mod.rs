@@ -1,0 +1,187 @@
+//! HTTP endpoints as tools.
+
+pub(super) mod failure;
+mod secrets;
+#[cfg(test)]
+pub(super) mod tests;
+
+use std::borrow::Cow;
+use std::fmt;
+
+use async_trait::async_trait;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::redirect::{Action, Attempt, Policy};
+use reqwest::{Client, Method, Url};
+use serde_json::Value;
+
+use self::secrets::Secrets;
+use super::{CallContext, SetupError, ToolError, ToolHandler, data_from_text};
+use crate::net;
+use crate::template::Template;
+use crate::text::{list, with_causes};
+
+const METHODS: [Method; 6] = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
+pub(super) const MAX_REDIRECTS: usize = 10;
+/// All but the unreserved characters of RFC 3986.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// An endpoint that gets one request for each call.
+///
+/// The URL and the headers are Jinja templates over the arguments, in which an omitted argument is
+/// empty. `${VAR}`, outside `{{ }}`, is an environment variable, read at setup. Its value is never
+/// read as a template. Where an error repeats it, `${VAR}` is shown instead, and so it is in the
+/// strings of the data if the value has 8 bytes or more.
+///
+/// POST, PUT and PATCH send the arguments as a JSON body. Every request has an `Idempotency-Key`
+/// and, if the task is traced, a `traceparent`. Redirects are followed within the same origin only.
+/// The body of a 2xx response, JSON or text of at most 8 MiB, is the data. 408, 429, 5xx and a
+/// broken connection are [transient](ToolError::transient) failures.
+///
+/// ```
+/// use regie::tool::{Http, Tool};
+///
+/// let http = Http::new("GET", "http://localhost:8080/weather/{{ city }}")?.header("Accept", "application/json")?;
+/// let schema = serde_json::json!({"properties": {"city": {"type": "string"}}, "required": ["city"]});
+/// let weather = Tool::new("get_weather", "Current weather in a city.", schema, http).idempotent(true);
+/// # Ok::<(), regie::tool::SetupError>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Http {
+    client: Client,
+    method: Method,
+    url: Template,
+    headers: Vec<(HeaderName, Template)>,
+    secrets: Secrets,
+}
+
+impl Http {
+    /// Requests with this method to this URL. Arguments put into it are percent-encoded.
+    pub fn new(method: &str, url_template: &str) -> Result<Self, SetupError> {
+        let known = METHODS.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(method));
+        let method = known.ok_or_else(|| SetupError(format!("`{method}` is not one of {}", list(METHODS))))?;
+        let invalid = |why: &dyn fmt::Display| SetupError(format!("the URL is not valid: {why}"));
+
+        let mut secrets = Secrets::default();
+        let marked = secrets.mark(url_template)?;
+        let url = Template::escaping(&marked, escape_in_url).map_err(|error| invalid(&error))?;
+        // The text before the first argument decides on TLS and the proxy. It may end within the host.
+        let start = secrets.fill(marked.split('{').next().unwrap_or_default());
+        let start = Url::parse(&start).or_else(|error| match marked.contains('{') {
+            true => Url::parse(&format!("{start}x")),
+            false => Err(error),
+        });
+        let start = start.map_err(|error| invalid(&error))?;
+        if !matches!(start.scheme(), "http" | "https") {
+            return Err(invalid(&"it must start with http:// or https://"));
+        }
+        let client = net::client(&start).redirect(Policy::custom(within_origin)).referer(false).build();
+        let client = client.map_err(|error| SetupError(with_causes(&error)))?;
+        Ok(Self { client, method, url, headers: Vec::new(), secrets })
+    }
+
+    /// Sends this header, unless its value comes out empty.
+    pub fn header(mut self, name: &str, value_template: &str) -> Result<Self, SetupError> {
+        let invalid = |why: &dyn fmt::Display| SetupError(format!("the header `{name}` is not valid: {why}"));
+        let name = HeaderName::try_from(name).map_err(|error| invalid(&error))?;
+        let marked = self.secrets.mark(value_template)?;
+        HeaderValue::try_from(self.secrets.fill(&marked).trim()).map_err(|_| invalid(&"it has a control character"))?;
+        self.headers.push((name, Template::escaping(&marked, escape_in_header).map_err(|error| invalid(&error))?));
+        Ok(self)
+    }
+
+    /// Whether the method only reads: GET or HEAD. Such a tool may be declared idempotent.
+    pub fn is_safe(&self) -> bool {
+        self.method.is_safe()
+    }
+
+    fn url(&self, arguments: &Value) -> Result<Url, ToolError> {
+        let marked = render(&self.url, arguments)?;
+        // Encoding the dots would not help: `%2E%2E` moves up the path as well.
+        let is_dots = |segment| matches!(&*percent_decode_str(segment).decode_utf8_lossy(), "." | "..");
+        if marked.split(['?', '#']).next().unwrap_or_default().split('/').any(is_dots) {
+            return Err(ToolError::new("a part of the URL's path cannot be `.` or `..`"));
+        }
+        Url::parse(&self.secrets.fill(&marked))
+            .map_err(|error| ToolError::new(format!("the URL is not valid: {error}")))
+    }
+
+    fn headers(&self, arguments: &Value) -> Result<HeaderMap, ToolError> {
+        let mut headers = HeaderMap::new();
+        for (name, template) in &self.headers {
+            let mut value = HeaderValue::try_from(self.secrets.fill(&render(template, arguments)?).trim())?;
+            value.set_sensitive(true);
+            if !value.is_empty() {
+                headers.try_append(name, value)?;
+            }
+        }
+        Ok(headers)
+    }
+}
+
+#[async_trait]
+impl ToolHandler for Http {
+    async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
+        let mut request = self.client.request(self.method.clone(), self.url(&arguments)?);
+        request = request.header("idempotency-key", context.idempotency_key());
+        if let Some(traceparent) = context.traceparent() {
+            request = request.header("traceparent", traceparent);
+        }
+        if matches!(self.method, Method::POST | Method::PUT | Method::PATCH) {
+            request = request.header(CONTENT_TYPE, "application/json").body(arguments.to_string());
+        }
+        // Last, so that they replace ours.
+        request = request.headers(self.headers(&arguments)?);
+
+        let hide = |message| self.secrets.hide(message);
+        let response = request.send().await.map_err(|error| failure::unanswered(error, hide))?;
+        let mut data = data_from_text(&String::from_utf8_lossy(&failure::successful_body(response, hide).await?));
+        self.secrets.hide_in(&mut data);
+        Ok(data)
+    }
+}
+
+impl fmt::Debug for Http {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A key may be written straight into a template.
+        f.debug_struct("Http").field("method", &self.method).finish_non_exhaustive()
+    }
+}
+
+/// Fills `template`, with omitted arguments as empty values.
+fn render(template: &Template, arguments: &Value) -> Result<String, ToolError> {
+    if let Ok(text) = template.render(arguments) {
+        return Ok(text);
+    }
+    let omitted: Vec<_> = template.fields().filter(|field| arguments.get(field).is_none()).collect();
+    let mut padded = arguments.as_object().cloned().unwrap_or_default();
+    padded.extend(omitted.iter().map(|&field| (field.to_owned(), Value::Null)));
+    // Where the template allows for a missing field, as with `default`, a null would overrule that.
+    for field in omitted {
+        padded.remove(field);
+        if template.render(&padded.clone().into()).is_err() {
+            padded.insert(field.to_owned(), Value::Null);
+        }
+    }
+    Ok(template.render(&padded.into())?)
+}
+
+fn escape_in_url(value: &str) -> Cow<'_, str> {
+    utf8_percent_encode(value, ESCAPED).into()
+}
+
+fn escape_in_header(value: &str) -> Cow<'_, str> {
+    value.replace(char::is_control, " ").into()
+}
+
+/// The headers, and after a 307 the body, would go along to any other origin.
+fn within_origin(attempt: Attempt<'_>) -> Action {
+    if attempt.previous().first().is_none_or(|first| first.origin() != attempt.url().origin()) {
+        attempt.error("it leads to another origin")
+    } else if attempt.previous().len() > MAX_REDIRECTS {
+        attempt.error("there are too many")
+    } else {
+        attempt.follow()
+    }
+}
