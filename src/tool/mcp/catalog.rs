@@ -1,0 +1,122 @@
+//! A server's list as tools: named so that providers accept them, and without those that cannot be used.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde_json::Value;
+
+use crate::text::excerpt;
+use crate::tool::{Contract, Tool, ToolHandler};
+use crate::transcript::ToolSpec;
+
+/// Leaves room for a tool's own name.
+const MAX_SERVER_CHARS: usize = 48;
+
+pub(super) struct Catalog {
+    /// By the server's names. Sorted, so that prompts stay the same when a server lists in another order.
+    pub(super) tools: Vec<(String, Tool)>,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Catalog {
+    pub(super) fn new<H: ToolHandler>(server: &str, listed: Vec<Value>, handler: impl Fn(&str) -> H) -> Self {
+        let mut warnings = Vec::new();
+        let mut warn = |what: String| warnings.push(format!("the MCP server `{server}` {}", excerpt(&what, 400)));
+        if listed.is_empty() {
+            warn("offers no tools".to_owned());
+        }
+        let mut entries = BTreeMap::new();
+        for entry in &listed {
+            match entry["name"].as_str().filter(|name| !name.is_empty()) {
+                None => warn("lists a tool without a name, which is left out".to_owned()),
+                Some(name) if entries.contains_key(name) => warn(format!("lists `{name}` again; the first is used")),
+                Some(name) => drop(entries.insert(name, entry)),
+            }
+        }
+
+        let names = names(server, &entries.keys().copied().collect::<Vec<_>>());
+        let mut tools = Vec::new();
+        for ((own_name, entry), name) in entries.into_iter().zip(names) {
+            let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or_default();
+            let tool = Tool::new(name, description, entry["inputSchema"].clone(), handler(own_name));
+            match Contract::compile(&tool) {
+                Ok(_) => tools.push((own_name.to_owned(), tool)),
+                Err(why) => warn(format!("has a tool `{own_name}` that is left out: {why}")),
+            }
+        }
+        Self { tools, warnings }
+    }
+}
+
+/// A valid and unique name for each of `tools`, which are distinct. A name that is valid as it is
+/// stays; the others are mended and, where they then clash, numbered.
+fn names(server: &str, tools: &[&str]) -> Vec<String> {
+    let mend = |text: &str, chars| -> String {
+        text.chars().take(chars).map(|character| if ToolSpec::allows(character) { character } else { '_' }).collect()
+    };
+    let server = mend(server, MAX_SERVER_CHARS);
+    let wanted = tools.iter().map(|tool| format!("{server}__{tool}"));
+    let mut taken: HashSet<_> = wanted.clone().filter(|name| ToolSpec::is_valid_name(name)).collect();
+    let settle = |wanted: String| {
+        if ToolSpec::is_valid_name(&wanted) {
+            return wanted;
+        }
+        let (mut name, mut number) = (mend(&wanted, ToolSpec::MAX_NAME_LEN), 1);
+        while !taken.insert(name.clone()) {
+            number += 1;
+            let suffix = format!("_{number}");
+            name = mend(&wanted, ToolSpec::MAX_NAME_LEN - suffix.len()) + &suffix;
+        }
+        name
+    };
+    wanted.map(settle).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::tool::Command;
+
+    fn catalog(listed: Value) -> Catalog {
+        Catalog::new("srv", serde_json::from_value(listed).unwrap(), |_| Command::new(["true"]).unwrap())
+    }
+
+    #[test]
+    fn a_valid_name_is_kept_and_others_make_way_for_it() {
+        let names = names("my files", &["a.b", "a/b", "a_b", "get-env", "größe"]);
+        assert_eq!(names, ["a_b_2", "a_b_3", "a_b", "get-env", "gr__e"].map(|tool| format!("my_files__{tool}")));
+    }
+
+    #[test]
+    fn long_names_are_cut_and_stay_unique() {
+        let tools: Vec<_> = (0..12).map(|number| format!("{}{number}", "x".repeat(70))).collect();
+        let names = names(&"s".repeat(70), &tools.iter().map(String::as_str).collect::<Vec<_>>());
+        assert!(names.iter().all(|name| ToolSpec::is_valid_name(name) && name.contains("__x")));
+        assert_eq!(names.iter().collect::<HashSet<_>>().len(), 12);
+    }
+
+    #[test]
+    fn the_order_of_the_list_changes_nothing() {
+        let named = |order: [&str; 2]| {
+            let tools = catalog(order.map(|name| json!({"name": name, "inputSchema": {}})).into()).tools;
+            tools.into_iter().map(|(own_name, tool)| (own_name, tool.spec.name)).collect::<Vec<_>>()
+        };
+        assert_eq!(named(["a.b", "a/b"]), named(["a/b", "a.b"]));
+    }
+
+    #[test]
+    fn a_tool_that_cannot_be_used_is_left_out_alone() {
+        let Catalog { tools, warnings } = catalog(json!([
+            {"name": "good", "description": "Works.", "inputSchema": {"type": "object"}},
+            {"name": "good", "description": "Again.", "inputSchema": {"type": "object"}},
+            {"name": "broken", "inputSchema": {"properties": {"a": {"type": "text"}}}},
+            {"name": "bare"},
+            7,
+        ]));
+        let specs: Vec<_> = tools.iter().map(|(_, tool)| (&*tool.spec.name, &*tool.spec.description)).collect();
+        assert_eq!(specs, [("srv__good", "Works.")]);
+        assert_eq!(warnings.len(), 4);
+        assert!(warnings.iter().any(|warning| warning.contains("`broken`")));
+    }
+}

@@ -1,0 +1,87 @@
+//! A call's result as a tool's data.
+
+use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
+use serde_json::Value;
+
+use crate::tool::{ToolError, data_from_text};
+
+pub(super) fn data(result: CallToolResult) -> Result<Value, ToolError> {
+    let CallToolResult { content, structured_content, is_error, .. } = result;
+    let structured = structured_content.filter(|data| !data.is_null());
+    let text = || content.into_iter().map(text).collect::<Vec<_>>().join("\n");
+    if is_error != Some(true) {
+        return Ok(structured.unwrap_or_else(|| data_from_text(&text())));
+    }
+    let words = Some(text()).filter(|text| !text.trim().is_empty()).or_else(|| Some(structured?.to_string()));
+    Err(ToolError::new(words.as_deref().unwrap_or("the tool failed without saying why")))
+}
+
+/// Binary content is described: as Base64 it would cost thousands of tokens and tell the model nothing.
+fn text(block: ContentBlock) -> String {
+    let describe = |what: &str, mime_type: &str, base64: &str| {
+        format!("[{what}, not shown: {mime_type}, {} bytes]", base64.trim_end_matches('=').len() * 3 / 4)
+    };
+    let unknown = || "[content of an unknown kind, not shown]".to_owned();
+    match block {
+        ContentBlock::Text(block) => block.text,
+        ContentBlock::Image(image) => describe("image", &image.mime_type, &image.data),
+        ContentBlock::Audio(audio) => describe("audio", &audio.mime_type, &audio.data),
+        ContentBlock::Resource(embedded) => match embedded.resource {
+            ResourceContents::TextResourceContents { text, .. } => text,
+            ResourceContents::BlobResourceContents { uri, mime_type, blob, .. } => {
+                describe(&format!("resource {uri}"), mime_type.as_deref().unwrap_or("binary"), &blob)
+            }
+            _ => unknown(),
+        },
+        ContentBlock::ResourceLink(link) => format!("[link to {}: {}]", link.name, link.uri),
+        _ => unknown(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn mapped(result: Value) -> Result<Value, String> {
+        data(serde_json::from_value(result).unwrap()).map_err(|error| error.message)
+    }
+
+    fn said(text: &str) -> Value {
+        json!([{"type": "text", "text": text}])
+    }
+
+    #[test]
+    fn structured_content_goes_before_text_and_text_may_be_json() {
+        assert_eq!(mapped(json!({"content": said("18"), "structuredContent": {"c": 18}})), Ok(json!({"c": 18})));
+        assert_eq!(mapped(json!({"content": said("[1, 2]")})), Ok(json!([1, 2])));
+        assert_eq!(mapped(json!({"content": said("sunny\n")})), Ok(json!("sunny")));
+        assert_eq!(mapped(json!({"content": []})), Ok(json!("")));
+    }
+
+    #[test]
+    fn binary_content_is_described() {
+        let data = mapped(json!({"content": [
+            {"type": "image", "mimeType": "image/png", "data": "AAAAAA=="},
+            {"type": "resource", "resource": {"uri": "file:///a", "blob": "AAAA"}},
+            {"type": "resource", "resource": {"uri": "file:///b", "text": "plain"}},
+            {"type": "resource_link", "uri": "file:///c", "name": "c"},
+        ]}));
+        let lines = [
+            "[image, not shown: image/png, 4 bytes]",
+            "[resource file:///a, not shown: binary, 3 bytes]",
+            "plain",
+            "[link to c: file:///c]",
+        ];
+        assert_eq!(data, Ok(lines.join("\n").into()));
+    }
+
+    #[test]
+    fn an_error_keeps_the_words_of_the_server() {
+        let error = |content, data| mapped(json!({"isError": true, "content": content, "structuredContent": data}));
+        assert_eq!(error(said("sold out"), json!({"code": 7})).unwrap_err(), "sold out");
+        assert_eq!(error(json!([]), json!({"code": 7})).unwrap_err(), r#"{"code":7}"#);
+        assert_eq!(error(json!([]), Value::Null).unwrap_err(), "the tool failed without saying why");
+    }
+}

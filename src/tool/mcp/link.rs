@@ -1,0 +1,98 @@
+//! Keeps one session with a server, and opens another when a call finds it gone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::client::Client;
+use super::session::{Endpoint, Session};
+use crate::retry::backoff;
+
+const CLOSED: &str = "it has been shut down";
+
+/// An attempt to open a session. All callers wait for the same one.
+type Opening = Shared<BoxFuture<'static, Result<Arc<Session>, String>>>;
+
+pub(super) struct Link {
+    name: String,
+    endpoint: Arc<Endpoint>,
+    client: Client,
+    state: Mutex<State>,
+    closed: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    opening: Option<Opening>,
+    /// Sessions lost or never opened since one last answered a call.
+    failures: u32,
+}
+
+impl Link {
+    pub(super) fn new(name: String, endpoint: Endpoint) -> Self {
+        let endpoint = Arc::new(endpoint);
+        Self { name, endpoint, client: Client::default(), state: Mutex::default(), closed: CancellationToken::new() }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn client(&self) -> &Client {
+        &self.client
+    }
+
+    /// The live session, or the outcome of one attempt to get one.
+    pub(super) async fn session(&self) -> Result<Arc<Session>, String> {
+        self.opening().ok_or(CLOSED)?.await
+    }
+
+    fn opening(&self) -> Option<Opening> {
+        let mut state = self.state.lock();
+        if self.closed.is_cancelled() {
+            return None;
+        }
+        let mut pause = Duration::ZERO;
+        if let Some(opening) = &state.opening {
+            // Polled, not peeked at: it may have ended after all who waited for it had left.
+            state.failures = match opening.clone().now_or_never() {
+                None => return Some(opening.clone()),
+                Some(Ok(session)) if !session.is_lost() => return Some(opening.clone()),
+                Some(Ok(session)) if session.has_answered() => 1,
+                Some(_) => state.failures.saturating_add(1),
+            };
+            pause = backoff(state.failures);
+        }
+        Some(state.opening.insert(self.open_after(pause)).clone())
+    }
+
+    /// Opens in a task of its own, so that a server which is slower to start than a call's timeout still comes up.
+    fn open_after(&self, pause: Duration) -> Opening {
+        let (endpoint, client) = (Arc::clone(&self.endpoint), self.client.clone());
+        let task = tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
+            tokio::time::sleep(pause).await;
+            Session::open(endpoint, client).await.map(Arc::new)
+        }));
+        let outcome = AbortOnDropHandle::new(task).map(|joined| match joined {
+            Ok(opened) => opened.unwrap_or_else(|| Err(CLOSED.to_owned())),
+            Err(error) => Err(error.to_string()),
+        });
+        outcome.boxed().shared()
+    }
+
+    /// Every caller waits until the server has ended, not only the first.
+    pub(super) async fn close(&self) {
+        self.closed.cancel();
+        let opening = self.state.lock().opening.clone();
+        if let Some(opening) = opening
+            && let Ok(session) = opening.await
+        {
+            session.close().await;
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! A server at a URL: rmcp's streamable HTTP, with a pooled client and with what real servers get wrong mended.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::Url;
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage};
+use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::common::client_side_sse::{BoxedSseResponse, ExponentialBackoff};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
+};
+
+use crate::net;
+use crate::retry::retry_after;
+use crate::text::with_causes;
+use crate::tool::ToolError;
+
+/// The tools' own `concurrency` is the limit that is meant to bind. A queue here would count against their timeouts.
+const MAX_REQUESTS: usize = 4096;
+/// A broken stream is resumed this often, after 0.25, 0.5 and 1 s, before its call fails. rmcp would never give up.
+const RESUME_ATTEMPTS: usize = 3;
+const RESUME_PAUSE: Duration = Duration::from_millis(250);
+/// Below Node's and uvicorn's five seconds, so that no call is sent down a connection that is just being closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+/// Anything shorter is a word such as `Bearer`.
+const SHORTEST_SECRET: usize = 8;
+
+type HttpError = StreamableHttpError<reqwest::Error>;
+type Headers = HashMap<HeaderName, HeaderValue>;
+
+pub(super) struct Remote {
+    url: Url,
+    client: HttpClient,
+    secrets: Vec<String>,
+}
+
+impl Remote {
+    pub(super) fn new(url: &str, headers: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
+        let mut secrets = Vec::new();
+        let mut expand = |text: &str| {
+            net::replace_variables(text, |name| net::variable(name).inspect(|value| secrets.push(value.clone())))
+        };
+        let url = Url::parse(&expand(url)?).map_err(|error| format!("its `url` is not valid: {error}"))?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err("its `url` must start with http:// or https://".to_owned());
+        }
+        // A desktop client's file has its keys written out.
+        let mut literals: Vec<String> = url.query_pairs().map(|(_, value)| value.into_owned()).collect();
+        let mut sent = HeaderMap::new();
+        for (name, value) in headers {
+            let value = expand(&value)?;
+            literals.extend(value.split_whitespace().map(str::to_owned));
+            let name = HeaderName::try_from(&name).map_err(|_| "the name of a header is not valid")?;
+            let mut value = HeaderValue::try_from(value).map_err(|_| format!("the header `{name}` is not valid"))?;
+            value.set_sensitive(true);
+            sent.try_insert(name, value).map_err(|_| "there are too many headers")?;
+        }
+        secrets.append(&mut literals);
+        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
+        let client = net::client(&url).default_headers(sent).pool_idle_timeout(IDLE_TIMEOUT).build();
+        Ok(Self { url, client: HttpClient(client.map_err(|error| with_causes(&error))?), secrets })
+    }
+
+    pub(super) fn transport(&self) -> StreamableHttpClientTransport<HttpClient> {
+        let mut resume = ExponentialBackoff::default();
+        (resume.max_times, resume.base_duration) = (Some(RESUME_ATTEMPTS), RESUME_PAUSE);
+        let mut config = StreamableHttpClientTransportConfig::with_uri(self.url.as_str());
+        (config.max_concurrent_requests, config.retry_config) = (MAX_REQUESTS, Arc::new(resume));
+        StreamableHttpClientTransport::with_client(self.client.clone(), config)
+    }
+
+    /// A server that refuses a key may quote it.
+    pub(super) fn redact(&self, message: String) -> String {
+        self.secrets.iter().fold(message, |message, secret| message.replace(secret, "[redacted]"))
+    }
+}
+
+pub(super) fn failure(error: &HttpError) -> ToolError {
+    match error {
+        HttpError::Client(error) => {
+            ToolError::transient(format!("the request to the MCP server failed: {}", with_causes(error)), None)
+        }
+        HttpError::HttpStatus(error) => {
+            let asked = error.retry_after.as_deref().and_then(|wait| Some((RETRY_AFTER, wait.parse().ok()?)));
+            let message = format!("the MCP server answered with status {}", error.status);
+            ToolError::transient(message, retry_after(&HeaderMap::from_iter(asked)))
+        }
+        HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) => {
+            ToolError::new("the MCP server refused access; it needs a valid token in `headers`")
+        }
+        HttpError::SessionExpired | HttpError::SessionRecoveryTimeout | HttpError::ReinitializationFailed(_) => {
+            ToolError::transient(format!("the session with the MCP server could not be renewed: {error}"), None)
+        }
+        error => ToolError::new(format!("the request to the MCP server failed: {}", with_causes(error))),
+    }
+}
+
+/// rmcp's client for reqwest, which bounds a reply at 16 MiB, with its outcomes mended.
+#[derive(Clone)]
+pub(super) struct HttpClient(reqwest::Client);
+
+impl StreamableHttpClient for HttpClient {
+    type Error = reqwest::Error;
+
+    async fn post_message(
+        &self,
+        uri: Arc<str>,
+        message: ClientJsonRpcMessage,
+        session: Option<Arc<str>>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<StreamableHttpPostResponse, HttpError> {
+        let id = if let JsonRpcMessage::Request(request) = &message { Some(request.id.clone()) } else { None };
+        let in_session = session.is_some();
+        let is_expiry = |refusal: &str| in_session && is_unknown_session(refusal);
+        match self.0.post_message(uri, message, session, token, headers).await {
+            Ok(StreamableHttpPostResponse::Json(JsonRpcMessage::Error(mut refusal), session)) => {
+                if is_expiry(&refusal.error.message) {
+                    return Err(HttpError::SessionExpired);
+                }
+                // rmcp drops an error that names no request, and the call would wait out its timeout.
+                refusal.id = id.or(refusal.id);
+                Ok(StreamableHttpPostResponse::Json(JsonRpcMessage::Error(refusal), session))
+            }
+            Err(HttpError::UnexpectedServerResponse(refusal))
+                if refusal.strip_prefix("HTTP 400 Bad Request: ").is_some_and(is_expiry) =>
+            {
+                Err(HttpError::SessionExpired)
+            }
+            outcome => outcome.map_err(without_url),
+        }
+    }
+
+    async fn delete_session(
+        &self,
+        uri: Arc<str>,
+        session: Arc<str>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<(), HttpError> {
+        self.0.delete_session(uri, session, token, headers).await.map_err(without_url)
+    }
+
+    async fn get_stream(
+        &self,
+        uri: Arc<str>,
+        session: Option<Arc<str>>,
+        last_event: Option<String>,
+        token: Option<String>,
+        headers: Headers,
+    ) -> Result<BoxedSseResponse, HttpError> {
+        self.0.get_stream(uri, session, last_event, token, headers).await.map_err(without_url)
+    }
+}
+
+/// Whether these are the words with which servers on the official SDKs answer an unknown session, with
+/// 400 where the protocol says 404. The request is then sent again, so a tool's own error must never match.
+fn is_unknown_session(refusal: &str) -> bool {
+    let words = ["Bad Request: No valid session ID", "Bad Request: Server not initialized"];
+    words.iter().any(|words| refusal.starts_with(words))
+}
+
+/// A URL may hold a key.
+fn without_url(error: HttpError) -> HttpError {
+    match error {
+        HttpError::Client(error) => HttpError::Client(error.without_url()),
+        error => error,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn remote(url: &str, value: &str) -> Result<Remote, String> {
+        Remote::new(url, [("Authorization".to_owned(), value.to_owned())])
+    }
+
+    #[test]
+    fn no_message_shows_a_key() {
+        let quoted = "Bearer sk-12345678 and k-87654321 are unknown".to_owned();
+        let redacted = remote("http://localhost/mcp?key=k-87654321", "Bearer sk-12345678").unwrap().redact(quoted);
+        assert_eq!(redacted, "Bearer [redacted] and [redacted] are unknown");
+        assert_eq!(remote("http://localhost/", "sk-1\n").err().unwrap(), "the header `authorization` is not valid");
+        assert!(remote("http://localhost/", "${REGIE_UNSET}").err().unwrap().contains("`REGIE_UNSET`"));
+    }
+
+    #[test]
+    fn only_a_refusal_by_the_transport_counts_as_an_expired_session() {
+        assert!(is_unknown_session("Bad Request: No valid session ID provided"));
+        assert!(!is_unknown_session("the browser session has expired"));
+        assert!(!is_unknown_session("the shop said: Bad Request: No valid session ID provided"));
+    }
+}
