@@ -1,0 +1,30 @@
+//! End-to-end tests. They run the `regie` binary against a strict mock and use nothing of the library.
+
+#![cfg(unix)]
+
+mod support;
+
+mod approvals;
+mod broken_replies;
+mod budgets;
+mod builtins;
+mod compaction;
+mod conversation;
+mod costs;
+mod crashes;
+mod guardrails;
+mod job_files;
+mod mcp;
+mod odd_calls;
+mod outages;
+mod rate_limits;
+mod reruns;
+mod results;
+mod secrets;
+mod sessions;
+mod store;
+mod task_files;
+mod teams;
+mod tools;
+mod traces;
+mod workflows;

@@ -1,0 +1,100 @@
+//! Running a job again, as it was or changed.
+
+use crate::support::*;
+
+#[test]
+fn a_second_run_does_only_what_is_new() {
+    let mut rig = Rig::new();
+    let first = rig.tasks(4).run("", 0);
+    assert_eq!((rig.run("", 0), rig.mock.billed()), (first.clone(), 4));
+
+    rig.tasks(7).job("job = { concurrency = 2, budget_usd = 50 }").provider("requests_per_minute = 60000");
+    let rows = rig.run("", 0);
+    assert_eq!((&rows[..4], rows.len(), rig.mock.billed()), (&first[..], 7, 7));
+}
+
+#[test]
+fn a_torn_or_lost_output_is_rebuilt_from_the_store() {
+    let mut rig = Rig::new();
+    let first = rig.tasks(3).run("", 0);
+    let text = rig.read(OUTPUT);
+    rig.write(OUTPUT, &text[..text.len() / 2]);
+    assert_eq!(rig.run("", 0), first);
+    std::fs::remove_file(rig.path(OUTPUT)).unwrap();
+    assert_eq!((rig.run("", 0), rig.mock.billed()), (first, 3));
+}
+
+#[test]
+fn failures_run_again_only_when_asked_and_keep_what_they_cost() {
+    let mut rig = Rig::new().with_work();
+    rig.prompts(["sound", "refusal", "max_turns"]).agent("max_turns = 3");
+    rig.mock.script(|request| match (request.prompt(), request.turn()) {
+        ("refusal", 1) => Reply::say("No.").stop(Stop::Refusal),
+        ("max_turns", _) => work(request, usize::MAX),
+        _ => work(request, 1),
+    });
+    let first = rig.run("", 1);
+    rig.mock.script(|_| Reply::say("mended"));
+    assert_eq!(rig.run("", 1), first);
+
+    let rows = rig.run("--retry refusal", 1);
+    assert_eq!((&rows[0], rows[1].output(), &rows[2]), (&first[0], &json!("mended"), &first[2]));
+    assert_eq!(rig.mock.last_request().items, [Item::User("refusal".into())]);
+    rows[1].assert_costs(rig.mock.bill_for("refusal"));
+    assert_eq!(rig.run("--retry all", 0)[2].output(), "mended");
+}
+
+#[test]
+fn a_change_that_could_alter_results_must_be_accepted() {
+    let cases = [
+        ("agents.main.prompt = 'Kindly: {{ prompt }}'", "prompt"),
+        ("agents.main.system = 'Be terse.'", "system"),
+        ("agents.main.model = 'mock/large'", "model"),
+        ("tools.work.description = 'Does it differently.'", "tool"),
+        ("tools.work.input_schema.required = ['task']", "tool"),
+        ("", "2"),
+    ];
+    each(cases, |(change, named)| {
+        let mut rig = Rig::new().with_work();
+        let first = rig.tasks(2).run("", 0);
+        if change.is_empty() {
+            rig.prompts(["task 1", "a different row"]);
+        }
+        assert_contains(rig.job(change).is_refused(), named);
+        assert_eq!(rig.rows(), first);
+        assert_eq!((rig.run("--accept-changes", 0).len(), rig.mock.billed()), (2, 2));
+    });
+}
+
+#[test]
+fn fresh_starts_over_and_keeps_the_old_files() {
+    let rig = Rig::new();
+    rig.completes();
+    let old = rig.read(OUTPUT);
+    rig.mock.script(|_| Reply::say("anew"));
+    assert_eq!(rig.run("--fresh", 0)[0].output(), "anew");
+    let backups: Vec<_> = rig.files().into_iter().filter(|file| file.contains(".bak")).collect();
+    assert!(backups.len() >= 2 && backups.iter().any(|file| rig.read(file) == old), "{backups:?}");
+}
+
+#[test]
+fn an_output_that_no_store_explains_is_left_alone() {
+    let rig = Rig::new();
+    rig.write(OUTPUT, "a week of work\n");
+    assert_contains(rig.is_refused(), OUTPUT);
+    assert_eq!(rig.read(OUTPUT), "a week of work\n");
+    std::fs::remove_file(rig.path(OUTPUT)).unwrap();
+    rig.completes();
+}
+
+#[test]
+fn a_store_serves_one_run_at_a_time() {
+    let (rig, gate) = (Rig::new(), Gate::closed());
+    rig.mock.script(in_turn([Reply::say("first").behind(&gate)]));
+    let run = rig.start("").until("the request", || rig.mock.billed() > 0);
+    rig.is_refused();
+    rig.start("--fresh").exits(2);
+    gate.open();
+    run.exits(0);
+    assert_eq!(rig.rows()[0].output(), "first");
+}

@@ -1,0 +1,46 @@
+//! Where results go, and in what form.
+
+use crate::support::*;
+
+#[test]
+fn a_single_prompt_prints_its_answer_or_nothing() {
+    let rig = Rig::new();
+    rig.mock.script(|request| match request.prompt() {
+        "two words" => Reply::say("Just this."),
+        _ => Reply::say("Not that.").stop(Stop::Refusal),
+    });
+    assert_eq!(rig.regie("run job.toml -p 'two words'").exits(0).stdout, "Just this.\n");
+    assert_eq!(rig.regie("run job.toml -p other").exits(1).stdout, "");
+}
+
+#[test]
+fn results_are_appended_as_tasks_end_and_sorted_at_the_exit() {
+    let (mut rig, gate) = (Rig::new(), Gate::closed());
+    let slow = Reply::say("slow").behind(&gate);
+    rig.tasks(2)
+        .mock
+        .script(move |request| if request.prompt() == "task 1" { slow.clone() } else { Reply::say("quick") });
+    let run = rig.start("").until("the second task's line", || rig.read(OUTPUT).contains("quick"));
+    gate.open();
+    assert_eq!(run.exits(0).stdout, "");
+    assert_eq!(rig.rows().iter().map(Row::output).collect::<Vec<_>>(), ["slow", "quick"]);
+}
+
+#[test]
+fn csv_results_follow_the_input_columns_and_hold_no_formula() {
+    let mut rig = Rig::new();
+    rig.agent("prompt = '{{ question }}'").write("in.csv", "question,asker\nquote,Ada\nformula,@Bob\n");
+    rig.mock
+        .script(|request| Reply::say(if request.prompt() == "quote" { "\"Yes\",\nshe said" } else { "=SUM(A1:A9)" }));
+    rig.regie("run job.toml in.csv -o out.csv").exits(0);
+
+    let text = rig.read("out.csv");
+    let mut table = csv::Reader::from_reader(text.trim_start_matches('\u{feff}').as_bytes());
+    let header: Vec<_> = table.headers().unwrap().iter().map(str::to_owned).collect();
+    let rows: Vec<_> = table.records().map(Result::unwrap).collect();
+    let cell = |row: usize, name: &str| &rows[row][header.iter().position(|column| column == name).unwrap()];
+    assert_eq!(header[..2], ["question", "asker"]);
+    assert_eq!([cell(0, "asker"), cell(0, "status"), cell(0, "output")], ["Ada", "completed", "\"Yes\",\nshe said"]);
+    assert_contains(cell(1, "output"), "SUM(A1:A9)");
+    assert!(rows[1].iter().all(|cell| !cell.starts_with(['=', '@'])), "{:?}", rows[1]);
+}

@@ -1,0 +1,56 @@
+//! A key goes to its provider and nowhere else.
+
+use crate::support::*;
+
+#[test]
+fn a_command_inherits_only_basics_and_what_it_is_granted() {
+    let mut rig = Rig::new();
+    rig.env("GRANTED", "yes").env("WITHHELD", "no").shell_tool("work", "env = ['GRANTED']", "env");
+    rig.mock.script(|request| work(request, 1));
+    rig.completes();
+    let [environment] = rig.outcomes().map(Result::unwrap);
+    ["PATH=", "GRANTED=yes", "REGIE_IDEMPOTENCY_KEY="].iter().for_each(|part| assert_contains(&environment, part));
+    [KEY, "WITHHELD"].iter().for_each(|part| assert_lacks(&environment, part));
+}
+
+#[test]
+fn a_key_is_never_printed_stored_or_exported_even_if_the_provider_repeats_it() {
+    each(Dialect::ALL, |dialect| {
+        let mut rig = Rig::on(dialect).with_work();
+        rig.tasks(2).env("OTEL_EXPORTER_OTLP_ENDPOINT", "$URL").mock.script(|request| match request.prompt() {
+            "task 1" => work(request, 1),
+            _ => Reply::error(400, "invalid_request_error", &format!("bad request from {KEY}")),
+        });
+        let mut outputs = vec![rig.start("").exits(1)];
+        let commands = ["check job.toml".to_owned(), format!("report {STORE}"), format!("show {STORE} 2")];
+        outputs.extend(commands.iter().map(|command| rig.regie(command).exits(0)));
+        assert_lacks(format!("{outputs:?}"), KEY);
+        assert_lacks(rig.mock.exported(), KEY);
+        rig.files().iter().for_each(|file| assert_lacks(rig.read(file), KEY));
+    });
+}
+
+#[test]
+fn a_providers_redirect_is_not_followed() {
+    let mut rig = Rig::on(Dialect::Messages);
+    rig.job("job.outage_timeout = '1s'").mock.endpoint("elsewhere", Answer::echo);
+    rig.mock.script(|_| Reply::error(307, "moved", "over there").header("location", "/tools/elsewhere"));
+    assert!(matches!(rig.start("").finish().code, Some(1 | 3)));
+    assert_eq!(rig.mock.hits("elsewhere").len(), 0);
+}
+
+#[test]
+fn a_missing_key_is_named_before_any_request() {
+    assert_contains(Rig::new().provider("api_key_env = 'UNSET_KEY'").is_refused(), "UNSET_KEY");
+}
+
+#[test]
+fn built_in_providers_honour_the_variables_of_their_sdks() {
+    let cases = [("anthropic", "$URL", Dialect::Messages), ("openai", "$URL/v1", Dialect::Responses)];
+    each(cases, |(provider, url, dialect)| {
+        let (mut rig, prefix) = (Rig::new(), provider.to_uppercase());
+        rig.env(&format!("{prefix}_API_KEY"), KEY).env(&format!("{prefix}_BASE_URL"), url);
+        rig.agent(&format!("model = '{provider}/small'")).completes();
+        assert_eq!(rig.mock.last_request().dialect, dialect);
+    });
+}

@@ -1,0 +1,116 @@
+//! Graphs of agents and tools.
+
+use crate::support::*;
+
+/// A job that runs the workflow `flow` with these steps, on a model that wraps its prompt in brackets.
+fn flow(dialect: Dialect, steps: &str) -> Rig {
+    let mut rig = Rig::on(dialect).with_work();
+    rig.job("job.agent = 'flow'").job(&format!("[workflows.flow.steps]\n{steps}")).mock.script(bracket);
+    rig
+}
+
+fn bracket(request: &Request) -> Reply {
+    Reply::say(format!("[{}]", request.prompt()))
+}
+
+const DIAMOND: &str = "
+    left = { agent = 'main', prompt = 'L {{ prompt }}' }
+    right = { agent = 'main', prompt = 'R {{ prompt }}' }
+    merge = { agent = 'main', needs = ['left', 'right'], prompt = '{{ steps.left.output }}+{{ steps.right.output }}' }";
+
+#[test]
+fn independent_steps_run_together_and_the_last_gives_the_result() {
+    let (mut rig, together) = (flow(Dialect::Chat, DIAMOND), Gate::after(2));
+    rig.job("job.concurrency = 1").mock.script(move |request| bracket(request).behind(&together));
+    let row = rig.completes();
+    assert_eq!((row.output(), &row["turns"]), (&json!("[[L task 1]+[R task 1]]"), &json!(3)));
+    row.assert_costs(rig.mock.bill());
+}
+
+#[test]
+fn steps_fan_out_skip_and_keep_the_types_of_their_arguments() {
+    let mut rig = flow(
+        Dialect::Chat,
+        "plan = { tool = 'work', arguments = { sizes = '{{ [3, 1, 2] }}', label = 'for {{ prompt }}' } }
+         cut = { agent = 'main', needs = ['plan'], for_each = 'steps.plan.output.sizes', prompt = 'cut {{ item }}' }
+         never = { agent = 'main', needs = ['plan'], when = 'steps.plan.output.sizes | length > 3', prompt = 'x' }",
+    );
+    rig.job(r#"workflows.flow.output = "Made {{ steps.cut.output | join(' ') }}""#);
+    assert_eq!(rig.completes().output(), "Made [cut 3] [cut 1] [cut 2]");
+    assert_eq!(rig.mock.hits("work")[0].arguments, json!({"sizes": [3, 1, 2], "label": "for task 1"}));
+    assert_eq!(rig.mock.billed(), 3);
+}
+
+#[test]
+fn steps_repeat_until_accepted_but_no_more_than_allowed() {
+    each([(2, 2), (99, 3)], |(accepted_in, rounds)| {
+        let mut rig = flow(
+            Dialect::Chat,
+            "draft = { agent = 'main', prompt = 'v{{ steps.draft.output }}' }
+             review = { tool = 'judge', needs = ['draft'], arguments.text = '{{ steps.draft.output }}' }",
+        );
+        rig.http_tool("judge", "", move |hit| Answer::json(json!({"accepted": hit.earlier + 1 == accepted_in})));
+        rig.job(
+            "workflows.flow.repeat = { steps = ['draft', 'review'], until = 'steps.review.output.accepted', max = 3 }",
+        );
+        let row = rig.ends();
+        let drafts: Vec<_> = rig.mock.hits("judge").iter().map(|hit| hit.arguments["text"].clone()).collect();
+        assert_eq!(drafts, ["[v]", "[v[v]]", "[v[v[v]]]"][..rounds]);
+        assert_eq!(row["output"] == json!({"accepted": true}), accepted_in == rounds);
+    });
+}
+
+#[test]
+fn a_failed_step_fails_the_task_and_starts_nothing_that_needs_it() {
+    let rig = flow(Dialect::Chat, DIAMOND);
+    rig.mock.script(|request| {
+        bracket(request).stop(if request.prompt() == "L task 1" { Stop::Refusal } else { Stop::End })
+    });
+    let row = rig.fails();
+    assert_eq!(row.kind(), "refusal");
+    assert_eq!(rig.mock.requests_where(|request| request.prompt().contains('+')).len(), 0);
+    row.assert_covers(rig.mock.bill());
+}
+
+#[test]
+fn a_killed_workflow_resumes_without_running_an_ended_step_again() {
+    each(Dialect::ALL, |dialect| {
+        let rig = flow(
+            dialect,
+            "fetch = { tool = 'work', arguments.topic = 'owls' }
+             draft = { agent = 'main', needs = ['fetch'], prompt = 'draft {{ steps.fetch.output.topic }}' }
+             polish = { agent = 'main', needs = ['draft'], prompt = 'polish {{ steps.draft.output }}' }",
+        );
+        rig.mock.script(|request| match request.prompt().starts_with("polish") && request.attempt == 0 {
+            true => Reply::never(),
+            false => bracket(request),
+        });
+        rig.start("").until("the last step", || rig.mock.billed() == 2).kill();
+        let row = rig.completes();
+        assert_eq!(row.output(), "[polish [draft owls]]");
+        assert_eq!((rig.mock.hits("work").len(), rig.mock.billed()), (1, 3));
+        row.assert_covers(rig.mock.bill());
+    });
+}
+
+#[test]
+fn check_refuses_cycles_and_unknown_names() {
+    let cases = [
+        ("left.needs = ['merge']", "cycle"),
+        ("left.needs = ['ghost']", "ghost"),
+        ("left.agent = 'ghost'", "ghost"),
+        ("extra = { tool = 'ghost', arguments = {} }", "ghost"),
+    ];
+    each(cases, |(fault, pointer)| {
+        let mut rig = flow(Dialect::Chat, DIAMOND);
+        rig.job(&format!("[workflows.flow.steps]\n{fault}"));
+        assert_contains(rig.regie("check job.toml").exits(2).stderr, pointer);
+    });
+}
+
+#[test]
+fn check_draws_the_graph() {
+    let graph = flow(Dialect::Chat, DIAMOND).regie("check job.toml --mermaid").exits(0).stdout;
+    ["flowchart", "left", "right", "merge"].iter().for_each(|part| assert_contains(&graph, part));
+    assert!(graph.matches("-->").count() >= 2, "{graph}");
+}
