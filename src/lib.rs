@@ -1,1 +1,75 @@
+//! Run very many tool-calling LLM agents at once, inside rate limits and a hard budget.
+//!
+//! An [`Agent`] is a [model](model::Model), its instructions and its [tools](tool::Tool). A
+//! [`Runtime`] runs [`Task`]s on agents, each on a supervised actor, and gives one [`TaskResult`]
+//! for each: an answer or a named cause, with its tokens and its cost.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/quickstart.rs")]
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Run many tasks | [`Runtime::run_all`], [`Runtime::submit`] |
+//! | Cap the bill | [`RuntimeBuilder::budget`], [`Agent::budget`], [`Budget`] |
+//! | Survive a crash | [`store`] |
+//! | Ask before acting | [`Tool::approval`](tool::Tool::approval), [`RuntimeBuilder::approver`] |
+//! | Watch tasks | [`Task::subscribe`], [`Observer`], [`telemetry`] |
+//! | Build a team | [`Agent::subagents`], [`Agent::handoffs`], [`Task::session`] |
+//! | Test without a network | [`model::Scripted`] |
+//!
+//! The library prints nothing and installs no global state.
+//!
+//! # Features
+//!
+//! With `default-features = false` you get the runtime, the three dialects, and function, command
+//! and HTTP tools. Add what you need:
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite` | The embedded store |
+//! | `workflow` | Graphs of agents and tools |
+//! | `mcp` | Tools from MCP servers |
+//! | `builtin` | Shell, file and fetch tools |
+//! | `otel` | Export of traces and metrics over OTLP |
+//! | `sim` | The simulated model |
+//! | `job` | Job files, task files and the batch run |
+//! | `server` | The HTTP API and its page |
+//! | `cli` | The `regie` binary, and all of the above. The default |
 
+mod agent;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "job")]
+pub mod job;
+mod limit;
+pub mod model;
+mod net;
+#[cfg(feature = "job")]
+pub mod report;
+mod retry;
+mod runtime;
+mod schema;
+#[cfg(feature = "sim")]
+pub mod sim;
+pub mod store;
+pub mod telemetry;
+mod template;
+mod text;
+pub mod tool;
+mod transcript;
+mod usage;
+#[cfg(feature = "workflow")]
+pub mod workflow;
+
+pub use async_trait::async_trait;
+
+pub use self::agent::{
+    Agent, Approval, Context, Decision, Escalation, FailureKind, Hooks, Observer, TaskError, TaskResult, Turn, Veto,
+};
+pub use self::agent::{CallFault, Event, Nudge, Record, Start};
+pub use self::limit::{Budget, ParseRateError, Rate, StopReason, Wait};
+pub use self::runtime::{BuildError, Runtime, RuntimeBuilder, Stats, Task, TaskHandle, Unfinished, Update, Updates};
+pub use self::transcript::{Echo, Message, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
+pub use self::usage::{Spend, Usage, Usd};

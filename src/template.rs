@@ -31,7 +31,7 @@ impl From<minijinja::Error> for TemplateError {
 #[derive(Clone, Debug)]
 pub(crate) struct Template {
     environment: Arc<Environment<'static>>,
-    fields: BTreeSet<String>,
+    paths: BTreeSet<String>,
 }
 
 impl Template {
@@ -51,14 +51,19 @@ impl Template {
             Ok(out.write_str(&escape(&text))?)
         });
         environment.add_template_owned(NAME, source.to_owned())?;
-        let mut fields: BTreeSet<_> = environment.get_template(NAME)?.undeclared_variables(false).into_iter().collect();
-        fields.retain(|field| environment.globals().all(|(global, _)| global != field));
-        Ok(Self { environment: Arc::new(environment), fields })
+        let mut paths: BTreeSet<_> = environment.get_template(NAME)?.undeclared_variables(true).into_iter().collect();
+        paths.retain(|path| environment.globals().all(|(global, _)| global != path));
+        Ok(Self { environment: Arc::new(environment), paths })
+    }
+
+    /// What the template mentions, as dotted paths.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str)
     }
 
     /// The top-level fields that the template mentions.
     pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
-        self.fields.iter().map(String::as_str)
+        self.paths().filter_map(|path| path.split('.').next())
     }
 
     pub(crate) fn render(&self, data: &Value) -> Result<String, TemplateError> {
@@ -92,6 +97,12 @@ impl Formula {
 
     pub(crate) fn holds(&self, data: &Value) -> Result<bool, TemplateError> {
         Ok(self.0.eval(Serde(data))?.is_true())
+    }
+
+    /// What the expression mentions, as dotted paths.
+    #[cfg(feature = "workflow")]
+    pub(crate) fn paths(&self) -> impl Iterator<Item = String> {
+        self.0.undeclared_variables(true).into_iter()
     }
 
     /// The value of the expression, which must be defined.

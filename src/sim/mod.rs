@@ -48,6 +48,10 @@ pub struct Simulator {
 
 impl Simulator {
     /// Listens on `addr`; port 0 picks a free one. Settings out of range are [`io::ErrorKind::InvalidInput`].
+    ///
+    /// # Errors
+    ///
+    /// If a setting is out of range, or the address cannot be listened on.
     pub async fn start(settings: Settings, addr: SocketAddr) -> io::Result<Self> {
         settings.validate().map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
         let listener = listen::bind(addr)?;

@@ -1,4 +1,4 @@
-//! What is checked on the way into a tool and on the way out, whatever its kind.
+//! What is checked of a tool's settings and of its data, whatever its kind.
 
 use serde_json::{Map, Value};
 
@@ -12,7 +12,6 @@ use crate::transcript::{ToolResult, ToolSpec};
 /// A tool's schemas and expressions, compiled once.
 #[derive(Debug)]
 pub(crate) struct Contract {
-    input: Schema,
     output: Option<Schema>,
     error_when: Option<Formula>,
     selection: Selection,
@@ -52,10 +51,10 @@ impl Contract {
             }
             None => None,
         };
+        Schema::compile(&spec.input_schema).map_err(|error| invalid("input_schema", &error))?;
         let output = policy.output_schema.as_ref().map(Schema::compile).transpose();
         let error_when = policy.error_when.as_deref().map(Formula::new).transpose();
         Ok(Self {
-            input: Schema::compile(&spec.input_schema).map_err(|error| invalid("input_schema", &error))?,
             output: output.map_err(|error| invalid("output_schema", &error))?,
             error_when: error_when.map_err(|error| invalid("error_when", &error))?,
             selection: Selection::new(&policy.select),
@@ -64,17 +63,16 @@ impl Contract {
         })
     }
 
-    pub(crate) fn input(&self) -> &Schema {
-        &self.input
-    }
-
     pub(crate) fn shape(&self, mut data: Value) -> Result<Shaped, ToolError> {
         if let Some(condition) = &self.error_when {
             let mut scope: Map<_, _> = data.as_object().cloned().unwrap_or_default();
             scope.insert("data".to_owned(), data.clone());
             let is_error = condition.holds(&scope.into());
             if is_error.map_err(|error| ToolError::new(format!("the tool's `error_when` failed: {error}")))? {
-                return Err(ToolError::new(format!("the tool reported an error: {}", excerpt(&data.to_string(), 1000))));
+                return Err(ToolError::new(format!(
+                    "the tool reported an error: {}",
+                    excerpt(&data.to_string(), 1000)
+                )));
             }
         }
         if let Some(schema) = &self.output {

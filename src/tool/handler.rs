@@ -60,6 +60,10 @@ impl CallContext {
     }
 
     /// A folder that is private to the task. It is made on first use and removed when the task ends.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be made.
     pub fn scratch_dir(&self) -> std::io::Result<PathBuf> {
         self.scratch.create()
     }

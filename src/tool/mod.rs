@@ -7,17 +7,30 @@
 //! | An HTTP endpoint | [`Http`] |
 //! | Anything else | your own [`ToolHandler`] |
 
+#[cfg(feature = "builtin")]
+pub mod builtin;
+mod command;
 mod contract;
 mod definition;
 mod function;
 mod handler;
+mod http;
+#[cfg(feature = "mcp")]
+pub(crate) mod mcp;
+mod process;
+mod sandbox;
 mod select;
 
+pub use self::command::Command;
 pub(crate) use self::contract::{Contract, Shaped};
 pub(crate) use self::definition::Preview;
 pub use self::definition::Tool;
-pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Scratch, data_from_text};
 pub use self::handler::{CallContext, ToolError, ToolHandler};
+pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Scratch, data_from_text};
+pub use self::http::Http;
+#[cfg(feature = "mcp")]
+pub use self::mcp::McpServer;
+pub use self::sandbox::Sandbox;
 pub use crate::limit::Rate;
 
 /// A tool that cannot be set up.

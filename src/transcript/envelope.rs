@@ -45,7 +45,10 @@ impl ToolResult {
         let content = prefix(serialised, max_chars);
         let omitted = serialised[content.len()..].chars().count();
         let data = json!({"truncated": true, "chars_omitted": omitted, "content": content});
-        Self::noted(&data, &format!("result truncated: {omitted} characters are left out; ask for less if you need them"))
+        Self::noted(
+            &data,
+            &format!("result truncated: {omitted} characters are left out; ask for less if you need them"),
+        )
     }
 
     /// A model's summary of data that was too long.
@@ -68,7 +71,11 @@ impl ToolResult {
         self.0.starts_with(SUCCESS)
     }
 
-    /// The data of a success, or the message of a failure.
+    /// The data of a success.
+    ///
+    /// # Errors
+    ///
+    /// The message of a failure.
     pub fn outcome(&self) -> Result<Value, String> {
         let mut envelope: serde_json::Map<_, _> = serde_json::from_str(&self.0).unwrap_or_default();
         if self.is_success() {

@@ -24,6 +24,10 @@ const DEFAULT_CHARS: usize = 7000;
 ///
 /// `example.com` allows that host on any port, `example.com:8080` on one, and `*.example.com` the
 /// hosts below it.
+///
+/// # Errors
+///
+/// If `allow` is empty, or holds something that is not a host.
 pub fn fetch(name: impl Into<String>, allow: Vec<String>) -> Result<Tool, SetupError> {
     if allow.is_empty() {
         return Err(SetupError("`allow` must name at least one host".to_owned()));

@@ -19,18 +19,30 @@ use crate::tool::{SetupError, Tool};
 const DEFAULT_LINES: usize = 200;
 
 /// A tool that reads lines of a text file of at most 8 MiB, in `root` or the task's scratch folder.
+///
+/// # Errors
+///
+/// If `root` is not a folder.
 pub fn read_file(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool, SetupError> {
     let description = "Reads lines of a text file. If the file goes on, `next_line` says where to continue.";
     Ok(ReadFile::tool(name.into(), description, root)?.idempotent(true))
 }
 
 /// A tool that creates or replaces a file of at most 8 MiB, in `root` or the task's scratch folder.
+///
+/// # Errors
+///
+/// If `root` is not a folder.
 pub fn write_file(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool, SetupError> {
     let description = "Creates a text file, and any missing folders above it. An existing file is replaced whole.";
     WriteFile::tool(name.into(), description, root)
 }
 
 /// A tool that replaces a piece of text in a file, in `root` or the task's scratch folder.
+///
+/// # Errors
+///
+/// If `root` is not a folder.
 pub fn edit_file(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool, SetupError> {
     let description = "Changes part of an existing text file by replacing an exact piece of its text. Read it first.";
     EditFile::tool(name.into(), description, root)

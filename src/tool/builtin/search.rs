@@ -27,6 +27,10 @@ const SHOWN_CHARS: usize = 200;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 /// A tool that lists up to 1,000 entries of a folder, in `root` or the task's scratch folder.
+///
+/// # Errors
+///
+/// If `root` is not a folder.
 pub fn list_files(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool, SetupError> {
     let description = "Lists the names in a folder. Those of folders end in `/`. \
         If `complete` is false there are more: list a folder further down.";
@@ -34,6 +38,10 @@ pub fn list_files(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool
 }
 
 /// A tool that finds up to 200 lines by regular expression, in `root` or the task's scratch folder.
+///
+/// # Errors
+///
+/// If `root` is not a folder.
 pub fn search_files(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool, SetupError> {
     let description = "Searches the contents of text files and returns matching lines as `path:line: text`. \
         If `complete` is false there may be more: narrow the pattern or the path.";

@@ -25,6 +25,10 @@ struct Arguments {
 /// It runs in `root` or the task's scratch folder, and may change anything there. Relative paths in
 /// the sandbox start at `root` or, without one, at the current folder. A non-zero exit is data, not
 /// a failure.
+///
+/// # Errors
+///
+/// If `root` is not a folder, or the sandbox cannot be enforced here.
 pub fn shell(name: impl Into<String>, root: Option<PathBuf>, sandbox: Sandbox) -> Result<Tool, SetupError> {
     let program = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let shell = Command::new([program, "-c", "--"])?;

@@ -12,7 +12,7 @@ use crate::tool::{CallContext, Contract, MAX_OUTPUT_BYTES, Tool};
 
 /// Calls `tool` with arguments that its schema must accept.
 async fn call_in(task: &CallContext, tool: &Tool, arguments: Value) -> Result<Value, String> {
-    Contract::compile(tool).unwrap().input().check(&arguments).unwrap();
+    crate::schema::Schema::compile(&tool.spec.input_schema).unwrap().check(&arguments).unwrap();
     tool.handler.call(arguments, task.clone()).await.map_err(|error| error.message)
 }
 

@@ -60,6 +60,10 @@ pub struct Command {
 
 impl Command {
     /// A program and its arguments. A bare name is looked up on `PATH`.
+    ///
+    /// # Errors
+    ///
+    /// If `argv` names no program.
     pub fn new(argv: impl IntoIterator<Item = impl Into<String>>) -> Result<Self, SetupError> {
         let mut argv = argv.into_iter().map(Into::<String>::into);
         let program = argv.next().filter(|program| !program.is_empty());
@@ -99,6 +103,10 @@ impl Command {
     }
 
     /// Checks, without running anything, that the program exists and the sandbox can be enforced.
+    ///
+    /// # Errors
+    ///
+    /// If the program cannot be found, or the sandbox cannot be enforced here.
     pub fn check(&self) -> Result<(), SetupError> {
         self.prepare(None).map(drop).map_err(|error| SetupError(error.to_string()))
     }

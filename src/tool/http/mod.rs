@@ -58,6 +58,10 @@ pub struct Http {
 
 impl Http {
     /// Requests with this method to this URL. Arguments put into it are percent-encoded.
+    ///
+    /// # Errors
+    ///
+    /// If the method or the URL is not valid, or a `${VAR}` is not set.
     pub fn new(method: &str, url_template: &str) -> Result<Self, SetupError> {
         let known = METHODS.into_iter().find(|known| known.as_str().eq_ignore_ascii_case(method));
         let method = known.ok_or_else(|| SetupError(format!("`{method}` is not one of {}", list(METHODS))))?;
@@ -82,6 +86,10 @@ impl Http {
     }
 
     /// Sends this header, unless its value comes out empty.
+    ///
+    /// # Errors
+    ///
+    /// If the name or the template is not valid, or a `${VAR}` is not set.
     pub fn header(mut self, name: &str, value_template: &str) -> Result<Self, SetupError> {
         let invalid = |why: &dyn fmt::Display| SetupError(format!("the header `{name}` is not valid: {why}"));
         let name = HeaderName::try_from(name).map_err(|error| invalid(&error))?;

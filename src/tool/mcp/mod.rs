@@ -49,12 +49,20 @@ pub struct McpServer {
 
 impl McpServer {
     /// Starts `command` and lists its tools. If it fails to start, the error has the end of its standard error.
+    ///
+    /// # Errors
+    ///
+    /// If the server does not start, or does not answer in time.
     pub async fn stdio(name: impl Into<String>, command: Command) -> Result<Self, SetupError> {
         Self::connect(name.into(), Ok(Endpoint::Stdio(Box::new(command)))).await
     }
 
     /// Connects to `url` and lists its tools. In the URL and in the values of `headers`, `${VAR}`
     /// stands for that environment variable. No error shows either.
+    ///
+    /// # Errors
+    ///
+    /// If the URL or a header is not valid, or the server does not answer in time.
     pub async fn http(
         name: impl Into<String>,
         url: &str,

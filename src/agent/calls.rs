@@ -1,0 +1,135 @@
+//! Decides what becomes of each call: the model proposes, the runtime decides.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::{Approval, CallFault, Conversation, Decision, Event, Offer, Role, Target};
+use crate::text::{excerpt, list};
+use crate::transcript::{Reply, ToolCall, ToolResult};
+
+/// More calls in one reply than any task needs. Beyond it, a reply could flood the tools.
+const MAX_CALLS_PER_TURN: usize = 256;
+const UNKNOWN_OUTCOME: &str = "the call was interrupted, and its outcome is unknown: it may or may not have taken effect. \
+    It was not run again; check before you repeat it";
+
+/// How one call of the last reply stands.
+#[derive(Clone, Debug)]
+pub(super) enum Slot {
+    Open,
+    Asked(Arc<Approval>),
+    Decided(Arc<Approval>, Decision),
+    /// It may have had its effect.
+    Started,
+    Ended(ToolResult),
+}
+
+impl Slot {
+    pub(super) fn decide(self, decision: &Decision) -> Self {
+        match self {
+            Self::Asked(approval) => Self::Decided(approval, decision.clone()),
+            other => other,
+        }
+    }
+
+    pub(super) fn into_result(self) -> ToolResult {
+        match self {
+            Self::Ended(result) => result,
+            Self::Started => ToolResult::failure(UNKNOWN_OUTCOME),
+            _ => ToolResult::failure("the call has no result, because its turn was interrupted"),
+        }
+    }
+}
+
+/// A call that needs more than a decision of the loop's.
+#[derive(Debug)]
+pub(crate) struct PendingCall<'a> {
+    /// Its position in the reply.
+    pub(crate) position: u32,
+    /// Its position among all calls of the thread.
+    pub(crate) ordinal: u32,
+    pub(crate) id: &'a str,
+    pub(crate) action: Action<'a>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Action<'a> {
+    /// The loop has the result already.
+    Settle { tool: &'a str, outcome: Result<Value, (CallFault, String)> },
+    /// The arguments are valid. Hooks and any approval are still to come.
+    Propose(&'a Offer, Value),
+    /// A person has approved exactly these arguments.
+    Run(&'a Offer, Value),
+}
+
+impl Event {
+    /// The end of a call that took no time.
+    pub(crate) fn settled(call: u32, tool: &str, outcome: Result<Value, (CallFault, String)>) -> Self {
+        let (result, fault) = match outcome {
+            Ok(data) => (ToolResult::success(&data), None),
+            Err((fault, message)) => (ToolResult::failure(&message), Some(fault)),
+        };
+        Self::CallEnded { call, tool: excerpt(tool, 100).into(), result, fault, duration_ms: 0, waited_ms: 0 }
+    }
+}
+
+impl Conversation {
+    /// What to do for each call of `reply` that neither has its result nor waits for a person.
+    pub(super) fn pending_calls<'a>(&self, reply: &'a Reply, role: &'a Role) -> Vec<PendingCall<'a>> {
+        let is_handoff =
+            |call: &ToolCall| role.offer(&call.name).is_some_and(|offer| matches!(offer.target, Target::Handoff(_)));
+        let pending = reply.calls().zip(&self.task.slots).enumerate().filter_map(|(position, (call, slot))| {
+            let refuse = |fault, message: String| Action::Settle { tool: &call.name, outcome: Err((fault, message)) };
+            let action = match (slot, role.offer(&call.name)) {
+                (Slot::Ended(_) | Slot::Asked(_), _) => return None,
+                (Slot::Started, _) => refuse(CallFault::OutcomeUnknown, UNKNOWN_OUTCOME.to_owned()),
+                (_, None) => {
+                    let (name, tools) = (excerpt(&call.name, 100), list(role.offers.iter().map(|offer| &offer.name)));
+                    refuse(CallFault::UnknownTool, format!("unknown tool `{name}`; the tools are: {tools}"))
+                }
+                (Slot::Decided(approval, decision), Some(offer)) => decided(offer, approval, decision),
+                (Slot::Open, _) if position >= MAX_CALLS_PER_TURN => {
+                    refuse(CallFault::Denied, format!("not run: one reply may make at most {MAX_CALLS_PER_TURN} calls"))
+                }
+                (Slot::Open, _) if is_handoff(call) && reply.calls().take(position).any(is_handoff) => {
+                    refuse(CallFault::Denied, "the conversation is already being handed to another agent".to_owned())
+                }
+                (Slot::Open, Some(offer)) => match arguments(call, offer) {
+                    Ok(arguments) => Action::Propose(offer, arguments),
+                    Err(why) => refuse(CallFault::InvalidArguments, why),
+                },
+            };
+            let position = position as u32;
+            Some(PendingCall { position, ordinal: self.task.earlier_calls + position, id: &call.id, action })
+        });
+        pending.collect()
+    }
+}
+
+fn arguments(call: &ToolCall, offer: &Offer) -> Result<Value, String> {
+    let arguments = serde_json::from_str(&call.arguments)
+        .map_err(|error| format!("the arguments are not valid JSON ({error}): {}", excerpt(&call.arguments, 200)))?;
+    offer.check(&arguments)?;
+    Ok(arguments)
+}
+
+impl Offer {
+    pub(crate) fn check(&self, arguments: &Value) -> Result<(), String> {
+        self.schema.check(arguments).map_err(|why| format!("invalid arguments for `{}`: {why}", self.name))
+    }
+}
+
+fn decided<'a>(offer: &'a Offer, approval: &Approval, decision: &Decision) -> Action<'a> {
+    let denial = |what: &str, reason: Option<&String>| {
+        Err((CallFault::Denied, reason.map_or_else(|| what.to_owned(), |reason| format!("{what}: {reason}"))))
+    };
+    let outcome = match (offer.target == Target::AskUser, decision) {
+        (true, Decision::Answer(answer)) => Ok(json!({"answer": answer})),
+        (true, Decision::Approve) => Ok(json!({"answer": "yes"})),
+        (true, Decision::Deny(reason)) => denial("the user declined to answer", reason.as_ref()),
+        (false, Decision::Approve) => return Action::Run(offer, approval.arguments.clone()),
+        (false, Decision::Deny(reason)) => denial("a person denied this call", reason.as_ref()),
+        (false, Decision::Answer(reason)) => denial("a person denied this call", Some(reason)),
+    };
+    Action::Settle { tool: &offer.name, outcome }
+}

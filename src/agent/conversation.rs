@@ -1,0 +1,334 @@
+//! The state of one thread: a fold over its events. A restarted actor, a resumed job and the next
+//! message of a session all get theirs the same way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::calls::Slot;
+use super::repeats::Repeats;
+use super::{Escalation, Event, FailureKind, Nudge, Role, Start};
+use crate::model::ModelErrorKind;
+use crate::transcript::{Message, Part, Reply, Stop, ToolResult};
+
+pub(super) const BYTES_PER_TOKEN: u64 = 4;
+/// What a provider may add to a request that it has counted before.
+const TURN_OVERHEAD_TOKENS: u64 = 32;
+
+#[derive(Debug, Default)]
+pub(crate) struct Conversation {
+    /// The agent that the task was given to, whose limits hold throughout.
+    pub(crate) first_agent: Option<Arc<str>>,
+    /// The agent that has the conversation now.
+    pub(crate) agent: Option<Arc<str>>,
+    /// What the model is shown.
+    pub(crate) messages: Vec<Message>,
+    /// Changes whenever a message that was sent before is no longer as it was.
+    pub(crate) segment: u32,
+    /// The sum of the messages' token bounds.
+    pub(super) size: u64,
+    counted: Option<Counted>,
+    pub(super) task: Progress,
+}
+
+/// What starts afresh with each task of a session.
+#[derive(Debug, Default)]
+pub(super) struct Progress {
+    pub(super) nonce: u64,
+    /// Where the task's own request stands among the messages.
+    pub(super) request_at: usize,
+    /// Whether this is a workflow's tool step, which ends with its one call.
+    pub(super) is_direct: bool,
+    pub(super) turns: u32,
+    /// The calls of earlier turns.
+    pub(super) earlier_calls: u32,
+    pub(super) running: Duration,
+    /// The reply that has not yet been dealt with, and how each of its calls stands.
+    pub(super) reply: Option<Arc<Reply>>,
+    pub(super) slots: Vec<Slot>,
+    longest_call: Duration,
+    pub(super) repeats: Repeats,
+    pub(super) failing_turns: u32,
+    pub(super) was_empty: bool,
+    pub(super) repairs: u32,
+    pub(super) escalated: bool,
+    pub(super) turn: Setbacks,
+    pub(super) ended: bool,
+}
+
+/// What has happened on the way to the next reply.
+#[derive(Debug, Default)]
+pub(super) struct Setbacks {
+    pub(super) warned: bool,
+    pub(super) handed_off: bool,
+    pub(super) compactions: u32,
+    /// The provider's words, if it said that the input is too long and nothing was cut since.
+    pub(super) overflow: Option<String>,
+    pub(super) overflows: u32,
+    /// The provider's words, if it refused reasoning and there was none left to drop.
+    pub(super) refused: Option<String>,
+}
+
+/// What a model counted for the last request.
+#[derive(Debug)]
+struct Counted {
+    model: Arc<str>,
+    tokens: u64,
+    /// The conversation's size then.
+    size: u64,
+    /// Whether the system prompt and the tools are known to be the same as then.
+    is_current: bool,
+}
+
+/// The input of the next request, in tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct InputSize {
+    pub(crate) at_most: u64,
+    pub(crate) likely: u64,
+}
+
+impl InputSize {
+    /// For messages that no model has counted.
+    pub(crate) fn of(role: &Role, messages: &[Message]) -> Self {
+        Self::uncounted(role, messages.iter().map(Message::token_bound).sum())
+    }
+
+    fn uncounted(role: &Role, size: u64) -> Self {
+        Self { at_most: role.fixed_token_bound + size, likely: (role.fixed_bytes + size) / BYTES_PER_TOKEN }
+    }
+}
+
+impl Conversation {
+    pub(crate) fn replay<'a>(events: impl IntoIterator<Item = &'a Event>) -> Self {
+        let mut conversation = Self::default();
+        events.into_iter().for_each(|event| conversation.apply(event));
+        // The agent may have been changed since these events.
+        if let Some(counted) = &mut conversation.counted {
+            counted.is_current = false;
+        }
+        conversation
+    }
+
+    pub(crate) fn apply(&mut self, event: &Event) {
+        match event {
+            Event::Started(start) => self.start(start),
+            Event::Replied { model, reply, duration_ms, .. } => {
+                self.task.running += Duration::from_millis(*duration_ms);
+                self.take_reply(model, reply);
+            }
+            Event::RequestFailed { kind, message, duration_ms, .. } => self.take_failure(*kind, message, *duration_ms),
+            Event::CallStarted { call } => self.update_slot(*call, |_| Slot::Started),
+            Event::Asked { call, approval } => self.update_slot(*call, |_| Slot::Asked(Arc::clone(approval))),
+            Event::Decided { call, decision, .. } => self.update_slot(*call, |slot| slot.decide(decision)),
+            Event::CallEnded { call, result, duration_ms, .. } => {
+                self.task.longest_call = self.task.longest_call.max(Duration::from_millis(*duration_ms));
+                self.update_slot(*call, |_| Slot::Ended(result.clone()));
+                if self.task.slots.iter().all(|slot| matches!(slot, Slot::Ended(_))) {
+                    self.close_turn();
+                }
+            }
+            Event::Nudged { cause, text } => {
+                self.task.reply = None;
+                self.task.was_empty = *cause == Nudge::Empty;
+                self.task.repairs += u32::from(*cause == Nudge::Repair);
+                self.task.turn.warned |= *cause == Nudge::Stuck;
+                self.push(Message::User(Arc::clone(text)));
+            }
+            Event::Compacted { messages, note } => self.compact(*messages, note),
+            Event::Escalated { trigger } => self.escalate(*trigger),
+            Event::HandedOff { agent } => {
+                self.agent = Some(Arc::clone(agent));
+                self.task.turn.handed_off = true;
+                self.task.escalated = false;
+                self.start_segment();
+            }
+            Event::Ended { error, .. } => self.end(error.as_ref().map(|error| error.kind)),
+            Event::Requested { .. } | Event::Traced { .. } => {}
+        }
+    }
+
+    fn push(&mut self, message: Message) {
+        self.size += message.token_bound();
+        self.messages.push(message);
+    }
+
+    fn pop(&mut self) {
+        self.size -= self.messages.pop().map_or(0, |message| message.token_bound());
+    }
+
+    fn start(&mut self, start: &Start) {
+        self.close_turn();
+        // A session stays with the agent that it was handed to, unless another is asked for.
+        if self.first_agent.as_ref() != Some(&start.agent) {
+            self.first_agent = Some(Arc::clone(&start.agent));
+            self.agent = Some(Arc::clone(&start.agent));
+            self.start_segment();
+        }
+        for (position, text) in start.history.iter().enumerate().filter(|(_, text)| !text.trim().is_empty()) {
+            self.push(match position % 2 {
+                0 => Message::User(Arc::clone(text)),
+                _ => Message::Assistant { reply: Reply::answer(&**text).into(), echo_to: None },
+            });
+        }
+        self.task = Progress { nonce: start.nonce, request_at: self.messages.len(), ..Progress::default() };
+        self.push(Message::User(Arc::clone(&start.prompt)));
+        if let Some(call) = &start.call {
+            let reply = Arc::new(Reply { parts: vec![Part::Call((**call).clone())], ..Reply::default() });
+            self.push(Message::Assistant { reply: Arc::clone(&reply), echo_to: None });
+            self.task = Progress {
+                is_direct: true,
+                reply: Some(reply),
+                slots: vec![Slot::Open],
+                ..std::mem::take(&mut self.task)
+            };
+        }
+    }
+
+    fn take_reply(&mut self, model: &Arc<str>, reply: &Arc<Reply>) {
+        self.task.turns += 1;
+        if reply.stop == Stop::ContextFull {
+            return self.take_overflow("the context window filled up during the reply");
+        }
+        self.task.turn = Setbacks::default();
+        if let Some(usage) = reply.usage {
+            self.counted = Some(Counted {
+                model: Arc::clone(model),
+                tokens: usage.input_tokens,
+                size: self.size,
+                is_current: true,
+            });
+        }
+        // What was cut off, refused or empty never goes back to a model.
+        let calls = reply.calls().count();
+        if matches!(reply.stop, Stop::End | Stop::Pause)
+            && (calls > 0 || reply.stop == Stop::Pause || !reply.text().trim().is_empty())
+        {
+            self.push(Message::Assistant { reply: Arc::clone(reply), echo_to: Some(Arc::clone(model)) });
+            self.task.slots.resize(calls, Slot::Open);
+            self.task.was_empty = false;
+        }
+        self.task.reply = Some(Arc::clone(reply));
+    }
+
+    fn take_failure(&mut self, kind: ModelErrorKind, message: &str, duration_ms: u64) {
+        // Being turned away is part of waiting for a limit or an outage.
+        if !matches!(kind, ModelErrorKind::RateLimited | ModelErrorKind::Overloaded | ModelErrorKind::Unreachable) {
+            self.task.running += Duration::from_millis(duration_ms);
+        }
+        let has_echoes = |message: &Message| matches!(message, Message::Assistant { echo_to: Some(_), .. });
+        match kind {
+            ModelErrorKind::ContextOverflow => self.take_overflow(message),
+            ModelErrorKind::StaleReasoning if self.messages.iter().any(has_echoes) => self.start_segment(),
+            ModelErrorKind::StaleReasoning => self.task.turn.refused = Some(message.to_owned()),
+            _ => {}
+        }
+    }
+
+    fn take_overflow(&mut self, message: &str) {
+        self.task.reply = None;
+        self.task.turn.overflow = Some(message.to_owned());
+        self.task.turn.overflows += 1;
+    }
+
+    fn update_slot(&mut self, call: u32, update: impl FnOnce(Slot) -> Slot) {
+        if let Some(slot) = self.task.slots.get_mut(call as usize) {
+            *slot = update(std::mem::replace(slot, Slot::Open));
+        }
+    }
+
+    /// Gives every call of the last reply its one result, in order, even if it never got one.
+    fn close_turn(&mut self) {
+        let Some(reply) = self.task.reply.take().filter(|_| !self.task.slots.is_empty()) else { return };
+        let results: Vec<_> = self.task.slots.drain(..).map(Slot::into_result).collect();
+        let task = &mut self.task;
+        task.earlier_calls += results.len() as u32;
+        task.running += std::mem::take(&mut task.longest_call);
+        task.failing_turns = if results.iter().any(ToolResult::is_success) { 0 } else { task.failing_turns + 1 };
+        task.repeats.take(&reply, &results);
+        self.push(Message::Results(results));
+    }
+
+    fn compact(&mut self, dropped: usize, note: &Arc<str>) {
+        let kept = self.messages.split_off(dropped.min(self.messages.len()));
+        let request = self.messages.get(self.task.request_at).cloned();
+        self.task.request_at = if request.is_some() { 0 } else { self.task.request_at - self.messages.len() + 1 };
+        self.messages = request.into_iter().chain([Message::User(Arc::clone(note))]).chain(kept).collect();
+        self.size = self.messages.iter().map(Message::token_bound).sum();
+        self.task.turn.overflow = None;
+        self.task.turn.compactions += 1;
+        self.start_segment();
+    }
+
+    fn escalate(&mut self, trigger: Escalation) {
+        self.task.escalated = true;
+        self.task.repeats = Repeats::default();
+        // The stronger model answers in place of the weaker, whose answer was never sent.
+        let is_answer = |reply: Arc<Reply>| reply.stop == Stop::End;
+        if matches!(trigger, Escalation::Answer | Escalation::OutputInvalid)
+            && self.task.reply.take().is_some_and(is_answer)
+        {
+            self.pop();
+        }
+    }
+
+    fn end(&mut self, failure: Option<FailureKind>) {
+        self.task.ended = true;
+        // A request that was refused as it stood would be refused in every later task of a session.
+        let refused = matches!(
+            failure,
+            Some(FailureKind::Context | FailureKind::Model | FailureKind::Refusal | FailureKind::BadTask)
+        );
+        if refused && self.task.request_at + 1 == self.messages.len() {
+            self.pop();
+            self.counted = None;
+        }
+    }
+
+    /// Signatures cover everything before them, so once that changes no reasoning is sent back.
+    fn start_segment(&mut self) {
+        self.segment += 1;
+        self.counted = None;
+        for message in &mut self.messages {
+            if let Message::Assistant { echo_to, .. } = message {
+                *echo_to = None;
+            }
+        }
+    }
+
+    /// At most what `model` has counted, one token for each new byte, and its overhead.
+    pub(crate) fn input_size(&self, role: &Role, model: &str) -> InputSize {
+        let uncounted = InputSize::uncounted(role, self.size);
+        let Some(counted) = &self.counted else { return uncounted };
+        let new = self.size.saturating_sub(counted.size);
+        let is_exact = counted.is_current && *counted.model == *model;
+        InputSize {
+            at_most: if is_exact {
+                counted.tokens.saturating_add(new + TURN_OVERHEAD_TOKENS)
+            } else {
+                uncounted.at_most.max(counted.tokens.saturating_add(new))
+            },
+            likely: counted.tokens.saturating_add(new / BYTES_PER_TOKEN),
+        }
+    }
+
+    pub(crate) fn has_call_id(&self, id: &str) -> bool {
+        self.messages.iter().any(
+            |message| matches!(message, Message::Assistant { reply, .. } if reply.calls().any(|call| call.id == id)),
+        )
+    }
+
+    pub(crate) fn turns(&self) -> u32 {
+        self.task.turns
+    }
+
+    pub(crate) fn nonce(&self) -> u64 {
+        self.task.nonce
+    }
+
+    pub(crate) fn running(&self) -> Duration {
+        self.task.running
+    }
+
+    pub(crate) fn is_escalated(&self) -> bool {
+        self.task.escalated
+    }
+}

@@ -1,0 +1,353 @@
+//! The steps of a task, as the journal holds them. Their JSON is the store's format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Escalation, TaskError};
+use crate::limit::Wait;
+use crate::model::ModelErrorKind;
+use crate::transcript::{Reply, ToolCall, ToolResult};
+use crate::usage::{Spend, Usd};
+
+/// One entry of a task's journal.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// Milliseconds since the Unix epoch.
+    pub at: u64,
+    /// The sub-agent, summary or workflow step, as a path. `None` is the task's own conversation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub thread: Option<Arc<str>>,
+    /// What happened.
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+impl Record {
+    /// Whether the record belongs to `thread` or to one beneath it.
+    pub(crate) fn is_within(&self, thread: Option<&str>) -> bool {
+        let Some(ancestor) = thread else { return true };
+        let rest = self.thread.as_deref().and_then(|own| own.strip_prefix(ancestor));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// How the task itself started, if that is what this record holds.
+    pub fn task_start(&self) -> Option<&Start> {
+        match &self.event {
+            Event::Started(start) if self.thread.is_none() => Some(start),
+            _ => None,
+        }
+    }
+
+    /// Whether this record ends the task itself.
+    pub fn ends_task(&self) -> bool {
+        self.thread.is_none() && matches!(self.event, Event::Ended { .. })
+    }
+}
+
+/// The records since the task last started. Earlier ones belong to attempts that were retried.
+pub(crate) fn current_attempt(records: &[Record]) -> &[Record] {
+    &records[records.iter().rposition(|record| record.task_start().is_some()).unwrap_or(0)..]
+}
+
+/// The approvals that have no decision yet, each with its thread and the position of its call.
+pub(crate) fn open_approvals(records: &[Record]) -> Vec<(Option<Arc<str>>, u32, Arc<Approval>)> {
+    let mut open = Vec::new();
+    for record in current_attempt(records) {
+        match &record.event {
+            Event::Asked { call, approval } => open.push((record.thread.clone(), *call, Arc::clone(approval))),
+            Event::Decided { id, .. } => open.retain(|(_, _, approval)| approval.id != *id),
+            _ => {}
+        }
+    }
+    open
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Something that happened in a task. `call` is a call's position in the last reply, from 0.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Event {
+    /// A thread began. For the task itself, a second one begins a new attempt.
+    Started(Arc<Start>),
+    /// The task is traced.
+    #[non_exhaustive]
+    Traced {
+        /// The W3C trace context of its span.
+        traceparent: String,
+    },
+    /// A request was about to leave. Until it is settled, its reservation counts as spent.
+    #[non_exhaustive]
+    Requested {
+        /// The model, as `provider/id`.
+        model: Arc<str>,
+        /// Its worst case.
+        reserved: Spend,
+        /// Whether the model has no price.
+        #[serde(default, skip_serializing_if = "is_default")]
+        unpriced: bool,
+        /// How long it waited to be admitted.
+        #[serde(default, skip_serializing_if = "is_default")]
+        waited_ms: u64,
+        /// What it last waited for.
+        #[serde(default, skip_serializing_if = "is_default")]
+        waited_for: Option<Wait>,
+    },
+    /// The model replied.
+    #[non_exhaustive]
+    Replied {
+        /// The model, as `provider/id`.
+        model: Arc<str>,
+        /// What it said.
+        reply: Arc<Reply>,
+        /// The reservation that this settles.
+        reserved: Spend,
+        /// The bill, or the reservation if the reply has no usage. `None` without a price.
+        cost_usd: Option<Usd>,
+        /// What the provider's cache saved. Negative if writing to it cost extra.
+        #[serde(default, skip_serializing_if = "is_default")]
+        cache_saving_usd: f64,
+        /// How long the attempt took.
+        duration_ms: u64,
+    },
+    /// An attempt at a reply failed.
+    #[non_exhaustive]
+    RequestFailed {
+        /// The model, as `provider/id`.
+        model: Arc<str>,
+        /// What the runtime made of it.
+        kind: ModelErrorKind,
+        /// The provider's words.
+        message: String,
+        /// The part of the reservation that is given back: all of it, or none if the bill is unknown.
+        released: Spend,
+        /// How long the attempt took.
+        duration_ms: u64,
+    },
+    /// A call that is not idempotent was about to run.
+    #[non_exhaustive]
+    CallStarted {
+        /// The call.
+        call: u32,
+    },
+    /// A call got its result.
+    #[non_exhaustive]
+    CallEnded {
+        /// The call.
+        call: u32,
+        /// The tool that the model named.
+        tool: Arc<str>,
+        /// What the model sees.
+        result: ToolResult,
+        /// Why it failed, if it did.
+        #[serde(default, skip_serializing_if = "is_default")]
+        fault: Option<CallFault>,
+        /// How long it ran.
+        #[serde(default, skip_serializing_if = "is_default")]
+        duration_ms: u64,
+        /// How long it waited for the tool's limits.
+        #[serde(default, skip_serializing_if = "is_default")]
+        waited_ms: u64,
+    },
+    /// A call waits for a person.
+    #[non_exhaustive]
+    Asked {
+        /// The call.
+        call: u32,
+        /// What the person is shown.
+        approval: Arc<Approval>,
+    },
+    /// A person decided.
+    #[non_exhaustive]
+    Decided {
+        /// The call.
+        call: u32,
+        /// The approval's id.
+        id: String,
+        /// The decision.
+        decision: Decision,
+    },
+    /// The runtime told the model something.
+    #[non_exhaustive]
+    Nudged {
+        /// Why.
+        cause: Nudge,
+        /// What it said.
+        text: Arc<str>,
+    },
+    /// The oldest messages left the model's view. The task's own request stays.
+    #[non_exhaustive]
+    Compacted {
+        /// How many messages, counted from the start of the view.
+        messages: usize,
+        /// What stands in for them.
+        note: Arc<str>,
+    },
+    /// The task moved to the stronger model.
+    #[non_exhaustive]
+    Escalated {
+        /// Why.
+        trigger: Escalation,
+    },
+    /// Another agent took over the conversation.
+    #[non_exhaustive]
+    HandedOff {
+        /// That agent.
+        agent: Arc<str>,
+    },
+    /// A thread ended.
+    #[non_exhaustive]
+    Ended {
+        /// The answer, unless it is the text of the thread's last reply.
+        #[serde(default, skip_serializing_if = "is_default", deserialize_with = "even_null")]
+        output: Option<Box<Value>>,
+        /// The cause, if it failed.
+        #[serde(default, skip_serializing_if = "is_default")]
+        error: Option<TaskError>,
+        /// Its running time, without waits.
+        #[serde(default, skip_serializing_if = "is_default")]
+        running_ms: u64,
+    },
+}
+
+/// An answer of JSON `null` is an answer, not the lack of one.
+fn even_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Value>>, D::Error> {
+    Box::deserialize(deserializer).map(Some)
+}
+
+impl Event {
+    pub(crate) fn ended(outcome: Result<Value, TaskError>) -> Self {
+        let (output, error) = outcome.map_or_else(|error| (None, Some(error)), |output| (Some(output.into()), None));
+        Self::Ended { output, error, running_ms: 0 }
+    }
+
+    /// What the event adds to the books, and what it takes off them. Over a journal, the
+    /// difference is what has been spent, with unsettled reservations counted in full.
+    pub fn charge(&self) -> (Spend, Spend) {
+        match self {
+            Self::Requested { reserved, .. } => (*reserved, Spend::default()),
+            Self::Replied { reply, reserved, cost_usd, .. } => {
+                let tokens = reply.usage.map_or(reserved.tokens, |usage| usage.total());
+                (Spend { usd: cost_usd.unwrap_or_default(), tokens }, *reserved)
+            }
+            Self::RequestFailed { released, .. } => (Spend::default(), *released),
+            _ => Default::default(),
+        }
+    }
+}
+
+/// What a thread was given to do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Start {
+    /// The agent or workflow.
+    pub agent: Arc<str>,
+    /// The request.
+    pub prompt: Arc<str>,
+    /// Earlier turns that the caller supplied, alternating from the user's first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub history: Vec<Arc<str>>,
+    /// The one call that a workflow's tool step makes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub call: Option<Box<ToolCall>>,
+    /// The task's fields.
+    #[serde(skip_serializing_if = "is_default")]
+    pub input: Value,
+    /// The conversation that the task continues.
+    #[serde(skip_serializing_if = "is_default")]
+    pub session: Option<String>,
+    /// Whose task it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owner: Option<String>,
+    /// Makes the idempotency keys of the thread's calls unique.
+    pub nonce: u64,
+}
+
+/// Why a call failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum CallFault {
+    /// The agent has no such tool.
+    UnknownTool,
+    /// The arguments are not JSON, or break the schema.
+    InvalidArguments,
+    /// A person, a hook or a guardrail refused it.
+    Denied,
+    /// The tool reported a failure, or returned data that it should not.
+    Error,
+    /// It ran out of time.
+    Timeout,
+    /// The tool panicked.
+    Crashed,
+    /// A crash interrupted it, and it is not safe to run again.
+    OutcomeUnknown,
+}
+
+impl CallFault {
+    /// The name used in JSON and in spans.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::UnknownTool => "unknown_tool",
+            Self::InvalidArguments => "invalid_arguments",
+            Self::Denied => "denied",
+            Self::Error => "error",
+            Self::Timeout => "timeout",
+            Self::Crashed => "crashed",
+            Self::OutcomeUnknown => "outcome_unknown",
+        }
+    }
+}
+
+/// Why the runtime spoke to the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Nudge {
+    /// Its reply was empty.
+    Empty,
+    /// Its answer broke the output schema.
+    Repair,
+    /// It keeps making the same calls.
+    Stuck,
+}
+
+/// A call that waits for a person: to be approved, or, for `ask_user`, to be answered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Approval {
+    /// Names this call of this task, and no other.
+    pub id: String,
+    /// The task's id.
+    pub task: String,
+    /// The tool.
+    pub tool: String,
+    /// Exactly what the tool will get.
+    pub arguments: Value,
+    /// What will happen, if the tool has a preview.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<String>,
+    /// What the agent wants to know, if this is a question.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub question: Option<String>,
+}
+
+/// A person's word on an [`Approval`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Decision {
+    /// Run the call.
+    Approve,
+    /// Do not run it, or leave the question unanswered. The reason goes to the model.
+    Deny(Option<String>),
+    /// The answer to a question. To any other call it is a denial with that reason.
+    Answer(String),
+}

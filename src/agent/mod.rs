@@ -1,0 +1,32 @@
+//! An agent's definition, the pure loop, its guardrails and its events.
+//!
+//! A task is a tree of *threads*: its own conversation, and one more for each sub-agent, summary
+//! or workflow step. A thread's [`Conversation`] is a fold over its [`Event`]s, and names the next
+//! [`Step`]. Nothing here does I/O, reads a clock or awaits, apart from the user's [`Hooks`].
+
+mod calls;
+mod compaction;
+mod conversation;
+mod definition;
+mod event;
+mod hooks;
+mod observer;
+mod repeats;
+mod result;
+mod role;
+mod step;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::calls::{Action, PendingCall};
+pub(crate) use self::compaction::Cut;
+pub(crate) use self::conversation::{Conversation, InputSize};
+pub use self::definition::{Agent, Context, Escalation, Turn};
+pub use self::event::{Approval, CallFault, Decision, Event, Nudge, Record, Start};
+pub(crate) use self::event::{current_attempt, open_approvals};
+pub use self::hooks::{Hooks, Veto};
+pub use self::observer::Observer;
+pub use self::result::{FailureKind, TaskError, TaskResult};
+pub(crate) use self::result::{Tally, outcome};
+pub(crate) use self::role::{Offer, Role, Target};
+pub(crate) use self::step::{Bounds, Step};

@@ -1,0 +1,193 @@
+//! An agent, checked and compiled: what the loop consults at each step.
+
+use std::sync::{Arc, OnceLock};
+
+use serde_json::{Value, json};
+
+use super::definition::Strategy;
+use super::{Agent, Escalation};
+use crate::model::{Brief, Model, ToolChoice};
+use crate::schema::Schema;
+use crate::text::list;
+use crate::transcript::ToolSpec;
+
+/// Fields of a request that budgets or the loop rely on.
+const RESERVED_FIELDS: &[&str] = &[
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "max_new_tokens",
+    "n_predict",
+    "n",
+    "best_of",
+    "model",
+    "messages",
+    "input",
+    "system",
+    "instructions",
+    "tools",
+    "tool_choice",
+    "stream",
+];
+const SCHEMA_INSTRUCTION: &str = "Answer with one JSON value, and nothing else, that follows this JSON Schema:";
+/// Providers add tokens of their own to a request; most of all, a system prompt about using tools.
+const OVERHEAD_TOKENS: u64 = 64;
+const TOOL_OVERHEAD_TOKENS: u64 = 768;
+
+#[derive(Debug)]
+pub(crate) struct Role {
+    pub(crate) agent: Agent,
+    pub(crate) offers: Vec<Offer>,
+    pub(crate) output: Option<Schema>,
+    system: Option<String>,
+    /// A true upper bound on the tokens of a request that has no messages.
+    pub(crate) fixed_token_bound: u64,
+    /// The bytes of the system prompt and the tool declarations.
+    pub(crate) fixed_bytes: u64,
+}
+
+/// Something that a model may call.
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub(crate) name: Arc<str>,
+    pub(crate) spec: ToolSpec,
+    pub(crate) schema: Schema,
+    pub(crate) target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Target {
+    /// By its position among the agent's tools.
+    Tool(usize),
+    Subagent,
+    Handoff(Arc<str>),
+    AskUser,
+}
+
+impl Role {
+    /// `team` holds every agent that this one may name.
+    pub(crate) fn compile(agent: &Agent, team: &[Agent]) -> Result<Self, String> {
+        check_settings(agent)?;
+        let mut offers: Vec<Offer> = Vec::new();
+        for (spec, target) in declarations(agent, team)? {
+            if !ToolSpec::is_valid_name(&spec.name) {
+                return Err(format!("`{}` cannot name a tool: use 1 to 64 letters, digits, `_` or `-`", spec.name));
+            }
+            if offers.iter().any(|offer| *offer.name == spec.name) {
+                return Err(format!("two of its tools, sub-agents or handoffs are named `{}`", spec.name));
+            }
+            let schema =
+                Schema::compile(&spec.input_schema).map_err(|why| format!("the schema of `{}`: {why}", spec.name))?;
+            offers.push(Offer { name: spec.name.as_str().into(), spec, schema, target });
+        }
+        if let ToolChoice::Tool(name) = &agent.tuning.tool_choice
+            && !offers.iter().any(|offer| *offer.name == **name)
+        {
+            let tools = list(offers.iter().map(|offer| &offer.name));
+            return Err(format!("`tool_choice` is `{name}`; use auto, none, required or one of its tools: {tools}"));
+        }
+
+        let schema = agent.tuning.output_schema.as_ref();
+        let output =
+            schema.map(Schema::compile).transpose().map_err(|why| format!("`output_schema` is not valid: {why}"))?;
+        let instruction = schema.map(|schema| format!("{SCHEMA_INSTRUCTION}\n{schema}"));
+        let system =
+            agent.system.iter().cloned().chain(instruction).reduce(|system, more| format!("{system}\n\n{more}"));
+
+        let declared: usize = offers.iter().map(|offer| json!(offer.spec).to_string().len()).sum();
+        let fixed_bytes = (system.as_ref().map_or(0, String::len) + declared) as u64;
+        // A provider that enforces the schema puts it into the prompt once more.
+        let more_bytes = json!([schema, agent.tuning.extra_body]).to_string().len() as u64;
+        let overhead = if offers.is_empty() && schema.is_none() { OVERHEAD_TOKENS } else { TOOL_OVERHEAD_TOKENS };
+        let fixed_token_bound = fixed_bytes + more_bytes + overhead;
+        Ok(Self { agent: agent.clone(), offers, output, system, fixed_token_bound, fixed_bytes })
+    }
+
+    pub(crate) fn offer(&self, name: &str) -> Option<&Offer> {
+        self.offers.iter().find(|offer| *offer.name == *name)
+    }
+
+    pub(crate) fn brief(&self, model: &Model) -> Brief {
+        Brief {
+            model: Arc::clone(&model.name),
+            model_id: model.id().to_owned(),
+            system: self.system.clone(),
+            tools: self.offers.iter().map(|offer| offer.spec.clone()).collect(),
+            tuning: self.agent.tuning.clone(),
+            encoded: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn escalates_on(&self, trigger: Escalation) -> bool {
+        self.agent.escalation.as_ref().is_some_and(|(_, triggers)| triggers.contains(&trigger))
+    }
+
+    /// The input at which a conversation is compacted: with room for the reply, and a tenth to
+    /// spare, since the size of the next request is an estimate.
+    pub(crate) fn context_limit(&self) -> Option<u64> {
+        let near = |window: u64| window.saturating_sub(self.agent.max_output_tokens).max(window / 2) / 10 * 9;
+        self.agent.context.max_tokens.or(self.agent.model.context_window.map(near))
+    }
+
+    /// The agent that writes this one's summaries, if it has any written.
+    pub(crate) fn summarizer(&self) -> Option<Agent> {
+        let length = self.context_limit().map_or(4096, |limit| (limit / 4).clamp(64, 4096));
+        let mut summarizer =
+            Agent::summarizer(self.summarizer_name(), self.agent.model.clone()).max_output_tokens(length);
+        summarizer.fallback.clone_from(&self.agent.fallback);
+        (self.agent.context.strategy == Strategy::Summarize).then_some(summarizer)
+    }
+
+    pub(crate) fn summarizer_name(&self) -> String {
+        format!("{}:summarizer", self.agent.name)
+    }
+}
+
+fn check_settings(agent: &Agent) -> Result<(), String> {
+    let zeros = [
+        ("max_turns", agent.max_turns == 0),
+        ("max_output_tokens", agent.max_output_tokens == 0),
+        ("max_total_tokens", agent.cap.tokens == 0),
+        ("timeout", agent.timeout.is_some_and(|timeout| timeout.is_zero())),
+        ("context.max_tokens", agent.context.max_tokens == Some(0)),
+    ];
+    if let Some((key, _)) = zeros.iter().find(|(_, is_zero)| *is_zero) {
+        return Err(format!("`{key}` must be more than zero"));
+    }
+    match RESERVED_FIELDS.iter().find(|&&field| agent.tuning.extra_body.contains_key(field)) {
+        Some(field) => Err(format!(
+            "`extra_body` cannot set `{field}`, which budgets or the loop rely on; the output limit is `max_output_tokens`"
+        )),
+        None => Ok(()),
+    }
+}
+
+fn declarations(agent: &Agent, team: &[Agent]) -> Result<Vec<(ToolSpec, Target)>, String> {
+    let describe = |name: &str, what: &str| match team.iter().find(|other| *other.name == *name) {
+        Some(other) => Ok(format!("{what} {}", other.description.as_deref().unwrap_or_default()).trim_end().to_owned()),
+        None => Err(format!("unknown agent `{name}`; the agents are: {}", list(team.iter().map(|other| &other.name)))),
+    };
+    let one_text = |field: &str, description: &str| json!({"type": "object", "properties": {field: {"type": "string", "minLength": 1, "description": description}}, "required": [field]});
+    let spec = |name: String, description: String, input_schema: Value| ToolSpec { name, description, input_schema };
+
+    let mut all: Vec<_> =
+        agent.tools.iter().enumerate().map(|(at, tool)| (tool.spec.clone(), Target::Tool(at))).collect();
+    for name in &agent.subagents {
+        let description = describe(name, &format!("Gives a task to the agent `{name}` and returns its answer."))?;
+        let schema = one_text("prompt", "The whole task. The agent sees nothing else of this conversation.");
+        all.push((spec(name.clone(), description, schema), Target::Subagent));
+    }
+    for name in &agent.handoffs {
+        let description = describe(name, &format!("Hands this conversation over to the agent `{name}` for good."))?;
+        let schema = json!({"type": "object", "properties": {}});
+        all.push((spec(format!("transfer_to_{name}"), description, schema), Target::Handoff(name.as_str().into())));
+    }
+    if agent.ask_user {
+        let description = "Asks the user for a fact that you need and cannot find out. Use it rather than guessing.";
+        all.push((
+            spec("ask_user".into(), description.into(), one_text("question", "One clear question.")),
+            Target::AskUser,
+        ));
+    }
+    Ok(all)
+}

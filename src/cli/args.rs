@@ -1,0 +1,266 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgGroup, Parser, Subcommand};
+
+use crate::job::{Job, JobError, Retry, Tasks};
+use crate::{Rate, Usd};
+
+const EXIT_CODES: &str = "Exit status:
+  0         every task completed
+  1         every task ended, and some failed
+  2         a bad command, job file, task file or store; nothing was sent to a model
+  3         stopped with work left; the same command goes on from there
+  130, 143  interrupted";
+
+/// Run very many tool-calling LLM agents at once, inside rate limits and a hard budget
+#[derive(Debug, Parser)]
+#[command(name = "regie", version, after_help = "Start with `regie init`.")]
+pub(super) struct Args {
+    #[command(subcommand)]
+    pub(super) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(super) enum Command {
+    /// Run a job over a task file or one prompt
+    #[command(after_help = EXIT_CODES)]
+    Run(Box<RunArgs>),
+    /// Validate a job and its tasks, and list its tools; no model is called
+    Check(CheckArgs),
+    /// Write a small commented job that runs as it is
+    Init {
+        /// Where to write it
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Serve the simulated model; `sim/...` models start it by themselves
+    Sim(SimArgs),
+    /// Show a store's totals, failures by cause, and latencies
+    Report {
+        /// The store, such as results.jsonl.db
+        store: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show one task, step by step
+    Show {
+        /// The store
+        store: PathBuf,
+        /// The task's id
+        task: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// List the calls that wait for a person
+    Approvals {
+        /// The store
+        store: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let waiting calls run, in a live run or the next one
+    Approve {
+        /// The store
+        store: PathBuf,
+        /// Ids from `regie approvals`
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
+    /// Refuse waiting calls
+    Deny {
+        /// The store
+        store: PathBuf,
+        /// Ids from `regie approvals`
+        #[arg(required = true)]
+        ids: Vec<String>,
+        /// What the model is told
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Answer an agent's question
+    Answer {
+        /// The store
+        store: PathBuf,
+        /// An id from `regie approvals`
+        id: String,
+        /// The answer
+        text: String,
+    },
+    /// Talk to an agent in the terminal
+    Chat(ChatArgs),
+    /// List a store's sessions, or delete one
+    Sessions {
+        /// The store
+        store: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Erase this session's messages; its cost stays in the totals
+        #[arg(long, value_name = "NAME")]
+        delete: Option<String>,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+/// A job file, and what the command line sets over it.
+#[derive(Debug, clap::Args)]
+pub(super) struct JobArgs {
+    /// The job file
+    pub(super) job: PathBuf,
+    /// The agent or workflow that gets each task
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Use this model for every agent; sim/NAME rehearses for free
+    #[arg(long, value_name = "PROVIDER/MODEL")]
+    model: Option<String>,
+    /// Live tasks at once
+    #[arg(long, value_name = "N")]
+    concurrency: Option<NonZeroUsize>,
+    /// The most that the job may cost, over all its runs
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    budget: Option<Usd>,
+}
+
+impl JobArgs {
+    pub(super) fn load(&self) -> Result<Job, JobError> {
+        let job = self.agent.iter().fold(Job::load(&self.job)?, Job::agent);
+        let job = self.concurrency.into_iter().fold(self.model.iter().fold(job, Job::model), Job::concurrency);
+        Ok(self.budget.into_iter().fold(job, Job::budget))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct TaskArgs {
+    /// A .jsonl, .json, .csv, .tsv or .txt file, or - for JSON Lines on standard input
+    tasks: Option<PathBuf>,
+    /// The task file's encoding, if it is not UTF-8, such as windows-1252
+    #[arg(long, value_name = "NAME", requires = "tasks")]
+    encoding: Option<String>,
+}
+
+impl TaskArgs {
+    pub(super) fn tasks(&self) -> Option<Tasks> {
+        let tasks = self
+            .tasks
+            .as_ref()
+            .map(|path| if self.is_stdin() { Tasks::lines(std::io::stdin()) } else { Tasks::file(path) })?;
+        Some(self.encoding.iter().fold(tasks, Tasks::encoding))
+    }
+
+    pub(super) fn is_stdin(&self) -> bool {
+        self.tasks.as_ref().is_some_and(|path| path == "-")
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group(ArgGroup::new("input").required(true).args(["tasks", "prompt"])))]
+pub(super) struct RunArgs {
+    #[command(flatten)]
+    pub(super) job: JobArgs,
+    #[command(flatten)]
+    pub(super) tasks: TaskArgs,
+    /// Run this one prompt; without -o, print just the answer
+    #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub(super) prompt: Option<String>,
+    /// Write results to this .jsonl or .csv file, with the store in FILE.db
+    #[arg(short, long, value_name = "FILE")]
+    pub(super) output: Option<PathBuf>,
+    /// Take only the first N rows
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(super) limit: Option<u64>,
+    /// Keep the store here
+    #[arg(long, value_name = "FILE")]
+    pub(super) store: Option<PathBuf>,
+    /// Keep no store; the job cannot be continued
+    #[arg(long, conflicts_with_all = ["store", "retry"])]
+    pub(super) no_store: bool,
+    /// Run failed tasks of this kind again, from their start
+    #[arg(long, value_name = "KIND|all", value_parser = retry, value_delimiter = ',')]
+    pub(super) retry: Vec<Retry>,
+    /// Go on although a row, model, prompt or tool has changed; ended tasks stay
+    #[arg(long)]
+    pub(super) accept_changes: bool,
+    /// Start over, and keep the old files as .bak
+    #[arg(long, conflicts_with = "accept_changes")]
+    pub(super) fresh: bool,
+    /// Continue the conversation of this name
+    #[arg(long, value_name = "NAME", requires_all = ["prompt", "store"], conflicts_with_all = ["tasks", "output", "retry", "fresh"])]
+    pub(super) session: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct CheckArgs {
+    #[command(flatten)]
+    pub(super) job: JobArgs,
+    #[command(flatten)]
+    pub(super) tasks: TaskArgs,
+    /// Print the workflows as Mermaid flowcharts instead
+    #[arg(long)]
+    pub(super) mermaid: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ChatArgs {
+    #[command(flatten)]
+    pub(super) job: JobArgs,
+    /// Keep the conversation under this name, and continue it if it exists
+    #[arg(long, value_name = "NAME")]
+    pub(super) session: Option<String>,
+    /// Where sessions are kept [default with --session: the job file's name plus .db]
+    #[arg(long, value_name = "FILE")]
+    pub(super) store: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct SimArgs {
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787")]
+    pub(super) listen: SocketAddr,
+    /// The time that each reply takes [default: 50ms]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(super) latency: Option<Duration>,
+    /// Replies per task, the last being the answer [default: 3]
+    #[arg(long, value_name = "N")]
+    pub(super) turns: Option<u32>,
+    /// Tool calls in each turn [default: 2]
+    #[arg(long, value_name = "N")]
+    pub(super) calls: Option<u32>,
+    /// Bill this many tokens for each reply
+    #[arg(long, value_name = "N")]
+    pub(super) output_tokens: Option<u64>,
+    /// The share of requests that fail, from 0 to 1
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0)]
+    pub(super) error_rate: f64,
+    /// Answer 429 beyond this rate, such as 50/s
+    #[arg(long, value_name = "RATE")]
+    pub(super) rate_limit: Option<Rate>,
+    /// Do not announce the rate limit in headers
+    #[arg(long)]
+    pub(super) no_rate_headers: bool,
+}
+
+fn dollars(text: &str) -> Result<Usd, &'static str> {
+    let dollars =
+        text.trim_start_matches('$').parse::<f64>().ok().filter(|dollars| dollars.is_finite() && *dollars >= 0.0);
+    dollars.map(Usd::new).ok_or("expected US dollars, such as 500 or 0.25")
+}
+
+fn retry(text: &str) -> Result<Retry, String> {
+    if text == "all" {
+        Ok(Retry::All)
+    } else {
+        text.parse().map(Retry::Kind).map_err(|error| format!("{error}, or `all`").replace("variant", "kind"))
+    }
+}

@@ -1,0 +1,92 @@
+//! The commands and their terminal output. Results go to standard output, and all else to standard error.
+
+mod args;
+mod chat;
+mod check;
+mod decide;
+mod init;
+mod progress;
+mod report;
+mod run;
+mod setup;
+mod show;
+mod sim;
+mod summary;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use self::args::{Args, Command};
+use crate::job::JobError;
+
+/// What the process tells its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Done,
+    SomeFailed,
+    /// A bad command, job file, task file or store. No model request was sent.
+    Refused,
+    WorkLeft,
+    /// With the signal's number.
+    Signal(u8),
+}
+
+impl Exit {
+    fn code(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::SomeFailed => 1,
+            Self::Refused => 2,
+            Self::WorkLeft => 3,
+            Self::Signal(number) => 128 + number,
+        }
+    }
+}
+
+type Outcome = Result<Exit, JobError>;
+
+/// Runs the command that the process was given.
+pub fn main() -> ExitCode {
+    let args = Args::parse();
+    setup::raise_file_limit();
+    let outcome = tokio::runtime::Runtime::new().map_err(JobError::new).and_then(|runtime| {
+        let outcome = runtime.block_on(async {
+            tokio::select! {
+                outcome = dispatch(args.command) => outcome,
+                exit = setup::second_signal() => Ok(exit),
+            }
+        });
+        // Long enough to drop every task, which ends its child processes. A thread that is blocked is left.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(250));
+        outcome
+    });
+    let exit = outcome.unwrap_or_else(|error| {
+        terminal::show_error(&error);
+        Exit::Refused
+    });
+    ExitCode::from(exit.code())
+}
+
+async fn dispatch(command: Command) -> Outcome {
+    match command {
+        Command::Run(args) => run::run(*args).await,
+        Command::Check(args) => check::check(args).await,
+        Command::Init { dir } => init::init(&dir),
+        Command::Sim(args) => sim::serve(args).await,
+        Command::Report { store, json } => report::report(&store, json),
+        Command::Show { store, task, json } => show::show(&store, &task, json),
+        Command::Approvals { store, json } => decide::list(&store, json),
+        Command::Approve { store, ids } => decide::decide(&store, &ids, &crate::Decision::Approve),
+        Command::Deny { store, ids, reason } => decide::decide(&store, &ids, &crate::Decision::Deny(reason)),
+        Command::Answer { store, id, text } => decide::decide(&store, &[id], &crate::Decision::Answer(text)),
+        Command::Chat(args) => chat::chat(args).await,
+        Command::Sessions { store, json, delete } => chat::sessions(&store, json, delete.as_deref()).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "regie", &mut script);
+            terminal::print(String::from_utf8_lossy(&script))
+        }
+    }
+}

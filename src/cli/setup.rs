@@ -1,0 +1,128 @@
+//! What a process that runs agents sets up around them: limits, signals and telemetry.
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::SetOnce;
+
+use super::terminal::{BAR, Warnings, count, say};
+use super::{Exit, args::JobArgs};
+use crate::job::{Job, JobError, PreparedJob};
+use crate::telemetry::Telemetry;
+
+/// Each request in flight over HTTP/1.1 needs a socket, and the usual soft limit is 1,024.
+pub(super) fn raise_file_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let limit = getrlimit(Resource::Nofile);
+        // macOS refuses more than 10,240, whatever it says its hard limit is.
+        let choices =
+            [limit.maximum, Some(10_240)].into_iter().filter(|&wanted| wanted.is_none() || wanted > limit.current);
+        let _ = choices.map(|current| setrlimit(Resource::Nofile, Rlimit { current, ..limit })).find(Result::is_ok);
+    }
+}
+
+/// The exporters of one command. Its spans are flushed by [`finish`](Self::finish).
+pub(super) struct Tracing(Telemetry);
+
+impl Tracing {
+    /// Prepares a job with its warnings shown and its telemetry on.
+    pub(super) async fn prepare(
+        args: &JobArgs,
+        adjust: impl FnOnce(Job) -> Job,
+    ) -> Result<(PreparedJob, Self), JobError> {
+        let job = adjust(args.load()?);
+        // The exporter's HTTP client blocks, so it is made and dropped off the async threads.
+        let telemetry =
+            tokio::task::spawn_blocking(Telemetry::from_env).await.map_err(JobError::new)?.map_err(JobError::new)?;
+        if let Some(subscriber) = telemetry.subscriber() {
+            tracing::subscriber::set_global_default(subscriber).map_err(JobError::new)?;
+        }
+        let job = job.prepare().await?;
+        job.warnings().iter().for_each(|warning| say(format!("warning: {warning}")));
+        let job = job.configure(|builder| {
+            builder.observer(Warnings).observer(telemetry.metrics()).capture_content(telemetry.wants_content())
+        });
+        Ok((job, Self(telemetry)))
+    }
+
+    pub(super) async fn finish(self) {
+        if let Ok(lost @ 1..) = tokio::task::spawn_blocking(|| self.0.shutdown()).await {
+            say(format!(
+                "warning: {} dropped before reaching the collector; results and costs are not affected",
+                count(lost, "span")
+            ));
+        }
+    }
+}
+
+static SECOND_SIGNAL: SetOnce<u8> = SetOnce::const_new();
+
+/// Waits for the signal that means "leave at once".
+pub(super) async fn second_signal() -> Exit {
+    let number = *SECOND_SIGNAL.wait().await;
+    BAR.finish_and_clear();
+    Exit::Signal(number)
+}
+
+/// The first signal that came, if one did.
+#[derive(Clone, Default)]
+pub(super) struct Signals(Arc<OnceLock<u8>>);
+
+impl Signals {
+    /// Calls `stop` on the first SIGINT or SIGTERM. The second is for [`second_signal`].
+    pub(super) fn watch(stop: impl FnOnce() + Send + 'static) -> Result<Self, JobError> {
+        let (signals, mut listener) = (Self::default(), Listener::new().map_err(JobError::new)?);
+        let first = Arc::clone(&signals.0);
+        tokio::spawn(async move {
+            let number = listener.next().await;
+            first.get_or_init(|| number);
+            say("Stopping once what is in flight has finished. Interrupt again to leave at once.");
+            stop();
+            let _ = SECOND_SIGNAL.set(listener.next().await);
+        });
+        Ok(signals)
+    }
+
+    pub(super) fn exit(&self) -> Option<Exit> {
+        self.0.get().copied().map(Exit::Signal)
+    }
+}
+
+#[cfg(unix)]
+struct Listener([tokio::signal::unix::Signal; 3]);
+
+#[cfg(unix)]
+impl Listener {
+    fn new() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        // Handling SIGXFSZ turns a file that may not grow into an error, as a full disk is.
+        let too_large = SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw());
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(too_large)?]))
+    }
+
+    async fn next(&mut self) -> u8 {
+        let [interrupt, terminate, _] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => 2,
+            _ = terminate.recv() => 15,
+        }
+    }
+}
+
+#[cfg(not(unix))]
+struct Listener;
+
+#[cfg(not(unix))]
+impl Listener {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self)
+    }
+
+    async fn next(&mut self) -> u8 {
+        if tokio::signal::ctrl_c().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        2
+    }
+}

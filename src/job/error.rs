@@ -1,0 +1,63 @@
+//! What is wrong with a job, and where.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::store::StoreError;
+
+/// A job file, task file, output or store that cannot be used. Nothing has been sent to a model.
+#[derive(Debug)]
+pub struct JobError {
+    pub(crate) message: String,
+    pub(crate) place: Option<Place>,
+}
+
+/// A stretch of a job file.
+#[derive(Debug)]
+pub(crate) struct Place {
+    pub(crate) path: Arc<Path>,
+    pub(crate) text: Arc<str>,
+    pub(crate) span: Range<usize>,
+}
+
+impl JobError {
+    pub(crate) fn new(message: impl fmt::Display) -> Self {
+        Self { message: message.to_string(), place: None }
+    }
+
+    pub(crate) fn file(path: &Path, why: impl fmt::Display) -> Self {
+        Self::new(format!("{}: {why}", path.display()))
+    }
+}
+
+impl fmt::Display for JobError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Place { path, text, span }) = &self.place {
+            let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+            write!(f, "{}, line {line}: ", path.display())?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for JobError {}
+
+impl From<StoreError> for JobError {
+    fn from(error: StoreError) -> Self {
+        Self::new(error)
+    }
+}
+
+/// Says that `name` is not a known `what`, with the nearest that is.
+pub(super) fn unknown<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<Item = S>) -> String {
+    let known: Vec<S> = known.into_iter().collect();
+    let likeness = |other: &&S| (strsim::jaro_winkler(name, other.as_ref()) * 1000.0) as u32;
+    match known.iter().max_by_key(likeness) {
+        Some(nearest) if likeness(&nearest) >= 800 => {
+            format!("unknown {what} `{name}`; did you mean `{}`?", nearest.as_ref())
+        }
+        _ => format!("unknown {what} `{name}`; the known ones are: {}", crate::text::list(&known)),
+    }
+}

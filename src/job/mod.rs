@@ -1,0 +1,32 @@
+//! Job files, task files, result files, and the batch run that joins them.
+//!
+//! ```no_run
+//! use regie::job::{Batch, Job, Output, Tasks};
+//!
+//! # async fn example() -> Result<(), regie::job::JobError> {
+//! let job = Job::load("job.toml")?.prepare().await?;
+//! let batch = Batch::new(Tasks::file("rows.csv"), Output::file("results.jsonl"));
+//! let summary = batch.start(job).await?.finish(|_progress| ()).await;
+//! println!("{} completed", summary.progress.completed);
+//! # Ok(())
+//! # }
+//! ```
+
+mod agents;
+mod batch;
+mod error;
+mod file;
+mod lint;
+mod load;
+mod models;
+mod prepare;
+mod results;
+mod tasks;
+mod tools;
+
+pub use self::batch::{Batch, Ending, Retry, Running, Summary};
+pub use self::error::JobError;
+pub use self::load::Job;
+pub use self::prepare::PreparedJob;
+pub use self::results::Output;
+pub use self::tasks::Tasks;

@@ -1,0 +1,338 @@
+//! A job with everything that it needs found and checked, ready to start a runtime.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Value, json};
+
+use super::agents::{self, DEFAULT_PROMPT};
+use super::error::{JobError, unknown};
+use super::load::Job;
+use super::models::Models;
+use super::tools::Toolbox;
+use super::{Tasks, lint};
+use crate::agent::Agent;
+use crate::model::Model;
+use crate::runtime::{BuildError, Runtime, RuntimeBuilder, Task};
+use crate::sim::Simulator;
+use crate::store::sqlite::format::fingerprint;
+use crate::template::Template;
+use crate::tool::{McpServer, Tool};
+use crate::usage::Usd;
+use crate::workflow::Workflow;
+
+/// A job whose keys, programs and servers have all been found. Keep it for as long as its runtime
+/// runs, since it holds the simulated model.
+pub struct PreparedJob {
+    pub(super) job: Job,
+    builder: RuntimeBuilder,
+    pub(crate) intakes: IndexMap<String, Intake>,
+    entry: Option<String>,
+    pub(crate) agents: Vec<Agent>,
+    pub(crate) workflows: Vec<Workflow>,
+    pub(crate) models: Vec<Model>,
+    tools: Vec<Tool>,
+    warnings: Vec<String>,
+    servers: Vec<McpServer>,
+    _simulator: Option<Simulator>,
+}
+
+type Prompter = dyn Fn(&Value) -> Result<String, String> + Send + Sync;
+
+/// How a task's fields become a task of one agent or workflow.
+#[derive(Clone)]
+pub(crate) struct Intake {
+    name: String,
+    /// The fields that are used, as the job file spells them.
+    pub(super) fields: Vec<String>,
+    prompt: Arc<Prompter>,
+}
+
+impl Intake {
+    pub(crate) fn task(&self, input: Value) -> Result<Task, String> {
+        Ok(Task::new((self.prompt)(&input)?).agent(&self.name).input(input))
+    }
+
+    pub(super) fn check(&self, input: &Value) -> Result<(), String> {
+        (self.prompt)(input).map(drop)
+    }
+
+    /// A task from a person's own words. They fill the template if that needs nothing else.
+    pub(crate) fn message(&self, text: &str) -> Task {
+        let input = json!({"prompt": text});
+        self.task(input.clone()).unwrap_or_else(|_| Task::new(text).agent(&self.name).input(input))
+    }
+
+    /// The same, but a task that lacks the template's fields is its `prompt` alone.
+    pub(super) fn lenient(&self) -> Self {
+        let strict = Arc::clone(&self.prompt);
+        let prompt = move |input: &Value| {
+            strict(input).or_else(|why| {
+                input["prompt"].as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned).ok_or(why)
+            })
+        };
+        Self { prompt: Arc::new(prompt), ..self.clone() }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Job {
+    /// Finds the keys and programs, starts the MCP servers and the simulated model if they are
+    /// used, and checks everything. No model is asked.
+    ///
+    /// # Errors
+    ///
+    /// At the first thing that is wrong, with its line.
+    pub async fn prepare(self) -> Result<PreparedJob, JobError> {
+        let (entry, names) = self.choose_players()?;
+        let (mut models, mut toolbox) = (Models::default(), Toolbox::new(&self)?);
+        let (mut agents, mut workflows, mut intakes) = (Vec::new(), Vec::new(), IndexMap::new());
+        for &name in &names {
+            let (fields, prompt): (_, Arc<Prompter>) = if let Some(table) = self.file.workflows.get(name) {
+                let workflow = agents::workflow(&self, name, table, &mut toolbox).await?;
+                let (fields, check) = (workflow.fields(), workflow.input_checker());
+                workflows.push(workflow);
+                (fields, Arc::new(move |input| check(input).map(|()| String::new())))
+            } else {
+                let table = &self.file.agents[name];
+                agents.push(agents::agent(&self, name, table, &mut models, &mut toolbox).await?);
+                let template = Template::new(table.prompt.as_deref().unwrap_or(DEFAULT_PROMPT));
+                let template = template.map_err(|error| self.error(&["agents", name, "prompt"], error))?;
+                (template.fields().map(str::to_owned).collect(), Arc::new(move |input| render_prompt(&template, input)))
+            };
+            intakes.insert(name.to_owned(), Intake { name: name.to_owned(), fields, prompt });
+        }
+        if self.everything {
+            toolbox.select(&["*".to_owned()], &[]).await?;
+        }
+        let mut builder = agents.iter().cloned().fold(Runtime::builder(), RuntimeBuilder::agent);
+        for (agent, (model, [kind, table])) in &toolbox.summarizers {
+            let model =
+                models.get(&self, self.effective_model(model, false), &[kind, table, "summarize_model"]).await?;
+            builder = builder.agent(Agent::summarizer(agent, model));
+        }
+        builder = workflows.iter().cloned().fold(builder, RuntimeBuilder::workflow);
+        super::file::apply!(builder, self.file.job; concurrency, outage_timeout, grace);
+        builder = self.file.job.budget_usd.into_iter().fold(builder, RuntimeBuilder::budget);
+        builder.check().map_err(|error| self.build_error(error))?;
+
+        let (tools, servers, mut warnings): (Vec<_>, _, _) =
+            (toolbox.tools.into_values().collect(), toolbox.servers, toolbox.warnings);
+        if self.everything {
+            warnings.extend(lint::warnings(&self, &agents, &tools));
+        }
+        let (entry, Models { used, simulator, .. }) = (entry.map(str::to_owned), models);
+        Ok(PreparedJob {
+            job: self,
+            builder,
+            intakes,
+            entry,
+            agents,
+            workflows,
+            models: used,
+            tools,
+            warnings,
+            servers,
+            _simulator: simulator,
+        })
+    }
+
+    /// The agent or workflow that gets each task, and all that are to be prepared.
+    fn choose_players(&self) -> Result<(Option<&str>, IndexSet<&str>), JobError> {
+        let file = &self.file;
+        let all: IndexSet<&str> = file.agents.keys().chain(file.workflows.keys()).map(String::as_str).collect();
+        if let Some(name) = file.workflows.keys().find(|&name| file.agents.contains_key(name)) {
+            return Err(self.error(&["workflows", name], format!("`{name}` names both an agent and a workflow")));
+        }
+        if file.job.max_failure_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
+            return Err(
+                self.error(&["job", "max_failure_rate"], "`max_failure_rate` is a share of the tasks, from 0 to 1")
+            );
+        }
+        let entry = match (file.job.agent.as_deref(), all.len()) {
+            (Some(name), _) if !all.contains(name) => {
+                return Err(self.error(&["job", "agent"], unknown("agent", name, &all)));
+            }
+            (_, 0) => {
+                return Err(JobError::file(&self.path, "it has no agent; add an [agents.NAME] table with a `model`"));
+            }
+            (None, 1) => all.first().copied(),
+            (named, _) => named,
+        };
+        let mut chosen: IndexSet<&str> = entry.into_iter().collect();
+        if self.everything || entry.is_none() {
+            chosen.extend(&all);
+        }
+        let mut next = 0;
+        while let Some(&name) = chosen.get_index(next) {
+            next += 1;
+            for (step, agent) in file
+                .workflows
+                .get(name)
+                .iter()
+                .flat_map(|table| &table.steps)
+                .filter_map(|(step, table)| Some((step, table.agent.as_ref()?)))
+            {
+                self.known_agent(agent, &["workflows", name, "steps", step, "agent"])?;
+                chosen.insert(agent);
+            }
+            for (key, agents) in file
+                .agents
+                .get(name)
+                .iter()
+                .flat_map(|table| [("subagents", &table.subagents), ("handoffs", &table.handoffs)])
+            {
+                for agent in agents {
+                    self.known_agent(agent, &["agents", name, key])?;
+                    chosen.insert(agent);
+                }
+            }
+        }
+        Ok((entry, chosen))
+    }
+
+    fn build_error(&self, error: BuildError) -> JobError {
+        match &error {
+            BuildError::Agent { name, .. } if self.file.workflows.contains_key(name) => {
+                self.error_in(["workflows", name], &error)
+            }
+            BuildError::Agent { name, .. } => self.error_in(["agents", name], &error),
+            BuildError::Tool { name, .. } => self.error_in(["tools", name], &error),
+            BuildError::Unpriced(model) => JobError::new(format!(
+                "a budget needs the price of {model}, which is not known; add it to the job file:\n\n\
+                 [models.\"{model}\"]\nprice = {{ input = 1.0, output = 5.0 }}  # USD per million tokens"
+            )),
+            BuildError::NoWayToAsk(_) => {
+                JobError::new(format!("{error}; use -o FILE or --store FILE, and decide with `regie approve`"))
+            }
+            _ => JobError::new(error),
+        }
+    }
+}
+
+fn render_prompt(template: &Template, input: &Value) -> Result<String, String> {
+    let prompt = template.render(input).map_err(|error| format!("the prompt template fails: {error}"))?;
+    if prompt.trim().is_empty() { Err("its prompt is empty".to_owned()) } else { Ok(prompt) }
+}
+
+impl PreparedJob {
+    /// Changes the runtime's settings, to add an approver or an observer, say.
+    #[must_use]
+    pub fn configure(mut self, change: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Self {
+        self.builder = change(self.builder);
+        self
+    }
+
+    /// Starts the job's runtime, for tasks of your own. A job starts only one.
+    ///
+    /// # Errors
+    ///
+    /// If its store cannot be read, or a tool needs approval and there is no way to ask.
+    pub async fn start(&mut self) -> Result<Runtime, JobError> {
+        std::mem::take(&mut self.builder).start().await.map_err(|error| self.job.build_error(error))
+    }
+
+    /// Checks a task file as a run would, and counts its tasks.
+    ///
+    /// # Errors
+    ///
+    /// At the first row that is wrong, with its line.
+    pub fn check_tasks(&self, tasks: Tasks) -> Result<u64, JobError> {
+        super::batch::check_tasks(self.intake()?, tasks)
+    }
+
+    /// Stops the MCP servers of a job that will not be started.
+    pub async fn close(self) {
+        futures::future::join_all(self.servers.iter().map(McpServer::close)).await;
+    }
+
+    /// The tools that were set up.
+    pub fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    /// What is allowed but unwise. After [`Job::everything`], that includes what makes models misuse tools.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(crate) fn intake(&self) -> Result<&Intake, JobError> {
+        let choice = || {
+            JobError::new(format!(
+                "say which gets the tasks, with `agent` under [job] or with --agent: {}",
+                crate::text::list(self.intakes.keys())
+            ))
+        };
+        self.entry.as_ref().map(|name| &self.intakes[name]).ok_or_else(choice)
+    }
+
+    pub(crate) fn budget(&self) -> Option<Usd> {
+        self.job.file.job.budget_usd
+    }
+
+    pub(crate) fn concurrency(&self) -> usize {
+        self.job.file.job.concurrency.map_or(RuntimeBuilder::DEFAULT_CONCURRENCY, Into::into)
+    }
+
+    pub(crate) fn is_unpriced(&self) -> bool {
+        self.models.iter().any(|model| model.price.is_none())
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.models.iter().any(|model| super::models::is_simulated(&model.name))
+    }
+
+    /// A hash of each thing that decides what a task's result is, by the words for it. Limits,
+    /// prices and addresses are left out, since they may change between runs.
+    pub(crate) fn fingerprints(&self) -> BTreeMap<String, i64> {
+        let mut parts = vec![("the job's agent".to_owned(), json!(self.entry))];
+        for agent in &self.agents {
+            let (name, tools) = (
+                &agent.name,
+                agent.tools.iter().map(|tool| &tool.spec.name).collect::<std::collections::BTreeSet<_>>(),
+            );
+            let own = [
+                ("model", json!(agent.model.name)),
+                ("system prompt", json!(agent.system)),
+                ("prompt", json!(self.job.file.agents[&**name].prompt.as_deref().unwrap_or(DEFAULT_PROMPT))),
+                ("output_schema", json!(agent.tuning.output_schema)),
+                ("list of tools", json!([tools, agent.subagents, agent.handoffs, agent.ask_user])),
+            ];
+            parts.extend(own.map(|(what, value)| (format!("the {what} of agent `{name}`"), value)));
+        }
+        parts.extend(
+            self.tools
+                .iter()
+                .filter(|tool| self.uses(tool))
+                .map(|tool| (format!("the declaration of tool `{}`", tool.spec.name), json!(tool.spec))),
+        );
+        let workflows = self.job.file.workflows.iter().filter(|(name, _)| self.intakes.contains_key(*name));
+        parts.extend(workflows.map(|(name, table)| (format!("the workflow `{name}`"), json!(table))));
+        parts.into_iter().map(|(what, value)| (what, fingerprint(&value))).collect()
+    }
+
+    fn uses(&self, tool: &Tool) -> bool {
+        lint::is_used(&self.job, &self.agents, &tool.spec.name)
+    }
+}
+
+/// What differs between two sets of [fingerprints](PreparedJob::fingerprints), if anything.
+pub(crate) fn changes(before: &BTreeMap<String, i64>, now: &BTreeMap<String, i64>) -> Option<String> {
+    let changed: IndexSet<_> =
+        now.keys().chain(before.keys()).filter(|&what| before.get(what) != now.get(what)).collect();
+    (!changed.is_empty()).then(|| crate::text::list(changed.iter().take(8)))
+}
+
+impl fmt::Debug for PreparedJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PreparedJob")
+            .field("path", &self.job.path)
+            .field("agents", &self.agents)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,8 @@
+//! The `regie` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    regie::cli::main()
+}

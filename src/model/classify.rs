@@ -1,0 +1,141 @@
+//! Reads what a provider says besides its reply: errors, in any dialect, and its limits.
+
+use http::HeaderMap;
+use serde_json::Value;
+
+use super::{ModelError, ModelErrorKind as Kind};
+use crate::limit::Announced;
+use crate::retry::retry_after;
+
+// Matched against the lower-cased code, type and message. The status alone is not enough: a 429
+// can mean that the money has run out, and a 400 that the key is wrong.
+const OUT_OF_MONEY: &[&str] = &[
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "credit balance is too low",
+    "spend_limit",
+    "billing_not_active",
+    "billing_error",
+    "billing_hard_limit",
+    "you have reached your specified",
+];
+const BAD_KEY_OR_MODEL: &[&str] = &[
+    "invalid_api_key",
+    "authentication_error",
+    "api key not valid",
+    "model_not_found",
+    "not a valid model",
+    "model not exist",
+];
+const TOO_LONG: &[&str] = &[
+    "context_length_exceeded",
+    "prompt is too long",
+    "maximum context length",
+    "exceed_context_size",
+    "exceeds the context window",
+    "exceed context limit",
+    "input token count",
+];
+const STALE_REASONING: &[&str] = &["bound to a different conversation", "invalid_encrypted_content"];
+const MODERATED: &[&str] = &["moderation", "flagged", "content_policy", "content_filter"];
+
+/// The error behind a status other than success.
+pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> ModelError {
+    let mut error = classify(Some(status), &serde_json::from_str(body).unwrap_or_else(|_| body.into()));
+    error.message = format!("HTTP {status}: {}", error.message);
+    error.retry_after = retry_after(headers);
+    // A gateway that gave up does not know what the model behind it did.
+    error.maybe_billed = matches!(status, 502 | 504 | 520 | 524);
+    error.kind = match (headers.get("x-should-retry").map(|value| value.as_bytes()), error.kind) {
+        (Some(b"false"), Kind::Failed | Kind::Overloaded) => Kind::Rejected,
+        (Some(b"true"), Kind::Rejected) => Kind::Failed,
+        (_, kind) => kind,
+    };
+    error
+}
+
+/// The error that a body or an event holds behind status 200.
+pub(super) fn from_body(body: &Value) -> ModelError {
+    let error = classify(None, body);
+    if matches!(error.kind, Kind::Failed | Kind::Overloaded) { error.maybe_billed() } else { error }
+}
+
+fn classify(status: Option<u16>, body: &Value) -> ModelError {
+    let body = body.get(0).unwrap_or(body);
+    let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
+    let message = error.as_str().or(error["message"].as_str()).map_or_else(|| error.to_string(), str::to_owned);
+    let words =
+        format!("{} {} {} {message}", error["code"], error["type"], error["details"]["error_code"]).to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
+    let status = status.map(u64::from).or(code.filter(|code| (400..600).contains(code)));
+
+    let kind = match status {
+        Some(401 | 402) => Kind::Unusable,
+        _ if says(OUT_OF_MONEY) || says(BAD_KEY_OR_MODEL) => Kind::Unusable,
+        // This request alone is larger than the limit, so no wait would help.
+        Some(429) if says(&["request too large"]) => Kind::Rejected,
+        Some(429) => Kind::RateLimited,
+        _ if says(TOO_LONG) => Kind::ContextOverflow,
+        _ if says(STALE_REASONING) => Kind::StaleReasoning,
+        Some(403) if says(MODERATED) => Kind::Rejected,
+        Some(300..=399 | 403..=405 | 407) => Kind::Unusable,
+        Some(413) => Kind::ContextOverflow,
+        Some(503 | 529) => Kind::Overloaded,
+        Some(408 | 409 | 500..) => Kind::Failed,
+        Some(_) => Kind::Rejected,
+        None if says(&["rate_limit", "rate limit", "slow_down"]) => Kind::RateLimited,
+        None if says(&["overloaded"]) => Kind::Overloaded,
+        None if says(&["invalid_request", "invalid_prompt"]) || says(MODERATED) => Kind::Rejected,
+        None => Kind::Failed,
+    };
+    ModelError::new(kind, if message.trim().is_empty() { "no reason given" } else { &message })
+}
+
+/// The limits that a response's headers state.
+pub(super) fn announced(headers: &HeaderMap) -> Announced {
+    let mut limits = Announced::default();
+    for (name, value) in headers {
+        let limit = match name.as_str() {
+            "x-ratelimit-limit-requests" | "anthropic-ratelimit-requests-limit" => &mut limits.requests,
+            "x-ratelimit-limit-tokens" => &mut limits.tokens,
+            "anthropic-ratelimit-input-tokens-limit" => &mut limits.input_tokens,
+            "anthropic-ratelimit-output-tokens-limit" => &mut limits.output_tokens,
+            _ => continue,
+        };
+        *limit = value.to_str().ok().and_then(|text| text.trim().parse().ok());
+    }
+    limits
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn failures_are_classified_by_what_to_do_next() {
+        let cases = [
+            (429, r#"{"error":{"type":"rate_limit_error","message":"slow down"}}"#, Kind::RateLimited),
+            (429, r#"{"error":{"code":"insufficient_quota","message":"pay"}}"#, Kind::Unusable),
+            (
+                429,
+                r#"{"error":{"message":"no","details":{"error_code":"enforced_spend_limit_reached"}}}"#,
+                Kind::Unusable,
+            ),
+            (429, r#"{"error":{"message":"Request too large for gpt on tokens per min"}}"#, Kind::Rejected),
+            (400, r#"[{"error":{"code":400,"message":"API key not valid."}}]"#, Kind::Unusable),
+            (400, r#"{"error":{"type":"exceed_context_size_error","message":"no"}}"#, Kind::ContextOverflow),
+            (400, r#"{"error":{"message":"block is bound to a different conversation"}}"#, Kind::StaleReasoning),
+            (400, r#"{"error":"bad"}"#, Kind::Rejected),
+            (403, r#"{"error":{"message":"input was flagged"}}"#, Kind::Rejected),
+            (403, "", Kind::Unusable),
+            (307, "", Kind::Unusable),
+            (529, "", Kind::Overloaded),
+            (502, "<html>Bad Gateway</html>", Kind::Failed),
+        ];
+        for (status, body, kind) in cases {
+            let error = from_status(status, &HeaderMap::new(), body);
+            assert_eq!((error.kind, error.maybe_billed), (kind, status == 502), "{status} {body}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The trait behind a model, and the request that it gets.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::ModelError;
+use super::body::History;
+use crate::limit::Announced;
+use crate::transcript::{Message, Reply, ToolSpec};
+
+/// One attempt at a reply. The runtime adds admission, the timeout, retries and prices.
+#[async_trait]
+pub trait ModelClient: Send + Sync + 'static {
+    /// Answers the request, within its [output limit](Request::max_output_tokens).
+    async fn complete(&self, request: Request<'_>) -> Result<Reply, ModelError>;
+}
+
+/// Whether a model must, may or may not call a tool.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// The model decides.
+    #[default]
+    Auto,
+    /// It may call no tool.
+    None,
+    /// It must call some tool in its first turn.
+    Required,
+    /// It must call this tool in its first turn.
+    #[serde(untagged)]
+    Tool(String),
+}
+
+/// An agent's settings that are passed on to the model.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tuning {
+    pub(crate) tool_choice: ToolChoice,
+    pub(crate) temperature: Option<f64>,
+    pub(crate) reasoning_effort: Option<String>,
+    pub(crate) output_schema: Option<Value>,
+    pub(crate) extra_body: Map<String, Value>,
+}
+
+/// The part of a request that is the same for every turn and task of one agent on one model.
+#[derive(Debug)]
+pub(crate) struct Brief {
+    /// As `provider/id`.
+    pub(crate) model: Arc<str>,
+    pub(crate) model_id: String,
+    pub(crate) system: Option<String>,
+    pub(crate) tools: Vec<ToolSpec>,
+    pub(crate) tuning: Tuning,
+    /// The start of the request's body, encoded once and shared.
+    pub(crate) encoded: OnceLock<Bytes>,
+}
+
+/// What a client keeps from one request of a conversation to the next, and notes about the last.
+#[derive(Debug, Default)]
+pub(crate) struct Exchange {
+    pub(super) history: History,
+    pub(crate) announced: Announced,
+}
+
+/// What a model is asked.
+pub struct Request<'a> {
+    pub(crate) brief: &'a Brief,
+    pub(crate) messages: &'a [Message],
+    pub(crate) max_output_tokens: u64,
+    pub(crate) is_first_turn: bool,
+    pub(crate) on_text: &'a (dyn Fn(&str) + Sync),
+    pub(crate) exchange: &'a mut Exchange,
+}
+
+impl<'a> Request<'a> {
+    /// The model's id, without its provider.
+    pub fn model(&self) -> &'a str {
+        &self.brief.model_id
+    }
+
+    /// The system prompt, with the output schema if there is one.
+    pub fn system(&self) -> Option<&'a str> {
+        self.brief.system.as_deref()
+    }
+
+    /// The tools on offer.
+    pub fn tools(&self) -> &'a [ToolSpec] {
+        &self.brief.tools
+    }
+
+    /// The conversation so far.
+    pub fn messages(&self) -> &'a [Message] {
+        self.messages
+    }
+
+    /// The most that the reply may hold. Budgets rely on it.
+    pub fn max_output_tokens(&self) -> u64 {
+        self.max_output_tokens
+    }
+
+    /// The choice that holds for this turn. A forced call holds for the first only, or the model
+    /// could never answer.
+    pub fn tool_choice(&self) -> &'a ToolChoice {
+        match &self.brief.tuning.tool_choice {
+            _ if self.brief.tools.is_empty() => &ToolChoice::Auto,
+            ToolChoice::Required | ToolChoice::Tool(_) if !self.is_first_turn => &ToolChoice::Auto,
+            choice => choice,
+        }
+    }
+
+    /// Passes a piece of the reply's text to the task's subscribers as it is written.
+    pub fn stream_text(&self, text: &str) {
+        (self.on_text)(text);
+    }
+}
+
+impl fmt::Debug for Request<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request")
+            .field("model", &self.brief.model)
+            .field("messages", &self.messages)
+            .finish_non_exhaustive()
+    }
+}

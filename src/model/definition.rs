@@ -1,0 +1,129 @@
+//! A model, with its price and its limits.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::{ModelClient, Price, Provider, ProviderError, price};
+use crate::limit::Limits;
+
+/// A model that agents can use. Models of the same name share their limits within a runtime.
+///
+/// ```no_run
+/// use regie::model::{Api, Model, Price, Provider};
+///
+/// let hosted = Model::named("anthropic/claude-sonnet-4-6")?.requests_per_minute(4000);
+/// let local = Provider::new("local", Api::OpenAiChat, "http://127.0.0.1:8080/v1")?
+///     .model("qwen")
+///     .price(Price::per_million(0.0, 0.0));
+/// # Ok::<(), regie::model::ProviderError>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Model {
+    pub(crate) name: Arc<str>,
+    pub(crate) client: Arc<dyn ModelClient>,
+    pub(crate) price: Option<Price>,
+    pub(crate) context_window: Option<u64>,
+    pub(crate) limits: Limits,
+    pub(crate) service: Service,
+}
+
+/// What the models of one provider have in common.
+#[derive(Clone, Debug)]
+pub(crate) struct Service {
+    pub(crate) name: Arc<str>,
+    pub(crate) limits: Limits,
+    pub(crate) timeout: Duration,
+    pub(crate) max_retries: u32,
+    pub(crate) caches_prompts: bool,
+    /// Host and port, for spans.
+    pub(crate) server: Option<(Arc<str>, u16)>,
+}
+
+impl Service {
+    pub(super) fn new(name: &str) -> Self {
+        // Ten minutes is what the providers' SDKs allow an attempt.
+        Self {
+            name: name.into(),
+            limits: Limits::default(),
+            timeout: Duration::from_secs(600),
+            max_retries: 6,
+            caches_prompts: false,
+            server: None,
+        }
+    }
+}
+
+impl Model {
+    /// A model of a [built-in provider](Provider::built_in), named as `provider/id`.
+    ///
+    /// # Errors
+    ///
+    /// If the provider is not built in, or its key is not in the environment.
+    pub fn named(name: &str) -> Result<Self, ProviderError> {
+        let (provider, id) = Self::split(name)?;
+        Ok(Provider::built_in(provider)?.model(id))
+    }
+
+    pub(crate) fn split(name: &str) -> Result<(&str, &str), ProviderError> {
+        let parts = name.split_once('/').filter(|(provider, id)| !provider.is_empty() && !id.is_empty());
+        parts.ok_or_else(|| ProviderError::ModelName(name.to_owned()))
+    }
+
+    /// A model of your own, which `client` answers for. It is named `provider/id`.
+    pub fn new(provider: &str, id: &str, client: impl ModelClient) -> Self {
+        Self::served(Service::new(provider), id, Arc::new(client))
+    }
+
+    pub(super) fn served(service: Service, id: &str, client: Arc<dyn ModelClient>) -> Self {
+        let name: Arc<str> = format!("{}/{id}", service.name).into();
+        let (price, context_window) = price::built_in(&name, SystemTime::now()).unzip();
+        Self { name, client, price, context_window, limits: Limits::default(), service }
+    }
+
+    /// The name, as `provider/id`.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        &self.name[self.service.name.len() + 1..]
+    }
+
+    /// Sets the price, over any built-in one. Without a price, costs are unknown and budgets are refused.
+    pub fn price(mut self, price: Price) -> Self {
+        self.price = Some(price);
+        self
+    }
+
+    /// Sets the context window, near which a conversation is compacted.
+    pub fn context_window(mut self, tokens: u64) -> Self {
+        self.context_window = Some(tokens);
+        self
+    }
+
+    /// Paces this model's requests evenly.
+    pub fn requests_per_minute(mut self, requests: u64) -> Self {
+        self.limits.requests_per_minute = Some(requests);
+        self
+    }
+
+    /// Paces this model's input and output tokens. A request larger than this runs alone.
+    pub fn tokens_per_minute(mut self, tokens: u64) -> Self {
+        self.limits.tokens_per_minute = Some(tokens);
+        self
+    }
+
+    /// Bounds this model's requests in flight, to one at least.
+    pub fn max_in_flight(mut self, requests: usize) -> Self {
+        self.limits.max_in_flight = Some(requests.max(1));
+        self
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("name", &self.name).field("price", &self.price).finish_non_exhaustive()
+    }
+}

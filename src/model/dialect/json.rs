@@ -1,0 +1,155 @@
+//! JSON as the dialects need it: written straight into a buffer, and read liberally without a tree.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::model::{ModelError, classify};
+use crate::text::excerpt;
+use crate::transcript::{Echo, ToolCall};
+use crate::usage::Usage;
+
+/// JSON text under construction.
+pub(in crate::model) struct Json(pub(in crate::model) Vec<u8>);
+
+impl Json {
+    /// Appends text that is JSON already.
+    pub(in crate::model) fn raw(&mut self, json: &str) -> &mut Self {
+        self.0.extend_from_slice(json.as_bytes());
+        self
+    }
+
+    pub(super) fn value(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self {
+        serde_json::to_writer(&mut self.0, value).expect("strings and numbers serialise");
+        self
+    }
+
+    /// Appends the provider's own fields to the object that is open.
+    pub(super) fn echo(&mut self, echo: Option<&Echo>) -> &mut Self {
+        match echo.map(Echo::members) {
+            None | Some("") => self,
+            Some(members) => self.raw(",").raw(members),
+        }
+    }
+
+    /// Ends a list whose items each end with a comma.
+    pub(in crate::model) fn end_list(&mut self, closing: &str) -> &mut Self {
+        self.0.pop_if(|last| *last == b',');
+        self.raw(closing)
+    }
+}
+
+/// A call's arguments as they may stand in the history, where servers refuse all but an object.
+pub(super) fn sendable_arguments(call: &ToolCall) -> &str {
+    let parsed = serde_json::from_str::<&RawValue>(&call.arguments).map(RawValue::get);
+    parsed.ok().filter(|json| json.starts_with('{')).unwrap_or("{}")
+}
+
+/// A field of any type, or none. Servers send null, odd types or nothing at all, and each reads as absent.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(transparent)]
+pub(super) struct Field<'a>(#[serde(borrow)] Option<&'a RawValue>);
+
+impl<'a> Field<'a> {
+    pub(super) fn json(self) -> Option<&'a str> {
+        self.0.map(RawValue::get)
+    }
+
+    pub(super) fn parse<T: Deserialize<'a>>(self) -> Option<T> {
+        serde_json::from_str(self.json()?).ok()
+    }
+
+    pub(super) fn text(self) -> Option<Cow<'a, str>> {
+        let inner = self.json()?.strip_prefix('"')?.strip_suffix('"')?;
+        if inner.contains('\\') { self.parse::<String>().map(Cow::Owned) } else { Some(inner.into()) }
+    }
+
+    /// A string's text or any other value's JSON, as for arguments that come as an object.
+    pub(super) fn text_or_json(self) -> Cow<'a, str> {
+        self.text().or(self.json().map(Cow::Borrowed)).unwrap_or_default()
+    }
+
+    /// A whole number, also if it is written as `12.0` or `"12"`.
+    pub(super) fn count(self) -> Option<u64> {
+        let digits = self.json()?.trim_matches('"');
+        digits
+            .parse()
+            .ok()
+            .or_else(|| digits.parse::<f64>().ok().filter(|count| *count >= 0.0).map(|count| count as u64))
+    }
+
+    /// Fails if the field holds an error.
+    pub(super) fn no_error(self) -> Result<(), ModelError> {
+        match self.parse::<Value>() {
+            None | Some(Value::Bool(false)) => Ok(()),
+            Some(error)
+                if error == "" || error.as_object().is_some_and(|fields| fields.values().all(Value::is_null)) =>
+            {
+                Ok(())
+            }
+            Some(error) => Err(classify::from_body(&error)),
+        }
+    }
+}
+
+/// Reads a body or an event.
+pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ModelError> {
+    if text.trim_start().starts_with('[') {
+        // Gemini wraps its errors in a list.
+        return Err(classify::from_body(&serde_json::from_str(text).unwrap_or_else(|_| text.into())));
+    }
+    serde_json::from_str(text).map_err(|error| unexpected(&error.to_string(), text))
+}
+
+pub(super) fn unexpected(why: &str, text: &str) -> ModelError {
+    ModelError::broken(format!("the reply makes no sense ({why}): {}", excerpt(text, 200)))
+}
+
+/// Usage that can be believed: it has both counts, and some input.
+pub(super) fn usage(input: Option<u64>, output: Option<u64>, read: Option<u64>, written: Option<u64>) -> Option<Usage> {
+    let input_tokens = input.filter(|&tokens| tokens > 0)?;
+    let cache_read_tokens = read.unwrap_or(0).min(input_tokens);
+    let cache_write_tokens = written.unwrap_or(0).min(input_tokens - cache_read_tokens);
+    Some(Usage { input_tokens, output_tokens: output?, cache_read_tokens, cache_write_tokens })
+}
+
+/// Usage as both OpenAI dialects report it, with the cached tokens included in the input.
+pub(super) fn openai_usage(field: Field<'_>) -> Option<Usage> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, bound(deserialize = "'de: 'a"))]
+    struct Counts<'a> {
+        prompt_tokens: Field<'a>,
+        input_tokens: Field<'a>,
+        completion_tokens: Field<'a>,
+        output_tokens: Field<'a>,
+        total_tokens: Field<'a>,
+        prompt_tokens_details: Field<'a>,
+        input_tokens_details: Field<'a>,
+        prompt_cache_hit_tokens: Field<'a>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, bound(deserialize = "'de: 'a"))]
+    struct Details<'a> {
+        cached_tokens: Field<'a>,
+        cache_write_tokens: Field<'a>,
+    }
+
+    let counts: Counts<'_> = field.parse()?;
+    let details: Details<'_> =
+        counts.prompt_tokens_details.parse().or(counts.input_tokens_details.parse()).unwrap_or_default();
+    let input = counts.prompt_tokens.count().or(counts.input_tokens.count());
+    // Gemini leaves thinking out of the completion, but not out of the total or the bill.
+    let rest_of_total = counts.total_tokens.count().zip(input).and_then(|(total, input)| total.checked_sub(input));
+    let output =
+        counts.completion_tokens.count().or(counts.output_tokens.count()).max(rest_of_total.filter(|&rest| rest > 0));
+    let read = details.cached_tokens.count().or(counts.prompt_cache_hit_tokens.count());
+    usage(input, output, read, details.cache_write_tokens.count())
+}
+
+/// The fields that have a value, to be sent back.
+pub(super) fn echo_of<const N: usize>(fields: [(&str, Field<'_>); N]) -> Option<Echo> {
+    let any = fields.iter().any(|(_, field)| field.json().is_some());
+    any.then(|| Echo::new(super::present(fields.map(|(key, field)| (key, field.parse())))))
+}

@@ -1,0 +1,101 @@
+//! Translations between the transcript and one wire format each. They do nothing else.
+
+mod anthropic;
+mod chat;
+mod chat_calls;
+mod json;
+mod responses;
+#[cfg(test)]
+mod tests;
+
+use std::ops::ControlFlow;
+
+use http::HeaderMap;
+use serde_json::{Map, Value};
+
+pub(super) use self::anthropic::Anthropic;
+pub(super) use self::chat::Chat;
+pub(super) use self::json::Json;
+pub(super) use self::responses::Responses;
+use super::{Brief, ModelError, Request};
+use crate::transcript::{Reply, ToolCall, ToolResult};
+
+/// A provider's settings that show in its requests.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Options {
+    pub(super) stream: bool,
+    pub(super) prompt_cache: bool,
+    pub(super) native_output: bool,
+    pub(super) max_completion_tokens: bool,
+}
+
+/// How requests are written. Each method that writes a message ends it with a comma.
+pub(super) trait Dialect: Send + Sync + 'static {
+    const PATH: &'static str;
+    type Reader: Reader;
+
+    fn add_headers(_headers: &mut HeaderMap, _brief: &Brief) {}
+
+    /// The fields that are the same in every request.
+    fn fields(brief: &Brief, options: Options) -> Map<String, Value>;
+
+    /// The key of the list of messages, its bracket, and whatever comes first in it.
+    fn open_messages(out: &mut Json, brief: &Brief);
+
+    fn user(out: &mut Json, text: &str);
+
+    /// With `echo`, the provider's own fields go back to it.
+    fn assistant(out: &mut Json, reply: &Reply, echo: bool);
+
+    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>);
+
+    /// The fields that may change from turn to turn, each after a comma.
+    fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options);
+}
+
+/// How replies are read: whole, or event by event.
+pub(super) trait Reader: Default + Send {
+    fn whole(body: &str) -> Result<Reply, ModelError>;
+
+    /// Takes the data of one event, and breaks after the last.
+    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError>;
+
+    /// Whether the reply is whole even if the stream ends here, without its last event.
+    fn is_complete(&self) -> bool;
+
+    fn finish(self) -> Result<Reply, ModelError>;
+}
+
+/// The fields that have a value.
+fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Map<String, Value> {
+    fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+}
+
+/// The brief's tools in a dialect's shape. An empty list is refused, so then there is none.
+fn tools(brief: &Brief, declare: impl Fn(&crate::transcript::ToolSpec) -> Value) -> Option<Value> {
+    (!brief.tools.is_empty()).then(|| brief.tools.iter().map(declare).collect())
+}
+
+/// Whether every provider's strict mode accepts the schema: closed objects whose properties are
+/// all required, with no bounds or references.
+fn is_strict(schema: &Value) -> bool {
+    let Some(keywords) = schema.as_object() else { return false };
+    let is_required =
+        |name: &String| schema["required"].as_array().is_some_and(|names| names.iter().any(|n| n == name));
+    let is_object = schema["type"] == "object" || keywords.contains_key("properties");
+    (!is_object || schema["additionalProperties"] == false)
+        && keywords.iter().all(|(keyword, value)| match (keyword.as_str(), value) {
+            ("properties", Value::Object(all)) => all.iter().all(|(name, one)| is_required(name) && is_strict(one)),
+            ("anyOf", Value::Array(choices)) => choices.iter().all(is_strict),
+            ("items", items) => is_strict(items),
+            (other, _) => matches!(
+                other,
+                "type" | "required" | "additionalProperties" | "enum" | "const" | "description" | "title"
+            ),
+        })
+}
+
+/// The output schema, if the provider should and can be given it: they all want an object.
+fn native_schema(brief: &Brief, options: Options) -> Option<&Value> {
+    brief.tuning.output_schema.as_ref().filter(|schema| options.native_output && schema["type"] == "object")
+}

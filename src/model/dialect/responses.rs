@@ -1,0 +1,234 @@
+//! OpenAI Responses, with nothing stored at the provider.
+
+use std::ops::ControlFlow;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::json::{Field, echo_of, openai_usage, parse, sendable_arguments, unexpected};
+use super::{Dialect, Json, Options, Reader, is_strict, native_schema, present, tools};
+use crate::model::{Brief, ModelError, Request, ToolChoice, classify};
+use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
+
+pub(in crate::model) struct Responses;
+
+impl Dialect for Responses {
+    const PATH: &'static str = "/responses";
+    type Reader = ResponseReader;
+
+    fn fields(brief: &Brief, options: Options) -> Map<String, Value> {
+        // Left out, `strict` would make every optional parameter required.
+        let declared = tools(
+            brief,
+            |tool| json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.input_schema, "strict": false}),
+        );
+        let format = native_schema(brief, options)
+            .map(|schema| json!({"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}}));
+        present([
+            ("model", Some(brief.model_id.as_str().into())),
+            ("store", Some(false.into())),
+            ("stream", options.stream.then_some(true.into())),
+            ("temperature", brief.tuning.temperature.map(Value::from)),
+            ("reasoning", brief.tuning.reasoning_effort.as_ref().map(|effort| json!({"effort": effort}))),
+            ("text", format),
+            ("tools", declared),
+            ("instructions", brief.system.as_deref().map(Value::from)),
+        ])
+    }
+
+    fn open_messages(out: &mut Json, _: &Brief) {
+        out.raw(r#""input":["#);
+    }
+
+    fn user(out: &mut Json, text: &str) {
+        out.raw(r#"{"role":"user","content":"#).value(text).raw("},");
+    }
+
+    fn assistant(out: &mut Json, reply: &Reply, echo: bool) {
+        for part in &reply.parts {
+            match part {
+                Part::Text { text, echo: fields } => {
+                    out.raw(r#"{"type":"message","role":"assistant","content":[{"type":"output_text","annotations":[],"text":"#);
+                    out.value(text).raw("}]").echo(fields.as_ref().filter(|_| echo)).raw("},");
+                }
+                Part::Call(call) => {
+                    out.raw(r#"{"type":"function_call","call_id":"#)
+                        .value(&call.id)
+                        .raw(r#","name":"#)
+                        .value(&call.name);
+                    out.raw(r#","arguments":"#)
+                        .value(sendable_arguments(call))
+                        .echo(call.echo.as_ref().filter(|_| echo))
+                        .raw("},");
+                }
+                Part::Opaque(item) if echo => drop(out.raw(item.as_json()).raw(",")),
+                Part::Opaque(_) => {}
+            }
+        }
+    }
+
+    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>) {
+        for (call, result) in results {
+            out.raw(r#"{"type":"function_call_output","call_id":"#)
+                .value(&call.id)
+                .raw(r#","output":"#)
+                .value(result)
+                .raw("},");
+        }
+    }
+
+    fn turn_fields(out: &mut Json, request: &Request<'_>, _: Options) {
+        out.raw(r#","max_output_tokens":"#).value(&request.max_output_tokens);
+        match request.tool_choice() {
+            ToolChoice::Auto => out,
+            ToolChoice::None => out.raw(r#","tool_choice":"none""#),
+            ToolChoice::Required => out.raw(r#","tool_choice":"required""#),
+            ToolChoice::Tool(name) => out.raw(r#","tool_choice":{"type":"function","name":"#).value(name).raw("}"),
+        };
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Event<'a> {
+    r#type: Field<'a>,
+    delta: Field<'a>,
+    item: Field<'a>,
+    response: Field<'a>,
+    error: Field<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Response<'a> {
+    status: Field<'a>,
+    incomplete_details: Field<'a>,
+    error: Field<'a>,
+    model: Field<'a>,
+    output: Option<Vec<Field<'a>>>,
+    usage: Field<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Item<'a> {
+    r#type: Field<'a>,
+    id: Field<'a>,
+    status: Field<'a>,
+    phase: Field<'a>,
+    content: Field<'a>,
+    call_id: Field<'a>,
+    name: Field<'a>,
+    arguments: Field<'a>,
+    encrypted_content: Field<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Content<'a> {
+    text: Field<'a>,
+    refusal: Field<'a>,
+}
+
+#[derive(Default)]
+pub(in crate::model) struct ResponseReader {
+    reply: Reply,
+    items: usize,
+    /// An item that is sent back with its id needs the reasoning before it, so then no id is kept.
+    lost_reasoning: bool,
+}
+
+impl Reader for ResponseReader {
+    fn whole(body: &str) -> Result<Reply, ModelError> {
+        let response: Response<'_> = parse(body)?;
+        response.error.no_error()?;
+        if response.output.is_none() && response.status.text().is_none() {
+            return Err(unexpected("it has no output", body));
+        }
+        let mut reader = Self::default();
+        reader.close(response, None)?;
+        reader.finish()
+    }
+
+    fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError> {
+        let event: Event<'_> = parse(data)?;
+        event.error.no_error()?;
+        match event.r#type.text().unwrap_or_default().trim_start_matches("response.") {
+            "output_text.delta" => on_text(&event.delta.text().unwrap_or_default()),
+            // Only here is the encrypted reasoning whole.
+            "output_item.done" => self.take_item(event.item),
+            status @ ("completed" | "incomplete" | "failed") => {
+                return self.close(event.response.parse().unwrap_or_default(), Some(status)).map(ControlFlow::Break);
+            }
+            "error" => return Err(classify::from_body(&parse(data)?)),
+            _ => {}
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    fn is_complete(&self) -> bool {
+        false
+    }
+
+    fn finish(self) -> Result<Reply, ModelError> {
+        Ok(self.reply)
+    }
+}
+
+impl ResponseReader {
+    fn take_item(&mut self, raw: Field<'_>) {
+        let Some(item) = raw.parse::<Item<'_>>() else { return };
+        self.items += 1;
+        let id = if self.lost_reasoning { Field::default() } else { item.id };
+        let part = match item.r#type.text().as_deref() {
+            Some("message") => {
+                let mut text = item.content.text().unwrap_or_default().into_owned();
+                for content in item.content.parse::<Vec<Content<'_>>>().unwrap_or_default() {
+                    if content.refusal.text().is_some() {
+                        self.reply.stop = Stop::Refusal;
+                    }
+                    text.push_str(&content.text.text().or(content.refusal.text()).unwrap_or_default());
+                }
+                Part::Text { text, echo: echo_of([("id", id), ("status", item.status), ("phase", item.phase)]) }
+            }
+            Some("function_call") => {
+                if item.status.text().as_deref() == Some("incomplete") {
+                    self.reply.stop = Stop::Length;
+                }
+                let call =
+                    ToolCall::new(item.call_id.text_or_json(), item.name.text_or_json(), item.arguments.text_or_json());
+                Part::Call(ToolCall { echo: echo_of([("id", id)]), ..call })
+            }
+            Some("reasoning")
+                if item.encrypted_content.text().is_none() && item.content.json().is_none_or(|json| json == "[]") =>
+            {
+                self.lost_reasoning = true;
+                return;
+            }
+            _ => Part::Opaque(Echo::new(raw.parse().unwrap_or_default())),
+        };
+        self.reply.parts.push(part);
+    }
+
+    fn close(&mut self, response: Response<'_>, event: Option<&str>) -> Result<(), ModelError> {
+        response.error.no_error().map_err(ModelError::maybe_billed)?;
+        let output = response.output.unwrap_or_default();
+        if output.len() > self.items {
+            *self = Self::default();
+            output.into_iter().for_each(|item| self.take_item(item));
+        }
+        let details = response.incomplete_details.parse::<Value>().unwrap_or_default();
+        match (response.status.text().as_deref().or(event), details["reason"].as_str()) {
+            (_, Some("max_output_tokens")) => self.reply.stop = Stop::Length,
+            (_, Some("content_filter")) => self.reply.stop = Stop::Refusal,
+            (None | Some("completed"), _) => {}
+            (Some(status @ ("failed" | "queued" | "in_progress")), _) => {
+                return Err(ModelError::broken(format!("the response ended as {status}")));
+            }
+            (Some(status), reason) => self.reply.stop = Stop::Other(reason.unwrap_or(status).to_owned()),
+        }
+        self.reply.usage = openai_usage(response.usage);
+        self.reply.model = response.model.text().map(String::from);
+        Ok(())
+    }
+}

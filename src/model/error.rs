@@ -1,0 +1,102 @@
+//! A failed attempt at a reply.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limit::Setback;
+use crate::text::excerpt;
+
+/// A failed attempt at a reply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[must_use]
+pub struct ModelError {
+    pub(crate) kind: ModelErrorKind,
+    pub(crate) message: String,
+    pub(crate) retry_after: Option<Duration>,
+    pub(crate) maybe_billed: bool,
+}
+
+/// A failure, by what the runtime does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ModelErrorKind {
+    /// All agents on the model pause and slow down. No retry is used up.
+    RateLimited,
+    /// The request is tried again, and fewer are sent at once.
+    Overloaded,
+    /// The request is tried again.
+    Failed,
+    /// No connection could be made. The request is tried again, unless none was ever made.
+    Unreachable,
+    /// The request is wrong. Its task fails.
+    Rejected,
+    /// The input does not fit. The conversation is compacted, or its task fails.
+    ContextOverflow,
+    /// Earlier reasoning is no longer accepted. The request is sent again without it.
+    StaleReasoning,
+    /// The key, the model or the account is refused. A fallback takes over, or the runtime stops.
+    Unusable,
+}
+
+impl ModelError {
+    /// A failure that cost nothing.
+    pub fn new(kind: ModelErrorKind, message: impl AsRef<str>) -> Self {
+        Self { kind, message: message.as_ref().to_owned(), retry_after: None, maybe_billed: false }
+    }
+
+    /// A reply that broke off, stalled or made no sense: worth another try, and maybe billed.
+    pub(crate) fn broken(message: impl AsRef<str>) -> Self {
+        Self::new(ModelErrorKind::Failed, message).maybe_billed()
+    }
+
+    /// Says that the provider may have billed the attempt, whose reservation then counts as spent.
+    pub fn maybe_billed(mut self) -> Self {
+        self.maybe_billed = true;
+        self
+    }
+
+    /// Holds all requests to the model for this long.
+    pub fn retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after = Some(wait);
+        self
+    }
+
+    /// What the runtime does next.
+    pub fn kind(&self) -> ModelErrorKind {
+        self.kind
+    }
+
+    /// The message, short enough to keep for every task.
+    pub(crate) fn brief(&self) -> String {
+        excerpt(&self.message, 1000).into_owned()
+    }
+}
+
+impl ModelErrorKind {
+    pub(crate) fn setback(self) -> Setback {
+        match self {
+            Self::RateLimited => Setback::RateLimited,
+            Self::Overloaded => Setback::Overloaded,
+            Self::Failed => Setback::Failed,
+            Self::Unreachable => Setback::Unreachable,
+            Self::Rejected | Self::ContextOverflow | Self::StaleReasoning => Setback::Rejected,
+            Self::Unusable => Setback::DeadEnd,
+        }
+    }
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::RateLimited => "rate_limited",
+            Self::Overloaded => "overloaded",
+            Self::Failed => "failed",
+            Self::Unreachable => "unreachable",
+            Self::Rejected => "rejected",
+            Self::ContextOverflow => "context_overflow",
+            Self::StaleReasoning => "stale_reasoning",
+            Self::Unusable => "unusable",
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! One attempt at a reply over HTTP, in any dialect.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Method};
+use reqwest::{Response, Url};
+use secrecy::{ExposeSecret, SecretString};
+use sse_stream::SseByteStream;
+use tokio::time::timeout;
+
+use super::body::Body;
+use super::connections::Connections;
+use super::dialect::{Dialect, Options, Reader};
+use super::{ModelClient, ModelError, ModelErrorKind, Request, classify};
+use crate::net::{BodyError, read_bounded};
+use crate::text::with_causes;
+use crate::transcript::Reply;
+
+const MAX_REPLY_BYTES: usize = 16 << 20;
+/// A stream spends some two hundred bytes on each token.
+const MAX_STREAM_BYTES: usize = 64 << 20;
+const MAX_ERROR_BYTES: usize = 64 << 10;
+/// How long to wait for the end of a stream after its last event, so that its connection is reused.
+const DRAIN: Duration = Duration::from_millis(250);
+/// A shorter header value is no key, and hiding it would garble messages.
+const SHORTEST_SECRET: usize = 8;
+
+pub(super) struct Endpoint {
+    pub(super) url: Url,
+    pub(super) headers: HeaderMap,
+    pub(super) secrets: Vec<SecretString>,
+    pub(super) options: Options,
+    pub(super) idle_timeout: Duration,
+    pub(super) connections: Arc<Connections>,
+}
+
+pub(super) struct HttpClient<D> {
+    endpoint: Endpoint,
+    dialect: PhantomData<D>,
+}
+
+#[async_trait]
+impl<D: Dialect> ModelClient for HttpClient<D> {
+    async fn complete(&self, mut request: Request<'_>) -> Result<Reply, ModelError> {
+        self.attempt(&mut request).await.map_err(|mut error| {
+            // Some providers quote the key that they refuse.
+            for secret in self.endpoint.secrets.iter().map(ExposeSecret::expose_secret) {
+                if secret.len() >= SHORTEST_SECRET {
+                    error.message = error.message.replace(secret, "[hidden]");
+                }
+            }
+            error
+        })
+    }
+}
+
+impl<D: Dialect> HttpClient<D> {
+    pub(super) fn new(mut endpoint: Endpoint) -> Self {
+        endpoint.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        Self { endpoint, dialect: PhantomData }
+    }
+
+    async fn attempt(&self, request: &mut Request<'_>) -> Result<Reply, ModelError> {
+        let stream = self.endpoint.connections.stream();
+        let stream = stream.map_err(|error| ModelError::new(ModelErrorKind::Unusable, with_causes(&error)))?;
+        let response =
+            stream.client.execute(self.encode(request)).await.map_err(|error| self.transport_error(error))?;
+        request.exchange.announced = classify::announced(response.headers());
+        // Boxed, because a request that waits for its response should not hold the memory to read one.
+        Box::pin(self.read(response, request.on_text)).await
+    }
+
+    fn encode(&self, request: &mut Request<'_>) -> reqwest::Request {
+        let mut encoded = reqwest::Request::new(Method::POST, self.endpoint.url.clone());
+        *encoded.headers_mut() = self.endpoint.headers.clone();
+        D::add_headers(encoded.headers_mut(), request.brief);
+        *encoded.body_mut() = Some(reqwest::Body::wrap(Body::new::<D>(request, self.endpoint.options)));
+        encoded
+    }
+
+    async fn read(&self, mut response: Response, on_text: &(dyn Fn(&str) + Sync)) -> Result<Reply, ModelError> {
+        let idle_timeout = self.endpoint.idle_timeout;
+        if !response.status().is_success() {
+            let body = timeout(idle_timeout, read_bounded(&mut response, MAX_ERROR_BYTES)).await;
+            let body = body.ok().and_then(Result::ok).unwrap_or_default();
+            return Err(classify::from_status(
+                response.status().as_u16(),
+                response.headers(),
+                &String::from_utf8_lossy(&body),
+            ));
+        }
+        if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
+            let chunks = stream::unfold((response, 0), |(mut response, bytes)| async move {
+                let chunk = response.chunk().await.transpose()?.map_err(|error| self.transport_error(error));
+                let bytes = bytes + chunk.as_ref().map_or(0, Bytes::len);
+                Some((
+                    if bytes > MAX_STREAM_BYTES { Err(too_large(MAX_STREAM_BYTES)) } else { chunk },
+                    (response, bytes),
+                ))
+            });
+            return Box::pin(read_stream::<D::Reader>(chunks.boxed(), idle_timeout, on_text)).await;
+        }
+        let body = read_bounded(&mut response, MAX_REPLY_BYTES).await.map_err(|error| match error {
+            BodyError::TooLarge => too_large(MAX_REPLY_BYTES),
+            BodyError::Broken(error) => self.transport_error(error),
+        })?;
+        if [b"data:".as_slice(), b"event:"].iter().any(|field| body.trim_ascii_start().starts_with(field)) {
+            return Box::pin(read_stream::<D::Reader>(stream::iter([Ok(body)]).boxed(), idle_timeout, on_text)).await;
+        }
+        let reply = match std::str::from_utf8(&body) {
+            Ok(text) => D::Reader::whole(text)?,
+            Err(error) => return Err(ModelError::broken(format!("the reply is not UTF-8: {error}"))),
+        };
+        on_text(&reply.text());
+        Ok(reply)
+    }
+
+    fn transport_error(&self, error: reqwest::Error) -> ModelError {
+        // The URL may hold credentials. Its origin does not.
+        let (never_sent, origin) = (error.is_connect(), self.endpoint.url.origin().ascii_serialization());
+        let cause = with_causes(&error.without_url());
+        if never_sent {
+            ModelError::new(ModelErrorKind::Unreachable, format!("cannot connect to {origin}: {cause}"))
+        } else {
+            ModelError::broken(format!("the connection to {origin} broke: {cause}"))
+        }
+    }
+}
+
+fn too_large(limit: usize) -> ModelError {
+    ModelError::new(ModelErrorKind::Rejected, format!("the reply is larger than {} MiB", limit >> 20)).maybe_billed()
+}
+
+/// Reads a reply from server-sent events. However a stream fails, it may have been billed.
+pub(super) async fn read_stream<R: Reader>(
+    chunks: BoxStream<'_, Result<Bytes, ModelError>>,
+    idle_timeout: Duration,
+    on_text: &(dyn Fn(&str) + Sync),
+) -> Result<Reply, ModelError> {
+    // A last event whose blank line is missing would otherwise be lost.
+    let chunks = chunks.chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]));
+    let mut events = SseByteStream::new(chunks);
+    let mut reader = R::default();
+    loop {
+        let stalled =
+            |_| ModelError::broken(format!("the stream was silent for {}", humantime::format_duration(idle_timeout)));
+        let data = match timeout(idle_timeout, events.next()).await.map_err(stalled)? {
+            Some(Ok(event)) => event.data.unwrap_or_default(),
+            Some(Err(sse_stream::Error::Body(error))) => {
+                return Err(error
+                    .downcast()
+                    .map_or_else(|error| ModelError::broken(error.to_string()), |error| *error));
+            }
+            Some(Err(error)) => return Err(ModelError::broken(format!("the stream is malformed: {error}"))),
+            None if reader.is_complete() => return reader.finish(),
+            None => return Err(ModelError::broken("the stream ended before the reply did")),
+        };
+        if !data.trim().is_empty() && reader.event(&data, on_text).map_err(ModelError::maybe_billed)?.is_break() {
+            let _ = timeout(DRAIN, events.count()).await;
+            return reader.finish();
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Models: where they are, what they cost and how they are spoken to.
+//!
+//! A [`Provider`] serves [`Model`]s over HTTP in one of three dialects ([`Api`]). For anything
+//! else, implement [`ModelClient`]; for tests, use [`Scripted`]. Retries, limits, prices and spans
+//! are applied by the runtime, around any of them.
+
+mod body;
+mod classify;
+mod client;
+mod connections;
+mod definition;
+mod dialect;
+mod error;
+mod http;
+mod mend;
+mod price;
+mod provider;
+mod scripted;
+
+pub(crate) use self::client::{Brief, Exchange, Tuning};
+pub use self::client::{ModelClient, Request, ToolChoice};
+pub use self::definition::Model;
+pub use self::error::{ModelError, ModelErrorKind};
+pub(crate) use self::mend::mend;
+pub use self::price::Price;
+#[cfg(feature = "job")]
+pub(crate) use self::provider::BuiltIn;
+pub use self::provider::{Api, Provider, ProviderError};
+pub use self::scripted::Scripted;

@@ -1,0 +1,147 @@
+//! What tokens cost, and the built-in price table.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+use std::time::SystemTime;
+
+use serde::Deserialize;
+
+use crate::usage::{Usage, Usd};
+
+/// A model's prices.
+///
+/// ```
+/// use regie::{Usage, Usd, model::Price};
+///
+/// let price = Price::per_million(3.0, 15.0).cache(0.3, 3.75);
+/// assert_eq!(price.of(&Usage::new(1000, 100)), Usd::new(0.0045));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[must_use]
+pub struct Price {
+    // All per million tokens.
+    input: Usd,
+    output: Usd,
+    cache_read: Option<Usd>,
+    cache_write: Option<Usd>,
+    long: Option<LongContext>,
+}
+
+/// Factors that reprice a whole request whose input is above a threshold.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LongContext {
+    above: u64,
+    input: f64,
+    output: f64,
+}
+
+impl Price {
+    /// US dollars per million tokens. Cached input costs the same as any other.
+    pub fn per_million(input: f64, output: f64) -> Self {
+        Self { input: Usd::new(input), output: Usd::new(output), cache_read: None, cache_write: None, long: None }
+    }
+
+    /// Sets the dollars per million tokens that are read from, and written to, the cache.
+    pub fn cache(self, read: f64, write: f64) -> Self {
+        Self { cache_read: Some(Usd::new(read)), cache_write: Some(Usd::new(write)), ..self }
+    }
+
+    /// The cost of one request.
+    pub fn of(&self, usage: &Usage) -> Usd {
+        let [input, read, write, output] = self.per_token(usage.input_tokens);
+        let uncached =
+            usage.input_tokens.saturating_sub(usage.cache_read_tokens.saturating_add(usage.cache_write_tokens));
+        input * uncached
+            + read * usage.cache_read_tokens
+            + write * usage.cache_write_tokens
+            + output * usage.output_tokens
+    }
+
+    /// What the same request would have cost without a cache.
+    pub(crate) fn without_cache(&self, usage: &Usage) -> Usd {
+        self.of(&Usage::new(usage.input_tokens, usage.output_tokens))
+    }
+
+    /// The most that this much input can cost, and what each token of output costs beside it.
+    pub(crate) fn worst_case(&self, input_tokens: u64) -> (Usd, Usd) {
+        let [input, read, write, output] = self.per_token(input_tokens);
+        (input.max(read).max(write) * input_tokens, output)
+    }
+
+    pub(crate) fn rewards_caching(&self) -> bool {
+        self.cache_read.is_some_and(|read| read < self.input)
+    }
+
+    /// Input, cache read, cache write and output, rounded up to whole picodollars.
+    fn per_token(&self, input_tokens: u64) -> [Usd; 4] {
+        let long = self.long.filter(|long| input_tokens > long.above);
+        let (on_input, on_output) = long.map_or((1.0, 1.0), |long| (long.input.max(1.0), long.output.max(1.0)));
+        let one =
+            |per_million: Usd, factor: f64| Usd::from_picos((per_million.picos() as f64 * factor / 1e6).ceil() as u64);
+        let cached = |price: Option<Usd>| one(price.unwrap_or(self.input), on_input);
+        [one(self.input, on_input), cached(self.cache_read), cached(self.cache_write), one(self.output, on_output)]
+    }
+}
+
+#[derive(Deserialize)]
+struct Table {
+    models: HashMap<String, Entry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Entry {
+    price: Price,
+    context_window: u64,
+    change: Option<Change>,
+}
+
+#[derive(Deserialize)]
+struct Change {
+    from: String,
+    price: Price,
+}
+
+/// The built-in price and context window of `provider/id`, or of the model whose dated snapshot it is.
+pub(super) fn built_in(name: &str, now: SystemTime) -> Option<(Price, u64)> {
+    static TABLE: LazyLock<Table> =
+        LazyLock::new(|| toml::from_str(include_str!("../../config/prices.toml")).expect("the price table is valid"));
+    let is_snapshot = |known: &str| {
+        let date = name.strip_prefix(known).and_then(|rest| rest.strip_prefix('-'));
+        date.is_some_and(|date| date.len() >= 8 && date.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'))
+    };
+    let snapshot = || TABLE.models.iter().filter(|(known, _)| is_snapshot(known)).max_by_key(|(known, _)| known.len());
+    let (_, entry) = TABLE.models.get_key_value(name).or_else(snapshot)?;
+    let today = humantime::format_rfc3339_seconds(now).to_string();
+    let changed = entry.change.as_ref().filter(|change| change.from <= today);
+    Some((changed.map_or(entry.price, |change| change.price), entry.context_window))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cost(name: &str, day: &str, usage: Usage) -> Option<Usd> {
+        let now = humantime::parse_rfc3339(&format!("{day}T00:00:00Z")).unwrap();
+        built_in(name, now).map(|(price, _)| price.of(&usage))
+    }
+
+    #[test]
+    fn the_table_knows_snapshots_tiers_and_announced_changes() {
+        let small = Usage::new(1000, 0);
+        assert_eq!(cost("anthropic/claude-haiku-4-5-20251001", "2026-12-25", small), Some(Usd::new(0.001)));
+        assert_eq!(cost("anthropic/claude-sonnet-5-6", "2026-12-25", small), None);
+        assert_eq!(cost("openai/gpt-6.1-terra", "2026-12-25", Usage::new(300_000, 1000)), Some(Usd::new(0.6075)));
+        assert_eq!(cost("gemini/gemini-3.8-flash", "2026-12-31", small), Some(Usd::new(0.00075)));
+        assert_eq!(cost("gemini/gemini-3.8-flash", "2027-01-01", small), Some(Usd::new(0.0015)));
+    }
+
+    #[test]
+    fn the_worst_case_writes_everything_to_the_cache() {
+        let price = Price::per_million(10.0, 50.0).cache(1.0, 12.5);
+        let all_written = Usage { cache_write_tokens: 1000, ..Usage::new(1000, 0) };
+        assert_eq!(price.worst_case(1000), (price.of(&all_written), Usd::new(50e-6)));
+    }
+}

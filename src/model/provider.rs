@@ -1,0 +1,332 @@
+//! A server of models, and the ones that are built in.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::Url;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use super::connections::{self, Connections};
+use super::definition::Service;
+use super::dialect::{Anthropic, Chat, Dialect, Options, Responses};
+use super::http::{Endpoint, HttpClient};
+use super::{Model, ModelClient, Price};
+use crate::text::list;
+
+/// A wire format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
+pub enum Api {
+    /// OpenAI Chat Completions, which most other servers speak too.
+    #[default]
+    #[serde(rename = "openai-chat")]
+    OpenAiChat,
+    /// OpenAI Responses, which current OpenAI models need for tools.
+    #[serde(rename = "openai-responses")]
+    OpenAiResponses,
+    /// Anthropic Messages.
+    #[serde(rename = "anthropic")]
+    Anthropic,
+}
+
+/// A provider that cannot be set up.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProviderError {
+    /// A model's name has no provider.
+    #[error("`{0}` is not a model's name; write it as provider/model, such as anthropic/claude-sonnet-4-6")]
+    ModelName(String),
+    /// No built-in provider has this name.
+    #[error("unknown provider `{0}`; the built-in ones are {known}", known = list(BuiltIn::names()))]
+    Unknown(String),
+    /// The variable that should hold the key is not set.
+    #[error("the environment variable {0} is not set; it should hold the provider's key")]
+    MissingKey(String),
+    /// The address is not an HTTP URL.
+    #[error("the base URL must start with http:// or https:// and name a host")]
+    BaseUrl,
+    /// The key, or the named header, holds what HTTP does not allow.
+    #[error("{0} holds characters that a header cannot carry")]
+    Header(String),
+}
+
+/// A provider that needs no configuration.
+pub(crate) struct BuiltIn {
+    pub(crate) name: &'static str,
+    pub(crate) api: Api,
+    default_url: &'static str,
+    url_variable: &'static str,
+    key_variables: &'static [&'static str],
+}
+
+#[rustfmt::skip]
+const BUILT_IN: &[BuiltIn] = &[
+    BuiltIn { name: "anthropic", api: Api::Anthropic, default_url: "https://api.anthropic.com",
+        url_variable: "ANTHROPIC_BASE_URL", key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"] },
+    BuiltIn { name: "openai", api: Api::OpenAiResponses, default_url: "https://api.openai.com/v1",
+        url_variable: "OPENAI_BASE_URL", key_variables: &["OPENAI_API_KEY"] },
+    BuiltIn { name: "gemini", api: Api::OpenAiChat, default_url: "https://generativelanguage.googleapis.com/v1beta/openai",
+        url_variable: "GEMINI_BASE_URL", key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"] },
+    BuiltIn { name: "openrouter", api: Api::OpenAiChat, default_url: "https://openrouter.ai/api/v1",
+        url_variable: "OPENROUTER_BASE_URL", key_variables: &["OPENROUTER_API_KEY"] },
+    BuiltIn { name: "ollama", api: Api::OpenAiChat, default_url: "http://localhost:11434/v1",
+        url_variable: "OLLAMA_BASE_URL", key_variables: &[] },
+];
+
+impl BuiltIn {
+    pub(crate) fn named(name: &str) -> Option<&'static Self> {
+        BUILT_IN.iter().find(|provider| provider.name == name)
+    }
+
+    pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
+        BUILT_IN.iter().map(|provider| provider.name)
+    }
+
+    pub(crate) fn base_url(&self) -> String {
+        let ollama_host = || {
+            let host = variable("OLLAMA_HOST").filter(|_| self.name == "ollama")?;
+            let has_scheme = host.contains("://");
+            let mut url = Url::parse(&if has_scheme { host } else { format!("http://{host}") }).ok()?;
+            if !has_scheme && url.port().is_none() {
+                url.set_port(Some(11434)).ok()?;
+            }
+            url.join("v1").ok().map(String::from)
+        };
+        variable(self.url_variable).or_else(ollama_host).unwrap_or_else(|| self.default_url.to_owned())
+    }
+
+    /// Gives `provider` the key and headers that this provider's SDK would read from the environment.
+    pub(crate) fn authorize(&self, mut provider: Provider) -> Result<Provider, ProviderError> {
+        for (name, header) in [("OPENAI_ORG_ID", "openai-organization"), ("OPENAI_PROJECT_ID", "openai-project")] {
+            if let Some(value) = variable(name).filter(|_| self.name == "openai") {
+                provider = provider.header(header, &value)?;
+            }
+        }
+        let set = self.key_variables.iter().find_map(|&name| Some((name, variable(name)?)));
+        match (set, self.key_variables.first()) {
+            (Some(("ANTHROPIC_AUTH_TOKEN", token)), _) => provider.header("authorization", &format!("Bearer {token}")),
+            (Some((_, key)), _) => provider.api_key(&key),
+            (None, Some(&name)) => Err(ProviderError::MissingKey(name.to_owned())),
+            (None, None) => Ok(provider),
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// A server of models. Its models share its connections and its limits.
+///
+/// A key goes to the provider's address only, never after a redirect, and is never printed or stored.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Provider {
+    api: Api,
+    base_url: Url,
+    headers: HeaderMap,
+    secrets: Vec<SecretString>,
+    options: Options,
+    idle_timeout: Duration,
+    h2c: bool,
+    max_streams: usize,
+    service: Service,
+    connections: Arc<OnceLock<Arc<Connections>>>,
+}
+
+impl Provider {
+    /// A provider at `base_url`, written as for the official SDKs: with `/v1`, but without it for
+    /// [`Api::Anthropic`].
+    ///
+    /// # Errors
+    ///
+    /// If `base_url` is not an HTTP URL.
+    pub fn new(name: &str, api: Api, base_url: &str) -> Result<Self, ProviderError> {
+        let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let base_url = url.ok_or(ProviderError::BaseUrl)?;
+        let host = base_url.host_str().unwrap_or_default();
+        let is_openai = host == "api.openai.com" || host.ends_with(".openai.azure.com");
+        let mut service = Service::new(name);
+        service.server = Some((host.into(), base_url.port_or_known_default().unwrap_or_default()));
+        service.caches_prompts = true;
+        service.limits.slow_start = true;
+        service.limits.counts_output_limit = is_openai;
+        service.limits.max_in_flight = connections::sockets_allowed();
+        Ok(Self {
+            api,
+            options: Options {
+                stream: true,
+                prompt_cache: true,
+                native_output: host != "api.deepseek.com",
+                max_completion_tokens: is_openai,
+            },
+            base_url,
+            headers: HeaderMap::new(),
+            secrets: Vec::new(),
+            idle_timeout: Duration::from_secs(120),
+            h2c: false,
+            max_streams: 100,
+            service,
+            connections: Arc::default(),
+        })
+    }
+
+    /// One of `anthropic`, `openai`, `gemini`, `openrouter` and `ollama`, with its key and address
+    /// from the variables that its SDK reads.
+    ///
+    /// # Errors
+    ///
+    /// If the name is another, or the key is not set.
+    pub fn built_in(name: &str) -> Result<Self, ProviderError> {
+        let built_in = BuiltIn::named(name).ok_or_else(|| ProviderError::Unknown(name.to_owned()))?;
+        built_in.authorize(Self::new(name, built_in.api, &built_in.base_url())?)
+    }
+
+    /// Sends this key in the header that the dialect expects.
+    ///
+    /// # Errors
+    ///
+    /// If the key is not a valid header value.
+    pub fn api_key(self, key: &str) -> Result<Self, ProviderError> {
+        let provider = match self.api {
+            Api::Anthropic => self.header("x-api-key", key.trim()),
+            Api::OpenAiChat | Api::OpenAiResponses => self.header("authorization", &format!("Bearer {}", key.trim())),
+        };
+        provider.map_err(|_| ProviderError::Header("the key".to_owned()))
+    }
+
+    /// Reads the key from an environment variable.
+    ///
+    /// # Errors
+    ///
+    /// If the variable is not set, or is not a valid header value.
+    pub fn api_key_env(self, name: &str) -> Result<Self, ProviderError> {
+        let key = SecretString::from(variable(name).ok_or_else(|| ProviderError::MissingKey(name.to_owned()))?);
+        self.api_key(key.expose_secret())
+    }
+
+    /// Sends a header with every request. Its value is kept as secret as a key.
+    ///
+    /// # Errors
+    ///
+    /// If the name or the value is not valid in HTTP.
+    pub fn header(mut self, name: &str, value: &str) -> Result<Self, ProviderError> {
+        let invalid = || ProviderError::Header(format!("`{name}`"));
+        let mut sent = HeaderValue::from_str(value).map_err(|_| invalid())?;
+        sent.set_sensitive(true);
+        self.headers.insert(HeaderName::try_from(name).map_err(|_| invalid())?, sent);
+        self.secrets.push(value.trim_start_matches("Bearer ").into());
+        Ok(self)
+    }
+
+    /// Paces the requests of all its models evenly.
+    pub fn requests_per_minute(mut self, requests: u64) -> Self {
+        self.service.limits.requests_per_minute = Some(requests);
+        self
+    }
+
+    /// Paces the tokens of all its models. A request larger than this runs alone.
+    pub fn tokens_per_minute(mut self, tokens: u64) -> Self {
+        self.service.limits.tokens_per_minute = Some(tokens);
+        self
+    }
+
+    /// Bounds the requests in flight, to one at least. Over HTTP/1.1 each needs a socket, so the
+    /// default is three quarters of the process's limit on open files.
+    pub fn max_in_flight(mut self, requests: usize) -> Self {
+        self.service.limits.max_in_flight = Some(requests.max(1));
+        self
+    }
+
+    /// Asks for streamed replies. A plain one is accepted either way. Default: true.
+    pub fn stream(mut self, stream: bool) -> Self {
+        self.options.stream = stream;
+        self
+    }
+
+    /// Bounds one attempt. Default: 10 minutes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.service.timeout = timeout;
+        self
+    }
+
+    /// Bounds the time between two events of a stream; comments are not events. Default: 2 minutes.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.idle_timeout = timeout;
+        self
+    }
+
+    /// Bounds the retries of one request. Rate limits and outages use none up. Default: 6.
+    pub fn max_retries(mut self, retries: u32) -> Self {
+        self.service.max_retries = retries;
+        self
+    }
+
+    /// Marks requests for the provider's prompt cache, where that has to be asked for, and lets one
+    /// request write a long shared prompt to it before the others follow. Default: true.
+    pub fn prompt_cache(mut self, enabled: bool) -> Self {
+        self.options.prompt_cache = enabled;
+        self.service.caches_prompts = enabled;
+        self
+    }
+
+    /// Has the provider enforce an output schema where it can. The schema is always in the prompt
+    /// and the answer is always validated, so turn this off for a server that refuses it. Default: true.
+    pub fn native_output(mut self, enabled: bool) -> Self {
+        self.options.native_output = enabled;
+        self
+    }
+
+    /// Names the output limit `max_completion_tokens` in Chat Completions, as OpenAI's reasoning
+    /// models demand. Other servers may ignore that name, so the default is true for OpenAI and
+    /// Azure only.
+    pub fn max_completion_tokens(mut self, enabled: bool) -> Self {
+        self.options.max_completion_tokens = enabled;
+        self
+    }
+
+    /// Speaks HTTP/2 without TLS, so that many requests share a socket. The server must support it.
+    /// This lifts the default of [`max_in_flight`](Self::max_in_flight), so set that afterwards.
+    pub fn h2c(mut self, enabled: bool) -> Self {
+        self.h2c = enabled;
+        self.service.limits.max_in_flight.take_if(|_| enabled);
+        self.connections = Arc::default();
+        self
+    }
+
+    /// The streams that the server allows on one HTTP/2 connection. Beyond them another connection
+    /// is opened. Default: 100.
+    pub fn max_streams(mut self, streams: usize) -> Self {
+        self.max_streams = streams.max(1);
+        self.connections = Arc::default();
+        self
+    }
+
+    /// One of this provider's models, with its built-in price if it has one.
+    pub fn model(&self, id: &str) -> Model {
+        let client = match self.api {
+            Api::OpenAiChat => self.client::<Chat>(),
+            Api::OpenAiResponses => self.client::<Responses>(),
+            Api::Anthropic => self.client::<Anthropic>(),
+        };
+        let model = Model::served(self.service.clone(), id, client);
+        if &*self.service.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
+    }
+
+    fn client<D: Dialect>(&self) -> Arc<dyn ModelClient> {
+        let mut url = self.base_url.clone();
+        url.set_path(&format!("{}{}", self.base_url.path().trim_end_matches('/'), D::PATH));
+        let connections =
+            self.connections.get_or_init(|| Arc::new(Connections::new(url.clone(), self.h2c, self.max_streams)));
+        Arc::new(HttpClient::<D>::new(Endpoint {
+            url,
+            headers: self.headers.clone(),
+            secrets: self.secrets.clone(),
+            options: self.options,
+            idle_timeout: self.idle_timeout,
+            connections: Arc::clone(connections),
+        }))
+    }
+}

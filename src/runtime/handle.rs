@@ -1,0 +1,235 @@
+//! The handle through which a program submits tasks and stops the runtime.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::agent_supervisor::Order;
+use super::lifecycle::Lifecycle;
+use super::root::Tree;
+use super::{RuntimeBuilder, Shared, Task, TaskHandle, Unfinished};
+use crate::agent::{Decision, TaskResult};
+use crate::limit::{StopReason, Wait};
+use crate::usage::Usd;
+
+/// How often the store is asked for decisions made from outside, while any call waits for one.
+const DECISION_POLL: Duration = Duration::from_millis(200);
+
+/// Runs tasks. Clones are handles to the same runtime, which shuts down when the last is dropped.
+///
+/// ```
+/// use regie::{Agent, Reply, Runtime, model::Scripted};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let model = Scripted::new([Reply::answer("Hello.")]).into_model();
+/// let runtime = Runtime::builder().agent(Agent::new("greeter", model)).start().await?;
+/// assert_eq!(runtime.run("Say hello.").await?.answer()?, "Hello.");
+/// runtime.shutdown().await;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Runtime(Arc<Owner>);
+
+/// Tasks hold only what is shared, so they do not keep their own runtime alive.
+struct Owner {
+    shared: Arc<Shared>,
+    lifecycles: TaskTracker,
+    gone: CancellationToken,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.shared.admission.stop(StopReason::Requested);
+        let _ = self.shared.agents.cast(Order::Abort);
+    }
+}
+
+/// A runtime at one moment.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Tasks that have been submitted and have not ended.
+    pub open: usize,
+    /// Those of them that hold a permit.
+    pub live: usize,
+    /// Those of them that wait for a person.
+    pub parked: usize,
+    /// Calls that the approver is considering.
+    pub asking: usize,
+    /// Model requests in flight.
+    pub in_flight: usize,
+    /// Requests and calls that wait, by what for.
+    pub waiting: BTreeMap<Wait, usize>,
+    /// What has been spent, in earlier runs on the same store too.
+    pub spent_usd: Usd,
+    /// The worst case of the requests in flight.
+    pub reserved_usd: Usd,
+    /// Supervisors, agents and workers that are alive.
+    pub actors: usize,
+}
+
+impl Runtime {
+    /// A runtime's settings, at their defaults.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    pub(super) fn new(shared: Arc<Shared>, tree: Tree, grace: Duration) -> Self {
+        let (lifecycles, gone) = (TaskTracker::new(), CancellationToken::new());
+        tokio::spawn(attend(Arc::clone(&shared), tree, lifecycles.clone(), grace, gone.clone()));
+        Self(Arc::new(Owner { shared, lifecycles, gone }))
+    }
+
+    /// Runs one task to its end.
+    ///
+    /// # Errors
+    ///
+    /// If the runtime stops first. A task that fails is a result, not an error.
+    pub async fn run(&self, task: impl Into<Task>) -> Result<TaskResult, Unfinished> {
+        self.submit(task).await.await
+    }
+
+    /// Starts a task as soon as there is room for it.
+    pub async fn submit(&self, task: impl Into<Task>) -> TaskHandle {
+        let task = task.into();
+        let shared = &self.0.shared;
+        let permit = shared.admission.unless_stopped(Arc::clone(&shared.permits).acquire_owned()).await;
+        self.spawn(task, permit.ok().and_then(Result::ok))
+    }
+
+    /// Accepts a task at once, and lets it wait for room by itself. With a store, its start is
+    /// written first, so it survives a crash. The caller must bound how many it has waiting.
+    pub fn enqueue(&self, task: impl Into<Task>) -> TaskHandle {
+        self.spawn(task.into(), None)
+    }
+
+    fn spawn(&self, task: Task, permit: Option<OwnedSemaphorePermit>) -> TaskHandle {
+        let (id, cancel) = (Arc::clone(&task.id), CancellationToken::new());
+        let lifecycle = Lifecycle::begin(Arc::clone(&self.0.shared), task, permit, cancel.clone());
+        TaskHandle { id, outcome: self.0.lifecycles.spawn(lifecycle), cancel: cancel.drop_guard() }
+    }
+
+    /// Runs a stream of tasks, as many at once as the runtime allows, and gives their results as
+    /// they end. Tasks are read only as there is room. Once the runtime stops no more are read, and
+    /// those that had started are given as errors.
+    pub fn run_all<T: Into<Task>>(
+        &self,
+        tasks: impl Stream<Item = T>,
+    ) -> impl Stream<Item = Result<TaskResult, Unfinished>> {
+        let (runtime, shared) = (self.clone(), &self.0.shared);
+        let submitted = futures::stream::unfold(
+            (Box::pin(tasks), runtime, false),
+            |(mut tasks, runtime, was_stopped)| async move {
+                // One task goes in after a stop, so that a run which is cut short always says why.
+                let task = if was_stopped { None } else { tasks.next().await }?;
+                let handle = runtime.submit(task).await;
+                let is_stopped = runtime.stop_reason().is_some();
+                Some((handle, (tasks, runtime, is_stopped)))
+            },
+        );
+        // Parked tasks hold no permit, and must not keep others from starting.
+        submitted.buffer_unordered(if shared.cast.asker.is_some() { usize::MAX } else { shared.concurrency })
+    }
+
+    /// Decides a waiting call. Returns whether a parked task was waiting for that id.
+    pub fn decide(&self, id: &str, decision: Decision) -> bool {
+        self.0.shared.desk.deliver(id, decision)
+    }
+
+    /// Looks for decisions in the store now, which otherwise happens five times a second.
+    pub async fn collect_decisions(&self) {
+        collect_decisions(&self.0.shared).await;
+    }
+
+    /// What the runtime is doing.
+    pub fn stats(&self) -> Stats {
+        let shared = &self.0.shared;
+        let mut admission = shared.admission.snapshot();
+        let calls_waiting: usize = shared.cast.pools.iter().map(|pool| pool.waiting()).sum();
+        admission.waiting.extend((calls_waiting > 0).then_some((Wait::ToolLimit, calls_waiting)));
+        let (parked, asking) = shared.desk.counts();
+        Stats {
+            open: shared.open_tasks.load(Relaxed),
+            live: shared.concurrency - shared.permits.available_permits(),
+            parked,
+            asking,
+            in_flight: admission.in_flight,
+            waiting: admission.waiting,
+            spent_usd: admission.spent,
+            reserved_usd: admission.reserved,
+            actors: shared.actors.load(Relaxed),
+        }
+    }
+
+    /// Starts no more requests or calls. Those in flight may finish, within the grace period, and
+    /// tasks that have not ended then give [`Unfinished`].
+    pub fn stop(&self) {
+        self.0.shared.admission.stop(StopReason::Requested);
+    }
+
+    /// Why the runtime has stopped, if it has.
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        self.0.shared.admission.stop_reason().cloned()
+    }
+
+    /// Waits until the runtime stops, for whatever reason.
+    pub async fn stopped(&self) -> StopReason {
+        self.0.shared.admission.stopped().await
+    }
+
+    /// [Stops](Self::stop), and waits until all is saved and no actor or child process is left.
+    pub async fn shutdown(&self) {
+        self.stop();
+        self.0.gone.cancelled().await;
+    }
+}
+
+/// Watches the store for decisions while the runtime runs, and takes it down once it has stopped.
+async fn attend(shared: Arc<Shared>, tree: Tree, lifecycles: TaskTracker, grace: Duration, gone: CancellationToken) {
+    let _gone = gone.drop_guard();
+    let watch = async {
+        while shared.cast.asker.is_some() && shared.store.is_some() {
+            tokio::time::sleep(DECISION_POLL).await;
+            collect_decisions(&shared).await;
+        }
+    };
+    let _ = shared.admission.unless_stopped(watch).await;
+    shared.admission.stopped().await;
+
+    lifecycles.close();
+    if tokio::time::timeout(grace, lifecycles.wait()).await.is_err() {
+        let _ = shared.agents.cast(Order::Abort);
+        // Only a store that hangs can outlast this.
+        let _ = tokio::time::timeout(grace.max(Duration::from_secs(5)), lifecycles.wait()).await;
+    }
+    tree.stop().await;
+    futures::future::join_all(shared.cast.pools.iter().map(|pool| pool.close())).await;
+}
+
+async fn collect_decisions(shared: &Shared) {
+    let Some(store) = shared.store.as_ref().filter(|_| shared.desk.counts().0 > 0) else { return };
+    match store.decisions().await {
+        Ok(decisions) => {
+            for (id, decision) in decisions {
+                shared.desk.deliver(&id, decision);
+            }
+        }
+        Err(error) => drop(shared.admission.stop(StopReason::Store(error.to_string()))),
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Runtime").field(&self.stats()).finish()
+    }
+}

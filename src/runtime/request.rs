@@ -1,0 +1,301 @@
+//! Gets one reply: the choice of model, admission, the attempt, and the one layer of retries.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::SemaphorePermit;
+use tokio::time::Instant;
+
+use super::billing::{Quote, quote};
+use super::cast::{Chain, Performer, Route};
+use super::driver::Scene;
+use super::hooks::{self, Moment};
+use super::thread::{Halt, Thread};
+use crate::agent::{Bounds, Conversation, Event, FailureKind, InputSize, TaskError};
+use crate::limit::{Demand, Refusal, Setback, Verdict, Wait, Witness};
+use crate::model::{Exchange, ModelError, ModelErrorKind, Request, mend};
+use crate::telemetry::ChatSpan;
+use crate::transcript::{Message, Part, Reply, Stop};
+use crate::usage::Spend;
+
+/// No request waits longer than this for another to warm the cache.
+const WARMUP_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A conversation's encoded messages, which hold for one model and one segment.
+#[derive(Default)]
+pub(super) struct Wire {
+    exchange: Exchange,
+    holds_for: Option<(Arc<str>, u32)>,
+}
+
+/// What one request has been through with one model.
+#[derive(Clone, Copy, Default)]
+struct Attempts {
+    witness: Witness,
+    retries_used: u32,
+}
+
+enum Outcome {
+    /// The loop has a reply, or a refusal that it may be able to mend.
+    Done,
+    ChooseAgain,
+    Failed(ModelError, Verdict),
+}
+
+/// Ends when the conversation has something new for the loop to judge.
+pub(super) async fn make(
+    thread: &Thread,
+    performer: &Performer,
+    conversation: &mut Conversation,
+    wire: &mut Wire,
+    bounds: Bounds,
+) -> Result<(), Halt> {
+    let scene = Scene { thread, performer, conversation };
+    let chain = &performer.chains[first_choice(scene)];
+    let mut messages = Cow::Borrowed(conversation.messages.as_slice());
+    let vetoed = hooks::run(&performer.role.agent.hooks, scene.turn(), Moment::BeforeModel(&mut messages)).await;
+    vetoed.map_err(|veto| TaskError::new(FailureKind::Refusal, veto))?;
+    let rewritten = if let Cow::Owned(messages) = messages { Some(messages) } else { None };
+
+    let mut call = Call {
+        thread,
+        performer,
+        conversation,
+        wire,
+        bounds,
+        chain,
+        rewritten,
+        span: None,
+        since: Instant::now(),
+        waited_for: None,
+    };
+    let admission = &thread.shared().admission;
+    let mut history: Vec<Attempts> = Vec::new();
+    let mut from = 0;
+    let mut position = if chain.lanes.len() == 1 { 0 } else { admission.choose(&chain.lanes, from)? };
+    loop {
+        let mut attempts = history.get(position).copied().unwrap_or_default();
+        match call.attempt(position, &mut attempts.witness).await? {
+            Outcome::Done => return Ok(()),
+            Outcome::ChooseAgain => {}
+            Outcome::Failed(error, verdict) => {
+                attempts.retries_used += u32::from(verdict.counts);
+                history.resize(chain.lanes.len(), Attempts::default());
+                history[position] = attempts;
+                let max_retries = chain.routes[position].model.service.max_retries;
+                let has_next = from <= position && position + 1 < chain.lanes.len();
+                if error.kind == ModelErrorKind::Rejected {
+                    return Err(TaskError::new(FailureKind::Model, error.brief()).into());
+                } else if has_next && attempts.witness.failures > max_retries {
+                    from = position + 1;
+                } else if attempts.retries_used > max_retries {
+                    let message = format!("{} (tried {} times)", error.brief(), attempts.witness.failures);
+                    return Err(TaskError::new(FailureKind::Model, message).into());
+                } else if !verdict.delay.is_zero() {
+                    call.waited_for = Some(Wait::Outage);
+                    Box::pin(thread.journal().saving(admission.unless_stopped(tokio::time::sleep(verdict.delay))))
+                        .await??;
+                }
+            }
+        }
+        let next = admission.choose(&chain.lanes, from)?;
+        if std::mem::replace(&mut position, next) != next {
+            call.span = None;
+        }
+    }
+}
+
+/// The position of this turn's model among the agent's leading models.
+fn first_choice(scene: Scene<'_>) -> usize {
+    let (agent, chains) = (&scene.performer.role.agent, &scene.performer.chains);
+    match &agent.router {
+        _ if scene.conversation.is_escalated() && agent.escalation.is_some() => chains.len() - 1,
+        Some((models, choose)) => {
+            Some(choose(&scene.turn())).filter(|&chosen| chosen < models.len()).map_or(0, |chosen| chosen + 1)
+        }
+        None => 0,
+    }
+}
+
+/// One logical request, over all its attempts.
+struct Call<'a> {
+    thread: &'a Thread,
+    performer: &'a Performer,
+    conversation: &'a mut Conversation,
+    wire: &'a mut Wire,
+    bounds: Bounds,
+    chain: &'a Chain,
+    /// The messages as a hook left them, if it changed them.
+    rewritten: Option<Vec<Message>>,
+    span: Option<Box<ChatSpan>>,
+    /// When the present wait or attempt began.
+    since: Instant,
+    waited_for: Option<Wait>,
+}
+
+impl<'a> Call<'a> {
+    fn scene(&self) -> Scene<'_> {
+        Scene { thread: self.thread, performer: self.performer, conversation: self.conversation }
+    }
+
+    fn record(&mut self, event: Event) {
+        self.conversation.apply(&event);
+        if let Some(span) = &mut self.span {
+            span.take(&event);
+        }
+        self.thread.record(event);
+    }
+
+    /// The milliseconds since the last lap.
+    fn lap(&mut self) -> u64 {
+        let now = Instant::now();
+        (now - std::mem::replace(&mut self.since, now)).as_millis() as u64
+    }
+
+    async fn attempt(&mut self, position: usize, witness: &mut Witness) -> Result<Outcome, Halt> {
+        let (thread, route, role) = (self.thread, &self.chain.routes[position], &self.performer.role);
+        let (model, journal) = (&route.model, thread.journal());
+        let _warming = if route.warmup.is_closed() { None } else { Box::pin(self.warm_up(route)).await? };
+
+        // Money comes from the task's own purse first, and then from the job's.
+        let size = match &self.rewritten {
+            None if role.agent.hooks.is_empty() => self.conversation.input_size(role, &model.name),
+            // What the model last counted may have been a hook's rewriting.
+            rewritten => InputSize::of(role, rewritten.as_deref().unwrap_or(&self.conversation.messages)),
+        };
+        let ask =
+            |unspent| quote(model, size, role.agent.max_output_tokens, unspent).map(|quote| (quote.worst_case, quote));
+        let (mut hold, quote) = match &thread.purse {
+            Some(purse) => {
+                let reserved =
+                    Box::pin(journal.saving(thread.shared().admission.unless_stopped(purse.reserve(ask)))).await??;
+                reserved.map(|(hold, quote)| (Some(hold), quote))?
+            }
+            None => (None, ask(Spend::UNLIMITED)?.1),
+        };
+        let permit = match journal.saving(thread.stage.seat.admit(self.demand(position, &quote))).await? {
+            Ok(permit) => permit,
+            Err(Refusal::ChooseAgain) => return Ok(Outcome::ChooseAgain),
+            Err(Refusal::Stopped(reason)) => return Err(reason.into()),
+        };
+
+        // From here on the reservation counts as spent in every book, until it is settled.
+        let mut charge = |cost| hold.iter_mut().for_each(|hold| hold.charge(cost));
+        charge(quote.worst_case);
+        let waited_for = permit.waited_for().or(self.waited_for.take());
+        self.announce(route, &quote, waited_for);
+        journal.save().await?;
+
+        let time_left = self.scene().time_left();
+        let timeout = time_left.map_or(model.service.timeout, |left| left.min(model.service.timeout));
+        let replied = tokio::time::timeout(timeout, self.send(route, quote.max_output)).await;
+        let (duration_ms, announced) = (self.lap(), std::mem::take(&mut self.wire.exchange.announced));
+        let error = match replied {
+            Ok(Ok(reply)) => {
+                route.warmup.close();
+                let (cost, reply) = (quote.settle(model, &reply, thread.shared()), self.review(reply, &quote).await);
+                charge(cost.spend);
+                permit.succeed(cost.spend.usd, reply.usage, announced);
+                self.record(cost.into_event(model, reply, duration_ms));
+                return Ok(Outcome::Done);
+            }
+            Ok(Err(error)) => error,
+            Err(_) => ModelError::broken(format!("no reply within {}", humantime::format_duration(timeout))),
+        };
+
+        let (kind, message) = (error.kind, error.brief());
+        let kept = if error.maybe_billed { quote.worst_case } else { Spend::default() };
+        let is_out_of_time =
+            time_left.is_some_and(|left| left == timeout && Duration::from_millis(duration_ms + 1) > left);
+        // The task's own timeout says nothing about the model.
+        let setback = if is_out_of_time { Setback::Rejected } else { kind.setback() };
+        charge(kept);
+        let verdict = permit.fail(kept.usd, (setback, &message, error.retry_after), announced, witness);
+        let released = quote.worst_case - kept;
+        self.record(Event::RequestFailed { model: Arc::clone(&model.name), kind, message, released, duration_ms });
+        match self.thread.timeout {
+            Some(timeout) if is_out_of_time || self.conversation.running() >= timeout => {
+                Err(TaskError::timed_out(timeout).into())
+            }
+            _ if matches!(kind, ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning) => Ok(Outcome::Done),
+            _ => Ok(Outcome::Failed(error, verdict)),
+        }
+    }
+
+    /// Returns a permit if this is the request that writes the shared prompt to the cache.
+    async fn warm_up(&mut self, route: &'a Route) -> Result<Option<SemaphorePermit<'a>>, Halt> {
+        let turn = tokio::time::timeout(WARMUP_PATIENCE, route.warmup.acquire());
+        let permit = self.thread.journal().saving(self.thread.shared().admission.unless_stopped(turn)).await??;
+        let permit = permit.ok().and_then(Result::ok);
+        if permit.is_none() {
+            self.waited_for = Some(Wait::CacheWarmup);
+        }
+        Ok(permit)
+    }
+
+    fn demand(&self, position: usize, quote: &Quote) -> Demand {
+        let likely_turns = if self.performer.role.offers.is_empty() { 1 } else { self.bounds.max_turns };
+        let whole_task = (quote.worst_case.usd * u64::from(likely_turns)).min(self.performer.role.agent.cap.usd);
+        Demand {
+            lane: self.chain.lanes[position],
+            worst_case: quote.worst_case.usd,
+            new_task: (self.thread.stage.is_new && self.conversation.turns() == 0).then_some(whole_task),
+            likely_input: quote.size.likely,
+            max_output: quote.max_output,
+            has_fallback: self.chain.lanes.len() > 1,
+        }
+    }
+
+    /// Records the intent to send.
+    fn announce(&mut self, route: &Route, quote: &Quote, waited_for: Option<Wait>) {
+        if self.span.is_none() {
+            self.span = ChatSpan::open(&self.thread.span.0, &route.model, quote.max_output);
+            if let Some(span) = self.span.as_mut().filter(|_| self.thread.shared().capture_content) {
+                span.capture(&route.brief, self.rewritten.as_deref().unwrap_or(&self.conversation.messages));
+            }
+        }
+        let (model, unpriced, waited_ms) = (Arc::clone(&route.model.name), route.model.price.is_none(), self.lap());
+        // Without an obstacle at admission, a wait can only have been for a parallel request's money.
+        let waited_for =
+            (waited_ms > 0).then_some(waited_for.or(self.thread.purse.as_ref().map(|_| Wait::Budget))).flatten();
+        self.record(Event::Requested { model, reserved: quote.worst_case, unpriced, waited_ms, waited_for });
+    }
+
+    async fn send(&mut self, route: &Route, max_output_tokens: u64) -> Result<Reply, ModelError> {
+        let (wire, segment) = (&mut *self.wire, self.conversation.segment);
+        let is_current =
+            wire.holds_for.as_ref().is_some_and(|(model, of)| *model == route.model.name && *of == segment);
+        if !is_current || self.rewritten.is_some() {
+            let holds_for = self.rewritten.is_none().then(|| (Arc::clone(&route.model.name), segment));
+            *wire = Wire { exchange: Exchange::default(), holds_for };
+        }
+        let thread = self.thread;
+        let on_text = move |text: &str| {
+            if !text.is_empty() && thread.path.is_none() {
+                thread.journal().observers().for_each(|observer| observer.on_text(&thread.journal().task, text));
+            }
+        };
+        let request = Request {
+            brief: &route.brief,
+            messages: self.rewritten.as_deref().unwrap_or(&self.conversation.messages),
+            max_output_tokens,
+            is_first_turn: self.conversation.turns() == 0,
+            on_text: &on_text,
+            exchange: &mut wire.exchange,
+        };
+        route.model.client.complete(request).await
+    }
+
+    /// Lets the hooks see a reply, and mends its calls. Its usage stays what the provider said.
+    async fn review(&self, mut reply: Reply, quote: &Quote) -> Reply {
+        let usage = reply.usage;
+        let hooks = &self.performer.role.agent.hooks;
+        if let Err(veto) = hooks::run(hooks, self.scene().turn(), Moment::AfterModel(&mut reply)).await {
+            (reply.parts, reply.stop) = (vec![Part::text(veto.to_string())], Stop::Refusal);
+        }
+        reply.usage = usage;
+        mend(&mut reply, quote.max_output, |id| self.conversation.has_call_id(id));
+        reply
+    }
+}

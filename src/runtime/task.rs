@@ -1,0 +1,277 @@
+//! A task as its submitter sees it: before, during and after.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Poll, ready};
+
+use futures::Stream;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::agent::{Observer, Record, Start, TaskError, TaskResult};
+use crate::limit::{Budget, StopReason};
+
+/// A subscriber may fall this many updates behind before it misses some.
+const UPDATES_BUFFERED: usize = 1024;
+
+/// Something for an agent or a workflow to do. A prompt converts into one.
+///
+/// ```
+/// let task = regie::Task::new("Plan a picnic in Bonn.").id("row-7").agent("planner");
+/// ```
+#[must_use]
+pub struct Task {
+    pub(super) id: Arc<str>,
+    pub(super) start: Start,
+    pub(super) past: Past,
+    pub(super) traceparent: Option<String>,
+    pub(super) budget: Option<Budget>,
+    pub(super) observers: Vec<Box<dyn Observer>>,
+    /// How the task is to fail without running, if that is known before it starts.
+    pub(super) flaw: Option<TaskError>,
+}
+
+/// What to make of a journal that the store may already hold under the task's id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Past {
+    /// There is none, so none is looked for.
+    None,
+    Continue,
+    Restart,
+}
+
+impl Task {
+    /// A task with a random id, for the runtime's first agent.
+    pub fn new(prompt: impl AsRef<str>) -> Self {
+        let nonce = fastrand::u64(..);
+        Self {
+            id: format!("{:016x}", fastrand::u64(..)).into(),
+            start: Start { prompt: prompt.as_ref().into(), nonce, ..Start::default() },
+            past: Past::None,
+            traceparent: None,
+            budget: None,
+            observers: Vec::new(),
+            flaw: None,
+        }
+    }
+
+    /// Names the task. If the store knows the id, that task goes on as it was first submitted, or
+    /// gives its result again.
+    pub fn id(mut self, id: impl AsRef<str>) -> Self {
+        self.id = id.as_ref().into();
+        self.past = if self.past == Past::None { Past::Continue } else { self.past };
+        self
+    }
+
+    /// Starts the task over even if the store knows it. Its cost includes the earlier attempts.
+    pub fn restart(mut self) -> Self {
+        self.past = Past::Restart;
+        self
+    }
+
+    /// Spares the store a lookup. If it does know the id, the task is refused before it acts.
+    #[cfg(feature = "job")]
+    pub(crate) fn known_to_be_new(mut self) -> Self {
+        self.past = Past::None;
+        self
+    }
+
+    /// Has the task fail as `bad_task`, so that it is in the books like any other.
+    #[cfg(feature = "job")]
+    pub(crate) fn flawed(mut self, why: String) -> Self {
+        self.flaw = Some(TaskError::new(crate::agent::FailureKind::BadTask, why));
+        self
+    }
+
+    /// Has a task that the store holds end as `cancelled`, without taking another step.
+    #[cfg(feature = "job")]
+    pub(crate) fn cancelled(mut self) -> Self {
+        self.flaw = Some(TaskError::cancelled());
+        self
+    }
+
+    /// Gives the task to this agent or workflow.
+    pub fn agent(mut self, name: impl AsRef<str>) -> Self {
+        self.start.agent = name.as_ref().into();
+        self
+    }
+
+    /// Sets the task's fields, which its result repeats and a workflow's templates see.
+    pub fn input(mut self, fields: Value) -> Self {
+        self.start.input = fields;
+        self
+    }
+
+    /// Continues the conversation of this name, which needs a store. Tasks of one session run in
+    /// the order in which they were submitted.
+    pub fn session(mut self, name: impl Into<String>) -> Self {
+        self.start.session = Some(name.into());
+        self
+    }
+
+    /// Puts an earlier exchange before the prompt, for callers who keep the conversation themselves.
+    pub fn after(mut self, user: impl AsRef<str>, assistant: impl AsRef<str>) -> Self {
+        self.start.history.extend([user.as_ref().into(), assistant.as_ref().into()]);
+        self
+    }
+
+    /// Records whose task it is.
+    pub fn owner(mut self, owner: impl Into<String>) -> Self {
+        self.start.owner = Some(owner.into());
+        self
+    }
+
+    /// Also charges the task to a budget that it shares with others.
+    pub fn budget(mut self, budget: Budget) -> Self {
+        self.budget = Some(budget);
+        self
+    }
+
+    /// Puts the task's spans beneath this W3C trace context.
+    pub fn traceparent(mut self, traceparent: impl Into<String>) -> Self {
+        self.traceparent = Some(traceparent.into());
+        self
+    }
+
+    /// Tells `observer` of this task's steps.
+    pub fn observer(mut self, observer: impl Observer) -> Self {
+        self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// The task's steps and text as they happen. A slow reader never holds the task up.
+    pub fn subscribe(&mut self) -> Updates {
+        let (sender, receiver) = mpsc::channel(UPDATES_BUFFERED);
+        self.observers.push(Box::new(Subscriber { sender, lagged: AtomicBool::new(false) }));
+        Updates(receiver)
+    }
+}
+
+impl From<&str> for Task {
+    fn from(prompt: &str) -> Self {
+        Self::new(prompt)
+    }
+}
+
+impl From<String> for Task {
+    fn from(prompt: String) -> Self {
+        Self::new(prompt)
+    }
+}
+
+impl fmt::Debug for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Task").field("id", &self.id).field("start", &self.start).finish_non_exhaustive()
+    }
+}
+
+/// A task that has not ended, because the runtime stopped. With a store, it can go on later.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{reason}")]
+#[non_exhaustive]
+pub struct Unfinished {
+    /// Why.
+    pub reason: StopReason,
+    /// Its books so far, as a `cancelled` result, if it had sent a request.
+    pub so_far: Option<Box<TaskResult>>,
+}
+
+/// A submitted task. Await it for the result. Dropping it cancels the task.
+#[derive(Debug)]
+#[must_use = "dropping the handle cancels the task"]
+pub struct TaskHandle {
+    pub(super) id: Arc<str>,
+    pub(super) outcome: JoinHandle<Result<TaskResult, Unfinished>>,
+    pub(super) cancel: DropGuard,
+}
+
+impl TaskHandle {
+    /// The task's id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Ends the task as `cancelled`, unless it ends first. Its requests and calls are dropped.
+    pub fn cancel(&self) {
+        self.cancel.token().cancel();
+    }
+
+    /// Lets the task run on without a handle.
+    pub fn detach(self) {
+        let _: CancellationToken = self.cancel.disarm();
+    }
+}
+
+impl Future for TaskHandle {
+    type Output = Result<TaskResult, Unfinished>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Poll::Ready(match ready!(Pin::new(&mut self.outcome).poll(context)) {
+            Ok(outcome) => outcome,
+            // Only a store or an observer of the caller's can panic here.
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Err(_) => Err(Unfinished { reason: StopReason::Requested, so_far: None }),
+        })
+    }
+}
+
+/// Something that a subscribed task did.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Update {
+    /// A step, with its position in the journal.
+    Record(usize, Record),
+    /// A piece of the reply that the model is writing. If that attempt then fails, it is void.
+    Text(String),
+    /// The reader fell behind, and missed updates here.
+    Lagged,
+}
+
+/// The stream of one task's [`Update`]s. It ends when the task does.
+#[derive(Debug)]
+pub struct Updates(mpsc::Receiver<Update>);
+
+impl Updates {
+    /// The next update, or `None` once the task has ended.
+    pub async fn recv(&mut self) -> Option<Update> {
+        self.0.recv().await
+    }
+}
+
+impl Stream for Updates {
+    type Item = Update;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Update>> {
+        self.0.poll_recv(context)
+    }
+}
+
+struct Subscriber {
+    sender: mpsc::Sender<Update>,
+    lagged: AtomicBool,
+}
+
+impl Subscriber {
+    /// The last free place is kept for saying that updates were missed.
+    fn send(&self, update: impl FnOnce() -> Update) {
+        let is_full = self.sender.capacity() <= 1;
+        let was_full = self.lagged.swap(is_full, Relaxed);
+        if !(is_full && was_full) {
+            let _ = self.sender.try_send(if is_full { Update::Lagged } else { update() });
+        }
+    }
+}
+
+impl Observer for Subscriber {
+    fn on_record(&self, _: &str, position: usize, record: &Record) {
+        self.send(|| Update::Record(position, record.clone()));
+    }
+
+    fn on_text(&self, _: &str, text: &str) {
+        self.send(|| Update::Text(text.to_owned()));
+    }
+}

@@ -1,0 +1,54 @@
+//! A store that lasts as long as the process.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::{Append, Store, StoreError};
+use crate::agent::Record;
+use crate::usage::Usd;
+
+/// A store in memory, for tests and for sessions that need not outlive the process. It forgets
+/// nothing, and its clones share their contents.
+#[derive(Clone, Debug, Default)]
+pub struct MemoryStore(Arc<Mutex<Contents>>);
+
+#[derive(Debug, Default)]
+struct Contents {
+    journals: HashMap<Arc<str>, Vec<Record>>,
+    sessions: HashMap<String, Vec<Arc<str>>>,
+    spent_picos: i64,
+}
+
+#[async_trait]
+impl Store for MemoryStore {
+    async fn append(&self, append: Append) -> Result<(), StoreError> {
+        let mut contents = self.0.lock();
+        if contents.journals.get(&append.task).map_or(0, Vec::len) != append.position {
+            return Err(StoreError::Conflict(append.task.to_string()));
+        }
+        let start = append.records.first().and_then(Record::task_start).filter(|_| append.position == 0);
+        if let Some(session) = start.and_then(|start| start.session.clone()) {
+            contents.sessions.entry(session).or_default().push(Arc::clone(&append.task));
+        }
+        contents.spent_picos += append.net_charge();
+        contents.journals.entry(append.task).or_default().extend(append.records);
+        Ok(())
+    }
+
+    async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {
+        Ok(self.0.lock().journals.get(task).cloned().unwrap_or_default())
+    }
+
+    async fn spent(&self) -> Result<Usd, StoreError> {
+        Ok(Usd::from_picos(self.0.lock().spent_picos.try_into().unwrap_or(0)))
+    }
+
+    async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError> {
+        let contents = self.0.lock();
+        let earlier = contents.sessions.get(session).into_iter().flatten().take_while(|id| ***id != *task);
+        Ok(earlier.map(|id| contents.journals[id].clone()).collect())
+    }
+}

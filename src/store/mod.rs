@@ -1,0 +1,89 @@
+//! The journal: an append-only list of [`Record`]s for each task.
+//!
+//! With a store, a runtime survives `kill -9`. A task that is submitted again under the same id
+//! goes on from its last step, and one that has ended gives its result again.
+
+mod memory;
+#[cfg(feature = "sqlite")]
+pub mod sqlite;
+
+use std::error::Error;
+
+use async_trait::async_trait;
+
+pub use self::memory::MemoryStore;
+#[cfg(feature = "sqlite")]
+pub use self::sqlite::SqliteStore;
+use crate::agent::{Decision, Record, TaskResult};
+use crate::usage::Usd;
+
+/// Where journals are kept. Implement it to use a database of your own: records are serde types,
+/// and [`MemoryStore`]'s source shows all that is needed.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Adds records to a task's journal, all or none, and returns once they would survive a crash.
+    ///
+    /// It must fail with [`StoreError::Conflict`] unless the journal holds exactly
+    /// [`position`](Append::position) records. That keeps two runners from acting on one task.
+    async fn append(&self, append: Append) -> Result<(), StoreError>;
+
+    /// A task's journal, which is empty if the task is not known.
+    async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError>;
+
+    /// What all tasks have spent: the sum of their events' [charges](crate::Event::charge).
+    async fn spent(&self) -> Result<Usd, StoreError>;
+
+    /// The journals of the tasks that came before `task` in its [session](crate::Start::session), oldest first.
+    async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError>;
+
+    /// Decisions made from outside the runtime that no journal has recorded yet, by approval id.
+    async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
+        Ok(Vec::new())
+    }
+}
+
+/// Records to add to one task's journal.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Append {
+    /// The task's id.
+    pub task: std::sync::Arc<str>,
+    /// How many records the journal holds before these.
+    pub position: usize,
+    /// The records.
+    pub records: Vec<Record>,
+    /// The task's result, if these records end it. It follows from the journal, and is here for
+    /// stores that keep an index.
+    pub result: Option<Box<TaskResult>>,
+}
+
+impl Append {
+    /// What the records add to the store's total, in picodollars. Negative when a reservation is settled.
+    pub fn net_charge(&self) -> i64 {
+        let net = self
+            .records
+            .iter()
+            .map(|record| record.event.charge())
+            .map(|(added, released)| added.usd.picos() as i64 - released.usd.picos() as i64);
+        net.fold(0, i64::saturating_add)
+    }
+}
+
+/// A store that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// Someone else has written to this task's journal. The task stops, and the runtime goes on.
+    #[error("task `{0}` is being run by someone else")]
+    Conflict(String),
+    /// Anything else, such as a full disk or damage. The runtime stops.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl StoreError {
+    /// A failure of the database behind a store.
+    pub fn failed(error: &(dyn Error + 'static)) -> Self {
+        Self::Failed(crate::text::with_causes(error))
+    }
+}

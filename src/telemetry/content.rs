@@ -1,0 +1,51 @@
+//! Messages in the shape that the conventions give them, for those who ask to see them in spans.
+
+use serde_json::{Value, json};
+
+use crate::text::excerpt;
+use crate::transcript::{Message, Part, Reply};
+
+/// Keeps one large result from making a span that no collector takes.
+pub(super) const MAX_CHARS: usize = 16_000;
+/// Every request repeats the history, so a span shows only its end.
+const MAX_MESSAGES: usize = 20;
+
+pub(super) fn system(text: &str) -> String {
+    json!([text_part(text)]).to_string()
+}
+
+pub(super) fn input(messages: &[Message]) -> String {
+    let shown = messages.iter().enumerate().skip(messages.len().saturating_sub(MAX_MESSAGES));
+    let shown =
+        shown.map(|(position, message)| match (message, position.checked_sub(1).map(|before| &messages[before])) {
+            (Message::User(text), _) => json!({"role": "user", "parts": [text_part(text)]}),
+            (Message::Assistant { reply, .. }, _) => assistant(reply),
+            (Message::Results(results), Some(Message::Assistant { reply, .. })) => {
+                let parts = reply.calls().zip(results).map(|(call, result)| {
+                json!({"type": "tool_call_response", "id": call.id, "response": excerpt(result.as_str(), MAX_CHARS)})
+            });
+                json!({"role": "tool", "parts": parts.collect::<Value>()})
+            }
+            (Message::Results(_), _) => Value::Null,
+        });
+    shown.collect::<Value>().to_string()
+}
+
+pub(super) fn output(reply: &Reply) -> String {
+    json!([assistant(reply)]).to_string()
+}
+
+fn assistant(reply: &Reply) -> Value {
+    let parts = reply.parts.iter().filter_map(|part| match part {
+        Part::Text { text, .. } => Some(text_part(text)),
+        Part::Call(call) => {
+            Some(json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": excerpt(&call.arguments, MAX_CHARS)}))
+        }
+        Part::Opaque(_) => None,
+    });
+    json!({"role": "assistant", "parts": parts.collect::<Value>()})
+}
+
+fn text_part(text: &str) -> Value {
+    json!({"type": "text", "content": excerpt(text, MAX_CHARS)})
+}

@@ -1,0 +1,29 @@
+//! Traces and metrics, named by OpenTelemetry's GenAI conventions as of late 2026.
+//!
+//! The runtime opens [`tracing`] spans with the target `regie`, which cost next to nothing while
+//! no subscriber wants them. With the `otel` feature, [`Telemetry`] exports them over OTLP.
+
+#[cfg(feature = "otel")]
+mod export;
+#[cfg(feature = "otel")]
+mod metrics;
+
+mod content;
+mod propagation;
+mod spans;
+
+#[cfg(feature = "otel")]
+pub use self::export::{Telemetry, TelemetryError};
+#[cfg(feature = "otel")]
+pub use self::metrics::Metrics;
+pub(crate) use self::propagation::traceparent;
+pub(crate) use self::spans::{AgentSpan, ChatSpan, Parent, ToolSpan};
+
+/// The provider's name in the conventions, where that differs from ours.
+fn provider_name(provider: &str) -> &str {
+    match provider {
+        "gemini" => "gcp.gemini",
+        "azure" => "azure.ai.openai",
+        other => other,
+    }
+}

@@ -1,0 +1,169 @@
+//! What a user says a workflow is.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::plan::Plan;
+use super::run::Compiled;
+use crate::runtime::RuntimeBuilder;
+use crate::tool::Tool;
+use crate::usage::{Spend, Usd};
+
+/// Steps that run as soon as those they need have ended. A task is given to one by its name, as to an agent.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Workflow {
+    pub(super) name: Arc<str>,
+    pub(super) steps: Vec<Step>,
+    pub(super) repeat: Option<Repeat>,
+    pub(super) output: Option<String>,
+    pub(super) cap: Spend,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Repeat {
+    pub(super) steps: Vec<String>,
+    pub(super) until: String,
+    pub(super) max: u32,
+}
+
+/// One node of a [`Workflow`]. If it fails, its task does.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Step {
+    pub(super) name: String,
+    pub(super) work: Work,
+    /// The prompt, or the arguments, with a template in every string.
+    pub(super) input: Value,
+    pub(super) needs: Vec<String>,
+    pub(super) when: Option<String>,
+    pub(super) for_each: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Work {
+    Agent(String),
+    Tool(Box<Tool>),
+}
+
+impl Step {
+    /// A step that gives `agent` the `prompt` template, filled in. Its output is the answer.
+    pub fn agent(name: impl Into<String>, agent: impl Into<String>, prompt: impl Into<String>) -> Self {
+        Self::new(name.into(), Work::Agent(agent.into()), prompt.into().into())
+    }
+
+    /// A step that makes one call. Each string in `arguments` is a template, and one that is a
+    /// single `{{ expression }}` keeps the type of its value. Its output is the data.
+    pub fn tool(name: impl Into<String>, tool: Tool, arguments: Value) -> Self {
+        Self::new(name.into(), Work::Tool(Box::new(tool)), arguments)
+    }
+
+    fn new(name: String, work: Work, input: Value) -> Self {
+        Self { name, work, input, needs: Vec::new(), when: None, for_each: None }
+    }
+
+    /// Runs after these steps, and sees their outputs and those of the steps that they need.
+    pub fn needs<S: Into<String>>(mut self, steps: impl IntoIterator<Item = S>) -> Self {
+        self.needs.extend(steps.into_iter().map(Into::into));
+        self
+    }
+
+    /// Runs only if this expression is true. Otherwise its output is null.
+    pub fn when(mut self, condition: impl Into<String>) -> Self {
+        self.when = Some(condition.into());
+        self
+    }
+
+    /// Runs once for each `item` of the list that this expression gives: up to 1,000, sixteen at a
+    /// time. Its output is the list of their outputs.
+    pub fn for_each(mut self, list: impl Into<String>) -> Self {
+        self.for_each = Some(list.into());
+        self
+    }
+}
+
+impl Workflow {
+    /// A workflow with no steps.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into().into(), steps: Vec::new(), repeat: None, output: None, cap: Spend::UNLIMITED }
+    }
+
+    /// Adds a step.
+    pub fn step(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    /// Runs these steps again until the condition holds, in at most `max` rounds. Each sees the
+    /// others' outputs of the round before, which in the first are null.
+    pub fn repeat<S: Into<String>>(
+        mut self,
+        steps: impl IntoIterator<Item = S>,
+        until: impl Into<String>,
+        max: u32,
+    ) -> Self {
+        self.repeat = Some(Repeat { steps: steps.into_iter().map(Into::into).collect(), until: until.into(), max });
+        self
+    }
+
+    /// Sets the template of the result. By default it is the output of the last step that ran.
+    pub fn output(mut self, template: impl Into<String>) -> Self {
+        self.output = Some(template.into());
+        self
+    }
+
+    /// Caps the cost of one task, over all its steps.
+    pub fn budget(mut self, cap: Usd) -> Self {
+        self.cap.usd = cap;
+        self
+    }
+
+    /// The task's fields that its templates and conditions mention.
+    #[cfg(feature = "job")]
+    pub(crate) fn fields(&self) -> Vec<String> {
+        Plan::compile(self).map(|plan| plan.fields).unwrap_or_default()
+    }
+
+    /// Checks that `input` has the fields that the first steps use.
+    #[cfg(feature = "job")]
+    pub(crate) fn input_checker(&self) -> impl Fn(&Value) -> Result<(), String> + Send + Sync + use<> {
+        let plan = Plan::compile(self);
+        move |input| plan.as_ref().map_or(Ok(()), |plan| plan.check_input(input))
+    }
+
+    /// The graph as a Mermaid flowchart.
+    pub fn to_mermaid(&self) -> String {
+        let label = |text: &str| text.replace('"', "#quot;").replace('<', "#lt;").replace('\n', " ");
+        let node = |name: &String| self.steps.iter().position(|step| step.name == *name);
+        let mut chart = "flowchart TD\n".to_owned();
+        // Writing to a string cannot fail.
+        for (position, step) in self.steps.iter().enumerate() {
+            let mut text = match &step.work {
+                Work::Agent(agent) => format!("{}: agent {}", label(&step.name), label(agent)),
+                Work::Tool(tool) => format!("{}: tool {}", label(&step.name), tool.spec.name),
+            };
+            text.extend(step.for_each.iter().map(|list| format!("<br>for each of {}", label(list))));
+            text.extend(step.when.iter().map(|condition| format!("<br>when {}", label(condition))));
+            let _ = writeln!(chart, "    s{position}[\"{text}\"]");
+            for needed in step.needs.iter().filter_map(node) {
+                let _ = writeln!(chart, "    s{needed} --> s{position}");
+            }
+        }
+        if let Some(Repeat { steps, until, max }) = &self.repeat
+            && let (Some(first), Some(last)) = (steps.first().and_then(node), steps.last().and_then(node))
+        {
+            let _ = writeln!(chart, "    s{last} -. \"until {}, at most {max} rounds\" .-> s{first}", label(until));
+        }
+        chart
+    }
+}
+
+impl RuntimeBuilder {
+    /// Adds a workflow. The agents of its steps must be added too.
+    pub fn workflow(mut self, workflow: Workflow) -> Self {
+        self.flows.push(Arc::new(Compiled { plan: Plan::compile(&workflow), workflow }));
+        self
+    }
+}
