@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::tool::http::tests::{bystander, serve};
-use crate::tool::{CallContext, Contract, MAX_OUTPUT_BYTES, Tool};
+use crate::tool::{CallContext, MAX_OUTPUT_BYTES, Tool};
 
 /// Calls `tool` with arguments that its schema must accept.
 async fn call_in(task: &CallContext, tool: &Tool, arguments: Value) -> Result<Value, String> {
