@@ -37,6 +37,8 @@
 //! | `server` | The HTTP API and its page |
 //! | `cli` | The `regie` binary, and all of the above. The default |
 
+#![warn(unreachable_pub)]
+
 mod agent;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
@@ -51,6 +53,8 @@ pub mod report;
 mod retry;
 mod runtime;
 mod schema;
+#[cfg(feature = "server")]
+pub mod server;
 #[cfg(feature = "sim")]
 pub mod sim;
 pub mod store;

@@ -107,6 +107,20 @@ pub(crate) fn replace_variables(
     Ok(replaced)
 }
 
+/// Listens with room for thousands who connect at the same moment.
+#[cfg(feature = "sim")]
+pub(crate) fn listen(address: std::net::SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
+    use tokio::net::TcpSocket;
+
+    /// The kernel lowers this to its own limit.
+    const BACKLOG: u32 = 65_535;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    // On Windows this would share a port that is in use.
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -47,12 +47,13 @@ impl Conversation {
         }
     }
 
+    /// The event that ends the thread. With neither an output nor an error, the last reply is the answer.
+    pub(crate) fn ending(&self, output: Option<Value>, error: Option<TaskError>) -> Event {
+        Event::Ended { output: output.map(Box::new), error, running_ms: self.task.running.as_millis() as u64 }
+    }
+
     fn finish(&self, output: Option<Value>, error: Option<TaskError>) -> Step<'static> {
-        Step::Record(Event::Ended {
-            output: output.map(Box::new),
-            error,
-            running_ms: self.task.running.as_millis() as u64,
-        })
+        Step::Record(self.ending(output, error))
     }
 
     fn fail(&self, kind: FailureKind, message: impl std::fmt::Display) -> Step<'static> {

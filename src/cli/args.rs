@@ -107,6 +107,15 @@ pub(super) enum Command {
         #[arg(long, value_name = "NAME")]
         delete: Option<String>,
     },
+    /// Serve a job's agents over HTTP, with a page to watch them
+    Serve(ServeArgs),
+    /// Serve that page on the store of a running or finished job
+    View {
+        /// The store
+        store: PathBuf,
+        #[command(flatten)]
+        listen: ListenArgs,
+    },
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -221,6 +230,30 @@ pub(super) struct ChatArgs {
     /// Where sessions are kept [default with --session: the job file's name plus .db]
     #[arg(long, value_name = "FILE")]
     pub(super) store: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ListenArgs {
+    /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDR")]
+    pub(super) listen: Option<SocketAddr>,
+    /// Jaeger's UI, for links to traces [default: http://localhost:16686]
+    #[arg(long, value_name = "URL")]
+    pub(super) jaeger: Option<reqwest::Url>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ServeArgs {
+    #[command(flatten)]
+    pub(super) job: JobArgs,
+    #[command(flatten)]
+    pub(super) listen: ListenArgs,
+    /// Keep the store here [default: the job file's name plus .db]
+    #[arg(long, value_name = "FILE")]
+    pub(super) store: Option<PathBuf>,
+    /// Tasks that may be open beyond the concurrency; more get 429 [default: 10000]
+    #[arg(long, value_name = "N")]
+    pub(super) max_queue: Option<usize>,
 }
 
 #[derive(Debug, clap::Args)]

@@ -41,10 +41,10 @@ impl Conversation {
     async fn open(job: PreparedJob, store: Option<&Path>, session: &str) -> Result<Self, JobError> {
         job.intake()?;
         let store = store.map(SqliteStore::open).transpose()?;
-        let mut job = job.configure(|builder| match store.clone() {
-            Some(store) => builder.store(store),
-            None => builder.store(MemoryStore::default()),
-        });
+        let mut job = match store.clone() {
+            Some(store) => job.with_store(store),
+            None => job.configure(|builder| builder.store(MemoryStore::default())),
+        };
         Ok(Self { runtime: job.start().await?, job, store, session: session.to_owned() })
     }
 
@@ -68,8 +68,7 @@ impl Conversation {
             if is_same || question.is_some() {
                 return Ok(task.id(&open.id));
             }
-            let abandoned = self.runtime.enqueue(Task::new("").id(&open.id).cancelled());
-            abandoned.await.map_err(JobError::new)?;
+            self.runtime.run(Task::new("").id(&open.id).cancelled()).await.map_err(JobError::new)?;
         }
         Ok(task)
     }
@@ -128,7 +127,8 @@ fn report_result(result: &TaskResult, was_streamed: bool) -> Exit {
 pub(super) async fn one_message(job: PreparedJob, store: &Path, session: &str, text: &str) -> Outcome {
     let conversation = Conversation::open(job, Some(store), session).await?;
     let runtime = conversation.runtime.clone();
-    let signals = Signals::watch(move || runtime.stop())?;
+    let signals = Signals::watch()?;
+    signals.on_first(move || runtime.stop());
     let handle = conversation.runtime.submit(conversation.task_for(text).await?).await;
     let exit = match conversation.follow(handle).await {
         Reply::Ended(result) => report_result(&result, false),
@@ -136,7 +136,7 @@ pub(super) async fn one_message(job: PreparedJob, store: &Path, session: &str, t
         Reply::Stopped => Exit::WorkLeft,
     };
     conversation.close().await;
-    Ok(signals.exit().unwrap_or(exit))
+    Ok(signals.exit_or(exit))
 }
 
 pub(super) async fn chat(args: ChatArgs) -> Outcome {
@@ -230,7 +230,7 @@ pub(super) async fn sessions(store: &Path, json: bool, delete: Option<&str>) -> 
     if let Some(name) = delete {
         // Held, so that no run is in the middle of the session.
         let held = SqliteStore::open(store)?;
-        let deleted = archive.delete_session(name)?;
+        let deleted = archive.delete_session(name, true)?.unwrap_or(0);
         drop(archive);
         held.close().await;
         if deleted == 0 {

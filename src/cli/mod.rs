@@ -8,6 +8,7 @@ mod init;
 mod progress;
 mod report;
 mod run;
+mod serve;
 mod setup;
 mod show;
 mod sim;
@@ -83,6 +84,8 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Answer { store, id, text } => decide::decide(&store, &[id], &crate::Decision::Answer(text)),
         Command::Chat(args) => chat::chat(args).await,
         Command::Sessions { store, json, delete } => chat::sessions(&store, json, delete.as_deref()).await,
+        Command::Serve(args) => serve::serve(args).await,
+        Command::View { store, listen } => serve::view(&store, listen).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "regie", &mut script);

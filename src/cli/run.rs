@@ -37,20 +37,12 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     }
     batch = args.retry.iter().copied().fold(args.limit.into_iter().fold(batch, Batch::limit), Batch::retry);
 
-    // A signal may come during the checks, before there is anything to stop.
-    let interrupted = tokio_util::sync::CancellationToken::new();
-    let signals = Signals::watch({
-        let interrupted = interrupted.clone();
-        move || interrupted.cancel()
-    })?;
-    let Some(running) = interrupted.run_until_cancelled(batch.start(job)).await.transpose()? else {
-        return Ok(signals.exit().unwrap_or(Exit::WorkLeft));
+    let signals = Signals::watch()?;
+    let running = tokio::select! {
+        running = batch.start(job) => running?,
+        exit = signals.first() => return Ok(exit),
     };
-    let stop = running.stopper();
-    tokio::spawn(async move {
-        interrupted.cancelled().await;
-        stop();
-    });
+    signals.on_first(running.stopper());
 
     if !only_answer {
         say(settings(&running));
@@ -60,7 +52,7 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     let summary = running.finish(|progress| display.show(progress)).await;
     drop(display);
     say(summary::describe(&summary, &files, only_answer));
-    Ok(signals.exit().unwrap_or(match summary.ending {
+    Ok(signals.exit_or(match summary.ending {
         Ending::Finished if summary.progress.failed == 0 => Exit::Done,
         Ending::Finished => Exit::SomeFailed,
         _ => Exit::WorkLeft,

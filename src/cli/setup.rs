@@ -1,6 +1,6 @@
 //! What a process that runs agents sets up around them: limits, signals and telemetry.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use tokio::sync::SetOnce;
 
@@ -65,27 +65,37 @@ pub(super) async fn second_signal() -> Exit {
     Exit::Signal(number)
 }
 
-/// The first signal that came, if one did.
+/// The first SIGINT or SIGTERM, which asks for a graceful stop. The second is for [`second_signal`].
 #[derive(Clone, Default)]
-pub(super) struct Signals(Arc<OnceLock<u8>>);
+pub(super) struct Signals(Arc<SetOnce<u8>>);
 
 impl Signals {
-    /// Calls `stop` on the first SIGINT or SIGTERM. The second is for [`second_signal`].
-    pub(super) fn watch(stop: impl FnOnce() + Send + 'static) -> Result<Self, JobError> {
+    pub(super) fn watch() -> Result<Self, JobError> {
         let (signals, mut listener) = (Self::default(), Listener::new().map_err(JobError::new)?);
         let first = Arc::clone(&signals.0);
         tokio::spawn(async move {
-            let number = listener.next().await;
-            first.get_or_init(|| number);
+            let _ = first.set(listener.next().await);
             say("Stopping once what is in flight has finished. Interrupt again to leave at once.");
-            stop();
             let _ = SECOND_SIGNAL.set(listener.next().await);
         });
         Ok(signals)
     }
 
-    pub(super) fn exit(&self) -> Option<Exit> {
-        self.0.get().copied().map(Exit::Signal)
+    pub(super) async fn first(&self) -> Exit {
+        Exit::Signal(*self.0.wait().await)
+    }
+
+    pub(super) fn on_first(&self, stop: impl FnOnce() + Send + 'static) {
+        let signals = self.clone();
+        tokio::spawn(async move {
+            signals.first().await;
+            stop();
+        });
+    }
+
+    /// The exit of a command that was interrupted, or else `otherwise`.
+    pub(super) fn exit_or(&self, otherwise: Exit) -> Exit {
+        self.0.get().copied().map_or(otherwise, Exit::Signal)
     }
 }
 

@@ -1,9 +1,9 @@
 //! `regie sim`.
 
+use super::Outcome;
 use super::args::SimArgs;
 use super::setup::Signals;
 use super::terminal::{print, say};
-use super::{Exit, Outcome};
 use crate::job::JobError;
 use crate::sim::{Settings, Simulator};
 
@@ -21,10 +21,8 @@ pub(super) async fn serve(args: SimArgs) -> Outcome {
     let started = Simulator::start(settings, args.listen).await;
     let simulator = started
         .map_err(|error| JobError::new(format!("the simulated model cannot start on {}: {error}", args.listen)))?;
-    let (stop, stopped) = tokio::sync::oneshot::channel();
-    let signals = Signals::watch(move || drop(stop))?;
+    let signals = Signals::watch()?;
     say("Serving the simulated model, which speaks OpenAI Chat Completions, at this base URL:");
     print(simulator.base_url())?;
-    let _: Result<(), _> = stopped.await;
-    Ok(signals.exit().unwrap_or(Exit::Done))
+    Ok(signals.first().await)
 }

@@ -6,11 +6,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar};
-use miette::{GraphicalReportHandler, LabeledSpan, MietteDiagnostic, NamedSource};
 
 use super::{Exit, Outcome};
 use crate::Observer;
-use crate::job::JobError;
+use crate::job::{JobError, Place};
 
 /// Hidden until a run shows it. Every message goes through it, so that none is drawn over.
 pub(super) static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
@@ -68,15 +67,26 @@ impl Write for Answers {
 }
 
 pub(super) fn show_error(error: &JobError) {
-    let Some(place) = &error.place else { return say(format!("error: {error}")) };
-    let diagnostic = MietteDiagnostic::new(safe(&error.message)).with_label(LabeledSpan::underline(place.span.clone()));
-    let report = miette::Report::new(diagnostic)
-        .with_source_code(NamedSource::new(place.path.display().to_string(), place.text.to_string()));
-    let mut shown = String::new();
-    // Only the line itself, since its neighbours may hold something secret.
-    let _ =
-        GraphicalReportHandler::new().with_wrap_lines(false).with_context_lines(0).render_report(&mut shown, &*report);
-    let _ = write!(std::io::stderr(), "error: {}", shown.trim_start().trim_start_matches(['x', '×', ' ']));
+    say(format!("error: {error}"));
+    let Some(Place { text, span, .. }) = &error.place else { return };
+    let (before, after) = text.split_at(text.floor_char_boundary(span.start));
+    let (start, end) = (before.rsplit('\n').next().unwrap_or_default(), after.lines().next().unwrap_or_default());
+    let marks = "^".repeat(end.char_indices().take_while(|&(at, _)| at < span.len()).count().max(1));
+    let line = without_secrets(&format!("{start}{end}")).replace('\t', " ");
+    say(format!("\n    {line}\n    {}{marks}", " ".repeat(start.chars().count())));
+}
+
+/// A faulty line may hold a key that was pasted into the file.
+fn without_secrets(line: &str) -> String {
+    let lower = line.to_lowercase();
+    let is_risky =
+        ["key", "token", "secret", "password", "authorization", "://"].iter().any(|word| lower.contains(word));
+    let hide = |word: &str| {
+        let is_secret =
+            is_risky && word.len() > 12 && word.contains(|c: char| c.is_ascii_digit()) && !word.contains("${");
+        if is_secret { word.replace(char::is_alphanumeric, "*") } else { word.to_owned() }
+    };
+    line.split_inclusive(['"', '\'', ' ', '=']).map(hide).collect()
 }
 
 /// Shows the runtime's warnings.

@@ -26,7 +26,11 @@ mod tools;
 
 pub use self::batch::{Batch, Ending, Retry, Running, Summary};
 pub use self::error::JobError;
+#[cfg(feature = "cli")]
+pub(crate) use self::error::Place;
 pub use self::load::Job;
 pub use self::prepare::PreparedJob;
 pub use self::results::Output;
 pub use self::tasks::Tasks;
+#[cfg(feature = "server")]
+pub(crate) use self::{file::UserTable, prepare::Intake};

@@ -17,6 +17,7 @@ use crate::agent::Agent;
 use crate::model::Model;
 use crate::runtime::{BuildError, Runtime, RuntimeBuilder, Task};
 use crate::sim::Simulator;
+use crate::store::SqliteStore;
 use crate::store::sqlite::format::fingerprint;
 use crate::template::Template;
 use crate::tool::{McpServer, Tool};
@@ -228,6 +229,12 @@ impl PreparedJob {
         self
     }
 
+    /// Keeps the journals in `store`, and the tasks' scratch folders beside it.
+    #[must_use]
+    pub fn with_store(self, store: SqliteStore) -> Self {
+        self.configure(|builder| builder.scratch_dir(store.scratch_dir()).store(store))
+    }
+
     /// Starts the job's runtime, for tasks of your own. A job starts only one.
     ///
     /// # Errors
@@ -269,6 +276,11 @@ impl PreparedJob {
             ))
         };
         self.entry.as_ref().map(|name| &self.intakes[name]).ok_or_else(choice)
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn users(&self) -> &IndexMap<String, super::UserTable> {
+        &self.job.file.users
     }
 
     pub(crate) fn budget(&self) -> Option<Usd> {

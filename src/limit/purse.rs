@@ -17,7 +17,13 @@ pub struct Budget(pub(crate) Arc<Purse>);
 impl Budget {
     /// A budget of `cap`, of which `spent` is already gone.
     pub fn new(cap: Usd, spent: Usd) -> Self {
-        Self(Purse::new(None, Spend { usd: cap, ..Spend::UNLIMITED }, Spend { usd: spent, tokens: 0 }))
+        Self::within(None, cap, spent)
+    }
+
+    /// A budget whose tasks are charged to `outer` too.
+    pub(crate) fn within(outer: Option<&Self>, cap: Usd, spent: Usd) -> Self {
+        let outer = outer.map(|outer| Arc::clone(&outer.0));
+        Self(Purse::new(outer, Spend { usd: cap, ..Spend::UNLIMITED }, Spend { usd: spent, tokens: 0 }))
     }
 
     /// What is not yet spent.

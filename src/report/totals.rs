@@ -38,7 +38,9 @@ pub struct Report {
     pub usage: Usage,
     /// The cost of all tasks, ended or not. `None` if a model has no price.
     pub cost_usd: Option<Usd>,
-    /// The part of it that is reservations, for requests in flight or whose bill is unknown.
+    /// The budget of the last run.
+    pub budget_usd: Option<Usd>,
+    /// The part of the cost that is reservations, for requests in flight or whose bill is unknown.
     pub estimated_usd: Usd,
     /// What the providers' caches saved.
     pub cache_saving_usd: f64,
@@ -132,7 +134,9 @@ impl Report {
     ///
     /// If the store cannot be read or is damaged.
     pub fn update(&mut self, archive: &Archive) -> Result<(), StoreError> {
-        self.live = archive.note::<Progress>(Progress::NOTE)?.filter(Progress::is_fresh);
+        let last = archive.note::<Progress>(Progress::NOTE)?;
+        self.budget_usd = last.as_ref().and_then(|progress| progress.budget_usd);
+        self.live = last.filter(Progress::is_fresh);
         archive.read(|db| {
             let _snapshot = db.unchecked_transaction()?;
             let mut appends =

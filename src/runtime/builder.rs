@@ -44,7 +44,9 @@ pub enum BuildError {
     #[error("a budget needs the price of {0}, which is not known; give the model a price, or limit tokens instead")]
     Unpriced(String),
     /// This tool needs a person, and there is neither an approver nor a store in which it could wait.
-    #[error("`{0}` needs a person's decision, but there is no way to ask: no store, and no terminal or approver")]
+    #[error(
+        "`{0}` needs a person's approval or answer, but there is no way to ask: no store, and no terminal or approver"
+    )]
     NoWayToAsk(String),
     /// A setting of the runtime itself is not valid.
     #[error("{0}")]

@@ -37,10 +37,11 @@ pub(super) async fn drive(thread: &Arc<Thread>) -> Result<(), Halt> {
         let event = match conversation.next_step(&performer.role, bounds) {
             Step::Record(event) => event,
             Step::Compact(cut) => Box::pin(compact(thread, performer, cut)).await?,
-            Step::Request => {
-                request::make(thread, performer, &mut conversation, &mut wire, bounds).await?;
-                continue;
-            }
+            Step::Request => match request::make(thread, performer, &mut conversation, &mut wire, bounds).await {
+                Ok(()) => continue,
+                Err(Halt::Failed(error)) => conversation.ending(None, Some(error)),
+                Err(halt) => return Err(halt),
+            },
             Step::Calls(pending) => {
                 let scene = Scene { thread, performer, conversation: &conversation };
                 let (ended, halt) = calls::make(scene, pending).await;

@@ -107,10 +107,19 @@ impl Runtime {
         self.spawn(task, permit.ok().and_then(Result::ok))
     }
 
-    /// Accepts a task at once, and lets it wait for room by itself. With a store, its start is
-    /// written first, so it survives a crash. The caller must bound how many it has waiting.
-    pub fn enqueue(&self, task: impl Into<Task>) -> TaskHandle {
-        self.spawn(task.into(), None)
+    /// Accepts a task without waiting for room, which the task then does by itself. With a store,
+    /// it returns once the task would survive a crash. The caller must bound how many it has waiting.
+    ///
+    /// # Errors
+    ///
+    /// If the runtime has stopped, or the store cannot be written.
+    pub async fn enqueue(&self, task: impl Into<Task>) -> Result<TaskHandle, Unfinished> {
+        let (accepted, acceptance) = tokio::sync::oneshot::channel();
+        let handle = self.spawn(Task { accepted: Some(accepted), ..task.into() }, None);
+        if acceptance.await.is_ok() {
+            return Ok(handle);
+        }
+        Err(handle.await.err().unwrap_or(Unfinished { reason: StopReason::Requested, so_far: None }))
     }
 
     fn spawn(&self, task: Task, permit: Option<OwnedSemaphorePermit>) -> TaskHandle {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::desk::Visit;
@@ -24,6 +24,7 @@ pub(super) struct Lifecycle {
     place: Option<Place>,
     traceparent: Option<String>,
     budget: Option<Budget>,
+    accepted: Option<oneshot::Sender<()>>,
 }
 
 impl Lifecycle {
@@ -40,7 +41,15 @@ impl Lifecycle {
         }
         let place = task.start.session.as_deref().map(|name| shared.sessions.join(name));
         let journal = Arc::new(Journal::new(shared, task.id, task.observers));
-        let mut this = Self { journal, permit, cancel, place, traceparent: task.traceparent, budget: task.budget };
+        let mut this = Self {
+            journal,
+            permit,
+            cancel,
+            place,
+            traceparent: task.traceparent,
+            budget: task.budget,
+            accepted: task.accepted,
+        };
         let (start, past, flaw) = (Arc::new(task.start), task.past, task.flaw);
         async move {
             match this.live(start, past, flaw).await {
@@ -69,13 +78,18 @@ impl Lifecycle {
             Event::Started(start) if past != Past::Restart => Some(Arc::clone(start)),
             _ => None,
         });
-        if let Some(result) = stored.as_ref().and_then(|_| self.result()) {
-            return Ok(result);
-        }
+        let earlier_result = stored.as_ref().and_then(|_| self.result());
         let start = stored.unwrap_or_else(|| {
             self.journal.record(None, Event::Started(Arc::clone(&start)));
             start
         });
+        if let Some(accepted) = self.accepted.take() {
+            self.journal.save().await?;
+            let _ = accepted.send(());
+        }
+        if let Some(result) = earlier_result {
+            return Ok(result);
+        }
         let scratch = Arc::new(Scratch::new(self.shared().scratch_dir.clone(), start.nonce));
         let no_store = start.session.is_some() && self.shared().store.is_none();
         let outcome =

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, ready};
 
 use futures::Stream;
 use serde_json::Value;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -33,6 +33,8 @@ pub struct Task {
     pub(super) observers: Vec<Box<dyn Observer>>,
     /// How the task is to fail without running, if that is known before it starts.
     pub(super) flaw: Option<TaskError>,
+    /// Told once the task's start is in the store.
+    pub(super) accepted: Option<oneshot::Sender<()>>,
 }
 
 /// What to make of a journal that the store may already hold under the task's id.
@@ -56,6 +58,7 @@ impl Task {
             budget: None,
             observers: Vec::new(),
             flaw: None,
+            accepted: None,
         }
     }
 

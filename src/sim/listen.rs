@@ -1,29 +1,17 @@
 //! Accepts connections. `axum::serve` would stop at 200 streams each, and let them outlive the server.
 
-use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Router;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-/// Thousands of agents connect at the same moment. The kernel lowers this to its own limit.
-const BACKLOG: u32 = 65_535;
 const MAX_STREAMS: u32 = 1 << 17;
 /// Accepting fails while there are no free file descriptors, and would do so again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
-
-pub(super) fn bind(addr: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if addr.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    // On Windows this would share a port that is in use.
-    socket.set_reuseaddr(cfg!(unix))?;
-    socket.bind(addr)?;
-    socket.listen(BACKLOG)
-}
 
 /// Serves until dropped, which ends its connections too.
 pub(super) async fn serve(listener: TcpListener, router: Router) {

@@ -54,7 +54,7 @@ impl Simulator {
     /// If a setting is out of range, or the address cannot be listened on.
     pub async fn start(settings: Settings, addr: SocketAddr) -> io::Result<Self> {
         settings.validate().map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
-        let listener = listen::bind(addr)?;
+        let listener = crate::net::listen(addr)?;
         let addr = listener.local_addr()?;
         let ledger = Arc::<Ledger>::default();
         let serving = tokio::spawn(listen::serve(listener, api::router(settings, Arc::clone(&ledger))));

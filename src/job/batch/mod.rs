@@ -91,8 +91,7 @@ impl Batch {
     pub async fn start(self, job: PreparedJob) -> Result<Running, JobError> {
         self.start_on(job, async |mut job: PreparedJob, store| {
             if let Some(store) = store {
-                let scratch = with_suffix(store.path(), "-scratch");
-                job = job.configure(|builder| builder.store(store).scratch_dir(scratch));
+                job = job.with_store(store);
             }
             let runtime: Arc<dyn Executor> = Arc::new(job.start().await?);
             Ok((job, runtime))

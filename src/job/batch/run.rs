@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,6 @@ use crate::limit::StopReason;
 use crate::report::Progress;
 use crate::runtime::{Task, Unfinished, unix_millis};
 use crate::store::SqliteStore;
-use crate::store::sqlite::with_suffix;
 use crate::usage::{Usage, Usd};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -232,7 +231,6 @@ impl Running {
         if let Some(store) = &store {
             let _ = store.set_note(Progress::NOTE, &progress).await;
             store.close().await;
-            remove_if_empty(with_suffix(store.path(), "-scratch"));
         }
         let ending = match (written, cut_short) {
             (Err(error), _) => Ending::Broken(error.to_string()),
@@ -252,10 +250,6 @@ impl Running {
             elapsed,
         }
     }
-}
-
-fn remove_if_empty(folder: PathBuf) {
-    let _ = std::fs::remove_dir(folder);
 }
 
 fn progress(

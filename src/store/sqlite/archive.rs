@@ -177,12 +177,16 @@ impl Archive {
     }
 
     /// Erases all that was said in a session, and returns how many tasks it had. What they cost
-    /// stays in the totals, so that budgets hold. None of its tasks may be running.
-    pub fn delete_session(&self, name: &str) -> Result<usize, StoreError> {
+    /// stays in the totals, so that budgets hold. If one of its tasks is open, nothing is erased and
+    /// the answer is `None`, unless `even_open` says that no run holds the store.
+    pub fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>, StoreError> {
         const OF_SESSION: &str = "task IN (SELECT key FROM tasks WHERE session = ?1)";
         self.read(|db| {
             db.pragma_update(None, "secure_delete", true)?;
             let transaction = rusqlite::Transaction::new_unchecked(db, rusqlite::TransactionBehavior::Immediate)?;
+            if !even_open && transaction.prepare("SELECT 1 FROM tasks WHERE session = ? AND state = 'open'")?.exists([name])? {
+                return Ok(None);
+            }
             transaction.execute(&format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}"), (name, checksum("[]")))?;
             transaction.execute(&format!("DELETE FROM results WHERE {OF_SESSION}"), [name])?;
             transaction.execute(&format!("DELETE FROM approvals WHERE {OF_SESSION}"), [name])?;
@@ -192,7 +196,7 @@ impl Archive {
                 [name],
             )?;
             transaction.commit()?;
-            Ok(tasks)
+            Ok(Some(tasks))
         })
     }
 

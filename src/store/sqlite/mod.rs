@@ -60,6 +60,12 @@ impl SqliteStore {
         if self.orders.send(Order::Close(closed)).await.is_ok() {
             let _ = done.await;
         }
+        // It stays if an open task has files in it.
+        let _ = std::fs::remove_dir(self.scratch_dir());
+    }
+
+    pub(crate) fn scratch_dir(&self) -> PathBuf {
+        with_suffix(&self.path, "-scratch")
     }
 
     /// Moves a store to `target`, unless a run holds it.

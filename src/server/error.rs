@@ -1,0 +1,87 @@
+//! Errors, all in the shape that OpenAI's clients understand.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug)]
+pub(super) struct ApiError {
+    status: StatusCode,
+    message: String,
+    retry_after: Option<Duration>,
+}
+
+/// Why a request was not served.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Problem {
+    error: Detail,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Detail {
+    message: String,
+    /// The status in words, such as `not_found`.
+    r#type: String,
+}
+
+impl ApiError {
+    pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
+        Self { status, message: message.to_string(), retry_after: None }
+    }
+
+    pub(super) fn invalid(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub(super) fn not_found(what: &str, name: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("there is no {what} `{}`", crate::text::excerpt(name, 200)))
+    }
+
+    pub(super) fn busy(message: &str, retry_after: Duration) -> Self {
+        Self { retry_after: Some(retry_after), ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
+    }
+
+    pub(super) fn stopping(why: impl Display) -> Self {
+        Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("the server is stopping ({why}); a task that it accepted goes on when it is back"),
+        )
+    }
+
+    pub(super) fn problem(&self) -> Problem {
+        let kind = self.status.canonical_reason().unwrap_or("error").to_lowercase().replace(' ', "_");
+        Problem { error: Detail { message: self.message.clone(), r#type: kind } }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(self.problem())).into_response();
+        if let Some(wait) = self.retry_after {
+            response.headers_mut().insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil() as u64).max(1).into());
+        }
+        if self.status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        response
+    }
+}
+
+/// Gives axum's own rejections, which are plain text, the same shape.
+pub(super) async fn as_json(response: Response) -> Response {
+    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+    if is_json || !response.status().is_client_error() {
+        return response;
+    }
+    let (parts, body) = response.into_parts();
+    let text = axum::body::to_bytes(body, 4096).await.unwrap_or_default();
+    let message = if text.is_empty() { parts.status.to_string() } else { String::from_utf8_lossy(&text).into_owned() };
+    let mut response = ApiError::new(parts.status, message).into_response();
+    response.headers_mut().extend(parts.headers.get(header::ALLOW).map(|methods| (header::ALLOW, methods.clone())));
+    response
+}

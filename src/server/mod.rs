@@ -1,0 +1,139 @@
+//! A job as a self-hosted service: an HTTP API, an OpenAI-compatible door, and one web page.
+//!
+//! The routes are described at `/openapi.json`.
+
+mod app;
+mod approvals;
+mod error;
+mod events;
+mod feed;
+mod guard;
+mod metrics;
+mod openai;
+mod overview;
+mod page;
+mod routes;
+mod service;
+mod sessions;
+mod tasks;
+mod users;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use self::app::App;
+use self::service::Service;
+use self::users::Users;
+use crate::job::{JobError, PreparedJob};
+use crate::limit::StopReason;
+use crate::store::SqliteStore;
+
+/// How long open responses get to end once the tasks have.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A server's settings.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// Where to listen. Any address but loopback needs `[users]` in the job. Default: `127.0.0.1:8080`.
+    pub listen: SocketAddr,
+    /// The tasks that may be open beyond the job's concurrency. More are answered with 429. Default: 10,000.
+    pub max_queue: usize,
+    /// The address of Jaeger's UI, for links to traces. Default: `http://localhost:16686`.
+    pub jaeger_url: String,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            max_queue: 10_000,
+            jaeger_url: "http://localhost:16686".to_owned(),
+        }
+    }
+}
+
+/// A server that is listening. It answers once [`run`](Self::run) is awaited.
+#[must_use]
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    app: Arc<App>,
+}
+
+impl Server {
+    /// Serves a job's agents, and goes on with the tasks that `store` holds open.
+    ///
+    /// # Errors
+    ///
+    /// If the address, the store or a user's token cannot be had.
+    pub async fn serve(job: PreparedJob, store: &Path, settings: Settings) -> Result<Self, JobError> {
+        let users = Users::new(job.users())?;
+        let listener = listen(settings.listen, &users)?;
+        let store = SqliteStore::open(store)?;
+        let path = store.path().to_owned();
+        let service = Service::start(job, store, &users, settings.max_queue).await?;
+        Self::new(listener, App::new(path, Some(service), users, settings.jaeger_url))
+    }
+
+    /// Serves the page and the reading routes on a store, which a run may be writing. Approvals work too.
+    ///
+    /// # Errors
+    ///
+    /// If the address or the store cannot be had.
+    pub async fn view(store: &Path, settings: Settings) -> Result<Self, JobError> {
+        crate::store::sqlite::Archive::open(store)?;
+        let users = Users::default();
+        Self::new(listen(settings.listen, &users)?, App::new(store.to_owned(), None, users, settings.jaeger_url))
+    }
+
+    fn new(listener: TcpListener, app: App) -> Result<Self, JobError> {
+        Ok(Self { address: listener.local_addr().map_err(JobError::new)?, listener, app: Arc::new(app) })
+    }
+
+    /// The address that it listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Answers requests until `shutdown` completes, and then drains: no task is accepted, and those
+    /// that do not end soon are saved for the next start. Returns the reason if the runtime stopped first.
+    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
+        let closing = CancellationToken::new();
+        let listener = self.listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let serving = axum::serve(listener, routes::router(Arc::clone(&self.app)))
+            .with_graceful_shutdown(closing.clone().cancelled_owned());
+        let serving = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
+        let reason = match &self.app.service {
+            Some(service) => service.run(shutdown).await,
+            None => {
+                shutdown.await;
+                None
+            }
+        };
+        closing.cancel();
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, serving).await;
+        reason
+    }
+}
+
+fn listen(address: SocketAddr, users: &Users) -> Result<TcpListener, JobError> {
+    if !address.ip().is_loopback() && users.is_empty() {
+        return Err(JobError::new(format!(
+            "other machines could reach {address}, so it needs bearer tokens: serve a job that has a [users.NAME] table with `token_env`"
+        )));
+    }
+    crate::net::listen(address).map_err(|error| JobError::new(format!("cannot listen on {address}: {error}")))
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Server").field(&self.address).finish()
+    }
+}

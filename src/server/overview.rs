@@ -1,0 +1,51 @@
+//! What the page shows at its top.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::app::Shared;
+use super::error::{ApiError, Problem};
+use super::routes::Caller;
+use crate::report::Report;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Overview {
+    /// The agents and workflows that take tasks.
+    agents: Vec<String>,
+    /// Whether the server only views a store.
+    read_only: bool,
+    can_approve: bool,
+    jaeger_url: String,
+    /// As `regie report --json` prints it. It covers all users, so only an admin gets it.
+    #[schema(value_type = Option<Object>)]
+    report: Option<Report>,
+}
+
+/// The server's agents, the caller's rights, and the store's totals.
+#[utoipa::path(get, path = "/v1/overview", responses(
+    (status = 200, description = "The overview", body = Overview),
+    (status = "4XX", description = "Not allowed", body = Problem),
+))]
+pub(super) async fn overview(State(app): Shared, user: Caller) -> Result<Json<Overview>, ApiError> {
+    let mut report = None;
+    if user.is_admin {
+        let shared = Arc::clone(&app);
+        let updated = app.read(move |archive| {
+            let mut report = shared.report.lock();
+            report.update(archive).map(|()| report.clone())
+        });
+        report = Some(updated.await?);
+    }
+    let agents = app.service.iter().flat_map(|service| service.job.intakes.keys().cloned()).collect();
+    Ok(Json(Overview {
+        agents,
+        read_only: app.service.is_none(),
+        can_approve: user.may_approve,
+        jaeger_url: app.jaeger_url.clone(),
+        report,
+    }))
+}

@@ -1,0 +1,166 @@
+//! The runtime behind the routes, and the tasks that are open on it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::error::ApiError;
+use super::feed::Feed;
+use super::metrics::Metrics;
+use super::users::{User, Users};
+use crate::job::{Intake, JobError, PreparedJob};
+use crate::limit::StopReason;
+use crate::report::Progress;
+use crate::runtime::{Runtime, Task, unix_millis};
+use crate::store::SqliteStore;
+use crate::store::sqlite::{Archive, TaskFilter};
+
+/// How long running tasks may take further steps once the server is told to stop.
+const DRAIN: Duration = Duration::from_secs(15);
+
+pub(super) struct Service {
+    pub(super) job: PreparedJob,
+    pub(super) runtime: Runtime,
+    pub(super) metrics: Arc<Metrics>,
+    store: SqliteStore,
+    open: Mutex<HashMap<String, Arc<Feed>>>,
+    max_open: usize,
+    is_draining: AtomicBool,
+}
+
+impl Service {
+    pub(super) async fn start(
+        job: PreparedJob,
+        store: SqliteStore,
+        users: &Users,
+        max_queue: usize,
+    ) -> Result<Arc<Self>, JobError> {
+        if let Some(model) = job.models.iter().find(|model| model.price.is_none() && users.any_capped()) {
+            return Err(JobError::new(crate::BuildError::Unpriced(model.name().to_owned())));
+        }
+        let archive = Archive::open(store.path())?;
+        users.recall_spending(&archive)?;
+        let unfinished = archive.tasks(&TaskFilter { state: Some("open".to_owned()), ..TaskFilter::default() })?;
+        let metrics = Arc::new(Metrics::default());
+        let mut job = job.with_store(store.clone()).configure(|builder| builder.observer(Arc::clone(&metrics)));
+        let (runtime, max_open) = (job.start().await?, job.concurrency().saturating_add(max_queue));
+        let service = Arc::new(Self {
+            job,
+            runtime,
+            metrics,
+            store,
+            open: Mutex::default(),
+            max_open,
+            is_draining: false.into(),
+        });
+        for summary in unfinished {
+            let task = summary.session.into_iter().fold(Task::new(""), Task::session);
+            let task =
+                summary.owner.and_then(|owner| users.named(&owner)?.budget()).into_iter().fold(task, Task::budget);
+            // One by one, so that each session keeps its order.
+            let feed = service.launch(&mut service.open.lock(), summary.id, task);
+            feed.accepted().await.map_err(JobError::new)?;
+        }
+        Ok(service)
+    }
+
+    pub(super) fn intake(&self, agent: Option<&str>) -> Result<&Intake, ApiError> {
+        match agent {
+            Some(name) => self.job.intakes.get(name).ok_or_else(|| ApiError::not_found("agent", name)),
+            None => {
+                self.job.intake().map_err(|_| ApiError::invalid("this job has several agents; name one with `agent`"))
+            }
+        }
+    }
+
+    pub(super) fn feed(&self, key: &str) -> Option<Arc<Feed>> {
+        self.open.lock().get(key).cloned()
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+
+    /// Starts a task under `key`, unless it is open already or has ended. Returns once it is in the store.
+    pub(super) async fn submit(self: &Arc<Self>, user: &User, key: String, task: Task) -> Result<Arc<Feed>, ApiError> {
+        if self.is_draining() {
+            return Err(ApiError::stopping("it takes no new tasks"));
+        }
+        let feed = {
+            let mut open = self.open.lock();
+            match open.get(&key) {
+                Some(feed) => Arc::clone(feed),
+                None if open.len() >= self.max_open => {
+                    return Err(ApiError::busy("the queue is full", Duration::from_secs(1)));
+                }
+                None => {
+                    user.check_rate()?;
+                    let task = user.budget().into_iter().fold(user.name.iter().fold(task, Task::owner), Task::budget);
+                    self.launch(&mut open, key, task)
+                }
+            }
+        };
+        feed.accepted().await.map_err(ApiError::stopping)?;
+        Ok(feed)
+    }
+
+    /// The task runs apart from the request that brought it, so a caller who leaves does not cancel it.
+    fn launch(self: &Arc<Self>, open: &mut HashMap<String, Arc<Feed>>, key: String, task: Task) -> Arc<Feed> {
+        let (service, feed) = (Arc::clone(self), Arc::new(Feed::default()));
+        open.insert(key.clone(), Arc::clone(&feed));
+        let (task, launched) = (task.id(&key).observer(Arc::clone(&feed)), Arc::clone(&feed));
+        tokio::spawn(async move {
+            let outcome = async {
+                let mut handle = service.runtime.enqueue(task).await?;
+                feed.state.send_modify(|state| state.is_accepted = true);
+                if let Some(outcome) = feed.cancel.run_until_cancelled(&mut handle).await {
+                    return outcome;
+                }
+                handle.cancel();
+                handle.await
+            };
+            let outcome = outcome.await.map_err(|unfinished| unfinished.reason);
+            service.open.lock().remove(&key);
+            feed.state.send_modify(|state| state.outcome = Some(outcome));
+        });
+        launched
+    }
+
+    pub(super) async fn run(&self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
+        let reason = tokio::select! {
+            () = shutdown => None,
+            reason = self.runtime.stopped() => Some(reason),
+            never = self.leave_notes() => match never {},
+        };
+        self.is_draining.store(true, Relaxed);
+        let drained = async {
+            while self.runtime.stop_reason().is_none()
+                && matches!(self.runtime.stats(), stats if stats.open > stats.parked)
+            {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        let _ = tokio::time::timeout(DRAIN, drained).await;
+        self.runtime.shutdown().await;
+        let _ = self.store.set_note(Progress::NOTE, &self.progress(0)).await;
+        self.store.close().await;
+        reason
+    }
+
+    async fn leave_notes(&self) -> std::convert::Infallible {
+        loop {
+            // A store that cannot be written stops the runtime through its tasks.
+            let _ = self.store.set_note(Progress::NOTE, &self.progress(unix_millis())).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn progress(&self, at: u64) -> Progress {
+        let (completed, failed, tasks_per_second) = self.metrics.ended();
+        let (budget_usd, unpriced, stats) = (self.job.budget(), self.job.is_unpriced(), self.runtime.stats());
+        Progress { at, completed, failed, tasks_per_second, budget_usd, unpriced, stats, ..Progress::default() }
+    }
+}

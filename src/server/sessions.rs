@@ -1,0 +1,47 @@
+//! Listing and deleting sessions.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::app::Shared;
+use super::error::{ApiError, Problem};
+use super::routes::Caller;
+use crate::store::sqlite::Session;
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Sessions {
+    /// Each has `name`, `tasks`, `last_at` and `cost_usd`.
+    #[schema(value_type = Vec<Object>)]
+    sessions: Vec<Session>,
+}
+
+/// Lists sessions. A session's tasks are listed by `/v1/tasks?session=NAME`.
+#[utoipa::path(get, path = "/v1/sessions", operation_id = "list_sessions", responses(
+    (status = 200, description = "The sessions", body = Sessions),
+    (status = "4XX", description = "Not allowed", body = Problem),
+))]
+pub(super) async fn list(State(app): Shared, user: Caller) -> Result<Json<Sessions>, ApiError> {
+    let owner = user.confined_to().map(str::to_owned);
+    let sessions = app.read(move |archive| archive.sessions(owner.as_deref())).await?;
+    Ok(Json(Sessions {
+        sessions: sessions.into_iter().map(|session| Session { name: user.shown(&session.name), ..session }).collect(),
+    }))
+}
+
+/// Erases all that was said in a session. What it cost still counts against caps.
+#[utoipa::path(delete, path = "/v1/sessions/{name}", operation_id = "delete_session", params(("name" = String, Path)), responses(
+    (status = 204, description = "It is erased"),
+    (status = "4XX", description = "There is no such session, or one of its tasks is open (409)", body = Problem),
+))]
+pub(super) async fn delete(State(app): Shared, user: Caller, Path(name): Path<String>) -> Result<StatusCode, ApiError> {
+    app.service()?;
+    let key = user.key(&name);
+    match app.read(move |archive| archive.delete_session(&key, false)).await? {
+        None => Err(ApiError::new(StatusCode::CONFLICT, "one of the session's tasks is open; cancel it first")),
+        Some(0) => Err(ApiError::not_found("session", &name)),
+        Some(_) => Ok(StatusCode::NO_CONTENT),
+    }
+}
