@@ -1,1 +1,381 @@
+//! The loop, stepped by hand: no model, no clock and no runtime.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::json;
+
+use super::*;
+use crate::model::{Model, ModelErrorKind, Scripted};
+use crate::tool::Tool;
+use crate::transcript::{Message, Part, Reply, Stop, ToolCall};
+use crate::usage::Spend;
+
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Work {
+    a: Option<usize>,
+    b: Option<String>,
+}
+
+/// A task of the agent `main`. Every call that may run succeeds, with its arguments as its data.
+struct Rig {
+    roles: [Role; 2],
+    conversation: Conversation,
+    events: Vec<Event>,
+    /// What was last to be summarised.
+    material: Option<String>,
+    /// After this many more results, the task is interrupted and the session's next one starts.
+    interrupt_after: Option<usize>,
+}
+
+impl Rig {
+    fn new(configure: impl FnOnce(Agent) -> Agent) -> Self {
+        let work = Tool::function("work", "Works.", |work: Work, _| async move { Ok((work.a, work.b)) });
+        let team = [configure(Agent::new("main", model()).tool(work.clone())), Agent::new("other", model()).tool(work)];
+        let roles = team.each_ref().map(|agent| Role::compile(agent, &team).unwrap());
+        let mut rig = Self {
+            roles,
+            conversation: Conversation::default(),
+            events: vec![],
+            material: None,
+            interrupt_after: None,
+        };
+        rig.apply(started("The request."));
+        rig
+    }
+
+    fn apply(&mut self, event: Event) {
+        self.conversation.apply(&event);
+        self.events.push(event);
+    }
+
+    fn reply(&mut self, reply: Reply) -> String {
+        self.take(replied(reply))
+    }
+
+    /// Applies `event`, and names the steps that follow until the loop needs something from outside.
+    fn take(&mut self, event: Event) -> String {
+        self.apply(event);
+        let mut steps = Vec::new();
+        loop {
+            let role = &self.roles[usize::from(self.conversation.agent.as_deref() == Some("other"))];
+            let bounds = Bounds { max_turns: self.roles[0].agent.max_turns, timeout: self.roles[0].agent.timeout };
+            let events = match self.conversation.next_step(role, bounds) {
+                Step::Record(event) => vec![event],
+                Step::Compact(cut) => {
+                    self.material.clone_from(&cut.material);
+                    vec![cut.into_event(self.material.as_ref().map(|_| "In short."))]
+                }
+                // Backwards, since calls may end in any order.
+                Step::Calls(calls) => {
+                    let mut ends: Vec<_> = calls.into_iter().rev().map(run).collect();
+                    if let Some(count) = self.interrupt_after.take() {
+                        ends.truncate(count);
+                        ends.push(started("Again."));
+                    }
+                    ends
+                }
+                Step::Request => {
+                    assert_paired(&self.conversation.messages);
+                    break steps.push("request".to_owned());
+                }
+                Step::Wait => break steps.push("wait".to_owned()),
+                Step::Done => break,
+            };
+            steps.extend(events.iter().map(describe));
+            events.into_iter().for_each(|event| self.apply(event));
+        }
+        steps.join(", ")
+    }
+
+    fn has_reasoning_to_send(&self) -> bool {
+        self.conversation.messages.iter().any(|message| matches!(message, Message::Assistant { echo_to: Some(_), .. }))
+    }
+}
+
+fn run(call: PendingCall<'_>) -> Event {
+    match call.action {
+        Action::Settle { tool, outcome } => Event::settled(call.position, tool, outcome),
+        Action::Propose(offer, data) | Action::Run(offer, data) => Event::settled(call.position, &offer.name, Ok(data)),
+    }
+}
+
+fn describe(event: &Event) -> String {
+    match event {
+        Event::CallEnded { fault, .. } => fault.map_or("ran", CallFault::as_str).to_owned(),
+        Event::Nudged { cause, .. } => format!("nudge {cause:?}"),
+        Event::Escalated { trigger } => format!("escalate {trigger:?}"),
+        Event::Ended { error, .. } => error.as_ref().map_or("completed".to_owned(), |error| error.kind.to_string()),
+        other => json!(other)["type"].as_str().unwrap().to_owned(),
+    }
+}
+
+/// Each call is followed by its own result, and no result stands anywhere else.
+fn assert_paired(messages: &[Message]) {
+    let mut open: Vec<&ToolCall> = Vec::new();
+    for message in messages {
+        let results = if let Message::Results(results) = message { results.as_slice() } else { &[] };
+        assert_eq!(open.len(), results.len(), "{messages:#?}");
+        for (call, result) in open.drain(..).zip(results).filter(|(_, result)| result.is_success()) {
+            assert_eq!(result.outcome().ok(), serde_json::from_str(&call.arguments).ok());
+        }
+        if let Message::Assistant { reply, .. } = message {
+            open.extend(reply.calls());
+        }
+    }
+    assert!(open.is_empty(), "{messages:#?}");
+}
+
+fn model() -> Model {
+    Scripted::new([]).into_model()
+}
+
+fn started(prompt: &str) -> Event {
+    Event::Started(Start { agent: "main".into(), prompt: prompt.into(), ..Start::default() }.into())
+}
+
+/// It took one second.
+fn replied(reply: Reply) -> Event {
+    let (model, reply, reserved) = ("scripted/model".into(), reply.into(), Spend::default());
+    Event::Replied { model, reply, reserved, cost_usd: None, cache_saving_usd: 0.0, duration_ms: 1000 }
+}
+
+fn refused(kind: ModelErrorKind) -> Event {
+    let (model, message) = ("scripted/model".into(), "no".to_owned());
+    Event::RequestFailed { model, kind, message, released: Spend::default(), duration_ms: 1000 }
+}
+
+fn work(number: usize) -> Reply {
+    Reply::call("work", json!({"a": number, "b": "x".repeat(200)}))
+}
+
+fn written(arguments: &str) -> Reply {
+    Reply { parts: vec![Part::Call(ToolCall::new("id", "work", arguments))], ..Reply::default() }
+}
+
+fn counting(agent: Agent) -> Agent {
+    agent.output_schema(json!({"type": "object", "required": ["count"]}))
+}
+
+#[test]
+fn each_stop_reason_has_its_action_and_only_a_whole_call_runs() {
+    for (stop, after_text, after_call) in [
+        (Stop::End, "completed", "ran, request"),
+        (Stop::Pause, "request", "ran, request"),
+        (Stop::Length, "truncated", "truncated"),
+        (Stop::Refusal, "refusal", "refusal"),
+        (Stop::ContextFull, "context", "context"),
+        (Stop::SchemaFailed, "nudge Repair, request", "nudge Repair, request"),
+        (Stop::Other("odd".into()), "model", "model"),
+    ] {
+        let steps = |reply: Reply| Rig::new(|agent| agent).reply(reply.with_stop(stop.clone()));
+        assert_eq!([steps(Reply::answer("Hi.")), steps(work(1))], [after_text, after_call], "{stop:?}");
+    }
+}
+
+#[test]
+fn an_empty_reply_is_asked_for_again_once() {
+    let mut rig = Rig::new(|agent| agent);
+    assert_eq!(rig.reply(Reply::answer(" \n")), "nudge Empty, request");
+    assert_eq!(rig.reply(work(1)), "ran, request");
+    assert_eq!(rig.reply(Reply::default()), "nudge Empty, request");
+    assert_eq!(rig.reply(Reply::default()), "model");
+}
+
+#[test]
+fn the_last_turn_may_answer_but_its_calls_are_not_run() {
+    for (last, end) in [(work(2), "max_turns"), (Reply::answer("Done."), "completed")] {
+        let mut rig = Rig::new(|agent| agent.max_turns(2));
+        assert_eq!([rig.reply(work(1)), rig.reply(last)], ["ran, request", end]);
+    }
+}
+
+#[test]
+fn being_turned_away_does_not_count_against_the_timeout() {
+    let mut rig = Rig::new(|agent| agent.timeout(Duration::from_secs(2)));
+    assert_eq!(rig.reply(work(1)), "ran, request");
+    assert_eq!(rig.take(refused(ModelErrorKind::RateLimited)), "request");
+    assert_eq!(rig.reply(work(2)), "ran, timeout");
+}
+
+#[test]
+fn a_mistaken_call_goes_back_to_the_model() {
+    let mut rig = Rig::new(|agent| agent);
+    assert_eq!(rig.reply(Reply::call("rest", json!({}))), "unknown_tool, request");
+    assert_eq!(rig.reply(written(r#"{"a": "one"}"#)), "invalid_arguments, request");
+    assert_eq!(rig.reply(written(r#"{"a": "#)), "invalid_arguments, request");
+}
+
+#[test]
+fn an_answer_gets_two_repairs_and_may_be_fenced() {
+    for (third, end) in [("```json\n{\"count\": 3}\n```", "completed"), ("[]", "output_invalid")] {
+        let mut rig = Rig::new(counting);
+        assert_eq!(rig.reply(Reply::answer("Three.")), "nudge Repair, request");
+        assert_eq!(rig.reply(Reply::answer("{}")), "nudge Repair, request");
+        assert_eq!(rig.reply(Reply::answer(third)), end);
+    }
+}
+
+#[test]
+fn key_order_and_whitespace_do_not_hide_a_repeat() {
+    let mut rig = Rig::new(|agent| agent.stuck_after(3));
+    assert_eq!(rig.reply(written(r#"{"a":1,"b":"x"}"#)), "ran, request");
+    assert_eq!(rig.reply(written(r#"{"b":"x","a":1}"#)), "ran, request");
+    assert_eq!(rig.reply(written("{ \"a\": 1,\n \"b\": \"x\" }")), "ran, nudge Stuck, request");
+    assert_eq!(rig.reply(written(r#"{"a":1,"b":"x"}"#)), "ran, stuck");
+}
+
+#[test]
+fn a_change_of_arguments_or_leave_to_poll_is_not_being_stuck() {
+    let (mut changing, mut polling) = (Rig::new(|agent| agent.stuck_after(2)), Rig::new(|agent| agent.stuck_after(0)));
+    // The same digits, so that the quick comparison cannot tell them apart.
+    for number in [12, 21, 12, 21, 12, 21, 12] {
+        assert_eq!([changing.reply(work(number)), polling.reply(work(1))], ["ran, request"; 2]);
+    }
+}
+
+#[test]
+fn a_handoff_happens_once_drops_reasoning_and_lasts_for_the_session() {
+    let mut rig = Rig::new(|agent| agent.handoffs(["other"]));
+    let twice = Reply::call("transfer_to_other", json!({})).and_call("transfer_to_other", json!({}));
+    assert_eq!(rig.reply(twice), "denied, ran, handed_off, request");
+    assert!(!rig.has_reasoning_to_send());
+    assert_eq!([rig.reply(Reply::answer("Hello.")), rig.take(started("More."))], ["completed", "request"]);
+    assert_eq!(rig.conversation.agent.as_deref(), Some("other"));
+}
+
+#[test]
+fn each_trigger_escalates_once() {
+    let (answer, mistake) = (|| Reply::answer(r#"{"count": 1}"#), || Reply::call("rest", json!({})));
+    let prose = || Reply::answer("One.");
+    for (trigger, replies, escalating, then) in [
+        (Escalation::Answer, [work(1), answer(), answer()], "escalate Answer", "completed"),
+        (Escalation::OutputInvalid, [work(1), prose(), prose()], "escalate OutputInvalid", "nudge Repair, request"),
+        (Escalation::Stuck, [work(1), work(1), work(1)], "ran, escalate Stuck", "ran, request"),
+        (
+            Escalation::ToolErrors,
+            [written("["), mistake(), mistake()],
+            "unknown_tool, escalate ToolErrors",
+            "unknown_tool, request",
+        ),
+    ] {
+        let mut rig = Rig::new(|agent| counting(agent).stuck_after(2).escalate(model(), [trigger]));
+        let [first, second, third] = replies;
+        assert!(!rig.reply(first).contains("escalate"));
+        assert_eq!(rig.reply(second), format!("{escalating}, request"));
+        assert!(matches!(rig.conversation.messages.last(), Some(Message::Results(_))), "a weak answer is set aside");
+        assert_eq!(rig.reply(third), then);
+    }
+}
+
+#[test]
+fn compaction_is_seldom_keeps_the_request_and_stays_inside_the_window() {
+    for (context, summarises) in [(Context::window(), false), (Context::summarize(), true)] {
+        let mut rig = Rig::new(|agent| agent.max_turns(100).context(context.max_tokens(1000)));
+        let mut cuts = 0;
+        for number in 0..40 {
+            let was_cut = rig.reply(work(number)) == "ran, compacted, request";
+            cuts += u32::from(was_cut);
+            assert_eq!(rig.has_reasoning_to_send(), !was_cut);
+            assert_eq!(rig.conversation.messages[0], Message::User("The request.".into()));
+            assert!(rig.conversation.input_size(&rig.roles[0], "scripted/model").likely <= 1000);
+        }
+        assert!((4..=10).contains(&cuts), "{cuts} cuts");
+        assert_eq!(rig.material.is_some_and(|material| material.contains("Call: work")), summarises);
+    }
+}
+
+#[test]
+fn an_overflow_or_stale_reasoning_is_mended_once() {
+    for (kind, mended, end) in [
+        (ModelErrorKind::ContextOverflow, "compacted, request", "context"),
+        (ModelErrorKind::StaleReasoning, "request", "model"),
+    ] {
+        let mut rig = Rig::new(|agent| agent);
+        (0..4).for_each(|number| drop(rig.reply(work(number))));
+        assert_eq!(rig.take(refused(kind)), mended);
+        assert!(!rig.has_reasoning_to_send());
+        assert_eq!(rig.take(refused(kind)), end);
+    }
+}
+
+#[test]
+fn a_session_goes_on_after_an_interrupted_turn() {
+    let mut rig = Rig::new(|agent| agent);
+    rig.apply(replied(Reply::call("work", json!({})).and_call("work", json!({})).and_call("work", json!({}))));
+    rig.apply(Event::CallStarted { call: 0 });
+    rig.apply(Event::settled(1, "work", Ok(json!({}))));
+    assert_eq!(rig.take(started("Still there?")), "request");
+
+    let [_, _, Message::Results(results), Message::User(_)] = &rig.conversation.messages[..] else { panic!() };
+    assert!(results[0].outcome().unwrap_err().contains("outcome is unknown"));
+    assert!(results[1].is_success());
+    assert!(results[2].outcome().unwrap_err().contains("no result"));
+}
+
+#[test]
+fn a_refused_request_leaves_its_session() {
+    let mut rig = Rig::new(|agent| agent);
+    assert_eq!(rig.reply(Reply::answer("No.").with_stop(Stop::Refusal)), "refusal");
+    assert_eq!([rig.take(started(" ")), rig.take(started("Another."))], ["bad_task", "request"]);
+    assert_eq!(rig.conversation.messages, [Message::User("Another.".into())]);
+}
+
+#[test]
+fn a_call_waits_for_its_decision_and_runs_with_the_approved_arguments() {
+    for (decision, steps) in [(Decision::Approve, "ran, request"), (Decision::Deny(None), "denied, request")] {
+        let (id, arguments) = (String::from("id"), json!({"a": 1}));
+        let approval = Approval {
+            id: id.clone(),
+            task: id.clone(),
+            tool: "work".into(),
+            arguments,
+            preview: None,
+            question: None,
+        };
+        let mut rig = Rig::new(|agent| agent);
+        rig.apply(replied(written(r#"{"a": 1}"#)));
+        assert_eq!(rig.take(Event::Asked { call: 0, approval: Arc::new(approval) }), "wait");
+        assert_eq!(rig.take(Event::Decided { call: 0, id, decision }), steps);
+    }
+}
+
+/// Whatever may come of a request.
+fn any_outcome() -> impl Strategy<Value = Event> {
+    let odd_stop = prop::sample::select(vec![Stop::Pause, Stop::Length, Stop::Refusal, Stop::ContextFull]);
+    let stop = prop_oneof![4 => Just(Stop::End), 1 => odd_stop];
+    let tool = prop::sample::select(vec!["work", "work", "work", "rest", "transfer_to_other"]);
+    let calls = prop::collection::vec((tool, 0..4_usize), 0..4);
+    let reply = ("( |x{300}|\\{\"count\":1\\})", calls, stop).prop_map(|(text, calls, stop)| {
+        let add = |reply: Reply, (tool, a): (&str, usize)| reply.and_call(tool, json!({"a": a}));
+        replied(calls.into_iter().fold(Reply::answer(text), add).with_stop(stop))
+    });
+    let kinds = vec![ModelErrorKind::ContextOverflow, ModelErrorKind::StaleReasoning, ModelErrorKind::Failed];
+    prop_oneof![6 => reply, 1 => prop::sample::select(kinds).prop_map(refused)]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    /// The rig checks the pairs before each request.
+    #[test]
+    fn in_any_session_every_call_has_one_result_in_order(
+        history in prop::collection::vec((any_outcome(), prop::option::weighted(0.2, 0..3_usize)), 1..30),
+    ) {
+        let mut rig = Rig::new(|agent| {
+            let agent = agent.handoffs(["other"]).escalate(model(), [Escalation::Answer, Escalation::ToolErrors]);
+            counting(agent).max_turns(6).stuck_after(2).context(Context::window().max_tokens(500))
+        });
+        for (outcome, interrupt_after) in history {
+            rig.interrupt_after = interrupt_after;
+            if !rig.take(outcome).ends_with("request") {
+                prop_assert!(rig.take(started("Next.")).ends_with("request"));
+            }
+        }
+        prop_assert_eq!(Conversation::replay(&rig.events).messages, rig.conversation.messages);
+    }
+}

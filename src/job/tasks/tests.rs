@@ -1,1 +1,116 @@
+//! Task files as people save them.
 
+use super::*;
+
+type Rows = Vec<(u64, Result<Value, String>)>;
+
+/// For a prompt that uses the fields `city` and `order_no`.
+fn try_read(name: &str, bytes: &[u8], encoding: Option<&str>) -> Result<Rows, JobError> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(name);
+    std::fs::write(&path, bytes).unwrap();
+    let tasks = encoding.into_iter().fold(Tasks::file(path), Tasks::encoding);
+    let mut rows = Vec::new();
+    tasks.read(&["city".into(), "order_no".into()], &mut |row| {
+        rows.push((row.line, row.fields));
+        ControlFlow::Continue(())
+    })?;
+    Ok(rows)
+}
+
+fn read(name: &str, bytes: impl AsRef<[u8]>) -> Rows {
+    try_read(name, bytes.as_ref(), None).unwrap()
+}
+
+fn lines(rows: &Rows) -> Vec<(u64, bool)> {
+    rows.iter().map(|(line, fields)| (*line, fields.is_ok())).collect()
+}
+
+#[track_caller]
+fn assert_flaw(rows: &Rows, line: u64, words: &str) {
+    let flaws: Vec<_> = rows.iter().filter_map(|(line, fields)| Some((*line, fields.as_ref().err()?))).collect();
+    assert!(matches!(flaws[..], [(at, why)] if at == line && why.contains(words)), "{flaws:?}");
+}
+
+#[test]
+fn a_table_reads_the_same_however_it_was_saved() {
+    for (name, text) in [
+        ("plain.csv", "city,order_no\nKöln,7\n"),
+        ("excel.CSV", "\u{feff}city;order_no\r\nKöln;7\r\n;\r\n"),
+        ("tabs.csv", "city\torder_no\nKöln\t7"),
+        ("pipes.csv", "city|order_no\nKöln|7"),
+        ("tabs.tsv", "city\torder_no\nKöln\t7\n"),
+        ("spelling.csv", " City , Order No.\n Köln ,\"7\"\n"),
+        ("title.csv", "Orders, May\n\ncity;order_no\nKöln;7\n"),
+        ("trailing.csv", "city,order_no,\nKöln,7,,\n"),
+        ("joined.csv", "city,order_no\nKöln,7\ncity,order_no\n"),
+    ] {
+        let fields: Vec<_> = read(name, text).into_iter().map(|(_, fields)| fields).collect();
+        assert_eq!(fields, [Ok(json!({"city": "Köln", "order_no": "7"}))], "{name}");
+    }
+}
+
+#[test]
+fn a_lone_column_keeps_its_commas_and_no_cell_is_lost_for_want_of_a_name() {
+    assert_eq!(read("t.csv", "city\nBonn, Germany\n"), [(2, Ok(json!({"city": "Bonn, Germany"})))]);
+    let fields = json!({"city": "a", "note": "b", "note_3": "c", "column_4": "d"});
+    assert_eq!(read("t.csv", "city,note,note,\na,b,c,d\n"), [(2, Ok(fields))]);
+}
+
+#[test]
+fn rows_know_their_lines_with_any_line_ending() {
+    for newline in ["\n", "\r\n", "\r"] {
+        let text = "city,order_no\na,1\n\n\n\"b\nb\",2\n,\nc,3\n".replace('\n', newline);
+        assert_eq!(lines(&read("t.csv", text)), [(2, true), (5, true), (8, true)], "{newline:?}");
+    }
+    assert_eq!(lines(&read("t.jsonl", "\r\n{}\r\n \r\n\"Hi\"\r\n")), [(2, true), (4, true)]);
+    assert_eq!(read("t.txt", "\n One. \r\n"), [(2, Ok(json!({"prompt": "One."})))]);
+}
+
+#[test]
+fn a_broken_table_names_the_line() {
+    assert_flaw(&read("t.csv", "city,order_no\na,1\n\"b,2\nc,3\n"), 3, "quote is never closed");
+    assert_flaw(&read("t.csv", "city,order_no\na,1\nb,c,2\n"), 3, "3 cells and the header has 2");
+    assert_flaw(&read("t.csv", "City,CITY\na,b\n"), 1, "two columns could be `city`");
+}
+
+#[test]
+fn a_json_array_is_read_by_element_whatever_the_file_is_called() {
+    let rows = read("t.jsonl", "\n[\n  {\"city\":\n \"Bonn\"},\n  \"Hi\",\n  7\n]\n");
+    assert_eq!(rows[..2], [(3, Ok(json!({"city": "Bonn"}))), (5, Ok(json!({"prompt": "Hi"})))]);
+    assert_flaw(&rows, 6, "must be a JSON object");
+    assert_flaw(&read("t.json", "[{},\n{\"city\": }]"), 2, "not valid JSON");
+    assert_flaw(&read("t.json", "[{}]\n[{}]"), 2, "trailing characters");
+}
+
+#[test]
+fn a_bad_line_fails_alone() {
+    assert_eq!(lines(&read("t.jsonl", b"{}\n{\n\"\xff\"\n{}")), [(1, true), (2, false), (3, false), (4, true)]);
+}
+
+#[test]
+fn a_row_that_is_too_large_is_refused() {
+    let huge = "x".repeat(MAX_ROW_BYTES + (64 << 10));
+    let rows = read("t.jsonl", format!("{{}}\n\"{huge}\"\n{{}}\n"));
+    assert_flaw(&rows, 2, TOO_LARGE);
+    assert_eq!(lines(&rows), [(1, true), (2, false), (3, true)]);
+    assert_flaw(&read("t.csv", format!("city,order_no\n\"{huge}")), 2, TOO_LARGE);
+    assert_flaw(&read("t.json", format!("[{{}},\n\"{huge}\"]")), 2, TOO_LARGE);
+}
+
+#[test]
+fn an_encoding_is_named_or_marked_and_never_guessed() {
+    let (legacy, expected) = (b"city\nK\xf6ln\n", [(2, Ok(json!({"city": "Köln"})))]);
+    assert_flaw(&read("t.csv", legacy), 2, "--encoding");
+    assert_eq!(try_read("t.csv", legacy, Some("windows-1252")).unwrap(), expected);
+    let utf16: Vec<_> = "\u{feff}city\nKöln\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(read("t.csv", utf16), expected);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_says_what_to_do() {
+    let error = |name, bytes: &[u8], encoding| try_read(name, bytes, encoding).unwrap_err().to_string();
+    assert!(error("t.csv", b"PK\x03\x04", None).contains("save it as CSV"));
+    assert!(error("t.xlsx", b"", None).contains("must end in"));
+    assert!(error("t.csv", b"", Some("klingon")).contains("unknown encoding"));
+}

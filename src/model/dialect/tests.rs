@@ -1,1 +1,228 @@
+//! What holds in every dialect, however its bytes arrive and whatever the conversation.
 
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+use serde_json::json;
+
+use super::*;
+use crate::model::body::Body;
+use crate::model::http::read_stream;
+use crate::model::{Exchange, Tuning, mend};
+use crate::transcript::{Echo, Message, Part};
+use crate::usage::Usage;
+
+const MODEL: &str = "provider/model";
+const SIGNATURE: &str = "signed-reasoning";
+
+// The three streams hold the same reply, with characters of two, three and four bytes.
+const CHAT: &[&str] = &[
+    r#"{"choices":[{"delta":{"reasoning_content":"signed-"}}]}"#,
+    r#"{"choices":[{"delta":{"reasoning_content":"reasoning","content":"Grüße, "}}]}"#,
+    r#"{"choices":[{"delta":{"content":"世界\n🌧"}}]}"#,
+    r#"{"choices":[{"delta":{"tool_calls":[{"index":0,"id":"c1","function":{"name":"look","arguments":"{\"at\":"}}]}}]}"#,
+    r#"{"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"arguments":"\"Köln\"}"}}]}}]}"#,
+    r#"{"choices":[{"delta":{},"finish_reason":"tool_calls"}]}"#,
+    r#"{"choices":[],"usage":{"prompt_tokens":30,"completion_tokens":7}}"#,
+    "[DONE]",
+];
+const ANTHROPIC: &[&str] = &[
+    r#"{"type":"message_start","message":{"content":[],"usage":{"input_tokens":30,"output_tokens":1}}}"#,
+    r#"{"type":"content_block_start","index":0,"content_block":{"type":"thinking","thinking":""}}"#,
+    r#"{"type":"content_block_delta","index":0,"delta":{"signature":"signed-reasoning"}}"#,
+    r#"{"type":"content_block_start","index":1,"content_block":{"type":"text","text":""}}"#,
+    r#"{"type":"content_block_delta","index":1,"delta":{"text":"Grüße, "}}"#,
+    r#"{"type":"content_block_delta","index":1,"delta":{"text":"世界\n🌧"}}"#,
+    r#"{"type":"content_block_start","index":2,"content_block":{"type":"tool_use","id":"c1","name":"look","input":{}}}"#,
+    r#"{"type":"content_block_delta","index":2,"delta":{"partial_json":"{\"at\":"}}"#,
+    r#"{"type":"content_block_delta","index":2,"delta":{"partial_json":"\"Köln\"}"}}"#,
+    r#"{"type":"message_delta","delta":{"stop_reason":"tool_use"},"usage":{"output_tokens":7}}"#,
+    r#"{"type":"message_stop"}"#,
+];
+const RESPONSES: &[&str] = &[
+    r#"{"type":"response.output_item.done","item":{"type":"reasoning","encrypted_content":"signed-reasoning"}}"#,
+    r#"{"type":"response.output_text.delta","delta":"Grüße, "}"#,
+    r#"{"type":"response.output_text.delta","delta":"世界\n🌧"}"#,
+    r#"{"type":"response.output_item.done","item":{"type":"message","content":[{"text":"Grüße, 世界\n🌧"}]}}"#,
+    r#"{"type":"response.output_item.done","item":{"type":"function_call","call_id":"c1","name":"look","arguments":"{\"at\":\"Köln\"}"}}"#,
+    r#"{"type":"response.completed","response":{"usage":{"input_tokens":30,"output_tokens":7}}}"#,
+];
+
+fn sse(events: &[&str], newline: &str) -> Vec<u8> {
+    events.iter().flat_map(|data| format!(": ping{newline}data: {data}{newline}{newline}").into_bytes()).collect()
+}
+
+/// The reply, and the text that was passed on while it came.
+fn read<D: Dialect>(chunks: Vec<&[u8]>) -> Result<(Reply, String), ModelError> {
+    let chunks = stream::iter(chunks).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).boxed();
+    let heard = Mutex::new(String::new());
+    let on_text = |text: &str| heard.lock().push_str(text);
+    let tokio = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let reply = tokio.block_on(read_stream::<D::Reader>(chunks, Duration::from_secs(1), &on_text))?;
+    Ok((reply, heard.into_inner()))
+}
+
+fn assert_whole((reply, heard): &(Reply, String)) {
+    assert_eq!([&*reply.text(), heard], ["Grüße, 世界\n🌧"; 2]);
+    assert_eq!(reply.calls().collect::<Vec<_>>(), [&ToolCall::new("c1", "look", r#"{"at":"Köln"}"#)]);
+    assert!(matches!(&reply.parts[0], Part::Opaque(echo) if echo.as_json().contains(SIGNATURE)));
+}
+
+fn check_splits<D: Dialect>(events: &[&str], newline: &str, cuts: &[Index]) {
+    let bytes = sse(events, newline);
+    let mut ends: Vec<_> = cuts.iter().map(|cut| cut.index(bytes.len())).chain([0, bytes.len()]).collect();
+    ends.sort_unstable();
+    ends.dedup();
+    let split = read::<D>(ends.windows(2).map(|ends| &bytes[ends[0]..ends[1]]).collect()).unwrap();
+    assert_whole(&split);
+    assert_eq!(split.0.usage, Some(Usage::new(30, 7)));
+    assert_eq!(split, read::<D>(vec![&bytes]).unwrap());
+}
+
+#[test]
+fn a_stream_that_is_cut_anywhere_is_whole_or_a_billed_failure() {
+    fn check<D: Dialect>(events: &[&str]) {
+        let bytes = sse(events, "\n");
+        for end in 0..bytes.len() {
+            match read::<D>(vec![&bytes[..end]]) {
+                Ok(reply) => assert_whole(&reply),
+                Err(error) => assert!(error.maybe_billed, "cut at {end}: {error}"),
+            }
+        }
+    }
+    check::<Chat>(CHAT);
+    check::<Anthropic>(ANTHROPIC);
+    check::<Responses>(RESPONSES);
+}
+
+#[test]
+fn calls_are_joined_however_a_server_delivers_them() {
+    let piece = |index: Option<u8>, id: &str, name: &str, arguments: &str| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+    let (zero, one, whole, head, tail) = (Some(0), Some(1), r#"{"n":1}"#, r#"{"n":"#, "1}");
+    let start = |arguments| piece(zero, "a", "look", arguments);
+    for (shape, pieces, count) in [
+        (
+            "interleaved",
+            vec![start(head), piece(one, "b", "look", head), piece(zero, "", "", tail), piece(one, "", "", tail)],
+            2,
+        ),
+        (
+            "no index",
+            vec![piece(None, "a", "look", head), piece(None, "", "", tail), piece(None, "b", "look", whole)],
+            2,
+        ),
+        ("constant index", vec![start(whole), piece(zero, "b", "look", head), piece(zero, "", "", tail)], 2),
+        ("no index or id", vec![piece(None, "", "look", whole), piece(None, "", "look", whole)], 2),
+        ("index that counts pieces", vec![start(head), piece(one, "", "", tail)], 1),
+        ("name repeated", vec![start(head), piece(zero, "", "look", tail)], 1),
+        ("name in pieces", vec![piece(zero, "a", "lo", ""), piece(zero, "", "ok", whole)], 1),
+        ("an id for each piece", vec![start(head), piece(zero, "b", "", tail)], 1),
+        ("placeholder arguments", vec![start("{}"), piece(zero, "", "", head), piece(zero, "", "", tail)], 1),
+        ("arguments sent again", vec![start(whole), piece(zero, "", "", whole)], 1),
+        ("call sent again", vec![start(head), piece(zero, "", "", tail), start(whole)], 1),
+        ("empty piece", vec![json!({}), start(whole)], 1),
+        ("odd types", vec![json!({"index": "0", "id": 7, "function": {"name": "look", "arguments": {"n": 1}}})], 1),
+    ] {
+        let mut reader = <Chat as Dialect>::Reader::default();
+        for piece in pieces {
+            let chunk = json!({"choices": [{"delta": {"tool_calls": [piece]}}]});
+            assert!(reader.event(&chunk.to_string(), &|_| ()).unwrap().is_continue());
+        }
+        let mut reply = reader.finish().unwrap();
+        mend(&mut reply, 100, |_| false);
+        let calls: Vec<_> = reply.calls().map(|call| (call.name.as_str(), call.arguments.as_str())).collect();
+        assert_eq!(calls, vec![("look", whole); count], "{shape}");
+    }
+}
+
+/// A reply's text, the arguments of its calls, and whose its reasoning is.
+type Turn = (String, Vec<String>, Option<&'static str>);
+
+fn any_turn() -> impl Strategy<Value = Turn> {
+    let arguments = prop_oneof![any::<String>().prop_map(|text| json!({"text": text}).to_string()), any::<String>()];
+    let echo_to = prop::option::of(prop::sample::select(vec![MODEL, "other/model"]));
+    (any::<String>(), prop::collection::vec(arguments, 0..4), echo_to)
+}
+
+/// The calls and results anywhere in a body, in order: each one's id, and a result's content.
+fn pairs(value: &Value, found: &mut Vec<(Value, Value)>) {
+    let id = ["id", "call_id", "tool_call_id", "tool_use_id"].iter().find_map(|key| value.get(key));
+    let content = value.get("content").or(value.get("output"));
+    found.extend(id.map(|id| (id.clone(), content.cloned().unwrap_or_default())));
+    let members = value.as_object().into_iter().flat_map(Map::values);
+    members.chain(value.as_array().into_iter().flatten()).for_each(|inner| pairs(inner, found));
+}
+
+fn check_bodies<D: Dialect>(turns: &[Turn]) {
+    let brief = Brief {
+        model: MODEL.into(),
+        model_id: "model".into(),
+        system: Some("Be brief.".into()),
+        tools: Vec::new(),
+        tuning: Tuning::default(),
+        encoded: OnceLock::new(),
+    };
+    let encode = |messages: &[Message], exchange: &mut Exchange| {
+        let (max_output_tokens, on_text) = (messages.len() as u64, &|_: &str| ());
+        let mut request =
+            Request { brief: &brief, messages, max_output_tokens, is_first_turn: false, on_text, exchange };
+        let options = Options { stream: true, prompt_cache: true, native_output: true, max_completion_tokens: false };
+        Body::new::<D>(&mut request, options)
+    };
+    let (mut messages, mut exchange) = (vec![Message::User("Go.".into())], Exchange::default());
+    let (mut expected, mut signatures) = (Vec::new(), 0);
+    for (turn, (text, arguments, echo_to)) in turns.iter().enumerate() {
+        let ids: Vec<_> = (0..arguments.len()).map(|call| format!("c{turn}-{call}")).collect();
+        let results: Vec<_> = ids.iter().map(|id| ToolResult::success(&json!([id, text]))).collect();
+        expected.extend(ids.iter().map(|id| (json!(id), Value::Null)));
+        expected.extend(ids.iter().zip(&results).map(|(id, result)| (json!(id), json!(result))));
+        signatures += usize::from(*echo_to == Some(MODEL));
+
+        let reasoning = Part::Opaque(Echo::new(Map::from_iter([("signature".to_owned(), SIGNATURE.into())])));
+        let calls = ids.iter().zip(arguments).map(|(id, arguments)| Part::Call(ToolCall::new(id, "look", arguments)));
+        let reply =
+            Reply { parts: [reasoning, Part::text(text)].into_iter().chain(calls).collect(), ..Reply::default() };
+        messages.push(Message::Assistant { reply: reply.into(), echo_to: echo_to.map(Into::into) });
+        messages.push(if ids.is_empty() { Message::User(text.as_str().into()) } else { Message::Results(results) });
+
+        // The first attempt's connection still holds the buffer when the second is encoded.
+        let attempts = [encode(&messages, &mut exchange), encode(&messages, &mut exchange)];
+        let fresh = encode(&messages, &mut Exchange::default()).to_value();
+        attempts.iter().for_each(|attempt| assert_eq!(attempt.to_value(), fresh));
+        let mut found = Vec::new();
+        pairs(&fresh, &mut found);
+        assert_eq!(found, expected);
+        assert_eq!(fresh.to_string().matches(SIGNATURE).count(), signatures);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_split_of_a_stream_gives_the_same_reply(
+        newline in prop::sample::select(vec!["\n", "\r\n"]),
+        cuts in prop::collection::vec(any::<Index>(), 0..400),
+    ) {
+        check_splits::<Chat>(CHAT, newline, &cuts);
+        check_splits::<Anthropic>(ANTHROPIC, newline, &cuts);
+        check_splits::<Responses>(RESPONSES, newline, &cuts);
+    }
+
+    #[test]
+    fn a_growing_body_equals_a_fresh_one_and_pairs_each_call_with_its_result(
+        turns in prop::collection::vec(any_turn(), 1..6),
+    ) {
+        check_bodies::<Chat>(&turns);
+        check_bodies::<Anthropic>(&turns);
+        check_bodies::<Responses>(&turns);
+    }
+}
