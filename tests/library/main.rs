@@ -1,0 +1,12 @@
+//! The library through its public API, on scripted models and tokio's paused clock.
+
+mod agents;
+mod approvals;
+mod crashes;
+mod hooks;
+mod sessions;
+mod store_format;
+mod supervision;
+mod support;
+mod tools;
+mod workflows;
