@@ -51,19 +51,19 @@
  */
 
 /**
- * The optional fields come once the task has ended.
+ * From `output` on, the fields are null until the task has ended.
  * @typedef {object} Task
  * @property {string} id
  * @property {string} agent
  * @property {string | null} session
  * @property {number} started_at
  * @property {"running" | "waiting" | "completed" | "failed"} status
- * @property {unknown} [output]
- * @property {Failure | null} [error]
- * @property {Usage} [usage]
- * @property {number | null} [cost_usd]
- * @property {boolean} [cost_estimated]
- * @property {number} [duration_ms]
+ * @property {unknown} output
+ * @property {Failure | null} error
+ * @property {Usage | null} usage
+ * @property {number | null} cost_usd
+ * @property {boolean | null} cost_estimated
+ * @property {number | null} duration_ms
  */
 
 /**
@@ -87,7 +87,6 @@
  */
 
 const TOKEN_KEY = "regie.token";
-const TIMEOUT_MS = 60_000;
 
 /** A reply that is not a success. */
 export class ApiError extends Error {
@@ -97,6 +96,9 @@ export class ApiError extends Error {
     this.status = status;
   }
 }
+
+/** @param {Task} task */
+export const hasEnded = ({ status }) => status === "completed" || status === "failed";
 
 export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 export const forgetToken = () => sessionStorage.removeItem(TOKEN_KEY);
@@ -127,7 +129,6 @@ async function request(path, body) {
     headers,
     body: JSON.stringify(body),
     cache: "no-store",
-    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   if (!response.ok) {
     const reply = await response.json().catch(() => null);

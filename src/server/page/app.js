@@ -8,12 +8,20 @@ import { showOverview } from "./overview.js";
 import { focusTask, isHeld, refreshTasks, showFilters, watchTasks } from "./tasks.js";
 
 const POLL_MS = 1000;
+const SLOWEST_POLL_MS = 5000;
 
 /** The last one that was read. @type {import("./api.js").Overview | null} */
 let overview = null;
+/** What last went wrong with each kind of reading, until it succeeds again. @type {Map<string, string>} */
+const problems = new Map();
 
-/** @param {string} kind @param {string} text @param {string} [problem] */
-function showConnection(kind, text, problem = "") {
+function showConnection() {
+  const [problem = ""] = problems.values();
+  let [kind, text] = ["", "Reading the store…"];
+  if (!byId("sign-in").hidden) text = "Signed out";
+  else if (problem) [kind, text] = ["failed", "Out of date"];
+  else if (overview && !overview.read_only) [kind, text] = ["running", "Serving"];
+  else if (overview) [kind, text] = overview.report?.live ? ["running", "Running"] : ["", "Not running"];
   byId("connection").className = `status ${kind}`;
   say(byId("connection"), text);
   say(byId("problem"), problem);
@@ -22,60 +30,62 @@ function showConnection(kind, text, problem = "") {
 
 function askForToken() {
   if (!byId("sign-in").hidden) return;
-  say(
-    byId("sign-in-note"),
-    hasToken() ? "The server did not accept that token." : "It is kept until this tab is closed.",
-  );
+  const note = hasToken() ? "The server did not accept that token." : "It is kept until this tab is closed.";
+  say(byId("sign-in-note"), note);
   forgetToken();
-  showConnection("", "Signed out");
   byId("main").hidden = true;
   byId("sign-out").hidden = true;
   byId("sign-in").hidden = false;
   byId("token").focus();
 }
 
-/** @param {unknown} error */
-function showError(error) {
-  if (!(error instanceof ApiError))
-    showConnection("failed", "Offline", `No reply from the server (${reason(error)}). Trying again.`);
-  else if (error.status === 401) askForToken();
-  else showConnection("failed", "Error", error.message);
+/** @param {string} name @param {() => Promise<unknown>} read */
+async function attempt(name, read) {
+  try {
+    await read();
+    problems.delete(name);
+    byId("main").hidden = !byId("sign-in").hidden;
+    byId("sign-out").hidden = !hasToken();
+  } catch (error) {
+    if (!(error instanceof ApiError)) problems.set(name, `No reply from the server (${reason(error)}). Trying again.`);
+    else if (error.status === 401) askForToken();
+    else problems.set(name, error.message);
+  }
+  showConnection();
 }
 
-/** Reads and draws what depends on the address. @param {boolean} withTasks */
-async function refresh(withTasks) {
-  if (!overview) return;
-  showOverview(overview.report);
-  showFilters(overview.report?.failures.map((group) => group.kind) ?? []);
-  await Promise.all([
-    withTasks && refreshTasks(),
-    refreshConversation(overview),
-    refreshApprovals(overview.can_approve, refreshNow),
-  ]);
+/** Reads again and again while the tab is in view. @param {string} name @param {() => Promise<unknown>} read */
+async function poll(name, read) {
+  while (byId("sign-in").hidden) {
+    const began = performance.now();
+    if (!document.hidden) await attempt(name, read);
+    // A store that is slow to read gets more rest.
+    const rest = Math.min(Math.max(POLL_MS, 3 * (performance.now() - began)), SLOWEST_POLL_MS);
+    await new Promise((resolve) => setTimeout(resolve, rest));
+  }
 }
+
+function showReport() {
+  showOverview(overview?.report ?? null);
+  showFilters(overview?.report?.failures.map((group) => group.kind) ?? []);
+}
+
+async function readOverview() {
+  const isFirst = !overview;
+  overview = await getOverview();
+  say(byId("agents"), overview.agents.join(", "));
+  showReport();
+  await Promise.all([refreshApprovals(overview.can_approve, refreshNow), isFirst && refreshConversation(overview)]);
+}
+
+/** @param {boolean} withList */
+const readTasks = (withList) => Promise.all([withList && refreshTasks(), refreshConversation(overview)]);
 
 function refreshNow() {
-  return refresh(true).catch(showError);
-}
-
-async function poll() {
-  if (!byId("sign-in").hidden) return;
-  if (!document.hidden || !overview) {
-    try {
-      const needsTasks = !overview || !byId("problem").hidden;
-      overview = await getOverview();
-      say(byId("agents"), overview.agents.join(", "));
-      byId("sign-out").hidden = !hasToken();
-      byId("main").hidden = false;
-      await refresh(needsTasks || !isHeld());
-      if (!overview.read_only) showConnection("running", "Serving");
-      else if (overview.report?.live) showConnection("running", "Running");
-      else showConnection("", "Not running");
-    } catch (error) {
-      showError(error);
-    }
-  }
-  setTimeout(poll, POLL_MS);
+  showReport();
+  return attempt("tasks", () =>
+    Promise.all([readTasks(true), overview && refreshApprovals(overview.can_approve, refreshNow)]),
+  );
 }
 
 let before = route();
@@ -109,4 +119,8 @@ byId("sign-out").addEventListener("click", () => {
 });
 
 watchTasks(refreshNow);
-poll();
+showReport();
+showConnection();
+// Apart, since the first overview reads the whole store and the list need not wait for that.
+poll("overview", readOverview);
+poll("tasks", () => readTasks(problems.has("tasks") || !isHeld()));

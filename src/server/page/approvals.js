@@ -6,6 +6,8 @@ import { asText, byId, html, number, quiet, reason, say, taskLink } from "./dom.
 /** @typedef {import("./api.js").Approval} Approval */
 
 const MAX_SHOWN = 5;
+/** The most that the server lists. */
+const MAX_LISTED = 1000;
 
 const list = byId("approval-list");
 const note = byId("approval-note");
@@ -78,13 +80,16 @@ function card(approval, canApprove, onDecided) {
       words && html("pre", { class: "said" }, unmasked(words)),
       question === undefined && html("pre", { class: "code" }, unmasked(asText(approval.arguments, 2))),
     ),
-    canApprove ? controls(approval, onDecided) : quiet("Someone with the right to approve has to decide this."),
+    canApprove || question !== undefined
+      ? controls(approval, onDecided)
+      : quiet("Someone with the right to approve has to decide this."),
   );
 }
 
 /** @param {boolean} canApprove @param {() => void} onDecided */
 export async function refreshApprovals(canApprove, onDecided) {
-  const waiting = (await getApprovals()).filter(({ id }) => !decided.has(id));
+  const listed = await getApprovals();
+  const waiting = listed.filter(({ id }) => !decided.has(id));
   const ids = new Set(waiting.map(({ id }) => id));
   for (const [id, element] of cards) {
     if (ids.has(id)) continue;
@@ -95,7 +100,7 @@ export async function refreshApprovals(canApprove, onDecided) {
     if (cards.size >= MAX_SHOWN) break;
     if (!cards.has(approval.id)) cards.set(approval.id, list.appendChild(card(approval, canApprove, onDecided)));
   }
-  const all = number(waiting.length);
+  const all = listed.length < MAX_LISTED ? number(waiting.length) : `${number(MAX_LISTED)} or more`;
   say(byId("approval-count"), waiting.length > cards.size ? `the first ${cards.size} of ${all}` : all);
   byId("approvals").hidden = !waiting.length && !decided.size;
   document.title = waiting.length ? `(${all}) Regie` : "Regie";

@@ -37,11 +37,11 @@ function ceiling(value) {
 
 /** @param {Point[]} points @param {number} top */
 function bars(points, top) {
-  const width = 1 / Math.max(points.length, 6);
-  const margin = (1 - width * points.length) / 2;
+  const slot = 1 / points.length;
+  const width = Math.min(0.76 * slot, 0.15);
   return points.map(({ value, title }, index) => {
     const height = value > 0 ? Math.max(value / top, 0.015) : 0;
-    const across = { x: percent(margin + (index + 0.12) * width), width: percent(0.76 * width) };
+    const across = { x: percent((index + 0.5) * slot - width / 2), width: percent(width) };
     return svg(
       "rect",
       { class: "bar", ...across, y: percent(1 - height), height: percent(height) },
@@ -111,6 +111,8 @@ export function charts(report) {
   const span = step * steps.length;
   const time = span > 86_400_000 ? (/** @type {number} */ at) => new Date(at).toLocaleString() : clock;
   const ends = steps.length ? [time(steps[0].at), time(steps[0].at + span)] : [];
+  // Each bucket ends just below twice the end of the one before.
+  const lowest = ((buckets[0]?.[0] ?? 0) + 1) / 2;
   let spent = 0;
   return [
     chart("Throughput", {
@@ -141,7 +143,7 @@ export function charts(report) {
       })),
       marks: bars,
       scale: compact,
-      ends: buckets.length ? [duration(buckets[0][0] / 2), duration(buckets[buckets.length - 1][0])] : [],
+      ends: [0, 0.5, 1].map((share) => duration(lowest * 2 ** (share * buckets.length))),
     }),
   ];
 }

@@ -1,6 +1,6 @@
 // One task: its books, a timeline of its requests and calls, and everything that was said.
 
-import { ApiError, cancelTask, getSteps, getTask, parseJson } from "./api.js";
+import { ApiError, cancelTask, getSteps, getTask, hasEnded, parseJson } from "./api.js";
 import { timeline } from "./charts.js";
 import {
   asText,
@@ -221,9 +221,9 @@ const heading = (id, ...controls) =>
     html("a", { href: link({ task: "" }), "aria-keyshortcuts": "Escape", "data-key": "close" }, "Close"),
   );
 
-/** @param {Task} task @param {Step[]} steps @param {Overview} overview */
+/** @param {Task} task @param {Step[]} steps @param {Overview | null} overview */
 function describe(task, steps, overview) {
-  const ended = task.duration_ms !== undefined;
+  const ended = hasEnded(task);
   const timed = spans(steps);
   const books = facts(
     task.agent,
@@ -237,8 +237,8 @@ function describe(task, steps, overview) {
     heading(
       task.id,
       status(task),
-      traceLink(steps, overview.jaeger_url),
-      !ended && !overview.read_only && cancelButton(task.id),
+      traceLink(steps, overview?.jaeger_url ?? ""),
+      !ended && overview?.read_only === false && cancelButton(task.id),
     ),
     quiet(books),
     task.session &&
@@ -248,7 +248,7 @@ function describe(task, steps, overview) {
   ];
 }
 
-/** Shows the task that the address names. @param {Overview} overview */
+/** Shows the task that the address names. @param {Overview | null} overview */
 export async function refreshConversation(overview) {
   const id = route().task;
   const request = ++latest;
@@ -258,11 +258,11 @@ export async function refreshConversation(overview) {
   opened = id;
   try {
     const task = await getTask(id);
-    const settled = task.duration_ms !== undefined && JSON.stringify(task) === JSON.stringify(shown?.task);
+    const settled = hasEnded(task) && JSON.stringify(task) === JSON.stringify(shown?.task);
     const steps = settled && shown ? shown.steps : await getSteps(id);
     if (request !== latest) return;
     shown = { task, steps };
-    draw(panel, [task, steps.length, route()], () => describe(task, steps, overview));
+    draw(panel, [task, steps.length, route(), !overview], () => describe(task, steps, overview));
   } catch (error) {
     if (!(error instanceof ApiError && error.status === 404)) throw error;
     if (request !== latest) return;

@@ -1,6 +1,6 @@
 // The task list. The server filters and pages it, so the page never holds more than one page of rows.
 
-import { getTasks } from "./api.js";
+import { getTasks, hasEnded } from "./api.js";
 import { asText, byId, dollars, draw, duration, html, link, route, say, status, taskLink } from "./dom.js";
 
 /** @typedef {import("./api.js").Task} Task */
@@ -25,7 +25,7 @@ let latest = 0;
 
 /** @param {Task} task */
 function row(task) {
-  const ended = task.duration_ms !== undefined;
+  const ended = hasEnded(task);
   const result = ended ? (task.error?.message ?? asText(task.output)).slice(0, MAX_RESULT_CHARS) : "";
   return html(
     "tr",
@@ -72,7 +72,7 @@ export async function refreshTasks() {
 }
 
 /** Whether the rows should hold still: someone is about to click one, or a search would read the store again. */
-export const isHeld = () => rows.matches(":hover") || route().q !== "";
+export const isHeld = () => latest > 0 && (rows.matches(":hover") || route().q !== "");
 
 /** @param {() => void} onPage Called when another page is wanted. */
 export function watchTasks(onPage) {
