@@ -1,0 +1,163 @@
+"""The web page, in headless Chromium."""
+
+import json
+import re
+
+import httpx
+from playwright.sync_api import expect
+
+
+def rows(page):
+    return page.get_by_role("table", name="Tasks").get_by_role("link")
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def card(page, text):
+    return region(page, "Approvals").get_by_role("listitem").filter(has_text=text)
+
+
+def submit(url, token=None, **task):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    httpx.post(f"{url}/v1/tasks", json={"input": "Hello.", **task}, headers=headers).raise_for_status()
+
+
+def test_a_failure_is_found_and_read_and_a_call_approved(regie, page):
+    regie.batch("reader", ["fine-1", "fine-2", "fine-3"])
+    regie.batch("dawdler", ["slow"], exit_code=1)
+    regie.batch("clerk", ["refund"], exit_code=3)
+    page.goto(regie.view())
+
+    expect(region(page, "Progress")).to_contain_text("4 of 5 tasks ended")
+    expect(region(page, "Spend")).to_contain_text("of a $50.00 cap")
+    expect(page.get_by_role("img", name=re.compile("^(Throughput|Cost|Latency):"))).to_have_count(3)
+    expect(rows(page)).to_have_count(5)
+
+    region(page, "Failures by cause").get_by_role("link", name="timeout").click()
+    expect(rows(page)).to_have_text(["slow"])
+    rows(page).click()
+    conversation = region(page, "Conversation")
+    expect(conversation).to_contain_text("Look into slow.")
+    expect(conversation).to_contain_text("no answer within `timeout`")
+    expect(conversation.get_by_role("list", name="Timeline").get_by_role("listitem")).to_have_count(3)
+
+    expect(conversation).to_contain_text("<script>window.injected = true</script><img src=x")
+    expect(conversation.locator("script, img")).to_have_count(0)
+    assert page.evaluate("window.injected") is None
+
+    card(page, "in full").get_by_role("button", name="Approve").click()
+    expect(card(page, "in full")).to_have_count(0)
+    assert [call["tool"] for call in json.loads(regie.run("approvals", "out.jsonl.db", "--json"))] == ["ask_user"]
+
+    card(page, "A question").get_by_label("Your answer").fill("By Friday.")
+    page.keyboard.press("Enter")
+    expect(card(page, "A question")).to_have_count(0)
+
+    # The next run acts on both decisions, and the open page follows it.
+    regie.batch("clerk", [], exit_code=1)
+    expect(region(page, "Progress")).to_contain_text("5 of 5 tasks ended")
+    assert "refunded" in regie.run("show", "out.jsonl.db", "refund")
+
+
+def test_the_list_is_paged_and_searched_by_keyboard(regie, page):
+    ids = [f"row {number}/é?#" for number in range(30)]
+    regie.batch("greeter", ids)
+    page.goto(regie.view())
+
+    expect(rows(page)).to_have_count(25)
+    first = rows(page).all_text_contents()
+    page.get_by_role("button", name="Next").press("Enter")
+    expect(rows(page)).to_have_count(5)
+    assert sorted(first + rows(page).all_text_contents()) == sorted(ids)
+    expect(page.get_by_role("button", name="Next")).to_be_disabled()
+
+    page.keyboard.press("/")
+    page.keyboard.type("row 17/")
+    expect(rows(page)).to_have_text([ids[17]])
+    rows(page).press("Enter")
+    expect(region(page, "Conversation")).to_contain_text(f"Look into {ids[17]}.")
+    expect(region(page, "Conversation")).to_be_focused()
+    page.keyboard.press("Escape")
+    expect(region(page, "Conversation")).to_be_hidden()
+    expect(rows(page)).to_be_focused()
+
+    page.get_by_label("Search tasks").fill("no such words")
+    expect(region(page, "Tasks")).to_contain_text("No task matches.")
+
+
+def test_a_call_is_shown_exactly_and_denied_with_a_reason(regie, page):
+    url = regie.serve()
+    submit(url, id="refund", agent="clerk")
+    page.goto(f"{url}/#task=refund")
+
+    call = card(page, "in full")
+    expect(call).to_contain_text('"order": 9007199254740993')
+    expect(call).to_contain_text("Refund <b>the order</b>\\u{202e} in full.")
+    call.get_by_label("Reason").fill("Already paid back.")
+    call.get_by_role("button", name="Deny").click()
+    expect(call).to_have_count(0)
+    card(page, "A question").get_by_role("button", name="Deny").click()
+
+    expect(region(page, "Conversation")).to_contain_text("Denied: Already paid back.")
+    expect(region(page, "Conversation")).to_contain_text("Completed")
+
+
+def test_a_traced_task_links_to_jaeger(regie, page):
+    regie.batch("greeter", ["traced"])
+    trace = "0af7651916cd43dd8448eb211c80319c"
+
+    # Stands in for a collector, without which no task is traced.
+    def add_trace(route):
+        steps = route.fetch().json()["steps"]
+        traced = {"at": steps[0]["at"], "type": "traced", "traceparent": f"00-{trace}-b7ad6b7169203331-01"}
+        route.fulfill(json={"steps": [steps[0], traced, *steps[1:]]})
+
+    page.route("**/steps", add_trace)
+    page.goto(f"{regie.view()}/#task=traced")
+    link = page.get_by_role("link", name="Trace in Jaeger")
+    expect(link).to_have_attribute("href", f"http://localhost:16686/trace/{trace}")
+
+
+def test_a_running_task_is_cancelled(regie, page):
+    url = regie.serve()
+    submit(url, id="asleep", agent="sleeper")
+    page.goto(f"{url}/#task=asleep")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Cancel task").click()
+    expect(region(page, "Failures by cause")).to_contain_text("cancelled")
+
+
+def test_a_user_signs_in_and_sees_only_their_own_tasks(regie, page):
+    tokens = {"ada": "token-of-ada-0123456789abcdef0123456789", "bob": "token-of-bob-0123456789abcdef0123456789"}
+    with (regie.folder / "job.toml").open("a") as job:
+        for name, token in tokens.items():
+            job.write(f'[users.{name}]\ntoken_env = "TOKEN_{name}"\n')
+            regie.env[f"TOKEN_{name}"] = token
+    url = regie.serve()
+    for name, token in tokens.items():
+        submit(url, token, id=f"of-{name}", agent="clerk")
+    page.goto(url)
+
+    page.get_by_label("Token", exact=True).fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("did not accept that token")).to_be_visible()
+    page.get_by_label("Token", exact=True).fill(tokens["ada"])
+    page.keyboard.press("Enter")
+
+    expect(rows(page)).to_have_text([re.compile("of-ada")])
+    expect(card(page, "in full")).to_contain_text("Someone with the right to approve")
+    expect(card(page, "A question").get_by_role("button", name="Answer")).to_be_visible()
+    expect(region(page, "Overview")).to_be_hidden()
+    expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Token", exact=True)).to_be_visible()
+
+
+def test_a_lost_server_is_reported(regie, page):
+    page.goto(regie.serve())
+    expect(region(page, "Tasks")).to_contain_text("No tasks yet.")
+    regie.close()
+    expect(page.get_by_role("alert")).to_be_visible()
