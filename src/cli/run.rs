@@ -55,6 +55,7 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     Ok(signals.exit_or(match summary.ending {
         Ending::Finished if summary.progress.failed == 0 => Exit::Done,
         Ending::Finished => Exit::SomeFailed,
+        Ending::Refused(_) => Exit::Refused,
         _ => Exit::WorkLeft,
     }))
 }

@@ -119,6 +119,7 @@ fn stop(summary: &Summary, files: &Files) -> Option<String> {
         }
         Ending::Stopped(StopReason::Requested) => format!("Stopped.{go_on}"),
         Ending::Stopped(reason) => format!("Stopped: {}.{go_on}", reason.to_string().trim_end_matches('.')),
+        Ending::Refused(why) => format!("error: {why}"),
         Ending::Broken(why) => format!("Stopped: {why}.{go_on}"),
     })
 }

@@ -292,7 +292,7 @@ impl PreparedJob {
     }
 
     pub(crate) fn is_unpriced(&self) -> bool {
-        self.models.iter().any(|model| model.price.is_none())
+        self.agents.iter().any(|agent| agent.model.price.is_none())
     }
 
     pub(crate) fn is_simulated(&self) -> bool {

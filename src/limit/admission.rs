@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -13,7 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::scheduler::{Answer, Grant, Place};
-use super::{Announced, Demand, LaneId, Refusal, Scheduler, Setback, StopReason, Verdict, Wait, Witness};
+use super::{Announced, Demand, Failure, LaneId, Refusal, Scheduler, StopReason, Verdict, Wait, Witness};
 use crate::usage::{Usage, Usd};
 
 #[derive(Debug)]
@@ -217,7 +216,7 @@ impl Permit<'_> {
     pub(crate) fn fail(
         mut self,
         cost: Usd,
-        failure: (Setback, &str, Option<Duration>),
+        failure: Failure<'_>,
         announced: Announced,
         witness: &mut Witness,
     ) -> Verdict {

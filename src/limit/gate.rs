@@ -34,6 +34,11 @@ impl Pacer {
         self.correct(amount);
     }
 
+    /// A provider's bucket holds a minute, so no request can leave it emptier than that.
+    fn clamped(&self, amount: f64) -> f64 {
+        amount.min(self.per_second * 60.0)
+    }
+
     fn correct(&mut self, amount: f64) {
         let time = Duration::from_secs_f64((amount.abs() / self.per_second).min(Self::LONGEST_DEBT));
         let moved = if amount < 0.0 { self.free_at.checked_sub(time) } else { self.free_at.checked_add(time) };
@@ -130,7 +135,7 @@ impl Gate {
         self.in_flight += 1;
         for (&meter, pacer) in METERS.iter().zip(&mut self.pacers) {
             if let Some(pacer) = pacer {
-                pacer.take(load.on(meter) / share, now);
+                pacer.take(pacer.clamped(load.on(meter)) / share, now);
             }
         }
     }
@@ -140,7 +145,7 @@ impl Gate {
         self.in_flight -= 1;
         for (&meter, pacer) in METERS.iter().zip(&mut self.pacers) {
             if let Some(pacer) = pacer {
-                pacer.correct((counted.on(meter) - estimated.on(meter)) / share);
+                pacer.correct((pacer.clamped(counted.on(meter)) - pacer.clamped(estimated.on(meter))) / share);
             }
         }
     }

@@ -20,15 +20,15 @@ const LONGEST_PROBE: Duration = Duration::from_secs(10);
 const DEAD_PROBE: Duration = Duration::from_secs(60);
 /// How long a model that has never answered may refuse connections.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
-/// Rate limits with no success for this long make way for a fallback.
-const LIMIT_PATIENCE: Duration = Duration::from_secs(60);
+/// A model that serves nothing for this long, or says that it will not, makes way for a fallback.
+const PATIENCE: Duration = Duration::from_secs(60);
 /// Failures this long ago, with no attempt since, say nothing about now.
 const STALE: Duration = Duration::from_secs(120);
 /// Each success earns a fifth of a prompt retry, as in tower's retry budget.
 const RETRIES_PER_SUCCESS: f64 = 0.2;
 const SAVED_RETRIES: f64 = 100.0;
 /// Retries beyond the budget are spread over this time.
-const RETRY_SPREAD: Duration = Duration::from_secs(30);
+const RETRY_SPREAD: Duration = Duration::from_secs(10);
 
 /// A failed attempt, by what it says about the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +39,18 @@ pub(crate) enum Setback {
     Failed,
     /// The key, the model or the account is refused.
     DeadEnd,
+    /// Either that, or this request alone is forbidden.
+    Forbidden,
     /// The model is well, and refuses this request.
     Rejected,
+}
+
+/// A failed attempt, as its client reports it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failure<'a> {
+    pub(crate) setback: Setback,
+    pub(crate) message: &'a str,
+    pub(crate) retry_after: Option<Duration>,
 }
 
 /// What to do after a failed attempt.
@@ -58,6 +68,14 @@ pub(crate) struct Witness {
     /// The model's count of successes when this request last added its doubt.
     doubted_at: Option<u64>,
     pub(crate) failures: u32,
+    /// Whether the model failed the same task in an earlier attempt, which is evidence enough.
+    pub(crate) has_record: bool,
+}
+
+impl Witness {
+    pub(crate) fn has_tried(&self) -> bool {
+        self.first_ticket.is_some()
+    }
 }
 
 #[derive(Debug)]
@@ -69,6 +87,7 @@ pub(super) struct Health {
     answered: bool,
     trouble: Option<Trouble>,
     retries: f64,
+    patience: Duration,
 }
 
 #[derive(Debug)]
@@ -89,9 +108,17 @@ struct Breaker {
 }
 
 impl Health {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(outage_timeout: Duration) -> Self {
         let (newest_success, trouble) = (None, None);
-        Self { successes: 0, newest_success, recent: [None; 2], answered: false, trouble, retries: SAVED_RETRIES }
+        Self {
+            successes: 0,
+            newest_success,
+            recent: [None; 2],
+            answered: false,
+            trouble,
+            retries: SAVED_RETRIES,
+            patience: PATIENCE.min(outage_timeout / 3),
+        }
     }
 
     /// When the next probe may go, if the breaker is open.
@@ -139,8 +166,7 @@ impl Health {
 
     pub(super) fn handle_failure(
         &mut self,
-        setback: Setback,
-        message: &str,
+        Failure { setback, message, retry_after }: Failure<'_>,
         (task, task_began): (u64, Instant),
         witness: &mut Witness,
         now: Instant,
@@ -150,10 +176,11 @@ impl Health {
         if setback == Setback::Rejected {
             return AT_ONCE;
         }
-        let doubt = if self.newest_success > witness.first_ticket {
+        let doubt = if self.newest_success > witness.first_ticket || (witness.has_record && setback == Setback::Failed)
+        {
             0
         } else if self.recent.iter().flatten().any(|&(other, at)| other != task && at >= task_began) {
-            1
+            DOUBT_WHEN_DOWN - 1
         } else {
             DOUBT_WHEN_DOWN
         };
@@ -170,9 +197,11 @@ impl Health {
         if !trouble.dead {
             message.clone_into(&mut trouble.message);
         }
+        let pause = retry_after.unwrap_or_default().max(FIRST_PROBE);
+        let is_lasting = now - trouble.since + pause >= self.patience;
         if setback == Setback::RateLimited {
-            if now - trouble.since >= LIMIT_PATIENCE {
-                trouble.open(FIRST_PROBE, now);
+            if is_lasting {
+                trouble.open(pause, now);
             }
             return AT_ONCE;
         }
@@ -183,11 +212,16 @@ impl Health {
             trouble.doubt += doubt;
         }
         let is_down = trouble.doubt >= DOUBT_WHEN_DOWN;
-        if setback == Setback::DeadEnd || (!self.answered && now - trouble.since >= CONNECT_PATIENCE) {
+        let is_dead_end = match setback {
+            Setback::DeadEnd => true,
+            Setback::Forbidden => is_down && trouble.failures > 1,
+            _ => !self.answered && now - trouble.since >= CONNECT_PATIENCE,
+        };
+        if is_dead_end {
             trouble.dead = true;
             trouble.open(DEAD_PROBE, now);
-        } else if is_down && trouble.failures >= FAILURES_TO_OPEN {
-            trouble.open(FIRST_PROBE, now);
+        } else if is_down && (trouble.failures >= FAILURES_TO_OPEN || is_lasting || retry_after.is_some()) {
+            trouble.open(pause, now);
         }
         if trouble.breaker.is_some() {
             return AT_ONCE;
@@ -201,6 +235,7 @@ impl Health {
 
 impl Trouble {
     fn open(&mut self, interval: Duration, now: Instant) {
-        self.breaker.get_or_insert(Breaker { probe_at: now + interval, interval });
+        let breaker = self.breaker.get_or_insert(Breaker { probe_at: now, interval });
+        breaker.probe_at = breaker.probe_at.max(now + interval);
     }
 }

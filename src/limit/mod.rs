@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::admission::{Admission, Seat};
 pub(crate) use self::gate::Announced;
-pub(crate) use self::health::{Setback, Verdict, Witness};
+pub(crate) use self::health::{Failure, Setback, Verdict, Witness};
 pub use self::purse::Budget;
 pub(crate) use self::purse::Purse;
 pub(crate) use self::rate::RateGate;

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::gate::{Announced, Gate, Load};
-use super::health::{Health, Setback, Verdict, Witness};
+use super::health::{Failure, Health, Setback, Verdict, Witness};
 use super::ledger::Ledger;
 use super::throttle::Throttle;
 use super::{Limits, StopReason, Wait};
@@ -33,6 +33,8 @@ pub(crate) struct Demand {
     pub(crate) max_output: u64,
     /// Whether it would rather choose a model again than wait for one that is down.
     pub(crate) has_fallback: bool,
+    /// Its failed attempts so far. The request with the fewest probes a model that is down.
+    pub(crate) failures: u32,
 }
 
 /// Why a request was sent away.
@@ -129,7 +131,7 @@ impl Scheduler {
             provider: index,
             gate: Gate::new(model.1, now),
             throttle: Throttle::new(provider.1.slow_start),
-            health: Health::new(),
+            health: Health::new(self.outage_timeout),
             queue: BTreeMap::new(),
             blocked_by: None,
             input_per_estimate: 1.0,
@@ -190,7 +192,10 @@ impl Scheduler {
         let mut wake_at = None;
         let mut blocked = Vec::new();
         while let Some((place, demand)) = self.first_in_line(&blocked) {
-            let (wait, until) = match self.obstacle(demand.lane, now) {
+            let obstacle = self.obstacle(demand.lane, now);
+            let (place, demand) =
+                obstacle.is_none().then(|| self.probe(demand.lane)).flatten().unwrap_or((place, demand));
+            let (wait, until) = match obstacle {
                 Some(obstacle) => obstacle,
                 None if self.short_of.is_none() && self.has_money(&demand) => {
                     self.admit_head(place, demand, now);
@@ -210,6 +215,16 @@ impl Scheduler {
         let heads = self.lanes.iter().filter_map(|lane| lane.queue.first_key_value());
         let heads = heads.map(|(&place, &(demand, _))| (place, demand));
         heads.filter(|(_, demand)| !blocked.contains(&demand.lane)).min_by_key(|&(place, _)| place)
+    }
+
+    /// The oldest request may be a bad one, which would fail every probe of a model that is well again.
+    fn probe(&self, lane: LaneId) -> Option<(Place, Demand)> {
+        let lane = &self.lanes[lane.0];
+        lane.health.probe_at()?;
+        let waiting = lane.queue.iter().map(|(&place, &(demand, _))| (place, demand));
+        let affordable =
+            waiting.filter(|(_, demand)| self.ledger.shortage(demand.worst_case, demand.new_task).is_none());
+        affordable.min_by_key(|(_, demand)| demand.failures)
     }
 
     fn obstacle(&mut self, lane: LaneId, now: Instant) -> Option<(Wait, Option<Instant>)> {
@@ -323,12 +338,13 @@ impl Scheduler {
     pub(super) fn handle_failure(
         &mut self,
         grant: &Grant,
-        (setback, message, retry_after): (Setback, &str, Option<Duration>),
+        failure: Failure<'_>,
         task_began: Instant,
         witness: &mut Witness,
         now: Instant,
     ) -> Verdict {
         let lane = &mut self.lanes[grant.demand.lane.0];
+        let Failure { setback, retry_after, .. } = failure;
         match (setback, retry_after) {
             (Setback::RateLimited, _) => lane.throttle.handle_rate_limit(grant.at, retry_after, now),
             (Setback::Overloaded | Setback::Failed, Some(wait)) => lane.throttle.hold(wait, now),
@@ -340,7 +356,7 @@ impl Scheduler {
         }
         witness.first_ticket.get_or_insert(grant.ticket);
         let before = (lane.health.probe_at().is_some(), lane.health.is_dead());
-        let verdict = lane.health.handle_failure(setback, message, (grant.place.task, task_began), witness, now);
+        let verdict = lane.health.handle_failure(failure, (grant.place.task, task_began), witness, now);
         if before != (lane.health.probe_at().is_some(), lane.health.is_dead()) {
             self.send_back_to_choose();
         }

@@ -24,6 +24,8 @@ const DOUBLING: Duration = Duration::from_millis(250);
 const RECOVERY: Duration = Duration::from_secs(5);
 /// Fewer accepted requests than this between two bursts say little about the rate.
 const ENOUGH_TO_MEASURE: f64 = 8.0;
+const SURPRISES_TO_DOUBT: u32 = 3;
+const DOUBTED_BURSTS: u32 = 40;
 
 #[derive(Debug)]
 pub(super) struct Throttle {
@@ -36,12 +38,16 @@ pub(super) struct Throttle {
     /// The stretch from the last burst of 429s, or from the first request.
     stretch: Option<Stretch>,
     refusals_in_a_row: u32,
+    /// Bursts that came at less than a rate which the provider had just accepted.
+    surprises: u32,
 }
 
 #[derive(Debug)]
 struct Pace {
     pacer: Pacer,
     measured: Option<f64>,
+    /// What was accepted each second in the stretch before.
+    last_mean: f64,
     successes: f64,
 }
 
@@ -63,6 +69,7 @@ impl Throttle {
             pace: None,
             stretch: None,
             refusals_in_a_row: 0,
+            surprises: 0,
         }
     }
 
@@ -107,7 +114,7 @@ impl Throttle {
             None => *rate += (*rate * 0.25).min(std::f64::consts::LN_2),
             Some(measured) => {
                 let seconds = pace.successes / measured;
-                *rate = measured * (0.95 + seconds / 100.0 + (seconds / 30.0).powi(3));
+                *rate = measured * (0.95 + (seconds / 10.0).powi(4));
             }
         }
         if pace.measured.is_some_and(|measured| *rate > 16.0 * measured) {
@@ -147,17 +154,31 @@ impl Throttle {
     fn measure(&mut self, now: Instant) {
         let Some(Stretch { from, accepted, until: Some(until) }) = self.stretch else { return };
         let over = |end: Instant| accepted / (end - from).as_secs_f64().max(0.1);
+        let mean = over(until);
+        let is_surprise = self.pace.as_ref().is_some_and(|pace| pace.pacer.per_second < pace.last_mean);
+        // The doubt lapses after a while, and the pace is measured afresh.
+        self.surprises = match self.surprises {
+            SURPRISES_TO_DOUBT..DOUBTED_BURSTS => self.surprises + 1,
+            DOUBTED_BURSTS.. => 0,
+            _ if accepted > 100.0 => 0,
+            surprises => surprises + u32::from(is_surprise),
+        };
         let (rate, measured) = match &self.pace {
             // The bucket may have been full at the start, so this is a guess.
             None => (over(now).max(5.0), None),
-            Some(pace) if accepted < ENOUGH_TO_MEASURE => ((pace.pacer.per_second / 2.0).max(1.0), None),
+            // Slowing down has not helped, so these refusals are not about our pace.
+            Some(pace) if self.surprises >= SURPRISES_TO_DOUBT => {
+                (pace.pacer.per_second.min(4.0 * mean).max(1.0) * 1.25, None)
+            }
+            Some(pace) if accepted < ENOUGH_TO_MEASURE => ((pace.pacer.per_second / 2.0).max(mean).max(1.0), None),
             Some(pace) => {
                 // A small bucket overflows during a hold, which makes the mean too low.
-                let rate = (pace.pacer.per_second * 0.75).clamp(over(until), 2.0 * over(until));
+                let rate =
+                    pace.measured.map_or(pace.pacer.per_second * 0.75, |before| before * 0.9).clamp(mean, 2.0 * mean);
                 (rate * 0.95, Some(rate))
             }
         };
-        self.pace = Some(Pace { pacer: Pacer::new(rate, now), measured, successes: 0.0 });
+        self.pace = Some(Pace { pacer: Pacer::new(rate, now), measured, last_mean: mean, successes: 0.0 });
         self.stretch = Some(Stretch { from: until, accepted: 0.0, until: None });
     }
 }

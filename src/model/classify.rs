@@ -1,5 +1,7 @@
 //! Reads what a provider says besides its reply: errors, in any dialect, and its limits.
 
+use std::time::Duration;
+
 use http::HeaderMap;
 use serde_json::Value;
 
@@ -7,23 +9,21 @@ use super::{ModelError, ModelErrorKind as Kind};
 use crate::limit::Announced;
 use crate::retry::retry_after;
 
-// Matched against the lower-cased code, type and message. The status alone is not enough: a 429
-// can mean that the money has run out, and a 400 that the key is wrong.
-const OUT_OF_MONEY: &[&str] = &[
+// The status alone is not enough: a 429 can mean that the money has run out, and a 400 that the key
+// is wrong. Codes are looked for in the code and type only, since a message may quote the request.
+const UNUSABLE_CODES: &[&str] = &[
     "insufficient_quota",
     "credit_balance_exhausted",
-    "credit balance is too low",
     "spend_limit",
-    "billing_not_active",
-    "billing_error",
-    "billing_hard_limit",
-    "you have reached your specified",
-];
-const BAD_KEY_OR_MODEL: &[&str] = &[
+    "billing_",
     "invalid_api_key",
     "authentication_error",
-    "api key not valid",
     "model_not_found",
+];
+const UNUSABLE_PHRASES: &[&str] = &[
+    "credit balance is too low",
+    "you have reached your specified",
+    "api key not valid",
     "not a valid model",
     "model not exist",
 ];
@@ -43,7 +43,8 @@ const MODERATED: &[&str] = &["moderation", "flagged", "content_policy", "content
 pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> ModelError {
     let mut error = classify(Some(status), &serde_json::from_str(body).unwrap_or_else(|_| body.into()));
     error.message = format!("HTTP {status}: {}", error.message);
-    error.retry_after = retry_after(headers);
+    error.retry_after = retry_after(headers).or_else(|| reset(headers).filter(|_| status == 429));
+    error.is_ambiguous = status == 403;
     // A gateway that gave up does not know what the model behind it did.
     error.maybe_billed = matches!(status, 502 | 504 | 520 | 524);
     error.kind = match (headers.get("x-should-retry").map(|value| value.as_bytes()), error.kind) {
@@ -52,6 +53,18 @@ pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Model
         (_, kind) => kind,
     };
     error
+}
+
+/// When a limit that is used up will be whole again, for a 429 that does not say how long to wait.
+fn reset(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name: String| headers.get(name)?.to_str().ok();
+    let is_used_up =
+        |meter: &&str| text(format!("x-ratelimit-remaining-{meter}")).is_none_or(|left| left.trim() == "0");
+    let waits = ["requests", "tokens"]
+        .into_iter()
+        .filter(is_used_up)
+        .filter_map(|meter| text(format!("x-ratelimit-reset-{meter}")));
+    waits.filter_map(|wait| humantime::parse_duration(wait).ok()).max().map(|wait| wait.min(Duration::from_secs(60)))
 }
 
 /// The error that a body or an event holds behind status 200.
@@ -64,15 +77,15 @@ fn classify(status: Option<u16>, body: &Value) -> ModelError {
     let body = body.get(0).unwrap_or(body);
     let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
     let message = error.as_str().or(error["message"].as_str()).map_or_else(|| error.to_string(), str::to_owned);
-    let words =
-        format!("{} {} {} {message}", error["code"], error["type"], error["details"]["error_code"]).to_lowercase();
+    let codes = format!("{} {} {}", error["code"], error["type"], error["details"]["error_code"]).to_lowercase();
+    let words = format!("{codes} {}", message.to_lowercase());
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
     let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
     let status = status.map(u64::from).or(code.filter(|code| (400..600).contains(code)));
 
     let kind = match status {
         Some(401 | 402) => Kind::Unusable,
-        _ if says(OUT_OF_MONEY) || says(BAD_KEY_OR_MODEL) => Kind::Unusable,
+        _ if UNUSABLE_CODES.iter().any(|code| codes.contains(code)) || says(UNUSABLE_PHRASES) => Kind::Unusable,
         // This request alone is larger than the limit, so no wait would help.
         Some(429) if says(&["request too large"]) => Kind::Rejected,
         Some(429) => Kind::RateLimited,

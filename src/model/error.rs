@@ -16,6 +16,8 @@ pub struct ModelError {
     pub(crate) message: String,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) maybe_billed: bool,
+    /// Whether a model that seems unusable may only be refusing this one request.
+    pub(crate) is_ambiguous: bool,
 }
 
 /// A failure, by what the runtime does next.
@@ -44,7 +46,7 @@ pub enum ModelErrorKind {
 impl ModelError {
     /// A failure that cost nothing.
     pub fn new(kind: ModelErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: message.as_ref().to_owned(), retry_after: None, maybe_billed: false }
+        Self { kind, message: message.as_ref().to_owned(), retry_after: None, maybe_billed: false, is_ambiguous: false }
     }
 
     /// A reply that broke off, stalled or made no sense: worth another try, and maybe billed.
@@ -69,6 +71,20 @@ impl ModelError {
         self.kind
     }
 
+    pub(crate) fn setback(&self) -> Setback {
+        match self.kind {
+            ModelErrorKind::RateLimited => Setback::RateLimited,
+            ModelErrorKind::Overloaded => Setback::Overloaded,
+            ModelErrorKind::Failed => Setback::Failed,
+            ModelErrorKind::Unreachable => Setback::Unreachable,
+            ModelErrorKind::Rejected | ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning => {
+                Setback::Rejected
+            }
+            ModelErrorKind::Unusable if self.is_ambiguous => Setback::Forbidden,
+            ModelErrorKind::Unusable => Setback::DeadEnd,
+        }
+    }
+
     /// The message, short enough to keep for every task.
     pub(crate) fn brief(&self) -> String {
         excerpt(&self.message, 1000).into_owned()
@@ -76,17 +92,6 @@ impl ModelError {
 }
 
 impl ModelErrorKind {
-    pub(crate) fn setback(self) -> Setback {
-        match self {
-            Self::RateLimited => Setback::RateLimited,
-            Self::Overloaded => Setback::Overloaded,
-            Self::Failed => Setback::Failed,
-            Self::Unreachable => Setback::Unreachable,
-            Self::Rejected | Self::ContextOverflow | Self::StaleReasoning => Setback::Rejected,
-            Self::Unusable => Setback::DeadEnd,
-        }
-    }
-
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::RateLimited => "rate_limited",

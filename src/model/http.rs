@@ -161,7 +161,10 @@ pub(super) async fn read_stream<R: Reader>(
             None if reader.is_complete() => return reader.finish(),
             None => return Err(ModelError::broken("the stream ended before the reply did")),
         };
-        if !data.trim().is_empty() && reader.event(&data, on_text).map_err(ModelError::maybe_billed)?.is_break() {
+        // Some servers keep a stream alive with a bare word.
+        if data.trim_start().starts_with(['{', '['])
+            && reader.event(&data, on_text).map_err(ModelError::maybe_billed)?.is_break()
+        {
             let _ = timeout(DRAIN, events.count()).await;
             return reader.finish();
         }

@@ -11,7 +11,7 @@ use crate::usage::{Spend, Usd};
 /// No answer fits in less, and OpenAI accepts no lower limit.
 const LEAST_OUTPUT_TOKENS: u64 = 16;
 /// Below this size, the estimate of a prompt is too rough to tell that it was cut.
-const CHECKABLE_PROMPT_TOKENS: u64 = 4000;
+const CHECKABLE_PROMPT_TOKENS: u64 = 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Quote {

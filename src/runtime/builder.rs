@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use super::cast::{Cast, Flow};
 use super::desk::{Approver, Desk};
+use super::permits::Permits;
 use super::root::Tree;
 use super::{Runtime, Shared};
 use crate::agent::{Agent, Approval, Decision, Observer};
@@ -185,13 +185,12 @@ impl RuntimeBuilder {
             return Err(BuildError::NoWayToAsk(tool));
         }
         let tree = Tree::start(&cast.pools).await.map_err(|_| BuildError::Setting("the actors cannot be started"))?;
-        let concurrency = self.concurrency.min(Semaphore::MAX_PERMITS);
+
         let shared = Arc::new(Shared {
             cast,
             admission: Admission::start(scheduler),
             agents: tree.agents.clone(),
-            permits: Arc::new(Semaphore::new(concurrency)),
-            concurrency,
+            permits: Permits::new(self.concurrency),
             store: self.store,
             scratch_dir: self.scratch_dir.map(Arc::from),
             desk: Desk::new(self.approver),

@@ -103,8 +103,8 @@ impl Runtime {
     pub async fn submit(&self, task: impl Into<Task>) -> TaskHandle {
         let task = task.into();
         let shared = &self.0.shared;
-        let permit = shared.admission.unless_stopped(Arc::clone(&shared.permits).acquire_owned()).await;
-        self.spawn(task, permit.ok().and_then(Result::ok))
+        let permit = shared.admission.unless_stopped(shared.permits.acquire()).await;
+        self.spawn(task, permit.ok())
     }
 
     /// Accepts a task without waiting for room, which the task then does by itself. With a store,
@@ -147,7 +147,7 @@ impl Runtime {
             },
         );
         // Parked tasks hold no permit, and must not keep others from starting.
-        submitted.buffer_unordered(if shared.cast.asker.is_some() { usize::MAX } else { shared.concurrency })
+        submitted.buffer_unordered(if shared.cast.asker.is_some() { usize::MAX } else { shared.permits.most() })
     }
 
     /// Decides a waiting call. Returns whether a parked task was waiting for that id.
@@ -169,7 +169,7 @@ impl Runtime {
         let (parked, asking) = shared.desk.counts();
         Stats {
             open: shared.open_tasks.load(Relaxed),
-            live: shared.concurrency - shared.permits.available_permits(),
+            live: shared.permits.taken(),
             parked,
             asking,
             in_flight: admission.in_flight,

@@ -143,8 +143,13 @@ impl Lifecycle {
             });
             (!events().any(|event| matches!(event, Event::Requested { .. })), trace)
         });
+        let is_model_failure = |record: &Record| {
+            record.ends_task()
+                && matches!(&record.event, Event::Ended { error: Some(error), .. } if error.kind == FailureKind::Model)
+        };
+        let failed_before = self.journal.read(|records| records.iter().any(is_model_failure));
         let (journal, seat) = (Arc::clone(&self.journal), self.shared().admission.seat());
-        let stage = Arc::new(Stage { journal, seat, scratch: Arc::clone(scratch), history, is_new });
+        let stage = Arc::new(Stage { journal, seat, scratch: Arc::clone(scratch), history, is_new, failed_before });
         let from = Inheritance {
             purse: self.budget.as_ref().map(|budget| Arc::clone(&budget.0)),
             // A task that goes on after a pause stays in its trace.
@@ -172,8 +177,8 @@ impl Lifecycle {
             waited??;
         }
         if self.permit.is_none() {
-            let permit = self.wait(self.journal.saving(Arc::clone(&self.shared().permits).acquire_owned())).await??;
-            self.permit = permit.ok();
+            let permit = self.wait(self.journal.saving(self.shared().permits.acquire())).await??;
+            self.permit = Some(permit);
         }
         match (&start.session, &self.shared().store) {
             (Some(name), Some(store)) => {

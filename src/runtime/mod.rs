@@ -20,6 +20,7 @@ mod handle;
 mod hooks;
 mod journal;
 mod lifecycle;
+mod permits;
 mod request;
 mod root;
 mod sessions;
@@ -35,7 +36,6 @@ use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 use ractor::ActorRef;
-use tokio::sync::Semaphore;
 
 pub use self::builder::{BuildError, RuntimeBuilder};
 #[cfg(feature = "workflow")]
@@ -55,9 +55,7 @@ struct Shared {
     cast: cast::Cast,
     admission: Arc<Admission>,
     agents: ActorRef<agent_supervisor::Order>,
-    /// One for each live task. Mailboxes are unbounded, so a permit comes before every send.
-    permits: Arc<Semaphore>,
-    concurrency: usize,
+    permits: permits::Permits,
     store: Option<Arc<dyn Store>>,
     scratch_dir: Option<Arc<Path>>,
     desk: desk::Desk,

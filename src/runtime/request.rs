@@ -13,7 +13,7 @@ use super::driver::Scene;
 use super::hooks::{self, Moment};
 use super::thread::{Halt, Thread};
 use crate::agent::{Bounds, Conversation, Event, FailureKind, InputSize, TaskError};
-use crate::limit::{Demand, Refusal, Setback, Verdict, Wait, Witness};
+use crate::limit::{Demand, Failure, Refusal, Setback, Verdict, Wait, Witness};
 use crate::model::{Exchange, ModelError, ModelErrorKind, Request, mend};
 use crate::telemetry::ChatSpan;
 use crate::transcript::{Message, Part, Reply, Stop};
@@ -72,10 +72,11 @@ pub(super) async fn make(
     };
     let admission = &thread.shared().admission;
     let mut history: Vec<Attempts> = Vec::new();
-    let mut from = 0;
+    let (mut from, mut loan) = (0, None);
     let mut position = if chain.lanes.len() == 1 { 0 } else { admission.choose(&chain.lanes, from)? };
     loop {
         let mut attempts = history.get(position).copied().unwrap_or_default();
+        attempts.witness.has_record = thread.stage.failed_before;
         match call.attempt(position, &mut attempts.witness).await? {
             Outcome::Done => return Ok(()),
             Outcome::ChooseAgain => {}
@@ -83,7 +84,11 @@ pub(super) async fn make(
                 attempts.retries_used += u32::from(verdict.counts);
                 history.resize(chain.lanes.len(), Attempts::default());
                 history[position] = attempts;
-                let max_retries = chain.routes[position].model.service.max_retries;
+                let max_retries =
+                    chain.routes[position].model.service.max_retries.min(if error.is_ambiguous { 1 } else { u32::MAX });
+                if attempts.witness.failures > 1 && loan.is_none() {
+                    loan = thread.shared().permits.lend();
+                }
                 let has_next = from <= position && position + 1 < chain.lanes.len();
                 if error.kind == ModelErrorKind::Rejected {
                     return Err(TaskError::new(FailureKind::Model, error.brief()).into());
@@ -156,7 +161,10 @@ impl<'a> Call<'a> {
     async fn attempt(&mut self, position: usize, witness: &mut Witness) -> Result<Outcome, Halt> {
         let (thread, route, role) = (self.thread, &self.chain.routes[position], &self.performer.role);
         let (model, journal) = (&route.model, thread.journal());
-        let _warming = if route.warmup.is_closed() { None } else { Box::pin(self.warm_up(route)).await? };
+        // A task that has started never waits here: the one that warms may be waiting for its money.
+        let has_started = !self.is_first_of_task() || witness.has_tried();
+        let _warming =
+            if has_started || route.warmup.is_closed() { None } else { Box::pin(self.warm_up(route)).await? };
 
         // Money comes from the task's own purse first, and then from the job's.
         let size = match &self.rewritten {
@@ -174,7 +182,7 @@ impl<'a> Call<'a> {
             }
             None => (None, ask(Spend::UNLIMITED)?.1),
         };
-        let permit = match journal.saving(thread.stage.seat.admit(self.demand(position, &quote))).await? {
+        let permit = match journal.saving(thread.stage.seat.admit(self.demand(position, &quote, witness))).await? {
             Ok(permit) => permit,
             Err(Refusal::ChooseAgain) => return Ok(Outcome::ChooseAgain),
             Err(Refusal::Stopped(reason)) => return Err(reason.into()),
@@ -209,9 +217,14 @@ impl<'a> Call<'a> {
         let is_out_of_time =
             time_left.is_some_and(|left| left == timeout && Duration::from_millis(duration_ms + 1) > left);
         // The task's own timeout says nothing about the model.
-        let setback = if is_out_of_time { Setback::Rejected } else { kind.setback() };
+        let setback = if is_out_of_time { Setback::Rejected } else { error.setback() };
         charge(kept);
-        let verdict = permit.fail(kept.usd, (setback, &message, error.retry_after), announced, witness);
+        let verdict = permit.fail(
+            kept.usd,
+            Failure { setback, message: &message, retry_after: error.retry_after },
+            announced,
+            witness,
+        );
         let released = quote.worst_case - kept;
         self.record(Event::RequestFailed { model: Arc::clone(&model.name), kind, message, released, duration_ms });
         match self.thread.timeout {
@@ -234,16 +247,21 @@ impl<'a> Call<'a> {
         Ok(permit)
     }
 
-    fn demand(&self, position: usize, quote: &Quote) -> Demand {
+    fn is_first_of_task(&self) -> bool {
+        self.thread.stage.is_new && self.conversation.turns() == 0
+    }
+
+    fn demand(&self, position: usize, quote: &Quote, witness: &Witness) -> Demand {
         let likely_turns = if self.performer.role.offers.is_empty() { 1 } else { self.bounds.max_turns };
         let whole_task = (quote.worst_case.usd * u64::from(likely_turns)).min(self.performer.role.agent.cap.usd);
         Demand {
             lane: self.chain.lanes[position],
             worst_case: quote.worst_case.usd,
-            new_task: (self.thread.stage.is_new && self.conversation.turns() == 0).then_some(whole_task),
+            new_task: self.is_first_of_task().then_some(whole_task),
             likely_input: quote.size.likely,
             max_output: quote.max_output,
             has_fallback: self.chain.lanes.len() > 1,
+            failures: witness.failures,
         }
     }
 

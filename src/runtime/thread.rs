@@ -51,6 +51,8 @@ pub(super) struct Stage {
     pub(super) history: Vec<Vec<Record>>,
     /// Whether the task has sent no request before, and so needs the budget's leave to start.
     pub(super) is_new: bool,
+    /// Whether an earlier attempt at the task failed as `model`.
+    pub(super) failed_before: bool,
 }
 
 /// Everything that an agent actor is given. It outlives the actor, so a restart loses none of it.

@@ -31,11 +31,25 @@ impl Files {
     }
 
     pub(super) fn earlier_store(&self, fresh: bool) -> Result<Option<SqliteStore>, JobError> {
+        // Another run may be writing the same output with its own store.
+        let usual = self.output.as_ref().map(|output| with_suffix(output, ".db"));
+        usual
+            .filter(|usual| usual.exists() && Some(usual) != self.store.as_ref())
+            .as_deref()
+            .map(SqliteStore::check_free)
+            .transpose()?;
         Ok(self.store.as_ref().filter(|path| !fresh && path.exists()).map(SqliteStore::open).transpose()?)
     }
 
     pub(super) fn create_store(&self) -> Result<Option<SqliteStore>, JobError> {
         Ok(self.store.as_ref().map(SqliteStore::open).transpose()?)
+    }
+
+    /// Whether the output is the store's own, given the name of the last one that the store wrote.
+    pub(super) fn belong_together(&self, last_output: Option<String>) -> bool {
+        self.output.as_ref().is_none_or(|output| {
+            self.store == Some(with_suffix(output, ".db")) || last_output.is_some_and(|name| output.ends_with(name))
+        })
     }
 
     /// An output may be replaced only if its store can rebuild it, or it is being set aside.

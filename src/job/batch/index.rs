@@ -104,7 +104,9 @@ impl Index {
             outcome = self.take_file_row(row, earlier.as_ref());
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        drop(snapshot);
+        if let Some(snapshot) = snapshot.filter(|_| outcome.is_ok()) {
+            snapshot.commit()?;
+        }
         (self.earlier, self.is_complete) = (earlier, true);
         if outcome.is_ok() && self.position == 0 {
             return Err(JobError::new(format!("{}: it holds no tasks", self.source)));
@@ -190,6 +192,13 @@ impl Index {
                 self.source
             )));
         }
+        let mut is_outdated = false;
+        if let Some(archive) = earlier.filter(|_| is_changed) {
+            archive.accept_change(id, fingerprint(fields))?;
+            // A task that may have had an effect goes on as it began, so that the effect is not repeated.
+            is_outdated =
+                !archive.records(id)?.iter().any(|record| matches!(record.event, crate::Event::CallStarted { .. }));
+        }
         if self.rules.limit.is_some_and(|limit| self.position > limit) {
             return Ok(None);
         }
@@ -202,7 +211,7 @@ impl Index {
         };
         Ok(match standing.as_ref().map(|(state, _)| state.as_str()) {
             None => Some(Past::Nothing),
-            Some("open") => Some(if is_changed { Past::Restart } else { Past::Continue }),
+            Some("open") => Some(if is_outdated { Past::Restart } else { Past::Continue }),
             Some("completed") => {
                 self.counts.completed += 1;
                 None

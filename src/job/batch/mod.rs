@@ -22,7 +22,9 @@ use crate::agent::FailureKind;
 use crate::store::SqliteStore;
 use crate::store::sqlite::{Archive, with_suffix};
 
+// What a run notes in its store, for the next.
 const FINGERPRINTS: &str = "job";
+const OUTPUT: &str = "output";
 
 /// Which failed tasks run again, from their start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,7 +123,8 @@ impl Batch {
             if let Some(changed) = before.and_then(|before| changes(&before, &prints)).filter(|_| !accept_changes) {
                 return Err(index::changed(&format!("the job has changed since its last run: {changed}")));
             }
-            files.protect_output(has_past || fresh)?;
+            let last_output = archive.as_ref().map(|archive| archive.note(OUTPUT)).transpose()?.flatten();
+            files.protect_output(fresh || (has_past && files.belong_together(last_output)))?;
             let mut index = Index::new(intake, rules, archive.filter(|_| has_past), tasks.name())?;
             let stream = if tasks.is_stream() { Some(tasks) } else { index.take_file(tasks).map(|()| None)? };
             if fresh {
@@ -139,6 +142,9 @@ impl Batch {
         let opened = async {
             if let Some(store) = &store {
                 store.set_note(FINGERPRINTS, &fingerprints).await?;
+                if let Some(name) = output.path().and_then(std::path::Path::file_name) {
+                    store.set_note(OUTPUT, &name.to_string_lossy()).await?;
+                }
             }
             let (index, path) = (Arc::clone(&index), store.as_ref().map(|store| store.path().to_owned()));
             blocking(move || Sink::open(output, index, path.map(Archive::open).transpose()?)).await

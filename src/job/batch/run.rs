@@ -54,6 +54,8 @@ pub enum Ending {
     FailureRate(f64),
     /// The runtime stopped.
     Stopped(StopReason),
+    /// A stream of tasks was refused before any of them ran.
+    Refused(String),
     /// The tasks cannot be read, or the output cannot be written.
     Broken(String),
 }
@@ -101,12 +103,14 @@ struct Ended {
     failed: u64,
     cost: Usd,
     is_estimated: bool,
+    is_unpriced: bool,
     failures: BTreeMap<FailureKind, (u64, String, String)>,
 }
 
 impl Ended {
     fn add(&mut self, result: &TaskResult) {
         self.cost += result.cost_usd.unwrap_or_default();
+        self.is_unpriced |= result.cost_usd.is_none();
         self.is_estimated |= result.cost_estimated;
         let Some(error) = &result.error else { return self.completed += 1 };
         self.failed += 1;
@@ -146,7 +150,7 @@ impl Running {
         let (started, spent_before) = (Instant::now(), executor.stats().spent_usd);
         let (results, to_write) = mpsc::channel(1024);
         let written = tokio::spawn(blocking(move || sink.drain(to_write)));
-        let (ending, is_fed) = (Mutex::new(None), Mutex::new(false));
+        let (ending, has_begun, is_fed) = (Mutex::new(None), Mutex::new(false), Mutex::new(false));
         let end = |why: Ending| {
             if executor.stop_reason().is_none() {
                 ending.lock().get_or_insert(why);
@@ -164,7 +168,11 @@ impl Running {
                 }
             };
             match next {
-                Some(Ok(task)) => return Some((executor.submit(task).await, tasks)),
+                Some(Ok(task)) => {
+                    *has_begun.lock() = true;
+                    return Some((executor.submit(task).await, tasks));
+                }
+                Some(Err(error)) if !*has_begun.lock() => end(Ending::Refused(error.to_string())),
                 Some(Err(error)) => end(Ending::Broken(error.to_string())),
                 None => *is_fed.lock() = true,
             }
@@ -271,7 +279,7 @@ fn progress(
         tasks_per_second: ended.count() as f64 / elapsed.as_secs_f64().max(1e-3),
         budget_usd: job.budget(),
         projected_usd: None,
-        unpriced: job.is_unpriced(),
+        unpriced: job.is_unpriced() || ended.is_unpriced,
         stats: executor.stats(),
     };
     let (spent, all_ended) = (progress.stats.spent_usd, progress.completed + progress.failed);

@@ -167,6 +167,9 @@ pub(super) fn id_of(fields: &Value) -> Result<Option<String>, String> {
         Value::Null => Ok(None),
         Value::String(id) if id.len() > 512 => Err("its id is longer than 512 bytes".to_owned()),
         Value::String(id) => Ok(Some(id.clone()).filter(|id| !id.trim().is_empty())),
+        Value::Number(id) if id.is_f64() && id.as_f64().is_some_and(|id| id.abs() >= 1e15) => {
+            Err("its id is too large a number to keep exactly; put it in quotes".to_owned())
+        }
         Value::Number(id) => Ok(Some(id.to_string())),
         _ => Err("its id is neither text nor a number".to_owned()),
     }

@@ -148,7 +148,13 @@ impl Layout {
             let names: Vec<_> = row.iter().map(|cell| plain(&String::from_utf8_lossy(cell))).collect();
             wanted.iter().map(String::as_str).chain(["id"]).filter(|field| names.contains(&plain(field))).count()
         };
-        let (header, row) = rows.iter().enumerate().rev().max_by_key(|(_, row)| (named(row), filled(row) > 1))?;
+        let (header, row) = rows.iter().enumerate().rev().max_by_key(|&(at, row)| {
+            (
+                named(row),
+                filled(row) > 1,
+                named(row) > 0 && rows.get(at + 1).is_some_and(|below| below.len() == row.len()),
+            )
+        })?;
         let fits = rows[header..].iter().all(|below| below.len() <= row.len());
         Some(Self { separator, header, merit: (named(row), filled(row), fits) })
     }

@@ -131,13 +131,13 @@ struct Body<'a> {
     r#type: Field<'a>,
     error: Field<'a>,
     model: Field<'a>,
-    content: Option<Vec<Field<'a>>>,
+    content: Field<'a>,
     stop_reason: Field<'a>,
     usage: Field<'a>,
     message: Field<'a>,
     index: Field<'a>,
     content_block: Field<'a>,
-    delta: Option<Block<'a>>,
+    delta: Field<'a>,
 }
 
 /// A content block, or a delta.
@@ -189,7 +189,7 @@ impl Reader for MessageReader {
     fn whole(text: &str) -> Result<Reply, ModelError> {
         let body: Body<'_> = parse(text)?;
         body.error.no_error()?;
-        if body.content.is_none() && body.stop_reason.text().is_none() {
+        if body.content.json().is_none_or(|json| !json.starts_with('[')) && body.stop_reason.text().is_none() {
             return Err(unexpected("it has no content", text));
         }
         let mut reader = Self::default();
@@ -207,8 +207,12 @@ impl Reader for MessageReader {
                 self.counts[3] = None;
             }
             Some("content_block_start") => self.open(event.index.count(), event.content_block),
-            Some("content_block_delta") => self.extend(event.index.count(), &event.delta.unwrap_or_default(), on_text),
-            Some("message_delta") => self.close(event.delta.unwrap_or_default().stop_reason, event.usage),
+            Some("content_block_delta") => {
+                self.extend(event.index.count(), &event.delta.parse().unwrap_or_default(), on_text)
+            }
+            Some("message_delta") => {
+                self.close(event.delta.parse::<Block<'_>>().unwrap_or_default().stop_reason, event.usage)
+            }
             Some("message_stop") => return Ok(ControlFlow::Break(())),
             _ => {}
         }
@@ -236,7 +240,7 @@ impl Reader for MessageReader {
 impl MessageReader {
     fn take_message(&mut self, message: Body<'_>) {
         self.model = message.model.text().map(String::from);
-        for block in message.content.into_iter().flatten() {
+        for block in message.content.parse::<Vec<Field<'_>>>().unwrap_or_default() {
             self.open(None, block);
         }
         self.close(message.stop_reason, message.usage);

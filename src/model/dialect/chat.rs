@@ -142,7 +142,12 @@ impl Reader for ChatReader {
 
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError> {
         if data.trim() == "[DONE]" {
-            return Ok(ControlFlow::Break(()));
+            let is_cut = self.stop.is_none() && self.calls.is_open();
+            return if is_cut {
+                Err(ModelError::broken("the stream ended within a call"))
+            } else {
+                Ok(ControlFlow::Break(()))
+            };
         }
         self.take(parse(data)?, true, on_text).map(|_| ControlFlow::Continue(()))
     }

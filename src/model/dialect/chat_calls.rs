@@ -43,28 +43,25 @@ impl Calls {
         let echo = echo_of([("extra_content", piece.extra_content)]);
 
         let at_index = |(at, _): &(Option<u64>, ToolCall)| index.is_none() || *at == index;
-        let by_id = || {
-            self.0.iter().rposition(|known| !id.is_empty() && known.1.id == id && (at_index(known) || name.is_empty()))
-        };
-        let latest = || {
-            self.0.iter().rposition(at_index).or(self
+        let has_id = |(_, call): &(Option<u64>, ToolCall)| !id.is_empty() && call.id == id;
+        let known = streamed.then(|| {
+            let exact = self
                 .0
-                .len()
-                .checked_sub(1)
-                .filter(|_| name.is_empty() && id.is_empty()))
-        };
-        let known = if streamed { by_id().or_else(latest) } else { None };
-        let Some(call) = known.map(|position| &mut self.0[position].1) else {
+                .iter()
+                .rposition(|known| has_id(known) && at_index(known))
+                .or_else(|| self.0.iter().rposition(at_index));
+            // A piece without a name can only continue a call, even at an index that is new.
+            exact.or_else(|| self.0.iter().rposition(|known| name.is_empty() && (id.is_empty() || has_id(known))))
+        });
+        let Some(call) = known.flatten().map(|position| &mut self.0[position].1) else {
             return self.0.push((index, ToolCall { echo, ..ToolCall::new(id, name, arguments) }));
         };
 
         let has_arguments = || serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok();
         let is_named_anew = !name.is_empty() && !call.name.is_empty();
         let has_other_id = !id.is_empty() && call.id != id;
-        let starts_another = is_named_anew
-            && (has_other_id
-                || (call.id.is_empty() && (call.name != name || has_arguments()))
-                || (!arguments.trim().is_empty() && has_arguments()));
+        let starts_another =
+            is_named_anew && (has_other_id || (call.id.is_empty() && call.name != name) || has_arguments());
         if starts_another {
             // With the same id, a call that was only sent again is recognised and dropped later.
             let id = if id.is_empty() { call.id.clone() } else { id.into_owned() };
@@ -85,7 +82,18 @@ impl Calls {
         call.echo = echo.or(call.echo.take());
     }
 
-    pub(super) fn finish(self) -> impl Iterator<Item = ToolCall> {
+    /// Whether the last call has yet to get any arguments.
+    pub(super) fn is_open(&self) -> bool {
+        self.0.last().is_some_and(|(_, call)| call.arguments.is_empty())
+    }
+
+    pub(super) fn finish(mut self) -> impl Iterator<Item = ToolCall> {
+        // A header that was only repeated after its call.
+        self.0.dedup_by(|(at, echo), (index, call)| {
+            echo.arguments.is_empty()
+                && !echo.id.is_empty()
+                && (&*at, &echo.id, &echo.name) == (index, &call.id, &call.name)
+        });
         self.0.into_iter().map(|(_, call)| call).filter(|call| !(call.name.is_empty() && call.arguments.is_empty()))
     }
 }

@@ -63,7 +63,7 @@ impl<'a> Field<'a> {
 
     pub(super) fn text(self) -> Option<Cow<'a, str>> {
         let inner = self.json()?.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') { self.parse::<String>().map(Cow::Owned) } else { Some(inner.into()) }
+        if inner.contains('\\') { self.parse::<Lossy>().map(|text| Cow::Owned(text.0)) } else { Some(inner.into()) }
     }
 
     /// A string's text or any other value's JSON, as for arguments that come as an object.
@@ -94,6 +94,30 @@ impl<'a> Field<'a> {
     }
 }
 
+/// A string that may hold half of a surrogate pair, as when a server splits an emoji between two
+/// deltas. serde_json allows that only in bytes.
+struct Lossy(String);
+
+impl<'de> Deserialize<'de> for Lossy {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl serde::de::Visitor<'_> for Visitor {
+            type Value = Lossy;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Lossy, E> {
+                Ok(Lossy(
+                    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned),
+                ))
+            }
+        }
+        deserializer.deserialize_bytes(Visitor)
+    }
+}
+
 /// Reads a body or an event.
 pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ModelError> {
     if text.trim_start().starts_with('[') {
@@ -107,9 +131,11 @@ pub(super) fn unexpected(why: &str, text: &str) -> ModelError {
     ModelError::broken(format!("the reply makes no sense ({why}): {}", excerpt(text, 200)))
 }
 
-/// Usage that can be believed: it has both counts, and some input.
+/// Usage that can be believed: it has both counts, some input, and no more than any model takes.
 pub(super) fn usage(input: Option<u64>, output: Option<u64>, read: Option<u64>, written: Option<u64>) -> Option<Usage> {
-    let input_tokens = input.filter(|&tokens| tokens > 0)?;
+    const MOST_TOKENS: u64 = 100_000_000;
+    let input_tokens = input.filter(|tokens| (1..MOST_TOKENS).contains(tokens))?;
+    let output = output.filter(|&tokens| tokens < MOST_TOKENS);
     let cache_read_tokens = read.unwrap_or(0).min(input_tokens);
     let cache_write_tokens = written.unwrap_or(0).min(input_tokens - cache_read_tokens);
     Some(Usage { input_tokens, output_tokens: output?, cache_read_tokens, cache_write_tokens })

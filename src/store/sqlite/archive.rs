@@ -235,6 +235,15 @@ impl Archive {
         self.read(|db| Ok(db.prepare_cached(STANDING)?.query_row([task], |row| row.try_into()).optional()?))
     }
 
+    pub(crate) fn accept_change(&self, task: &str, fingerprint: i64) -> Result<(), StoreError> {
+        self.read(|db| {
+            Ok(db
+                .prepare_cached("UPDATE tasks SET fingerprint = ? WHERE id = ?")?
+                .execute((fingerprint, task))
+                .map(drop)?)
+        })
+    }
+
     pub(crate) fn result_line(&self, task: &str) -> Result<Option<String>, StoreError> {
         self.read(|db| {
             let mut line = db.prepare_cached(

@@ -68,6 +68,12 @@ impl SqliteStore {
         with_suffix(&self.path, "-scratch")
     }
 
+    /// Fails if a run holds the store.
+    #[cfg(feature = "job")]
+    pub(crate) fn check_free(path: &Path) -> Result<(), StoreError> {
+        lock(path).map(drop)
+    }
+
     /// Moves a store to `target`, unless a run holds it.
     #[cfg(feature = "job")]
     pub(crate) fn set_aside(path: &Path, target: &Path) -> Result<(), StoreError> {
