@@ -35,6 +35,7 @@
 //! | `sim` | The simulated model |
 //! | `job` | Job files, task files and the batch run |
 //! | `server` | The HTTP API and its page |
+//! | `cluster` | One job over several machines, on NATS |
 //! | `cli` | The `regie` binary, and all of the above. The default |
 
 #![warn(unreachable_pub)]
@@ -43,6 +44,8 @@ mod agent;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cluster")]
+pub mod cluster;
 #[cfg(feature = "job")]
 pub mod job;
 mod limit;

@@ -27,6 +27,7 @@ impl Schema {
 
     /// Says where and how `value` breaks the schema.
     pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
+        check_depth(value)?;
         if self.0.is_valid(value) {
             return Ok(());
         }
@@ -53,4 +54,19 @@ pub(crate) fn of<T: JsonSchema>() -> Value {
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
     schema.to_value()
+}
+
+/// serde_json reads 128 levels. This leaves room for the records and results that wrap a value.
+const MAX_DEPTH: usize = 100;
+
+/// Refuses a value that could be written to a journal and never read back.
+pub(crate) fn check_depth(value: &Value) -> Result<(), String> {
+    fn fits(value: &Value, room: usize) -> bool {
+        match value {
+            Value::Array(items) => room > 0 && items.iter().all(|item| fits(item, room - 1)),
+            Value::Object(fields) => room > 0 && fields.values().all(|field| fits(field, room - 1)),
+            _ => true,
+        }
+    }
+    if fits(value, MAX_DEPTH) { Ok(()) } else { Err(format!("it is nested more than {MAX_DEPTH} levels deep")) }
 }

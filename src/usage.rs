@@ -100,11 +100,13 @@ impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let dollars = self.dollars();
         let digits = match dollars {
-            0.0 | 1.0.. => 2,
+            1.0.. => 2,
             0.01.. => 4,
             _ => 6,
         };
-        f.pad(&format!("${dollars:.digits$}"))
+        let text = format!("${dollars:.digits$}");
+        let cents = text.len() - digits + 2;
+        f.pad(&text[..text.trim_end_matches('0').len().max(cents)])
     }
 }
 

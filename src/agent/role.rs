@@ -31,7 +31,7 @@ const RESERVED_FIELDS: &[&str] = &[
 ];
 const SCHEMA_INSTRUCTION: &str = "Answer with one JSON value, and nothing else, that follows this JSON Schema:";
 /// Providers add tokens of their own to a request; most of all, a system prompt about using tools.
-const OVERHEAD_TOKENS: u64 = 64;
+const OVERHEAD_TOKENS: u64 = 96;
 const TOOL_OVERHEAD_TOKENS: u64 = 768;
 
 #[derive(Debug)]

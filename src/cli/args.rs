@@ -116,6 +116,14 @@ pub(super) enum Command {
         #[command(flatten)]
         listen: ListenArgs,
     },
+    /// Take tasks that `regie run --cluster URL` hands out
+    Worker {
+        #[command(flatten)]
+        job: JobArgs,
+        /// NATS servers with JetStream, separated by commas
+        #[arg(long, value_name = "URL")]
+        cluster: String,
+    },
     /// Print a completion script for a shell
     Completions {
         /// The shell
@@ -204,6 +212,9 @@ pub(super) struct RunArgs {
     /// Start over, and keep the old files as .bak
     #[arg(long, conflicts_with = "accept_changes")]
     pub(super) fresh: bool,
+    /// Have workers run the tasks, through these NATS servers
+    #[arg(long, value_name = "URL", conflicts_with_all = ["no_store", "session"])]
+    pub(super) cluster: Option<String>,
     /// Continue the conversation of this name
     #[arg(long, value_name = "NAME", requires_all = ["prompt", "store"], conflicts_with_all = ["tasks", "output", "retry", "fresh"])]
     pub(super) session: Option<String>,

@@ -27,7 +27,10 @@ fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String, JobError> {
     let mut lines = Vec::new();
     for agent in &job.agents {
         let price = if agent.model.price.is_some() { "" } else { " (price unknown)" };
-        let tools = agent.tools.iter().map(|tool| &tool.spec.name).chain(&agent.subagents);
+        let tools = agent.tools.iter().map(|tool| &tool.spec.name).chain(&agent.subagents).cloned();
+        let tools = tools
+            .chain(agent.handoffs.iter().map(|name| format!("transfer_to_{name}")))
+            .chain(agent.ask_user.then(|| "ask_user".to_owned()));
         lines.push(format!("agent {}: {}{price}; tools: {}", agent.name(), agent.model.name(), list(tools)));
     }
     let is_workflow = |name: &&String| job.agents.iter().all(|agent| agent.name() != *name);

@@ -3,7 +3,6 @@
 use std::io::Write;
 use std::path::Path;
 
-use indicatif::ProgressDrawTarget;
 use tokio::sync::Mutex;
 
 use super::terminal::{BAR, count, print, print_json, safe, say};
@@ -68,13 +67,7 @@ pub(super) async fn at_the_prompt(approval: Approval) -> Option<Decision> {
     let (answer, answered) = tokio::sync::oneshot::channel();
     // The thread keeps the turn until it has its line, so that no line goes to the wrong call.
     std::thread::spawn(move || {
-        let was_shown = !BAR.is_hidden();
-        BAR.println("");
-        BAR.set_draw_target(ProgressDrawTarget::hidden());
-        let decision = ask(&approval);
-        if was_shown {
-            BAR.set_draw_target(ProgressDrawTarget::stderr());
-        }
+        let decision = BAR.suspend(|| ask(&approval));
         drop(turn);
         answer.send(decision)
     });

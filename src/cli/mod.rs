@@ -14,6 +14,7 @@ mod show;
 mod sim;
 mod summary;
 mod terminal;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -86,6 +87,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Sessions { store, json, delete } => chat::sessions(&store, json, delete.as_deref()).await,
         Command::Serve(args) => serve::serve(args).await,
         Command::View { store, listen } => serve::view(&store, listen).await,
+        Command::Worker { job, cluster } => worker::work(&job, &cluster).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Args::command(), "regie", &mut script);

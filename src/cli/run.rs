@@ -7,6 +7,7 @@ use super::progress::Display;
 use super::setup::{Signals, Tracing};
 use super::terminal::{Answers, count, say};
 use super::{Exit, Outcome, chat, decide, summary};
+use crate::cluster::Cluster;
 use crate::job::{Batch, Ending, Output, PreparedJob, Running, Tasks};
 use crate::text::list;
 
@@ -38,14 +39,23 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     batch = args.retry.iter().copied().fold(args.limit.into_iter().fold(batch, Batch::limit), Batch::retry);
 
     let signals = Signals::watch()?;
+    let starting = async {
+        match &args.cluster {
+            Some(urls) => Cluster::connect(urls, &job).await?.coordinate(batch, job).await,
+            None => batch.start(job).await,
+        }
+    };
     let running = tokio::select! {
-        running = batch.start(job) => running?,
+        running = starting => running?,
         exit = signals.first() => return Ok(exit),
     };
     signals.on_first(running.stopper());
 
     if !only_answer {
         say(settings(&running));
+        args.cluster
+            .is_some()
+            .then(|| say("The tasks are queued for `regie worker`; the concurrency is each worker's."));
     }
     let files = summary::Files::of(&running);
     let mut display = Display::new(!only_answer);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::SetOnce;
 
-use super::terminal::{BAR, Warnings, count, say};
+use super::terminal::{Warnings, clear_bar, count, say};
 use super::{Exit, args::JobArgs};
 use crate::job::{Job, JobError, PreparedJob};
 use crate::telemetry::Telemetry;
@@ -61,7 +61,7 @@ static SECOND_SIGNAL: SetOnce<u8> = SetOnce::const_new();
 /// Waits for the signal that means "leave at once".
 pub(super) async fn second_signal() -> Exit {
     let number = *SECOND_SIGNAL.wait().await;
-    BAR.finish_and_clear();
+    clear_bar();
     Exit::Signal(number)
 }
 

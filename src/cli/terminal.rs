@@ -14,6 +14,18 @@ use crate::job::{JobError, Place};
 /// Hidden until a run shows it. Every message goes through it, so that none is drawn over.
 pub(super) static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 
+/// A prompt has the bar put away and locked, for as long as its person takes.
+pub(super) fn above_the_bar<T>(write: impl FnOnce() -> T) -> T {
+    if super::decide::is_prompting() { write() } else { BAR.suspend(write) }
+}
+
+/// Takes the bar off the screen for good.
+pub(super) fn clear_bar() {
+    if !super::decide::is_prompting() {
+        BAR.finish_and_clear();
+    }
+}
+
 /// Replaces what could move the cursor, recolour the screen or reorder what a person approves.
 pub(super) fn safe(text: &str) -> String {
     let is_unsafe = |c: char| {
@@ -28,7 +40,7 @@ pub(super) fn safe(text: &str) -> String {
 
 /// Writes a line to standard error. With nobody reading, there is nobody to tell.
 pub(super) fn say(message: impl Display) {
-    BAR.suspend(|| drop(writeln!(std::io::stderr(), "{}", safe(&message.to_string()))));
+    above_the_bar(|| drop(writeln!(std::io::stderr(), "{}", safe(&message.to_string()))));
 }
 
 /// Writes a command's whole output. A reader that has left, as `head` does, is no error.
@@ -54,7 +66,7 @@ impl Write for Answers {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         let mut out = std::io::stdout();
         let written = if out.is_terminal() {
-            BAR.suspend(|| out.write_all(safe(&String::from_utf8_lossy(bytes)).as_bytes()))
+            above_the_bar(|| out.write_all(safe(&String::from_utf8_lossy(bytes)).as_bytes()))
         } else {
             out.write_all(bytes)
         };

@@ -64,6 +64,7 @@ pub(super) struct JobFile {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct JobTable {
+    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
     pub(super) name: Option<String>,
     pub(super) agent: Option<String>,
     pub(super) concurrency: Option<NonZeroUsize>,

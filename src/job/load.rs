@@ -33,7 +33,11 @@ impl Job {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, JobError> {
         let path: Arc<Path> = path.as_ref().into();
         let unreadable = |error| JobError::file(&path, error);
-        let text: Arc<str> = std::fs::read_to_string(&path).map_err(unreadable)?.trim_start_matches('\u{feff}').into();
+        let text: Arc<str> = std::fs::read_to_string(&path)
+            .map_err(unreadable)?
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .into();
         let folder = std::path::absolute(&path).map_err(unreadable)?.parent().map(Path::to_owned).unwrap_or_default();
         match toml::from_str(&text) {
             Ok(file) => Ok(Self { file, path, folder, model: None, everything: false, text }),

@@ -32,5 +32,7 @@ pub use self::load::Job;
 pub use self::prepare::PreparedJob;
 pub use self::results::Output;
 pub use self::tasks::Tasks;
+#[cfg(feature = "cluster")]
+pub(crate) use self::{batch::CLUSTER_NOTE, batch::Executor, prepare::changes};
 #[cfg(feature = "server")]
 pub(crate) use self::{file::UserTable, prepare::Intake};

@@ -53,11 +53,13 @@ pub(crate) struct Intake {
 
 impl Intake {
     pub(crate) fn task(&self, input: Value) -> Result<Task, String> {
-        Ok(Task::new((self.prompt)(&input)?).agent(&self.name).input(input))
+        Ok(Task::new(self.check(&input)?).agent(&self.name).input(input))
     }
 
-    pub(super) fn check(&self, input: &Value) -> Result<(), String> {
-        (self.prompt)(input).map(drop)
+    /// Returns the prompt.
+    pub(super) fn check(&self, input: &Value) -> Result<String, String> {
+        crate::schema::check_depth(input)?;
+        (self.prompt)(input)
     }
 
     /// A task from a person's own words. They fill the template if that needs nothing else.
@@ -281,6 +283,23 @@ impl PreparedJob {
     #[cfg(feature = "server")]
     pub(crate) fn users(&self) -> &IndexMap<String, super::UserTable> {
         &self.job.file.users
+    }
+
+    /// The job's name on a cluster.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn name(&self) -> String {
+        self.job
+            .file
+            .job
+            .name
+            .clone()
+            .unwrap_or_else(|| self.job.path.file_stem().unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    /// For a job whose tasks run elsewhere.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn take_observers(&mut self) -> Vec<Box<dyn crate::Observer>> {
+        std::mem::take(&mut self.builder.observers)
     }
 
     pub(crate) fn budget(&self) -> Option<Usd> {

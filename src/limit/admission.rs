@@ -69,7 +69,7 @@ impl Admission {
     }
 
     /// Makes a change, and then admits whatever it has made room for.
-    fn update<T>(&self, change: impl FnOnce(&mut Scheduler, Instant) -> T) -> T {
+    pub(super) fn update<T>(&self, change: impl FnOnce(&mut Scheduler, Instant) -> T) -> T {
         let now = Instant::now();
         let mut state = self.state.lock();
         let result = change(&mut state.scheduler, now);
@@ -118,6 +118,12 @@ impl Admission {
             output = work => Ok(output),
             reason = self.stopped() => Err(reason),
         }
+    }
+
+    /// The part of every rate that this process may use now.
+    pub(crate) fn share(&self) -> f64 {
+        let (share, until) = self.state.lock().scheduler.share;
+        if until.is_some_and(|until| until <= Instant::now()) { 0.0 } else { share }
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {

@@ -59,6 +59,12 @@ impl Ledger {
         expected * (self.started.len() as u64 + 1) + worst_case
     }
 
+    /// What the requests in flight have reserved, or the started tasks are expected to need if that is more.
+    #[cfg(feature = "cluster")]
+    pub(super) fn committed(&self) -> Usd {
+        self.reserved.max(self.finished_spent.per(self.finished) * self.started.len() as u64)
+    }
+
     pub(super) fn reserve(&mut self, task: u64, amount: Usd) {
         self.reserved += amount;
         if self.cap.is_some() {

@@ -7,6 +7,8 @@
 mod admission;
 mod gate;
 mod health;
+#[cfg(feature = "cluster")]
+mod lease;
 mod ledger;
 mod purse;
 mod rate;
@@ -24,6 +26,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::admission::{Admission, Seat};
 pub(crate) use self::gate::Announced;
 pub(crate) use self::health::{Failure, Setback, Verdict, Witness};
+#[cfg(feature = "cluster")]
+pub(crate) use self::lease::Appetite;
 pub use self::purse::Budget;
 pub(crate) use self::purse::Purse;
 pub(crate) use self::rate::RateGate;

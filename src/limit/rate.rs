@@ -69,21 +69,46 @@ impl<'de> serde::Deserialize<'de> for Rate {
 ///
 /// governor has no queue of its own: its waiters wake together and race. Behind tokio's fair
 /// mutex only the first one checks and sleeps.
-pub(crate) struct RateGate(Mutex<RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>>);
+pub(crate) struct RateGate {
+    rate: Rate,
+    /// With the share of the rate that it was made for, since governor cannot change a quota.
+    limiter: Mutex<(f64, Limiter)>,
+}
+
+type Limiter = RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<Duration>>;
+
+/// How often the first in line looks whether its share has changed.
+const SHARE_POLL: Duration = Duration::from_millis(200);
 
 impl RateGate {
     pub(crate) fn new(rate: Rate) -> Self {
-        let burst = NonZeroU32::MIN.saturating_add(TIMER_SLACK.div_duration_f64(rate.interval) as u32);
-        let quota = Quota::with_period(rate.interval).expect("an interval is never zero").allow_burst(burst);
-        Self(Mutex::new(RateLimiter::direct_with_clock(quota, TokioClock(Instant::now()))))
+        Self { rate, limiter: Mutex::new((1.0, limiter(rate.interval))) }
     }
 
-    pub(crate) async fn pass(&self) {
-        let limiter = self.0.lock().await;
-        while let Err(not_until) = limiter.check() {
-            tokio::time::sleep(not_until.wait_time_from(limiter.clock().now())).await;
+    /// `share` gives the part of the rate that this process may use, which alone is all of it.
+    pub(crate) async fn pass(&self, share: impl Fn() -> f64) {
+        let (made_for, current) = &mut *self.limiter.lock().await;
+        loop {
+            let share = share();
+            if share > 0.0 && std::mem::replace(made_for, share) != share {
+                *current = limiter(self.rate.interval.div_f64(share));
+                // A new limiter starts full, and a change of share earns no call.
+                let _ = current.check();
+            }
+            let wait = match (share > 0.0).then(|| current.check()) {
+                Some(Ok(())) => return,
+                Some(Err(not_until)) => not_until.wait_time_from(current.clock().now()),
+                None => SHARE_POLL,
+            };
+            tokio::time::sleep(wait.min(SHARE_POLL)).await;
         }
     }
+}
+
+fn limiter(interval: Duration) -> Limiter {
+    let burst = NonZeroU32::MIN.saturating_add(TIMER_SLACK.div_duration_f64(interval) as u32);
+    let quota = Quota::with_period(interval).expect("an interval is never zero").allow_burst(burst);
+    RateLimiter::direct_with_clock(quota, TokioClock(Instant::now()))
 }
 
 /// tokio's clock, which tests can pause.

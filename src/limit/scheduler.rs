@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::gate::{Announced, Gate, Load};
 use super::health::{Failure, Health, Setback, Verdict, Witness};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Shortage};
 use super::throttle::Throttle;
 use super::{Limits, StopReason, Wait};
 use crate::usage::{Usage, Usd};
@@ -90,8 +90,8 @@ pub(crate) struct Scheduler {
     pub(super) share: (f64, Option<Instant>),
     /// Whether a shortage of money may be mended from outside, by a higher cap.
     pub(super) cap_may_rise: bool,
-    /// What the first request that waits for money needs to find unspent.
-    pub(super) short_of: Option<Usd>,
+    /// Why the first request that waits for money does.
+    pub(super) shortage: Option<Shortage>,
     providers: Vec<(Arc<str>, Gate)>,
     lanes: Vec<Lane>,
     outage_timeout: Duration,
@@ -106,7 +106,7 @@ impl Scheduler {
             stopped: None,
             share: (1.0, None),
             cap_may_rise: false,
-            short_of: None,
+            shortage: None,
             providers: Vec::new(),
             lanes: Vec::new(),
             outage_timeout,
@@ -188,7 +188,7 @@ impl Scheduler {
 
     /// Admits whatever can go, and says when time alone will next allow more.
     pub(super) fn poll_queues(&mut self, now: Instant) -> Option<Instant> {
-        self.short_of = None;
+        self.shortage = None;
         let mut wake_at = None;
         let mut blocked = Vec::new();
         while let Some((place, demand)) = self.first_in_line(&blocked) {
@@ -197,7 +197,7 @@ impl Scheduler {
                 obstacle.is_none().then(|| self.probe(demand.lane)).flatten().unwrap_or((place, demand));
             let (wait, until) = match obstacle {
                 Some(obstacle) => obstacle,
-                None if self.short_of.is_none() && self.has_money(&demand) => {
+                None if self.shortage.is_none() && self.has_money(&demand) => {
                     self.admit_head(place, demand, now);
                     continue;
                 }
@@ -228,7 +228,7 @@ impl Scheduler {
     }
 
     fn obstacle(&mut self, lane: LaneId, now: Instant) -> Option<(Wait, Option<Instant>)> {
-        if self.share.1.is_some_and(|until| until <= now) {
+        if self.share.0 == 0.0 || self.share.1.is_some_and(|until| until <= now) {
             return Some((Wait::RequestRate, None));
         }
         let lane = &mut self.lanes[lane.0];
@@ -242,7 +242,7 @@ impl Scheduler {
     /// Stops the job if the money is short and nothing under way can change that.
     fn has_money(&mut self, demand: &Demand) -> bool {
         let Some(shortage) = self.ledger.shortage(demand.worst_case, demand.new_task) else { return true };
-        self.short_of = Some(shortage.needed);
+        self.shortage = Some(shortage);
         if !shortage.may_pass && !self.cap_may_rise {
             let (cap, spent) = (self.ledger.cap.unwrap_or_default(), self.ledger.spent);
             self.stop(StopReason::Budget { cap, spent, needed: shortage.needed });

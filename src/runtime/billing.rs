@@ -34,7 +34,7 @@ pub(super) fn quote(model: &Model, size: InputSize, max_output: u64, unspent: Sp
     let needed = for_input + per_output * least;
     if needed > unspent.usd {
         return short(format!(
-            "{} of the task's budget is left, and its next request needs up to {needed}",
+            "{} is left of the budget that the task spends from, and its next request needs up to {needed}",
             unspent.usd
         ));
     }

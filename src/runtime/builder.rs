@@ -61,14 +61,14 @@ pub enum BuildError {
 pub struct RuntimeBuilder {
     pub(super) agents: Vec<Agent>,
     pub(crate) flows: Vec<Arc<dyn Flow>>,
-    pub(super) budget: Option<Usd>,
+    pub(crate) budget: Option<Usd>,
     pub(super) store: Option<Arc<dyn Store>>,
     pub(super) approver: Option<Arc<Approver>>,
     pub(super) concurrency: usize,
     outage_timeout: Duration,
     grace: Duration,
     scratch_dir: Option<PathBuf>,
-    observers: Vec<Box<dyn Observer>>,
+    pub(crate) observers: Vec<Box<dyn Observer>>,
     capture_content: bool,
 }
 

@@ -248,7 +248,8 @@ impl<'a> Call<'a> {
                 Some(permit) => permit,
                 None => {
                     let since = Instant::now();
-                    let permit = Box::pin(journal.saving(admission.unless_stopped(pool.admit(pause)))).await??;
+                    let permit =
+                        Box::pin(journal.saving(admission.unless_stopped(pool.admit(pause, admission)))).await??;
                     self.waited += since.elapsed();
                     permit
                 }

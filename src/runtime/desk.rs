@@ -1,8 +1,10 @@
 //! Where parked tasks wait for decisions, whether from the approver, the handle or the store.
 
 use std::collections::{HashMap, HashSet};
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -84,7 +86,10 @@ impl Visit {
                 let (asking, approval) = (Asking::new(&self.desk), Approval::clone(approval));
                 self.askers.spawn(async move {
                     let id = approval.id.clone();
-                    if let Some(decision) = approver(approval).await {
+                    let decided = AssertUnwindSafe(async { approver(approval).await }).catch_unwind().await;
+                    if let Some(decision) =
+                        decided.unwrap_or_else(|_| Some(Decision::Deny(Some("the approver crashed".to_owned()))))
+                    {
                         asking.0.deliver(&id, decision);
                     }
                     drop(asking);

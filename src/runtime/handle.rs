@@ -160,6 +160,11 @@ impl Runtime {
         collect_decisions(&self.0.shared).await;
     }
 
+    #[cfg(feature = "cluster")]
+    pub(crate) fn admission(&self) -> &crate::limit::Admission {
+        &self.0.shared.admission
+    }
+
     /// What the runtime is doing.
     pub fn stats(&self) -> Stats {
         let shared = &self.0.shared;

@@ -1,9 +1,11 @@
 //! Runs an agent's hooks, each within a bound.
 
 use std::borrow::Cow;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use serde_json::Value;
 
 use crate::agent::{Hooks, Turn, Veto};
@@ -22,15 +24,20 @@ pub(super) enum Moment<'a, 'm> {
 /// Runs the hooks in order, up to the first veto.
 pub(super) async fn run(hooks: &[Arc<dyn Hooks>], turn: Turn<'_>, mut moment: Moment<'_, '_>) -> Result<(), Veto> {
     for hook in hooks {
+        let is_after = matches!(moment, Moment::AfterModel(_) | Moment::AfterTool(..));
         let running = match &mut moment {
             Moment::BeforeModel(messages) => hook.before_model(turn, messages),
             Moment::AfterModel(reply) => hook.after_model(turn, reply),
             Moment::BeforeTool(tool, arguments) => hook.before_tool(turn, tool, arguments),
             Moment::AfterTool(tool, data) => hook.after_tool(turn, tool, data),
         };
-        Box::pin(tokio::time::timeout(HOOK_TIMEOUT, running))
-            .await
-            .map_err(|_| Veto::new("a hook did not answer in time"))??;
+        match Box::pin(tokio::time::timeout(HOOK_TIMEOUT, AssertUnwindSafe(running).catch_unwind())).await {
+            Ok(Ok(allowed)) => allowed?,
+            // What it was shown is paid for or done, and not yet recorded. A restart would lose it.
+            Ok(Err(_)) if is_after => return Err(Veto::new("a hook panicked")),
+            Ok(Err(panic)) => std::panic::resume_unwind(panic),
+            Err(_) => return Err(Veto::new("a hook did not answer in time")),
+        }
     }
     Ok(())
 }

@@ -39,6 +39,10 @@ impl Lifecycle {
         if task.start.agent.is_empty() {
             task.start.agent = Arc::clone(&shared.cast.first);
         }
+        if let Err(why) = crate::schema::check_depth(&task.start.input) {
+            task.start.input = serde_json::Value::Null;
+            task.flaw = Some(TaskError::new(FailureKind::BadTask, format!("the input cannot be kept: {why}")));
+        }
         let place = task.start.session.as_deref().map(|name| shared.sessions.join(name));
         let journal = Arc::new(Journal::new(shared, task.id, task.observers));
         let mut this = Self {
@@ -83,6 +87,10 @@ impl Lifecycle {
             self.journal.record(None, Event::Started(Arc::clone(&start)));
             start
         });
+        if let Some(name) = &start.session {
+            let place = self.place.get_or_insert_with(|| self.journal.shared.sessions.join(name));
+            Box::pin(place.write_in_order(self.journal.save())).await?;
+        }
         if let Some(accepted) = self.accepted.take() {
             self.journal.save().await?;
             let _ = accepted.send(());
@@ -168,13 +176,10 @@ impl Lifecycle {
 
     /// Waits for the session's earlier tasks, then for a permit. Returns those tasks' journals.
     async fn take_turn(&mut self, start: &Start) -> Result<Vec<Vec<Record>>, Halt> {
-        if let Some(name) = &start.session {
-            let place = self.place.take().unwrap_or_else(|| self.shared().sessions.join(name));
+        if let Some(place) = self.place.as_ref().filter(|place| !place.is_first()) {
             // An earlier task that is parked will need a permit to go on.
-            self.permit.take_if(|_| !place.is_first());
-            let waited = self.wait(self.journal.saving(place.turn())).await;
-            self.place = Some(place);
-            waited??;
+            self.permit = None;
+            self.wait(place.turn()).await?;
         }
         if self.permit.is_none() {
             let permit = self.wait(self.journal.saving(self.shared().permits.acquire())).await??;

@@ -4,46 +4,67 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SetOnce};
 
 #[derive(Clone, Default)]
-pub(super) struct Sessions(Arc<Mutex<HashMap<String, VecDeque<Arc<Notify>>>>>);
+pub(super) struct Sessions(Arc<Mutex<HashMap<String, VecDeque<Arc<Signals>>>>>);
 
 /// A task's place in its session's queue, until it is dropped.
 pub(super) struct Place {
     sessions: Sessions,
     name: String,
-    moved_up: Arc<Notify>,
+    own: Arc<Signals>,
+    before: Option<Arc<Signals>>,
+}
+
+#[derive(Default)]
+struct Signals {
+    moved_up: Notify,
+    /// Set once the task's start is in the store, or the task is gone.
+    written: SetOnce<()>,
 }
 
 impl Sessions {
     pub(super) fn join(&self, name: &str) -> Place {
-        let moved_up = Arc::new(Notify::new());
-        self.0.lock().entry(name.to_owned()).or_default().push_back(Arc::clone(&moved_up));
-        Place { sessions: self.clone(), name: name.to_owned(), moved_up }
+        let (own, mut queues) = (Arc::new(Signals::default()), self.0.lock());
+        let queue = queues.entry(name.to_owned()).or_default();
+        let before = queue.back().cloned();
+        queue.push_back(Arc::clone(&own));
+        Place { sessions: self.clone(), name: name.to_owned(), own, before }
     }
 }
 
 impl Place {
+    /// A store orders a session by its tasks' first writes, so those are made in the queue's order.
+    pub(super) async fn write_in_order<T>(&self, write: impl Future<Output = T>) -> T {
+        if let Some(before) = &self.before {
+            before.written.wait().await;
+        }
+        let written = write.await;
+        let _ = self.own.written.set(());
+        written
+    }
+
     pub(super) fn is_first(&self) -> bool {
         let queues = self.sessions.0.lock();
-        queues.get(&self.name).and_then(VecDeque::front).is_some_and(|first| Arc::ptr_eq(first, &self.moved_up))
+        queues.get(&self.name).and_then(VecDeque::front).is_some_and(|first| Arc::ptr_eq(first, &self.own))
     }
 
     pub(super) async fn turn(&self) {
         while !self.is_first() {
-            self.moved_up.notified().await;
+            self.own.moved_up.notified().await;
         }
     }
 }
 
 impl Drop for Place {
     fn drop(&mut self) {
+        let _ = self.own.written.set(());
         let mut queues = self.sessions.0.lock();
         let Some(queue) = queues.get_mut(&self.name) else { return };
-        queue.retain(|place| !Arc::ptr_eq(place, &self.moved_up));
+        queue.retain(|place| !Arc::ptr_eq(place, &self.own));
         match queue.front() {
-            Some(first) => first.notify_one(),
+            Some(first) => first.moved_up.notify_one(),
             None => drop(queues.remove(&self.name)),
         }
     }

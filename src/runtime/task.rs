@@ -154,6 +154,23 @@ impl Task {
     }
 }
 
+/// How a task travels to another machine.
+#[cfg(feature = "cluster")]
+impl Task {
+    pub(crate) fn key(&self) -> Arc<str> {
+        Arc::clone(&self.id)
+    }
+
+    /// Its id, its start, whether it starts over, and what is wrong with it.
+    pub(crate) fn into_parts(self) -> (Arc<str>, Start, bool, Option<String>) {
+        (self.id, self.start, self.past == Past::Restart, self.flaw.map(|flaw| flaw.message))
+    }
+
+    pub(crate) fn from_start(start: Start) -> Self {
+        Self { start, ..Self::new("") }
+    }
+}
+
 impl From<&str> for Task {
     fn from(prompt: &str) -> Self {
         Self::new(prompt)
@@ -179,7 +196,8 @@ impl fmt::Debug for Task {
 pub struct Unfinished {
     /// Why.
     pub reason: StopReason,
-    /// Its books so far, as a `cancelled` result, if it had sent a request.
+    /// Its books so far, as a `cancelled` result, if it had sent a request. Those of a task that is
+    /// parked in a store are in the store only.
     pub so_far: Option<Box<TaskResult>>,
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::root::Alive;
 use super::tool_worker::{Failure, Idle, Job, Worker};
-use crate::limit::RateGate;
+use crate::limit::{Admission, RateGate};
 use crate::tool::{CallContext, Contract, SetupError, Tool, ToolHandler};
 
 /// How long a handler gets to stop what it runs, when the runtime shuts down.
@@ -66,7 +66,7 @@ impl ToolPool {
     }
 
     /// Waits for `pause`, for a free worker and then for the rate, so that calls start evenly.
-    pub(super) async fn admit(&self, pause: Duration) -> OwnedSemaphorePermit {
+    pub(super) async fn admit(&self, pause: Duration, admission: &Admission) -> OwnedSemaphorePermit {
         struct Waiting<'a>(&'a AtomicUsize);
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
@@ -80,7 +80,7 @@ impl ToolPool {
         }
         let permit = Arc::clone(&self.permits).acquire_owned().await.expect("the semaphore is never closed");
         if let Some(rate) = &self.rate {
-            rate.pass().await;
+            rate.pass(|| admission.share()).await;
         }
         permit
     }

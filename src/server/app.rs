@@ -25,7 +25,8 @@ pub(super) struct App {
     pub(super) service: Option<Arc<Service>>,
     pub(super) users: Users,
     pub(super) jaeger_url: String,
-    pub(super) report: Mutex<Report>,
+    /// Locked before a reader is taken, so that those who wait for it keep no reader from others.
+    pub(super) report: Arc<tokio::sync::Mutex<Report>>,
     store: PathBuf,
     readers: Arc<Semaphore>,
     idle_readers: Mutex<Vec<Archive>>,
@@ -34,7 +35,7 @@ pub(super) struct App {
 impl App {
     pub(super) fn new(store: PathBuf, service: Option<Arc<Service>>, users: Users, jaeger_url: String) -> Self {
         let readers = Arc::new(Semaphore::new(READERS));
-        Self { service, users, jaeger_url, report: Mutex::default(), store, readers, idle_readers: Mutex::default() }
+        Self { service, users, jaeger_url, report: Arc::default(), store, readers, idle_readers: Mutex::default() }
     }
 
     pub(super) fn service(&self) -> Result<&Arc<Service>, ApiError> {

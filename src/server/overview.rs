@@ -33,11 +33,8 @@ pub(super) struct Overview {
 pub(super) async fn overview(State(app): Shared, user: Caller) -> Result<Json<Overview>, ApiError> {
     let mut report = None;
     if user.is_admin {
-        let shared = Arc::clone(&app);
-        let updated = app.read(move |archive| {
-            let mut report = shared.report.lock();
-            report.update(archive).map(|()| report.clone())
-        });
+        let mut totals = Arc::clone(&app.report).lock_owned().await;
+        let updated = app.read(move |archive| totals.update(archive).map(|()| totals.clone()));
         report = Some(updated.await?);
     }
     let agents = app.service.iter().flat_map(|service| service.job.intakes.keys().cloned()).collect();

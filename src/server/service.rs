@@ -12,14 +12,15 @@ use super::feed::Feed;
 use super::metrics::Metrics;
 use super::users::{User, Users};
 use crate::job::{Intake, JobError, PreparedJob};
-use crate::limit::StopReason;
+use crate::limit::{Budget, StopReason};
 use crate::report::Progress;
 use crate::runtime::{Runtime, Task, unix_millis};
-use crate::store::SqliteStore;
 use crate::store::sqlite::{Archive, TaskFilter};
+use crate::store::{SqliteStore, Store};
 
 /// How long running tasks may take further steps once the server is told to stop.
 const DRAIN: Duration = Duration::from_secs(15);
+const MAX_PARKED: usize = 100_000;
 
 pub(super) struct Service {
     pub(super) job: PreparedJob,
@@ -28,6 +29,7 @@ pub(super) struct Service {
     store: SqliteStore,
     open: Mutex<HashMap<String, Arc<Feed>>>,
     max_open: usize,
+    budget: Option<Budget>,
     is_draining: AtomicBool,
 }
 
@@ -42,10 +44,16 @@ impl Service {
             return Err(JobError::new(crate::BuildError::Unpriced(model.name().to_owned())));
         }
         let archive = Archive::open(store.path())?;
-        users.recall_spending(&archive)?;
+        // A batch stops at its budget. A server stays up, and the tasks that it cannot pay for fail.
+        let spent = store.spent().await?;
+        let budget = job.budget().map(|cap| Budget::new(cap, spent));
+        users.recall_spending(&archive, budget.as_ref())?;
         let unfinished = archive.tasks(&TaskFilter { state: Some("open".to_owned()), ..TaskFilter::default() })?;
         let metrics = Arc::new(Metrics::default());
-        let mut job = job.with_store(store.clone()).configure(|builder| builder.observer(Arc::clone(&metrics)));
+        let mut job = job.with_store(store.clone()).configure(|mut builder| {
+            builder.budget = None;
+            builder.observer(Arc::clone(&metrics))
+        });
         let (runtime, max_open) = (job.start().await?, job.concurrency().saturating_add(max_queue));
         let service = Arc::new(Self {
             job,
@@ -54,17 +62,29 @@ impl Service {
             store,
             open: Mutex::default(),
             max_open,
+            budget,
             is_draining: false.into(),
         });
         for summary in unfinished {
             let task = summary.session.into_iter().fold(Task::new(""), Task::session);
-            let task =
-                summary.owner.and_then(|owner| users.named(&owner)?.budget()).into_iter().fold(task, Task::budget);
+            let task = service.charged(task, summary.owner.and_then(|owner| users.named(&owner)));
             // One by one, so that each session keeps its order.
             let feed = service.launch(&mut service.open.lock(), summary.id, task);
             feed.accepted().await.map_err(JobError::new)?;
         }
         Ok(service)
+    }
+
+    fn charged(&self, task: Task, user: Option<&User>) -> Task {
+        let budget = user.map_or_else(|| self.budget.clone(), |user| user.budget(self.budget.as_ref()));
+        budget.into_iter().fold(task, Task::budget)
+    }
+
+    /// Tasks that wait for a person have a bound of their own, so that they keep nobody else out.
+    fn is_full(&self, open: usize) -> bool {
+        open >= self.max_open
+            && (open.saturating_sub(self.runtime.stats().parked) >= self.max_open
+                || open >= self.max_open.saturating_add(MAX_PARKED))
     }
 
     pub(super) fn intake(&self, agent: Option<&str>) -> Result<&Intake, ApiError> {
@@ -93,12 +113,12 @@ impl Service {
             let mut open = self.open.lock();
             match open.get(&key) {
                 Some(feed) => Arc::clone(feed),
-                None if open.len() >= self.max_open => {
+                None if self.is_full(open.len()) => {
                     return Err(ApiError::busy("the queue is full", Duration::from_secs(1)));
                 }
                 None => {
                     user.check_rate()?;
-                    let task = user.budget().into_iter().fold(user.name.iter().fold(task, Task::owner), Task::budget);
+                    let task = self.charged(user.name.iter().fold(task, Task::owner), Some(user));
                     self.launch(&mut open, key, task)
                 }
             }

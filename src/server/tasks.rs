@@ -94,7 +94,8 @@ impl TaskView {
 }
 
 pub(super) async fn find(app: &Arc<App>, user: &User, id: &str) -> Result<TaskSummary, ApiError> {
-    let filter = TaskFilter { id: Some(user.key(id)), ..TaskFilter::default() };
+    let filter =
+        TaskFilter { id: Some(user.key(id)), owner: user.confined_to().map(str::to_owned), ..TaskFilter::default() };
     app.read(move |archive| archive.tasks(&filter)).await?.pop().ok_or_else(|| ApiError::not_found("task", id))
 }
 

@@ -119,9 +119,9 @@ impl Users {
     }
 
     /// Charges each cap with what the store says was spent in its present period.
-    pub(super) fn recall_spending(&self, archive: &Archive) -> Result<(), JobError> {
+    pub(super) fn recall_spending(&self, archive: &Archive, job: Option<&Budget>) -> Result<(), JobError> {
         for (_, user) in &self.0 {
-            user.open_periods(|since| archive.spent_by(user.name.as_deref().unwrap_or_default(), since))?;
+            user.open_periods(job, |since| archive.spent_by(user.name.as_deref().unwrap_or_default(), since))?;
         }
         Ok(())
     }
@@ -154,13 +154,17 @@ impl User {
     }
 
     /// The budget for a task that is accepted now, and is charged to this day and month.
-    pub(super) fn budget(&self) -> Option<Budget> {
-        let Ok(budget) = self.open_periods(|_| Ok::<_, std::convert::Infallible>(Usd::ZERO));
+    pub(super) fn budget(&self, job: Option<&Budget>) -> Option<Budget> {
+        let Ok(budget) = self.open_periods(job, |_| Ok::<_, std::convert::Infallible>(Usd::ZERO));
         budget
     }
 
-    fn open_periods<E>(&self, spent_since: impl Fn(u64) -> Result<Usd, E>) -> Result<Option<Budget>, E> {
-        let (now, mut outer) = (unix_millis(), None);
+    fn open_periods<E>(
+        &self,
+        job: Option<&Budget>,
+        spent_since: impl Fn(u64) -> Result<Usd, E>,
+    ) -> Result<Option<Budget>, E> {
+        let (now, mut outer) = (unix_millis(), job.cloned());
         for cap in self.caps.lock().iter_mut() {
             let start = (cap.start_of)(now);
             let budget = match cap.period.take().filter(|(since, _)| *since >= start) {

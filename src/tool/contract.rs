@@ -64,6 +64,8 @@ impl Contract {
     }
 
     pub(crate) fn shape(&self, mut data: Value) -> Result<Shaped, ToolError> {
+        crate::schema::check_depth(&data)
+            .map_err(|why| ToolError::new(format!("the tool returned unusable data: {why}")))?;
         if let Some(condition) = &self.error_when {
             let mut scope: Map<_, _> = data.as_object().cloned().unwrap_or_default();
             scope.insert("data".to_owned(), data.clone());

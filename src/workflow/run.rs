@@ -179,6 +179,7 @@ impl<'a> Run<'a> {
     async fn perform(self, position: usize, thread: String, scope: Value) -> Result<Value, Halt> {
         let about = format!("step `{thread}`");
         let input = self.plan.nodes[position].input.fill(&scope).map_err(|error| failure(&about, error))?;
+        crate::schema::check_depth(&input).map_err(|why| failure(&about, why))?;
         let output = match &self.workflow.steps[position].work {
             Work::Agent(agent) => self.thread.agent_step(&thread, agent, input.as_str().unwrap_or_default()).await,
             Work::Tool(tool) => self.thread.tool_step(&thread, &tool.spec.name, &input).await,

@@ -159,8 +159,10 @@ impl Index {
     fn register(&mut self, row: &Row) -> Result<(String, Option<String>), JobError> {
         self.position += 1;
         let named = row.fields.as_ref().map_err(String::clone).and_then(id_of);
-        let mut flaw =
-            named.clone().and_then(|_| row.fields.as_ref().map_or(Ok(()), |fields| self.intake.check(fields))).err();
+        let mut flaw = named
+            .clone()
+            .and_then(|_| row.fields.as_ref().map_or(Ok(()), |fields| self.intake.check(fields).map(drop)))
+            .err();
         let mut id = named.ok().flatten().unwrap_or_else(|| self.position.to_string());
         let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)")?;
         while insert.execute((self.position, &id, row.line))? == 0 {

@@ -24,6 +24,8 @@ use crate::store::sqlite::{Archive, with_suffix};
 
 // What a run notes in its store, for the next.
 const FINGERPRINTS: &str = "job";
+/// Set while a cluster may hold records that the store lacks.
+pub(crate) const CLUSTER_NOTE: &str = "cluster";
 const OUTPUT: &str = "output";
 
 /// Which failed tasks run again, from their start.
@@ -85,6 +87,11 @@ impl Batch {
         self
     }
 
+    #[cfg(feature = "cluster")]
+    pub(crate) fn is_fresh(&self) -> bool {
+        self.fresh
+    }
+
     /// Checks the tasks, the output and the store, and starts the job's runtime.
     ///
     /// # Errors
@@ -93,6 +100,12 @@ impl Batch {
     pub async fn start(self, job: PreparedJob) -> Result<Running, JobError> {
         self.start_on(job, async |mut job: PreparedJob, store| {
             if let Some(store) = store {
+                if Archive::open(store.path())?.note::<String>(CLUSTER_NOTE)?.is_some() {
+                    return Err(JobError::file(
+                        store.path(),
+                        "its last run was on a cluster and did not end; go on with --cluster, or use --fresh",
+                    ));
+                }
                 job = job.with_store(store);
             }
             let runtime: Arc<dyn Executor> = Arc::new(job.start().await?);

@@ -116,7 +116,7 @@ impl Tasks {
                     Some("jsonl" | "ndjson" | "json") => json::read(text, visit),
                     Some("csv") => table::read(text, b",;\t|", wanted, visit),
                     Some("tsv" | "tab") => table::read(text, b"\t,;", wanted, visit),
-                    Some("txt") => read_lines(text, 1, |line| Ok(json!({"prompt": line.trim()})), visit),
+                    Some("txt") => read_lines(text, 1, parse_prompt, visit),
                     _ => Err(io::Error::other("a task file's name must end in .jsonl, .json, .csv, .tsv or .txt")),
                 }
             }),
@@ -159,6 +159,13 @@ fn read_lines(
         }
     }
     Ok(())
+}
+
+fn parse_prompt(line: &str) -> Result<Value, String> {
+    if line.trim().contains('\r') {
+        return Err("its lines end with a bare carriage return; save the file with LF or CRLF".to_owned());
+    }
+    Ok(json!({"prompt": line.trim()}))
 }
 
 /// A task's `id` field, if it has one that is not empty.

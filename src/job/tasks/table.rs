@@ -148,13 +148,14 @@ impl Layout {
             let names: Vec<_> = row.iter().map(|cell| plain(&String::from_utf8_lossy(cell))).collect();
             wanted.iter().map(String::as_str).chain(["id"]).filter(|field| names.contains(&plain(field))).count()
         };
-        let (header, row) = rows.iter().enumerate().rev().max_by_key(|&(at, row)| {
+        let (best, row) = rows.iter().enumerate().rev().max_by_key(|&(at, row)| {
             (
                 named(row),
                 filled(row) > 1,
                 named(row) > 0 && rows.get(at + 1).is_some_and(|below| below.len() == row.len()),
             )
         })?;
+        let header = rows.iter().position(|earlier| earlier == row).unwrap_or(best);
         let fits = rows[header..].iter().all(|below| below.len() <= row.len());
         Some(Self { separator, header, merit: (named(row), filled(row), fits) })
     }

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::json::{Field, echo_of, parse, sendable_arguments, unexpected, usage};
+use super::json::{Field, echo_of, parse, sendable_arguments, sendable_name, unexpected, usage};
 use super::{Dialect, Json, Options, Reader, is_strict, native_schema, present, tools};
 use crate::model::{Brief, ModelError, Request, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
@@ -69,7 +69,10 @@ impl Dialect for Anthropic {
                     out.raw(r#"{"type":"text","text":"#).value(text).echo(fields.as_ref().filter(|_| echo)).raw("},");
                 }
                 Part::Call(call) => {
-                    out.raw(r#"{"type":"tool_use","id":"#).value(&call_id(call)).raw(r#","name":"#).value(&call.name);
+                    out.raw(r#"{"type":"tool_use","id":"#)
+                        .value(&call_id(call))
+                        .raw(r#","name":"#)
+                        .value(sendable_name(call));
                     out.raw(r#","input":"#)
                         .raw(sendable_arguments(call))
                         .echo(call.echo.as_ref().filter(|_| echo))

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::chat_calls::{CallPiece, Calls};
-use super::json::{Field, openai_usage, parse, sendable_arguments, unexpected};
+use super::json::{Field, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
 use super::{Dialect, Json, Options, Reader, is_strict, native_schema, present, tools};
 use crate::model::{Brief, ModelError, Request, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
@@ -60,7 +60,10 @@ impl Dialect for Chat {
         if has_calls {
             out.raw(r#","tool_calls":["#);
             for call in reply.calls() {
-                out.raw(r#"{"id":"#).value(&call.id).raw(r#","type":"function","function":{"name":"#).value(&call.name);
+                out.raw(r#"{"id":"#)
+                    .value(&call.id)
+                    .raw(r#","type":"function","function":{"name":"#)
+                    .value(sendable_name(call));
                 out.raw(r#","arguments":"#).value(sendable_arguments(call)).raw("}");
                 out.echo(call.echo.as_ref().filter(|_| echo)).raw("},");
             }

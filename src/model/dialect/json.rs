@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::model::{ModelError, classify};
 use crate::text::excerpt;
-use crate::transcript::{Echo, ToolCall};
+use crate::transcript::{Echo, ToolCall, ToolSpec};
 use crate::usage::Usage;
 
 /// JSON text under construction.
@@ -45,6 +45,11 @@ impl Json {
 pub(super) fn sendable_arguments(call: &ToolCall) -> &str {
     let parsed = serde_json::from_str::<&RawValue>(&call.arguments).map(RawValue::get);
     parsed.ok().filter(|json| json.starts_with('{')).unwrap_or("{}")
+}
+
+/// A call's name as it may stand in the history. The result tells the model what it really wrote.
+pub(super) fn sendable_name(call: &ToolCall) -> &str {
+    if ToolSpec::is_valid_name(&call.name) { &call.name } else { "invalid_name" }
 }
 
 /// A field of any type, or none. Servers send null, odd types or nothing at all, and each reads as absent.

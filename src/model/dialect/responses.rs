@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::json::{Field, echo_of, openai_usage, parse, sendable_arguments, unexpected};
+use super::json::{Field, echo_of, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
 use super::{Dialect, Json, Options, Reader, is_strict, native_schema, present, tools};
 use crate::model::{Brief, ModelError, Request, ToolChoice, classify};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
@@ -55,7 +55,7 @@ impl Dialect for Responses {
                     out.raw(r#"{"type":"function_call","call_id":"#)
                         .value(&call.id)
                         .raw(r#","name":"#)
-                        .value(&call.name);
+                        .value(sendable_name(call));
                     out.raw(r#","arguments":"#)
                         .value(sendable_arguments(call))
                         .echo(call.echo.as_ref().filter(|_| echo))

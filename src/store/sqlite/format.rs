@@ -24,7 +24,7 @@ pub(crate) enum Fault {
     Held,
     #[error("does not exist")]
     Missing,
-    #[error("is not a Regie store")]
+    #[error("is not a Regie store; a run's store is its output's name plus .db")]
     Foreign,
     #[error("has format version {0}, and this Regie reads up to version {known}; upgrade Regie", known = MIGRATIONS.len())]
     Newer(u32),

@@ -97,27 +97,54 @@ impl SqliteStore {
         .await
     }
 
+    /// Queues the appends in order, so that they share commits, and says how each fared.
+    #[cfg(feature = "cluster")]
+    pub(crate) async fn append_all(&self, appends: Vec<Append>) -> Vec<Result<(), StoreError>> {
+        let mut queued = Vec::with_capacity(appends.len());
+        for append in appends {
+            queued.push(self.queue(append).await);
+        }
+        futures::future::join_all(queued).await
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(crate) async fn count_waiting_tasks(&self) -> Result<usize, StoreError> {
+        self.query(|db| {
+            Ok(db
+                .query_row("SELECT count(DISTINCT task) FROM approvals WHERE decision IS NULL", [], |row| row.get(0))?)
+        })
+        .await
+    }
+
+    /// Queues an append. The future that it returns waits for the commit.
+    async fn queue(&self, append: Append) -> impl Future<Output = Result<(), StoreError>> {
+        let (reply, committed) = oneshot::channel();
+        // Encoded here, so that the one writing thread does as little as it can.
+        match Write::encode(append) {
+            Ok(write) => drop(self.orders.send(Order::Write(write, reply)).await),
+            Err(error) => drop(reply.send(Err(StoreError::failed(&error)))),
+        }
+        async { committed.await.map_err(|_| self.closed())? }
+    }
+
     async fn query<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let answer = self.ask(|reply| Order::Query(Box::new(move |connection| drop(reply.send(query(connection))))));
-        answer.await?.map_err(|fault| fault.about(&self.path))
+        let (reply, answer) = oneshot::channel();
+        let _ = self.orders.send(Order::Query(Box::new(move |connection| drop(reply.send(query(connection)))))).await;
+        answer.await.map_err(|_| self.closed())?.map_err(|fault| fault.about(&self.path))
     }
 
-    async fn ask<T>(&self, order: impl FnOnce(oneshot::Sender<T>) -> Order) -> Result<T, StoreError> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.orders.send(order(reply)).await;
-        answer.await.map_err(|_| StoreError::Failed(format!("the store {} is closed", self.path.display())))
+    fn closed(&self) -> StoreError {
+        StoreError::Failed(format!("the store {} is closed", self.path.display()))
     }
 }
 
 #[async_trait]
 impl Store for SqliteStore {
     async fn append(&self, append: Append) -> Result<(), StoreError> {
-        // Encoded here, so that the one writing thread does as little as it can.
-        let write = Write::encode(append).map_err(|error| StoreError::failed(&error))?;
-        self.ask(|reply| Order::Write(write, reply)).await?
+        self.queue(append).await.await
     }
 
     async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {

@@ -1,0 +1,74 @@
+//! One job over several machines, on NATS JetStream.
+//!
+//! ```text
+//! coordinator --tasks--> work queue --> workers --records--> journal stream --> coordinator's store
+//!      `------------- key-value bucket: the job, decisions, leases -------------'
+//! ```
+//!
+//! NATS does the queueing, redelivery, replication and compare-and-set. The coordinator's store
+//! ends up with everything, so the streams are deleted whenever a run ends in good order.
+
+mod coordinator;
+mod journal;
+mod lease;
+mod mirror;
+mod nats;
+mod pool;
+mod wire;
+mod worker;
+
+use std::fmt;
+use std::sync::Arc;
+
+use self::coordinator::Coordinator;
+use self::nats::Nats;
+pub use self::worker::Departure;
+use crate::job::{Batch, Executor, JobError, PreparedJob, Running};
+
+/// A connection to NATS, for one job.
+///
+/// Credentials come from the URL, or from the file that `NATS_CREDS` names. For TLS use a `tls://`
+/// URL, with `NATS_CA` for a private authority, and `NATS_CERT` and `NATS_KEY` for a client certificate.
+pub struct Cluster(Arc<Nats>);
+
+impl Cluster {
+    /// Connects to one of `urls`, which are separated by commas.
+    ///
+    /// # Errors
+    ///
+    /// If no server can be reached, or it refuses the credentials.
+    pub async fn connect(urls: &str, job: &PreparedJob) -> Result<Self, JobError> {
+        Ok(Self(Arc::new(Nats::connect(urls, &job.name()).await?)))
+    }
+
+    /// Starts a batch whose tasks the workers run. It needs a store.
+    ///
+    /// # Errors
+    ///
+    /// As [`Batch::start`], or if another job of the same name is on the cluster.
+    pub async fn coordinate(self, batch: Batch, job: PreparedJob) -> Result<Running, JobError> {
+        let fresh = batch.is_fresh();
+        let launch = async |mut job: PreparedJob, store: Option<_>| {
+            let store =
+                store.ok_or_else(|| JobError::new("a run on a cluster needs a store; use -o FILE or --store FILE"))?;
+            let coordinator: Arc<dyn Executor> = Coordinator::start(self.0, &mut job, store, fresh).await?;
+            Ok((job, coordinator))
+        };
+        batch.start_on(job, launch).await
+    }
+
+    /// Waits for the job to be handed out, and runs its tasks until it is over or `shutdown` completes.
+    ///
+    /// # Errors
+    ///
+    /// If `job` differs from the coordinator's, naming the difference.
+    pub async fn work(self, job: PreparedJob, shutdown: impl Future<Output = ()>) -> Result<Departure, JobError> {
+        worker::work(self.0, job, shutdown).await
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Cluster").field(&self.0.name).finish()
+    }
+}
