@@ -1,0 +1,154 @@
+"""A run on a cluster looks like a local one."""
+
+import pytest
+
+from rig import until
+
+
+def without(value, names):
+    if isinstance(value, dict):
+        return {name: without(inner, names) for name, inner in value.items() if name not in names}
+    return [without(inner, names) for inner in value] if isinstance(value, list) else value
+
+
+def test_three_workers_give_what_a_local_run_gives(rig):
+    rig.start_nats()
+    rig.tasks(40)
+    run = rig.coordinator()
+    workers = rig.busy_workers("abc")
+    assert len(rig.nats.streams()) == 3
+    rig.tool.held.clear()
+    run.ends()
+    for worker in workers:
+        assert "The run is over" in worker.ends()
+    rig.assert_all_done_once()
+    assert sum(row["cost_usd"] for row in rig.results()) == pytest.approx(rig.model.bill())
+    assert not rig.nats.streams()
+
+    rig.regie("run", "job.toml", "tasks.jsonl", "-o", "local.jsonl")
+    times = {"duration_ms"}
+    assert without(rig.results(), times) == without(rig.results("local.jsonl"), times)
+    for command, *args in [["report"], ["show", rig.ids[7]]]:
+        cluster, local = (rig.json(command, store, *args) for store in ["out.jsonl.db", "local.jsonl.db"])
+        assert without(cluster, times) == without(local, times)
+
+
+def test_a_finished_job_needs_no_worker_and_costs_nothing_more(rig):
+    rig.start_nats()
+    rig.tasks(5)
+    rig.worker("a")
+    rig.coordinator().ends()
+    bill = rig.model.bill()
+    rig.coordinator().ends()
+    rig.assert_all_done_once()
+    assert rig.model.bill() == bill
+    assert not rig.nats.streams()
+
+
+def test_failed_tasks_are_retried_from_their_start(rig):
+    rig.start_nats()
+    rig.tasks(5)
+    job = rig.folder / "job.toml"
+    job.write_text(job.read_text().replace("max_output_tokens", "max_turns = 1\nmax_output_tokens"))
+    worker = rig.worker("a")
+    rig.coordinator().ends(1)
+    worker.ends()
+    assert [row["error"]["kind"] for row in rig.results()] == ["max_turns"] * 5
+
+    rig.job()
+    rig.worker("b")
+    rig.coordinator("--retry", "max_turns").ends()
+    rig.assert_all_done_once()
+    assert rig.model.stats()["served"] == 5 * (1 + 3)
+
+
+def test_a_worker_whose_job_differs_is_refused_by_name(rig):
+    rig.start_nats()
+    rig.tasks(3)
+    rig.job("other.toml", system="You take no orders.")
+    run = rig.coordinator()
+    assert "the system prompt of agent `clerk`" in rig.worker("odd", job="other.toml").ends(2)
+    assert rig.model.stats()["requests"] == 0
+    rig.worker("a")
+    run.ends()
+    rig.assert_all_done_once()
+
+
+def test_a_second_job_of_the_same_name_is_refused(rig):
+    rig.start_nats()
+    rig.tasks(3)
+    run = rig.coordinator()
+    rig.busy_workers("a")
+    assert "another job named `orders`" in rig.coordinator(out="other.jsonl").ends(2)
+    rig.tool.held.clear()
+    run.ends()
+    rig.assert_all_done_once()
+
+
+def test_workers_join_late_and_leave_without_losing_a_step(rig):
+    rig.start_nats()
+    rig.tasks(60)
+    run = rig.coordinator()
+    [early] = rig.busy_workers("a")
+    [late] = rig.busy_workers("b")
+    early.terminate()
+    rig.tool.held.remove("a")
+    early.ends(143)
+    rig.tool.held.clear()
+    run.ends()
+    late.ends()
+    rig.assert_all_done_once()
+    assert (len(rig.tool.calls), rig.model.stats()["served"]) == (2 * 60, 3 * 60)
+
+
+def test_an_interrupted_run_can_be_finished_without_the_cluster(rig):
+    rig.start_nats()
+    rig.tasks(200)
+    run = rig.coordinator()
+    [worker] = rig.busy_workers("a")
+    run.terminate()
+    rig.tool.held.clear()
+    run.ends(143)
+    worker.ends()
+    assert len(rig.results()) < 200
+    assert not rig.nats.streams()
+
+    rig.regie("run", "job.toml", "tasks.jsonl", "-o", "out.jsonl", "--concurrency", 32)
+    rig.assert_all_done_once()
+    assert rig.model.stats()["served"] == 3 * 200
+
+
+def test_calls_wait_for_approval_from_one_run_to_the_next(rig):
+    rig.start_nats()
+    rig.job(tool="approval = true")
+    rig.tasks(6)
+    for approved in [0, 6]:
+        worker = rig.worker("a")
+        rig.coordinator().ends(3)
+        worker.ends()
+        waiting = [call["id"] for call in rig.json("approvals", "out.jsonl.db")]
+        assert (len(waiting), len(rig.tool.calls)) == (6, approved)
+        rig.regie("approve", "out.jsonl.db", *waiting)
+    rig.worker("a")
+    rig.coordinator().ends()
+    rig.assert_all_done_once()
+    assert len(rig.tool.calls) == 12
+
+
+def test_an_approval_reaches_a_worker_in_a_live_run(rig):
+    rig.start_nats()
+    rig.job(tool="approval = true")
+    rig.tasks(2)
+    rig.worker("a")
+    rig.coordinator().ends(3)
+    first, second = (call["id"] for call in rig.json("approvals", "out.jsonl.db"))
+
+    # The first call is held, which keeps the run alive.
+    rig.regie("approve", "out.jsonl.db", first)
+    run = rig.coordinator()
+    rig.busy_workers("b")
+    assert len(rig.tool.calls) == 1
+    rig.regie("approve", "out.jsonl.db", second)
+    until(lambda: len(rig.tool.calls) == 2, "the second call")
+    rig.tool.held.clear()
+    run.ends(3)
