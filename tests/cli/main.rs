@@ -14,6 +14,7 @@ mod costs;
 mod crashes;
 mod guardrails;
 mod job_files;
+mod manual;
 mod mcp;
 mod odd_calls;
 mod outages;
