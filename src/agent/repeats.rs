@@ -1,4 +1,6 @@
 //! Counts turns in a row that have the same calls and results.
+//!
+//! Both digests are sums, so the order of the calls hides nothing.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
@@ -10,38 +12,34 @@ use crate::transcript::{Reply, ToolResult};
 #[derive(Debug, Default)]
 pub(super) struct Repeats {
     pub(super) count: u32,
-    last: Option<(Arc<Reply>, Vec<ToolResult>)>,
+    /// The last turn, with the digest of its words.
+    last: Option<(u64, Arc<Reply>, Vec<ToolResult>)>,
 }
 
 impl Repeats {
     pub(super) fn take(&mut self, reply: &Arc<Reply>, results: &[ToolResult]) {
-        let is_repeat = self.last.as_ref().is_some_and(|(last, last_results)| {
-            let same = |view| digest(last, last_results, view) == digest(reply, results, view);
-            // Each view is dearer than the one before, and most turns differ in the first.
-            last_results.len() == results.len() && same(View::Letters) && same(View::Whole)
+        let words = digest_of_words(reply);
+        let is_repeat = self.last.as_ref().is_some_and(|(last_words, last, last_results)| {
+            *last_words == words && digest_of_json(last, last_results) == digest_of_json(reply, results)
         });
         self.count = if is_repeat { self.count + 1 } else { 1 };
-        self.last = Some((Arc::clone(reply), results.to_vec()));
+        self.last = Some((words, Arc::clone(reply), results.to_vec()));
     }
 }
 
-#[derive(Clone, Copy)]
-enum View {
-    /// The calls' letters and digits, in any order. It needs no parsing.
-    Letters,
-    /// The calls and results as JSON, so that key order and whitespace hide nothing.
-    Whole,
+/// The words of the arguments, in any order. It needs no parsing, and tells most turns apart.
+fn digest_of_words(reply: &Reply) -> u64 {
+    let words = reply.calls().flat_map(|call| call.arguments.as_bytes().split(|byte| !byte.is_ascii_alphanumeric()));
+    let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23);
+    words.map(|word| word.iter().fold(0, mix)).fold(0, u64::wrapping_add)
 }
 
-/// A sum, so that the order of the calls hides nothing either.
-fn digest(reply: &Reply, results: &[ToolResult], view: View) -> u64 {
+/// The calls and results as JSON, so that key order and whitespace hide nothing.
+fn digest_of_json(reply: &Reply, results: &[ToolResult]) -> u64 {
     let hasher = BuildHasherDefault::<DefaultHasher>::new();
     let parsed = |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
-    let of_call = reply.calls().zip(results).map(|(call, result)| match view {
-        View::Letters => {
-            call.arguments.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| u64::from(byte).pow(3)).sum()
-        }
-        View::Whole => hasher.hash_one((&call.name, parsed(&call.arguments), parsed(result.as_str()))),
-    });
-    of_call.fold(0, u64::wrapping_add)
+    let calls = reply.calls().zip(results);
+    calls
+        .map(|(call, result)| hasher.hash_one((&call.name, parsed(&call.arguments), parsed(result.as_str()))))
+        .fold(0, u64::wrapping_add)
 }

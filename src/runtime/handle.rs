@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
-use futures::{Stream, StreamExt};
+use futures::stream::{self, FuturesUnordered, Stream, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -135,19 +136,17 @@ impl Runtime {
         &self,
         tasks: impl Stream<Item = T>,
     ) -> impl Stream<Item = Result<TaskResult, Unfinished>> {
-        let (runtime, shared) = (self.clone(), &self.0.shared);
-        let submitted = futures::stream::unfold(
-            (Box::pin(tasks), runtime, false),
-            |(mut tasks, runtime, was_stopped)| async move {
+        let submitted =
+            stream::unfold((Box::pin(tasks), self.clone(), false), |(mut tasks, runtime, was_stopped)| async move {
+                if was_stopped {
+                    return None;
+                }
                 // One task goes in after a stop, so that a run which is cut short always says why.
-                let task = if was_stopped { None } else { tasks.next().await }?;
-                let handle = runtime.submit(task).await;
+                let handle = runtime.submit(tasks.next().await?).await;
                 let is_stopped = runtime.stop_reason().is_some();
                 Some((handle, (tasks, runtime, is_stopped)))
-            },
-        );
-        // Parked tasks hold no permit, and must not keep others from starting.
-        submitted.buffer_unordered(if shared.cast.asker.is_some() { usize::MAX } else { shared.permits.most() })
+            });
+        results_first(submitted)
     }
 
     /// Decides a waiting call. Returns whether a parked task was waiting for that id.
@@ -206,6 +205,24 @@ impl Runtime {
         self.stop();
         self.0.gone.cancelled().await;
     }
+}
+
+/// Awaits the futures all at once, and takes another only while no output is ready. So permits
+/// alone bound the tasks, parked ones keep none from starting, and a slow reader holds new ones back.
+pub(crate) fn results_first<F: Future>(futures: impl Stream<Item = F>) -> impl Stream<Item = F::Output> {
+    let (mut futures, mut running) = (Box::pin(futures.fuse()), FuturesUnordered::new());
+    stream::poll_fn(move |context| {
+        loop {
+            if let Poll::Ready(Some(output)) = running.poll_next_unpin(context) {
+                return Poll::Ready(Some(output));
+            }
+            match ready!(futures.poll_next_unpin(context)) {
+                Some(future) => running.push(future),
+                None if running.is_empty() => return Poll::Ready(None),
+                None => return Poll::Pending,
+            }
+        }
+    })
 }
 
 /// Watches the store for decisions while the runtime runs, and takes it down once it has stopped.

@@ -34,7 +34,7 @@ struct Saver {
 
 impl Journal {
     pub(super) fn new(shared: Arc<Shared>, task: Arc<str>, observers: Vec<Box<dyn Observer>>) -> Self {
-        Self { shared, task, observers, records: Mutex::default(), saver: Default::default() }
+        Self { shared, task, observers, records: Mutex::new(Vec::with_capacity(16)), saver: Default::default() }
     }
 
     pub(super) fn observers(&self) -> impl Iterator<Item = &dyn Observer> {

@@ -33,12 +33,8 @@ impl Permits {
         Some(Loan(Some((Arc::clone(&self.free), loan))))
     }
 
-    pub(super) fn most(&self) -> usize {
-        self.concurrency + MAX_LOANS
-    }
-
     pub(super) fn taken(&self) -> usize {
-        self.most().saturating_sub(self.loans.available_permits() + self.free.available_permits())
+        (self.concurrency + MAX_LOANS).saturating_sub(self.loans.available_permits() + self.free.available_permits())
     }
 }
 

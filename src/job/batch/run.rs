@@ -21,7 +21,7 @@ use crate::agent::{Event, FailureKind, Observer, Record, TaskResult};
 use crate::job::{JobError, PreparedJob, Tasks};
 use crate::limit::StopReason;
 use crate::report::Progress;
-use crate::runtime::{Task, Unfinished, unix_millis};
+use crate::runtime::{Task, Unfinished, results_first, unix_millis};
 use crate::store::SqliteStore;
 use crate::usage::{Usage, Usd};
 
@@ -178,8 +178,8 @@ impl Running {
             }
             None
         });
-        // The executor's backpressure bounds these, apart from parked tasks, which hold next to nothing.
-        let mut outcomes = pin!(submitted.buffer_unordered(usize::MAX));
+
+        let mut outcomes = pin!(results_first(submitted));
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut ended, mut unfinished, mut tick) = (Ended::default(), None, 0);
