@@ -100,15 +100,22 @@ class Nats:
         self.ports, self.monitors, routes = ports[::3], ports[1::3], [f"nats://127.0.0.1:{p}" for p in ports[2::3]]
         self.url = ",".join(f"nats://127.0.0.1:{port}" for port in self.ports)
         self.folder = rig.folder / "nats"
-        self.nodes = {}
+        self.rig, self.nodes = rig, {}
         for number, (port, monitor, route) in enumerate(zip(self.ports, self.monitors, routes, strict=True)):
             name = f"nats-{number}"
             args = ["-js", "-n", name, "-a", "127.0.0.1", "-p", port, "-m", monitor, "-sd", self.folder / name]
             if size > 1:
                 args += ["--cluster_name", "test", "--cluster", route, "--routes", ",".join(routes)]
             self.nodes[name] = rig.start(name, NATS_SERVER, *args, *options)
+        self._wait()
+
+    def restart(self, name):
+        self.nodes[name] = self.rig.start(name, *self.nodes[name].args)
+        self._wait()
+
+    def _wait(self):
         until(lambda: all("Server is ready" in node.said() for node in self.nodes.values()), "NATS")
-        until(lambda: size == 1 or self._jetstream().get("meta_cluster", {}).get("leader"), "an election")
+        until(lambda: len(self.nodes) == 1 or self._jetstream().get("meta_cluster", {}).get("leader"), "an election")
 
     def _jetstream(self):
         monitor = next(m for m, node in zip(self.monitors, self.nodes.values(), strict=True) if node.poll() is None)
@@ -222,10 +229,10 @@ class Rig:
     def job(self, file="job.toml", job="", provider="", tool="", system="You take orders."):
         (self.folder / file).write_text(JOB.format(job=job, provider=provider, tool=tool, system=system))
 
-    def tasks(self, count):
+    def tasks(self, count, padding=""):
         # Dots, spaces and wildcards mean something in a NATS subject.
         self.ids = [f"t.{number} *>" for number in range(count)]
-        rows = (json.dumps({"id": id, "prompt": f"Take order {id}."}) + "\n" for id in self.ids)
+        rows = (json.dumps({"id": id, "prompt": f"Take order {id}.{padding}"}) + "\n" for id in self.ids)
         (self.folder / "tasks.jsonl").write_text("".join(rows))
 
     def regie(self, *args, status=0):

@@ -35,6 +35,55 @@ def test_a_frozen_worker_is_fenced(rig):
     rig.assert_all_done_once()
 
 
+def test_a_worker_that_wakes_after_the_run_leaves(rig):
+    rig.start_nats()
+    rig.tasks(4)
+    run = rig.coordinator()
+    [frozen] = rig.busy_workers(["frozen"])
+    frozen.send_signal(SIGSTOP)
+    rig.tool.held.clear()
+    rig.worker("heir")
+    run.ends()
+    requests = rig.model.stats()["requests"]
+    frozen.send_signal(SIGCONT)
+    # Well before it would give NATS up for lost.
+    assert "The run is over" in frozen.ends(patience=PATIENCE_S / 2)
+    assert rig.model.stats()["requests"] == requests
+    rig.assert_all_done_once()
+
+
+def test_the_only_nats_server_may_restart(rig):
+    rig.start_nats()
+    rig.tasks(40)
+    run = rig.coordinator()
+    rig.busy_workers("ab")
+    rig.nats.nodes["nats-0"].kill()
+    rig.nats.nodes["nats-0"].wait()
+    rig.tool.held.clear()
+    rig.nats.restart("nats-0")
+    run.ends()
+    rig.assert_all_done_once()
+    assert sum(row["cost_usd"] for row in rig.results()) >= rig.model.bill() - 1e-9
+
+
+def test_workers_of_the_old_job_leave_when_the_coordinator_returns_with_a_new_one(rig):
+    rig.start_nats()
+    rig.tasks(200)
+    run = rig.coordinator()
+    [old] = rig.busy_workers(["old"], "--concurrency", 1)
+    run.kill()
+    run.wait()
+    rig.job(system="You take orders politely.")
+    run = rig.coordinator("--accept-changes")
+    rig.busy_workers(["new"], "--concurrency", 32)
+    rig.tool.held.remove("old")
+    old.ends()
+    assert rig.tool.count("old") < 100
+    rig.tool.held.clear()
+    run.ends()
+    rig.assert_all_done_once()
+
+
 def test_workers_go_on_while_the_coordinator_is_dead(rig):
     rig.start_nats()
     rig.tasks(20)

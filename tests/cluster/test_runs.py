@@ -1,14 +1,19 @@
 """A run on a cluster looks like a local one."""
 
+import re
+
 import pytest
 
 from rig import until
 
+VARIES = re.compile("_ms$|latency$|^(timeline|at|nonce)$")
 
-def without(value, names):
+
+def steady(value):
+    """Without what differs between any two runs."""
     if isinstance(value, dict):
-        return {name: without(inner, names) for name, inner in value.items() if name not in names}
-    return [without(inner, names) for inner in value] if isinstance(value, list) else value
+        return {key: steady(inner) for key, inner in value.items() if not VARIES.search(key)}
+    return [steady(inner) for inner in value] if isinstance(value, list) else value
 
 
 def test_three_workers_give_what_a_local_run_gives(rig):
@@ -26,11 +31,10 @@ def test_three_workers_give_what_a_local_run_gives(rig):
     assert not rig.nats.streams()
 
     rig.regie("run", "job.toml", "tasks.jsonl", "-o", "local.jsonl")
-    times = {"duration_ms"}
-    assert without(rig.results(), times) == without(rig.results("local.jsonl"), times)
+    assert steady(rig.results()) == steady(rig.results("local.jsonl"))
     for command, *args in [["report"], ["show", rig.ids[7]]]:
         cluster, local = (rig.json(command, store, *args) for store in ["out.jsonl.db", "local.jsonl.db"])
-        assert without(cluster, times) == without(local, times)
+        assert steady(cluster) == steady(local)
 
 
 def test_a_finished_job_needs_no_worker_and_costs_nothing_more(rig):
@@ -62,12 +66,28 @@ def test_failed_tasks_are_retried_from_their_start(rig):
     assert rig.model.stats()["served"] == 5 * (1 + 3)
 
 
+def test_a_step_may_be_larger_than_a_nats_message(rig):
+    rig.start_nats()
+    # The first step holds both the row and the prompt, and so passes NATS's megabyte.
+    rig.tasks(2, padding="x" * 700_000)
+    rig.worker("a")
+    rig.coordinator().ends()
+    rig.assert_all_done_once()
+
+
 def test_a_worker_whose_job_differs_is_refused_by_name(rig):
     rig.start_nats()
     rig.tasks(3)
-    rig.job("other.toml", system="You take no orders.")
     run = rig.coordinator()
-    assert "the system prompt of agent `clerk`" in rig.worker("odd", job="other.toml").ends(2)
+    for change, name in [
+        ({"system": "You take no orders."}, "the system prompt of agent `clerk`"),
+        ({"tool": "idempotent = true"}, "tool `charge`"),
+        ({"tool": "approval = true"}, "tool `charge`"),
+        ({"tool": 'rate = "9/s"'}, "tool `charge`"),
+        ({"provider": "requests_per_minute = 99"}, "`far"),
+    ]:
+        rig.job("other.toml", **change)
+        assert name in rig.worker("odd", job="other.toml").ends(2)
     assert rig.model.stats()["requests"] == 0
     rig.worker("a")
     run.ends()
