@@ -68,17 +68,16 @@ def test_the_only_nats_server_may_restart(rig):
 
 def test_workers_of_the_old_job_leave_when_the_coordinator_returns_with_a_new_one(rig):
     rig.start_nats()
-    rig.tasks(200)
+    rig.tasks(10)
     run = rig.coordinator()
     [old] = rig.busy_workers(["old"], "--concurrency", 1)
     run.kill()
     run.wait()
     rig.job(system="You take orders politely.")
     run = rig.coordinator("--accept-changes")
-    rig.busy_workers(["new"], "--concurrency", 32)
+    rig.busy_workers(["new"])
     rig.tool.held.remove("old")
-    old.ends()
-    assert rig.tool.count("old") < 100
+    assert "the system prompt of agent `clerk`" in old.ends(2)
     rig.tool.held.clear()
     run.ends()
     rig.assert_all_done_once()

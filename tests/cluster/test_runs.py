@@ -6,7 +6,7 @@ import pytest
 
 from rig import until
 
-VARIES = re.compile("_ms$|latency$|^(timeline|at|nonce)$")
+VARIES = re.compile("_ms$|latency$|^(timeline|at|nonce|waited_for)$")
 
 
 def steady(value):
@@ -35,6 +35,7 @@ def test_three_workers_give_what_a_local_run_gives(rig):
     for command, *args in [["report"], ["show", rig.ids[7]]]:
         cluster, local = (rig.json(command, store, *args) for store in ["out.jsonl.db", "local.jsonl.db"])
         assert steady(cluster) == steady(local)
+    assert "budget" not in rig.json("report", "out.jsonl.db")["waited_ms"], "the job has no budget to wait for"
 
 
 def test_a_finished_job_needs_no_worker_and_costs_nothing_more(rig):
