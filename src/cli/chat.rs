@@ -42,7 +42,7 @@ impl Conversation {
         job.intake()?;
         let store = store.map(SqliteStore::open).transpose()?;
         let mut job = match store.clone() {
-            Some(store) => job.with_store(store),
+            Some(store) => job.with_store(store)?,
             None => job.configure(|builder| builder.store(MemoryStore::default())),
         };
         Ok(Self { runtime: job.start().await?, job, store, session: session.to_owned() })

@@ -11,10 +11,11 @@ use tokio::sync::{Semaphore, SetOnce, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::journal::Journal;
 use super::mirror::Mirror;
 use super::nats::{self, Channel, Kind, Nats, patiently};
 use super::pool::{Pool, Watch};
-use super::wire::{DECISIONS, Entry, MANIFEST, Manifest, Ticket, encode};
+use super::wire::{DECISIONS, MANIFEST, Manifest, Ticket, encode};
 use crate::agent::{Decision, TaskResult};
 use crate::job::{CLUSTER_NOTE, Executor, JobError, PreparedJob};
 use crate::limit::StopReason;
@@ -39,7 +40,7 @@ struct Inner {
     bucket: kv::Store,
     epoch: String,
     tasks: Channel,
-    journal: Channel,
+    journal: Journal,
     store: SqliteStore,
     mirror: Mirror,
     publishing: Arc<Semaphore>,
@@ -78,16 +79,17 @@ impl Coordinator {
             // If an earlier run has made it after all, that one stands.
             let _ = bucket.create(&key, encode(&Pool { gone: store.spent().await?, ..Pool::default() })).await;
         }
-        let cap = job.budget();
+        let manifest = Manifest { epoch: epoch.clone(), terms: job.terms() };
+        patiently(|| bucket.put(MANIFEST, encode(&manifest))).await?;
+        let (cap, terms) = (job.budget(), manifest.digest());
         Watch::new(bucket.clone(), &epoch)
-            .change(|pool| (pool.cap, pool.is_over, pool.complaint) = (cap, false, None))
+            .change(|pool| (pool.cap, pool.terms, pool.is_over, pool.complaint) = (cap, terms, false, None))
             .await?;
-        let manifest = encode(&Manifest { epoch: epoch.clone(), fingerprints: job.fingerprints() });
-        patiently(|| bucket.put(MANIFEST, manifest.clone())).await?;
 
         let (tasks, journal) = (nats.channel(&epoch, Kind::Tasks), nats.channel(&epoch, Kind::Journal));
         journal.set_open(true).await?;
         let mirror = Mirror::new(journal.stream().await?, store.clone(), job.take_observers());
+        let journal = Journal::open(journal, bucket.clone()).await?;
         let (publishing, stats) = (Arc::new(Semaphore::new(PUBLISHING_AT_ONCE)), Mutex::default());
         let inner = Arc::new(Inner {
             nats,
@@ -172,7 +174,7 @@ impl Inner {
         };
         let _ = timeout(LEAVE_TIMEOUT, all_left).await;
         // So that no frozen worker can add a record after the last that is copied.
-        self.journal.set_open(false).await?;
+        self.journal.channel().set_open(false).await?;
         self.mirror.catch_up().await?;
         self.take_stock(&Pool::default(), true).await.map(drop)
     }
@@ -215,13 +217,11 @@ impl Inner {
             return Ok(Some(result));
         }
         let ticket = Ticket { id: id.to_string(), start, known: records.len(), restart, flaw };
-        // Either is refused if it is there from before the coordinator was killed, which is as good.
         if !records.is_empty() {
-            self.journal
-                .publish(&id, 0, encode(&Entry { task: id.to_string(), position: 0, records, result: None, mark: 0 }))
-                .await?;
+            self.journal.seed(&id, records).await?;
         }
-        self.tasks.publish(&id, 0, encode(&ticket)).await.map(|_| None)
+        // It is refused if it is there from before the coordinator was killed, which is as good.
+        self.tasks.publish(&id, 0, ticket.encode(self.tasks.max_bytes())).await.map(|_| None)
     }
 }
 

@@ -7,12 +7,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_nats::jetstream::kv;
+use async_nats::jetstream::message::StreamMessage;
 use async_nats::jetstream::stream::{RawMessageErrorKind, Stream};
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::nats::{self, Channel, patiently};
-use super::wire::{DECISIONS, Entry, encode};
+use super::wire::{Assembler, DECISIONS, Entry};
 use crate::agent::{Decision, Record};
 use crate::store::{Append, Store, StoreError};
 use crate::usage::Usd;
@@ -33,25 +35,44 @@ impl Journal {
         Ok(Self(Arc::new(Inner { stream: channel.stream().await?, channel, bucket, tips: Mutex::default() })))
     }
 
+    pub(super) fn channel(&self) -> &Channel {
+        &self.0.channel
+    }
+
+    /// Gives the stream a task's records from earlier runs, unless it has them.
+    pub(super) async fn seed(&self, task: &Arc<str>, records: Vec<Record>) -> Result<(), StoreError> {
+        let seeded = match self.load(task).await?.as_slice() {
+            [] => self.append(Append { task: Arc::clone(task), position: 0, records, result: None }).await,
+            _ => Ok(()),
+        };
+        self.forget(task);
+        seeded
+    }
+
     pub(super) fn forget(&self, task: &str) {
         self.0.tips.lock().remove(task);
     }
 
-    /// The task's first entry after the sequence `after`. It is asked of the leader, which is never behind.
-    async fn next_entry(&self, task: &str, after: u64) -> Result<Option<(u64, Entry)>, StoreError> {
-        let request = || {
-            self.0.stream.raw_message_builder().sequence(after + 1).next_by_subject(self.0.channel.subject(task)).send()
-        };
-        let message = patiently(|| async {
-            request().await.map(Some).or_else(|error| {
-                if error.kind() == RawMessageErrorKind::NoMessageFound { Ok(None) } else { Err(error) }
-            })
-        });
-        let Some(message) = message.await? else { return Ok(None) };
-        Ok(Some((
-            message.sequence,
-            serde_json::from_slice(&message.payload).map_err(|error| StoreError::failed(&error))?,
-        )))
+    /// The task's first message after the sequence `after`. It is asked of the leader, which is never behind.
+    async fn next_message(&self, task: &str, after: u64) -> Result<Option<StreamMessage>, StoreError> {
+        patiently(|| async {
+            let request = self.0.stream.raw_message_builder().sequence(after + 1);
+            match request.next_by_subject(self.0.channel.subject(task)).send().await {
+                Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+                found => found.map(Some),
+            }
+        })
+        .await
+    }
+
+    /// Returns the piece's sequence.
+    async fn publish(&self, task: &str, tip: u64, piece: Bytes) -> Result<u64, StoreError> {
+        if let Some(sequence) = self.0.channel.publish(task, tip, piece.clone()).await? {
+            return Ok(sequence);
+        }
+        // What is in the way may be this very piece, from an attempt that was not acknowledged.
+        let own = self.next_message(task, tip).await?.filter(|found| found.payload == piece);
+        own.map(|found| found.sequence).ok_or_else(|| StoreError::Conflict(task.to_owned()))
     }
 }
 
@@ -59,27 +80,20 @@ impl Journal {
 impl Store for Journal {
     async fn append(&self, append: Append) -> Result<(), StoreError> {
         let Append { task, position, records, result } = append;
-        let tip = self.0.tips.lock().get(&task).copied().filter(|_| position > 0).unwrap_or(0);
-        let entry = Entry { task: task.to_string(), position, records, result, mark: fastrand::u64(..) };
-        let sequence = match self.0.channel.publish(&task, tip, encode(&entry)).await? {
-            Some(sequence) => Some(sequence),
-            // What is in the way may be this very entry, from an attempt that was not acknowledged.
-            None => self
-                .next_entry(&task, tip)
-                .await?
-                .filter(|(_, found)| found.mark == entry.mark)
-                .map(|(sequence, _)| sequence),
-        };
-        let sequence = sequence.ok_or(StoreError::Conflict(entry.task))?;
-        self.0.tips.lock().insert(task, sequence);
+        let mut tip = self.0.tips.lock().get(&task).copied().unwrap_or(0);
+        for piece in (Entry { task: task.to_string(), position, records, result }).pieces(self.0.channel.max_bytes()) {
+            tip = self.publish(&task, tip, piece).await?;
+        }
+        self.0.tips.lock().insert(task, tip);
         Ok(())
     }
 
     async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {
-        let (mut records, mut tip) = (Vec::new(), 0);
-        while let Some((sequence, entry)) = self.next_entry(task, tip).await? {
-            tip = sequence;
-            if entry.position == records.len() {
+        let (mut records, mut tip, mut assembler) = (Vec::new(), 0, Assembler::default());
+        while let Some(message) = self.next_message(task, tip).await? {
+            tip = message.sequence;
+            let entry = assembler.take(&message.subject, &message.payload)?;
+            if let Some(entry) = entry.filter(|entry| entry.position == records.len()) {
                 records.extend(entry.records);
             }
         }

@@ -15,6 +15,8 @@ use crate::usage::Usd;
 pub(super) struct Lease {
     watch: Watch,
     name: String,
+    /// The digest of the manifest that the worker has agreed to.
+    terms: u64,
     renewals: u64,
     /// The cap of the worker's own ledger.
     cap: Usd,
@@ -24,12 +26,12 @@ pub(super) struct Lease {
 }
 
 impl Lease {
-    pub(super) fn new(watch: Watch) -> Self {
+    pub(super) fn new(watch: Watch, terms: u64) -> Self {
         let name = format!("{:016x}", fastrand::u64(..));
-        Self { watch, name, renewals: 0, cap: Usd::ZERO, written_off: Usd::ZERO, last_spent: Usd::ZERO }
+        Self { watch, name, terms, renewals: 0, cap: Usd::ZERO, written_off: Usd::ZERO, last_spent: Usd::ZERO }
     }
 
-    /// Returns whether the job is over.
+    /// Returns whether the job, as this worker knows it, is over.
     pub(super) async fn renew(&mut self, admission: &Admission, stats: Stats) -> Result<bool, StoreError> {
         let began = Instant::now();
         let (mut pool, revision) = self.watch.read().await?;
@@ -42,7 +44,13 @@ impl Lease {
 
         let appetite = admission.appetite();
         let (wanted, stalled_on) = self.wanted(&appetite, &pool);
-        self.cap = admission.lower_lease(wanted.max(self.written_off), share);
+        // Without a cap nothing waits for money. The books are kept in case a later coordinator sets one.
+        let is_capped = pool.cap.is_some();
+        let usable = |cap| if is_capped { cap } else { Usd::MAX };
+        let kept = admission.lower_lease(usable(wanted.max(self.written_off)), share);
+        if is_capped {
+            self.cap = kept;
+        }
         let cap = wanted.max(self.cap);
         self.renewals += 1;
         pool.members.insert(
@@ -52,8 +60,8 @@ impl Lease {
         self.watch.write(&pool, revision).await?;
 
         (self.cap, self.last_spent) = (cap, appetite.spent);
-        admission.renew_lease(cap, share, began + TERM);
-        Ok(pool.is_over)
+        admission.renew_lease(usable(cap), share, began + TERM);
+        Ok(pool.is_over || pool.terms != self.terms)
     }
 
     /// The cap to ask for, and what is lacking if the worker cannot go on at all. `pool` is without this worker.

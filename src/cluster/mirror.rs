@@ -15,7 +15,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
 use super::nats::patiently;
-use super::wire::Entry;
+use super::wire::{Assembler, Entry};
 use crate::agent::{Observer, TaskResult};
 use crate::store::{Append, SqliteStore, StoreError};
 
@@ -54,6 +54,7 @@ impl Mirror {
 
     /// Copies until it cannot. It starts from the first entry, since the store refuses those that it has.
     pub(super) async fn run(&self) -> Result<std::convert::Infallible, StoreError> {
+        let mut assembler = Assembler::default();
         loop {
             let deliver_policy = DeliverPolicy::ByStartSequence { start_sequence: *self.copied.borrow() + 1 };
             let consumer =
@@ -65,7 +66,7 @@ impl Mirror {
             loop {
                 match timeout(if behind { QUIET / 4 } else { QUIET }, chunks.next()).await {
                     Ok(Some(chunk)) if chunk.iter().all(Result::is_ok) => {
-                        self.copy(chunk.into_iter().flatten().collect()).await?
+                        self.copy(chunk.into_iter().flatten().collect(), &mut assembler).await?
                     }
                     Err(_) if !behind => {
                         behind = self.last_sequence().await? > *self.copied.borrow();
@@ -79,12 +80,14 @@ impl Mirror {
         }
     }
 
-    async fn copy(&self, messages: Vec<Message>) -> Result<(), StoreError> {
+    async fn copy(&self, messages: Vec<Message>, assembler: &mut Assembler) -> Result<(), StoreError> {
         let mut appends = Vec::with_capacity(messages.len());
         for message in &messages {
-            let Entry { task, position, records, result, .. } =
-                serde_json::from_slice(&message.payload).map_err(|error| StoreError::failed(&error))?;
-            appends.push(Append { task: task.into(), position, records, result });
+            if let Some(Entry { task, position, records, result }) =
+                assembler.take(&message.subject, &message.payload)?
+            {
+                appends.push(Append { task: task.into(), position, records, result });
+            }
         }
         let outcomes = self.store.append_all(appends.clone()).await;
         for (append, outcome) in appends.into_iter().zip(outcomes) {

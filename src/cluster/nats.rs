@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{PullConsumer, pull};
-use async_nats::jetstream::context::{PublishError, PublishErrorKind};
+use async_nats::jetstream::context::{GetStreamErrorKind, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::stream::{self, RetentionPolicy, Stream};
-use async_nats::jetstream::{self, kv};
+use async_nats::jetstream::stream::{self, DiscardPolicy, RetentionPolicy, Stream};
+use async_nats::jetstream::{self, ErrorCode, kv};
 use async_nats::{ConnectOptions, ServerAddr};
 use bytes::Bytes;
 use percent_encoding::percent_decode_str;
@@ -90,13 +90,18 @@ impl Nats {
     }
 
     pub(super) async fn create_bucket(&self) -> Result<kv::Store, StoreError> {
-        let config =
-            kv::Config { bucket: self.bucket_name(), history: 1, num_replicas: self.replicas, ..Default::default() };
-        patiently(async || match self.bucket().await {
-            Some(bucket) => Ok(bucket),
-            None => self.context.create_key_value(config.clone()).await,
-        })
-        .await
+        // A bucket is a stream of this shape. The client's own call for it fails on NATS 2.9, and
+        // would let followers answer reads, which may be behind.
+        let config = stream::Config {
+            name: format!("KV_{}", self.bucket_name()),
+            subjects: vec![format!("$KV.{}.>", self.bucket_name())],
+            max_messages_per_subject: 1,
+            discard: DiscardPolicy::New,
+            num_replicas: self.replicas,
+            ..Default::default()
+        };
+        patiently(|| self.context.get_or_create_stream(config.clone())).await?;
+        patiently(|| self.context.get_key_value(self.bucket_name())).await
     }
 
     pub(super) async fn delete_bucket(&self) {
@@ -175,6 +180,17 @@ impl Channel {
         patiently(|| self.context.get_stream(&self.name)).await
     }
 
+    /// Whether NATS says that the stream does not exist, as opposed to not answering.
+    pub(super) async fn is_deleted(&self) -> bool {
+        let refusal = self.context.get_stream(&self.name).await.err().map(|error| error.kind());
+        matches!(refusal, Some(GetStreamErrorKind::JetStream(why)) if why.error_code() == ErrorCode::STREAM_NOT_FOUND)
+    }
+
+    /// The most that one message can carry, beside its subject and headers.
+    pub(super) fn max_bytes(&self) -> usize {
+        self.context.client().max_payload().saturating_sub(1024)
+    }
+
     /// A stream that is not open listens on a subject that nobody writes to.
     pub(super) async fn set_open(&self, open: bool) -> Result<(), StoreError> {
         let mut config = self.stream().await?.cached_info().config.clone();
@@ -195,17 +211,11 @@ impl Channel {
     pub(super) async fn publish(&self, task: &str, after: u64, payload: Bytes) -> Result<Option<u64>, StoreError> {
         let attempt = async || {
             let message = PublishMessage::build().payload(payload.clone()).expected_last_subject_sequence(after);
-            let acknowledged: Result<_, PublishError> =
-                async { self.context.send_publish(self.subject(task), message).await?.await }.await;
-            match acknowledged {
-                Ok(acknowledgement) => Ok(Ok(Some(acknowledgement.sequence))),
-                Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(Ok(None)),
-                Err(error) if error.kind() == PublishErrorKind::MaxPayloadExceeded => Ok(Err(StoreError::Failed(
-                    format!("a step of task `{task}` has {} bytes; raise `max_payload` in NATS", payload.len()),
-                ))),
-                Err(error) => Err(error),
+            match self.context.send_publish(self.subject(task), message).await?.await {
+                Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(None),
+                acknowledged => acknowledged.map(|acknowledgement| Some(acknowledgement.sequence)),
             }
         };
-        patiently(attempt).await?
+        patiently(attempt).await
     }
 }

@@ -22,6 +22,8 @@ pub(super) const TERM: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Pool {
     pub(super) cap: Option<Usd>,
+    /// The manifest's digest. A coordinator that is started again may have changed the job.
+    pub(super) terms: u64,
     /// What earlier runs spent, what workers that left spent, and all that dead ones had leased.
     pub(super) gone: Usd,
     pub(super) members: BTreeMap<String, Member>,

@@ -18,7 +18,7 @@ use super::lease::Lease;
 use super::nats::{self, ACK_WAIT, Kind, Nats};
 use super::pool::{Pool, Watch};
 use super::wire::{MANIFEST, Manifest, Ticket};
-use crate::job::{JobError, PreparedJob, changes};
+use crate::job::{Fingerprints, JobError, PreparedJob, changes};
 use crate::limit::StopReason;
 use crate::runtime::{Runtime, Task};
 use crate::store::Store;
@@ -57,15 +57,11 @@ pub(super) async fn work(
         found = wait_for_job(&nats) => found,
         () = &mut shutdown => return Ok(Departure::Stopped(StopReason::Requested)),
     };
-    if let Some(changed) = changes(&manifest.fingerprints, &job.fingerprints()) {
-        return Err(JobError::new(format!(
-            "this worker's job `{}` differs from the coordinator's in: {changed}",
-            nats.name
-        )));
-    }
+    let terms = job.terms();
+    agree(&nats, &manifest, &terms)?;
     let journal = Journal::open(nats.channel(&manifest.epoch, Kind::Journal), bucket.clone()).await?;
     let queue = nats.queue(&manifest.epoch).await?;
-    let mut watch = Watch::new(bucket, &manifest.epoch);
+    let mut watch = Watch::new(bucket.clone(), &manifest.epoch);
     // The worker's own budget counts for nothing. It starts with none, and leases what it needs.
     let counts_money = job.models.iter().all(|model| model.price.is_some())
         || watch.read().await.is_ok_and(|(pool, _)| pool.cap.is_some());
@@ -83,7 +79,7 @@ pub(super) async fn work(
         held: Mutex::default(),
         has_room: Notify::new(),
     });
-    let (mut lease, tasks) = (Lease::new(watch), TaskTracker::new());
+    let (mut lease, tasks) = (Lease::new(watch, manifest.digest()), TaskTracker::new());
     let is_over = tokio::select! {
         is_over = worker.keep_lease(&mut lease) => is_over,
         never = worker.pull(&queue, &tasks) => match never {},
@@ -96,24 +92,38 @@ pub(super) async fn work(
         tasks.wait().await;
     };
     // The lease is kept up meanwhile, or the others would take the worker for dead.
-    let renewing = async {
-        loop {
+    let run_is_gone = async {
+        while !worker.journal.channel().is_deleted().await {
             worker.keep_lease(&mut lease).await;
             sleep(RENEW_EVERY).await;
         }
     };
-    tokio::select! { () = wound_down => {}, () = renewing => {} }
+    tokio::select! {
+        () = wound_down => {}
+        // The worker slept through the end, and there is nowhere left to save to.
+        () = run_is_gone => return Ok(Departure::JobOver),
+    }
 
     let reason = worker.runtime.stop_reason().unwrap_or(StopReason::Requested);
     lease.end(worker.runtime.stats().spent_usd, (reason != StopReason::Requested).then(|| reason.to_string())).await;
+    if let Ok(Some((latest, _))) = nats::read(&bucket, MANIFEST).await {
+        agree(&nats, &latest, &terms)?;
+    }
     Ok(if is_over { Departure::JobOver } else { Departure::Stopped(reason) })
+}
+
+fn agree(nats: &Nats, manifest: &Manifest, terms: &Fingerprints) -> Result<(), JobError> {
+    let Some(changed) = changes(&manifest.terms, terms) else { return Ok(()) };
+    Err(JobError::new(format!("this worker's job `{}` differs from the coordinator's in: {changed}", nats.name)))
 }
 
 async fn wait_for_job(nats: &Nats) -> (kv::Store, Manifest) {
     loop {
         if let Some(bucket) = nats.bucket().await
             && let Ok(Some((manifest, _))) = nats::read::<Manifest>(&bucket, MANIFEST).await
-            && let Ok(Some((Pool { is_over: false, .. }, _))) = nats::read(&bucket, &Pool::key(&manifest.epoch)).await
+            && let Ok(Some((pool, _))) = nats::read::<Pool>(&bucket, &Pool::key(&manifest.epoch)).await
+            && !pool.is_over
+            && pool.terms == manifest.digest()
         {
             return (bucket, manifest);
         }
@@ -132,6 +142,7 @@ impl Worker {
                     failing_since = None;
                     RENEW_EVERY
                 }
+                Err(_) if failing_since.is_some() && self.journal.channel().is_deleted().await => return true,
                 Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() > CUT_OFF => {
                     self.runtime.admission().stop(StopReason::Store(format!("the cluster is out of reach: {error}")));
                     return false;

@@ -16,6 +16,7 @@ mod agents;
 mod batch;
 mod error;
 mod file;
+mod fingerprints;
 mod lint;
 mod load;
 mod models;
@@ -33,6 +34,6 @@ pub use self::prepare::PreparedJob;
 pub use self::results::Output;
 pub use self::tasks::Tasks;
 #[cfg(feature = "cluster")]
-pub(crate) use self::{batch::CLUSTER_NOTE, batch::Executor, prepare::changes};
+pub(crate) use self::{batch::CLUSTER_NOTE, batch::Executor, fingerprints::Fingerprints, fingerprints::changes};
 #[cfg(feature = "server")]
 pub(crate) use self::{file::UserTable, prepare::Intake};

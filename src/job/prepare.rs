@@ -1,6 +1,5 @@
 //! A job with everything that it needs found and checked, ready to start a runtime.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde_json::{Value, json};
 
 use super::agents::{self, DEFAULT_PROMPT};
+use super::batch::CLUSTER_NOTE;
 use super::error::{JobError, unknown};
 use super::load::Job;
 use super::models::Models;
@@ -18,7 +18,7 @@ use crate::model::Model;
 use crate::runtime::{BuildError, Runtime, RuntimeBuilder, Task};
 use crate::sim::Simulator;
 use crate::store::SqliteStore;
-use crate::store::sqlite::format::fingerprint;
+use crate::store::sqlite::Archive;
 use crate::template::Template;
 use crate::tool::{McpServer, Tool};
 use crate::usage::Usd;
@@ -30,11 +30,11 @@ pub struct PreparedJob {
     pub(super) job: Job,
     builder: RuntimeBuilder,
     pub(crate) intakes: IndexMap<String, Intake>,
-    entry: Option<String>,
+    pub(super) entry: Option<String>,
     pub(crate) agents: Vec<Agent>,
     pub(crate) workflows: Vec<Workflow>,
     pub(crate) models: Vec<Model>,
-    tools: Vec<Tool>,
+    pub(super) tools: Vec<Tool>,
     warnings: Vec<String>,
     servers: Vec<McpServer>,
     _simulator: Option<Simulator>,
@@ -232,9 +232,16 @@ impl PreparedJob {
     }
 
     /// Keeps the journals in `store`, and the tasks' scratch folders beside it.
-    #[must_use]
-    pub fn with_store(self, store: SqliteStore) -> Self {
-        self.configure(|builder| builder.scratch_dir(store.scratch_dir()).store(store))
+    ///
+    /// # Errors
+    ///
+    /// If a cluster may hold records that the store lacks.
+    pub fn with_store(self, store: SqliteStore) -> Result<Self, JobError> {
+        if Archive::open(store.path())?.note::<String>(CLUSTER_NOTE)?.is_some() {
+            let why = "its last run was on a cluster and did not end; go on with --cluster, or use --fresh";
+            return Err(JobError::file(store.path(), why));
+        }
+        Ok(self.configure(|builder| builder.scratch_dir(store.scratch_dir()).store(store)))
     }
 
     /// Starts the job's runtime, for tasks of your own. A job starts only one.
@@ -317,46 +324,6 @@ impl PreparedJob {
     pub(crate) fn is_simulated(&self) -> bool {
         self.models.iter().any(|model| super::models::is_simulated(&model.name))
     }
-
-    /// A hash of each thing that decides what a task's result is, by the words for it. Limits,
-    /// prices and addresses are left out, since they may change between runs.
-    pub(crate) fn fingerprints(&self) -> BTreeMap<String, i64> {
-        let mut parts = vec![("the job's agent".to_owned(), json!(self.entry))];
-        for agent in &self.agents {
-            let (name, tools) = (
-                &agent.name,
-                agent.tools.iter().map(|tool| &tool.spec.name).collect::<std::collections::BTreeSet<_>>(),
-            );
-            let own = [
-                ("model", json!(agent.model.name)),
-                ("system prompt", json!(agent.system)),
-                ("prompt", json!(self.job.file.agents[&**name].prompt.as_deref().unwrap_or(DEFAULT_PROMPT))),
-                ("output_schema", json!(agent.tuning.output_schema)),
-                ("list of tools", json!([tools, agent.subagents, agent.handoffs, agent.ask_user])),
-            ];
-            parts.extend(own.map(|(what, value)| (format!("the {what} of agent `{name}`"), value)));
-        }
-        parts.extend(
-            self.tools
-                .iter()
-                .filter(|tool| self.uses(tool))
-                .map(|tool| (format!("the declaration of tool `{}`", tool.spec.name), json!(tool.spec))),
-        );
-        let workflows = self.job.file.workflows.iter().filter(|(name, _)| self.intakes.contains_key(*name));
-        parts.extend(workflows.map(|(name, table)| (format!("the workflow `{name}`"), json!(table))));
-        parts.into_iter().map(|(what, value)| (what, fingerprint(&value))).collect()
-    }
-
-    fn uses(&self, tool: &Tool) -> bool {
-        lint::is_used(&self.job, &self.agents, &tool.spec.name)
-    }
-}
-
-/// What differs between two sets of [fingerprints](PreparedJob::fingerprints), if anything.
-pub(crate) fn changes(before: &BTreeMap<String, i64>, now: &BTreeMap<String, i64>) -> Option<String> {
-    let changed: IndexSet<_> =
-        now.keys().chain(before.keys()).filter(|&what| before.get(what) != now.get(what)).collect();
-    (!changed.is_empty()).then(|| crate::text::list(changed.iter().take(8)))
 }
 
 impl fmt::Debug for PreparedJob {

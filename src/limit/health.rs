@@ -14,6 +14,8 @@ use crate::retry::backoff;
 
 const DOUBT_WHEN_DOWN: u32 = 3;
 const FAILURES_TO_OPEN: u32 = 5;
+/// Enough attempts that a fresh task gets its turn, even at a concurrency of one.
+const FORBIDDEN_WHEN_DEAD: u32 = 4;
 const FIRST_PROBE: Duration = Duration::from_millis(250);
 const LONGEST_PROBE: Duration = Duration::from_secs(10);
 /// A refused key seldom heals, but a fallback should not be used for ever if it does.
@@ -51,6 +53,15 @@ pub(crate) struct Failure<'a> {
     pub(crate) setback: Setback,
     pub(crate) message: &'a str,
     pub(crate) retry_after: Option<Duration>,
+}
+
+/// Whose attempt failed.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sender {
+    pub(super) task: u64,
+    pub(super) task_began: Instant,
+    /// Whether no other request is in flight, which could yet show that the model is well.
+    pub(super) is_alone: bool,
 }
 
 /// What to do after a failed attempt.
@@ -167,7 +178,7 @@ impl Health {
     pub(super) fn handle_failure(
         &mut self,
         Failure { setback, message, retry_after }: Failure<'_>,
-        (task, task_began): (u64, Instant),
+        Sender { task, task_began, is_alone }: Sender,
         witness: &mut Witness,
         now: Instant,
     ) -> Verdict {
@@ -214,7 +225,7 @@ impl Health {
         let is_down = trouble.doubt >= DOUBT_WHEN_DOWN;
         let is_dead_end = match setback {
             Setback::DeadEnd => true,
-            Setback::Forbidden => is_down && trouble.failures > 1,
+            Setback::Forbidden => is_down && is_alone && trouble.failures >= FORBIDDEN_WHEN_DEAD,
             _ => !self.answered && now - trouble.since >= CONNECT_PATIENCE,
         };
         if is_dead_end {

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::gate::{Announced, Gate, Load};
-use super::health::{Failure, Health, Setback, Verdict, Witness};
+use super::health::{Failure, Health, Sender, Setback, Verdict, Witness};
 use super::ledger::{Ledger, Shortage};
 use super::throttle::Throttle;
 use super::{Limits, StopReason, Wait};
@@ -356,7 +356,8 @@ impl Scheduler {
         }
         witness.first_ticket.get_or_insert(grant.ticket);
         let before = (lane.health.probe_at().is_some(), lane.health.is_dead());
-        let verdict = lane.health.handle_failure(failure, (grant.place.task, task_began), witness, now);
+        let sender = Sender { task: grant.place.task, task_began, is_alone: lane.gate.in_flight == 1 };
+        let verdict = lane.health.handle_failure(failure, sender, witness, now);
         if before != (lane.health.probe_at().is_some(), lane.health.is_dead()) {
             self.send_back_to_choose();
         }

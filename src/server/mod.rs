@@ -107,7 +107,8 @@ impl Server {
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
         let closing = CancellationToken::new();
         let listener = self.listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let serving = axum::serve(listener, routes::router(Arc::clone(&self.app)))
+        // Given a bare router, axum builds all its routes again for each connection.
+        let serving = axum::serve(listener, routes::router(Arc::clone(&self.app)).into_make_service())
             .with_graceful_shutdown(closing.clone().cancelled_owned());
         let serving = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
         let reason = match &self.app.service {

@@ -50,7 +50,7 @@ impl Service {
         users.recall_spending(&archive, budget.as_ref())?;
         let unfinished = archive.tasks(&TaskFilter { state: Some("open".to_owned()), ..TaskFilter::default() })?;
         let metrics = Arc::new(Metrics::default());
-        let mut job = job.with_store(store.clone()).configure(|mut builder| {
+        let mut job = job.with_store(store.clone())?.configure(|mut builder| {
             builder.budget = None;
             builder.observer(Arc::clone(&metrics))
         });

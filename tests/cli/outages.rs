@@ -39,6 +39,23 @@ fn a_refused_account_or_model_stops_the_job_and_fails_no_task() {
 }
 
 #[test]
+fn a_forbidden_row_fails_alone_and_a_forbidden_key_stops_the_job() {
+    each([1, 5], |concurrency| {
+        let mut rig = Rig::new();
+        rig.prompts(["bad", "fine", "bad", "fine", "fine"]).mock.script(|request| match request.prompt() {
+            "bad" => Reply::error(403, "forbidden", "not this one"),
+            _ => Reply::say("done").after_ms(300),
+        });
+        let rows = rig.run(&format!("--concurrency {concurrency}"), 1);
+        let failed = rows.iter().filter(|row| row["status"] == "failed").map(Row::id);
+        assert_eq!(Vec::from_iter(failed), ["1", "3"]);
+
+        rig.mock.script(|_| Reply::error(403, "forbidden", "not you"));
+        assert_eq!(rig.run(&format!("--concurrency {concurrency} --fresh"), 3), []);
+    });
+}
+
+#[test]
 fn a_stopped_job_quotes_the_provider_and_goes_on_once_that_is_mended() {
     let mut rig = Rig::new();
     rig.tasks(5).mock.script(|_| Reply::error(402, "payment_required", "top up first"));

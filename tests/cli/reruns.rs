@@ -67,6 +67,24 @@ fn a_change_that_could_alter_results_must_be_accepted() {
 }
 
 #[test]
+fn a_change_beyond_the_limit_is_not_accepted() {
+    let mut rig = Rig::new();
+    rig.tasks(2).run("", 0);
+    rig.prompts(["task 1", "a different row"]).run("--accept-changes --limit 1", 0);
+    assert_contains(rig.is_refused(), "has changed");
+}
+
+#[test]
+fn a_store_replaces_no_other_file_of_its_outputs_name() {
+    let rig = Rig::new();
+    rig.regie("run job.toml tasks.jsonl -o rows.csv --store job.db").exits(0);
+    rig.write("other/rows.csv", "precious");
+    rig.regie("run job.toml tasks.jsonl -o other/rows.csv --store job.db").exits(2);
+    assert_eq!(rig.read("other/rows.csv"), "precious");
+    rig.regie("run job.toml tasks.jsonl -o other/../rows.csv --store ./job.db").exits(0);
+}
+
+#[test]
 fn fresh_starts_over_and_keeps_the_old_files() {
     let rig = Rig::new();
     rig.completes();

@@ -15,7 +15,6 @@ pub(super) struct Files {
 impl Files {
     pub(super) fn new(tasks: Option<&Path>, output: Option<&Path>, store: Option<&Path>) -> Result<Self, JobError> {
         output.map(Format::of).transpose()?;
-        let resolved = |path: &Path| std::fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
         let paths: Vec<_> = [tasks, output, store].into_iter().flatten().collect();
         for (position, path) in paths.iter().enumerate() {
             if paths[..position].iter().any(|other| resolved(other) == resolved(path)) {
@@ -45,10 +44,17 @@ impl Files {
         Ok(self.store.as_ref().map(SqliteStore::open).transpose()?)
     }
 
+    /// The output as seen from the store's folder, so that the two can be moved together.
+    pub(super) fn output_name(&self) -> Option<String> {
+        let (output, store) = (resolved(self.output.as_ref()?)?, resolved(self.store.as_ref()?)?);
+        Some(output.strip_prefix(store.parent()?).unwrap_or(&output).to_string_lossy().into_owned())
+    }
+
     /// Whether the output is the store's own, given the name of the last one that the store wrote.
     pub(super) fn belong_together(&self, last_output: Option<String>) -> bool {
         self.output.as_ref().is_none_or(|output| {
-            self.store == Some(with_suffix(output, ".db")) || last_output.is_some_and(|name| output.ends_with(name))
+            self.store == Some(with_suffix(output, ".db"))
+                || last_output.is_some_and(|name| self.output_name() == Some(name))
         })
     }
 
@@ -79,6 +85,15 @@ impl Files {
         }
         Ok(())
     }
+}
+
+/// The one spelling of a path, whether or not the file exists yet.
+fn resolved(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    path.canonicalize()
+        .ok()
+        .or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+        .or(Some(path))
 }
 
 /// A run that ended no task leaves an empty file, or a CSV with only our header.

@@ -194,15 +194,15 @@ impl Index {
                 self.source
             )));
         }
+        if self.rules.limit.is_some_and(|limit| self.position > limit) {
+            return Ok(None);
+        }
         let mut is_outdated = false;
         if let Some(archive) = earlier.filter(|_| is_changed) {
             archive.accept_change(id, fingerprint(fields))?;
             // A task that may have had an effect goes on as it began, so that the effect is not repeated.
             is_outdated =
                 !archive.records(id)?.iter().any(|record| matches!(record.event, crate::Event::CallStarted { .. }));
-        }
-        if self.rules.limit.is_some_and(|limit| self.position > limit) {
-            return Ok(None);
         }
         self.counts.total += 1;
         let is_retried = |state: &str| {

@@ -16,7 +16,8 @@ use self::files::Files;
 use self::index::{Index, Rules};
 pub use self::run::{Ending, Running, Summary};
 use self::sink::Sink;
-use super::prepare::{Intake, changes};
+use super::fingerprints::changes;
+use super::prepare::Intake;
 use super::{JobError, Output, PreparedJob, Tasks};
 use crate::agent::FailureKind;
 use crate::store::SqliteStore;
@@ -100,13 +101,7 @@ impl Batch {
     pub async fn start(self, job: PreparedJob) -> Result<Running, JobError> {
         self.start_on(job, async |mut job: PreparedJob, store| {
             if let Some(store) = store {
-                if Archive::open(store.path())?.note::<String>(CLUSTER_NOTE)?.is_some() {
-                    return Err(JobError::file(
-                        store.path(),
-                        "its last run was on a cluster and did not end; go on with --cluster, or use --fresh",
-                    ));
-                }
-                job = job.with_store(store);
+                job = job.with_store(store)?;
             }
             let runtime: Arc<dyn Executor> = Arc::new(job.start().await?);
             Ok((job, runtime))
@@ -125,7 +120,7 @@ impl Batch {
         let files = Files::new(tasks.path(), output.path(), store.as_deref())?;
         let (fingerprints, accept_changes) = (job.fingerprints(), rules.accept_changes);
 
-        let prints = fingerprints.clone();
+        let (prints, output_name) = (fingerprints.clone(), files.output_name());
         let checked = blocking(move || {
             // An earlier run's store is held from here on, so what is read of it stays true.
             let earlier = files.earlier_store(fresh)?;
@@ -155,8 +150,8 @@ impl Batch {
         let opened = async {
             if let Some(store) = &store {
                 store.set_note(FINGERPRINTS, &fingerprints).await?;
-                if let Some(name) = output.path().and_then(std::path::Path::file_name) {
-                    store.set_note(OUTPUT, &name.to_string_lossy()).await?;
+                if let Some(name) = &output_name {
+                    store.set_note(OUTPUT, name).await?;
                 }
             }
             let (index, path) = (Arc::clone(&index), store.as_ref().map(|store| store.path().to_owned()));
