@@ -18,7 +18,8 @@ from harness import HOST, Bench, figure, get, options, require, until
 
 SIM = "--latency 20ms --turns 3 --calls 1"
 CALLS_AT_ONCE = 8
-CALL_SECONDS = 0.25
+# Slow enough that one small machine can play all four workers.
+CALL_SECONDS = 0.5
 
 
 class SlowTool(BaseHTTPRequestHandler):
@@ -75,7 +76,7 @@ def measure(binary: Path, tasks: int, workers: int, tool_url: str) -> Outcome:
 
 
 def main() -> None:
-    args = options(__doc__, tasks=2000).parse_args()
+    args = options(__doc__, tasks=1500).parse_args()
     with ToolServer((HOST, 0), SlowTool) as tool:
         threading.Thread(target=tool.serve_forever, daemon=True).start()
         one, four = (measure(args.bin, args.tasks, count, f"http://{HOST}:{tool.server_port}") for count in (1, 4))

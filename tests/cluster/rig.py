@@ -173,6 +173,7 @@ class Tool(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Charge)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.calls = []
+        self.answer = b"charged"
         # These callers get no answer until they are taken out, which holds a run at a known point.
         self.held = set()
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -197,9 +198,9 @@ class Charge(BaseHTTPRequestHandler):
             while caller in self.server.held:
                 time.sleep(0.02)
             self.send_response(200)
-            self.send_header("Content-Length", "7")
+            self.send_header("Content-Length", len(self.server.answer))
             self.end_headers()
-            self.wfile.write(b"charged")
+            self.wfile.write(self.server.answer)
 
     def log_message(self, *_):
         pass
@@ -229,10 +230,10 @@ class Rig:
     def job(self, file="job.toml", job="", provider="", tool="", system="You take orders."):
         (self.folder / file).write_text(JOB.format(job=job, provider=provider, tool=tool, system=system))
 
-    def tasks(self, count, padding=""):
+    def tasks(self, count):
         # Dots, spaces and wildcards mean something in a NATS subject.
         self.ids = [f"t.{number} *>" for number in range(count)]
-        rows = (json.dumps({"id": id, "prompt": f"Take order {id}.{padding}"}) + "\n" for id in self.ids)
+        rows = (json.dumps({"id": id, "prompt": f"Take order {id}."}) + "\n" for id in self.ids)
         (self.folder / "tasks.jsonl").write_text("".join(rows))
 
     def regie(self, *args, status=0):

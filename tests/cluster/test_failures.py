@@ -75,6 +75,7 @@ def test_workers_of_the_old_job_leave_when_the_coordinator_returns_with_a_new_on
     run.wait()
     rig.job(system="You take orders politely.")
     run = rig.coordinator("--accept-changes")
+    until(lambda: "queued" in run.said(), "the new job to be announced")
     rig.busy_workers(["new"])
     rig.tool.held.remove("old")
     assert "the system prompt of agent `clerk`" in old.ends(2)

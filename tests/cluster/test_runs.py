@@ -1,5 +1,6 @@
 """A run on a cluster looks like a local one."""
 
+import json
 import re
 
 import pytest
@@ -69,11 +70,28 @@ def test_failed_tasks_are_retried_from_their_start(rig):
 
 def test_a_step_may_be_larger_than_a_nats_message(rig):
     rig.start_nats()
-    # The first step holds both the row and the prompt, and so passes NATS's megabyte.
-    rig.tasks(2, padding="x" * 700_000)
+    rig.job(tool="approval = true\nmax_result_chars = 2_000_000")
+    rig.tool.answer = b"x" * 1_500_000
+    rig.tasks(1)
+    # Each approval ends a run, so the next has to hand the large step back to a worker.
+    for _ in range(2):
+        worker = rig.worker("a")
+        rig.coordinator().ends(3)
+        worker.ends()
+        rig.regie("approve", "out.jsonl.db", rig.json("approvals", "out.jsonl.db")[0]["id"])
     rig.worker("a")
     rig.coordinator().ends()
     rig.assert_all_done_once()
+    assert rig.regie("show", "out.jsonl.db", rig.ids[0], "--json").count(rig.tool.answer.decode()) == 2
+
+
+def test_a_row_larger_than_a_nats_message_fails_alone(rig):
+    rig.start_nats()
+    rows = [{"prompt": "x" * 1_500_000}, {"prompt": "Take an order."}]
+    (rig.folder / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    rig.worker("a")
+    assert "max_payload" in rig.coordinator().ends(1)
+    assert [row["status"] for row in rig.results()] == ["failed", "completed"]
 
 
 def test_a_worker_whose_job_differs_is_refused_by_name(rig):
