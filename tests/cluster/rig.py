@@ -193,8 +193,11 @@ class Charge(BaseHTTPRequestHandler):
         caller = self.path[1:]
         # The caller may be killed at any point.
         with suppress(ConnectionError, json.JSONDecodeError):
-            order = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))["order"]
-            self.server.calls.append(Call(time.monotonic(), caller, order, self.headers["X-Key"]))
+            body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
+            # Taken for a model, it plays one that refuses the key.
+            if caller == "chat/completions":
+                return self.send_error(401)
+            self.server.calls.append(Call(time.monotonic(), caller, body["order"], self.headers["X-Key"]))
             while caller in self.server.held:
                 time.sleep(0.02)
             self.send_response(200)

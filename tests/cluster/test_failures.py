@@ -52,6 +52,20 @@ def test_a_worker_that_wakes_after_the_run_leaves(rig):
     rig.assert_all_done_once()
 
 
+def test_a_worker_with_a_bad_key_fails_no_task(rig):
+    rig.start_nats()
+    rig.tasks(12)
+    rig.worker("alone", MODEL_URL=rig.tool.url)
+    assert "no worker is left" in rig.coordinator().ends(3)
+
+    run = rig.coordinator()
+    rig.busy_workers("a")
+    assert "401" in rig.worker("second", MODEL_URL=rig.tool.url).ends(3)
+    rig.tool.held.clear()
+    run.ends()
+    rig.assert_all_done_once()
+
+
 def test_the_only_nats_server_may_restart(rig):
     rig.start_nats()
     rig.tasks(40)
