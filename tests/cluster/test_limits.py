@@ -1,6 +1,11 @@
 """Limits hold for all workers together, by the servers' own counts."""
 
-from rig import excess
+import time
+from signal import SIGCONT, SIGSTOP
+
+import pytest
+
+from rig import excess, until
 
 
 def test_the_budget_holds_and_a_higher_one_finishes_the_job(rig):
@@ -47,3 +52,20 @@ def test_workers_share_a_tools_rate(rig):
     rig.job(tool='rate = "15/s"')
     run_on_three_workers(rig, 50)
     assert excess(rig.tool.readings(), 15) <= 15
+
+
+@pytest.mark.parametrize("limit", [{"provider": "requests_per_minute = 900"}, {"tool": 'rate = "15/s"'}], ids=min)
+def test_a_pause_of_nats_is_not_followed_by_a_burst(rig, limit):
+    rig.start_nats()
+    rig.job(**limit)
+    rig.tasks(64)
+    rig.coordinator()
+    rig.worker("a", "--concurrency", 64)
+    until(lambda: len(rig.tool.calls) >= 10, "the rate to bind")
+
+    # As in an election: the lease is still good, and no step can be recorded.
+    rig.nats.nodes["nats-0"].send_signal(SIGSTOP)
+    time.sleep(3)
+    rig.nats.nodes["nats-0"].send_signal(SIGCONT)
+    until(lambda: len(rig.tool.calls) >= 64, "the work to go on")
+    assert excess(rig.tool.readings() if "tool" in limit else rig.model.readings, 15) <= 15
