@@ -42,7 +42,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let model = provider.stream(has_flag("--stream")).h2c(has_flag("--h2c")).model("race-model");
     let agent = Agent::new("weather", model.price(Price::per_million(0.1, 0.5)))
         .system("You are a weather assistant. Use the tool, then answer briefly.")
-        .tool(weather)
+        .tool(weather.idempotent(true))
         .max_turns(number("RACE_MAX_TURNS")?.try_into()?)
         .timeout(Duration::from_secs(600));
     let builder = Runtime::builder().agent(agent).concurrency(number("RACE_CONCURRENCY")?).budget(Usd::new(1e6));

@@ -75,6 +75,7 @@ pub(crate) async fn read_bounded(response: &mut Response, limit: usize) -> Resul
 
 /// `text` with each `${VAR}` replaced by that environment variable. The error is a sentence that
 /// names the missing one.
+#[cfg(any(test, feature = "mcp"))]
 pub(crate) fn expand_env(text: &str) -> Result<String, String> {
     replace_variables(text, variable)
 }

@@ -11,6 +11,7 @@ use tokio::sync::{Semaphore, SetOnce, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::footing::{Footing, Licence};
 use super::journal::Journal;
 use super::mirror::Mirror;
 use super::nats::{self, Channel, Kind, Nats, patiently};
@@ -20,7 +21,6 @@ use crate::agent::{Decision, TaskResult};
 use crate::job::{CLUSTER_NOTE, Executor, JobError, PreparedJob};
 use crate::limit::StopReason;
 use crate::runtime::{Stats, Task, Unfinished};
-use crate::store::sqlite::Archive;
 use crate::store::{SqliteStore, Store, StoreError};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -55,24 +55,11 @@ impl Coordinator {
         nats: Arc<Nats>,
         job: &mut PreparedJob,
         store: SqliteStore,
-        fresh: bool,
+        licence: Licence,
     ) -> Result<Arc<Self>, JobError> {
         let bucket = nats.create_bucket().await?;
-        let own: Option<String> = Archive::open(store.path())?.note(CLUSTER_NOTE)?;
-        match patiently(|| nats::read::<Manifest>(&bucket, MANIFEST)).await? {
-            Some((found, _)) if Some(&found.epoch) == own.as_ref() => {}
-            Some((found, _)) if fresh => {
-                Watch::new(bucket.clone(), &found.epoch).change(|pool| pool.is_over = true).await?;
-                nats.delete_streams(&found.epoch).await;
-            }
-            Some(_) => {
-                let hint = "give this one another `name` under [job], or use --fresh to replace that one";
-                return Err(JobError::new(format!("another job named `{}` is on the cluster; {hint}", nats.name)));
-            }
-            None => {}
-        }
-        let epoch = own.unwrap_or_else(|| format!("{:012x}", fastrand::u64(..1 << 48)));
-        store.set_note(CLUSTER_NOTE, &epoch).await?;
+        let footing = Footing::find(&nats, &bucket, &store, licence).await?;
+        let epoch = footing.epoch.clone();
         nats.create_streams(&epoch).await?;
         let key = Pool::key(&epoch);
         if patiently(|| nats::read::<Pool>(&bucket, &key)).await?.is_none() {
@@ -85,10 +72,11 @@ impl Coordinator {
         Watch::new(bucket.clone(), &epoch)
             .change(|pool| (pool.cap, pool.terms, pool.is_over, pool.complaint) = (cap, terms, false, None))
             .await?;
+        store.set_note(CLUSTER_NOTE, &epoch).await?;
 
         let (tasks, journal) = (nats.channel(&epoch, Kind::Tasks), nats.channel(&epoch, Kind::Journal));
         journal.set_open(true).await?;
-        let mirror = Mirror::new(journal.stream().await?, store.clone(), job.take_observers());
+        let mirror = Mirror::new(journal.stream().await?, store.clone(), footing, job.take_observers());
         let journal = Journal::open(journal, bucket.clone()).await?;
         let (publishing, stats) = (Arc::new(Semaphore::new(PUBLISHING_AT_ONCE)), Mutex::default());
         let inner = Arc::new(Inner {
@@ -204,9 +192,11 @@ impl Inner {
     }
 
     async fn clear(&self) -> Result<(), StoreError> {
-        self.nats.delete_bucket().await;
+        // The store has everything now, so whatever is left behind is the next run's to delete.
+        self.store.set_note(CLUSTER_NOTE, &None::<String>).await?;
         self.nats.delete_streams(&self.epoch).await;
-        self.store.set_note(CLUSTER_NOTE, &None::<String>).await
+        self.nats.delete_bucket().await;
+        Ok(())
     }
 
     /// Queues a task, unless the store has its result already.

@@ -38,6 +38,7 @@ impl Lease {
         let before = pool.members.remove(&self.name);
         if before.is_none() {
             self.written_off = self.cap;
+            pool.complaint = None;
         }
         let others: f64 = pool.members.values().map(|member| member.share).sum();
         let share = (1.0 / (pool.members.len() + 1) as f64).min(1.0 - others).max(0.0);

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
+use super::footing::Footing;
 use super::nats::patiently;
 use super::wire::{Assembler, Entry};
 use crate::agent::{Observer, TaskResult};
@@ -26,6 +27,7 @@ const QUIET: Duration = Duration::from_secs(2);
 pub(super) struct Mirror {
     stream: Stream,
     store: SqliteStore,
+    footing: Footing,
     observers: Vec<Box<dyn Observer>>,
     /// The sequence of the last entry that is in the store.
     copied: watch::Sender<u64>,
@@ -33,8 +35,15 @@ pub(super) struct Mirror {
 }
 
 impl Mirror {
-    pub(super) fn new(stream: Stream, store: SqliteStore, observers: Vec<Box<dyn Observer>>) -> Self {
-        Self { stream, store, observers, copied: watch::Sender::new(0), waiters: Mutex::default() }
+    pub(super) fn new(stream: Stream, store: SqliteStore, footing: Footing, observers: Vec<Box<dyn Observer>>) -> Self {
+        Self {
+            stream,
+            store,
+            observers,
+            copied: watch::Sender::new(footing.copied),
+            footing,
+            waiters: Mutex::default(),
+        }
     }
 
     async fn last_sequence(&self) -> Result<u64, StoreError> {
@@ -52,9 +61,9 @@ impl Mirror {
             .map_err(|error| StoreError::failed(&error))
     }
 
-    /// Copies until it cannot. It starts from the first entry, since the store refuses those that it has.
+    /// Copies until it cannot. It may start a little early, since the store refuses entries that it has.
     pub(super) async fn run(&self) -> Result<std::convert::Infallible, StoreError> {
-        let mut assembler = Assembler::default();
+        let (mut assembler, mut footing) = (Assembler::default(), self.footing.clone());
         loop {
             let deliver_policy = DeliverPolicy::ByStartSequence { start_sequence: *self.copied.borrow() + 1 };
             let consumer =
@@ -76,6 +85,11 @@ impl Mirror {
                     _ => break,
                 }
                 behind = false;
+                let copied = *self.copied.borrow();
+                if copied > footing.copied + ENTRIES_PER_COMMIT as u64 && assembler.is_empty() {
+                    footing.copied = copied;
+                    footing.save(&self.store).await?;
+                }
             }
         }
     }

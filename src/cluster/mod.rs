@@ -9,6 +9,7 @@
 //! ends up with everything, so the streams are deleted whenever a run ends in good order.
 
 mod coordinator;
+mod footing;
 mod journal;
 mod lease;
 mod mirror;
@@ -21,6 +22,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use self::coordinator::Coordinator;
+use self::footing::Licence;
 use self::nats::Nats;
 pub use self::worker::Departure;
 use crate::job::{Batch, Executor, JobError, PreparedJob, Running};
@@ -47,11 +49,11 @@ impl Cluster {
     ///
     /// As [`Batch::start`], or if another job of the same name is on the cluster.
     pub async fn coordinate(self, batch: Batch, job: PreparedJob) -> Result<Running, JobError> {
-        let fresh = batch.is_fresh();
+        let licence = Licence { to_replace: batch.fresh, to_forget: batch.accepts_changes() };
         let launch = async |mut job: PreparedJob, store: Option<_>| {
             let store =
                 store.ok_or_else(|| JobError::new("a run on a cluster needs a store; use -o FILE or --store FILE"))?;
-            let coordinator: Arc<dyn Executor> = Coordinator::start(self.0, &mut job, store, fresh).await?;
+            let coordinator: Arc<dyn Executor> = Coordinator::start(self.0, &mut job, store, licence).await?;
             Ok((job, coordinator))
         };
         batch.start_on(job, launch).await

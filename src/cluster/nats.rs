@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{PullConsumer, pull};
-use async_nats::jetstream::context::{GetStreamErrorKind, PublishErrorKind};
+use async_nats::jetstream::context::{GetStreamError, GetStreamErrorKind, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, DiscardPolicy, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, ErrorCode, kv};
@@ -105,7 +105,7 @@ impl Nats {
     }
 
     pub(super) async fn delete_bucket(&self) {
-        let _ = self.context.delete_key_value(self.bucket_name()).await;
+        self.delete(&format!("KV_{}", self.bucket_name())).await;
     }
 
     pub(super) fn channel(&self, epoch: &str, kind: Kind) -> Channel {
@@ -142,15 +142,27 @@ impl Nats {
 
     pub(super) async fn delete_streams(&self, epoch: &str) {
         for kind in [Kind::Tasks, Kind::Journal] {
-            // The run is over either way, and a stream that is left holds nothing that the store lacks.
-            let _ = self.context.delete_stream(self.channel(epoch, kind).name).await;
+            self.delete(&self.channel(epoch, kind).name).await;
         }
+    }
+
+    /// The run is over either way, and a stream that is left holds nothing that the store lacks.
+    async fn delete(&self, stream: &str) {
+        let attempt = async || match self.context.delete_stream(stream).await {
+            Err(error) if !is_not_found(&error) => Err(error),
+            _ => Ok(()),
+        };
+        let _ = tokio::time::timeout(PATIENCE / 6, patiently(attempt)).await;
     }
 
     pub(super) async fn queue(&self, epoch: &str) -> Result<PullConsumer, StoreError> {
         let tasks = self.channel(epoch, Kind::Tasks).stream().await?;
         patiently(|| tasks.get_consumer(WORKERS)).await
     }
+}
+
+fn is_not_found(error: &GetStreamError) -> bool {
+    matches!(error.kind(), GetStreamErrorKind::JetStream(why) if why.error_code() == ErrorCode::STREAM_NOT_FOUND)
 }
 
 /// A value of the bucket and its revision.
@@ -182,8 +194,7 @@ impl Channel {
 
     /// Whether NATS says that the stream does not exist, as opposed to not answering.
     pub(super) async fn is_deleted(&self) -> bool {
-        let refusal = self.context.get_stream(&self.name).await.err().map(|error| error.kind());
-        matches!(refusal, Some(GetStreamErrorKind::JetStream(why)) if why.error_code() == ErrorCode::STREAM_NOT_FOUND)
+        self.context.get_stream(&self.name).await.is_err_and(|error| is_not_found(&error))
     }
 
     /// The most that one message can carry, beside its subject and headers.

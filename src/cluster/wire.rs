@@ -77,6 +77,10 @@ impl Entry {
 pub(super) struct Assembler(HashMap<String, (u64, Vec<u8>)>);
 
 impl Assembler {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn take(&mut self, subject: &str, mut piece: &[u8]) -> Result<Option<Entry>, StoreError> {
         let mut number = || piece.try_get_u64().map_err(|error| StoreError::failed(&error));
         let (mark, left) = (number()?, number()?);

@@ -210,6 +210,13 @@ impl Permit<'_> {
         self.grant.waited_for
     }
 
+    /// Gives back a permit that was not used, and waits for another like it.
+    pub(crate) async fn renew(mut self) -> Result<Self, Refusal> {
+        self.settled = true;
+        self.seat.admission.update(|scheduler, _| scheduler.release(&self.grant, Usd::ZERO, Some(Usage::default())));
+        self.seat.admit(self.grant.demand).await
+    }
+
     pub(crate) fn succeed(mut self, cost: Usd, usage: Option<Usage>, announced: Announced) {
         self.settled = true;
         self.seat.admission.update(|scheduler, now| {

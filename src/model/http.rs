@@ -1,18 +1,20 @@
 //! One attempt at a reply over HTTP, in any dialect.
 
 use std::marker::PhantomData;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::{self, Either};
 use futures::stream::{self, BoxStream, StreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 use reqwest::{Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 use sse_stream::SseByteStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::body::Body;
 use super::connections::Connections;
@@ -147,10 +149,17 @@ pub(super) async fn read_stream<R: Reader>(
     let chunks = chunks.chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]));
     let mut events = SseByteStream::new(chunks);
     let mut reader = R::default();
+    // One timer for the whole stream, since putting it off is far cheaper than setting a new one.
+    let mut silence = pin!(sleep(idle_timeout));
     loop {
-        let stalled =
-            |_| ModelError::broken(format!("the stream was silent for {}", humantime::format_duration(idle_timeout)));
-        let data = match timeout(idle_timeout, events.next()).await.map_err(stalled)? {
+        let Either::Left((event, _)) = future::select(events.next(), silence.as_mut()).await else {
+            let silent_for = humantime::format_duration(idle_timeout);
+            return Err(ModelError::broken(format!("the stream was silent for {silent_for}")));
+        };
+        if let Some(deadline) = Instant::now().checked_add(idle_timeout) {
+            silence.as_mut().reset(deadline);
+        }
+        let data = match event {
             Some(Ok(event)) => event.data.unwrap_or_default(),
             Some(Err(sse_stream::Error::Body(error))) => {
                 return Err(error

@@ -236,6 +236,7 @@ async fn attend(shared: Arc<Shared>, tree: Tree, lifecycles: TaskTracker, grace:
     };
     let _ = shared.admission.unless_stopped(watch).await;
     shared.admission.stopped().await;
+    shared.cast.pools.iter().for_each(|pool| pool.stop_admitting());
 
     lifecycles.close();
     if tokio::time::timeout(grace, lifecycles.wait()).await.is_err() {

@@ -3,17 +3,28 @@
 //! Records are saved before anything is done that costs money or has an effect, and whenever the
 //! task has to wait. So steps that follow each other at once share one write.
 
-use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Shared;
 use crate::agent::{Event, Observer, Record, TaskResult};
 use crate::limit::StopReason;
 use crate::store::{Append, StoreError};
+
+/// A write that takes longer than this has stalled, as in an election or on a disk that hangs.
+const STALL: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Intent {
+    Fresh,
+    /// All that was allowed during the stall would now leave at once, so it must be paced again.
+    Stale,
+}
 
 pub(super) struct Journal {
     pub(super) shared: Arc<Shared>,
@@ -76,6 +87,13 @@ impl Journal {
         if self.shared.store.is_some() { Box::pin(self.write()).await } else { Ok(()) }
     }
 
+    /// Saves the intent to do something that a rate has just allowed.
+    pub(super) async fn save_intent(&self) -> Result<Intent, StopReason> {
+        let Some(began) = self.shared.store.is_some().then(Instant::now) else { return Ok(Intent::Fresh) };
+        self.save().await?;
+        Ok(if began.elapsed() > STALL { Intent::Stale } else { Intent::Fresh })
+    }
+
     async fn write(&self) -> Result<(), StopReason> {
         let Some(store) = &self.shared.store else { return Ok(()) };
         let goal = self.records.lock().len();
@@ -106,16 +124,16 @@ impl Journal {
         }
     }
 
-    /// Awaits `work`, and saves meanwhile if it turns out to be a wait.
-    pub(super) async fn saving<T>(&self, work: impl Future<Output = T>) -> Result<T, StopReason> {
-        let mut work = pin!(work);
+    /// Awaits `work`, and saves meanwhile if it turns out to be a wait. The caller pins it,
+    /// since pinning it here would make room for it twice.
+    pub(super) async fn saving<T>(&self, mut work: impl Future<Output = T> + Unpin) -> Result<T, StopReason> {
         if self.shared.store.is_none() {
             return Ok(work.await);
         }
         if let std::task::Poll::Ready(output) = futures::poll!(&mut work) {
             return Ok(output);
         }
-        let (output, ()) = futures::future::try_join(async { Ok(work.await) }, self.save()).await?;
+        let (output, ()) = futures::future::try_join(async { Ok(work.await) }, Box::pin(self.write())).await?;
         Ok(output)
     }
 

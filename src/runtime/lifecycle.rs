@@ -1,5 +1,6 @@
 //! A task from its submission to its result: load it, wait for its turn, run it, park it, finish it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -182,7 +183,7 @@ impl Lifecycle {
             self.wait(place.turn()).await?;
         }
         if self.permit.is_none() {
-            let permit = self.wait(self.journal.saving(self.shared().permits.acquire())).await??;
+            let permit = self.wait(self.journal.saving(pin!(self.shared().permits.acquire()))).await??;
             self.permit = Some(permit);
         }
         match (&start.session, &self.shared().store) {

@@ -1,6 +1,7 @@
 //! Gets one reply: the choice of model, admission, the attempt, and the one layer of retries.
 
 use std::borrow::Cow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use super::billing::{Quote, quote};
 use super::cast::{Chain, Performer, Route};
 use super::driver::Scene;
 use super::hooks::{self, Moment};
+use super::journal::Intent;
 use super::thread::{Halt, Thread};
 use crate::agent::{Bounds, Conversation, Event, FailureKind, InputSize, TaskError};
 use crate::limit::{Demand, Failure, Refusal, Setback, Verdict, Wait, Witness};
@@ -41,6 +43,15 @@ enum Outcome {
     Done,
     ChooseAgain,
     Failed(ModelError, Verdict),
+}
+
+impl Outcome {
+    fn refused(refusal: Refusal) -> Result<Self, Halt> {
+        match refusal {
+            Refusal::ChooseAgain => Ok(Self::ChooseAgain),
+            Refusal::Stopped(reason) => Err(reason.into()),
+        }
+    }
 }
 
 /// Ends when the conversation has something new for the loop to judge.
@@ -99,7 +110,9 @@ pub(super) async fn make(
                     return Err(TaskError::new(FailureKind::Model, message).into());
                 } else if !verdict.delay.is_zero() {
                     call.waited_for = Some(Wait::Outage);
-                    Box::pin(thread.journal().saving(admission.unless_stopped(tokio::time::sleep(verdict.delay))))
+                    thread
+                        .journal()
+                        .saving(Box::pin(admission.unless_stopped(tokio::time::sleep(verdict.delay))))
                         .await??;
                 }
             }
@@ -177,23 +190,33 @@ impl<'a> Call<'a> {
         let (mut hold, quote) = match &thread.purse {
             Some(purse) => {
                 let reserved =
-                    Box::pin(journal.saving(thread.shared().admission.unless_stopped(purse.reserve(ask)))).await??;
+                    journal.saving(Box::pin(thread.shared().admission.unless_stopped(purse.reserve(ask)))).await??;
                 reserved.map(|(hold, quote)| (Some(hold), quote))?
             }
             None => (None, ask(Spend::UNLIMITED)?.1),
         };
-        let permit = match journal.saving(thread.stage.seat.admit(self.demand(position, &quote, witness))).await? {
-            Ok(permit) => permit,
-            Err(Refusal::ChooseAgain) => return Ok(Outcome::ChooseAgain),
-            Err(Refusal::Stopped(reason)) => return Err(reason.into()),
-        };
+        let mut permit =
+            match journal.saving(pin!(thread.stage.seat.admit(self.demand(position, &quote, witness)))).await? {
+                Ok(permit) => permit,
+                Err(refusal) => return Outcome::refused(refusal),
+            };
 
         // From here on the reservation counts as spent in every book, until it is settled.
         let mut charge = |cost| hold.iter_mut().for_each(|hold| hold.charge(cost));
         charge(quote.worst_case);
         let waited_for = permit.waited_for().or(self.waited_for.take());
         self.announce(route, &quote, waited_for);
-        journal.save().await?;
+        if journal.save_intent().await? == Intent::Stale {
+            permit = match Box::pin(permit.renew()).await {
+                Ok(permit) => permit,
+                Err(refusal) => {
+                    charge(Spend::default());
+                    self.withdraw(route, &quote);
+                    return Outcome::refused(refusal);
+                }
+            };
+            self.lap();
+        }
 
         let time_left = self.scene().time_left();
         let timeout = time_left.map_or(model.service.timeout, |left| left.min(model.service.timeout));
@@ -239,7 +262,7 @@ impl<'a> Call<'a> {
     /// Returns a permit if this is the request that writes the shared prompt to the cache.
     async fn warm_up(&mut self, route: &'a Route) -> Result<Option<SemaphorePermit<'a>>, Halt> {
         let turn = tokio::time::timeout(WARMUP_PATIENCE, route.warmup.acquire());
-        let permit = self.thread.journal().saving(self.thread.shared().admission.unless_stopped(turn)).await??;
+        let permit = self.thread.journal().saving(pin!(self.thread.shared().admission.unless_stopped(turn))).await??;
         let permit = permit.ok().and_then(Result::ok);
         if permit.is_none() {
             self.waited_for = Some(Wait::CacheWarmup);
@@ -278,6 +301,13 @@ impl<'a> Call<'a> {
         let waited_for =
             (waited_ms > 0).then_some(waited_for.or(self.thread.purse.as_ref().map(|_| Wait::Budget))).flatten();
         self.record(Event::Requested { model, reserved: quote.worst_case, unpriced, waited_ms, waited_for });
+    }
+
+    /// Records that a request which was announced never left.
+    fn withdraw(&mut self, route: &Route, quote: &Quote) {
+        let (model, kind) = (Arc::clone(&route.model.name), ModelErrorKind::RateLimited);
+        let (message, duration_ms) = ("not sent: its turn passed while the store stalled".to_owned(), self.lap());
+        self.record(Event::RequestFailed { model, kind, message, released: quote.worst_case, duration_ms });
     }
 
     async fn send(&mut self, route: &Route, max_output_tokens: u64) -> Result<Reply, ModelError> {

@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::FutureExt;
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::root::Alive;
 use super::tool_worker::{Failure, Idle, Job, Worker};
-use crate::limit::{Admission, RateGate};
+use crate::limit::{Admission, RateGate, StopReason};
 use crate::tool::{CallContext, Contract, SetupError, Tool, ToolHandler};
 
 /// How long a handler gets to stop what it runs, when the runtime shuts down.
@@ -65,8 +66,17 @@ impl ToolPool {
         self.rate.is_none().then(|| Arc::clone(&self.permits).try_acquire_owned().ok())?
     }
 
+    /// Sends away all who wait for a worker. That spares each of them from watching for the stop.
+    pub(super) fn stop_admitting(&self) {
+        self.permits.close();
+    }
+
     /// Waits for `pause`, for a free worker and then for the rate, so that calls start evenly.
-    pub(super) async fn admit(&self, pause: Duration, admission: &Admission) -> OwnedSemaphorePermit {
+    pub(super) async fn admit(
+        &self,
+        pause: Duration,
+        admission: &Admission,
+    ) -> Result<OwnedSemaphorePermit, StopReason> {
         struct Waiting<'a>(&'a AtomicUsize);
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
@@ -76,30 +86,33 @@ impl ToolPool {
         self.waiting.fetch_add(1, Relaxed);
         let _waiting = Waiting(&self.waiting);
         if !pause.is_zero() {
-            tokio::time::sleep(pause).await;
+            Box::pin(admission.unless_stopped(tokio::time::sleep(pause))).await?;
         }
-        let permit = Arc::clone(&self.permits).acquire_owned().await.expect("the semaphore is never closed");
-        if let Some(rate) = &self.rate {
-            rate.pass(|| admission.share()).await;
-        }
-        permit
+        let permit = Arc::clone(&self.permits).acquire_owned().await.ok();
+        self.pace(admission).await?;
+        admission.stop_reason().map_or(permit.ok_or(StopReason::Requested), |reason| Err(reason.clone()))
+    }
+
+    pub(super) async fn pace(&self, admission: &Admission) -> Result<(), StopReason> {
+        let Some(rate) = &self.rate else { return Ok(()) };
+        Box::pin(admission.unless_stopped(rate.pass(|| admission.share()))).await
     }
 
     /// Runs one attempt on a worker, and says how long it ran. Dropping the future ends the call.
-    pub(super) async fn call(
+    pub(super) fn call(
         &self,
         permit: OwnedSemaphorePermit,
         arguments: Value,
         context: CallContext,
         timeout: Duration,
-    ) -> (Result<Value, Failure>, Duration) {
+    ) -> impl Future<Output = (Result<Value, Failure>, Duration)> {
         let (reply, outcome) = oneshot::channel();
         let idle = self.idle.lock().pop();
         if let Some(actor) = idle.as_ref().or(self.supervisor.get()) {
             let _ = actor.cast(Job { arguments, context, timeout, reply, permit });
         }
         // A worker that panics drops its job, and with it the sender.
-        outcome.await.unwrap_or((Err(Failure::Crashed), Duration::ZERO))
+        outcome.map(|outcome| outcome.unwrap_or((Err(Failure::Crashed), Duration::ZERO)))
     }
 }
 

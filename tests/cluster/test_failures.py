@@ -1,6 +1,7 @@
 """Workers, the coordinator and NATS fail, and the job comes out whole."""
 
 import os
+import shutil
 import time
 from signal import SIGCONT, SIGSTOP
 
@@ -112,6 +113,23 @@ def test_workers_go_on_while_the_coordinator_is_dead(rig):
     rig.assert_all_done_once()
     assert rig.model.stats()["served"] == 3 * 20
     assert not rig.nats.streams()
+
+
+def test_a_nats_that_lacks_the_unfinished_run_is_refused(rig):
+    rig.start_nats()
+    rig.tasks(4)
+    run = rig.coordinator()
+    until(lambda: (tasks := rig.nats.stream("tasks")) and tasks["state"]["messages"] == 4, "all tasks to be queued")
+    for process in [run, rig.nats.nodes["nats-0"]]:
+        process.kill()
+        process.wait()
+    shutil.rmtree(rig.nats.folder)
+    rig.nats.restart("nats-0")
+    assert "this NATS does not have it" in rig.coordinator().ends(2)
+
+    rig.worker("a")
+    rig.coordinator("--accept-changes").ends()
+    rig.assert_all_done_once()
 
 
 def test_a_dead_workers_spending_counts_against_the_budget(rig):

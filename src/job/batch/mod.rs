@@ -48,7 +48,7 @@ pub struct Batch {
     output: Output,
     store: Option<PathBuf>,
     rules: Rules,
-    fresh: bool,
+    pub(crate) fresh: bool,
 }
 
 impl Batch {
@@ -89,8 +89,8 @@ impl Batch {
     }
 
     #[cfg(feature = "cluster")]
-    pub(crate) fn is_fresh(&self) -> bool {
-        self.fresh
+    pub(crate) fn accepts_changes(&self) -> bool {
+        self.rules.accept_changes
     }
 
     /// Checks the tasks, the output and the store, and starts the job's runtime.
