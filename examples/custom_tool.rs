@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use regie::model::Scripted;
-use regie::tool::{CallContext, Rate, Tool, ToolError, ToolHandler};
-use regie::{Agent, Message, Reply, Runtime};
+use regie::tool::{CallContext, Tool, ToolError, ToolHandler};
+use regie::{Agent, Message, Rate, Reply, Runtime};
 use serde_json::{Value, json};
 
 struct Stock(HashMap<&'static str, u32>);

@@ -46,6 +46,7 @@ mod agent;
 pub mod cli;
 #[cfg(feature = "cluster")]
 pub mod cluster;
+mod env;
 #[cfg(feature = "job")]
 pub mod job;
 mod limit;
@@ -75,7 +76,7 @@ pub use async_trait::async_trait;
 pub use self::agent::{
     Agent, Approval, Context, Decision, Escalation, FailureKind, Hooks, Observer, TaskError, TaskResult, Turn, Veto,
 };
-pub use self::agent::{CallFault, Event, Nudge, Record, Start};
+pub use self::agent::{CallFault, Charge, Event, Nudge, ParseFailureKindError, Record, Start};
 pub use self::limit::{Budget, ParseRateError, Rate, StopReason, Wait};
 pub use self::runtime::{BuildError, Runtime, RuntimeBuilder, Stats, Task, TaskHandle, Unfinished, Update, Updates};
 pub use self::transcript::{Echo, Message, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};

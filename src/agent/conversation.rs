@@ -211,7 +211,8 @@ impl Conversation {
 
     fn take_failure(&mut self, kind: ModelErrorKind, message: &str, duration_ms: u64) {
         // Being turned away is part of waiting for a limit or an outage.
-        if !matches!(kind, ModelErrorKind::RateLimited | ModelErrorKind::Overloaded | ModelErrorKind::Unreachable) {
+        use ModelErrorKind::{NotSent, Overloaded, RateLimited, Unreachable};
+        if !matches!(kind, RateLimited | Overloaded | Unreachable | NotSent) {
             self.task.running += Duration::from_millis(duration_ms);
         }
         let has_echoes = |message: &Message| matches!(message, Message::Assistant { echo_to: Some(_), .. });

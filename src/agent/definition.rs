@@ -63,7 +63,7 @@ pub struct Turn<'a> {
     /// The agent that has the conversation.
     pub agent: &'a str,
     /// How many replies the task has had.
-    pub replies: u32,
+    pub turns: u32,
     /// The conversation so far.
     pub messages: &'a [Message],
 }

@@ -229,8 +229,8 @@ impl Event {
 
     /// What the event adds to the books, and what it takes off them. Over a journal, the
     /// difference is what has been spent, with unsettled reservations counted in full.
-    pub fn charge(&self) -> (Spend, Spend) {
-        match self {
+    pub fn charge(&self) -> Charge {
+        let (added, released) = match self {
             Self::Requested { reserved, .. } => (*reserved, Spend::default()),
             Self::Replied { reply, reserved, cost_usd, .. } => {
                 let tokens = reply.usage.map_or(reserved.tokens, |usage| usage.total());
@@ -238,8 +238,19 @@ impl Event {
             }
             Self::RequestFailed { released, .. } => (Spend::default(), *released),
             _ => Default::default(),
-        }
+        };
+        Charge { added, released }
     }
+}
+
+/// What one event does to the books.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Charge {
+    /// A reservation, or a reply's cost.
+    pub added: Spend,
+    /// The part of an earlier reservation that no longer counts.
+    pub released: Spend,
 }
 
 /// What a thread was given to do.
@@ -253,10 +264,10 @@ pub struct Start {
     pub prompt: Arc<str>,
     /// Earlier turns that the caller supplied, alternating from the user's first.
     #[serde(skip_serializing_if = "is_default")]
-    pub history: Vec<Arc<str>>,
+    pub(crate) history: Vec<Arc<str>>,
     /// The one call that a workflow's tool step makes.
     #[serde(skip_serializing_if = "is_default")]
-    pub call: Option<Box<ToolCall>>,
+    pub(crate) call: Option<Box<ToolCall>>,
     /// The task's fields.
     #[serde(skip_serializing_if = "is_default")]
     pub input: Value,
@@ -267,7 +278,7 @@ pub struct Start {
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
     /// Makes the idempotency keys of the thread's calls unique.
-    pub nonce: u64,
+    pub(crate) nonce: u64,
 }
 
 /// Why a call failed.

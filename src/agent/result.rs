@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Event, Record, current_attempt};
+use super::{Charge, Event, Record, current_attempt};
 use crate::usage::{Spend, Usage, Usd};
 
 /// How a task ended, and what it cost. Its JSON is one line of a results file.
@@ -160,7 +160,7 @@ impl Tally {
     }
 
     pub(crate) fn add(&mut self, event: &Event) {
-        let (added, released) = event.charge();
+        let Charge { added, released } = event.charge();
         self.spent = self.spent + added - released;
         match event {
             Event::Requested { unpriced, .. } => {
@@ -247,10 +247,15 @@ impl fmt::Display for FailureKind {
     }
 }
 
+/// Text that names no [`FailureKind`].
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseFailureKindError(serde::de::value::Error);
+
 impl FromStr for FailureKind {
-    type Err = serde::de::value::Error;
+    type Err = ParseFailureKindError;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(name.into_deserializer())
+        Self::deserialize(name.into_deserializer()).map_err(ParseFailureKindError)
     }
 }

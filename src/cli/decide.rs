@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use super::terminal::{BAR, count, print, print_json, safe, say};
 use super::{Exit, Outcome};
 use crate::job::JobError;
-use crate::store::sqlite::Archive;
+use crate::store::Archive;
 use crate::{Approval, Decision};
 
 /// One question at a time.

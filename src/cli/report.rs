@@ -8,7 +8,7 @@ use super::terminal::{count, millis, print, print_json};
 use super::{Outcome, progress, summary};
 use crate::Usd;
 use crate::report::{Latencies, Report};
-use crate::store::sqlite::Archive;
+use crate::store::Archive;
 
 const BAR_WIDTH: u64 = 30;
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::terminal::{count, millis, print, print_json};
 use super::{Outcome, summary};
 use crate::job::JobError;
-use crate::store::sqlite::Archive;
+use crate::store::Archive;
 use crate::text::excerpt;
 use crate::{Decision, Event, Record, Stop, TaskResult};
 

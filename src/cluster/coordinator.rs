@@ -31,7 +31,6 @@ const PUBLISHING_AT_ONCE: usize = 128;
 const TICKS_OF_STALL: u32 = 15;
 /// How long the workers get to finish what is in flight.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(40);
-const DECISIONS_AT_ONCE: usize = 1000;
 
 pub(super) struct Coordinator(Arc<Inner>);
 
@@ -61,11 +60,14 @@ impl Coordinator {
         let footing = Footing::find(&nats, &bucket, &store, licence).await?;
         let epoch = footing.epoch.clone();
         nats.create_streams(&epoch).await?;
-        let key = Pool::key(&epoch);
-        if patiently(|| nats::read::<Pool>(&bucket, &key)).await?.is_none() {
-            // If an earlier run has made it after all, that one stands.
-            let _ = bucket.create(&key, encode(&Pool { gone: store.spent().await?, ..Pool::default() })).await;
-        }
+        let (key, pool) = (Pool::key(&epoch), encode(&Pool { gone: store.spent().await?, ..Pool::default() }));
+        patiently(|| async {
+            match nats::read::<Pool>(&bucket, &key).await? {
+                Some(_) => Ok(()),
+                None => bucket.create(&key, pool.clone()).await.map(drop).map_err(|error| StoreError::failed(&error)),
+            }
+        })
+        .await?;
         let manifest = Manifest { epoch: epoch.clone(), terms: job.terms() };
         patiently(|| bucket.put(MANIFEST, encode(&manifest))).await?;
         let (cap, terms) = (job.budget(), manifest.digest());
@@ -169,7 +171,14 @@ impl Inner {
 
     async fn pass_on_decisions(&self, published: &mut Option<Vec<(String, Decision)>>) -> Result<(), StoreError> {
         let mut decisions = self.store.decisions().await?;
-        decisions.truncate(DECISIONS_AT_ONCE);
+        while encode(&decisions).len() > self.tasks.max_bytes() {
+            if let [(id, _)] = decisions.as_slice() {
+                return Err(StoreError::Failed(format!(
+                    "the decision on `{id}` is too long; raise `max_payload` in NATS"
+                )));
+            }
+            decisions.truncate(decisions.len() / 2);
+        }
         if published.as_ref() != Some(&decisions) && self.bucket.put(DECISIONS, encode(&decisions)).await.is_ok() {
             *published = Some(decisions);
         }

@@ -7,7 +7,7 @@ use super::nats::{self, Nats, patiently};
 use super::pool::Watch;
 use super::wire::{MANIFEST, Manifest};
 use crate::job::{CLUSTER_NOTE, JobError};
-use crate::store::sqlite::Archive;
+use crate::store::Archive;
 use crate::store::{SqliteStore, StoreError};
 
 const NOTE: &str = "cluster footing";

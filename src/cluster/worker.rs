@@ -65,10 +65,8 @@ pub(super) async fn work(
     // The worker's own budget counts for nothing. It starts with none, and leases what it needs.
     let counts_money = job.models.iter().all(|model| model.price.is_some())
         || watch.read().await.is_ok_and(|(pool, _)| pool.cap.is_some());
-    let mut job = job.configure(|mut builder| {
-        builder.budget = counts_money.then_some(Usd::ZERO);
-        builder.store(journal.clone())
-    });
+    let mut job = job.configure(|builder| builder.store(journal.clone()));
+    job.builder.budget = counts_money.then_some(Usd::ZERO);
     let runtime = job.start().await?;
     runtime.admission().renew_lease(Usd::ZERO, 0.0, Instant::now());
 

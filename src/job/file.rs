@@ -156,7 +156,7 @@ pub(super) struct ProviderTable {
     pub(super) max_retries: Option<u32>,
     pub(super) prompt_cache: Option<bool>,
     pub(super) native_output: Option<bool>,
-    pub(super) max_completion_tokens: Option<bool>,
+    pub(super) use_max_completion_tokens: Option<bool>,
     pub(super) h2c: Option<bool>,
     pub(super) max_streams: Option<NonZeroUsize>,
 }

@@ -44,6 +44,9 @@ impl PreparedJob {
             let limits = json!([agent.cap.usd, agent.cap.tokens, agent.max_turns, agent.max_output_tokens]);
             parts.push((format!("the limits of agent `{}`", agent.name), limits));
         }
+        for (name, workflow) in self.job.file.workflows.iter().filter(|(name, _)| self.intakes.contains_key(*name)) {
+            parts.push((format!("the budget of workflow `{name}`"), json!(workflow.budget_usd)));
+        }
         for model in &self.models {
             let rates = [model.limits, model.service.limits].map(|of| [of.requests_per_minute, of.tokens_per_minute]);
             let own = [("price", json!(format!("{:?}", model.price))), ("rates", json!(rates))];

@@ -17,6 +17,7 @@ mod batch;
 mod error;
 mod file;
 mod fingerprints;
+mod intake;
 mod lint;
 mod load;
 mod models;
@@ -36,4 +37,4 @@ pub use self::tasks::Tasks;
 #[cfg(feature = "cluster")]
 pub(crate) use self::{batch::CLUSTER_NOTE, batch::Executor, fingerprints::Fingerprints, fingerprints::changes};
 #[cfg(feature = "server")]
-pub(crate) use self::{file::UserTable, prepare::Intake};
+pub(crate) use self::{file::UserTable, intake::Intake};

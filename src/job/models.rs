@@ -6,8 +6,8 @@ use std::net::Ipv4Addr;
 use super::error::{JobError, unknown};
 use super::file::{ProviderTable, apply};
 use super::load::Job;
+use crate::env::expand_env;
 use crate::model::{BuiltIn, Model, Price, Provider};
-use crate::net::expand_env;
 use crate::sim::Simulator;
 
 const SIM: &str = "sim";
@@ -89,7 +89,7 @@ impl Models {
             provider = provider.h2c(true);
         }
         apply!(provider, table; h2c, max_streams, requests_per_minute, tokens_per_minute, max_in_flight, stream, timeout);
-        apply!(provider, table; idle_timeout, max_retries, prompt_cache, native_output, max_completion_tokens);
+        apply!(provider, table; idle_timeout, max_retries, prompt_cache, native_output, use_max_completion_tokens);
         Ok(provider)
     }
 }

@@ -1,24 +1,25 @@
 //! A job with everything that it needs found and checked, ready to start a runtime.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
-use serde_json::{Value, json};
 
 use super::agents::{self, DEFAULT_PROMPT};
 use super::batch::CLUSTER_NOTE;
 use super::error::{JobError, unknown};
+use super::intake::{Intake, Prompter, render_prompt};
 use super::load::Job;
 use super::models::Models;
 use super::tools::Toolbox;
 use super::{Tasks, lint};
 use crate::agent::Agent;
 use crate::model::Model;
-use crate::runtime::{BuildError, Runtime, RuntimeBuilder, Task};
+use crate::runtime::{BuildError, Runtime, RuntimeBuilder};
 use crate::sim::Simulator;
+use crate::store::Archive;
 use crate::store::SqliteStore;
-use crate::store::sqlite::Archive;
 use crate::template::Template;
 use crate::tool::{McpServer, Tool};
 use crate::usage::Usd;
@@ -28,7 +29,7 @@ use crate::workflow::Workflow;
 /// runs, since it holds the simulated model.
 pub struct PreparedJob {
     pub(super) job: Job,
-    builder: RuntimeBuilder,
+    pub(crate) builder: RuntimeBuilder,
     pub(crate) intakes: IndexMap<String, Intake>,
     pub(super) entry: Option<String>,
     pub(crate) agents: Vec<Agent>,
@@ -38,50 +39,6 @@ pub struct PreparedJob {
     warnings: Vec<String>,
     servers: Vec<McpServer>,
     _simulator: Option<Simulator>,
-}
-
-type Prompter = dyn Fn(&Value) -> Result<String, String> + Send + Sync;
-
-/// How a task's fields become a task of one agent or workflow.
-#[derive(Clone)]
-pub(crate) struct Intake {
-    name: String,
-    /// The fields that are used, as the job file spells them.
-    pub(super) fields: Vec<String>,
-    prompt: Arc<Prompter>,
-}
-
-impl Intake {
-    pub(crate) fn task(&self, input: Value) -> Result<Task, String> {
-        Ok(Task::new(self.check(&input)?).agent(&self.name).input(input))
-    }
-
-    /// Returns the prompt.
-    pub(super) fn check(&self, input: &Value) -> Result<String, String> {
-        crate::schema::check_depth(input)?;
-        (self.prompt)(input)
-    }
-
-    /// A task from a person's own words. They fill the template if that needs nothing else.
-    pub(crate) fn message(&self, text: &str) -> Task {
-        let input = json!({"prompt": text});
-        self.task(input.clone()).unwrap_or_else(|_| Task::new(text).agent(&self.name).input(input))
-    }
-
-    /// The same, but a task that lacks the template's fields is its `prompt` alone.
-    pub(super) fn lenient(&self) -> Self {
-        let strict = Arc::clone(&self.prompt);
-        let prompt = move |input: &Value| {
-            strict(input).or_else(|why| {
-                input["prompt"].as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned).ok_or(why)
-            })
-        };
-        Self { prompt: Arc::new(prompt), ..self.clone() }
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.name
-    }
 }
 
 impl Job {
@@ -218,16 +175,14 @@ impl Job {
     }
 }
 
-fn render_prompt(template: &Template, input: &Value) -> Result<String, String> {
-    let prompt = template.render(input).map_err(|error| format!("the prompt template fails: {error}"))?;
-    if prompt.trim().is_empty() { Err("its prompt is empty".to_owned()) } else { Ok(prompt) }
-}
-
 impl PreparedJob {
     /// Changes the runtime's settings, to add an approver or an observer, say.
     #[must_use]
     pub fn configure(mut self, change: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Self {
         self.builder = change(self.builder);
+        // A server and a cluster hold these by other means than the runtime's.
+        let table = &mut self.job.file.job;
+        (table.budget_usd, table.concurrency) = (self.builder.budget, NonZeroUsize::new(self.builder.concurrency));
         self
     }
 

@@ -236,7 +236,7 @@ fn command(
     env: &[String],
     confinement: Option<&SandboxTable>,
 ) -> Result<Command, SetupError> {
-    let mut command = Command::new(argv)?.dir(&job.folder).inherit(env);
+    let mut command = Command::new(argv)?.dir(&job.folder).inherit_env(env);
     if let Some(table) = confinement {
         command = command.sandbox(sandbox(job, table));
     }

@@ -210,6 +210,10 @@ impl Permit<'_> {
         self.grant.waited_for
     }
 
+    pub(crate) fn has_lapsed(&self) -> bool {
+        self.grant.at.elapsed() > super::TURN_LAPSES_AFTER
+    }
+
     /// Gives back a permit that was not used, and waits for another like it.
     pub(crate) async fn renew(mut self) -> Result<Self, Refusal> {
         self.settled = true;

@@ -39,6 +39,10 @@ pub use self::stop::StopReason;
 /// slack a rate of 2,000 a second would be halved.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
 
+/// A turn that a rate gave this long ago has passed. If a store stalls, as in an election, all that
+/// was allowed meanwhile would otherwise leave at once.
+pub(crate) const TURN_LAPSES_AFTER: Duration = Duration::from_millis(500);
+
 /// What a provider, or one of its models, allows. All agents share it.
 ///
 /// A limit that is not set is learnt from the provider's headers and refusals.

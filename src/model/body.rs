@@ -35,7 +35,7 @@ impl Body {
             merge(&mut fields, &brief.tuning.extra_body);
             let mut head = Json(Value::Object(fields).to_string().into_bytes());
             head.0.pop();
-            D::open_messages(head.raw(","), brief);
+            D::open_messages(head.raw(","), brief, options);
             head.0.into()
         });
 
@@ -52,7 +52,7 @@ impl Body {
             match (message, position.checked_sub(1).map(|before| &request.messages[before])) {
                 (Message::User(text), _) => D::user(&mut out, text),
                 (Message::Assistant { reply, echo_to }, _) => {
-                    D::assistant(&mut out, reply, echo_to.as_ref() == Some(&brief.model));
+                    D::assistant(&mut out, reply, echo_to.as_ref() == Some(&brief.model), options);
                 }
                 (Message::Results(results), Some(Message::Assistant { reply, .. })) => {
                     D::results(&mut out, reply.calls().zip(results));

@@ -19,6 +19,11 @@ const UNUSABLE_CODES: &[&str] = &[
     "invalid_api_key",
     "authentication_error",
     "model_not_found",
+    "organization_on_hold",
+    "cmek_",
+    "inference_geo_required",
+    "key_creator_not_member",
+    "data_residency_mismatch",
 ];
 const UNUSABLE_PHRASES: &[&str] = &[
     "credit balance is too low",
@@ -37,7 +42,8 @@ const TOO_LONG: &[&str] = &[
     "input token count",
 ];
 const STALE_REASONING: &[&str] = &["bound to a different conversation", "invalid_encrypted_content"];
-const MODERATED: &[&str] = &["moderation", "flagged", "content_policy", "content_filter"];
+const MODERATED: &[&str] =
+    &["moderation", "flagged", "content_policy", "content_filter", "bio_policy", "policy_violation"];
 
 /// The error behind a status other than success.
 pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> ModelError {

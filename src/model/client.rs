@@ -113,6 +113,21 @@ impl<'a> Request<'a> {
         }
     }
 
+    /// The agent's sampling temperature, if it has set one.
+    pub fn temperature(&self) -> Option<f64> {
+        self.brief.tuning.temperature
+    }
+
+    /// How hard the model should think, in the provider's own words.
+    pub fn reasoning_effort(&self) -> Option<&'a str> {
+        self.brief.tuning.reasoning_effort.as_deref()
+    }
+
+    /// The agent's further fields for the request's body.
+    pub fn extra_body(&self) -> &'a Map<String, Value> {
+        &self.brief.tuning.extra_body
+    }
+
     /// Passes a piece of the reply's text to the task's subscribers as it is written.
     pub fn stream_text(&self, text: &str) {
         (self.on_text)(text);

@@ -37,6 +37,7 @@ pub(crate) struct Service {
     pub(crate) timeout: Duration,
     pub(crate) max_retries: u32,
     pub(crate) caches_prompts: bool,
+    pub(crate) streams: bool,
     /// Host and port, for spans.
     pub(crate) server: Option<(Arc<str>, u16)>,
 }
@@ -50,6 +51,7 @@ impl Service {
             timeout: Duration::from_secs(600),
             max_retries: 6,
             caches_prompts: false,
+            streams: false,
             server: None,
         }
     }

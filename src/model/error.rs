@@ -21,7 +21,7 @@ pub struct ModelError {
 }
 
 /// A failure, by what the runtime does next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelErrorKind {
@@ -41,6 +41,8 @@ pub enum ModelErrorKind {
     StaleReasoning,
     /// The key, the model or the account is refused. A fallback takes over, or the runtime stops.
     Unusable,
+    /// The request was given up before it left. It is tried again.
+    NotSent,
 }
 
 impl ModelError {
@@ -75,7 +77,7 @@ impl ModelError {
         match self.kind {
             ModelErrorKind::RateLimited => Setback::RateLimited,
             ModelErrorKind::Overloaded => Setback::Overloaded,
-            ModelErrorKind::Failed => Setback::Failed,
+            ModelErrorKind::Failed | ModelErrorKind::NotSent => Setback::Failed,
             ModelErrorKind::Unreachable => Setback::Unreachable,
             ModelErrorKind::Rejected | ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning => {
                 Setback::Rejected
@@ -102,6 +104,7 @@ impl ModelErrorKind {
             Self::ContextOverflow => "context_overflow",
             Self::StaleReasoning => "stale_reasoning",
             Self::Unusable => "unusable",
+            Self::NotSent => "not_sent",
         }
     }
 }

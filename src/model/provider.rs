@@ -10,9 +10,10 @@ use serde::Deserialize;
 
 use super::connections::{self, Connections};
 use super::definition::Service;
-use super::dialect::{Anthropic, Chat, Dialect, Options, Responses};
+use super::dialect::{Anthropic, Chat, Dialect, Options, Responses, StandIn};
 use super::http::{Endpoint, HttpClient};
 use super::{Model, ModelClient, Price};
+use crate::env::setting;
 use crate::text::list;
 
 /// A wire format.
@@ -86,7 +87,7 @@ impl BuiltIn {
 
     pub(crate) fn base_url(&self) -> String {
         let ollama_host = || {
-            let host = variable("OLLAMA_HOST").filter(|_| self.name == "ollama")?;
+            let host = setting("OLLAMA_HOST").filter(|_| self.name == "ollama")?;
             let has_scheme = host.contains("://");
             let mut url = Url::parse(&if has_scheme { host } else { format!("http://{host}") }).ok()?;
             if !has_scheme && url.port().is_none() {
@@ -94,17 +95,21 @@ impl BuiltIn {
             }
             url.join("v1").ok().map(String::from)
         };
-        variable(self.url_variable).or_else(ollama_host).unwrap_or_else(|| self.default_url.to_owned())
+        setting(self.url_variable).or_else(ollama_host).unwrap_or_else(|| self.default_url.to_owned())
     }
 
     /// Gives `provider` the key and headers that this provider's SDK would read from the environment.
     pub(crate) fn authorize(&self, mut provider: Provider) -> Result<Provider, ProviderError> {
         for (name, header) in [("OPENAI_ORG_ID", "openai-organization"), ("OPENAI_PROJECT_ID", "openai-project")] {
-            if let Some(value) = variable(name).filter(|_| self.name == "openai") {
+            if let Some(value) = setting(name).filter(|_| self.name == "openai") {
                 provider = provider.header(header, &value)?;
             }
         }
-        let set = self.key_variables.iter().find_map(|&name| Some((name, variable(name)?)));
+        let custom = setting("ANTHROPIC_CUSTOM_HEADERS").filter(|_| self.name == "anthropic").unwrap_or_default();
+        for (header, value) in custom.lines().filter_map(|line| line.split_once(':')) {
+            provider = provider.header(header.trim(), value.trim())?;
+        }
+        let set = self.key_variables.iter().find_map(|&name| Some((name, setting(name)?)));
         match (set, self.key_variables.first()) {
             (Some(("ANTHROPIC_AUTH_TOKEN", token)), _) => provider.header("authorization", &format!("Bearer {token}")),
             (Some((_, key)), _) => provider.api_key(&key),
@@ -112,10 +117,6 @@ impl BuiltIn {
             (None, None) => Ok(provider),
         }
     }
-}
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// A server of models. Its models share its connections and its limits.
@@ -161,6 +162,8 @@ impl Provider {
                 prompt_cache: true,
                 native_output: host != "api.deepseek.com",
                 max_completion_tokens: is_openai,
+                cache_breakpoints: host == "api.openai.com",
+                stand_in: StandIn::for_host(host),
             },
             base_url,
             headers: HeaderMap::new(),
@@ -203,7 +206,7 @@ impl Provider {
     ///
     /// If the variable is not set, or is not a valid header value.
     pub fn api_key_env(self, name: &str) -> Result<Self, ProviderError> {
-        let key = SecretString::from(variable(name).ok_or_else(|| ProviderError::MissingKey(name.to_owned()))?);
+        let key = SecretString::from(setting(name).ok_or_else(|| ProviderError::MissingKey(name.to_owned()))?);
         self.api_key(key.expose_secret())
     }
 
@@ -282,7 +285,7 @@ impl Provider {
     /// Names the output limit `max_completion_tokens` in Chat Completions, as OpenAI's reasoning
     /// models demand. Other servers may ignore that name, so the default is true for OpenAI and
     /// Azure only.
-    pub fn max_completion_tokens(mut self, enabled: bool) -> Self {
+    pub fn use_max_completion_tokens(mut self, enabled: bool) -> Self {
         self.options.max_completion_tokens = enabled;
         self
     }
@@ -307,15 +310,15 @@ impl Provider {
     /// One of this provider's models, with its built-in price if it has one.
     pub fn model(&self, id: &str) -> Model {
         let client = match self.api {
-            Api::OpenAiChat => self.client::<Chat>(),
-            Api::OpenAiResponses => self.client::<Responses>(),
-            Api::Anthropic => self.client::<Anthropic>(),
+            Api::OpenAiChat => self.client::<Chat>(id),
+            Api::OpenAiResponses => self.client::<Responses>(id),
+            Api::Anthropic => self.client::<Anthropic>(id),
         };
-        let model = Model::served(self.service.clone(), id, client);
+        let model = Model::served(Service { streams: self.options.stream, ..self.service.clone() }, id, client);
         if &*self.service.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
     }
 
-    fn client<D: Dialect>(&self) -> Arc<dyn ModelClient> {
+    fn client<D: Dialect>(&self, id: &str) -> Arc<dyn ModelClient> {
         let mut url = self.base_url.clone();
         url.set_path(&format!("{}{}", self.base_url.path().trim_end_matches('/'), D::PATH));
         let connections =
@@ -324,9 +327,29 @@ impl Provider {
             url,
             headers: self.headers.clone(),
             secrets: self.secrets.clone(),
-            options: self.options,
+            options: Options {
+                cache_breakpoints: self.options.cache_breakpoints && takes_cache_breakpoints(id),
+                ..self.options
+            },
             idle_timeout: self.idle_timeout,
             connections: Arc::clone(connections),
         }))
+    }
+}
+
+/// OpenAI's models do from GPT-5.6 on. Earlier ones refuse them.
+fn takes_cache_breakpoints(id: &str) -> bool {
+    let version = id.strip_prefix("gpt-").and_then(|rest| rest.split('-').next()).unwrap_or_default();
+    Vec::from_iter(version.split('.').map_while(|number| number.parse::<u32>().ok())).as_slice() >= [5, 6].as_slice()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cache_breakpoints_start_with_gpt_5_6() {
+        assert!(["gpt-5.6-sol", "gpt-5.10", "gpt-6-luna", "gpt-6.1-terra"].into_iter().all(takes_cache_breakpoints));
+        assert!(!["gpt-5.5", "gpt-5-mini", "gpt-4o", "gpt-oss-120b", "o3"].into_iter().any(takes_cache_breakpoints));
     }
 }

@@ -34,7 +34,7 @@ impl Latencies {
     }
 
     /// Buckets that double in width: each one's upper end and its count, from the first that has any.
-    pub fn buckets(&self) -> Vec<(u64, u64)> {
+    pub(crate) fn buckets(&self) -> Vec<(u64, u64)> {
         let buckets =
             self.histogram.iter_log(1, 2.0).map(|step| (step.value_iterated_to(), step.count_since_last_iteration()));
         buckets.skip_while(|&(_, count)| count == 0).collect()

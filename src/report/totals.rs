@@ -9,10 +9,11 @@ use serde::Serialize;
 use super::latencies::Latencies;
 use super::progress::Progress;
 use super::unknown::UnknownOutcome;
-use crate::agent::{CallFault, Event, FailureKind, Record, TaskError, TaskResult};
+use crate::agent::{CallFault, Charge, Event, FailureKind, Record, TaskError, TaskResult};
 use crate::limit::Wait;
+use crate::model::ModelErrorKind;
+use crate::store::Archive;
 use crate::store::StoreError;
-use crate::store::sqlite::Archive;
 use crate::store::sqlite::format::{self, Fault};
 use crate::text::excerpt;
 use crate::usage::{Usage, Usd};
@@ -59,9 +60,9 @@ pub struct Report {
     /// Calls that a crash or a cancellation interrupted, for a person to check.
     pub unknown_outcomes: Vec<UnknownOutcome>,
     /// Tasks ended and dollars spent in each stretch of time, by its start in milliseconds since the Unix epoch.
-    pub timeline: BTreeMap<u64, (u64, Usd)>,
+    pub(crate) timeline: BTreeMap<u64, (u64, Usd)>,
     /// The length of those stretches.
-    pub timeline_step_ms: u64,
+    pub(crate) timeline_step_ms: u64,
     /// How the run is going, if there is one right now.
     pub live: Option<Progress>,
     #[serde(skip)]
@@ -88,7 +89,7 @@ pub struct ModelTotals {
     /// Attempts, failed ones included.
     pub requests: u64,
     /// Failed attempts, by kind.
-    pub errors: BTreeMap<&'static str, u64>,
+    pub errors: BTreeMap<ModelErrorKind, u64>,
     /// Tokens.
     pub usage: Usage,
     /// Dollars.
@@ -156,7 +157,7 @@ impl Report {
     }
 
     fn add(&mut self, task: i64, record: &Record) {
-        let (added, released) = record.event.charge();
+        let Charge { added, released } = record.event.charge();
         let mut paid = Usd::ZERO;
         match &record.event {
             Event::Requested { model, unpriced, waited_ms, waited_for, .. } => {
@@ -175,7 +176,7 @@ impl Report {
                 paid = added.usd;
             }
             Event::RequestFailed { model, kind, .. } => {
-                *self.model(model, added.usd, released.usd).errors.entry(kind.as_str()).or_default() += 1;
+                *self.model(model, added.usd, released.usd).errors.entry(*kind).or_default() += 1;
                 self.estimated_usd -= released.usd;
             }
             Event::CallStarted { call } => {

@@ -64,7 +64,7 @@ pub struct RuntimeBuilder {
     pub(crate) budget: Option<Usd>,
     pub(super) store: Option<Arc<dyn Store>>,
     pub(super) approver: Option<Arc<Approver>>,
-    pub(super) concurrency: usize,
+    pub(crate) concurrency: usize,
     outage_timeout: Duration,
     grace: Duration,
     scratch_dir: Option<PathBuf>,

@@ -12,11 +12,11 @@ use tokio::time::Instant;
 
 use super::driver::Scene;
 use super::hooks::{self, Moment};
-use super::journal::Intent;
 use super::thread::{Child, Halt};
 use super::tool_pool::ToolPool;
 use super::tool_worker::Failure;
 use crate::agent::{Action, Approval, CallFault, Event, Hooks, Offer, PendingCall, Target};
+use crate::limit::TURN_LAPSES_AFTER;
 use crate::retry::backoff;
 use crate::telemetry::{ToolSpan, traceparent};
 use crate::text::{excerpt, prefix};
@@ -136,7 +136,7 @@ impl<'a> Call<'a> {
     fn span(&mut self, tool: &str) -> &ToolSpan {
         let thread = self.scene.thread;
         let arguments = thread.shared().capture_content.then_some(&self.arguments);
-        self.span.get_or_insert_with(|| ToolSpan::open(&thread.span.0, tool, self.id, arguments))
+        self.span.get_or_insert_with(|| ToolSpan::open(self.scene.setting(), tool, self.id, arguments))
     }
 
     /// Ends a call that runs nothing.
@@ -145,12 +145,7 @@ impl<'a> Call<'a> {
         if let Event::CallEnded { result, fault, .. } = &event {
             // Span names become labels in some backends, so a model does not get to make them up.
             let name = if *fault == Some(CallFault::UnknownTool) { "unknown" } else { tool };
-            ToolSpan::open(&self.scene.thread.span.0, name, self.id, None).close(
-                result,
-                *fault,
-                self.waited,
-                self.running,
-            );
+            ToolSpan::open(self.scene.setting(), name, self.id, None).close(result, *fault, self.waited, self.running);
         }
         event
     }
@@ -280,13 +275,14 @@ impl<'a> Call<'a> {
     async fn admit(&mut self, pool: &ToolPool, pause: Duration) -> Result<OwnedSemaphorePermit, Halt> {
         let thread = self.scene.thread;
         let admission = &thread.shared().admission;
-        let permit = match pool.try_admit().filter(|_| pause.is_zero() && admission.stop_reason().is_none()) {
-            Some(permit) => permit,
+        let at_once = pool.try_admit().filter(|_| pause.is_zero() && admission.stop_reason().is_none());
+        let (permit, admitted_at) = match at_once {
+            Some(permit) => (permit, None),
             None => {
                 let since = Instant::now();
-                let permit = thread.journal().saving(Box::pin(pool.admit(pause, admission))).await??;
-                self.waited += since.elapsed();
-                permit
+                let (permit, at) = thread.journal().saving(Box::pin(pool.admit(pause, admission))).await??;
+                self.waited += at - since;
+                (permit, Some(at))
             }
         };
         if !pool.tool.policy.idempotent {
@@ -295,9 +291,10 @@ impl<'a> Call<'a> {
         if thread.shared().store.is_some() {
             // The turn's other calls get to record their start too, and share the write.
             tokio::task::yield_now().await;
-            if thread.journal().save_intent().await? == Intent::Stale {
+            thread.journal().save().await?;
+            if admitted_at.is_some_and(|at| at.elapsed() > TURN_LAPSES_AFTER) {
                 // Its start is recorded, so it runs even if the runtime stops meanwhile.
-                let _ = Box::pin(pool.pace(admission)).await;
+                Box::pin(pool.pace(admission)).await;
             }
         }
         Ok(permit)

@@ -7,6 +7,7 @@ use super::cast::{Performer, Player};
 use super::thread::{Child, Halt, Thread};
 use super::{calls, request};
 use crate::agent::{Bounds, Conversation, Cut, Event, FailureKind, Step, TaskError, Turn, current_attempt, outcome};
+use crate::telemetry::Setting;
 
 /// Drives a thread from wherever its journal stands. `Ok` means that its end is recorded.
 pub(super) async fn drive(thread: &Arc<Thread>) -> Result<(), Halt> {
@@ -86,9 +87,14 @@ impl<'a> Scene<'a> {
         Turn {
             task: &self.thread.journal().task,
             agent: &self.performer.role.agent.name,
-            replies: self.conversation.turns(),
+            turns: self.conversation.turns(),
             messages: &self.conversation.messages,
         }
+    }
+
+    pub(super) fn setting(self) -> Setting<'a> {
+        let session = self.thread.start.session.as_deref();
+        Setting { parent: &self.thread.span.0, agent: &self.performer.role.agent.name, session }
     }
 
     /// The running time that the task has left, if it has a timeout.

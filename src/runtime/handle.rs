@@ -155,7 +155,8 @@ impl Runtime {
     }
 
     /// Looks for decisions in the store now, which otherwise happens five times a second.
-    pub async fn collect_decisions(&self) {
+    #[cfg(feature = "job")]
+    pub(crate) async fn collect_decisions(&self) {
         collect_decisions(&self.0.shared).await;
     }
 

@@ -4,27 +4,15 @@
 //! task has to wait. So steps that follow each other at once share one write.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::time::Instant;
 
 use super::Shared;
 use crate::agent::{Event, Observer, Record, TaskResult};
 use crate::limit::StopReason;
 use crate::store::{Append, StoreError};
-
-/// A write that takes longer than this has stalled, as in an election or on a disk that hangs.
-const STALL: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Intent {
-    Fresh,
-    /// All that was allowed during the stall would now leave at once, so it must be paced again.
-    Stale,
-}
 
 pub(super) struct Journal {
     pub(super) shared: Arc<Shared>,
@@ -85,13 +73,6 @@ impl Journal {
     /// Returns once everything recorded so far would survive a crash.
     pub(super) async fn save(&self) -> Result<(), StopReason> {
         if self.shared.store.is_some() { Box::pin(self.write()).await } else { Ok(()) }
-    }
-
-    /// Saves the intent to do something that a rate has just allowed.
-    pub(super) async fn save_intent(&self) -> Result<Intent, StopReason> {
-        let Some(began) = self.shared.store.is_some().then(Instant::now) else { return Ok(Intent::Fresh) };
-        self.save().await?;
-        Ok(if began.elapsed() > STALL { Intent::Stale } else { Intent::Fresh })
     }
 
     async fn write(&self) -> Result<(), StopReason> {

@@ -12,7 +12,6 @@ use super::billing::{Quote, quote};
 use super::cast::{Chain, Performer, Route};
 use super::driver::Scene;
 use super::hooks::{self, Moment};
-use super::journal::Intent;
 use super::thread::{Halt, Thread};
 use crate::agent::{Bounds, Conversation, Event, FailureKind, InputSize, TaskError};
 use crate::limit::{Demand, Failure, Refusal, Setback, Verdict, Wait, Witness};
@@ -65,7 +64,9 @@ pub(super) async fn make(
     let scene = Scene { thread, performer, conversation };
     let chain = &performer.chains[first_choice(scene)];
     let mut messages = Cow::Borrowed(conversation.messages.as_slice());
-    let vetoed = hooks::run(&performer.role.agent.hooks, scene.turn(), Moment::BeforeModel(&mut messages)).await;
+    let hooks = &performer.role.agent.hooks;
+    let vetoed =
+        thread.journal().saving(pin!(hooks::run(hooks, scene.turn(), Moment::BeforeModel(&mut messages)))).await?;
     vetoed.map_err(|veto| TaskError::new(FailureKind::Refusal, veto))?;
     let rewritten = if let Cow::Owned(messages) = messages { Some(messages) } else { None };
 
@@ -206,7 +207,8 @@ impl<'a> Call<'a> {
         charge(quote.worst_case);
         let waited_for = permit.waited_for().or(self.waited_for.take());
         self.announce(route, &quote, waited_for);
-        if journal.save_intent().await? == Intent::Stale {
+        journal.save().await?;
+        if thread.shared().store.is_some() && permit.has_lapsed() {
             permit = match Box::pin(permit.renew()).await {
                 Ok(permit) => permit,
                 Err(refusal) => {
@@ -225,9 +227,11 @@ impl<'a> Call<'a> {
         let error = match replied {
             Ok(Ok(reply)) => {
                 route.warmup.close();
-                let (cost, reply) = (quote.settle(model, &reply, thread.shared()), self.review(reply, &quote).await);
+                let cost = quote.settle(model, &reply, thread.shared());
                 charge(cost.spend);
+                // First, so that a slow hook holds no slot.
                 permit.succeed(cost.spend.usd, reply.usage, announced);
+                let reply = self.review(reply, &quote).await;
                 self.record(cost.into_event(model, reply, duration_ms));
                 return Ok(Outcome::Done);
             }
@@ -291,7 +295,7 @@ impl<'a> Call<'a> {
     /// Records the intent to send.
     fn announce(&mut self, route: &Route, quote: &Quote, waited_for: Option<Wait>) {
         if self.span.is_none() {
-            self.span = ChatSpan::open(&self.thread.span.0, &route.model, quote.max_output);
+            self.span = ChatSpan::open(self.scene().setting(), &route.model, &route.brief, quote.max_output);
             if let Some(span) = self.span.as_mut().filter(|_| self.thread.shared().capture_content) {
                 span.capture(&route.brief, self.rewritten.as_deref().unwrap_or(&self.conversation.messages));
             }
@@ -305,8 +309,8 @@ impl<'a> Call<'a> {
 
     /// Records that a request which was announced never left.
     fn withdraw(&mut self, route: &Route, quote: &Quote) {
-        let (model, kind) = (Arc::clone(&route.model.name), ModelErrorKind::RateLimited);
-        let (message, duration_ms) = ("not sent: its turn passed while the store stalled".to_owned(), self.lap());
+        let (model, kind) = (Arc::clone(&route.model.name), ModelErrorKind::NotSent);
+        let (message, duration_ms) = ("its turn passed while the store stalled".to_owned(), self.lap());
         self.record(Event::RequestFailed { model, kind, message, released: quote.worst_case, duration_ms });
     }
 

@@ -11,6 +11,7 @@ use futures::FutureExt;
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::Instant;
 
 use super::root::Alive;
 use super::tool_worker::{Failure, Idle, Job, Worker};
@@ -72,11 +73,12 @@ impl ToolPool {
     }
 
     /// Waits for `pause`, for a free worker and then for the rate, so that calls start evenly.
+    /// Says when the wait ended, which may be well before its caller is ready.
     pub(super) async fn admit(
         &self,
         pause: Duration,
         admission: &Admission,
-    ) -> Result<OwnedSemaphorePermit, StopReason> {
+    ) -> Result<(OwnedSemaphorePermit, Instant), StopReason> {
         struct Waiting<'a>(&'a AtomicUsize);
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
@@ -89,13 +91,19 @@ impl ToolPool {
             Box::pin(admission.unless_stopped(tokio::time::sleep(pause))).await?;
         }
         let permit = Arc::clone(&self.permits).acquire_owned().await.ok();
-        self.pace(admission).await?;
-        admission.stop_reason().map_or(permit.ok_or(StopReason::Requested), |reason| Err(reason.clone()))
+        if self.rate.is_some() {
+            Box::pin(admission.unless_stopped(self.pace(admission))).await?;
+        }
+        match (permit, admission.stop_reason()) {
+            (Some(permit), None) => Ok((permit, Instant::now())),
+            (_, reason) => Err(reason.cloned().unwrap_or(StopReason::Requested)),
+        }
     }
 
-    pub(super) async fn pace(&self, admission: &Admission) -> Result<(), StopReason> {
-        let Some(rate) = &self.rate else { return Ok(()) };
-        Box::pin(admission.unless_stopped(rate.pass(|| admission.share()))).await
+    pub(super) async fn pace(&self, admission: &Admission) {
+        if let Some(rate) = &self.rate {
+            rate.pass(|| admission.share()).await;
+        }
     }
 
     /// Runs one attempt on a worker, and says how long it ran. Dropping the future ends the call.

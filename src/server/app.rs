@@ -12,8 +12,8 @@ use super::error::ApiError;
 use super::service::Service;
 use super::users::Users;
 use crate::report::Report;
+use crate::store::Archive;
 use crate::store::StoreError;
-use crate::store::sqlite::Archive;
 
 /// Each has a connection and a thread to itself while it reads.
 const READERS: usize = 4;

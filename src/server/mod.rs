@@ -88,7 +88,7 @@ impl Server {
     ///
     /// If the address or the store cannot be had.
     pub async fn view(store: &Path, settings: Settings) -> Result<Self, JobError> {
-        crate::store::sqlite::Archive::open(store)?;
+        crate::store::Archive::open(store)?;
         let users = Users::default();
         Self::new(listen(settings.listen, &users)?, App::new(store.to_owned(), None, users, settings.jaeger_url))
     }

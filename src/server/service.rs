@@ -50,10 +50,8 @@ impl Service {
         users.recall_spending(&archive, budget.as_ref())?;
         let unfinished = archive.tasks(&TaskFilter { state: Some("open".to_owned()), ..TaskFilter::default() })?;
         let metrics = Arc::new(Metrics::default());
-        let mut job = job.with_store(store.clone())?.configure(|mut builder| {
-            builder.budget = None;
-            builder.observer(Arc::clone(&metrics))
-        });
+        let mut job = job.with_store(store.clone())?.configure(|builder| builder.observer(Arc::clone(&metrics)));
+        job.builder.budget = None;
         let (runtime, max_open) = (job.start().await?, job.concurrency().saturating_add(max_queue));
         let service = Arc::new(Self {
             job,

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::app::Shared;
 use super::error::{ApiError, Problem};
 use super::routes::Caller;
-use crate::store::sqlite::Session;
+use crate::store::Session;
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Sessions {

@@ -18,7 +18,7 @@ use super::error::ApiError;
 use crate::job::{JobError, UserTable};
 use crate::limit::Budget;
 use crate::runtime::unix_millis;
-use crate::store::sqlite::Archive;
+use crate::store::Archive;
 use crate::transcript::ToolSpec;
 use crate::usage::Usd;
 

@@ -5,7 +5,7 @@
 
 mod memory;
 #[cfg(feature = "sqlite")]
-pub mod sqlite;
+pub(crate) mod sqlite;
 
 use std::error::Error;
 
@@ -13,8 +13,8 @@ use async_trait::async_trait;
 
 pub use self::memory::MemoryStore;
 #[cfg(feature = "sqlite")]
-pub use self::sqlite::SqliteStore;
-use crate::agent::{Decision, Record, TaskResult};
+pub use self::sqlite::{Archive, Session, SqliteStore, TaskFilter, TaskSummary};
+use crate::agent::{Charge, Decision, Record, TaskResult};
 use crate::usage::Usd;
 
 /// Where journals are kept. Implement it to use a database of your own: records are serde types,
@@ -64,7 +64,7 @@ impl Append {
             .records
             .iter()
             .map(|record| record.event.charge())
-            .map(|(added, released)| added.usd.picos() as i64 - released.usd.picos() as i64);
+            .map(|Charge { added, released }| added.usd.picos() as i64 - released.usd.picos() as i64);
         net.fold(0, i64::saturating_add)
     }
 }

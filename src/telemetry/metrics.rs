@@ -56,9 +56,10 @@ impl Observer for Metrics {
     fn on_record(&self, _: &str, _: usize, record: &Record) {
         match &record.event {
             Event::Replied { model, reply, cost_usd, duration_ms, .. } => {
-                let (attributes, usage) = (chat_attributes(model), reply.usage.unwrap_or_default());
+                let (mut attributes, usage) = (chat_attributes(model), reply.usage.unwrap_or_default());
                 self.inference_duration.record(seconds(*duration_ms), &attributes);
                 self.cost.add(cost_usd.unwrap_or_default().dollars(), &attributes);
+                attributes.push(KeyValue::new("gen_ai.token.modality", "text"));
                 let counts =
                     [usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens];
                 for (counter, count) in self.tokens.iter().zip(counts).filter(|&(_, count)| count > 0) {

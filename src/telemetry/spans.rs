@@ -23,6 +23,14 @@ pub(crate) enum Parent<'a> {
     Span(&'a Span),
 }
 
+/// The agent's span that a request or a call belongs under, and what its children repeat of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    pub(crate) parent: &'a Span,
+    pub(crate) agent: &'a str,
+    pub(crate) session: Option<&'a str>,
+}
+
 fn count(value: impl TryInto<i64>) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
@@ -111,10 +119,15 @@ pub(crate) struct ChatSpan {
 }
 
 impl ChatSpan {
-    pub(crate) fn open(parent: &Span, model: &Model, max_output_tokens: u64) -> Option<Box<Self>> {
+    pub(crate) fn open(
+        setting: Setting<'_>,
+        model: &Model,
+        brief: &Brief,
+        max_output_tokens: u64,
+    ) -> Option<Box<Self>> {
         let span = info_span!(
             target: "regie",
-            parent: parent.id()?,
+            parent: setting.parent.id()?,
             "chat",
             otel.name = format!("chat {}", model.id()),
             otel.kind = "client",
@@ -122,6 +135,9 @@ impl ChatSpan {
             gen_ai.provider.name = provider_name(&model.service.name),
             gen_ai.request.model = model.id(),
             gen_ai.request.max_tokens = count(max_output_tokens),
+            gen_ai.request.stream = model.service.streams.then_some(true),
+            gen_ai.conversation.id = setting.session,
+            "gen_ai.output.type" = brief.tuning.output_schema.as_ref().map(|_| "json"),
             server.address = model.service.server.as_ref().map(|(host, _)| &**host),
             server.port = model.service.server.as_ref().map(|&(_, port)| count(port)),
             gen_ai.response.model = Empty,
@@ -222,8 +238,8 @@ pub(crate) struct ToolSpan {
 
 impl ToolSpan {
     /// With `arguments`, the span shows them and the result.
-    pub(crate) fn open(parent: &Span, tool: &str, call_id: &str, arguments: Option<&Value>) -> Self {
-        let Some(parent) = parent.id() else { return Self { span: Span::none(), capture: false } };
+    pub(crate) fn open(setting: Setting<'_>, tool: &str, call_id: &str, arguments: Option<&Value>) -> Self {
+        let Some(parent) = setting.parent.id() else { return Self { span: Span::none(), capture: false } };
         let span = info_span!(
             target: "regie",
             parent: parent,
@@ -232,6 +248,8 @@ impl ToolSpan {
             gen_ai.operation.name = "execute_tool",
             gen_ai.tool.name = tool,
             gen_ai.tool.call.id = call_id,
+            gen_ai.agent.name = setting.agent,
+            gen_ai.conversation.id = setting.session,
             gen_ai.tool.call.arguments = arguments.map(|arguments| excerpt(&arguments.to_string(), content::MAX_CHARS).into_owned()),
             gen_ai.tool.call.result = Empty,
             regie.wait_ms = Empty,

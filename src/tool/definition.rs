@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Rate, ToolHandler};
+use super::ToolHandler;
+use crate::limit::Rate;
 use crate::transcript::ToolSpec;
 
 /// A tool: what the model is told, the handler that does the work, and the limits around it.
@@ -15,7 +16,7 @@ use crate::transcript::ToolSpec;
 ///
 /// ```
 /// use std::time::Duration;
-/// use regie::tool::{Rate, Tool};
+/// use regie::{Rate, tool::Tool};
 ///
 /// #[derive(serde::Deserialize, schemars::JsonSchema)]
 /// struct Place {

@@ -31,7 +31,6 @@ pub use self::http::Http;
 #[cfg(feature = "mcp")]
 pub use self::mcp::McpServer;
 pub use self::sandbox::Sandbox;
-pub use crate::limit::Rate;
 
 /// A tool that cannot be set up.
 #[derive(Debug, thiserror::Error)]

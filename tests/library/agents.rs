@@ -22,7 +22,7 @@ async fn a_typed_answer_is_repaired_and_parsed() {
 async fn a_function_picks_the_model_for_each_turn() {
     let probe = Probe::new();
     let writer = Model::new("scripted", "writer", scripted(|_| Reply::answer("Rested.")));
-    let agent = probe.agent().route([writer], |turn| if turn.replies == 0 { usize::MAX } else { 0 });
+    let agent = probe.agent().route([writer], |turn| if turn.turns == 0 { usize::MAX } else { 0 });
     let result = run(agent, "1s").await;
     assert_eq!((result.output, result.model.as_deref()), (json!("Rested."), Some("writer")));
     assert_eq!((probe.requests.load(Relaxed), probe.naps.load(Relaxed)), (1, 1));

@@ -15,7 +15,7 @@ struct Witness {
 
 impl Witness {
     fn see(&self, moment: &str, turn: Turn<'_>) -> Result<(), Veto> {
-        self.seen.lock().unwrap().push(format!("{moment} {}", turn.replies));
+        self.seen.lock().unwrap().push(format!("{moment} {}", turn.turns));
         if moment == self.refuses { Err(Veto::new("not today")) } else { Ok(()) }
     }
 }
@@ -50,7 +50,7 @@ impl Hooks for Editor {
     }
 
     async fn after_model(&self, turn: Turn<'_>, reply: &mut Reply) -> Result<(), Veto> {
-        if turn.replies == 1 {
+        if turn.turns == 1 {
             *reply = Reply::answer(reply.text().replace("slept", "dozed"));
         }
         Ok(())

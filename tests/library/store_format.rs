@@ -1,7 +1,7 @@
 //! A store of format 1 stays readable. `tests/fixtures/store-v1.toml` says how it was made.
 
 use regie::Decision;
-use regie::store::sqlite::{Archive, TaskFilter};
+use regie::store::{Archive, TaskFilter};
 use regie::store::{SqliteStore, Store};
 
 use crate::support::*;

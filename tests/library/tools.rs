@@ -1,7 +1,8 @@
 //! The limits around a tool, which all tasks share.
 
 use futures::future::join_all;
-use regie::tool::{CallContext, Rate, ToolError};
+use regie::Rate;
+use regie::tool::{CallContext, ToolError};
 
 use crate::support::*;
 

@@ -10,11 +10,11 @@ use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
 use super::Retry;
-use crate::job::prepare::Intake;
+use crate::job::intake::Intake;
 use crate::job::tasks::{Row, id_of};
 use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
-use crate::store::sqlite::Archive;
+use crate::store::Archive;
 use crate::store::sqlite::format::fingerprint;
 
 const SCHEMA: &str = "
@@ -67,6 +67,7 @@ pub(super) struct Index {
     pub(super) columns: IndexSet<String>,
 }
 
+#[doc(hidden)]
 impl From<rusqlite::Error> for JobError {
     fn from(error: rusqlite::Error) -> Self {
         Self::new(format!("the temporary index of the tasks cannot be used: {error}"))

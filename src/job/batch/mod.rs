@@ -17,7 +17,7 @@ use self::index::{Index, Rules};
 pub use self::run::{Ending, Running, Summary};
 use self::sink::Sink;
 use super::fingerprints::changes;
-use super::prepare::Intake;
+use super::intake::Intake;
 use super::{JobError, Output, PreparedJob, Tasks};
 use crate::agent::FailureKind;
 use crate::store::SqliteStore;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::json::{Field, echo_of, parse, sendable_arguments, sendable_name, unexpected, usage};
-use super::{Dialect, Json, Options, Reader, is_strict, native_schema, present, tools};
+use super::{Dialect, Json, Options, Reader, is_strict, may_go_on, native_schema, present, tools};
 use crate::model::{Brief, ModelError, Request, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
 
@@ -30,12 +30,14 @@ impl Dialect for Anthropic {
     }
 
     fn fields(brief: &Brief, options: Options) -> Map<String, Value> {
-        let mut declared = tools(brief, |tool| json!(tool));
+        let mut declared = tools(brief, declare);
         let mut system = brief.system.as_ref().map(|text| json!([{"type": "text", "text": text}]));
         // Tools come before the system prompt, so one breakpoint at the end covers both.
         let last_static = system.as_mut().or(declared.as_mut()).and_then(|blocks| blocks.as_array_mut()?.last_mut());
         if let Some(block) = last_static.filter(|_| options.prompt_cache) {
-            block["cache_control"] = json!({"type": "ephemeral"});
+            // A longer lifetime may not follow a shorter one.
+            let own = brief.tuning.extra_body.get("cache_control").cloned();
+            block["cache_control"] = own.unwrap_or_else(|| json!({"type": "ephemeral"}));
         }
         let format = native_schema(brief, options).filter(|schema| is_strict(schema));
         let output = present([
@@ -52,7 +54,7 @@ impl Dialect for Anthropic {
         ])
     }
 
-    fn open_messages(out: &mut Json, _: &Brief) {
+    fn open_messages(out: &mut Json, _: &Brief, _: Options) {
         out.raw(r#""messages":["#);
     }
 
@@ -60,7 +62,7 @@ impl Dialect for Anthropic {
         out.raw(r#"{"role":"user","content":[{"type":"text","text":"#).value(text).raw("}]},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, echo: bool) {
+    fn assistant(out: &mut Json, reply: &Reply, echo: bool, _: Options) {
         let start = out.0.len();
         let first_block = out.raw(r#"{"role":"assistant","content":["#).0.len();
         for part in &reply.parts {
@@ -104,9 +106,8 @@ impl Dialect for Anthropic {
     fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options) {
         out.raw(r#","max_tokens":"#).value(&request.max_output_tokens);
         // This breakpoint follows the last block by itself, so no earlier message has to change.
-        // A lone prompt without tools is not read again, and writing it would cost a quarter more.
-        let may_go_on = request.messages.len() > 1 || !request.brief.tools.is_empty();
-        if options.prompt_cache && may_go_on && !request.brief.tuning.extra_body.contains_key("cache_control") {
+        if options.prompt_cache && may_go_on(request) && !request.brief.tuning.extra_body.contains_key("cache_control")
+        {
             out.raw(r#","cache_control":{"type":"ephemeral"}"#);
         }
         match request.tool_choice() {
@@ -116,6 +117,17 @@ impl Dialect for Anthropic {
             ToolChoice::Tool(name) => out.raw(r#","tool_choice":{"type":"tool","name":"#).value(name).raw("}"),
         };
     }
+}
+
+/// A combinator at the top of a schema is refused, so the model is told of it in words.
+fn declare(tool: &ToolSpec) -> Value {
+    let mut tool = tool.clone();
+    for keyword in ["allOf", "anyOf", "oneOf"] {
+        if let Some(rule) = tool.input_schema.as_object_mut().and_then(|schema| schema.shift_remove(keyword)) {
+            tool.description += &format!("\nThe arguments must also match {}", json!({keyword: rule}));
+        }
+    }
+    json!(tool)
 }
 
 /// Another provider's id may hold characters that Anthropic refuses.

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::chat_calls::{CallPiece, Calls};
 use super::json::{Field, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
-use super::{Dialect, Json, Options, Reader, is_strict, native_schema, present, tools};
+use super::{Dialect, Json, Options, Reader, StandIn, is_strict, native_schema, present, tools};
 use crate::model::{Brief, ModelError, Request, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
 use crate::usage::Usage;
@@ -38,7 +38,7 @@ impl Dialect for Chat {
         ])
     }
 
-    fn open_messages(out: &mut Json, brief: &Brief) {
+    fn open_messages(out: &mut Json, brief: &Brief, _: Options) {
         out.raw(r#""messages":["#);
         if let Some(system) = &brief.system {
             out.raw(r#"{"role":"system","content":"#).value(system).raw("},");
@@ -49,14 +49,16 @@ impl Dialect for Chat {
         out.raw(r#"{"role":"user","content":"#).value(text).raw("},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, echo: bool) {
+    fn assistant(out: &mut Json, reply: &Reply, echo: bool, options: Options) {
         let (text, has_calls) = (reply.text(), reply.calls().next().is_some());
         out.raw(r#"{"role":"assistant","content":"#).value(&Some(&text).filter(|text| !has_calls || !text.is_empty()));
-        for part in &reply.parts {
-            if let Part::Opaque(fields) = part {
-                out.echo(echo.then_some(fields));
-            }
-        }
+        let reasoning =
+            reply.parts.iter().find_map(|part| if let Part::Opaque(fields) = part { Some(fields) } else { None });
+        match reasoning.filter(|_| echo) {
+            None if options.stand_in == Some(StandIn::EmptyReasoning) => out.raw(r#","reasoning_content":"""#),
+            reasoning => out.echo(reasoning),
+        };
+        let is_signed = echo && reply.calls().any(|call| call.echo.is_some());
         if has_calls {
             out.raw(r#","tool_calls":["#);
             for call in reply.calls() {
@@ -65,6 +67,9 @@ impl Dialect for Chat {
                     .raw(r#","type":"function","function":{"name":"#)
                     .value(sendable_name(call));
                 out.raw(r#","arguments":"#).value(sendable_arguments(call)).raw("}");
+                if !is_signed && options.stand_in == Some(StandIn::Signature) {
+                    out.raw(r#","extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}}"#);
+                }
                 out.echo(call.echo.as_ref().filter(|_| echo)).raw("},");
             }
             out.end_list("]");

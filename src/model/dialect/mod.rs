@@ -27,6 +27,26 @@ pub(super) struct Options {
     pub(super) prompt_cache: bool,
     pub(super) native_output: bool,
     pub(super) max_completion_tokens: bool,
+    /// Whether Responses can, and must, be told where a shared prefix ends.
+    pub(super) cache_breakpoints: bool,
+    pub(super) stand_in: Option<StandIn>,
+}
+
+/// What a server wants in place of its own reasoning, when calls are sent without that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum StandIn {
+    Signature,
+    EmptyReasoning,
+}
+
+impl StandIn {
+    pub(super) fn for_host(host: &str) -> Option<Self> {
+        match host {
+            "generativelanguage.googleapis.com" => Some(Self::Signature),
+            "api.deepseek.com" => Some(Self::EmptyReasoning),
+            _ => None,
+        }
+    }
 }
 
 /// How requests are written. Each method that writes a message ends it with a comma.
@@ -40,12 +60,12 @@ pub(super) trait Dialect: Send + Sync + 'static {
     fn fields(brief: &Brief, options: Options) -> Map<String, Value>;
 
     /// The key of the list of messages, its bracket, and whatever comes first in it.
-    fn open_messages(out: &mut Json, brief: &Brief);
+    fn open_messages(out: &mut Json, brief: &Brief, options: Options);
 
     fn user(out: &mut Json, text: &str);
 
     /// With `echo`, the provider's own fields go back to it.
-    fn assistant(out: &mut Json, reply: &Reply, echo: bool);
+    fn assistant(out: &mut Json, reply: &Reply, echo: bool, options: Options);
 
     fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>);
 
@@ -77,22 +97,33 @@ fn tools(brief: &Brief, declare: impl Fn(&crate::transcript::ToolSpec) -> Value)
 }
 
 /// Whether every provider's strict mode accepts the schema: closed objects whose properties are
-/// all required, with no bounds or references.
+/// all required, a type for everything, few unions, and no bounds or references.
 fn is_strict(schema: &Value) -> bool {
-    let Some(keywords) = schema.as_object() else { return false };
+    const MOST_UNIONS: usize = 16;
+    unions_if_strict(schema).is_some_and(|unions| unions <= MOST_UNIONS)
+}
+
+fn unions_if_strict(schema: &Value) -> Option<usize> {
+    let keywords = schema.as_object()?;
     let is_required =
         |name: &String| schema["required"].as_array().is_some_and(|names| names.iter().any(|n| n == name));
     let is_object = schema["type"] == "object" || keywords.contains_key("properties");
-    (!is_object || schema["additionalProperties"] == false)
-        && keywords.iter().all(|(keyword, value)| match (keyword.as_str(), value) {
-            ("properties", Value::Object(all)) => all.iter().all(|(name, one)| is_required(name) && is_strict(one)),
-            ("anyOf", Value::Array(choices)) => choices.iter().all(is_strict),
-            ("items", items) => is_strict(items),
-            (other, _) => matches!(
-                other,
-                "type" | "required" | "additionalProperties" | "enum" | "const" | "description" | "title"
-            ),
-        })
+    let is_union = schema["type"].is_array() || keywords.contains_key("anyOf");
+    let is_typed = if is_union { !keywords.contains_key("enum") } else { schema["type"].is_string() };
+    let within = keywords.iter().map(|(keyword, value)| match (keyword.as_str(), value) {
+        ("properties", Value::Object(all)) if all.keys().all(is_required) => all.values().map(unions_if_strict).sum(),
+        ("anyOf", Value::Array(choices)) => choices.iter().map(unions_if_strict).sum(),
+        ("items", items) => unions_if_strict(items),
+        ("type" | "required" | "additionalProperties" | "enum" | "const" | "description" | "title", _) => Some(0),
+        _ => None,
+    });
+    let within: usize = within.sum::<Option<_>>()?;
+    (is_typed && (!is_object || schema["additionalProperties"] == false)).then_some(within + usize::from(is_union))
+}
+
+/// Whether a request's own messages will be read again. If not, caching them only costs a quarter more.
+fn may_go_on(request: &Request<'_>) -> bool {
+    request.messages.len() > 1 || !request.brief.tools.is_empty()
 }
 
 /// The output schema, if the provider should and can be given it: they all want an object.

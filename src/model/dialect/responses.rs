@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::json::{Field, echo_of, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
-use super::{Dialect, Json, Options, Reader, is_strict, native_schema, present, tools};
+use super::{Dialect, Json, Options, Reader, is_strict, may_go_on, native_schema, present, tools};
 use crate::model::{Brief, ModelError, Request, ToolChoice, classify};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
 
@@ -32,19 +32,23 @@ impl Dialect for Responses {
             ("reasoning", brief.tuning.reasoning_effort.as_ref().map(|effort| json!({"effort": effort}))),
             ("text", format),
             ("tools", declared),
-            ("instructions", brief.system.as_deref().map(Value::from)),
+            ("instructions", brief.system.as_deref().filter(|_| !marks_prefix(options)).map(Value::from)),
         ])
     }
 
-    fn open_messages(out: &mut Json, _: &Brief) {
+    fn open_messages(out: &mut Json, brief: &Brief, options: Options) {
         out.raw(r#""input":["#);
+        if let Some(system) = brief.system.as_ref().filter(|_| marks_prefix(options)) {
+            out.raw(r#"{"role":"developer","content":[{"type":"input_text","text":"#).value(system);
+            out.raw(r#","prompt_cache_breakpoint":{"mode":"explicit"}}]},"#);
+        }
     }
 
     fn user(out: &mut Json, text: &str) {
         out.raw(r#"{"role":"user","content":"#).value(text).raw("},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, echo: bool) {
+    fn assistant(out: &mut Json, reply: &Reply, echo: bool, _: Options) {
         for part in &reply.parts {
             match part {
                 Part::Text { text, echo: fields } => {
@@ -77,8 +81,13 @@ impl Dialect for Responses {
         }
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, _: Options) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options) {
         out.raw(r#","max_output_tokens":"#).value(&request.max_output_tokens);
+        let is_worth_writing = options.prompt_cache && may_go_on(request);
+        let is_set = request.brief.tuning.extra_body.contains_key("prompt_cache_options");
+        if options.cache_breakpoints && !is_worth_writing && !is_set {
+            out.raw(r#","prompt_cache_options":{"mode":"explicit"}"#);
+        }
         match request.tool_choice() {
             ToolChoice::Auto => out,
             ToolChoice::None => out.raw(r#","tool_choice":"none""#),
@@ -86,6 +95,11 @@ impl Dialect for Responses {
             ToolChoice::Tool(name) => out.raw(r#","tool_choice":{"type":"function","name":"#).value(name).raw("}"),
         };
     }
+}
+
+/// Unmarked, only whole prompts are cached, and no task reads another's. `instructions` can hold no mark.
+fn marks_prefix(options: Options) -> bool {
+    options.cache_breakpoints && options.prompt_cache
 }
 
 #[derive(Default, Deserialize)]

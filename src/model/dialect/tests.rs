@@ -15,7 +15,7 @@ use super::*;
 use crate::model::body::Body;
 use crate::model::http::read_stream;
 use crate::model::{Exchange, Tuning, mend};
-use crate::transcript::{Echo, Message, Part};
+use crate::transcript::{Echo, Message, Part, ToolSpec};
 use crate::usage::Usage;
 
 const MODEL: &str = "provider/model";
@@ -159,22 +159,91 @@ fn pairs(value: &Value, found: &mut Vec<(Value, Value)>) {
     members.chain(value.as_array().into_iter().flatten()).for_each(|inner| pairs(inner, found));
 }
 
+const OPTIONS: Options = Options {
+    stream: true,
+    prompt_cache: true,
+    native_output: true,
+    max_completion_tokens: false,
+    cache_breakpoints: false,
+    stand_in: None,
+};
+
+fn brief(tools: Vec<ToolSpec>) -> Brief {
+    let (system, tuning) = (Some("Be brief.".into()), Tuning::default());
+    Brief { model: MODEL.into(), model_id: "model".into(), system, tools, tuning, encoded: OnceLock::new() }
+}
+
+fn body<D: Dialect>(brief: &Brief, options: Options, messages: &[Message], exchange: &mut Exchange) -> Body {
+    let (max_output_tokens, on_text) = (messages.len() as u64, &|_: &str| ());
+    Body::new::<D>(
+        &mut Request { brief, messages, max_output_tokens, is_first_turn: false, on_text, exchange },
+        options,
+    )
+}
+
+fn sent<D: Dialect>(tools: Vec<ToolSpec>, options: Options, messages: &[Message]) -> Value {
+    body::<D>(&brief(tools), options, messages, &mut Exchange::default()).to_value()
+}
+
+#[test]
+fn openai_is_told_where_the_shared_prefix_ends_and_not_to_cache_a_lone_prompt() {
+    let (options, prompt) = (Options { cache_breakpoints: true, ..OPTIONS }, [Message::User("Go.".into())]);
+    let lone = sent::<Responses>(Vec::new(), options, &prompt);
+    let marked = json!({"type": "input_text", "text": "Be brief.", "prompt_cache_breakpoint": {"mode": "explicit"}});
+    assert_eq!(lone["input"][0], json!({"role": "developer", "content": [marked]}));
+    assert_eq!((lone.get("instructions"), &lone["prompt_cache_options"]["mode"]), (None, &json!("explicit")));
+
+    let uncached = sent::<Responses>(Vec::new(), Options { prompt_cache: false, ..options }, &prompt);
+    assert_eq!((&uncached["instructions"], &uncached["input"][0]["role"]), (&json!("Be brief."), &json!("user")));
+    let going_on = sent::<Responses>(Vec::new(), options, &[prompt[0].clone(), prompt[0].clone()]);
+    assert_eq!(going_on.get("prompt_cache_options"), None);
+}
+
+#[test]
+fn calls_without_their_reasoning_get_the_stand_in_that_the_server_wants() {
+    let foreign = [Message::Assistant { reply: Reply::call("look", json!({})).into(), echo_to: None }];
+    let to = |host| {
+        sent::<Chat>(Vec::new(), Options { stand_in: StandIn::for_host(host), ..OPTIONS }, &foreign)["messages"][1]
+            .take()
+    };
+    assert!(
+        to("generativelanguage.googleapis.com")["tool_calls"][0]["extra_content"]["google"]["thought_signature"]
+            .is_string()
+    );
+    assert_eq!(to("api.deepseek.com")["reasoning_content"], "");
+    let other = to("example.com");
+    assert_eq!((other.get("reasoning_content"), other["tool_calls"][0].get("extra_content")), (None, None));
+}
+
+#[test]
+fn anthropic_gets_a_top_level_combinator_in_words() {
+    let input_schema = json!({"type": "object", "anyOf": [{"required": ["city"]}, {"required": ["zip"]}]});
+    let tool = ToolSpec { name: "look".into(), description: "Looks.".into(), input_schema };
+    let declared = sent::<Anthropic>(vec![tool], OPTIONS, &[])["tools"][0].take();
+    assert_eq!(declared["input_schema"], json!({"type": "object"}));
+    assert!(declared["description"].as_str().unwrap().contains(r#"{"required":["zip"]}"#), "{declared}");
+}
+
+#[test]
+fn only_a_schema_that_every_provider_takes_is_strict() {
+    let with = |fields: usize, field: Value| {
+        let names = Vec::from_iter((0..fields).map(|number| format!("field{number}")));
+        let properties = Map::from_iter(names.iter().map(|name| (name.clone(), field.clone())));
+        is_strict(
+            &json!({"type": "object", "properties": properties, "required": names, "additionalProperties": false}),
+        )
+    };
+    let nullable = json!({"type": ["string", "null"]});
+    assert!(with(1, json!({"type": "string", "enum": ["a"]})) && with(16, nullable.clone()));
+    assert!(!with(17, nullable));
+    assert!(!with(1, json!({"type": ["string", "null"], "enum": ["a", null]})));
+    assert!(!with(1, json!({"type": "array", "items": {}})));
+    assert!(!with(1, json!({"type": "integer", "minimum": 0})));
+}
+
 fn check_bodies<D: Dialect>(turns: &[Turn]) {
-    let brief = Brief {
-        model: MODEL.into(),
-        model_id: "model".into(),
-        system: Some("Be brief.".into()),
-        tools: Vec::new(),
-        tuning: Tuning::default(),
-        encoded: OnceLock::new(),
-    };
-    let encode = |messages: &[Message], exchange: &mut Exchange| {
-        let (max_output_tokens, on_text) = (messages.len() as u64, &|_: &str| ());
-        let mut request =
-            Request { brief: &brief, messages, max_output_tokens, is_first_turn: false, on_text, exchange };
-        let options = Options { stream: true, prompt_cache: true, native_output: true, max_completion_tokens: false };
-        Body::new::<D>(&mut request, options)
-    };
+    let brief = brief(Vec::new());
+    let encode = |messages: &[Message], exchange: &mut Exchange| body::<D>(&brief, OPTIONS, messages, exchange);
     let (mut messages, mut exchange) = (vec![Message::User("Go.".into())], Exchange::default());
     let (mut expected, mut signatures) = (Vec::new(), 0);
     for (turn, (text, arguments, echo_to)) in turns.iter().enumerate() {

@@ -7,7 +7,7 @@ use rusqlite::OptionalExtension;
 use rusqlite::{Connection, named_params};
 use serde::Serialize;
 
-use super::format::{self, Fault, checksum};
+use super::format::{self, Fault};
 use crate::agent::{Approval, Decision, Record, TaskResult};
 use crate::store::StoreError;
 use crate::usage::Usd;
@@ -179,7 +179,8 @@ impl Archive {
     /// Erases all that was said in a session, and returns how many tasks it had. What they cost
     /// stays in the totals, so that budgets hold. If one of its tasks is open, nothing is erased and
     /// the answer is `None`, unless `even_open` says that no run holds the store.
-    pub fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>, StoreError> {
+    #[cfg(feature = "server")]
+    pub(crate) fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>, StoreError> {
         const OF_SESSION: &str = "task IN (SELECT key FROM tasks WHERE session = ?1)";
         self.read(|db| {
             db.pragma_update(None, "secure_delete", true)?;
@@ -187,7 +188,7 @@ impl Archive {
             if !even_open && transaction.prepare("SELECT 1 FROM tasks WHERE session = ? AND state = 'open'")?.exists([name])? {
                 return Ok(None);
             }
-            transaction.execute(&format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}"), (name, checksum("[]")))?;
+            transaction.execute(&format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}"), (name, format::checksum("[]")))?;
             transaction.execute(&format!("DELETE FROM results WHERE {OF_SESSION}"), [name])?;
             transaction.execute(&format!("DELETE FROM approvals WHERE {OF_SESSION}"), [name])?;
             // The ids are freed, so that one of them may be used again.
@@ -201,7 +202,8 @@ impl Archive {
     }
 
     /// What `owner` has spent on tasks that started at or after `since`, in milliseconds since the Unix epoch.
-    pub fn spent_by(&self, owner: &str, since: u64) -> Result<Usd, StoreError> {
+    #[cfg(feature = "server")]
+    pub(crate) fn spent_by(&self, owner: &str, since: u64) -> Result<Usd, StoreError> {
         const SPENT: &str =
             "SELECT coalesce(sum(charge), 0) FROM tasks JOIN journal ON task = key WHERE owner = ? AND started_at >= ?";
         self.read(|db| Ok(Usd::from_picos(db.query_row(SPENT, (owner, since), |row| row.get(0))?)))

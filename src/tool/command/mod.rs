@@ -34,7 +34,7 @@ const BASICS: &[&str] = &[
 /// It reads the arguments as JSON from standard input. Its standard output, JSON or text of at most
 /// 8 MiB, is the data. A non-zero exit fails the call with the start of standard error.
 ///
-/// Its environment holds only harmless basics such as `PATH`, what [`inherit`](Self::inherit) and
+/// Its environment holds only harmless basics such as `PATH`, what [`inherit_env`](Self::inherit_env) and
 /// [`env`](Self::env) add, `REGIE_TASK_ID`, `REGIE_IDEMPOTENCY_KEY` and, if the task is traced,
 /// `TRACEPARENT`. When the call ends or times out, its process group is killed; on Windows, only
 /// the program itself. Without a [`Sandbox`] it has all the rights of the user.
@@ -42,7 +42,7 @@ const BASICS: &[&str] = &[
 /// ```
 /// use regie::tool::{Command, Tool};
 ///
-/// let command = Command::new(["python3", "weather.py"])?.dir("tools").inherit(["WEATHER_KEY"]);
+/// let command = Command::new(["python3", "weather.py"])?.dir("tools").inherit_env(["WEATHER_KEY"]);
 /// let schema = serde_json::json!({"properties": {"city": {"type": "string"}}});
 /// let weather = Tool::new("get_weather", "Current weather in a city.", schema, command);
 /// # Ok::<(), regie::tool::SetupError>(())
@@ -85,7 +85,7 @@ impl Command {
     }
 
     /// Passes on these variables of our own environment, where they are set.
-    pub fn inherit<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+    pub fn inherit_env<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
         self.inherited.extend(names.into_iter().map(Into::into));
         self
     }

@@ -78,7 +78,7 @@ async fn the_environment_holds_only_what_was_granted() {
     // Cargo sets both variables for a test.
     let script =
         r#"echo "$CARGO_PKG_NAME|$CARGO_MANIFEST_DIR|$KEY|$REGIE_TASK_ID|$REGIE_IDEMPOTENCY_KEY|$TRACEPARENT""#;
-    let command = sh(script).inherit(["CARGO_PKG_NAME", "REGIE_UNSET"]).env("KEY", "hunter2");
+    let command = sh(script).inherit_env(["CARGO_PKG_NAME", "REGIE_UNSET"]).env("KEY", "hunter2");
     let call = CallContext { traceparent: Some("00-a-b-01".to_owned()), ..CallContext::for_test() };
     let expected = format!("regie||hunter2|test|{}|00-a-b-01", call.idempotency_key());
     assert_eq!(command.call(json!({}), call).await.unwrap(), expected);

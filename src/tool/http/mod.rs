@@ -100,7 +100,8 @@ impl Http {
     }
 
     /// Whether the method only reads: GET or HEAD. Such a tool may be declared idempotent.
-    pub fn is_safe(&self) -> bool {
+    #[cfg(feature = "job")]
+    pub(crate) fn is_safe(&self) -> bool {
         self.method.is_safe()
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::net;
+use crate::env;
 use crate::tool::SetupError;
 
 /// Stands on both sides of a variable's name while a template is filled. No argument can forge
@@ -21,8 +21,8 @@ pub(super) struct Secrets(BTreeMap<String, SecretString>);
 impl Secrets {
     /// Reads the variables in `source`, and leaves marks in their places.
     pub(super) fn mark(&mut self, source: &str) -> Result<String, SetupError> {
-        let marked = net::replace_variables(&source.replace(MARK, ""), |name| {
-            self.0.insert(name.to_owned(), net::variable(name)?.into());
+        let marked = env::replace_variables(&source.replace(MARK, ""), |name| {
+            self.0.insert(name.to_owned(), env::variable(name)?.into());
             Ok(format!("{MARK}{name}{MARK}"))
         });
         marked.map_err(SetupError)

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::McpServer;
-use crate::net::expand_env;
+use crate::env::expand_env;
 use crate::tool::{Command, SetupError};
 
 /// The servers of a file that are not disabled.

@@ -14,6 +14,7 @@ use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
 };
 
+use crate::env;
 use crate::net;
 use crate::retry::retry_after;
 use crate::text::with_causes;
@@ -42,7 +43,7 @@ impl Remote {
     pub(super) fn new(url: &str, headers: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
         let mut secrets = Vec::new();
         let mut expand = |text: &str| {
-            net::replace_variables(text, |name| net::variable(name).inspect(|value| secrets.push(value.clone())))
+            env::replace_variables(text, |name| env::variable(name).inspect(|value| secrets.push(value.clone())))
         };
         let url = Url::parse(&expand(url)?).map_err(|error| format!("its `url` is not valid: {error}"))?;
         if !matches!(url.scheme(), "http" | "https") {
