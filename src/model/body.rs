@@ -42,8 +42,8 @@ impl Body {
         let History { sent, length, messages: encoded } = std::mem::take(&mut request.exchange.history);
         // No copy, unless a connection still holds the buffer.
         let mut out = Json(sent.into());
-        // Room for a short conversation, so that the buffer is not moved for each piece of it.
-        out.0.reserve(if length == 0 { 4096 } else { 1024 });
+        // Room for a short turn, so that the buffer is not moved for each piece of it.
+        out.0.reserve(1024);
         if length > 0 {
             out.0.truncate(length - 1);
             out.raw(",");

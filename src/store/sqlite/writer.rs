@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
@@ -16,6 +17,11 @@ use crate::store::{Append, StoreError};
 
 /// Bounds the cache of open tasks, of which there can be any number parked.
 const CACHED_TASKS: usize = 100_000;
+
+/// A commit costs much the same however little it holds, so the busier the store is, the longer
+/// it lets writes gather. A lone task hardly waits.
+const GATHERING_PER_WRITE: Duration = Duration::from_micros(100);
+const LONGEST_GATHERING: Duration = Duration::from_millis(4);
 
 pub(super) enum Order {
     Write(Write, Reply),
@@ -88,7 +94,9 @@ impl Writer {
                     Order::Close(closed) => closers.push(closed),
                 }
             }
+            let pause = (GATHERING_PER_WRITE * writes.len() as u32).min(LONGEST_GATHERING);
             self.flush(&mut writes);
+            std::thread::sleep(pause);
         }
         drop(self);
         drop(closers);
