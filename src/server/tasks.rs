@@ -136,7 +136,10 @@ pub(super) async fn submit(
         _ => return Err(ApiError::invalid("`input` must be a prompt, or an object of fields")),
     };
     let task = submission.session.iter().map(|name| user.key(name)).fold(traced(task, &headers), Task::session);
-    let id = submission.id.unwrap_or_else(new_id);
+    let (id, task) = match submission.id {
+        Some(id) => (id, task),
+        None => (new_id(), task.known_to_be_new()),
+    };
     let feed = service.submit(&user, user.key(&id), task).await?;
     if waiting.wait == Some(true) {
         feed.outcome().await.map_err(ApiError::stopping)?;
