@@ -13,7 +13,7 @@ COMPANIES = {
 
 
 class Registry(BaseHTTPRequestHandler):
-    def do_GET(self):
+    def do_GET(self) -> None:
         domain = self.path.removeprefix("/companies/")
         if domain in COMPANIES:
             name, about, employees = COMPANIES[domain]

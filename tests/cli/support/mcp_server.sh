@@ -1,9 +1,10 @@
+#!/bin/sh
 # An MCP server on standard input and output. It logs what it receives to mcp.log.
 # With the argument `noisy`, it also writes what is no message to both of its outputs.
 
 # Sets $value to that of the first field of this name, which must be a simple string or a number.
 field() {
-    value=${line#*\"$1\":}
+    value=${line#*\""$1"\":}
     value=${value%%[,\}]*}
 }
 
