@@ -39,7 +39,7 @@ impl Tracing {
             tracing::subscriber::set_global_default(subscriber).map_err(JobError::new)?;
         }
         let job = job.prepare().await?;
-        job.warnings().iter().for_each(|warning| say(format!("warning: {warning}")));
+        job.warnings().iter().chain(&telemetry.warning()).for_each(|warning| say(format!("warning: {warning}")));
         let job = job.configure(|builder| {
             builder.observer(Warnings).observer(telemetry.metrics()).capture_content(telemetry.wants_content())
         });

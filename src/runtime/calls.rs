@@ -18,7 +18,7 @@ use super::tool_worker::Failure;
 use crate::agent::{Action, Approval, CallFault, Event, Hooks, Offer, PendingCall, Target};
 use crate::limit::TURN_LAPSES_AFTER;
 use crate::retry::backoff;
-use crate::telemetry::{ToolSpan, traceparent};
+use crate::telemetry::ToolSpan;
 use crate::text::{excerpt, prefix};
 use crate::tool::{CallContext, Shaped, Tool, ToolError};
 use crate::transcript::ToolResult;
@@ -243,7 +243,7 @@ impl<'a> Call<'a> {
                 task: Arc::clone(&thread.journal().task),
                 nonce: self.scene.conversation.nonce(),
                 ordinal: self.ordinal,
-                traceparent: traceparent(&self.span(&pool.tool.spec.name).span),
+                traceparent: self.span(&pool.tool.spec.name).attempt(pool.tool.mcp_method),
                 scratch: Arc::clone(&thread.stage.scratch),
             };
             let may_retry = retries < policy.max_retries;

@@ -26,6 +26,8 @@ use super::Metrics;
 const QUEUED_SPANS: usize = 32_768;
 const SPANS_PER_EXPORT: usize = 2048;
 
+const CAPTURE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
+
 /// The exporters that the environment asks for. They run on threads of their own, so a slow or
 /// dead collector costs spans and never time.
 ///
@@ -131,8 +133,14 @@ impl Telemetry {
     /// Whether `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` asks for prompts, arguments and
     /// results in spans. Pass it to [`capture_content`](crate::RuntimeBuilder::capture_content).
     pub fn wants_content(&self) -> bool {
-        let mode = variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
-        matches!(mode.as_deref(), Some("span_only" | "span_and_event"))
+        matches!(variable(CAPTURE).as_deref(), Some("span_only" | "span_and_event"))
+    }
+
+    /// Any other mode, even `true`, captures nothing, as in the conventions' own instrumentation.
+    #[cfg(feature = "cli")]
+    pub(crate) fn warning(&self) -> Option<String> {
+        let mode = variable(CAPTURE).filter(|mode| mode != "no_content" && !self.wants_content())?;
+        self.traces.as_ref().map(|_| format!("{CAPTURE} is `{mode}`, which captures nothing; use span_only"))
     }
 
     /// A layer that exports the runtime's spans, to add to a subscriber of your own. Filter out

@@ -252,12 +252,21 @@ impl ToolSpan {
             gen_ai.conversation.id = setting.session,
             gen_ai.tool.call.arguments = arguments.map(|arguments| excerpt(&arguments.to_string(), content::MAX_CHARS).into_owned()),
             gen_ai.tool.call.result = Empty,
+            mcp.method.name = Empty,
             regie.wait_ms = Empty,
             regie.run_ms = Empty,
             "error.type" = Empty,
             otel.status_code = Empty,
         );
         Self { span, capture: arguments.is_some() }
+    }
+
+    /// Names the MCP method of an attempt, if it has one, and gives the context for the tool to go on from.
+    pub(crate) fn attempt(&self, mcp_method: Option<&str>) -> Option<String> {
+        if let Some(method) = mcp_method {
+            self.span.record("mcp.method.name", method);
+        }
+        propagation::traceparent(&self.span)
     }
 
     pub(crate) fn retry(&self, fault: CallFault) {

@@ -37,6 +37,8 @@ pub struct Tool {
     pub(crate) spec: ToolSpec,
     pub(crate) handler: Arc<dyn ToolHandler>,
     pub(crate) policy: Policy,
+    /// The MCP method behind it, which its spans name.
+    pub(crate) mcp_method: Option<&'static str>,
 }
 
 /// Everything about a tool that the model is not told.
@@ -92,7 +94,7 @@ impl Tool {
             preview: None,
         };
         let spec = ToolSpec { name: name.into(), description: description.into(), input_schema };
-        Self { spec, handler: Arc::new(handler), policy }
+        Self { spec, handler: Arc::new(handler), policy, mcp_method: None }
     }
 
     /// What the model is told.

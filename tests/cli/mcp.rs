@@ -36,6 +36,17 @@ fn all_tasks_share_one_server_and_get_their_own_results() {
 }
 
 #[test]
+fn a_call_has_one_span_and_the_server_is_told_of_it() {
+    let mut rig = with_server("");
+    rig.env("OTEL_EXPORTER_OTLP_ENDPOINT", "$URL").mock.script(in_turn([repeat("hello")]));
+    rig.completes();
+    let spans = rig.mock.spans();
+    let calls: Vec<_> = spans.iter().filter(|span| span.attributes.get("mcp.method.name").is_some()).collect();
+    assert_eq!(calls.iter().map(|span| &span.name).collect::<Vec<_>>(), ["execute_tool shop__repeat"]);
+    assert_eq!(received(&rig, &format!("00-{}-{}-", calls[0].trace, calls[0].id)), 1);
+}
+
+#[test]
 fn every_page_of_tools_is_offered_under_names_that_providers_accept() {
     let rig = with_server("");
     let listing = rig.regie("check job.toml").exits(0);

@@ -82,14 +82,14 @@ fn a_sub_agent_is_nested_under_the_call_that_started_it() {
 
 #[test]
 fn content_is_exported_only_on_request() {
-    each([("NO_CONTENT", false), ("", false), ("SPAN_ONLY", true)], |(capture, is_exported)| {
+    each([("NO_CONTENT", false), ("", false), ("true", false), ("SPAN_ONLY", true)], |(capture, is_exported)| {
         let mut rig = traced();
         if !capture.is_empty() {
             rig.env("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", capture);
         }
         rig.prompts(["hush-1"]).agent("system = 'hush-2'").http_tool("work", "", |_| Answer::json("hush-3"));
         rig.mock.script(in_turn([Reply::call("work", json!({"word": "hush-4"})), Reply::say("hush-5")]));
-        rig.completes();
+        assert_eq!(rig.start("").exits(0).stderr.contains("use span_only"), capture == "true");
         let exported = rig.mock.exported();
         assert_contains(&exported, "execute_tool work");
         assert_eq!([1, 2, 3, 4, 5].map(|n| exported.contains(&format!("hush-{n}"))), [is_exported; 5]);

@@ -38,6 +38,7 @@ impl Catalog {
         for ((own_name, entry), name) in entries.into_iter().zip(names) {
             let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or_default();
             let tool = Tool::new(name, description, entry["inputSchema"].clone(), handler(own_name));
+            let tool = Tool { mcp_method: Some("tools/call"), ..tool };
             match Contract::compile(&tool) {
                 Ok(_) => tools.push((own_name.to_owned(), tool)),
                 Err(why) => warn(format!("has a tool `{own_name}` that is left out: {why}")),
