@@ -2,7 +2,7 @@
 
 /// `text` with each `${VAR}` replaced by that environment variable. The error is a sentence that
 /// names the missing one.
-#[cfg(any(test, feature = "mcp"))]
+#[cfg(any(test, feature = "job"))]
 pub(crate) fn expand_env(text: &str) -> Result<String, String> {
     replace_variables(text, variable)
 }

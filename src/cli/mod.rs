@@ -16,7 +16,9 @@ mod summary;
 mod terminal;
 mod worker;
 
+use std::pin::pin;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 
@@ -53,22 +55,28 @@ type Outcome = Result<Exit, JobError>;
 pub fn main() -> ExitCode {
     let args = Args::parse();
     setup::raise_file_limit();
-    let outcome = tokio::runtime::Runtime::new().map_err(JobError::new).and_then(|runtime| {
-        let outcome = runtime.block_on(async {
-            tokio::select! {
-                outcome = dispatch(args.command) => outcome,
-                exit = setup::second_signal() => Ok(exit),
-            }
-        });
-        // Long enough to drop every task, which ends its child processes. A thread that is blocked is left.
-        runtime.shutdown_timeout(std::time::Duration::from_millis(250));
-        outcome
-    });
-    let exit = outcome.unwrap_or_else(|error| {
+    let exit = run_until_second_signal(args.command).unwrap_or_else(|error| {
         terminal::show_error(&error);
         Exit::Refused
     });
     ExitCode::from(exit.code())
+}
+
+fn run_until_second_signal(command: Command) -> Outcome {
+    let runtime = tokio::runtime::Runtime::new().map_err(JobError::new)?;
+    let handle = runtime.handle().clone();
+    let _context = handle.enter();
+    // It outlives the runtime. Dropped sooner, it would end its tasks as cancelled instead of leaving them open.
+    let command = pin!(dispatch(command));
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = command => outcome,
+            exit = setup::second_signal() => Ok(exit),
+        }
+    });
+    // Long enough to drop every task, which ends its child processes. A thread that is blocked is left.
+    runtime.shutdown_timeout(Duration::from_millis(250));
+    outcome
 }
 
 async fn dispatch(command: Command) -> Outcome {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::runtime::Task;
 use crate::template::Template;
@@ -30,8 +30,9 @@ impl Intake {
     }
 
     /// A task from a person's own words. They fill the template if that needs nothing else.
+    #[cfg(feature = "server")]
     pub(crate) fn message(&self, text: &str) -> Task {
-        let input = json!({"prompt": text});
+        let input = serde_json::json!({"prompt": text});
         self.task(input.clone()).unwrap_or_else(|_| Task::new(text).agent(&self.name).input(input))
     }
 

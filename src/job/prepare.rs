@@ -33,7 +33,9 @@ pub struct PreparedJob {
     pub(crate) intakes: IndexMap<String, Intake>,
     pub(super) entry: Option<String>,
     pub(crate) agents: Vec<Agent>,
+    #[cfg(feature = "cli")]
     pub(crate) workflows: Vec<Workflow>,
+    #[cfg_attr(not(any(feature = "server", feature = "cluster")), expect(dead_code))]
     pub(crate) models: Vec<Model>,
     pub(super) tools: Vec<Tool>,
     warnings: Vec<String>,
@@ -93,6 +95,7 @@ impl Job {
             intakes,
             entry,
             agents,
+            #[cfg(feature = "cli")]
             workflows,
             models: used,
             tools,
@@ -268,6 +271,7 @@ impl PreparedJob {
         self.job.file.job.budget_usd
     }
 
+    #[cfg(any(feature = "server", feature = "cluster"))]
     pub(crate) fn concurrency(&self) -> usize {
         self.job.file.job.concurrency.map_or(RuntimeBuilder::DEFAULT_CONCURRENCY, Into::into)
     }
@@ -276,6 +280,7 @@ impl PreparedJob {
         self.agents.iter().any(|agent| agent.model.price.is_none())
     }
 
+    #[cfg(feature = "cli")]
     pub(crate) fn is_simulated(&self) -> bool {
         self.models.iter().any(|model| super::models::is_simulated(&model.name))
     }

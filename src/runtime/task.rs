@@ -91,7 +91,7 @@ impl Task {
     }
 
     /// Has a task that the store holds end as `cancelled`, without taking another step.
-    #[cfg(feature = "job")]
+    #[cfg(feature = "cli")]
     pub(crate) fn cancelled(mut self) -> Self {
         self.flaw = Some(TaskError::cancelled());
         self
