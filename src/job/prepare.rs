@@ -23,7 +23,6 @@ use crate::store::SqliteStore;
 use crate::template::Template;
 use crate::tool::{McpServer, Tool};
 use crate::usage::Usd;
-use crate::workflow::Workflow;
 
 /// A job whose keys, programs and servers have all been found. Keep it for as long as its runtime
 /// runs, since it holds the simulated model.
@@ -34,7 +33,7 @@ pub struct PreparedJob {
     pub(super) entry: Option<String>,
     pub(crate) agents: Vec<Agent>,
     #[cfg(feature = "cli")]
-    pub(crate) workflows: Vec<Workflow>,
+    pub(crate) workflows: Vec<crate::workflow::Workflow>,
     #[cfg_attr(not(any(feature = "server", feature = "cluster")), expect(dead_code))]
     pub(crate) models: Vec<Model>,
     pub(super) tools: Vec<Tool>,
