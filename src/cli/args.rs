@@ -1,6 +1,6 @@
 //! The command line.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -28,7 +28,7 @@ pub(super) struct Args {
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
     /// Run a job over a task file or one prompt
-    #[command(after_help = EXIT_CODES)]
+    #[command(after_help = EXIT_CODES, override_usage = "regie run [OPTIONS] <JOB> <TASKS|--prompt <TEXT>>")]
     Run(Box<RunArgs>),
     /// Validate a job and its tasks, and list its tools; no model is called
     Check(CheckArgs),
@@ -246,7 +246,7 @@ pub(super) struct ChatArgs {
 #[derive(Debug, clap::Args)]
 pub(super) struct ListenArgs {
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:8080]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
     pub(super) listen: Option<SocketAddr>,
     /// Jaeger's UI, for links to traces [default: http://localhost:16686]
     #[arg(long, value_name = "URL")]
@@ -270,7 +270,7 @@ pub(super) struct ServeArgs {
 #[derive(Debug, clap::Args)]
 pub(super) struct SimArgs {
     /// The address to listen on; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787", value_parser = address)]
     pub(super) listen: SocketAddr,
     /// The time that each reply takes [default: 50ms]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
@@ -293,6 +293,12 @@ pub(super) struct SimArgs {
     /// Do not announce the rate limit in headers
     #[arg(long)]
     pub(super) no_rate_headers: bool,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
+    let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
+    address.map_err(|_| "expected a port, or an IP address and a port, such as 8080 or 0.0.0.0:8080")
 }
 
 fn dollars(text: &str) -> Result<Usd, &'static str> {

@@ -1,5 +1,6 @@
 //! `regie report`.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use indicatif::HumanCount;
@@ -7,10 +8,12 @@ use indicatif::HumanCount;
 use super::terminal::{count, millis, print, print_json};
 use super::{Outcome, progress, summary};
 use crate::Usd;
-use crate::report::{Latencies, Report};
+use crate::report::{FailureGroup, Latencies, Report};
 use crate::store::Archive;
 
 const BAR_WIDTH: u64 = 30;
+/// `--json` has the rest.
+const MESSAGES_PER_TOOL: usize = 5;
 
 pub(super) fn report(store: &Path, json: bool) -> Outcome {
     let mut report = Report::default();
@@ -41,14 +44,10 @@ fn describe(report: &Report) -> String {
             .collect()
     });
     let causes = report.cost_by_cause.iter().map(|(cause, usd)| vec![cause.clone(), money(*usd)]);
-    let failures = report.failures.iter().map(|group| {
-        format!(
-            "{:>7} {}: {}\n        such as {}",
-            number(group.count),
-            group.kind,
-            group.message.replace('\n', " "),
-            group.examples.join(", ")
-        )
+    let failures = report.failures.iter().map(|group| failure(group.kind, group));
+    let failed_calls = report.tools.iter().flat_map(|(name, tool)| {
+        let commonest = tool.failures.iter().take(MESSAGES_PER_TOOL);
+        commonest.map(move |group| failure(format!("{name}, {}", group.kind.as_str()), group))
     });
     let unknown = report
         .unknown_outcomes
@@ -70,6 +69,7 @@ fn describe(report: &Report) -> String {
         totals(report),
         section("Running now", report.live.iter().map(|live| format!("  {}", progress::line(live)))),
         section("Failures", failures),
+        section("Failed calls, which the model was told of", failed_calls),
         section("Calls whose outcome is unknown; check each of them", unknown),
         table(&["Model", "requests", "errors", "tokens in", "tokens out", "cost", "p50", "p90", "p99"], models),
         table(&["Tool", "calls", "errors", "timeouts", "p50", "p90", "p99"], tools),
@@ -80,11 +80,17 @@ fn describe(report: &Report) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
+fn failure<K>(label: impl Display, group: &FailureGroup<K>) -> String {
+    let (count, message) = (HumanCount(group.count).to_string(), group.message.replace('\n', " "));
+    format!("{count:>7} {label}: {message}\n        such as {}", group.examples.join(", "))
+}
+
 fn totals(report: &Report) -> String {
-    let open = report.tasks.saturating_sub(report.completed + report.failed);
+    let all = report.tasks.max(report.total.unwrap_or_default());
+    let open = all.saturating_sub(report.completed + report.failed);
     let mut tasks = format!(
         "{}: {} completed, {} failed, {} not ended",
-        count(report.tasks, "task"),
+        count(all, "task"),
         HumanCount(report.completed),
         HumanCount(report.failed),
         HumanCount(open)

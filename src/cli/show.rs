@@ -21,9 +21,9 @@ pub(super) fn show(store: &Path, task: &str, json: bool) -> Outcome {
     if json {
         return print_json(&json!({"id": task, "result": result, "steps": records}));
     }
-    let steps = records.iter().filter_map(|record| {
+    let steps = records.iter().enumerate().filter_map(|(position, record)| {
         let thread = record.thread.as_ref().map(|thread| format!("[{thread}] ")).unwrap_or_default();
-        let text = describe(record)?.replace('\n', "\n             ");
+        let text = describe(record, &records[position + 1..])?.replace('\n', "\n             ");
         Some(format!("{:>9}  {thread}{text}", format!("+{}", millis(record.at.saturating_sub(first.at)))))
     });
     let footer = result.map_or_else(|| format!("Task {task} has not ended."), |result| footer(&result));
@@ -31,7 +31,7 @@ pub(super) fn show(store: &Path, task: &str, json: bool) -> Outcome {
 }
 
 /// One step in words, unless it says nothing that the next does not.
-fn describe(record: &Record) -> Option<String> {
+fn describe(record: &Record, later: &[Record]) -> Option<String> {
     Some(match &record.event {
         Event::Started(start) => match &start.call {
             Some(call) => format!("call {} {}", call.name, call.arguments),
@@ -39,6 +39,9 @@ fn describe(record: &Record) -> Option<String> {
             None => format!("user, to {}:\n{}", start.agent, start.prompt),
         },
         Event::Traced { traceparent } => format!("trace {}", traceparent.split('-').nth(1)?),
+        Event::Requested { model, reserved, .. } if !is_settled(record, later) => {
+            format!("{model} was asked, and no reply is recorded; its reservation of {} counts as spent", reserved.usd)
+        }
         Event::Requested { waited_ms, waited_for, .. } => {
             format!("waited {} for {}", millis(*waited_ms), (*waited_for)?)
         }
@@ -78,6 +81,12 @@ fn describe(record: &Record) -> Option<String> {
         Event::Ended { output: Some(output), .. } => format!("completed with {output}"),
         Event::Ended { .. } => "completed".to_owned(),
     })
+}
+
+/// A thread has one request at a time, so only its next step can settle one.
+fn is_settled(request: &Record, later: &[Record]) -> bool {
+    let next = later.iter().find(|next| next.thread == request.thread);
+    next.is_some_and(|next| matches!(next.event, Event::Replied { .. } | Event::RequestFailed { .. }))
 }
 
 pub(super) fn books(result: &TaskResult) -> String {

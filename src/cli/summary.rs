@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
 use indicatif::HumanCount;
 
 use super::terminal::{count, time};
 use crate::job::{Ending, Running, Summary};
-use crate::text::excerpt;
-use crate::{StopReason, Usage, Usd};
+use crate::report::FailureGroup;
+use crate::{FailureKind, StopReason, Usage, Usd};
 
 /// What is still needed of a run once it has been consumed.
 pub(super) struct Files {
@@ -59,19 +60,42 @@ pub(super) fn describe(summary: &Summary, files: &Files, is_single: bool) -> Str
             time(summary.elapsed)
         ));
     }
-    for (kind, (number, id, message)) in &summary.failures {
-        let message = excerpt(message, 300);
-        lines.push(if is_single {
-            format!("Failed ({kind}): {message}")
-        } else {
-            format!("  {} {kind}, such as task {id}: {message}", HumanCount(*number))
-        });
-    }
+    lines.extend(failed_tasks(summary, is_single));
+    lines.extend(failed_calls(summary));
     lines.push(cost(summary, files));
     lines.extend(stop(summary, files));
     lines.extend(files.output.iter().map(|path| format!("Results: {}", path.display())));
     lines.extend(files.store.iter().map(|path| format!("Store: {0} (see `regie report {0}`)", path.display())));
     lines.join("\n")
+}
+
+/// A line for each kind, with its commonest message.
+fn failed_tasks(summary: &Summary, is_single: bool) -> impl Iterator<Item = String> {
+    let mut kinds = IndexMap::new();
+    for group in &summary.failures {
+        kinds.entry(group.kind).or_insert((0, group)).0 += group.count;
+    }
+    // Their message is the stop's, which has a line of its own.
+    let were_stopped = matches!(summary.ending, Ending::Stopped(_));
+    kinds.into_iter().filter_map(move |(kind, (tasks, commonest))| {
+        match were_stopped && kind == FailureKind::Cancelled {
+            true => (!is_single).then(|| format!("  {} {kind} by the stop", HumanCount(tasks))),
+            false if is_single => Some(format!("Failed ({kind}): {}", commonest.message)),
+            false => Some(format!("  {} {kind}, such as {}", HumanCount(tasks), example(commonest))),
+        }
+    })
+}
+
+/// A model may answer although every call failed, so the count of tasks alone can mislead.
+fn failed_calls(summary: &Summary) -> impl Iterator<Item = String> {
+    summary.tools.iter().filter_map(|(name, tool)| {
+        let (failed, calls) = (HumanCount(tool.errors), count(tool.calls, "call"));
+        Some(format!("{failed} of {calls} to `{name}` failed, such as in {}", example(tool.failures.first()?)))
+    })
+}
+
+fn example<K>(group: &FailureGroup<K>) -> String {
+    format!("task {}: {}", group.examples.first().map_or("", String::as_str), group.message.replace('\n', " "))
 }
 
 fn cost(summary: &Summary, files: &Files) -> String {

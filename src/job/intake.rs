@@ -15,6 +15,8 @@ pub(crate) struct Intake {
     pub(super) name: String,
     /// The fields that are used, as the job file spells them.
     pub(super) fields: Vec<String>,
+    /// The properties of the agent's output schema.
+    pub(super) answer_fields: Vec<String>,
     pub(super) prompt: Arc<Prompter>,
 }
 

@@ -42,8 +42,11 @@ impl Job {
         match toml::from_str(&text) {
             Ok(file) => Ok(Self { file, path, folder, model: None, everything: false, text }),
             Err(error) => {
-                let place = Place { path, text, span: error.span().unwrap_or_default() };
-                Err(JobError { message: reworded(error.message()), place: Some(place) })
+                let mut message = reworded(error.message());
+                if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+                    message.push_str("; it is read as the job file, which is TOML and is named before the tasks");
+                }
+                Err(JobError { message, place: Some(Place { path, text, span: error.span().unwrap_or_default() }) })
             }
         }
     }

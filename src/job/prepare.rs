@@ -63,10 +63,16 @@ impl Job {
                 let table = &self.file.agents[name];
                 agents.push(agents::agent(&self, name, table, &mut models, &mut toolbox).await?);
                 let template = Template::new(table.prompt.as_deref().unwrap_or(DEFAULT_PROMPT));
-                let template = template.map_err(|error| self.error(&["agents", name, "prompt"], error))?;
+                let template = template.map_err(|error| {
+                    let hint = "a column such as `Order No.` is written {{ order_no }}";
+                    self.error(&["agents", name, "prompt"], format!("the prompt is not valid: {error} ({hint})"))
+                })?;
                 (template.fields().map(str::to_owned).collect(), Arc::new(move |input| render_prompt(&template, input)))
             };
-            intakes.insert(name.to_owned(), Intake { name: name.to_owned(), fields, prompt });
+            let schema = self.file.agents.get(name).and_then(|table| table.output_schema.as_ref());
+            let properties = schema.and_then(|schema| schema.get("properties")?.as_object());
+            let answer_fields = properties.into_iter().flat_map(|all| all.keys().cloned()).collect();
+            intakes.insert(name.to_owned(), Intake { name: name.to_owned(), fields, answer_fields, prompt });
         }
         if self.everything {
             toolbox.select(&["*".to_owned()], &[]).await?;
@@ -84,8 +90,9 @@ impl Job {
 
         let (tools, servers, mut warnings): (Vec<_>, _, _) =
             (toolbox.tools.into_values().collect(), toolbox.servers, toolbox.warnings);
+        warnings.extend(lint::slips(&self, &agents, &tools));
         if self.everything {
-            warnings.extend(lint::warnings(&self, &agents, &tools));
+            warnings.extend(lint::advice(&self, &agents, &tools));
         }
         let (entry, Models { used, simulator, .. }) = (entry.map(str::to_owned), models);
         Ok(PreparedJob {

@@ -87,14 +87,16 @@ impl Format {
 /// Takes results as their JSON lines, which is how the store keeps them.
 pub(super) enum ResultWriter {
     Text(BufWriter<Box<dyn Write + Send>>, Format),
-    Csv(Box<csv::Writer<Box<dyn Write + Send>>>, IndexSet<String>),
+    /// With the place of each column in a result.
+    Csv(Box<csv::Writer<Box<dyn Write + Send>>>, Vec<String>),
 }
 
 impl ResultWriter {
     pub(super) fn new(
         mut sink: Box<dyn Write + Send>,
         format: Format,
-        input_columns: &IndexSet<String>,
+        input_fields: &IndexSet<String>,
+        answer_fields: &[String],
     ) -> io::Result<Self> {
         if format != Format::Csv {
             return Ok(Self::Text(BufWriter::new(sink), format));
@@ -102,12 +104,9 @@ impl ResultWriter {
         // Without the mark, Excel reads UTF-8 as the system's own encoding.
         sink.write_all("\u{feff}".as_bytes())?;
         let mut table = csv::Writer::from_writer(sink);
-        let renamed = input_columns.iter().map(|column| match column.as_str() {
-            name if name != "id" && COLUMNS.iter().any(|(own, _)| *own == name) => format!("input.{name}"),
-            name => inert(name.into()).into_owned(),
-        });
-        table.write_record(renamed.chain(own_columns(input_columns).map(|(name, _)| name.to_owned())))?;
-        Ok(Self::Csv(Box::new(table), input_columns.clone()))
+        let (names, places): (Vec<_>, _) = columns(input_fields, answer_fields).into_iter().unzip();
+        table.write_record(names.iter().map(|name| inert(name.into()).into_owned()))?;
+        Ok(Self::Csv(Box::new(table), places))
     }
 
     pub(super) fn write(&mut self, line: &str) -> io::Result<()> {
@@ -117,13 +116,10 @@ impl ResultWriter {
                 Err(_) => Ok(()),
             },
             Self::Text(out, _) => writeln!(out, "{line}"),
-            Self::Csv(table, input_columns) => {
+            Self::Csv(table, places) => {
                 let result: Value = serde_json::from_str(line)?;
-                let given = input_columns
-                    .iter()
-                    .map(|column| if column == "id" { &result["id"] } else { &result["input"][column] });
-                let own = own_columns(input_columns).map(|(_, place)| result.pointer(place).unwrap_or(&Value::Null));
-                Ok(table.write_record(given.chain(own).map(|value| cell(value).into_owned()))?)
+                let values = places.iter().map(|place| result.pointer(place).unwrap_or(&Value::Null));
+                Ok(table.write_record(values.map(|value| cell(value).into_owned()))?)
             }
         }
     }
@@ -136,9 +132,21 @@ impl ResultWriter {
     }
 }
 
-/// An input's own `id` column is the result's too.
-fn own_columns(input_columns: &IndexSet<String>) -> impl Iterator<Item = (&'static str, &'static str)> {
-    COLUMNS.iter().copied().skip(usize::from(input_columns.contains("id")))
+/// Each column's name, and its place in a result. An input's `id` column is the result's too.
+fn columns(input_fields: &IndexSet<String>, answer_fields: &[String]) -> Vec<(String, String)> {
+    let place = |object: &str, field: &str| format!("/{object}/{}", field.replace('~', "~0").replace('/', "~1"));
+    let mut own = Vec::new();
+    for &(name, own_place) in COLUMNS.iter().skip(usize::from(input_fields.contains("id"))) {
+        own.push((name.to_owned(), own_place.to_owned()));
+        let parts = answer_fields.iter().filter(|_| name == "output");
+        own.extend(parts.map(|field| (format!("output.{field}"), place("output", field))));
+    }
+    let given = input_fields.iter().map(|field| match field.as_str() {
+        "id" => (field.clone(), "/id".to_owned()),
+        _ if own.iter().any(|(name, _)| name == field) => (format!("input.{field}"), place("input", field)),
+        _ => (field.clone(), place("input", field)),
+    });
+    [given.collect(), own].concat()
 }
 
 fn cell(value: &Value) -> Cow<'_, str> {

@@ -49,6 +49,9 @@ const MODERATED: &[&str] =
 pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> ModelError {
     let mut error = classify(Some(status), &serde_json::from_str(body).unwrap_or_else(|_| body.into()));
     error.message = format!("HTTP {status}: {}", error.message);
+    if status == 404 {
+        error.message.push_str(" (check the model's name, and whether `base_url` lacks or repeats a part such as /v1)");
+    }
     error.retry_after = retry_after(headers).or_else(|| reset(headers).filter(|_| status == 429));
     error.is_ambiguous = status == 403;
     // A gateway that gave up does not know what the model behind it did.

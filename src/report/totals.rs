@@ -6,27 +6,23 @@ use std::sync::Arc;
 use rusqlite::Connection;
 use serde::Serialize;
 
-use super::latencies::Latencies;
-use super::progress::Progress;
-use super::unknown::UnknownOutcome;
-use crate::agent::{CallFault, Charge, Event, FailureKind, Record, TaskError, TaskResult};
+use super::{FailureGroup, Latencies, Progress, ToolTotals, UnknownOutcome};
+use crate::agent::{CallFault, Charge, Event, Record, TaskResult};
 use crate::limit::Wait;
 use crate::model::ModelErrorKind;
 use crate::store::Archive;
 use crate::store::StoreError;
 use crate::store::sqlite::format::{self, Fault};
-use crate::text::excerpt;
 use crate::usage::{Usage, Usd};
 
-const EXAMPLES: usize = 5;
-/// Beyond this, new messages of a kind share one group.
-const MAX_GROUPS: usize = 200;
 const MAX_TIMELINE_POINTS: usize = 240;
 
 /// Totals, failures by cause, and latencies.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
+    /// The tasks that the last run was given, if it had read them all.
+    pub total: Option<u64>,
     /// Tasks that have started.
     pub tasks: u64,
     /// Tasks that ended with an answer.
@@ -98,36 +94,6 @@ pub struct ModelTotals {
     pub latency: Latencies,
 }
 
-/// One tool's share.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct ToolTotals {
-    /// Calls that got a result.
-    pub calls: u64,
-    /// Those that failed, timeouts included.
-    pub errors: u64,
-    /// Those that timed out.
-    pub timeouts: u64,
-    /// Their running time.
-    pub latency: Latencies,
-}
-
-/// Failures with the same kind and, numbers aside, the same message.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct FailureGroup {
-    /// The kind.
-    pub kind: FailureKind,
-    /// The first one's message.
-    pub message: String,
-    /// How many.
-    pub count: u64,
-    /// The ids of a few.
-    pub examples: Vec<String>,
-    #[serde(skip)]
-    pattern: String,
-}
-
 impl Report {
     /// Adds what has been written since the last update. The first one reads the whole store.
     ///
@@ -137,15 +103,19 @@ impl Report {
     pub fn update(&mut self, archive: &Archive) -> Result<(), StoreError> {
         let last = archive.note::<Progress>(Progress::NOTE)?;
         self.budget_usd = last.as_ref().and_then(|progress| progress.budget_usd);
+        self.total = last.as_ref().and_then(|progress| progress.total);
         self.live = last.filter(Progress::is_fresh);
         archive.read(|db| {
             let _snapshot = db.unchecked_transaction()?;
             let mut appends =
-                db.prepare_cached("SELECT rowid, task, checksum, records FROM journal WHERE rowid > ?")?;
+                db.prepare_cached(
+                "SELECT journal.rowid, task, checksum, records, id FROM journal CROSS JOIN tasks ON key = task WHERE journal.rowid > ?",
+            )?;
             let mut rows = appends.query([self.fold.row])?;
             while let Some(row) = rows.next()? {
                 for record in serde_json::from_str::<Vec<Record>>(format::verified(row, 3)?)? {
                     self.add(row.get(1)?, &record);
+                    ToolTotals::tally(&mut self.tools, &record.event, format::text(row, 4)?);
                 }
                 self.fold.row = row.get(0)?;
             }
@@ -182,13 +152,7 @@ impl Report {
             Event::CallStarted { call } => {
                 self.fold.running.entry(task).or_default().push((record.thread.clone(), *call))
             }
-            Event::CallEnded { call, tool, fault, duration_ms, waited_ms, .. } => {
-                let name = if *fault == Some(CallFault::UnknownTool) { "(unknown)".into() } else { Arc::clone(tool) };
-                let totals = self.tools.entry(name).or_default();
-                totals.calls += 1;
-                totals.errors += u64::from(fault.is_some());
-                totals.timeouts += u64::from(*fault == Some(CallFault::Timeout));
-                totals.latency.add(*duration_ms);
+            Event::CallEnded { call, fault, waited_ms, .. } => {
                 self.wait(Some(Wait::ToolLimit), *waited_ms);
                 if let Some(running) =
                     self.fold.running.get_mut(&task).filter(|_| *fault != Some(CallFault::OutcomeUnknown))
@@ -251,40 +215,15 @@ impl Report {
         while let Some(row) = rows.next()? {
             *self.cost_by_cause.entry(row.get(0)?).or_default() += Usd::from_picos(row.get(1)?);
             if row.get::<_, Option<u32>>(2)?.is_some() {
-                let TaskResult { id, error, .. } = serde_json::from_str(format::verified(row, 3)?)?;
-                error.into_iter().for_each(|error| self.add_failure(&id, &error));
+                if let TaskResult { id, error: Some(error), .. } = serde_json::from_str(format::verified(row, 3)?)? {
+                    self.failed += 1;
+                    FailureGroup::tally(&mut self.failures, error.kind, &error.message, &id);
+                }
             }
         }
         let rest = format::spent(db)? - self.cost_by_cause.values().copied().sum();
         self.cost_by_cause.insert("completed".to_owned(), rest);
-        self.failures.sort_by_key(|group| std::cmp::Reverse(group.count));
         Ok(())
-    }
-
-    fn add_failure(&mut self, id: &str, error: &TaskError) {
-        self.failed += 1;
-        let words = error.message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
-        let pattern = words.collect::<Vec<_>>().join(" ");
-        let find = |groups: &[FailureGroup], pattern: &str| {
-            groups.iter().position(|group| group.kind == error.kind && group.pattern == pattern)
-        };
-        let (pattern, message) = match find(&self.failures, &pattern) {
-            None if self.failures.len() >= MAX_GROUPS => (String::new(), "(other messages)".into()),
-            _ => (pattern, excerpt(&error.message, 300)),
-        };
-        let position = find(&self.failures, &pattern).unwrap_or_else(|| {
-            self.failures.push(FailureGroup {
-                kind: error.kind,
-                message: message.into(),
-                count: 0,
-                examples: Vec::new(),
-                pattern,
-            });
-            self.failures.len() - 1
-        });
-        let group = &mut self.failures[position];
-        group.count += 1;
-        group.examples.extend((group.examples.len() < EXAMPLES).then(|| id.to_owned()));
     }
 
     fn find_unknown_outcomes(&mut self, db: &Connection) -> Result<(), Fault> {

@@ -185,6 +185,13 @@ impl Runtime {
         }
     }
 
+    /// Whether no task can take a step until a person decides or another is submitted.
+    #[cfg(feature = "server")]
+    pub(crate) fn is_idle(&self) -> bool {
+        let Stats { open, parked, .. } = self.stats();
+        open <= parked + self.0.shared.sessions.behind()
+    }
+
     /// Starts no more requests or calls. Those in flight may finish, within the grace period, and
     /// tasks that have not ended then give [`Unfinished`].
     pub fn stop(&self) {

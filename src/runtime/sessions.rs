@@ -32,6 +32,12 @@ impl Sessions {
         queue.push_back(Arc::clone(&own));
         Place { sessions: self.clone(), name: name.to_owned(), own, before }
     }
+
+    /// The tasks that are not first in their session.
+    #[cfg(feature = "server")]
+    pub(super) fn behind(&self) -> usize {
+        self.0.lock().values().map(|queue| queue.len() - 1).sum()
+    }
 }
 
 impl Place {

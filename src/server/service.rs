@@ -155,9 +155,7 @@ impl Service {
         };
         self.is_draining.store(true, Relaxed);
         let drained = async {
-            while self.runtime.stop_reason().is_none()
-                && matches!(self.runtime.stats(), stats if stats.open > stats.parked)
-            {
+            while self.runtime.stop_reason().is_none() && !self.runtime.is_idle() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };

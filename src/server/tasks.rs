@@ -36,6 +36,7 @@ pub(super) struct Submission {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Waiting {
     /// Answer only once the task has ended.
     wait: Option<bool>,
@@ -150,6 +151,7 @@ pub(super) async fn submit(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Listing {
     /// `open`, `waiting`, `completed`, `failed`, or a kind of failure.
     state: Option<String>,

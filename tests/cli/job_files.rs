@@ -12,6 +12,8 @@ fn a_bad_job_is_refused_with_a_pointer_to_the_fault() {
         ("agents.main.tools = ['wokr']", "wokr"),
         ("agents.main.model = 'nowhere/small'", "nowhere"),
         ("agents.main.prompt = '{{ unclosed'", "prompt"),
+        ("agents.main.prompt = '{{ Order No }}'", "order_no"),
+        ("tools.work.http.url = '127.0.0.1:9/work'", "http://"),
         ("agents.main.system_file = 'absent.md'", "absent.md"),
         ("agents.main.output_schema.type = 'thing'", "output_schema"),
         ("agents.main.extra_body.max_tokens = 99999", "max_tokens"),
@@ -37,6 +39,22 @@ fn an_error_in_the_text_shows_its_line() {
         assert_contains(&message, "73");
         assert_contains(&message, line);
     });
+}
+
+#[test]
+fn a_task_file_in_the_place_of_the_job_file_is_pointed_out() {
+    assert_contains(Rig::new().regie("run tasks.jsonl job.toml").exits(2).stderr, "before the tasks");
+}
+
+#[test]
+fn a_run_warns_of_misspellings_that_would_be_ignored() {
+    let mut rig = Rig::new();
+    let schema =
+        "input_schema = { requird = ['a'], properties.a = { description = 'A.', x-own = 1, items.tpye = 'x' } }";
+    rig.http_tool("work", schema, Answer::echo).job("tools.work.http.headers.X-Site = '{{ domian }}'");
+    let stderr = rig.start("").exits(0).stderr;
+    ["requird", "tpye", "domian"].iter().for_each(|slip| assert_contains(&stderr, slip));
+    assert_eq!(stderr.matches("warning").count(), 3, "{stderr}");
 }
 
 #[test]

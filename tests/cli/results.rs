@@ -44,3 +44,18 @@ fn csv_results_follow_the_input_columns_and_hold_no_formula() {
     assert_contains(cell(1, "output"), "SUM(A1:A9)");
     assert!(rows[1].iter().all(|cell| !cell.starts_with(['=', '@'])), "{:?}", rows[1]);
 }
+
+#[test]
+fn each_field_of_a_structured_answer_has_a_csv_column() {
+    let mut rig = Rig::new();
+    rig.agent("output_schema.properties = { 'km/h' = {}, name = {}, absent = {} }");
+    rig.write("in.csv", "prompt,output.name\nfastest?,old\n");
+    rig.mock.script(|_| Reply::say(r#"{"name": "=cheetah", "km/h": 110}"#));
+    rig.regie("run job.toml in.csv -o out.csv").exits(0);
+
+    let text = rig.read("out.csv");
+    let mut table = csv::Reader::from_reader(text.as_bytes());
+    let row: std::collections::HashMap<String, String> = table.deserialize().next().unwrap().unwrap();
+    let cells = ["input.output.name", "output.name", "output.km/h", "output.absent"].map(|column| &row[column]);
+    assert_eq!(cells, ["old", "'=cheetah", "110", ""]);
+}

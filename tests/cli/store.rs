@@ -24,6 +24,35 @@ fn report_and_show_explain_a_job() {
 }
 
 #[test]
+fn failed_calls_are_explained_although_their_tasks_complete() {
+    let mut rig = Rig::new();
+    rig.tasks(4).http_tool("work", "", |_| Answer::text(403, "key expired")).mock.script(|request| work(request, 1));
+    let summary = rig.start("--limit 3").exits(0).stderr;
+    ["3 of 3 calls to `work` failed", "key expired"].iter().for_each(|part| assert_contains(&summary, part));
+
+    let report = format!("report {STORE}");
+    assert_contains(rig.regie(&report).exits(0).stdout, "key expired");
+    let group = rig.json(&report)["tools"]["work"]["failures"][0].take();
+    let mut examples: Vec<String> = serde_json::from_value(group["examples"].clone()).unwrap();
+    examples.sort();
+    assert_eq!((&group["kind"], &group["count"], examples.concat()), (&json!("error"), &json!(3), "123".to_owned()));
+}
+
+#[test]
+fn a_killed_run_is_explained_with_its_lost_request_and_the_tasks_not_started() {
+    let mut rig = Rig::new();
+    rig.tasks(5).job("job.concurrency = 1").mock.script(|_| Reply::never());
+    let report = format!("report {STORE}");
+    rig.start("").until("a request", || rig.mock.requests().len() == 1 && rig.json(&report)["total"] == 5).kill();
+    assert_contains(rig.regie(&report).exits(0).stdout, "5 not ended");
+
+    rig.mock.script(|_| Reply::say("done"));
+    rig.run("", 0);
+    let lost = |task: &str| rig.regie(&format!("show {STORE} {task}")).exits(0).stdout.matches("no reply").count();
+    assert_eq!([lost("1"), lost("2")], [1, 0]);
+}
+
+#[test]
 fn a_message_is_stored_once_however_many_turns_follow() {
     let mut rig = Rig::new().with_work();
     rig.prompts([noise(100_000)]).agent("max_turns = 41").mock.script(|request| work(request, 40));

@@ -143,7 +143,7 @@ impl Batch {
         });
         let (index, stream, store) = checked.await?;
 
-        let books = Arc::new(run::Books::default());
+        let books = Arc::new(Mutex::new(run::Books::default()));
         let (job, executor) =
             launch(job.configure(|builder| builder.observer(Arc::clone(&books))), store.clone()).await?;
         let index = Arc::new(Mutex::new(index));

@@ -17,10 +17,10 @@ use tokio::time::{Instant, MissedTickBehavior};
 use super::index::Index;
 use super::sink::Sink;
 use super::{Executor, blocking};
-use crate::agent::{Event, FailureKind, Observer, Record, TaskResult};
+use crate::agent::{Event, Observer, Record, TaskResult};
 use crate::job::{JobError, PreparedJob, Tasks};
 use crate::limit::StopReason;
-use crate::report::Progress;
+use crate::report::{FailureGroup, Progress, ToolTotals};
 use crate::runtime::{Task, Unfinished, results_first, unix_millis};
 use crate::store::SqliteStore;
 use crate::usage::{Usage, Usd};
@@ -39,7 +39,7 @@ pub struct Running {
     pub(super) index: Arc<Mutex<Index>>,
     pub(super) stream: Option<Tasks>,
     pub(super) sink: Sink,
-    pub(super) books: Arc<Books>,
+    pub(super) books: Arc<Mutex<Books>>,
 }
 
 /// Why a run is over.
@@ -68,8 +68,10 @@ pub struct Summary {
     pub ending: Ending,
     /// Where the job stands.
     pub progress: Progress,
-    /// This run's failures: for each kind, how many, and the first one's id and message.
-    pub failures: BTreeMap<FailureKind, (u64, String, String)>,
+    /// This run's failed tasks, largest group first.
+    pub failures: Vec<FailureGroup>,
+    /// This run's calls, by tool. A task can complete although its calls failed.
+    pub tools: BTreeMap<Arc<str>, ToolTotals>,
     /// This run's tokens.
     pub usage: Usage,
     /// What this run spent, which is part of the job's total.
@@ -82,16 +84,24 @@ pub struct Summary {
     pub elapsed: Duration,
 }
 
-/// This run's tokens and cache saving.
+/// What this run's replies and calls add up to.
 #[derive(Default)]
-pub(super) struct Books(Mutex<(Usage, f64)>);
+pub(super) struct Books {
+    usage: Usage,
+    cache_saving_usd: f64,
+    tools: BTreeMap<Arc<str>, ToolTotals>,
+}
 
-impl Observer for Books {
-    fn on_record(&self, _: &str, _: usize, record: &Record) {
-        if let Event::Replied { reply, cache_saving_usd, .. } = &record.event {
-            let mut books = self.0.lock();
-            books.0 += reply.usage.unwrap_or_default();
-            books.1 += cache_saving_usd;
+impl Observer for Mutex<Books> {
+    fn on_record(&self, task: &str, _: usize, record: &Record) {
+        match &record.event {
+            Event::Replied { reply, cache_saving_usd, .. } => {
+                let mut books = self.lock();
+                books.usage += reply.usage.unwrap_or_default();
+                books.cache_saving_usd += cache_saving_usd;
+            }
+            Event::CallEnded { .. } => ToolTotals::tally(&mut self.lock().tools, &record.event, task),
+            _ => {}
         }
     }
 }
@@ -104,7 +114,7 @@ struct Ended {
     cost: Usd,
     is_estimated: bool,
     is_unpriced: bool,
-    failures: BTreeMap<FailureKind, (u64, String, String)>,
+    failures: Vec<FailureGroup>,
 }
 
 impl Ended {
@@ -114,7 +124,7 @@ impl Ended {
         self.is_estimated |= result.cost_estimated;
         let Some(error) = &result.error else { return self.completed += 1 };
         self.failed += 1;
-        self.failures.entry(error.kind).or_insert_with(|| (0, result.id.clone(), error.message.clone())).0 += 1;
+        FailureGroup::tally(&mut self.failures, error.kind, &error.message, &result.id);
     }
 
     fn count(&self) -> u64 {
@@ -245,12 +255,13 @@ impl Running {
             (Ok(()), Some(reason)) => ending.lock().take().unwrap_or(Ending::Stopped(reason)),
             (Ok(()), None) => Ending::Finished,
         };
-        let (usage, cache_saving_usd) = *books.0.lock();
+        let Books { usage, cache_saving_usd, tools } = std::mem::take(&mut *books.lock());
         let (spent_usd, elapsed) = (progress.stats.spent_usd - spent_before, started.elapsed());
         Summary {
             ending,
             progress,
             failures: ended.failures,
+            tools,
             usage,
             spent_usd,
             cost_estimated: ended.is_estimated,

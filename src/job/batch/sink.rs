@@ -28,7 +28,8 @@ impl Sink {
             Target::File(path) => (Some(path), Box::new(io::sink()) as _, Format::JsonLines),
             Target::Stream(sink, format) => (None, sink, format),
         };
-        let writer = ResultWriter::new(sink, format, &Default::default()).map_err(|error| unwritable(None, &error))?;
+        let writer =
+            ResultWriter::new(sink, format, &Default::default(), &[]).map_err(|error| unwritable(None, &error))?;
         let mut sink = Self { path, writer, index, archive };
         let has_past = sink.index.lock().has_past();
         sink.rebuild(has_past)?;
@@ -65,7 +66,9 @@ impl Sink {
             if let Ok(old) = target.metadata() {
                 file.set_permissions(old.permissions()).map_err(failed)?;
             }
-            self.writer = ResultWriter::new(Box::new(file), Format::of(path)?, &index.columns).map_err(failed)?;
+            self.writer =
+                ResultWriter::new(Box::new(file), Format::of(path)?, &index.columns, &index.intake.answer_fields)
+                    .map_err(failed)?;
             draft = Some((beside, target));
         }
         if has_results {

@@ -3,6 +3,7 @@
 /**
  * @typedef {{input_tokens: number, output_tokens: number, cache_read_tokens: number}} Usage
  * @typedef {{kind: string, message: string}} Failure
+ * @typedef {Failure & {count: number, examples: string[]}} FailureGroup
  * @typedef {{p50_ms: number, p90_ms: number, p99_ms: number, buckets: [number, number][]}} Latencies
  * @typedef {{id: string, task: string, tool: string, arguments: unknown, preview?: string, question?: string}} Approval
  * @typedef {{name: string, arguments: string}} Call
@@ -21,6 +22,7 @@
 
 /**
  * @typedef {object} Report
+ * @property {number | null} total
  * @property {number} tasks
  * @property {number} completed
  * @property {number} failed
@@ -30,9 +32,9 @@
  * @property {number} estimated_usd
  * @property {number | null} [budget_usd]
  * @property {Record<string, {requests: number, errors: Record<string, number>, latency: Latencies}>} models
- * @property {Record<string, {calls: number, errors: number, latency: Latencies}>} tools
+ * @property {Record<string, {calls: number, errors: number, failures: FailureGroup[], latency: Latencies}>} tools
  * @property {Record<string, number>} cost_by_cause
- * @property {(Failure & {count: number})[]} failures
+ * @property {FailureGroup[]} failures
  * @property {Latencies} task_latency
  * @property {Record<string, number>} waited_ms
  * @property {{task: string, tool: string, arguments: unknown}[]} unknown_outcomes

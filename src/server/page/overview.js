@@ -36,8 +36,8 @@ const total = (title, figure, beside, bar, note) =>
   );
 
 /** @param {Report} report */
-function progress({ tasks, completed, failed, live }) {
-  const all = Math.max(live?.total ?? 0, tasks);
+function progress({ total: given, tasks, completed, failed, live }) {
+  const all = Math.max(given ?? 0, tasks);
   const left = all - completed - failed;
   const rate = live?.total ? live.tasks_per_second : 0;
   return total(
@@ -159,7 +159,15 @@ function parts({ models, tools }) {
       duration(latency.p90_ms),
     ]),
   ];
-  return rows.length ? table(["Name", "Calls", "Errors", "p90"], rows) : quiet("Nothing has been called.");
+  const commonest = Object.entries(tools).flatMap(([name, { failures: groups }]) =>
+    groups
+      .slice(0, 1)
+      .map(({ message, examples: [task = ""] }) =>
+        html("p", { class: "quiet clip", title: message }, taskLink(task), ` ${name}: ${message}`),
+      ),
+  );
+  if (!rows.length) return [quiet("Nothing has been called.")];
+  return [table(["Name", "Calls", "Errors", "p90"], rows), ...commonest];
 }
 
 /** @param {Report} report */
@@ -187,7 +195,7 @@ export function showOverview(report) {
   draw(byId("charts"), [report.timeline, report.task_latency], () => charts(report));
   draw(byId("failures"), [report.failures, route().state], () => [failures(report)]);
   draw(byId("waits"), report, () => waits(report));
-  draw(byId("parts"), [report.models, report.tools], () => [parts(report)]);
+  draw(byId("parts"), [report.models, report.tools, route()], () => parts(report));
   byId("unknown").hidden = !report.unknown_outcomes.length;
   draw(byId("unknown"), [report.unknown_outcomes, route()], () => [unknownOutcomes(report)]);
 }

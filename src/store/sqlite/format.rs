@@ -112,7 +112,7 @@ pub(crate) fn fingerprint(value: &Value) -> i64 {
     xxhash_rust::xxh3::xxh3_64(sorted.to_string().as_bytes()) as i64
 }
 
-fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str, Fault> {
+pub(crate) fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str, Fault> {
     row.get_ref(column)?.as_str().map_err(|error| Fault::Damaged(error.to_string()))
 }
 

@@ -72,14 +72,15 @@ impl Http {
         let url = Template::escaping(&marked, escape_in_url).map_err(|error| invalid(&error))?;
         // The text before the first argument decides on TLS and the proxy. It may end within the host.
         let start = secrets.fill(marked.split('{').next().unwrap_or_default());
+        let scheme = start.trim_start().split(':').next().unwrap_or_default().to_ascii_lowercase();
+        if !matches!(&*scheme, "http" | "https") {
+            return Err(invalid(&"it must start with http:// or https://"));
+        }
         let start = Url::parse(&start).or_else(|error| match marked.contains('{') {
             true => Url::parse(&format!("{start}x")),
             false => Err(error),
         });
         let start = start.map_err(|error| invalid(&error))?;
-        if !matches!(start.scheme(), "http" | "https") {
-            return Err(invalid(&"it must start with http:// or https://"));
-        }
         let client = net::client(&start).redirect(Policy::custom(within_origin)).referer(false).build();
         let client = client.map_err(|error| SetupError(with_causes(&error)))?;
         Ok(Self { client, method, url, headers: Vec::new(), secrets })
