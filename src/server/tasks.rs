@@ -14,7 +14,7 @@ use super::error::{ApiError, Problem};
 use super::routes::Caller;
 use super::users::User;
 use crate::agent::{FailureKind, Record, TaskError, TaskResult};
-use crate::runtime::Task;
+use crate::runtime::{Task, unix_millis};
 use crate::store::sqlite::{TaskFilter, TaskSummary};
 use crate::usage::{Usage, Usd};
 
@@ -104,8 +104,9 @@ pub(super) fn traced(task: Task, headers: &HeaderMap) -> Task {
     headers.get("traceparent").and_then(|value| value.to_str().ok()).into_iter().fold(task, Task::traceparent)
 }
 
+/// The time comes first, so that new ids share a page of the store's index and commits stay small.
 pub(super) fn new_id() -> String {
-    format!("{:032x}", fastrand::u128(..))
+    format!("{:012x}{:020x}", unix_millis(), fastrand::u128(..1 << 80))
 }
 
 /// Submits a task. Once it is accepted, it survives a restart.

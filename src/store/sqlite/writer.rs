@@ -19,7 +19,8 @@ use crate::store::{Append, StoreError};
 const CACHED_TASKS: usize = 100_000;
 
 /// A commit costs much the same however little it holds, so the busier the store is, the longer
-/// it lets writes gather. A lone task hardly waits.
+/// it lets writes gather. While commits are small it keeps up anyway, and a pause only adds latency.
+const SMALL_COMMIT: usize = 16;
 const GATHERING_PER_WRITE: Duration = Duration::from_micros(100);
 const LONGEST_GATHERING: Duration = Duration::from_millis(4);
 
@@ -94,7 +95,7 @@ impl Writer {
                     Order::Close(closed) => closers.push(closed),
                 }
             }
-            let pause = (GATHERING_PER_WRITE * writes.len() as u32).min(LONGEST_GATHERING);
+            let pause = (GATHERING_PER_WRITE * writes.len().saturating_sub(SMALL_COMMIT) as u32).min(LONGEST_GATHERING);
             self.flush(&mut writes);
             std::thread::sleep(pause);
         }
