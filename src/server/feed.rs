@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Observer, Record, TaskResult};
 use crate::limit::StopReason;
+use crate::store::sqlite::TaskSummary;
 
 #[derive(Default)]
 pub(super) struct Feed {
@@ -75,6 +76,23 @@ impl Feed {
         let mut state = self.state.subscribe();
         let state = state.wait_for(|state| state.outcome.is_some()).await;
         state.ok().and_then(|state| state.outcome.clone()).unwrap_or(Err(StopReason::Requested))
+    }
+
+    /// The task as the store has it, if it started and ended in this feed's sight.
+    pub(super) fn ended_task(&self) -> Option<TaskSummary> {
+        let state = self.state.borrow();
+        let (first, result) = (state.records.first()?, state.outcome.as_ref()?.as_ref().ok()?);
+        let start = first.task_start()?;
+        Some(TaskSummary {
+            cursor: 0,
+            id: result.id.clone(),
+            agent: start.agent.to_string(),
+            session: start.session.clone(),
+            owner: start.owner.clone(),
+            started_at: first.at,
+            waiting: false,
+            result: Some(result.clone()),
+        })
     }
 }
 

@@ -146,7 +146,11 @@ pub(super) async fn submit(
     if waiting.wait == Some(true) {
         feed.outcome().await.map_err(ApiError::stopping)?;
     }
-    let task = find(&app, &user, &id).await?;
+    // Reading it back costs a hop to another thread, which a busy machine makes slow.
+    let task = match feed.ended_task() {
+        Some(task) => task,
+        None => find(&app, &user, &id).await?,
+    };
     Ok((if task.result.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(TaskView::new(task, &user))))
 }
 

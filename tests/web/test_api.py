@@ -9,6 +9,14 @@ def test_an_unknown_query_parameter_is_refused_by_name(regie):
     assert "`state`" in response.json()["error"]["message"]
 
 
+def test_a_task_that_was_waited_for_reads_the_same_from_the_store(regie):
+    url, body = regie.serve(), {"input": "Hello.", "id": "first", "session": "one"}
+    waited = httpx.post(f"{url}/v1/tasks?wait=true", json=body, timeout=30).json()
+    assert (waited["id"], waited["session"], waited["status"]) == ("first", "one", "completed")
+    assert httpx.get(f"{url}/v1/tasks/first").json() == waited
+    assert httpx.post(f"{url}/v1/tasks?wait=true", json=body).json() == waited
+
+
 def test_tasks_queued_behind_a_parked_one_do_not_hold_up_a_stop(regie):
     url = regie.serve()
     for text in ("Refund it.", "Thank you."):
