@@ -214,11 +214,11 @@ impl Report {
         let mut rows = others.query([])?;
         while let Some(row) = rows.next()? {
             *self.cost_by_cause.entry(row.get(0)?).or_default() += Usd::from_picos(row.get(1)?);
-            if row.get::<_, Option<u32>>(2)?.is_some() {
-                if let TaskResult { id, error: Some(error), .. } = serde_json::from_str(format::verified(row, 3)?)? {
-                    self.failed += 1;
-                    FailureGroup::tally(&mut self.failures, error.kind, &error.message, &id);
-                }
+            if row.get::<_, Option<u32>>(2)?.is_some()
+                && let TaskResult { id, error: Some(error), .. } = serde_json::from_str(format::verified(row, 3)?)?
+            {
+                self.failed += 1;
+                FailureGroup::tally(&mut self.failures, error.kind, &error.message, &id);
             }
         }
         let rest = format::spent(db)? - self.cost_by_cause.values().copied().sum();
