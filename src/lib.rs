@@ -39,6 +39,8 @@
 //! | `cli` | The `regie` binary, and all of the above. The default |
 
 #![warn(unreachable_pub)]
+// A folder does not know which of those above it are built, so unused code shows only in a build of all of them.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod agent;
 #[cfg(feature = "cli")]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Approval, CallFault, Conversation, Decision, Event, Offer, Role, Target};
+use super::{Approval, CallFault, Callable, CompiledAgent, Conversation, Decision, Event, Target};
 use crate::text::{excerpt, list};
 use crate::transcript::{Reply, ToolCall, ToolResult};
 
@@ -15,7 +15,7 @@ const UNKNOWN_OUTCOME: &str = "the call was interrupted, and its outcome is unkn
 
 /// How one call of the last reply stands.
 #[derive(Clone, Debug)]
-pub(super) enum Slot {
+pub(super) enum CallState {
     Open,
     Asked(Arc<Approval>),
     Decided(Arc<Approval>, Decision),
@@ -24,7 +24,7 @@ pub(super) enum Slot {
     Ended(ToolResult),
 }
 
-impl Slot {
+impl CallState {
     pub(super) fn decide(self, decision: &Decision) -> Self {
         match self {
             Self::Asked(approval) => Self::Decided(approval, decision.clone()),
@@ -57,9 +57,9 @@ pub(crate) enum Action<'a> {
     /// The loop has the result already.
     Settle { tool: &'a str, outcome: Result<Value, (CallFault, String)> },
     /// The arguments are valid. Hooks and any approval are still to come.
-    Propose(&'a Offer, Value),
+    Propose(&'a Callable, Value),
     /// A person has approved exactly these arguments.
-    Run(&'a Offer, Value),
+    Run(&'a Callable, Value),
 }
 
 impl Event {
@@ -75,27 +75,29 @@ impl Event {
 
 impl Conversation {
     /// What to do for each call of `reply` that neither has its result nor waits for a person.
-    pub(super) fn pending_calls<'a>(&self, reply: &'a Reply, role: &'a Role) -> Vec<PendingCall<'a>> {
-        let is_handoff =
-            |call: &ToolCall| role.offer(&call.name).is_some_and(|offer| matches!(offer.target, Target::Handoff(_)));
-        let pending = reply.calls().zip(&self.task.slots).enumerate().filter_map(|(position, (call, slot))| {
+    pub(super) fn pending_calls<'a>(&self, reply: &'a Reply, compiled: &'a CompiledAgent) -> Vec<PendingCall<'a>> {
+        let is_handoff = |call: &ToolCall| {
+            compiled.callable(&call.name).is_some_and(|callable| matches!(callable.target, Target::Handoff(_)))
+        };
+        let pending = reply.calls().zip(&self.task.calls).enumerate().filter_map(|(position, (call, state))| {
             let refuse = |fault, message: String| Action::Settle { tool: &call.name, outcome: Err((fault, message)) };
-            let action = match (slot, role.offer(&call.name)) {
-                (Slot::Ended(_) | Slot::Asked(_), _) => return None,
-                (Slot::Started, _) => refuse(CallFault::OutcomeUnknown, UNKNOWN_OUTCOME.to_owned()),
+            let action = match (state, compiled.callable(&call.name)) {
+                (CallState::Ended(_) | CallState::Asked(_), _) => return None,
+                (CallState::Started, _) => refuse(CallFault::OutcomeUnknown, UNKNOWN_OUTCOME.to_owned()),
                 (_, None) => {
-                    let (name, tools) = (excerpt(&call.name, 100), list(role.offers.iter().map(|offer| &offer.name)));
+                    let (name, tools) =
+                        (excerpt(&call.name, 100), list(compiled.callables.iter().map(|callable| &callable.name)));
                     refuse(CallFault::UnknownTool, format!("unknown tool `{name}`; the tools are: {tools}"))
                 }
-                (Slot::Decided(approval, decision), Some(offer)) => decided(offer, approval, decision),
-                (Slot::Open, _) if position >= MAX_CALLS_PER_TURN => {
+                (CallState::Decided(approval, decision), Some(callable)) => decided(callable, approval, decision),
+                (CallState::Open, _) if position >= MAX_CALLS_PER_TURN => {
                     refuse(CallFault::Denied, format!("not run: one reply may make at most {MAX_CALLS_PER_TURN} calls"))
                 }
-                (Slot::Open, _) if is_handoff(call) && reply.calls().take(position).any(is_handoff) => {
+                (CallState::Open, _) if is_handoff(call) && reply.calls().take(position).any(is_handoff) => {
                     refuse(CallFault::Denied, "the conversation is already being handed to another agent".to_owned())
                 }
-                (Slot::Open, Some(offer)) => match arguments(call, offer) {
-                    Ok(arguments) => Action::Propose(offer, arguments),
+                (CallState::Open, Some(callable)) => match arguments(call, callable) {
+                    Ok(arguments) => Action::Propose(callable, arguments),
                     Err(why) => refuse(CallFault::InvalidArguments, why),
                 },
             };
@@ -106,30 +108,30 @@ impl Conversation {
     }
 }
 
-fn arguments(call: &ToolCall, offer: &Offer) -> Result<Value, String> {
+fn arguments(call: &ToolCall, callable: &Callable) -> Result<Value, String> {
     let arguments = serde_json::from_str(&call.arguments)
         .map_err(|error| format!("the arguments are not valid JSON ({error}): {}", excerpt(&call.arguments, 200)))?;
-    offer.check(&arguments)?;
+    callable.check(&arguments)?;
     Ok(arguments)
 }
 
-impl Offer {
+impl Callable {
     pub(crate) fn check(&self, arguments: &Value) -> Result<(), String> {
         self.schema.check(arguments).map_err(|why| format!("invalid arguments for `{}`: {why}", self.name))
     }
 }
 
-fn decided<'a>(offer: &'a Offer, approval: &Approval, decision: &Decision) -> Action<'a> {
+fn decided<'a>(callable: &'a Callable, approval: &Approval, decision: &Decision) -> Action<'a> {
     let denial = |what: &str, reason: Option<&String>| {
         Err((CallFault::Denied, reason.map_or_else(|| what.to_owned(), |reason| format!("{what}: {reason}"))))
     };
-    let outcome = match (offer.target == Target::AskUser, decision) {
+    let outcome = match (callable.target == Target::AskUser, decision) {
         (true, Decision::Answer(answer)) => Ok(json!({"answer": answer})),
         (true, Decision::Approve) => Ok(json!({"answer": "yes"})),
         (true, Decision::Deny(reason)) => denial("the user declined to answer", reason.as_ref()),
-        (false, Decision::Approve) => return Action::Run(offer, approval.arguments.clone()),
+        (false, Decision::Approve) => return Action::Run(callable, approval.arguments.clone()),
         (false, Decision::Deny(reason)) => denial("a person denied this call", reason.as_ref()),
         (false, Decision::Answer(reason)) => denial("a person denied this call", Some(reason)),
     };
-    Action::Settle { tool: &offer.name, outcome }
+    Action::Settle { tool: &callable.name, outcome }
 }

@@ -6,7 +6,7 @@ use std::fmt::Write;
 
 use super::conversation::BYTES_PER_TOKEN;
 use super::definition::Strategy;
-use super::{Conversation, Event, Role};
+use super::{CompiledAgent, Conversation, Event};
 use crate::transcript::Message;
 
 /// The share of the room for messages that a cut leaves in use.
@@ -16,7 +16,7 @@ const WORTHWHILE_SHARE: f64 = 0.125;
 
 /// The oldest messages, which are to leave the model's view.
 #[derive(Debug)]
-pub(crate) struct Cut {
+pub(crate) struct Compaction {
     messages: usize,
     /// Names the cut within its task, so that its summary is found again after a crash.
     pub(crate) name: String,
@@ -24,7 +24,7 @@ pub(crate) struct Cut {
     pub(crate) material: Option<String>,
 }
 
-impl Cut {
+impl Compaction {
     pub(crate) fn into_event(self, summary: Option<&str>) -> Event {
         let note = match summary {
             Some(summary) => format!("[Earlier messages were replaced by this summary.]\n{summary}"),
@@ -36,17 +36,17 @@ impl Cut {
 
 impl Conversation {
     /// The cut that the next request needs, if it needs one and one can be made.
-    pub(super) fn cut(&self, role: &Role) -> Option<Cut> {
+    pub(super) fn compaction(&self, compiled: &CompiledAgent) -> Option<Compaction> {
         let turn = &self.task.turn;
-        let likely = self.input_size(role, &role.agent.model.name).likely;
-        let (limit, is_forced) = match role.context_limit() {
+        let likely = self.input_size(compiled, &compiled.agent.model.name).likely;
+        let (limit, is_forced) = match compiled.context_limit() {
             _ if turn.overflow.is_some() && turn.overflows == 1 => (likely, true),
             Some(limit) if likely > limit && turn.compactions == 0 && turn.overflows == 0 => (limit, false),
             _ => return None,
         };
-        let tokens_per_byte = likely as f64 / (role.fixed_bytes + self.size).max(1) as f64;
+        let tokens_per_byte = likely as f64 / (compiled.fixed_bytes + self.size).max(1) as f64;
         let room = limit as f64 / tokens_per_byte.max(f64::EPSILON);
-        let keep = (room - role.fixed_bytes as f64) * KEPT_SHARE;
+        let keep = (room - compiled.fixed_bytes as f64) * KEPT_SHARE;
 
         let messages = self.first_kept(keep)?;
         let dropped = || self.messages[..messages].iter().enumerate().filter(|&(at, _)| at != self.task.request_at);
@@ -56,9 +56,9 @@ impl Conversation {
         }
         // The summary's own request has to fit too.
         let most_bytes = room.min((limit * BYTES_PER_TOKEN) as f64) * if is_forced { 0.5 } else { 0.8 };
-        let material = (role.agent.context.strategy == Strategy::Summarize)
+        let material = (compiled.agent.context.strategy == Strategy::Summarize)
             .then(|| render(&self.messages[..messages], most_bytes as usize));
-        Some(Cut { messages, name: format!("summary#{}.{}", self.task.turns, turn.compactions), material })
+        Some(Compaction { messages, name: format!("summary#{}.{}", self.task.turns, turn.compactions), material })
     }
 
     /// The start of the oldest exchange from which the rest fits `keep` bytes. The last one always stays.

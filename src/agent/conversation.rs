@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::calls::Slot;
+use super::calls::CallState;
 use super::repeats::Repeats;
-use super::{Escalation, Event, FailureKind, Nudge, Role, Start};
+use super::{CompiledAgent, Escalation, Event, FailureKind, Nudge, Start};
 use crate::model::ModelErrorKind;
 use crate::transcript::{Message, Part, Reply, Stop, ToolResult};
 
@@ -27,12 +27,12 @@ pub(crate) struct Conversation {
     /// The sum of the messages' token bounds.
     pub(super) size: u64,
     counted: Option<Counted>,
-    pub(super) task: Progress,
+    pub(super) task: CurrentTask,
 }
 
 /// What starts afresh with each task of a session.
 #[derive(Debug, Default)]
-pub(super) struct Progress {
+pub(super) struct CurrentTask {
     pub(super) nonce: u64,
     /// Where the task's own request stands among the messages.
     pub(super) request_at: usize,
@@ -44,20 +44,20 @@ pub(super) struct Progress {
     pub(super) running: Duration,
     /// The reply that has not yet been dealt with, and how each of its calls stands.
     pub(super) reply: Option<Arc<Reply>>,
-    pub(super) slots: Vec<Slot>,
+    pub(super) calls: Vec<CallState>,
     longest_call: Duration,
     pub(super) repeats: Repeats,
     pub(super) failing_turns: u32,
     pub(super) was_empty: bool,
     pub(super) repairs: u32,
     pub(super) escalated: bool,
-    pub(super) turn: Setbacks,
+    pub(super) turn: TurnState,
     pub(super) ended: bool,
 }
 
 /// What has happened on the way to the next reply.
 #[derive(Debug, Default)]
-pub(super) struct Setbacks {
+pub(super) struct TurnState {
     pub(super) warned: bool,
     pub(super) handed_off: bool,
     pub(super) compactions: u32,
@@ -88,12 +88,12 @@ pub(crate) struct InputSize {
 
 impl InputSize {
     /// For messages that no model has counted.
-    pub(crate) fn of(role: &Role, messages: &[Message]) -> Self {
-        Self::uncounted(role, messages.iter().map(Message::token_bound).sum())
+    pub(crate) fn of(compiled: &CompiledAgent, messages: &[Message]) -> Self {
+        Self::uncounted(compiled, messages.iter().map(Message::token_bound).sum())
     }
 
-    fn uncounted(role: &Role, size: u64) -> Self {
-        Self { at_most: role.fixed_token_bound + size, likely: (role.fixed_bytes + size) / BYTES_PER_TOKEN }
+    fn uncounted(compiled: &CompiledAgent, size: u64) -> Self {
+        Self { at_most: compiled.fixed_token_bound + size, likely: (compiled.fixed_bytes + size) / BYTES_PER_TOKEN }
     }
 }
 
@@ -116,13 +116,13 @@ impl Conversation {
                 self.take_reply(model, reply);
             }
             Event::RequestFailed { kind, message, duration_ms, .. } => self.take_failure(*kind, message, *duration_ms),
-            Event::CallStarted { call } => self.update_slot(*call, |_| Slot::Started),
-            Event::Asked { call, approval } => self.update_slot(*call, |_| Slot::Asked(Arc::clone(approval))),
-            Event::Decided { call, decision, .. } => self.update_slot(*call, |slot| slot.decide(decision)),
+            Event::CallStarted { call } => self.update_call(*call, |_| CallState::Started),
+            Event::Asked { call, approval } => self.update_call(*call, |_| CallState::Asked(Arc::clone(approval))),
+            Event::Decided { call, decision, .. } => self.update_call(*call, |state| state.decide(decision)),
             Event::CallEnded { call, result, duration_ms, .. } => {
                 self.task.longest_call = self.task.longest_call.max(Duration::from_millis(*duration_ms));
-                self.update_slot(*call, |_| Slot::Ended(result.clone()));
-                if self.task.slots.iter().all(|slot| matches!(slot, Slot::Ended(_))) {
+                self.update_call(*call, |_| CallState::Ended(result.clone()));
+                if self.task.calls.iter().all(|state| matches!(state, CallState::Ended(_))) {
                     self.close_turn();
                 }
             }
@@ -169,15 +169,15 @@ impl Conversation {
                 _ => Message::Assistant { reply: Reply::answer(&**text).into(), echo_to: None },
             });
         }
-        self.task = Progress { nonce: start.nonce, request_at: self.messages.len(), ..Progress::default() };
+        self.task = CurrentTask { nonce: start.nonce, request_at: self.messages.len(), ..CurrentTask::default() };
         self.push(Message::User(Arc::clone(&start.prompt)));
         if let Some(call) = &start.call {
             let reply = Arc::new(Reply { parts: vec![Part::Call((**call).clone())], ..Reply::default() });
             self.push(Message::Assistant { reply: Arc::clone(&reply), echo_to: None });
-            self.task = Progress {
+            self.task = CurrentTask {
                 is_direct: true,
                 reply: Some(reply),
-                slots: vec![Slot::Open],
+                calls: vec![CallState::Open],
                 ..std::mem::take(&mut self.task)
             };
         }
@@ -188,7 +188,7 @@ impl Conversation {
         if reply.stop == Stop::ContextFull {
             return self.take_overflow("the context window filled up during the reply");
         }
-        self.task.turn = Setbacks::default();
+        self.task.turn = TurnState::default();
         if let Some(usage) = reply.usage {
             self.counted = Some(Counted {
                 model: Arc::clone(model),
@@ -203,7 +203,7 @@ impl Conversation {
             && (calls > 0 || reply.stop == Stop::Pause || !reply.text().trim().is_empty())
         {
             self.push(Message::Assistant { reply: Arc::clone(reply), echo_to: Some(Arc::clone(model)) });
-            self.task.slots.resize(calls, Slot::Open);
+            self.task.calls.resize(calls, CallState::Open);
             self.task.was_empty = false;
         }
         self.task.reply = Some(Arc::clone(reply));
@@ -230,16 +230,16 @@ impl Conversation {
         self.task.turn.overflows += 1;
     }
 
-    fn update_slot(&mut self, call: u32, update: impl FnOnce(Slot) -> Slot) {
-        if let Some(slot) = self.task.slots.get_mut(call as usize) {
-            *slot = update(std::mem::replace(slot, Slot::Open));
+    fn update_call(&mut self, call: u32, update: impl FnOnce(CallState) -> CallState) {
+        if let Some(state) = self.task.calls.get_mut(call as usize) {
+            *state = update(std::mem::replace(state, CallState::Open));
         }
     }
 
     /// Gives every call of the last reply its one result, in order, even if it never got one.
     fn close_turn(&mut self) {
-        let Some(reply) = self.task.reply.take().filter(|_| !self.task.slots.is_empty()) else { return };
-        let results: Vec<_> = self.task.slots.drain(..).map(Slot::into_result).collect();
+        let Some(reply) = self.task.reply.take().filter(|_| !self.task.calls.is_empty()) else { return };
+        let results: Vec<_> = self.task.calls.drain(..).map(CallState::into_result).collect();
         let task = &mut self.task;
         task.earlier_calls += results.len() as u32;
         task.running += std::mem::take(&mut task.longest_call);
@@ -296,8 +296,8 @@ impl Conversation {
     }
 
     /// At most what `model` has counted, one token for each new byte, and its overhead.
-    pub(crate) fn input_size(&self, role: &Role, model: &str) -> InputSize {
-        let uncounted = InputSize::uncounted(role, self.size);
+    pub(crate) fn input_size(&self, compiled: &CompiledAgent, model: &str) -> InputSize {
+        let uncounted = InputSize::uncounted(compiled, self.size);
         let Some(counted) = &self.counted else { return uncounted };
         let new = self.size.saturating_sub(counted.size);
         let is_exact = counted.is_current && *counted.model == *model;

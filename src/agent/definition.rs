@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Hooks;
-use crate::model::{Model, ToolChoice, Tuning};
+use crate::model::{Model, ModelOptions, ToolChoice};
 use crate::tool::Tool;
 use crate::transcript::Message;
 use crate::usage::{Spend, Usd};
@@ -37,7 +37,7 @@ pub struct Agent {
     pub(crate) escalation: Option<(Model, Vec<Escalation>)>,
     pub(crate) router: Option<(Vec<Model>, Arc<Router>)>,
     pub(crate) system: Option<String>,
-    pub(crate) tuning: Tuning,
+    pub(crate) options: ModelOptions,
     pub(crate) tools: Vec<Tool>,
     pub(crate) subagents: Vec<String>,
     pub(crate) handoffs: Vec<String>,
@@ -132,7 +132,7 @@ impl Agent {
             escalation: None,
             router: None,
             system: None,
-            tuning: Tuning::default(),
+            options: ModelOptions::default(),
             tools: Vec::new(),
             subagents: Vec::new(),
             handoffs: Vec::new(),
@@ -282,7 +282,7 @@ impl Agent {
 
     /// Makes the answer JSON that follows this schema. The model gets two chances to repair it.
     pub fn output_schema(mut self, schema: Value) -> Self {
-        self.tuning.output_schema = Some(schema);
+        self.options.output_schema = Some(schema);
         self
     }
 
@@ -293,25 +293,25 @@ impl Agent {
 
     /// Sets whether the model must, may or may not call a tool.
     pub fn tool_choice(mut self, choice: ToolChoice) -> Self {
-        self.tuning.tool_choice = choice;
+        self.options.tool_choice = choice;
         self
     }
 
     /// Sets the sampling temperature. Many current models refuse one.
     pub fn temperature(mut self, temperature: f64) -> Self {
-        self.tuning.temperature = Some(temperature);
+        self.options.temperature = Some(temperature);
         self
     }
 
     /// Sets the reasoning effort, in the provider's words, such as `low` or `high`.
     pub fn reasoning_effort(mut self, effort: impl Into<String>) -> Self {
-        self.tuning.reasoning_effort = Some(effort.into());
+        self.options.reasoning_effort = Some(effort.into());
         self
     }
 
     /// Merges fields into every request. Those that budgets or the loop rely on are refused.
     pub fn extra_body(mut self, fields: Map<String, Value>) -> Self {
-        self.tuning.extra_body = fields;
+        self.options.extra_body = fields;
         self
     }
 

@@ -6,6 +6,7 @@
 
 mod calls;
 mod compaction;
+mod compiled;
 mod conversation;
 mod definition;
 mod event;
@@ -13,13 +14,14 @@ mod hooks;
 mod observer;
 mod repeats;
 mod result;
-mod role;
+mod state;
 mod step;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::calls::{Action, PendingCall};
-pub(crate) use self::compaction::Cut;
+pub(crate) use self::compaction::Compaction;
+pub(crate) use self::compiled::{Callable, CompiledAgent, Target};
 pub(crate) use self::conversation::{Conversation, InputSize};
 pub use self::definition::{Agent, Context, Escalation, Turn};
 pub use self::event::{Approval, CallFault, Charge, Decision, Event, Nudge, Record, Start};
@@ -27,6 +29,6 @@ pub(crate) use self::event::{current_attempt, open_approvals};
 pub use self::hooks::{Hooks, Veto};
 pub use self::observer::Observer;
 pub use self::result::{FailureKind, ParseFailureKindError, TaskError, TaskResult};
-pub(crate) use self::result::{Tally, outcome};
-pub(crate) use self::role::{Offer, Role, Target};
-pub(crate) use self::step::{Bounds, Step};
+pub(crate) use self::result::{Spending, outcome};
+pub(crate) use self::state::TaskState;
+pub(crate) use self::step::{Step, TaskLimits};

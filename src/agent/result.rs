@@ -47,7 +47,7 @@ impl TaskResult {
     }
 
     pub(crate) fn new(id: &str, records: &[Record], outcome: Result<Value, TaskError>) -> Self {
-        let (books, attempt) = (Tally::of(records), current_attempt(records));
+        let (books, attempt) = (Spending::of(records), current_attempt(records));
         let replies = attempt.iter().filter_map(|record| match &record.event {
             Event::Replied { model, reply, .. } => Some((model, reply)),
             _ => None,
@@ -143,7 +143,7 @@ pub(crate) fn outcome(attempt: &[Record], thread: Option<&str>) -> Option<(Resul
 
 /// The tokens and money of some events.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
+pub(crate) struct Spending {
     pub(crate) usage: Usage,
     pub(crate) spent: Spend,
     /// Requests whose reservation stands in for their bill.
@@ -152,7 +152,7 @@ pub(crate) struct Tally {
     unpriced: bool,
 }
 
-impl Tally {
+impl Spending {
     pub(crate) fn of<'a>(records: impl IntoIterator<Item = &'a Record>) -> Self {
         let mut tally = Self::default();
         records.into_iter().for_each(|record| tally.add(&record.event));
@@ -201,6 +201,10 @@ pub struct TaskError {
 impl TaskError {
     pub(crate) fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn bad_task(why: impl fmt::Display) -> Self {
+        Self::new(FailureKind::BadTask, why)
     }
 
     pub(crate) fn cancelled() -> Self {

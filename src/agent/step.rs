@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Conversation, Cut, Escalation, Event, FailureKind, Nudge, PendingCall, Role, Target, TaskError};
+use super::{
+    Compaction, CompiledAgent, Conversation, Escalation, Event, FailureKind, Nudge, PendingCall, Target, TaskError,
+};
 use crate::text::excerpt;
 use crate::transcript::{Message, Reply, Stop};
 
@@ -18,7 +20,7 @@ pub(crate) enum Step<'a> {
     /// Record this, which the loop has decided by itself.
     Record(Event),
     /// Shorten the conversation.
-    Compact(Cut),
+    Compact(Compaction),
     /// Ask the model.
     Request,
     /// See to these calls, all at once.
@@ -30,20 +32,20 @@ pub(crate) enum Step<'a> {
 
 /// The limits of the whole task, which stay the same when it is handed to another agent.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Bounds {
+pub(crate) struct TaskLimits {
     pub(crate) max_turns: u32,
     pub(crate) timeout: Option<Duration>,
 }
 
 impl Conversation {
     /// `role` is that of the agent which has the conversation now.
-    pub(crate) fn next_step<'a>(&'a self, role: &'a Role, bounds: Bounds) -> Step<'a> {
+    pub(crate) fn next_step<'a>(&'a self, compiled: &'a CompiledAgent, limits: TaskLimits) -> Step<'a> {
         let task = &self.task;
         match &task.reply {
             _ if task.ended => Step::Done,
-            Some(reply) => self.judge(reply, role, bounds),
+            Some(reply) => self.judge(reply, compiled, limits),
             None if task.is_direct => self.end_direct_call(),
-            None => self.review_results(role).unwrap_or_else(|| self.prepare_request(role, bounds)),
+            None => self.review_results(compiled).unwrap_or_else(|| self.prepare_request(compiled, limits)),
         }
     }
 
@@ -60,15 +62,15 @@ impl Conversation {
         self.finish(None, Some(TaskError::new(kind, message)))
     }
 
-    fn escalation(&self, role: &Role, trigger: Escalation) -> Option<Step<'static>> {
-        (!self.task.escalated && role.escalates_on(trigger)).then_some(Step::Record(Event::Escalated { trigger }))
+    fn escalation(&self, compiled: &CompiledAgent, trigger: Escalation) -> Option<Step<'static>> {
+        (!self.task.escalated && compiled.escalates_on(trigger)).then_some(Step::Record(Event::Escalated { trigger }))
     }
 
     /// Every stop reason has its action, and only a whole reply is a success.
-    fn judge<'a>(&'a self, reply: &'a Reply, role: &'a Role, bounds: Bounds) -> Step<'a> {
-        let has_turns_left = self.task.turns < bounds.max_turns;
+    fn judge<'a>(&'a self, reply: &'a Reply, compiled: &'a CompiledAgent, limits: TaskLimits) -> Step<'a> {
+        let has_turns_left = self.task.turns < limits.max_turns;
         match &reply.stop {
-            Stop::Length => self.fail(FailureKind::Truncated, truncation(reply, role)),
+            Stop::Length => self.fail(FailureKind::Truncated, truncation(reply, compiled)),
             Stop::ContextFull => self.fail(FailureKind::Context, "the context window filled up during the reply"),
             Stop::Refusal => {
                 self.fail(FailureKind::Refusal, excerpt(&format!("the reply is a refusal. {}", reply.text()), 300))
@@ -76,69 +78,70 @@ impl Conversation {
             Stop::Other(reason) => {
                 self.fail(FailureKind::Model, format!("the model stopped for an unknown reason: {reason}"))
             }
-            Stop::SchemaFailed => self.repair("the provider could not hold it to the schema", role, has_turns_left),
-            Stop::End | Stop::Pause if !self.task.slots.is_empty() => {
+            Stop::SchemaFailed => self.repair("the provider could not hold it to the schema", compiled, has_turns_left),
+            Stop::End | Stop::Pause if !self.task.calls.is_empty() => {
                 if !has_turns_left && !self.task.is_direct {
-                    return self.out_of_turns(bounds);
+                    return self.out_of_turns(limits);
                 }
-                let calls = self.pending_calls(reply, role);
+                let calls = self.pending_calls(reply, compiled);
                 if calls.is_empty() { Step::Wait } else { Step::Calls(calls) }
             }
-            Stop::Pause => self.prepare_request(role, bounds),
-            Stop::End => self.judge_answer(&reply.text(), role, has_turns_left),
+            Stop::Pause => self.prepare_request(compiled, limits),
+            Stop::End => self.judge_answer(&reply.text(), compiled, has_turns_left),
         }
     }
 
-    fn judge_answer(&self, text: &str, role: &Role, has_turns_left: bool) -> Step<'static> {
+    fn judge_answer(&self, text: &str, compiled: &CompiledAgent, has_turns_left: bool) -> Step<'static> {
         if text.trim().is_empty() {
             if self.task.was_empty || !has_turns_left {
                 return self.fail(FailureKind::Model, "the model's reply was empty");
             }
             return nudge(Nudge::Empty, "Your reply was empty. Call a tool, or give your answer.");
         }
-        if let Some(step) = self.escalation(role, Escalation::Answer).filter(|_| has_turns_left) {
+        if let Some(step) = self.escalation(compiled, Escalation::Answer).filter(|_| has_turns_left) {
             return step;
         }
-        let Some(schema) = &role.output else { return self.finish(None, None) };
+        let Some(schema) = &compiled.output else { return self.finish(None, None) };
         let parsed = serde_json::from_str(unfenced(text)).map_err(|error| format!("it is not JSON ({error})"));
         match parsed.and_then(|value| schema.check(&value).map(|()| value)) {
             Ok(value) => self.finish(Some(value), None),
-            Err(why) => self.repair(&why, role, has_turns_left),
+            Err(why) => self.repair(&why, compiled, has_turns_left),
         }
     }
 
-    fn repair(&self, why: &str, role: &Role, has_turns_left: bool) -> Step<'static> {
+    fn repair(&self, why: &str, compiled: &CompiledAgent, has_turns_left: bool) -> Step<'static> {
         if !has_turns_left || self.task.repairs >= MAX_REPAIRS {
             return self.fail(FailureKind::OutputInvalid, format!("the answer breaks `output_schema`: {why}"));
         }
-        self.escalation(role, Escalation::OutputInvalid).unwrap_or_else(|| {
+        self.escalation(compiled, Escalation::OutputInvalid).unwrap_or_else(|| {
             nudge(Nudge::Repair, &format!("Your answer breaks the schema: {why}. Reply with the corrected JSON alone."))
         })
     }
 
     /// What the results of the last turn call for, if anything.
-    fn review_results(&self, role: &Role) -> Option<Step<'static>> {
+    fn review_results(&self, compiled: &CompiledAgent) -> Option<Step<'static>> {
         let [.., Message::Assistant { reply, .. }, Message::Results(results)] = self.messages.as_slice() else {
             return None;
         };
-        let handoff = reply.calls().zip(results).find_map(|(call, result)| match &role.offer(&call.name)?.target {
-            Target::Handoff(agent) if result.is_success() => Some(Arc::clone(agent)),
-            _ => None,
-        });
+        let handoff =
+            reply.calls().zip(results).find_map(|(call, result)| match &compiled.callable(&call.name)?.target {
+                Target::Handoff(agent) if result.is_success() => Some(Arc::clone(agent)),
+                _ => None,
+            });
         if let Some(agent) = handoff.filter(|_| !self.task.turn.handed_off) {
             return Some(Step::Record(Event::HandedOff { agent }));
         }
         if self.task.failing_turns >= FAILING_TURNS_TO_ESCALATE
-            && let Some(step) = self.escalation(role, Escalation::ToolErrors)
+            && let Some(step) = self.escalation(compiled, Escalation::ToolErrors)
         {
             return Some(step);
         }
-        let (repeats, limit) = (self.task.repeats.count, role.agent.stuck_after.max(2));
-        if role.agent.stuck_after == 0 || repeats < limit || self.task.turn.warned {
+        let (repeats, limit) = (self.task.repeats.count, compiled.agent.stuck_after.max(2));
+        if compiled.agent.stuck_after == 0 || repeats < limit || self.task.turn.warned {
             return None;
         }
         let what = format!("the same calls got the same results {repeats} turns in a row");
-        Some(self.escalation(role, Escalation::Stuck).unwrap_or_else(|| {
+        Some(self.escalation(compiled, Escalation::Stuck).unwrap_or_else(|| {
             if repeats > limit {
                 return self.fail(FailureKind::Stuck, format!("{what}, despite a warning"));
             }
@@ -146,7 +149,7 @@ impl Conversation {
         }))
     }
 
-    fn prepare_request(&self, role: &Role, bounds: Bounds) -> Step<'static> {
+    fn prepare_request(&self, compiled: &CompiledAgent, limits: TaskLimits) -> Step<'static> {
         let task = &self.task;
         if matches!(self.messages.get(task.request_at), Some(Message::User(prompt)) if task.turns == 0 && prompt.trim().is_empty())
         {
@@ -155,20 +158,20 @@ impl Conversation {
         if let Some(message) = &task.turn.refused {
             return self.fail(FailureKind::Model, message);
         }
-        if let Some(timeout) = bounds.timeout.filter(|&timeout| task.running >= timeout) {
+        if let Some(timeout) = limits.timeout.filter(|&timeout| task.running >= timeout) {
             return self.finish(None, Some(TaskError::timed_out(timeout)));
         }
-        let cut = self.cut(role);
-        match (&task.turn.overflow, cut) {
+        let compaction = self.compaction(compiled);
+        match (&task.turn.overflow, compaction) {
             (Some(message), None) => self.fail(FailureKind::Context, message),
-            _ if task.turns >= bounds.max_turns => self.out_of_turns(bounds),
-            (_, Some(cut)) => Step::Compact(cut),
+            _ if task.turns >= limits.max_turns => self.out_of_turns(limits),
+            (_, Some(compaction)) => Step::Compact(compaction),
             (None, None) => Step::Request,
         }
     }
 
-    fn out_of_turns(&self, bounds: Bounds) -> Step<'static> {
-        self.fail(FailureKind::MaxTurns, format!("no answer within `max_turns` = {}", bounds.max_turns))
+    fn out_of_turns(&self, limits: TaskLimits) -> Step<'static> {
+        self.fail(FailureKind::MaxTurns, format!("no answer within `max_turns` = {}", limits.max_turns))
     }
 
     fn end_direct_call(&self) -> Step<'static> {
@@ -190,8 +193,8 @@ fn nudge(cause: Nudge, text: &str) -> Step<'static> {
     Step::Record(Event::Nudged { cause, text: text.into() })
 }
 
-fn truncation(reply: &Reply, role: &Role) -> String {
-    let limit = role.agent.max_output_tokens;
+fn truncation(reply: &Reply, compiled: &CompiledAgent) -> String {
+    let limit = compiled.agent.max_output_tokens;
     match reply.usage.filter(|usage| usage.output_tokens < limit) {
         Some(_) => {
             format!("the reply was cut off below `max_output_tokens` = {limit}, by the task's budget or the provider")

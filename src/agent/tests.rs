@@ -21,7 +21,7 @@ struct Work {
 
 /// A task of the agent `main`. Every call that may run succeeds, with its arguments as its data.
 struct Rig {
-    roles: [Role; 2],
+    roles: [CompiledAgent; 2],
     conversation: Conversation,
     events: Vec<Event>,
     /// What was last to be summarised.
@@ -34,7 +34,7 @@ impl Rig {
     fn new(configure: impl FnOnce(Agent) -> Agent) -> Self {
         let work = Tool::function("work", "Works.", |work: Work, _| async move { Ok((work.a, work.b)) });
         let team = [configure(Agent::new("main", model()).tool(work.clone())), Agent::new("other", model()).tool(work)];
-        let roles = team.each_ref().map(|agent| Role::compile(agent, &team).unwrap());
+        let roles = team.each_ref().map(|agent| CompiledAgent::compile(agent, &team).unwrap());
         let mut rig = Self {
             roles,
             conversation: Conversation::default(),
@@ -60,13 +60,13 @@ impl Rig {
         self.apply(event);
         let mut steps = Vec::new();
         loop {
-            let role = &self.roles[usize::from(self.conversation.agent.as_deref() == Some("other"))];
-            let bounds = Bounds { max_turns: self.roles[0].agent.max_turns, timeout: self.roles[0].agent.timeout };
-            let events = match self.conversation.next_step(role, bounds) {
+            let compiled = &self.roles[usize::from(self.conversation.agent.as_deref() == Some("other"))];
+            let limits = TaskLimits { max_turns: self.roles[0].agent.max_turns, timeout: self.roles[0].agent.timeout };
+            let events = match self.conversation.next_step(compiled, limits) {
                 Step::Record(event) => vec![event],
-                Step::Compact(cut) => {
-                    self.material.clone_from(&cut.material);
-                    vec![cut.into_event(self.material.as_ref().map(|_| "In short."))]
+                Step::Compact(compaction) => {
+                    self.material.clone_from(&compaction.material);
+                    vec![compaction.into_event(self.material.as_ref().map(|_| "In short."))]
                 }
                 // Backwards, since calls may end in any order.
                 Step::Calls(calls) => {
@@ -98,7 +98,9 @@ impl Rig {
 fn run(call: PendingCall<'_>) -> Event {
     match call.action {
         Action::Settle { tool, outcome } => Event::settled(call.position, tool, outcome),
-        Action::Propose(offer, data) | Action::Run(offer, data) => Event::settled(call.position, &offer.name, Ok(data)),
+        Action::Propose(callable, data) | Action::Run(callable, data) => {
+            Event::settled(call.position, &callable.name, Ok(data))
+        }
     }
 }
 

@@ -39,7 +39,7 @@ enum Reply {
 
 impl Conversation {
     async fn open(job: PreparedJob, store: Option<&Path>, session: &str) -> Result<Self, JobError> {
-        job.intake()?;
+        job.task_factory()?;
         let store = store.map(SqliteStore::open).transpose()?;
         let mut job = match store.clone() {
             Some(store) => job.with_store(store)?,
@@ -51,7 +51,7 @@ impl Conversation {
     /// The task for what a person says. If the last one was left open, the same words continue it
     /// and other words answer its question. Failing both it is cancelled.
     async fn task_for(&self, text: &str) -> Result<Task, JobError> {
-        let task = self.job.intake()?.message(text).session(&self.session);
+        let task = self.job.task_factory()?.message(text).session(&self.session);
         let Some(store) = &self.store else { return Ok(task) };
         let archive = Archive::open(store.path())?;
         let filter =
@@ -68,7 +68,10 @@ impl Conversation {
             if is_same || question.is_some() {
                 return Ok(task.id(&open.id));
             }
-            self.runtime.run(Task::new("").id(&open.id).cancelled()).await.map_err(JobError::new)?;
+            self.runtime
+                .run(Task::new("").id(&open.id).failing(crate::TaskError::cancelled()))
+                .await
+                .map_err(JobError::new)?;
         }
         Ok(task)
     }
@@ -150,7 +153,7 @@ pub(super) async fn chat(args: ChatArgs) -> Outcome {
     if is_interactive {
         say(format!(
             "Talking to `{}`. Ctrl-C interrupts a reply, and Ctrl-D leaves.",
-            conversation.job.intake()?.name()
+            conversation.job.task_factory()?.name()
         ));
     }
     let outcome = converse(&conversation).await;

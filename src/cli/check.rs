@@ -34,7 +34,7 @@ fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String, JobError> {
         lines.push(format!("agent {}: {}{price}; tools: {}", agent.name(), agent.model.name(), list(tools)));
     }
     let is_workflow = |name: &&String| job.agents.iter().all(|agent| agent.name() != *name);
-    lines.extend(job.intakes.keys().filter(is_workflow).map(|name| format!("workflow {name}")));
+    lines.extend(job.task_factories.keys().filter(is_workflow).map(|name| format!("workflow {name}")));
     for tool in job.tools() {
         let parameters =
             tool.spec.input_schema["properties"].as_object().into_iter().flat_map(|all| all.keys().map(String::as_str));

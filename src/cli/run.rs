@@ -77,7 +77,7 @@ fn settings(running: &Running) -> String {
         tasks = format!("{tasks} ({} ended before)", indicatif::HumanCount(ended));
     }
     let models = job.models.iter().map(|model| {
-        let limits = [&model.service.limits, &model.limits].into_iter().flat_map(|limits| {
+        let limits = [&model.provider.limits, &model.limits].into_iter().flat_map(|limits| {
             [
                 limits.requests_per_minute.map(|most| format!("{most} requests/min")),
                 limits.tokens_per_minute.map(|most| format!("{most} tokens/min")),
@@ -87,7 +87,7 @@ fn settings(running: &Running) -> String {
         if notes.is_empty() { model.name().to_owned() } else { format!("{} ({})", model.name(), list(notes)) }
     });
     let budget = job.budget().map_or_else(|| "no budget".to_owned(), |cap| format!("budget {cap}"));
-    let agent = job.intake().map(|intake| intake.name()).unwrap_or_default();
+    let agent = job.task_factory().map(|task_factory| task_factory.name()).unwrap_or_default();
     let models = list(models.collect::<indexmap::IndexSet<_>>());
     format!("Running {tasks} with `{agent}` on {models}; concurrency {}, {budget}", job.concurrency())
 }

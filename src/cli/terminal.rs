@@ -9,7 +9,7 @@ use indicatif::{HumanCount, ProgressBar};
 
 use super::{Exit, Outcome};
 use crate::Observer;
-use crate::job::{JobError, Place};
+use crate::job::{JobError, SourceSpan};
 
 /// Hidden until a run shows it. Every message goes through it, so that none is drawn over.
 pub(super) static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
@@ -80,7 +80,7 @@ impl Write for Answers {
 
 pub(super) fn show_error(error: &JobError) {
     say(format!("error: {error}"));
-    let Some(Place { text, span, .. }) = &error.place else { return };
+    let Some(SourceSpan { text, span, .. }) = &error.place else { return };
     let (before, after) = text.split_at(text.floor_char_boundary(span.start));
     let (start, end) = (before.rsplit('\n').next().unwrap_or_default(), after.lines().next().unwrap_or_default());
     let marks = "^".repeat(end.char_indices().take_while(|&(at, _)| at < span.len()).count().max(1));

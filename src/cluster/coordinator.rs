@@ -210,7 +210,9 @@ impl Inner {
 
     /// Queues a task, unless the store has its result already.
     async fn hand_out(&self, task: Task) -> Result<Option<TaskResult>, StoreError> {
-        let (id, start, restart, flaw) = task.into_parts();
+        let Task { id, start, past, known_failure, .. } = task;
+        let restart = past == crate::runtime::Past::Restart;
+        let flaw = known_failure.map(|error| error.message);
         let records = self.store.load(&id).await?;
         if let Some(result) = TaskResult::from_records(&id, &records).filter(|_| !restart) {
             return Ok(Some(result));
@@ -230,7 +232,7 @@ impl Executor for Coordinator {
         while self.stop_reason().is_none() && matches!(self.stats(), stats if stats.open >= WINDOW + stats.parked) {
             sleep(TICK).await;
         }
-        let (inner, id) = (Arc::clone(&self.0), task.key());
+        let (inner, id) = (Arc::clone(&self.0), Arc::clone(&task.id));
         let permit = Arc::clone(&inner.publishing).acquire_owned().await;
         // The waiter comes first, so that a result is found either in the store or by the mirror.
         let (waiter, result) = oneshot::channel();

@@ -186,7 +186,9 @@ impl Worker {
 
     async fn run(self: Arc<Self>, ticket: Ticket, message: Message) {
         let Ticket { id, start, known, restart, flaw } = ticket;
-        let mut task = flaw.into_iter().fold(Task::from_start(start).id(&id), Task::flawed);
+        let mut task = Task::new("").id(&id);
+        task.start = start;
+        task.known_failure = flaw.map(crate::TaskError::bad_task);
         let ended = async {
             if restart && self.journal.load(&id).await.ok()?.len() == known {
                 task = task.restart();

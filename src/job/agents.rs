@@ -59,7 +59,7 @@ pub(super) async fn agent(
     apply!(agent, table; max_turns, max_output_tokens, max_total_tokens, timeout, stuck_after, output_schema, tool_choice);
     apply!(agent, table; temperature, extra_body, context, max_depth, ask_user);
     agent.description.clone_from(&table.description);
-    agent.tuning.reasoning_effort.clone_from(&table.reasoning_effort);
+    agent.options.reasoning_effort.clone_from(&table.reasoning_effort);
     Ok(table.budget_usd.into_iter().fold(agent, Agent::budget))
 }
 

@@ -11,12 +11,12 @@ use crate::store::StoreError;
 #[derive(Debug)]
 pub struct JobError {
     pub(crate) message: String,
-    pub(crate) place: Option<Place>,
+    pub(crate) place: Option<SourceSpan>,
 }
 
 /// A stretch of a job file.
 #[derive(Debug)]
-pub(crate) struct Place {
+pub(crate) struct SourceSpan {
     pub(crate) path: Arc<Path>,
     pub(crate) text: Arc<str>,
     pub(crate) span: Range<usize>,
@@ -34,7 +34,7 @@ impl JobError {
 
 impl fmt::Display for JobError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(Place { path, text, span }) = &self.place {
+        if let Some(SourceSpan { path, text, span }) = &self.place {
             let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
             write!(f, "{}, line {line}: ", path.display())?;
         }

@@ -23,14 +23,14 @@ impl PreparedJob {
                 ("model", json!(agent.model.name)),
                 ("system prompt", json!(agent.system)),
                 ("prompt", json!(self.job.file.agents[&**name].prompt.as_deref().unwrap_or(DEFAULT_PROMPT))),
-                ("output_schema", json!(agent.tuning.output_schema)),
+                ("output_schema", json!(agent.options.output_schema)),
                 ("list of tools", json!([tools, agent.subagents, agent.handoffs, agent.ask_user])),
             ];
             parts.extend(own.map(|(what, value)| (format!("the {what} of agent `{name}`"), value)));
         }
         let declared = |tool: &Tool| (format!("the declaration of tool `{}`", tool.spec.name), json!(tool.spec));
         parts.extend(self.used_tools().map(declared));
-        let workflows = self.job.file.workflows.iter().filter(|(name, _)| self.intakes.contains_key(*name));
+        let workflows = self.job.file.workflows.iter().filter(|(name, _)| self.task_factories.contains_key(*name));
         parts.extend(workflows.map(|(name, table)| (format!("the workflow `{name}`"), json!(table))));
         hashed(parts)
     }
@@ -44,11 +44,13 @@ impl PreparedJob {
             let limits = json!([agent.cap.usd, agent.cap.tokens, agent.max_turns, agent.max_output_tokens]);
             parts.push((format!("the limits of agent `{}`", agent.name), limits));
         }
-        for (name, workflow) in self.job.file.workflows.iter().filter(|(name, _)| self.intakes.contains_key(*name)) {
+        for (name, workflow) in
+            self.job.file.workflows.iter().filter(|(name, _)| self.task_factories.contains_key(*name))
+        {
             parts.push((format!("the budget of workflow `{name}`"), json!(workflow.budget_usd)));
         }
         for model in &self.models {
-            let rates = [model.limits, model.service.limits].map(|of| [of.requests_per_minute, of.tokens_per_minute]);
+            let rates = [model.limits, model.provider.limits].map(|of| [of.requests_per_minute, of.tokens_per_minute]);
             let own = [("price", json!(format!("{:?}", model.price))), ("rates", json!(rates))];
             parts.extend(own.map(|(what, value)| (format!("the {what} of model `{}`", model.name), value)));
         }

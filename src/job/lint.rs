@@ -65,7 +65,7 @@ pub(super) fn slips(job: &Job, agents: &[Agent], tools: &[Tool]) -> Vec<String> 
     };
     let declared = || tools.iter().filter_map(|tool| Some((tool, job.file.tools.get(&tool.spec.name)?)));
     for agent in agents {
-        check_schema(agent.name(), "output_schema", agent.tuning.output_schema.as_ref());
+        check_schema(agent.name(), "output_schema", agent.options.output_schema.as_ref());
     }
     for (Tool { spec, policy, .. }, _) in declared() {
         check_schema(&spec.name, "input_schema", Some(&spec.input_schema));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
-use super::error::{JobError, Place, unknown};
+use super::error::{JobError, SourceSpan, unknown};
 use super::file::JobFile;
 use crate::usage::Usd;
 
@@ -46,7 +46,10 @@ impl Job {
                 if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
                     message.push_str("; it is read as the job file, which is TOML and is named before the tasks");
                 }
-                Err(JobError { message, place: Some(Place { path, text, span: error.span().unwrap_or_default() }) })
+                Err(JobError {
+                    message,
+                    place: Some(SourceSpan { path, text, span: error.span().unwrap_or_default() }),
+                })
             }
         }
     }
@@ -94,7 +97,7 @@ impl Job {
             span = Some(key.span());
             table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
         }
-        let place = span.map(|span| Place { path: Arc::clone(&self.path), text: Arc::clone(&self.text), span });
+        let place = span.map(|span| SourceSpan { path: Arc::clone(&self.path), text: Arc::clone(&self.text), span });
         JobError { message: message.to_string(), place }
     }
 

@@ -17,19 +17,19 @@ mod batch;
 mod error;
 mod file;
 mod fingerprints;
-mod intake;
 mod lint;
 mod load;
 mod models;
 mod prepare;
 mod results;
+mod task_factory;
 mod tasks;
 mod tools;
 
 pub use self::batch::{Batch, Ending, Retry, Running, Summary};
 pub use self::error::JobError;
 #[cfg(feature = "cli")]
-pub(crate) use self::error::Place;
+pub(crate) use self::error::SourceSpan;
 pub use self::load::Job;
 pub use self::prepare::PreparedJob;
 pub use self::results::Output;
@@ -37,4 +37,4 @@ pub use self::tasks::Tasks;
 #[cfg(feature = "cluster")]
 pub(crate) use self::{batch::CLUSTER_NOTE, batch::Executor, fingerprints::Fingerprints, fingerprints::changes};
 #[cfg(feature = "server")]
-pub(crate) use self::{file::UserTable, intake::Intake};
+pub(crate) use self::{file::UserTable, task_factory::TaskFactory};

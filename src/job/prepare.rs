@@ -9,9 +9,9 @@ use indexmap::{IndexMap, IndexSet};
 use super::agents::{self, DEFAULT_PROMPT};
 use super::batch::CLUSTER_NOTE;
 use super::error::{JobError, unknown};
-use super::intake::{Intake, Prompter, render_prompt};
 use super::load::Job;
 use super::models::Models;
+use super::task_factory::{Prompter, TaskFactory, render_prompt};
 use super::tools::Toolbox;
 use super::{Tasks, lint};
 use crate::agent::Agent;
@@ -29,7 +29,7 @@ use crate::usage::Usd;
 pub struct PreparedJob {
     pub(super) job: Job,
     pub(crate) builder: RuntimeBuilder,
-    pub(crate) intakes: IndexMap<String, Intake>,
+    pub(crate) task_factories: IndexMap<String, TaskFactory>,
     pub(super) entry: Option<String>,
     pub(crate) agents: Vec<Agent>,
     #[cfg(feature = "cli")]
@@ -52,7 +52,7 @@ impl Job {
     pub async fn prepare(self) -> Result<PreparedJob, JobError> {
         let (entry, names) = self.choose_players()?;
         let (mut models, mut toolbox) = (Models::default(), Toolbox::new(&self)?);
-        let (mut agents, mut workflows, mut intakes) = (Vec::new(), Vec::new(), IndexMap::new());
+        let (mut agents, mut workflows, mut task_factories) = (Vec::new(), Vec::new(), IndexMap::new());
         for &name in &names {
             let (fields, prompt): (_, Arc<Prompter>) = if let Some(table) = self.file.workflows.get(name) {
                 let workflow = agents::workflow(&self, name, table, &mut toolbox).await?;
@@ -72,7 +72,8 @@ impl Job {
             let schema = self.file.agents.get(name).and_then(|table| table.output_schema.as_ref());
             let properties = schema.and_then(|schema| schema.get("properties")?.as_object());
             let answer_fields = properties.into_iter().flat_map(|all| all.keys().cloned()).collect();
-            intakes.insert(name.to_owned(), Intake { name: name.to_owned(), fields, answer_fields, prompt });
+            task_factories
+                .insert(name.to_owned(), TaskFactory { name: name.to_owned(), fields, answer_fields, prompt });
         }
         if self.everything {
             toolbox.select(&["*".to_owned()], &[]).await?;
@@ -98,7 +99,7 @@ impl Job {
         Ok(PreparedJob {
             job: self,
             builder,
-            intakes,
+            task_factories,
             entry,
             agents,
             #[cfg(feature = "cli")]
@@ -223,7 +224,7 @@ impl PreparedJob {
     ///
     /// At the first row that is wrong, with its line.
     pub fn check_tasks(&self, tasks: Tasks) -> Result<u64, JobError> {
-        super::batch::check_tasks(self.intake()?, tasks)
+        super::batch::check_tasks(self.task_factory()?, tasks)
     }
 
     /// Stops the MCP servers of a job that will not be started.
@@ -241,14 +242,14 @@ impl PreparedJob {
         &self.warnings
     }
 
-    pub(crate) fn intake(&self) -> Result<&Intake, JobError> {
+    pub(crate) fn task_factory(&self) -> Result<&TaskFactory, JobError> {
         let choice = || {
             JobError::new(format!(
                 "say which gets the tasks, with `agent` under [job] or with --agent: {}",
-                crate::text::list(self.intakes.keys())
+                crate::text::list(self.task_factories.keys())
             ))
         };
-        self.entry.as_ref().map(|name| &self.intakes[name]).ok_or_else(choice)
+        self.entry.as_ref().map(|name| &self.task_factories[name]).ok_or_else(choice)
     }
 
     #[cfg(feature = "server")]

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::scheduler::{Answer, Grant, Place};
-use super::{Announced, Demand, Failure, LaneId, Refusal, Scheduler, StopReason, Verdict, Wait, Witness};
+use super::{Demand, Failure, HeaderLimits, LaneId, Refusal, Scheduler, StopReason, Verdict, Wait, Witness};
 use crate::usage::{Usage, Usd};
 
 #[derive(Debug)]
@@ -221,12 +221,12 @@ impl Permit<'_> {
         self.seat.admit(self.grant.demand).await
     }
 
-    pub(crate) fn succeed(mut self, cost: Usd, usage: Option<Usage>, announced: Announced) {
+    pub(crate) fn succeed(mut self, cost: Usd, usage: Option<Usage>, header_limits: HeaderLimits) {
         self.settled = true;
         self.seat.admission.update(|scheduler, now| {
             scheduler.handle_success(&self.grant, usage, now);
             scheduler.release(&self.grant, cost, usage);
-            scheduler.learn(self.grant.demand.lane, announced, now);
+            scheduler.learn(self.grant.demand.lane, header_limits, now);
         });
     }
 
@@ -234,14 +234,14 @@ impl Permit<'_> {
         mut self,
         cost: Usd,
         failure: Failure<'_>,
-        announced: Announced,
+        header_limits: HeaderLimits,
         witness: &mut Witness,
     ) -> Verdict {
         self.settled = true;
         self.seat.admission.update(|scheduler, now| {
             let verdict = scheduler.handle_failure(&self.grant, failure, self.seat.began, witness, now);
             scheduler.release(&self.grant, cost, None);
-            scheduler.learn(self.grant.demand.lane, announced, now);
+            scheduler.learn(self.grant.demand.lane, header_limits, now);
             verdict
         })
     }

@@ -79,7 +79,7 @@ impl Load {
 
 /// The limits per minute that a response's headers state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Announced {
+pub(crate) struct HeaderLimits {
     pub(crate) requests: Option<u64>,
     pub(crate) tokens: Option<u64>,
     pub(crate) input_tokens: Option<u64>,
@@ -108,14 +108,14 @@ impl Gate {
     }
 
     /// Adopts the announced limits, except where this gate or `provider` declares its own.
-    pub(super) fn learn(&mut self, announced: Announced, provider: &Limits, now: Instant) {
+    pub(super) fn learn(&mut self, header_limits: HeaderLimits, provider: &Limits, now: Instant) {
         if self.declared.requests_per_minute.or(provider.requests_per_minute).is_none() {
-            self.set(Meter::Requests, announced.requests, now);
+            self.set(Meter::Requests, header_limits.requests, now);
         }
         if self.declared.tokens_per_minute.or(provider.tokens_per_minute).is_none() {
-            self.set(Meter::Tokens, announced.tokens, now);
-            self.set(Meter::FreshInput, announced.input_tokens, now);
-            self.set(Meter::Output, announced.output_tokens, now);
+            self.set(Meter::Tokens, header_limits.tokens, now);
+            self.set(Meter::FreshInput, header_limits.input_tokens, now);
+            self.set(Meter::Output, header_limits.output_tokens, now);
         }
     }
 

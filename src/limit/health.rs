@@ -34,7 +34,7 @@ const RETRY_SPREAD: Duration = Duration::from_secs(10);
 
 /// A failed attempt, by what it says about the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Setback {
+pub(crate) enum FailureClass {
     RateLimited,
     Overloaded,
     Unreachable,
@@ -50,7 +50,7 @@ pub(crate) enum Setback {
 /// A failed attempt, as its client reports it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Failure<'a> {
-    pub(crate) setback: Setback,
+    pub(crate) class: FailureClass,
     pub(crate) message: &'a str,
     pub(crate) retry_after: Option<Duration>,
 }
@@ -177,24 +177,24 @@ impl Health {
 
     pub(super) fn handle_failure(
         &mut self,
-        Failure { setback, message, retry_after }: Failure<'_>,
+        Failure { class, message, retry_after }: Failure<'_>,
         Sender { task, task_began, is_alone }: Sender,
         witness: &mut Witness,
         now: Instant,
     ) -> Verdict {
         const AT_ONCE: Verdict = Verdict { counts: false, delay: Duration::ZERO };
-        self.answered |= setback != Setback::Unreachable;
-        if setback == Setback::Rejected {
+        self.answered |= class != FailureClass::Unreachable;
+        if class == FailureClass::Rejected {
             return AT_ONCE;
         }
-        let doubt = if self.newest_success > witness.first_ticket || (witness.has_record && setback == Setback::Failed)
-        {
-            0
-        } else if self.recent.iter().flatten().any(|&(other, at)| other != task && at >= task_began) {
-            DOUBT_WHEN_DOWN - 1
-        } else {
-            DOUBT_WHEN_DOWN
-        };
+        let doubt =
+            if self.newest_success > witness.first_ticket || (witness.has_record && class == FailureClass::Failed) {
+                0
+            } else if self.recent.iter().flatten().any(|&(other, at)| other != task && at >= task_began) {
+                DOUBT_WHEN_DOWN - 1
+            } else {
+                DOUBT_WHEN_DOWN
+            };
         let trouble = self.trouble.get_or_insert_with(|| Trouble {
             since: now,
             latest: now,
@@ -210,7 +210,7 @@ impl Health {
         }
         let pause = retry_after.unwrap_or_default().max(FIRST_PROBE);
         let is_lasting = now - trouble.since + pause >= self.patience;
-        if setback == Setback::RateLimited {
+        if class == FailureClass::RateLimited {
             if is_lasting {
                 trouble.open(pause, now);
             }
@@ -223,9 +223,9 @@ impl Health {
             trouble.doubt += doubt;
         }
         let is_down = trouble.doubt >= DOUBT_WHEN_DOWN;
-        let is_dead_end = match setback {
-            Setback::DeadEnd => true,
-            Setback::Forbidden => is_down && is_alone && trouble.failures >= FORBIDDEN_WHEN_DEAD,
+        let is_dead_end = match class {
+            FailureClass::DeadEnd => true,
+            FailureClass::Forbidden => is_down && is_alone && trouble.failures >= FORBIDDEN_WHEN_DEAD,
             _ => !self.answered && now - trouble.since >= CONNECT_PATIENCE,
         };
         if is_dead_end {

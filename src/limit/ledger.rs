@@ -60,7 +60,6 @@ impl Ledger {
     }
 
     /// What the requests in flight have reserved, or the started tasks are expected to need if that is more.
-    #[cfg(feature = "cluster")]
     pub(super) fn committed(&self) -> Usd {
         self.reserved.max(self.finished_spent.per(self.finished) * self.started.len() as u64)
     }

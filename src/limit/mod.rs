@@ -7,7 +7,6 @@
 mod admission;
 mod gate;
 mod health;
-#[cfg(feature = "cluster")]
 mod lease;
 mod ledger;
 mod purse;
@@ -24,9 +23,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::admission::{Admission, Seat};
-pub(crate) use self::gate::Announced;
-pub(crate) use self::health::{Failure, Setback, Verdict, Witness};
-#[cfg(feature = "cluster")]
+pub(crate) use self::gate::HeaderLimits;
+pub(crate) use self::health::{Failure, FailureClass, Verdict, Witness};
 pub(crate) use self::lease::Appetite;
 pub use self::purse::Budget;
 pub(crate) use self::purse::Purse;

@@ -11,8 +11,8 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::gate::{Announced, Gate, Load};
-use super::health::{Failure, Health, Sender, Setback, Verdict, Witness};
+use super::gate::{Gate, HeaderLimits, Load};
+use super::health::{Failure, FailureClass, Health, Sender, Verdict, Witness};
 use super::ledger::{Ledger, Shortage};
 use super::throttle::Throttle;
 use super::{Limits, StopReason, Wait};
@@ -344,14 +344,14 @@ impl Scheduler {
         now: Instant,
     ) -> Verdict {
         let lane = &mut self.lanes[grant.demand.lane.0];
-        let Failure { setback, retry_after, .. } = failure;
-        match (setback, retry_after) {
-            (Setback::RateLimited, _) => lane.throttle.handle_rate_limit(grant.at, retry_after, now),
-            (Setback::Overloaded | Setback::Failed, Some(wait)) => lane.throttle.hold(wait, now),
+        let Failure { class, retry_after, .. } = failure;
+        match (class, retry_after) {
+            (FailureClass::RateLimited, _) => lane.throttle.handle_rate_limit(grant.at, retry_after, now),
+            (FailureClass::Overloaded | FailureClass::Failed, Some(wait)) => lane.throttle.hold(wait, now),
             _ => {}
         }
         // In an outage every request fails, however few there are.
-        if setback == Setback::Overloaded && lane.health.down_since(false).is_none() {
+        if class == FailureClass::Overloaded && lane.health.down_since(false).is_none() {
             lane.throttle.handle_overload(grant.at, lane.gate.in_flight, now);
         }
         witness.first_ticket.get_or_insert(grant.ticket);
@@ -364,9 +364,9 @@ impl Scheduler {
         verdict
     }
 
-    pub(super) fn learn(&mut self, lane: LaneId, announced: Announced, now: Instant) {
+    pub(super) fn learn(&mut self, lane: LaneId, header_limits: HeaderLimits, now: Instant) {
         let lane = &mut self.lanes[lane.0];
-        lane.gate.learn(announced, &self.providers[lane.provider].1.declared, now);
+        lane.gate.learn(header_limits, &self.providers[lane.provider].1.declared, now);
     }
 
     /// Has the requests that wait for a model that is down look for another.

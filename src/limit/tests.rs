@@ -59,15 +59,15 @@ fn usd(dollars: u64) -> Usd {
 }
 
 fn succeed(permit: Permit<'_>, cost: u64) {
-    permit.succeed(usd(cost), None, Announced::default());
+    permit.succeed(usd(cost), None, HeaderLimits::default());
 }
 
-fn failure(setback: Setback) -> Failure<'static> {
-    Failure { setback, message: "no", retry_after: None }
+fn failure(class: FailureClass) -> Failure<'static> {
+    Failure { class, message: "no", retry_after: None }
 }
 
-fn fail(permit: Permit<'_>, setback: Setback, witness: &mut Witness) -> Verdict {
-    permit.fail(Usd::ZERO, failure(setback), Announced::default(), witness)
+fn fail(permit: Permit<'_>, class: FailureClass, witness: &mut Witness) -> Verdict {
+    permit.fail(Usd::ZERO, failure(class), HeaderLimits::default(), witness)
 }
 
 #[tokio::test(start_paused = true)]
@@ -88,7 +88,11 @@ async fn an_announced_rate_is_adopted_unless_one_is_declared() {
         let rig = Rig::new(None, Limits { requests_per_minute: declared, ..Limits::default() });
         let seat = rig.admission.seat();
         for _ in 0..3 {
-            rig.admit(&seat).await.succeed(Usd::ZERO, None, Announced { requests: Some(60), ..Announced::default() });
+            rig.admit(&seat).await.succeed(
+                Usd::ZERO,
+                None,
+                HeaderLimits { requests: Some(60), ..HeaderLimits::default() },
+            );
         }
         assert_eq!(rig.millis(), third_at);
     }
@@ -99,7 +103,7 @@ async fn an_estimate_of_tokens_is_settled_by_the_count() {
     for (counted, next_at) in [(None, 2000), (Some(Usage::new(400, 100)), 500), (Some(Usage::new(4000, 1000)), 5000)] {
         let rig = Rig::new(None, Limits { tokens_per_minute: Some(60_000), ..Limits::default() });
         let seat = rig.admission.seat();
-        rig.admit(&seat).await.succeed(Usd::ZERO, counted, Announced::default());
+        rig.admit(&seat).await.succeed(Usd::ZERO, counted, HeaderLimits::default());
         assert_eq!((rig.admit(&seat).await.waited_for(), rig.millis()), (Some(Wait::TokenRate), next_at));
     }
 }
@@ -125,8 +129,8 @@ async fn a_freed_slot_goes_to_a_started_task_before_an_older_new_one() {
 async fn retry_after_holds_every_task_and_lets_them_go_one_by_one() {
     let rig = Rig::new(None, Limits::default());
     let seats = [(); 3].map(|()| rig.admission.seat());
-    let refusal = Failure { retry_after: Some(Duration::from_secs(3)), ..failure(Setback::RateLimited) };
-    let verdict = rig.admit(&seats[0]).await.fail(Usd::ZERO, refusal, Announced::default(), &mut Witness::default());
+    let refusal = Failure { retry_after: Some(Duration::from_secs(3)), ..failure(FailureClass::RateLimited) };
+    let verdict = rig.admit(&seats[0]).await.fail(Usd::ZERO, refusal, HeaderLimits::default(), &mut Witness::default());
     assert!(!verdict.counts);
     let times = seats.iter().map(|seat| rig.admit(seat).map(|_| rig.millis()));
     assert_eq!(join_all(times).await, [3000, 3200, 3400]);
@@ -136,9 +140,9 @@ async fn retry_after_holds_every_task_and_lets_them_go_one_by_one() {
 async fn a_failure_uses_up_a_retry_only_if_others_get_through() {
     let rig = Rig::new(None, Limits::default());
     let (bad, good, witness) = (rig.admission.seat(), rig.admission.seat(), &mut Witness::default());
-    assert!(!fail(rig.admit(&bad).await, Setback::Failed, witness).counts);
+    assert!(!fail(rig.admit(&bad).await, FailureClass::Failed, witness).counts);
     succeed(rig.admit(&good).await, 0);
-    assert!(fail(rig.admit(&bad).await, Setback::Failed, witness).counts);
+    assert!(fail(rig.admit(&bad).await, FailureClass::Failed, witness).counts);
 }
 
 #[tokio::test(start_paused = true)]
@@ -146,7 +150,7 @@ async fn an_open_breaker_makes_way_for_a_fallback_until_a_probe_succeeds() {
     let rig = Rig::new(None, Limits::default());
     let (seat, witness) = (rig.admission.seat(), &mut Witness::default());
     for at in [0, 0, 0, 0, 0, 250, 750] {
-        fail(rig.admit(&seat).await, Setback::Failed, witness);
+        fail(rig.admit(&seat).await, FailureClass::Failed, witness);
         assert_eq!(rig.millis(), at);
     }
     assert_eq!(rig.admission.choose(&rig.lanes, 0), Ok(1));
@@ -160,7 +164,7 @@ async fn an_outage_stops_the_job_at_its_timeout() {
     let rig = Rig::new(None, Limits::default());
     let (seat, witness) = (rig.admission.seat(), &mut Witness::default());
     while let Ok(permit) = seat.admit(rig.demand(0)).await {
-        assert!(!fail(permit, Setback::Failed, witness).counts && witness.failures < 100);
+        assert!(!fail(permit, FailureClass::Failed, witness).counts && witness.failures < 100);
     }
     assert!(matches!(rig.admission.stop_reason(), Some(StopReason::Outage { .. })));
     assert_eq!(rig.began.elapsed(), OUTAGE_TIMEOUT);
@@ -170,7 +174,7 @@ async fn an_outage_stops_the_job_at_its_timeout() {
 async fn a_refused_key_stops_the_job_unless_there_is_a_fallback() {
     let rig = Rig::new(None, Limits::default());
     let seat = rig.admission.seat();
-    fail(rig.admit(&seat).await, Setback::DeadEnd, &mut Witness::default());
+    fail(rig.admit(&seat).await, FailureClass::DeadEnd, &mut Witness::default());
     assert_eq!(seat.admit(rig.demand(0)).await.unwrap_err(), Refusal::ChooseAgain);
     assert_eq!(rig.admission.choose(&rig.lanes, 0), Ok(1));
     assert!(matches!(rig.admission.choose(&rig.lanes[..1], 0), Err(StopReason::Provider { .. })));
@@ -236,20 +240,19 @@ struct Attempt {
     worst_case: u64,
     cost: u64,
     millis: u64,
-    setback: Option<Setback>,
+    class: Option<FailureClass>,
 }
 
 fn any_attempt() -> impl Strategy<Value = Attempt> {
-    use Setback::*;
-    let setback =
-        prop::sample::select(vec![RateLimited, Overloaded, Unreachable, Failed, Rejected, Forbidden, DeadEnd]);
-    (0..2_usize, 0..20_u64, 0..20_u64, 0..50_u64, prop::option::weighted(0.3, setback)).prop_map(
-        |(model, worst_case, cost, millis, setback)| Attempt {
+    use FailureClass::*;
+    let class = prop::sample::select(vec![RateLimited, Overloaded, Unreachable, Failed, Rejected, Forbidden, DeadEnd]);
+    (0..2_usize, 0..20_u64, 0..20_u64, 0..50_u64, prop::option::weighted(0.3, class)).prop_map(
+        |(model, worst_case, cost, millis, class)| Attempt {
             model,
             worst_case,
             cost: cost.min(worst_case),
             millis,
-            setback,
+            class,
         },
     )
 }
@@ -257,7 +260,7 @@ fn any_attempt() -> impl Strategy<Value = Attempt> {
 /// `bill` is the most that the provider could charge, counted apart from the ledger.
 async fn perform(rig: &Rig, attempts: &[Attempt], bill: &Cell<u64>, cap: u64) {
     let (seat, witness) = (rig.admission.seat(), &mut Witness::default());
-    for &Attempt { model, worst_case, cost, millis, setback } in attempts {
+    for &Attempt { model, worst_case, cost, millis, class } in attempts {
         let demand = Demand { lane: rig.lanes[model], new_task: Some(usd(worst_case * 3)), ..rig.demand(worst_case) };
         let Ok(permit) = seat.admit(demand).await else { continue };
         bill.update(|bill| bill + worst_case);
@@ -266,9 +269,9 @@ async fn perform(rig: &Rig, attempts: &[Attempt], bill: &Cell<u64>, cap: u64) {
 
         sleep(Duration::from_millis(millis)).await;
         bill.update(|bill| bill - worst_case + cost);
-        match setback {
+        match class {
             None => succeed(permit, cost),
-            Some(setback) => _ = permit.fail(usd(cost), failure(setback), Announced::default(), witness),
+            Some(class) => _ = permit.fail(usd(cost), failure(class), HeaderLimits::default(), witness),
         }
     }
     seat.mark_whole();

@@ -29,17 +29,17 @@ pub(super) struct Body([Bytes; 2]);
 
 impl Body {
     pub(super) fn new<D: Dialect>(request: &mut Request<'_>, options: Options) -> Self {
-        let brief = request.brief;
-        let head = brief.encoded.get_or_init(|| {
-            let mut fields = D::fields(brief, options);
-            merge(&mut fields, &brief.tuning.extra_body);
+        let prefix = request.prefix;
+        let head = prefix.encoded.get_or_init(|| {
+            let mut fields = D::fields(prefix, options);
+            merge(&mut fields, &prefix.options.extra_body);
             let mut head = Json(Value::Object(fields).to_string().into_bytes());
             head.0.pop();
-            D::open_messages(head.raw(","), brief, options);
+            D::open_messages(head.raw(","), prefix, options);
             head.0.into()
         });
 
-        let History { sent, length, messages: encoded } = std::mem::take(&mut request.exchange.history);
+        let History { sent, length, messages: encoded } = std::mem::take(&mut request.client_state.history);
         // No copy, unless a connection still holds the buffer.
         let mut out = Json(sent.into());
         // Room for a short turn, so that the buffer is not moved for each piece of it.
@@ -52,7 +52,7 @@ impl Body {
             match (message, position.checked_sub(1).map(|before| &request.messages[before])) {
                 (Message::User(text), _) => D::user(&mut out, text),
                 (Message::Assistant { reply, echo_to }, _) => {
-                    D::assistant(&mut out, reply, echo_to.as_ref() == Some(&brief.model), options);
+                    D::assistant(&mut out, reply, echo_to.as_ref() == Some(&prefix.model), options);
                 }
                 (Message::Results(results), Some(Message::Assistant { reply, .. })) => {
                     D::results(&mut out, reply.calls().zip(results));
@@ -65,7 +65,7 @@ impl Body {
         D::turn_fields(&mut out, request, options);
         out.raw("}");
         let sent = Bytes::from(out.0);
-        request.exchange.history = History { sent: sent.clone(), length, messages: request.messages.len() };
+        request.client_state.history = History { sent: sent.clone(), length, messages: request.messages.len() };
         Self([head.clone(), sent])
     }
 

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use serde_json::Value;
 
 use super::{ModelError, ModelErrorKind as Kind};
-use crate::limit::Announced;
+use crate::limit::HeaderLimits;
 use crate::retry::retry_after;
 
 // The status alone is not enough: a 429 can mean that the money has run out, and a 400 that the key
@@ -115,8 +115,8 @@ fn classify(status: Option<u16>, body: &Value) -> ModelError {
 }
 
 /// The limits that a response's headers state.
-pub(super) fn announced(headers: &HeaderMap) -> Announced {
-    let mut limits = Announced::default();
+pub(super) fn header_limits(headers: &HeaderMap) -> HeaderLimits {
+    let mut limits = HeaderLimits::default();
     for (name, value) in headers {
         let limit = match name.as_str() {
             "x-ratelimit-limit-requests" | "anthropic-ratelimit-requests-limit" => &mut limits.requests,

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::ModelError;
 use super::body::History;
-use crate::limit::Announced;
+use crate::limit::HeaderLimits;
 use crate::transcript::{Message, Reply, ToolSpec};
 
 /// One attempt at a reply. The runtime adds admission, the timeout, retries and prices.
@@ -39,7 +39,7 @@ pub enum ToolChoice {
 
 /// An agent's settings that are passed on to the model.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tuning {
+pub(crate) struct ModelOptions {
     pub(crate) tool_choice: ToolChoice,
     pub(crate) temperature: Option<f64>,
     pub(crate) reasoning_effort: Option<String>,
@@ -49,48 +49,48 @@ pub(crate) struct Tuning {
 
 /// The part of a request that is the same for every turn and task of one agent on one model.
 #[derive(Debug)]
-pub(crate) struct Brief {
+pub(crate) struct RequestPrefix {
     /// As `provider/id`.
     pub(crate) model: Arc<str>,
     pub(crate) model_id: String,
     pub(crate) system: Option<String>,
     pub(crate) tools: Vec<ToolSpec>,
-    pub(crate) tuning: Tuning,
+    pub(crate) options: ModelOptions,
     /// The start of the request's body, encoded once and shared.
     pub(crate) encoded: OnceLock<Bytes>,
 }
 
 /// What a client keeps from one request of a conversation to the next, and notes about the last.
 #[derive(Debug, Default)]
-pub(crate) struct Exchange {
+pub(crate) struct ClientState {
     pub(super) history: History,
-    pub(crate) announced: Announced,
+    pub(crate) header_limits: HeaderLimits,
 }
 
 /// What a model is asked.
 pub struct Request<'a> {
-    pub(crate) brief: &'a Brief,
+    pub(crate) prefix: &'a RequestPrefix,
     pub(crate) messages: &'a [Message],
     pub(crate) max_output_tokens: u64,
     pub(crate) is_first_turn: bool,
     pub(crate) on_text: &'a (dyn Fn(&str) + Sync),
-    pub(crate) exchange: &'a mut Exchange,
+    pub(crate) client_state: &'a mut ClientState,
 }
 
 impl<'a> Request<'a> {
     /// The model's id, without its provider.
     pub fn model(&self) -> &'a str {
-        &self.brief.model_id
+        &self.prefix.model_id
     }
 
     /// The system prompt, with the output schema if there is one.
     pub fn system(&self) -> Option<&'a str> {
-        self.brief.system.as_deref()
+        self.prefix.system.as_deref()
     }
 
     /// The tools on offer.
     pub fn tools(&self) -> &'a [ToolSpec] {
-        &self.brief.tools
+        &self.prefix.tools
     }
 
     /// The conversation so far.
@@ -106,8 +106,8 @@ impl<'a> Request<'a> {
     /// The choice that holds for this turn. A forced call holds for the first only, or the model
     /// could never answer.
     pub fn tool_choice(&self) -> &'a ToolChoice {
-        match &self.brief.tuning.tool_choice {
-            _ if self.brief.tools.is_empty() => &ToolChoice::Auto,
+        match &self.prefix.options.tool_choice {
+            _ if self.prefix.tools.is_empty() => &ToolChoice::Auto,
             ToolChoice::Required | ToolChoice::Tool(_) if !self.is_first_turn => &ToolChoice::Auto,
             choice => choice,
         }
@@ -115,17 +115,17 @@ impl<'a> Request<'a> {
 
     /// The agent's sampling temperature, if it has set one.
     pub fn temperature(&self) -> Option<f64> {
-        self.brief.tuning.temperature
+        self.prefix.options.temperature
     }
 
     /// How hard the model should think, in the provider's own words.
     pub fn reasoning_effort(&self) -> Option<&'a str> {
-        self.brief.tuning.reasoning_effort.as_deref()
+        self.prefix.options.reasoning_effort.as_deref()
     }
 
     /// The agent's further fields for the request's body.
     pub fn extra_body(&self) -> &'a Map<String, Value> {
-        &self.brief.tuning.extra_body
+        &self.prefix.options.extra_body
     }
 
     /// Passes a piece of the reply's text to the task's subscribers as it is written.
@@ -137,7 +137,7 @@ impl<'a> Request<'a> {
 impl fmt::Debug for Request<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Request")
-            .field("model", &self.brief.model)
+            .field("model", &self.prefix.model)
             .field("messages", &self.messages)
             .finish_non_exhaustive()
     }

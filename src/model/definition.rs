@@ -26,12 +26,12 @@ pub struct Model {
     pub(crate) price: Option<Price>,
     pub(crate) context_window: Option<u64>,
     pub(crate) limits: Limits,
-    pub(crate) service: Service,
+    pub(crate) provider: ProviderSettings,
 }
 
 /// What the models of one provider have in common.
 #[derive(Clone, Debug)]
-pub(crate) struct Service {
+pub(crate) struct ProviderSettings {
     pub(crate) name: Arc<str>,
     pub(crate) limits: Limits,
     pub(crate) timeout: Duration,
@@ -42,7 +42,7 @@ pub(crate) struct Service {
     pub(crate) server: Option<(Arc<str>, u16)>,
 }
 
-impl Service {
+impl ProviderSettings {
     pub(super) fn new(name: &str) -> Self {
         // Ten minutes is what the providers' SDKs allow an attempt.
         Self {
@@ -75,13 +75,13 @@ impl Model {
 
     /// A model of your own, which `client` answers for. It is named `provider/id`.
     pub fn new(provider: &str, id: &str, client: impl ModelClient) -> Self {
-        Self::served(Service::new(provider), id, Arc::new(client))
+        Self::served(ProviderSettings::new(provider), id, Arc::new(client))
     }
 
-    pub(super) fn served(service: Service, id: &str, client: Arc<dyn ModelClient>) -> Self {
-        let name: Arc<str> = format!("{}/{id}", service.name).into();
+    pub(super) fn served(provider: ProviderSettings, id: &str, client: Arc<dyn ModelClient>) -> Self {
+        let name: Arc<str> = format!("{}/{id}", provider.name).into();
         let (price, context_window) = price::built_in(&name, SystemTime::now()).unzip();
-        Self { name, client, price, context_window, limits: Limits::default(), service }
+        Self { name, client, price, context_window, limits: Limits::default(), provider }
     }
 
     /// The name, as `provider/id`.
@@ -90,7 +90,7 @@ impl Model {
     }
 
     pub(crate) fn id(&self) -> &str {
-        &self.name[self.service.name.len() + 1..]
+        &self.name[self.provider.name.len() + 1..]
     }
 
     /// Sets the price, over any built-in one. Without a price, costs are unknown and budgets are refused.

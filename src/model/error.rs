@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limit::Setback;
+use crate::limit::FailureClass;
 use crate::text::excerpt;
 
 /// A failed attempt at a reply.
@@ -73,22 +73,22 @@ impl ModelError {
         self.kind
     }
 
-    pub(crate) fn setback(&self) -> Setback {
+    pub(crate) fn class(&self) -> FailureClass {
         match self.kind {
-            ModelErrorKind::RateLimited => Setback::RateLimited,
-            ModelErrorKind::Overloaded => Setback::Overloaded,
-            ModelErrorKind::Failed | ModelErrorKind::NotSent => Setback::Failed,
-            ModelErrorKind::Unreachable => Setback::Unreachable,
+            ModelErrorKind::RateLimited => FailureClass::RateLimited,
+            ModelErrorKind::Overloaded => FailureClass::Overloaded,
+            ModelErrorKind::Failed | ModelErrorKind::NotSent => FailureClass::Failed,
+            ModelErrorKind::Unreachable => FailureClass::Unreachable,
             ModelErrorKind::Rejected | ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning => {
-                Setback::Rejected
+                FailureClass::Rejected
             }
-            ModelErrorKind::Unusable if self.is_ambiguous => Setback::Forbidden,
-            ModelErrorKind::Unusable => Setback::DeadEnd,
+            ModelErrorKind::Unusable if self.is_ambiguous => FailureClass::Forbidden,
+            ModelErrorKind::Unusable => FailureClass::DeadEnd,
         }
     }
 
     /// The message, short enough to keep for every task.
-    pub(crate) fn brief(&self) -> String {
+    pub(crate) fn short_message(&self) -> String {
         excerpt(&self.message, 1000).into_owned()
     }
 }

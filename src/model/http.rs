@@ -73,7 +73,7 @@ impl<D: Dialect> HttpClient<D> {
         let stream = stream.map_err(|error| ModelError::new(ModelErrorKind::Unusable, with_causes(&error)))?;
         let response =
             stream.client.execute(self.encode(request)).await.map_err(|error| self.transport_error(error))?;
-        request.exchange.announced = classify::announced(response.headers());
+        request.client_state.header_limits = classify::header_limits(response.headers());
         // Boxed, because a request that waits for its response should not hold the memory to read one.
         Box::pin(self.read(response, request.on_text)).await
     }
@@ -81,7 +81,7 @@ impl<D: Dialect> HttpClient<D> {
     fn encode(&self, request: &mut Request<'_>) -> reqwest::Request {
         let mut encoded = reqwest::Request::new(Method::POST, self.endpoint.url.clone());
         *encoded.headers_mut() = self.endpoint.headers.clone();
-        D::add_headers(encoded.headers_mut(), request.brief);
+        D::add_headers(encoded.headers_mut(), request.prefix);
         *encoded.body_mut() = Some(reqwest::Body::wrap(Body::new::<D>(request, self.endpoint.options)));
         encoded
     }

@@ -12,16 +12,16 @@ mod definition;
 mod dialect;
 mod error;
 mod http;
-mod mend;
+mod normalize_calls;
 mod price;
 mod provider;
 mod scripted;
 
-pub(crate) use self::client::{Brief, Exchange, Tuning};
+pub(crate) use self::client::{ClientState, ModelOptions, RequestPrefix};
 pub use self::client::{ModelClient, Request, ToolChoice};
 pub use self::definition::Model;
 pub use self::error::{ModelError, ModelErrorKind};
-pub(crate) use self::mend::mend;
+pub(crate) use self::normalize_calls::normalize_calls;
 pub use self::price::Price;
 #[cfg(feature = "job")]
 pub(crate) use self::provider::BuiltIn;

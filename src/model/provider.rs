@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::connections::{self, Connections};
-use super::definition::Service;
+use super::definition::ProviderSettings;
 use super::dialect::{Anthropic, Chat, Dialect, Options, Responses, StandIn};
 use super::http::{Endpoint, HttpClient};
 use super::{Model, ModelClient, Price};
@@ -133,7 +133,7 @@ pub struct Provider {
     idle_timeout: Duration,
     h2c: bool,
     max_streams: usize,
-    service: Service,
+    settings: ProviderSettings,
     connections: Arc<OnceLock<Arc<Connections>>>,
 }
 
@@ -149,12 +149,12 @@ impl Provider {
         let base_url = url.ok_or(ProviderError::BaseUrl)?;
         let host = base_url.host_str().unwrap_or_default();
         let is_openai = host == "api.openai.com" || host.ends_with(".openai.azure.com");
-        let mut service = Service::new(name);
-        service.server = Some((host.into(), base_url.port_or_known_default().unwrap_or_default()));
-        service.caches_prompts = true;
-        service.limits.slow_start = true;
-        service.limits.counts_output_limit = is_openai;
-        service.limits.max_in_flight = connections::sockets_allowed();
+        let mut settings = ProviderSettings::new(name);
+        settings.server = Some((host.into(), base_url.port_or_known_default().unwrap_or_default()));
+        settings.caches_prompts = true;
+        settings.limits.slow_start = true;
+        settings.limits.counts_output_limit = is_openai;
+        settings.limits.max_in_flight = connections::sockets_allowed();
         Ok(Self {
             api,
             options: Options {
@@ -171,7 +171,7 @@ impl Provider {
             idle_timeout: Duration::from_secs(120),
             h2c: false,
             max_streams: 100,
-            service,
+            settings,
             connections: Arc::default(),
         })
     }
@@ -226,20 +226,20 @@ impl Provider {
 
     /// Paces the requests of all its models evenly.
     pub fn requests_per_minute(mut self, requests: u64) -> Self {
-        self.service.limits.requests_per_minute = Some(requests);
+        self.settings.limits.requests_per_minute = Some(requests);
         self
     }
 
     /// Paces the tokens of all its models. A request larger than this runs alone.
     pub fn tokens_per_minute(mut self, tokens: u64) -> Self {
-        self.service.limits.tokens_per_minute = Some(tokens);
+        self.settings.limits.tokens_per_minute = Some(tokens);
         self
     }
 
     /// Bounds the requests in flight, to one at least. Over HTTP/1.1 each needs a socket, so the
     /// default is three quarters of the process's limit on open files.
     pub fn max_in_flight(mut self, requests: usize) -> Self {
-        self.service.limits.max_in_flight = Some(requests.max(1));
+        self.settings.limits.max_in_flight = Some(requests.max(1));
         self
     }
 
@@ -251,7 +251,7 @@ impl Provider {
 
     /// Bounds one attempt. Default: 10 minutes.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.service.timeout = timeout;
+        self.settings.timeout = timeout;
         self
     }
 
@@ -263,7 +263,7 @@ impl Provider {
 
     /// Bounds the retries of one request. Rate limits and outages use none up. Default: 6.
     pub fn max_retries(mut self, retries: u32) -> Self {
-        self.service.max_retries = retries;
+        self.settings.max_retries = retries;
         self
     }
 
@@ -271,7 +271,7 @@ impl Provider {
     /// request write a long shared prompt to it before the others follow. Default: true.
     pub fn prompt_cache(mut self, enabled: bool) -> Self {
         self.options.prompt_cache = enabled;
-        self.service.caches_prompts = enabled;
+        self.settings.caches_prompts = enabled;
         self
     }
 
@@ -294,7 +294,7 @@ impl Provider {
     /// This lifts the default of [`max_in_flight`](Self::max_in_flight), so set that afterwards.
     pub fn h2c(mut self, enabled: bool) -> Self {
         self.h2c = enabled;
-        self.service.limits.max_in_flight.take_if(|_| enabled);
+        self.settings.limits.max_in_flight.take_if(|_| enabled);
         self.connections = Arc::default();
         self
     }
@@ -314,8 +314,9 @@ impl Provider {
             Api::OpenAiResponses => self.client::<Responses>(id),
             Api::Anthropic => self.client::<Anthropic>(id),
         };
-        let model = Model::served(Service { streams: self.options.stream, ..self.service.clone() }, id, client);
-        if &*self.service.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
+        let model =
+            Model::served(ProviderSettings { streams: self.options.stream, ..self.settings.clone() }, id, client);
+        if &*self.settings.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
     }
 
     fn client<D: Dialect>(&self, id: &str) -> Arc<dyn ModelClient> {

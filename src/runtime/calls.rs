@@ -15,7 +15,7 @@ use super::hooks::{self, Moment};
 use super::thread::{Child, Halt};
 use super::tool_pool::ToolPool;
 use super::tool_worker::Failure;
-use crate::agent::{Action, Approval, CallFault, Event, Hooks, Offer, PendingCall, Target};
+use crate::agent::{Action, Approval, CallFault, Callable, Event, Hooks, PendingCall, Target};
 use crate::limit::TURN_LAPSES_AFTER;
 use crate::retry::backoff;
 use crate::telemetry::ToolSpan;
@@ -40,10 +40,10 @@ pub(super) async fn make(scene: Scene<'_>, pending: Vec<PendingCall<'_>>) -> (Ve
         let (waited, running) = Default::default();
         let mut call =
             Call { scene: &scene, position, ordinal, id, arguments: Value::Null, span: None, waited, running };
-        let (offer, is_approved);
-        (offer, call.arguments, is_approved) = match action {
-            Action::Propose(offer, arguments) => (offer, arguments, false),
-            Action::Run(offer, arguments) => (offer, arguments, true),
+        let (callable, is_approved);
+        (callable, call.arguments, is_approved) = match action {
+            Action::Propose(callable, arguments) => (callable, arguments, false),
+            Action::Run(callable, arguments) => (callable, arguments, true),
             Action::Settle { tool, outcome } => {
                 unfinished.fetch_sub(1, Relaxed);
                 let event = call.settle(tool, outcome);
@@ -53,7 +53,7 @@ pub(super) async fn make(scene: Scene<'_>, pending: Vec<PendingCall<'_>>) -> (Ve
             }
         };
         calls.push(async move {
-            let event = call.see_to(offer, is_approved).await;
+            let event = call.see_to(callable, is_approved).await;
             unfinished.fetch_sub(1, Relaxed);
             let (event, thread) = (event?, call.scene.thread);
             thread.record(event.clone());
@@ -95,20 +95,20 @@ struct Call<'a> {
 type Outcome = Result<ToolResult, (CallFault, String)>;
 
 impl<'a> Call<'a> {
-    async fn see_to(&mut self, offer: &'a Offer, is_approved: bool) -> Result<Event, Halt> {
+    async fn see_to(&mut self, callable: &'a Callable, is_approved: bool) -> Result<Event, Halt> {
         if !is_approved
             && !self.hooks().is_empty()
-            && let Err(refusal) = Box::pin(self.review(offer)).await
+            && let Err(refusal) = Box::pin(self.review(callable)).await
         {
-            return Ok(self.settle(&offer.name, Err(refusal)));
+            return Ok(self.settle(&callable.name, Err(refusal)));
         }
-        let outcome = match &offer.target {
-            Target::Handoff(agent) => return Ok(self.settle(&offer.name, Ok(json!({"transferred_to": agent})))),
-            Target::AskUser => return Box::pin(self.ask(offer, None)).await,
-            Target::Subagent => Box::pin(self.delegate(offer)).await?,
+        let outcome = match &callable.target {
+            Target::Handoff(agent) => return Ok(self.settle(&callable.name, Ok(json!({"transferred_to": agent})))),
+            Target::AskUser => return Box::pin(self.ask(callable, None)).await,
+            Target::Subagent => Box::pin(self.delegate(callable)).await?,
             Target::Tool(position) => match &self.scene.performer.pools[*position] {
                 pool if pool.tool.policy.approval && !is_approved => {
-                    return Box::pin(self.ask(offer, Some(pool))).await;
+                    return Box::pin(self.ask(callable, Some(pool))).await;
                 }
                 pool => self.run(pool).await?,
             },
@@ -117,26 +117,27 @@ impl<'a> Call<'a> {
             outcome.map_or_else(|(fault, why)| (ToolResult::failure(&why), Some(fault)), |result| (result, None));
         self.span.take().inspect(|span| span.close(&result, fault, self.waited, self.running));
         let (duration_ms, waited_ms) = (self.running.as_millis() as u64, self.waited.as_millis() as u64);
-        let (call, tool) = (self.position, Arc::clone(&offer.name));
+        let (call, tool) = (self.position, Arc::clone(&callable.name));
         Ok(Event::CallEnded { call, tool, result, fault, duration_ms, waited_ms })
     }
 
     fn hooks(&self) -> &'a [Arc<dyn Hooks>] {
-        &self.scene.performer.role.agent.hooks
+        &self.scene.performer.compiled.agent.hooks
     }
 
     /// Lets the hooks refuse the call or rewrite its arguments, which must then still be valid.
-    async fn review(&mut self, offer: &Offer) -> Result<(), (CallFault, String)> {
-        let allowed = hooks::run(self.hooks(), self.scene.turn(), Moment::BeforeTool(&offer.name, &mut self.arguments));
+    async fn review(&mut self, callable: &Callable) -> Result<(), (CallFault, String)> {
+        let allowed =
+            hooks::run(self.hooks(), self.scene.turn(), Moment::BeforeTool(&callable.name, &mut self.arguments));
         allowed.await.map_err(|veto| (CallFault::Denied, format!("the call was refused: {veto}")))?;
-        offer.check(&self.arguments).map_err(|why| (CallFault::InvalidArguments, why))
+        callable.check(&self.arguments).map_err(|why| (CallFault::InvalidArguments, why))
     }
 
     /// The call's span, which its first attempt opens.
     fn span(&mut self, tool: &str) -> &ToolSpan {
         let thread = self.scene.thread;
         let arguments = thread.shared().capture_content.then_some(&self.arguments);
-        self.span.get_or_insert_with(|| ToolSpan::open(self.scene.setting(), tool, self.id, arguments))
+        self.span.get_or_insert_with(|| ToolSpan::open(self.scene.span_context(), tool, self.id, arguments))
     }
 
     /// Ends a call that runs nothing.
@@ -145,14 +146,19 @@ impl<'a> Call<'a> {
         if let Event::CallEnded { result, fault, .. } = &event {
             // Span names become labels in some backends, so a model does not get to make them up.
             let name = if *fault == Some(CallFault::UnknownTool) { "unknown" } else { tool };
-            ToolSpan::open(self.scene.setting(), name, self.id, None).close(result, *fault, self.waited, self.running);
+            ToolSpan::open(self.scene.span_context(), name, self.id, None).close(
+                result,
+                *fault,
+                self.waited,
+                self.running,
+            );
         }
         event
     }
 
-    async fn ask(&mut self, offer: &Offer, pool: Option<&ToolPool>) -> Result<Event, Halt> {
+    async fn ask(&mut self, callable: &Callable, pool: Option<&ToolPool>) -> Result<Event, Halt> {
         let arguments = self.arguments.clone();
-        let template = pool.and_then(|pool| pool.contract.preview.as_ref());
+        let template = pool.and_then(|pool| pool.result_checks.preview.as_ref());
         let preview = match (template, pool.and_then(|pool| pool.previewer.as_ref())) {
             (Some(template), _) => Some(template.render(&arguments).map_err(|error| error.to_string())),
             (None, Some(previewer)) => Some(match self.execute(previewer).await? {
@@ -166,7 +172,7 @@ impl<'a> Call<'a> {
         let approval = Approval {
             id: CallContext::key(self.scene.conversation.nonce(), self.ordinal),
             task: self.scene.thread.journal().task.to_string(),
-            tool: offer.name.to_string(),
+            tool: callable.name.to_string(),
             question: arguments["question"].as_str().filter(|_| pool.is_none()).map(str::to_owned),
             preview: preview.map(|preview| excerpt(&preview, MAX_PREVIEW_CHARS).into_owned()),
             arguments,
@@ -174,14 +180,14 @@ impl<'a> Call<'a> {
         Ok(Event::Asked { call: self.position, approval: approval.into() })
     }
 
-    async fn delegate(&mut self, offer: &Offer) -> Result<Outcome, Halt> {
-        self.span(&offer.name);
+    async fn delegate(&mut self, callable: &Callable) -> Result<Outcome, Halt> {
+        self.span(&callable.name);
         if self.scene.thread.depth_left == 0 {
             let why = "sub-agents may not nest deeper (`max_depth`); do this yourself";
             return Ok(Err((CallFault::Denied, why.to_owned())));
         }
         let prompt = self.arguments["prompt"].take();
-        let answer = self.run_child(&offer.name, &offer.name, prompt.as_str().unwrap_or_default()).await?;
+        let answer = self.run_child(&callable.name, &callable.name, prompt.as_str().unwrap_or_default()).await?;
         Ok(answer.map_err(|error| (CallFault::Error, format!("the agent failed ({error})"))).map(|answer| {
             ToolResult::within(&answer, MAX_ANSWER_CHARS)
                 .unwrap_or_else(|long| ToolResult::truncated(&long, MAX_ANSWER_CHARS))
@@ -212,7 +218,7 @@ impl<'a> Call<'a> {
         {
             return Ok(Err((CallFault::Denied, format!("the call ran, but its result is withheld: {veto}"))));
         }
-        Ok(match pool.contract.shape(data) {
+        Ok(match pool.result_checks.shape(data) {
             Ok(Shaped::Fits(result)) => Ok(result),
             Ok(Shaped::TooLong(long)) => Ok(Box::pin(self.shorten(&pool.tool, long)).await),
             Err(error) => Err((CallFault::Error, error.message)),

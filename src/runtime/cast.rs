@@ -10,9 +10,9 @@ use tokio::sync::Semaphore;
 use super::thread::{Halt, Thread};
 use super::tool_pool::ToolPool;
 use super::{BuildError, RuntimeBuilder};
-use crate::agent::{Agent, Role};
+use crate::agent::{Agent, CompiledAgent};
 use crate::limit::{LaneId, Scheduler};
-use crate::model::{Brief, Model, Scripted};
+use crate::model::{Model, RequestPrefix, Scripted};
 use crate::text::list;
 use crate::tool::{Preview, Tool};
 use crate::usage::{Spend, Usd};
@@ -53,7 +53,7 @@ pub(super) enum Player {
 
 /// An agent, ready to play its role.
 pub(super) struct Performer {
-    pub(super) role: Role,
+    pub(super) compiled: CompiledAgent,
     /// One for each of the agent's [leading models](Agent::leading_models), in that order.
     pub(super) chains: Vec<Chain>,
     /// One for each of the agent's tools.
@@ -69,7 +69,7 @@ pub(super) struct Chain {
 /// One agent's way to one model.
 pub(super) struct Route {
     pub(super) model: Model,
-    pub(super) brief: Brief,
+    pub(super) prefix: RequestPrefix,
     /// Lets one request through to write the shared prompt to the cache. Closed once that is done.
     pub(super) warmup: Semaphore,
 }
@@ -139,11 +139,11 @@ impl Cast {
         scheduler: &mut Scheduler,
     ) -> Result<Option<Agent>, BuildError> {
         let pools = agent.tools.iter().map(|tool| self.pool(tool, team)).collect::<Result<_, _>>()?;
-        let role = Role::compile(agent, team)
+        let compiled = CompiledAgent::compile(agent, team)
             .map_err(|message| BuildError::Agent { name: agent.name.to_string(), message })?;
-        let chains = agent.leading_models().map(|first| Chain::new(&role, first, scheduler)).collect();
-        let summarizer = role.summarizer();
-        self.add(&agent.name, Player::Agent(Box::new(Performer { role, chains, pools })))?;
+        let chains = agent.leading_models().map(|first| Chain::new(&compiled, first, scheduler)).collect();
+        let summarizer = compiled.summarizer();
+        self.add(&agent.name, Player::Agent(Box::new(Performer { compiled, chains, pools })))?;
         Ok(summarizer)
     }
 
@@ -180,19 +180,19 @@ impl Cast {
 }
 
 impl Chain {
-    fn new(role: &Role, first: &Model, scheduler: &mut Scheduler) -> Self {
+    fn new(compiled: &CompiledAgent, first: &Model, scheduler: &mut Scheduler) -> Self {
         let models =
-            || std::iter::once(first).chain(role.agent.fallback.iter().filter(|model| model.name != first.name));
+            || std::iter::once(first).chain(compiled.agent.fallback.iter().filter(|model| model.name != first.name));
         let route = |model: &Model| {
             let warmup = Semaphore::new(1);
-            let pays = model.service.caches_prompts && model.price.is_none_or(|price| price.rewards_caching());
-            if !pays || role.fixed_bytes < CACHEABLE_BYTES {
+            let pays = model.provider.caches_prompts && model.price.is_none_or(|price| price.rewards_caching());
+            if !pays || compiled.fixed_bytes < CACHEABLE_BYTES {
                 warmup.close();
             }
-            Route { model: model.clone(), brief: role.brief(model), warmup }
+            Route { model: model.clone(), prefix: compiled.prefix(model), warmup }
         };
         let lane =
-            |model: &Model| scheduler.lane((&model.service.name, model.service.limits), (&model.name, model.limits));
+            |model: &Model| scheduler.lane((&model.provider.name, model.provider.limits), (&model.name, model.limits));
         Self { routes: models().map(route).collect(), lanes: models().map(lane).collect() }
     }
 }

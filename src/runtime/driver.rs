@@ -6,8 +6,10 @@ use std::time::Duration;
 use super::cast::{Performer, Player};
 use super::thread::{Child, Halt, Thread};
 use super::{calls, request};
-use crate::agent::{Bounds, Conversation, Cut, Event, FailureKind, Step, TaskError, Turn, current_attempt, outcome};
-use crate::telemetry::Setting;
+use crate::agent::{
+    Compaction, Conversation, Event, FailureKind, Step, TaskError, TaskLimits, Turn, current_attempt, outcome,
+};
+use crate::telemetry::SpanContext;
 
 /// Drives a thread from wherever its journal stands. `Ok` means that its end is recorded.
 pub(super) async fn drive(thread: &Arc<Thread>) -> Result<(), Halt> {
@@ -27,18 +29,18 @@ pub(super) async fn drive(thread: &Arc<Thread>) -> Result<(), Halt> {
             return Ok(());
         }
     };
-    let bounds = Bounds { max_turns: first.role.agent.max_turns, timeout: thread.timeout };
+    let limits = TaskLimits { max_turns: first.compiled.agent.max_turns, timeout: thread.timeout };
     let mut conversation = replay(thread);
     let mut performer = &**first;
     let mut wire = request::Wire::default();
     loop {
-        if let Some(agent) = conversation.agent.as_ref().filter(|&agent| *agent != performer.role.agent.name) {
+        if let Some(agent) = conversation.agent.as_ref().filter(|&agent| *agent != performer.compiled.agent.name) {
             performer = cast.performer(agent).map_err(bad_task)?;
         }
-        let event = match conversation.next_step(&performer.role, bounds) {
+        let event = match conversation.next_step(&performer.compiled, limits) {
             Step::Record(event) => event,
-            Step::Compact(cut) => Box::pin(compact(thread, performer, cut)).await?,
-            Step::Request => match request::make(thread, performer, &mut conversation, &mut wire, bounds).await {
+            Step::Compact(compaction) => Box::pin(compact(thread, performer, compaction)).await?,
+            Step::Request => match request::make(thread, performer, &mut conversation, &mut wire, limits).await {
                 Ok(()) => continue,
                 Err(Halt::Failed(error)) => conversation.ending(None, Some(error)),
                 Err(halt) => return Err(halt),
@@ -67,11 +69,12 @@ fn replay(thread: &Thread) -> Conversation {
 }
 
 /// If no summary can be had, the messages are dropped without one, and the task goes on.
-async fn compact(thread: &Thread, performer: &Performer, cut: Cut) -> Result<Event, Halt> {
-    let Some(material) = &cut.material else { return Ok(cut.into_event(None)) };
-    let (summary, _) =
-        thread.child(Child::new(&cut.name, &performer.role.summarizer_name(), material, &thread.span.0)).await?;
-    Ok(cut.into_event(summary.as_ref().ok().and_then(|summary| summary.as_str())))
+async fn compact(thread: &Thread, performer: &Performer, compaction: Compaction) -> Result<Event, Halt> {
+    let Some(material) = &compaction.material else { return Ok(compaction.into_event(None)) };
+    let (summary, _) = thread
+        .child(Child::new(&compaction.name, &performer.compiled.summarizer_name(), material, &thread.span.0))
+        .await?;
+    Ok(compaction.into_event(summary.as_ref().ok().and_then(|summary| summary.as_str())))
 }
 
 /// Who is in which conversation, for the length of one step.
@@ -86,15 +89,15 @@ impl<'a> Scene<'a> {
     pub(super) fn turn(self) -> Turn<'a> {
         Turn {
             task: &self.thread.journal().task,
-            agent: &self.performer.role.agent.name,
+            agent: &self.performer.compiled.agent.name,
             turns: self.conversation.turns(),
             messages: &self.conversation.messages,
         }
     }
 
-    pub(super) fn setting(self) -> Setting<'a> {
+    pub(super) fn span_context(self) -> SpanContext<'a> {
         let session = self.thread.start.session.as_deref();
-        Setting { parent: &self.thread.span.0, agent: &self.performer.role.agent.name, session }
+        SpanContext { parent: &self.thread.span.0, agent: &self.performer.compiled.agent.name, session }
     }
 
     /// The running time that the task has left, if it has a timeout.

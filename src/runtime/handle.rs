@@ -155,12 +155,10 @@ impl Runtime {
     }
 
     /// Looks for decisions in the store now, which otherwise happens five times a second.
-    #[cfg(feature = "job")]
     pub(crate) async fn collect_decisions(&self) {
         collect_decisions(&self.0.shared).await;
     }
 
-    #[cfg(feature = "cluster")]
     pub(crate) fn admission(&self) -> &crate::limit::Admission {
         &self.0.shared.admission
     }
@@ -186,7 +184,6 @@ impl Runtime {
     }
 
     /// Whether no task can take a step until a person decides or another is submitted.
-    #[cfg(feature = "server")]
     pub(crate) fn is_idle(&self) -> bool {
         let Stats { open, parked, .. } = self.stats();
         open <= parked + self.0.shared.sessions.behind()

@@ -42,7 +42,7 @@ impl Lifecycle {
         }
         if let Err(why) = crate::schema::check_depth(&task.start.input) {
             task.start.input = serde_json::Value::Null;
-            task.flaw = Some(TaskError::new(FailureKind::BadTask, format!("the input cannot be kept: {why}")));
+            task.known_failure = Some(TaskError::new(FailureKind::BadTask, format!("the input cannot be kept: {why}")));
         }
         let place = task.start.session.as_deref().map(|name| shared.sessions.join(name));
         let journal = Arc::new(Journal::new(shared, task.id, task.observers));
@@ -55,9 +55,9 @@ impl Lifecycle {
             budget: task.budget,
             accepted: task.accepted,
         };
-        let (start, past, flaw) = (Arc::new(task.start), task.past, task.flaw);
+        let (start, past, known_failure) = (Arc::new(task.start), task.past, task.known_failure);
         async move {
-            match this.live(start, past, flaw).await {
+            match this.live(start, past, known_failure).await {
                 Ok(result) => Ok(result),
                 Err(reason) => Err(Box::pin(this.give_up(reason)).await),
             }
@@ -72,7 +72,12 @@ impl Lifecycle {
         self.journal.read(|records| TaskResult::from_records(&self.journal.task, records))
     }
 
-    async fn live(&mut self, start: Arc<Start>, past: Past, flaw: Option<TaskError>) -> Result<TaskResult, StopReason> {
+    async fn live(
+        &mut self,
+        start: Arc<Start>,
+        past: Past,
+        known_failure: Option<TaskError>,
+    ) -> Result<TaskResult, StopReason> {
         if let Some(reason) = self.shared().admission.stop_reason() {
             return Err(reason.clone());
         }
@@ -101,11 +106,12 @@ impl Lifecycle {
         }
         let scratch = Arc::new(Scratch::new(self.shared().scratch_dir.clone(), start.nonce));
         let no_store = start.session.is_some() && self.shared().store.is_none();
-        let outcome =
-            match flaw.or_else(|| no_store.then(|| TaskError::new(FailureKind::BadTask, "a session needs a store"))) {
-                Some(error) => Err(error.into()),
-                None => self.run(&start, &scratch).await,
-            };
+        let outcome = match known_failure
+            .or_else(|| no_store.then(|| TaskError::new(FailureKind::BadTask, "a session needs a store")))
+        {
+            Some(error) => Err(error.into()),
+            None => self.run(&start, &scratch).await,
+        };
         match outcome {
             Ok(()) => {}
             Err(Halt::Stopped(reason)) => return Err(reason),

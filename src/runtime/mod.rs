@@ -38,13 +38,11 @@ use parking_lot::Mutex;
 use ractor::ActorRef;
 
 pub use self::builder::{BuildError, RuntimeBuilder};
-#[cfg(feature = "workflow")]
 pub(crate) use self::cast::{Flow, FlowNeeds};
 pub use self::handle::{Runtime, Stats};
+pub(crate) use self::task::Past;
 pub use self::task::{Task, TaskHandle, Unfinished, Update, Updates};
-#[cfg(feature = "workflow")]
 pub(crate) use self::thread::{Halt, Thread};
-#[cfg(feature = "job")]
 pub(crate) use self::{handle::results_first, journal::unix_millis};
 use crate::agent::Observer;
 use crate::limit::Admission;

@@ -13,9 +13,9 @@ use super::cast::{Chain, Performer, Route};
 use super::driver::Scene;
 use super::hooks::{self, Moment};
 use super::thread::{Halt, Thread};
-use crate::agent::{Bounds, Conversation, Event, FailureKind, InputSize, TaskError};
-use crate::limit::{Demand, Failure, Refusal, Setback, Verdict, Wait, Witness};
-use crate::model::{Exchange, ModelError, ModelErrorKind, Request, mend};
+use crate::agent::{Conversation, Event, FailureKind, InputSize, TaskError, TaskLimits};
+use crate::limit::{Demand, Failure, FailureClass, Refusal, Verdict, Wait, Witness};
+use crate::model::{ClientState, ModelError, ModelErrorKind, Request, normalize_calls};
 use crate::telemetry::ChatSpan;
 use crate::transcript::{Message, Part, Reply, Stop};
 use crate::usage::Spend;
@@ -26,7 +26,7 @@ const WARMUP_PATIENCE: Duration = Duration::from_secs(30);
 /// A conversation's encoded messages, which hold for one model and one segment.
 #[derive(Default)]
 pub(super) struct Wire {
-    exchange: Exchange,
+    client_state: ClientState,
     holds_for: Option<(Arc<str>, u32)>,
 }
 
@@ -59,12 +59,12 @@ pub(super) async fn make(
     performer: &Performer,
     conversation: &mut Conversation,
     wire: &mut Wire,
-    bounds: Bounds,
+    limits: TaskLimits,
 ) -> Result<(), Halt> {
     let scene = Scene { thread, performer, conversation };
     let chain = &performer.chains[first_choice(scene)];
     let mut messages = Cow::Borrowed(conversation.messages.as_slice());
-    let hooks = &performer.role.agent.hooks;
+    let hooks = &performer.compiled.agent.hooks;
     let vetoed =
         thread.journal().saving(pin!(hooks::run(hooks, scene.turn(), Moment::BeforeModel(&mut messages)))).await?;
     vetoed.map_err(|veto| TaskError::new(FailureKind::Refusal, veto))?;
@@ -75,7 +75,7 @@ pub(super) async fn make(
         performer,
         conversation,
         wire,
-        bounds,
+        limits,
         chain,
         rewritten,
         span: None,
@@ -96,18 +96,21 @@ pub(super) async fn make(
                 attempts.retries_used += u32::from(verdict.counts);
                 history.resize(chain.lanes.len(), Attempts::default());
                 history[position] = attempts;
-                let max_retries =
-                    chain.routes[position].model.service.max_retries.min(if error.is_ambiguous { 1 } else { u32::MAX });
+                let max_retries = chain.routes[position].model.provider.max_retries.min(if error.is_ambiguous {
+                    1
+                } else {
+                    u32::MAX
+                });
                 if attempts.witness.failures > 1 && loan.is_none() {
                     loan = thread.shared().permits.lend();
                 }
                 let has_next = from <= position && position + 1 < chain.lanes.len();
                 if error.kind == ModelErrorKind::Rejected {
-                    return Err(TaskError::new(FailureKind::Model, error.brief()).into());
+                    return Err(TaskError::new(FailureKind::Model, error.short_message()).into());
                 } else if has_next && attempts.witness.failures > max_retries {
                     from = position + 1;
                 } else if attempts.retries_used > max_retries {
-                    let message = format!("{} (tried {} times)", error.brief(), attempts.witness.failures);
+                    let message = format!("{} (tried {} times)", error.short_message(), attempts.witness.failures);
                     return Err(TaskError::new(FailureKind::Model, message).into());
                 } else if !verdict.delay.is_zero() {
                     call.waited_for = Some(Wait::Outage);
@@ -127,7 +130,7 @@ pub(super) async fn make(
 
 /// The position of this turn's model among the agent's leading models.
 fn first_choice(scene: Scene<'_>) -> usize {
-    let (agent, chains) = (&scene.performer.role.agent, &scene.performer.chains);
+    let (agent, chains) = (&scene.performer.compiled.agent, &scene.performer.chains);
     match &agent.router {
         _ if scene.conversation.is_escalated() && agent.escalation.is_some() => chains.len() - 1,
         Some((models, choose)) => {
@@ -143,7 +146,7 @@ struct Call<'a> {
     performer: &'a Performer,
     conversation: &'a mut Conversation,
     wire: &'a mut Wire,
-    bounds: Bounds,
+    limits: TaskLimits,
     chain: &'a Chain,
     /// The messages as a hook left them, if it changed them.
     rewritten: Option<Vec<Message>>,
@@ -173,7 +176,7 @@ impl<'a> Call<'a> {
     }
 
     async fn attempt(&mut self, position: usize, witness: &mut Witness) -> Result<Outcome, Halt> {
-        let (thread, route, role) = (self.thread, &self.chain.routes[position], &self.performer.role);
+        let (thread, route, compiled) = (self.thread, &self.chain.routes[position], &self.performer.compiled);
         let (model, journal) = (&route.model, thread.journal());
         // A task that has started never waits here: the one that warms may be waiting for its money.
         let has_started = !self.is_first_of_task() || witness.has_tried();
@@ -182,12 +185,13 @@ impl<'a> Call<'a> {
 
         // Money comes from the task's own purse first, and then from the job's.
         let size = match &self.rewritten {
-            None if role.agent.hooks.is_empty() => self.conversation.input_size(role, &model.name),
+            None if compiled.agent.hooks.is_empty() => self.conversation.input_size(compiled, &model.name),
             // What the model last counted may have been a hook's rewriting.
-            rewritten => InputSize::of(role, rewritten.as_deref().unwrap_or(&self.conversation.messages)),
+            rewritten => InputSize::of(compiled, rewritten.as_deref().unwrap_or(&self.conversation.messages)),
         };
-        let ask =
-            |unspent| quote(model, size, role.agent.max_output_tokens, unspent).map(|quote| (quote.worst_case, quote));
+        let ask = |unspent| {
+            quote(model, size, compiled.agent.max_output_tokens, unspent).map(|quote| (quote.worst_case, quote))
+        };
         let (mut hold, quote) = match &thread.purse {
             Some(purse) => {
                 let reserved =
@@ -221,16 +225,16 @@ impl<'a> Call<'a> {
         }
 
         let time_left = self.scene().time_left();
-        let timeout = time_left.map_or(model.service.timeout, |left| left.min(model.service.timeout));
+        let timeout = time_left.map_or(model.provider.timeout, |left| left.min(model.provider.timeout));
         let replied = tokio::time::timeout(timeout, self.send(route, quote.max_output)).await;
-        let (duration_ms, announced) = (self.lap(), std::mem::take(&mut self.wire.exchange.announced));
+        let (duration_ms, header_limits) = (self.lap(), std::mem::take(&mut self.wire.client_state.header_limits));
         let error = match replied {
             Ok(Ok(reply)) => {
                 route.warmup.close();
                 let cost = quote.settle(model, &reply, thread.shared());
                 charge(cost.spend);
                 // First, so that a slow hook holds no slot.
-                permit.succeed(cost.spend.usd, reply.usage, announced);
+                permit.succeed(cost.spend.usd, reply.usage, header_limits);
                 let reply = self.review(reply, &quote).await;
                 self.record(cost.into_event(model, reply, duration_ms));
                 return Ok(Outcome::Done);
@@ -239,17 +243,17 @@ impl<'a> Call<'a> {
             Err(_) => ModelError::broken(format!("no reply within {}", humantime::format_duration(timeout))),
         };
 
-        let (kind, message) = (error.kind, error.brief());
+        let (kind, message) = (error.kind, error.short_message());
         let kept = if error.maybe_billed { quote.worst_case } else { Spend::default() };
         let is_out_of_time =
             time_left.is_some_and(|left| left == timeout && Duration::from_millis(duration_ms + 1) > left);
         // The task's own timeout says nothing about the model.
-        let setback = if is_out_of_time { Setback::Rejected } else { error.setback() };
+        let class = if is_out_of_time { FailureClass::Rejected } else { error.class() };
         charge(kept);
         let verdict = permit.fail(
             kept.usd,
-            Failure { setback, message: &message, retry_after: error.retry_after },
-            announced,
+            Failure { class, message: &message, retry_after: error.retry_after },
+            header_limits,
             witness,
         );
         let released = quote.worst_case - kept;
@@ -279,8 +283,8 @@ impl<'a> Call<'a> {
     }
 
     fn demand(&self, position: usize, quote: &Quote, witness: &Witness) -> Demand {
-        let likely_turns = if self.performer.role.offers.is_empty() { 1 } else { self.bounds.max_turns };
-        let whole_task = (quote.worst_case.usd * u64::from(likely_turns)).min(self.performer.role.agent.cap.usd);
+        let likely_turns = if self.performer.compiled.callables.is_empty() { 1 } else { self.limits.max_turns };
+        let whole_task = (quote.worst_case.usd * u64::from(likely_turns)).min(self.performer.compiled.agent.cap.usd);
         Demand {
             lane: self.chain.lanes[position],
             worst_case: quote.worst_case.usd,
@@ -295,9 +299,9 @@ impl<'a> Call<'a> {
     /// Records the intent to send.
     fn announce(&mut self, route: &Route, quote: &Quote, waited_for: Option<Wait>) {
         if self.span.is_none() {
-            self.span = ChatSpan::open(self.scene().setting(), &route.model, &route.brief, quote.max_output);
+            self.span = ChatSpan::open(self.scene().span_context(), &route.model, &route.prefix, quote.max_output);
             if let Some(span) = self.span.as_mut().filter(|_| self.thread.shared().capture_content) {
-                span.capture(&route.brief, self.rewritten.as_deref().unwrap_or(&self.conversation.messages));
+                span.capture(&route.prefix, self.rewritten.as_deref().unwrap_or(&self.conversation.messages));
             }
         }
         let (model, unpriced, waited_ms) = (Arc::clone(&route.model.name), route.model.price.is_none(), self.lap());
@@ -320,7 +324,7 @@ impl<'a> Call<'a> {
             wire.holds_for.as_ref().is_some_and(|(model, of)| *model == route.model.name && *of == segment);
         if !is_current || self.rewritten.is_some() {
             let holds_for = self.rewritten.is_none().then(|| (Arc::clone(&route.model.name), segment));
-            *wire = Wire { exchange: Exchange::default(), holds_for };
+            *wire = Wire { client_state: ClientState::default(), holds_for };
         }
         let thread = self.thread;
         let on_text = move |text: &str| {
@@ -329,12 +333,12 @@ impl<'a> Call<'a> {
             }
         };
         let request = Request {
-            brief: &route.brief,
+            prefix: &route.prefix,
             messages: self.rewritten.as_deref().unwrap_or(&self.conversation.messages),
             max_output_tokens,
             is_first_turn: self.conversation.turns() == 0,
             on_text: &on_text,
-            exchange: &mut wire.exchange,
+            client_state: &mut wire.client_state,
         };
         route.model.client.complete(request).await
     }
@@ -342,12 +346,12 @@ impl<'a> Call<'a> {
     /// Lets the hooks see a reply, and mends its calls. Its usage stays what the provider said.
     async fn review(&self, mut reply: Reply, quote: &Quote) -> Reply {
         let usage = reply.usage;
-        let hooks = &self.performer.role.agent.hooks;
+        let hooks = &self.performer.compiled.agent.hooks;
         if let Err(veto) = hooks::run(hooks, self.scene().turn(), Moment::AfterModel(&mut reply)).await {
             (reply.parts, reply.stop) = (vec![Part::text(veto.to_string())], Stop::Refusal);
         }
         reply.usage = usage;
-        mend(&mut reply, quote.max_output, |id| self.conversation.has_call_id(id));
+        normalize_calls(&mut reply, quote.max_output, |id| self.conversation.has_call_id(id));
         reply
     }
 }

@@ -34,7 +34,6 @@ impl Sessions {
     }
 
     /// The tasks that are not first in their session.
-    #[cfg(feature = "server")]
     pub(super) fn behind(&self) -> usize {
         self.0.lock().values().map(|queue| queue.len() - 1).sum()
     }

@@ -25,21 +25,21 @@ const UPDATES_BUFFERED: usize = 1024;
 /// ```
 #[must_use]
 pub struct Task {
-    pub(super) id: Arc<str>,
-    pub(super) start: Start,
-    pub(super) past: Past,
+    pub(crate) id: Arc<str>,
+    pub(crate) start: Start,
+    pub(crate) past: Past,
     pub(super) traceparent: Option<String>,
     pub(super) budget: Option<Budget>,
     pub(super) observers: Vec<Box<dyn Observer>>,
     /// How the task is to fail without running, if that is known before it starts.
-    pub(super) flaw: Option<TaskError>,
+    pub(crate) known_failure: Option<TaskError>,
     /// Told once the task's start is in the store.
     pub(super) accepted: Option<oneshot::Sender<()>>,
 }
 
 /// What to make of a journal that the store may already hold under the task's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Past {
+pub(crate) enum Past {
     /// There is none, so none is looked for.
     None,
     Continue,
@@ -57,7 +57,7 @@ impl Task {
             traceparent: None,
             budget: None,
             observers: Vec::new(),
-            flaw: None,
+            known_failure: None,
             accepted: None,
         }
     }
@@ -77,23 +77,14 @@ impl Task {
     }
 
     /// Spares the store a lookup. If it does know the id, the task is refused before it acts.
-    #[cfg(feature = "job")]
     pub(crate) fn known_to_be_new(mut self) -> Self {
         self.past = Past::None;
         self
     }
 
-    /// Has the task fail as `bad_task`, so that it is in the books like any other.
-    #[cfg(feature = "job")]
-    pub(crate) fn flawed(mut self, why: String) -> Self {
-        self.flaw = Some(TaskError::new(crate::agent::FailureKind::BadTask, why));
-        self
-    }
-
-    /// Has a task that the store holds end as `cancelled`, without taking another step.
-    #[cfg(feature = "cli")]
-    pub(crate) fn cancelled(mut self) -> Self {
-        self.flaw = Some(TaskError::cancelled());
+    /// Has the task end with `error` without taking a step, so that it is recorded like any other.
+    pub(crate) fn failing(mut self, error: TaskError) -> Self {
+        self.known_failure = Some(error);
         self
     }
 
@@ -151,23 +142,6 @@ impl Task {
         let (sender, receiver) = mpsc::channel(UPDATES_BUFFERED);
         self.observers.push(Box::new(Subscriber { sender, lagged: AtomicBool::new(false) }));
         Updates(receiver)
-    }
-}
-
-/// How a task travels to another machine.
-#[cfg(feature = "cluster")]
-impl Task {
-    pub(crate) fn key(&self) -> Arc<str> {
-        Arc::clone(&self.id)
-    }
-
-    /// Its id, its start, whether it starts over, and what is wrong with it.
-    pub(crate) fn into_parts(self) -> (Arc<str>, Start, bool, Option<String>) {
-        (self.id, self.start, self.past == Past::Restart, self.flaw.map(|flaw| flaw.message))
-    }
-
-    pub(crate) fn from_start(start: Start) -> Self {
-        Self { start, ..Self::new("") }
     }
 }
 

@@ -14,7 +14,7 @@ use super::Shared;
 use super::agent_supervisor::Order;
 use super::cast::Player;
 use super::journal::Journal;
-use crate::agent::{Event, Record, Start, Tally, TaskError, current_attempt, outcome};
+use crate::agent::{Event, Record, Spending, Start, TaskError, current_attempt, outcome};
 use crate::limit::{Purse, Seat, StopReason};
 use crate::telemetry::{AgentSpan, Parent};
 use crate::tool::Scratch;
@@ -93,7 +93,7 @@ impl Thread {
         let journal = &stage.journal;
         let (operation, cap, max_depth, timeout) = match journal.shared.cast.player(&start.agent) {
             Ok(Player::Agent(performer)) => {
-                let agent = &performer.role.agent;
+                let agent = &performer.compiled.agent;
                 ("invoke_agent", agent.cap, agent.max_depth, agent.timeout)
             }
             Ok(Player::Flow(_, cap)) => ("invoke_workflow", *cap, u32::MAX, None),
@@ -218,13 +218,11 @@ impl Thread {
     }
 
     /// Runs a workflow's step for an agent.
-    #[cfg(feature = "workflow")]
     pub(crate) async fn agent_step(&self, name: &str, agent: &str, prompt: &str) -> Result<Value, Halt> {
         Ok(self.child(Child::new(name, agent, prompt, &self.span.0)).await?.0?)
     }
 
     /// Runs a workflow's step that is one call.
-    #[cfg(feature = "workflow")]
     pub(crate) async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
         let mut child = Child::new(name, &super::cast::Cast::caller_of(tool), "", &self.span.0);
         child.start.call = Some(crate::transcript::ToolCall::new(name, tool, arguments.to_string()).into());
@@ -265,6 +263,6 @@ impl<'a> Child<'a> {
     }
 }
 
-fn tally(records: &[Record], thread: Option<&str>) -> Tally {
-    Tally::of(records.iter().filter(|record| record.is_within(thread)))
+fn tally(records: &[Record], thread: Option<&str>) -> Spending {
+    Spending::of(records.iter().filter(|record| record.is_within(thread)))
 }

@@ -16,14 +16,14 @@ use tokio::time::Instant;
 use super::root::Alive;
 use super::tool_worker::{Failure, Idle, Job, Worker};
 use crate::limit::{Admission, RateGate, StopReason};
-use crate::tool::{CallContext, Contract, SetupError, Tool, ToolHandler};
+use crate::tool::{CallContext, ResultChecks, SetupError, Tool, ToolHandler};
 
 /// How long a handler gets to stop what it runs, when the runtime shuts down.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct ToolPool {
     pub(super) tool: Tool,
-    pub(super) contract: Contract,
+    pub(super) result_checks: ResultChecks,
     pub(super) previewer: Option<Arc<ToolPool>>,
     pub(super) rate: Option<RateGate>,
     permits: Arc<Semaphore>,
@@ -35,7 +35,7 @@ pub(super) struct ToolPool {
 impl ToolPool {
     pub(super) fn new(tool: Tool, previewer: Option<Arc<ToolPool>>) -> Result<Self, SetupError> {
         Ok(Self {
-            contract: Contract::compile(&tool)?,
+            result_checks: ResultChecks::compile(&tool)?,
             previewer,
             rate: tool.policy.rate.map(RateGate::new),
             permits: Arc::new(Semaphore::new(tool.policy.concurrency.min(Semaphore::MAX_PERMITS))),

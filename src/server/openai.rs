@@ -23,7 +23,7 @@ use super::feed::{News, Reader};
 use super::routes::Caller;
 use super::tasks::{new_id, traced};
 use crate::agent::{Escalation, Event, FailureKind, TaskResult};
-use crate::job::Intake;
+use crate::job::TaskFactory;
 use crate::limit::StopReason;
 use crate::runtime::{Task, unix_millis};
 
@@ -60,7 +60,7 @@ impl ChatMessage {
 }
 
 /// The caller's system messages are said on the user's side, so they cannot replace the agent's.
-fn task(intake: &Intake, messages: &[ChatMessage]) -> Result<Task, ApiError> {
+fn task(task_factory: &TaskFactory, messages: &[ChatMessage]) -> Result<Task, ApiError> {
     let mut exchanges = vec![[String::new(), String::new()]];
     for message in messages.iter().filter(|message| message.role != "tool") {
         let side = usize::from(message.role == "assistant");
@@ -75,7 +75,7 @@ fn task(intake: &Intake, messages: &[ChatMessage]) -> Result<Task, ApiError> {
     let [prompt, _] = prompt.ok_or_else(|| ApiError::invalid("the last message must be the user's"))?;
     // A greeting with nothing before it is dropped, since a conversation starts with the user.
     let earlier = exchanges.into_iter().filter(|[asked, _]| !asked.is_empty());
-    Ok(earlier.fold(intake.message(&prompt), |task, [asked, answered]| task.after(asked, answered)))
+    Ok(earlier.fold(task_factory.message(&prompt), |task, [asked, answered]| task.after(asked, answered)))
 }
 
 fn answer_of(outcome: Result<TaskResult, StopReason>) -> Result<(String, Value), ApiError> {
@@ -110,7 +110,7 @@ pub(super) async fn complete(
     Json(request): Json<ChatRequest>,
 ) -> Result<Response, ApiError> {
     let (service, id) = (app.service()?, format!("chatcmpl-{}", new_id()));
-    let task = traced(task(service.intake(Some(&request.model))?, &request.messages)?, &headers);
+    let task = traced(task(service.task_factory(Some(&request.model))?, &request.messages)?, &headers);
     let feed = service.submit(&user, user.key(&id), task).await?;
     let cancel_if_dropped = feed.cancel.clone().drop_guard();
     let mut head =
@@ -129,7 +129,7 @@ pub(super) async fn complete(
     head["object"] = "chat.completion.chunk".into();
     // What may yet be repaired or replaced is held back until it is the answer.
     let is_final = |agent: &crate::Agent| {
-        agent.tuning.output_schema.is_none()
+        agent.options.output_schema.is_none()
             && agent.escalation.as_ref().is_none_or(|(_, triggers)| !triggers.contains(&Escalation::Answer))
     };
     let is_live = service.job.agents.iter().any(|agent| agent.name() == request.model && is_final(agent));
@@ -224,7 +224,7 @@ impl Chunks {
     (status = "4XX", description = "Not allowed", body = Problem),
 ))]
 pub(super) async fn models(State(app): Shared) -> Json<Value> {
-    let names = app.service.iter().flat_map(|service| service.job.intakes.keys());
+    let names = app.service.iter().flat_map(|service| service.job.task_factories.keys());
     let models: Value =
         names.map(|name| json!({"id": name, "object": "model", "created": 0, "owned_by": "regie"})).collect();
     Json(json!({"object": "list", "data": models}))

@@ -37,7 +37,7 @@ pub(super) async fn overview(State(app): Shared, user: Caller) -> Result<Json<Ov
         let updated = app.read(move |archive| totals.update(archive).map(|()| totals.clone()));
         report = Some(updated.await?);
     }
-    let agents = app.service.iter().flat_map(|service| service.job.intakes.keys().cloned()).collect();
+    let agents = app.service.iter().flat_map(|service| service.job.task_factories.keys().cloned()).collect();
     Ok(Json(Overview {
         agents,
         read_only: app.service.is_none(),

@@ -11,7 +11,7 @@ use super::error::ApiError;
 use super::feed::Feed;
 use super::metrics::Metrics;
 use super::users::{User, Users};
-use crate::job::{Intake, JobError, PreparedJob};
+use crate::job::{JobError, PreparedJob, TaskFactory};
 use crate::limit::{Budget, StopReason};
 use crate::report::Progress;
 use crate::runtime::{Runtime, Task, unix_millis};
@@ -85,12 +85,13 @@ impl Service {
                 || open >= self.max_open.saturating_add(MAX_PARKED))
     }
 
-    pub(super) fn intake(&self, agent: Option<&str>) -> Result<&Intake, ApiError> {
+    pub(super) fn task_factory(&self, agent: Option<&str>) -> Result<&TaskFactory, ApiError> {
         match agent {
-            Some(name) => self.job.intakes.get(name).ok_or_else(|| ApiError::not_found("agent", name)),
-            None => {
-                self.job.intake().map_err(|_| ApiError::invalid("this job has several agents; name one with `agent`"))
-            }
+            Some(name) => self.job.task_factories.get(name).ok_or_else(|| ApiError::not_found("agent", name)),
+            None => self
+                .job
+                .task_factory()
+                .map_err(|_| ApiError::invalid("this job has several agents; name one with `agent`")),
         }
     }
 

@@ -131,10 +131,12 @@ pub(super) async fn submit(
     if !submission.id.iter().chain(&submission.session).all(is_usable) {
         return Err(ApiError::invalid(format!("`id` and `session` must be 1 to {MAX_NAME_BYTES} bytes of plain text")));
     }
-    let intake = service.intake(submission.agent.as_deref())?;
+    let task_factory = service.task_factory(submission.agent.as_deref())?;
     let task = match submission.input {
-        Value::String(text) if !text.trim().is_empty() => intake.message(&text),
-        fields @ Value::Object(_) => intake.task(fields).map_err(|why| ApiError::invalid(format!("`input`: {why}")))?,
+        Value::String(text) if !text.trim().is_empty() => task_factory.message(&text),
+        fields @ Value::Object(_) => {
+            task_factory.task(fields).map_err(|why| ApiError::invalid(format!("`input`: {why}")))?
+        }
         _ => return Err(ApiError::invalid("`input` must be a prompt, or an object of fields")),
     };
     let task = submission.session.iter().map(|name| user.key(name)).fold(traced(task, &headers), Task::session);

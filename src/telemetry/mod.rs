@@ -17,7 +17,7 @@ pub use self::export::{Telemetry, TelemetryError};
 #[cfg(feature = "otel")]
 pub use self::metrics::Metrics;
 pub(crate) use self::propagation::traceparent;
-pub(crate) use self::spans::{AgentSpan, ChatSpan, Parent, Setting, ToolSpan};
+pub(crate) use self::spans::{AgentSpan, ChatSpan, Parent, SpanContext, ToolSpan};
 
 /// The provider's name in the conventions, where that differs from ours.
 fn provider_name(provider: &str) -> &str {

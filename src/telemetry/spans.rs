@@ -10,8 +10,8 @@ use tracing::field::Empty;
 use tracing::{Span, info_span};
 
 use super::{content, propagation, provider_name};
-use crate::agent::{CallFault, Event, Tally};
-use crate::model::{Brief, Model};
+use crate::agent::{CallFault, Event, Spending};
+use crate::model::{Model, RequestPrefix};
 use crate::text::excerpt;
 use crate::transcript::{Message, Stop, ToolResult};
 
@@ -25,7 +25,7 @@ pub(crate) enum Parent<'a> {
 
 /// The agent's span that a request or a call belongs under, and what its children repeat of it.
 #[derive(Clone, Copy)]
-pub(crate) struct Setting<'a> {
+pub(crate) struct SpanContext<'a> {
     pub(crate) parent: &'a Span,
     pub(crate) agent: &'a str,
     pub(crate) session: Option<&'a str>,
@@ -35,7 +35,7 @@ fn count(value: impl TryInto<i64>) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
-fn record_books(span: &Span, tally: &Tally) {
+fn record_books(span: &Span, tally: &Spending) {
     tracing::record_all!(
         span,
         gen_ai.usage.input_tokens = count(tally.usage.input_tokens),
@@ -96,7 +96,7 @@ impl AgentSpan {
     }
 
     /// `failure` is the kind of error. A thread that is `suspended` may go on under another span.
-    pub(crate) fn close(&self, tally: &Tally, failure: Option<&str>, suspended: bool) {
+    pub(crate) fn close(&self, tally: &Spending, failure: Option<&str>, suspended: bool) {
         record_books(&self.0, tally);
         if suspended {
             self.0.record("regie.suspended", true);
@@ -111,7 +111,7 @@ impl AgentSpan {
 #[derive(Debug)]
 pub(crate) struct ChatSpan {
     span: Span,
-    tally: Tally,
+    tally: Spending,
     waited_ms: u64,
     running_ms: u64,
     failure: Option<&'static str>,
@@ -120,26 +120,26 @@ pub(crate) struct ChatSpan {
 
 impl ChatSpan {
     pub(crate) fn open(
-        setting: Setting<'_>,
+        span_context: SpanContext<'_>,
         model: &Model,
-        brief: &Brief,
+        prefix: &RequestPrefix,
         max_output_tokens: u64,
     ) -> Option<Box<Self>> {
         let span = info_span!(
             target: "regie",
-            parent: setting.parent.id()?,
+            parent: span_context.parent.id()?,
             "chat",
             otel.name = format!("chat {}", model.id()),
             otel.kind = "client",
             gen_ai.operation.name = "chat",
-            gen_ai.provider.name = provider_name(&model.service.name),
+            gen_ai.provider.name = provider_name(&model.provider.name),
             gen_ai.request.model = model.id(),
             gen_ai.request.max_tokens = count(max_output_tokens),
-            gen_ai.request.stream = model.service.streams.then_some(true),
-            gen_ai.conversation.id = setting.session,
-            "gen_ai.output.type" = brief.tuning.output_schema.as_ref().map(|_| "json"),
-            server.address = model.service.server.as_ref().map(|(host, _)| &**host),
-            server.port = model.service.server.as_ref().map(|&(_, port)| count(port)),
+            gen_ai.request.stream = model.provider.streams.then_some(true),
+            gen_ai.conversation.id = span_context.session,
+            "gen_ai.output.type" = prefix.options.output_schema.as_ref().map(|_| "json"),
+            server.address = model.provider.server.as_ref().map(|(host, _)| &**host),
+            server.port = model.provider.server.as_ref().map(|&(_, port)| count(port)),
             gen_ai.response.model = Empty,
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
@@ -156,14 +156,14 @@ impl ChatSpan {
             otel.status_code = Empty,
         );
         let failure = Some("cancelled");
-        Some(Box::new(Self { span, tally: Tally::default(), waited_ms: 0, running_ms: 0, failure, capture: false }))
+        Some(Box::new(Self { span, tally: Spending::default(), waited_ms: 0, running_ms: 0, failure, capture: false }))
     }
 
-    pub(crate) fn capture(&mut self, brief: &Brief, messages: &[Message]) {
+    pub(crate) fn capture(&mut self, prefix: &RequestPrefix, messages: &[Message]) {
         self.capture = true;
         tracing::record_all!(
             self.span,
-            gen_ai.system_instructions = brief.system.as_deref().map(content::system),
+            gen_ai.system_instructions = prefix.system.as_deref().map(content::system),
             gen_ai.input.messages = content::input(messages),
         );
     }
@@ -238,8 +238,8 @@ pub(crate) struct ToolSpan {
 
 impl ToolSpan {
     /// With `arguments`, the span shows them and the result.
-    pub(crate) fn open(setting: Setting<'_>, tool: &str, call_id: &str, arguments: Option<&Value>) -> Self {
-        let Some(parent) = setting.parent.id() else { return Self { span: Span::none(), capture: false } };
+    pub(crate) fn open(span_context: SpanContext<'_>, tool: &str, call_id: &str, arguments: Option<&Value>) -> Self {
+        let Some(parent) = span_context.parent.id() else { return Self { span: Span::none(), capture: false } };
         let span = info_span!(
             target: "regie",
             parent: parent,
@@ -248,8 +248,8 @@ impl ToolSpan {
             gen_ai.operation.name = "execute_tool",
             gen_ai.tool.name = tool,
             gen_ai.tool.call.id = call_id,
-            gen_ai.agent.name = setting.agent,
-            gen_ai.conversation.id = setting.session,
+            gen_ai.agent.name = span_context.agent,
+            gen_ai.conversation.id = span_context.session,
             gen_ai.tool.call.arguments = arguments.map(|arguments| excerpt(&arguments.to_string(), content::MAX_CHARS).into_owned()),
             gen_ai.tool.call.result = Empty,
             mcp.method.name = Empty,

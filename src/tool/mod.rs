@@ -10,7 +10,6 @@
 #[cfg(feature = "builtin")]
 pub mod builtin;
 mod command;
-mod contract;
 mod definition;
 mod function;
 mod handler;
@@ -18,11 +17,11 @@ mod http;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
 mod process;
+mod result_checks;
 mod sandbox;
 mod select;
 
 pub use self::command::Command;
-pub(crate) use self::contract::{Contract, Shaped};
 pub(crate) use self::definition::Preview;
 pub use self::definition::Tool;
 pub use self::handler::{CallContext, ToolError, ToolHandler};
@@ -30,6 +29,7 @@ pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Scratch, data_from_text};
 pub use self::http::Http;
 #[cfg(feature = "mcp")]
 pub use self::mcp::McpServer;
+pub(crate) use self::result_checks::{ResultChecks, Shaped};
 pub use self::sandbox::Sandbox;
 
 /// A tool that cannot be set up.

@@ -10,7 +10,7 @@ use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
 use super::Retry;
-use crate::job::intake::Intake;
+use crate::job::task_factory::TaskFactory;
 use crate::job::tasks::{Row, id_of};
 use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
@@ -54,7 +54,7 @@ enum Past {
 
 pub(super) struct Index {
     db: Connection,
-    pub(super) intake: Intake,
+    pub(super) task_factory: TaskFactory,
     rules: Rules,
     /// The store, if it holds an earlier run.
     earlier: Option<Archive>,
@@ -80,7 +80,7 @@ pub(super) fn changed(what: &str) -> JobError {
 
 impl Index {
     pub(super) fn new(
-        intake: Intake,
+        task_factory: TaskFactory,
         rules: Rules,
         earlier: Option<Archive>,
         source: String,
@@ -89,7 +89,18 @@ impl Index {
         let db = Connection::open("")?;
         db.execute_batch(SCHEMA)?;
         let (counts, columns) = Default::default();
-        Ok(Self { db, intake, rules, earlier, source, position: 0, last_turn: 0, counts, is_complete: false, columns })
+        Ok(Self {
+            db,
+            task_factory,
+            rules,
+            earlier,
+            source,
+            position: 0,
+            last_turn: 0,
+            counts,
+            is_complete: false,
+            columns,
+        })
     }
 
     pub(super) fn has_past(&self) -> bool {
@@ -101,7 +112,7 @@ impl Index {
         let earlier = self.earlier.take();
         let snapshot = earlier.as_ref().map(Archive::snapshot).transpose()?;
         let mut outcome = Ok(());
-        tasks.read(&self.intake.fields.clone(), &mut |row| {
+        tasks.read(&self.task_factory.fields.clone(), &mut |row| {
             outcome = self.take_file_row(row, earlier.as_ref());
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
@@ -162,7 +173,7 @@ impl Index {
         let named = row.fields.as_ref().map_err(String::clone).and_then(id_of);
         let mut flaw = named
             .clone()
-            .and_then(|_| row.fields.as_ref().map_or(Ok(()), |fields| self.intake.check(fields).map(drop)))
+            .and_then(|_| row.fields.as_ref().map_or(Ok(()), |fields| self.task_factory.check(fields).map(drop)))
             .err();
         let mut id = named.ok().flatten().unwrap_or_else(|| self.position.to_string());
         let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)")?;
@@ -229,8 +240,13 @@ impl Index {
 
     fn task(&self, id: &str, fields: Value, past: Past, flaw: Option<String>) -> Task {
         let task = match flaw {
-            Some(why) => Task::new("").agent(self.intake.name()).input(fields).flawed(why),
-            None => self.intake.task(fields).unwrap_or_else(|why| Task::new("").flawed(why)),
+            Some(why) => {
+                Task::new("").agent(self.task_factory.name()).input(fields).failing(crate::TaskError::bad_task(why))
+            }
+            None => self
+                .task_factory
+                .task(fields)
+                .unwrap_or_else(|why| Task::new("").failing(crate::TaskError::bad_task(why))),
         };
         match past {
             Past::Nothing => task.id(id).known_to_be_new(),

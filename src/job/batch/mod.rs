@@ -17,7 +17,7 @@ use self::index::{Index, Rules};
 pub use self::run::{Ending, Running, Summary};
 use self::sink::Sink;
 use super::fingerprints::changes;
-use super::intake::Intake;
+use super::task_factory::TaskFactory;
 use super::{JobError, Output, PreparedJob, Tasks};
 use crate::agent::FailureKind;
 use crate::store::SqliteStore;
@@ -116,7 +116,7 @@ impl Batch {
         launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
     ) -> Result<Running, JobError> {
         let Self { tasks, output, store, rules, fresh } = self;
-        let intake = if tasks.is_prompt() { job.intake()?.lenient() } else { job.intake()?.clone() };
+        let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let files = Files::new(tasks.path(), output.path(), store.as_deref())?;
         let (fingerprints, accept_changes) = (job.fingerprints(), rules.accept_changes);
 
@@ -133,7 +133,7 @@ impl Batch {
             }
             let last_output = archive.as_ref().map(|archive| archive.note(OUTPUT)).transpose()?.flatten();
             files.protect_output(fresh || (has_past && files.belong_together(last_output)))?;
-            let mut index = Index::new(intake, rules, archive.filter(|_| has_past), tasks.name())?;
+            let mut index = Index::new(task_factory, rules, archive.filter(|_| has_past), tasks.name())?;
             let stream = if tasks.is_stream() { Some(tasks) } else { index.take_file(tasks).map(|()| None)? };
             if fresh {
                 files.set_aside()?;
@@ -167,8 +167,8 @@ impl Batch {
     }
 }
 
-pub(super) fn check_tasks(intake: &Intake, tasks: Tasks) -> Result<u64, JobError> {
-    let mut index = Index::new(intake.clone(), Rules::default(), None, tasks.name())?;
+pub(super) fn check_tasks(task_factory: &TaskFactory, tasks: Tasks) -> Result<u64, JobError> {
+    let mut index = Index::new(task_factory.clone(), Rules::default(), None, tasks.name())?;
     index.take_file(tasks).map(|()| index.counts.total)
 }
 

@@ -67,7 +67,7 @@ impl Sink {
                 file.set_permissions(old.permissions()).map_err(failed)?;
             }
             self.writer =
-                ResultWriter::new(Box::new(file), Format::of(path)?, &index.columns, &index.intake.answer_fields)
+                ResultWriter::new(Box::new(file), Format::of(path)?, &index.columns, &index.task_factory.answer_fields)
                     .map_err(failed)?;
             draft = Some((beside, target));
         }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::json::{Field, echo_of, parse, sendable_arguments, sendable_name, unexpected, usage};
 use super::{Dialect, Json, Options, Reader, is_strict, may_go_on, native_schema, present, tools};
-use crate::model::{Brief, ModelError, Request, ToolChoice};
+use crate::model::{ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
 
 pub(in crate::model) struct Anthropic;
@@ -18,10 +18,10 @@ impl Dialect for Anthropic {
     const PATH: &'static str = "/v1/messages";
     type Reader = MessageReader;
 
-    fn add_headers(headers: &mut HeaderMap, brief: &Brief) {
+    fn add_headers(headers: &mut HeaderMap, prefix: &RequestPrefix) {
         // The current version refuses sampling parameters at any value.
-        let samples = brief.tuning.temperature.is_some()
-            || ["temperature", "top_p", "top_k"].iter().any(|&key| brief.tuning.extra_body.contains_key(key));
+        let samples = prefix.options.temperature.is_some()
+            || ["temperature", "top_p", "top_k"].iter().any(|&key| prefix.options.extra_body.contains_key(key));
         headers.entry("anthropic-version").or_insert(HeaderValue::from_static(if samples {
             "2023-06-01"
         } else {
@@ -29,32 +29,32 @@ impl Dialect for Anthropic {
         }));
     }
 
-    fn fields(brief: &Brief, options: Options) -> Map<String, Value> {
-        let mut declared = tools(brief, declare);
-        let mut system = brief.system.as_ref().map(|text| json!([{"type": "text", "text": text}]));
+    fn fields(prefix: &RequestPrefix, options: Options) -> Map<String, Value> {
+        let mut declared = tools(prefix, declare);
+        let mut system = prefix.system.as_ref().map(|text| json!([{"type": "text", "text": text}]));
         // Tools come before the system prompt, so one breakpoint at the end covers both.
         let last_static = system.as_mut().or(declared.as_mut()).and_then(|blocks| blocks.as_array_mut()?.last_mut());
         if let Some(block) = last_static.filter(|_| options.prompt_cache) {
             // A longer lifetime may not follow a shorter one.
-            let own = brief.tuning.extra_body.get("cache_control").cloned();
+            let own = prefix.options.extra_body.get("cache_control").cloned();
             block["cache_control"] = own.unwrap_or_else(|| json!({"type": "ephemeral"}));
         }
-        let format = native_schema(brief, options).filter(|schema| is_strict(schema));
+        let format = native_schema(prefix, options).filter(|schema| is_strict(schema));
         let output = present([
-            ("effort", brief.tuning.reasoning_effort.as_deref().map(Value::from)),
+            ("effort", prefix.options.reasoning_effort.as_deref().map(Value::from)),
             ("format", format.map(|schema| json!({"type": "json_schema", "schema": schema}))),
         ]);
         present([
-            ("model", Some(brief.model_id.as_str().into())),
+            ("model", Some(prefix.model_id.as_str().into())),
             ("stream", options.stream.then_some(true.into())),
-            ("temperature", brief.tuning.temperature.map(Value::from)),
+            ("temperature", prefix.options.temperature.map(Value::from)),
             ("output_config", (!output.is_empty()).then(|| output.into())),
             ("tools", declared),
             ("system", system),
         ])
     }
 
-    fn open_messages(out: &mut Json, _: &Brief, _: Options) {
+    fn open_messages(out: &mut Json, _: &RequestPrefix, _: Options) {
         out.raw(r#""messages":["#);
     }
 
@@ -106,7 +106,9 @@ impl Dialect for Anthropic {
     fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options) {
         out.raw(r#","max_tokens":"#).value(&request.max_output_tokens);
         // This breakpoint follows the last block by itself, so no earlier message has to change.
-        if options.prompt_cache && may_go_on(request) && !request.brief.tuning.extra_body.contains_key("cache_control")
+        if options.prompt_cache
+            && may_go_on(request)
+            && !request.prefix.options.extra_body.contains_key("cache_control")
         {
             out.raw(r#","cache_control":{"type":"ephemeral"}"#);
         }

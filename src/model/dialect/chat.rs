@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::chat_calls::{CallPiece, Calls};
 use super::json::{Field, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
 use super::{Dialect, Json, Options, Reader, StandIn, is_strict, native_schema, present, tools};
-use crate::model::{Brief, ModelError, Request, ToolChoice};
+use crate::model::{ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
 use crate::usage::Usage;
 
@@ -18,29 +18,29 @@ impl Dialect for Chat {
     const PATH: &'static str = "/chat/completions";
     type Reader = ChatReader;
 
-    fn fields(brief: &Brief, options: Options) -> Map<String, Value> {
-        let declared = tools(brief, |tool| {
+    fn fields(prefix: &RequestPrefix, options: Options) -> Map<String, Value> {
+        let declared = tools(prefix, |tool| {
             let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.input_schema});
             json!({"type": "function", "function": function})
         });
         // On many compatible servers a response format keeps the model from calling tools.
-        let format = native_schema(brief, options).filter(|_| brief.tools.is_empty()).map(|schema| {
+        let format = native_schema(prefix, options).filter(|_| prefix.tools.is_empty()).map(|schema| {
             json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": is_strict(schema)}})
         });
         present([
-            ("model", Some(brief.model_id.as_str().into())),
+            ("model", Some(prefix.model_id.as_str().into())),
             ("stream", options.stream.then_some(true.into())),
             ("stream_options", options.stream.then(|| json!({"include_usage": true}))),
-            ("temperature", brief.tuning.temperature.map(Value::from)),
-            ("reasoning_effort", brief.tuning.reasoning_effort.as_deref().map(Value::from)),
+            ("temperature", prefix.options.temperature.map(Value::from)),
+            ("reasoning_effort", prefix.options.reasoning_effort.as_deref().map(Value::from)),
             ("response_format", format),
             ("tools", declared),
         ])
     }
 
-    fn open_messages(out: &mut Json, brief: &Brief, _: Options) {
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, _: Options) {
         out.raw(r#""messages":["#);
-        if let Some(system) = &brief.system {
+        if let Some(system) = &prefix.system {
             out.raw(r#"{"role":"system","content":"#).value(system).raw("},");
         }
     }

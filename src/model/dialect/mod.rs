@@ -17,7 +17,7 @@ pub(super) use self::anthropic::Anthropic;
 pub(super) use self::chat::Chat;
 pub(super) use self::json::Json;
 pub(super) use self::responses::Responses;
-use super::{Brief, ModelError, Request};
+use super::{ModelError, Request, RequestPrefix};
 use crate::transcript::{Reply, ToolCall, ToolResult};
 
 /// A provider's settings that show in its requests.
@@ -54,13 +54,13 @@ pub(super) trait Dialect: Send + Sync + 'static {
     const PATH: &'static str;
     type Reader: Reader;
 
-    fn add_headers(_headers: &mut HeaderMap, _brief: &Brief) {}
+    fn add_headers(_headers: &mut HeaderMap, _brief: &RequestPrefix) {}
 
     /// The fields that are the same in every request.
-    fn fields(brief: &Brief, options: Options) -> Map<String, Value>;
+    fn fields(prefix: &RequestPrefix, options: Options) -> Map<String, Value>;
 
     /// The key of the list of messages, its bracket, and whatever comes first in it.
-    fn open_messages(out: &mut Json, brief: &Brief, options: Options);
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: Options);
 
     fn user(out: &mut Json, text: &str);
 
@@ -92,8 +92,8 @@ fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Map<String, Va
 }
 
 /// The brief's tools in a dialect's shape. An empty list is refused, so then there is none.
-fn tools(brief: &Brief, declare: impl Fn(&crate::transcript::ToolSpec) -> Value) -> Option<Value> {
-    (!brief.tools.is_empty()).then(|| brief.tools.iter().map(declare).collect())
+fn tools(prefix: &RequestPrefix, declare: impl Fn(&crate::transcript::ToolSpec) -> Value) -> Option<Value> {
+    (!prefix.tools.is_empty()).then(|| prefix.tools.iter().map(declare).collect())
 }
 
 /// Whether every provider's strict mode accepts the schema: closed objects whose properties are
@@ -123,10 +123,10 @@ fn unions_if_strict(schema: &Value) -> Option<usize> {
 
 /// Whether a request's own messages will be read again. If not, caching them only costs a quarter more.
 fn may_go_on(request: &Request<'_>) -> bool {
-    request.messages.len() > 1 || !request.brief.tools.is_empty()
+    request.messages.len() > 1 || !request.prefix.tools.is_empty()
 }
 
 /// The output schema, if the provider should and can be given it: they all want an object.
-fn native_schema(brief: &Brief, options: Options) -> Option<&Value> {
-    brief.tuning.output_schema.as_ref().filter(|schema| options.native_output && schema["type"] == "object")
+fn native_schema(prefix: &RequestPrefix, options: Options) -> Option<&Value> {
+    prefix.options.output_schema.as_ref().filter(|schema| options.native_output && schema["type"] == "object")
 }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::json::{Field, echo_of, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
 use super::{Dialect, Json, Options, Reader, is_strict, may_go_on, native_schema, present, tools};
-use crate::model::{Brief, ModelError, Request, ToolChoice, classify};
+use crate::model::{ModelError, Request, RequestPrefix, ToolChoice, classify};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
 
 pub(in crate::model) struct Responses;
@@ -16,29 +16,29 @@ impl Dialect for Responses {
     const PATH: &'static str = "/responses";
     type Reader = ResponseReader;
 
-    fn fields(brief: &Brief, options: Options) -> Map<String, Value> {
+    fn fields(prefix: &RequestPrefix, options: Options) -> Map<String, Value> {
         // Left out, `strict` would make every optional parameter required.
         let declared = tools(
-            brief,
+            prefix,
             |tool| json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.input_schema, "strict": false}),
         );
-        let format = native_schema(brief, options)
+        let format = native_schema(prefix, options)
             .map(|schema| json!({"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}}));
         present([
-            ("model", Some(brief.model_id.as_str().into())),
+            ("model", Some(prefix.model_id.as_str().into())),
             ("store", Some(false.into())),
             ("stream", options.stream.then_some(true.into())),
-            ("temperature", brief.tuning.temperature.map(Value::from)),
-            ("reasoning", brief.tuning.reasoning_effort.as_ref().map(|effort| json!({"effort": effort}))),
+            ("temperature", prefix.options.temperature.map(Value::from)),
+            ("reasoning", prefix.options.reasoning_effort.as_ref().map(|effort| json!({"effort": effort}))),
             ("text", format),
             ("tools", declared),
-            ("instructions", brief.system.as_deref().filter(|_| !marks_prefix(options)).map(Value::from)),
+            ("instructions", prefix.system.as_deref().filter(|_| !marks_prefix(options)).map(Value::from)),
         ])
     }
 
-    fn open_messages(out: &mut Json, brief: &Brief, options: Options) {
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: Options) {
         out.raw(r#""input":["#);
-        if let Some(system) = brief.system.as_ref().filter(|_| marks_prefix(options)) {
+        if let Some(system) = prefix.system.as_ref().filter(|_| marks_prefix(options)) {
             out.raw(r#"{"role":"developer","content":[{"type":"input_text","text":"#).value(system);
             out.raw(r#","prompt_cache_breakpoint":{"mode":"explicit"}}]},"#);
         }
@@ -84,7 +84,7 @@ impl Dialect for Responses {
     fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options) {
         out.raw(r#","max_output_tokens":"#).value(&request.max_output_tokens);
         let is_worth_writing = options.prompt_cache && may_go_on(request);
-        let is_set = request.brief.tuning.extra_body.contains_key("prompt_cache_options");
+        let is_set = request.prefix.options.extra_body.contains_key("prompt_cache_options");
         if options.cache_breakpoints && !is_worth_writing && !is_set {
             out.raw(r#","prompt_cache_options":{"mode":"explicit"}"#);
         }

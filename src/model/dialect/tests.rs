@@ -14,7 +14,7 @@ use serde_json::json;
 use super::*;
 use crate::model::body::Body;
 use crate::model::http::read_stream;
-use crate::model::{Exchange, Tuning, mend};
+use crate::model::{ClientState, ModelOptions, normalize_calls};
 use crate::transcript::{Echo, Message, Part, ToolSpec};
 use crate::usage::Usage;
 
@@ -135,7 +135,7 @@ fn calls_are_joined_however_a_server_delivers_them() {
             assert!(reader.event(&chunk.to_string(), &|_| ()).unwrap().is_continue());
         }
         let mut reply = reader.finish().unwrap();
-        mend(&mut reply, 100, |_| false);
+        normalize_calls(&mut reply, 100, |_| false);
         let calls: Vec<_> = reply.calls().map(|call| (call.name.as_str(), call.arguments.as_str())).collect();
         assert_eq!(calls, vec![("look", whole); count], "{shape}");
     }
@@ -168,21 +168,26 @@ const OPTIONS: Options = Options {
     stand_in: None,
 };
 
-fn brief(tools: Vec<ToolSpec>) -> Brief {
-    let (system, tuning) = (Some("Be brief.".into()), Tuning::default());
-    Brief { model: MODEL.into(), model_id: "model".into(), system, tools, tuning, encoded: OnceLock::new() }
+fn prefix(tools: Vec<ToolSpec>) -> RequestPrefix {
+    let (system, options) = (Some("Be brief.".into()), ModelOptions::default());
+    RequestPrefix { model: MODEL.into(), model_id: "model".into(), system, tools, options, encoded: OnceLock::new() }
 }
 
-fn body<D: Dialect>(brief: &Brief, options: Options, messages: &[Message], exchange: &mut Exchange) -> Body {
+fn body<D: Dialect>(
+    prefix: &RequestPrefix,
+    options: Options,
+    messages: &[Message],
+    client_state: &mut ClientState,
+) -> Body {
     let (max_output_tokens, on_text) = (messages.len() as u64, &|_: &str| ());
     Body::new::<D>(
-        &mut Request { brief, messages, max_output_tokens, is_first_turn: false, on_text, exchange },
+        &mut Request { prefix, messages, max_output_tokens, is_first_turn: false, on_text, client_state },
         options,
     )
 }
 
 fn sent<D: Dialect>(tools: Vec<ToolSpec>, options: Options, messages: &[Message]) -> Value {
-    body::<D>(&brief(tools), options, messages, &mut Exchange::default()).to_value()
+    body::<D>(&prefix(tools), options, messages, &mut ClientState::default()).to_value()
 }
 
 #[test]
@@ -242,9 +247,10 @@ fn only_a_schema_that_every_provider_takes_is_strict() {
 }
 
 fn check_bodies<D: Dialect>(turns: &[Turn]) {
-    let brief = brief(Vec::new());
-    let encode = |messages: &[Message], exchange: &mut Exchange| body::<D>(&brief, OPTIONS, messages, exchange);
-    let (mut messages, mut exchange) = (vec![Message::User("Go.".into())], Exchange::default());
+    let prefix = prefix(Vec::new());
+    let encode =
+        |messages: &[Message], client_state: &mut ClientState| body::<D>(&prefix, OPTIONS, messages, client_state);
+    let (mut messages, mut client_state) = (vec![Message::User("Go.".into())], ClientState::default());
     let (mut expected, mut signatures) = (Vec::new(), 0);
     for (turn, (text, arguments, echo_to)) in turns.iter().enumerate() {
         let ids: Vec<_> = (0..arguments.len()).map(|call| format!("c{turn}-{call}")).collect();
@@ -261,8 +267,8 @@ fn check_bodies<D: Dialect>(turns: &[Turn]) {
         messages.push(if ids.is_empty() { Message::User(text.as_str().into()) } else { Message::Results(results) });
 
         // The first attempt's connection still holds the buffer when the second is encoded.
-        let attempts = [encode(&messages, &mut exchange), encode(&messages, &mut exchange)];
-        let fresh = encode(&messages, &mut Exchange::default()).to_value();
+        let attempts = [encode(&messages, &mut client_state), encode(&messages, &mut client_state)];
+        let fresh = encode(&messages, &mut ClientState::default()).to_value();
         attempts.iter().for_each(|attempt| assert_eq!(attempt.to_value(), fresh));
         let mut found = Vec::new();
         pairs(&fresh, &mut found);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::Value;
 
 use crate::text::excerpt;
-use crate::tool::{Contract, Tool, ToolHandler};
+use crate::tool::{ResultChecks, Tool, ToolHandler};
 use crate::transcript::ToolSpec;
 
 /// Leaves room for a tool's own name.
@@ -39,7 +39,7 @@ impl Catalog {
             let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or_default();
             let tool = Tool::new(name, description, entry["inputSchema"].clone(), handler(own_name));
             let tool = Tool { mcp_method: Some("tools/call"), ..tool };
-            match Contract::compile(&tool) {
+            match ResultChecks::compile(&tool) {
                 Ok(_) => tools.push((own_name.to_owned(), tool)),
                 Err(why) => warn(format!("has a tool `{own_name}` that is left out: {why}")),
             }

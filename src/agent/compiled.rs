@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::definition::Strategy;
 use super::{Agent, Escalation};
-use crate::model::{Brief, Model, ToolChoice};
+use crate::model::{Model, RequestPrefix, ToolChoice};
 use crate::schema::Schema;
 use crate::text::list;
 use crate::transcript::ToolSpec;
@@ -35,9 +35,9 @@ const OVERHEAD_TOKENS: u64 = 96;
 const TOOL_OVERHEAD_TOKENS: u64 = 768;
 
 #[derive(Debug)]
-pub(crate) struct Role {
+pub(crate) struct CompiledAgent {
     pub(crate) agent: Agent,
-    pub(crate) offers: Vec<Offer>,
+    pub(crate) callables: Vec<Callable>,
     pub(crate) output: Option<Schema>,
     system: Option<String>,
     /// A true upper bound on the tokens of a request that has no messages.
@@ -48,7 +48,7 @@ pub(crate) struct Role {
 
 /// Something that a model may call.
 #[derive(Debug)]
-pub(crate) struct Offer {
+pub(crate) struct Callable {
     pub(crate) name: Arc<str>,
     pub(crate) spec: ToolSpec,
     pub(crate) schema: Schema,
@@ -64,56 +64,56 @@ pub(crate) enum Target {
     AskUser,
 }
 
-impl Role {
+impl CompiledAgent {
     /// `team` holds every agent that this one may name.
     pub(crate) fn compile(agent: &Agent, team: &[Agent]) -> Result<Self, String> {
         check_settings(agent)?;
-        let mut offers: Vec<Offer> = Vec::new();
+        let mut callables: Vec<Callable> = Vec::new();
         for (spec, target) in declarations(agent, team)? {
             if !ToolSpec::is_valid_name(&spec.name) {
                 return Err(format!("`{}` cannot name a tool: use 1 to 64 letters, digits, `_` or `-`", spec.name));
             }
-            if offers.iter().any(|offer| *offer.name == spec.name) {
+            if callables.iter().any(|callable| *callable.name == spec.name) {
                 return Err(format!("two of its tools, sub-agents or handoffs are named `{}`", spec.name));
             }
             let schema =
                 Schema::compile(&spec.input_schema).map_err(|why| format!("the schema of `{}`: {why}", spec.name))?;
-            offers.push(Offer { name: spec.name.as_str().into(), spec, schema, target });
+            callables.push(Callable { name: spec.name.as_str().into(), spec, schema, target });
         }
-        if let ToolChoice::Tool(name) = &agent.tuning.tool_choice
-            && !offers.iter().any(|offer| *offer.name == **name)
+        if let ToolChoice::Tool(name) = &agent.options.tool_choice
+            && !callables.iter().any(|callable| *callable.name == **name)
         {
-            let tools = list(offers.iter().map(|offer| &offer.name));
+            let tools = list(callables.iter().map(|callable| &callable.name));
             return Err(format!("`tool_choice` is `{name}`; use auto, none, required or one of its tools: {tools}"));
         }
 
-        let schema = agent.tuning.output_schema.as_ref();
+        let schema = agent.options.output_schema.as_ref();
         let output =
             schema.map(Schema::compile).transpose().map_err(|why| format!("`output_schema` is not valid: {why}"))?;
         let instruction = schema.map(|schema| format!("{SCHEMA_INSTRUCTION}\n{schema}"));
         let system =
             agent.system.iter().cloned().chain(instruction).reduce(|system, more| format!("{system}\n\n{more}"));
 
-        let declared: usize = offers.iter().map(|offer| json!(offer.spec).to_string().len()).sum();
+        let declared: usize = callables.iter().map(|callable| json!(callable.spec).to_string().len()).sum();
         let fixed_bytes = (system.as_ref().map_or(0, String::len) + declared) as u64;
         // A provider that enforces the schema puts it into the prompt once more.
-        let more_bytes = json!([schema, agent.tuning.extra_body]).to_string().len() as u64;
-        let overhead = if offers.is_empty() && schema.is_none() { OVERHEAD_TOKENS } else { TOOL_OVERHEAD_TOKENS };
+        let more_bytes = json!([schema, agent.options.extra_body]).to_string().len() as u64;
+        let overhead = if callables.is_empty() && schema.is_none() { OVERHEAD_TOKENS } else { TOOL_OVERHEAD_TOKENS };
         let fixed_token_bound = fixed_bytes + more_bytes + overhead;
-        Ok(Self { agent: agent.clone(), offers, output, system, fixed_token_bound, fixed_bytes })
+        Ok(Self { agent: agent.clone(), callables, output, system, fixed_token_bound, fixed_bytes })
     }
 
-    pub(crate) fn offer(&self, name: &str) -> Option<&Offer> {
-        self.offers.iter().find(|offer| *offer.name == *name)
+    pub(crate) fn callable(&self, name: &str) -> Option<&Callable> {
+        self.callables.iter().find(|callable| *callable.name == *name)
     }
 
-    pub(crate) fn brief(&self, model: &Model) -> Brief {
-        Brief {
+    pub(crate) fn prefix(&self, model: &Model) -> RequestPrefix {
+        RequestPrefix {
             model: Arc::clone(&model.name),
             model_id: model.id().to_owned(),
             system: self.system.clone(),
-            tools: self.offers.iter().map(|offer| offer.spec.clone()).collect(),
-            tuning: self.agent.tuning.clone(),
+            tools: self.callables.iter().map(|callable| callable.spec.clone()).collect(),
+            options: self.agent.options.clone(),
             encoded: OnceLock::new(),
         }
     }
@@ -154,7 +154,7 @@ fn check_settings(agent: &Agent) -> Result<(), String> {
     if let Some((key, _)) = zeros.iter().find(|(_, is_zero)| *is_zero) {
         return Err(format!("`{key}` must be more than zero"));
     }
-    match RESERVED_FIELDS.iter().find(|&&field| agent.tuning.extra_body.contains_key(field)) {
+    match RESERVED_FIELDS.iter().find(|&&field| agent.options.extra_body.contains_key(field)) {
         Some(field) => Err(format!(
             "`extra_body` cannot set `{field}`, which budgets or the loop rely on; the output limit is `max_output_tokens`"
         )),

@@ -11,7 +11,7 @@ use crate::transcript::{ToolResult, ToolSpec};
 
 /// A tool's schemas and expressions, compiled once.
 #[derive(Debug)]
-pub(crate) struct Contract {
+pub(crate) struct ResultChecks {
     output: Option<Schema>,
     error_when: Option<Formula>,
     selection: Selection,
@@ -27,7 +27,7 @@ pub(crate) enum Shaped {
     TooLong(String),
 }
 
-impl Contract {
+impl ResultChecks {
     pub(crate) fn compile(tool: &Tool) -> Result<Self, SetupError> {
         let Tool { spec, policy, .. } = tool;
         let require = |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(SetupError(otherwise.to_owned())) };

@@ -6,7 +6,7 @@ use crate::transcript::{Part, Reply, Stop, ToolCall};
 
 /// Gives every call arguments and an id that `is_taken` does not know, and drops a call that was
 /// delivered twice.
-pub(crate) fn mend(reply: &mut Reply, max_output_tokens: u64, is_taken: impl Fn(&str) -> bool) {
+pub(crate) fn normalize_calls(reply: &mut Reply, max_output_tokens: u64, is_taken: impl Fn(&str) -> bool) {
     let hit_limit = reply.usage.is_some_and(|usage| usage.output_tokens >= max_output_tokens);
     let mut position = 0;
     while position < reply.parts.len() {
@@ -57,7 +57,7 @@ mod tests {
             [("a", r#"{"n":1}"#), ("a", r#"{ "n": 1 }"#), ("a", r#"{"n":2}"#), ("", ""), ("", ""), ("old", "null")];
         let parts = sent.map(|(id, arguments)| Part::Call(ToolCall::new(id, "work", arguments)));
         let mut reply = Reply { parts: parts.into(), ..Reply::default() };
-        mend(&mut reply, 100, |id| id == "old");
+        normalize_calls(&mut reply, 100, |id| id == "old");
 
         let arguments: Vec<_> = reply.calls().map(|call| call.arguments.as_str()).collect();
         assert_eq!(arguments, [r#"{"n":1}"#, r#"{"n":2}"#, "{}", "{}", "{}"]);

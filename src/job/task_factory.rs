@@ -11,7 +11,7 @@ pub(super) type Prompter = dyn Fn(&Value) -> Result<String, String> + Send + Syn
 
 /// How a task's fields become a task of one agent or workflow.
 #[derive(Clone)]
-pub(crate) struct Intake {
+pub(crate) struct TaskFactory {
     pub(super) name: String,
     /// The fields that are used, as the job file spells them.
     pub(super) fields: Vec<String>,
@@ -20,7 +20,7 @@ pub(crate) struct Intake {
     pub(super) prompt: Arc<Prompter>,
 }
 
-impl Intake {
+impl TaskFactory {
     pub(crate) fn task(&self, input: Value) -> Result<Task, String> {
         Ok(Task::new(self.check(&input)?).agent(&self.name).input(input))
     }

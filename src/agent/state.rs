@@ -1,0 +1,50 @@
+//! Where a task stands.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::{FailureKind, ParseFailureKindError, TaskResult};
+
+/// Where a task stands. Its text is what a store's index, the report and the metrics hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum TaskState {
+    /// It has started, and has not ended.
+    Open,
+    Completed,
+    Failed(FailureKind),
+    /// Its session was erased. Only its cost is left.
+    Deleted,
+}
+
+impl TaskState {
+    pub(crate) fn of(result: &TaskResult) -> Self {
+        match &result.error {
+            None => Self::Completed,
+            Some(error) => Self::Failed(error.kind),
+        }
+    }
+}
+
+impl fmt::Display for TaskState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Open => f.write_str("open"),
+            Self::Completed => f.write_str("completed"),
+            Self::Failed(kind) => kind.fmt(f),
+            Self::Deleted => f.write_str("deleted"),
+        }
+    }
+}
+
+impl FromStr for TaskState {
+    type Err = ParseFailureKindError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "open" => Ok(Self::Open),
+            "completed" => Ok(Self::Completed),
+            "deleted" => Ok(Self::Deleted),
+            kind => kind.parse().map(Self::Failed),
+        }
+    }
+}
