@@ -6,6 +6,7 @@ use crate::agent::FailureKind;
 use crate::text::excerpt;
 
 const EXAMPLES: usize = 5;
+const MESSAGE_LENGTH: usize = 300;
 /// Beyond this, new messages of a kind share one group.
 const MAX_GROUPS: usize = 200;
 
@@ -21,34 +22,56 @@ pub struct FailureGroup<K = FailureKind> {
     pub count: u64,
     /// The ids of a few of the tasks.
     pub examples: Vec<String>,
+    /// What the group's messages have in common.
     #[serde(skip)]
     pattern: String,
 }
 
 impl<K: Copy + PartialEq> FailureGroup<K> {
-    /// Counts a failure in its group, and keeps the largest group first.
+    /// Counts a failure in its group, and keeps the groups in order of size.
     pub(crate) fn tally(groups: &mut Vec<Self>, kind: K, message: &str, task: &str) {
-        let message = excerpt(message, 300);
-        let words = message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
-        let pattern = words.collect::<Vec<_>>().join(" ");
-        let find = |groups: &[Self], pattern: &str| {
-            groups.iter().position(|group| group.kind == kind && group.pattern == pattern)
-        };
-        let (pattern, message) = match find(groups, &pattern) {
-            None if groups.len() >= MAX_GROUPS => (String::new(), "(other messages)".into()),
-            _ => (pattern, message),
-        };
-        let position = find(groups, &pattern).unwrap_or_else(|| {
-            groups.push(Self { kind, message: message.into(), count: 0, examples: Vec::new(), pattern });
-            groups.len() - 1
-        });
+        let position = Self::find_or_add(groups, kind, &excerpt(message, MESSAGE_LENGTH));
         let group = &mut groups[position];
         group.count += 1;
         if group.examples.len() < EXAMPLES && group.examples.iter().all(|example| example != task) {
             group.examples.push(task.to_owned());
         }
-        groups.sort_by_key(|group| std::cmp::Reverse(group.count));
+        // Only this group has grown, so it alone moves: ahead of those that are now smaller.
+        let count = group.count;
+        let first_smaller = groups[..position].partition_point(|other| other.count >= count);
+        groups[first_smaller..=position].rotate_right(1);
     }
+
+    /// The position of the group that `message` belongs in.
+    fn find_or_add(groups: &mut Vec<Self>, kind: K, message: &str) -> usize {
+        let pattern = without_numbers(message);
+        let mut catch_all = None;
+        for (position, group) in groups.iter().enumerate().filter(|(_, group)| group.kind == kind) {
+            if group.pattern == pattern {
+                return position;
+            }
+            if group.pattern.is_empty() {
+                catch_all = Some(position);
+            }
+        }
+        if groups.len() < MAX_GROUPS {
+            groups.push(Self::empty(kind, message, pattern));
+        } else if let Some(position) = catch_all {
+            return position;
+        } else {
+            groups.push(Self::empty(kind, "(other messages)", String::new()));
+        }
+        groups.len() - 1
+    }
+
+    fn empty(kind: K, message: &str, pattern: String) -> Self {
+        Self { kind, message: message.to_owned(), count: 0, examples: Vec::new(), pattern }
+    }
+}
+
+fn without_numbers(message: &str) -> String {
+    let words = message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+    words.collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]
@@ -67,9 +90,20 @@ mod tests {
     }
 
     #[test]
+    fn a_group_overtakes_smaller_ones_and_stays_behind_its_equals() {
+        let mut groups = Vec::new();
+        for message in ["a", "a", "b", "c", "d", "d"] {
+            FailureGroup::tally(&mut groups, (), message, "task");
+        }
+        assert_eq!(groups.iter().map(|group| &*group.message).collect::<Vec<_>>(), ["a", "d", "b", "c"]);
+    }
+
+    #[test]
     fn endless_different_messages_are_counted_in_bounded_room() {
         let mut groups = Vec::new();
-        (1..=290).for_each(|length| FailureGroup::tally(&mut groups, (), &"x".repeat(length), "a"));
+        for length in 1..=290 {
+            FailureGroup::tally(&mut groups, (), &"x".repeat(length), "a");
+        }
         assert_eq!((groups.len(), groups.iter().map(|group| group.count).sum::<u64>()), (MAX_GROUPS + 1, 290));
     }
 }

@@ -23,6 +23,10 @@ impl Latencies {
         self.total_ms = self.total_ms.saturating_add(milliseconds);
     }
 
+    pub(super) fn count(&self) -> u64 {
+        self.histogram.len()
+    }
+
     /// The sum.
     pub fn total_ms(&self) -> u64 {
         self.total_ms

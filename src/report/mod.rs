@@ -2,14 +2,18 @@
 
 mod failures;
 mod latencies;
+mod models;
 mod progress;
+mod store_report;
 mod tools;
 mod totals;
 mod unknown;
 
 pub use self::failures::FailureGroup;
 pub use self::latencies::Latencies;
+pub use self::models::ModelTotals;
 pub use self::progress::Progress;
+pub use self::store_report::Report;
 pub use self::tools::ToolTotals;
-pub use self::totals::{ModelTotals, Report};
+pub(crate) use self::totals::{EndedTasks, Totals};
 pub use self::unknown::UnknownOutcome;

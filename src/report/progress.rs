@@ -1,7 +1,10 @@
 //! How far a run has come.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
+use super::EndedTasks;
 use crate::runtime::{Stats, unix_millis};
 use crate::usage::Usd;
 
@@ -31,11 +34,47 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// The name under which a run keeps it in the store.
     pub(crate) const NOTE: &str = "progress";
     /// A run that has said nothing for this long has been killed.
     const FRESH_MS: u64 = 5000;
 
-    pub(crate) fn is_fresh(&self) -> bool {
+    /// Now, for a run in which `ended` have ended within `elapsed`. It has no total and no projection.
+    pub(crate) fn new(
+        ended: &EndedTasks,
+        elapsed: Duration,
+        budget_usd: Option<Usd>,
+        unpriced: bool,
+        stats: Stats,
+    ) -> Self {
+        Self {
+            at: unix_millis(),
+            total: None,
+            completed: ended.completed(),
+            failed: ended.failed(),
+            tasks_per_second: ended.count() as f64 / elapsed.as_secs_f64().max(1e-3),
+            budget_usd,
+            projected_usd: None,
+            unpriced,
+            stats,
+        }
+    }
+
+    /// What the whole job is likely to cost, judged by this run's `ended` tasks, or else by those of earlier runs.
+    pub(crate) fn projection(&self, ended: &EndedTasks) -> Option<Usd> {
+        let left = self.left()?;
+        let ended_in_all_runs = self.completed + self.failed;
+        if ended_in_all_runs == 0 || self.unpriced {
+            return None;
+        }
+        let spent = self.stats.spent_usd;
+        let per_task = if ended.count() > 0 { ended.cost_usd.per(ended.count()) } else { spent.per(ended_in_all_runs) };
+        // Live tasks are taken to be half paid for.
+        let live = (self.stats.live as u64).min(left);
+        Some(spent + per_task * left - per_task * (live / 2))
+    }
+
+    pub(super) fn is_fresh(&self) -> bool {
         unix_millis().saturating_sub(self.at) < Self::FRESH_MS
     }
 

@@ -25,18 +25,33 @@ pub struct ToolTotals {
 }
 
 impl ToolTotals {
+    /// The name under which calls to tools that do not exist are counted, since a model can invent any number.
+    pub(crate) const UNKNOWN: &str = "(unknown)";
+
     /// Counts `event`, if it is the end of a call.
     pub(crate) fn tally(tools: &mut BTreeMap<Arc<str>, Self>, event: &Event, task: &str) {
         let Event::CallEnded { tool, result, fault, duration_ms, .. } = event else { return };
-        // A model can invent any number of names.
-        let name = if *fault == Some(CallFault::UnknownTool) { "(unknown)".into() } else { Arc::clone(tool) };
+        let name = if *fault == Some(CallFault::UnknownTool) { Self::UNKNOWN.into() } else { Arc::clone(tool) };
         let totals = tools.entry(name).or_default();
         totals.calls += 1;
         totals.latency.add(*duration_ms);
-        if let Some(fault) = *fault {
-            totals.errors += 1;
-            totals.timeouts += u64::from(fault == CallFault::Timeout);
-            FailureGroup::tally(&mut totals.failures, fault, &result.outcome().err().unwrap_or_default(), task);
+        let Some(fault) = *fault else { return };
+        totals.errors += 1;
+        if fault == CallFault::Timeout {
+            totals.timeouts += 1;
         }
+        FailureGroup::tally(&mut totals.failures, fault, &result.outcome().err().unwrap_or_default(), task);
+    }
+
+    /// How many calls had each outcome: `success`, or a fault's name. Outcomes that no call had are left out.
+    pub(crate) fn outcomes(&self) -> BTreeMap<&'static str, u64> {
+        let mut outcomes = BTreeMap::new();
+        if self.calls > self.errors {
+            outcomes.insert("success", self.calls - self.errors);
+        }
+        for group in &self.failures {
+            *outcomes.entry(group.kind.as_str()).or_default() += group.count;
+        }
+        outcomes
     }
 }

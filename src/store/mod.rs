@@ -6,6 +6,7 @@
 mod memory;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
+mod state_filter;
 
 use std::error::Error;
 
@@ -14,6 +15,7 @@ use async_trait::async_trait;
 pub use self::memory::MemoryStore;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::{Archive, Session, SqliteStore, TaskFilter, TaskSummary};
+pub(crate) use self::state_filter::StateFilter;
 use crate::agent::{Charge, Decision, Record, TaskResult};
 use crate::usage::Usd;
 

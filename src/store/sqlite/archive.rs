@@ -40,6 +40,13 @@ pub struct TaskFilter {
     pub limit: Option<u32>,
 }
 
+impl TaskFilter {
+    /// The tasks that have started and have not ended.
+    pub(crate) fn open() -> Self {
+        Self { state: Some(crate::agent::TaskState::Open.to_string()), ..Self::default() }
+    }
+}
+
 /// A task in a list.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
