@@ -2,7 +2,6 @@
 
 /// `text` with each `${VAR}` replaced by that environment variable. The error is a sentence that
 /// names the missing one.
-#[cfg(any(test, feature = "job"))]
 pub(crate) fn expand_env(text: &str) -> Result<String, String> {
     replace_variables(text, variable)
 }
@@ -35,7 +34,7 @@ pub(crate) fn replace_variables(
     Ok(replaced)
 }
 
-/// A variable that may be left out. An empty one is, as the providers' SDKs have it.
+/// An optional variable, trimmed. An empty one counts as unset, as in the providers' SDKs.
 pub(crate) fn setting(name: &str) -> Option<String> {
     variable(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }

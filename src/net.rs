@@ -1,10 +1,12 @@
-//! What every HTTP client here shares: its settings, a bounded body, and `${VAR}` in addresses and headers.
+//! What the HTTP clients and servers here share: client settings, bounded bodies and listening.
 
-use std::net::IpAddr;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::{ClientBuilder, Response, Url};
+use tokio::net::{TcpListener, TcpSocket};
 
 /// Leaves room for three lost SYN packets, which are sent again after 1, 2 and 4 seconds.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,7 +55,7 @@ pub(crate) enum BodyError {
 
 /// The body of `response`, if it has at most `limit` bytes.
 pub(crate) async fn read_bounded(response: &mut Response, limit: usize) -> Result<Bytes, BodyError> {
-    if response.content_length().is_some_and(|announced| announced > limit as u64) {
+    if response.content_length().is_some_and(|length| length > limit as u64) {
         return Err(BodyError::TooLarge);
     }
     // Most bodies are one chunk, which is handed on as it is.
@@ -74,10 +76,7 @@ pub(crate) async fn read_bounded(response: &mut Response, limit: usize) -> Resul
 }
 
 /// Listens with room for thousands who connect at the same moment.
-#[cfg(feature = "sim")]
-pub(crate) fn listen(address: std::net::SocketAddr) -> std::io::Result<tokio::net::TcpListener> {
-    use tokio::net::TcpSocket;
-
+pub(crate) fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     /// The kernel lowers this to its own limit.
     const BACKLOG: u32 = 65_535;
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;

@@ -17,13 +17,25 @@ pub(crate) fn backoff(failures: u32) -> Duration {
 /// The wait that a response asks for, in milliseconds, in seconds or as a date.
 pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
-    let seconds =
-        |text: &str, per_second: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? / per_second).ok();
-    let until =
-        |text: &str| Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
-    let wait = text("retry-after-ms").and_then(|millis| seconds(millis, 1000.0));
-    let wait = wait.or_else(|| text("retry-after").and_then(|text| seconds(text, 1.0).or_else(|| until(text))));
-    wait.map(|wait| wait.min(LONGEST_WAIT))
+    let wait = match text("retry-after-ms").and_then(|millis| parse_wait(millis, 1000.0)) {
+        Some(wait) => wait,
+        None => {
+            let text = text("retry-after")?;
+            parse_wait(text, 1.0).or_else(|| time_until(text))?
+        }
+    };
+    Some(wait.min(LONGEST_WAIT))
+}
+
+fn parse_wait(number: &str, units_per_second: f64) -> Option<Duration> {
+    let units: f64 = number.parse().ok()?;
+    Duration::try_from_secs_f64(units / units_per_second).ok()
+}
+
+/// Zero for a date that has passed.
+fn time_until(http_date: &str) -> Option<Duration> {
+    let date = httpdate::parse_http_date(http_date).ok()?;
+    Some(date.duration_since(SystemTime::now()).unwrap_or_default())
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::text::excerpt;
 
-/// A model mends the first few mistakes; a longer list only costs tokens.
+/// A model corrects the first few mistakes; a longer list only costs tokens.
 const MISTAKES_SHOWN: usize = 5;
 
 /// A compiled schema.

@@ -100,13 +100,11 @@ impl Formula {
     }
 
     /// What the expression mentions, as dotted paths.
-    #[cfg(feature = "workflow")]
     pub(crate) fn paths(&self) -> impl Iterator<Item = String> {
         self.0.undeclared_variables(true).into_iter()
     }
 
     /// The value of the expression, which must be defined.
-    #[cfg(feature = "workflow")]
     pub(crate) fn value(&self, data: &Value) -> Result<Value, TemplateError> {
         let value = self.0.eval(Serde(data))?;
         if value.is_undefined() {

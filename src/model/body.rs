@@ -12,60 +12,47 @@ use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use serde_json::{Map, Value};
 
-use super::Request;
-use super::dialect::{Dialect, Json, Options};
+use super::dialect::{Dialect, DialectOptions, Json};
+use super::{Request, RequestPrefix};
 use crate::transcript::Message;
 
 /// The encoded messages of one conversation, each followed by a comma.
 #[derive(Debug, Default)]
-pub(super) struct History {
-    /// The second part of the last body, in which `]` stands for the last comma.
+pub(super) struct EncodedMessages {
+    /// The second part of the last body, in which `]` replaces the last comma.
     sent: Bytes,
-    length: usize,
-    messages: usize,
+    /// Where the messages end in `sent`. The fields of that turn follow.
+    end: usize,
+    /// How many messages `sent` holds.
+    count: usize,
 }
 
 pub(super) struct Body([Bytes; 2]);
 
 impl Body {
-    pub(super) fn new<D: Dialect>(request: &mut Request<'_>, options: Options) -> Self {
+    pub(super) fn new<D: Dialect>(request: &mut Request<'_>, options: DialectOptions) -> Self {
         let prefix = request.prefix;
-        let head = prefix.encoded.get_or_init(|| {
-            let mut fields = D::fields(prefix, options);
-            merge(&mut fields, &prefix.options.extra_body);
-            let mut head = Json(Value::Object(fields).to_string().into_bytes());
-            head.0.pop();
-            D::open_messages(head.raw(","), prefix, options);
-            head.0.into()
-        });
+        let head = prefix.encoded.get_or_init(|| encode_prefix::<D>(prefix, options));
 
-        let History { sent, length, messages: encoded } = std::mem::take(&mut request.client_state.history);
+        let history = std::mem::take(&mut request.client_state.history);
         // No copy, unless a connection still holds the buffer.
-        let mut out = Json(sent.into());
+        let mut out = Json(history.sent.into());
         // Room for a short turn, so that the buffer is not moved for each piece of it.
         out.0.reserve(1024);
-        if length > 0 {
-            out.0.truncate(length - 1);
+        if history.end > 0 {
+            // Reopens the list of messages.
+            out.0.truncate(history.end - 1);
             out.raw(",");
         }
-        for (position, message) in request.messages.iter().enumerate().skip(encoded) {
-            match (message, position.checked_sub(1).map(|before| &request.messages[before])) {
-                (Message::User(text), _) => D::user(&mut out, text),
-                (Message::Assistant { reply, echo_to }, _) => {
-                    D::assistant(&mut out, reply, echo_to.as_ref() == Some(&prefix.model), options);
-                }
-                (Message::Results(results), Some(Message::Assistant { reply, .. })) => {
-                    D::results(&mut out, reply.calls().zip(results));
-                }
-                (Message::Results(_), _) => {}
-            }
+        for position in history.count..request.messages.len() {
+            encode_message::<D>(&mut out, request, position, options);
         }
-        let length = out.0.len();
+        let end = out.0.len();
         out.end_list("]");
         D::turn_fields(&mut out, request, options);
         out.raw("}");
         let sent = Bytes::from(out.0);
-        request.client_state.history = History { sent: sent.clone(), length, messages: request.messages.len() };
+        request.client_state.history = EncodedMessages { sent: sent.clone(), end, count: request.messages.len() };
         Self([head.clone(), sent])
     }
 
@@ -75,11 +62,40 @@ impl Body {
     }
 }
 
+/// The first part of the body: an object that is still open, inside its list of messages.
+fn encode_prefix<D: Dialect>(prefix: &RequestPrefix, options: DialectOptions) -> Bytes {
+    let mut fields = D::fields(prefix, options);
+    merge(&mut fields, &prefix.options.extra_body);
+    let mut out = Json(Value::Object(fields).to_string().into_bytes());
+    // A comma replaces the closing brace.
+    out.0.pop();
+    out.raw(",");
+    D::open_messages(&mut out, prefix, options);
+    out.0.into()
+}
+
+fn encode_message<D: Dialect>(out: &mut Json, request: &Request<'_>, position: usize, options: DialectOptions) {
+    match &request.messages[position] {
+        Message::User(text) => D::user(out, text),
+        Message::Assistant { reply, echo_to } => {
+            let with_echoes = echo_to.as_ref() == Some(&request.prefix.model);
+            D::assistant(out, reply, with_echoes, options);
+        }
+        Message::Results(results) => {
+            if let Some(Message::Assistant { reply, .. }) = request.messages[..position].last() {
+                D::results(out, reply.calls().zip(results));
+            }
+        }
+    }
+}
+
 fn merge(fields: &mut Map<String, Value>, extra: &Map<String, Value>) {
     for (key, value) in extra {
         match (fields.get_mut(key), value) {
             (Some(Value::Object(fields)), Value::Object(extra)) => merge(fields, extra),
-            _ => drop(fields.insert(key.clone(), value.clone())),
+            _ => {
+                fields.insert(key.clone(), value.clone());
+            }
         }
     }
 }
@@ -89,7 +105,8 @@ impl http_body::Body for Body {
     type Error = Infallible;
 
     fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        Poll::Ready(self.0.iter_mut().find(|part| !part.is_empty()).map(|part| Ok(Frame::data(std::mem::take(part)))))
+        let next = self.0.iter_mut().find(|part| !part.is_empty()).map(std::mem::take);
+        Poll::Ready(next.map(|part| Ok(Frame::data(part))))
     }
 
     fn is_end_stream(&self) -> bool {

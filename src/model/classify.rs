@@ -52,7 +52,10 @@ pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Model
     if status == 404 {
         error.message.push_str(" (check the model's name, and whether `base_url` lacks or repeats a part such as /v1)");
     }
-    error.retry_after = retry_after(headers).or_else(|| reset(headers).filter(|_| status == 429));
+    error.retry_after = retry_after(headers);
+    if status == 429 && error.retry_after.is_none() {
+        error.retry_after = time_until_reset(headers);
+    }
     error.is_ambiguous = status == 403;
     // A gateway that gave up does not know what the model behind it did.
     error.maybe_billed = matches!(status, 502 | 504 | 520 | 524);
@@ -64,8 +67,8 @@ pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Model
     error
 }
 
-/// When a limit that is used up will be whole again, for a 429 that does not say how long to wait.
-fn reset(headers: &HeaderMap) -> Option<Duration> {
+/// The time until every limit that is used up has reset, and a minute at most.
+fn time_until_reset(headers: &HeaderMap) -> Option<Duration> {
     let text = |name: String| headers.get(name)?.to_str().ok();
     let is_used_up =
         |meter: &&str| text(format!("x-ratelimit-remaining-{meter}")).is_none_or(|left| left.trim() == "0");
@@ -76,7 +79,7 @@ fn reset(headers: &HeaderMap) -> Option<Duration> {
     waits.filter_map(|wait| humantime::parse_duration(wait).ok()).max().map(|wait| wait.min(Duration::from_secs(60)))
 }
 
-/// The error that a body or an event holds behind status 200.
+/// The error in a body or an event that came with status 200.
 pub(super) fn from_body(body: &Value) -> ModelError {
     let error = classify(None, body);
     if matches!(error.kind, Kind::Failed | Kind::Overloaded) { error.maybe_billed() } else { error }
@@ -85,7 +88,10 @@ pub(super) fn from_body(body: &Value) -> ModelError {
 fn classify(status: Option<u16>, body: &Value) -> ModelError {
     let body = body.get(0).unwrap_or(body);
     let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
-    let message = error.as_str().or(error["message"].as_str()).map_or_else(|| error.to_string(), str::to_owned);
+    let message = match error.as_str().or(error["message"].as_str()) {
+        Some(message) => message.to_owned(),
+        None => error.to_string(),
+    };
     let codes = format!("{} {} {}", error["code"], error["type"], error["details"]["error_code"]).to_lowercase();
     let words = format!("{codes} {}", message.to_lowercase());
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::ModelError;
-use super::body::History;
+use super::body::EncodedMessages;
 use crate::limit::HeaderLimits;
 use crate::transcript::{Message, Reply, ToolSpec};
 
@@ -60,10 +60,11 @@ pub(crate) struct RequestPrefix {
     pub(crate) encoded: OnceLock<Bytes>,
 }
 
-/// What a client keeps from one request of a conversation to the next, and notes about the last.
+/// What a client keeps from one request of a conversation to the next.
 #[derive(Debug, Default)]
 pub(crate) struct ClientState {
-    pub(super) history: History,
+    pub(super) history: EncodedMessages,
+    /// The limits that the last response stated.
     pub(crate) header_limits: HeaderLimits,
 }
 

@@ -1,7 +1,7 @@
 //! A provider's HTTP connections.
 //!
-//! One reqwest client keeps one HTTP/2 connection, and queues unseen beyond the server's limit on
-//! streams. So requests are spread over as many clients as they need, each filled before the next.
+//! One reqwest client keeps one HTTP/2 connection, and silently queues requests beyond the server's limit
+//! on streams. So requests are spread over as many clients as they need, each filled before the next.
 
 use std::sync::Arc;
 
@@ -14,59 +14,71 @@ use crate::net;
 pub(super) struct Connections {
     url: Url,
     h2c: bool,
-    streams_each: usize,
-    shards: Mutex<Shards>,
+    streams_per_client: usize,
+    pool: Mutex<ClientPool>,
 }
 
 #[derive(Debug, Default)]
-struct Shards {
-    clients: Vec<(Arc<Client>, usize)>,
-    /// The clients with a stream to spare.
-    open: Vec<usize>,
+struct ClientPool {
+    clients: Vec<PooledClient>,
+    /// The indices of the clients that have a stream to spare.
+    available: Vec<usize>,
 }
 
-/// One stream of one client.
+#[derive(Debug)]
+struct PooledClient {
+    client: Arc<Client>,
+    streams_in_use: usize,
+}
+
+/// One stream of one client, in use until this is dropped.
 pub(super) struct Stream<'a> {
     pub(super) client: Arc<Client>,
     connections: &'a Connections,
-    shard: usize,
+    index: usize,
 }
 
 impl Connections {
     pub(super) fn new(url: Url, h2c: bool, max_streams: usize) -> Self {
-        // Plain HTTP/1.1 opens a socket for each request by itself.
-        let streams_each = if h2c || url.scheme() == "https" { max_streams } else { usize::MAX };
-        Self { url, h2c, streams_each, shards: Mutex::default() }
+        // Over plain HTTP/1.1 one client is enough, since it opens a socket for each request.
+        let streams_per_client = if h2c || url.scheme() == "https" { max_streams } else { usize::MAX };
+        Self { url, h2c, streams_per_client, pool: Mutex::default() }
     }
 
     pub(super) fn stream(&self) -> reqwest::Result<Stream<'_>> {
-        let mut shards = self.shards.lock();
-        let shard = match shards.open.last() {
-            Some(&shard) => shard,
+        let mut pool = self.pool.lock();
+        let index = match pool.available.last() {
+            Some(&index) => index,
             None => {
-                let builder = net::client(&self.url);
-                let client = if self.h2c { builder.http2_prior_knowledge() } else { builder }.build()?;
-                let shard = shards.clients.len();
-                shards.clients.push((Arc::new(client), 0));
-                shards.open.push(shard);
-                shard
+                let index = pool.clients.len();
+                pool.clients.push(PooledClient { client: Arc::new(self.new_client()?), streams_in_use: 0 });
+                pool.available.push(index);
+                index
             }
         };
-        shards.clients[shard].1 += 1;
-        if shards.clients[shard].1 == self.streams_each {
-            shards.open.pop();
+        pool.clients[index].streams_in_use += 1;
+        if pool.clients[index].streams_in_use == self.streams_per_client {
+            pool.available.pop();
         }
-        Ok(Stream { client: Arc::clone(&shards.clients[shard].0), connections: self, shard })
+        Ok(Stream { client: Arc::clone(&pool.clients[index].client), connections: self, index })
+    }
+
+    fn new_client(&self) -> reqwest::Result<Client> {
+        let mut builder = net::client(&self.url);
+        if self.h2c {
+            builder = builder.http2_prior_knowledge();
+        }
+        builder.build()
     }
 }
 
 impl Drop for Stream<'_> {
     fn drop(&mut self) {
-        let mut shards = self.connections.shards.lock();
-        if shards.clients[self.shard].1 == self.connections.streams_each {
-            shards.open.push(self.shard);
+        let mut pool = self.connections.pool.lock();
+        if pool.clients[self.index].streams_in_use == self.connections.streams_per_client {
+            pool.available.push(self.index);
         }
-        shards.clients[self.shard].1 -= 1;
+        pool.clients[self.index].streams_in_use -= 1;
     }
 }
 

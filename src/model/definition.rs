@@ -44,10 +44,10 @@ pub(crate) struct ProviderSettings {
 
 impl ProviderSettings {
     pub(super) fn new(name: &str) -> Self {
-        // Ten minutes is what the providers' SDKs allow an attempt.
         Self {
             name: name.into(),
             limits: Limits::default(),
+            // Ten minutes is what the providers' SDKs allow an attempt.
             timeout: Duration::from_secs(600),
             max_retries: 6,
             caches_prompts: false,
@@ -75,10 +75,10 @@ impl Model {
 
     /// A model of your own, which `client` answers for. It is named `provider/id`.
     pub fn new(provider: &str, id: &str, client: impl ModelClient) -> Self {
-        Self::served(ProviderSettings::new(provider), id, Arc::new(client))
+        Self::with_provider(ProviderSettings::new(provider), id, Arc::new(client))
     }
 
-    pub(super) fn served(provider: ProviderSettings, id: &str, client: Arc<dyn ModelClient>) -> Self {
+    pub(super) fn with_provider(provider: ProviderSettings, id: &str, client: Arc<dyn ModelClient>) -> Self {
         let name: Arc<str> = format!("{}/{id}", provider.name).into();
         let (price, context_window) = price::built_in(&name, SystemTime::now()).unzip();
         Self { name, client, price, context_window, limits: Limits::default(), provider }

@@ -16,7 +16,7 @@ pub struct ModelError {
     pub(crate) message: String,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) maybe_billed: bool,
-    /// Whether a model that seems unusable may only be refusing this one request.
+    /// With [`ModelErrorKind::Unusable`]: the provider may be refusing only this request, not all of them.
     pub(crate) is_ambiguous: bool,
 }
 

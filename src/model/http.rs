@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::body::Body;
 use super::connections::Connections;
-use super::dialect::{Dialect, Options, Reader};
+use super::dialect::{Dialect, DialectOptions, Reader};
 use super::{ModelClient, ModelError, ModelErrorKind, Request, classify};
 use crate::net::{BodyError, read_bounded};
 use crate::text::with_causes;
@@ -29,7 +29,7 @@ const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_STREAM_BYTES: usize = 64 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// How long to wait for the end of a stream after its last event, so that its connection is reused.
-const DRAIN: Duration = Duration::from_millis(250);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
 /// A shorter header value is no key, and hiding it would garble messages.
 const SHORTEST_SECRET: usize = 8;
 
@@ -37,7 +37,7 @@ pub(super) struct Endpoint {
     pub(super) url: Url,
     pub(super) headers: HeaderMap,
     pub(super) secrets: Vec<SecretString>,
-    pub(super) options: Options,
+    pub(super) options: DialectOptions,
     pub(super) idle_timeout: Duration,
     pub(super) connections: Arc<Connections>,
 }
@@ -50,15 +50,7 @@ pub(super) struct HttpClient<D> {
 #[async_trait]
 impl<D: Dialect> ModelClient for HttpClient<D> {
     async fn complete(&self, mut request: Request<'_>) -> Result<Reply, ModelError> {
-        self.attempt(&mut request).await.map_err(|mut error| {
-            // Some providers quote the key that they refuse.
-            for secret in self.endpoint.secrets.iter().map(ExposeSecret::expose_secret) {
-                if secret.len() >= SHORTEST_SECRET {
-                    error.message = error.message.replace(secret, "[hidden]");
-                }
-            }
-            error
-        })
+        self.attempt(&mut request).await.map_err(|error| self.hide_secrets(error))
     }
 }
 
@@ -98,20 +90,13 @@ impl<D: Dialect> HttpClient<D> {
             ));
         }
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
-            let chunks = stream::unfold((response, 0), |(mut response, bytes)| async move {
-                let chunk = response.chunk().await.transpose()?.map_err(|error| self.transport_error(error));
-                let bytes = bytes + chunk.as_ref().map_or(0, Bytes::len);
-                Some((
-                    if bytes > MAX_STREAM_BYTES { Err(too_large(MAX_STREAM_BYTES)) } else { chunk },
-                    (response, bytes),
-                ))
-            });
-            return Box::pin(read_stream::<D::Reader>(chunks.boxed(), idle_timeout, on_text)).await;
+            return Box::pin(read_stream::<D::Reader>(self.bounded_chunks(response), idle_timeout, on_text)).await;
         }
         let body = read_bounded(&mut response, MAX_REPLY_BYTES).await.map_err(|error| match error {
             BodyError::TooLarge => too_large(MAX_REPLY_BYTES),
             BodyError::Broken(error) => self.transport_error(error),
         })?;
+        // Some servers send a stream under another content type.
         if [b"data:".as_slice(), b"event:"].iter().any(|field| body.trim_ascii_start().starts_with(field)) {
             return Box::pin(read_stream::<D::Reader>(stream::iter([Ok(body)]).boxed(), idle_timeout, on_text)).await;
         }
@@ -123,9 +108,33 @@ impl<D: Dialect> HttpClient<D> {
         Ok(reply)
     }
 
+    /// The chunks of a streamed body, which turn into errors beyond [`MAX_STREAM_BYTES`].
+    fn bounded_chunks(&self, response: Response) -> BoxStream<'_, Result<Bytes, ModelError>> {
+        let chunks = stream::unfold((response, 0), move |(mut response, mut received)| async move {
+            let mut chunk = response.chunk().await.transpose()?.map_err(|error| self.transport_error(error));
+            received += chunk.as_ref().map_or(0, Bytes::len);
+            if received > MAX_STREAM_BYTES {
+                chunk = Err(too_large(MAX_STREAM_BYTES));
+            }
+            Some((chunk, (response, received)))
+        });
+        chunks.boxed()
+    }
+
+    /// Some providers quote the key that they refuse.
+    fn hide_secrets(&self, mut error: ModelError) -> ModelError {
+        for secret in self.endpoint.secrets.iter().map(ExposeSecret::expose_secret) {
+            if secret.len() >= SHORTEST_SECRET {
+                error.message = error.message.replace(secret, "[hidden]");
+            }
+        }
+        error
+    }
+
     fn transport_error(&self, error: reqwest::Error) -> ModelError {
         // The URL may hold credentials. Its origin does not.
-        let (never_sent, origin) = (error.is_connect(), self.endpoint.url.origin().ascii_serialization());
+        let origin = self.endpoint.url.origin().ascii_serialization();
+        let never_sent = error.is_connect();
         let cause = with_causes(&error.without_url());
         if never_sent {
             ModelError::new(ModelErrorKind::Unreachable, format!("cannot connect to {origin}: {cause}"))
@@ -149,32 +158,34 @@ pub(super) async fn read_stream<R: Reader>(
     let chunks = chunks.chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]));
     let mut events = SseByteStream::new(chunks);
     let mut reader = R::default();
-    // One timer for the whole stream, since putting it off is far cheaper than setting a new one.
-    let mut silence = pin!(sleep(idle_timeout));
+    // One timer for the whole stream, since resetting it is far cheaper than making a new one.
+    let mut idle_timer = pin!(sleep(idle_timeout));
     loop {
-        let Either::Left((event, _)) = future::select(events.next(), silence.as_mut()).await else {
+        let Either::Left((event, _)) = future::select(events.next(), idle_timer.as_mut()).await else {
             let silent_for = humantime::format_duration(idle_timeout);
             return Err(ModelError::broken(format!("the stream was silent for {silent_for}")));
         };
         if let Some(deadline) = Instant::now().checked_add(idle_timeout) {
-            silence.as_mut().reset(deadline);
+            idle_timer.as_mut().reset(deadline);
         }
         let data = match event {
             Some(Ok(event)) => event.data.unwrap_or_default(),
             Some(Err(sse_stream::Error::Body(error))) => {
-                return Err(error
-                    .downcast()
-                    .map_or_else(|error| ModelError::broken(error.to_string()), |error| *error));
+                return Err(match error.downcast::<ModelError>() {
+                    Ok(error) => *error,
+                    Err(other) => ModelError::broken(other.to_string()),
+                });
             }
             Some(Err(error)) => return Err(ModelError::broken(format!("the stream is malformed: {error}"))),
             None if reader.is_complete() => return reader.finish(),
             None => return Err(ModelError::broken("the stream ended before the reply did")),
         };
         // Some servers keep a stream alive with a bare word.
-        if data.trim_start().starts_with(['{', '['])
-            && reader.event(&data, on_text).map_err(ModelError::maybe_billed)?.is_break()
-        {
-            let _ = timeout(DRAIN, events.count()).await;
+        if !data.trim_start().starts_with(['{', '[']) {
+            continue;
+        }
+        if reader.event(&data, on_text).map_err(ModelError::maybe_billed)?.is_break() {
+            let _ = timeout(DRAIN_TIMEOUT, events.count()).await;
             return reader.finish();
         }
     }

@@ -23,7 +23,6 @@ pub use self::definition::Model;
 pub use self::error::{ModelError, ModelErrorKind};
 pub(crate) use self::normalize_calls::normalize_calls;
 pub use self::price::Price;
-#[cfg(feature = "job")]
 pub(crate) use self::provider::BuiltIn;
 pub use self::provider::{Api, Provider, ProviderError};
 pub use self::scripted::Scripted;

@@ -1,4 +1,4 @@
-//! Mends the calls of a reply, whatever its dialect or client.
+//! Normalises the calls of a reply, whatever its dialect or client.
 
 use serde_json::Value;
 
@@ -7,6 +7,11 @@ use crate::transcript::{Part, Reply, Stop, ToolCall};
 /// Gives every call arguments and an id that `is_taken` does not know, and drops a call that was
 /// delivered twice.
 pub(crate) fn normalize_calls(reply: &mut Reply, max_output_tokens: u64, is_taken: impl Fn(&str) -> bool) {
+    fill_arguments_and_drop_repeats(reply, max_output_tokens);
+    make_ids_unique(reply, is_taken);
+}
+
+fn fill_arguments_and_drop_repeats(reply: &mut Reply, max_output_tokens: u64) {
     let hit_limit = reply.usage.is_some_and(|usage| usage.output_tokens >= max_output_tokens);
     let mut position = 0;
     while position < reply.parts.len() {
@@ -14,7 +19,7 @@ pub(crate) fn normalize_calls(reply: &mut Reply, max_output_tokens: u64, is_take
         let is_last = rest.len() == 1;
         if let Part::Call(call) = &mut rest[0] {
             if matches!(call.arguments.trim(), "" | "null") {
-                // Cut off before its arguments, whatever the stop reason says.
+                // The output limit cut the call off before its arguments, whatever the stop reason says.
                 if hit_limit && is_last && reply.stop == Stop::End {
                     reply.stop = Stop::Length;
                 }
@@ -27,6 +32,9 @@ pub(crate) fn normalize_calls(reply: &mut Reply, max_output_tokens: u64, is_take
         }
         position += 1;
     }
+}
+
+fn make_ids_unique(reply: &mut Reply, is_taken: impl Fn(&str) -> bool) {
     for position in 0..reply.parts.len() {
         let (earlier, rest) = reply.parts.split_at_mut(position);
         if let Part::Call(call) = &mut rest[0]

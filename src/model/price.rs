@@ -37,6 +37,14 @@ struct LongContext {
     output: f64,
 }
 
+/// What one token of each kind costs in one request.
+struct TokenPrices {
+    input: Usd,
+    cache_read: Usd,
+    cache_write: Usd,
+    output: Usd,
+}
+
 impl Price {
     /// US dollars per million tokens. Cached input costs the same as any other.
     pub fn per_million(input: f64, output: f64) -> Self {
@@ -50,13 +58,13 @@ impl Price {
 
     /// The cost of one request.
     pub fn of(&self, usage: &Usage) -> Usd {
-        let [input, read, write, output] = self.per_token(usage.input_tokens);
+        let prices = self.per_token(usage.input_tokens);
         let uncached =
             usage.input_tokens.saturating_sub(usage.cache_read_tokens.saturating_add(usage.cache_write_tokens));
-        input * uncached
-            + read * usage.cache_read_tokens
-            + write * usage.cache_write_tokens
-            + output * usage.output_tokens
+        prices.input * uncached
+            + prices.cache_read * usage.cache_read_tokens
+            + prices.cache_write * usage.cache_write_tokens
+            + prices.output * usage.output_tokens
     }
 
     /// What the same request would have cost without a cache.
@@ -66,23 +74,32 @@ impl Price {
 
     /// The most that this much input can cost, and what each token of output costs beside it.
     pub(crate) fn worst_case(&self, input_tokens: u64) -> (Usd, Usd) {
-        let [input, read, write, output] = self.per_token(input_tokens);
-        (input.max(read).max(write) * input_tokens, output)
+        let prices = self.per_token(input_tokens);
+        let highest = prices.input.max(prices.cache_read).max(prices.cache_write);
+        (highest * input_tokens, prices.output)
     }
 
     pub(crate) fn rewards_caching(&self) -> bool {
         self.cache_read.is_some_and(|read| read < self.input)
     }
 
-    /// Input, cache read, cache write and output, rounded up to whole picodollars.
-    fn per_token(&self, input_tokens: u64) -> [Usd; 4] {
-        let long = self.long.filter(|long| input_tokens > long.above);
-        let (on_input, on_output) = long.map_or((1.0, 1.0), |long| (long.input.max(1.0), long.output.max(1.0)));
-        let one =
-            |per_million: Usd, factor: f64| Usd::from_picos((per_million.picos() as f64 * factor / 1e6).ceil() as u64);
-        let cached = |price: Option<Usd>| one(price.unwrap_or(self.input), on_input);
-        [one(self.input, on_input), cached(self.cache_read), cached(self.cache_write), one(self.output, on_output)]
+    fn per_token(&self, input_tokens: u64) -> TokenPrices {
+        let (input_factor, output_factor) = match self.long {
+            Some(long) if input_tokens > long.above => (long.input.max(1.0), long.output.max(1.0)),
+            _ => (1.0, 1.0),
+        };
+        TokenPrices {
+            input: one_token(self.input, input_factor),
+            cache_read: one_token(self.cache_read.unwrap_or(self.input), input_factor),
+            cache_write: one_token(self.cache_write.unwrap_or(self.input), input_factor),
+            output: one_token(self.output, output_factor),
+        }
     }
+}
+
+/// The price of one token, rounded up to whole picodollars.
+fn one_token(per_million: Usd, factor: f64) -> Usd {
+    Usd::from_picos((per_million.picos() as f64 * factor / 1e6).ceil() as u64)
 }
 
 #[derive(Deserialize)]
@@ -115,8 +132,11 @@ pub(super) fn built_in(name: &str, now: SystemTime) -> Option<(Price, u64)> {
     let snapshot = || TABLE.models.iter().filter(|(known, _)| is_snapshot(known)).max_by_key(|(known, _)| known.len());
     let (_, entry) = TABLE.models.get_key_value(name).or_else(snapshot)?;
     let today = humantime::format_rfc3339_seconds(now).to_string();
-    let changed = entry.change.as_ref().filter(|change| change.from <= today);
-    Some((changed.map_or(entry.price, |change| change.price), entry.context_window))
+    let price = match &entry.change {
+        Some(change) if change.from <= today => change.price,
+        _ => entry.price,
+    };
+    Some((price, entry.context_window))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::connections::{self, Connections};
 use super::definition::ProviderSettings;
-use super::dialect::{Anthropic, Chat, Dialect, Options, Responses, StandIn};
+use super::dialect::{Anthropic, Chat, Dialect, DialectOptions, ReasoningPlaceholder, Responses};
 use super::http::{Endpoint, HttpClient};
 use super::{Model, ModelClient, Price};
 use crate::env::setting;
@@ -86,37 +86,59 @@ impl BuiltIn {
     }
 
     pub(crate) fn base_url(&self) -> String {
-        let ollama_host = || {
-            let host = setting("OLLAMA_HOST").filter(|_| self.name == "ollama")?;
-            let has_scheme = host.contains("://");
-            let mut url = Url::parse(&if has_scheme { host } else { format!("http://{host}") }).ok()?;
-            if !has_scheme && url.port().is_none() {
-                url.set_port(Some(11434)).ok()?;
-            }
-            url.join("v1").ok().map(String::from)
-        };
-        setting(self.url_variable).or_else(ollama_host).unwrap_or_else(|| self.default_url.to_owned())
+        if let Some(url) = setting(self.url_variable) {
+            return url;
+        }
+        if self.name == "ollama"
+            && let Some(url) = url_from_ollama_host()
+        {
+            return url;
+        }
+        self.default_url.to_owned()
     }
 
     /// Gives `provider` the key and headers that this provider's SDK would read from the environment.
     pub(crate) fn authorize(&self, mut provider: Provider) -> Result<Provider, ProviderError> {
-        for (name, header) in [("OPENAI_ORG_ID", "openai-organization"), ("OPENAI_PROJECT_ID", "openai-project")] {
-            if let Some(value) = setting(name).filter(|_| self.name == "openai") {
-                provider = provider.header(header, &value)?;
+        if self.name == "openai" {
+            for (variable, header) in
+                [("OPENAI_ORG_ID", "openai-organization"), ("OPENAI_PROJECT_ID", "openai-project")]
+            {
+                if let Some(value) = setting(variable) {
+                    provider = provider.header(header, &value)?;
+                }
             }
         }
-        let custom = setting("ANTHROPIC_CUSTOM_HEADERS").filter(|_| self.name == "anthropic").unwrap_or_default();
-        for (header, value) in custom.lines().filter_map(|line| line.split_once(':')) {
-            provider = provider.header(header.trim(), value.trim())?;
+        if self.name == "anthropic"
+            && let Some(headers) = setting("ANTHROPIC_CUSTOM_HEADERS")
+        {
+            for (header, value) in headers.lines().filter_map(|line| line.split_once(':')) {
+                provider = provider.header(header.trim(), value.trim())?;
+            }
         }
-        let set = self.key_variables.iter().find_map(|&name| Some((name, setting(name)?)));
-        match (set, self.key_variables.first()) {
-            (Some(("ANTHROPIC_AUTH_TOKEN", token)), _) => provider.header("authorization", &format!("Bearer {token}")),
-            (Some((_, key)), _) => provider.api_key(&key),
-            (None, Some(&name)) => Err(ProviderError::MissingKey(name.to_owned())),
-            (None, None) => Ok(provider),
+        for &variable in self.key_variables {
+            let Some(key) = setting(variable) else { continue };
+            if variable == "ANTHROPIC_AUTH_TOKEN" {
+                return provider.header("authorization", &format!("Bearer {key}"));
+            }
+            return provider.api_key(&key);
+        }
+        match self.key_variables.first() {
+            Some(&variable) => Err(ProviderError::MissingKey(variable.to_owned())),
+            None => Ok(provider),
         }
     }
+}
+
+/// The base URL that `OLLAMA_HOST` gives. It may leave out the scheme and the port.
+fn url_from_ollama_host() -> Option<String> {
+    let host = setting("OLLAMA_HOST")?;
+    let has_scheme = host.contains("://");
+    let address = if has_scheme { host } else { format!("http://{host}") };
+    let mut url = Url::parse(&address).ok()?;
+    if !has_scheme && url.port().is_none() {
+        url.set_port(Some(11434)).ok()?;
+    }
+    url.join("v1").ok().map(String::from)
 }
 
 /// A server of models. Its models share its connections and its limits.
@@ -129,7 +151,7 @@ pub struct Provider {
     base_url: Url,
     headers: HeaderMap,
     secrets: Vec<SecretString>,
-    options: Options,
+    options: DialectOptions,
     idle_timeout: Duration,
     h2c: bool,
     max_streams: usize,
@@ -157,13 +179,13 @@ impl Provider {
         settings.limits.max_in_flight = connections::sockets_allowed();
         Ok(Self {
             api,
-            options: Options {
+            options: DialectOptions {
                 stream: true,
                 prompt_cache: true,
                 native_output: host != "api.deepseek.com",
                 max_completion_tokens: is_openai,
                 cache_breakpoints: host == "api.openai.com",
-                stand_in: StandIn::for_host(host),
+                reasoning_placeholder: ReasoningPlaceholder::for_host(host),
             },
             base_url,
             headers: HeaderMap::new(),
@@ -294,7 +316,9 @@ impl Provider {
     /// This lifts the default of [`max_in_flight`](Self::max_in_flight), so set that afterwards.
     pub fn h2c(mut self, enabled: bool) -> Self {
         self.h2c = enabled;
-        self.settings.limits.max_in_flight.take_if(|_| enabled);
+        if enabled {
+            self.settings.limits.max_in_flight = None;
+        }
         self.connections = Arc::default();
         self
     }
@@ -314,8 +338,8 @@ impl Provider {
             Api::OpenAiResponses => self.client::<Responses>(id),
             Api::Anthropic => self.client::<Anthropic>(id),
         };
-        let model =
-            Model::served(ProviderSettings { streams: self.options.stream, ..self.settings.clone() }, id, client);
+        let settings = ProviderSettings { streams: self.options.stream, ..self.settings.clone() };
+        let model = Model::with_provider(settings, id, client);
         if &*self.settings.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
     }
 
@@ -328,7 +352,7 @@ impl Provider {
             url,
             headers: self.headers.clone(),
             secrets: self.secrets.clone(),
-            options: Options {
+            options: DialectOptions {
                 cache_breakpoints: self.options.cache_breakpoints && takes_cache_breakpoints(id),
                 ..self.options
             },
@@ -338,10 +362,11 @@ impl Provider {
     }
 }
 
-/// OpenAI's models do from GPT-5.6 on. Earlier ones refuse them.
+/// OpenAI's models accept cache breakpoints from GPT-5.6 on. Earlier ones refuse them.
 fn takes_cache_breakpoints(id: &str) -> bool {
     let version = id.strip_prefix("gpt-").and_then(|rest| rest.split('-').next()).unwrap_or_default();
-    Vec::from_iter(version.split('.').map_while(|number| number.parse::<u32>().ok())).as_slice() >= [5, 6].as_slice()
+    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
+    numbers.as_slice() >= [5, 6].as_slice()
 }
 
 #[cfg(test)]

@@ -11,43 +11,43 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::json;
 
+use super::rate_limit::RateLimit;
 use super::reply::Reply;
 use super::request::Request;
-use super::stats::Ledger;
-use super::throttle::Throttle;
+use super::stats::Counters;
 use super::{Settings, script};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 
-struct Model {
+struct SimulatedModel {
     settings: Settings,
-    throttle: Option<Throttle>,
-    ledger: Arc<Ledger>,
+    rate_limit: Option<RateLimit>,
+    counters: Arc<Counters>,
 }
 
-pub(super) fn router(settings: Settings, ledger: Arc<Ledger>) -> Router {
-    let throttle = settings.rate_limit.map(|rate| Throttle::new(rate, settings.rate_headers));
+pub(super) fn router(settings: Settings, counters: Arc<Counters>) -> Router {
+    let rate_limit = settings.rate_limit.map(|rate| RateLimit::new(rate, settings.rate_headers));
     Router::new()
         .route("/v1/chat/completions", post(complete).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
-        .route("/stats", get(async |State(model): State<Arc<Model>>| Json(model.ledger.stats())))
+        .route("/stats", get(async |State(model): State<Arc<SimulatedModel>>| Json(model.counters.stats())))
         .fallback(async || {
             error(StatusCode::NOT_FOUND, "unknown_url", "only POST /v1/chat/completions and GET /stats are served")
         })
-        .with_state(Arc::new(Model { settings, throttle, ledger }))
+        .with_state(Arc::new(SimulatedModel { settings, rate_limit, counters }))
 }
 
-async fn complete(State(model): State<Arc<Model>>, body: Bytes) -> (HeaderMap, Response) {
+async fn complete(State(model): State<Arc<SimulatedModel>>, body: Bytes) -> (HeaderMap, Response) {
     let mut headers = HeaderMap::new();
-    let response = if model.throttle.as_ref().is_none_or(|throttle| throttle.admit(&mut headers)) {
+    let response = if model.rate_limit.as_ref().is_none_or(|rate_limit| rate_limit.admit(&mut headers)) {
         model.serve(body).await
     } else {
-        model.ledger.rate_limited();
+        model.counters.count_rate_limited();
         error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "rate limit reached for requests")
     };
     (headers, response)
 }
 
-impl Model {
+impl SimulatedModel {
     async fn serve(&self, body: Bytes) -> Response {
         let request: Request<'_> = match serde_json::from_slice(&body) {
             Ok(request) => request,
@@ -61,10 +61,11 @@ impl Model {
             };
         }
         let reply = Reply::new(&request, script::next(&request, &self.settings), self.settings.output_tokens);
-        let _in_flight = self.ledger.serve(reply.usage.prompt_tokens, reply.usage.completion_tokens);
+        let _in_flight = self.counters.serve(reply.usage.prompt_tokens, reply.usage.completion_tokens);
         let (content_type, encoded) = reply.encode(&request);
         // Thousands may be waiting out the latency, and none needs its history for that.
-        drop((reply, request));
+        drop(reply);
+        drop(request);
         drop(body);
         if !self.settings.latency.is_zero() {
             tokio::time::sleep(self.settings.latency).await;
@@ -73,7 +74,7 @@ impl Model {
     }
 
     fn fail(&self, status: StatusCode, code: &str, message: &str) -> Response {
-        self.ledger.failed();
+        self.counters.count_failed();
         error(status, code, message)
     }
 }

@@ -19,7 +19,9 @@ pub(super) async fn serve(listener: TcpListener, router: Router) {
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(connection(stream, router.clone()))),
+                Ok((stream, _)) => {
+                    connections.spawn(connection(stream, router.clone()));
+                }
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             },
             Some(_) = connections.join_next() => {}
@@ -29,7 +31,7 @@ pub(super) async fn serve(listener: TcpListener, router: Router) {
 
 async fn connection(stream: TcpStream, router: Router) {
     let mut builder = Builder::new(TokioExecutor::new());
-    // A job that stops cancels all of its requests at once, which is no attack.
+    // A job that stops cancels all of its requests at once, which hyper would otherwise take for an attack.
     builder.http2().max_concurrent_streams(MAX_STREAMS).max_pending_accept_reset_streams(MAX_STREAMS as usize);
     // Both fail only when the client has gone or is broken, which concerns nobody else.
     let _ = stream.set_nodelay(true);

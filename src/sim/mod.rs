@@ -5,13 +5,13 @@
 
 mod api;
 mod listen;
+mod rate_limit;
 mod reply;
 mod request;
 mod sample;
 mod script;
 mod settings;
 mod stats;
-mod throttle;
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -20,7 +20,7 @@ use std::sync::Arc;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::settings::Settings;
-use self::stats::Ledger;
+use self::stats::Counters;
 pub use self::stats::Stats;
 
 /// Starts whatever the model says, so that nobody takes it for a real answer.
@@ -42,7 +42,7 @@ const BYTES_PER_TOKEN: usize = 4;
 #[derive(Debug)]
 pub struct Simulator {
     addr: SocketAddr,
-    ledger: Arc<Ledger>,
+    counters: Arc<Counters>,
     _serving: AbortOnDropHandle<()>,
 }
 
@@ -56,9 +56,9 @@ impl Simulator {
         settings.validate().map_err(|why| io::Error::new(io::ErrorKind::InvalidInput, why))?;
         let listener = crate::net::listen(addr)?;
         let addr = listener.local_addr()?;
-        let ledger = Arc::<Ledger>::default();
-        let serving = tokio::spawn(listen::serve(listener, api::router(settings, Arc::clone(&ledger))));
-        Ok(Self { addr, ledger, _serving: AbortOnDropHandle::new(serving) })
+        let counters = Arc::<Counters>::default();
+        let serving = tokio::spawn(listen::serve(listener, api::router(settings, Arc::clone(&counters))));
+        Ok(Self { addr, counters, _serving: AbortOnDropHandle::new(serving) })
     }
 
     /// The address to give a provider as its `base_url`, with `/v1`.
@@ -72,7 +72,7 @@ impl Simulator {
 
     /// What it has served so far. `GET /stats` gives the same as JSON.
     pub fn stats(&self) -> Stats {
-        self.ledger.stats()
+        self.counters.stats()
     }
 }
 

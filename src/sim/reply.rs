@@ -58,30 +58,32 @@ struct Completion<'a> {
 struct Choice<'a> {
     index: u8,
     #[serde(flatten)]
-    says: Says<'a>,
+    content: ChoiceContent<'a>,
     finish_reason: Option<&'static str>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Says<'a> {
+enum ChoiceContent<'a> {
     Message(&'a Message),
     Delta(&'a Message),
 }
 
 impl Reply {
-    /// `billed` stands in for the count of the turn's own tokens.
+    /// `billed` is the number of output tokens to bill. Without it they are counted from the turn's bytes.
     pub(super) fn new(request: &Request<'_>, turn: Turn, billed: Option<u64>) -> Self {
         let prompt_tokens = request.input_tokens();
         let mut message = Message { role: Some("assistant"), ..Message::default() };
         match turn {
             Turn::Answer(text) => message.content = Some(text),
-            Turn::Calls(calls) => message.tool_calls.extend(calls.into_iter().enumerate().map(|(index, call)| {
-                // The count of messages alone would repeat once a history has been compacted.
-                let id = format!("call_sim_{}_{prompt_tokens}_{index}", request.messages.len());
-                let function = Function { name: call.name, arguments: call.arguments };
-                ToolCall { index, id, r#type: "function", function }
-            })),
+            Turn::Calls(calls) => {
+                for (index, call) in calls.into_iter().enumerate() {
+                    // The count of messages alone would repeat once a history has been compacted.
+                    let id = format!("call_sim_{}_{prompt_tokens}_{index}", request.messages.len());
+                    let function = Function { name: call.name, arguments: call.arguments };
+                    message.tool_calls.push(ToolCall { index, id, r#type: "function", function });
+                }
+            }
         }
 
         let wanted = billed.unwrap_or(message.len().div_ceil(BYTES_PER_TOKEN) as u64);
@@ -104,8 +106,9 @@ impl Reply {
         let created = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let model = &*request.model;
         let chunk = Completion { id, object: "chat.completion.chunk", created, model, choices: &[], usage: None };
-        let (finish_reason, usage) = (Some(self.finish_reason), Some(self.usage));
-        let choice = |says, finish_reason| [Choice { index: 0, says, finish_reason }];
+        let finish_reason = Some(self.finish_reason);
+        let usage = Some(self.usage);
+        let choice = |content, finish_reason| [Choice { index: 0, content, finish_reason }];
         let mut body = Vec::with_capacity(1024);
         let mut write = |before: &[u8], completion: Completion<'_>, after: &[u8]| {
             body.extend_from_slice(before);
@@ -114,14 +117,14 @@ impl Reply {
         };
 
         if !request.streams() {
-            let choices = &choice(Says::Message(&self.message), finish_reason);
+            let choices = &choice(ChoiceContent::Message(&self.message), finish_reason);
             write(b"", Completion { object: "chat.completion", choices, usage, ..chunk }, b"");
             return ("application/json", body);
         }
         let nothing = Message::default();
         let mut event = |completion: Completion<'_>| write(b"data: ", completion, b"\n\n");
-        event(Completion { choices: &choice(Says::Delta(&self.message), None), ..chunk });
-        event(Completion { choices: &choice(Says::Delta(&nothing), finish_reason), ..chunk });
+        event(Completion { choices: &choice(ChoiceContent::Delta(&self.message), None), ..chunk });
+        event(Completion { choices: &choice(ChoiceContent::Delta(&nothing), finish_reason), ..chunk });
         if request.streams_usage() {
             event(Completion { usage, ..chunk });
         }

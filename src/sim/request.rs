@@ -18,7 +18,7 @@ pub(super) struct Request<'a> {
     #[serde(borrow)]
     pub(super) messages: Vec<Message<'a>>,
     #[serde(borrow)]
-    tools: Option<Vec<Named<'a>>>,
+    tools: Option<Vec<FunctionEntry<'a>>>,
     #[serde(borrow)]
     tool_choice: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -55,7 +55,7 @@ pub(super) enum Role {
 
 /// A tool or a call of one: both keep their name under `function`.
 #[derive(Deserialize)]
-pub(super) struct Named<'a> {
+pub(super) struct FunctionEntry<'a> {
     #[serde(borrow)]
     pub(super) function: Function<'a>,
 }
@@ -72,7 +72,7 @@ pub(super) struct Function<'a> {
 
 impl<'a> Request<'a> {
     /// The tools that may be called now.
-    pub(super) fn callable(&self) -> &[Named<'a>] {
+    pub(super) fn callable(&self) -> &[FunctionEntry<'a>] {
         if raw(self.tool_choice) == r#""none""# { &[] } else { self.tools.as_deref().unwrap_or_default() }
     }
 
@@ -90,7 +90,7 @@ impl<'a> Request<'a> {
 
     pub(super) fn input_tokens(&self) -> u64 {
         let messages = self.messages.iter().map(|message| raw(message.content).len() + raw(message.tool_calls).len());
-        let tools = self.tools.iter().flatten().map(|Named { function }| {
+        let tools = self.tools.iter().flatten().map(|FunctionEntry { function }| {
             function.name.len() + raw(function.description).len() + raw(function.parameters).len()
         });
         (messages.chain(tools).sum::<usize>() + raw(self.response_format).len()).div_ceil(BYTES_PER_TOKEN) as u64
@@ -99,9 +99,16 @@ impl<'a> Request<'a> {
     /// The schema that the answer must follow, if it must be JSON.
     pub(super) fn output_schema(&self) -> Option<Value> {
         let mut format = parse(self.response_format);
-        let any_object = (format["type"] == "json_object").then(|| json!({"type": "object"}));
-        let native = format.pointer_mut("/json_schema/schema").map(Value::take);
-        native.or_else(|| self.schema_in_system_message()).or(any_object)
+        if let Some(schema) = format.pointer_mut("/json_schema/schema") {
+            return Some(schema.take());
+        }
+        if let Some(schema) = self.schema_in_system_message() {
+            return Some(schema);
+        }
+        if format["type"] == "json_object" {
+            return Some(json!({"type": "object"}));
+        }
+        None
     }
 
     fn schema_in_system_message(&self) -> Option<Value> {
@@ -124,7 +131,7 @@ impl<'a> Message<'a> {
         }
     }
 
-    pub(super) fn calls(&self) -> Vec<Named<'a>> {
+    pub(super) fn calls(&self) -> Vec<FunctionEntry<'a>> {
         self.tool_calls.and_then(|calls| serde_json::from_str(calls.get()).ok()).unwrap_or_default()
     }
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use fastrand::Rng;
 use serde_json::Value;
 
-use super::request::{Function, Message, Named, Request, Role};
+use super::request::{Function, FunctionEntry, Message, Request, Role};
 use super::{MARK, Settings, sample};
 
 const HANDOFF_PREFIX: &str = "transfer_to_";
@@ -32,7 +32,7 @@ pub(super) fn next(request: &Request<'_>, settings: &Settings) -> Turn {
 
     let calls = if turn + 1 < settings.turns as usize { settings.calls as usize } else { 0 };
     // Tasks start at different tools, so that a job reaches all of them even if one task does not.
-    let tools = pick(request, usize::from(prompt as u16) + turn * calls, calls);
+    let tools = pick_tools(request, usize::from(prompt as u16) + turn * calls, calls);
     if tools.is_empty() {
         return Turn::Answer(match schema {
             Some(schema) => sample::of(&schema, &mut rng).to_string(),
@@ -49,27 +49,28 @@ pub(super) fn next(request: &Request<'_>, settings: &Settings) -> Turn {
 /// The messages from the last user message that follows an answer. One that follows an answer which
 /// breaks the schema asks for a repair, and belongs to the same task.
 fn current_task<'m, 'a>(messages: &'m [Message<'a>], schema: Option<&Value>) -> &'m [Message<'a>] {
-    let stands = |answer: &Message<'_>| {
+    let is_accepted = |answer: &Message<'_>| {
         schema
             .is_none_or(|schema| serde_json::from_str(&answer.text()).is_ok_and(|answer| sample::fits(schema, &answer)))
     };
     let ended = messages.array_windows().rposition(|[before, after]| {
-        before.role == Role::Assistant && after.role == Role::User && before.calls().is_empty() && stands(before)
+        before.role == Role::Assistant && after.role == Role::User && before.calls().is_empty() && is_accepted(before)
     });
     &messages[ended.map_or(0, |answer| answer + 1)..]
 }
 
 /// Up to `calls` tools in rotation. Handing over and asking the user happen once in a conversation,
 /// or agents would pass a task around for ever; a handoff is alone in its turn.
-fn pick<'r, 'a>(request: &'r Request<'a>, start: usize, calls: usize) -> Vec<&'r Function<'a>> {
+fn pick_tools<'r, 'a>(request: &'r Request<'a>, start: usize, calls: usize) -> Vec<&'r Function<'a>> {
     let is_handoff = |name: &str| name.starts_with(HANDOFF_PREFIX);
     let is_question = |name: &str| name == ASK_USER;
     let tools = request.callable();
-    let is_spent = |kind: &dyn Fn(&str) -> bool| {
-        let is_kind = |named: &Named<'_>| kind(&named.function.name);
+    let was_called = |kind: &dyn Fn(&str) -> bool| {
+        let is_kind = |entry: &FunctionEntry<'_>| kind(&entry.function.name);
         tools.iter().any(is_kind) && request.messages.iter().any(|message| message.calls().iter().any(is_kind))
     };
-    let (handed_over, mut asked) = (is_spent(&is_handoff), is_spent(&is_question));
+    let handed_over = was_called(&is_handoff);
+    let mut asked = was_called(&is_question);
 
     let mut picked = Vec::new();
     for position in start..start + calls * tools.len() {
@@ -78,7 +79,12 @@ fn pick<'r, 'a>(request: &'r Request<'a>, start: usize, calls: usize) -> Vec<&'r
             if !handed_over {
                 return vec![tool];
             }
-        } else if !(is_question(&tool.name) && std::mem::replace(&mut asked, true)) {
+        } else if is_question(&tool.name) {
+            if !asked {
+                picked.push(tool);
+            }
+            asked = true;
+        } else {
             picked.push(tool);
         }
         if picked.len() == calls {

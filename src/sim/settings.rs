@@ -70,7 +70,8 @@ mod tests {
     #[test]
     fn settings_are_read_over_the_defaults() {
         let read = serde_json::from_str::<Settings>;
-        let (latency, rate_limit) = (Duration::from_secs(2), Some(Rate::per_second(50.0)));
+        let latency = Duration::from_secs(2);
+        let rate_limit = Some(Rate::per_second(50.0));
         let expected = Settings { latency, rate_limit, ..Settings::default() };
         assert_eq!(read(r#"{"latency": "2s", "rate_limit": "50/s"}"#).unwrap(), expected);
         assert!(read(r#"{"latency": "soon"}"#).unwrap_err().to_string().contains("50ms"));

@@ -1,4 +1,4 @@
-//! The simulated model's own count, against which a client's books can be checked.
+//! The simulated model's own count, against which a client's totals can be checked.
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ pub struct Stats {
 
 /// One lock over all counts, so that a reading is consistent.
 #[derive(Debug, Default)]
-pub(super) struct Ledger(Mutex<Counts>);
+pub(super) struct Counters(Mutex<Counts>);
 
 #[derive(Debug, Default)]
 struct Counts {
@@ -33,17 +33,17 @@ struct Counts {
     in_flight: u64,
 }
 
-impl Ledger {
+impl Counters {
     pub(super) fn stats(&self) -> Stats {
         let stats = self.0.lock().stats;
         Stats { requests: stats.served + stats.rate_limited + stats.failed, ..stats }
     }
 
-    pub(super) fn rate_limited(&self) {
+    pub(super) fn count_rate_limited(&self) {
         self.0.lock().stats.rate_limited += 1;
     }
 
-    pub(super) fn failed(&self) {
+    pub(super) fn count_failed(&self) {
         self.0.lock().stats.failed += 1;
     }
 
@@ -59,7 +59,7 @@ impl Ledger {
     }
 }
 
-pub(super) struct InFlight<'a>(&'a Ledger);
+pub(super) struct InFlight<'a>(&'a Counters);
 
 impl Drop for InFlight<'_> {
     fn drop(&mut self) {

@@ -15,20 +15,23 @@ pub(super) fn system(text: &str) -> String {
 }
 
 pub(super) fn input(messages: &[Message]) -> String {
-    let shown = messages.iter().enumerate().skip(messages.len().saturating_sub(MAX_MESSAGES));
-    let shown =
-        shown.map(|(position, message)| match (message, position.checked_sub(1).map(|before| &messages[before])) {
-            (Message::User(text), _) => json!({"role": "user", "parts": [text_part(text)]}),
-            (Message::Assistant { reply, .. }, _) => assistant(reply),
-            (Message::Results(results), Some(Message::Assistant { reply, .. })) => {
-                let parts = reply.calls().zip(results).map(|(call, result)| {
+    let first = messages.len().saturating_sub(MAX_MESSAGES);
+    let shown: Value = (first..messages.len()).map(|position| message_at(messages, position)).collect();
+    shown.to_string()
+}
+
+fn message_at(messages: &[Message], position: usize) -> Value {
+    match &messages[position] {
+        Message::User(text) => json!({"role": "user", "parts": [text_part(text)]}),
+        Message::Assistant { reply, .. } => assistant(reply),
+        Message::Results(results) => {
+            let Some(Message::Assistant { reply, .. }) = messages[..position].last() else { return Value::Null };
+            let parts = reply.calls().zip(results).map(|(call, result)| {
                 json!({"type": "tool_call_response", "id": call.id, "response": excerpt(result.as_str(), MAX_CHARS)})
             });
-                json!({"role": "tool", "parts": parts.collect::<Value>()})
-            }
-            (Message::Results(_), _) => Value::Null,
-        });
-    shown.collect::<Value>().to_string()
+            json!({"role": "tool", "parts": parts.collect::<Value>()})
+        }
+    }
 }
 
 pub(super) fn output(reply: &Reply) -> String {
@@ -39,7 +42,8 @@ fn assistant(reply: &Reply) -> Value {
     let parts = reply.parts.iter().filter_map(|part| match part {
         Part::Text { text, .. } => Some(text_part(text)),
         Part::Call(call) => {
-            Some(json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": excerpt(&call.arguments, MAX_CHARS)}))
+            let arguments = excerpt(&call.arguments, MAX_CHARS);
+            Some(json!({"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}))
         }
         Part::Opaque(_) => None,
     });

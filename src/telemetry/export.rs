@@ -26,7 +26,7 @@ use super::Metrics;
 const QUEUED_SPANS: usize = 32_768;
 const SPANS_PER_EXPORT: usize = 2048;
 
-const CAPTURE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
+const CAPTURE_VARIABLE: &str = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
 
 /// The exporters that the environment asks for. They run on threads of their own, so a slow or
 /// dead collector costs spans and never time.
@@ -68,9 +68,12 @@ fn protocol(signal: &str) -> Result<Option<Protocol>, TelemetryError> {
         variable(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}"))
             .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
     };
-    let is_chosen =
-        variable(&format!("OTEL_{signal}_EXPORTER")).map(|names| names.split(',').any(|name| name.trim() == "otlp"));
-    if variable("OTEL_SDK_DISABLED").as_deref() == Some("true") || !is_chosen.unwrap_or(setting("ENDPOINT").is_some()) {
+    let is_wanted = match variable(&format!("OTEL_{signal}_EXPORTER")) {
+        Some(names) => names.split(',').any(|name| name.trim() == "otlp"),
+        None => setting("ENDPOINT").is_some(),
+    };
+    let is_disabled = variable("OTEL_SDK_DISABLED").as_deref() == Some("true");
+    if is_disabled || !is_wanted {
         return Ok(None);
     }
     match setting("PROTOCOL").as_deref() {
@@ -92,8 +95,11 @@ impl Telemetry {
         let failed = |error: opentelemetry_otlp::ExporterBuildError| TelemetryError(error.to_string());
         let is_named = variable("OTEL_SERVICE_NAME").is_some()
             || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
-        let resource =
-            if is_named { Resource::builder() } else { Resource::builder().with_service_name("regie") }.build();
+        let mut resource = Resource::builder();
+        if !is_named {
+            resource = resource.with_service_name("regie");
+        }
+        let resource = resource.build();
         let mut telemetry = Self { traces: None, meters: None, unexported: Arc::default() };
 
         if let Some(protocol) = protocol("TRACES")? {
@@ -133,14 +139,17 @@ impl Telemetry {
     /// Whether `OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT` asks for prompts, arguments and
     /// results in spans. Pass it to [`capture_content`](crate::RuntimeBuilder::capture_content).
     pub fn wants_content(&self) -> bool {
-        matches!(variable(CAPTURE).as_deref(), Some("span_only" | "span_and_event"))
+        matches!(variable(CAPTURE_VARIABLE).as_deref(), Some("span_only" | "span_and_event"))
     }
 
-    /// Any other mode, even `true`, captures nothing, as in the conventions' own instrumentation.
-    #[cfg(feature = "cli")]
+    /// A warning if the capture variable is set to a mode that captures nothing. Even `true` is one,
+    /// as in the conventions' own instrumentation.
     pub(crate) fn warning(&self) -> Option<String> {
-        let mode = variable(CAPTURE).filter(|mode| mode != "no_content" && !self.wants_content())?;
-        self.traces.as_ref().map(|_| format!("{CAPTURE} is `{mode}`, which captures nothing; use span_only"))
+        let mode = variable(CAPTURE_VARIABLE)?;
+        if self.traces.is_none() || mode == "no_content" || self.wants_content() {
+            return None;
+        }
+        Some(format!("{CAPTURE_VARIABLE} is `{mode}`, which captures nothing; use span_only"))
     }
 
     /// A layer that exports the runtime's spans, to add to a subscriber of your own. Filter out
@@ -193,7 +202,9 @@ impl<T: SpanProcessor> SpanProcessor for Counted<T> {
     }
 
     fn on_end(&self, span: SpanData) {
-        self.unexported.fetch_add(u64::from(span.span_context.is_sampled()), Relaxed);
+        if span.span_context.is_sampled() {
+            self.unexported.fetch_add(1, Relaxed);
+        }
         self.inner.on_end(span);
     }
 

@@ -2,6 +2,9 @@
 //!
 //! The runtime opens [`tracing`] spans with the target `regie`, which cost next to nothing while
 //! no subscriber wants them. With the `otel` feature, [`Telemetry`] exports them over OTLP.
+//!
+//! The public types of the `otel` feature follow upstream's versions of the OpenTelemetry crates:
+//! when Regie moves to a newer one, code that passes it their types, such as a `Meter`, must move too.
 
 #[cfg(feature = "otel")]
 mod export;

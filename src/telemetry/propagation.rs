@@ -1,13 +1,13 @@
 //! W3C trace context, into a span and out of it. Without the `otel` feature there is none.
 
+#[cfg(not(feature = "otel"))]
+pub(crate) use self::disabled::traceparent;
+#[cfg(not(feature = "otel"))]
+pub(super) use self::disabled::{is_dropped, set_parent};
 #[cfg(feature = "otel")]
 pub(crate) use self::otel::traceparent;
 #[cfg(feature = "otel")]
 pub(super) use self::otel::{is_dropped, set_parent};
-#[cfg(not(feature = "otel"))]
-pub(crate) use self::plain::traceparent;
-#[cfg(not(feature = "otel"))]
-pub(super) use self::plain::{is_dropped, set_parent};
 
 #[cfg(feature = "otel")]
 mod otel {
@@ -39,12 +39,15 @@ mod otel {
         let context = span.context();
         let span = context.span();
         let ids = span.span_context();
-        ids.is_valid().then(|| format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()))
+        if !ids.is_valid() {
+            return None;
+        }
+        Some(format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()))
     }
 }
 
 #[cfg(not(feature = "otel"))]
-mod plain {
+mod disabled {
     use tracing::Span;
 
     pub(crate) fn set_parent(_: &Span, _: &str) {}

@@ -15,7 +15,7 @@ use crate::model::{Model, RequestPrefix};
 use crate::text::excerpt;
 use crate::transcript::{Message, Stop, ToolResult};
 
-/// What an agent's span hangs from.
+/// The parent of an agent's span.
 #[derive(Clone, Copy)]
 pub(crate) enum Parent<'a> {
     /// The task starts a trace, or continues this one.
@@ -23,7 +23,7 @@ pub(crate) enum Parent<'a> {
     Span(&'a Span),
 }
 
-/// The agent's span that a request or a call belongs under, and what its children repeat of it.
+/// The agent's span that is the parent of a request or a call, and the attributes that they copy from it.
 #[derive(Clone, Copy)]
 pub(crate) struct SpanContext<'a> {
     pub(crate) parent: &'a Span,
@@ -35,14 +35,14 @@ fn count(value: impl TryInto<i64>) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
-fn record_books(span: &Span, tally: &Spending) {
+fn record_spending(span: &Span, spending: &Spending) {
     tracing::record_all!(
         span,
-        gen_ai.usage.input_tokens = count(tally.usage.input_tokens),
-        gen_ai.usage.output_tokens = count(tally.usage.output_tokens),
-        regie.cost_usd = tally.cost().map(|cost| cost.dollars()),
+        gen_ai.usage.input_tokens = count(spending.usage.input_tokens),
+        gen_ai.usage.output_tokens = count(spending.usage.output_tokens),
+        regie.cost_usd = spending.cost().map(|cost| cost.dollars()),
     );
-    if tally.is_estimated() {
+    if spending.is_estimated() {
         span.record("regie.cost_estimated", true);
     }
 }
@@ -52,7 +52,7 @@ fn record_failure(span: &Span, kind: &str) {
     span.record("otel.status_code", "ERROR");
 }
 
-/// One thread of a task, for as long as it is live.
+/// One branch of a task, for as long as it is live.
 #[derive(Debug)]
 pub(crate) struct AgentSpan(pub(crate) Span);
 
@@ -95,9 +95,9 @@ impl AgentSpan {
         Self(if propagation::is_dropped(&span) { Span::none() } else { span })
     }
 
-    /// `failure` is the kind of error. A thread that is `suspended` may go on under another span.
-    pub(crate) fn close(&self, tally: &Spending, failure: Option<&str>, suspended: bool) {
-        record_books(&self.0, tally);
+    /// `failure` is the kind of error. A branch that is `suspended` may go on under another span.
+    pub(crate) fn close(&self, spending: &Spending, failure: Option<&str>, suspended: bool) {
+        record_spending(&self.0, spending);
         if suspended {
             self.0.record("regie.suspended", true);
         }
@@ -107,11 +107,11 @@ impl AgentSpan {
     }
 }
 
-/// One request to one model, with its retries. However it ends, it carries what the journal does.
+/// One request to one model, with its retries. However it ends, it reports the same usage as the journal.
 #[derive(Debug)]
 pub(crate) struct ChatSpan {
     span: Span,
-    tally: Spending,
+    spending: Spending,
     waited_ms: u64,
     running_ms: u64,
     failure: Option<&'static str>,
@@ -155,8 +155,16 @@ impl ChatSpan {
             "error.type" = Empty,
             otel.status_code = Empty,
         );
+        // A span that is dropped before any reply or failure was cancelled.
         let failure = Some("cancelled");
-        Some(Box::new(Self { span, tally: Spending::default(), waited_ms: 0, running_ms: 0, failure, capture: false }))
+        Some(Box::new(Self {
+            span,
+            spending: Spending::default(),
+            waited_ms: 0,
+            running_ms: 0,
+            failure,
+            capture: false,
+        }))
     }
 
     pub(crate) fn capture(&mut self, prefix: &RequestPrefix, messages: &[Message]) {
@@ -170,7 +178,7 @@ impl ChatSpan {
 
     /// Takes each event of the request, as it is recorded.
     pub(crate) fn take(&mut self, event: &Event) {
-        self.tally.add(event);
+        self.spending.add(event);
         match event {
             Event::Requested { waited_ms, .. } => self.waited_ms += waited_ms,
             Event::RequestFailed { kind, duration_ms, .. } => {
@@ -213,12 +221,12 @@ impl ChatSpan {
 
 impl Drop for ChatSpan {
     fn drop(&mut self) {
-        record_books(&self.span, &self.tally);
+        record_spending(&self.span, &self.spending);
         let cached = |tokens: u64| (tokens > 0).then(|| count(tokens));
         tracing::record_all!(
             self.span,
-            gen_ai.usage.cache_read.input_tokens = cached(self.tally.usage.cache_read_tokens),
-            gen_ai.usage.cache_write.input_tokens = cached(self.tally.usage.cache_write_tokens),
+            gen_ai.usage.cache_read.input_tokens = cached(self.spending.usage.cache_read_tokens),
+            gen_ai.usage.cache_write.input_tokens = cached(self.spending.usage.cache_write_tokens),
             regie.wait_ms = count(self.waited_ms),
             regie.run_ms = count(self.running_ms),
         );
@@ -261,7 +269,7 @@ impl ToolSpan {
         Self { span, capture: arguments.is_some() }
     }
 
-    /// Names the MCP method of an attempt, if it has one, and gives the context for the tool to go on from.
+    /// Records the MCP method of an attempt, if it has one, and returns the `traceparent` to pass to the tool.
     pub(crate) fn attempt(&self, mcp_method: Option<&str>) -> Option<String> {
         if let Some(method) = mcp_method {
             self.span.record("mcp.method.name", method);

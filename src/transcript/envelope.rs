@@ -45,7 +45,7 @@ impl ToolResult {
         let content = prefix(serialised, max_chars);
         let omitted = serialised[content.len()..].chars().count();
         let data = json!({"truncated": true, "chars_omitted": omitted, "content": content});
-        Self::noted(
+        Self::success_with_note(
             &data,
             &format!("result truncated: {omitted} characters are left out; ask for less if you need them"),
         )
@@ -54,10 +54,10 @@ impl ToolResult {
     /// A model's summary of data that was too long.
     pub(crate) fn summarized(summary: &str, max_chars: usize) -> Self {
         let data = json!({"summarized": true, "content": prefix(summary, max_chars)});
-        Self::noted(&data, "result summarized: it was too long to show whole")
+        Self::success_with_note(&data, "result summarized: it was too long to show whole")
     }
 
-    fn noted(data: &Value, note: &str) -> Self {
+    fn success_with_note(data: &Value, note: &str) -> Self {
         Self(json!({"success": true, "data": data, "error": note}).to_string().into())
     }
 
@@ -85,8 +85,8 @@ impl ToolResult {
     }
 }
 
-/// The strings at the top of `data`, which are most of a large result. Sizing the buffer for them
-/// spares it from growing.
+/// The length of the top-level strings of `data`, which are most of a large result.
+/// A buffer of that size seldom has to grow.
 fn size_hint(data: &Value) -> usize {
     match data {
         Value::Object(fields) => fields.values().filter_map(Value::as_str).map(str::len).sum(),

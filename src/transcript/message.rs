@@ -42,7 +42,10 @@ impl Message {
                 let visible: u64 = reply.parts.iter().map(|part| framed(part.bytes())).sum();
                 // Encrypted reasoning can stand for more tokens than it has bytes.
                 let has_reasoning = reply.parts.iter().any(|part| matches!(part, Part::Opaque(_)));
-                let hidden = reply.usage.filter(|_| has_reasoning).map_or(0, |usage| usage.output_tokens);
+                let hidden = match reply.usage {
+                    Some(usage) if has_reasoning => usage.output_tokens,
+                    _ => 0,
+                };
                 visible.max(hidden)
             }
         }
@@ -104,8 +107,11 @@ impl Reply {
             Part::Text { text, .. } => Some(text.as_str()),
             _ => None,
         });
-        let first = Cow::Borrowed(texts.next().unwrap_or_default());
-        texts.fold(first, |all, text| all + text)
+        let mut all = Cow::Borrowed(texts.next().unwrap_or_default());
+        for text in texts {
+            all += text;
+        }
+        all
     }
 
     /// The calls, in order.

@@ -7,8 +7,10 @@ use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::json::{Field, echo_of, parse, sendable_arguments, sendable_name, unexpected, usage};
-use super::{Dialect, Json, Options, Reader, is_strict, may_go_on, native_schema, present, tools};
+use super::json::{Field, echo_of, parse, plausible_usage, sendable_arguments, sendable_name, unexpected};
+use super::{
+    Dialect, DialectOptions, Json, Reader, declare_tools, is_strict, may_have_later_turn, native_schema, present_fields,
+};
 use crate::model::{ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
 
@@ -20,31 +22,30 @@ impl Dialect for Anthropic {
 
     fn add_headers(headers: &mut HeaderMap, prefix: &RequestPrefix) {
         // The current version refuses sampling parameters at any value.
-        let samples = prefix.options.temperature.is_some()
+        let sets_sampling = prefix.options.temperature.is_some()
             || ["temperature", "top_p", "top_k"].iter().any(|&key| prefix.options.extra_body.contains_key(key));
-        headers.entry("anthropic-version").or_insert(HeaderValue::from_static(if samples {
-            "2023-06-01"
-        } else {
-            "2026-10-21"
-        }));
+        let version = if sets_sampling { "2023-06-01" } else { "2026-10-21" };
+        headers.entry("anthropic-version").or_insert(HeaderValue::from_static(version));
     }
 
-    fn fields(prefix: &RequestPrefix, options: Options) -> Map<String, Value> {
-        let mut declared = tools(prefix, declare);
+    fn fields(prefix: &RequestPrefix, options: DialectOptions) -> Map<String, Value> {
+        let mut declared = declare_tools(prefix, declare);
         let mut system = prefix.system.as_ref().map(|text| json!([{"type": "text", "text": text}]));
         // Tools come before the system prompt, so one breakpoint at the end covers both.
         let last_static = system.as_mut().or(declared.as_mut()).and_then(|blocks| blocks.as_array_mut()?.last_mut());
-        if let Some(block) = last_static.filter(|_| options.prompt_cache) {
-            // A longer lifetime may not follow a shorter one.
+        if options.prompt_cache
+            && let Some(block) = last_static
+        {
+            // The agent's own setting is used here too, since a longer cache lifetime may not follow a shorter one.
             let own = prefix.options.extra_body.get("cache_control").cloned();
             block["cache_control"] = own.unwrap_or_else(|| json!({"type": "ephemeral"}));
         }
         let format = native_schema(prefix, options).filter(|schema| is_strict(schema));
-        let output = present([
+        let output = present_fields([
             ("effort", prefix.options.reasoning_effort.as_deref().map(Value::from)),
             ("format", format.map(|schema| json!({"type": "json_schema", "schema": schema}))),
         ]);
-        present([
+        present_fields([
             ("model", Some(prefix.model_id.as_str().into())),
             ("stream", options.stream.then_some(true.into())),
             ("temperature", prefix.options.temperature.map(Value::from)),
@@ -54,7 +55,7 @@ impl Dialect for Anthropic {
         ])
     }
 
-    fn open_messages(out: &mut Json, _: &RequestPrefix, _: Options) {
+    fn open_messages(out: &mut Json, _: &RequestPrefix, _: DialectOptions) {
         out.raw(r#""messages":["#);
     }
 
@@ -62,29 +63,36 @@ impl Dialect for Anthropic {
         out.raw(r#"{"role":"user","content":[{"type":"text","text":"#).value(text).raw("}]},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, echo: bool, _: Options) {
+    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, _: DialectOptions) {
         let start = out.0.len();
-        let first_block = out.raw(r#"{"role":"assistant","content":["#).0.len();
+        out.raw(r#"{"role":"assistant","content":["#);
+        let first_block = out.0.len();
         for part in &reply.parts {
             match part {
-                Part::Text { text, echo: fields } if !text.trim().is_empty() => {
-                    out.raw(r#"{"type":"text","text":"#).value(text).echo(fields.as_ref().filter(|_| echo)).raw("},");
+                Part::Text { text, echo } if !text.trim().is_empty() => {
+                    out.raw(r#"{"type":"text","text":"#).value(text);
+                    if with_echoes {
+                        out.echo(echo.as_ref());
+                    }
+                    out.raw("},");
                 }
                 Part::Call(call) => {
-                    out.raw(r#"{"type":"tool_use","id":"#)
-                        .value(&call_id(call))
-                        .raw(r#","name":"#)
-                        .value(sendable_name(call));
-                    out.raw(r#","input":"#)
-                        .raw(sendable_arguments(call))
-                        .echo(call.echo.as_ref().filter(|_| echo))
-                        .raw("},");
+                    out.raw(r#"{"type":"tool_use","id":"#).value(&call_id(call));
+                    out.raw(r#","name":"#).value(sendable_name(call));
+                    out.raw(r#","input":"#).raw(sendable_arguments(call));
+                    if with_echoes {
+                        out.echo(call.echo.as_ref());
+                    }
+                    out.raw("},");
                 }
-                Part::Opaque(block) if echo => drop(out.raw(block.as_json()).raw(",")),
+                Part::Opaque(block) if with_echoes => {
+                    out.raw(block.as_json()).raw(",");
+                }
                 Part::Text { .. } | Part::Opaque(_) => {}
             }
         }
         if out.0.len() == first_block {
+            // A message without content is refused, so it is left out.
             out.0.truncate(start);
         } else {
             out.end_list("]},");
@@ -94,20 +102,18 @@ impl Dialect for Anthropic {
     fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>) {
         out.raw(r#"{"role":"user","content":["#);
         for (call, result) in results {
-            out.raw(r#"{"type":"tool_result","tool_use_id":"#)
-                .value(&call_id(call))
-                .raw(r#","content":"#)
-                .value(result);
+            out.raw(r#"{"type":"tool_result","tool_use_id":"#).value(&call_id(call));
+            out.raw(r#","content":"#).value(result);
             out.raw(if result.is_success() { "}," } else { r#","is_error":true},"# });
         }
         out.end_list("]},");
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, options: DialectOptions) {
         out.raw(r#","max_tokens":"#).value(&request.max_output_tokens);
-        // This breakpoint follows the last block by itself, so no earlier message has to change.
+        // Anthropic puts this breakpoint after the last block, so no earlier message has to change.
         if options.prompt_cache
-            && may_go_on(request)
+            && may_have_later_turn(request)
             && !request.prefix.options.extra_body.contains_key("cache_control")
         {
             out.raw(r#","cache_control":{"type":"ephemeral"}"#);
@@ -137,14 +143,14 @@ fn call_id(call: &ToolCall) -> Cow<'_, str> {
     if call.id.chars().all(ToolSpec::allows) {
         return call.id.as_str().into();
     }
-    let spelled = |c: char| if ToolSpec::allows(c) { c.to_string() } else { format!("_{:x}", u32::from(c)) };
-    call.id.chars().map(spelled).collect::<String>().into()
+    let escaped = |c: char| if ToolSpec::allows(c) { c.to_string() } else { format!("_{:x}", u32::from(c)) };
+    call.id.chars().map(escaped).collect::<String>().into()
 }
 
 /// A whole message, or any event of a stream.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
-struct Body<'a> {
+struct MessageOrEvent<'a> {
     r#type: Field<'a>,
     error: Field<'a>,
     model: Field<'a>,
@@ -193,42 +199,52 @@ struct OpenBlock {
     input: String,
 }
 
+/// The latest token counts that a reply has stated.
+#[derive(Default)]
+struct Tokens {
+    uncached_input: Option<u64>,
+    cache_read: Option<u64>,
+    cache_write: Option<u64>,
+    output: Option<u64>,
+}
+
 #[derive(Default)]
 pub(in crate::model) struct MessageReader {
     blocks: Vec<OpenBlock>,
     stop: Option<Stop>,
-    /// Uncached input, cache reads, cache writes and output.
-    counts: [Option<u64>; 4],
+    tokens: Tokens,
     model: Option<String>,
 }
 
 impl Reader for MessageReader {
     fn whole(text: &str) -> Result<Reply, ModelError> {
-        let body: Body<'_> = parse(text)?;
-        body.error.no_error()?;
+        let body: MessageOrEvent<'_> = parse(text)?;
+        body.error.check_error()?;
         if body.content.json().is_none_or(|json| !json.starts_with('[')) && body.stop_reason.text().is_none() {
             return Err(unexpected("it has no content", text));
         }
         let mut reader = Self::default();
-        reader.take_message(body);
+        reader.read_message(body);
         reader.finish()
     }
 
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError> {
-        let event: Body<'_> = parse(data)?;
-        event.error.no_error()?;
+        let event: MessageOrEvent<'_> = parse(data)?;
+        event.error.check_error()?;
         match event.r#type.text().as_deref() {
             Some("message_start") => {
-                self.take_message(event.message.parse().unwrap_or_default());
-                // The count of output at the start is no count of the reply.
-                self.counts[3] = None;
+                self.read_message(event.message.parse().unwrap_or_default());
+                // The output count at the start is only a placeholder.
+                self.tokens.output = None;
             }
-            Some("content_block_start") => self.open(event.index.count(), event.content_block),
+            Some("content_block_start") => self.start_block(event.index.count(), event.content_block),
             Some("content_block_delta") => {
-                self.extend(event.index.count(), &event.delta.parse().unwrap_or_default(), on_text)
+                self.extend_block(event.index.count(), &event.delta.parse().unwrap_or_default(), on_text)
             }
             Some("message_delta") => {
-                self.close(event.delta.parse::<Block<'_>>().unwrap_or_default().stop_reason, event.usage)
+                let delta: Block<'_> = event.delta.parse().unwrap_or_default();
+                self.read_usage(event.usage);
+                self.read_stop_reason(delta.stop_reason);
             }
             Some("message_stop") => return Ok(ControlFlow::Break(())),
             _ => {}
@@ -241,29 +257,30 @@ impl Reader for MessageReader {
     }
 
     fn finish(self) -> Result<Reply, ModelError> {
-        let [uncached, read, written, output] = self.counts;
-        let input =
-            uncached.map(|tokens| tokens.saturating_add(read.unwrap_or(0)).saturating_add(written.unwrap_or(0)));
+        let Tokens { uncached_input, cache_read, cache_write, output } = self.tokens;
+        let cached = cache_read.unwrap_or(0).saturating_add(cache_write.unwrap_or(0));
+        let input = uncached_input.map(|uncached| uncached.saturating_add(cached));
         let parts = self.blocks.into_iter().map(OpenBlock::finish).collect();
         Ok(Reply {
             parts,
             stop: self.stop.unwrap_or_default(),
-            usage: usage(input, output, read, written),
+            usage: plausible_usage(input, output, cache_read, cache_write),
             model: self.model,
         })
     }
 }
 
 impl MessageReader {
-    fn take_message(&mut self, message: Body<'_>) {
+    fn read_message(&mut self, message: MessageOrEvent<'_>) {
         self.model = message.model.text().map(String::from);
         for block in message.content.parse::<Vec<Field<'_>>>().unwrap_or_default() {
-            self.open(None, block);
+            self.start_block(None, block);
         }
-        self.close(message.stop_reason, message.usage);
+        self.read_usage(message.usage);
+        self.read_stop_reason(message.stop_reason);
     }
 
-    fn open(&mut self, index: Option<u64>, raw: Field<'_>) {
+    fn start_block(&mut self, index: Option<u64>, raw: Field<'_>) {
         let Some(block) = raw.parse::<Block<'_>>() else { return };
         let known = match block.r#type.text().as_deref() {
             Some("text") => {
@@ -281,22 +298,26 @@ impl MessageReader {
         self.blocks.push(OpenBlock { index, known, fields, input: String::new() });
     }
 
-    fn extend(&mut self, index: Option<u64>, delta: &Block<'_>, on_text: &dyn Fn(&str)) {
+    fn extend_block(&mut self, index: Option<u64>, delta: &Block<'_>, on_text: &dyn Fn(&str)) {
         let position = self.blocks.iter().rposition(|block| index.is_none() || block.index == index);
-        let Some(block) = position.or(self.blocks.len().checked_sub(1)).map(|position| &mut self.blocks[position])
-        else {
-            return;
+        let block = match position {
+            Some(position) => self.blocks.get_mut(position),
+            None => self.blocks.last_mut(),
         };
-        if let (Some(Part::Text { text, .. }), Some(more)) = (&mut block.known, delta.text.text()) {
+        let Some(block) = block else { return };
+        if let Some(Part::Text { text, .. }) = &mut block.known
+            && let Some(more) = delta.text.text()
+        {
             on_text(&more);
             text.push_str(&more);
         }
         block.input.push_str(&delta.partial_json.text().unwrap_or_default());
         for (key, more) in [("thinking", delta.thinking.text()), ("signature", delta.signature.text())] {
-            match (more, block.fields.get_mut(key)) {
-                (Some(more), Some(Value::String(text))) => text.push_str(&more),
-                (Some(more), _) => drop(block.fields.insert(key.to_owned(), more.into())),
-                (None, _) => {}
+            let Some(more) = more else { continue };
+            if let Some(Value::String(text)) = block.fields.get_mut(key) {
+                text.push_str(&more);
+            } else {
+                block.fields.insert(key.to_owned(), more.into());
             }
         }
         if let Some(citation) = delta.citation.parse()
@@ -306,18 +327,15 @@ impl MessageReader {
         }
     }
 
-    fn close(&mut self, reason: Field<'_>, usage: Field<'_>) {
+    fn read_usage(&mut self, usage: Field<'_>) {
         let counts: Counts<'_> = usage.parse().unwrap_or_default();
-        let latest = [
-            counts.input_tokens,
-            counts.cache_read_input_tokens,
-            counts.cache_creation_input_tokens,
-            counts.output_tokens,
-        ];
-        // The counts are cumulative, and some servers fill the ones they do not repeat with zero.
-        for (count, latest) in self.counts.iter_mut().zip(latest) {
-            *count = latest.count().filter(|&latest| latest > 0 || count.is_none()).or(*count);
-        }
+        update_count(&mut self.tokens.uncached_input, counts.input_tokens);
+        update_count(&mut self.tokens.cache_read, counts.cache_read_input_tokens);
+        update_count(&mut self.tokens.cache_write, counts.cache_creation_input_tokens);
+        update_count(&mut self.tokens.output, counts.output_tokens);
+    }
+
+    fn read_stop_reason(&mut self, reason: Field<'_>) {
         self.stop = match reason.text().as_deref() {
             None | Some("") => self.stop.take(),
             Some("end_turn" | "stop_sequence" | "tool_use") => Some(Stop::End),
@@ -328,6 +346,15 @@ impl MessageReader {
             Some("schema_enforcement_failed") => Some(Stop::SchemaFailed),
             Some(other) => Some(Stop::Other(other.to_owned())),
         };
+    }
+}
+
+/// Counts are cumulative. Some servers send zero for those that they do not repeat, so zero replaces no count.
+fn update_count(count: &mut Option<u64>, latest: Field<'_>) {
+    if let Some(latest) = latest.count()
+        && (latest > 0 || count.is_none())
+    {
+        *count = Some(latest);
     }
 }
 
@@ -342,7 +369,9 @@ impl OpenBlock {
             }
             Some(part) => part,
             None => {
-                self.fields.extend(serde_json::from_str(&self.input).map(|input| ("input".to_owned(), input)));
+                if let Ok(input) = serde_json::from_str(&self.input) {
+                    self.fields.insert("input".to_owned(), input);
+                }
                 Part::Opaque(Echo::new(self.fields))
             }
         }

@@ -7,7 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::chat_calls::{CallPiece, Calls};
 use super::json::{Field, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
-use super::{Dialect, Json, Options, Reader, StandIn, is_strict, native_schema, present, tools};
+use super::{
+    Dialect, DialectOptions, Json, Reader, ReasoningPlaceholder, declare_tools, is_strict, native_schema,
+    present_fields,
+};
 use crate::model::{ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
 use crate::usage::Usage;
@@ -18,16 +21,20 @@ impl Dialect for Chat {
     const PATH: &'static str = "/chat/completions";
     type Reader = ChatReader;
 
-    fn fields(prefix: &RequestPrefix, options: Options) -> Map<String, Value> {
-        let declared = tools(prefix, |tool| {
+    fn fields(prefix: &RequestPrefix, options: DialectOptions) -> Map<String, Value> {
+        let declared = declare_tools(prefix, |tool| {
             let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.input_schema});
             json!({"type": "function", "function": function})
         });
-        // On many compatible servers a response format keeps the model from calling tools.
-        let format = native_schema(prefix, options).filter(|_| prefix.tools.is_empty()).map(|schema| {
-            json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema, "strict": is_strict(schema)}})
-        });
-        present([
+        let format = match native_schema(prefix, options) {
+            // On many compatible servers a response format keeps the model from calling tools.
+            Some(schema) if prefix.tools.is_empty() => {
+                let format = json!({"name": "answer", "schema": schema, "strict": is_strict(schema)});
+                Some(json!({"type": "json_schema", "json_schema": format}))
+            }
+            _ => None,
+        };
+        present_fields([
             ("model", Some(prefix.model_id.as_str().into())),
             ("stream", options.stream.then_some(true.into())),
             ("stream_options", options.stream.then(|| json!({"include_usage": true}))),
@@ -38,7 +45,7 @@ impl Dialect for Chat {
         ])
     }
 
-    fn open_messages(out: &mut Json, prefix: &RequestPrefix, _: Options) {
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, _: DialectOptions) {
         out.raw(r#""messages":["#);
         if let Some(system) = &prefix.system {
             out.raw(r#"{"role":"system","content":"#).value(system).raw("},");
@@ -49,30 +56,26 @@ impl Dialect for Chat {
         out.raw(r#"{"role":"user","content":"#).value(text).raw("},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, echo: bool, options: Options) {
-        let (text, has_calls) = (reply.text(), reply.calls().next().is_some());
-        out.raw(r#"{"role":"assistant","content":"#).value(&Some(&text).filter(|text| !has_calls || !text.is_empty()));
-        let reasoning =
-            reply.parts.iter().find_map(|part| if let Part::Opaque(fields) = part { Some(fields) } else { None });
-        match reasoning.filter(|_| echo) {
-            None if options.stand_in == Some(StandIn::EmptyReasoning) => out.raw(r#","reasoning_content":"""#),
-            reasoning => out.echo(reasoning),
-        };
-        let is_signed = echo && reply.calls().any(|call| call.echo.is_some());
+    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, options: DialectOptions) {
+        let text = reply.text();
+        let has_calls = reply.calls().next().is_some();
+        out.raw(r#"{"role":"assistant","content":"#);
+        if has_calls && text.is_empty() {
+            out.raw("null");
+        } else {
+            out.value(&text);
+        }
+        let reasoning = reply.parts.iter().find_map(|part| match part {
+            Part::Opaque(fields) => Some(fields),
+            _ => None,
+        });
+        if with_echoes && reasoning.is_some() {
+            out.echo(reasoning);
+        } else if options.reasoning_placeholder == Some(ReasoningPlaceholder::EmptyReasoning) {
+            out.raw(r#","reasoning_content":"""#);
+        }
         if has_calls {
-            out.raw(r#","tool_calls":["#);
-            for call in reply.calls() {
-                out.raw(r#"{"id":"#)
-                    .value(&call.id)
-                    .raw(r#","type":"function","function":{"name":"#)
-                    .value(sendable_name(call));
-                out.raw(r#","arguments":"#).value(sendable_arguments(call)).raw("}");
-                if !is_signed && options.stand_in == Some(StandIn::Signature) {
-                    out.raw(r#","extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}}"#);
-                }
-                out.echo(call.echo.as_ref().filter(|_| echo)).raw("},");
-            }
-            out.end_list("]");
+            write_calls(out, reply, with_echoes, options);
         }
         out.raw("},");
     }
@@ -83,7 +86,7 @@ impl Dialect for Chat {
         }
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, options: DialectOptions) {
         let limit = if options.max_completion_tokens { r#","max_completion_tokens":"# } else { r#","max_tokens":"# };
         out.raw(limit).value(&request.max_output_tokens);
         match request.tool_choice() {
@@ -95,6 +98,24 @@ impl Dialect for Chat {
             }
         };
     }
+}
+
+fn write_calls(out: &mut Json, reply: &Reply, with_echoes: bool, options: DialectOptions) {
+    let is_signed = with_echoes && reply.calls().any(|call| call.echo.is_some());
+    out.raw(r#","tool_calls":["#);
+    for call in reply.calls() {
+        out.raw(r#"{"id":"#).value(&call.id);
+        out.raw(r#","type":"function","function":{"name":"#).value(sendable_name(call));
+        out.raw(r#","arguments":"#).value(sendable_arguments(call)).raw("}");
+        if !is_signed && options.reasoning_placeholder == Some(ReasoningPlaceholder::Signature) {
+            out.raw(r#","extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}}"#);
+        }
+        if with_echoes {
+            out.echo(call.echo.as_ref());
+        }
+        out.raw("},");
+    }
+    out.end_list("]");
 }
 
 /// A whole reply or one chunk of a stream.
@@ -142,7 +163,8 @@ pub(in crate::model) struct ChatReader {
 impl Reader for ChatReader {
     fn whole(body: &str) -> Result<Reply, ModelError> {
         let mut reader = Self::default();
-        if !reader.take(parse(body)?, false, &|_| ())? {
+        let has_message = reader.read_completion(parse(body)?, false, &|_| ())?;
+        if !has_message {
             return Err(unexpected("it has no message", body));
         }
         reader.finish()
@@ -150,14 +172,13 @@ impl Reader for ChatReader {
 
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError> {
         if data.trim() == "[DONE]" {
-            let is_cut = self.stop.is_none() && self.calls.is_open();
-            return if is_cut {
-                Err(ModelError::broken("the stream ended within a call"))
-            } else {
-                Ok(ControlFlow::Break(()))
-            };
+            if self.stop.is_none() && self.calls.awaits_arguments() {
+                return Err(ModelError::broken("the stream ended within a call"));
+            }
+            return Ok(ControlFlow::Break(()));
         }
-        self.take(parse(data)?, true, on_text).map(|_| ControlFlow::Continue(()))
+        self.read_completion(parse(data)?, true, on_text)?;
+        Ok(ControlFlow::Continue(()))
     }
 
     fn is_complete(&self) -> bool {
@@ -165,13 +186,21 @@ impl Reader for ChatReader {
     }
 
     fn finish(self) -> Result<Reply, ModelError> {
-        let reasoning = present([
-            ("reasoning_content", self.reasoning.map(Value::from)),
-            ("reasoning_details", (!self.reasoning_details.is_empty()).then(|| self.reasoning_details.into())),
-        ]);
-        let reasoning = (!reasoning.is_empty()).then(|| Part::Opaque(Echo::new(reasoning)));
-        let text = (!self.text.is_empty()).then(|| Part::text(self.text));
-        let parts = reasoning.into_iter().chain(text).chain(self.calls.finish().map(Part::Call)).collect();
+        let mut reasoning = Map::new();
+        if let Some(content) = self.reasoning {
+            reasoning.insert("reasoning_content".to_owned(), content.into());
+        }
+        if !self.reasoning_details.is_empty() {
+            reasoning.insert("reasoning_details".to_owned(), self.reasoning_details.into());
+        }
+        let mut parts = Vec::new();
+        if !reasoning.is_empty() {
+            parts.push(Part::Opaque(Echo::new(reasoning)));
+        }
+        if !self.text.is_empty() {
+            parts.push(Part::text(self.text));
+        }
+        parts.extend(self.calls.finish().map(Part::Call));
         let stop = if self.refused { Stop::Refusal } else { self.stop.unwrap_or_default() };
         Ok(Reply { parts, stop, usage: self.usage, model: self.model })
     }
@@ -179,15 +208,20 @@ impl Reader for ChatReader {
 
 impl ChatReader {
     /// Returns whether there was a message.
-    fn take(&mut self, completion: Completion<'_>, streamed: bool, on_text: &dyn Fn(&str)) -> Result<bool, ModelError> {
-        completion.error.no_error()?;
+    fn read_completion(
+        &mut self,
+        completion: Completion<'_>,
+        streamed: bool,
+        on_text: &dyn Fn(&str),
+    ) -> Result<bool, ModelError> {
+        completion.error.check_error()?;
         // Some servers repeat a running total in every chunk.
         self.usage = openai_usage(completion.usage).or(self.usage);
         if self.model.is_none() {
             self.model = completion.model.text().filter(|model| !model.is_empty()).map(String::from);
         }
         let Some(choice) = completion.choices.into_iter().flatten().next() else { return Ok(false) };
-        choice.error.no_error()?;
+        choice.error.check_error()?;
         self.stop = match choice.finish_reason.text().map(|reason| reason.to_ascii_lowercase()).as_deref() {
             None | Some("" | "null") => self.stop.take(),
             Some("stop" | "tool_calls" | "function_call" | "end_turn" | "tool_use" | "eos") => {
@@ -201,12 +235,13 @@ impl ChatReader {
             }
             Some(other) => Some(Stop::Other(other.to_owned())),
         };
-        let Some(delta) = choice.delta.filter(|_| streamed).or(choice.message) else { return Ok(false) };
-        self.take_delta(delta, streamed, on_text);
+        let delta = if streamed { choice.delta.or(choice.message) } else { choice.message };
+        let Some(delta) = delta else { return Ok(false) };
+        self.read_delta(delta, streamed, on_text);
         Ok(true)
     }
 
-    fn take_delta(&mut self, delta: Delta<'_>, streamed: bool, on_text: &dyn Fn(&str)) {
+    fn read_delta(&mut self, delta: Delta<'_>, streamed: bool, on_text: &dyn Fn(&str)) {
         let start = self.text.len();
         match delta.content.text() {
             Some(text) => self.text.push_str(&text),
@@ -226,28 +261,40 @@ impl ChatReader {
             self.reasoning.get_or_insert_default().push_str(&reasoning);
         }
         for detail in delta.reasoning_details.parse::<Vec<Value>>().unwrap_or_default() {
-            if !(streamed && self.reasoning_details.last_mut().is_some_and(|last| join_detail(last, &detail))) {
-                self.reasoning_details.push(detail);
+            match self.reasoning_details.last_mut() {
+                Some(last) if streamed && continues_detail(last, &detail) => join_detail(last, &detail),
+                _ => self.reasoning_details.push(detail),
             }
         }
-        let legacy = delta.function_call.parse().filter(|_| delta.tool_calls.is_none()).map(CallPiece::legacy);
-        for piece in delta.tool_calls.into_iter().flatten().chain(legacy) {
-            self.calls.take(&piece, streamed);
+        if let Some(pieces) = delta.tool_calls {
+            for piece in &pieces {
+                self.calls.add(piece, streamed);
+            }
+        } else if let Some(function) = delta.function_call.parse() {
+            self.calls.add(&CallPiece::legacy(function), streamed);
         }
     }
 }
 
+fn continues_detail(block: &Value, piece: &Value) -> bool {
+    block.is_object()
+        && piece.is_object()
+        && block["type"] == piece["type"]
+        && block["index"] == piece["index"]
+        && piece.get("data").is_none()
+}
+
 /// OpenRouter streams one reasoning block in pieces, and its signature covers the whole text.
-fn join_detail(block: &mut Value, piece: &Value) -> bool {
-    let continues = block["type"] == piece["type"] && block["index"] == piece["index"] && piece.get("data").is_none();
-    let (true, Some(block), Some(piece)) = (continues, block.as_object_mut(), piece.as_object()) else { return false };
+fn join_detail(block: &mut Value, piece: &Value) {
+    let (Value::Object(block), Value::Object(piece)) = (block, piece) else { return };
     for (key, value) in piece.iter().filter(|(_, value)| !value.is_null() && *value != "") {
         match (block.get_mut(key), value) {
             (Some(Value::String(text)), Value::String(more)) if key == "text" || key == "summary" => {
                 text.push_str(more)
             }
-            _ => drop(block.insert(key.clone(), value.clone())),
+            _ => {
+                block.insert(key.clone(), value.clone());
+            }
         }
     }
-    true
 }

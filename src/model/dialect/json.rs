@@ -68,7 +68,11 @@ impl<'a> Field<'a> {
 
     pub(super) fn text(self) -> Option<Cow<'a, str>> {
         let inner = self.json()?.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') { self.parse::<Lossy>().map(|text| Cow::Owned(text.0)) } else { Some(inner.into()) }
+        if inner.contains('\\') {
+            self.parse::<LossyString>().map(|text| Cow::Owned(text.0))
+        } else {
+            Some(inner.into())
+        }
     }
 
     /// A string's text or any other value's JSON, as for arguments that come as an object.
@@ -79,44 +83,46 @@ impl<'a> Field<'a> {
     /// A whole number, also if it is written as `12.0` or `"12"`.
     pub(super) fn count(self) -> Option<u64> {
         let digits = self.json()?.trim_matches('"');
-        digits
-            .parse()
-            .ok()
-            .or_else(|| digits.parse::<f64>().ok().filter(|count| *count >= 0.0).map(|count| count as u64))
+        if let Ok(count) = digits.parse() {
+            return Some(count);
+        }
+        let count: f64 = digits.parse().ok()?;
+        if count >= 0.0 { Some(count as u64) } else { None }
     }
 
     /// Fails if the field holds an error.
-    pub(super) fn no_error(self) -> Result<(), ModelError> {
-        match self.parse::<Value>() {
-            None | Some(Value::Bool(false)) => Ok(()),
-            Some(error)
-                if error == "" || error.as_object().is_some_and(|fields| fields.values().all(Value::is_null)) =>
-            {
-                Ok(())
-            }
-            Some(error) => Err(classify::from_body(&error)),
-        }
+    pub(super) fn check_error(self) -> Result<(), ModelError> {
+        let Some(error) = self.parse::<Value>() else { return Ok(()) };
+        let is_empty = match &error {
+            Value::Bool(is_error) => !is_error,
+            Value::String(message) => message.is_empty(),
+            Value::Object(fields) => fields.values().all(Value::is_null),
+            _ => false,
+        };
+        if is_empty { Ok(()) } else { Err(classify::from_body(&error)) }
     }
 }
 
 /// A string that may hold half of a surrogate pair, as when a server splits an emoji between two
 /// deltas. serde_json allows that only in bytes.
-struct Lossy(String);
+struct LossyString(String);
 
-impl<'de> Deserialize<'de> for Lossy {
+impl<'de> Deserialize<'de> for LossyString {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor;
         impl serde::de::Visitor<'_> for Visitor {
-            type Value = Lossy;
+            type Value = LossyString;
 
             fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.write_str("a string")
             }
 
-            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Lossy, E> {
-                Ok(Lossy(
-                    str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned),
-                ))
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<LossyString, E> {
+                // The strict check comes first because it is faster.
+                match str::from_utf8(bytes) {
+                    Ok(text) => Ok(LossyString(text.to_owned())),
+                    Err(_) => Ok(LossyString(String::from_utf8_lossy(bytes).into_owned())),
+                }
             }
         }
         deserializer.deserialize_bytes(Visitor)
@@ -137,13 +143,18 @@ pub(super) fn unexpected(why: &str, text: &str) -> ModelError {
 }
 
 /// Usage that can be believed: it has both counts, some input, and no more than any model takes.
-pub(super) fn usage(input: Option<u64>, output: Option<u64>, read: Option<u64>, written: Option<u64>) -> Option<Usage> {
-    const MOST_TOKENS: u64 = 100_000_000;
-    let input_tokens = input.filter(|tokens| (1..MOST_TOKENS).contains(tokens))?;
-    let output = output.filter(|&tokens| tokens < MOST_TOKENS);
+pub(super) fn plausible_usage(
+    input: Option<u64>,
+    output: Option<u64>,
+    read: Option<u64>,
+    written: Option<u64>,
+) -> Option<Usage> {
+    const MAX_TOKENS: u64 = 100_000_000;
+    let input_tokens = input.filter(|tokens| (1..MAX_TOKENS).contains(tokens))?;
+    let output_tokens = output.filter(|&tokens| tokens < MAX_TOKENS)?;
     let cache_read_tokens = read.unwrap_or(0).min(input_tokens);
     let cache_write_tokens = written.unwrap_or(0).min(input_tokens - cache_read_tokens);
-    Some(Usage { input_tokens, output_tokens: output?, cache_read_tokens, cache_write_tokens })
+    Some(Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens })
 }
 
 /// Usage as both OpenAI dialects report it, with the cached tokens included in the input.
@@ -176,11 +187,13 @@ pub(super) fn openai_usage(field: Field<'_>) -> Option<Usage> {
     let output =
         counts.completion_tokens.count().or(counts.output_tokens.count()).max(rest_of_total.filter(|&rest| rest > 0));
     let read = details.cached_tokens.count().or(counts.prompt_cache_hit_tokens.count());
-    usage(input, output, read, details.cache_write_tokens.count())
+    plausible_usage(input, output, read, details.cache_write_tokens.count())
 }
 
 /// The fields that have a value, to be sent back.
 pub(super) fn echo_of<const N: usize>(fields: [(&str, Field<'_>); N]) -> Option<Echo> {
-    let any = fields.iter().any(|(_, field)| field.json().is_some());
-    any.then(|| Echo::new(super::present(fields.map(|(key, field)| (key, field.parse())))))
+    if fields.iter().all(|(_, field)| field.json().is_none()) {
+        return None;
+    }
+    Some(Echo::new(super::present_fields(fields.map(|(key, field)| (key, field.parse())))))
 }

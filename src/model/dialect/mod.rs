@@ -18,28 +18,28 @@ pub(super) use self::chat::Chat;
 pub(super) use self::json::Json;
 pub(super) use self::responses::Responses;
 use super::{ModelError, Request, RequestPrefix};
-use crate::transcript::{Reply, ToolCall, ToolResult};
+use crate::transcript::{Reply, ToolCall, ToolResult, ToolSpec};
 
-/// A provider's settings that show in its requests.
+/// A provider's settings that show in its requests. An agent's are in [`ModelOptions`](super::ModelOptions).
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Options {
+pub(super) struct DialectOptions {
     pub(super) stream: bool,
     pub(super) prompt_cache: bool,
     pub(super) native_output: bool,
     pub(super) max_completion_tokens: bool,
-    /// Whether Responses can, and must, be told where a shared prefix ends.
+    /// Whether the model caches a shared prefix only if its end is marked. For Responses only.
     pub(super) cache_breakpoints: bool,
-    pub(super) stand_in: Option<StandIn>,
+    pub(super) reasoning_placeholder: Option<ReasoningPlaceholder>,
 }
 
-/// What a server wants in place of its own reasoning, when calls are sent without that.
+/// What a server demands in an assistant message that lacks its own reasoning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum StandIn {
+pub(super) enum ReasoningPlaceholder {
     Signature,
     EmptyReasoning,
 }
 
-impl StandIn {
+impl ReasoningPlaceholder {
     pub(super) fn for_host(host: &str) -> Option<Self> {
         match host {
             "generativelanguage.googleapis.com" => Some(Self::Signature),
@@ -54,23 +54,23 @@ pub(super) trait Dialect: Send + Sync + 'static {
     const PATH: &'static str;
     type Reader: Reader;
 
-    fn add_headers(_headers: &mut HeaderMap, _brief: &RequestPrefix) {}
+    fn add_headers(_headers: &mut HeaderMap, _prefix: &RequestPrefix) {}
 
     /// The fields that are the same in every request.
-    fn fields(prefix: &RequestPrefix, options: Options) -> Map<String, Value>;
+    fn fields(prefix: &RequestPrefix, options: DialectOptions) -> Map<String, Value>;
 
     /// The key of the list of messages, its bracket, and whatever comes first in it.
-    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: Options);
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: DialectOptions);
 
     fn user(out: &mut Json, text: &str);
 
-    /// With `echo`, the provider's own fields go back to it.
-    fn assistant(out: &mut Json, reply: &Reply, echo: bool, options: Options);
+    /// `with_echoes` sends the provider's own fields, such as reasoning, back to it.
+    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, options: DialectOptions);
 
     fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>);
 
     /// The fields that may change from turn to turn, each after a comma.
-    fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options);
+    fn turn_fields(out: &mut Json, request: &Request<'_>, options: DialectOptions);
 }
 
 /// How replies are read: whole, or event by event.
@@ -87,22 +87,26 @@ pub(super) trait Reader: Default + Send {
 }
 
 /// The fields that have a value.
-fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Map<String, Value> {
+fn present_fields<const N: usize>(fields: [(&str, Option<Value>); N]) -> Map<String, Value> {
     fields.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
 }
 
-/// The brief's tools in a dialect's shape. An empty list is refused, so then there is none.
-fn tools(prefix: &RequestPrefix, declare: impl Fn(&crate::transcript::ToolSpec) -> Value) -> Option<Value> {
-    (!prefix.tools.is_empty()).then(|| prefix.tools.iter().map(declare).collect())
+/// The tools in a dialect's shape, or `None` without any, since providers refuse an empty list.
+fn declare_tools(prefix: &RequestPrefix, declare: impl Fn(&ToolSpec) -> Value) -> Option<Value> {
+    if prefix.tools.is_empty() {
+        return None;
+    }
+    Some(prefix.tools.iter().map(declare).collect())
 }
 
 /// Whether every provider's strict mode accepts the schema: closed objects whose properties are
 /// all required, a type for everything, few unions, and no bounds or references.
 fn is_strict(schema: &Value) -> bool {
-    const MOST_UNIONS: usize = 16;
-    unions_if_strict(schema).is_some_and(|unions| unions <= MOST_UNIONS)
+    const MAX_UNIONS: usize = 16;
+    unions_if_strict(schema).is_some_and(|unions| unions <= MAX_UNIONS)
 }
 
+/// The number of unions in a schema, or `None` if it breaks another rule of strict mode.
 fn unions_if_strict(schema: &Value) -> Option<usize> {
     let keywords = schema.as_object()?;
     let is_required =
@@ -110,23 +114,34 @@ fn unions_if_strict(schema: &Value) -> Option<usize> {
     let is_object = schema["type"] == "object" || keywords.contains_key("properties");
     let is_union = schema["type"].is_array() || keywords.contains_key("anyOf");
     let is_typed = if is_union { !keywords.contains_key("enum") } else { schema["type"].is_string() };
-    let within = keywords.iter().map(|(keyword, value)| match (keyword.as_str(), value) {
-        ("properties", Value::Object(all)) if all.keys().all(is_required) => all.values().map(unions_if_strict).sum(),
-        ("anyOf", Value::Array(choices)) => choices.iter().map(unions_if_strict).sum(),
-        ("items", items) => unions_if_strict(items),
-        ("type" | "required" | "additionalProperties" | "enum" | "const" | "description" | "title", _) => Some(0),
-        _ => None,
-    });
-    let within: usize = within.sum::<Option<_>>()?;
-    (is_typed && (!is_object || schema["additionalProperties"] == false)).then_some(within + usize::from(is_union))
+    let is_open_object = is_object && schema["additionalProperties"] != false;
+    if !is_typed || is_open_object {
+        return None;
+    }
+    let mut unions = if is_union { 1 } else { 0 };
+    for (keyword, value) in keywords {
+        unions += match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) if properties.keys().all(is_required) => {
+                properties.values().map(unions_if_strict).sum::<Option<usize>>()?
+            }
+            ("anyOf", Value::Array(choices)) => choices.iter().map(unions_if_strict).sum::<Option<usize>>()?,
+            ("items", items) => unions_if_strict(items)?,
+            ("type" | "required" | "additionalProperties" | "enum" | "const" | "description" | "title", _) => 0,
+            _ => return None,
+        };
+    }
+    Some(unions)
 }
 
-/// Whether a request's own messages will be read again. If not, caching them only costs a quarter more.
-fn may_go_on(request: &Request<'_>) -> bool {
+/// Whether a later turn may send these messages again. If not, caching them adds a quarter to their cost for nothing.
+fn may_have_later_turn(request: &Request<'_>) -> bool {
     request.messages.len() > 1 || !request.prefix.tools.is_empty()
 }
 
-/// The output schema, if the provider should and can be given it: they all want an object.
-fn native_schema(prefix: &RequestPrefix, options: Options) -> Option<&Value> {
-    prefix.options.output_schema.as_ref().filter(|schema| options.native_output && schema["type"] == "object")
+/// The output schema, if the provider is to enforce it. Providers accept only the schema of an object.
+fn native_schema(prefix: &RequestPrefix, options: DialectOptions) -> Option<&Value> {
+    if !options.native_output {
+        return None;
+    }
+    prefix.options.output_schema.as_ref().filter(|schema| schema["type"] == "object")
 }

@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::json::{Field, echo_of, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
-use super::{Dialect, Json, Options, Reader, is_strict, may_go_on, native_schema, present, tools};
+use super::{
+    Dialect, DialectOptions, Json, Reader, declare_tools, is_strict, may_have_later_turn, native_schema, present_fields,
+};
 use crate::model::{ModelError, Request, RequestPrefix, ToolChoice, classify};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
 
@@ -16,15 +18,22 @@ impl Dialect for Responses {
     const PATH: &'static str = "/responses";
     type Reader = ResponseReader;
 
-    fn fields(prefix: &RequestPrefix, options: Options) -> Map<String, Value> {
-        // Left out, `strict` would make every optional parameter required.
-        let declared = tools(
-            prefix,
-            |tool| json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.input_schema, "strict": false}),
-        );
-        let format = native_schema(prefix, options)
-            .map(|schema| json!({"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}}));
-        present([
+    fn fields(prefix: &RequestPrefix, options: DialectOptions) -> Map<String, Value> {
+        let declared = declare_tools(prefix, |tool| {
+            json!({
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.input_schema,
+                // The default would make every optional parameter required.
+                "strict": false,
+            })
+        });
+        let format = native_schema(prefix, options).map(|schema| {
+            json!({"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}})
+        });
+        let instructions = if marks_prefix(options) { None } else { prefix.system.as_deref() };
+        present_fields([
             ("model", Some(prefix.model_id.as_str().into())),
             ("store", Some(false.into())),
             ("stream", options.stream.then_some(true.into())),
@@ -32,13 +41,15 @@ impl Dialect for Responses {
             ("reasoning", prefix.options.reasoning_effort.as_ref().map(|effort| json!({"effort": effort}))),
             ("text", format),
             ("tools", declared),
-            ("instructions", prefix.system.as_deref().filter(|_| !marks_prefix(options)).map(Value::from)),
+            ("instructions", instructions.map(Value::from)),
         ])
     }
 
-    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: Options) {
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: DialectOptions) {
         out.raw(r#""input":["#);
-        if let Some(system) = prefix.system.as_ref().filter(|_| marks_prefix(options)) {
+        if marks_prefix(options)
+            && let Some(system) = &prefix.system
+        {
             out.raw(r#"{"role":"developer","content":[{"type":"input_text","text":"#).value(system);
             out.raw(r#","prompt_cache_breakpoint":{"mode":"explicit"}}]},"#);
         }
@@ -48,24 +59,29 @@ impl Dialect for Responses {
         out.raw(r#"{"role":"user","content":"#).value(text).raw("},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, echo: bool, _: Options) {
+    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, _: DialectOptions) {
         for part in &reply.parts {
             match part {
-                Part::Text { text, echo: fields } => {
-                    out.raw(r#"{"type":"message","role":"assistant","content":[{"type":"output_text","annotations":[],"text":"#);
-                    out.value(text).raw("}]").echo(fields.as_ref().filter(|_| echo)).raw("},");
+                Part::Text { text, echo } => {
+                    out.raw(r#"{"type":"message","role":"assistant","content":["#);
+                    out.raw(r#"{"type":"output_text","annotations":[],"text":"#).value(text).raw("}]");
+                    if with_echoes {
+                        out.echo(echo.as_ref());
+                    }
+                    out.raw("},");
                 }
                 Part::Call(call) => {
-                    out.raw(r#"{"type":"function_call","call_id":"#)
-                        .value(&call.id)
-                        .raw(r#","name":"#)
-                        .value(sendable_name(call));
-                    out.raw(r#","arguments":"#)
-                        .value(sendable_arguments(call))
-                        .echo(call.echo.as_ref().filter(|_| echo))
-                        .raw("},");
+                    out.raw(r#"{"type":"function_call","call_id":"#).value(&call.id);
+                    out.raw(r#","name":"#).value(sendable_name(call));
+                    out.raw(r#","arguments":"#).value(sendable_arguments(call));
+                    if with_echoes {
+                        out.echo(call.echo.as_ref());
+                    }
+                    out.raw("},");
                 }
-                Part::Opaque(item) if echo => drop(out.raw(item.as_json()).raw(",")),
+                Part::Opaque(item) if with_echoes => {
+                    out.raw(item.as_json()).raw(",");
+                }
                 Part::Opaque(_) => {}
             }
         }
@@ -73,19 +89,16 @@ impl Dialect for Responses {
 
     fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>) {
         for (call, result) in results {
-            out.raw(r#"{"type":"function_call_output","call_id":"#)
-                .value(&call.id)
-                .raw(r#","output":"#)
-                .value(result)
-                .raw("},");
+            out.raw(r#"{"type":"function_call_output","call_id":"#).value(&call.id);
+            out.raw(r#","output":"#).value(result).raw("},");
         }
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, options: Options) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, options: DialectOptions) {
         out.raw(r#","max_output_tokens":"#).value(&request.max_output_tokens);
-        let is_worth_writing = options.prompt_cache && may_go_on(request);
-        let is_set = request.prefix.options.extra_body.contains_key("prompt_cache_options");
-        if options.cache_breakpoints && !is_worth_writing && !is_set {
+        let is_worth_caching = options.prompt_cache && may_have_later_turn(request);
+        let is_set_by_agent = request.prefix.options.extra_body.contains_key("prompt_cache_options");
+        if options.cache_breakpoints && !is_worth_caching && !is_set_by_agent {
             out.raw(r#","prompt_cache_options":{"mode":"explicit"}"#);
         }
         match request.tool_choice() {
@@ -97,8 +110,9 @@ impl Dialect for Responses {
     }
 }
 
-/// Unmarked, only whole prompts are cached, and no task reads another's. `instructions` can hold no mark.
-fn marks_prefix(options: Options) -> bool {
+/// Whether the system prompt ends with a cache breakpoint. Without one only whole prompts are cached, so tasks share
+/// nothing. `instructions` cannot hold a breakpoint, so the system prompt then goes in a message.
+fn marks_prefix(options: DialectOptions) -> bool {
     options.cache_breakpoints && options.prompt_cache
 }
 
@@ -148,31 +162,33 @@ struct Content<'a> {
 pub(in crate::model) struct ResponseReader {
     reply: Reply,
     items: usize,
-    /// An item that is sent back with its id needs the reasoning before it, so then no id is kept.
+    /// Some reasoning came without its content. Later items then lose their ids, since an item that is sent back
+    /// with its id must follow its reasoning.
     lost_reasoning: bool,
 }
 
 impl Reader for ResponseReader {
     fn whole(body: &str) -> Result<Reply, ModelError> {
         let response: Response<'_> = parse(body)?;
-        response.error.no_error()?;
+        response.error.check_error()?;
         if response.output.is_none() && response.status.text().is_none() {
             return Err(unexpected("it has no output", body));
         }
         let mut reader = Self::default();
-        reader.close(response, None)?;
+        reader.read_response(response, None)?;
         reader.finish()
     }
 
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError> {
         let event: Event<'_> = parse(data)?;
-        event.error.no_error()?;
+        event.error.check_error()?;
         match event.r#type.text().unwrap_or_default().trim_start_matches("response.") {
             "output_text.delta" => on_text(&event.delta.text().unwrap_or_default()),
             // Only here is the encrypted reasoning whole.
-            "output_item.done" => self.take_item(event.item),
+            "output_item.done" => self.read_item(event.item),
             status @ ("completed" | "incomplete" | "failed") => {
-                return self.close(event.response.parse().unwrap_or_default(), Some(status)).map(ControlFlow::Break);
+                self.read_response(event.response.parse().unwrap_or_default(), Some(status))?;
+                return Ok(ControlFlow::Break(()));
             }
             "error" => return Err(classify::from_body(&parse(data)?)),
             _ => {}
@@ -190,7 +206,7 @@ impl Reader for ResponseReader {
 }
 
 impl ResponseReader {
-    fn take_item(&mut self, raw: Field<'_>) {
+    fn read_item(&mut self, raw: Field<'_>) {
         let Some(item) = raw.parse::<Item<'_>>() else { return };
         self.items += 1;
         let id = if self.lost_reasoning { Field::default() } else { item.id };
@@ -224,15 +240,18 @@ impl ResponseReader {
         self.reply.parts.push(part);
     }
 
-    fn close(&mut self, response: Response<'_>, event: Option<&str>) -> Result<(), ModelError> {
-        response.error.no_error().map_err(ModelError::maybe_billed)?;
+    fn read_response(&mut self, response: Response<'_>, event_status: Option<&str>) -> Result<(), ModelError> {
+        response.error.check_error().map_err(ModelError::maybe_billed)?;
         let output = response.output.unwrap_or_default();
         if output.len() > self.items {
+            // The events did not deliver every item, so all are read from the response.
             *self = Self::default();
-            output.into_iter().for_each(|item| self.take_item(item));
+            for item in output {
+                self.read_item(item);
+            }
         }
         let details = response.incomplete_details.parse::<Value>().unwrap_or_default();
-        match (response.status.text().as_deref().or(event), details["reason"].as_str()) {
+        match (response.status.text().as_deref().or(event_status), details["reason"].as_str()) {
             (_, Some("max_output_tokens")) => self.reply.stop = Stop::Length,
             (_, Some("content_filter")) => self.reply.stop = Stop::Refusal,
             (None | Some("completed"), _) => {}

@@ -104,7 +104,11 @@ fn a_stream_that_is_cut_anywhere_is_whole_or_a_billed_failure() {
 #[test]
 fn calls_are_joined_however_a_server_delivers_them() {
     let piece = |index: Option<u8>, id: &str, name: &str, arguments: &str| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
-    let (zero, one, whole, head, tail) = (Some(0), Some(1), r#"{"n":1}"#, r#"{"n":"#, "1}");
+    let zero = Some(0);
+    let one = Some(1);
+    let whole = r#"{"n":1}"#;
+    let head = r#"{"n":"#;
+    let tail = "1}";
     let start = |arguments| piece(zero, "a", "look", arguments);
     for (shape, pieces, count) in [
         (
@@ -154,61 +158,72 @@ fn any_turn() -> impl Strategy<Value = Turn> {
 fn pairs(value: &Value, found: &mut Vec<(Value, Value)>) {
     let id = ["id", "call_id", "tool_call_id", "tool_use_id"].iter().find_map(|key| value.get(key));
     let content = value.get("content").or(value.get("output"));
-    found.extend(id.map(|id| (id.clone(), content.cloned().unwrap_or_default())));
+    if let Some(id) = id {
+        found.push((id.clone(), content.cloned().unwrap_or_default()));
+    }
     let members = value.as_object().into_iter().flat_map(Map::values);
-    members.chain(value.as_array().into_iter().flatten()).for_each(|inner| pairs(inner, found));
+    for inner in members.chain(value.as_array().into_iter().flatten()) {
+        pairs(inner, found);
+    }
 }
 
-const OPTIONS: Options = Options {
+const OPTIONS: DialectOptions = DialectOptions {
     stream: true,
     prompt_cache: true,
     native_output: true,
     max_completion_tokens: false,
     cache_breakpoints: false,
-    stand_in: None,
+    reasoning_placeholder: None,
 };
 
 fn prefix(tools: Vec<ToolSpec>) -> RequestPrefix {
-    let (system, options) = (Some("Be brief.".into()), ModelOptions::default());
+    let system = Some("Be brief.".into());
+    let options = ModelOptions::default();
     RequestPrefix { model: MODEL.into(), model_id: "model".into(), system, tools, options, encoded: OnceLock::new() }
 }
 
 fn body<D: Dialect>(
     prefix: &RequestPrefix,
-    options: Options,
+    options: DialectOptions,
     messages: &[Message],
     client_state: &mut ClientState,
 ) -> Body {
-    let (max_output_tokens, on_text) = (messages.len() as u64, &|_: &str| ());
+    let max_output_tokens = messages.len() as u64;
+    let on_text = &|_: &str| ();
     Body::new::<D>(
         &mut Request { prefix, messages, max_output_tokens, is_first_turn: false, on_text, client_state },
         options,
     )
 }
 
-fn sent<D: Dialect>(tools: Vec<ToolSpec>, options: Options, messages: &[Message]) -> Value {
+fn sent<D: Dialect>(tools: Vec<ToolSpec>, options: DialectOptions, messages: &[Message]) -> Value {
     body::<D>(&prefix(tools), options, messages, &mut ClientState::default()).to_value()
 }
 
 #[test]
 fn openai_is_told_where_the_shared_prefix_ends_and_not_to_cache_a_lone_prompt() {
-    let (options, prompt) = (Options { cache_breakpoints: true, ..OPTIONS }, [Message::User("Go.".into())]);
+    let options = DialectOptions { cache_breakpoints: true, ..OPTIONS };
+    let prompt = [Message::User("Go.".into())];
     let lone = sent::<Responses>(Vec::new(), options, &prompt);
     let marked = json!({"type": "input_text", "text": "Be brief.", "prompt_cache_breakpoint": {"mode": "explicit"}});
     assert_eq!(lone["input"][0], json!({"role": "developer", "content": [marked]}));
     assert_eq!((lone.get("instructions"), &lone["prompt_cache_options"]["mode"]), (None, &json!("explicit")));
 
-    let uncached = sent::<Responses>(Vec::new(), Options { prompt_cache: false, ..options }, &prompt);
+    let uncached = sent::<Responses>(Vec::new(), DialectOptions { prompt_cache: false, ..options }, &prompt);
     assert_eq!((&uncached["instructions"], &uncached["input"][0]["role"]), (&json!("Be brief."), &json!("user")));
     let going_on = sent::<Responses>(Vec::new(), options, &[prompt[0].clone(), prompt[0].clone()]);
     assert_eq!(going_on.get("prompt_cache_options"), None);
 }
 
 #[test]
-fn calls_without_their_reasoning_get_the_stand_in_that_the_server_wants() {
+fn calls_without_their_reasoning_get_the_placeholder_that_the_server_wants() {
     let foreign = [Message::Assistant { reply: Reply::call("look", json!({})).into(), echo_to: None }];
     let to = |host| {
-        sent::<Chat>(Vec::new(), Options { stand_in: StandIn::for_host(host), ..OPTIONS }, &foreign)["messages"][1]
+        sent::<Chat>(
+            Vec::new(),
+            DialectOptions { reasoning_placeholder: ReasoningPlaceholder::for_host(host), ..OPTIONS },
+            &foreign,
+        )["messages"][1]
             .take()
     };
     assert!(
@@ -250,14 +265,18 @@ fn check_bodies<D: Dialect>(turns: &[Turn]) {
     let prefix = prefix(Vec::new());
     let encode =
         |messages: &[Message], client_state: &mut ClientState| body::<D>(&prefix, OPTIONS, messages, client_state);
-    let (mut messages, mut client_state) = (vec![Message::User("Go.".into())], ClientState::default());
-    let (mut expected, mut signatures) = (Vec::new(), 0);
+    let mut messages = vec![Message::User("Go.".into())];
+    let mut client_state = ClientState::default();
+    let mut expected = Vec::new();
+    let mut signatures = 0;
     for (turn, (text, arguments, echo_to)) in turns.iter().enumerate() {
         let ids: Vec<_> = (0..arguments.len()).map(|call| format!("c{turn}-{call}")).collect();
         let results: Vec<_> = ids.iter().map(|id| ToolResult::success(&json!([id, text]))).collect();
         expected.extend(ids.iter().map(|id| (json!(id), Value::Null)));
         expected.extend(ids.iter().zip(&results).map(|(id, result)| (json!(id), json!(result))));
-        signatures += usize::from(*echo_to == Some(MODEL));
+        if *echo_to == Some(MODEL) {
+            signatures += 1;
+        }
 
         let reasoning = Part::Opaque(Echo::new(Map::from_iter([("signature".to_owned(), SIGNATURE.into())])));
         let calls = ids.iter().zip(arguments).map(|(id, arguments)| Part::Call(ToolCall::new(id, "look", arguments)));
@@ -269,7 +288,9 @@ fn check_bodies<D: Dialect>(turns: &[Turn]) {
         // The first attempt's connection still holds the buffer when the second is encoded.
         let attempts = [encode(&messages, &mut client_state), encode(&messages, &mut client_state)];
         let fresh = encode(&messages, &mut ClientState::default()).to_value();
-        attempts.iter().for_each(|attempt| assert_eq!(attempt.to_value(), fresh));
+        for attempt in &attempts {
+            assert_eq!(attempt.to_value(), fresh);
+        }
         let mut found = Vec::new();
         pairs(&fresh, &mut found);
         assert_eq!(found, expected);

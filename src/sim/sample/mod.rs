@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 use self::rules::{Kind, Rules};
 
 /// Keywords that are met only in part or by luck.
-const UNSURE: [&str; 17] = [
+const KEYWORDS_TO_CHECK: [&str; 17] = [
     "allOf",
     "oneOf",
     "not",
@@ -34,7 +34,7 @@ const UNSURE: [&str; 17] = [
     "default",
 ];
 const ATTEMPTS: u32 = 32;
-/// Below this, only what is required is made, which ends most recursive schemas.
+/// Deeper than this, only what is required is made, which ends most recursive schemas.
 const FULL_DEPTH: usize = 4;
 const MAX_DEPTH: usize = 24;
 /// Bounds an attempt, in schemas visited and characters made.
@@ -42,17 +42,23 @@ const FUEL: usize = 1 << 16;
 
 /// A value that follows `schema`, or the first try if none was found.
 pub(super) fn of(schema: &Value, rng: &mut Rng) -> Value {
-    let mut draw = |attempt| {
-        let mut sampler = Sampler { root: schema, rng, attempt, fuel: FUEL, unsure: false };
-        (sampler.value(&[schema], 0), sampler.unsure && sampler.fuel > 0)
-    };
-    let (first, unsure) = draw(0);
-    match unsure.then(|| compile(schema)).flatten() {
-        Some(validator) if !validator.is_valid(&first) => {
-            (1..ATTEMPTS).map(|attempt| draw(attempt).0).find(|value| validator.is_valid(value)).unwrap_or(first)
-        }
-        _ => first,
+    let mut first_sampler = Sampler::new(schema, rng, 0);
+    let first = first_sampler.value(&[schema], 0);
+    // A schema that used up the fuel would do so in every attempt.
+    if !first_sampler.needs_check || first_sampler.fuel == 0 {
+        return first;
     }
+    let Some(validator) = compile(schema) else { return first };
+    if validator.is_valid(&first) {
+        return first;
+    }
+    for attempt in 1..ATTEMPTS {
+        let value = Sampler::new(schema, rng, attempt).value(&[schema], 0);
+        if validator.is_valid(&value) {
+            return value;
+        }
+    }
+    first
 }
 
 /// Whether `value` follows `schema`, as far as can be told.
@@ -69,18 +75,25 @@ struct Sampler<'s, 'r> {
     rng: &'r mut Rng,
     attempt: u32,
     fuel: usize,
-    unsure: bool,
+    /// Whether the value may break the schema, and so has to be validated.
+    needs_check: bool,
 }
 
-impl<'s> Sampler<'s, '_> {
+impl<'s, 'r> Sampler<'s, 'r> {
+    fn new(root: &'s Value, rng: &'r mut Rng, attempt: u32) -> Self {
+        Self { root, rng, attempt, fuel: FUEL, needs_check: false }
+    }
+
     /// A value that follows all of `schemas`.
     fn value(&mut self, schemas: &[&'s Value], depth: usize) -> Value {
         if depth > MAX_DEPTH || !self.spend(1) {
             return Value::Null;
         }
         let mut rules = Rules::default();
-        schemas.iter().for_each(|schema| self.gather(schema, depth, 0, &mut rules));
-        if let Some(value) = self.given(&rules) {
+        for schema in schemas {
+            self.gather(schema, depth, 0, &mut rules);
+        }
+        if let Some(value) = self.named_value(&rules) {
             self.spend(value.to_string().len());
             return value.clone();
         }
@@ -99,13 +112,13 @@ impl<'s> Sampler<'s, '_> {
         }
     }
 
-    /// Adds `schema`, all that it refers to, and one branch of each choice that it offers.
+    /// Adds `schema`, all that it refers to, and one alternative of each choice that it offers.
     fn gather(&mut self, schema: &'s Value, depth: usize, hops: usize, rules: &mut Rules<'s>) {
         let Some(keywords) = schema.as_object() else { return };
         if hops > MAX_DEPTH || !self.spend(1) {
             return;
         }
-        self.unsure |= keywords.keys().any(|keyword| UNSURE.contains(&keyword.as_str()));
+        self.needs_check |= keywords.keys().any(|keyword| KEYWORDS_TO_CHECK.contains(&keyword.as_str()));
         rules.add(keywords);
 
         let list = |keyword| schema[keyword].as_array().map_or(&[][..], Vec::as_slice);
@@ -113,25 +126,27 @@ impl<'s> Sampler<'s, '_> {
             let pointer = percent_encoding::percent_decode_str(target.strip_prefix('#')?).decode_utf8().ok()?;
             self.root.pointer(&pointer)
         });
-        let branches = [self.branch(list("anyOf"), depth), self.branch(list("oneOf"), depth)];
-        // A branch may contradict the keywords beside it.
-        self.unsure |= branches[0].is_some() && keywords.contains_key("type");
-        for part in target.into_iter().chain(list("allOf")).chain(branches.into_iter().flatten()) {
+        let alternatives = [self.alternative(list("anyOf"), depth), self.alternative(list("oneOf"), depth)];
+        // An alternative may contradict the keywords beside it.
+        self.needs_check |= alternatives[0].is_some() && keywords.contains_key("type");
+        for part in target.into_iter().chain(list("allOf")).chain(alternatives.into_iter().flatten()) {
             self.gather(part, depth, hops + 1, rules);
         }
     }
 
-    /// Near the top, a branch that says something; further down, one that ends the recursion.
-    fn branch(&mut self, branches: &'s [Value], depth: usize) -> Option<&'s Value> {
-        let is_leaf = |branch: &Value| branch["type"].as_str().is_some_and(|kind| kind != "object");
-        let suits = |branch: &&Value| if depth > FULL_DEPTH { is_leaf(branch) } else { branch["type"] != "null" };
-        let suitable: Vec<_> = branches.iter().filter(suits).collect();
-        self.rng.choice(suitable).or_else(|| self.rng.choice(branches))
+    /// Picks an alternative: near the top one that is not null, and further down one that ends the recursion.
+    fn alternative(&mut self, alternatives: &'s [Value], depth: usize) -> Option<&'s Value> {
+        let is_leaf = |alternative: &Value| alternative["type"].as_str().is_some_and(|kind| kind != "object");
+        let suits = |alternative: &&Value| {
+            if depth > FULL_DEPTH { is_leaf(alternative) } else { alternative["type"] != "null" }
+        };
+        let suitable: Vec<_> = alternatives.iter().filter(suits).collect();
+        self.rng.choice(suitable).or_else(|| self.rng.choice(alternatives))
     }
 
     /// A value that the schema names. Examples and defaults are the likeliest to mean something to a
     /// real tool, but nothing makes them valid, so later attempts do without.
-    fn given(&mut self, rules: &Rules<'s>) -> Option<&'s Value> {
+    fn named_value(&mut self, rules: &Rules<'s>) -> Option<&'s Value> {
         let mut one_of = |keyword| self.rng.choice(rules.first(keyword)?.as_array()?);
         let default = || rules.first("default").filter(|default| !default.is_null());
         let hint = if self.attempt < ATTEMPTS / 4 { one_of("examples").or_else(default) } else { None };
@@ -167,7 +182,8 @@ impl<'s> Sampler<'s, '_> {
         let len = wanted.min(rules.count("maxItems", f64::min).unwrap_or(usize::MAX)).max(fewest);
         let unique = rules.all("uniqueItems").any(|unique| unique == true);
 
-        let (mut items, mut repeats) = (Vec::new(), 0);
+        let mut items = Vec::new();
+        let mut repeats = 0;
         while items.len() < len && repeats < ATTEMPTS && self.fuel > 0 {
             let schemas = rules.item(items.len());
             if schemas.iter().any(|schema| **schema == false) {

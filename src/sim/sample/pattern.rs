@@ -39,10 +39,16 @@ impl Writer<'_> {
             HirKind::Class(Class::Bytes(_)) => return None,
             HirKind::Repetition(repetition) => {
                 let count = repetition.min.saturating_add(self.stretch).min(repetition.max.unwrap_or(u32::MAX));
-                (0..count).try_for_each(|_| self.write(&repetition.sub))?;
+                for _ in 0..count {
+                    self.write(&repetition.sub)?;
+                }
             }
             HirKind::Capture(capture) => self.write(&capture.sub)?,
-            HirKind::Concat(parts) => parts.iter().try_for_each(|part| self.write(part))?,
+            HirKind::Concat(parts) => {
+                for part in parts {
+                    self.write(part)?;
+                }
+            }
             HirKind::Alternation(options) => {
                 let option = self.rng.choice(options)?;
                 self.write(option)?;

@@ -49,14 +49,14 @@ impl<'s> Rules<'s> {
         self.bound(keyword, stricter).map(|count| count as usize)
     }
 
-    /// A type that all allow. That is null only as a last resort, or to be `brief`.
-    pub(super) fn kind(&self, brief: bool) -> Kind {
+    /// A type that all allow. Without `prefer_null`, null is the last resort.
+    pub(super) fn kind(&self, prefer_null: bool) -> Kind {
         let is_allowed = |name: &str| {
             let covers = |kind: &Value| kind == name || (kind == "number" && name == "integer");
             self.all("type")
                 .all(|kinds| covers(kinds) || kinds.as_array().is_some_and(|kinds| kinds.iter().any(covers)))
         };
-        if brief && is_allowed("null") {
+        if prefer_null && is_allowed("null") {
             return Kind::Null;
         }
         let allowed = || KINDS.iter().filter(|(_, name, _)| is_allowed(name));

@@ -16,29 +16,42 @@ pub(super) fn string(rules: &Rules<'_>, attempt: u32, room: usize, rng: &mut Rng
     let shortest = rules.count("minLength", f64::max).unwrap_or(0).min(room);
     let longest = rules.count("maxLength", f64::min).unwrap_or(usize::MAX);
     let keyword = |keyword| rules.first(keyword).and_then(Value::as_str);
+    let has_valid_length = |text: &String| (shortest..=longest).contains(&text.chars().count());
 
+    let mut text = None;
     // A pattern often only restates the format, so the format has the first attempt.
-    let formatted = keyword("format").filter(|_| attempt == 0 || keyword("pattern").is_none());
-    let shaped = formatted.and_then(|format| in_format(format, rng)).or_else(|| {
-        let pattern = keyword("pattern")?;
-        let mut stretches = (0..=3).rev().chain(shortest.saturating_sub(16)..=shortest);
-        stretches.find_map(|stretch| {
-            let text = pattern::matching(pattern, stretch as u32, rng)?;
-            (shortest..=longest).contains(&text.chars().count()).then_some(text)
-        })
-    });
-    shaped.filter(|text| (shortest..=longest).contains(&text.chars().count())).unwrap_or_else(|| {
-        let number = rng.u32(100_000..1_000_000);
-        let mut text = if longest < MARK.len() { format!("sim{number}") } else { format!("{MARK} {number}") };
-        text.truncate(longest);
-        text.extend(std::iter::repeat_n('.', shortest.saturating_sub(text.len())));
-        text
-    })
+    if let Some(format) = keyword("format")
+        && (attempt == 0 || keyword("pattern").is_none())
+    {
+        text = in_format(format, rng);
+    }
+    if text.is_none()
+        && let Some(pattern) = keyword("pattern")
+    {
+        let stretches = (0..=3).rev().chain(shortest.saturating_sub(16)..=shortest);
+        text = stretches.filter_map(|stretch| pattern::matching(pattern, stretch as u32, rng)).find(has_valid_length);
+    }
+    match text {
+        Some(text) if has_valid_length(&text) => text,
+        _ => free_text(shortest, longest, rng),
+    }
+}
+
+/// Text that is marked as simulated, cut or padded to fit.
+fn free_text(shortest: usize, longest: usize, rng: &mut Rng) -> String {
+    let number = rng.u32(100_000..1_000_000);
+    let mut text = if longest < MARK.len() { format!("sim{number}") } else { format!("{MARK} {number}") };
+    text.truncate(longest);
+    text.extend(std::iter::repeat_n('.', shortest.saturating_sub(text.len())));
+    text
 }
 
 /// Hosts and addresses are reserved ones, since real tools get these values.
 fn in_format(format: &str, rng: &mut Rng) -> Option<String> {
-    let (n, month, day, hour) = (rng.u8(1..255), rng.u8(1..=12), rng.u8(1..=28), rng.u8(..24));
+    let n = rng.u8(1..255);
+    let month = rng.u8(1..=12);
+    let day = rng.u8(1..=28);
+    let hour = rng.u8(..24);
     Some(match format {
         "date-time" => format!("2025-{month:02}-{day:02}T{hour:02}:00:00Z"),
         "date" => format!("2025-{month:02}-{day:02}"),
@@ -62,8 +75,10 @@ pub(super) fn number(rules: &Rules<'_>, integer: bool, rng: &mut Rng) -> Value {
     let step = rules.bound("multipleOf", f64::max).filter(|step| *step > 0.0).unwrap_or(1.0);
     let lower = |keyword| rules.bound(keyword, f64::max).unwrap_or(f64::NEG_INFINITY);
     let upper = |keyword| rules.bound(keyword, f64::min).unwrap_or(f64::INFINITY);
-    let (minimum, above, maximum, below) =
-        (lower("minimum"), lower("exclusiveMinimum"), upper("maximum"), upper("exclusiveMaximum"));
+    let minimum = lower("minimum");
+    let above = lower("exclusiveMinimum");
+    let maximum = upper("maximum");
+    let below = upper("exclusiveMaximum");
     let lowest = (minimum / step).ceil().max((above / step).floor() + 1.0);
     let highest = (maximum / step).floor().min((below / step).ceil() - 1.0);
 
