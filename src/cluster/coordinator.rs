@@ -1,4 +1,4 @@
-//! Hands out a batch's tasks, watches the workers, and clears the cluster when the run ends.
+//! Queues a batch's tasks, watches the workers, and clears the cluster when the run ends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,261 +7,290 @@ use async_nats::jetstream::kv;
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SetOnce, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::footing::{Footing, Licence};
-use super::journal::Journal;
-use super::mirror::Mirror;
-use super::nats::{self, Channel, Kind, Nats, patiently};
-use super::pool::{Pool, Watch};
-use super::wire::{DECISIONS, MANIFEST, Manifest, Ticket, encode};
+use super::checkpoint::{Checkpoint, Overrides};
+use super::connection::{Connection, JobStream, StreamKind, with_retries};
+use super::journal_copier::JournalCopier;
+use super::lease_table::{LeaseReader, LeaseTable};
+use super::messages::{DECISIONS_KEY, MANIFEST_KEY, Manifest, QueuedTask, encode};
+use super::nats_store::NatsStore;
 use crate::agent::{Decision, TaskResult};
 use crate::job::{CLUSTER_NOTE, Executor, JobError, PreparedJob};
 use crate::limit::StopReason;
-use crate::runtime::{Stats, Task, Unfinished};
+use crate::runtime::{Past, Stats, Task, Unfinished};
 use crate::store::{SqliteStore, Store, StoreError};
+use crate::usage::Usd;
 
 const TICK: Duration = Duration::from_millis(100);
 /// Tasks that may be queued or running at once, apart from parked ones. It bounds the coordinator's memory.
-const WINDOW: usize = 20_000;
-const PUBLISHING_AT_ONCE: usize = 128;
+const MAX_OPEN_TASKS: usize = 20_000;
+const MAX_PUBLISHES_IN_FLIGHT: usize = 128;
 /// The workers' reports are a little old, so a stall has to last this many ticks to be believed.
 const TICKS_OF_STALL: u32 = 15;
 /// How long the workers get to finish what is in flight.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(40);
+/// How long a coordinator that has failed tries to tell the workers.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Coordinator(Arc<Inner>);
 
 struct Inner {
-    nats: Arc<Nats>,
+    connection: Arc<Connection>,
     bucket: kv::Store,
     epoch: String,
-    tasks: Channel,
-    journal: Journal,
+    task_stream: JobStream,
+    nats_store: NatsStore,
     store: SqliteStore,
-    mirror: Mirror,
-    publishing: Arc<Semaphore>,
+    copier: JournalCopier,
+    publish_permits: Arc<Semaphore>,
     stats: Mutex<Stats>,
     stopped: SetOnce<StopReason>,
-    /// Once no result will come any more.
-    gone: CancellationToken,
+    /// Cancelled once no more results will come.
+    finished: CancellationToken,
 }
 
 impl Coordinator {
     pub(super) async fn start(
-        nats: Arc<Nats>,
+        connection: Arc<Connection>,
         job: &mut PreparedJob,
         store: SqliteStore,
-        licence: Licence,
+        overrides: Overrides,
     ) -> Result<Arc<Self>, JobError> {
-        let bucket = nats.create_bucket().await?;
-        let footing = Footing::find(&nats, &bucket, &store, licence).await?;
-        let epoch = footing.epoch.clone();
-        nats.create_streams(&epoch).await?;
-        let (key, pool) = (Pool::key(&epoch), encode(&Pool { gone: store.spent().await?, ..Pool::default() }));
-        patiently(|| async {
-            match nats::read::<Pool>(&bucket, &key).await? {
-                Some(_) => Ok(()),
-                None => bucket.create(&key, pool.clone()).await.map(drop).map_err(|error| StoreError::failed(&error)),
-            }
-        })
-        .await?;
-        let manifest = Manifest { epoch: epoch.clone(), terms: job.terms() };
-        patiently(|| bucket.put(MANIFEST, encode(&manifest))).await?;
-        let (cap, terms) = (job.budget(), manifest.digest());
-        Watch::new(bucket.clone(), &epoch)
-            .change(|pool| (pool.cap, pool.terms, pool.is_over, pool.complaint) = (cap, terms, false, None))
-            .await?;
+        let bucket = connection.create_bucket().await?;
+        let checkpoint = Checkpoint::resume_or_create(&connection, &bucket, &store, overrides).await?;
+        let epoch = checkpoint.epoch.clone();
+        connection.create_streams(&epoch).await?;
+        let manifest = Manifest { epoch: epoch.clone(), fingerprints: job.terms() };
+        publish_job(&bucket, &manifest, job.budget(), store.spent().await?).await?;
         store.set_note(CLUSTER_NOTE, &epoch).await?;
 
-        let (tasks, journal) = (nats.channel(&epoch, Kind::Tasks), nats.channel(&epoch, Kind::Journal));
-        journal.set_open(true).await?;
-        let mirror = Mirror::new(journal.stream().await?, store.clone(), footing, job.take_observers());
-        let journal = Journal::open(journal, bucket.clone()).await?;
-        let (publishing, stats) = (Arc::new(Semaphore::new(PUBLISHING_AT_ONCE)), Mutex::default());
+        let journal_stream = connection.stream(&epoch, StreamKind::Journal);
+        journal_stream.set_open(true).await?;
+        let copier =
+            JournalCopier::new(journal_stream.handle().await?, store.clone(), checkpoint, job.take_observers());
+        let nats_store = NatsStore::open(journal_stream, bucket.clone()).await?;
         let inner = Arc::new(Inner {
-            nats,
+            task_stream: connection.stream(&epoch, StreamKind::Tasks),
+            connection,
             bucket,
             epoch,
-            tasks,
-            journal,
+            nats_store,
             store,
-            mirror,
-            publishing,
-            stats,
+            copier,
+            publish_permits: Arc::new(Semaphore::new(MAX_PUBLISHES_IN_FLIGHT)),
+            stats: Mutex::default(),
             stopped: SetOnce::new(),
-            gone: CancellationToken::new(),
+            finished: CancellationToken::new(),
         });
-        tokio::spawn(Arc::clone(&inner).attend());
+        tokio::spawn(Arc::clone(&inner).run());
+
         // The workers may have gone on while there was no coordinator.
-        inner
-            .gone
-            .run_until_cancelled(inner.mirror.catch_up())
-            .await
-            .ok_or_else(|| JobError::new(inner.reason()))??;
+        match inner.finished.run_until_cancelled(inner.copier.catch_up()).await {
+            Some(caught_up) => caught_up?,
+            None => return Err(JobError::new(inner.stop_reason())),
+        }
         let spent = inner.store.spent().await?;
         inner.stats.lock().spent_usd = spent;
         Ok(Arc::new(Self(inner)))
     }
+
+    fn is_full(&self) -> bool {
+        let stats = self.stats();
+        stats.open >= MAX_OPEN_TASKS + stats.parked
+    }
+}
+
+/// Writes the manifest and the lease table. Workers start once the table names the manifest's digest.
+async fn publish_job(bucket: &kv::Store, manifest: &Manifest, cap: Option<Usd>, spent: Usd) -> Result<(), StoreError> {
+    let mut leases = LeaseReader::new(bucket.clone(), &manifest.epoch);
+    leases.create_if_missing(&LeaseTable { spent_or_lost: spent, ..LeaseTable::default() }).await?;
+    with_retries(|| bucket.put(MANIFEST_KEY, encode(manifest))).await?;
+    let job_digest = manifest.digest();
+    let open = |table: &mut LeaseTable| {
+        table.cap = cap;
+        table.job_digest = job_digest;
+        table.is_over = false;
+        table.last_error = None;
+    };
+    leases.update(open).await
 }
 
 impl Inner {
+    /// The first reason counts.
     fn stop(&self, reason: StopReason) {
         let _ = self.stopped.set(reason);
     }
 
-    fn reason(&self) -> StopReason {
+    fn stop_reason(&self) -> StopReason {
         self.stopped.get().cloned().unwrap_or(StopReason::Requested)
     }
 
-    async fn attend(self: Arc<Self>) {
-        let _gone = self.gone.drop_guard_ref();
-        let outcome = tokio::select! {
-            Err(error) = self.mirror.run() => Err(error),
-            outcome = self.oversee() => outcome,
-        };
-        let cleared = match outcome {
-            Ok(()) => self.clear().await,
-            Err(error) => {
-                // The streams stay, since they hold what the store lacks.
-                let _ = timeout(
-                    LEAVE_TIMEOUT / 8,
-                    Watch::new(self.bucket.clone(), &self.epoch).change(|pool| pool.is_over = true),
-                )
-                .await;
-                Err(error)
-            }
-        };
-        cleared.unwrap_or_else(|error| self.stop(StopReason::Store(error.to_string())));
+    fn lease_reader(&self) -> LeaseReader {
+        LeaseReader::new(self.bucket.clone(), &self.epoch)
     }
 
-    /// Watches until the run stops, then sends the workers home and waits for their last records.
-    async fn oversee(&self) -> Result<(), StoreError> {
-        let (mut watch, mut decisions, mut stalled_for) = (Watch::new(self.bucket.clone(), &self.epoch), None, 0);
+    /// The coordinator's background task, from the run's start to its end.
+    async fn run(self: Arc<Self>) {
+        let _finish_on_exit = self.finished.drop_guard_ref();
+        if let Err(error) = self.run_and_clear().await {
+            self.stop(StopReason::Store(error.to_string()));
+        }
+    }
+
+    async fn run_and_clear(&self) -> Result<(), StoreError> {
+        let supervise = async {
+            let mut leases = self.lease_reader();
+            self.watch_workers(&mut leases).await?;
+            self.drain_workers(&mut leases).await
+        };
+        let outcome = tokio::select! {
+            Err(error) = self.copier.run() => Err(error),
+            outcome = supervise => outcome,
+        };
+        if let Err(error) = outcome {
+            // The streams stay, since they hold what the store lacks.
+            let _ = timeout(ABORT_TIMEOUT, self.lease_reader().update(|table| table.is_over = true)).await;
+            return Err(error);
+        }
+        // The store has everything now. If a deletion fails, the next run does it.
+        self.store.set_note(CLUSTER_NOTE, &None::<String>).await?;
+        self.connection.delete_streams(&self.epoch).await;
+        self.connection.delete_bucket().await;
+        Ok(())
+    }
+
+    /// Passes decisions on and gathers stats until the run stops. Stops it if the workers cannot go on.
+    async fn watch_workers(&self, leases: &mut LeaseReader) -> Result<(), StoreError> {
+        let mut published = None;
+        let mut stalled_ticks = 0;
         while timeout(TICK, self.stopped.wait()).await.is_err() {
-            self.pass_on_decisions(&mut decisions).await?;
-            // During an election there is nothing to see.
-            let Ok((pool, _)) = watch.read().await else { continue };
-            let spent = self.take_stock(&pool, decisions.as_ref().is_none_or(Vec::is_empty)).await?;
-            let members = || pool.members.values();
-            let lacking = members().filter_map(|member| member.stalled_on).min();
-            let is_stalled = members().all(|member| member.stalled_on.is_some() || member.stats.live == 0);
-            stalled_for = if is_stalled && lacking.is_some() { stalled_for + 1 } else { 0 };
-            if let (Some(cap), Some(needed), TICKS_OF_STALL..) = (pool.cap, lacking, stalled_for) {
-                self.stop(StopReason::Budget { cap, spent, needed });
+            self.publish_decisions(&mut published).await?;
+            // Reads fail while NATS elects a leader.
+            let Ok((table, _)) = leases.read().await else { continue };
+            let has_pending_decisions = published.as_ref().is_some_and(|decisions| !decisions.is_empty());
+            let stats = self.gather_stats(&table, has_pending_decisions).await?;
+            let spent = stats.spent_usd;
+            *self.stats.lock() = stats;
+
+            if let Some(needed) = table.stalled_on() {
+                stalled_ticks += 1;
+                if stalled_ticks >= TICKS_OF_STALL
+                    && let Some(cap) = table.cap
+                {
+                    self.stop(StopReason::Budget { cap, spent, needed });
+                }
+            } else {
+                stalled_ticks = 0;
             }
-            if let Some(complaint) = pool.complaint.filter(|_| pool.members.is_empty()) {
-                self.stop(StopReason::Store(format!("no worker is left, and the last one said: {complaint}")));
+            if table.members.is_empty()
+                && let Some(error) = table.last_error
+            {
+                self.stop(StopReason::Store(format!("no worker is left, and the last one said: {error}")));
             }
         }
-        watch.change(|pool| pool.is_over = true).await?;
+        Ok(())
+    }
+
+    /// Tells the workers to leave, and copies their last records.
+    async fn drain_workers(&self, leases: &mut LeaseReader) -> Result<(), StoreError> {
+        leases.update(|table| table.is_over = true).await?;
         let all_left = async {
-            while !watch.read().await.is_ok_and(|(pool, _)| pool.members.is_empty()) {
+            while !leases.read().await.is_ok_and(|(table, _)| table.members.is_empty()) {
                 sleep(TICK / 4).await;
             }
         };
         let _ = timeout(LEAVE_TIMEOUT, all_left).await;
         // So that no frozen worker can add a record after the last that is copied.
-        self.journal.channel().set_open(false).await?;
-        self.mirror.catch_up().await?;
-        self.take_stock(&Pool::default(), true).await.map(drop)
+        self.nats_store.stream().set_open(false).await?;
+        self.copier.catch_up().await?;
+        let spent_usd = self.store.spent().await?;
+        *self.stats.lock() = Stats { spent_usd, ..Stats::default() };
+        Ok(())
     }
 
-    async fn pass_on_decisions(&self, published: &mut Option<Vec<(String, Decision)>>) -> Result<(), StoreError> {
+    /// Puts the store's decisions in the bucket, as many as fit one message, unless they are as `published`.
+    async fn publish_decisions(&self, published: &mut Option<Vec<(String, Decision)>>) -> Result<(), StoreError> {
         let mut decisions = self.store.decisions().await?;
-        while encode(&decisions).len() > self.tasks.max_bytes() {
+        while encode(&decisions).len() > self.task_stream.max_bytes() {
             if let [(id, _)] = decisions.as_slice() {
-                return Err(StoreError::Failed(format!(
-                    "the decision on `{id}` is too long; raise `max_payload` in NATS"
-                )));
+                let why = format!("the decision on `{id}` is too long; raise `max_payload` in NATS");
+                return Err(StoreError::Failed(why));
             }
             decisions.truncate(decisions.len() / 2);
         }
-        if published.as_ref() != Some(&decisions) && self.bucket.put(DECISIONS, encode(&decisions)).await.is_ok() {
+        if published.as_ref() == Some(&decisions) {
+            return Ok(());
+        }
+        // A write that fails is tried again at the next tick.
+        if self.bucket.put(DECISIONS_KEY, encode(&decisions)).await.is_ok() {
             *published = Some(decisions);
         }
         Ok(())
     }
 
-    async fn take_stock(&self, pool: &Pool, is_settled: bool) -> Result<crate::Usd, StoreError> {
-        let mut all = Stats { spent_usd: self.store.spent().await?, ..Stats::default() };
-        for stats in pool.members.values().map(|member| &member.stats) {
-            (all.live, all.parked, all.in_flight) =
-                (all.live + stats.live, all.parked + stats.parked, all.in_flight + stats.in_flight);
-            stats.waiting.iter().for_each(|(&wait, count)| *all.waiting.entry(wait).or_default() += count);
+    async fn gather_stats(&self, table: &LeaseTable, has_pending_decisions: bool) -> Result<Stats, StoreError> {
+        let mut stats = table.total_stats();
+        stats.spent_usd = self.store.spent().await?;
+        // A worker's report may be older than a decision, so a task counts as parked only if the store agrees.
+        if has_pending_decisions {
+            stats.parked = 0;
+        } else if stats.parked > 0 {
+            stats.parked = stats.parked.min(self.store.count_waiting_tasks().await?);
         }
-        // A report may be older than a decision, so the store has to agree with it.
-        all.parked =
-            if is_settled && all.parked > 0 { all.parked.min(self.store.count_waiting_tasks().await?) } else { 0 };
-        let spent = all.spent_usd;
-        *self.stats.lock() = all;
-        Ok(spent)
+        Ok(stats)
     }
 
-    async fn clear(&self) -> Result<(), StoreError> {
-        // The store has everything now, so whatever is left behind is the next run's to delete.
-        self.store.set_note(CLUSTER_NOTE, &None::<String>).await?;
-        self.nats.delete_streams(&self.epoch).await;
-        self.nats.delete_bucket().await;
-        Ok(())
+    /// Queues a task unless the run stops first, and stops the run if that fails.
+    async fn dispatch(self: Arc<Self>, task: Task, _permit: OwnedSemaphorePermit) {
+        let outcome = tokio::select! {
+            biased;
+            _ = self.stopped.wait() => return,
+            outcome = self.enqueue(task) => outcome,
+        };
+        if let Err(error) = outcome {
+            self.stop(StopReason::Store(error.to_string()));
+        }
     }
 
-    /// Queues a task, unless the store has its result already.
-    async fn hand_out(&self, task: Task) -> Result<Option<TaskResult>, StoreError> {
+    /// Queues a task. If the store has its result already, its waiter gets that instead.
+    async fn enqueue(&self, task: Task) -> Result<(), StoreError> {
         let Task { id, start, past, known_failure, .. } = task;
-        let restart = past == crate::runtime::Past::Restart;
-        let flaw = known_failure.map(|error| error.message);
+        let restart = past == Past::Restart;
         let records = self.store.load(&id).await?;
-        if let Some(result) = TaskResult::from_records(&id, &records).filter(|_| !restart) {
-            return Ok(Some(result));
+        if !restart && let Some(result) = TaskResult::from_records(&id, &records) {
+            self.copier.send_result(&id, result);
+            return Ok(());
         }
-        let ticket = Ticket { id: id.to_string(), start, known: records.len(), restart, flaw };
+        let known_failure = known_failure.map(|error| error.message);
+        let queued = QueuedTask { id: id.to_string(), start, journal_len: records.len(), restart, known_failure };
         if !records.is_empty() {
-            self.journal.seed(&id, records).await?;
+            self.nats_store.seed(&id, records).await?;
         }
-        // It is refused if it is there from before the coordinator was killed, which is as good.
-        self.tasks.publish(&id, 0, ticket.encode(self.tasks.max_bytes())).await.map(|_| None)
+        // NATS refuses a task that a killed coordinator had queued already, which does no harm.
+        self.task_stream.publish(&id, 0, queued.encode(self.task_stream.max_bytes())).await?;
+        Ok(())
     }
 }
 
 #[async_trait]
 impl Executor for Coordinator {
     async fn submit(&self, task: Task) -> BoxFuture<'static, Result<TaskResult, Unfinished>> {
-        while self.stop_reason().is_none() && matches!(self.stats(), stats if stats.open >= WINDOW + stats.parked) {
+        while self.stop_reason().is_none() && self.is_full() {
             sleep(TICK).await;
         }
-        let (inner, id) = (Arc::clone(&self.0), Arc::clone(&task.id));
-        let permit = Arc::clone(&inner.publishing).acquire_owned().await;
-        // The waiter comes first, so that a result is found either in the store or by the mirror.
-        let (waiter, result) = oneshot::channel();
-        inner.mirror.waiters.lock().insert(Arc::clone(&id), waiter);
-        let publisher = Arc::clone(&inner);
-        tokio::spawn(async move {
-            let handed_out = tokio::select! {
-                biased;
-                _ = publisher.stopped.wait() => Ok(None),
-                handed_out = publisher.hand_out(task) => handed_out,
-            };
-            match handed_out {
-                Ok(None) => {}
-                Ok(Some(result)) => publisher
-                    .mirror
-                    .waiters
-                    .lock()
-                    .remove(&id)
-                    .into_iter()
-                    .for_each(|waiter| drop(waiter.send(result.clone()))),
-                Err(error) => publisher.stop(StopReason::Store(error.to_string())),
-            }
-            drop(permit);
-        });
+        let inner = Arc::clone(&self.0);
+        let permit = Arc::clone(&inner.publish_permits).acquire_owned().await.expect("the semaphore is never closed");
+        // The waiter comes first, so that a result is found either in the store or by the copier.
+        let result = inner.copier.add_waiter(Arc::clone(&task.id));
+        tokio::spawn(Arc::clone(&inner).dispatch(task, permit));
         Box::pin(async move {
             tokio::select! {
                 biased;
                 Ok(result) = result => Ok(result),
-                () = inner.gone.cancelled() => Err(Unfinished { reason: inner.reason(), so_far: None }),
+                () = inner.finished.cancelled() => Err(Unfinished { reason: inner.stop_reason(), so_far: None }),
             }
         })
     }
@@ -273,7 +302,7 @@ impl Executor for Coordinator {
     }
 
     fn stats(&self) -> Stats {
-        let open = self.0.mirror.waiters.lock().len();
+        let open = self.0.copier.waiter_count();
         Stats { open, ..self.0.stats.lock().clone() }
     }
 
@@ -287,6 +316,6 @@ impl Executor for Coordinator {
 
     async fn shutdown(&self) {
         self.stop();
-        self.0.gone.cancelled().await;
+        self.0.finished.cancelled().await;
     }
 }

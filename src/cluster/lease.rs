@@ -1,94 +1,170 @@
-//! A worker's side of the pool: it renews its money and its share of the rates a few times a
-//! second, so that no request costs a round trip for them.
+//! A worker's lease of money and of a share of the rates. It is renewed a few times a second, so
+//! that no request costs a round trip for them.
 //!
-//! What is given up is given up here first, and what is gained is used only once the pool says so.
-//! So the pool never shows less than is in use, whatever write is lost.
+//! A worker gives something up before it writes the table, and uses what it gains only after. So the
+//! table never shows less than is in use, whatever write is lost.
+//!
+//! [`LeaseState`] does the arithmetic, with no I/O. [`Lease`] carries it to NATS and to the runtime.
+
+#[cfg(test)]
+mod tests;
 
 use tokio::time::Instant;
 
-use super::pool::{Member, Pool, TERM, Watch};
-use crate::limit::{Admission, Appetite};
-use crate::runtime::Stats;
+use super::lease_table::{LEASE_TERM, LeaseReader, LeaseTable, Member};
+use crate::limit::Appetite;
+use crate::runtime::{Runtime, Stats};
 use crate::store::StoreError;
 use crate::usage::Usd;
 
 pub(super) struct Lease {
-    watch: Watch,
-    name: String,
+    reader: LeaseReader,
+    state: LeaseState,
     /// The digest of the manifest that the worker has agreed to.
-    terms: u64,
-    renewals: u64,
-    /// The cap of the worker's own ledger.
-    cap: Usd,
-    /// The part of the cap that the pool wrote off while it took this worker for dead.
-    written_off: Usd,
-    last_spent: Usd,
+    job_digest: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum JobStatus {
+    Running,
+    /// The run has ended, or is now another job than the one that this worker agreed to.
+    Over,
 }
 
 impl Lease {
-    pub(super) fn new(watch: Watch, terms: u64) -> Self {
-        let name = format!("{:016x}", fastrand::u64(..));
-        Self { watch, name, terms, renewals: 0, cap: Usd::ZERO, written_off: Usd::ZERO, last_spent: Usd::ZERO }
+    /// A lease of nothing: the runtime sends no request until the first renewal.
+    pub(super) fn new(reader: LeaseReader, job_digest: u64, runtime: &Runtime) -> Self {
+        runtime.admission().renew_lease(Usd::ZERO, 0.0, Instant::now());
+        let state = LeaseState::new(format!("{:016x}", fastrand::u64(..)));
+        Self { reader, state, job_digest }
     }
 
-    /// Returns whether the job, as this worker knows it, is over.
-    pub(super) async fn renew(&mut self, admission: &Admission, stats: Stats) -> Result<bool, StoreError> {
+    pub(super) async fn renew(&mut self, runtime: &Runtime) -> Result<JobStatus, StoreError> {
+        let admission = runtime.admission();
+        let stats = runtime.stats();
         let began = Instant::now();
-        let (mut pool, revision) = self.watch.read().await?;
-        let before = pool.members.remove(&self.name);
-        if before.is_none() {
-            self.written_off = self.cap;
-            pool.complaint = None;
-        }
-        let others: f64 = pool.members.values().map(|member| member.share).sum();
-        let share = (1.0 / (pool.members.len() + 1) as f64).min(1.0 - others).max(0.0);
+        let (mut table, revision) = self.reader.read().await?;
+        let target = self.state.begin_renewal(&mut table, &admission.appetite());
+        let kept = admission.lower_lease(ledger_cap(&table, target.cap_to_keep), target.share);
+        let cap = self.state.add_row(&mut table, &target, kept, stats);
+        self.reader.write(&table, revision).await?;
 
-        let appetite = admission.appetite();
-        let (wanted, stalled_on) = self.wanted(&appetite, &pool);
-        // Without a cap nothing waits for money. The books are kept in case a later coordinator sets one.
-        let is_capped = pool.cap.is_some();
-        let usable = |cap| if is_capped { cap } else { Usd::MAX };
-        let kept = admission.lower_lease(usable(wanted.max(self.written_off)), share);
-        if is_capped {
-            self.cap = kept;
-        }
-        let cap = wanted.max(self.cap);
-        self.renewals += 1;
-        pool.members.insert(
-            self.name.clone(),
-            Member { renewals: self.renewals, leased: cap - self.written_off, share, stalled_on, stats },
-        );
-        self.watch.write(&pool, revision).await?;
-
-        (self.cap, self.last_spent) = (cap, appetite.spent);
-        admission.renew_lease(usable(cap), share, began + TERM);
-        Ok(pool.is_over || pool.terms != self.terms)
-    }
-
-    /// The cap to ask for, and what is lacking if the worker cannot go on at all. `pool` is without this worker.
-    fn wanted(&self, appetite: &Appetite, pool: &Pool) -> (Usd, Option<Usd>) {
-        let most = self.written_off + pool.free();
-        let needed = appetite.spent + appetite.committed.max(appetite.short_of);
-        if appetite.is_stalled && appetite.spent + appetite.short_of > most {
-            // Too little is of no use here, and with it another worker may have enough.
-            return (appetite.spent, Some(appetite.short_of));
-        }
-        // Room to double, and for the next two renewals' spending, but never more than a fair part
-        // of what is left: it is lost if this worker dies.
-        let spare = appetite.short_of.max(appetite.committed.per(4)) + (appetite.spent - self.last_spent) * 2;
-        let fair = (most - needed).per(2 * (pool.members.len() as u64 + 1));
-        ((needed + spare.min(fair)).min(most), None)
+        self.state.confirm_renewal(cap, &target);
+        admission.renew_lease(ledger_cap(&table, cap), target.share, began + LEASE_TERM);
+        let is_over = table.is_over || table.job_digest != self.job_digest;
+        Ok(if is_over { JobStatus::Over } else { JobStatus::Running })
     }
 
     /// Gives back all that was not spent. The runtime must have shut down.
-    pub(super) async fn end(mut self, spent: Usd, complaint: Option<String>) {
-        let leave = |pool: &mut Pool| {
-            if pool.members.remove(&self.name).is_some() {
-                pool.gone += spent - self.written_off;
-            }
-            pool.complaint = complaint.clone().or(pool.complaint.take());
-        };
+    pub(super) async fn end(mut self, spent: Usd, error: Option<String>) {
+        let leave = |table: &mut LeaseTable| self.state.leave(table, spent, error.as_deref());
         // If this fails, the others soon take the worker for dead.
-        let _ = tokio::time::timeout(TERM, self.watch.change(leave)).await;
+        let _ = tokio::time::timeout(LEASE_TERM, self.reader.update(leave)).await;
+    }
+}
+
+/// In a job without a budget nothing waits for money. It is leased all the same, in case a later
+/// coordinator sets one.
+fn ledger_cap(table: &LeaseTable, cap: Usd) -> Usd {
+    if table.cap.is_some() { cap } else { Usd::MAX }
+}
+
+/// What a worker knows of its own lease. Amounts count from the worker's start, as its ledger does.
+struct LeaseState {
+    name: String,
+    renewals: u64,
+    /// The cap of the worker's own ledger.
+    cap: Usd,
+    /// The part of the cap that the table counted as lost when the worker was taken for dead. The worker
+    /// may still spend it, so its row shows only the rest.
+    written_off: Usd,
+    spent_at_last_renewal: Usd,
+}
+
+/// What one renewal aims for.
+struct Target {
+    wanted_cap: Usd,
+    /// The ledger gives up what is beyond this. Money that was written off cannot be given back.
+    cap_to_keep: Usd,
+    share: f64,
+    stalled_on: Option<Usd>,
+    spent: Usd,
+}
+
+impl LeaseState {
+    fn new(name: String) -> Self {
+        Self { name, renewals: 0, cap: Usd::ZERO, written_off: Usd::ZERO, spent_at_last_renewal: Usd::ZERO }
+    }
+
+    /// Takes the worker's row out of the table, and works out what to ask of what the others leave.
+    fn begin_renewal(&mut self, table: &mut LeaseTable, appetite: &Appetite) -> Target {
+        if table.members.remove(&self.name).is_none() {
+            // The worker is new, or was struck off.
+            self.written_off = self.cap;
+            table.last_error = None;
+        }
+        let available = self.written_off + table.free();
+        let mut stalled_on = None;
+        let wanted_cap = if appetite.is_stalled && appetite.spent + appetite.short_of > available {
+            // What is left is too little for this worker, but may be enough for another.
+            stalled_on = Some(appetite.short_of);
+            appetite.spent
+        } else {
+            self.wanted_cap(appetite, available, table.members.len() as u64 + 1)
+        };
+        Target {
+            wanted_cap,
+            cap_to_keep: wanted_cap.max(self.written_off),
+            share: table.share_for_one_more(),
+            stalled_on,
+            spent: appetite.spent,
+        }
+    }
+
+    /// What the started work needs and some to spare, within `available`.
+    fn wanted_cap(&self, appetite: &Appetite, available: Usd, workers: u64) -> Usd {
+        let needed = appetite.spent + appetite.committed.max(appetite.short_of);
+        let room_to_grow = appetite.short_of.max(appetite.committed.per(4));
+        let next_two_renewals = (appetite.spent - self.spent_at_last_renewal) * 2;
+        // Spare money is lost if this worker dies, so it takes at most half of an equal part of what is left.
+        let most_spare = (available - needed).per(2 * workers);
+        let spare = (room_to_grow + next_two_renewals).min(most_spare);
+        (needed + spare).min(available)
+    }
+
+    /// Puts the worker's row back, given the cap that its ledger `kept`. Returns the cap that the worker
+    /// has once the table is written.
+    fn add_row(&mut self, table: &mut LeaseTable, target: &Target, kept: Usd, stats: Stats) -> Usd {
+        if table.cap.is_some() {
+            self.cap = kept;
+        }
+        self.renewals += 1;
+        let cap = target.wanted_cap.max(self.cap);
+        let row = Member {
+            renewals: self.renewals,
+            leased: cap - self.written_off,
+            share: target.share,
+            stalled_on: target.stalled_on,
+            stats,
+        };
+        table.members.insert(self.name.clone(), row);
+        cap
+    }
+
+    /// The table has been written.
+    fn confirm_renewal(&mut self, cap: Usd, target: &Target) {
+        self.cap = cap;
+        self.spent_at_last_renewal = target.spent;
+    }
+
+    /// Removes the worker's row, which frees what it did not spend.
+    fn leave(&self, table: &mut LeaseTable, spent: Usd, error: Option<&str>) {
+        // If it was struck off, its whole lease is counted already.
+        if table.members.remove(&self.name).is_some() {
+            table.spent_or_lost += spent - self.written_off;
+        }
+        if let Some(error) = error {
+            table.last_error = Some(error.to_owned());
+        }
     }
 }

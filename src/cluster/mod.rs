@@ -6,24 +6,25 @@
 //! ```
 //!
 //! NATS does the queueing, redelivery, replication and compare-and-set. The coordinator's store
-//! ends up with everything, so the streams are deleted whenever a run ends in good order.
+//! ends up with everything, so the streams are deleted whenever a run ends in good order. One set of
+//! streams is an *epoch*.
 
+mod checkpoint;
+mod connection;
 mod coordinator;
-mod footing;
-mod journal;
+mod journal_copier;
 mod lease;
-mod mirror;
-mod nats;
-mod pool;
-mod wire;
+mod lease_table;
+mod messages;
+mod nats_store;
 mod worker;
 
 use std::fmt;
 use std::sync::Arc;
 
+use self::checkpoint::Overrides;
+use self::connection::Connection;
 use self::coordinator::Coordinator;
-use self::footing::Licence;
-use self::nats::Nats;
 pub use self::worker::Departure;
 use crate::job::{Batch, Executor, JobError, PreparedJob, Running};
 
@@ -31,7 +32,7 @@ use crate::job::{Batch, Executor, JobError, PreparedJob, Running};
 ///
 /// Credentials come from the URL, or from the file that `NATS_CREDS` names. For TLS use a `tls://`
 /// URL, with `NATS_CA` for a private authority, and `NATS_CERT` and `NATS_KEY` for a client certificate.
-pub struct Cluster(Arc<Nats>);
+pub struct Cluster(Arc<Connection>);
 
 impl Cluster {
     /// Connects to one of `urls`, which are separated by commas.
@@ -40,7 +41,7 @@ impl Cluster {
     ///
     /// If no server can be reached, or it refuses the credentials.
     pub async fn connect(urls: &str, job: &PreparedJob) -> Result<Self, JobError> {
-        Ok(Self(Arc::new(Nats::connect(urls, &job.name()).await?)))
+        Ok(Self(Arc::new(Connection::connect(urls, &job.name()).await?)))
     }
 
     /// Starts a batch whose tasks the workers run. It needs a store.
@@ -49,11 +50,11 @@ impl Cluster {
     ///
     /// As [`Batch::start`], or if another job of the same name is on the cluster.
     pub async fn coordinate(self, batch: Batch, job: PreparedJob) -> Result<Running, JobError> {
-        let licence = Licence { to_replace: batch.fresh, to_forget: batch.accepts_changes() };
+        let overrides = Overrides { replace_other_run: batch.fresh, accept_lost_steps: batch.accepts_changes() };
         let launch = async |mut job: PreparedJob, store: Option<_>| {
             let store =
                 store.ok_or_else(|| JobError::new("a run on a cluster needs a store; use -o FILE or --store FILE"))?;
-            let coordinator: Arc<dyn Executor> = Coordinator::start(self.0, &mut job, store, licence).await?;
+            let coordinator: Arc<dyn Executor> = Coordinator::start(self.0, &mut job, store, overrides).await?;
             Ok((job, coordinator))
         };
         batch.start_on(job, launch).await
@@ -71,6 +72,6 @@ impl Cluster {
 
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Cluster").field(&self.0.name).finish()
+        f.debug_tuple("Cluster").field(&self.0.job_name).finish()
     }
 }

@@ -1,6 +1,7 @@
 //! Pulls tasks as there is room, and runs them on an ordinary runtime.
 
 use std::collections::HashSet;
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,11 +14,12 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use super::journal::Journal;
-use super::lease::Lease;
-use super::nats::{self, ACK_WAIT, Kind, Nats};
-use super::pool::{Pool, Watch};
-use super::wire::{MANIFEST, Manifest, Ticket};
+use super::connection::{ACK_WAIT, Connection, StreamKind, read_value};
+use super::lease::{JobStatus, Lease};
+use super::lease_table::{LeaseReader, LeaseTable};
+use super::messages::{MANIFEST_KEY, Manifest, QueuedTask};
+use super::nats_store::NatsStore;
+use crate::agent::TaskError;
 use crate::job::{Fingerprints, JobError, PreparedJob, changes};
 use crate::limit::StopReason;
 use crate::runtime::{Runtime, Task};
@@ -26,8 +28,8 @@ use crate::usage::Usd;
 
 const RENEW_EVERY: Duration = Duration::from_millis(200);
 const PULL_WAIT: Duration = Duration::from_millis(500);
-/// A worker that has not reached the pool for this long gives up.
-const CUT_OFF: Duration = Duration::from_secs(60);
+/// A worker that has not renewed its lease for this long gives up.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 
 /// Why a worker left.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,87 +43,86 @@ pub enum Departure {
 
 struct Worker {
     runtime: Runtime,
-    journal: Journal,
+    store: NatsStore,
     concurrency: usize,
+    /// The ids of the tasks that it has pulled and not yet handed back.
     held: Mutex<HashSet<String>>,
+    /// One future for each of those tasks.
+    tasks: TaskTracker,
     has_room: Notify,
 }
 
 pub(super) async fn work(
-    nats: Arc<Nats>,
+    connection: Arc<Connection>,
     job: PreparedJob,
     shutdown: impl Future<Output = ()>,
 ) -> Result<Departure, JobError> {
     let mut shutdown = pin!(shutdown);
     let (bucket, manifest) = tokio::select! {
-        found = wait_for_job(&nats) => found,
+        found = wait_for_job(&connection) => found,
         () = &mut shutdown => return Ok(Departure::Stopped(StopReason::Requested)),
     };
-    let terms = job.terms();
-    agree(&nats, &manifest, &terms)?;
-    let journal = Journal::open(nats.channel(&manifest.epoch, Kind::Journal), bucket.clone()).await?;
-    let queue = nats.queue(&manifest.epoch).await?;
-    let mut watch = Watch::new(bucket.clone(), &manifest.epoch);
-    // The worker's own budget counts for nothing. It starts with none, and leases what it needs.
-    let counts_money = job.models.iter().all(|model| model.price.is_some())
-        || watch.read().await.is_ok_and(|(pool, _)| pool.cap.is_some());
-    let mut job = job.configure(|builder| builder.store(journal.clone()));
-    job.builder.budget = counts_money.then_some(Usd::ZERO);
-    let runtime = job.start().await?;
-    runtime.admission().renew_lease(Usd::ZERO, 0.0, Instant::now());
+    let fingerprints = job.terms();
+    check_same_job(&connection, &manifest, &fingerprints)?;
+    let store = NatsStore::open(connection.stream(&manifest.epoch, StreamKind::Journal), bucket.clone()).await?;
+    let queue = connection.task_queue(&manifest.epoch).await?;
+    let mut leases = LeaseReader::new(bucket.clone(), &manifest.epoch);
 
+    // The budget in the worker's job file is ignored. It starts with no money, and leases what it needs.
+    let counts_money = job.models.iter().all(|model| model.price.is_some())
+        || leases.read().await.is_ok_and(|(table, _)| table.cap.is_some());
+    let mut job = job.configure(|builder| builder.store(store.clone()));
+    job.builder.budget = if counts_money { Some(Usd::ZERO) } else { None };
+    let runtime = job.start().await?;
+    let mut lease = Lease::new(leases, manifest.digest(), &runtime);
     let worker = Arc::new(Worker {
         runtime,
-        journal,
+        store,
         concurrency: job.concurrency(),
         held: Mutex::default(),
+        tasks: TaskTracker::new(),
         has_room: Notify::new(),
     });
-    let (mut lease, tasks) = (Lease::new(watch, manifest.digest()), TaskTracker::new());
-    let is_over = tokio::select! {
-        is_over = worker.keep_lease(&mut lease) => is_over,
-        never = worker.pull(&queue, &tasks) => match never {},
-        _ = worker.runtime.stopped() => false,
-        () = shutdown => false,
-    };
-    tasks.close();
-    let wound_down = async {
-        worker.runtime.shutdown().await;
-        tasks.wait().await;
-    };
-    // The lease is kept up meanwhile, or the others would take the worker for dead.
-    let run_is_gone = async {
-        while !worker.journal.channel().is_deleted().await {
-            worker.keep_lease(&mut lease).await;
-            sleep(RENEW_EVERY).await;
-        }
+
+    let status = tokio::select! {
+        status = worker.keep_lease(&mut lease) => status,
+        never = worker.pull_tasks(&queue) => match never {},
+        _ = worker.runtime.stopped() => JobStatus::Running,
+        () = shutdown => JobStatus::Running,
     };
     tokio::select! {
-        () = wound_down => {}
-        // The worker slept through the end, and there is nowhere left to save to.
-        () = run_is_gone => return Ok(Departure::JobOver),
+        () = worker.shut_down() => {}
+        // The lease is kept up meanwhile, or the others would take the worker for dead. If the streams
+        // are deleted, the worker was frozen while the run ended, and has nowhere left to save to.
+        () = worker.keep_lease_while_streams_exist(&mut lease) => return Ok(Departure::JobOver),
     }
 
     let reason = worker.runtime.stop_reason().unwrap_or(StopReason::Requested);
-    lease.end(worker.runtime.stats().spent_usd, (reason != StopReason::Requested).then(|| reason.to_string())).await;
-    if let Ok(Some((latest, _))) = nats::read(&bucket, MANIFEST).await {
-        agree(&nats, &latest, &terms)?;
+    let error = if reason == StopReason::Requested { None } else { Some(reason.to_string()) };
+    lease.end(worker.runtime.stats().spent_usd, error).await;
+    // A coordinator that was started again may have changed the job.
+    if let Ok(Some((latest, _))) = read_value(&bucket, MANIFEST_KEY).await {
+        check_same_job(&connection, &latest, &fingerprints)?;
     }
-    Ok(if is_over { Departure::JobOver } else { Departure::Stopped(reason) })
+    Ok(match status {
+        JobStatus::Over => Departure::JobOver,
+        JobStatus::Running => Departure::Stopped(reason),
+    })
 }
 
-fn agree(nats: &Nats, manifest: &Manifest, terms: &Fingerprints) -> Result<(), JobError> {
-    let Some(changed) = changes(&manifest.terms, terms) else { return Ok(()) };
-    Err(JobError::new(format!("this worker's job `{}` differs from the coordinator's in: {changed}", nats.name)))
+fn check_same_job(connection: &Connection, manifest: &Manifest, own: &Fingerprints) -> Result<(), JobError> {
+    let Some(changed) = changes(&manifest.fingerprints, own) else { return Ok(()) };
+    let name = &connection.job_name;
+    Err(JobError::new(format!("this worker's job `{name}` differs from the coordinator's in: {changed}")))
 }
 
-async fn wait_for_job(nats: &Nats) -> (kv::Store, Manifest) {
+async fn wait_for_job(connection: &Connection) -> (kv::Store, Manifest) {
     loop {
-        if let Some(bucket) = nats.bucket().await
-            && let Ok(Some((manifest, _))) = nats::read::<Manifest>(&bucket, MANIFEST).await
-            && let Ok(Some((pool, _))) = nats::read::<Pool>(&bucket, &Pool::key(&manifest.epoch)).await
-            && !pool.is_over
-            && pool.terms == manifest.digest()
+        if let Some(bucket) = connection.bucket().await
+            && let Ok(Some((manifest, _))) = read_value::<Manifest>(&bucket, MANIFEST_KEY).await
+            && let Ok(Some((table, _))) = read_value::<LeaseTable>(&bucket, &LeaseTable::key(&manifest.epoch)).await
+            && !table.is_over
+            && table.job_digest == manifest.digest()
         {
             return (bucket, manifest);
         }
@@ -130,86 +131,129 @@ async fn wait_for_job(nats: &Nats) -> (kv::Store, Manifest) {
 }
 
 impl Worker {
-    /// Returns true once the job is over, and false if the pool is out of reach for good.
-    async fn keep_lease(&self, lease: &mut Lease) -> bool {
-        let mut failing_since = None;
+    /// Renews the lease until the job is over. If NATS stays out of reach, it stops the runtime and returns early.
+    async fn keep_lease(&self, lease: &mut Lease) -> JobStatus {
+        let mut failing_since: Option<Instant> = None;
         loop {
-            let pause = match lease.renew(self.runtime.admission(), self.runtime.stats()).await {
-                Ok(true) => return true,
-                Ok(false) => {
+            match lease.renew(&self.runtime).await {
+                Ok(JobStatus::Over) => return JobStatus::Over,
+                Ok(JobStatus::Running) => {
                     failing_since = None;
-                    RENEW_EVERY
+                    sleep(RENEW_EVERY).await;
                 }
-                Err(_) if failing_since.is_some() && self.journal.channel().is_deleted().await => return true,
-                Err(error) if failing_since.get_or_insert_with(Instant::now).elapsed() > CUT_OFF => {
-                    self.runtime.admission().stop(StopReason::Store(format!("the cluster is out of reach: {error}")));
-                    return false;
+                Err(error) => {
+                    // A first failure most likely means that another worker wrote first.
+                    if failing_since.is_some() && self.store.stream().is_deleted().await {
+                        return JobStatus::Over;
+                    }
+                    if failing_since.get_or_insert_with(Instant::now).elapsed() > GIVE_UP_AFTER {
+                        self.runtime
+                            .admission()
+                            .stop(StopReason::Store(format!("the cluster is out of reach: {error}")));
+                        return JobStatus::Running;
+                    }
+                    sleep(RENEW_EVERY.mul_f64(fastrand::f64() / 4.0)).await;
                 }
-                // Most likely another worker wrote first.
-                Err(_) => RENEW_EVERY.mul_f64(fastrand::f64() / 4.0),
-            };
-            sleep(pause).await;
+            }
         }
     }
 
-    async fn pull(self: &Arc<Self>, queue: &PullConsumer, tasks: &TaskTracker) -> std::convert::Infallible {
+    async fn keep_lease_while_streams_exist(&self, lease: &mut Lease) {
+        while !self.store.stream().is_deleted().await {
+            self.keep_lease(lease).await;
+            sleep(RENEW_EVERY).await;
+        }
+    }
+
+    async fn shut_down(&self) {
+        self.tasks.close();
+        self.runtime.shutdown().await;
+        self.tasks.wait().await;
+    }
+
+    async fn pull_tasks(self: &Arc<Self>, queue: &PullConsumer) -> Infallible {
         loop {
             let live = self.held.lock().len().saturating_sub(self.runtime.stats().parked);
             let room = self.concurrency.saturating_sub(live);
             if room == 0 {
-                // A task that parks frees its place without a word.
+                // A task that parks frees its slot without notifying, so the wait has a timeout.
                 let _ = timeout(RENEW_EVERY, self.has_room.notified()).await;
                 continue;
             }
-            let batch = async {
-                let mut messages = queue.batch().max_messages(room).expires(PULL_WAIT).messages().await.ok()?;
-                while let Some(message) = messages.next().await {
-                    self.take(message.ok()?, tasks);
-                }
-                Some(())
-            };
-            // During an election a pull may fail or go unanswered. What it was sent is sent again.
-            if !matches!(timeout(4 * PULL_WAIT, batch).await, Ok(Some(()))) {
+            // During an election a pull may fail or go unanswered. NATS delivers its tasks again.
+            let pulled = timeout(4 * PULL_WAIT, self.pull_batch(queue, room)).await;
+            if !pulled.is_ok_and(|outcome| outcome.is_ok()) {
                 sleep(RENEW_EVERY).await;
             }
         }
     }
 
-    fn take(self: &Arc<Self>, message: Message, tasks: &TaskTracker) {
-        // A ticket that cannot be read is left for a worker of the coordinator's version. One that
-        // is held here already, as after a freeze, is acknowledged when it ends.
-        let Ok(ticket) = serde_json::from_slice::<Ticket>(&message.payload) else { return };
-        if self.held.lock().insert(ticket.id.clone()) {
-            tasks.spawn(Arc::clone(self).run(ticket, message));
+    async fn pull_batch(self: &Arc<Self>, queue: &PullConsumer, room: usize) -> Result<(), async_nats::Error> {
+        let mut messages = queue.batch().max_messages(room).expires(PULL_WAIT).messages().await?;
+        while let Some(message) = messages.next().await {
+            self.accept(message?);
+        }
+        Ok(())
+    }
+
+    fn accept(self: &Arc<Self>, message: Message) {
+        // A task that cannot be read is left for a worker of the coordinator's version.
+        let Ok(queued) = serde_json::from_slice::<QueuedTask>(&message.payload) else { return };
+        // One that is held here already, as after a freeze, is acknowledged when it ends.
+        let is_new = self.held.lock().insert(queued.id.clone());
+        if is_new {
+            self.tasks.spawn(Arc::clone(self).run_and_acknowledge(queued, message));
         }
     }
 
-    async fn run(self: Arc<Self>, ticket: Ticket, message: Message) {
-        let Ticket { id, start, known, restart, flaw } = ticket;
-        let mut task = Task::new("").id(&id);
-        task.start = start;
-        task.known_failure = flaw.map(crate::TaskError::bad_task);
-        let ended = async {
-            if restart && self.journal.load(&id).await.ok()?.len() == known {
-                task = task.restart();
-            } else if known == 0 && message.info().is_ok_and(|info| info.delivered == 1) {
-                task = task.known_to_be_new();
-            }
-            self.runtime.run(task).await.ok()
+    async fn run_and_acknowledge(self: Arc<Self>, queued: QueuedTask, message: Message) {
+        let id = queued.id.clone();
+        let is_first_delivery = message.info().is_ok_and(|info| info.delivered == 1);
+        let has_ended = tokio::select! {
+            has_ended = self.run_task(queued, is_first_delivery) => has_ended,
+            never = send_heartbeats(&message) => match never {},
         };
-        let still_working = async {
-            loop {
-                sleep(ACK_WAIT / 4).await;
-                let _ = message.ack_with(AckKind::Progress).await;
-            }
+        let acknowledgement = if has_ended {
+            AckKind::Ack
+        } else if self.runtime.stop_reason().is_some() {
+            AckKind::Nak(None)
+        } else {
+            // Another worker has taken the task over, so NATS should not deliver it again at once.
+            AckKind::Nak(Some(ACK_WAIT))
         };
-        let has_ended = tokio::select! { ended = ended => ended.is_some(), never = still_working => never };
-        // A task that another worker has taken is theirs for as long as they keep it.
-        let delay = self.runtime.stop_reason().is_none().then_some(ACK_WAIT);
-        self.journal.forget(&id);
+        self.store.forget(&id);
         self.held.lock().remove(&id);
         self.has_room.notify_one();
         // If this is lost the task is delivered again, and its journal says how it stands.
-        let _ = message.ack_with(if has_ended { AckKind::Ack } else { AckKind::Nak(delay) }).await;
+        let _ = message.ack_with(acknowledgement).await;
+    }
+
+    /// Returns whether the task has ended.
+    async fn run_task(&self, queued: QueuedTask, is_first_delivery: bool) -> bool {
+        let QueuedTask { id, start, journal_len, restart, known_failure } = queued;
+        let mut task = Task::new("").id(&id);
+        task.start = start;
+        task.known_failure = known_failure.map(TaskError::bad_task);
+
+        let mut starts_over = false;
+        if restart {
+            let Ok(records) = self.store.load(&id).await else { return false };
+            // A longer journal means that another worker has started it over already.
+            starts_over = records.len() == journal_len;
+        }
+        if starts_over {
+            task = task.restart();
+        } else if journal_len == 0 && is_first_delivery {
+            task = task.known_to_be_new();
+        }
+        self.runtime.run(task).await.is_ok()
+    }
+}
+
+/// Keeps NATS from giving the task to another worker.
+async fn send_heartbeats(message: &Message) -> Infallible {
+    loop {
+        sleep(ACK_WAIT / 4).await;
+        let _ = message.ack_with(AckKind::Progress).await;
     }
 }
