@@ -1,4 +1,4 @@
-//! Decides what becomes of each call: the model proposes, the runtime decides.
+//! Decides whether each tool call of a reply is run, refused or answered by the loop itself.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ const MAX_CALLS_PER_TURN: usize = 256;
 const UNKNOWN_OUTCOME: &str = "the call was interrupted, and its outcome is unknown: it may or may not have taken effect. \
     It was not run again; check before you repeat it";
 
-/// How one call of the last reply stands.
+/// The state of one call of the last reply.
 #[derive(Clone, Debug)]
 pub(super) enum CallState {
     Open,
@@ -41,12 +41,12 @@ impl CallState {
     }
 }
 
-/// A call that needs more than a decision of the loop's.
+/// A call that has no result yet, and what the driver must do about it.
 #[derive(Debug)]
 pub(crate) struct PendingCall<'a> {
     /// Its position in the reply.
     pub(crate) position: u32,
-    /// Its position among all calls of the thread.
+    /// Its position among all calls of the branch.
     pub(crate) ordinal: u32,
     pub(crate) id: &'a str,
     pub(crate) action: Action<'a>,
@@ -76,39 +76,54 @@ impl Event {
 impl Conversation {
     /// What to do for each call of `reply` that neither has its result nor waits for a person.
     pub(super) fn pending_calls<'a>(&self, reply: &'a Reply, compiled: &'a CompiledAgent) -> Vec<PendingCall<'a>> {
-        let is_handoff = |call: &ToolCall| {
-            compiled.callable(&call.name).is_some_and(|callable| matches!(callable.target, Target::Handoff(_)))
-        };
-        let pending = reply.calls().zip(&self.task.calls).enumerate().filter_map(|(position, (call, state))| {
-            let refuse = |fault, message: String| Action::Settle { tool: &call.name, outcome: Err((fault, message)) };
+        let mut pending = Vec::new();
+        for (position, (call, state)) in reply.calls().zip(&self.task.calls).enumerate() {
             let action = match (state, compiled.callable(&call.name)) {
-                (CallState::Ended(_) | CallState::Asked(_), _) => return None,
-                (CallState::Started, _) => refuse(CallFault::OutcomeUnknown, UNKNOWN_OUTCOME.to_owned()),
-                (_, None) => {
-                    let (name, tools) =
-                        (excerpt(&call.name, 100), list(compiled.callables.iter().map(|callable| &callable.name)));
-                    refuse(CallFault::UnknownTool, format!("unknown tool `{name}`; the tools are: {tools}"))
+                (CallState::Ended(_) | CallState::Asked(_), _) => continue,
+                (CallState::Started, _) => refuse(call, CallFault::OutcomeUnknown, UNKNOWN_OUTCOME),
+                (_, None) => refuse_unknown_tool(call, compiled),
+                (CallState::Decided(approval, decision), Some(callable)) => {
+                    follow_decision(callable, approval, decision)
                 }
-                (CallState::Decided(approval, decision), Some(callable)) => decided(callable, approval, decision),
-                (CallState::Open, _) if position >= MAX_CALLS_PER_TURN => {
-                    refuse(CallFault::Denied, format!("not run: one reply may make at most {MAX_CALLS_PER_TURN} calls"))
+                (CallState::Open, _) if position >= MAX_CALLS_PER_TURN => refuse(
+                    call,
+                    CallFault::Denied,
+                    format!("not run: one reply may make at most {MAX_CALLS_PER_TURN} calls"),
+                ),
+                (CallState::Open, _) if is_handoff(call, compiled) && has_handoff_before(position, reply, compiled) => {
+                    refuse(call, CallFault::Denied, "the conversation is already being handed to another agent")
                 }
-                (CallState::Open, _) if is_handoff(call) && reply.calls().take(position).any(is_handoff) => {
-                    refuse(CallFault::Denied, "the conversation is already being handed to another agent".to_owned())
-                }
-                (CallState::Open, Some(callable)) => match arguments(call, callable) {
+                (CallState::Open, Some(callable)) => match parse_arguments(call, callable) {
                     Ok(arguments) => Action::Propose(callable, arguments),
-                    Err(why) => refuse(CallFault::InvalidArguments, why),
+                    Err(why) => refuse(call, CallFault::InvalidArguments, why),
                 },
             };
             let position = position as u32;
-            Some(PendingCall { position, ordinal: self.task.earlier_calls + position, id: &call.id, action })
-        });
-        pending.collect()
+            pending.push(PendingCall { position, ordinal: self.task.earlier_calls + position, id: &call.id, action });
+        }
+        pending
     }
 }
 
-fn arguments(call: &ToolCall, callable: &Callable) -> Result<Value, String> {
+fn refuse(call: &ToolCall, fault: CallFault, message: impl Into<String>) -> Action<'_> {
+    Action::Settle { tool: &call.name, outcome: Err((fault, message.into())) }
+}
+
+fn refuse_unknown_tool<'a>(call: &'a ToolCall, compiled: &CompiledAgent) -> Action<'a> {
+    let name = excerpt(&call.name, 100);
+    let tools = list(compiled.callables.iter().map(|callable| &callable.name));
+    refuse(call, CallFault::UnknownTool, format!("unknown tool `{name}`; the tools are: {tools}"))
+}
+
+fn is_handoff(call: &ToolCall, compiled: &CompiledAgent) -> bool {
+    compiled.callable(&call.name).is_some_and(|callable| matches!(callable.target, Target::Handoff(_)))
+}
+
+fn has_handoff_before(position: usize, reply: &Reply, compiled: &CompiledAgent) -> bool {
+    reply.calls().take(position).any(|call| is_handoff(call, compiled))
+}
+
+fn parse_arguments(call: &ToolCall, callable: &Callable) -> Result<Value, String> {
     let arguments = serde_json::from_str(&call.arguments)
         .map_err(|error| format!("the arguments are not valid JSON ({error}): {}", excerpt(&call.arguments, 200)))?;
     callable.check(&arguments)?;
@@ -121,17 +136,27 @@ impl Callable {
     }
 }
 
-fn decided<'a>(callable: &'a Callable, approval: &Approval, decision: &Decision) -> Action<'a> {
-    let denial = |what: &str, reason: Option<&String>| {
-        Err((CallFault::Denied, reason.map_or_else(|| what.to_owned(), |reason| format!("{what}: {reason}"))))
-    };
-    let outcome = match (callable.target == Target::AskUser, decision) {
-        (true, Decision::Answer(answer)) => Ok(json!({"answer": answer})),
-        (true, Decision::Approve) => Ok(json!({"answer": "yes"})),
-        (true, Decision::Deny(reason)) => denial("the user declined to answer", reason.as_ref()),
-        (false, Decision::Approve) => return Action::Run(callable, approval.arguments.clone()),
-        (false, Decision::Deny(reason)) => denial("a person denied this call", reason.as_ref()),
-        (false, Decision::Answer(reason)) => denial("a person denied this call", Some(reason)),
+fn follow_decision<'a>(callable: &'a Callable, approval: &Approval, decision: &Decision) -> Action<'a> {
+    let outcome = if callable.target == Target::AskUser {
+        match decision {
+            Decision::Answer(answer) => Ok(json!({"answer": answer})),
+            Decision::Approve => Ok(json!({"answer": "yes"})),
+            Decision::Deny(reason) => Err(denial("the user declined to answer", reason.as_deref())),
+        }
+    } else {
+        match decision {
+            Decision::Approve => return Action::Run(callable, approval.arguments.clone()),
+            Decision::Deny(reason) => Err(denial("a person denied this call", reason.as_deref())),
+            Decision::Answer(reason) => Err(denial("a person denied this call", Some(reason.as_str()))),
+        }
     };
     Action::Settle { tool: &callable.name, outcome }
+}
+
+fn denial(what: &str, reason: Option<&str>) -> (CallFault, String) {
+    let message = match reason {
+        Some(reason) => format!("{what}: {reason}"),
+        None => what.to_owned(),
+    };
+    (CallFault::Denied, message)
 }

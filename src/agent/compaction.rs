@@ -1,24 +1,26 @@
-//! Chooses where to cut a conversation that has grown too long.
+//! Chooses which messages to drop or summarise when a conversation has grown too long.
 //!
-//! Every cut costs a cache miss, so it is made seldom and takes a lot.
-
-use std::fmt::Write;
+//! Every compaction costs a cache miss, so it happens seldom and removes a lot.
 
 use super::conversation::BYTES_PER_TOKEN;
 use super::definition::Strategy;
 use super::{CompiledAgent, Conversation, Event};
 use crate::transcript::Message;
 
-/// The share of the room for messages that a cut leaves in use.
+/// The share of the room for messages that a compaction leaves in use.
 const KEPT_SHARE: f64 = 0.3;
-/// A cut that frees less than this share of the limit would be needed again at once.
+/// A compaction that frees less than this share of the limit would be needed again at once.
 const WORTHWHILE_SHARE: f64 = 0.125;
+/// The share of the limit that the text to summarise may take, since the summary's own request has to fit too.
+const SUMMARY_INPUT_SHARE: f64 = 0.8;
+/// The same after an overflow, when the real limit is only known to be below the last request.
+const SUMMARY_INPUT_SHARE_AFTER_OVERFLOW: f64 = 0.5;
 
 /// The oldest messages, which are to leave the model's view.
 #[derive(Debug)]
 pub(crate) struct Compaction {
     messages: usize,
-    /// Names the cut within its task, so that its summary is found again after a crash.
+    /// Names the compaction within its task, so that its summary is found again after a crash.
     pub(crate) name: String,
     /// Their text, if it is to be summarised.
     pub(crate) material: Option<String>,
@@ -35,38 +37,60 @@ impl Compaction {
 }
 
 impl Conversation {
-    /// The cut that the next request needs, if it needs one and one can be made.
+    /// The compaction that the next request needs, if it needs one and one can be made.
     pub(super) fn compaction(&self, compiled: &CompiledAgent) -> Option<Compaction> {
         let turn = &self.task.turn;
-        let likely = self.input_size(compiled, &compiled.agent.model.name).likely;
-        let (limit, is_forced) = match compiled.context_limit() {
-            _ if turn.overflow.is_some() && turn.overflows == 1 => (likely, true),
-            Some(limit) if likely > limit && turn.compactions == 0 && turn.overflows == 0 => (limit, false),
-            _ => return None,
+        let likely_tokens = self.input_size(compiled, &compiled.agent.model.name).likely;
+        let is_after_overflow = turn.overflow.is_some() && turn.overflows == 1;
+        let token_limit = if is_after_overflow {
+            likely_tokens
+        } else {
+            let limit = compiled.context_limit()?;
+            if likely_tokens <= limit || turn.compactions > 0 || turn.overflows > 0 {
+                return None;
+            }
+            limit
         };
-        let tokens_per_byte = likely as f64 / (compiled.fixed_bytes + self.size).max(1) as f64;
-        let room = limit as f64 / tokens_per_byte.max(f64::EPSILON);
-        let keep = (room - compiled.fixed_bytes as f64) * KEPT_SHARE;
+        let tokens_per_byte = likely_tokens as f64 / (compiled.fixed_bytes + self.size).max(1) as f64;
+        let byte_limit = token_limit as f64 / tokens_per_byte.max(f64::EPSILON);
+        let kept_bytes = (byte_limit - compiled.fixed_bytes as f64) * KEPT_SHARE;
 
-        let messages = self.first_kept(keep)?;
-        let dropped = || self.messages[..messages].iter().enumerate().filter(|&(at, _)| at != self.task.request_at);
-        let freed: u64 = dropped().map(|(_, message)| message.token_bound()).sum();
-        if freed == 0 || (!is_forced && (freed as f64) < room * WORTHWHILE_SHARE) {
+        let first_kept = self.first_kept(kept_bytes)?;
+        let freed = self.size_freed_before(first_kept);
+        let is_worthwhile = freed as f64 >= byte_limit * WORTHWHILE_SHARE;
+        if freed == 0 || !(is_after_overflow || is_worthwhile) {
             return None;
         }
-        // The summary's own request has to fit too.
-        let most_bytes = room.min((limit * BYTES_PER_TOKEN) as f64) * if is_forced { 0.5 } else { 0.8 };
-        let material = (compiled.agent.context.strategy == Strategy::Summarize)
-            .then(|| render(&self.messages[..messages], most_bytes as usize));
-        Some(Compaction { messages, name: format!("summary#{}.{}", self.task.turns, turn.compactions), material })
+        let material = match compiled.agent.context.strategy {
+            Strategy::Window => None,
+            Strategy::Summarize => {
+                let share = if is_after_overflow { SUMMARY_INPUT_SHARE_AFTER_OVERFLOW } else { SUMMARY_INPUT_SHARE };
+                let max_bytes = byte_limit.min((token_limit * BYTES_PER_TOKEN) as f64) * share;
+                Some(render(&self.messages[..first_kept], max_bytes as usize))
+            }
+        };
+        let name = format!("summary#{}.{}", self.task.turns, turn.compactions);
+        Some(Compaction { messages: first_kept, name, material })
     }
 
-    /// The start of the oldest exchange from which the rest fits `keep` bytes. The last one always stays.
-    fn first_kept(&self, keep: f64) -> Option<usize> {
-        let (mut first, mut size) = (None, 0);
+    /// The size of the messages before `first_kept`, without the task's own request, which stays.
+    fn size_freed_before(&self, first_kept: usize) -> u64 {
+        let mut freed = 0;
+        for (position, message) in self.messages[..first_kept].iter().enumerate() {
+            if position != self.task.request_position {
+                freed += message.token_bound();
+            }
+        }
+        freed
+    }
+
+    /// The start of the oldest exchange from which the rest fits `kept_bytes`. The last exchange always stays.
+    fn first_kept(&self, kept_bytes: f64) -> Option<usize> {
+        let mut first = None;
+        let mut size = 0;
         for (position, message) in self.messages.iter().enumerate().rev() {
             size += message.token_bound();
-            if first.is_some() && size as f64 > keep {
+            if first.is_some() && size as f64 > kept_bytes {
                 break;
             }
             // Calls and their results stay together.
@@ -78,24 +102,29 @@ impl Conversation {
     }
 }
 
-/// The messages as plain text, without the middle if they are longer than `most_bytes`.
-fn render(messages: &[Message], most_bytes: usize) -> String {
+/// The messages as plain text, without the middle if they are longer than `max_bytes`.
+fn render(messages: &[Message], max_bytes: usize) -> String {
     let mut text = String::new();
     for message in messages {
-        // Writing to a string cannot fail.
-        let _ = match message {
-            Message::User(said) => writeln!(text, "User: {said}"),
+        match message {
+            Message::User(prompt) => text.push_str(&format!("User: {prompt}\n")),
             Message::Results(results) => {
-                results.iter().try_for_each(|result| writeln!(text, "Result: {}", result.as_str()))
+                for result in results {
+                    text.push_str(&format!("Result: {}\n", result.as_str()));
+                }
             }
-            Message::Assistant { reply, .. } => writeln!(text, "Assistant: {}", reply.text()).and_then(|()| {
-                reply.calls().try_for_each(|call| writeln!(text, "Call: {} {}", call.name, call.arguments))
-            }),
-        };
+            Message::Assistant { reply, .. } => {
+                text.push_str(&format!("Assistant: {}\n", reply.text()));
+                for call in reply.calls() {
+                    text.push_str(&format!("Call: {} {}\n", call.name, call.arguments));
+                }
+            }
+        }
     }
-    if text.len() > most_bytes {
-        let middle = text.floor_char_boundary(most_bytes / 2)..text.ceil_char_boundary(text.len() - most_bytes / 2);
-        text.replace_range(middle, "\n[...]\n");
+    if text.len() > max_bytes {
+        let head_end = text.floor_char_boundary(max_bytes / 2);
+        let tail_start = text.ceil_char_boundary(text.len() - max_bytes / 2);
+        text.replace_range(head_end..tail_start, "\n[...]\n");
     }
     text
 }

@@ -68,18 +68,7 @@ impl CompiledAgent {
     /// `team` holds every agent that this one may name.
     pub(crate) fn compile(agent: &Agent, team: &[Agent]) -> Result<Self, String> {
         check_settings(agent)?;
-        let mut callables: Vec<Callable> = Vec::new();
-        for (spec, target) in declarations(agent, team)? {
-            if !ToolSpec::is_valid_name(&spec.name) {
-                return Err(format!("`{}` cannot name a tool: use 1 to 64 letters, digits, `_` or `-`", spec.name));
-            }
-            if callables.iter().any(|callable| *callable.name == spec.name) {
-                return Err(format!("two of its tools, sub-agents or handoffs are named `{}`", spec.name));
-            }
-            let schema =
-                Schema::compile(&spec.input_schema).map_err(|why| format!("the schema of `{}`: {why}", spec.name))?;
-            callables.push(Callable { name: spec.name.as_str().into(), spec, schema, target });
-        }
+        let callables = compile_callables(agent, team)?;
         if let ToolChoice::Tool(name) = &agent.options.tool_choice
             && !callables.iter().any(|callable| *callable.name == **name)
         {
@@ -90,12 +79,10 @@ impl CompiledAgent {
         let schema = agent.options.output_schema.as_ref();
         let output =
             schema.map(Schema::compile).transpose().map_err(|why| format!("`output_schema` is not valid: {why}"))?;
-        let instruction = schema.map(|schema| format!("{SCHEMA_INSTRUCTION}\n{schema}"));
-        let system =
-            agent.system.iter().cloned().chain(instruction).reduce(|system, more| format!("{system}\n\n{more}"));
+        let system = system_prompt(agent);
 
-        let declared: usize = callables.iter().map(|callable| json!(callable.spec).to_string().len()).sum();
-        let fixed_bytes = (system.as_ref().map_or(0, String::len) + declared) as u64;
+        let tool_bytes: usize = callables.iter().map(|callable| json!(callable.spec).to_string().len()).sum();
+        let fixed_bytes = (system.as_ref().map_or(0, String::len) + tool_bytes) as u64;
         // A provider that enforces the schema puts it into the prompt once more.
         let more_bytes = json!([schema, agent.options.extra_body]).to_string().len() as u64;
         let overhead = if callables.is_empty() && schema.is_none() { OVERHEAD_TOKENS } else { TOOL_OVERHEAD_TOKENS };
@@ -125,17 +112,24 @@ impl CompiledAgent {
     /// The input at which a conversation is compacted: with room for the reply, and a tenth to
     /// spare, since the size of the next request is an estimate.
     pub(crate) fn context_limit(&self) -> Option<u64> {
-        let near = |window: u64| window.saturating_sub(self.agent.max_output_tokens).max(window / 2) / 10 * 9;
-        self.agent.context.max_tokens.or(self.agent.model.context_window.map(near))
+        if let Some(max_tokens) = self.agent.context.max_tokens {
+            return Some(max_tokens);
+        }
+        let window = self.agent.model.context_window?;
+        let input_tokens = window.saturating_sub(self.agent.max_output_tokens).max(window / 2);
+        Some(input_tokens / 10 * 9)
     }
 
-    /// The agent that writes this one's summaries, if it has any written.
+    /// The agent that writes this one's summaries, unless old messages are simply dropped.
     pub(crate) fn summarizer(&self) -> Option<Agent> {
+        if self.agent.context.strategy != Strategy::Summarize {
+            return None;
+        }
         let length = self.context_limit().map_or(4096, |limit| (limit / 4).clamp(64, 4096));
         let mut summarizer =
             Agent::summarizer(self.summarizer_name(), self.agent.model.clone()).max_output_tokens(length);
         summarizer.fallback.clone_from(&self.agent.fallback);
-        (self.agent.context.strategy == Strategy::Summarize).then_some(summarizer)
+        Some(summarizer)
     }
 
     pub(crate) fn summarizer_name(&self) -> String {
@@ -162,32 +156,83 @@ fn check_settings(agent: &Agent) -> Result<(), String> {
     }
 }
 
-fn declarations(agent: &Agent, team: &[Agent]) -> Result<Vec<(ToolSpec, Target)>, String> {
-    let describe = |name: &str, what: &str| match team.iter().find(|other| *other.name == *name) {
-        Some(other) => Ok(format!("{what} {}", other.description.as_deref().unwrap_or_default()).trim_end().to_owned()),
-        None => Err(format!("unknown agent `{name}`; the agents are: {}", list(team.iter().map(|other| &other.name)))),
-    };
-    let one_text = |field: &str, description: &str| json!({"type": "object", "properties": {field: {"type": "string", "minLength": 1, "description": description}}, "required": [field]});
-    let spec = |name: String, description: String, input_schema: Value| ToolSpec { name, description, input_schema };
+/// The agent's own prompt, followed by the instruction to follow its output schema.
+fn system_prompt(agent: &Agent) -> Option<String> {
+    let Some(schema) = &agent.options.output_schema else { return agent.system.clone() };
+    let instruction = format!("{SCHEMA_INSTRUCTION}\n{schema}");
+    match &agent.system {
+        Some(system) => Some(format!("{system}\n\n{instruction}")),
+        None => Some(instruction),
+    }
+}
 
-    let mut all: Vec<_> =
-        agent.tools.iter().enumerate().map(|(at, tool)| (tool.spec.clone(), Target::Tool(at))).collect();
+fn compile_callables(agent: &Agent, team: &[Agent]) -> Result<Vec<Callable>, String> {
+    let mut callables: Vec<Callable> = Vec::new();
+    for (spec, target) in declarations(agent, team)? {
+        if !ToolSpec::is_valid_name(&spec.name) {
+            return Err(format!("`{}` cannot name a tool: use 1 to 64 letters, digits, `_` or `-`", spec.name));
+        }
+        if callables.iter().any(|callable| *callable.name == spec.name) {
+            return Err(format!("two of its tools, sub-agents or handoffs are named `{}`", spec.name));
+        }
+        let schema =
+            Schema::compile(&spec.input_schema).map_err(|why| format!("the schema of `{}`: {why}", spec.name))?;
+        callables.push(Callable { name: spec.name.as_str().into(), spec, schema, target });
+    }
+    Ok(callables)
+}
+
+/// Everything that the model is told it may call: tools, sub-agents, handoffs and `ask_user`.
+fn declarations(agent: &Agent, team: &[Agent]) -> Result<Vec<(ToolSpec, Target)>, String> {
+    let mut all = Vec::new();
+    for (position, tool) in agent.tools.iter().enumerate() {
+        all.push((tool.spec.clone(), Target::Tool(position)));
+    }
     for name in &agent.subagents {
-        let description = describe(name, &format!("Gives a task to the agent `{name}` and returns its answer."))?;
-        let schema = one_text("prompt", "The whole task. The agent sees nothing else of this conversation.");
-        all.push((spec(name.clone(), description, schema), Target::Subagent));
+        let purpose = format!("Gives a task to the agent `{name}` and returns its answer.");
+        let spec = ToolSpec {
+            name: name.clone(),
+            description: describe_agent(name, &purpose, team)?,
+            input_schema: one_text_field("prompt", "The whole task. The agent sees nothing else of this conversation."),
+        };
+        all.push((spec, Target::Subagent));
     }
     for name in &agent.handoffs {
-        let description = describe(name, &format!("Hands this conversation over to the agent `{name}` for good."))?;
-        let schema = json!({"type": "object", "properties": {}});
-        all.push((spec(format!("transfer_to_{name}"), description, schema), Target::Handoff(name.as_str().into())));
+        let purpose = format!("Hands this conversation over to the agent `{name}` for good.");
+        let spec = ToolSpec {
+            name: format!("transfer_to_{name}"),
+            description: describe_agent(name, &purpose, team)?,
+            input_schema: json!({"type": "object", "properties": {}}),
+        };
+        all.push((spec, Target::Handoff(name.as_str().into())));
     }
     if agent.ask_user {
         let description = "Asks the user for a fact that you need and cannot find out. Use it rather than guessing.";
-        all.push((
-            spec("ask_user".into(), description.into(), one_text("question", "One clear question.")),
-            Target::AskUser,
-        ));
+        let spec = ToolSpec {
+            name: "ask_user".into(),
+            description: description.into(),
+            input_schema: one_text_field("question", "One clear question."),
+        };
+        all.push((spec, Target::AskUser));
     }
     Ok(all)
+}
+
+/// `purpose`, followed by the description of the agent `name`.
+fn describe_agent(name: &str, purpose: &str, team: &[Agent]) -> Result<String, String> {
+    let Some(agent) = team.iter().find(|agent| *agent.name == *name) else {
+        let agents = list(team.iter().map(|agent| &agent.name));
+        return Err(format!("unknown agent `{name}`; the agents are: {agents}"));
+    };
+    let description = agent.description.as_deref().unwrap_or_default();
+    Ok(format!("{purpose} {description}").trim_end().to_owned())
+}
+
+/// The schema of an object with one required string.
+fn one_text_field(field: &str, description: &str) -> Value {
+    json!({
+        "type": "object",
+        "properties": {field: {"type": "string", "minLength": 1, "description": description}},
+        "required": [field],
+    })
 }

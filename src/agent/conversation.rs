@@ -1,4 +1,4 @@
-//! The state of one thread: a fold over its events. A restarted actor, a resumed job and the next
+//! The state of one branch: a fold over its events. A restarted actor, a resumed job and the next
 //! message of a session all get theirs the same way.
 
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub(crate) struct Conversation {
     pub(crate) segment: u32,
     /// The sum of the messages' token bounds.
     pub(super) size: u64,
-    counted: Option<Counted>,
+    counted: Option<TokenCount>,
     pub(super) task: CurrentTask,
 }
 
@@ -35,9 +35,9 @@ pub(crate) struct Conversation {
 pub(super) struct CurrentTask {
     pub(super) nonce: u64,
     /// Where the task's own request stands among the messages.
-    pub(super) request_at: usize,
+    pub(super) request_position: usize,
     /// Whether this is a workflow's tool step, which ends with its one call.
-    pub(super) is_direct: bool,
+    pub(super) is_tool_step: bool,
     pub(super) turns: u32,
     /// The calls of earlier turns.
     pub(super) earlier_calls: u32,
@@ -61,7 +61,7 @@ pub(super) struct TurnState {
     pub(super) warned: bool,
     pub(super) handed_off: bool,
     pub(super) compactions: u32,
-    /// The provider's words, if it said that the input is too long and nothing was cut since.
+    /// The provider's words, if it said that the input is too long and nothing was compacted since.
     pub(super) overflow: Option<String>,
     pub(super) overflows: u32,
     /// The provider's words, if it refused reasoning and there was none left to drop.
@@ -70,7 +70,7 @@ pub(super) struct TurnState {
 
 /// What a model counted for the last request.
 #[derive(Debug)]
-struct Counted {
+struct TokenCount {
     model: Arc<str>,
     tokens: u64,
     /// The conversation's size then.
@@ -100,7 +100,9 @@ impl InputSize {
 impl Conversation {
     pub(crate) fn replay<'a>(events: impl IntoIterator<Item = &'a Event>) -> Self {
         let mut conversation = Self::default();
-        events.into_iter().for_each(|event| conversation.apply(event));
+        for event in events {
+            conversation.apply(event);
+        }
         // The agent may have been changed since these events.
         if let Some(counted) = &mut conversation.counted {
             counted.is_current = false;
@@ -113,9 +115,9 @@ impl Conversation {
             Event::Started(start) => self.start(start),
             Event::Replied { model, reply, duration_ms, .. } => {
                 self.task.running += Duration::from_millis(*duration_ms);
-                self.take_reply(model, reply);
+                self.apply_reply(model, reply);
             }
-            Event::RequestFailed { kind, message, duration_ms, .. } => self.take_failure(*kind, message, *duration_ms),
+            Event::RequestFailed { kind, message, duration_ms, .. } => self.apply_failure(*kind, message, *duration_ms),
             Event::CallStarted { call } => self.update_call(*call, |_| CallState::Started),
             Event::Asked { call, approval } => self.update_call(*call, |_| CallState::Asked(Arc::clone(approval))),
             Event::Decided { call, decision, .. } => self.update_call(*call, |state| state.decide(decision)),
@@ -129,8 +131,11 @@ impl Conversation {
             Event::Nudged { cause, text } => {
                 self.task.reply = None;
                 self.task.was_empty = *cause == Nudge::Empty;
-                self.task.repairs += u32::from(*cause == Nudge::Repair);
-                self.task.turn.warned |= *cause == Nudge::Stuck;
+                match cause {
+                    Nudge::Repair => self.task.repairs += 1,
+                    Nudge::Stuck => self.task.turn.warned = true,
+                    Nudge::Empty => {}
+                }
                 self.push(Message::User(Arc::clone(text)));
             }
             Event::Compacted { messages, note } => self.compact(*messages, note),
@@ -152,7 +157,9 @@ impl Conversation {
     }
 
     fn pop(&mut self) {
-        self.size -= self.messages.pop().map_or(0, |message| message.token_bound());
+        if let Some(message) = self.messages.pop() {
+            self.size -= message.token_bound();
+        }
     }
 
     fn start(&mut self, start: &Start) {
@@ -169,28 +176,26 @@ impl Conversation {
                 _ => Message::Assistant { reply: Reply::answer(&**text).into(), echo_to: None },
             });
         }
-        self.task = CurrentTask { nonce: start.nonce, request_at: self.messages.len(), ..CurrentTask::default() };
+        self.task = CurrentTask { nonce: start.nonce, request_position: self.messages.len(), ..CurrentTask::default() };
         self.push(Message::User(Arc::clone(&start.prompt)));
         if let Some(call) = &start.call {
             let reply = Arc::new(Reply { parts: vec![Part::Call((**call).clone())], ..Reply::default() });
             self.push(Message::Assistant { reply: Arc::clone(&reply), echo_to: None });
-            self.task = CurrentTask {
-                is_direct: true,
-                reply: Some(reply),
-                calls: vec![CallState::Open],
-                ..std::mem::take(&mut self.task)
-            };
+            self.task.is_tool_step = true;
+            self.task.reply = Some(reply);
+            self.task.calls = vec![CallState::Open];
         }
     }
 
-    fn take_reply(&mut self, model: &Arc<str>, reply: &Arc<Reply>) {
+    fn apply_reply(&mut self, model: &Arc<str>, reply: &Arc<Reply>) {
         self.task.turns += 1;
         if reply.stop == Stop::ContextFull {
-            return self.take_overflow("the context window filled up during the reply");
+            self.apply_overflow("the context window filled up during the reply");
+            return;
         }
         self.task.turn = TurnState::default();
         if let Some(usage) = reply.usage {
-            self.counted = Some(Counted {
+            self.counted = Some(TokenCount {
                 model: Arc::clone(model),
                 tokens: usage.input_tokens,
                 size: self.size,
@@ -199,9 +204,12 @@ impl Conversation {
         }
         // What was cut off, refused or empty never goes back to a model.
         let calls = reply.calls().count();
-        if matches!(reply.stop, Stop::End | Stop::Pause)
-            && (calls > 0 || reply.stop == Stop::Pause || !reply.text().trim().is_empty())
-        {
+        let joins_history = match reply.stop {
+            Stop::Pause => true,
+            Stop::End => calls > 0 || !reply.text().trim().is_empty(),
+            _ => false,
+        };
+        if joins_history {
             self.push(Message::Assistant { reply: Arc::clone(reply), echo_to: Some(Arc::clone(model)) });
             self.task.calls.resize(calls, CallState::Open);
             self.task.was_empty = false;
@@ -209,22 +217,22 @@ impl Conversation {
         self.task.reply = Some(Arc::clone(reply));
     }
 
-    fn take_failure(&mut self, kind: ModelErrorKind, message: &str, duration_ms: u64) {
-        // Being turned away is part of waiting for a limit or an outage.
+    fn apply_failure(&mut self, kind: ModelErrorKind, message: &str, duration_ms: u64) {
+        // These failures are part of waiting for a limit or an outage, so they are not running time.
         use ModelErrorKind::{NotSent, Overloaded, RateLimited, Unreachable};
         if !matches!(kind, RateLimited | Overloaded | Unreachable | NotSent) {
             self.task.running += Duration::from_millis(duration_ms);
         }
         let has_echoes = |message: &Message| matches!(message, Message::Assistant { echo_to: Some(_), .. });
         match kind {
-            ModelErrorKind::ContextOverflow => self.take_overflow(message),
+            ModelErrorKind::ContextOverflow => self.apply_overflow(message),
             ModelErrorKind::StaleReasoning if self.messages.iter().any(has_echoes) => self.start_segment(),
             ModelErrorKind::StaleReasoning => self.task.turn.refused = Some(message.to_owned()),
             _ => {}
         }
     }
 
-    fn take_overflow(&mut self, message: &str) {
+    fn apply_overflow(&mut self, message: &str) {
         self.task.reply = None;
         self.task.turn.overflow = Some(message.to_owned());
         self.task.turn.overflows += 1;
@@ -238,21 +246,32 @@ impl Conversation {
 
     /// Gives every call of the last reply its one result, in order, even if it never got one.
     fn close_turn(&mut self) {
-        let Some(reply) = self.task.reply.take().filter(|_| !self.task.calls.is_empty()) else { return };
+        let Some(reply) = self.task.reply.take() else { return };
+        if self.task.calls.is_empty() {
+            return;
+        }
         let results: Vec<_> = self.task.calls.drain(..).map(CallState::into_result).collect();
         let task = &mut self.task;
         task.earlier_calls += results.len() as u32;
         task.running += std::mem::take(&mut task.longest_call);
         task.failing_turns = if results.iter().any(ToolResult::is_success) { 0 } else { task.failing_turns + 1 };
-        task.repeats.take(&reply, &results);
+        task.repeats.add_turn(&reply, &results);
         self.push(Message::Results(results));
     }
 
-    fn compact(&mut self, dropped: usize, note: &Arc<str>) {
-        let kept = self.messages.split_off(dropped.min(self.messages.len()));
-        let request = self.messages.get(self.task.request_at).cloned();
-        self.task.request_at = if request.is_some() { 0 } else { self.task.request_at - self.messages.len() + 1 };
-        self.messages = request.into_iter().chain([Message::User(Arc::clone(note))]).chain(kept).collect();
+    fn compact(&mut self, count: usize, note: &Arc<str>) {
+        let kept = self.messages.split_off(count.min(self.messages.len()));
+        let dropped = std::mem::take(&mut self.messages);
+        // The task's own request always stays. If it was among the dropped, it goes before the note.
+        match dropped.get(self.task.request_position) {
+            Some(request) => {
+                self.messages.push(request.clone());
+                self.task.request_position = 0;
+            }
+            None => self.task.request_position = self.task.request_position - dropped.len() + 1,
+        }
+        self.messages.push(Message::User(Arc::clone(note)));
+        self.messages.extend(kept);
         self.size = self.messages.iter().map(Message::token_bound).sum();
         self.task.turn.overflow = None;
         self.task.turn.compactions += 1;
@@ -263,11 +282,11 @@ impl Conversation {
         self.task.escalated = true;
         self.task.repeats = Repeats::default();
         // The stronger model answers in place of the weaker, whose answer was never sent.
-        let is_answer = |reply: Arc<Reply>| reply.stop == Stop::End;
-        if matches!(trigger, Escalation::Answer | Escalation::OutputInvalid)
-            && self.task.reply.take().is_some_and(is_answer)
-        {
-            self.pop();
+        if matches!(trigger, Escalation::Answer | Escalation::OutputInvalid) {
+            let weak_reply = self.task.reply.take();
+            if weak_reply.is_some_and(|reply| reply.stop == Stop::End) {
+                self.pop();
+            }
         }
     }
 
@@ -278,13 +297,13 @@ impl Conversation {
             failure,
             Some(FailureKind::Context | FailureKind::Model | FailureKind::Refusal | FailureKind::BadTask)
         );
-        if refused && self.task.request_at + 1 == self.messages.len() {
+        if refused && self.task.request_position + 1 == self.messages.len() {
             self.pop();
             self.counted = None;
         }
     }
 
-    /// Signatures cover everything before them, so once that changes no reasoning is sent back.
+    /// Marks the history as changed. Reasoning is signed for the history before it, so none is sent back any more.
     fn start_segment(&mut self) {
         self.segment += 1;
         self.counted = None;
@@ -299,22 +318,20 @@ impl Conversation {
     pub(crate) fn input_size(&self, compiled: &CompiledAgent, model: &str) -> InputSize {
         let uncounted = InputSize::uncounted(compiled, self.size);
         let Some(counted) = &self.counted else { return uncounted };
-        let new = self.size.saturating_sub(counted.size);
-        let is_exact = counted.is_current && *counted.model == *model;
-        InputSize {
-            at_most: if is_exact {
-                counted.tokens.saturating_add(new + TURN_OVERHEAD_TOKENS)
-            } else {
-                uncounted.at_most.max(counted.tokens.saturating_add(new))
-            },
-            likely: counted.tokens.saturating_add(new / BYTES_PER_TOKEN),
-        }
+        let new_bytes = self.size.saturating_sub(counted.size);
+        let at_most = if counted.is_current && *counted.model == *model {
+            counted.tokens.saturating_add(new_bytes + TURN_OVERHEAD_TOKENS)
+        } else {
+            uncounted.at_most.max(counted.tokens.saturating_add(new_bytes))
+        };
+        InputSize { at_most, likely: counted.tokens.saturating_add(new_bytes / BYTES_PER_TOKEN) }
     }
 
     pub(crate) fn has_call_id(&self, id: &str) -> bool {
-        self.messages.iter().any(
-            |message| matches!(message, Message::Assistant { reply, .. } if reply.calls().any(|call| call.id == id)),
-        )
+        self.messages.iter().any(|message| match message {
+            Message::Assistant { reply, .. } => reply.calls().any(|call| call.id == id),
+            _ => false,
+        })
     }
 
     pub(crate) fn turns(&self) -> u32 {

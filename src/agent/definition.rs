@@ -1,4 +1,4 @@
-//! What a user says an agent is.
+//! An agent's definition: its model, instructions, tools and guardrails.
 
 use std::fmt;
 use std::sync::Arc;
@@ -166,7 +166,8 @@ impl Agent {
 
     /// Sets the system prompt.
     pub fn system(mut self, prompt: impl Into<String>) -> Self {
-        self.system = Some(prompt.into()).filter(|prompt| !prompt.trim().is_empty());
+        let prompt: String = prompt.into();
+        self.system = if prompt.trim().is_empty() { None } else { Some(prompt) };
         self
     }
 
@@ -315,7 +316,7 @@ impl Agent {
         self
     }
 
-    /// The first choices: its own model, those of the router, and the one to escalate to.
+    /// Every model but the fallbacks: its own, those of the router, and the one to escalate to.
     pub(crate) fn leading_models(&self) -> impl Iterator<Item = &Model> {
         let routed = self.router.iter().flat_map(|(models, _)| models);
         std::iter::once(&self.model).chain(routed).chain(self.escalation.iter().map(|(model, _)| model))

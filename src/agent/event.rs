@@ -17,7 +17,7 @@ use crate::usage::{Spend, Usd};
 pub struct Record {
     /// Milliseconds since the Unix epoch.
     pub at: u64,
-    /// The sub-agent, summary or workflow step, as a path. `None` is the task's own conversation.
+    /// The branch (a sub-agent, summary or workflow step), as a path. `None` is the task's own conversation.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub thread: Option<Arc<str>>,
     /// What happened.
@@ -26,9 +26,9 @@ pub struct Record {
 }
 
 impl Record {
-    /// Whether the record belongs to `thread` or to one beneath it.
-    pub(crate) fn is_within(&self, thread: Option<&str>) -> bool {
-        let Some(ancestor) = thread else { return true };
+    /// Whether the record belongs to `branch` or to one beneath it.
+    pub(crate) fn is_within(&self, branch: Option<&str>) -> bool {
+        let Some(ancestor) = branch else { return true };
         let rest = self.thread.as_deref().and_then(|own| own.strip_prefix(ancestor));
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
@@ -49,10 +49,11 @@ impl Record {
 
 /// The records since the task last started. Earlier ones belong to attempts that were retried.
 pub(crate) fn current_attempt(records: &[Record]) -> &[Record] {
-    &records[records.iter().rposition(|record| record.task_start().is_some()).unwrap_or(0)..]
+    let start = records.iter().rposition(|record| record.task_start().is_some()).unwrap_or(0);
+    &records[start..]
 }
 
-/// The approvals that have no decision yet, each with its thread and the position of its call.
+/// The approvals that have no decision yet, each with its branch and the position of its call.
 pub(crate) fn open_approvals(records: &[Record]) -> Vec<(Option<Arc<str>>, u32, Arc<Approval>)> {
     let mut open = Vec::new();
     for record in current_attempt(records) {
@@ -74,7 +75,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Event {
-    /// A thread began. For the task itself, a second one begins a new attempt.
+    /// A branch began. For the task itself, a second one begins a new attempt.
     Started(Arc<Start>),
     /// The task is traced.
     #[non_exhaustive]
@@ -201,10 +202,10 @@ pub enum Event {
         /// That agent.
         agent: Arc<str>,
     },
-    /// A thread ended.
+    /// A branch ended.
     #[non_exhaustive]
     Ended {
-        /// The answer, unless it is the text of the thread's last reply.
+        /// The answer, unless it is the text of the branch's last reply.
         #[serde(default, skip_serializing_if = "is_default", deserialize_with = "even_null")]
         output: Option<Box<Value>>,
         /// The cause, if it failed.
@@ -223,27 +224,29 @@ fn even_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option
 
 impl Event {
     pub(crate) fn ended(outcome: Result<Value, TaskError>) -> Self {
-        let (output, error) = outcome.map_or_else(|error| (None, Some(error)), |output| (Some(output.into()), None));
-        Self::Ended { output, error, running_ms: 0 }
+        match outcome {
+            Ok(output) => Self::Ended { output: Some(output.into()), error: None, running_ms: 0 },
+            Err(error) => Self::Ended { output: None, error: Some(error), running_ms: 0 },
+        }
     }
 
-    /// What the event adds to the books, and what it takes off them. Over a journal, the
+    /// What the event adds to the spending, and what it takes off it. Over a journal, the
     /// difference is what has been spent, with unsettled reservations counted in full.
     pub fn charge(&self) -> Charge {
-        let (added, released) = match self {
-            Self::Requested { reserved, .. } => (*reserved, Spend::default()),
+        let nothing = Spend::default();
+        match self {
+            Self::Requested { reserved, .. } => Charge { added: *reserved, released: nothing },
             Self::Replied { reply, reserved, cost_usd, .. } => {
                 let tokens = reply.usage.map_or(reserved.tokens, |usage| usage.total());
-                (Spend { usd: cost_usd.unwrap_or_default(), tokens }, *reserved)
+                Charge { added: Spend { usd: cost_usd.unwrap_or_default(), tokens }, released: *reserved }
             }
-            Self::RequestFailed { released, .. } => (Spend::default(), *released),
-            _ => Default::default(),
-        };
-        Charge { added, released }
+            Self::RequestFailed { released, .. } => Charge { added: nothing, released: *released },
+            _ => Charge { added: nothing, released: nothing },
+        }
     }
 }
 
-/// What one event does to the books.
+/// What one event does to a task's spending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Charge {
@@ -253,7 +256,7 @@ pub struct Charge {
     pub released: Spend,
 }
 
-/// What a thread was given to do.
+/// What a branch was given to do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -277,7 +280,7 @@ pub struct Start {
     /// Whose task it is.
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
-    /// Makes the idempotency keys of the thread's calls unique.
+    /// Makes the idempotency keys of the branch's calls unique.
     pub(crate) nonce: u64,
 }
 
@@ -350,7 +353,7 @@ pub struct Approval {
     pub question: Option<String>,
 }
 
-/// A person's word on an [`Approval`].
+/// A person's decision on an [`Approval`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -1,4 +1,4 @@
-//! The user's say before and after each model call and tool call.
+//! The user's code that runs before and after each model call and tool call.
 
 use std::borrow::Cow;
 

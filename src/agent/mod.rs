@@ -1,7 +1,7 @@
 //! An agent's definition, the pure loop, its guardrails and its events.
 //!
-//! A task is a tree of *threads*: its own conversation, and one more for each sub-agent, summary
-//! or workflow step. A thread's [`Conversation`] is a fold over its [`Event`]s, and names the next
+//! A task is a tree of *branches*: its own conversation, and one more for each sub-agent, summary
+//! or workflow step. A branch's [`Conversation`] is a fold over its [`Event`]s, and names the next
 //! [`Step`]. Nothing here does I/O, reads a clock or awaits, apart from the user's [`Hooks`].
 
 mod calls;

@@ -1,4 +1,4 @@
-//! Who is told what tasks do.
+//! Callbacks that are told what tasks do.
 
 use std::sync::Arc;
 
@@ -21,29 +21,46 @@ pub trait Observer: Send + Sync + 'static {
     fn on_warning(&self, message: &str) {}
 }
 
-macro_rules! forward {
-    ($($container:ty: $self:ident => $inner:expr;)*) => {$(
-        impl<O: Observer> Observer for $container {
-            fn on_record(&$self, task: &str, position: usize, record: &Record) {
-                $inner.into_iter().for_each(|inner: &O| inner.on_record(task, position, record));
-            }
-
-            fn on_text(&$self, task: &str, text: &str) {
-                $inner.into_iter().for_each(|inner: &O| inner.on_text(task, text));
-            }
-
-            fn on_result(&$self, agent: &str, result: &TaskResult) {
-                $inner.into_iter().for_each(|inner: &O| inner.on_result(agent, result));
-            }
-
-            fn on_warning(&$self, message: &str) {
-                $inner.into_iter().for_each(|inner: &O| inner.on_warning(message));
-            }
+impl<O: Observer> Observer for Option<O> {
+    fn on_record(&self, task: &str, position: usize, record: &Record) {
+        if let Some(observer) = self {
+            observer.on_record(task, position, record);
         }
-    )*};
+    }
+
+    fn on_text(&self, task: &str, text: &str) {
+        if let Some(observer) = self {
+            observer.on_text(task, text);
+        }
+    }
+
+    fn on_result(&self, agent: &str, result: &TaskResult) {
+        if let Some(observer) = self {
+            observer.on_result(agent, result);
+        }
+    }
+
+    fn on_warning(&self, message: &str) {
+        if let Some(observer) = self {
+            observer.on_warning(message);
+        }
+    }
 }
 
-forward! {
-    Option<O>: self => self.as_ref();
-    Arc<O>: self => Some(&**self);
+impl<O: Observer> Observer for Arc<O> {
+    fn on_record(&self, task: &str, position: usize, record: &Record) {
+        O::on_record(self, task, position, record);
+    }
+
+    fn on_text(&self, task: &str, text: &str) {
+        O::on_text(self, task, text);
+    }
+
+    fn on_result(&self, agent: &str, result: &TaskResult) {
+        O::on_result(self, agent, result);
+    }
+
+    fn on_warning(&self, message: &str) {
+        O::on_warning(self, message);
+    }
 }

@@ -12,18 +12,25 @@ use crate::transcript::{Reply, ToolResult};
 #[derive(Debug, Default)]
 pub(super) struct Repeats {
     pub(super) count: u32,
-    /// The last turn, with the digest of its words.
-    last: Option<(u64, Arc<Reply>, Vec<ToolResult>)>,
+    last: Option<LastTurn>,
+}
+
+#[derive(Debug)]
+struct LastTurn {
+    words_digest: u64,
+    reply: Arc<Reply>,
+    results: Vec<ToolResult>,
 }
 
 impl Repeats {
-    pub(super) fn take(&mut self, reply: &Arc<Reply>, results: &[ToolResult]) {
-        let words = digest_of_words(reply);
-        let is_repeat = self.last.as_ref().is_some_and(|(last_words, last, last_results)| {
-            *last_words == words && digest_of_json(last, last_results) == digest_of_json(reply, results)
+    pub(super) fn add_turn(&mut self, reply: &Arc<Reply>, results: &[ToolResult]) {
+        let words_digest = digest_of_words(reply);
+        let is_repeat = self.last.as_ref().is_some_and(|last| {
+            last.words_digest == words_digest
+                && digest_of_json(&last.reply, &last.results) == digest_of_json(reply, results)
         });
         self.count = if is_repeat { self.count + 1 } else { 1 };
-        self.last = Some((words, Arc::clone(reply), results.to_vec()));
+        self.last = Some(LastTurn { words_digest, reply: Arc::clone(reply), results: results.to_vec() });
     }
 }
 

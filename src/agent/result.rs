@@ -1,4 +1,4 @@
-//! What a task comes to. It is computed from the journal alone, so all books agree.
+//! A task's result and spending. Both are computed from the journal alone, so all totals agree.
 
 use std::fmt;
 use std::str::FromStr;
@@ -43,39 +43,49 @@ pub struct TaskResult {
 impl TaskResult {
     /// The result of the task `id` with this journal, or `None` if it has not ended.
     pub fn from_records(id: &str, records: &[Record]) -> Option<Self> {
-        Some(Self::new(id, records, outcome(current_attempt(records), None)?.0))
+        let (outcome, _running_ms) = outcome(current_attempt(records), None)?;
+        Some(Self::new(id, records, outcome))
     }
 
     pub(crate) fn new(id: &str, records: &[Record], outcome: Result<Value, TaskError>) -> Self {
-        let (books, attempt) = (Spending::of(records), current_attempt(records));
-        let replies = attempt.iter().filter_map(|record| match &record.event {
-            Event::Replied { model, reply, .. } => Some((model, reply)),
-            _ => None,
-        });
-        let (output, error) = outcome.map_or_else(|error| (Value::Null, Some(error)), |output| (output, None));
+        let spending = Spending::of(records);
+        let attempt = current_attempt(records);
+        let mut turns = 0;
+        let mut tool_calls = 0;
+        let mut last_model = None;
+        for record in attempt {
+            if let Event::Replied { model, reply, .. } = &record.event {
+                turns += 1;
+                tool_calls += reply.calls().count() as u32;
+                last_model = Some(reply.model.as_deref().unwrap_or_else(|| without_provider(model)));
+            }
+        }
+        let (output, error) = match outcome {
+            Ok(output) => (output, None),
+            Err(error) => (Value::Null, Some(error)),
+        };
+        let duration_ms = match attempt {
+            [first, .., last] => last.at.saturating_sub(first.at),
+            _ => 0,
+        };
         let trace_id = attempt.iter().rev().find_map(|record| match &record.event {
             Event::Traced { traceparent } => traceparent.split('-').nth(1).map(str::to_owned),
             _ => None,
         });
-        let last_model = replies.clone().next_back().map(|(asked, reply)| {
-            reply.model.as_deref().unwrap_or_else(|| asked.split_once('/').map_or(asked, |(_, id)| id)).to_owned()
-        });
+        let start = attempt.first().and_then(Record::task_start);
         Self {
             id: id.to_owned(),
             output,
             error,
-            model: last_model,
-            turns: replies.clone().count() as u32,
-            tool_calls: replies.map(|(_, reply)| reply.calls().count() as u32).sum(),
-            usage: books.usage,
-            cost_usd: books.cost(),
-            cost_estimated: books.is_estimated(),
-            duration_ms: attempt
-                .first()
-                .zip(attempt.last())
-                .map_or(0, |(first, last)| last.at.saturating_sub(first.at)),
+            model: last_model.map(str::to_owned),
+            turns,
+            tool_calls,
+            usage: spending.usage,
+            cost_usd: spending.cost(),
+            cost_estimated: spending.is_estimated(),
+            duration_ms,
             trace_id,
-            input: attempt.first().and_then(Record::task_start).map(|start| start.input.clone()).unwrap_or_default(),
+            input: start.map(|start| start.input.clone()).unwrap_or_default(),
         }
     }
 
@@ -90,9 +100,13 @@ impl TaskResult {
     ///
     /// If the task failed.
     pub fn answer(&self) -> Result<String, TaskError> {
-        self.error
-            .clone()
-            .map_or_else(|| Ok(self.output.as_str().map_or_else(|| self.output.to_string(), str::to_owned)), Err)
+        if let Some(error) = &self.error {
+            return Err(error.clone());
+        }
+        match &self.output {
+            Value::String(text) => Ok(text.clone()),
+            other => Ok(other.to_string()),
+        }
     }
 
     /// The answer of an agent with a typed [`output`](crate::Agent::output).
@@ -101,9 +115,16 @@ impl TaskResult {
     ///
     /// If the task failed, or its answer is not a `T`.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, TaskError> {
-        let parsed = || T::deserialize(&self.output).map_err(|error| TaskError::new(FailureKind::OutputInvalid, error));
-        self.error.clone().map_or_else(parsed, Err)
+        if let Some(error) = &self.error {
+            return Err(error.clone());
+        }
+        T::deserialize(&self.output).map_err(|error| TaskError::new(FailureKind::OutputInvalid, error))
     }
+}
+
+/// The id of a model that is named as `provider/id`.
+fn without_provider(model: &str) -> &str {
+    model.split_once('/').map_or(model, |(_, id)| id)
 }
 
 impl Serialize for TaskResult {
@@ -128,16 +149,22 @@ impl Serialize for TaskResult {
     }
 }
 
-/// How `thread` ended and its running time in milliseconds, if it has ended.
-pub(crate) fn outcome(attempt: &[Record], thread: Option<&str>) -> Option<(Result<Value, TaskError>, u64)> {
-    let mut events =
-        attempt.iter().rev().filter(|record| record.thread.as_deref() == thread).map(|record| &record.event);
-    let Event::Ended { output, error, running_ms } = events.next()? else { return None };
-    let last_text = || {
-        events.find_map(|event| if let Event::Replied { reply, .. } = event { Some(reply.text().into()) } else { None })
+/// How `branch` ended and its running time in milliseconds, if it has ended.
+pub(crate) fn outcome(attempt: &[Record], branch: Option<&str>) -> Option<(Result<Value, TaskError>, u64)> {
+    let mut newest_first =
+        attempt.iter().rev().filter(|record| record.thread.as_deref() == branch).map(|record| &record.event);
+    let Event::Ended { output, error, running_ms } = newest_first.next()? else { return None };
+    let outcome = match (error, output) {
+        (Some(error), _) => Err(error.clone()),
+        (None, Some(output)) => Ok(Value::clone(output)),
+        (None, None) => {
+            let last_text = newest_first.find_map(|event| match event {
+                Event::Replied { reply, .. } => Some(Value::from(reply.text())),
+                _ => None,
+            });
+            Ok(last_text.unwrap_or_default())
+        }
     };
-    let outcome =
-        error.clone().map_or_else(|| Ok(output.as_deref().cloned().or_else(last_text).unwrap_or_default()), Err);
     Some((outcome, *running_ms))
 }
 
@@ -154,9 +181,11 @@ pub(crate) struct Spending {
 
 impl Spending {
     pub(crate) fn of<'a>(records: impl IntoIterator<Item = &'a Record>) -> Self {
-        let mut tally = Self::default();
-        records.into_iter().for_each(|record| tally.add(&record.event));
-        tally
+        let mut spending = Self::default();
+        for record in records {
+            spending.add(&record.event);
+        }
+        spending
     }
 
     pub(crate) fn add(&mut self, event: &Event) {
@@ -168,8 +197,10 @@ impl Spending {
                 self.unpriced |= unpriced;
             }
             Event::Replied { reply, .. } => {
-                self.usage += reply.usage.unwrap_or_default();
-                self.unsettled = self.unsettled.saturating_sub(u32::from(reply.usage.is_some()));
+                if let Some(usage) = reply.usage {
+                    self.usage += usage;
+                    self.unsettled = self.unsettled.saturating_sub(1);
+                }
             }
             Event::RequestFailed { released, .. } if *released != Spend::default() => {
                 self.unsettled = self.unsettled.saturating_sub(1);
@@ -179,7 +210,7 @@ impl Spending {
     }
 
     pub(crate) fn cost(&self) -> Option<Usd> {
-        (!self.unpriced).then_some(self.spent.usd)
+        if self.unpriced { None } else { Some(self.spent.usd) }
     }
 
     pub(crate) fn is_estimated(&self) -> bool {

@@ -23,7 +23,7 @@ pub(crate) enum Step<'a> {
     Compact(Compaction),
     /// Ask the model.
     Request,
-    /// See to these calls, all at once.
+    /// Handle these calls, all at once.
     Calls(Vec<PendingCall<'a>>),
     /// Only a person can move the task on.
     Wait,
@@ -38,18 +38,25 @@ pub(crate) struct TaskLimits {
 }
 
 impl Conversation {
-    /// `role` is that of the agent which has the conversation now.
+    /// `compiled` is the agent that has the conversation now.
     pub(crate) fn next_step<'a>(&'a self, compiled: &'a CompiledAgent, limits: TaskLimits) -> Step<'a> {
         let task = &self.task;
-        match &task.reply {
-            _ if task.ended => Step::Done,
-            Some(reply) => self.judge(reply, compiled, limits),
-            None if task.is_direct => self.end_direct_call(),
-            None => self.review_results(compiled).unwrap_or_else(|| self.prepare_request(compiled, limits)),
+        if task.ended {
+            return Step::Done;
         }
+        if let Some(reply) = &task.reply {
+            return self.after_reply(reply, compiled, limits);
+        }
+        if task.is_tool_step {
+            return self.end_tool_step();
+        }
+        if let Some(step) = self.after_results(compiled) {
+            return step;
+        }
+        self.prepare_request(compiled, limits)
     }
 
-    /// The event that ends the thread. With neither an output nor an error, the last reply is the answer.
+    /// The event that ends the branch. With neither an output nor an error, the last reply is the answer.
     pub(crate) fn ending(&self, output: Option<Value>, error: Option<TaskError>) -> Event {
         Event::Ended { output: output.map(Box::new), error, running_ms: self.task.running.as_millis() as u64 }
     }
@@ -63,14 +70,17 @@ impl Conversation {
     }
 
     fn escalation(&self, compiled: &CompiledAgent, trigger: Escalation) -> Option<Step<'static>> {
-        (!self.task.escalated && compiled.escalates_on(trigger)).then_some(Step::Record(Event::Escalated { trigger }))
+        if self.task.escalated || !compiled.escalates_on(trigger) {
+            return None;
+        }
+        Some(Step::Record(Event::Escalated { trigger }))
     }
 
     /// Every stop reason has its action, and only a whole reply is a success.
-    fn judge<'a>(&'a self, reply: &'a Reply, compiled: &'a CompiledAgent, limits: TaskLimits) -> Step<'a> {
+    fn after_reply<'a>(&'a self, reply: &'a Reply, compiled: &'a CompiledAgent, limits: TaskLimits) -> Step<'a> {
         let has_turns_left = self.task.turns < limits.max_turns;
         match &reply.stop {
-            Stop::Length => self.fail(FailureKind::Truncated, truncation(reply, compiled)),
+            Stop::Length => self.fail(FailureKind::Truncated, truncation_message(reply, compiled)),
             Stop::ContextFull => self.fail(FailureKind::Context, "the context window filled up during the reply"),
             Stop::Refusal => {
                 self.fail(FailureKind::Refusal, excerpt(&format!("the reply is a refusal. {}", reply.text()), 300))
@@ -80,31 +90,34 @@ impl Conversation {
             }
             Stop::SchemaFailed => self.repair("the provider could not hold it to the schema", compiled, has_turns_left),
             Stop::End | Stop::Pause if !self.task.calls.is_empty() => {
-                if !has_turns_left && !self.task.is_direct {
+                if !has_turns_left && !self.task.is_tool_step {
                     return self.out_of_turns(limits);
                 }
                 let calls = self.pending_calls(reply, compiled);
                 if calls.is_empty() { Step::Wait } else { Step::Calls(calls) }
             }
             Stop::Pause => self.prepare_request(compiled, limits),
-            Stop::End => self.judge_answer(&reply.text(), compiled, has_turns_left),
+            Stop::End => self.after_answer(&reply.text(), compiled, has_turns_left),
         }
     }
 
-    fn judge_answer(&self, text: &str, compiled: &CompiledAgent, has_turns_left: bool) -> Step<'static> {
+    fn after_answer(&self, text: &str, compiled: &CompiledAgent, has_turns_left: bool) -> Step<'static> {
         if text.trim().is_empty() {
             if self.task.was_empty || !has_turns_left {
                 return self.fail(FailureKind::Model, "the model's reply was empty");
             }
             return nudge(Nudge::Empty, "Your reply was empty. Call a tool, or give your answer.");
         }
-        if let Some(step) = self.escalation(compiled, Escalation::Answer).filter(|_| has_turns_left) {
+        if has_turns_left && let Some(step) = self.escalation(compiled, Escalation::Answer) {
             return step;
         }
         let Some(schema) = &compiled.output else { return self.finish(None, None) };
-        let parsed = serde_json::from_str(unfenced(text)).map_err(|error| format!("it is not JSON ({error})"));
-        match parsed.and_then(|value| schema.check(&value).map(|()| value)) {
-            Ok(value) => self.finish(Some(value), None),
+        let value = match serde_json::from_str(unfenced(text)) {
+            Ok(value) => value,
+            Err(error) => return self.repair(&format!("it is not JSON ({error})"), compiled, has_turns_left),
+        };
+        match schema.check(&value) {
+            Ok(()) => self.finish(Some(value), None),
             Err(why) => self.repair(&why, compiled, has_turns_left),
         }
     }
@@ -113,13 +126,14 @@ impl Conversation {
         if !has_turns_left || self.task.repairs >= MAX_REPAIRS {
             return self.fail(FailureKind::OutputInvalid, format!("the answer breaks `output_schema`: {why}"));
         }
-        self.escalation(compiled, Escalation::OutputInvalid).unwrap_or_else(|| {
-            nudge(Nudge::Repair, &format!("Your answer breaks the schema: {why}. Reply with the corrected JSON alone."))
-        })
+        if let Some(step) = self.escalation(compiled, Escalation::OutputInvalid) {
+            return step;
+        }
+        nudge(Nudge::Repair, &format!("Your answer breaks the schema: {why}. Reply with the corrected JSON alone."))
     }
 
     /// What the results of the last turn call for, if anything.
-    fn review_results(&self, compiled: &CompiledAgent) -> Option<Step<'static>> {
+    fn after_results(&self, compiled: &CompiledAgent) -> Option<Step<'static>> {
         let [.., Message::Assistant { reply, .. }, Message::Results(results)] = self.messages.as_slice() else {
             return None;
         };
@@ -128,7 +142,9 @@ impl Conversation {
                 Target::Handoff(agent) if result.is_success() => Some(Arc::clone(agent)),
                 _ => None,
             });
-        if let Some(agent) = handoff.filter(|_| !self.task.turn.handed_off) {
+        if let Some(agent) = handoff
+            && !self.task.turn.handed_off
+        {
             return Some(Step::Record(Event::HandedOff { agent }));
         }
         if self.task.failing_turns >= FAILING_TURNS_TO_ESCALATE
@@ -136,37 +152,54 @@ impl Conversation {
         {
             return Some(step);
         }
-        let (repeats, limit) = (self.task.repeats.count, compiled.agent.stuck_after.max(2));
+        self.check_stuck(compiled)
+    }
+
+    /// Escalates, warns or fails if the model keeps making the same calls.
+    fn check_stuck(&self, compiled: &CompiledAgent) -> Option<Step<'static>> {
+        let repeats = self.task.repeats.count;
+        let limit = compiled.agent.stuck_after.max(2);
         if compiled.agent.stuck_after == 0 || repeats < limit || self.task.turn.warned {
             return None;
         }
+        if let Some(step) = self.escalation(compiled, Escalation::Stuck) {
+            return Some(step);
+        }
         let what = format!("the same calls got the same results {repeats} turns in a row");
-        Some(self.escalation(compiled, Escalation::Stuck).unwrap_or_else(|| {
-            if repeats > limit {
-                return self.fail(FailureKind::Stuck, format!("{what}, despite a warning"));
-            }
-            nudge(Nudge::Stuck, &format!("You are stuck: {what}. Try something else, or answer with what you have."))
-        }))
+        if repeats > limit {
+            return Some(self.fail(FailureKind::Stuck, format!("{what}, despite a warning")));
+        }
+        Some(nudge(Nudge::Stuck, &format!("You are stuck: {what}. Try something else, or answer with what you have.")))
     }
 
     fn prepare_request(&self, compiled: &CompiledAgent, limits: TaskLimits) -> Step<'static> {
         let task = &self.task;
-        if matches!(self.messages.get(task.request_at), Some(Message::User(prompt)) if task.turns == 0 && prompt.trim().is_empty())
+        if task.turns == 0
+            && let Some(Message::User(prompt)) = self.messages.get(task.request_position)
+            && prompt.trim().is_empty()
         {
             return self.fail(FailureKind::BadTask, "the prompt is empty");
         }
         if let Some(message) = &task.turn.refused {
             return self.fail(FailureKind::Model, message);
         }
-        if let Some(timeout) = limits.timeout.filter(|&timeout| task.running >= timeout) {
+        if let Some(timeout) = limits.timeout
+            && task.running >= timeout
+        {
             return self.finish(None, Some(TaskError::timed_out(timeout)));
         }
         let compaction = self.compaction(compiled);
-        match (&task.turn.overflow, compaction) {
-            (Some(message), None) => self.fail(FailureKind::Context, message),
-            _ if task.turns >= limits.max_turns => self.out_of_turns(limits),
-            (_, Some(compaction)) => Step::Compact(compaction),
-            (None, None) => Step::Request,
+        if let Some(message) = &task.turn.overflow
+            && compaction.is_none()
+        {
+            return self.fail(FailureKind::Context, message);
+        }
+        if task.turns >= limits.max_turns {
+            return self.out_of_turns(limits);
+        }
+        match compaction {
+            Some(compaction) => Step::Compact(compaction),
+            None => Step::Request,
         }
     }
 
@@ -174,11 +207,12 @@ impl Conversation {
         self.fail(FailureKind::MaxTurns, format!("no answer within `max_turns` = {}", limits.max_turns))
     }
 
-    fn end_direct_call(&self) -> Step<'static> {
+    fn end_tool_step(&self) -> Step<'static> {
         let Some(Message::Results(results)) = self.messages.last() else { return Step::Done };
         match results.first().map(|result| result.outcome()) {
             Some(Ok(data)) => self.finish(Some(data), None),
-            failed => self.fail(FailureKind::Step, failed.and_then(Result::err).unwrap_or_default()),
+            Some(Err(message)) => self.fail(FailureKind::Step, message),
+            None => self.fail(FailureKind::Step, ""),
         }
     }
 }
@@ -193,18 +227,18 @@ fn nudge(cause: Nudge, text: &str) -> Step<'static> {
     Step::Record(Event::Nudged { cause, text: text.into() })
 }
 
-fn truncation(reply: &Reply, compiled: &CompiledAgent) -> String {
+fn truncation_message(reply: &Reply, compiled: &CompiledAgent) -> String {
     let limit = compiled.agent.max_output_tokens;
-    match reply.usage.filter(|usage| usage.output_tokens < limit) {
-        Some(_) => {
-            format!("the reply was cut off below `max_output_tokens` = {limit}, by the task's budget or the provider")
-        }
-        None => format!("the reply was cut off at `max_output_tokens` = {limit}"),
+    if reply.usage.is_some_and(|usage| usage.output_tokens < limit) {
+        format!("the reply was cut off below `max_output_tokens` = {limit}, by the task's budget or the provider")
+    } else {
+        format!("the reply was cut off at `max_output_tokens` = {limit}")
     }
 }
 
 /// Models put JSON into a Markdown fence even when told not to.
 fn unfenced(text: &str) -> &str {
     let fenced = text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    fenced.map_or(text, |inner| inner.strip_prefix("json").or(inner.strip_prefix("JSON")).unwrap_or(inner))
+    let Some(inner) = fenced else { return text };
+    inner.strip_prefix("json").or(inner.strip_prefix("JSON")).unwrap_or(inner)
 }

@@ -20,8 +20,8 @@ struct Work {
 }
 
 /// A task of the agent `main`. Every call that may run succeeds, with its arguments as its data.
-struct Rig {
-    roles: [CompiledAgent; 2],
+struct Harness {
+    agents: [CompiledAgent; 2],
     conversation: Conversation,
     events: Vec<Event>,
     /// What was last to be summarised.
@@ -30,20 +30,20 @@ struct Rig {
     interrupt_after: Option<usize>,
 }
 
-impl Rig {
+impl Harness {
     fn new(configure: impl FnOnce(Agent) -> Agent) -> Self {
         let work = Tool::function("work", "Works.", |work: Work, _| async move { Ok((work.a, work.b)) });
         let team = [configure(Agent::new("main", model()).tool(work.clone())), Agent::new("other", model()).tool(work)];
-        let roles = team.each_ref().map(|agent| CompiledAgent::compile(agent, &team).unwrap());
-        let mut rig = Self {
-            roles,
+        let agents = team.each_ref().map(|agent| CompiledAgent::compile(agent, &team).unwrap());
+        let mut harness = Self {
+            agents,
             conversation: Conversation::default(),
             events: vec![],
             material: None,
             interrupt_after: None,
         };
-        rig.apply(started("The request."));
-        rig
+        harness.apply(started("The request."));
+        harness
     }
 
     fn apply(&mut self, event: Event) {
@@ -52,16 +52,17 @@ impl Rig {
     }
 
     fn reply(&mut self, reply: Reply) -> String {
-        self.take(replied(reply))
+        self.advance(replied(reply))
     }
 
     /// Applies `event`, and names the steps that follow until the loop needs something from outside.
-    fn take(&mut self, event: Event) -> String {
+    fn advance(&mut self, event: Event) -> String {
         self.apply(event);
         let mut steps = Vec::new();
         loop {
-            let compiled = &self.roles[usize::from(self.conversation.agent.as_deref() == Some("other"))];
-            let limits = TaskLimits { max_turns: self.roles[0].agent.max_turns, timeout: self.roles[0].agent.timeout };
+            let [main, other] = &self.agents;
+            let compiled = if self.conversation.agent.as_deref() == Some("other") { other } else { main };
+            let limits = TaskLimits { max_turns: main.agent.max_turns, timeout: main.agent.timeout };
             let events = match self.conversation.next_step(compiled, limits) {
                 Step::Record(event) => vec![event],
                 Step::Compact(compaction) => {
@@ -79,13 +80,19 @@ impl Rig {
                 }
                 Step::Request => {
                     assert_paired(&self.conversation.messages);
-                    break steps.push("request".to_owned());
+                    steps.push("request".to_owned());
+                    break;
                 }
-                Step::Wait => break steps.push("wait".to_owned()),
+                Step::Wait => {
+                    steps.push("wait".to_owned());
+                    break;
+                }
                 Step::Done => break,
             };
             steps.extend(events.iter().map(describe));
-            events.into_iter().for_each(|event| self.apply(event));
+            for event in events {
+                self.apply(event);
+            }
         }
         steps.join(", ")
     }
@@ -140,24 +147,35 @@ fn started(prompt: &str) -> Event {
 
 /// It took one second.
 fn replied(reply: Reply) -> Event {
-    let (model, reply, reserved) = ("scripted/model".into(), reply.into(), Spend::default());
-    Event::Replied { model, reply, reserved, cost_usd: None, cache_saving_usd: 0.0, duration_ms: 1000 }
+    Event::Replied {
+        model: "scripted/model".into(),
+        reply: reply.into(),
+        reserved: Spend::default(),
+        cost_usd: None,
+        cache_saving_usd: 0.0,
+        duration_ms: 1000,
+    }
 }
 
 fn refused(kind: ModelErrorKind) -> Event {
-    let (model, message) = ("scripted/model".into(), "no".to_owned());
-    Event::RequestFailed { model, kind, message, released: Spend::default(), duration_ms: 1000 }
+    Event::RequestFailed {
+        model: "scripted/model".into(),
+        kind,
+        message: "no".to_owned(),
+        released: Spend::default(),
+        duration_ms: 1000,
+    }
 }
 
 fn work(number: usize) -> Reply {
     Reply::call("work", json!({"a": number, "b": "x".repeat(200)}))
 }
 
-fn written(arguments: &str) -> Reply {
+fn call_with_text(arguments: &str) -> Reply {
     Reply { parts: vec![Part::Call(ToolCall::new("id", "work", arguments))], ..Reply::default() }
 }
 
-fn counting(agent: Agent) -> Agent {
+fn with_count_schema(agent: Agent) -> Agent {
     agent.output_schema(json!({"type": "object", "required": ["count"]}))
 }
 
@@ -172,66 +190,67 @@ fn each_stop_reason_has_its_action_and_only_a_whole_call_runs() {
         (Stop::SchemaFailed, "nudge Repair, request", "nudge Repair, request"),
         (Stop::Other("odd".into()), "model", "model"),
     ] {
-        let steps = |reply: Reply| Rig::new(|agent| agent).reply(reply.with_stop(stop.clone()));
+        let steps = |reply: Reply| Harness::new(|agent| agent).reply(reply.with_stop(stop.clone()));
         assert_eq!([steps(Reply::answer("Hi.")), steps(work(1))], [after_text, after_call], "{stop:?}");
     }
 }
 
 #[test]
 fn an_empty_reply_is_asked_for_again_once() {
-    let mut rig = Rig::new(|agent| agent);
-    assert_eq!(rig.reply(Reply::answer(" \n")), "nudge Empty, request");
-    assert_eq!(rig.reply(work(1)), "ran, request");
-    assert_eq!(rig.reply(Reply::default()), "nudge Empty, request");
-    assert_eq!(rig.reply(Reply::default()), "model");
+    let mut harness = Harness::new(|agent| agent);
+    assert_eq!(harness.reply(Reply::answer(" \n")), "nudge Empty, request");
+    assert_eq!(harness.reply(work(1)), "ran, request");
+    assert_eq!(harness.reply(Reply::default()), "nudge Empty, request");
+    assert_eq!(harness.reply(Reply::default()), "model");
 }
 
 #[test]
 fn the_last_turn_may_answer_but_its_calls_are_not_run() {
     for (last, end) in [(work(2), "max_turns"), (Reply::answer("Done."), "completed")] {
-        let mut rig = Rig::new(|agent| agent.max_turns(2));
-        assert_eq!([rig.reply(work(1)), rig.reply(last)], ["ran, request", end]);
+        let mut harness = Harness::new(|agent| agent.max_turns(2));
+        assert_eq!([harness.reply(work(1)), harness.reply(last)], ["ran, request", end]);
     }
 }
 
 #[test]
 fn being_turned_away_does_not_count_against_the_timeout() {
-    let mut rig = Rig::new(|agent| agent.timeout(Duration::from_secs(2)));
-    assert_eq!(rig.reply(work(1)), "ran, request");
-    assert_eq!(rig.take(refused(ModelErrorKind::RateLimited)), "request");
-    assert_eq!(rig.reply(work(2)), "ran, timeout");
+    let mut harness = Harness::new(|agent| agent.timeout(Duration::from_secs(2)));
+    assert_eq!(harness.reply(work(1)), "ran, request");
+    assert_eq!(harness.advance(refused(ModelErrorKind::RateLimited)), "request");
+    assert_eq!(harness.reply(work(2)), "ran, timeout");
 }
 
 #[test]
 fn a_mistaken_call_goes_back_to_the_model() {
-    let mut rig = Rig::new(|agent| agent);
-    assert_eq!(rig.reply(Reply::call("rest", json!({}))), "unknown_tool, request");
-    assert_eq!(rig.reply(written(r#"{"a": "one"}"#)), "invalid_arguments, request");
-    assert_eq!(rig.reply(written(r#"{"a": "#)), "invalid_arguments, request");
+    let mut harness = Harness::new(|agent| agent);
+    assert_eq!(harness.reply(Reply::call("rest", json!({}))), "unknown_tool, request");
+    assert_eq!(harness.reply(call_with_text(r#"{"a": "one"}"#)), "invalid_arguments, request");
+    assert_eq!(harness.reply(call_with_text(r#"{"a": "#)), "invalid_arguments, request");
 }
 
 #[test]
 fn an_answer_gets_two_repairs_and_may_be_fenced() {
     for (third, end) in [("```json\n{\"count\": 3}\n```", "completed"), ("[]", "output_invalid")] {
-        let mut rig = Rig::new(counting);
-        assert_eq!(rig.reply(Reply::answer("Three.")), "nudge Repair, request");
-        assert_eq!(rig.reply(Reply::answer("{}")), "nudge Repair, request");
-        assert_eq!(rig.reply(Reply::answer(third)), end);
+        let mut harness = Harness::new(with_count_schema);
+        assert_eq!(harness.reply(Reply::answer("Three.")), "nudge Repair, request");
+        assert_eq!(harness.reply(Reply::answer("{}")), "nudge Repair, request");
+        assert_eq!(harness.reply(Reply::answer(third)), end);
     }
 }
 
 #[test]
 fn key_order_and_whitespace_do_not_hide_a_repeat() {
-    let mut rig = Rig::new(|agent| agent.stuck_after(3));
-    assert_eq!(rig.reply(written(r#"{"a":1,"b":"x"}"#)), "ran, request");
-    assert_eq!(rig.reply(written(r#"{"b":"x","a":1}"#)), "ran, request");
-    assert_eq!(rig.reply(written("{ \"a\": 1,\n \"b\": \"x\" }")), "ran, nudge Stuck, request");
-    assert_eq!(rig.reply(written(r#"{"a":1,"b":"x"}"#)), "ran, stuck");
+    let mut harness = Harness::new(|agent| agent.stuck_after(3));
+    assert_eq!(harness.reply(call_with_text(r#"{"a":1,"b":"x"}"#)), "ran, request");
+    assert_eq!(harness.reply(call_with_text(r#"{"b":"x","a":1}"#)), "ran, request");
+    assert_eq!(harness.reply(call_with_text("{ \"a\": 1,\n \"b\": \"x\" }")), "ran, nudge Stuck, request");
+    assert_eq!(harness.reply(call_with_text(r#"{"a":1,"b":"x"}"#)), "ran, stuck");
 }
 
 #[test]
-fn a_change_of_arguments_or_leave_to_poll_is_not_being_stuck() {
-    let (mut changing, mut polling) = (Rig::new(|agent| agent.stuck_after(2)), Rig::new(|agent| agent.stuck_after(0)));
+fn a_change_of_arguments_or_allowed_polling_is_not_being_stuck() {
+    let mut changing = Harness::new(|agent| agent.stuck_after(2));
+    let mut polling = Harness::new(|agent| agent.stuck_after(0));
     // The same digits, so that the quick comparison cannot tell them apart.
     for number in [12, 21, 12, 21, 12, 21, 12] {
         assert_eq!([changing.reply(work(number)), polling.reply(work(1))], ["ran, request"; 2]);
@@ -240,17 +259,18 @@ fn a_change_of_arguments_or_leave_to_poll_is_not_being_stuck() {
 
 #[test]
 fn a_handoff_happens_once_drops_reasoning_and_lasts_for_the_session() {
-    let mut rig = Rig::new(|agent| agent.handoffs(["other"]));
+    let mut harness = Harness::new(|agent| agent.handoffs(["other"]));
     let twice = Reply::call("transfer_to_other", json!({})).and_call("transfer_to_other", json!({}));
-    assert_eq!(rig.reply(twice), "denied, ran, handed_off, request");
-    assert!(!rig.has_reasoning_to_send());
-    assert_eq!([rig.reply(Reply::answer("Hello.")), rig.take(started("More."))], ["completed", "request"]);
-    assert_eq!(rig.conversation.agent.as_deref(), Some("other"));
+    assert_eq!(harness.reply(twice), "denied, ran, handed_off, request");
+    assert!(!harness.has_reasoning_to_send());
+    assert_eq!([harness.reply(Reply::answer("Hello.")), harness.advance(started("More."))], ["completed", "request"]);
+    assert_eq!(harness.conversation.agent.as_deref(), Some("other"));
 }
 
 #[test]
 fn each_trigger_escalates_once() {
-    let (answer, mistake) = (|| Reply::answer(r#"{"count": 1}"#), || Reply::call("rest", json!({})));
+    let answer = || Reply::answer(r#"{"count": 1}"#);
+    let mistake = || Reply::call("rest", json!({}));
     let prose = || Reply::answer("One.");
     for (trigger, replies, escalating, then) in [
         (Escalation::Answer, [work(1), answer(), answer()], "escalate Answer", "completed"),
@@ -258,60 +278,67 @@ fn each_trigger_escalates_once() {
         (Escalation::Stuck, [work(1), work(1), work(1)], "ran, escalate Stuck", "ran, request"),
         (
             Escalation::ToolErrors,
-            [written("["), mistake(), mistake()],
+            [call_with_text("["), mistake(), mistake()],
             "unknown_tool, escalate ToolErrors",
             "unknown_tool, request",
         ),
     ] {
-        let mut rig = Rig::new(|agent| counting(agent).stuck_after(2).escalate(model(), [trigger]));
+        let mut harness = Harness::new(|agent| with_count_schema(agent).stuck_after(2).escalate(model(), [trigger]));
         let [first, second, third] = replies;
-        assert!(!rig.reply(first).contains("escalate"));
-        assert_eq!(rig.reply(second), format!("{escalating}, request"));
-        assert!(matches!(rig.conversation.messages.last(), Some(Message::Results(_))), "a weak answer is set aside");
-        assert_eq!(rig.reply(third), then);
+        assert!(!harness.reply(first).contains("escalate"));
+        assert_eq!(harness.reply(second), format!("{escalating}, request"));
+        assert!(
+            matches!(harness.conversation.messages.last(), Some(Message::Results(_))),
+            "a weak answer is set aside"
+        );
+        assert_eq!(harness.reply(third), then);
     }
 }
 
 #[test]
 fn compaction_is_seldom_keeps_the_request_and_stays_inside_the_window() {
     for (context, summarises) in [(Context::window(), false), (Context::summarize(), true)] {
-        let mut rig = Rig::new(|agent| agent.max_turns(100).context(context.max_tokens(1000)));
-        let mut cuts = 0;
+        let mut harness = Harness::new(|agent| agent.max_turns(100).context(context.max_tokens(1000)));
+        let mut compactions = 0;
         for number in 0..40 {
-            let was_cut = rig.reply(work(number)) == "ran, compacted, request";
-            cuts += u32::from(was_cut);
-            assert_eq!(rig.has_reasoning_to_send(), !was_cut);
-            assert_eq!(rig.conversation.messages[0], Message::User("The request.".into()));
-            assert!(rig.conversation.input_size(&rig.roles[0], "scripted/model").likely <= 1000);
+            let was_compacted = harness.reply(work(number)) == "ran, compacted, request";
+            if was_compacted {
+                compactions += 1;
+            }
+            assert_eq!(harness.has_reasoning_to_send(), !was_compacted);
+            assert_eq!(harness.conversation.messages[0], Message::User("The request.".into()));
+            assert!(harness.conversation.input_size(&harness.agents[0], "scripted/model").likely <= 1000);
         }
-        assert!((4..=10).contains(&cuts), "{cuts} cuts");
-        assert_eq!(rig.material.is_some_and(|material| material.contains("Call: work")), summarises);
+        assert!((4..=10).contains(&compactions), "{compactions} compactions");
+        assert_eq!(harness.material.is_some_and(|material| material.contains("Call: work")), summarises);
     }
 }
 
 #[test]
-fn an_overflow_or_stale_reasoning_is_mended_once() {
-    for (kind, mended, end) in [
+fn an_overflow_or_stale_reasoning_is_recovered_from_once() {
+    for (kind, recovery, end) in [
         (ModelErrorKind::ContextOverflow, "compacted, request", "context"),
         (ModelErrorKind::StaleReasoning, "request", "model"),
     ] {
-        let mut rig = Rig::new(|agent| agent);
-        (0..4).for_each(|number| drop(rig.reply(work(number))));
-        assert_eq!(rig.take(refused(kind)), mended);
-        assert!(!rig.has_reasoning_to_send());
-        assert_eq!(rig.take(refused(kind)), end);
+        let mut harness = Harness::new(|agent| agent);
+        for number in 0..4 {
+            harness.reply(work(number));
+        }
+        assert_eq!(harness.advance(refused(kind)), recovery);
+        assert!(!harness.has_reasoning_to_send());
+        assert_eq!(harness.advance(refused(kind)), end);
     }
 }
 
 #[test]
 fn a_session_goes_on_after_an_interrupted_turn() {
-    let mut rig = Rig::new(|agent| agent);
-    rig.apply(replied(Reply::call("work", json!({})).and_call("work", json!({})).and_call("work", json!({}))));
-    rig.apply(Event::CallStarted { call: 0 });
-    rig.apply(Event::settled(1, "work", Ok(json!({}))));
-    assert_eq!(rig.take(started("Still there?")), "request");
+    let mut harness = Harness::new(|agent| agent);
+    harness.apply(replied(Reply::call("work", json!({})).and_call("work", json!({})).and_call("work", json!({}))));
+    harness.apply(Event::CallStarted { call: 0 });
+    harness.apply(Event::settled(1, "work", Ok(json!({}))));
+    assert_eq!(harness.advance(started("Still there?")), "request");
 
-    let [_, _, Message::Results(results), Message::User(_)] = &rig.conversation.messages[..] else { panic!() };
+    let [_, _, Message::Results(results), Message::User(_)] = &harness.conversation.messages[..] else { panic!() };
     assert!(results[0].outcome().unwrap_err().contains("outcome is unknown"));
     assert!(results[1].is_success());
     assert!(results[2].outcome().unwrap_err().contains("no result"));
@@ -319,16 +346,17 @@ fn a_session_goes_on_after_an_interrupted_turn() {
 
 #[test]
 fn a_refused_request_leaves_its_session() {
-    let mut rig = Rig::new(|agent| agent);
-    assert_eq!(rig.reply(Reply::answer("No.").with_stop(Stop::Refusal)), "refusal");
-    assert_eq!([rig.take(started(" ")), rig.take(started("Another."))], ["bad_task", "request"]);
-    assert_eq!(rig.conversation.messages, [Message::User("Another.".into())]);
+    let mut harness = Harness::new(|agent| agent);
+    assert_eq!(harness.reply(Reply::answer("No.").with_stop(Stop::Refusal)), "refusal");
+    assert_eq!([harness.advance(started(" ")), harness.advance(started("Another."))], ["bad_task", "request"]);
+    assert_eq!(harness.conversation.messages, [Message::User("Another.".into())]);
 }
 
 #[test]
 fn a_call_waits_for_its_decision_and_runs_with_the_approved_arguments() {
     for (decision, steps) in [(Decision::Approve, "ran, request"), (Decision::Deny(None), "denied, request")] {
-        let (id, arguments) = (String::from("id"), json!({"a": 1}));
+        let id = String::from("id");
+        let arguments = json!({"a": 1});
         let approval = Approval {
             id: id.clone(),
             task: id.clone(),
@@ -337,10 +365,10 @@ fn a_call_waits_for_its_decision_and_runs_with_the_approved_arguments() {
             preview: None,
             question: None,
         };
-        let mut rig = Rig::new(|agent| agent);
-        rig.apply(replied(written(r#"{"a": 1}"#)));
-        assert_eq!(rig.take(Event::Asked { call: 0, approval: Arc::new(approval) }), "wait");
-        assert_eq!(rig.take(Event::Decided { call: 0, id, decision }), steps);
+        let mut harness = Harness::new(|agent| agent);
+        harness.apply(replied(call_with_text(r#"{"a": 1}"#)));
+        assert_eq!(harness.advance(Event::Asked { call: 0, approval: Arc::new(approval) }), "wait");
+        assert_eq!(harness.advance(Event::Decided { call: 0, id, decision }), steps);
     }
 }
 
@@ -363,21 +391,21 @@ proptest! {
         cases: 128, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
     })]
 
-    /// The rig checks the pairs before each request.
+    /// The harness checks the pairs before each request.
     #[test]
     fn in_any_session_every_call_has_one_result_in_order(
         history in prop::collection::vec((any_outcome(), prop::option::weighted(0.2, 0..3_usize)), 1..30),
     ) {
-        let mut rig = Rig::new(|agent| {
+        let mut harness = Harness::new(|agent| {
             let agent = agent.handoffs(["other"]).escalate(model(), [Escalation::Answer, Escalation::ToolErrors]);
-            counting(agent).max_turns(6).stuck_after(2).context(Context::window().max_tokens(500))
+            with_count_schema(agent).max_turns(6).stuck_after(2).context(Context::window().max_tokens(500))
         });
         for (outcome, interrupt_after) in history {
-            rig.interrupt_after = interrupt_after;
-            if !rig.take(outcome).ends_with("request") {
-                prop_assert!(rig.take(started("Next.")).ends_with("request"));
+            harness.interrupt_after = interrupt_after;
+            if !harness.advance(outcome).ends_with("request") {
+                prop_assert!(harness.advance(started("Next.")).ends_with("request"));
             }
         }
-        prop_assert_eq!(Conversation::replay(&rig.events).messages, rig.conversation.messages);
+        prop_assert_eq!(Conversation::replay(&harness.events).messages, harness.conversation.messages);
     }
 }
