@@ -27,7 +27,7 @@ impl Tool {
 
     /// A blocking function as a tool, run off the async threads.
     ///
-    /// A thread cannot be stopped. After a timeout the call fails and frees its place, while the
+    /// A thread cannot be stopped. After a timeout the call fails and no longer counts as running, while the
     /// function runs on to its end.
     pub fn blocking<A, R, F>(name: impl Into<String>, description: impl Into<String>, function: F) -> Self
     where

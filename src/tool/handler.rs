@@ -82,23 +82,23 @@ impl CallContext {
 /// A task's private folder.
 #[derive(Debug)]
 pub(crate) struct Scratch {
-    /// Where a folder outlives the process, so that a resumed task finds its files again.
-    lasting: Option<Arc<std::path::Path>>,
+    /// If set, the folder is made in here and outlives the process, so that a resumed task finds its files again.
+    persistent_root: Option<Arc<std::path::Path>>,
     nonce: u64,
     temporary: Mutex<Option<tempfile::TempDir>>,
 }
 
 impl Scratch {
-    pub(crate) fn new(lasting: Option<Arc<std::path::Path>>, nonce: u64) -> Self {
-        Self { lasting, nonce, temporary: Mutex::default() }
+    pub(crate) fn new(persistent_root: Option<Arc<std::path::Path>>, nonce: u64) -> Self {
+        Self { persistent_root, nonce, temporary: Mutex::default() }
     }
 
-    fn lasting_path(&self) -> Option<PathBuf> {
-        self.lasting.as_ref().map(|root| root.join(format!("{:016x}", self.nonce)))
+    fn persistent_path(&self) -> Option<PathBuf> {
+        self.persistent_root.as_ref().map(|root| root.join(format!("{:016x}", self.nonce)))
     }
 
     fn create(&self) -> std::io::Result<PathBuf> {
-        if let Some(path) = self.lasting_path() {
+        if let Some(path) = self.persistent_path() {
             std::fs::create_dir_all(&path)?;
             return std::path::absolute(path);
         }
@@ -110,9 +110,9 @@ impl Scratch {
         Ok(temporary.insert(folder).path().to_owned())
     }
 
-    /// Removes a lasting folder. A temporary one goes with the last context that names it.
+    /// Removes a persistent folder. A temporary one is removed when its last context is dropped.
     pub(crate) fn remove(&self) {
-        if let Some(path) = self.lasting_path() {
+        if let Some(path) = self.persistent_path() {
             // Most tasks never made theirs.
             let _ = std::fs::remove_dir_all(path);
         }

@@ -1,4 +1,4 @@
-//! A child process that takes its descendants with it.
+//! A child process whose descendants are killed with it.
 
 use std::io;
 use std::pin::pin;
@@ -43,11 +43,12 @@ impl Process {
 
     /// Gives the child `input` and collects what it writes until it ends.
     pub(super) async fn finish(mut self, input: &[u8]) -> Result<Output, ToolError> {
-        let pipes = (self.child.stdin.take(), self.child.stdout.take(), self.child.stderr.take());
-        let (Some(mut stdin_pipe), Some(stdout_pipe), Some(mut stderr_pipe)) = pipes else {
-            return Err(ToolError::new("the command's streams are not connected"));
-        };
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let not_connected = || ToolError::new("the command's streams are not connected");
+        let mut stdin_pipe = self.child.stdin.take().ok_or_else(not_connected)?;
+        let stdout_pipe = self.child.stdout.take().ok_or_else(not_connected)?;
+        let mut stderr_pipe = self.child.stderr.take().ok_or_else(not_connected)?;
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         let status = {
             let write_stdin = async move {
                 // A child is free to ignore its input.
@@ -75,7 +76,9 @@ impl Process {
                     self.kill_group();
                     tokio::select! {
                         biased;
-                        closed = streams => drop(closed?),
+                        closed = streams => {
+                            closed?;
+                        }
                         () = tokio::time::sleep(LINGER) => {}
                     }
                     status?

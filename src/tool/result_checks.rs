@@ -30,23 +30,14 @@ pub(crate) enum Shaped {
 impl ResultChecks {
     pub(crate) fn compile(tool: &Tool) -> Result<Self, SetupError> {
         let Tool { spec, policy, .. } = tool;
-        let require = |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(SetupError(otherwise.to_owned())) };
         let invalid = |key: &str, error: &dyn std::fmt::Display| SetupError(format!("`{key}` is not valid: {error}"));
 
-        require(ToolSpec::is_valid_name(&spec.name), "its name must be 1 to 64 letters, digits, `_` or `-`")?;
-        require(spec.input_schema["type"] == "object", "`input_schema` must have the type \"object\"")?;
-        require(policy.concurrency > 0, "`concurrency` must be at least 1")?;
-        require(!policy.timeout.is_zero(), "`timeout` must be more than zero")?;
-        require(policy.max_result_chars > 0, "`max_result_chars` must be at least 1")?;
-        require(
-            policy.idempotent || policy.max_retries == 0,
-            "`max_retries` needs `idempotent = true`, since a retry runs the call again",
-        )?;
+        check_settings(tool)?;
         let preview = match &policy.preview {
             Some(Preview::Template(source)) => Some(Template::new(source).map_err(|error| invalid("preview", &error))?),
             Some(Preview::Tool(other)) => {
-                let harmless = other.policy.idempotent && !other.policy.approval;
-                require(harmless, "its preview tool runs unasked, so that must be idempotent and need no approval")?;
+                let is_harmless = other.policy.idempotent && !other.policy.approval;
+                require(is_harmless, "its preview tool runs unasked, so that must be idempotent and need no approval")?;
                 None
             }
             None => None,
@@ -63,24 +54,47 @@ impl ResultChecks {
         })
     }
 
+    /// Checks a call's data, keeps the selected fields, and serialises it.
     pub(crate) fn shape(&self, mut data: Value) -> Result<Shaped, ToolError> {
         crate::schema::check_depth(&data)
             .map_err(|why| ToolError::new(format!("the tool returned unusable data: {why}")))?;
         if let Some(condition) = &self.error_when {
-            let mut scope: Map<_, _> = data.as_object().cloned().unwrap_or_default();
-            scope.insert("data".to_owned(), data.clone());
-            let is_error = condition.holds(&scope.into());
-            if is_error.map_err(|error| ToolError::new(format!("the tool's `error_when` failed: {error}")))? {
-                return Err(ToolError::new(format!(
-                    "the tool reported an error: {}",
-                    excerpt(&data.to_string(), 1000)
-                )));
-            }
+            check_error_when(condition, &data)?;
         }
         if let Some(schema) = &self.output {
             schema.check(&data).map_err(|why| ToolError::new(format!("the tool returned unexpected data: {why}")))?;
         }
         self.selection.apply(&mut data);
-        Ok(ToolResult::within(&data, self.max_result_chars).map_or_else(Shaped::TooLong, Shaped::Fits))
+        match ToolResult::within(&data, self.max_result_chars) {
+            Ok(result) => Ok(Shaped::Fits(result)),
+            Err(text) => Ok(Shaped::TooLong(text)),
+        }
+    }
+}
+
+fn check_settings(tool: &Tool) -> Result<(), SetupError> {
+    let Tool { spec, policy, .. } = tool;
+    require(ToolSpec::is_valid_name(&spec.name), "its name must be 1 to 64 letters, digits, `_` or `-`")?;
+    require(spec.input_schema["type"] == "object", "`input_schema` must have the type \"object\"")?;
+    require(policy.concurrency > 0, "`concurrency` must be at least 1")?;
+    require(!policy.timeout.is_zero(), "`timeout` must be more than zero")?;
+    require(policy.max_result_chars > 0, "`max_result_chars` must be at least 1")?;
+    require(
+        policy.idempotent || policy.max_retries == 0,
+        "`max_retries` needs `idempotent = true`, since a retry runs the call again",
+    )
+}
+
+fn require(condition: bool, message: &str) -> Result<(), SetupError> {
+    if condition { Ok(()) } else { Err(SetupError(message.to_owned())) }
+}
+
+fn check_error_when(condition: &Formula, data: &Value) -> Result<(), ToolError> {
+    let mut scope: Map<_, _> = data.as_object().cloned().unwrap_or_default();
+    scope.insert("data".to_owned(), data.clone());
+    match condition.holds(&scope.into()) {
+        Ok(false) => Ok(()),
+        Ok(true) => Err(ToolError::new(format!("the tool reported an error: {}", excerpt(&data.to_string(), 1000)))),
+        Err(error) => Err(ToolError::new(format!("the tool's `error_when` failed: {error}"))),
     }
 }

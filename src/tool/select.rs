@@ -12,18 +12,34 @@ impl Selection {
     pub(super) fn new(paths: &[String]) -> Self {
         let is_below = |path: &str, other: &str| path.strip_prefix(other).is_some_and(|rest| rest.starts_with('.'));
         let mut root = Self::default();
-        for path in paths.iter().filter(|path| !paths.iter().any(|other| is_below(path, other))) {
-            path.split('.').fold(&mut root, |node, field| node.0.entry(field.to_owned()).or_default());
+        for path in paths {
+            // A field that is selected whole wins over its parts.
+            if paths.iter().any(|other| is_below(path, other)) {
+                continue;
+            }
+            let mut node = &mut root;
+            for field in path.split('.') {
+                node = node.0.entry(field.to_owned()).or_default();
+            }
         }
         root
     }
 
     pub(super) fn apply(&self, data: &mut Value) {
+        if self.0.is_empty() {
+            return;
+        }
         match data {
-            _ if self.0.is_empty() => {}
-            Value::Array(items) => items.iter_mut().for_each(|item| self.apply(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.apply(item);
+                }
+            }
             Value::Object(fields) => {
-                fields.retain(|name, value| self.0.get(name).inspect(|below| below.apply(value)).is_some());
+                fields.retain(|name, _| self.0.contains_key(name));
+                for (name, value) in fields {
+                    self.0[name].apply(value);
+                }
             }
             _ => {}
         }

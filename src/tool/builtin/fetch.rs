@@ -34,7 +34,8 @@ pub fn fetch(name: impl Into<String>, allow: Vec<String>) -> Result<Tool, SetupE
     }
     let parse = |entry: &String| {
         let forms = "`example.com`, `*.example.com` or `example.com:8080`";
-        Allowed::parse(entry).ok_or_else(|| SetupError(format!("`{entry}` in `allow` is not a host such as {forms}")))
+        AllowedHost::parse(entry)
+            .ok_or_else(|| SetupError(format!("`{entry}` in `allow` is not a host such as {forms}")))
     };
     let allowed = allow.iter().map(parse).collect::<Result<_, _>>()?;
     let fetcher = Arc::new(Fetcher { allowed, hosts: list(&allow), clients: Mutex::default() });
@@ -58,55 +59,65 @@ struct Arguments {
 }
 
 /// One entry of the allow list.
-struct Allowed {
+struct AllowedHost {
     /// Spelled as in a parsed URL: lower case, and in Punycode.
     host: String,
     port: Option<u16>,
-    below: bool,
+    /// Whether it allows the hosts below `host`, and not `host` itself.
+    is_wildcard: bool,
 }
 
-impl Allowed {
+impl AllowedHost {
     fn parse(entry: &str) -> Option<Self> {
-        let (below, rest) = entry.strip_prefix("*.").map_or((false, entry), |rest| (true, rest));
+        let is_wildcard = entry.starts_with("*.");
+        let rest = entry.strip_prefix("*.").unwrap_or(entry);
         if rest.contains(['*', '/', '\\', '@', '?', '#']) {
             return None;
         }
         let host = Url::parse(&format!("http://{rest}")).ok()?.host_str()?.to_owned();
         // The parsed URL would not tell port 80 from none.
         let port = rest.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
-        Some(Self { host, port, below })
+        Some(Self { host, port, is_wildcard })
     }
 
     fn covers(&self, url: &Url) -> bool {
-        let before = url.host_str().and_then(|host| host.strip_suffix(&self.host));
-        before.is_some_and(|before| if self.below { before.ends_with('.') } else { before.is_empty() })
-            && self.port.is_none_or(|port| url.port_or_known_default() == Some(port))
+        let Some(subdomain) = url.host_str().and_then(|host| host.strip_suffix(&self.host)) else { return false };
+        let host_matches = if self.is_wildcard { subdomain.ends_with('.') } else { subdomain.is_empty() };
+        let port_matches = self.port.is_none_or(|port| url.port_or_known_default() == Some(port));
+        host_matches && port_matches
     }
 }
 
 struct Fetcher {
-    allowed: Vec<Allowed>,
+    allowed: Vec<AllowedHost>,
     hosts: String,
-    /// By all that [`net::client`] looks at: whether a URL has TLS, and whether it is loopback.
-    clients: Mutex<HashMap<(bool, bool), Client>>,
+    clients: Mutex<HashMap<ClientKind, Client>>,
+}
+
+/// All that [`net::client`] looks at in a URL, so URLs of one kind can share a client.
+#[derive(PartialEq, Eq, Hash)]
+struct ClientKind {
+    has_tls: bool,
+    is_loopback: bool,
 }
 
 impl Fetcher {
     async fn read(self: Arc<Self>, arguments: Arguments) -> Result<Value, ToolError> {
         let url = Url::parse(&arguments.url).map_err(|error| ToolError::new(format!("`url` is not valid: {error}")))?;
-        let response = self.follow(url).await?;
-        let (url, content_type) = (response.url().to_string(), response.headers().get(CONTENT_TYPE).cloned());
+        let response = self.follow_redirects(url).await?;
+        let url = response.url().to_string();
+        let content_type = response.headers().get(CONTENT_TYPE).cloned();
         let text = page::text(failure::successful_body(response, identity).await?, content_type).await?;
 
         let rest = &text[prefix(&text, arguments.start).len()..];
         let count = arguments.max_chars.unwrap_or(DEFAULT_CHARS);
         let part = prefix(rest, count);
-        let next = (part.len() < rest.len()).then(|| arguments.start + count);
+        let next = if part.len() < rest.len() { Some(arguments.start + count) } else { None };
         Ok(json!({"url": url, "next_start": next, "text": part}))
     }
 
     /// The response at the end of the redirects. Each address is checked before it is asked.
-    async fn follow(&self, mut url: Url) -> Result<Response, ToolError> {
+    async fn follow_redirects(&self, mut url: Url) -> Result<Response, ToolError> {
         for redirects in 0..=MAX_REDIRECTS {
             if !matches!(url.scheme(), "http" | "https") || !self.allowed.iter().any(|allowed| allowed.covers(&url)) {
                 let what = if redirects == 0 { "the address" } else { "the redirect to" };
@@ -114,16 +125,17 @@ impl Fetcher {
             }
             let response = self.client(&url)?.get(url.clone()).send().await;
             let response = response.map_err(|error| failure::unanswered(error, identity))?;
-            match response.headers().get(LOCATION).filter(|_| response.status().is_redirection()) {
-                Some(location) => url = url.join(&String::from_utf8_lossy(location.as_bytes()))?,
-                None => return Ok(response),
+            if !response.status().is_redirection() {
+                return Ok(response);
             }
+            let Some(location) = response.headers().get(LOCATION) else { return Ok(response) };
+            url = url.join(&String::from_utf8_lossy(location.as_bytes()))?;
         }
         Err(ToolError::new("there are too many redirects"))
     }
 
     fn client(&self, url: &Url) -> reqwest::Result<Client> {
-        let kind = (url.scheme() == "https", net::is_loopback(url));
+        let kind = ClientKind { has_tls: url.scheme() == "https", is_loopback: net::is_loopback(url) };
         let mut clients = self.clients.lock();
         if let Some(client) = clients.get(&kind) {
             return Ok(client.clone());
@@ -138,7 +150,7 @@ mod tests {
 
     #[test]
     fn an_entry_covers_its_host_and_no_lookalike() {
-        let covers = |entry: &str, url: &str| Allowed::parse(entry).unwrap().covers(&url.parse().unwrap());
+        let covers = |entry: &str, url: &str| AllowedHost::parse(entry).unwrap().covers(&url.parse().unwrap());
         assert!(covers("Example.com", "https://example.COM:8443/a"));
         assert!(covers("*.example.com", "https://a.b.example.com"));
         assert!(covers("example.com:80", "http://example.com"));
@@ -154,7 +166,7 @@ mod tests {
     #[test]
     fn an_entry_must_be_a_host() {
         for entry in ["", "*", "https://example.com", "example.com/docs", "example.com:port"] {
-            assert!(Allowed::parse(entry).is_none(), "{entry}");
+            assert!(AllowedHost::parse(entry).is_none(), "{entry}");
         }
     }
 }

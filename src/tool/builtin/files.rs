@@ -89,10 +89,13 @@ impl Operation for WriteFile {
 
     fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
         check_size(self.content.len())?;
-        if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
+        if let Some(folder) = path.parent()
+            && !folder.as_os_str().is_empty()
+        {
             root.dir.create_dir_all(folder)?;
         }
-        overwrite(locked(root.open(path, OpenOptions::new().write(true).create(true))?)?, &self.content)?;
+        let file = locked(root.open(path, OpenOptions::new().write(true).create(true))?)?;
+        overwrite(file, &self.content)?;
         Ok(json!({"bytes_written": self.content.len()}))
     }
 }
@@ -131,7 +134,9 @@ impl Operation for EditFile {
             let advice = "add the text around it, or set `replace_all`";
             return Err(io::Error::other(format!("`old_text` occurs {found} times; {advice}")));
         }
-        check_size((text.len() - found * old_text.len()).saturating_add(found.saturating_mul(new_text.len())))?;
+        let kept_bytes = text.len() - found * old_text.len();
+        let added_bytes = found.saturating_mul(new_text.len());
+        check_size(kept_bytes.saturating_add(added_bytes))?;
         overwrite(file, &text.replace(old_text, new_text))?;
         Ok(json!({"replaced": found}))
     }

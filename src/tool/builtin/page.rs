@@ -26,7 +26,9 @@ pub(super) async fn text(body: Bytes, content_type: Option<HeaderValue>) -> Resu
     };
     // reqwest knows the character sets, but decodes only a response, which it would read without a bound.
     let mut bounded = http::Response::new(body);
-    bounded.headers_mut().extend(content_type.map(|content_type| (CONTENT_TYPE, content_type)));
+    if let Some(content_type) = content_type {
+        bounded.headers_mut().insert(CONTENT_TYPE, content_type);
+    }
     let text = reqwest::Response::from(bounded).text().await?;
     if text.contains('\0') {
         return Err(ToolError::new("the page is not text"));
@@ -37,13 +39,14 @@ pub(super) async fn text(body: Bytes, content_type: Option<HeaderValue>) -> Resu
 fn render(html: &str) -> Result<String, ToolError> {
     // Drawn tables spend tokens on padding and borders.
     let config = html2text::config::plain().raw_mode(true).no_link_wrapping().allow_width_overflow();
-    let dom = config.parse_html(Timed { rest: html.as_bytes(), deadline: Instant::now() + TIME_LIMIT })?;
-    tame(&dom)?;
+    let input = DeadlineReader { rest: html.as_bytes(), deadline: Instant::now() + TIME_LIMIT };
+    let dom = config.parse_html(input)?;
+    bound_layout(&dom)?;
     Ok(config.render_to_string(config.dom_to_render_tree(&dom)?, WIDTH)?)
 }
 
 /// Removes or refuses what would let a small page take much memory to lay out.
-fn tame(dom: &RcDom) -> Result<(), ToolError> {
+fn bound_layout(dom: &RcDom) -> Result<(), ToolError> {
     let mut pending = vec![(dom.document.clone(), 0)];
     while let Some((node, mut depth)) = pending.pop() {
         if depth > MAX_DEPTH {
@@ -61,12 +64,12 @@ fn tame(dom: &RcDom) -> Result<(), ToolError> {
 }
 
 /// Input that fails after a deadline, since parsing some HTML takes quadratic time.
-struct Timed<'a> {
+struct DeadlineReader<'a> {
     rest: &'a [u8],
     deadline: Instant,
 }
 
-impl Read for Timed<'_> {
+impl Read for DeadlineReader<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if Instant::now() > self.deadline {
             return Err(io::Error::other("the page takes too long to parse"));

@@ -37,8 +37,8 @@ pub(super) trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
                 Some(root) => root,
                 None => &Root::new(&call.scratch_dir()?)?,
             };
-            let done = operation.run(root, root.relative(operation.path()));
-            done.map_err(|error| ToolError::new(format!("`{}`: {error}", operation.path())))
+            let outcome = operation.run(root, root.relative(operation.path()));
+            outcome.map_err(|error| ToolError::new(format!("`{}`: {error}", operation.path())))
         }))
     }
 }
@@ -48,7 +48,7 @@ impl Root {
         Ok(Self { dir: Dir::open_ambient_dir(path, ambient_authority())?, path: path.canonicalize()? })
     }
 
-    /// A model that has seen `pwd` in the shell goes on to use absolute paths.
+    /// `path` without the root's own prefix. A model that has seen `pwd` in the shell goes on to use absolute paths.
     fn relative<'a>(&self, path: &'a str) -> &'a Path {
         let path = Path::new(path);
         let path = path.strip_prefix(&self.path).unwrap_or(path);

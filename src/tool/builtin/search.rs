@@ -107,10 +107,15 @@ impl Operation for SearchFiles {
             ControlFlow::Continue(())
         };
         let searched = if root.dir.metadata(path)?.is_dir() {
-            walk(root, path, true, deadline, |path, kind| match kind.is_file().then(|| root.read_text(path)) {
-                Some(Ok(text)) => search(path, text),
-                // Binary, huge and unreadable files are passed over.
-                _ => ControlFlow::Continue(()),
+            walk(root, path, true, deadline, |path, kind| {
+                if !kind.is_file() {
+                    return ControlFlow::Continue(());
+                }
+                match root.read_text(path) {
+                    Ok(text) => search(path, text),
+                    // Binary, huge and unreadable files are skipped.
+                    Err(_) => ControlFlow::Continue(()),
+                }
             })?
         } else {
             search(path, root.read_text(path)?)
@@ -128,7 +133,7 @@ fn walk(
     deadline: Instant,
     mut visit: impl FnMut(&Path, FileType) -> ControlFlow<()>,
 ) -> io::Result<ControlFlow<()>> {
-    let mut allowance = MAX_VISITED;
+    let mut visits_left = MAX_VISITED;
     let mut folders = VecDeque::from([start.to_owned()]);
     while let Some(folder) = folders.pop_front() {
         let entries = match root.dir.read_dir(&folder) {
@@ -136,11 +141,11 @@ fn walk(
             Err(error) if folder == start => return Err(error),
             Err(_) => continue,
         };
-        let entries = entries.take(allowance).flatten();
+        let entries = entries.take(visits_left).flatten();
         let mut entries: Vec<_> =
             entries.filter_map(|entry| Some((entry.file_name(), entry.file_type().ok()?))).collect();
         entries.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-        allowance -= entries.len();
+        visits_left -= entries.len();
 
         let folder: PathBuf = folder.components().filter(|part| *part != Component::CurDir).collect();
         for (name, kind) in entries {
@@ -152,7 +157,7 @@ fn walk(
                 folders.push_back(path);
             }
         }
-        if allowance == 0 || Instant::now() > deadline {
+        if visits_left == 0 || Instant::now() > deadline {
             return Ok(ControlFlow::Break(()));
         }
     }

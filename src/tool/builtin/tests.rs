@@ -7,7 +7,7 @@ use axum::routing::get;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::tool::http::tests::{bystander, serve};
+use crate::tool::http::tests::{counting_server, serve};
 use crate::tool::{CallContext, MAX_OUTPUT_BYTES, Tool};
 
 /// Calls `tool` with arguments that its schema must accept.
@@ -139,7 +139,8 @@ async fn a_fifo_is_refused_without_waiting() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_task_shares_its_scratch_folder_among_its_tools_and_with_no_other_task() {
-    let (shell, read) = (shell("shell", None, Default::default()).unwrap(), read_file("read", None).unwrap());
+    let shell = shell("shell", None, Default::default()).unwrap();
+    let read = read_file("read", None).unwrap();
     let task = CallContext::for_test();
     let ran = call_in(&task, &shell, json!({"command": "echo a | tee note; echo b >&2; exit 3"})).await.unwrap();
     assert_eq!((&ran["exit_code"], &ran["stdout"]), (&json!(3), &json!("a\n")));
@@ -183,7 +184,7 @@ async fn a_page_is_read_as_text() {
 
 #[tokio::test]
 async fn only_allowed_hosts_are_asked() {
-    let (elsewhere, hits) = bystander().await;
+    let (elsewhere, hits) = counting_server().await;
     let far = Redirect::to(&elsewhere);
     let routes = Router::new()
         .route("/end", get(async || "end"))

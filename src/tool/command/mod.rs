@@ -108,16 +108,16 @@ impl Command {
     ///
     /// If the program cannot be found, or the sandbox cannot be enforced here.
     pub fn check(&self) -> Result<(), SetupError> {
-        self.prepare(None).map(drop).map_err(|error| SetupError(error.to_string()))
+        self.prepare(None).map_err(|error| SetupError(error.to_string()))?;
+        Ok(())
     }
 
     /// Starts it outside any call, as a server.
-    #[cfg(feature = "mcp")]
     pub(crate) fn spawn(&self) -> io::Result<Process> {
         Process::spawn(&mut self.prepare(None)?)
     }
 
-    /// Everything short of starting it.
+    /// The command with its folder, environment and sandbox, ready to start.
     pub(super) fn prepare(&self, call: Option<&CallContext>) -> io::Result<tokio::process::Command> {
         let dir = std::path::absolute(Path::new(".").join(&self.dir))?;
         if !dir.is_dir() {
@@ -128,7 +128,11 @@ impl Command {
         command.args(&self.arguments).current_dir(&dir).env_clear();
 
         let passed_on = BASICS.iter().copied().chain(self.inherited.iter().map(String::as_str));
-        command.envs(passed_on.filter_map(|name| Some((name, env::var_os(name)?))));
+        for name in passed_on {
+            if let Some(value) = env::var_os(name) {
+                command.env(name, value);
+            }
+        }
         if let Some(sandbox) = &self.sandbox {
             let scratch = call.map(CallContext::scratch_dir).transpose()?;
             if let Some(scratch) = &scratch {
@@ -141,7 +145,9 @@ impl Command {
             // An id comes from a task file, and a variable cannot hold a NUL.
             command.env("REGIE_TASK_ID", call.task_id().replace('\0', ""));
             command.env("REGIE_IDEMPOTENCY_KEY", call.idempotency_key());
-            command.envs(call.traceparent().map(|traceparent| ("TRACEPARENT", traceparent)));
+            if let Some(traceparent) = call.traceparent() {
+                command.env("TRACEPARENT", traceparent);
+            }
         }
         Ok(command)
     }
@@ -150,19 +156,22 @@ impl Command {
     /// takes longer the more memory we hold; given a path, it uses `posix_spawn`.
     fn locate(&self, dir: &Path) -> io::Result<PathBuf> {
         let name = &self.program;
-        let found = if name.contains(std::path::is_separator) {
-            executable(dir.join(name))
-                .ok_or_else(|| format!("`{}` is not an executable file", dir.join(name).display()))
-        } else {
-            let fixed = self.fixed.get("PATH").map(|path| OsString::from(path.expose_secret()));
-            let path = fixed.or_else(|| env::var_os("PATH")).unwrap_or_else(|| "/usr/bin:/bin".into());
-            let found = env::split_paths(&path).find_map(|folder| executable(dir.join(folder).join(name)));
-            found.ok_or_else(|| {
-                let hint = if dir.join(name).is_file() { format!("; did you mean `./{name}`?") } else { String::new() };
-                format!("the program `{name}` is not on PATH{hint}")
-            })
+        let not_found = |why: String| io::Error::new(io::ErrorKind::NotFound, why);
+        if name.contains(std::path::is_separator) {
+            return executable(dir.join(name))
+                .ok_or_else(|| not_found(format!("`{}` is not an executable file", dir.join(name).display())));
+        }
+        let search_path = match self.fixed.get("PATH") {
+            Some(path) => OsString::from(path.expose_secret()),
+            None => env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()),
         };
-        found.map_err(|why| io::Error::new(io::ErrorKind::NotFound, why))
+        for folder in env::split_paths(&search_path) {
+            if let Some(program) = executable(dir.join(folder).join(name)) {
+                return Ok(program);
+            }
+        }
+        let hint = if dir.join(name).is_file() { format!("; did you mean `./{name}`?") } else { String::new() };
+        Err(not_found(format!("the program `{name}` is not on PATH{hint}")))
     }
 }
 
@@ -170,7 +179,9 @@ impl Command {
 fn executable(path: PathBuf) -> Option<PathBuf> {
     use std::os::unix::fs::PermissionsExt;
 
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0).then_some(path)
+    let metadata = path.metadata().ok()?;
+    let is_executable = metadata.is_file() && metadata.permissions().mode() & 0o111 != 0;
+    is_executable.then_some(path)
 }
 
 #[cfg(not(unix))]
@@ -188,9 +199,12 @@ impl ToolHandler for Command {
         if output.status.success() {
             return Ok(data_from_text(&String::from_utf8_lossy(&output.stdout)));
         }
-        let said = [&output.stderr, &output.stdout].into_iter().find(|stream| !stream.trim_ascii().is_empty());
-        let said = said.map(|said| format!(": {}", String::from_utf8_lossy(said.trim_ascii()))).unwrap_or_default();
-        Err(ToolError::new(format!("the command failed ({}){said}", output.status)))
+        let mut message = format!("the command failed ({})", output.status);
+        let streams = [output.stderr.trim_ascii(), output.stdout.trim_ascii()];
+        if let Some(text) = streams.into_iter().find(|text| !text.is_empty()) {
+            message.push_str(&format!(": {}", String::from_utf8_lossy(text)));
+        }
+        Err(ToolError::new(message))
     }
 }
 

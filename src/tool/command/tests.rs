@@ -23,7 +23,7 @@ async fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
 }
 
 /// Drops a call, as a timeout does, once its script has written a process id to the file `pid`.
-pub(in crate::tool) async fn abandon(command: &Command, dir: &Path) -> i32 {
+pub(in crate::tool) async fn abandon_call(command: &Command, dir: &Path) -> i32 {
     let written = || std::fs::read_to_string(dir.join("pid")).ok()?.strip_suffix('\n')?.parse().ok();
     tokio::select! {
         ended = run(command) => panic!("the call ended by itself: {ended:?}"),
@@ -88,7 +88,7 @@ async fn the_environment_holds_only_what_was_granted() {
 #[tokio::test]
 async fn a_dropped_call_ends_the_descendants() {
     let dir = tempfile::tempdir().unwrap();
-    ended(abandon(&sh("sleep 600 & echo $! > pid; wait").dir(dir.path()), dir.path()).await).await;
+    ended(abandon_call(&sh("sleep 600 & echo $! > pid; wait").dir(dir.path()), dir.path()).await).await;
 }
 
 #[tokio::test]

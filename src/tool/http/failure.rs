@@ -41,7 +41,8 @@ pub(in crate::tool) async fn successful_body(
     {
         start.extend_from_slice(&chunk);
     }
-    let message = match &*excerpt(&hide(String::from_utf8_lossy(&start).into_owned()), ERROR_CHARS) {
+    let text = hide(String::from_utf8_lossy(&start).into_owned());
+    let message = match &*excerpt(&text, ERROR_CHARS) {
         "" => format!("HTTP {status}"),
         body => format!("HTTP {status}: {body}"),
     };

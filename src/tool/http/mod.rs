@@ -76,10 +76,11 @@ impl Http {
         if !matches!(&*scheme, "http" | "https") {
             return Err(invalid(&"it must start with http:// or https://"));
         }
-        let start = Url::parse(&start).or_else(|error| match marked.contains('{') {
-            true => Url::parse(&format!("{start}x")),
-            false => Err(error),
-        });
+        let start = match Url::parse(&start) {
+            // A letter stands in for the argument that completes the host.
+            Err(_) if marked.contains('{') => Url::parse(&format!("{start}x")),
+            parsed => parsed,
+        };
         let start = start.map_err(|error| invalid(&error))?;
         let client = net::client(&start).redirect(Policy::custom(within_origin)).referer(false).build();
         let client = client.map_err(|error| SetupError(with_causes(&error)))?;
@@ -101,7 +102,6 @@ impl Http {
     }
 
     /// Whether the method only reads: GET or HEAD. Such a tool may be declared idempotent.
-    #[cfg(feature = "job")]
     pub(crate) fn is_safe(&self) -> bool {
         self.method.is_safe()
     }
@@ -110,7 +110,8 @@ impl Http {
         let marked = render(&self.url, arguments)?;
         // Encoding the dots would not help: `%2E%2E` moves up the path as well.
         let is_dots = |segment| matches!(&*percent_decode_str(segment).decode_utf8_lossy(), "." | "..");
-        if marked.split(['?', '#']).next().unwrap_or_default().split('/').any(is_dots) {
+        let before_query = marked.split(['?', '#']).next().unwrap_or_default();
+        if before_query.split('/').any(is_dots) {
             return Err(ToolError::new("a part of the URL's path cannot be `.` or `..`"));
         }
         Url::parse(&self.secrets.fill(&marked))
@@ -146,7 +147,8 @@ impl ToolHandler for Http {
 
         let hide = |message| self.secrets.hide(message);
         let response = request.send().await.map_err(|error| failure::unanswered(error, hide))?;
-        let mut data = data_from_text(&String::from_utf8_lossy(&failure::successful_body(response, hide).await?));
+        let body = failure::successful_body(response, hide).await?;
+        let mut data = data_from_text(&String::from_utf8_lossy(&body));
         self.secrets.hide_in(&mut data);
         Ok(data)
     }
@@ -185,7 +187,7 @@ fn escape_in_header(value: &str) -> Cow<'_, str> {
     value.replace(char::is_control, " ").into()
 }
 
-/// The headers, and after a 307 the body, would go along to any other origin.
+/// Refuses a redirect to another origin, which would get the headers and, after a 307, the body.
 fn within_origin(attempt: Attempt<'_>) -> Action {
     if attempt.previous().first().is_none_or(|first| first.origin() != attempt.url().origin()) {
         attempt.error("it leads to another origin")

@@ -30,8 +30,16 @@ impl Secrets {
 
     /// Puts the values where the marks are.
     pub(super) fn fill(&self, marked: &str) -> String {
-        let value = |name| self.0.get(name).map_or("", |value| value.expose_secret());
-        marked.split(MARK).enumerate().map(|(at, piece)| if at % 2 == 0 { piece } else { value(piece) }).collect()
+        let mut filled = String::new();
+        // Marks come in pairs, so every second piece is a variable's name.
+        for (position, piece) in marked.split(MARK).enumerate() {
+            if position % 2 == 0 {
+                filled.push_str(piece);
+            } else if let Some(value) = self.0.get(piece) {
+                filled.push_str(value.expose_secret());
+            }
+        }
+        filled
     }
 
     /// `message` with `${VAR}` wherever a server or a library repeated a value.
@@ -42,11 +50,21 @@ impl Secrets {
 
     /// The same for the strings in `data`.
     pub(super) fn hide_in(&self, data: &mut Value) {
+        if self.0.is_empty() {
+            return;
+        }
         match data {
-            _ if self.0.is_empty() => {}
             Value::String(text) => self.replace(text, SHORTEST_HIDDEN_IN_DATA),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.hide_in(field)),
+            Value::Array(items) => {
+                for item in items {
+                    self.hide_in(item);
+                }
+            }
+            Value::Object(fields) => {
+                for field in fields.values_mut() {
+                    self.hide_in(field);
+                }
+            }
             _ => {}
         }
     }

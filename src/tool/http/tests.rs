@@ -24,7 +24,7 @@ pub(in crate::tool) async fn serve(routes: Router) -> String {
 }
 
 /// A server that only counts its requests.
-pub(in crate::tool) async fn bystander() -> (String, Arc<AtomicUsize>) {
+pub(in crate::tool) async fn counting_server() -> (String, Arc<AtomicUsize>) {
     let hits = Arc::new(AtomicUsize::new(0));
     let counted = Arc::clone(&hits);
     let count = move || std::future::ready(counted.fetch_add(1, Ordering::SeqCst).to_string());
@@ -97,7 +97,7 @@ async fn a_secret_is_sent_but_never_shown() {
 
 #[tokio::test]
 async fn redirects_stay_within_the_origin() {
-    let (elsewhere, hits) = bystander().await;
+    let (elsewhere, hits) = counting_server().await;
     let routes = echo()
         .route("/near", any(async || Redirect::temporary("/end")))
         .route("/round", any(async || Redirect::temporary("/round")))

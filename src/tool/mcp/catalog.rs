@@ -29,11 +29,14 @@ impl Catalog {
             match entry["name"].as_str().filter(|name| !name.is_empty()) {
                 None => warn("lists a tool without a name, which is left out".to_owned()),
                 Some(name) if entries.contains_key(name) => warn(format!("lists `{name}` again; the first is used")),
-                Some(name) => drop(entries.insert(name, entry)),
+                Some(name) => {
+                    entries.insert(name, entry);
+                }
             }
         }
 
-        let names = names(server, &entries.keys().copied().collect::<Vec<_>>());
+        let own_names: Vec<_> = entries.keys().copied().collect();
+        let names = names(server, &own_names);
         let mut tools = Vec::new();
         for ((own_name, entry), name) in entries.into_iter().zip(names) {
             let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or_default();
@@ -49,27 +52,35 @@ impl Catalog {
 }
 
 /// A valid and unique name for each of `tools`, which are distinct. A name that is valid as it is
-/// stays; the others are mended and, where they then clash, numbered.
+/// stays; the others are sanitized and, where they then clash, numbered.
 fn names(server: &str, tools: &[&str]) -> Vec<String> {
-    let mend = |text: &str, chars| -> String {
-        text.chars().take(chars).map(|character| if ToolSpec::allows(character) { character } else { '_' }).collect()
-    };
-    let server = mend(server, MAX_SERVER_CHARS);
-    let wanted = tools.iter().map(|tool| format!("{server}__{tool}"));
-    let mut taken: HashSet<_> = wanted.clone().filter(|name| ToolSpec::is_valid_name(name)).collect();
-    let settle = |wanted: String| {
-        if ToolSpec::is_valid_name(&wanted) {
-            return wanted;
+    let server = sanitize(server, MAX_SERVER_CHARS);
+    let mut names: Vec<_> = tools.iter().map(|tool| format!("{server}__{tool}")).collect();
+    let mut taken: HashSet<_> = names.iter().filter(|name| ToolSpec::is_valid_name(name)).cloned().collect();
+    for name in &mut names {
+        if !ToolSpec::is_valid_name(name) {
+            *name = unused_name(name, &taken);
+            taken.insert(name.clone());
         }
-        let (mut name, mut number) = (mend(&wanted, ToolSpec::MAX_NAME_LEN), 1);
-        while !taken.insert(name.clone()) {
-            number += 1;
-            let suffix = format!("_{number}");
-            name = mend(&wanted, ToolSpec::MAX_NAME_LEN - suffix.len()) + &suffix;
-        }
-        name
-    };
-    wanted.map(settle).collect()
+    }
+    names
+}
+
+/// A valid name like `wanted` that is not among `taken`.
+fn unused_name(wanted: &str, taken: &HashSet<String>) -> String {
+    let mut name = sanitize(wanted, ToolSpec::MAX_NAME_LEN);
+    let mut number = 1;
+    while taken.contains(&name) {
+        number += 1;
+        let suffix = format!("_{number}");
+        name = sanitize(wanted, ToolSpec::MAX_NAME_LEN - suffix.len()) + &suffix;
+    }
+    name
+}
+
+/// The start of `text`, with `_` for each character that a tool's name cannot have.
+fn sanitize(text: &str, max_chars: usize) -> String {
+    text.chars().take(max_chars).map(|character| if ToolSpec::allows(character) { character } else { '_' }).collect()
 }
 
 #[cfg(test)]

@@ -17,16 +17,16 @@ use crate::tool::process::Process;
 
 /// Enough for the end of a stack trace.
 const TAIL_BYTES: usize = 1500;
-/// How long a server has to leave by itself once its input is closed.
+/// How long a server has to exit by itself once its input is closed.
 const GRACE: Duration = Duration::from_secs(1);
 /// How long the pipes are still read after the process has ended.
 const LINGER: Duration = Duration::from_millis(250);
 
 /// Dropping it kills the process and its group.
-pub(super) struct Child(Arc<Watch>);
+pub(super) struct Child(Arc<Monitor>);
 
 #[derive(Default)]
-struct Watch {
+struct Monitor {
     stderr: Mutex<Vec<u8>>,
     status: Mutex<Option<ExitStatus>>,
     kill: CancellationToken,
@@ -38,26 +38,25 @@ impl Child {
     /// descendant that left the group holds the pipe.
     pub(super) fn start(command: &Command, lost: CancellationToken) -> io::Result<(Self, (ChildStdout, ChildStdin))> {
         let mut process = command.spawn()?;
-        let child = &mut process.child;
-        let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        else {
-            return Err(io::Error::other("its streams are not connected"));
-        };
-        let watch = Arc::<Watch>::default();
-        tokio::spawn(Arc::clone(&watch).run(process, stderr, lost));
-        Ok((Self(watch), (stdout, stdin)))
+        let not_connected = || io::Error::other("its streams are not connected");
+        let stdin = process.child.stdin.take().ok_or_else(not_connected)?;
+        let stdout = process.child.stdout.take().ok_or_else(not_connected)?;
+        let stderr = process.child.stderr.take().ok_or_else(not_connected)?;
+        let monitor = Arc::<Monitor>::default();
+        tokio::spawn(Arc::clone(&monitor).run(process, stderr, lost));
+        Ok((Self(monitor), (stdout, stdin)))
     }
 
     /// Gives the process a moment to end, kills it, and waits until it is gone.
     pub(super) async fn stop(&self) {
-        self.ends_within(GRACE).await;
+        self.wait_for_end(GRACE).await;
         self.0.kill.cancel();
-        self.ends_within(GRACE).await;
+        self.wait_for_end(GRACE).await;
     }
 
     /// How it ended and what it last wrote to standard error, to be appended to a message.
-    pub(super) async fn last_words(&self) -> String {
-        self.ends_within(GRACE).await;
+    pub(super) async fn exit_report(&self) -> String {
+        self.wait_for_end(GRACE).await;
         let status = self.0.status.lock().map(|status| format!(" ({status})")).unwrap_or_default();
         match String::from_utf8_lossy(&self.0.stderr.lock()).trim() {
             "" => status,
@@ -65,7 +64,7 @@ impl Child {
         }
     }
 
-    async fn ends_within(&self, time: Duration) {
+    async fn wait_for_end(&self, time: Duration) {
         let _ = timeout(time, self.0.ended.cancelled()).await;
     }
 }
@@ -76,13 +75,16 @@ impl Drop for Child {
     }
 }
 
-impl Watch {
+impl Monitor {
     async fn run(self: Arc<Self>, process: Process, stderr: ChildStderr, lost: CancellationToken) {
         let mut reading = pin!(self.keep_tail(stderr));
         let mut waiting = pin!(self.wait(process));
         tokio::select! {
             () = &mut reading => waiting.await,
-            () = &mut waiting => drop(timeout(LINGER, reading).await),
+            () = &mut waiting => {
+                // A descendant may keep the pipe open.
+                let _ = timeout(LINGER, reading).await;
+            }
         }
         self.ended.cancel();
         // Its last replies may still be in the pipe.
@@ -90,12 +92,14 @@ impl Watch {
         lost.cancel();
     }
 
-    /// The rest of the group goes with `process`.
+    /// Waits for the process to end or be killed. Dropping `process` then kills the rest of its group.
     async fn wait(&self, mut process: Process) {
         match self.kill.run_until_cancelled(process.child.wait()).await {
             Some(status) => *self.status.lock() = status.ok(),
-            // It fails only if the process has just ended.
-            None => drop(process.child.kill().await),
+            None => {
+                // It fails only if the process has just ended.
+                let _ = process.child.kill().await;
+            }
         }
     }
 
@@ -124,9 +128,9 @@ mod tests {
         let lost = CancellationToken::new();
         let (child, _pipes) = start("yes noise | head -c 1000000 >&2; echo no such folder >&2; exit 3", &lost);
         timeout(Duration::from_secs(30), lost.cancelled()).await.unwrap();
-        let words = child.last_words().await;
-        assert!(words.starts_with(" (exit status: 3)") && words.ends_with("no such folder"), "{words}");
-        assert!(words.len() < 2 * TAIL_BYTES);
+        let report = child.exit_report().await;
+        assert!(report.starts_with(" (exit status: 3)") && report.ends_with("no such folder"), "{report}");
+        assert!(report.len() < 2 * TAIL_BYTES);
     }
 
     #[tokio::test]

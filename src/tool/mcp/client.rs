@@ -11,7 +11,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ClientHandler, ErrorData, RoleClient};
 use serde_json::{Map, Value, json};
 
-/// Clones share the setting, which so outlasts a restart.
+/// Clones share the setting, so it outlasts a restart of the server.
 #[derive(Clone, Default)]
 pub(super) struct Client {
     accepts_defaults: Arc<AtomicBool>,
@@ -39,7 +39,7 @@ impl ClientHandler for Client {
         _: RequestContext<RoleClient>,
     ) -> Result<ElicitResult, ErrorData> {
         let accepts = self.accepts_defaults.load(Ordering::Relaxed);
-        let content = accepts.then(|| defaults(&json!(request)["requestedSchema"])).flatten();
+        let content = if accepts { defaults(&json!(request)["requestedSchema"]) } else { None };
         let action = if content.is_some() { ElicitationAction::Accept } else { ElicitationAction::Decline };
         let mut result = ElicitResult::new(action);
         result.content = content.map(Value::Object);
@@ -49,11 +49,18 @@ impl ClientHandler for Client {
 
 /// A form's defaults, if they cover all that it requires. A form without any is a bare "are you sure?".
 fn defaults(schema: &Value) -> Option<Map<String, Value>> {
-    let fields = schema["properties"].as_object()?.iter();
-    let filled: Map<_, _> =
-        fields.filter_map(|(name, field)| Some((name.clone(), field.get("default")?.clone()))).collect();
+    let mut filled = Map::new();
+    for (name, field) in schema["properties"].as_object()? {
+        if let Some(default) = field.get("default") {
+            filled.insert(name.clone(), default.clone());
+        }
+    }
     let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    (!filled.is_empty() && required.all(|name| filled.contains_key(name))).then_some(filled)
+    let covers_required = required.all(|name| filled.contains_key(name));
+    if filled.is_empty() || !covers_required {
+        return None;
+    }
+    Some(filled)
 }
 
 #[cfg(test)]

@@ -8,16 +8,25 @@ use crate::tool::{ToolError, data_from_text};
 pub(super) fn data(result: CallToolResult) -> Result<Value, ToolError> {
     let CallToolResult { content, structured_content, is_error, .. } = result;
     let structured = structured_content.filter(|data| !data.is_null());
-    let text = || content.into_iter().map(text).collect::<Vec<_>>().join("\n");
     if is_error != Some(true) {
-        return Ok(structured.unwrap_or_else(|| data_from_text(&text())));
+        return Ok(structured.unwrap_or_else(|| data_from_text(&joined_text(content))));
     }
-    let words = Some(text()).filter(|text| !text.trim().is_empty()).or_else(|| Some(structured?.to_string()));
-    Err(ToolError::new(words.as_deref().unwrap_or("the tool failed without saying why")))
+    let text = joined_text(content);
+    if !text.trim().is_empty() {
+        return Err(ToolError::new(text));
+    }
+    match structured {
+        Some(data) => Err(ToolError::new(data)),
+        None => Err(ToolError::new("the tool failed without saying why")),
+    }
+}
+
+fn joined_text(content: Vec<ContentBlock>) -> String {
+    content.into_iter().map(block_text).collect::<Vec<_>>().join("\n")
 }
 
 /// Binary content is described: as Base64 it would cost thousands of tokens and tell the model nothing.
-fn text(block: ContentBlock) -> String {
+fn block_text(block: ContentBlock) -> String {
     let describe = |what: &str, mime_type: &str, base64: &str| {
         format!("[{what}, not shown: {mime_type}, {} bytes]", base64.trim_end_matches('=').len() * 3 / 4)
     };
@@ -48,15 +57,18 @@ mod tests {
         data(serde_json::from_value(result).unwrap()).map_err(|error| error.message)
     }
 
-    fn said(text: &str) -> Value {
+    fn text_content(text: &str) -> Value {
         json!([{"type": "text", "text": text}])
     }
 
     #[test]
     fn structured_content_goes_before_text_and_text_may_be_json() {
-        assert_eq!(mapped(json!({"content": said("18"), "structuredContent": {"c": 18}})), Ok(json!({"c": 18})));
-        assert_eq!(mapped(json!({"content": said("[1, 2]")})), Ok(json!([1, 2])));
-        assert_eq!(mapped(json!({"content": said("sunny\n")})), Ok(json!("sunny")));
+        assert_eq!(
+            mapped(json!({"content": text_content("18"), "structuredContent": {"c": 18}})),
+            Ok(json!({"c": 18}))
+        );
+        assert_eq!(mapped(json!({"content": text_content("[1, 2]")})), Ok(json!([1, 2])));
+        assert_eq!(mapped(json!({"content": text_content("sunny\n")})), Ok(json!("sunny")));
         assert_eq!(mapped(json!({"content": []})), Ok(json!("")));
     }
 
@@ -80,7 +92,7 @@ mod tests {
     #[test]
     fn an_error_keeps_the_words_of_the_server() {
         let error = |content, data| mapped(json!({"isError": true, "content": content, "structuredContent": data}));
-        assert_eq!(error(said("sold out"), json!({"code": 7})).unwrap_err(), "sold out");
+        assert_eq!(error(text_content("sold out"), json!({"code": 7})).unwrap_err(), "sold out");
         assert_eq!(error(json!([]), json!({"code": 7})).unwrap_err(), r#"{"code":7}"#);
         assert_eq!(error(json!([]), Value::Null).unwrap_err(), "the tool failed without saying why");
     }

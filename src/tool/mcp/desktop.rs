@@ -13,7 +13,7 @@ use crate::tool::{Command, SetupError};
 #[derive(Default)]
 pub(crate) struct DesktopConfig {
     pub(crate) servers: Vec<(String, Connection)>,
-    /// A sentence for each server that is left out because its transport is not spoken here.
+    /// A sentence for each server that is left out because its transport is not supported.
     pub(crate) warnings: Vec<String>,
 }
 
@@ -55,13 +55,10 @@ impl Connection {
         let program = entry["command"].as_str().filter(|program| !program.is_empty());
         match (program, url) {
             (Some(program), _) => {
-                let args = match &entry["args"] {
-                    Value::Null => Some(Vec::new()),
-                    args => args.as_array().and_then(|args| args.iter().map(scalar).collect()),
-                };
-                let argv = [program.to_owned()].into_iter().chain(args.ok_or("`args` must be a list of strings")?);
+                let mut argv = vec![program.to_owned()];
+                argv.extend(string_list(entry, "args")?);
                 let cwd = entry["cwd"].as_str().unwrap_or_default().into();
-                Ok(Self::Stdio { argv: argv.collect(), env: table(entry, "env")?, cwd })
+                Ok(Self::Stdio { argv, env: table(entry, "env")?, cwd })
             }
             (None, Some(url)) => Ok(Self::Http { url: url.to_owned(), headers: table(entry, "headers")? }),
             (None, None) => Err("it needs a `command` or a `url`, as a string".to_owned()),
@@ -85,14 +82,27 @@ impl Connection {
     }
 }
 
+/// The list at `key`, which may be absent.
+fn string_list(entry: &Value, key: &str) -> Result<Vec<String>, String> {
+    let invalid = || format!("`{key}` must be a list of strings");
+    match &entry[key] {
+        Value::Null => Ok(Vec::new()),
+        Value::Array(items) => items.iter().map(|item| scalar(item).ok_or_else(invalid)).collect(),
+        _ => Err(invalid()),
+    }
+}
+
+/// The object at `key`, which may be absent.
 fn table(entry: &Value, key: &str) -> Result<BTreeMap<String, String>, String> {
-    let table = match &entry[key] {
-        Value::Null => Some(BTreeMap::new()),
-        table => table
-            .as_object()
-            .and_then(|table| table.iter().map(|(name, value)| Some((name.clone(), scalar(value)?))).collect()),
-    };
-    table.ok_or_else(|| format!("`{key}` must be an object of strings"))
+    let invalid = || format!("`{key}` must be an object of strings");
+    let mut table = BTreeMap::new();
+    if entry[key].is_null() {
+        return Ok(table);
+    }
+    for (name, value) in entry[key].as_object().ok_or_else(invalid)? {
+        table.insert(name.clone(), scalar(value).ok_or_else(invalid)?);
+    }
+    Ok(table)
 }
 
 /// People write ports and switches without quotes.

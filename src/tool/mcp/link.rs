@@ -73,19 +73,21 @@ impl Link {
 
     /// Opens in a task of its own, so that a server which is slower to start than a call's timeout still comes up.
     fn open_after(&self, pause: Duration) -> Opening {
-        let (endpoint, client) = (Arc::clone(&self.endpoint), self.client.clone());
-        let is_again = !pause.is_zero() && matches!(*endpoint, Endpoint::Http(_));
+        let endpoint = Arc::clone(&self.endpoint);
+        let client = self.client.clone();
+        let is_http_reconnect = !pause.is_zero() && matches!(*endpoint, Endpoint::Http(_));
         let task = tokio::spawn(self.closed.clone().run_until_cancelled_owned(async move {
             tokio::time::sleep(pause).await;
             let session = Session::open(endpoint, client).await?;
-            if is_again {
+            if is_http_reconnect {
                 // Over HTTP, rmcp learns from the list which arguments must also be sent as headers.
                 session.list_tools().await?;
             }
             Ok(Arc::new(session))
         }));
         let outcome = AbortOnDropHandle::new(task).map(|joined| match joined {
-            Ok(opened) => opened.unwrap_or_else(|| Err(CLOSED.to_owned())),
+            Ok(Some(opened)) => opened,
+            Ok(None) => Err(CLOSED.to_owned()),
             Err(error) => Err(error.to_string()),
         });
         outcome.boxed().shared()

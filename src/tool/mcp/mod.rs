@@ -4,7 +4,6 @@ mod catalog;
 mod child;
 mod client;
 mod content;
-#[cfg(feature = "job")]
 pub(crate) mod desktop;
 mod link;
 mod remote;
@@ -77,7 +76,8 @@ impl McpServer {
         }
         let failed = |why: String| SetupError(format!("cannot use the MCP server `{name}`: {why}"));
         let link = Arc::new(Link::new(name.clone(), endpoint.map_err(failed)?));
-        let listed = link.session().await.map_err(failed)?.list_tools().await.map_err(failed)?;
+        let session = link.session().await.map_err(failed)?;
+        let listed = session.list_tools().await.map_err(failed)?;
         let catalog = Catalog::new(&name, listed, |tool| Handler { link: Arc::clone(&link), tool: tool.to_owned() });
         Ok(Self { link, catalog: Arc::new(catalog) })
     }
@@ -127,7 +127,9 @@ impl ToolHandler for Handler {
     async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
         let mut meta = JsonObject::new();
         meta.insert(IDEMPOTENCY_KEY.to_owned(), context.idempotency_key().into());
-        meta.extend(context.traceparent().map(|traceparent| ("traceparent".to_owned(), traceparent.into())));
+        if let Some(traceparent) = context.traceparent() {
+            meta.insert("traceparent".to_owned(), traceparent.into());
+        }
         let mut request = CallToolRequestParams::new(self.tool.clone());
         request.meta = Some(meta.into());
         if let Value::Object(arguments) = arguments {

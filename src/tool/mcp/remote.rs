@@ -1,4 +1,4 @@
-//! A server at a URL: rmcp's streamable HTTP, with a pooled client and with what real servers get wrong mended.
+//! A server at a URL: rmcp's streamable HTTP, with a pooled client and workarounds for real servers' mistakes.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -68,15 +68,20 @@ impl Remote {
 
     pub(super) fn transport(&self) -> StreamableHttpClientTransport<HttpClient> {
         let mut resume = ExponentialBackoff::default();
-        (resume.max_times, resume.base_duration) = (Some(RESUME_ATTEMPTS), RESUME_PAUSE);
+        resume.max_times = Some(RESUME_ATTEMPTS);
+        resume.base_duration = RESUME_PAUSE;
         let mut config = StreamableHttpClientTransportConfig::with_uri(self.url.as_str());
-        (config.max_concurrent_requests, config.retry_config) = (MAX_REQUESTS, Arc::new(resume));
+        config.max_concurrent_requests = MAX_REQUESTS;
+        config.retry_config = Arc::new(resume);
         StreamableHttpClientTransport::with_client(self.client.clone(), config)
     }
 
     /// A server that refuses a key may quote it.
-    pub(super) fn redact(&self, message: String) -> String {
-        self.secrets.iter().fold(message, |message, secret| message.replace(secret, "[redacted]"))
+    pub(super) fn redact(&self, mut message: String) -> String {
+        for secret in &self.secrets {
+            message = message.replace(secret, "[redacted]");
+        }
+        message
     }
 }
 
@@ -86,9 +91,14 @@ pub(super) fn failure(error: &HttpError) -> ToolError {
             ToolError::transient(format!("the request to the MCP server failed: {}", with_causes(error)), None)
         }
         HttpError::HttpStatus(error) => {
-            let asked = error.retry_after.as_deref().and_then(|wait| Some((RETRY_AFTER, wait.parse().ok()?)));
+            let mut headers = HeaderMap::new();
+            if let Some(wait) = &error.retry_after
+                && let Ok(wait) = HeaderValue::from_str(wait)
+            {
+                headers.insert(RETRY_AFTER, wait);
+            }
             let message = format!("the MCP server answered with status {}", error.status);
-            ToolError::transient(message, retry_after(&HeaderMap::from_iter(asked)))
+            ToolError::transient(message, retry_after(&headers))
         }
         HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) => {
             ToolError::new("the MCP server refused access; it needs a valid token in `headers`")
@@ -100,7 +110,8 @@ pub(super) fn failure(error: &HttpError) -> ToolError {
     }
 }
 
-/// rmcp's client for reqwest, which bounds a reply at 16 MiB, with its outcomes mended.
+/// Wraps rmcp's client for reqwest, which bounds a reply at 16 MiB. It also detects expired sessions, and keeps
+/// URLs out of errors.
 #[derive(Clone)]
 pub(super) struct HttpClient(reqwest::Client);
 
@@ -161,8 +172,8 @@ impl StreamableHttpClient for HttpClient {
 /// Whether these are the words with which servers on the official SDKs answer an unknown session, with
 /// 400 where the protocol says 404. The request is then sent again, so a tool's own error must never match.
 fn is_unknown_session(refusal: &str) -> bool {
-    let words = ["Bad Request: No valid session ID", "Bad Request: Server not initialized"];
-    words.iter().any(|words| refusal.starts_with(words))
+    let prefixes = ["Bad Request: No valid session ID", "Bad Request: Server not initialized"];
+    prefixes.iter().any(|prefix| refusal.starts_with(prefix))
 }
 
 /// A URL may hold a key.

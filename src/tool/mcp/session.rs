@@ -64,35 +64,46 @@ impl Session {
     /// Tries `initialize` before `server/discover`, its successor: an older server may meet a method
     /// that it does not know with silence, while a newer one refuses `initialize` at once.
     pub(super) async fn open(endpoint: Arc<Endpoint>, client: Client) -> Result<Self, String> {
-        let opened = match Self::open_by(&endpoint, client.clone(), ClientLifecycleMode::Initialize).await {
+        let opened = match Self::open_with(&endpoint, client.clone(), ClientLifecycleMode::Initialize).await {
             Ok(session) => Ok(session),
             Err(OpenError::Failed(why)) => Err(why),
             Err(OpenError::Refused(why)) => {
                 let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-                Self::open_by(&endpoint, client, discover).await.map_err(|_| why)
+                Self::open_with(&endpoint, client, discover).await.map_err(|_| why)
             }
         };
         opened.map_err(|why| endpoint.redact(why))
     }
 
-    async fn open_by(endpoint: &Arc<Endpoint>, client: Client, mode: ClientLifecycleMode) -> Result<Self, OpenError> {
+    async fn open_with(endpoint: &Arc<Endpoint>, client: Client, mode: ClientLifecycleMode) -> Result<Self, OpenError> {
         let end = CancellationToken::new();
-        let (greeted, child) = match &**endpoint {
+        let mut child = None;
+        let outcome = match &**endpoint {
             Endpoint::Stdio(command) => {
-                let started = Child::start(command, end.clone());
-                let (child, pipes) = started.map_err(|error| OpenError::Failed(error.to_string()))?;
-                (timeout(START_TIMEOUT, handshake(client, pipes, mode, end.clone())).await, Some(child))
+                let (started, pipes) =
+                    Child::start(command, end.clone()).map_err(|error| OpenError::Failed(error.to_string()))?;
+                child = Some(started);
+                timeout(START_TIMEOUT, handshake(client, pipes, mode, end.clone())).await
             }
             Endpoint::Http(remote) => {
-                (timeout(START_TIMEOUT, handshake(client, remote.transport(), mode, end.clone())).await, None)
+                timeout(START_TIMEOUT, handshake(client, remote.transport(), mode, end.clone())).await
             }
         };
-        let why = match greeted {
+        let why = match outcome {
             Ok(Ok(service)) => {
-                let (endpoint, peer) = (Arc::clone(endpoint), service.peer().clone());
-                return Ok(Self { endpoint, service: RwLock::new(service), peer, end, child, answered: false.into() });
+                let peer = service.peer().clone();
+                return Ok(Self {
+                    endpoint: Arc::clone(endpoint),
+                    service: RwLock::new(service),
+                    peer,
+                    end,
+                    child,
+                    answered: false.into(),
+                });
             }
-            Ok(Err(ClientInitializeError::JsonRpcError(error))) => return Err(OpenError::Refused(words(&error))),
+            Ok(Err(ClientInitializeError::JsonRpcError(error))) => {
+                return Err(OpenError::Refused(error_message(&error)));
+            }
             Ok(Err(ClientInitializeError::TransportError { error, .. })) => transport_failure(&error).message,
             Ok(Err(ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::Cancelled)) => {
                 "it closed the connection".to_owned()
@@ -100,7 +111,7 @@ impl Session {
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("it did not answer within {} s", START_TIMEOUT.as_secs()),
         };
-        Err(OpenError::Failed(with_last_words(why, child.as_ref()).await))
+        Err(OpenError::Failed(with_exit_report(why, child.as_ref()).await))
     }
 
     pub(super) fn is_lost(&self) -> bool {
@@ -118,7 +129,7 @@ impl Session {
             Ok(Err(why)) => why,
             Err(_) => format!("that took more than {} s", START_TIMEOUT.as_secs()),
         };
-        Err(with_last_words(format!("its tools cannot be listed: {why}"), self.child.as_ref()).await)
+        Err(with_exit_report(format!("its tools cannot be listed: {why}"), self.child.as_ref()).await)
     }
 
     async fn read_pages(&self) -> Result<Vec<Value>, String> {
@@ -157,7 +168,7 @@ impl Session {
     fn failure(&self, error: ServiceError) -> ToolError {
         let closed = "the connection to the MCP server ended before it answered, so the outcome is unknown";
         self.redacted(match error {
-            ServiceError::McpError(error) => ToolError::new(words(&error)),
+            ServiceError::McpError(error) => ToolError::new(error_message(&error)),
             ServiceError::TransportClosed => ToolError::transient(closed, None),
             ServiceError::TransportSend(error) => {
                 // A pipe, unlike a web server, never recovers.
@@ -177,7 +188,7 @@ impl Session {
         ToolError { message: self.endpoint.redact(error.message), ..error }
     }
 
-    /// Closes the child's input or deletes the HTTP session, then sees the child out.
+    /// Closes the child's input or deletes the HTTP session, then waits for the child to end.
     pub(super) async fn close(&self) {
         self.end.cancel();
         // Whatever has not ended in time is killed below, or is not ours to end.
@@ -197,9 +208,12 @@ impl Endpoint {
     }
 }
 
-fn words(error: &ErrorData) -> String {
-    let details = error.data.as_ref().filter(|data| !data.is_null()).map(|data| format!(": {data}"));
-    format!("{} (MCP error {}){}", error.message, error.code.0, details.unwrap_or_default())
+fn error_message(error: &ErrorData) -> String {
+    let summary = format!("{} (MCP error {})", error.message, error.code.0);
+    match &error.data {
+        Some(data) if !data.is_null() => format!("{summary}: {data}"),
+        _ => summary,
+    }
 }
 
 fn transport_failure(DynamicTransportError { error, .. }: &DynamicTransportError) -> ToolError {
@@ -209,9 +223,9 @@ fn transport_failure(DynamicTransportError { error, .. }: &DynamicTransportError
     }
 }
 
-async fn with_last_words(why: String, child: Option<&Child>) -> String {
+async fn with_exit_report(why: String, child: Option<&Child>) -> String {
     match child {
-        Some(child) => why + &child.last_words().await,
+        Some(child) => why + &child.exit_report().await,
         None => why,
     }
 }

@@ -65,7 +65,8 @@ pub(super) fn ruleset(sandbox: &Sandbox, dir: &Path) -> Result<OwnedFd, String> 
     let granted = |paths: &[PathBuf]| -> Result<Vec<_>, _> {
         paths.iter().filter(|path| !is_replaceable(&dir.join(path), &writable)).map(resolve).collect()
     };
-    let (read, write) = (granted(&sandbox.read)?, granted(&sandbox.write)?);
+    let read = granted(&sandbox.read)?;
+    let write = granted(&sandbox.write)?;
     let ruleset = allow(empty, &read, &write).map_err(|error| error.to_string())?;
     Option::from(ruleset).ok_or_else(|| UNSUPPORTED.to_owned())
 }

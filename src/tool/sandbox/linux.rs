@@ -17,21 +17,23 @@ pub(super) fn confine(sandbox: &Sandbox, command: &mut tokio::process::Command, 
     if sandbox.max_processes.is_some() && getuid().is_root() {
         return Err("the kernel does not apply `max_processes` to root; run as another user".to_owned());
     }
-    let limits = [
+    let wanted_limits = [
         (Resource::Data, sandbox.max_memory),
         (Resource::Nproc, sandbox.max_processes),
         (Resource::Fsize, sandbox.max_file_size),
         // A dump may be written by a handler that runs outside the sandbox.
         (Resource::Core, Some(0)),
     ];
-    let limits = limits.into_iter().filter_map(|(resource, wanted)| {
-        let limit = Some(wanted?.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)));
-        Some((resource, Rlimit { current: limit, maximum: limit }))
-    });
+    let mut limits = Vec::new();
+    for (resource, wanted) in wanted_limits {
+        let Some(wanted) = wanted else { continue };
+        let limit = wanted.min(getrlimit(resource).maximum.unwrap_or(u64::MAX));
+        limits.push((resource, Rlimit { current: Some(limit), maximum: Some(limit) }));
+    }
     let prepared = Prepared {
         ruleset: files::ruleset(sandbox, dir)?,
         filter: syscalls::filter(sandbox.network).map_err(|error| format!("no seccomp filter: {error}"))?,
-        limits: limits.collect(),
+        limits,
     };
     // SAFETY: `enter` only makes system calls. It allocates nothing and takes no lock.
     unsafe { command.pre_exec(move || prepared.enter()) };
@@ -55,7 +57,8 @@ impl Prepared {
         seccompiler::apply_filter(&self.filter).map_err(|_| io::Error::last_os_error())?;
 
         let succeeded = |result: c_long| if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) };
-        let (mut this_process, no_capabilities) = ([CAPABILITY_VERSION, 0], [0_u32; 6]);
+        let mut this_process = [CAPABILITY_VERSION, 0];
+        let no_capabilities = [0_u32; 6];
         // SAFETY: the arrays have the layout of the header and the two sets that `capset` takes, and
         // the other calls take only numbers.
         unsafe {

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::Sandbox;
 use crate::tool::Command;
-use crate::tool::command::tests::{abandon, ended, is_running, kill, run, sh};
+use crate::tool::command::tests::{abandon_call, ended, is_running, kill, run, sh};
 
 /// A folder with the files `in/file`, `out/file` and `secret`.
 fn folder() -> TempDir {
@@ -95,10 +95,10 @@ async fn nothing_outlives_the_timeout() {
     // The first tries for a session of its own, the second for a process group.
     for script in [format!("(setsid {linger} || {linger}) & wait"), format!("set -m; {linger} & wait")] {
         let dir = folder();
-        ended(abandon(&bash(&script).dir(dir.path()).sandbox(sandbox()), &dir.path().join("out")).await).await;
+        ended(abandon_call(&bash(&script).dir(dir.path()).sandbox(sandbox()), &dir.path().join("out")).await).await;
 
         let dir = folder();
-        let escaped = abandon(&bash(&script).dir(dir.path()), &dir.path().join("out")).await;
+        let escaped = abandon_call(&bash(&script).dir(dir.path()), &dir.path().join("out")).await;
         assert!(is_running(escaped), "`{script}` does not escape even without a sandbox");
         kill(escaped);
     }
