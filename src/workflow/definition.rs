@@ -1,12 +1,11 @@
-//! What a user says a workflow is.
+//! A workflow's definition: its steps, their order and its result.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::plan::Plan;
-use super::run::Compiled;
+use super::run::CompiledWorkflow;
 use crate::runtime::RuntimeBuilder;
 use crate::tool::Tool;
 use crate::usage::{Spend, Usd};
@@ -121,49 +120,64 @@ impl Workflow {
     }
 
     /// The task's fields that its templates and conditions mention.
-    #[cfg(feature = "job")]
     pub(crate) fn fields(&self) -> Vec<String> {
         Plan::compile(self).map(|plan| plan.fields).unwrap_or_default()
     }
 
     /// Checks that `input` has the fields that the first steps use.
-    #[cfg(feature = "job")]
     pub(crate) fn input_checker(&self) -> impl Fn(&Value) -> Result<(), String> + Send + Sync + use<> {
         let plan = Plan::compile(self);
-        move |input| plan.as_ref().map_or(Ok(()), |plan| plan.check_input(input))
+        move |input| match &plan {
+            Ok(plan) => plan.check_input(input),
+            // An invalid workflow is reported when the runtime is built.
+            Err(_) => Ok(()),
+        }
     }
 
     /// The graph as a Mermaid flowchart.
     pub fn to_mermaid(&self) -> String {
-        let label = |text: &str| text.replace('"', "#quot;").replace('<', "#lt;").replace('\n', " ");
-        let node = |name: &String| self.steps.iter().position(|step| step.name == *name);
+        let position_of = |name: &String| self.steps.iter().position(|step| step.name == *name);
         let mut chart = "flowchart TD\n".to_owned();
-        // Writing to a string cannot fail.
         for (position, step) in self.steps.iter().enumerate() {
-            let mut text = match &step.work {
-                Work::Agent(agent) => format!("{}: agent {}", label(&step.name), label(agent)),
-                Work::Tool(tool) => format!("{}: tool {}", label(&step.name), tool.spec.name),
-            };
-            text.extend(step.for_each.iter().map(|list| format!("<br>for each of {}", label(list))));
-            text.extend(step.when.iter().map(|condition| format!("<br>when {}", label(condition))));
-            let _ = writeln!(chart, "    s{position}[\"{text}\"]");
-            for needed in step.needs.iter().filter_map(node) {
-                let _ = writeln!(chart, "    s{needed} --> s{position}");
+            chart.push_str(&format!("    s{position}[\"{}\"]\n", mermaid_label(step)));
+            for needed in step.needs.iter().filter_map(position_of) {
+                chart.push_str(&format!("    s{needed} --> s{position}\n"));
             }
         }
         if let Some(Repeat { steps, until, max }) = &self.repeat
-            && let (Some(first), Some(last)) = (steps.first().and_then(node), steps.last().and_then(node))
+            && let Some(first) = steps.first().and_then(position_of)
+            && let Some(last) = steps.last().and_then(position_of)
         {
-            let _ = writeln!(chart, "    s{last} -. \"until {}, at most {max} rounds\" .-> s{first}", label(until));
+            let until = escape_mermaid(until);
+            chart.push_str(&format!("    s{last} -. \"until {until}, at most {max} rounds\" .-> s{first}\n"));
         }
         chart
     }
 }
 
+fn mermaid_label(step: &Step) -> String {
+    let name = escape_mermaid(&step.name);
+    let mut label = match &step.work {
+        Work::Agent(agent) => format!("{name}: agent {}", escape_mermaid(agent)),
+        Work::Tool(tool) => format!("{name}: tool {}", tool.spec.name),
+    };
+    if let Some(list) = &step.for_each {
+        label.push_str(&format!("<br>for each of {}", escape_mermaid(list)));
+    }
+    if let Some(condition) = &step.when {
+        label.push_str(&format!("<br>when {}", escape_mermaid(condition)));
+    }
+    label
+}
+
+fn escape_mermaid(text: &str) -> String {
+    text.replace('"', "#quot;").replace('<', "#lt;").replace('\n', " ")
+}
+
 impl RuntimeBuilder {
     /// Adds a workflow. The agents of its steps must be added too.
     pub fn workflow(mut self, workflow: Workflow) -> Self {
-        self.flows.push(Arc::new(Compiled { plan: Plan::compile(&workflow), workflow }));
+        self.flows.push(Arc::new(CompiledWorkflow { plan: Plan::compile(&workflow), workflow }));
         self
     }
 }

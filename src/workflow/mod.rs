@@ -1,6 +1,6 @@
 //! Graphs of agents and tools.
 //!
-//! Each step runs as a thread of its task, so it is budgeted, traced, limited and resumed like any
+//! Each step runs as a branch of its task, so it is budgeted, traced, limited and resumed like any
 //! other. Templates and conditions are Jinja. They see the task's fields, and `steps.NAME.output`
 //! for each step that theirs needs.
 //!
@@ -16,6 +16,7 @@
 //! ```
 
 mod definition;
+mod json_template;
 mod plan;
 mod run;
 

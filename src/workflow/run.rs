@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use serde_json::{Map, Value, json};
@@ -17,16 +18,16 @@ use crate::runtime::{Flow, FlowNeeds, Halt, Thread};
 const MAX_ITEMS: usize = 1000;
 const ITEMS_AT_ONCE: usize = 16;
 
-/// By step. `None` is a step that its condition skipped.
+/// By the step's position. `None` is a step that its condition skipped.
 type Outputs = BTreeMap<usize, Option<Value>>;
 
-pub(super) struct Compiled {
+pub(super) struct CompiledWorkflow {
     pub(super) workflow: Workflow,
     pub(super) plan: Result<Plan, String>,
 }
 
 #[async_trait]
-impl Flow for Compiled {
+impl Flow for CompiledWorkflow {
     fn name(&self) -> &Arc<str> {
         &self.workflow.name
     }
@@ -43,10 +44,10 @@ impl Flow for Compiled {
         Ok(needs)
     }
 
-    async fn run(&self, thread: &Thread, input: &Value) -> Result<Value, Halt> {
+    async fn run(&self, branch: &Thread, input: &Value) -> Result<Value, Halt> {
         let plan = self.plan.as_ref().map_err(|why| failure("the workflow", why))?;
-        let run = Run { workflow: &self.workflow, plan, thread, input };
-        let outputs = run.graph((0..plan.nodes.len()).collect(), Outputs::new(), None).await?;
+        let run = Run { workflow: &self.workflow, plan, branch, input };
+        let outputs = run.run_graph((0..plan.nodes.len()).collect(), Outputs::new(), None).await?;
         match &plan.output {
             Some(output) => Ok(output.fill(&run.scope(&outputs)).map_err(|error| failure("`output`", error))?),
             None => Ok(outputs.into_values().flatten().next_back().unwrap_or_default()),
@@ -58,15 +59,36 @@ fn failure(what: &str, why: impl std::fmt::Display) -> TaskError {
     TaskError::new(FailureKind::Step, format!("{what}: {why}"))
 }
 
+/// Why steps that ran side by side did not all give an output: the most serious of their halts.
+#[derive(Default)]
+struct WorstHalt(Option<Halt>);
+
+impl WorstHalt {
+    fn add(&mut self, halt: Halt) {
+        if self.0.as_ref().is_none_or(|worst| severity(&halt) > severity(worst)) {
+            self.0 = Some(halt);
+        }
+    }
+
+    /// After a failure or a stop no step starts, but those that have started run to their end.
+    fn allows_new_steps(&self) -> bool {
+        matches!(self.0, None | Some(Halt::Parked))
+    }
+
+    fn into_result(self) -> Result<(), Halt> {
+        match self.0 {
+            Some(halt) => Err(halt),
+            None => Ok(()),
+        }
+    }
+}
+
 /// A stop outranks a failure, since the failure will be found again when the task goes on.
-fn keep_gravest(halt: &mut Option<Halt>, other: Halt) {
-    let gravity = |halt: &Halt| match halt {
+fn severity(halt: &Halt) -> u8 {
+    match halt {
         Halt::Parked => 0,
         Halt::Failed(_) => 1,
         Halt::Stopped(_) | Halt::Cancelled => 2,
-    };
-    if halt.as_ref().is_none_or(|halt| gravity(&other) > gravity(halt)) {
-        *halt = Some(other);
     }
 }
 
@@ -74,60 +96,73 @@ fn keep_gravest(halt: &mut Option<Halt>, other: Halt) {
 struct Run<'a> {
     workflow: &'a Workflow,
     plan: &'a Plan,
-    thread: &'a Thread,
+    branch: &'a Thread,
     input: &'a Value,
 }
 
 impl<'a> Run<'a> {
     /// Runs the `waiting` steps as their needs are met. Outside a `round`, the repeated steps count as one.
-    async fn graph(self, mut waiting: BTreeSet<usize>, earlier: Outputs, round: Option<u32>) -> Result<Outputs, Halt> {
-        let (mut outputs, mut unfinished) = (earlier.clone(), waiting.clone());
-        let (mut running, mut halt) = (FuturesUnordered::new(), None);
+    async fn run_graph(
+        self,
+        mut waiting: BTreeSet<usize>,
+        earlier: Outputs,
+        round: Option<u32>,
+    ) -> Result<Outputs, Halt> {
+        let mut outputs = earlier.clone();
+        let mut unfinished = waiting.clone();
+        let mut running = FuturesUnordered::new();
+        let mut worst_halt = WorstHalt::default();
         loop {
             let is_ready = |&step: &usize| self.plan.nodes[step].after.is_disjoint(&unfinished);
-            // After a failure no step starts, but those that have started are seen to their end.
-            while let Some(step) =
-                waiting.iter().copied().find(is_ready).filter(|_| matches!(halt, None | Some(Halt::Parked)))
+            while worst_halt.allows_new_steps()
+                && let Some(step) = waiting.iter().copied().find(is_ready)
             {
-                // A step sees only what is sure to be there, so it reads the same after a crash.
-                let after = &self.plan.nodes[step].after;
-                let mut seen = earlier.clone();
-                seen.extend(
-                    outputs
-                        .iter()
-                        .filter(|(other, _)| after.contains(other))
-                        .map(|(&other, output)| (other, output.clone())),
-                );
-                running.push(
-                    match self.plan.repeat.as_ref().filter(|repeat| round.is_none() && repeat.members.contains(&step)) {
-                        Some(repeat) => {
-                            waiting.retain(|step| !repeat.members.contains(step));
-                            self.rounds(repeat, seen)
-                        }
-                        None => {
-                            waiting.remove(&step);
-                            async move { Ok(Outputs::from([(step, self.step(step, self.scope(&seen), round).await?)])) }
-                                .boxed()
-                        }
-                    },
-                );
+                let visible = self.visible_outputs(step, &earlier, &outputs);
+                match &self.plan.repeat {
+                    Some(repeat) if round.is_none() && repeat.members.contains(&step) => {
+                        waiting.retain(|step| !repeat.members.contains(step));
+                        running.push(self.run_rounds(repeat, visible));
+                    }
+                    _ => {
+                        waiting.remove(&step);
+                        let run_step = async move {
+                            let output = self.run_step(step, self.scope(&visible), round).await?;
+                            Ok(Outputs::from([(step, output)]))
+                        };
+                        running.push(run_step.boxed());
+                    }
+                }
             }
             match running.next().await {
                 Some(Ok(ended)) => {
                     unfinished.retain(|step| !ended.contains_key(step));
                     outputs.extend(ended);
                 }
-                Some(Err(other)) => keep_gravest(&mut halt, other),
-                None => return halt.map_or(Ok(outputs), Err),
+                Some(Err(halt)) => worst_halt.add(halt),
+                None => break,
             }
         }
+        worst_halt.into_result()?;
+        Ok(outputs)
     }
 
-    fn rounds(self, repeat: &'a Loop, mut outputs: Outputs) -> futures::future::BoxFuture<'a, Result<Outputs, Halt>> {
+    /// A step sees only the outputs that are sure to be there, so it reads the same after a crash.
+    fn visible_outputs(self, step: usize, earlier: &Outputs, outputs: &Outputs) -> Outputs {
+        let mut visible = earlier.clone();
+        for needed in &self.plan.nodes[step].after {
+            if let Some(output) = outputs.get(needed) {
+                visible.insert(*needed, output.clone());
+            }
+        }
+        visible
+    }
+
+    /// Boxed, because it and `run_graph` call each other.
+    fn run_rounds(self, repeat: &'a Loop, mut outputs: Outputs) -> BoxFuture<'a, Result<Outputs, Halt>> {
         Box::pin(async move {
             outputs.extend(repeat.members.iter().map(|&member| (member, None)));
             for round in 1..=repeat.max {
-                outputs = self.graph(repeat.members.clone(), outputs, Some(round)).await?;
+                outputs = self.run_graph(repeat.members.clone(), outputs, Some(round)).await?;
                 if repeat.until.holds(&self.scope(&outputs)).map_err(|error| failure("`until`", error))? {
                     break;
                 }
@@ -136,53 +171,73 @@ impl<'a> Run<'a> {
         })
     }
 
+    /// What templates and conditions see: the task's fields, and `steps`.
     fn scope(self, outputs: &Outputs) -> Value {
-        let steps =
-            outputs.iter().map(|(&step, output)| (self.workflow.steps[step].name.clone(), json!({"output": output})));
+        let mut steps = Map::new();
+        for (&step, output) in outputs {
+            steps.insert(self.workflow.steps[step].name.clone(), json!({"output": output}));
+        }
         let mut scope = self.input.as_object().cloned().unwrap_or_default();
-        scope.insert("steps".to_owned(), steps.collect::<Map<_, _>>().into());
+        scope.insert("steps".to_owned(), steps.into());
         scope.into()
     }
 
-    async fn step(self, position: usize, scope: Value, round: Option<u32>) -> Result<Option<Value>, Halt> {
-        let (name, node) = (&self.workflow.steps[position].name, &self.plan.nodes[position]);
+    /// The step's output, or `None` if its condition skips it.
+    async fn run_step(self, position: usize, scope: Value, round: Option<u32>) -> Result<Option<Value>, Halt> {
+        let name = &self.workflow.steps[position].name;
+        let node = &self.plan.nodes[position];
         let invalid = |why: &dyn std::fmt::Display| failure(&format!("step `{name}`"), why);
-        if !node.when.as_ref().map_or(Ok(true), |when| when.holds(&scope)).map_err(|error| invalid(&error))? {
+        if let Some(when) = &node.when
+            && !when.holds(&scope).map_err(|error| invalid(&error))?
+        {
             return Ok(None);
         }
-        let thread = round.map_or_else(|| name.clone(), |round| format!("{name}#{round}"));
-        let Some(list) = &node.for_each else { return self.perform(position, thread, scope).await.map(Some) };
+        let branch_name = match round {
+            Some(round) => format!("{name}#{round}"),
+            None => name.clone(),
+        };
+        let Some(list) = &node.for_each else { return self.run_branch(position, branch_name, scope).await.map(Some) };
         let items = match list.value(&scope).map_err(|error| invalid(&error))? {
             Value::Array(items) if items.len() <= MAX_ITEMS => items,
             _ => return Err(invalid(&format!("`for_each` must give a list of at most {MAX_ITEMS} items")).into()),
         };
+        self.run_items(position, &branch_name, &scope, items).await.map(Some)
+    }
 
+    /// Runs a step once for each of `items`, and gives the list of their outputs.
+    async fn run_items(self, position: usize, name: &str, scope: &Value, items: Vec<Value>) -> Result<Value, Halt> {
         let mut outputs = vec![Value::Null; items.len()];
-        let (mut items, mut running, mut halt) = (items.into_iter().enumerate(), FuturesUnordered::new(), None);
+        let mut waiting = items.into_iter().enumerate();
+        let mut running = FuturesUnordered::new();
+        let mut worst_halt = WorstHalt::default();
         loop {
-            let room = if matches!(halt, None | Some(Halt::Parked)) { ITEMS_AT_ONCE - running.len() } else { 0 };
-            for (index, item) in items.by_ref().take(room) {
+            while worst_halt.allows_new_steps()
+                && running.len() < ITEMS_AT_ONCE
+                && let Some((index, item)) = waiting.next()
+            {
                 let mut scope = scope.clone();
                 scope["item"] = item;
-                running.push(
-                    self.perform(position, format!("{thread}[{index}]"), scope).map(move |output| (index, output)),
-                );
+                let run_item = self.run_branch(position, format!("{name}[{index}]"), scope);
+                running.push(run_item.map(move |output| (index, output)));
             }
             match running.next().await {
                 Some((index, Ok(output))) => outputs[index] = output,
-                Some((_, Err(other))) => keep_gravest(&mut halt, other),
-                None => return halt.map_or(Ok(Some(outputs.into())), Err),
+                Some((_, Err(halt))) => worst_halt.add(halt),
+                None => break,
             }
         }
+        worst_halt.into_result()?;
+        Ok(outputs.into())
     }
 
-    async fn perform(self, position: usize, thread: String, scope: Value) -> Result<Value, Halt> {
-        let about = format!("step `{thread}`");
+    /// Runs a step's agent or tool once, in the branch `name`.
+    async fn run_branch(self, position: usize, name: String, scope: Value) -> Result<Value, Halt> {
+        let about = format!("step `{name}`");
         let input = self.plan.nodes[position].input.fill(&scope).map_err(|error| failure(&about, error))?;
         crate::schema::check_depth(&input).map_err(|why| failure(&about, why))?;
         let output = match &self.workflow.steps[position].work {
-            Work::Agent(agent) => self.thread.agent_step(&thread, agent, input.as_str().unwrap_or_default()).await,
-            Work::Tool(tool) => self.thread.tool_step(&thread, &tool.spec.name, &input).await,
+            Work::Agent(agent) => self.branch.agent_step(&name, agent, input.as_str().unwrap_or_default()).await,
+            Work::Tool(tool) => self.branch.tool_step(&name, &tool.spec.name, &input).await,
         };
         output.map_err(|halt| match halt {
             Halt::Failed(error) => TaskError::new(error.kind, format!("{about}: {}", error.message)).into(),

@@ -1,0 +1,59 @@
+//! JSON with templates in its strings.
+
+use serde_json::{Map, Value};
+
+use crate::template::{Formula, Template, TemplateError};
+
+pub(super) enum JsonTemplate {
+    Text(Template),
+    /// A string that is a single expression, whose value keeps its type.
+    Typed(Formula),
+    List(Vec<JsonTemplate>),
+    Object(Vec<(String, JsonTemplate)>),
+    Fixed(Value),
+}
+
+impl JsonTemplate {
+    pub(super) fn compile(value: &Value) -> Result<Self, TemplateError> {
+        Ok(match value {
+            Value::String(text) if Formula::within(text).is_some() => Self::Typed(Formula::new(text)?),
+            Value::String(text) => Self::Text(Template::new(text)?),
+            Value::Array(items) => Self::List(items.iter().map(Self::compile).collect::<Result<_, _>>()?),
+            Value::Object(fields) => {
+                let mut compiled = Vec::new();
+                for (key, field) in fields {
+                    compiled.push((key.clone(), Self::compile(field)?));
+                }
+                Self::Object(compiled)
+            }
+            other => Self::Fixed(other.clone()),
+        })
+    }
+
+    pub(super) fn fill(&self, scope: &Value) -> Result<Value, TemplateError> {
+        match self {
+            Self::Text(template) => template.render(scope).map(Value::from),
+            Self::Typed(formula) => formula.value(scope),
+            Self::List(items) => items.iter().map(|item| item.fill(scope)).collect(),
+            Self::Object(fields) => {
+                let mut filled = Map::new();
+                for (key, field) in fields {
+                    filled.insert(key.clone(), field.fill(scope)?);
+                }
+                Ok(filled.into())
+            }
+            Self::Fixed(value) => Ok(value.clone()),
+        }
+    }
+
+    /// The dotted paths that it reads from its scope.
+    pub(super) fn paths(&self) -> Vec<String> {
+        match self {
+            Self::Text(template) => template.paths().map(str::to_owned).collect(),
+            Self::Typed(formula) => formula.paths().collect(),
+            Self::List(items) => items.iter().flat_map(Self::paths).collect(),
+            Self::Object(fields) => fields.iter().flat_map(|(_, field)| field.paths()).collect(),
+            Self::Fixed(_) => Vec::new(),
+        }
+    }
+}
