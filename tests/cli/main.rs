@@ -22,6 +22,7 @@ mod rate_limits;
 mod reruns;
 mod results;
 mod secrets;
+mod server;
 mod sessions;
 mod store;
 mod task_files;

@@ -4,6 +4,7 @@
 //! Tests must pass on a busy machine: they wait for conditions, hold replies behind a [`Gate`], and
 //! never assert that something was fast.
 
+mod client;
 mod collector;
 mod dialect;
 mod endpoint;
@@ -16,10 +17,12 @@ mod request;
 mod rig;
 mod row;
 mod script;
+mod server;
 
 use std::fmt::{Debug, Display};
 use std::thread;
 
+pub use client::{Client, Event};
 pub use collector::Span;
 pub use dialect::{Dialect, Wire};
 pub use endpoint::{Answer, Hit};

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
 /// Only a test that is failing waits this long.
-const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 
 pub struct Process {
     child: Child,
@@ -71,7 +71,8 @@ impl Process {
         output
     }
 
-    fn output(&mut self) -> Output {
+    /// What it has printed so far.
+    pub(super) fn output(&mut self) -> Output {
         let read = |file: &NamedTempFile| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
         let code = self.child.try_wait().unwrap().and_then(|status| status.code());
         Output { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }

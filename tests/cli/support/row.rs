@@ -1,4 +1,4 @@
-//! One line of a job's results.
+//! One line of a job's results, or a task as the server shows it.
 
 use std::ops::Deref;
 
@@ -53,6 +53,12 @@ impl Row {
     #[track_caller]
     pub fn assert_covers(&self, bill: f64) {
         assert!(self.cost() >= bill - ROUNDING, "the bill is ${bill}, but the result is {}", self.0);
+    }
+}
+
+impl From<Value> for Row {
+    fn from(task: Value) -> Self {
+        Self(task)
     }
 }
 

@@ -1,0 +1,92 @@
+//! Calls and questions that are decided over HTTP.
+
+use super::{ADMIN, ANN, BOB, task, with_users};
+use crate::support::*;
+
+fn add_refund(rig: &mut Rig) {
+    rig.http_tool("refund", "approval = true\npreview = 'Refunds order {{ order }}'", Answer::echo);
+    rig.mock.script(in_turn([Reply::call("refund", json!({"order": 7}))]));
+}
+
+#[test]
+fn a_call_waits_until_it_is_approved_and_is_decided_once() {
+    let mut rig = Rig::new();
+    add_refund(&mut rig);
+    let server = rig.serve("");
+    server.submit(task("claim"));
+    let path = server.approval_path("claim");
+    let [call] = server.approvals().try_into().unwrap();
+    assert_eq!(
+        json!([call["tool"], call["arguments"], call["preview"]]),
+        json!(["refund", {"order": 7}, "Refunds order 7"])
+    );
+    assert_eq!(server.task("claim")["status"], "waiting");
+    assert_eq!(server.ids("state=waiting"), ["claim"]);
+    assert_eq!(rig.mock.hits("refund").len(), 0);
+
+    server.approve("claim");
+    server.post(&path, json!({"decision": "deny"})).error(404);
+    assert_eq!(server.result("claim").output(), "done");
+    assert_eq!(rig.outcomes(), [Ok(json!({"order": 7}))]);
+    assert_eq!((rig.mock.hits("refund").len(), server.approvals().len()), (1, 0));
+}
+
+#[test]
+fn a_denied_call_does_not_run_and_the_model_is_told_why() {
+    let mut rig = Rig::new();
+    add_refund(&mut rig);
+    let server = rig.serve("");
+    server.submit(task("claim"));
+    let denial = json!({"decision": "deny", "text": "Already refunded."});
+    assert_eq!(server.post(&server.approval_path("claim"), denial).status, 204);
+    server.result("claim");
+    let [outcome] = rig.outcomes();
+    assert_contains(outcome.unwrap_err(), "Already refunded.");
+    assert_eq!(rig.mock.hits("refund").len(), 0);
+}
+
+#[test]
+fn a_cancelled_task_takes_its_waiting_call_with_it() {
+    let mut rig = Rig::new();
+    add_refund(&mut rig);
+    let server = rig.serve("");
+    server.submit(task("claim"));
+    let path = server.approval_path("claim");
+    assert_eq!(Row::from(server.post("/v1/tasks/claim/cancel", json!({})).json(200)).kind(), "cancelled");
+    server.post(&path, json!({"decision": "approve"})).error(404);
+    assert_eq!((rig.mock.hits("refund").len(), server.approvals().len()), (0, 0));
+}
+
+#[test]
+fn approving_needs_the_right_and_sight_of_the_task() {
+    let mut rig = with_users();
+    add_refund(rig.job("users.bob.approve = true"));
+    let server = rig.serve("");
+    let ann = server.with_token(ANN);
+    let bob = server.with_token(BOB);
+    ann.submit(task("claim"));
+    let path = ann.approval_path("claim");
+    ann.post(&path, json!({"decision": "approve"})).error(403);
+    bob.post(&path, json!({"decision": "approve"})).error(404);
+    assert_eq!((bob.approvals().len(), rig.mock.hits("refund").len()), (0, 0));
+
+    server.with_token(ADMIN).approve("ann/claim");
+    ann.result("claim");
+    assert_eq!(rig.mock.hits("refund").len(), 1);
+}
+
+#[test]
+fn a_user_answers_their_own_question_without_any_right() {
+    let mut rig = with_users();
+    rig.agent("ask_user = true").mock.script(in_turn([Reply::call("ask_user", json!({"question": "Which floor?"}))]));
+    let server = rig.serve("");
+    let ann = server.with_token(ANN);
+    ann.submit(task("visit"));
+    let path = ann.approval_path("visit");
+    assert_eq!(ann.approvals()[0]["question"], "Which floor?");
+    ann.post(&path, json!({"decision": "approve"})).error(400);
+    assert_eq!(ann.post(&path, json!({"decision": "answer", "text": "The third one"})).status, 204);
+    ann.result("visit");
+    let [answer] = rig.outcomes();
+    assert_contains(answer.unwrap(), "The third one");
+}

@@ -1,0 +1,86 @@
+//! The routes for OpenAI's clients.
+
+use crate::support::*;
+
+const COMPLETIONS: &str = "/v1/chat/completions";
+
+fn chat(prompt: &str, stream: bool) -> Value {
+    json!({"model": "main", "stream": stream, "messages": [{"role": "user", "content": prompt}]})
+}
+
+#[test]
+fn the_models_are_the_agents() {
+    let rig = Rig::new();
+    let server = rig.serve("");
+    let models = server.get("/v1/models").json(200);
+    assert_eq!(json!([models["data"][0]["id"], models["data"][1]]), json!(["main", null]));
+    let mut request = chat("Hello.", false);
+    request["model"] = json!("gpt-nothing");
+    assert_contains(server.post(COMPLETIONS, request).error(404), "gpt-nothing");
+}
+
+#[test]
+fn a_completion_continues_the_callers_messages_under_the_agents_own_prompt() {
+    let mut rig = Rig::new();
+    rig.agent("system = 'You plan outings.'").mock.script(|_| Reply::say("On Sunday.").output_tokens(9));
+    let server = rig.serve("");
+    let messages = json!([
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "A picnic?"},
+        {"role": "assistant", "content": "Gladly."},
+        {"role": "user", "content": [{"type": "text", "text": "When?"}]},
+    ]);
+    let completion = server.post(COMPLETIONS, json!({"model": "main", "messages": messages})).json(200);
+    assert_eq!(completion["choices"][0]["message"], json!({"role": "assistant", "content": "On Sunday."}));
+
+    let request = rig.mock.last_request();
+    assert_eq!(request.system, "You plan outings.");
+    assert_eq!(request.transcript(), "Be brief.\n\nA picnic?\nGladly.\nWhen?");
+    assert_eq!(completion["usage"]["prompt_tokens"], request.input_tokens());
+    assert_eq!(completion["usage"]["completion_tokens"], 9);
+}
+
+#[test]
+fn a_stream_brings_the_answer_then_the_usage_of_all_turns() {
+    let rig = Rig::new().with_work();
+    rig.mock.script(|request| work(request, 1).output_tokens(9));
+    let server = rig.serve("");
+    let mut request = chat("the picnic", true);
+    request["stream_options"] = json!({"include_usage": true});
+    let mut events: Vec<_> = server.post(COMPLETIONS, request).events().collect();
+    assert_eq!(events.pop().unwrap().data, "[DONE]");
+    assert_eq!(events.pop().unwrap().json()["usage"]["completion_tokens"], 18);
+    assert_eq!(events.pop().unwrap().json()["choices"][0]["finish_reason"], "stop");
+
+    let deltas: Vec<_> = events.iter().map(|event| event.json()["choices"][0]["delta"].take()).collect();
+    assert_eq!(deltas[0]["role"], "assistant");
+    let text: String = deltas.iter().map(|delta| delta["content"].as_str().unwrap()).collect();
+    assert_eq!(text, "finished the picnic");
+}
+
+#[test]
+fn a_failed_task_is_an_error_that_clients_do_not_retry() {
+    let mut rig = Rig::new();
+    rig.agent("budget_usd = 0.1").mock.script(|_| Reply::say("No.").stop(Stop::Refusal));
+    let server = rig.serve("");
+    for (prompt, status, kind) in [(noise(100_000), 402, "budget"), ("Hello.".to_owned(), 422, "refusal")] {
+        let response = server.post(COMPLETIONS, chat(&prompt, false));
+        assert_eq!(response.header("x-should-retry"), "false");
+        assert_contains(response.error(status), kind);
+
+        let last = server.post(COMPLETIONS, chat(&prompt, true)).events().last().unwrap();
+        assert_contains(&last.json()["error"]["message"], kind);
+    }
+}
+
+#[test]
+fn a_caller_who_leaves_cancels_the_task() {
+    let rig = Rig::new();
+    rig.mock.script(|_| Reply::never());
+    let server = rig.serve("");
+    let mut events = server.post(COMPLETIONS, chat("Hello.", true)).events();
+    let opening = events.next().unwrap().json();
+    wait_until("the request", || rig.mock.billed() == 1);
+    drop(events);
+    assert_eq!(server.result(opening["id"].as_str().unwrap()).kind(), "cancelled");
+}
