@@ -17,6 +17,7 @@ mod job_files;
 mod manual;
 mod mcp;
 mod odd_calls;
+mod old_stores;
 mod outages;
 mod rate_limits;
 mod reruns;

@@ -1,0 +1,89 @@
+//! A run of the first release was killed, and this version goes on with its store.
+//! `tests/fixtures/store-v1-interrupted.toml` says what became of each task.
+
+use crate::support::*;
+
+const IDS: [&str; 6] = ["done", "rejected", "parked", "lost", "cut", "later"];
+/// What each of the store's five replies cost.
+const REPLY: f64 = 0.0054;
+/// The reservation of the request that was in flight.
+const IN_DOUBT: f64 = 0.101_048;
+const SPENT: f64 = 5.0 * REPLY + IN_DOUBT;
+
+fn interrupted() -> Rig {
+    let mut rig = Rig::new();
+    rig.env("MOCK_URL", "$URL");
+    rig.write("job.toml", include_str!("../fixtures/store-v1-interrupted.toml"));
+    rig.write(STORE, include_bytes!("../fixtures/store-v1-interrupted.db"));
+    rig.write("tasks.jsonl", IDS.map(|id| json!({"id": id, "prompt": id}).to_string()).join("\n"));
+    rig.mock.endpoint("wire", Answer::echo);
+    rig.mock.endpoint("refund", Answer::echo);
+    rig.mock.script(|request| match request.turn() {
+        0 => Reply::call("wire", json!({"task": request.prompt()})),
+        _ => Reply::say(format!("finished {}", request.prompt())),
+    });
+    rig
+}
+
+#[track_caller]
+fn assert_money(report: &Value, spent: f64) {
+    assert_dollars(report["cost_usd"].as_f64().unwrap(), spent);
+    assert_dollars(report["estimated_usd"].as_f64().unwrap(), IN_DOUBT);
+}
+
+#[test]
+fn it_is_reported_whole() {
+    let rig = interrupted();
+    let report = rig.json(&format!("report {STORE}"));
+    let counts = ["total", "tasks", "completed", "failed", "waiting_calls"].map(|key| &report[key]);
+    assert_eq!(json!(counts), json!([6, 5, 1, 1, 1]));
+    assert_money(&report, SPENT);
+    assert_eq!(report["budget_usd"], 5.0);
+    assert_eq!(report["models"]["mock/small"]["requests"], 7);
+    assert_eq!(json!([report["usage"]["input_tokens"], report["usage"]["output_tokens"]]), json!([500, 250]));
+    assert_eq!(report["failures"][0]["examples"], json!(["rejected"]));
+    let unknown = &report["unknown_outcomes"][0];
+    assert_eq!(json!([unknown["task"], unknown["idempotency_key"]]), json!(["cut", "047ad9b2ba96d94d-0"]));
+    assert_contains(rig.regie(&format!("show {STORE} done")).exits(0).stdout, "finished done");
+}
+
+#[test]
+fn what_it_spent_and_what_is_in_doubt_count_against_the_cap() {
+    let rig = interrupted();
+    assert_eq!(rig.run(&format!("--budget {SPENT:.6}"), 3).len(), 2);
+    assert_eq!(rig.mock.requests().len(), 0);
+}
+
+#[test]
+fn it_goes_on_to_the_end_and_repeats_no_effect() {
+    let rig = interrupted();
+    assert_eq!(rig.run("", 3).len(), 5);
+    let approval = "e3926b054a7d9a2e-0";
+    assert_eq!(rig.json(&format!("approvals {STORE}"))[0]["id"], approval);
+    rig.regie(&format!("approve {STORE} {approval}")).exits(0);
+
+    let rows = rig.run("", 1);
+    assert_eq!(rows.iter().map(Row::id).collect::<Vec<_>>(), IDS);
+    let [done, rejected, parked, lost, cut, later] = rows.try_into().unwrap();
+    assert_eq!(rejected.kind(), "model");
+    for row in [&done, &parked, &lost, &cut, &later] {
+        assert_eq!(row.output(), &format!("finished {}", row.id()));
+    }
+    done.assert_costs(2.0 * REPLY);
+    parked.assert_costs(REPLY + rig.mock.bill_for("parked"));
+    cut.assert_costs(REPLY + rig.mock.bill_for("cut"));
+    assert_dollars(lost.cost(), REPLY + IN_DOUBT + rig.mock.bill_for("lost"));
+    assert_eq!(lost["cost_estimated"], true);
+    assert_money(&rig.json(&format!("report {STORE}")), SPENT + rig.mock.bill());
+
+    let [wire] = rig.mock.hits("wire").try_into().unwrap();
+    assert_eq!(wire.arguments["task"], "later");
+    let [refund] = rig.mock.hits("refund").try_into().unwrap();
+    assert_eq!(refund.header("idempotency-key"), approval);
+
+    // One request for each task that was under way, and two for the new one.
+    assert_eq!(rig.mock.requests().len(), 5);
+    let outcome = |id: &str| rig.mock.requests_where(|request| request.prompt() == id)[0].outcomes().remove(0);
+    assert_eq!(outcome("lost"), Ok(json!({"task": "lost"})));
+    assert_contains(outcome("cut").unwrap_err(), "unknown");
+}
