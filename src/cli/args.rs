@@ -146,15 +146,26 @@ pub(super) struct JobArgs {
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroUsize>,
     /// The most that the job may cost, over all its runs
-    #[arg(long, value_name = "USD", value_parser = dollars)]
+    #[arg(long, value_name = "USD", value_parser = parse_dollars)]
     budget: Option<Usd>,
 }
 
 impl JobArgs {
     pub(super) fn load(&self) -> Result<Job, JobError> {
-        let job = self.agent.iter().fold(Job::load(&self.job)?, Job::agent);
-        let job = self.concurrency.into_iter().fold(self.model.iter().fold(job, Job::model), Job::concurrency);
-        Ok(self.budget.into_iter().fold(job, Job::budget))
+        let mut job = Job::load(&self.job)?;
+        if let Some(name) = &self.agent {
+            job = job.agent(name);
+        }
+        if let Some(name) = &self.model {
+            job = job.model(name);
+        }
+        if let Some(tasks) = self.concurrency {
+            job = job.concurrency(tasks);
+        }
+        if let Some(cap) = self.budget {
+            job = job.budget(cap);
+        }
+        Ok(job)
     }
 }
 
@@ -169,11 +180,12 @@ pub(super) struct TaskArgs {
 
 impl TaskArgs {
     pub(super) fn tasks(&self) -> Option<Tasks> {
-        let tasks = self
-            .tasks
-            .as_ref()
-            .map(|path| if self.is_stdin() { Tasks::lines(std::io::stdin()) } else { Tasks::file(path) })?;
-        Some(self.encoding.iter().fold(tasks, Tasks::encoding))
+        let path = self.tasks.as_ref()?;
+        let mut tasks = if self.is_stdin() { Tasks::lines(std::io::stdin()) } else { Tasks::file(path) };
+        if let Some(label) = &self.encoding {
+            tasks = tasks.encoding(label);
+        }
+        Some(tasks)
     }
 
     pub(super) fn is_stdin(&self) -> bool {
@@ -204,7 +216,7 @@ pub(super) struct RunArgs {
     #[arg(long, conflicts_with_all = ["store", "retry"])]
     pub(super) no_store: bool,
     /// Run failed tasks of this kind again, from their start
-    #[arg(long, value_name = "KIND|all", value_parser = retry, value_delimiter = ',')]
+    #[arg(long, value_name = "KIND|all", value_parser = parse_retry, value_delimiter = ',')]
     pub(super) retry: Vec<Retry>,
     /// Go on although a row, model, prompt or tool has changed; ended tasks stay
     #[arg(long)]
@@ -246,7 +258,7 @@ pub(super) struct ChatArgs {
 #[derive(Debug, clap::Args)]
 pub(super) struct ListenArgs {
     /// The address to listen on; port 0 picks a free one [default: 127.0.0.1:8080]
-    #[arg(long, value_name = "ADDR", value_parser = address)]
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     pub(super) listen: Option<SocketAddr>,
     /// Jaeger's UI, for links to traces [default: http://localhost:16686]
     #[arg(long, value_name = "URL")]
@@ -270,7 +282,7 @@ pub(super) struct ServeArgs {
 #[derive(Debug, clap::Args)]
 pub(super) struct SimArgs {
     /// The address to listen on; port 0 picks a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787", value_parser = address)]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8787", value_parser = parse_address)]
     pub(super) listen: SocketAddr,
     /// The time that each reply takes [default: 50ms]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
@@ -295,19 +307,21 @@ pub(super) struct SimArgs {
     pub(super) no_rate_headers: bool,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
-    let address = port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse());
-    address.map_err(|_| "expected a port, or an IP address and a port, such as 8080 or 0.0.0.0:8080")
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    if let Ok(port) = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    text.parse().map_err(|_| "expected a port, or an IP address and a port, such as 8080 or 0.0.0.0:8080")
 }
 
-fn dollars(text: &str) -> Result<Usd, &'static str> {
-    let dollars =
-        text.trim_start_matches('$').parse::<f64>().ok().filter(|dollars| dollars.is_finite() && *dollars >= 0.0);
-    dollars.map(Usd::new).ok_or("expected US dollars, such as 500 or 0.25")
+fn parse_dollars(text: &str) -> Result<Usd, &'static str> {
+    match text.trim_start_matches('$').parse::<f64>() {
+        Ok(dollars) if dollars.is_finite() && dollars >= 0.0 => Ok(Usd::new(dollars)),
+        _ => Err("expected US dollars, such as 500 or 0.25"),
+    }
 }
 
-fn retry(text: &str) -> Result<Retry, String> {
+fn parse_retry(text: &str) -> Result<Retry, String> {
     if text == "all" {
         Ok(Retry::All)
     } else {

@@ -5,22 +5,27 @@ use std::path::Path;
 
 use tokio::sync::Mutex;
 
-use super::terminal::{BAR, count, print, print_json, safe, say};
+use super::format::count;
+use super::terminal::{BAR, escape_controls, print, print_json, say};
 use super::{Exit, Outcome};
 use crate::job::JobError;
 use crate::store::Archive;
 use crate::{Approval, Decision};
 
-/// One question at a time.
+/// Held while a question is open at the terminal, so that only one is asked at a time.
 static PROMPT: Mutex<()> = Mutex::const_new(());
 
 pub(super) fn describe(approval: &Approval) -> String {
     let Approval { id, task, tool, arguments, preview, question } = approval;
-    let what = question
-        .as_ref()
-        .map_or_else(|| format!("wants to call {tool} {arguments}"), |question| format!("asks: {question}"));
-    let preview = preview.iter().flat_map(|preview| preview.lines()).map(|line| format!("\n    {line}"));
-    format!("{id}  task {task} {what}{}", preview.collect::<String>())
+    let mut text = match question {
+        Some(question) => format!("{id}  task {task} asks: {question}"),
+        None => format!("{id}  task {task} wants to call {tool} {arguments}"),
+    };
+    for line in preview.as_deref().unwrap_or_default().lines() {
+        text.push_str("\n    ");
+        text.push_str(line);
+    }
+    text
 }
 
 pub(super) fn list(store: &Path, json: bool) -> Outcome {
@@ -39,22 +44,33 @@ pub(super) fn list(store: &Path, json: bool) -> Outcome {
 pub(super) fn decide(store: &Path, ids: &[String], decision: &Decision) -> Outcome {
     let archive = Archive::open(store)?;
     for id in ids {
-        let not_waiting = || {
-            JobError::new(format!("no call with the id `{id}` is waiting; see `regie approvals {}`", store.display()))
+        let Some(approval) = archive.approval(id)? else {
+            let why = format!("no call with the id `{id}` is waiting; see `regie approvals {}`", store.display());
+            return Err(JobError::new(why));
         };
-        match (archive.approval(id)?.ok_or_else(not_waiting)?.question, decision) {
-            (Some(_), Decision::Approve) => {
-                return Err(JobError::new(format!("`{id}` is a question; use `regie answer` or `regie deny`")));
-            }
-            (None, Decision::Answer(_)) => {
-                return Err(JobError::new(format!("`{id}` is not a question; use `regie approve` or `regie deny`")));
-            }
-            _ => {}
+        check_decision_fits(id, &approval, decision)?;
+    }
+    let mut decided = 0;
+    for id in ids {
+        if archive.decide(id, decision)? {
+            decided += 1;
         }
     }
-    let decided = ids.iter().map(|id| archive.decide(id, decision).map(u64::from)).sum::<Result<u64, _>>()?;
     say(format!("Decided {}. A live run picks that up, and otherwise the next one does.", count(decided, "call")));
     Ok(Exit::Done)
+}
+
+fn check_decision_fits(id: &str, approval: &Approval, decision: &Decision) -> Result<(), JobError> {
+    let is_question = approval.question.is_some();
+    match decision {
+        Decision::Approve if is_question => {
+            Err(JobError::new(format!("`{id}` is a question; use `regie answer` or `regie deny`")))
+        }
+        Decision::Answer(_) if !is_question => {
+            Err(JobError::new(format!("`{id}` is not a question; use `regie approve` or `regie deny`")))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) fn is_prompting() -> bool {
@@ -62,21 +78,21 @@ pub(super) fn is_prompting() -> bool {
 }
 
 /// Asks at the terminal. The end of input, or `later`, leaves the call waiting.
-pub(super) async fn at_the_prompt(approval: Approval) -> Option<Decision> {
-    let turn = PROMPT.lock().await;
-    let (answer, answered) = tokio::sync::oneshot::channel();
-    // The thread keeps the turn until it has its line, so that no line goes to the wrong call.
+pub(super) async fn ask_at_terminal(approval: Approval) -> Option<Decision> {
+    let guard = PROMPT.lock().await;
+    let (sender, receiver) = tokio::sync::oneshot::channel();
+    // The thread keeps the lock until it has its line, so that no line goes to the wrong call.
     std::thread::spawn(move || {
-        let decision = BAR.suspend(|| ask(&approval));
-        drop(turn);
-        answer.send(decision)
+        let decision = BAR.suspend(|| read_decision(&approval));
+        drop(guard);
+        sender.send(decision)
     });
-    answered.await.ok().flatten()
+    receiver.await.ok().flatten()
 }
 
-fn ask(approval: &Approval) -> Option<Decision> {
+fn read_decision(approval: &Approval) -> Option<Decision> {
     let hint = if approval.question.is_some() { "Answer: " } else { "Run it? yes, no [reason] or later: " };
-    let _ = writeln!(std::io::stderr(), "\n{}", safe(&describe(approval)));
+    let _ = writeln!(std::io::stderr(), "\n{}", escape_controls(&describe(approval)));
     loop {
         let _ = write!(std::io::stderr(), "{hint}");
         let line = std::io::stdin().lines().next()?.ok()?;
@@ -85,9 +101,8 @@ fn ask(approval: &Approval) -> Option<Decision> {
             "" => {}
             _ if approval.question.is_some() => return Some(Decision::Answer(line.trim().to_owned())),
             "y" | "yes" if reason.is_empty() => return Some(Decision::Approve),
-            "n" | "no" => {
-                return Some(Decision::Deny(Some(reason.trim().to_owned()).filter(|reason| !reason.is_empty())));
-            }
+            "n" | "no" if reason.is_empty() => return Some(Decision::Deny(None)),
+            "n" | "no" => return Some(Decision::Deny(Some(reason.trim().to_owned()))),
             "l" | "later" => return None,
             _ => {}
         }

@@ -4,13 +4,18 @@ mod args;
 mod chat;
 mod check;
 mod decide;
+mod format;
 mod init;
+mod open_session;
 mod progress;
+mod reply_printer;
 mod report;
 mod run;
 mod serve;
+mod sessions;
 mod setup;
 mod show;
+mod signals;
 mod sim;
 mod summary;
 mod terminal;
@@ -66,12 +71,12 @@ fn run_until_second_signal(command: Command) -> Outcome {
     let runtime = tokio::runtime::Runtime::new().map_err(JobError::new)?;
     let handle = runtime.handle().clone();
     let _context = handle.enter();
-    // It outlives the runtime. Dropped sooner, it would end its tasks as cancelled instead of leaving them open.
+    // The command must outlive the runtime. Dropped sooner, it would cancel its tasks instead of leaving them open.
     let command = pin!(dispatch(command));
     let outcome = runtime.block_on(async {
         tokio::select! {
             outcome = command => outcome,
-            exit = setup::second_signal() => Ok(exit),
+            exit = signals::second_signal() => Ok(exit),
         }
     });
     // Long enough to drop every task, which ends its child processes. A thread that is blocked is left.
@@ -92,14 +97,17 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Deny { store, ids, reason } => decide::decide(&store, &ids, &crate::Decision::Deny(reason)),
         Command::Answer { store, id, text } => decide::decide(&store, &[id], &crate::Decision::Answer(text)),
         Command::Chat(args) => chat::chat(args).await,
-        Command::Sessions { store, json, delete } => chat::sessions(&store, json, delete.as_deref()).await,
+        Command::Sessions { store, json, delete: None } => sessions::list(&store, json),
+        Command::Sessions { store, delete: Some(name), .. } => sessions::delete(&store, &name).await,
         Command::Serve(args) => serve::serve(args).await,
         Command::View { store, listen } => serve::view(&store, listen).await,
         Command::Worker { job, cluster } => worker::work(&job, &cluster).await,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Args::command(), "regie", &mut script);
-            terminal::print(String::from_utf8_lossy(&script))
-        }
+        Command::Completions { shell } => print_completions(shell),
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Args::command(), "regie", &mut script);
+    terminal::print(String::from_utf8_lossy(&script))
 }

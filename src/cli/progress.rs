@@ -6,22 +6,20 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanCount, ProgressDrawTarget, ProgressStyle};
 
 use super::decide;
-use super::terminal::{BAR, clear_bar, say, time};
+use super::format::time;
+use super::terminal::{BAR, clear_bar, say};
 use crate::report::Progress;
 
 const LINE_EVERY: Duration = Duration::from_secs(10);
 
-pub(super) enum Display {
+pub(super) enum ProgressDisplay {
     Bar,
     Lines { last: Instant },
     Quiet,
 }
 
-impl Display {
-    pub(super) fn new(wanted: bool) -> Self {
-        if !wanted {
-            return Self::Quiet;
-        }
+impl ProgressDisplay {
+    pub(super) fn for_stderr() -> Self {
         if !std::io::stderr().is_terminal() {
             return Self::Lines { last: Instant::now() };
         }
@@ -37,9 +35,8 @@ impl Display {
             Self::Bar if !decide::is_prompting() => {
                 BAR.set_length(progress.total.unwrap_or(u64::MAX));
                 BAR.set_position(progress.completed + progress.failed);
-                let [counts, money] = lines(progress);
-                BAR.set_prefix(counts);
-                BAR.set_message(money);
+                BAR.set_prefix(counts(progress));
+                BAR.set_message(cost_and_waits(progress));
             }
             Self::Lines { last } if last.elapsed() >= LINE_EVERY => {
                 *last = Instant::now();
@@ -50,35 +47,50 @@ impl Display {
     }
 }
 
-impl Drop for Display {
+impl Drop for ProgressDisplay {
     fn drop(&mut self) {
         clear_bar();
     }
 }
 
+/// The bar's two lines of text as one.
 pub(super) fn line(progress: &Progress) -> String {
-    lines(progress).join(", ").trim_end_matches([',', ' ']).to_owned()
+    let counts = counts(progress);
+    let rest = cost_and_waits(progress);
+    if rest.is_empty() { counts } else { format!("{counts}, {rest}") }
 }
 
-/// The counts, and then the money, the time and the waits. Each fits a narrow terminal.
-fn lines(progress: &Progress) -> [String; 2] {
+fn counts(progress: &Progress) -> String {
     let Progress { completed, failed, tasks_per_second: speed, stats, .. } = progress;
     let of_total = progress.total.map(|total| format!(" of {}", HumanCount(total))).unwrap_or_default();
-    let counts = [
-        format!("{}{of_total} done", HumanCount(completed + failed)),
-        format!("{} failed", HumanCount(*failed)),
-        format!("{} live", HumanCount(stats.live as u64)),
-        format!("{speed:.*} tasks/s", usize::from(*speed < 100.0)),
-    ];
+    let decimals = if *speed < 100.0 { 1 } else { 0 };
+    format!(
+        "{}{of_total} done, {} failed, {} live, {speed:.decimals$} tasks/s",
+        HumanCount(completed + failed),
+        HumanCount(*failed),
+        HumanCount(stats.live as u64)
+    )
+}
+
+/// The money, the time left and the waits.
+fn cost_and_waits(progress: &Progress) -> String {
+    let stats = &progress.stats;
     let mut parts = Vec::new();
     if !progress.unpriced {
         let of_budget = progress.budget_usd.map(|cap| format!(" of {cap}")).unwrap_or_default();
         let projected = progress.projected_usd.map(|total| format!(" (projected {total})")).unwrap_or_default();
         parts.push(format!("{}{of_budget}{projected}", stats.spent_usd));
     }
-    let time_left = progress.left().and_then(|left| Duration::try_from_secs_f64(left as f64 / speed).ok());
-    parts.extend(time_left.map(|left| format!("{} left", time(left))));
-    parts.extend(stats.waiting.iter().map(|(wait, count)| format!("{count} waiting for {wait}")));
-    parts.extend((stats.parked > 0).then(|| format!("{} waiting for a person", stats.parked)));
-    [counts.join(", "), parts.join(", ")]
+    if let Some(tasks_left) = progress.left()
+        && let Ok(time_left) = Duration::try_from_secs_f64(tasks_left as f64 / progress.tasks_per_second)
+    {
+        parts.push(format!("{} left", time(time_left)));
+    }
+    for (wait, count) in &stats.waiting {
+        parts.push(format!("{count} waiting for {wait}"));
+    }
+    if stats.parked > 0 {
+        parts.push(format!("{} waiting for a person", stats.parked));
+    }
+    parts.join(", ")
 }

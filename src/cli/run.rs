@@ -1,93 +1,145 @@
 //! `regie run`.
 
 use std::io::IsTerminal;
+use std::path::Path;
+
+use indexmap::IndexSet;
+use indicatif::HumanCount;
 
 use super::args::RunArgs;
-use super::progress::Display;
-use super::setup::{Signals, Tracing};
-use super::terminal::{Answers, count, say};
-use super::{Exit, Outcome, chat, decide, summary};
+use super::format::count;
+use super::open_session::{MessageOutcome, OpenSession, print_result};
+use super::progress::ProgressDisplay;
+use super::signals::Signals;
+use super::summary::RunDetails;
+use super::terminal::{AnswerWriter, say};
+use super::{Exit, Outcome, decide, setup, summary};
 use crate::cluster::Cluster;
-use crate::job::{Batch, Ending, Output, PreparedJob, Running, Tasks};
+use crate::job::{Batch, Ending, JobError, Output, PreparedJob, Running, Summary, Tasks};
+use crate::model::Model;
 use crate::text::list;
 
 pub(super) async fn run(args: RunArgs) -> Outcome {
-    let (mut job, tracing) = Tracing::prepare(&args.job, |job| job).await?;
+    let (mut job, exporters) = setup::prepare(args.job.load()?).await?;
     if std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !args.tasks.is_stdin() {
-        job = job.configure(|builder| builder.approver(decide::at_the_prompt));
+        job = job.configure(|builder| builder.approver(decide::ask_at_terminal));
     }
     let outcome = match (&args.session, &args.prompt, &args.store) {
-        (Some(session), Some(text), Some(store)) => chat::one_message(job, store, session, text).await,
+        (Some(session), Some(text), Some(store)) => run_in_session(job, store, session, text).await,
         _ => run_batch(&args, job).await,
     };
-    tracing.finish().await;
+    exporters.shutdown().await;
     outcome
+}
+
+async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str) -> Outcome {
+    let session = OpenSession::open(job, Some(store), name).await?;
+    let runtime = session.runtime.clone();
+    let signals = Signals::watch()?;
+    signals.on_first(move || runtime.stop());
+    let task = session.task_for(text).await?;
+    let handle = session.runtime.submit(task).await;
+    let exit = match session.wait_for(handle).await {
+        MessageOutcome::Ended(result) => print_result(&result, false),
+        MessageOutcome::Parked(handle) => session.leave_parked(handle)?,
+        MessageOutcome::Stopped => Exit::WorkLeft,
+    };
+    session.close().await;
+    Ok(signals.exit_or(exit))
 }
 
 async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     let only_answer = args.prompt.is_some() && args.output.is_none();
+    let batch = configure_batch(args, only_answer);
+    let signals = Signals::watch()?;
+    let running = tokio::select! {
+        running = start(batch, job, args.cluster.as_deref()) => running?,
+        exit = signals.first() => return Ok(exit),
+    };
+    signals.on_first(running.stopper());
+
+    if !only_answer {
+        say(describe_start(&running));
+        if args.cluster.is_some() {
+            say("The tasks are queued for `regie worker`; the concurrency is each worker's.");
+        }
+    }
+    let details = RunDetails::of(&running);
+    let mut display = if only_answer { ProgressDisplay::Quiet } else { ProgressDisplay::for_stderr() };
+    let summary = running.finish(|progress| display.show(progress)).await;
+    drop(display);
+    say(summary::describe(&summary, &details, only_answer));
+    Ok(signals.exit_or(exit_for(&summary)))
+}
+
+fn configure_batch(args: &RunArgs, only_answer: bool) -> Batch {
     let output = match &args.output {
         Some(path) => Output::file(path),
-        None if only_answer => Output::answers(Answers),
-        None => Output::lines(Answers),
+        None if only_answer => Output::answers(AnswerWriter),
+        None => Output::lines(AnswerWriter),
     };
     let tasks = args.tasks.tasks().unwrap_or_else(|| Tasks::prompt(args.prompt.clone().unwrap_or_default()));
     let mut batch = Batch::new(tasks, output).accept_changes(args.accept_changes).fresh(args.fresh);
     if args.store.is_some() || args.no_store {
         batch = batch.store(args.store.clone());
     }
-    batch = args.retry.iter().copied().fold(args.limit.into_iter().fold(batch, Batch::limit), Batch::retry);
-
-    let signals = Signals::watch()?;
-    let starting = async {
-        match &args.cluster {
-            Some(urls) => Cluster::connect(urls, &job).await?.coordinate(batch, job).await,
-            None => batch.start(job).await,
-        }
-    };
-    let running = tokio::select! {
-        running = starting => running?,
-        exit = signals.first() => return Ok(exit),
-    };
-    signals.on_first(running.stopper());
-
-    if !only_answer {
-        say(settings(&running));
-        args.cluster
-            .is_some()
-            .then(|| say("The tasks are queued for `regie worker`; the concurrency is each worker's."));
+    if let Some(rows) = args.limit {
+        batch = batch.limit(rows);
     }
-    let files = summary::Files::of(&running);
-    let mut display = Display::new(!only_answer);
-    let summary = running.finish(|progress| display.show(progress)).await;
-    drop(display);
-    say(summary::describe(&summary, &files, only_answer));
-    Ok(signals.exit_or(match summary.ending {
+    for &retry in &args.retry {
+        batch = batch.retry(retry);
+    }
+    batch
+}
+
+async fn start(batch: Batch, job: PreparedJob, cluster_urls: Option<&str>) -> Result<Running, JobError> {
+    match cluster_urls {
+        Some(urls) => Cluster::connect(urls, &job).await?.coordinate(batch, job).await,
+        None => batch.start(job).await,
+    }
+}
+
+fn exit_for(summary: &Summary) -> Exit {
+    match summary.ending {
         Ending::Finished if summary.progress.failed == 0 => Exit::Done,
         Ending::Finished => Exit::SomeFailed,
         Ending::Refused(_) => Exit::Refused,
         _ => Exit::WorkLeft,
-    }))
+    }
 }
 
-fn settings(running: &Running) -> String {
-    let (job, progress) = (&running.job, running.progress());
-    let mut tasks = progress.left().map_or_else(|| "tasks as they arrive".to_owned(), |left| count(left, "task"));
-    if let ended @ 1.. = progress.completed + progress.failed {
-        tasks = format!("{tasks} ({} ended before)", indicatif::HumanCount(ended));
+fn describe_start(running: &Running) -> String {
+    let job = &running.job;
+    let progress = running.progress();
+    let mut tasks = match progress.left() {
+        Some(left) => count(left, "task"),
+        None => "tasks as they arrive".to_owned(),
+    };
+    let ended = progress.completed + progress.failed;
+    if ended > 0 {
+        tasks = format!("{tasks} ({} ended before)", HumanCount(ended));
     }
-    let models = job.models.iter().map(|model| {
-        let limits = [&model.provider.limits, &model.limits].into_iter().flat_map(|limits| {
-            [
-                limits.requests_per_minute.map(|most| format!("{most} requests/min")),
-                limits.tokens_per_minute.map(|most| format!("{most} tokens/min")),
-            ]
-        });
-        let notes: Vec<_> = limits.flatten().chain(model.price.is_none().then(|| "price unknown".to_owned())).collect();
-        if notes.is_empty() { model.name().to_owned() } else { format!("{} ({})", model.name(), list(notes)) }
-    });
-    let budget = job.budget().map_or_else(|| "no budget".to_owned(), |cap| format!("budget {cap}"));
     let agent = job.task_factory().map(|task_factory| task_factory.name()).unwrap_or_default();
-    let models = list(models.collect::<indexmap::IndexSet<_>>());
-    format!("Running {tasks} with `{agent}` on {models}; concurrency {}, {budget}", job.concurrency())
+    let models: IndexSet<String> = job.models.iter().map(describe_model).collect();
+    let budget = match job.budget() {
+        Some(cap) => format!("budget {cap}"),
+        None => "no budget".to_owned(),
+    };
+    format!("Running {tasks} with `{agent}` on {}; concurrency {}, {budget}", list(models), job.concurrency())
+}
+
+fn describe_model(model: &Model) -> String {
+    let mut notes = Vec::new();
+    for limits in [&model.provider.limits, &model.limits] {
+        if let Some(requests) = limits.requests_per_minute {
+            notes.push(format!("{requests} requests/min"));
+        }
+        if let Some(tokens) = limits.tokens_per_minute {
+            notes.push(format!("{tokens} tokens/min"));
+        }
+    }
+    if model.price.is_none() {
+        notes.push("price unknown".to_owned());
+    }
+    if notes.is_empty() { model.name().to_owned() } else { format!("{} ({})", model.name(), list(notes)) }
 }

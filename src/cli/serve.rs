@@ -5,32 +5,41 @@ use std::path::Path;
 use futures::FutureExt;
 
 use super::args::{ListenArgs, ServeArgs};
-use super::setup::{Signals, Tracing};
+use super::signals::Signals;
 use super::terminal::{print, say};
-use super::{Exit, Outcome};
-use crate::job::Job;
+use super::{Exit, Outcome, setup};
 use crate::server::{Server, Settings};
 use crate::store::sqlite::with_suffix;
 
 pub(super) async fn serve(args: ServeArgs) -> Outcome {
-    let (job, tracing) = Tracing::prepare(&args.job, Job::everything).await?;
+    let (job, exporters) = setup::prepare(args.job.load()?.everything()).await?;
     let store = args.store.unwrap_or_else(|| with_suffix(&args.job.job, ".db"));
     let mut settings = settings(args.listen);
-    settings.max_queue = args.max_queue.unwrap_or(settings.max_queue);
+    if let Some(max_queue) = args.max_queue {
+        settings.max_queue = max_queue;
+    }
     let signals = Signals::watch()?;
-    let outcome = run(Server::serve(job, &store, settings).await?, &store, &signals).await;
-    tracing.finish().await;
+    let server = Server::serve(job, &store, settings).await?;
+    let outcome = run(server, &store, &signals).await;
+    exporters.shutdown().await;
     outcome
 }
 
 pub(super) async fn view(store: &Path, listen: ListenArgs) -> Outcome {
-    run(Server::view(store, settings(listen)).await?, store, &Signals::watch()?).await
+    let server = Server::view(store, settings(listen)).await?;
+    let signals = Signals::watch()?;
+    run(server, store, &signals).await
 }
 
 fn settings(args: ListenArgs) -> Settings {
-    let defaults = Settings::default();
-    let jaeger_url = args.jaeger.map_or(defaults.jaeger_url, |url| url.as_str().trim_end_matches('/').to_owned());
-    Settings { listen: args.listen.unwrap_or(defaults.listen), jaeger_url, ..defaults }
+    let mut settings = Settings::default();
+    if let Some(address) = args.listen {
+        settings.listen = address;
+    }
+    if let Some(url) = args.jaeger {
+        settings.jaeger_url = url.as_str().trim_end_matches('/').to_owned();
+    }
+    settings
 }
 
 async fn run(server: Server, store: &Path, signals: &Signals) -> Outcome {

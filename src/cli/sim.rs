@@ -2,7 +2,7 @@
 
 use super::Outcome;
 use super::args::SimArgs;
-use super::setup::Signals;
+use super::signals::Signals;
 use super::terminal::{print, say};
 use crate::job::JobError;
 use crate::sim::{Settings, Simulator};

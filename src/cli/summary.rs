@@ -5,100 +5,105 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use indicatif::HumanCount;
 
-use super::terminal::{count, time};
+use super::format::{cache_saving, count, time, tokens};
 use crate::job::{Ending, Running, Summary};
 use crate::report::FailureGroup;
-use crate::{FailureKind, StopReason, Usage, Usd};
+use crate::{FailureKind, StopReason, Usd};
 
-/// What is still needed of a run once it has been consumed.
-pub(super) struct Files {
+/// What the summary needs from a [`Running`], copied before `finish` consumes it.
+pub(super) struct RunDetails {
     output: Option<PathBuf>,
     store: Option<PathBuf>,
     is_simulated: bool,
 }
 
-impl Files {
+impl RunDetails {
     pub(super) fn of(running: &Running) -> Self {
-        let (output, store) = (running.output_path().map(Path::to_owned), running.store_path().map(Path::to_owned));
-        Self { output, store, is_simulated: running.job.is_simulated() }
-    }
-}
-
-pub(super) fn tokens(usage: &Usage) -> String {
-    let cached = if usage.cache_read_tokens > 0 {
-        format!(" ({} cached)", HumanCount(usage.cache_read_tokens))
-    } else {
-        String::new()
-    };
-    format!("{} tokens in{cached}, {} out", HumanCount(usage.input_tokens), HumanCount(usage.output_tokens))
-}
-
-pub(super) fn cache_saving(dollars: f64) -> Option<String> {
-    let amount = Usd::new(dollars.abs());
-    (amount > Usd::ZERO).then(|| {
-        if dollars > 0.0 {
-            format!("caching saved {amount}")
-        } else {
-            format!("caching cost {amount} more than it saved")
+        Self {
+            output: running.output_path().map(Path::to_owned),
+            store: running.store_path().map(Path::to_owned),
+            is_simulated: running.job.is_simulated(),
         }
-    })
+    }
 }
 
-pub(super) fn describe(summary: &Summary, files: &Files, is_single: bool) -> String {
-    let progress = &summary.progress;
+/// A run of one prompt that prints `only_answer` has no use for counts of tasks.
+pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: bool) -> String {
     let mut lines = Vec::new();
-    if !is_single {
-        let left = progress
-            .left()
-            .filter(|&left| left > 0)
-            .map(|left| format!(", {} left", HumanCount(left)))
-            .unwrap_or_default();
-        lines.push(format!(
-            "{} completed, {} failed{left}, in {}",
-            HumanCount(progress.completed),
-            HumanCount(progress.failed),
-            time(summary.elapsed)
-        ));
+    if !only_answer {
+        lines.push(task_counts(summary));
     }
-    lines.extend(failed_tasks(summary, is_single));
+    lines.extend(failed_tasks(summary, only_answer));
     lines.extend(failed_calls(summary));
-    lines.push(cost(summary, files));
-    lines.extend(stop(summary, files));
-    lines.extend(files.output.iter().map(|path| format!("Results: {}", path.display())));
-    lines.extend(files.store.iter().map(|path| format!("Store: {0} (see `regie report {0}`)", path.display())));
+    lines.push(cost(summary, details));
+    if let Some(reason) = why_stopped(summary, details) {
+        lines.push(reason);
+    }
+    if let Some(path) = &details.output {
+        lines.push(format!("Results: {}", path.display()));
+    }
+    if let Some(path) = &details.store {
+        lines.push(format!("Store: {0} (see `regie report {0}`)", path.display()));
+    }
     lines.join("\n")
 }
 
+fn task_counts(summary: &Summary) -> String {
+    let progress = &summary.progress;
+    let left = match progress.left() {
+        Some(left) if left > 0 => format!(", {} left", HumanCount(left)),
+        _ => String::new(),
+    };
+    format!(
+        "{} completed, {} failed{left}, in {}",
+        HumanCount(progress.completed),
+        HumanCount(progress.failed),
+        time(summary.elapsed)
+    )
+}
+
 /// A line for each kind, with its commonest message.
-fn failed_tasks(summary: &Summary, is_single: bool) -> impl Iterator<Item = String> {
+fn failed_tasks(summary: &Summary, only_answer: bool) -> Vec<String> {
+    // The groups are sorted by size, so the first of a kind is its commonest.
     let mut kinds = IndexMap::new();
     for group in &summary.failures {
-        kinds.entry(group.kind).or_insert((0, group)).0 += group.count;
+        let (tasks, _commonest) = kinds.entry(group.kind).or_insert((0, group));
+        *tasks += group.count;
     }
-    // Their message is the stop's, which has a line of its own.
-    let were_stopped = matches!(summary.ending, Ending::Stopped(_));
-    kinds.into_iter().filter_map(move |(kind, (tasks, commonest))| {
-        match were_stopped && kind == FailureKind::Cancelled {
-            true => (!is_single).then(|| format!("  {} {kind} by the stop", HumanCount(tasks))),
-            false if is_single => Some(format!("Failed ({kind}): {}", commonest.message)),
-            false => Some(format!("  {} {kind}, such as {}", HumanCount(tasks), example(commonest))),
+    let was_stopped = matches!(summary.ending, Ending::Stopped(_));
+    let mut lines = Vec::new();
+    for (kind, (tasks, commonest)) in kinds {
+        if was_stopped && kind == FailureKind::Cancelled {
+            // Their message is the reason for the stop, which has a line of its own.
+            if !only_answer {
+                lines.push(format!("  {} {kind} by the stop", HumanCount(tasks)));
+            }
+        } else if only_answer {
+            lines.push(format!("Failed ({kind}): {}", commonest.message));
+        } else {
+            lines.push(format!("  {} {kind}, such as {}", HumanCount(tasks), example(commonest)));
         }
-    })
+    }
+    lines
 }
 
 /// A model may answer although every call failed, so the count of tasks alone can mislead.
-fn failed_calls(summary: &Summary) -> impl Iterator<Item = String> {
-    summary.tools.iter().filter_map(|(name, tool)| {
-        let (failed, calls) = (HumanCount(tool.errors), count(tool.calls, "call"));
-        Some(format!("{failed} of {calls} to `{name}` failed, such as in {}", example(tool.failures.first()?)))
-    })
+fn failed_calls(summary: &Summary) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, tool) in &summary.tools {
+        let Some(commonest) = tool.failures.first() else { continue };
+        let failed = HumanCount(tool.errors);
+        let calls = count(tool.calls, "call");
+        lines.push(format!("{failed} of {calls} to `{name}` failed, such as in {}", example(commonest)));
+    }
+    lines
 }
 
 fn example<K>(group: &FailureGroup<K>) -> String {
     format!("task {}: {}", group.examples.first().map_or("", String::as_str), group.message.replace('\n', " "))
 }
 
-fn cost(summary: &Summary, files: &Files) -> String {
+fn cost(summary: &Summary, details: &RunDetails) -> String {
     let total = summary.progress.stats.spent_usd;
     let mut parts = vec![match summary.spent_usd {
         _ if summary.progress.unpriced => "Cost: unknown, since a model has no price".to_owned(),
@@ -106,44 +111,53 @@ fn cost(summary: &Summary, files: &Files) -> String {
         spent => format!("Cost: {spent} in this run, {total} in all"),
     }];
     parts.push(tokens(&summary.usage));
-    parts.extend(cache_saving(summary.cache_saving_usd));
-    parts.extend(summary.cost_estimated.then(|| "requests with an unknown bill count at their worst case".to_owned()));
-    parts.extend(files.is_simulated.then(|| "simulated, so nothing was billed".to_owned()));
+    if let Some(saving) = cache_saving(summary.cache_saving_usd) {
+        parts.push(saving);
+    }
+    if summary.cost_estimated {
+        parts.push("requests with an unknown bill count at their worst case".to_owned());
+    }
+    if details.is_simulated {
+        parts.push("simulated, so nothing was billed".to_owned());
+    }
     parts.join("; ")
 }
 
-fn stop(summary: &Summary, files: &Files) -> Option<String> {
+fn why_stopped(summary: &Summary, details: &RunDetails) -> Option<String> {
     let progress = &summary.progress;
-    let go_on = if files.store.is_some() { " The same command goes on from here." } else { "" };
+    let resume_hint = if details.store.is_some() { " The same command goes on from here." } else { "" };
     Some(match &summary.ending {
         Ending::Finished => return None,
         Ending::Approvals => {
-            let store = files.store.as_deref().unwrap_or(Path::new("STORE")).display();
+            let store = details.store.as_deref().unwrap_or(Path::new("STORE")).display();
             let waiting = count(progress.left().unwrap_or_default(), "task");
             format!(
-                "Stopped: {waiting} left waiting for approval. See `regie approvals {store}`, then `regie approve` or `regie deny`.{go_on}"
+                "Stopped: {waiting} left waiting for approval. See `regie approvals {store}`, then `regie approve` or `regie deny`.{resume_hint}"
             )
         }
         Ending::FailureRate(most) => {
-            format!("Stopped: more than {:.0}% of the tasks failed (`max_failure_rate`).{go_on}", most * 100.0)
+            format!("Stopped: more than {:.0}% of the tasks failed (`max_failure_rate`).{resume_hint}", most * 100.0)
         }
         Ending::Stopped(reason @ StopReason::Budget { cap, needed, spent }) => {
-            let more = match progress.projected_usd {
-                Some(total) => format!(
-                    "The rest is likely to need {} more, so raise --budget to about {}",
-                    total - *spent,
-                    total.max(*cap) + *needed
-                ),
-                None => format!(
-                    "It needs at least {} more: raise --budget, or lower `max_output_tokens`",
-                    *spent + *needed - *cap
-                ),
-            };
-            format!("Stopped: {reason}. {more}.{go_on}")
+            let advice = budget_advice(*cap, *spent, *needed, progress.projected_usd);
+            format!("Stopped: {reason}. {advice}.{resume_hint}")
         }
-        Ending::Stopped(StopReason::Requested) => format!("Stopped.{go_on}"),
-        Ending::Stopped(reason) => format!("Stopped: {}.{go_on}", reason.to_string().trim_end_matches('.')),
+        Ending::Stopped(StopReason::Requested) => format!("Stopped.{resume_hint}"),
+        Ending::Stopped(reason) => format!("Stopped: {}.{resume_hint}", reason.to_string().trim_end_matches('.')),
         Ending::Refused(why) => format!("error: {why}"),
-        Ending::Broken(why) => format!("Stopped: {why}.{go_on}"),
+        Ending::Broken(why) => format!("Stopped: {why}.{resume_hint}"),
     })
+}
+
+fn budget_advice(cap: Usd, spent: Usd, needed: Usd, projected: Option<Usd>) -> String {
+    match projected {
+        Some(total) => format!(
+            "The rest is likely to need {} more, so raise --budget to about {}",
+            total - spent,
+            total.max(cap) + needed
+        ),
+        None => {
+            format!("It needs at least {} more: raise --budget, or lower `max_output_tokens`", spent + needed - cap)
+        }
+    }
 }

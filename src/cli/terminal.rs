@@ -3,9 +3,8 @@
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use indicatif::{HumanCount, ProgressBar};
+use indicatif::ProgressBar;
 
 use super::{Exit, Outcome};
 use crate::Observer;
@@ -14,8 +13,8 @@ use crate::job::{JobError, SourceSpan};
 /// Hidden until a run shows it. Every message goes through it, so that none is drawn over.
 pub(super) static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 
-/// A prompt has the bar put away and locked, for as long as its person takes.
-pub(super) fn above_the_bar<T>(write: impl FnOnce() -> T) -> T {
+/// Hides the bar while it writes. An open prompt has hidden the bar already, and holds its lock.
+fn above_the_bar<T>(write: impl FnOnce() -> T) -> T {
     if super::decide::is_prompting() { write() } else { BAR.suspend(write) }
 }
 
@@ -27,7 +26,7 @@ pub(super) fn clear_bar() {
 }
 
 /// Replaces what could move the cursor, recolour the screen or reorder what a person approves.
-pub(super) fn safe(text: &str) -> String {
+pub(super) fn escape_controls(text: &str) -> String {
     let is_unsafe = |c: char| {
         (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
@@ -38,14 +37,19 @@ pub(super) fn safe(text: &str) -> String {
     shown
 }
 
-/// Writes a line to standard error. With nobody reading, there is nobody to tell.
+/// Writes a line to standard error. A failure is ignored, since there is nowhere else to report it.
 pub(super) fn say(message: impl Display) {
-    above_the_bar(|| drop(writeln!(std::io::stderr(), "{}", safe(&message.to_string()))));
+    let line = escape_controls(&message.to_string());
+    let _ = above_the_bar(|| writeln!(std::io::stderr(), "{line}"));
+}
+
+pub(super) fn warn(message: impl Display) {
+    say(format!("warning: {message}"));
 }
 
 /// Writes a command's whole output. A reader that has left, as `head` does, is no error.
 pub(super) fn print(output: impl Display) -> Outcome {
-    match writeln!(std::io::stdout(), "{}", safe(output.to_string().trim_end())) {
+    match writeln!(std::io::stdout(), "{}", escape_controls(output.to_string().trim_end())) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(JobError::new(format!("standard output cannot be written: {error}")))
         }
@@ -59,18 +63,19 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> Outcome {
     Ok(Exit::Done)
 }
 
-/// Standard output for a model's words: exact into a pipe, and [safe] on a screen.
-pub(super) struct Answers;
+/// Standard output for a model's words: exact into a pipe, and with control codes escaped on a screen.
+pub(super) struct AnswerWriter;
 
-impl Write for Answers {
+impl Write for AnswerWriter {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         let mut out = std::io::stdout();
-        let written = if out.is_terminal() {
-            above_the_bar(|| out.write_all(safe(&String::from_utf8_lossy(bytes)).as_bytes()))
+        if out.is_terminal() {
+            let text = escape_controls(&String::from_utf8_lossy(bytes));
+            above_the_bar(|| out.write_all(text.as_bytes()))?;
         } else {
-            out.write_all(bytes)
-        };
-        written.map(|()| bytes.len())
+            out.write_all(bytes)?;
+        }
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
@@ -80,12 +85,20 @@ impl Write for Answers {
 
 pub(super) fn show_error(error: &JobError) {
     say(format!("error: {error}"));
-    let Some(SourceSpan { text, span, .. }) = &error.place else { return };
-    let (before, after) = text.split_at(text.floor_char_boundary(span.start));
-    let (start, end) = (before.rsplit('\n').next().unwrap_or_default(), after.lines().next().unwrap_or_default());
-    let marks = "^".repeat(end.char_indices().take_while(|&(at, _)| at < span.len()).count().max(1));
-    let line = without_secrets(&format!("{start}{end}")).replace('\t', " ");
-    say(format!("\n    {line}\n    {}{marks}", " ".repeat(start.chars().count())));
+    if let Some(span) = &error.span {
+        say(underlined_line(span));
+    }
+}
+
+/// The line of the job file on which the span starts, with carets under the span.
+fn underlined_line(span: &SourceSpan) -> String {
+    let (before, after) = span.text.split_at(span.text.floor_char_boundary(span.range.start));
+    let line_before = before.rsplit('\n').next().unwrap_or_default();
+    let line_after = after.lines().next().unwrap_or_default();
+    let line = without_secrets(&format!("{line_before}{line_after}")).replace('\t', " ");
+    let indent = " ".repeat(line_before.chars().count());
+    let span_chars = line_after.char_indices().take_while(|&(offset, _)| offset < span.range.len()).count();
+    format!("\n    {line}\n    {indent}{}", "^".repeat(span_chars.max(1)))
 }
 
 /// A faulty line may hold a key that was pasted into the file.
@@ -102,29 +115,10 @@ fn without_secrets(line: &str) -> String {
 }
 
 /// Shows the runtime's warnings.
-pub(super) struct Warnings;
+pub(super) struct WarningPrinter;
 
-impl Observer for Warnings {
+impl Observer for WarningPrinter {
     fn on_warning(&self, message: &str) {
-        say(format!("warning: {message}"));
+        warn(message);
     }
-}
-
-/// As in "1 task" and "2,000 tasks".
-pub(super) fn count(number: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
-}
-
-/// A time to two or three digits.
-pub(super) fn time(duration: Duration) -> String {
-    match duration.as_secs() {
-        0 => format!("{} ms", duration.as_millis()),
-        1..60 => format!("{:.1} s", duration.as_secs_f64()),
-        seconds @ 60..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
-    }
-}
-
-pub(super) fn millis(milliseconds: u64) -> String {
-    time(Duration::from_millis(milliseconds))
 }

@@ -3,25 +3,31 @@
 use futures::FutureExt;
 
 use super::args::JobArgs;
-use super::setup::{Signals, Tracing};
+use super::signals::Signals;
 use super::terminal::say;
-use super::{Exit, Outcome};
+use super::{Exit, Outcome, setup};
 use crate::cluster::{Cluster, Departure};
 
 pub(super) async fn work(args: &JobArgs, urls: &str) -> Outcome {
-    let (job, tracing) = Tracing::prepare(args, |job| job).await?;
-    let (cluster, signals) = (Cluster::connect(urls, &job).await?, Signals::watch()?);
+    let (job, exporters) = setup::prepare(args.load()?).await?;
+    let cluster = Cluster::connect(urls, &job).await?;
+    let signals = Signals::watch()?;
     say(format!(
         "Taking tasks of the job `{}`, {} at a time, once they are handed out.",
         job.name(),
         job.concurrency()
     ));
     let departure = cluster.work(job, signals.first().map(drop)).await;
-    tracing.finish().await;
-    let (words, exit) = match departure? {
-        Departure::JobOver => ("The run is over.".to_owned(), Exit::Done),
-        Departure::Stopped(reason) => (format!("Leaving: {reason}."), Exit::WorkLeft),
+    exporters.shutdown().await;
+    let exit = match departure? {
+        Departure::JobOver => {
+            say("The run is over.");
+            Exit::Done
+        }
+        Departure::Stopped(reason) => {
+            say(format!("Leaving: {reason}."));
+            Exit::WorkLeft
+        }
     };
-    say(words);
     Ok(signals.exit_or(exit))
 }

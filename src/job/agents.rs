@@ -1,22 +1,39 @@
-//! From `[agents]` and `[workflows]` to agents and workflows.
+//! From `[agents]` and `[workflows]` to agents, workflows and the factories of their tasks.
+
+use std::sync::Arc;
+
+use serde_json::Value;
 
 use super::error::{JobError, unknown};
-use super::file::{AgentTable, WorkflowTable, apply};
+use super::file::{AgentTable, StepTable, WorkflowTable, apply};
 use super::load::Job;
-use super::models::{Models, is_simulated};
-use super::tools::Toolbox;
+use super::models::{ModelSetup, is_simulated};
+use super::task_factory::{TaskFactory, render_prompt};
+use super::tools::ToolSetup;
 use crate::agent::{Agent, Escalation};
+use crate::template::Template;
 use crate::workflow::{Step, Workflow};
 
 pub(super) const DEFAULT_PROMPT: &str = "{{ prompt }}";
+const DEFAULT_ESCALATIONS: [Escalation; 3] = [Escalation::Stuck, Escalation::OutputInvalid, Escalation::ToolErrors];
 
 impl Job {
-    /// The model to use where the file names `declared`. A real override leaves a spare model alone.
-    pub(super) fn effective_model<'a>(&'a self, declared: &'a str, is_spare: bool) -> &'a str {
-        self.model.as_deref().filter(|model| !is_spare || is_simulated(model)).unwrap_or(declared)
+    /// The model of an agent or a summary for which the file names `declared`.
+    fn main_model<'a>(&'a self, declared: &'a str) -> &'a str {
+        self.model_override.as_deref().unwrap_or(declared)
     }
 
-    pub(super) fn known_agent(&self, name: &str, keys: &[&str]) -> Result<&AgentTable, JobError> {
+    /// The model to fall back on or escalate to. Only a simulated override replaces it, so that a
+    /// rehearsal reaches no real provider.
+    fn backup_model<'a>(&'a self, declared: &'a str) -> &'a str {
+        match self.model_override.as_deref() {
+            Some(model) if is_simulated(model) => model,
+            _ => declared,
+        }
+    }
+
+    /// The table of the agent `name`, which the file names at `keys`.
+    pub(super) fn agent_table(&self, name: &str, keys: &[&str]) -> Result<&AgentTable, JobError> {
         self.file.agents.get(name).ok_or_else(|| self.error(keys, unknown("agent", name, self.file.agents.keys())))
     }
 }
@@ -25,74 +42,156 @@ pub(super) async fn agent(
     job: &Job,
     name: &str,
     table: &AgentTable,
-    models: &mut Models,
-    toolbox: &mut Toolbox<'_>,
+    models: &mut ModelSetup,
+    tools: &mut ToolSetup<'_>,
 ) -> Result<Agent, JobError> {
-    let at = |key| ["agents", name, key];
-    let model_at = if job.model.is_some() { ["", "", ""] } else { at("model") };
-    let mut agent = Agent::new(name, models.get(job, job.effective_model(&table.model, false), &model_at).await?);
-    for fallback in &table.fallback {
-        agent = agent.fallback(models.get(job, job.effective_model(fallback, true), &at("fallback")).await?);
-    }
-    match (&table.escalate_to, &table.escalate_on) {
-        (Some(model), triggers) => {
-            let on_trouble = || vec![Escalation::Stuck, Escalation::OutputInvalid, Escalation::ToolErrors];
-            let model = models.get(job, job.effective_model(model, true), &at("escalate_to")).await?;
-            agent = agent.escalate(model, triggers.clone().unwrap_or_else(on_trouble));
-        }
-        (None, Some(_)) => return Err(job.error(&at("escalate_on"), "`escalate_on` needs `escalate_to`")),
-        (None, None) => {}
-    }
-    let system = match (&table.system, &table.system_file) {
-        (Some(_), Some(_)) => {
-            return Err(job.error(&at("system_file"), "give either `system` or `system_file`, not both"));
-        }
-        (None, Some(path)) => std::fs::read_to_string(job.folder.join(path))
-            .map_err(|error| job.error(&at("system_file"), format!("{}: {error}", path.display())))?,
-        (system, None) => system.clone().unwrap_or_default(),
-    };
-    agent = agent
-        .system(system)
-        .tools(toolbox.select(&table.tools, &at("tools")).await?)
-        .subagents(&table.subagents)
-        .handoffs(&table.handoffs);
+    let mut agent = agent_with_models(job, name, table, models).await?;
+    agent = agent.system(system_prompt(job, name, table)?);
+    agent = agent.tools(tools.select(&table.tools, &["agents", name, "tools"]).await?);
+    agent = agent.subagents(&table.subagents).handoffs(&table.handoffs);
     apply!(agent, table; max_turns, max_output_tokens, max_total_tokens, timeout, stuck_after, output_schema, tool_choice);
     apply!(agent, table; temperature, extra_body, context, max_depth, ask_user);
-    agent.description.clone_from(&table.description);
-    agent.options.reasoning_effort.clone_from(&table.reasoning_effort);
-    Ok(table.budget_usd.into_iter().fold(agent, Agent::budget))
+    if let Some(description) = &table.description {
+        agent = agent.description(description);
+    }
+    if let Some(effort) = &table.reasoning_effort {
+        agent = agent.reasoning_effort(effort);
+    }
+    if let Some(cap) = table.budget_usd {
+        agent = agent.budget(cap);
+    }
+    Ok(agent)
+}
+
+/// An agent with only its model, its fallbacks and its escalation.
+async fn agent_with_models(
+    job: &Job,
+    name: &str,
+    table: &AgentTable,
+    models: &mut ModelSetup,
+) -> Result<Agent, JobError> {
+    let at = |key| ["agents", name, key];
+    // An override is not in the file, so its errors have no line.
+    let model_keys: &[&str] = if job.model_override.is_some() { &[] } else { &at("model") };
+    let mut agent = Agent::new(name, models.get(job, job.main_model(&table.model), model_keys).await?);
+    for fallback in &table.fallback {
+        agent = agent.fallback(models.get(job, job.backup_model(fallback), &at("fallback")).await?);
+    }
+    if let Some(stronger) = &table.escalate_to {
+        let model = models.get(job, job.backup_model(stronger), &at("escalate_to")).await?;
+        let triggers = table.escalate_on.as_deref().unwrap_or(&DEFAULT_ESCALATIONS);
+        agent = agent.escalate(model, triggers.iter().copied());
+    } else if table.escalate_on.is_some() {
+        return Err(job.error(&at("escalate_on"), "`escalate_on` needs `escalate_to`"));
+    }
+    Ok(agent)
+}
+
+fn system_prompt(job: &Job, name: &str, table: &AgentTable) -> Result<String, JobError> {
+    let keys = ["agents", name, "system_file"];
+    match (&table.system, &table.system_file) {
+        (Some(_), Some(_)) => Err(job.error(&keys, "give either `system` or `system_file`, not both")),
+        (Some(text), None) => Ok(text.clone()),
+        (None, Some(path)) => std::fs::read_to_string(job.folder.join(path))
+            .map_err(|error| job.error(&keys, format!("{}: {error}", path.display()))),
+        (None, None) => Ok(String::new()),
+    }
+}
+
+/// The agents that summarise the results of the tools that have been set up.
+pub(super) async fn summarizers(
+    job: &Job,
+    models: &mut ModelSetup,
+    tools: &ToolSetup<'_>,
+) -> Result<Vec<Agent>, JobError> {
+    let mut agents = Vec::new();
+    for (name, summarizer) in &tools.summarizers {
+        let [section, table] = &summarizer.table;
+        let model = models.get(job, job.main_model(&summarizer.model), &[section, table, "summarize_model"]).await?;
+        agents.push(Agent::summarizer(name, model));
+    }
+    Ok(agents)
+}
+
+pub(super) fn agent_task_factory(job: &Job, name: &str, table: &AgentTable) -> Result<TaskFactory, JobError> {
+    let template = Template::new(table.prompt.as_deref().unwrap_or(DEFAULT_PROMPT)).map_err(|error| {
+        let hint = "a column such as `Order No.` is written {{ order_no }}";
+        job.error(&["agents", name, "prompt"], format!("the prompt is not valid: {error} ({hint})"))
+    })?;
+    let answer_fields = match table.output_schema.as_ref().and_then(|schema| schema.get("properties")) {
+        Some(Value::Object(properties)) => properties.keys().cloned().collect(),
+        _ => Vec::new(),
+    };
+    Ok(TaskFactory {
+        name: name.to_owned(),
+        fields: template.fields().map(str::to_owned).collect(),
+        answer_fields,
+        prompt: Arc::new(move |input| render_prompt(&template, input)),
+    })
 }
 
 pub(super) async fn workflow(
     job: &Job,
     name: &str,
     table: &WorkflowTable,
-    toolbox: &mut Toolbox<'_>,
+    tools: &mut ToolSetup<'_>,
 ) -> Result<Workflow, JobError> {
     let mut workflow = Workflow::new(name);
-    for (step_name, step) in &table.steps {
-        let at = |key| ["workflows", name, "steps", step_name, key];
-        let mut built = match (&step.agent, &step.tool) {
-            (Some(agent), None) if step.arguments.is_none() => {
-                let own_prompt = job.known_agent(agent, &at("agent"))?.prompt.as_deref();
-                Step::agent(step_name, agent, step.prompt.as_deref().or(own_prompt).unwrap_or(DEFAULT_PROMPT))
-            }
-            (None, Some(tool)) if step.prompt.is_none() && !tool.contains('*') => {
-                let tool = toolbox.select(std::slice::from_ref(tool), &at("tool")).await?.remove(0);
-                Step::tool(step_name, tool, step.arguments.clone().unwrap_or_default().into())
-            }
-            _ => {
-                return Err(
-                    job.error(&at(""), "a step has either an `agent` with a `prompt`, or one `tool` with `arguments`")
-                );
-            }
-        };
-        built = step.when.iter().fold(built.needs(&step.needs), Step::when);
-        workflow = workflow.step(step.for_each.iter().fold(built, Step::for_each));
+    for (step_name, step_table) in &table.steps {
+        workflow = workflow.step(step(job, name, step_name, step_table, tools).await?);
     }
     if let Some(repeat) = &table.repeat {
         workflow = workflow.repeat(&repeat.steps, &repeat.until, repeat.max);
     }
-    workflow = table.output.iter().fold(workflow, Workflow::output);
-    Ok(table.budget_usd.into_iter().fold(workflow, Workflow::budget))
+    if let Some(template) = &table.output {
+        workflow = workflow.output(template);
+    }
+    if let Some(cap) = table.budget_usd {
+        workflow = workflow.budget(cap);
+    }
+    Ok(workflow)
+}
+
+async fn step(
+    job: &Job,
+    workflow: &str,
+    name: &str,
+    table: &StepTable,
+    tools: &mut ToolSetup<'_>,
+) -> Result<Step, JobError> {
+    let at = |key| ["workflows", workflow, "steps", name, key];
+    let mut step = match (&table.agent, &table.tool) {
+        (Some(agent), None) if table.arguments.is_none() => {
+            let agent_prompt = job.agent_table(agent, &at("agent"))?.prompt.as_deref();
+            Step::agent(name, agent, table.prompt.as_deref().or(agent_prompt).unwrap_or(DEFAULT_PROMPT))
+        }
+        (None, Some(tool)) if table.prompt.is_none() && !tool.contains('*') => {
+            // A name without `*` selects exactly one tool, or fails.
+            let tool = tools.select(std::slice::from_ref(tool), &at("tool")).await?.remove(0);
+            Step::tool(name, tool, table.arguments.clone().unwrap_or_default().into())
+        }
+        _ => {
+            let why = "a step has either an `agent` with a `prompt`, or one `tool` with `arguments`";
+            return Err(job.error(&["workflows", workflow, "steps", name], why));
+        }
+    };
+    step = step.needs(&table.needs);
+    if let Some(condition) = &table.when {
+        step = step.when(condition);
+    }
+    if let Some(list) = &table.for_each {
+        step = step.for_each(list);
+    }
+    Ok(step)
+}
+
+/// A workflow's task has no prompt of its own, so its fields are only checked.
+pub(super) fn workflow_task_factory(name: &str, workflow: &Workflow) -> TaskFactory {
+    let check_input = workflow.input_checker();
+    TaskFactory {
+        name: name.to_owned(),
+        fields: workflow.fields(),
+        answer_fields: Vec::new(),
+        prompt: Arc::new(move |input| check_input(input).map(|()| String::new())),
+    }
 }

@@ -11,20 +11,20 @@ use crate::store::StoreError;
 #[derive(Debug)]
 pub struct JobError {
     pub(crate) message: String,
-    pub(crate) place: Option<SourceSpan>,
+    pub(crate) span: Option<SourceSpan>,
 }
 
-/// A stretch of a job file.
+/// A range of bytes in a job file, with the file's whole text.
 #[derive(Debug)]
 pub(crate) struct SourceSpan {
     pub(crate) path: Arc<Path>,
     pub(crate) text: Arc<str>,
-    pub(crate) span: Range<usize>,
+    pub(crate) range: Range<usize>,
 }
 
 impl JobError {
     pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), place: None }
+        Self { message: message.to_string(), span: None }
     }
 
     pub(crate) fn file(path: &Path, why: impl fmt::Display) -> Self {
@@ -34,8 +34,8 @@ impl JobError {
 
 impl fmt::Display for JobError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(SourceSpan { path, text, span }) = &self.place {
-            let line = text.bytes().take(span.start).filter(|&byte| byte == b'\n').count() + 1;
+        if let Some(SourceSpan { path, text, range }) = &self.span {
+            let line = text.bytes().take(range.start).filter(|&byte| byte == b'\n').count() + 1;
             write!(f, "{}, line {line}: ", path.display())?;
         }
         f.write_str(&self.message)
@@ -50,12 +50,12 @@ impl From<StoreError> for JobError {
     }
 }
 
-/// Says that `name` is not a known `what`, with the nearest that is.
+/// Says that `name` is not a known `what`. It suggests a similar name, or else lists the known ones.
 pub(super) fn unknown<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<Item = S>) -> String {
     let known: Vec<S> = known.into_iter().collect();
-    let likeness = |other: &&S| (strsim::jaro_winkler(name, other.as_ref()) * 1000.0) as u32;
-    match known.iter().max_by_key(likeness) {
-        Some(nearest) if likeness(&nearest) >= 800 => {
+    let similarity = |other: &&S| (strsim::jaro_winkler(name, other.as_ref()) * 1000.0) as u32;
+    match known.iter().max_by_key(similarity) {
+        Some(nearest) if similarity(&nearest) >= 800 => {
             format!("unknown {what} `{name}`; did you mean `{}`?", nearest.as_ref())
         }
         _ => format!("unknown {what} `{name}`; the known ones are: {}", crate::text::list(&known)),

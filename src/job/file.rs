@@ -33,11 +33,10 @@ impl<'de> Deserialize<'de> for Time {
         const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
         let expected = || serde::de::Error::custom("expected a time above zero, such as \"30s\", \"5m\" or \"2h\"");
         let text = String::deserialize(deserializer).map_err(|_| expected())?;
-        humantime::parse_duration(&text)
-            .ok()
-            .filter(|time| !time.is_zero())
-            .map(|time| Self(time.min(LONGEST)))
-            .ok_or_else(expected)
+        match humantime::parse_duration(&text) {
+            Ok(time) if !time.is_zero() => Ok(Self(time.min(LONGEST))),
+            _ => Err(expected()),
+        }
     }
 }
 
@@ -64,7 +63,6 @@ pub(super) struct JobFile {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct JobTable {
-    #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
     pub(super) name: Option<String>,
     pub(super) agent: Option<String>,
     pub(super) concurrency: Option<NonZeroUsize>,
@@ -115,7 +113,7 @@ pub(super) struct WorkflowTable {
     pub(super) steps: IndexMap<String, StepTable>,
     pub(super) repeat: Option<RepeatTable>,
     pub(super) output: Option<String>,
-    /// A limit, so it may change between runs.
+    /// Left out of the fingerprint, since a limit may change between runs.
     #[serde(skip_serializing)]
     pub(super) budget_usd: Option<Usd>,
 }
@@ -260,20 +258,30 @@ pub(super) struct McpTable {
     pub(super) error_when: Option<String>,
     pub(super) on_overflow: Overflow,
     pub(super) summarize_model: Option<String>,
-    pub(super) idempotent: Which,
+    pub(super) idempotent: ToolSelection,
     pub(super) max_retries: Option<u32>,
-    pub(super) approval: Which,
+    pub(super) approval: ToolSelection,
 }
 
 /// Some of a server's tools.
 #[derive(Debug, Deserialize)]
 #[serde(untagged, expecting = "expected true, false or a list of the server's tool names")]
-pub(super) enum Which {
+pub(super) enum ToolSelection {
     All(bool),
     Named(Vec<String>),
 }
 
-impl Default for Which {
+impl ToolSelection {
+    /// A list may give the server's own name for a tool, or the full name that has the server's prefix.
+    pub(super) fn includes(&self, own_name: &str, full_name: &str) -> bool {
+        match self {
+            Self::All(all) => *all,
+            Self::Named(names) => names.iter().any(|listed| listed == own_name || listed == full_name),
+        }
+    }
+}
+
+impl Default for ToolSelection {
     fn default() -> Self {
         Self::All(false)
     }
@@ -282,7 +290,6 @@ impl Default for Which {
 /// Someone who may call the server.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[cfg_attr(not(feature = "server"), allow(dead_code))]
 pub(crate) struct UserTable {
     pub(crate) token_env: String,
     pub(crate) daily_budget_usd: Option<Usd>,

@@ -3,10 +3,12 @@
 use jsonschema::Draft;
 use serde_json::Value;
 
+use super::file::HttpTable;
 use super::load::Job;
 use crate::agent::Agent;
 use crate::template::Template;
-use crate::tool::Tool;
+use crate::tool::{Preview, Tool};
+use crate::transcript::ToolSpec;
 
 /// Descriptions more alike than this give a model nothing to choose by.
 const TOO_ALIKE: f64 = 0.9;
@@ -20,81 +22,112 @@ pub(super) fn is_used(job: &Job, agents: &[Agent], tool: &str) -> bool {
         || steps.any(|step| step.tool.as_deref() == Some(tool))
 }
 
-/// What makes models misuse tools.
-pub(super) fn advice(job: &Job, agents: &[Agent], tools: &[Tool]) -> Vec<String> {
+fn is_preview(tools: &[Tool], name: &str) -> bool {
+    tools.iter().any(|tool| matches!(&tool.policy.preview, Some(Preview::Tool(preview)) if preview.spec.name == name))
+}
+
+/// Warns of declared tools that are unused, or described so that a model will misuse them.
+pub(super) fn tool_advice(job: &Job, agents: &[Agent], tools: &[Tool]) -> Vec<String> {
     let mut warnings = Vec::new();
     let declared: Vec<_> =
         tools.iter().map(|tool| &tool.spec).filter(|spec| job.file.tools.contains_key(&spec.name)).collect();
     for (position, spec) in declared.iter().enumerate() {
         let name = &spec.name;
-        let previews = |tool: &Tool| matches!(&tool.policy.preview, Some(crate::tool::Preview::Tool(other)) if other.spec.name == *name);
-        if !is_used(job, agents, name) && !tools.iter().any(previews) {
+        if !is_used(job, agents, name) && !is_preview(tools, name) {
             warnings.push(format!("tool `{name}` is unused: no agent lists it"));
         }
-        if spec.description.trim().is_empty() {
-            warnings.push(format!("tool `{name}` has no description, so a model can only guess when to use it"));
-        }
-        for other in declared[..position].iter().filter(|_| !spec.description.trim().is_empty()) {
-            if strsim::normalized_levenshtein(&spec.description.to_lowercase(), &other.description.to_lowercase())
-                >= TOO_ALIKE
-            {
-                warnings.push(format!(
-                    "tools `{}` and `{name}` have nearly the same description, so a model will mix them up",
-                    other.name
-                ));
-            }
-        }
-        let parameters = &spec.input_schema["properties"];
-        for (parameter, _) in
-            parameters.as_object().into_iter().flatten().filter(|(_, schema)| schema["description"].is_null())
-        {
-            warnings.push(format!("parameter `{parameter}` of tool `{name}` has no description"));
-        }
+        warnings.extend(description_warnings(spec, &declared[..position]));
+        warnings.extend(parameter_warnings(spec));
     }
     warnings
 }
 
-/// What is misspelt, and so would be ignored without a word.
-pub(super) fn slips(job: &Job, agents: &[Agent], tools: &[Tool]) -> Vec<String> {
+fn description_warnings(spec: &ToolSpec, earlier: &[&ToolSpec]) -> Vec<String> {
+    let name = &spec.name;
+    if spec.description.trim().is_empty() {
+        return vec![format!("tool `{name}` has no description, so a model can only guess when to use it")];
+    }
+    let description = spec.description.to_lowercase();
     let mut warnings = Vec::new();
-    let mut check_schema = |owner: &str, key: &str, schema: Option<&Value>| {
-        let unknown = schema.into_iter().flat_map(unknown_keywords);
-        warnings.extend(
-            unknown.map(|word| format!("the `{key}` of `{owner}` has `{word}`, which is no JSON Schema keyword")),
-        );
-    };
-    let declared = || tools.iter().filter_map(|tool| Some((tool, job.file.tools.get(&tool.spec.name)?)));
-    for agent in agents {
-        check_schema(agent.name(), "output_schema", agent.options.output_schema.as_ref());
-    }
-    for (Tool { spec, policy, .. }, _) in declared() {
-        check_schema(&spec.name, "input_schema", Some(&spec.input_schema));
-        check_schema(&spec.name, "output_schema", policy.output_schema.as_ref());
-    }
-    for (tool, table) in declared() {
-        let (name, parameters) = (&tool.spec.name, &tool.spec.input_schema["properties"]);
-        let templates = table
-            .http
-            .iter()
-            .flat_map(|http| http.headers.values().chain([&http.url]))
-            .filter_map(|text| Template::new(text).ok());
-        for template in templates {
-            for field in template.fields().filter(|&field| parameters.get(field).is_none()) {
-                warnings.push(format!("tool `{name}` puts `{field}` into its request, but has no such parameter"));
-            }
+    for other in earlier {
+        if strsim::normalized_levenshtein(&description, &other.description.to_lowercase()) >= TOO_ALIKE {
+            warnings.push(format!(
+                "tools `{}` and `{name}` have nearly the same description, so a model will mix them up",
+                other.name
+            ));
         }
-    }
-    for model in job.file.models.keys().filter(|model| !model.contains('/')) {
-        warnings.push(format!("[models.\"{model}\"] applies to no model; name it as provider/model"));
     }
     warnings
 }
 
-/// Extensions that start with `x-` are meant to be unknown.
+fn parameter_warnings(spec: &ToolSpec) -> Vec<String> {
+    let Some(parameters) = spec.input_schema["properties"].as_object() else { return Vec::new() };
+    parameters
+        .iter()
+        .filter(|(_, schema)| schema["description"].is_null())
+        .map(|(parameter, _)| format!("parameter `{parameter}` of tool `{}` has no description", spec.name))
+        .collect()
+}
+
+/// Warns of names that are probably misspelt, and would otherwise be ignored in silence.
+pub(super) fn likely_mistakes(job: &Job, agents: &[Agent], tools: &[Tool]) -> Vec<String> {
+    let mut in_schemas = Vec::new();
+    let mut in_requests = Vec::new();
+    for agent in agents {
+        if let Some(schema) = &agent.options.output_schema {
+            in_schemas.extend(schema_warnings(agent.name(), "output_schema", schema));
+        }
+    }
+    for Tool { spec, policy, .. } in tools {
+        let Some(table) = job.file.tools.get(&spec.name) else { continue };
+        in_schemas.extend(schema_warnings(&spec.name, "input_schema", &spec.input_schema));
+        if let Some(schema) = &policy.output_schema {
+            in_schemas.extend(schema_warnings(&spec.name, "output_schema", schema));
+        }
+        if let Some(http) = &table.http {
+            in_requests.extend(request_warnings(spec, http));
+        }
+    }
+    [in_schemas, in_requests, model_warnings(job)].concat()
+}
+
+fn schema_warnings(owner: &str, key: &str, schema: &Value) -> Vec<String> {
+    unknown_keywords(schema)
+        .into_iter()
+        .map(|word| format!("the `{key}` of `{owner}` has `{word}`, which is no JSON Schema keyword"))
+        .collect()
+}
+
 fn unknown_keywords(schema: &Value) -> Vec<&str> {
     let draft = Draft::Draft202012;
-    let keywords = schema.as_object().into_iter().flat_map(|keywords| keywords.keys().map(String::as_str));
-    let own =
-        keywords.filter(|word| !(draft.is_known_keyword(word) || ANNOTATIONS.contains(word) || word.starts_with("x-")));
-    own.chain(draft.subresources_of(schema).flat_map(unknown_keywords)).collect()
+    // Extensions start with `x-`, and are meant to be unknown.
+    let is_known = |word: &str| draft.is_known_keyword(word) || ANNOTATIONS.contains(&word) || word.starts_with("x-");
+    let mut unknown = Vec::new();
+    if let Some(keywords) = schema.as_object() {
+        unknown.extend(keywords.keys().map(String::as_str).filter(|word| !is_known(word)));
+    }
+    for subschema in draft.subresources_of(schema) {
+        unknown.extend(unknown_keywords(subschema));
+    }
+    unknown
+}
+
+fn request_warnings(spec: &ToolSpec, http: &HttpTable) -> Vec<String> {
+    let name = &spec.name;
+    let parameters = &spec.input_schema["properties"];
+    let mut warnings = Vec::new();
+    for text in http.headers.values().chain([&http.url]) {
+        let Ok(template) = Template::new(text) else { continue };
+        for field in template.fields().filter(|&field| parameters.get(field).is_none()) {
+            warnings.push(format!("tool `{name}` puts `{field}` into its request, but has no such parameter"));
+        }
+    }
+    warnings
+}
+
+fn model_warnings(job: &Job) -> Vec<String> {
+    let without_provider = job.file.models.keys().filter(|model| !model.contains('/'));
+    without_provider
+        .map(|model| format!("[models.\"{model}\"] applies to no model; name it as provider/model"))
+        .collect()
 }

@@ -1,7 +1,8 @@
-//! Reads a job file, and points at its lines.
+//! Reads a job file, and finds the line that an error belongs to.
 
 use std::fmt::Display;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,8 +20,8 @@ pub struct Job {
     pub(super) path: Arc<Path>,
     /// Paths are relative to it, and commands run in it.
     pub(super) folder: PathBuf,
-    pub(super) model: Option<String>,
-    pub(super) everything: bool,
+    pub(super) model_override: Option<String>,
+    pub(super) prepares_everything: bool,
     text: Arc<str>,
 }
 
@@ -40,15 +41,15 @@ impl Job {
             .into();
         let folder = std::path::absolute(&path).map_err(unreadable)?.parent().map(Path::to_owned).unwrap_or_default();
         match toml::from_str(&text) {
-            Ok(file) => Ok(Self { file, path, folder, model: None, everything: false, text }),
+            Ok(file) => Ok(Self { file, path, folder, model_override: None, prepares_everything: false, text }),
             Err(error) => {
-                let mut message = reworded(error.message());
+                let mut message = reword(error.message());
                 if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
                     message.push_str("; it is read as the job file, which is TOML and is named before the tasks");
                 }
                 Err(JobError {
                     message,
-                    place: Some(SourceSpan { path, text, span: error.span().unwrap_or_default() }),
+                    span: Some(SourceSpan { path, text, range: error.span().unwrap_or_default() }),
                 })
             }
         }
@@ -63,7 +64,7 @@ impl Job {
     /// Has every agent and summary use this model, named as `provider/id`. A simulated one also
     /// replaces fallbacks and escalation, so that a rehearsal never reaches a real provider.
     pub fn model(mut self, name: impl Into<String>) -> Self {
-        self.model = Some(name.into());
+        self.model_override = Some(name.into());
         self
     }
 
@@ -81,54 +82,65 @@ impl Job {
 
     /// Prepares every agent, workflow and tool, and not only those that the job's agent can reach.
     pub fn everything(mut self) -> Self {
-        self.everything = true;
+        self.prepares_everything = true;
         self
     }
 
     /// An error at the deepest of these nested keys that the file has.
     pub(super) fn error(&self, keys: &[&str], message: impl Display) -> JobError {
-        let root = DeTable::parse(&self.text).ok();
-        let (mut table, mut span) = (root.as_ref().map(|root| root.get_ref()), None);
-        for &wanted in keys {
-            let Some((key, value)) = table.and_then(|table| table.iter().find(|(key, _)| key.get_ref() == wanted))
-            else {
-                break;
-            };
-            span = Some(key.span());
-            table = if let DeValue::Table(inner) = value.get_ref() { Some(inner) } else { None };
-        }
-        let place = span.map(|span| SourceSpan { path: Arc::clone(&self.path), text: Arc::clone(&self.text), span });
-        JobError { message: message.to_string(), place }
+        let span = self.find_key(keys).map(|range| SourceSpan {
+            path: Arc::clone(&self.path),
+            text: Arc::clone(&self.text),
+            range,
+        });
+        JobError { message: message.to_string(), span }
     }
 
-    /// An error in a table, at the first key that its message names.
+    /// An error at the first key of `table` that the message quotes, or else at the table itself.
     pub(super) fn error_in(&self, table: [&str; 2], message: impl Display) -> JobError {
         let message = message.to_string();
-        let named = message.split('`').skip(1).step_by(2).map(|key| self.error(&[table[0], table[1], key], &message));
-        let at_table = self.error(&table, &message);
-        let start = |error: &JobError| error.place.as_ref().map(|place| place.span.start);
-        named.into_iter().find(|error| start(error) != start(&at_table)).unwrap_or(at_table)
+        let table_range = self.find_key(&table);
+        for key in quoted_words(&message) {
+            let keys = [table[0], table[1], key];
+            if self.find_key(&keys) != table_range {
+                return self.error(&keys, &message);
+            }
+        }
+        self.error(&table, &message)
+    }
+
+    /// Where in the text the deepest of these nested keys is written.
+    fn find_key(&self, keys: &[&str]) -> Option<Range<usize>> {
+        let root = DeTable::parse(&self.text).ok()?;
+        let mut table = root.get_ref();
+        let mut range = None;
+        for &wanted in keys {
+            let Some((key, value)) = table.iter().find(|(key, _)| key.get_ref() == wanted) else { break };
+            range = Some(key.span());
+            let DeValue::Table(inner) = value.get_ref() else { break };
+            table = inner;
+        }
+        range
     }
 }
 
-/// serde lists every valid key. The nearest is of more use.
-fn reworded(message: &str) -> String {
-    let mut quoted = message.split('`').skip(1).step_by(2);
+/// The parts of a message that stand between backticks.
+fn quoted_words(message: &str) -> impl Iterator<Item = &str> {
+    message.split('`').skip(1).step_by(2)
+}
+
+/// Rewrites serde's message, which lists every valid key and names Rust's types.
+fn reword(message: &str) -> String {
+    let mut quoted = quoted_words(message);
     match quoted.next() {
         Some(name) if message.starts_with("unknown field") => unknown("key", name, quoted),
         Some(name) if message.starts_with("unknown variant") => unknown("value", name, quoted),
         Some(name) if message.starts_with("missing field") => format!("the key `{name}` is missing"),
-        _ => {
-            let plain = [
-                ("a nonzero usize", "a whole number above zero"),
-                ("a nonzero u64", "a whole number above zero"),
-                ("u32", "a whole number"),
-                ("u64", "a whole number"),
-                ("f64", "a number"),
-            ];
-            plain.iter().fold(message.to_owned(), |message, (rust, words)| {
-                message.replace(&format!("expected {rust}"), &format!("expected {words}"))
-            })
-        }
+        _ => message
+            .replace("expected a nonzero usize", "expected a whole number above zero")
+            .replace("expected a nonzero u64", "expected a whole number above zero")
+            .replace("expected u32", "expected a whole number")
+            .replace("expected u64", "expected a whole number")
+            .replace("expected f64", "expected a number"),
     }
 }

@@ -21,20 +21,20 @@ mod lint;
 mod load;
 mod models;
 mod prepare;
+mod prepared;
 mod results;
 mod task_factory;
 mod tasks;
 mod tools;
 
 pub use self::batch::{Batch, Ending, Retry, Running, Summary};
+pub(crate) use self::batch::{CLUSTER_NOTE, Executor};
 pub use self::error::JobError;
-#[cfg(feature = "cli")]
 pub(crate) use self::error::SourceSpan;
+pub(crate) use self::file::UserTable;
+pub(crate) use self::fingerprints::{Fingerprints, changes};
 pub use self::load::Job;
-pub use self::prepare::PreparedJob;
+pub use self::prepared::PreparedJob;
 pub use self::results::Output;
+pub(crate) use self::task_factory::TaskFactory;
 pub use self::tasks::Tasks;
-#[cfg(feature = "cluster")]
-pub(crate) use self::{batch::CLUSTER_NOTE, batch::Executor, fingerprints::Fingerprints, fingerprints::changes};
-#[cfg(feature = "server")]
-pub(crate) use self::{file::UserTable, task_factory::TaskFactory};

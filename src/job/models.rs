@@ -12,11 +12,11 @@ use crate::sim::Simulator;
 
 const SIM: &str = "sim";
 
-/// The providers that a job has used so far. One that no agent uses needs no key.
+/// The providers and models that a job has set up so far. A provider that no agent uses needs no key.
 #[derive(Default)]
-pub(super) struct Models {
+pub(super) struct ModelSetup {
     providers: HashMap<String, Provider>,
-    pub(super) used: Vec<Model>,
+    pub(super) models: Vec<Model>,
     pub(super) simulator: Option<Simulator>,
 }
 
@@ -24,13 +24,13 @@ pub(super) fn is_simulated(model: &str) -> bool {
     Model::split(model).is_ok_and(|(provider, _)| provider == SIM)
 }
 
-impl Models {
-    /// The model `name`, which stands at `keys` in the file.
+impl ModelSetup {
+    /// The model `name`, which the file names at `keys`.
     pub(super) async fn get(&mut self, job: &Job, name: &str, keys: &[&str]) -> Result<Model, JobError> {
         let (provider, id) = Model::split(name).map_err(|error| job.error(keys, error))?;
         if !self.providers.contains_key(provider) {
-            let made = self.provider(job, provider, keys).await?;
-            self.providers.insert(provider.to_owned(), made);
+            let new_provider = self.provider(job, provider, keys).await?;
+            self.providers.insert(provider.to_owned(), new_provider);
         }
         let mut model = self.providers[provider].model(id);
         if provider == SIM {
@@ -40,12 +40,13 @@ impl Models {
         if let Some(table) = job.file.models.get(name) {
             apply!(model, table; price, context_window, requests_per_minute, tokens_per_minute, max_in_flight);
         }
-        self.used.push(model.clone());
+        self.models.push(model.clone());
         Ok(model)
     }
 
     async fn provider(&mut self, job: &Job, name: &str, used_at: &[&str]) -> Result<Provider, JobError> {
-        let (declared, built_in) = (job.file.providers.get(name), BuiltIn::named(name));
+        let declared = job.file.providers.get(name);
+        let built_in = BuiltIn::named(name);
         if declared.is_none() && built_in.is_none() && name != SIM {
             let known = job.file.providers.keys().map(String::as_str).chain(BuiltIn::names()).chain([SIM]);
             return Err(job.error(used_at, unknown("provider", name, known)));
@@ -59,17 +60,14 @@ impl Models {
         let base_url = match (&table.base_url, built_in) {
             (Some(url), _) => expand_env(url).map_err(|why| invalid("base_url", &why))?,
             (None, Some(built_in)) => built_in.base_url(),
-            (None, None) if name == SIM => {
-                let started = Simulator::start(job.file.sim.clone(), (Ipv4Addr::LOCALHOST, 0).into()).await;
-                self.simulator.insert(started.map_err(|error| job.error(&["sim"], error))?).base_url()
-            }
+            (None, None) if name == SIM => self.start_simulator(job).await?,
             (None, None) => return Err(invalid("base_url", &format!("the provider `{name}` needs a `base_url`"))),
         };
         let api = table.api.or(built_in.map(|built_in| built_in.api)).unwrap_or_default();
         let mut provider = Provider::new(name, api, &base_url).map_err(|error| invalid("base_url", &error))?;
         provider = match (&table.api_key_env, built_in) {
             (Some(variable), _) if !variable.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
-                // With no excerpt of the file, since the value is probably the key itself.
+                // The error does not quote the line, since the value is probably the key itself.
                 return Err(JobError::new(format!(
                     "`providers.{name}.api_key_env` must be the name of an environment variable, not the key"
                 )));
@@ -85,11 +83,20 @@ impl Models {
             provider = provider.header(header, &value).map_err(|error| invalid("headers", &error))?;
         }
         if name == SIM && table.base_url.is_none() {
-            // Both ends are in this process, so a socket for each request would cost two files.
+            // Both ends are in this process, so a socket for each request would cost two file descriptors.
             provider = provider.h2c(true);
         }
         apply!(provider, table; h2c, max_streams, requests_per_minute, tokens_per_minute, max_in_flight, stream, timeout);
         apply!(provider, table; idle_timeout, max_retries, prompt_cache, native_output, use_max_completion_tokens);
         Ok(provider)
+    }
+
+    /// Returns its base URL.
+    async fn start_simulator(&mut self, job: &Job) -> Result<String, JobError> {
+        let started = Simulator::start(job.file.sim.clone(), (Ipv4Addr::LOCALHOST, 0).into()).await;
+        let simulator = started.map_err(|error| job.error(&["sim"], error))?;
+        let base_url = simulator.base_url();
+        self.simulator = Some(simulator);
+        Ok(base_url)
     }
 }

@@ -1,46 +1,18 @@
-//! A job with everything that it needs found and checked, ready to start a runtime.
-
-use std::fmt;
-use std::num::NonZeroUsize;
-use std::sync::Arc;
+//! From a job file to a prepared job: chooses what is needed, sets it up and checks it.
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::agents::{self, DEFAULT_PROMPT};
-use super::batch::CLUSTER_NOTE;
 use super::error::{JobError, unknown};
+use super::file::apply;
 use super::load::Job;
-use super::models::Models;
-use super::task_factory::{Prompter, TaskFactory, render_prompt};
-use super::tools::Toolbox;
-use super::{Tasks, lint};
+use super::models::ModelSetup;
+use super::prepared::PreparedJob;
+use super::tools::ToolSetup;
+use super::{agents, lint};
 use crate::agent::Agent;
-use crate::model::Model;
 use crate::runtime::{BuildError, Runtime, RuntimeBuilder};
-use crate::sim::Simulator;
-use crate::store::Archive;
-use crate::store::SqliteStore;
-use crate::template::Template;
-use crate::tool::{McpServer, Tool};
-use crate::usage::Usd;
-
-/// A job whose keys, programs and servers have all been found. Keep it for as long as its runtime
-/// runs, since it holds the simulated model.
-pub struct PreparedJob {
-    pub(super) job: Job,
-    pub(crate) builder: RuntimeBuilder,
-    pub(crate) task_factories: IndexMap<String, TaskFactory>,
-    pub(super) entry: Option<String>,
-    pub(crate) agents: Vec<Agent>,
-    #[cfg(feature = "cli")]
-    pub(crate) workflows: Vec<crate::workflow::Workflow>,
-    #[cfg_attr(not(any(feature = "server", feature = "cluster")), expect(dead_code))]
-    pub(crate) models: Vec<Model>,
-    pub(super) tools: Vec<Tool>,
-    warnings: Vec<String>,
-    servers: Vec<McpServer>,
-    _simulator: Option<Simulator>,
-}
+use crate::tool::Tool;
+use crate::workflow::Workflow;
 
 impl Job {
     /// Finds the keys and programs, starts the MCP servers and the simulated model if they are
@@ -50,72 +22,56 @@ impl Job {
     ///
     /// At the first thing that is wrong, with its line.
     pub async fn prepare(self) -> Result<PreparedJob, JobError> {
-        let (entry, names) = self.choose_players()?;
-        let (mut models, mut toolbox) = (Models::default(), Toolbox::new(&self)?);
-        let (mut agents, mut workflows, mut task_factories) = (Vec::new(), Vec::new(), IndexMap::new());
+        self.check_settings()?;
+        let entry = self.entry()?;
+        let names = self.names_to_prepare(entry)?;
+
+        let mut model_setup = ModelSetup::default();
+        let mut tool_setup = ToolSetup::new(&self)?;
+        let mut agents = Vec::new();
+        let mut workflows = Vec::new();
+        let mut task_factories = IndexMap::new();
         for &name in &names {
-            let (fields, prompt): (_, Arc<Prompter>) = if let Some(table) = self.file.workflows.get(name) {
-                let workflow = agents::workflow(&self, name, table, &mut toolbox).await?;
-                let (fields, check) = (workflow.fields(), workflow.input_checker());
+            if let Some(table) = self.file.workflows.get(name) {
+                let workflow = agents::workflow(&self, name, table, &mut tool_setup).await?;
+                task_factories.insert(name.to_owned(), agents::workflow_task_factory(name, &workflow));
                 workflows.push(workflow);
-                (fields, Arc::new(move |input| check(input).map(|()| String::new())))
             } else {
                 let table = &self.file.agents[name];
-                agents.push(agents::agent(&self, name, table, &mut models, &mut toolbox).await?);
-                let template = Template::new(table.prompt.as_deref().unwrap_or(DEFAULT_PROMPT));
-                let template = template.map_err(|error| {
-                    let hint = "a column such as `Order No.` is written {{ order_no }}";
-                    self.error(&["agents", name, "prompt"], format!("the prompt is not valid: {error} ({hint})"))
-                })?;
-                (template.fields().map(str::to_owned).collect(), Arc::new(move |input| render_prompt(&template, input)))
-            };
-            let schema = self.file.agents.get(name).and_then(|table| table.output_schema.as_ref());
-            let properties = schema.and_then(|schema| schema.get("properties")?.as_object());
-            let answer_fields = properties.into_iter().flat_map(|all| all.keys().cloned()).collect();
-            task_factories
-                .insert(name.to_owned(), TaskFactory { name: name.to_owned(), fields, answer_fields, prompt });
+                agents.push(agents::agent(&self, name, table, &mut model_setup, &mut tool_setup).await?);
+                task_factories.insert(name.to_owned(), agents::agent_task_factory(&self, name, table)?);
+            }
         }
-        if self.everything {
-            toolbox.select(&["*".to_owned()], &[]).await?;
+        if self.prepares_everything {
+            tool_setup.select(&["*".to_owned()], &[]).await?;
         }
-        let mut builder = agents.iter().cloned().fold(Runtime::builder(), RuntimeBuilder::agent);
-        for (agent, (model, [kind, table])) in &toolbox.summarizers {
-            let model =
-                models.get(&self, self.effective_model(model, false), &[kind, table, "summarize_model"]).await?;
-            builder = builder.agent(Agent::summarizer(agent, model));
-        }
-        builder = workflows.iter().cloned().fold(builder, RuntimeBuilder::workflow);
-        super::file::apply!(builder, self.file.job; concurrency, outage_timeout, grace);
-        builder = self.file.job.budget_usd.into_iter().fold(builder, RuntimeBuilder::budget);
-        builder.check().map_err(|error| self.build_error(error))?;
+        let summarizers = agents::summarizers(&self, &mut model_setup, &tool_setup).await?;
+        let builder = self.runtime_builder(&agents, &summarizers, &workflows)?;
 
-        let (tools, servers, mut warnings): (Vec<_>, _, _) =
-            (toolbox.tools.into_values().collect(), toolbox.servers, toolbox.warnings);
-        warnings.extend(lint::slips(&self, &agents, &tools));
-        if self.everything {
-            warnings.extend(lint::advice(&self, &agents, &tools));
+        let tools: Vec<Tool> = tool_setup.tools.into_values().collect();
+        let mut warnings = tool_setup.warnings;
+        warnings.extend(lint::likely_mistakes(&self, &agents, &tools));
+        if self.prepares_everything {
+            warnings.extend(lint::tool_advice(&self, &agents, &tools));
         }
-        let (entry, Models { used, simulator, .. }) = (entry.map(str::to_owned), models);
         Ok(PreparedJob {
-            job: self,
             builder,
             task_factories,
-            entry,
+            entry: entry.map(str::to_owned),
             agents,
-            #[cfg(feature = "cli")]
             workflows,
-            models: used,
+            models: model_setup.models,
             tools,
             warnings,
-            servers,
-            _simulator: simulator,
+            servers: tool_setup.servers,
+            _simulator: model_setup.simulator,
+            job: self,
         })
     }
 
-    /// The agent or workflow that gets each task, and all that are to be prepared.
-    fn choose_players(&self) -> Result<(Option<&str>, IndexSet<&str>), JobError> {
+    /// Checks what the types of the file's keys cannot.
+    fn check_settings(&self) -> Result<(), JobError> {
         let file = &self.file;
-        let all: IndexSet<&str> = file.agents.keys().chain(file.workflows.keys()).map(String::as_str).collect();
         if let Some(name) = file.workflows.keys().find(|&name| file.agents.contains_key(name)) {
             return Err(self.error(&["workflows", name], format!("`{name}` names both an agent and a workflow")));
         }
@@ -124,49 +80,92 @@ impl Job {
                 self.error(&["job", "max_failure_rate"], "`max_failure_rate` is a share of the tasks, from 0 to 1")
             );
         }
-        let entry = match (file.job.agent.as_deref(), all.len()) {
-            (Some(name), _) if !all.contains(name) => {
-                return Err(self.error(&["job", "agent"], unknown("agent", name, &all)));
+        Ok(())
+    }
+
+    /// The names of all agents and workflows.
+    fn all_names(&self) -> IndexSet<&str> {
+        self.file.agents.keys().chain(self.file.workflows.keys()).map(String::as_str).collect()
+    }
+
+    /// The agent or workflow that gets each task: the one that is named, or else the only one.
+    fn entry(&self) -> Result<Option<&str>, JobError> {
+        let all = self.all_names();
+        match self.file.job.agent.as_deref() {
+            Some(name) if all.contains(name) => Ok(Some(name)),
+            Some(name) => Err(self.error(&["job", "agent"], unknown("agent", name, &all))),
+            None if all.is_empty() => {
+                Err(JobError::file(&self.path, "it has no agent; add an [agents.NAME] table with a `model`"))
             }
-            (_, 0) => {
-                return Err(JobError::file(&self.path, "it has no agent; add an [agents.NAME] table with a `model`"));
-            }
-            (None, 1) => all.first().copied(),
-            (named, _) => named,
-        };
-        let mut chosen: IndexSet<&str> = entry.into_iter().collect();
-        if self.everything || entry.is_none() {
-            chosen.extend(&all);
+            None if all.len() == 1 => Ok(all.first().copied()),
+            None => Ok(None),
         }
+    }
+
+    /// The entry and every agent that it can reach. With no entry, all agents and workflows.
+    fn names_to_prepare<'a>(&'a self, entry: Option<&'a str>) -> Result<IndexSet<&'a str>, JobError> {
+        let mut names = IndexSet::new();
+        if let Some(name) = entry {
+            names.insert(name);
+        }
+        if self.prepares_everything || entry.is_none() {
+            names.extend(self.all_names());
+        }
+        // The set grows while it is walked.
         let mut next = 0;
-        while let Some(&name) = chosen.get_index(next) {
+        while let Some(&name) = names.get_index(next) {
+            names.extend(self.agents_used_by(name)?);
             next += 1;
-            for (step, agent) in file
-                .workflows
-                .get(name)
-                .iter()
-                .flat_map(|table| &table.steps)
-                .filter_map(|(step, table)| Some((step, table.agent.as_ref()?)))
-            {
-                self.known_agent(agent, &["workflows", name, "steps", step, "agent"])?;
-                chosen.insert(agent);
-            }
-            for (key, agents) in file
-                .agents
-                .get(name)
-                .iter()
-                .flat_map(|table| [("subagents", &table.subagents), ("handoffs", &table.handoffs)])
-            {
-                for agent in agents {
-                    self.known_agent(agent, &["agents", name, key])?;
-                    chosen.insert(agent);
+        }
+        Ok(names)
+    }
+
+    /// The agents that a workflow names in its steps, or an agent as its sub-agents and handoffs.
+    fn agents_used_by(&self, name: &str) -> Result<Vec<&str>, JobError> {
+        let mut used = Vec::new();
+        if let Some(workflow) = self.file.workflows.get(name) {
+            for (step_name, step) in &workflow.steps {
+                if let Some(agent) = &step.agent {
+                    self.agent_table(agent, &["workflows", name, "steps", step_name, "agent"])?;
+                    used.push(agent.as_str());
                 }
             }
         }
-        Ok((entry, chosen))
+        if let Some(table) = self.file.agents.get(name) {
+            for (key, agents) in [("subagents", &table.subagents), ("handoffs", &table.handoffs)] {
+                for agent in agents {
+                    self.agent_table(agent, &["agents", name, key])?;
+                    used.push(agent.as_str());
+                }
+            }
+        }
+        Ok(used)
     }
 
-    fn build_error(&self, error: BuildError) -> JobError {
+    /// A builder with the job's settings, already checked.
+    fn runtime_builder(
+        &self,
+        agents: &[Agent],
+        summarizers: &[Agent],
+        workflows: &[Workflow],
+    ) -> Result<RuntimeBuilder, JobError> {
+        let mut builder = Runtime::builder();
+        for agent in agents.iter().chain(summarizers) {
+            builder = builder.agent(agent.clone());
+        }
+        for workflow in workflows {
+            builder = builder.workflow(workflow.clone());
+        }
+        apply!(builder, self.file.job; concurrency, outage_timeout, grace);
+        if let Some(cap) = self.file.job.budget_usd {
+            builder = builder.budget(cap);
+        }
+        builder.check().map_err(|error| self.build_error(error))?;
+        Ok(builder)
+    }
+
+    /// Puts the runtime's error at its line, or says how to mend it in a job file.
+    pub(super) fn build_error(&self, error: BuildError) -> JobError {
         match &error {
             BuildError::Agent { name, .. } if self.file.workflows.contains_key(name) => {
                 self.error_in(["workflows", name], &error)
@@ -182,122 +181,5 @@ impl Job {
             }
             _ => JobError::new(error),
         }
-    }
-}
-
-impl PreparedJob {
-    /// Changes the runtime's settings, to add an approver or an observer, say.
-    #[must_use]
-    pub fn configure(mut self, change: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Self {
-        self.builder = change(self.builder);
-        // A server and a cluster hold these by other means than the runtime's.
-        let table = &mut self.job.file.job;
-        (table.budget_usd, table.concurrency) = (self.builder.budget, NonZeroUsize::new(self.builder.concurrency));
-        self
-    }
-
-    /// Keeps the journals in `store`, and the tasks' scratch folders beside it.
-    ///
-    /// # Errors
-    ///
-    /// If a cluster may hold records that the store lacks.
-    pub fn with_store(self, store: SqliteStore) -> Result<Self, JobError> {
-        if Archive::open(store.path())?.note::<String>(CLUSTER_NOTE)?.is_some() {
-            let why = "its last run was on a cluster and did not end; go on with --cluster, or use --fresh";
-            return Err(JobError::file(store.path(), why));
-        }
-        Ok(self.configure(|builder| builder.scratch_dir(store.scratch_dir()).store(store)))
-    }
-
-    /// Starts the job's runtime, for tasks of your own. A job starts only one.
-    ///
-    /// # Errors
-    ///
-    /// If its store cannot be read, or a tool needs approval and there is no way to ask.
-    pub async fn start(&mut self) -> Result<Runtime, JobError> {
-        std::mem::take(&mut self.builder).start().await.map_err(|error| self.job.build_error(error))
-    }
-
-    /// Checks a task file as a run would, and counts its tasks.
-    ///
-    /// # Errors
-    ///
-    /// At the first row that is wrong, with its line.
-    pub fn check_tasks(&self, tasks: Tasks) -> Result<u64, JobError> {
-        super::batch::check_tasks(self.task_factory()?, tasks)
-    }
-
-    /// Stops the MCP servers of a job that will not be started.
-    pub async fn close(self) {
-        futures::future::join_all(self.servers.iter().map(McpServer::close)).await;
-    }
-
-    /// The tools that were set up.
-    pub fn tools(&self) -> &[Tool] {
-        &self.tools
-    }
-
-    /// What is allowed but unwise. After [`Job::everything`], that includes what makes models misuse tools.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
-    }
-
-    pub(crate) fn task_factory(&self) -> Result<&TaskFactory, JobError> {
-        let choice = || {
-            JobError::new(format!(
-                "say which gets the tasks, with `agent` under [job] or with --agent: {}",
-                crate::text::list(self.task_factories.keys())
-            ))
-        };
-        self.entry.as_ref().map(|name| &self.task_factories[name]).ok_or_else(choice)
-    }
-
-    #[cfg(feature = "server")]
-    pub(crate) fn users(&self) -> &IndexMap<String, super::UserTable> {
-        &self.job.file.users
-    }
-
-    /// The job's name on a cluster.
-    #[cfg(feature = "cluster")]
-    pub(crate) fn name(&self) -> String {
-        self.job
-            .file
-            .job
-            .name
-            .clone()
-            .unwrap_or_else(|| self.job.path.file_stem().unwrap_or_default().to_string_lossy().into_owned())
-    }
-
-    /// For a job whose tasks run elsewhere.
-    #[cfg(feature = "cluster")]
-    pub(crate) fn take_observers(&mut self) -> Vec<Box<dyn crate::Observer>> {
-        std::mem::take(&mut self.builder.observers)
-    }
-
-    pub(crate) fn budget(&self) -> Option<Usd> {
-        self.job.file.job.budget_usd
-    }
-
-    #[cfg(any(feature = "server", feature = "cluster"))]
-    pub(crate) fn concurrency(&self) -> usize {
-        self.job.file.job.concurrency.map_or(RuntimeBuilder::DEFAULT_CONCURRENCY, Into::into)
-    }
-
-    pub(crate) fn is_unpriced(&self) -> bool {
-        self.agents.iter().any(|agent| agent.model.price.is_none())
-    }
-
-    #[cfg(feature = "cli")]
-    pub(crate) fn is_simulated(&self) -> bool {
-        self.models.iter().any(|model| super::models::is_simulated(&model.name))
-    }
-}
-
-impl fmt::Debug for PreparedJob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PreparedJob")
-            .field("path", &self.job.path)
-            .field("agents", &self.agents)
-            .finish_non_exhaustive()
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::JobError;
 
-/// The columns after the input's, each with its place in a result.
+/// The columns after the input's, each with the JSON pointer to its value in a result.
 const COLUMNS: &[(&str, &str)] = &[
     ("id", "/id"),
     ("status", "/status"),
@@ -87,7 +87,7 @@ impl Format {
 /// Takes results as their JSON lines, which is how the store keeps them.
 pub(super) enum ResultWriter {
     Text(BufWriter<Box<dyn Write + Send>>, Format),
-    /// With the place of each column in a result.
+    /// With the JSON pointer of each column.
     Csv(Box<csv::Writer<Box<dyn Write + Send>>>, Vec<String>),
 }
 
@@ -101,12 +101,12 @@ impl ResultWriter {
         if format != Format::Csv {
             return Ok(Self::Text(BufWriter::new(sink), format));
         }
-        // Without the mark, Excel reads UTF-8 as the system's own encoding.
+        // Without a byte order mark, Excel reads UTF-8 as the system's own encoding.
         sink.write_all("\u{feff}".as_bytes())?;
         let mut table = csv::Writer::from_writer(sink);
-        let (names, places): (Vec<_>, _) = columns(input_fields, answer_fields).into_iter().unzip();
-        table.write_record(names.iter().map(|name| inert(name.into()).into_owned()))?;
-        Ok(Self::Csv(Box::new(table), places))
+        let columns = columns(input_fields, answer_fields);
+        table.write_record(columns.iter().map(|column| escape_formula(&column.name).into_owned()))?;
+        Ok(Self::Csv(Box::new(table), columns.into_iter().map(|column| column.pointer).collect()))
     }
 
     pub(super) fn write(&mut self, line: &str) -> io::Result<()> {
@@ -116,9 +116,9 @@ impl ResultWriter {
                 Err(_) => Ok(()),
             },
             Self::Text(out, _) => writeln!(out, "{line}"),
-            Self::Csv(table, places) => {
+            Self::Csv(table, pointers) => {
                 let result: Value = serde_json::from_str(line)?;
-                let values = places.iter().map(|place| result.pointer(place).unwrap_or(&Value::Null));
+                let values = pointers.iter().map(|pointer| result.pointer(pointer).unwrap_or(&Value::Null));
                 Ok(table.write_record(values.map(|value| cell(value).into_owned()))?)
             }
         }
@@ -132,37 +132,56 @@ impl ResultWriter {
     }
 }
 
-/// Each column's name, and its place in a result. An input's `id` column is the result's too.
-fn columns(input_fields: &IndexSet<String>, answer_fields: &[String]) -> Vec<(String, String)> {
-    let place = |object: &str, field: &str| format!("/{object}/{}", field.replace('~', "~0").replace('/', "~1"));
-    let mut own = Vec::new();
-    for &(name, own_place) in COLUMNS.iter().skip(usize::from(input_fields.contains("id"))) {
-        own.push((name.to_owned(), own_place.to_owned()));
-        let parts = answer_fields.iter().filter(|_| name == "output");
-        own.extend(parts.map(|field| (format!("output.{field}"), place("output", field))));
+struct Column {
+    name: String,
+    /// The JSON pointer to its value in a result.
+    pointer: String,
+}
+
+/// The input's columns, and then the result's. If the input has an `id` column, it shows the result's id.
+fn columns(input_fields: &IndexSet<String>, answer_fields: &[String]) -> Vec<Column> {
+    let mut result_columns = Vec::new();
+    for &(name, pointer) in COLUMNS {
+        if name == "id" && input_fields.contains("id") {
+            continue;
+        }
+        result_columns.push(Column { name: name.to_owned(), pointer: pointer.to_owned() });
+        if name == "output" {
+            for field in answer_fields {
+                result_columns
+                    .push(Column { name: format!("output.{field}"), pointer: field_pointer("output", field) });
+            }
+        }
     }
-    let given = input_fields.iter().map(|field| match field.as_str() {
-        "id" => (field.clone(), "/id".to_owned()),
-        _ if own.iter().any(|(name, _)| name == field) => (format!("input.{field}"), place("input", field)),
-        _ => (field.clone(), place("input", field)),
-    });
-    [given.collect(), own].concat()
+    let mut columns = Vec::new();
+    for field in input_fields {
+        let is_name_taken = result_columns.iter().any(|column| column.name == *field);
+        let name = if is_name_taken { format!("input.{field}") } else { field.clone() };
+        let pointer = if field == "id" { "/id".to_owned() } else { field_pointer("input", field) };
+        columns.push(Column { name, pointer });
+    }
+    columns.extend(result_columns);
+    columns
+}
+
+fn field_pointer(object: &str, field: &str) -> String {
+    format!("/{object}/{}", field.replace('~', "~0").replace('/', "~1"))
 }
 
 fn cell(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Null => "".into(),
-        Value::String(text) => inert(text.into()),
-        // In full, since a spreadsheet shows 1e-7 as it likes.
+        Value::String(text) => escape_formula(text),
+        // With no exponent, since spreadsheets differ in how they show 1e-7.
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string().into(),
         other => other.to_string().into(),
     }
 }
 
 /// Puts an apostrophe before what a spreadsheet would run as a formula. A plain number is left alone.
-fn inert(text: Cow<'_, str>) -> Cow<'_, str> {
+fn escape_formula(text: &str) -> Cow<'_, str> {
     let is_formula =
         text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
     let is_number = text.starts_with('-') && text.parse::<f64>().is_ok_and(f64::is_finite);
-    if is_formula && !is_number { format!("'{text}").into() } else { text }
+    if is_formula && !is_number { format!("'{text}").into() } else { text.into() }
 }

@@ -7,7 +7,8 @@ use serde_json::Value;
 use crate::runtime::Task;
 use crate::template::Template;
 
-pub(super) type Prompter = dyn Fn(&Value) -> Result<String, String> + Send + Sync;
+/// Makes the prompt from a task's fields, or says what is wrong with them.
+pub(super) type PromptFn = dyn Fn(&Value) -> Result<String, String> + Send + Sync;
 
 /// How a task's fields become a task of one agent or workflow.
 #[derive(Clone)]
@@ -17,7 +18,7 @@ pub(crate) struct TaskFactory {
     pub(super) fields: Vec<String>,
     /// The properties of the agent's output schema.
     pub(super) answer_fields: Vec<String>,
-    pub(super) prompt: Arc<Prompter>,
+    pub(super) prompt: Arc<PromptFn>,
 }
 
 impl TaskFactory {
@@ -25,26 +26,24 @@ impl TaskFactory {
         Ok(Task::new(self.check(&input)?).agent(&self.name).input(input))
     }
 
-    /// Returns the prompt.
+    /// Checks a task's fields, and returns its prompt.
     pub(super) fn check(&self, input: &Value) -> Result<String, String> {
         crate::schema::check_depth(input)?;
         (self.prompt)(input)
     }
 
     /// A task from a person's own words. They fill the template if that needs nothing else.
-    #[cfg(feature = "server")]
     pub(crate) fn message(&self, text: &str) -> Task {
         let input = serde_json::json!({"prompt": text});
         self.task(input.clone()).unwrap_or_else(|_| Task::new(text).agent(&self.name).input(input))
     }
 
-    /// The same, but a task that lacks the template's fields is its `prompt` alone.
+    /// A copy that falls back on a task's `prompt` field where the template cannot be filled.
     pub(super) fn lenient(&self) -> Self {
         let strict = Arc::clone(&self.prompt);
-        let prompt = move |input: &Value| {
-            strict(input).or_else(|why| {
-                input["prompt"].as_str().filter(|text| !text.trim().is_empty()).map(str::to_owned).ok_or(why)
-            })
+        let prompt = move |input: &Value| match (strict(input), input["prompt"].as_str()) {
+            (Err(_), Some(text)) if !text.trim().is_empty() => Ok(text.to_owned()),
+            (rendered, _) => rendered,
         };
         Self { prompt: Arc::new(prompt), ..self.clone() }
     }

@@ -8,25 +8,34 @@ use serde_json::{Value, json};
 
 use super::{MAX_ROW_BYTES, NOT_UTF8, Row, TOO_LARGE, Visitor, read_lines};
 
-/// What the file starts with tells the two apart, whatever it is called.
+/// A file that starts with `[` is an array, whatever its extension.
 pub(super) fn read(mut text: impl BufRead, visit: &mut Visitor<'_>) -> io::Result<()> {
     let mut line = 1;
     while let Some(&byte) = text.fill_buf()?.first().filter(|byte| byte.is_ascii_whitespace()) {
-        line += u64::from(byte == b'\n');
+        if byte == b'\n' {
+            line += 1;
+        }
         text.consume(1);
     }
     if text.fill_buf()?.first() != Some(&b'[') {
         return read_lines(text, line, parse_row, visit);
     }
-    let place = Place { line: line.into(), row_line: None.into(), row_bytes: 0.into() };
-    let mut array = serde_json::Deserializer::from_reader(Counting { text, place: &place });
-    let mut stopped = false;
-    let read =
-        array.deserialize_seq(Elements { visit, place: &place, stopped: &mut stopped }).and_then(|()| array.end());
-    if let Err(error) = read.or_else(|error| if stopped { Ok(()) } else { Err(error) }) {
-        let _ = visit(Row { line: place.line.get(), fields: Err(explain(&error)) });
-    }
+    read_array(text, line, visit);
     Ok(())
+}
+
+fn read_array(text: impl Read, first_line: u64, visit: &mut Visitor<'_>) {
+    let position = Position { line: Cell::new(first_line), row_line: Cell::new(None), row_bytes: Cell::new(0) };
+    let mut array = serde_json::Deserializer::from_reader(PositionReader { text, position: &position });
+    let mut stopped = false;
+    let elements = Elements { visit, position: &position, stopped: &mut stopped };
+    let read = array.deserialize_seq(elements).and_then(|()| array.end());
+    // Stopping early leaves the array open, which serde reports as an error.
+    if let Err(error) = read
+        && !stopped
+    {
+        let _ = visit(Row { line: position.line.get(), fields: Err(explain(&error)) });
+    }
 }
 
 pub(super) fn parse_row(text: &str) -> Result<Value, String> {
@@ -41,7 +50,7 @@ fn fields(row: Value) -> Result<Value, String> {
     }
 }
 
-/// Without serde's line, which it counts from where it began to read.
+/// Leaves out serde's line number, which counts from where serde began and not from the top of the file.
 fn explain(error: &serde_json::Error) -> String {
     let message = error.to_string();
     match message.split(" at line ").next().unwrap_or_default() {
@@ -51,36 +60,40 @@ fn explain(error: &serde_json::Error) -> String {
     }
 }
 
-struct Place {
+/// Where the parser is in the file.
+struct Position {
     line: Cell<u64>,
     /// The line on which the present element starts, once it has.
     row_line: Cell<Option<u64>>,
     row_bytes: Cell<usize>,
 }
 
-/// serde_json reads a byte at a time, so this knows exactly where it is.
-struct Counting<'a, R> {
+/// Keeps the position up to date, and bounds each row. It is exact, since serde_json reads a byte at a time.
+struct PositionReader<'a, R> {
     text: R,
-    place: &'a Place,
+    position: &'a Position,
 }
 
-impl<R: Read> Read for Counting<'_, R> {
+impl<R: Read> Read for PositionReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let (place, count) = (self.place, self.text.read(buffer)?);
+        let position = self.position;
+        let count = self.text.read(buffer)?;
         for &byte in &buffer[..count] {
-            place.line.update(|line| line + u64::from(byte == b'\n'));
-            if place.row_line.get().is_none() && !byte.is_ascii_whitespace() && byte != b',' {
-                place.row_line.set(Some(place.line.get()));
+            if byte == b'\n' {
+                position.line.update(|line| line + 1);
+            }
+            if position.row_line.get().is_none() && !byte.is_ascii_whitespace() && byte != b',' {
+                position.row_line.set(Some(position.line.get()));
             }
         }
-        place.row_bytes.update(|bytes| bytes + count);
-        if place.row_bytes.get() > MAX_ROW_BYTES { Err(io::Error::other(TOO_LARGE)) } else { Ok(count) }
+        position.row_bytes.update(|bytes| bytes + count);
+        if position.row_bytes.get() > MAX_ROW_BYTES { Err(io::Error::other(TOO_LARGE)) } else { Ok(count) }
     }
 }
 
 struct Elements<'a, 'v> {
     visit: &'a mut Visitor<'v>,
-    place: &'a Place,
+    position: &'a Position,
     stopped: &'a mut bool,
 }
 
@@ -93,10 +106,10 @@ impl<'de> de::Visitor<'de> for Elements<'_, '_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
         while !*self.stopped {
-            self.place.row_line.set(None);
-            self.place.row_bytes.set(0);
+            self.position.row_line.set(None);
+            self.position.row_bytes.set(0);
             let Some(row) = elements.next_element()? else { break };
-            let line = self.place.row_line.get().unwrap_or(self.place.line.get());
+            let line = self.position.row_line.get().unwrap_or(self.position.line.get());
             *self.stopped = (self.visit)(Row { line, fields: fields(row) }).is_break();
         }
         Ok(())

@@ -8,7 +8,7 @@ mod tests;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -74,7 +74,7 @@ impl Tasks {
         matches!(self.source, Source::Prompt(_))
     }
 
-    pub(super) fn path(&self) -> Option<&std::path::Path> {
+    pub(super) fn path(&self) -> Option<&Path> {
         if let Source::File(path) = &self.source { Some(path) } else { None }
     }
 
@@ -89,37 +89,14 @@ impl Tasks {
     /// Visits each row. A table's columns take the spelling of the `wanted` fields that they match.
     pub(super) fn read(self, wanted: &[String], visit: &mut Visitor<'_>) -> Result<(), JobError> {
         let name = self.name();
-        let label = self.encoding.as_deref();
-        let encoding = label.map(|label| {
-            Encoding::for_label(label.as_bytes()).ok_or_else(|| JobError::new(format!("unknown encoding `{label}`")))
-        });
-        let encoding = encoding.transpose()?;
-        let decoded = |bytes: Box<dyn Read + Send>| {
-            BufReader::new(
-                DecodeReaderBytesBuilder::new()
-                    .encoding(encoding)
-                    .bom_override(true)
-                    .utf8_passthru(true)
-                    .strip_bom(true)
-                    .build(bytes),
-            )
-        };
+        let encoding = self.encoding.as_deref().map(find_encoding).transpose()?;
         let read = match self.source {
             Source::Prompt(text) => {
                 let _ = visit(Row { line: 1, fields: Ok(json!({"prompt": text})) });
                 Ok(())
             }
-            Source::Lines(reader) => read_lines(decoded(reader), 1, json::parse_row, visit),
-            Source::File(path) => File::open(&path).and_then(|file| {
-                let text = decoded(Box::new(file));
-                match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-                    Some("jsonl" | "ndjson" | "json") => json::read(text, visit),
-                    Some("csv") => table::read(text, b",;\t|", wanted, visit),
-                    Some("tsv" | "tab") => table::read(text, b"\t,;", wanted, visit),
-                    Some("txt") => read_lines(text, 1, parse_prompt, visit),
-                    _ => Err(io::Error::other("a task file's name must end in .jsonl, .json, .csv, .tsv or .txt")),
-                }
-            }),
+            Source::Lines(reader) => read_lines(decode(reader, encoding), 1, json::parse_row, visit),
+            Source::File(path) => read_file(&path, encoding, wanted, visit),
         };
         read.map_err(|error| JobError::new(format!("{name}: {error}")))
     }
@@ -128,6 +105,33 @@ impl Tasks {
 impl std::fmt::Debug for Tasks {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Tasks").field(&self.name()).finish()
+    }
+}
+
+fn find_encoding(label: &str) -> Result<&'static Encoding, JobError> {
+    Encoding::for_label(label.as_bytes()).ok_or_else(|| JobError::new(format!("unknown encoding `{label}`")))
+}
+
+/// Converts to UTF-8. A byte order mark wins over `encoding`, and with neither the bytes pass unchanged.
+fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl BufRead {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
+    BufReader::new(decoder.build(bytes))
+}
+
+fn read_file(
+    path: &Path,
+    encoding: Option<&'static Encoding>,
+    wanted: &[String],
+    visit: &mut Visitor<'_>,
+) -> io::Result<()> {
+    let text = decode(File::open(path)?, encoding);
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("jsonl" | "ndjson" | "json") => json::read(text, visit),
+        Some("csv") => table::read(text, b",;\t|", wanted, visit),
+        Some("tsv" | "tab") => table::read(text, b"\t,;", wanted, visit),
+        Some("txt") => read_lines(text, 1, parse_prompt, visit),
+        _ => Err(io::Error::other("a task file's name must end in .jsonl, .json, .csv, .tsv or .txt")),
     }
 }
 
@@ -144,9 +148,9 @@ fn read_lines(
         if text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
             break;
         }
-        let is_cut = bytes.len() > MAX_ROW_BYTES && !bytes.ends_with(b"\n");
+        let is_too_large = bytes.len() > MAX_ROW_BYTES && !bytes.ends_with(b"\n");
         let fields = match std::str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}')) {
-            _ if is_cut => Err(TOO_LARGE.to_owned()),
+            _ if is_too_large => Err(TOO_LARGE.to_owned()),
             Ok(text) if text.trim().is_empty() => continue,
             Ok(text) => parse(text),
             Err(_) => Err(NOT_UTF8.to_owned()),
@@ -154,7 +158,7 @@ fn read_lines(
         if visit(Row { line, fields }).is_break() {
             break;
         }
-        if is_cut {
+        if is_too_large {
             text.skip_until(b'\n')?;
         }
     }
@@ -173,7 +177,8 @@ pub(super) fn id_of(fields: &Value) -> Result<Option<String>, String> {
     match &fields["id"] {
         Value::Null => Ok(None),
         Value::String(id) if id.len() > 512 => Err("its id is longer than 512 bytes".to_owned()),
-        Value::String(id) => Ok(Some(id.clone()).filter(|id| !id.trim().is_empty())),
+        Value::String(id) if id.trim().is_empty() => Ok(None),
+        Value::String(id) => Ok(Some(id.clone())),
         Value::Number(id) if id.is_f64() && id.as_f64().is_some_and(|id| id.abs() >= 1e15) => {
             Err("its id is too large a number to keep exactly; put it in quotes".to_owned())
         }

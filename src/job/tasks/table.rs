@@ -11,7 +11,7 @@ use super::{MAX_ROW_BYTES, NOT_UTF8, Row, TOO_LARGE, Visitor};
 
 const SAMPLE_BYTES: u64 = 64 << 10;
 const SAMPLE_ROWS: usize = 50;
-/// Read after the file. If it does not come out as a row of its own, a quote was left open.
+/// Appended to the file. If it does not come out as a row of its own, a quote was left open.
 const END: &[u8] = b"\0end\0";
 
 /// Reads with the first of `separators` that fits best.
@@ -26,39 +26,52 @@ pub(super) fn read(
     if sample.starts_with(b"PK\x03\x04") {
         return Err(io::Error::other("it is a spreadsheet's own format; save it as CSV"));
     }
+    // Reversed, because `max_by_key` takes the last of equals.
     let layouts = separators.iter().rev().filter_map(|&separator| Layout::guess(&sample, separator, wanted));
-    let Some(layout) = layouts.max_by_key(|layout| layout.merit) else { return Ok(()) };
-
+    let Some(layout) = layouts.max_by_key(|layout| layout.score) else { return Ok(()) };
     let whole = Cursor::new(sample).chain(text).chain(b"\n".as_slice()).chain(END);
-    let mut rows =
-        reader(Tracked { text: whole, row_bytes: 0, pending: VecDeque::new(), offset: 0, line: 1 }, layout.separator);
-    let (mut record, mut header, mut position) = (ByteRecord::new(), None::<(ByteRecord, Vec<String>)>, 0);
+    read_rows(whole, &layout, wanted, visit)
+}
+
+struct Header {
+    record: ByteRecord,
+    columns: Vec<String>,
+}
+
+/// Stops at the first broken row, since the rows after it may be misread.
+fn read_rows(text: impl Read, layout: &Layout, wanted: &[String], visit: &mut Visitor<'_>) -> io::Result<()> {
+    let mut rows = reader(LineReader::new(text), layout.separator);
+    let mut record = ByteRecord::new();
+    let mut header: Option<Header> = None;
+    let mut title_rows_left = layout.title_rows;
     loop {
         rows.get_mut().row_bytes = 0;
         let start = rows.position().byte();
         let outcome = rows.read_byte_record(&mut record);
         let line = rows.get_mut().line_of_row(start);
-        let fields = match (outcome, &header) {
-            (Err(error), _) if rows.get_ref().row_bytes <= MAX_ROW_BYTES => return Err(error.into()),
-            (Err(_), _) => Err(format!("{TOO_LARGE}, or a quote in it is never closed")),
-            (Ok(false), _) => return Ok(()),
-            (Ok(true), _) if record.as_slice() == END => return Ok(()),
-            (Ok(true), _) if record.as_slice().ends_with(END) => Err("a quote is never closed".to_owned()),
-            (Ok(true), _) if is_blank(&record) => continue,
-            (Ok(true), None) if position < layout.header => {
-                position += 1;
+        let fields = match outcome {
+            Err(error) if rows.get_ref().row_bytes <= MAX_ROW_BYTES => return Err(error.into()),
+            Err(_) => Err(format!("{TOO_LARGE}, or a quote in it is never closed")),
+            Ok(false) => return Ok(()),
+            Ok(true) if record.as_slice() == END => return Ok(()),
+            Ok(true) if record.as_slice().ends_with(END) => Err("a quote is never closed".to_owned()),
+            Ok(true) if is_blank(&record) => continue,
+            Ok(true) if title_rows_left > 0 => {
+                title_rows_left -= 1;
                 continue;
             }
-            (Ok(true), None) => match cells(&record).and_then(|names| columns(&names, wanted)) {
-                Ok(columns) => {
-                    header = Some((record.clone(), columns));
-                    continue;
-                }
-                Err(why) => Err(why),
+            Ok(true) => match &header {
+                None => match cells(&record).and_then(|names| columns(&names, wanted)) {
+                    Ok(columns) => {
+                        header = Some(Header { record: record.clone(), columns });
+                        continue;
+                    }
+                    Err(why) => Err(why),
+                },
+                // Files that were joined repeat their header.
+                Some(header) if record == header.record && record.len() > 1 => continue,
+                Some(header) => cells(&record).and_then(|cells| fields(&header.columns, &cells)),
             },
-            // Files that were joined repeat their header.
-            (Ok(true), Some((header, _))) if record == *header && record.len() > 1 => continue,
-            (Ok(true), Some((_, columns))) => cells(&record).and_then(|cells| fields(columns, &cells)),
         };
         let is_broken = fields.is_err();
         if visit(Row { line, fields }).is_break() || is_broken {
@@ -80,7 +93,7 @@ fn cells(record: &ByteRecord) -> Result<StringRecord, String> {
 }
 
 /// A name without its case, spaces and punctuation, so that `Order No.` is `order_no`.
-fn plain(name: &str) -> String {
+fn normalize(name: &str) -> String {
     name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
@@ -88,9 +101,9 @@ fn columns(header: &StringRecord, wanted: &[String]) -> Result<Vec<String>, Stri
     let mut columns: Vec<String> = Vec::new();
     for (position, name) in header.iter().map(str::trim).enumerate() {
         let mut fields = wanted.iter().map(String::as_str).chain(["id"]);
-        // Where a column has the field's exact spelling, one that is only like it stays itself.
+        // A similar spelling counts only if no column has the field's exact one.
         let field = fields.find(|&field| {
-            field == name || (plain(field) == plain(name) && header.iter().all(|other| other.trim() != field))
+            field == name || (normalize(field) == normalize(name) && header.iter().all(|other| other.trim() != field))
         });
         columns.push(match field {
             Some(field) if columns.iter().any(|column| column == field) => {
@@ -113,29 +126,34 @@ fn fields(columns: &[String], cells: &StringRecord) -> Result<serde_json::Value,
             columns.len()
         ));
     }
-    let named =
-        columns.iter().zip(cells.iter().map(str::trim)).enumerate().filter_map(
-            |(position, (column, cell))| match column.as_str() {
-                "" if cell.is_empty() => None,
-                "" => Some((format!("column_{}", position + 1), cell.into())),
-                column => Some((column.to_owned(), cell.into())),
-            },
-        );
-    Ok(named.collect::<Map<_, _>>().into())
+    let mut fields = Map::new();
+    for (position, (column, cell)) in columns.iter().zip(cells.iter().map(str::trim)).enumerate() {
+        if !column.is_empty() {
+            fields.insert(column.clone(), cell.into());
+        } else if !cell.is_empty() {
+            fields.insert(format!("column_{}", position + 1), cell.into());
+        }
+    }
+    Ok(fields.into())
 }
 
 /// How a table would read with one separator.
 struct Layout {
     separator: u8,
     /// How many rows that are not blank stand above the header.
-    header: usize,
-    /// Wanted fields in the header, its columns, and whether the rows below fit it.
-    merit: (usize, usize, bool),
+    title_rows: usize,
+    score: LayoutScore,
+}
+
+/// Compared field by field, in this order. The greater is the likelier.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct LayoutScore {
+    wanted_columns: usize,
+    filled_columns: usize,
+    rows_fit_header: bool,
 }
 
 impl Layout {
-    /// The header is the first row that names the most wanted fields. If that leaves a choice, a
-    /// row with one cell filled is a title.
     fn guess(sample: &[u8], separator: u8, wanted: &[String]) -> Option<Self> {
         let rows: Vec<_> = reader(sample, separator)
             .into_byte_records()
@@ -143,27 +161,43 @@ impl Layout {
             .filter(|row| !is_blank(row))
             .take(SAMPLE_ROWS)
             .collect();
-        let filled = |row: &ByteRecord| row.iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
-        let named = |row: &ByteRecord| {
-            let names: Vec<_> = row.iter().map(|cell| plain(&String::from_utf8_lossy(cell))).collect();
-            wanted.iter().map(String::as_str).chain(["id"]).filter(|field| names.contains(&plain(field))).count()
+        let title_rows = find_header(&rows, wanted)?;
+        let header = &rows[title_rows];
+        let score = LayoutScore {
+            wanted_columns: count_wanted(header, wanted),
+            filled_columns: count_filled(header),
+            rows_fit_header: rows[title_rows..].iter().all(|row| row.len() <= header.len()),
         };
-        let (best, row) = rows.iter().enumerate().rev().max_by_key(|&(at, row)| {
-            (
-                named(row),
-                filled(row) > 1,
-                named(row) > 0 && rows.get(at + 1).is_some_and(|below| below.len() == row.len()),
-            )
-        })?;
-        let header = rows.iter().position(|earlier| earlier == row).unwrap_or(best);
-        let fits = rows[header..].iter().all(|below| below.len() <= row.len());
-        Some(Self { separator, header, merit: (named(row), filled(row), fits) })
+        Some(Self { separator, title_rows, score })
     }
+}
+
+/// The header is the first row that names the most wanted fields. If that leaves a choice, a row
+/// with one cell filled is a title.
+fn find_header(rows: &[ByteRecord], wanted: &[String]) -> Option<usize> {
+    // Reversed, because `max_by_key` takes the last of equals.
+    let (_, best) = rows.iter().enumerate().rev().max_by_key(|&(position, row)| {
+        let wanted_columns = count_wanted(row, wanted);
+        let is_as_wide_as_next = rows.get(position + 1).is_some_and(|next| next.len() == row.len());
+        (wanted_columns, count_filled(row) > 1, wanted_columns > 0 && is_as_wide_as_next)
+    })?;
+    // The best row may be a repeat of the header.
+    rows.iter().position(|row| row == best)
+}
+
+fn count_filled(row: &ByteRecord) -> usize {
+    row.iter().filter(|cell| !cell.trim_ascii().is_empty()).count()
+}
+
+/// How many of the wanted fields, and `id`, the row names.
+fn count_wanted(row: &ByteRecord, wanted: &[String]) -> usize {
+    let names: Vec<_> = row.iter().map(|cell| normalize(&String::from_utf8_lossy(cell))).collect();
+    wanted.iter().map(String::as_str).chain(["id"]).filter(|field| names.contains(&normalize(field))).count()
 }
 
 /// Bounds each row, and knows its line. The csv crate's own count is off after a blank line, and
 /// by one throughout a file with CRLF.
-struct Tracked<R> {
+struct LineReader<R> {
     text: R,
     row_bytes: usize,
     /// What has been read from `offset` on, which is on `line`.
@@ -172,18 +206,25 @@ struct Tracked<R> {
     line: u64,
 }
 
-impl<R> Tracked<R> {
+impl<R> LineReader<R> {
+    fn new(text: R) -> Self {
+        Self { text, row_bytes: 0, pending: VecDeque::new(), offset: 0, line: 1 }
+    }
+
     /// The line of the first text at or after the byte `start`.
     fn line_of_row(&mut self, start: u64) -> u64 {
         while let Some(byte) = self.pending.pop_front_if(|byte| self.offset < start || matches!(byte, b'\r' | b'\n')) {
             self.offset += 1;
-            self.line += u64::from(byte == b'\n' || (byte == b'\r' && self.pending.front() != Some(&b'\n')));
+            let is_bare_return = byte == b'\r' && self.pending.front() != Some(&b'\n');
+            if byte == b'\n' || is_bare_return {
+                self.line += 1;
+            }
         }
         self.line
     }
 }
 
-impl<R: Read> Read for Tracked<R> {
+impl<R: Read> Read for LineReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.text.read(buffer)?;
         self.pending.extend(&buffer[..count]);

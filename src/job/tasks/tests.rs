@@ -9,7 +9,10 @@ fn try_read(name: &str, bytes: &[u8], encoding: Option<&str>) -> Result<Rows, Jo
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(name);
     std::fs::write(&path, bytes).unwrap();
-    let tasks = encoding.into_iter().fold(Tasks::file(path), Tasks::encoding);
+    let mut tasks = Tasks::file(path);
+    if let Some(label) = encoding {
+        tasks = tasks.encoding(label);
+    }
     let mut rows = Vec::new();
     tasks.read(&["city".into(), "order_no".into()], &mut |row| {
         rows.push((row.line, row.fields));
@@ -27,9 +30,9 @@ fn lines(rows: &Rows) -> Vec<(u64, bool)> {
 }
 
 #[track_caller]
-fn assert_flaw(rows: &Rows, line: u64, words: &str) {
-    let flaws: Vec<_> = rows.iter().filter_map(|(line, fields)| Some((*line, fields.as_ref().err()?))).collect();
-    assert!(matches!(flaws[..], [(at, why)] if at == line && why.contains(words)), "{flaws:?}");
+fn assert_one_error(rows: &Rows, line: u64, words: &str) {
+    let errors: Vec<_> = rows.iter().filter_map(|(line, fields)| Some((*line, fields.as_ref().err()?))).collect();
+    assert!(matches!(errors[..], [(at, why)] if at == line && why.contains(words)), "{errors:?}");
 }
 
 #[test]
@@ -69,18 +72,18 @@ fn rows_know_their_lines_with_any_line_ending() {
 
 #[test]
 fn a_broken_table_names_the_line() {
-    assert_flaw(&read("t.csv", "city,order_no\na,1\n\"b,2\nc,3\n"), 3, "quote is never closed");
-    assert_flaw(&read("t.csv", "city,order_no\na,1\nb,c,2\n"), 3, "3 cells and the header has 2");
-    assert_flaw(&read("t.csv", "City,CITY\na,b\n"), 1, "two columns could be `city`");
+    assert_one_error(&read("t.csv", "city,order_no\na,1\n\"b,2\nc,3\n"), 3, "quote is never closed");
+    assert_one_error(&read("t.csv", "city,order_no\na,1\nb,c,2\n"), 3, "3 cells and the header has 2");
+    assert_one_error(&read("t.csv", "City,CITY\na,b\n"), 1, "two columns could be `city`");
 }
 
 #[test]
 fn a_json_array_is_read_by_element_whatever_the_file_is_called() {
     let rows = read("t.jsonl", "\n[\n  {\"city\":\n \"Bonn\"},\n  \"Hi\",\n  7\n]\n");
     assert_eq!(rows[..2], [(3, Ok(json!({"city": "Bonn"}))), (5, Ok(json!({"prompt": "Hi"})))]);
-    assert_flaw(&rows, 6, "must be a JSON object");
-    assert_flaw(&read("t.json", "[{},\n{\"city\": }]"), 2, "not valid JSON");
-    assert_flaw(&read("t.json", "[{}]\n[{}]"), 2, "trailing characters");
+    assert_one_error(&rows, 6, "must be a JSON object");
+    assert_one_error(&read("t.json", "[{},\n{\"city\": }]"), 2, "not valid JSON");
+    assert_one_error(&read("t.json", "[{}]\n[{}]"), 2, "trailing characters");
 }
 
 #[test]
@@ -92,16 +95,17 @@ fn a_bad_line_fails_alone() {
 fn a_row_that_is_too_large_is_refused() {
     let huge = "x".repeat(MAX_ROW_BYTES + (64 << 10));
     let rows = read("t.jsonl", format!("{{}}\n\"{huge}\"\n{{}}\n"));
-    assert_flaw(&rows, 2, TOO_LARGE);
+    assert_one_error(&rows, 2, TOO_LARGE);
     assert_eq!(lines(&rows), [(1, true), (2, false), (3, true)]);
-    assert_flaw(&read("t.csv", format!("city,order_no\n\"{huge}")), 2, TOO_LARGE);
-    assert_flaw(&read("t.json", format!("[{{}},\n\"{huge}\"]")), 2, TOO_LARGE);
+    assert_one_error(&read("t.csv", format!("city,order_no\n\"{huge}")), 2, TOO_LARGE);
+    assert_one_error(&read("t.json", format!("[{{}},\n\"{huge}\"]")), 2, TOO_LARGE);
 }
 
 #[test]
 fn an_encoding_is_named_or_marked_and_never_guessed() {
-    let (legacy, expected) = (b"city\nK\xf6ln\n", [(2, Ok(json!({"city": "Köln"})))]);
-    assert_flaw(&read("t.csv", legacy), 2, "--encoding");
+    let legacy = b"city\nK\xf6ln\n";
+    let expected = [(2, Ok(json!({"city": "Köln"})))];
+    assert_one_error(&read("t.csv", legacy), 2, "--encoding");
     assert_eq!(try_read("t.csv", legacy, Some("windows-1252")).unwrap(), expected);
     let utf16: Vec<_> = "\u{feff}city\nKöln\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(read("t.csv", utf16), expected);

@@ -1,0 +1,86 @@
+//! Numbers, times, costs and tables as text, the same in every command.
+
+use std::time::Duration;
+
+use indicatif::HumanCount;
+
+use crate::{TaskResult, ToolResult, Usage, Usd};
+
+/// As in "1 task" and "2,000 tasks".
+pub(super) fn count(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// A time to two or three digits.
+pub(super) fn time(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{} ms", duration.as_millis()),
+        1..60 => format!("{:.1} s", duration.as_secs_f64()),
+        seconds @ 60..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub(super) fn millis(milliseconds: u64) -> String {
+    time(Duration::from_millis(milliseconds))
+}
+
+pub(super) fn tokens(usage: &Usage) -> String {
+    let cached = if usage.cache_read_tokens > 0 {
+        format!(" ({} cached)", HumanCount(usage.cache_read_tokens))
+    } else {
+        String::new()
+    };
+    format!("{} tokens in{cached}, {} out", HumanCount(usage.input_tokens), HumanCount(usage.output_tokens))
+}
+
+pub(super) fn cache_saving(dollars: f64) -> Option<String> {
+    let amount = Usd::new(dollars.abs());
+    if amount == Usd::ZERO {
+        None
+    } else if dollars > 0.0 {
+        Some(format!("caching saved {amount}"))
+    } else {
+        Some(format!("caching cost {amount} more than it saved"))
+    }
+}
+
+/// A task's cost, tokens, turns and time.
+pub(super) fn task_totals(result: &TaskResult) -> String {
+    let cost = match result.cost_usd {
+        Some(cost) if result.cost_estimated => format!("{cost} at most"),
+        Some(cost) => cost.to_string(),
+        None => "cost unknown".to_owned(),
+    };
+    format!("{cost}, {}, {}, {}", tokens(&result.usage), count(result.turns.into(), "turn"), millis(result.duration_ms))
+}
+
+pub(super) fn tool_result(result: &ToolResult) -> String {
+    match result.outcome() {
+        Ok(data) => data.to_string(),
+        Err(error) => format!("failed: {error}"),
+    }
+}
+
+/// The first column is set to the left, and the others to the right. With no rows, it is empty.
+pub(super) fn table(header: &[&str], mut rows: Vec<Vec<String>>) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    for row in &mut rows {
+        row[0].insert_str(0, "  ");
+    }
+    rows.insert(0, header.iter().map(|&name| name.to_owned()).collect());
+    let widths: Vec<_> =
+        (0..header.len()).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
+    let lines: Vec<_> = rows.iter().map(|row| table_line(row, &widths)).collect();
+    lines.join("\n")
+}
+
+fn table_line(row: &[String], widths: &[usize]) -> String {
+    let mut line = format!("{:<width$}", row[0], width = widths[0]);
+    for (cell, width) in row.iter().zip(widths).skip(1) {
+        line.push_str(&format!("  {cell:>width$}"));
+    }
+    line.trim_end().to_owned()
+}

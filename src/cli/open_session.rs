@@ -1,0 +1,133 @@
+//! Sends a person's messages to one session, for `regie chat` and `regie run --session`.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use super::format::task_totals;
+use super::terminal::{AnswerWriter, say};
+use super::{Exit, Outcome, decide};
+use crate::job::{JobError, PreparedJob};
+use crate::store::sqlite::{Archive, TaskFilter};
+use crate::store::{MemoryStore, SqliteStore};
+use crate::{Decision, Record, Runtime, Task, TaskError, TaskHandle, TaskResult};
+
+/// How often to look whether the task has parked.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A runtime that serves one session.
+pub(super) struct OpenSession {
+    pub(super) job: PreparedJob,
+    pub(super) runtime: Runtime,
+    store: Option<SqliteStore>,
+    name: String,
+}
+
+/// What became of the task for one message.
+pub(super) enum MessageOutcome {
+    Ended(Box<TaskResult>),
+    /// It waits for a person. Dropping the handle cancels it.
+    Parked(TaskHandle),
+    Stopped,
+}
+
+impl OpenSession {
+    pub(super) async fn open(job: PreparedJob, store: Option<&Path>, name: &str) -> Result<Self, JobError> {
+        // Refuses a job that does not say which agent gets the messages, before a store is created.
+        job.task_factory()?;
+        let store = store.map(SqliteStore::open).transpose()?;
+        let mut job = match store.clone() {
+            Some(store) => job.with_store(store)?,
+            None => job.configure(|builder| builder.store(MemoryStore::default())),
+        };
+        let runtime = job.start().await?;
+        Ok(Self { job, runtime, store, name: name.to_owned() })
+    }
+
+    pub(super) fn has_store(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// The task for a message. If an earlier task was left open, the same text continues it and
+    /// other text answers its question. If it has no question, other text cancels it.
+    pub(super) async fn task_for(&self, text: &str) -> Result<Task, JobError> {
+        let task = self.job.task_factory()?.message(text).session(&self.name);
+        let Some(store) = &self.store else { return Ok(task) };
+        let archive = Archive::open(store.path())?;
+        let filter = TaskFilter { session: Some(self.name.clone()), ..TaskFilter::open() };
+        for open in archive.tasks(&filter)? {
+            let records = archive.records(&open.id)?;
+            let start = records.first().and_then(Record::task_start);
+            if start.is_some_and(|start| start.input["prompt"] == text) {
+                return Ok(task.id(&open.id));
+            }
+            let waiting = archive.approvals(None)?;
+            if let Some(question) = waiting.iter().find(|call| call.task == open.id && call.question.is_some()) {
+                archive.decide(&question.id, &Decision::Answer(text.to_owned()))?;
+                return Ok(task.id(&open.id));
+            }
+            let cancellation = Task::new("").id(&open.id).failing(TaskError::cancelled());
+            self.runtime.run(cancellation).await.map_err(JobError::new)?;
+        }
+        Ok(task)
+    }
+
+    /// Waits until the task ends, or needs a decision that this process is not asking for.
+    pub(super) async fn wait_for(&self, mut handle: TaskHandle) -> MessageOutcome {
+        loop {
+            match tokio::time::timeout(POLL_INTERVAL, &mut handle).await {
+                Ok(Ok(result)) => return MessageOutcome::Ended(Box::new(result)),
+                Ok(Err(unfinished)) => {
+                    say(format!("Stopped: {unfinished}"));
+                    return MessageOutcome::Stopped;
+                }
+                Err(_still_running) => {}
+            }
+            if self.is_parked_without_prompt() {
+                // Another process may have stored a decision.
+                self.runtime.collect_decisions().await;
+                if self.is_parked_without_prompt() {
+                    return MessageOutcome::Parked(handle);
+                }
+            }
+        }
+    }
+
+    fn is_parked_without_prompt(&self) -> bool {
+        let stats = self.runtime.stats();
+        stats.parked > 0 && stats.asking == 0
+    }
+
+    /// Says what a parked task waits for, and leaves it in the store.
+    pub(super) fn leave_parked(&self, handle: TaskHandle) -> Outcome {
+        let Some(store) = &self.store else { return Ok(Exit::WorkLeft) };
+        for call in Archive::open(store.path())?.approvals(None)?.iter().filter(|call| call.task == handle.id()) {
+            say(decide::describe(call));
+        }
+        say(
+            "Answer a question with the session's next message. After `regie approve` or `regie deny`, send the same message again.",
+        );
+        handle.detach();
+        Ok(Exit::WorkLeft)
+    }
+
+    pub(super) async fn close(self) {
+        self.runtime.shutdown().await;
+        if let Some(store) = self.store {
+            store.close().await;
+        }
+    }
+}
+
+/// Prints the answer or the failure, and the totals. A streamed answer lacks only its newline.
+pub(super) fn print_result(result: &TaskResult, was_streamed: bool) -> Exit {
+    match result.answer() {
+        Ok(answer) => {
+            let unprinted = if was_streamed { "" } else { answer.trim_end() };
+            let _ = writeln!(AnswerWriter, "{unprinted}");
+        }
+        Err(error) => say(format!("Failed ({}): {}", error.kind, error.message)),
+    }
+    say(format!("({})", task_totals(result)));
+    if result.error.is_none() { Exit::Done } else { Exit::SomeFailed }
+}

@@ -1,0 +1,104 @@
+//! SIGINT and SIGTERM: the first asks for a graceful stop, and the second leaves at once.
+
+use std::sync::Arc;
+
+use tokio::sync::SetOnce;
+
+use super::Exit;
+use super::terminal::{clear_bar, say};
+use crate::job::JobError;
+
+const SIGINT: u8 = 2;
+#[cfg(unix)]
+const SIGTERM: u8 = 15;
+
+static SECOND_SIGNAL: SetOnce<u8> = SetOnce::const_new();
+
+/// Waits for the signal that means "leave at once".
+pub(super) async fn second_signal() -> Exit {
+    let number = *SECOND_SIGNAL.wait().await;
+    clear_bar();
+    Exit::Signal(number)
+}
+
+/// The first SIGINT or SIGTERM, which asks for a graceful stop. The second is for [`second_signal`].
+#[derive(Clone, Default)]
+pub(super) struct Signals(Arc<SetOnce<u8>>);
+
+impl Signals {
+    pub(super) fn watch() -> Result<Self, JobError> {
+        let mut listener = Listener::new().map_err(JobError::new)?;
+        let signals = Self::default();
+        let first = Arc::clone(&signals.0);
+        tokio::spawn(async move {
+            let _ = first.set(listener.next().await);
+            say("Stopping once what is in flight has finished. Interrupt again to leave at once.");
+            let _ = SECOND_SIGNAL.set(listener.next().await);
+        });
+        Ok(signals)
+    }
+
+    pub(super) async fn first(&self) -> Exit {
+        Exit::Signal(*self.0.wait().await)
+    }
+
+    pub(super) fn on_first(&self, stop: impl FnOnce() + Send + 'static) {
+        let signals = self.clone();
+        tokio::spawn(async move {
+            signals.first().await;
+            stop();
+        });
+    }
+
+    /// The exit of a command that was interrupted, or else `otherwise`.
+    pub(super) fn exit_or(&self, otherwise: Exit) -> Exit {
+        match self.0.get() {
+            Some(&number) => Exit::Signal(number),
+            None => otherwise,
+        }
+    }
+}
+
+#[cfg(unix)]
+struct Listener {
+    interrupt: tokio::signal::unix::Signal,
+    terminate: tokio::signal::unix::Signal,
+    /// With SIGXFSZ handled, a write beyond the file size limit is an error and does not kill the process.
+    _file_too_large: tokio::signal::unix::Signal,
+}
+
+#[cfg(unix)]
+impl Listener {
+    fn new() -> std::io::Result<Self> {
+        use tokio::signal::unix::{SignalKind, signal};
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            _file_too_large: signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?,
+        })
+    }
+
+    async fn next(&mut self) -> u8 {
+        tokio::select! {
+            _ = self.interrupt.recv() => SIGINT,
+            _ = self.terminate.recv() => SIGTERM,
+        }
+    }
+}
+
+#[cfg(not(unix))]
+struct Listener;
+
+#[cfg(not(unix))]
+impl Listener {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self)
+    }
+
+    async fn next(&mut self) -> u8 {
+        if tokio::signal::ctrl_c().await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        SIGINT
+    }
+}

@@ -1,0 +1,148 @@
+//! A job with everything that it needs found and checked, ready to start a runtime.
+
+use std::fmt;
+use std::num::NonZeroUsize;
+
+use indexmap::IndexMap;
+
+use super::batch::CLUSTER_NOTE;
+use super::error::JobError;
+use super::file::UserTable;
+use super::load::Job;
+use super::task_factory::TaskFactory;
+use super::tasks::Tasks;
+use crate::agent::Agent;
+use crate::model::Model;
+use crate::runtime::{Runtime, RuntimeBuilder};
+use crate::sim::Simulator;
+use crate::store::{Archive, SqliteStore};
+use crate::tool::{McpServer, Tool};
+use crate::usage::Usd;
+use crate::workflow::Workflow;
+
+/// A job whose keys, programs and servers have all been found. Keep it for as long as its runtime
+/// runs, since it holds the simulated model.
+pub struct PreparedJob {
+    pub(super) job: Job,
+    pub(crate) builder: RuntimeBuilder,
+    pub(crate) task_factories: IndexMap<String, TaskFactory>,
+    /// The agent or workflow that gets each task, unless the job leaves the choice open.
+    pub(super) entry: Option<String>,
+    pub(crate) agents: Vec<Agent>,
+    pub(crate) workflows: Vec<Workflow>,
+    pub(crate) models: Vec<Model>,
+    pub(super) tools: Vec<Tool>,
+    pub(super) warnings: Vec<String>,
+    pub(super) servers: Vec<McpServer>,
+    pub(super) _simulator: Option<Simulator>,
+}
+
+impl PreparedJob {
+    /// Changes the runtime's settings, to add an approver or an observer, say.
+    #[must_use]
+    pub fn configure(mut self, change: impl FnOnce(RuntimeBuilder) -> RuntimeBuilder) -> Self {
+        self.builder = change(self.builder);
+        // Copied back for `budget` and `concurrency`, which are still asked once the builder is used up.
+        self.job.file.job.budget_usd = self.builder.budget;
+        self.job.file.job.concurrency = NonZeroUsize::new(self.builder.concurrency);
+        self
+    }
+
+    /// Keeps the journals in `store`, and the tasks' scratch folders beside it.
+    ///
+    /// # Errors
+    ///
+    /// If a cluster may hold records that the store lacks.
+    pub fn with_store(self, store: SqliteStore) -> Result<Self, JobError> {
+        if Archive::open(store.path())?.note::<String>(CLUSTER_NOTE)?.is_some() {
+            let why = "its last run was on a cluster and did not end; go on with --cluster, or use --fresh";
+            return Err(JobError::file(store.path(), why));
+        }
+        Ok(self.configure(|builder| builder.scratch_dir(store.scratch_dir()).store(store)))
+    }
+
+    /// Starts the job's runtime, for tasks of your own. A job starts only one.
+    ///
+    /// # Errors
+    ///
+    /// If its store cannot be read, or a tool needs approval and there is no way to ask.
+    pub async fn start(&mut self) -> Result<Runtime, JobError> {
+        std::mem::take(&mut self.builder).start().await.map_err(|error| self.job.build_error(error))
+    }
+
+    /// Checks a task file as a run would, and counts its tasks.
+    ///
+    /// # Errors
+    ///
+    /// At the first row that is wrong, with its line.
+    pub fn check_tasks(&self, tasks: Tasks) -> Result<u64, JobError> {
+        super::batch::check_tasks(self.task_factory()?, tasks)
+    }
+
+    /// Stops the MCP servers of a job that will not be started.
+    pub async fn close(self) {
+        futures::future::join_all(self.servers.iter().map(McpServer::close)).await;
+    }
+
+    /// The tools that were set up.
+    pub fn tools(&self) -> &[Tool] {
+        &self.tools
+    }
+
+    /// What is allowed but unwise. After [`Job::everything`], that includes what makes models misuse tools.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub(crate) fn task_factory(&self) -> Result<&TaskFactory, JobError> {
+        match &self.entry {
+            Some(name) => Ok(&self.task_factories[name]),
+            None => Err(JobError::new(format!(
+                "say which gets the tasks, with `agent` under [job] or with --agent: {}",
+                crate::text::list(self.task_factories.keys())
+            ))),
+        }
+    }
+
+    pub(crate) fn users(&self) -> &IndexMap<String, UserTable> {
+        &self.job.file.users
+    }
+
+    /// The `name` under `[job]`, or else the file's name without its extension.
+    pub(crate) fn name(&self) -> String {
+        match &self.job.file.job.name {
+            Some(name) => name.clone(),
+            None => self.job.path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+        }
+    }
+
+    /// Hands over the observers, for a caller that runs the tasks without this job's runtime.
+    pub(crate) fn take_observers(&mut self) -> Vec<Box<dyn crate::Observer>> {
+        std::mem::take(&mut self.builder.observers)
+    }
+
+    pub(crate) fn budget(&self) -> Option<Usd> {
+        self.job.file.job.budget_usd
+    }
+
+    pub(crate) fn concurrency(&self) -> usize {
+        self.job.file.job.concurrency.map_or(RuntimeBuilder::DEFAULT_CONCURRENCY, Into::into)
+    }
+
+    pub(crate) fn is_unpriced(&self) -> bool {
+        self.agents.iter().any(|agent| agent.model.price.is_none())
+    }
+
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.models.iter().any(|model| super::models::is_simulated(&model.name))
+    }
+}
+
+impl fmt::Debug for PreparedJob {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PreparedJob")
+            .field("path", &self.job.path)
+            .field("agents", &self.agents)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,95 @@
+//! From `[tools]` and `[mcp]` to tools, each set up when it is first asked for.
+
+mod declared;
+mod mcp;
+mod process;
+
+use std::collections::BTreeSet;
+
+use indexmap::IndexMap;
+
+use self::mcp::ServerSource;
+use super::error::{JobError, unknown};
+use super::file::Overflow;
+use super::load::Job;
+use crate::tool::{McpServer, Tool};
+
+/// The tools that a job has set up so far. One that no agent uses needs no program or key.
+pub(super) struct ToolSetup<'a> {
+    job: &'a Job,
+    pub(super) tools: IndexMap<String, Tool>,
+    pub(super) servers: Vec<McpServer>,
+    unstarted_servers: IndexMap<String, ServerSource>,
+    /// The agents that the tools need for results that are too long, by name.
+    pub(super) summarizers: IndexMap<String, Summarizer>,
+    pub(super) warnings: Vec<String>,
+}
+
+pub(super) struct Summarizer {
+    pub(super) model: String,
+    /// The keys of the table that names the model, such as `["tools", "search"]`.
+    pub(super) table: [String; 2],
+}
+
+impl<'a> ToolSetup<'a> {
+    pub(super) fn new(job: &'a Job) -> Result<Self, JobError> {
+        let desktop = mcp::read_desktop_config(job)?;
+        Ok(Self {
+            job,
+            tools: IndexMap::new(),
+            servers: Vec::new(),
+            unstarted_servers: mcp::server_sources(job, desktop.servers),
+            summarizers: IndexMap::new(),
+            warnings: desktop.warnings,
+        })
+    }
+
+    /// The tools that match these names and patterns, which the file lists at `keys`.
+    pub(super) async fn select(&mut self, patterns: &[String], keys: &[&str]) -> Result<Vec<Tool>, JobError> {
+        let mut selected = IndexMap::new();
+        for pattern in patterns {
+            // Declared tools come first and in the file's order, whenever they were set up.
+            for name in self.job.file.tools.keys().filter(|name| matches(pattern, name)) {
+                selected.insert(name.clone(), self.declared_tool(name, true)?);
+            }
+            self.start_servers_for(pattern).await?;
+            let found: Vec<_> = self.tools.iter().filter(|(name, _)| matches(pattern, name)).collect();
+            if found.is_empty() && pattern != "*" {
+                let known: BTreeSet<_> = self.job.file.tools.keys().chain(self.tools.keys()).collect();
+                return Err(self.job.error(keys, unknown("tool", pattern, known)));
+            }
+            for (name, tool) in found {
+                selected.insert(name.clone(), tool.clone());
+            }
+        }
+        Ok(selected.into_values().collect())
+    }
+
+    /// Applies the keys `on_overflow` and `summarize_model` of `table`.
+    fn apply_overflow(
+        &mut self,
+        tool: Tool,
+        on_overflow: Overflow,
+        model: Option<&str>,
+        table: [&str; 2],
+    ) -> Result<Tool, JobError> {
+        match (on_overflow, model) {
+            (Overflow::Truncate, None) => Ok(tool),
+            (Overflow::Summarize, Some(model)) => {
+                let agent = format!("summarizer:{model}");
+                let summarizer = Summarizer { model: model.to_owned(), table: table.map(str::to_owned) };
+                self.summarizers.insert(agent.clone(), summarizer);
+                Ok(tool.summarize_with(agent))
+            }
+            _ => Err(self.job.error_in(table, "`on_overflow` = \"summarize\" and `summarize_model` go together")),
+        }
+    }
+}
+
+/// In a pattern, `*` stands for any text.
+fn matches(pattern: &str, name: &str) -> bool {
+    let Some((prefix, rest_of_pattern)) = pattern.split_once('*') else { return pattern == name };
+    let Some(rest_of_name) = name.strip_prefix(prefix) else { return false };
+    let mut suffixes = (0..=rest_of_name.len()).filter_map(|start| rest_of_name.get(start..));
+    suffixes.any(|suffix| matches(rest_of_pattern, suffix))
+}
