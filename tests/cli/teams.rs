@@ -43,6 +43,60 @@ fn delegation_ends_at_the_depth_limit() {
     assert!(asked("two") && !asked("three"));
 }
 
+/// One reply that asks this agent several times, never twice alike.
+fn delegate_many(request: &Request, agent: &str, count: usize) -> Reply {
+    let mut reply = Reply::say("");
+    for n in 0..count {
+        reply = reply.and_call(agent, json!({"prompt": format!("{}/{}.{n}", request.prompt(), request.turn())}));
+    }
+    reply
+}
+
+fn sub_agents_started(rig: &Rig, task: &str) -> usize {
+    let is_below = |request: &Request| request.prompt().starts_with(&format!("{task}/"));
+    rig.mock.requests_where(|request| is_below(request) && request.turn() == 0).len()
+}
+
+#[test]
+fn a_task_runs_a_hundred_sub_agents_and_further_calls_are_refused() {
+    let rig = chain(Dialect::Chat, "");
+    rig.mock.script(|request| match (request.system.as_str(), request.turn()) {
+        ("main", 0) => delegate_many(request, "one", 103),
+        _ => Reply::say("done"),
+    });
+    rig.completes();
+    assert_eq!(sub_agents_started(&rig, "task 1"), 100);
+    let refusals: Vec<_> = rig.outcomes::<103>().into_iter().filter_map(Result::err).collect();
+    assert_eq!(refusals.len(), 3);
+    assert_contains(&refusals[0], "100");
+}
+
+#[test]
+fn the_bound_on_sub_agents_is_for_each_task_over_all_depths() {
+    let mut rig = chain(Dialect::Chat, "");
+    rig.tasks(2).agent("max_subagents = 5").mock.script(|request| match (request.tools.first(), request.turn()) {
+        (Some(below), 0) => delegate_many(request, &below.name, 2),
+        _ => Reply::say("done"),
+    });
+    rig.run("", 0);
+    assert_eq!(["task 1", "task 2"].map(|task| sub_agents_started(&rig, task)), [5, 5]);
+}
+
+#[test]
+fn the_bound_on_sub_agents_holds_over_turns_and_a_kill() {
+    let mut rig = chain(Dialect::Chat, "");
+    rig.agent("max_subagents = 3");
+    rig.mock.script(|request| match (request.system.as_str(), request.turn(), request.attempt) {
+        ("main", 1, 0) => Reply::never(),
+        ("main", 0 | 1, _) => delegate_many(request, "one", 2),
+        _ => Reply::say("done"),
+    });
+    rig.start("").until("the second turn", || rig.mock.requests().len() == 4).kill();
+    rig.completes();
+    assert_eq!(sub_agents_started(&rig, "task 1"), 3);
+    assert_eq!(rig.outcomes::<4>().iter().filter(|outcome| outcome.is_err()).count(), 1);
+}
+
 #[test]
 fn a_parents_cap_holds_over_ten_children_at_once() {
     each(Dialect::ALL, |dialect| {

@@ -90,3 +90,21 @@ fn a_user_answers_their_own_question_without_any_right() {
     let [answer] = rig.outcomes();
     assert_contains(answer.unwrap(), "The third one");
 }
+
+#[test]
+fn an_approved_call_runs_before_its_slow_sibling_ends() {
+    let mut rig = Rig::new();
+    let gate = Gate::closed();
+    let slow = Answer::json("at last").behind(&gate);
+    rig.http_tool("pay", "approval = true", Answer::echo).http_tool("slow", "timeout = '1h'", move |_| slow.clone());
+    rig.mock.script(in_turn([Reply::call("pay", "{}").and_call("slow", "{}")]));
+    let server = rig.serve("");
+    server.submit(task("both"));
+    wait_until("the slow call", || rig.mock.hits("slow").len() == 1);
+    server.approve("both");
+    wait_until("the approved call", || rig.mock.hits("pay").len() == 1);
+
+    gate.open();
+    server.result("both");
+    assert_eq!(rig.outcomes(), [Ok(json!({})), Ok(json!("at last"))]);
+}

@@ -3,6 +3,7 @@
 mod approvals;
 mod budgets;
 mod events;
+mod limits;
 mod metrics;
 mod openai;
 mod restarts;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::body::Bytes;
@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 
 use super::gate::InFlight;
 use super::provider::{Provider, refusal};
-use super::{Answer, Dialect, Hit, Reply, Request, Span, collector};
+use super::{Answer, Dialect, Hit, Reply, Request, Span, collector, wait_until};
 
 /// If it had to refuse a request as malformed, it fails the test when it is dropped.
 pub struct Mock {
@@ -76,6 +76,14 @@ impl Mock {
     #[track_caller]
     pub fn last_request(&self) -> Arc<Request> {
         self.requests().pop().expect("no request reached the provider")
+    }
+
+    /// Waits until no model request has come for this long, counting from now at the earliest.
+    #[track_caller]
+    pub fn wait_for_quiet(&self, quiet: Duration) {
+        let start = Instant::now();
+        let has_none_come = || self.requests().last().is_none_or(|request| request.at.elapsed() >= quiet);
+        wait_until("the requests to stop", || start.elapsed() >= quiet && has_none_come());
     }
 
     /// How many requests were charged for.

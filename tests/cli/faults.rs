@@ -1,0 +1,100 @@
+//! Whose fault a refusal is: one row's, the job's, or nobody's.
+
+use crate::support::*;
+
+fn rejection(message: &str) -> Reply {
+    Reply::error(400, "invalid_request_error", message)
+}
+
+fn failed_prompts(rows: &[Row]) -> Vec<&str> {
+    rows.iter().filter(|row| row["status"] == "failed").map(Row::prompt).collect()
+}
+
+/// A stream with status 200 that turns the request away before any output, and bills nothing.
+fn refusal_in_a_stream(dialect: Dialect) -> Reply {
+    let events = match dialect {
+        Dialect::Messages => {
+            vec![json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})]
+        }
+        Dialect::Chat => vec![json!({"error": {"code": 429, "message": "Rate limit exceeded"}, "choices": []})],
+        Dialect::Responses => {
+            let error = json!({"code": "rate_limit_exceeded", "message": "Please try again in 0.2s."});
+            vec![
+                json!({"type": "response.created", "response": {"status": "in_progress"}}),
+                json!({"type": "response.failed", "response": {"status": "failed", "usage": null, "error": error}}),
+            ]
+        }
+    };
+    Reply::say("unsent").usage(Usage::default()).tamper(move |frames| frames.clone_from(&events))
+}
+
+#[test]
+fn a_refusal_inside_a_stream_is_free_before_any_output() {
+    each(Dialect::ALL, |dialect| {
+        let mut rig = Rig::on(dialect);
+        rig.tasks(10).mock.script(move |request| match (request.prompt(), request.attempt) {
+            ("task 3" | "task 8", 0) => refusal_in_a_stream(dialect),
+            _ => Reply::say("done"),
+        });
+        for row in rig.run("", 0) {
+            row.assert_costs(rig.mock.bill_for(row.prompt()));
+        }
+        assert_eq!((rig.mock.requests().len(), rig.mock.billed()), (12, 10));
+    });
+}
+
+#[test]
+fn a_refusal_inside_a_stream_is_in_doubt_after_some_output() {
+    let rig = Rig::new();
+    let error = json!({"error": {"code": 429, "message": "Rate limit exceeded"}, "choices": []});
+    // The error takes the place of the finish reason, the usage and `[DONE]`.
+    rig.mock.script(at_first(Reply::say("Once upon a time").tamper(move |frames| {
+        frames.truncate(frames.len() - 3);
+        frames.push(error.clone());
+    })));
+    let row = rig.completes();
+    assert_eq!(row["cost_estimated"], true);
+    row.assert_covers(rig.mock.bill());
+}
+
+#[test]
+fn an_error_that_quotes_its_row_fails_that_row_alone() {
+    const ODD: &str = "The T-800 is not a valid model number";
+    each([0, 15], |position| {
+        let mut prompts: Vec<_> = (1..30).map(|n| format!("task {n}")).collect();
+        prompts.insert(position, ODD.to_owned());
+        let mut rig = Rig::new();
+        rig.prompts(prompts).job("job.concurrency = 4").mock.script(|request| match request.prompt() {
+            ODD => rejection(&format!("Cannot take: {ODD}")),
+            _ => Reply::say("done"),
+        });
+        let rows = rig.run("", 1);
+        assert_eq!((rows.len(), failed_prompts(&rows)), (30, vec![ODD]));
+        assert_eq!(rows[position].kind(), "model");
+    });
+}
+
+#[test]
+fn a_rejection_of_every_request_stops_the_job_and_uses_up_no_row() {
+    let mut rig = Rig::new();
+    rig.tasks(150).job("job.concurrency = 10").mock.script(|_| rejection("This engine has no such degree of effort."));
+    assert_contains(rig.start("").exits(3).stderr, "no such degree of effort");
+    assert_eq!(rig.rows(), []);
+    assert!(rig.mock.requests().len() <= 75, "it took {} requests", rig.mock.requests().len());
+
+    rig.mock.script(|_| Reply::say("done"));
+    assert_eq!(rig.run("", 0).len(), 150);
+}
+
+#[test]
+fn a_stretch_of_bad_rows_does_not_stop_a_job_that_works() {
+    let prompts: Vec<_> =
+        (0..100).map(|n| if (20..70).contains(&n) { format!("bad {n}") } else { format!("fine {n}") }).collect();
+    let mut rig = Rig::new();
+    rig.prompts(&prompts).job("job.concurrency = 4").mock.script(|request| {
+        if request.prompt().starts_with("bad") { rejection("This content is not allowed.") } else { Reply::say("done") }
+    });
+    let rows = rig.run("", 1);
+    assert_eq!(rows.len(), 100);
+    assert_eq!(failed_prompts(&rows), prompts[20..70]);
+}

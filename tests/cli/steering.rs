@@ -1,0 +1,176 @@
+//! A live run or server is paused, resumed, given other limits, or loses its terminal.
+
+use std::time::Duration;
+
+use rustix::process::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::support::*;
+
+/// `set`, `pause` and `resume` take effect within this time.
+const TAKES_EFFECT: Duration = Duration::from_secs(2);
+
+#[track_caller]
+fn steer(rig: &Rig, verb: &str, options: &str) {
+    rig.regie(&format!("{verb} {STORE} {options}")).exits(0);
+}
+
+#[test]
+fn a_paused_run_sends_nothing_until_it_is_resumed() {
+    let mut rig = Rig::new().with_work();
+    // The tasks go on for as long as this script stands.
+    rig.tasks(2).agent("max_turns = 2000").mock.script(|request| work(request, usize::MAX).after_ms(50));
+    let mut run = rig.start("").until("some requests", || rig.mock.billed() >= 4);
+    steer(&rig, "pause", "");
+    rig.mock.wait_for_quiet(TAKES_EFFECT);
+    assert!(!run.has_exited());
+
+    rig.mock.script(|_| Reply::say("done"));
+    steer(&rig, "resume", "");
+    run.exits(0);
+    // What was in flight at the pause was not lost.
+    for row in rig.rows() {
+        row.assert_costs(rig.mock.bill_for(row.prompt()));
+    }
+}
+
+#[test]
+fn a_run_takes_a_new_budget_and_concurrency_which_the_next_run_forgets() {
+    let mut rig = Rig::new();
+    // A task costs a cent, so the job's own cap covers half of them.
+    rig.tasks(20).job("job = { budget_usd = 0.1, concurrency = 1 }").agent("max_output_tokens = 100");
+    let crowd = Gate::after(4);
+    rig.mock.script(move |_| Reply::say("done").output_tokens(100).behind(&crowd));
+    let run = rig.start("").until("a request", || rig.mock.billed() == 1);
+    steer(&rig, "set", "--budget 10 --concurrency 4");
+    run.exits(0);
+    assert_eq!(rig.mock.requests().iter().map(|request| request.in_flight).max(), Some(4));
+
+    assert_eq!((rig.tasks(21).run("", 3).len(), rig.mock.billed()), (20, 20));
+}
+
+#[test]
+fn a_lowered_budget_stops_a_run() {
+    let mut rig = Rig::new().with_work();
+    rig.job("job.budget_usd = 1000").agent("max_turns = 2000\nmax_output_tokens = 100");
+    rig.mock.script(|request| work(request, usize::MAX).output_tokens(100).after_ms(50));
+    let run = rig.start("").until("some requests", || rig.mock.billed() >= 2);
+    steer(&rig, "set", "--budget 0.01");
+    assert_contains(run.exits(3).stderr, "budget");
+    assert_eq!(rig.rows(), []);
+}
+
+#[test]
+fn a_paused_server_accepts_tasks_and_runs_them_once_it_is_resumed() {
+    let mut rig = Rig::new().with_work();
+    rig.agent("max_turns = 2000").mock.script(|request| work(request, usize::MAX).after_ms(50));
+    let server = rig.serve("");
+    server.submit(json!({"id": "early", "input": "early"}));
+    wait_until("some requests", || rig.mock.billed() >= 2);
+    steer(&rig, "pause", "");
+    rig.mock.wait_for_quiet(TAKES_EFFECT);
+
+    let sent = rig.mock.requests().len();
+    rig.mock.script(|_| Reply::say("done"));
+    server.submit(json!({"id": "late", "input": "late"}));
+    rig.mock.wait_for_quiet(Duration::from_millis(300));
+    assert_eq!(rig.mock.requests().len(), sent);
+
+    steer(&rig, "resume", "");
+    for id in ["early", "late"] {
+        assert_eq!(server.result(id).output(), "done");
+    }
+}
+
+#[test]
+fn a_server_takes_a_new_budget_and_concurrency() {
+    let mut rig = Rig::new();
+    rig.job("job = { budget_usd = 0.001, concurrency = 1 }").agent("max_output_tokens = 100");
+    let server = rig.serve("");
+    let run = || server.run(json!({"input": "hello"}));
+    assert_eq!(run().kind(), "budget");
+    steer(&rig, "set", "--budget 10");
+    wait_until("a task that the cap covers", || run()["status"] == "completed");
+
+    let crowd = Gate::after(3);
+    rig.mock.script(move |_| Reply::say("done").behind(&crowd));
+    let ids = ["one", "two", "three"];
+    for id in ids {
+        server.submit(json!({"id": id, "input": id}));
+    }
+    steer(&rig, "set", "--concurrency 3");
+    for id in ids {
+        assert_eq!(server.result(id).output(), "done");
+    }
+}
+
+#[test]
+fn steering_needs_a_live_run_and_leaves_nothing_for_the_next() {
+    let assert_refused = |rig: &Rig| {
+        for line in [format!("pause {STORE}"), format!("set {STORE} --budget 0.001"), format!("resume {STORE}")] {
+            assert_contains(rig.regie(&line).exits(2).stderr, STORE);
+        }
+    };
+    let rig = Rig::new();
+    assert_refused(&rig);
+    assert!(!rig.path(STORE).exists());
+
+    rig.mock.script(at_first(Reply::never()));
+    let run = rig.start("").until("the request", || rig.mock.billed() == 1);
+    steer(&rig, "pause", "");
+    run.kill();
+    assert_refused(&rig);
+
+    rig.completes();
+    assert_refused(&rig);
+}
+
+/// Under `nohup` this process ignores SIGHUP, and its children would too. A handler is not inherited.
+fn stop_ignoring_hangups() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let _context = runtime.enter();
+    // The handler outlives the listener.
+    let _listener = signal(SignalKind::hangup()).unwrap();
+}
+
+/// Starts a job of ten tasks after these shell commands, sends it SIGHUP in mid-request, and expects this exit.
+#[track_caller]
+fn hang_up(setup: &str, code: i32) -> Rig {
+    let mut rig = Rig::new();
+    let gate = Gate::closed();
+    rig.tasks(10).job("job.concurrency = 2").mock.script(in_turn([Reply::say("done").behind(&gate).after_ms(300)]));
+    let run = rig.regie_with(setup, &format!("run job.toml tasks.jsonl -o {OUTPUT}"), "");
+    let mut run = run.until("a request", || rig.mock.billed() > 0);
+    run.signal(Signal::HUP);
+    gate.open();
+    run.exits(code);
+    rig
+}
+
+#[test]
+fn a_closed_terminal_stops_a_run_and_loses_no_request() {
+    stop_ignoring_hangups();
+    let rig = hang_up("", 129);
+    assert!(rig.rows().len() < 10);
+    rig.mock.script(|_| Reply::say("done"));
+    let rows = rig.run("", 0);
+    assert_eq!((rows.len(), rig.mock.billed()), (10, 10));
+    for row in rows {
+        row.assert_costs(rig.mock.bill_for(row.prompt()));
+    }
+}
+
+#[test]
+fn a_closed_terminal_is_ignored_under_nohup() {
+    assert_eq!(hang_up("trap '' HUP", 0).rows().len(), 10);
+}
+
+#[test]
+fn a_closed_terminal_stops_a_server() {
+    stop_ignoring_hangups();
+    let rig = Rig::new();
+    let mut server = rig.serve("");
+    assert_eq!(server.get("/healthz").status, 200);
+    server.process.signal(Signal::HUP);
+    server.process.exits(129);
+}
