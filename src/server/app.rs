@@ -1,8 +1,9 @@
-//! What the routes share.
+//! The state that the routes share, and their way to read the store.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::State;
 use axum::http::StatusCode;
 use parking_lot::Mutex;
@@ -10,15 +11,16 @@ use tokio::sync::Semaphore;
 
 use super::error::ApiError;
 use super::service::Service;
-use super::users::Users;
+use super::users::{User, Users};
 use crate::report::Report;
-use crate::store::Archive;
-use crate::store::StoreError;
+use crate::store::{Archive, StoreError, TaskFilter, TaskSummary};
 
-/// Each has a connection and a thread to itself while it reads.
-const READERS: usize = 4;
+/// Queries on the store that may run at once. Each takes a connection and a thread.
+const MAX_READERS: usize = 4;
 
-pub(super) type Shared = State<Arc<App>>;
+pub(super) type AppState = State<Arc<App>>;
+/// The user whom the request's token names.
+pub(super) type Caller = Extension<Arc<User>>;
 
 pub(super) struct App {
     /// `None` when a store is only viewed.
@@ -27,15 +29,22 @@ pub(super) struct App {
     pub(super) jaeger_url: String,
     /// Locked before a reader is taken, so that those who wait for it keep no reader from others.
     pub(super) report: Arc<tokio::sync::Mutex<Report>>,
-    store: PathBuf,
-    readers: Arc<Semaphore>,
+    store_path: PathBuf,
+    reader_permits: Arc<Semaphore>,
     idle_readers: Mutex<Vec<Archive>>,
 }
 
 impl App {
-    pub(super) fn new(store: PathBuf, service: Option<Arc<Service>>, users: Users, jaeger_url: String) -> Self {
-        let readers = Arc::new(Semaphore::new(READERS));
-        Self { service, users, jaeger_url, report: Arc::default(), store, readers, idle_readers: Mutex::default() }
+    pub(super) fn new(store_path: PathBuf, service: Option<Arc<Service>>, users: Users, jaeger_url: String) -> Self {
+        Self {
+            service,
+            users,
+            jaeger_url,
+            report: Arc::default(),
+            store_path,
+            reader_permits: Arc::new(Semaphore::new(MAX_READERS)),
+            idle_readers: Mutex::default(),
+        }
     }
 
     pub(super) fn service(&self) -> Result<&Arc<Service>, ApiError> {
@@ -47,19 +56,36 @@ impl App {
         self: &Arc<Self>,
         query: impl FnOnce(&Archive) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let (app, permit) = (Arc::clone(self), Arc::clone(&self.readers).acquire_owned().await);
-        let answer = tokio::task::spawn_blocking(move || {
+        let app = Arc::clone(self);
+        // The permit goes with the query, which runs on if the caller leaves.
+        let permit = Arc::clone(&self.reader_permits).acquire_owned().await;
+        let reading = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
             let idle = app.idle_readers.lock().pop();
-            let archive = idle.map_or_else(|| Archive::open(&app.store), Ok)?;
+            let archive = match idle {
+                Some(archive) => archive,
+                None => Archive::open(&app.store_path)?,
+            };
             let answer = query(&archive);
             app.idle_readers.lock().push(archive);
-            drop(permit);
             answer
         });
-        answer
-            .await
-            .map_err(|error| StoreError::failed(&error))
-            .flatten()
-            .map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))
+        let answer = reading.await.unwrap_or_else(|panic| Err(StoreError::failed(&panic)));
+        answer.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))
+    }
+
+    /// The task that `user` calls `id`, if they may see it.
+    pub(super) async fn find_task(self: &Arc<Self>, user: &User, id: &str) -> Result<TaskSummary, ApiError> {
+        let filter = TaskFilter { id: Some(user.store_key(id)), owner: user.owner_filter(), ..TaskFilter::default() };
+        let mut found = self.read(move |archive| archive.tasks(&filter)).await?;
+        found.pop().ok_or_else(|| ApiError::not_found("task", id))
+    }
+
+    /// The agents and workflows that take tasks.
+    pub(super) fn agent_names(&self) -> Vec<String> {
+        match &self.service {
+            Some(service) => service.job.task_factories.keys().cloned().collect(),
+            None => Vec::new(),
+        }
     }
 }

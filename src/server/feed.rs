@@ -1,6 +1,6 @@
 //! What an open task has done so far, for any number of readers.
 //!
-//! The task only ever appends here. Each reader keeps its own place, so a slow one holds up nobody
+//! The task only ever appends here. Each reader keeps its own position, so a slow one holds up nobody
 //! and misses nothing.
 
 use tokio::sync::watch;
@@ -8,31 +8,31 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Observer, Record, TaskResult};
 use crate::limit::StopReason;
-use crate::store::sqlite::TaskSummary;
 
 #[derive(Default)]
 pub(super) struct Feed {
-    pub(super) state: watch::Sender<State>,
+    state: watch::Sender<State>,
+    /// Cancels the task.
     pub(super) cancel: CancellationToken,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+struct State {
     /// Whether the task's start is in the store.
-    pub(super) is_accepted: bool,
+    is_accepted: bool,
     /// The position of the first of `records`. Earlier ones are in the store only.
-    pub(super) first: usize,
-    pub(super) records: Vec<Record>,
+    first_position: usize,
+    records: Vec<Record>,
     /// What the model has written of its present reply.
-    pub(super) text: String,
-    pub(super) outcome: Option<Result<TaskResult, StopReason>>,
+    text: String,
+    outcome: Option<Result<TaskResult, StopReason>>,
 }
 
 impl Observer for Feed {
     fn on_record(&self, _: &str, position: usize, record: &Record) {
         self.state.send_modify(|state| {
             if state.records.is_empty() {
-                state.first = position;
+                state.first_position = position;
             }
             state.records.push(record.clone());
             state.text.clear();
@@ -44,82 +44,106 @@ impl Observer for Feed {
     }
 }
 
-/// Something that a reader has not seen.
-pub(super) enum News {
-    Record(usize, Record),
-    Text(String),
-    Outcome(Result<Box<TaskResult>, StopReason>),
-}
-
-pub(super) struct Reader {
-    state: watch::Receiver<State>,
-    next_record: usize,
-    text_read: usize,
+/// A task that started and ended while its feed was open.
+pub(super) struct EndedTask {
+    pub(super) agent: String,
+    pub(super) session: Option<String>,
+    pub(super) started_at: u64,
+    pub(super) result: TaskResult,
 }
 
 impl Feed {
-    pub(super) fn read_from(&self, position: usize) -> Reader {
-        Reader { state: self.state.subscribe(), next_record: position, text_read: 0 }
+    pub(super) fn set_accepted(&self) {
+        self.state.send_modify(|state| state.is_accepted = true);
+    }
+
+    pub(super) fn set_outcome(&self, outcome: Result<TaskResult, StopReason>) {
+        self.state.send_modify(|state| state.outcome = Some(outcome));
+    }
+
+    pub(super) fn read_from(&self, position: usize) -> FeedReader {
+        FeedReader { state: self.state.subscribe(), next_position: position, text_bytes_read: 0 }
     }
 
     /// Waits until the task would survive a crash.
     pub(super) async fn accepted(&self) -> Result<(), StopReason> {
-        let mut state = self.state.subscribe();
-        let state = state
-            .wait_for(|state| state.is_accepted || state.outcome.is_some())
-            .await
-            .map_err(|_| StopReason::Requested)?;
-        state.outcome.clone().filter(|_| !state.is_accepted).map_or(Ok(()), |outcome| outcome.map(drop))
+        let mut receiver = self.state.subscribe();
+        let Ok(state) = receiver.wait_for(|state| state.is_accepted || state.outcome.is_some()).await else {
+            return Err(StopReason::Requested);
+        };
+        match &state.outcome {
+            Some(Err(reason)) if !state.is_accepted => Err(reason.clone()),
+            _ => Ok(()),
+        }
     }
 
+    /// Waits until the task ends, or the runtime stops.
     pub(super) async fn outcome(&self) -> Result<TaskResult, StopReason> {
-        let mut state = self.state.subscribe();
-        let state = state.wait_for(|state| state.outcome.is_some()).await;
-        state.ok().and_then(|state| state.outcome.clone()).unwrap_or(Err(StopReason::Requested))
+        let mut receiver = self.state.subscribe();
+        if let Ok(state) = receiver.wait_for(|state| state.outcome.is_some()).await
+            && let Some(outcome) = &state.outcome
+        {
+            return outcome.clone();
+        }
+        Err(StopReason::Requested)
     }
 
-    /// The task as the store has it, if it started and ended in this feed's sight.
-    pub(super) fn ended_task(&self) -> Option<TaskSummary> {
+    pub(super) fn ended_task(&self) -> Option<EndedTask> {
         let state = self.state.borrow();
-        let (first, result) = (state.records.first()?, state.outcome.as_ref()?.as_ref().ok()?);
+        let Some(Ok(result)) = &state.outcome else { return None };
+        let first = state.records.first()?;
         let start = first.task_start()?;
-        Some(TaskSummary {
-            cursor: 0,
-            id: result.id.clone(),
+        Some(EndedTask {
             agent: start.agent.to_string(),
             session: start.session.clone(),
-            owner: start.owner.clone(),
             started_at: first.at,
-            waiting: false,
-            result: Some(result.clone()),
+            result: result.clone(),
         })
     }
 }
 
-impl Reader {
-    /// The outcome is the last thing that it gives.
-    pub(super) async fn next(&mut self) -> News {
+pub(super) enum FeedItem {
+    /// With its position in the journal.
+    Record(usize, Record),
+    /// More of the reply that is being written.
+    Text(String),
+    /// The last item.
+    Outcome(Result<Box<TaskResult>, StopReason>),
+}
+
+pub(super) struct FeedReader {
+    state: watch::Receiver<State>,
+    next_position: usize,
+    text_bytes_read: usize,
+}
+
+impl FeedReader {
+    pub(super) async fn next(&mut self) -> FeedItem {
         loop {
-            if let Some(news) = self.look() {
-                return news;
+            if let Some(item) = self.try_next() {
+                return item;
             }
             if self.state.changed().await.is_err() {
-                return self.look().unwrap_or(News::Outcome(Err(StopReason::Requested)));
+                return self.try_next().unwrap_or(FeedItem::Outcome(Err(StopReason::Requested)));
             }
         }
     }
 
-    fn look(&mut self) -> Option<News> {
+    fn try_next(&mut self) -> Option<FeedItem> {
         let state = self.state.borrow_and_update();
-        let position = self.next_record.max(state.first);
-        if let Some(record) = state.records.get(position - state.first) {
-            (self.next_record, self.text_read) = (position + 1, 0);
-            return Some(News::Record(position, record.clone()));
+        let position = self.next_position.max(state.first_position);
+        if let Some(record) = state.records.get(position - state.first_position) {
+            self.next_position = position + 1;
+            self.text_bytes_read = 0;
+            return Some(FeedItem::Record(position, record.clone()));
         }
-        if let Some(text) = state.text.get(self.text_read..).filter(|text| !text.is_empty()) {
-            self.text_read = state.text.len();
-            return Some(News::Text(text.to_owned()));
+        if let Some(text) = state.text.get(self.text_bytes_read..)
+            && !text.is_empty()
+        {
+            self.text_bytes_read = state.text.len();
+            return Some(FeedItem::Text(text.to_owned()));
         }
-        state.outcome.clone().map(|outcome| News::Outcome(outcome.map(Box::new)))
+        let outcome = state.outcome.clone()?;
+        Some(FeedItem::Outcome(outcome.map(Box::new)))
     }
 }

@@ -1,21 +1,19 @@
-//! A job as a self-hosted service: an HTTP API, an OpenAI-compatible door, and one web page.
+//! A job as a self-hosted service: an HTTP API, an OpenAI-compatible endpoint, and one web page.
 //!
 //! The routes are described at `/openapi.json`.
 
+// Imports go one way: `routes` uses `middleware` and `app`, `app` uses `service`, and `service` uses the rest.
+
 mod app;
-mod approvals;
 mod error;
-mod events;
 mod feed;
-mod guard;
 mod metrics;
-mod openai;
-mod overview;
+mod middleware;
+mod new_task;
 mod page;
 mod routes;
 mod service;
-mod sessions;
-mod tasks;
+mod sse;
 mod users;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -26,13 +24,14 @@ use std::time::Duration;
 use axum::serve::ListenerExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::app::App;
 use self::service::Service;
 use self::users::Users;
 use crate::job::{JobError, PreparedJob};
 use crate::limit::StopReason;
-use crate::store::SqliteStore;
+use crate::store::{Archive, SqliteStore};
 
 /// How long open responses get to end once the tasks have.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -88,9 +87,11 @@ impl Server {
     ///
     /// If the address or the store cannot be had.
     pub async fn view(store: &Path, settings: Settings) -> Result<Self, JobError> {
-        crate::store::Archive::open(store)?;
+        // A store that cannot be read is refused now, not at the first request.
+        Archive::open(store)?;
         let users = Users::default();
-        Self::new(listen(settings.listen, &users)?, App::new(store.to_owned(), None, users, settings.jaeger_url))
+        let listener = listen(settings.listen, &users)?;
+        Self::new(listener, App::new(store.to_owned(), None, users, settings.jaeger_url))
     }
 
     fn new(listener: TcpListener, app: App) -> Result<Self, JobError> {
@@ -106,11 +107,13 @@ impl Server {
     /// that do not end soon are saved for the next start. Returns the reason if the runtime stopped first.
     pub async fn run(self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
         let closing = CancellationToken::new();
-        let listener = self.listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+        let listener = self.listener.tap_io(|stream| {
+            let _ = stream.set_nodelay(true);
+        });
         // Given a bare router, axum builds all its routes again for each connection.
         let serving = axum::serve(listener, routes::router(Arc::clone(&self.app)).into_make_service())
             .with_graceful_shutdown(closing.clone().cancelled_owned());
-        let serving = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
+        let serving = AbortOnDropHandle::new(tokio::spawn(serving.into_future()));
         let reason = match &self.app.service {
             Some(service) => service.run(shutdown).await,
             None => {

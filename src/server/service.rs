@@ -1,9 +1,10 @@
 //! The runtime behind the routes, and the tasks that are open on it.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -11,15 +12,17 @@ use super::error::ApiError;
 use super::feed::Feed;
 use super::metrics::Metrics;
 use super::users::{User, Users};
+use crate::BuildError;
+use crate::agent::TaskResult;
 use crate::job::{JobError, PreparedJob, TaskFactory};
 use crate::limit::{Budget, StopReason};
 use crate::report::Progress;
-use crate::runtime::{Runtime, Task, unix_millis};
-use crate::store::sqlite::{Archive, TaskFilter};
-use crate::store::{SqliteStore, Store};
+use crate::runtime::{Runtime, Task, Unfinished};
+use crate::store::{Archive, SqliteStore, Store, TaskFilter, TaskSummary};
 
 /// How long running tasks may take further steps once the server is told to stop.
-const DRAIN: Duration = Duration::from_secs(15);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
+/// Tasks that wait for a person have this bound of their own, so that they keep nobody else out.
 const MAX_PARKED: usize = 100_000;
 
 pub(super) struct Service {
@@ -27,9 +30,12 @@ pub(super) struct Service {
     pub(super) runtime: Runtime,
     pub(super) metrics: Arc<Metrics>,
     store: SqliteStore,
+    /// By the task's id in the store.
     open: Mutex<HashMap<String, Arc<Feed>>>,
     max_open: usize,
+    /// The job's budget.
     budget: Option<Budget>,
+    started: Instant,
     is_draining: AtomicBool,
 }
 
@@ -40,19 +46,25 @@ impl Service {
         users: &Users,
         max_queue: usize,
     ) -> Result<Arc<Self>, JobError> {
-        if let Some(model) = job.models.iter().find(|model| model.price.is_none() && users.any_capped()) {
-            return Err(JobError::new(crate::BuildError::Unpriced(model.name().to_owned())));
+        if users.any_has_budget()
+            && let Some(model) = job.models.iter().find(|model| model.price.is_none())
+        {
+            return Err(JobError::new(BuildError::Unpriced(model.name().to_owned())));
         }
         let archive = Archive::open(store.path())?;
-        // A batch stops at its budget. A server stays up, and the tasks that it cannot pay for fail.
         let spent = store.spent().await?;
         let budget = job.budget().map(|cap| Budget::new(cap, spent));
-        users.recall_spending(&archive, budget.as_ref())?;
-        let unfinished = archive.tasks(&TaskFilter { state: Some("open".to_owned()), ..TaskFilter::default() })?;
-        let metrics = Arc::new(Metrics::default());
+        users.load_spending(&archive, budget.as_ref())?;
+        let unfinished = archive.tasks(&TaskFilter::open())?;
+
+        let started = Instant::now();
+        let metrics = Arc::new(Metrics::new());
         let mut job = job.with_store(store.clone())?.configure(|builder| builder.observer(Arc::clone(&metrics)));
+        // A runtime stops at its own budget, and a server must stay up. So each task carries the budget
+        // instead, and fails if that cannot pay for it.
         job.builder.budget = None;
-        let (runtime, max_open) = (job.start().await?, job.concurrency().saturating_add(max_queue));
+        let runtime = job.start().await?;
+        let max_open = job.concurrency().saturating_add(max_queue);
         let service = Arc::new(Self {
             job,
             runtime,
@@ -61,28 +73,47 @@ impl Service {
             open: Mutex::default(),
             max_open,
             budget,
-            is_draining: false.into(),
+            started,
+            is_draining: AtomicBool::new(false),
         });
+        // One by one, so that each session keeps its order.
         for summary in unfinished {
-            let task = summary.session.into_iter().fold(Task::new(""), Task::session);
-            let task = service.charged(task, summary.owner.and_then(|owner| users.named(&owner)));
-            // One by one, so that each session keeps its order.
-            let feed = service.launch(&mut service.open.lock(), summary.id, task);
-            feed.accepted().await.map_err(JobError::new)?;
+            service.resume(summary, users).await.map_err(JobError::new)?;
         }
         Ok(service)
     }
 
-    fn charged(&self, task: Task, user: Option<&User>) -> Task {
-        let budget = user.map_or_else(|| self.budget.clone(), |user| user.budget(self.budget.as_ref()));
-        budget.into_iter().fold(task, Task::budget)
+    /// Goes on with a task that the store holds open.
+    async fn resume(self: &Arc<Self>, summary: TaskSummary, users: &Users) -> Result<(), StopReason> {
+        // Its prompt is in its journal.
+        let mut task = Task::new("");
+        if let Some(session) = summary.session {
+            task = task.session(session);
+        }
+        let owner = summary.owner.and_then(|owner| users.by_name(&owner));
+        let task = self.with_budget(task, owner);
+        let feed = self.launch(&mut self.open.lock(), summary.id, task);
+        feed.accepted().await
     }
 
-    /// Tasks that wait for a person have a bound of their own, so that they keep nobody else out.
+    /// Gives the task its owner's budget, which lies within the job's, or else the job's.
+    fn with_budget(&self, task: Task, owner: Option<&User>) -> Task {
+        let budget = match owner {
+            Some(user) => user.budget(self.budget.as_ref()),
+            None => self.budget.clone(),
+        };
+        match budget {
+            Some(budget) => task.budget(budget),
+            None => task,
+        }
+    }
+
     fn is_full(&self, open: usize) -> bool {
-        open >= self.max_open
-            && (open.saturating_sub(self.runtime.stats().parked) >= self.max_open
-                || open >= self.max_open.saturating_add(MAX_PARKED))
+        if open < self.max_open {
+            return false;
+        }
+        let unparked = open.saturating_sub(self.runtime.stats().parked);
+        unparked >= self.max_open || open >= self.max_open.saturating_add(MAX_PARKED)
     }
 
     pub(super) fn task_factory(&self, agent: Option<&str>) -> Result<&TaskFactory, ApiError> {
@@ -108,51 +139,59 @@ impl Service {
         if self.is_draining() {
             return Err(ApiError::stopping("it takes no new tasks"));
         }
-        let feed = {
-            let mut open = self.open.lock();
-            match open.get(&key) {
-                Some(feed) => Arc::clone(feed),
-                None if self.is_full(open.len()) => {
-                    return Err(ApiError::busy("the queue is full", Duration::from_secs(1)));
-                }
-                None => {
-                    user.check_rate()?;
-                    let task = self.charged(user.name.iter().fold(task, Task::owner), Some(user));
-                    self.launch(&mut open, key, task)
-                }
-            }
-        };
+        let feed = self.find_or_launch(user, key, task)?;
         feed.accepted().await.map_err(ApiError::stopping)?;
         Ok(feed)
     }
 
-    /// The task runs apart from the request that brought it, so a caller who leaves does not cancel it.
-    fn launch(self: &Arc<Self>, open: &mut HashMap<String, Arc<Feed>>, key: String, task: Task) -> Arc<Feed> {
-        let (service, feed) = (Arc::clone(self), Arc::new(Feed::default()));
-        open.insert(key.clone(), Arc::clone(&feed));
-        let (task, launched) = (task.id(&key).observer(Arc::clone(&feed)), Arc::clone(&feed));
-        tokio::spawn(async move {
-            let outcome = async {
-                let mut handle = service.runtime.enqueue(task).await?;
-                feed.state.send_modify(|state| state.is_accepted = true);
-                if let Some(outcome) = feed.cancel.run_until_cancelled(&mut handle).await {
-                    return outcome;
-                }
-                handle.cancel();
-                handle.await
-            };
-            let outcome = outcome.await.map_err(|unfinished| unfinished.reason);
-            service.open.lock().remove(&key);
-            feed.state.send_modify(|state| state.outcome = Some(outcome));
-        });
-        launched
+    /// Holds the lock throughout, so that two requests with one key share one task.
+    fn find_or_launch(self: &Arc<Self>, user: &User, key: String, mut task: Task) -> Result<Arc<Feed>, ApiError> {
+        let mut open = self.open.lock();
+        if let Some(feed) = open.get(&key) {
+            return Ok(Arc::clone(feed));
+        }
+        if self.is_full(open.len()) {
+            return Err(ApiError::busy("the queue is full", Duration::from_secs(1)));
+        }
+        user.check_rate()?;
+        if let Some(name) = &user.name {
+            task = task.owner(name);
+        }
+        let task = self.with_budget(task, Some(user));
+        Ok(self.launch(&mut open, key, task))
     }
 
+    /// The task runs apart from the request that brought it, so a caller who leaves does not cancel it.
+    fn launch(self: &Arc<Self>, open: &mut HashMap<String, Arc<Feed>>, key: String, task: Task) -> Arc<Feed> {
+        let feed = Arc::new(Feed::default());
+        open.insert(key.clone(), Arc::clone(&feed));
+        let task = task.id(&key).observer(Arc::clone(&feed));
+        let service = Arc::clone(self);
+        let task_feed = Arc::clone(&feed);
+        tokio::spawn(async move {
+            let outcome = service.run_task(task, &task_feed).await;
+            service.open.lock().remove(&key);
+            task_feed.set_outcome(outcome.map_err(|unfinished| unfinished.reason));
+        });
+        feed
+    }
+
+    async fn run_task(&self, task: Task, feed: &Feed) -> Result<TaskResult, Unfinished> {
+        let mut handle = self.runtime.enqueue(task).await?;
+        feed.set_accepted();
+        if let Some(outcome) = feed.cancel.run_until_cancelled(&mut handle).await {
+            return outcome;
+        }
+        handle.cancel();
+        handle.await
+    }
+
+    /// Serves until `shutdown` completes, and then drains. Returns the reason if the runtime stopped first.
     pub(super) async fn run(&self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
         let reason = tokio::select! {
             () = shutdown => None,
             reason = self.runtime.stopped() => Some(reason),
-            never = self.leave_notes() => match never {},
+            never = self.keep_saving_progress() => match never {},
         };
         self.is_draining.store(true, Relaxed);
         let drained = async {
@@ -160,24 +199,26 @@ impl Service {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
-        let _ = tokio::time::timeout(DRAIN, drained).await;
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, drained).await;
         self.runtime.shutdown().await;
-        let _ = self.store.set_note(Progress::NOTE, &self.progress(0)).await;
+        // A time of zero tells readers that the run is over.
+        let _ = self.store.set_note(Progress::NOTE, &Progress { at: 0, ..self.progress() }).await;
         self.store.close().await;
         reason
     }
 
-    async fn leave_notes(&self) -> std::convert::Infallible {
+    async fn keep_saving_progress(&self) -> Infallible {
         loop {
             // A store that cannot be written stops the runtime through its tasks.
-            let _ = self.store.set_note(Progress::NOTE, &self.progress(unix_millis())).await;
+            let _ = self.store.set_note(Progress::NOTE, &self.progress()).await;
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
-    fn progress(&self, at: u64) -> Progress {
-        let (completed, failed, tasks_per_second) = self.metrics.ended();
-        let (budget_usd, unpriced, stats) = (self.job.budget(), self.job.is_unpriced(), self.runtime.stats());
-        Progress { at, completed, failed, tasks_per_second, budget_usd, unpriced, stats, ..Progress::default() }
+    fn progress(&self) -> Progress {
+        // A rate over less than a second would be noise.
+        let elapsed = self.started.elapsed().max(Duration::from_secs(1));
+        let ended = self.metrics.ended_tasks();
+        Progress::new(&ended, elapsed, self.job.budget(), self.job.is_unpriced(), self.runtime.stats())
     }
 }

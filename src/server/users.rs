@@ -3,6 +3,7 @@
 //! A user's task ids and session names are kept as `USER/NAME`, so that no user can see or collide
 //! with another's. An admin's are kept as they are, so an admin can name anyone's.
 
+use std::convert::Infallible;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -22,11 +23,18 @@ use crate::store::Archive;
 use crate::transcript::ToolSpec;
 use crate::usage::Usd;
 
-const SHORTEST_TOKEN: usize = 16;
+const MIN_TOKEN_LENGTH: usize = 16;
 const DAY_MS: u64 = 24 * 3600 * 1000;
 
 #[derive(Default)]
-pub(super) struct Users(Vec<(SecretString, Arc<User>)>);
+pub(super) struct Users {
+    accounts: Vec<Account>,
+}
+
+struct Account {
+    token: SecretString,
+    user: Arc<User>,
+}
 
 #[derive(Default)]
 pub(super) struct User {
@@ -36,16 +44,20 @@ pub(super) struct User {
     pub(super) may_approve: bool,
     rate: Option<DefaultDirectRateLimiter>,
     /// The month's first, since the day's lies within it.
-    caps: Mutex<Vec<Cap>>,
+    caps: Mutex<Vec<SpendingCap>>,
 }
 
-/// From a time to the start of its day or month.
-type StartOf = fn(u64) -> u64;
-
-struct Cap {
+/// What a user may spend each day, or each month.
+struct SpendingCap {
     usd: Usd,
-    start_of: StartOf,
-    period: Option<(u64, Budget)>,
+    /// From a time to the start of its day or month.
+    start_of_period: fn(u64) -> u64,
+    current: Option<Period>,
+}
+
+struct Period {
+    start: u64,
+    budget: Budget,
 }
 
 fn start_of_day(at: u64) -> u64 {
@@ -54,7 +66,15 @@ fn start_of_day(at: u64) -> u64 {
 
 fn start_of_month(at: u64) -> u64 {
     let date = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(at)).to_string();
-    start_of_day(at) - (date[8..10].parse().unwrap_or(1) - 1) * DAY_MS
+    let day_of_month: u64 = date[8..10].parse().unwrap_or(1);
+    start_of_day(at) - (day_of_month - 1) * DAY_MS
+}
+
+/// A second's worth may come at once, since a caller cannot be expected to pace itself.
+fn rate_limiter(interval: Duration) -> Option<DefaultDirectRateLimiter> {
+    let per_second = interval.as_secs_f64().recip().round() as u32;
+    let burst = NonZeroU32::new(per_second).unwrap_or(NonZeroU32::MIN);
+    Some(RateLimiter::direct(Quota::with_period(interval)?.allow_burst(burst)))
 }
 
 impl Users {
@@ -67,113 +87,128 @@ impl Users {
             }
             let token = std::env::var(&table.token_env)
                 .map_err(|_| invalid("the variable that `token_env` names is not set"))?;
-            if token.trim().len() < SHORTEST_TOKEN
-                || users.0.iter().any(|(other, _)| other.expose_secret() == token.trim())
-            {
+            let token = token.trim();
+            let is_taken = users.accounts.iter().any(|other| other.token.expose_secret() == token);
+            if token.len() < MIN_TOKEN_LENGTH || is_taken {
                 return Err(invalid("the token must have at least 16 characters, and be nobody else's"));
             }
-            // A second's worth may come at once, since a caller cannot be expected to pace itself.
-            let quota = |interval: Duration| {
-                let burst = NonZeroU32::new(interval.as_secs_f64().recip().round() as u32).unwrap_or(NonZeroU32::MIN);
-                Some(Quota::with_period(interval)?.allow_burst(burst))
-            };
-            let caps: [(_, StartOf); 2] =
-                [(table.monthly_budget_usd, start_of_month), (table.daily_budget_usd, start_of_day)];
-            let user = User {
-                name: Some(name.clone()),
-                is_admin: table.admin,
-                may_approve: table.approve,
-                rate: table.rate.and_then(|rate| quota(rate.interval())).map(RateLimiter::direct),
-                caps: Mutex::new(
-                    caps.into_iter()
-                        .filter_map(|(usd, start_of)| Some(Cap { usd: usd?, start_of, period: None }))
-                        .collect(),
-                ),
-            };
-            users.0.push((token.trim().into(), Arc::new(user)));
+            users.accounts.push(Account { token: token.into(), user: Arc::new(User::new(name, table)) });
         }
         Ok(users)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.accounts.is_empty()
     }
 
-    pub(super) fn find(&self, token: Option<&str>) -> Option<Arc<User>> {
+    /// On a server without users, everyone has every right.
+    pub(super) fn by_token(&self, token: Option<&str>) -> Option<Arc<User>> {
         if self.is_empty() {
             return Some(Arc::new(User { is_admin: true, may_approve: true, ..User::default() }));
         }
         let token = token?.as_bytes();
-        self.0
-            .iter()
-            .find(|(known, _)| known.expose_secret().as_bytes().ct_eq(token).into())
-            .map(|(_, user)| Arc::clone(user))
+        let account =
+            self.accounts.iter().find(|account| account.token.expose_secret().as_bytes().ct_eq(token).into())?;
+        Some(Arc::clone(&account.user))
     }
 
-    pub(super) fn named(&self, name: &str) -> Option<&User> {
-        self.0.iter().map(|(_, user)| &**user).find(|user| user.name.as_deref() == Some(name))
+    pub(super) fn by_name(&self, name: &str) -> Option<&User> {
+        self.iter().find(|user| user.name.as_deref() == Some(name))
     }
 
-    pub(super) fn any_capped(&self) -> bool {
-        self.0.iter().any(|(_, user)| !user.caps.lock().is_empty())
+    pub(super) fn any_has_budget(&self) -> bool {
+        self.iter().any(|user| !user.caps.lock().is_empty())
     }
 
     /// Charges each cap with what the store says was spent in its present period.
-    pub(super) fn recall_spending(&self, archive: &Archive, job: Option<&Budget>) -> Result<(), JobError> {
-        for (_, user) in &self.0 {
-            user.open_periods(job, |since| archive.spent_by(user.name.as_deref().unwrap_or_default(), since))?;
+    pub(super) fn load_spending(&self, archive: &Archive, job: Option<&Budget>) -> Result<(), JobError> {
+        for user in self.iter() {
+            let name = user.name.as_deref().unwrap_or_default();
+            user.current_budget(job, |since| archive.spent_by(name, since))?;
         }
         Ok(())
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &User> {
+        self.accounts.iter().map(|account| &*account.user)
     }
 }
 
 impl User {
-    /// The user's name, unless they may see everyone's tasks.
-    pub(super) fn confined_to(&self) -> Option<&str> {
-        self.name.as_deref().filter(|_| !self.is_admin)
+    fn new(name: &str, table: &UserTable) -> Self {
+        let mut caps = Vec::new();
+        if let Some(usd) = table.monthly_budget_usd {
+            caps.push(SpendingCap { usd, start_of_period: start_of_month, current: None });
+        }
+        if let Some(usd) = table.daily_budget_usd {
+            caps.push(SpendingCap { usd, start_of_period: start_of_day, current: None });
+        }
+        Self {
+            name: Some(name.to_owned()),
+            is_admin: table.admin,
+            may_approve: table.approve,
+            rate: table.rate.and_then(|rate| rate_limiter(rate.interval())),
+            caps: Mutex::new(caps),
+        }
+    }
+
+    /// The owner whose tasks the user may see, or `None` if they may see everyone's.
+    pub(super) fn owner_filter(&self) -> Option<String> {
+        if self.is_admin { None } else { self.name.clone() }
+    }
+
+    /// What the store's names for the user's tasks and sessions start with.
+    pub(super) fn key_prefix(&self) -> String {
+        match self.owner_filter() {
+            Some(owner) => owner + "/",
+            None => String::new(),
+        }
     }
 
     /// The store's name for one of the user's tasks or sessions.
-    pub(super) fn key(&self, name: &str) -> String {
-        self.confined_to().map_or_else(|| name.to_owned(), |user| format!("{user}/{name}"))
+    pub(super) fn store_key(&self, name: &str) -> String {
+        self.key_prefix() + name
     }
 
-    /// The user's name for a key.
-    pub(super) fn shown(&self, key: &str) -> String {
-        self.confined_to().and_then(|user| key.strip_prefix(user)?.strip_prefix('/')).unwrap_or(key).to_owned()
+    /// The user's name for what the store calls `key`.
+    pub(super) fn visible_name(&self, key: &str) -> String {
+        key.strip_prefix(&self.key_prefix()).unwrap_or(key).to_owned()
     }
 
     pub(super) fn check_rate(&self) -> Result<(), ApiError> {
         let Some(rate) = &self.rate else { return Ok(()) };
         rate.check().map_err(|not_until| {
-            ApiError::busy(
-                "this token submits tasks faster than its rate",
-                not_until.wait_time_from(rate.clock().now()),
-            )
+            let wait = not_until.wait_time_from(rate.clock().now());
+            ApiError::busy("this token submits tasks faster than its rate", wait)
         })
     }
 
     /// The budget for a task that is accepted now, and is charged to this day and month.
     pub(super) fn budget(&self, job: Option<&Budget>) -> Option<Budget> {
-        let Ok(budget) = self.open_periods(job, |_| Ok::<_, std::convert::Infallible>(Usd::ZERO));
+        // A period that begins while the server runs has no spending yet.
+        let Ok(budget) = self.current_budget(job, |_| Ok::<_, Infallible>(Usd::ZERO));
         budget
     }
 
-    fn open_periods<E>(
+    /// The innermost of the job's, this month's and this day's budgets. A period that is not open
+    /// yet is opened, with what `spent_since` its start.
+    fn current_budget<E>(
         &self,
         job: Option<&Budget>,
         spent_since: impl Fn(u64) -> Result<Usd, E>,
     ) -> Result<Option<Budget>, E> {
-        let (now, mut outer) = (unix_millis(), job.cloned());
+        let now = unix_millis();
+        let mut innermost = job.cloned();
         for cap in self.caps.lock().iter_mut() {
-            let start = (cap.start_of)(now);
-            let budget = match cap.period.take().filter(|(since, _)| *since >= start) {
-                Some(period) => period,
-                None => (start, Budget::within(outer.as_ref(), cap.usd, spent_since(start)?)),
+            let start = (cap.start_of_period)(now);
+            let period = match cap.current.take() {
+                Some(period) if period.start >= start => period,
+                _ => Period { start, budget: Budget::within(innermost.as_ref(), cap.usd, spent_since(start)?) },
             };
-            outer = Some(cap.period.insert(budget).1.clone());
+            innermost = Some(period.budget.clone());
+            cap.current = Some(period);
         }
-        Ok(outer)
+        Ok(innermost)
     }
 }
 

@@ -1,7 +1,5 @@
 //! Submitting, reading and cancelling tasks.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
@@ -9,17 +7,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use super::app::{App, Shared};
-use super::error::{ApiError, Problem};
-use super::routes::Caller;
-use super::users::User;
-use crate::agent::{FailureKind, Record, TaskError, TaskResult};
-use crate::runtime::{Task, unix_millis};
-use crate::store::sqlite::{TaskFilter, TaskSummary};
+use crate::agent::{Record, TaskError, TaskResult};
+use crate::server::app::{AppState, Caller};
+use crate::server::error::{ApiError, Problem};
+use crate::server::feed::EndedTask;
+use crate::server::new_task::{new_task_id, with_traceparent};
+use crate::server::users::User;
+use crate::store::{StateFilter, TaskFilter, TaskSummary};
 use crate::usage::{Usage, Usd};
 
 const MAX_NAME_BYTES: usize = 200;
-const MAX_PAGE: u32 = 500;
+const MAX_SEARCH_LENGTH: usize = 1000;
+const DEFAULT_PAGE_SIZE: u32 = 50;
+const MAX_PAGE_SIZE: u32 = 500;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,13 +37,13 @@ pub(super) struct Submission {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Waiting {
+pub(super) struct SubmitParams {
     /// Answer only once the task has ended.
     wait: Option<bool>,
 }
 
 /// A task. Once it has ended, this is its result line with a few more fields.
-#[derive(Serialize, ToSchema)]
+#[derive(Default, Serialize, ToSchema)]
 pub(super) struct TaskView {
     id: String,
     /// `running`, `waiting` for a person, `completed` or `failed`.
@@ -71,64 +71,72 @@ pub(super) struct TaskView {
 }
 
 impl TaskView {
-    pub(super) fn new(task: TaskSummary, user: &User) -> Self {
-        let result = task.result.as_ref();
-        Self {
-            id: user.shown(&task.id),
-            status: result.map_or(if task.waiting { "waiting" } else { "running" }, TaskResult::status),
+    fn from_store(task: TaskSummary, user: &User) -> Self {
+        let view = Self {
+            id: user.visible_name(&task.id),
+            status: if task.waiting { "waiting" } else { "running" },
             agent: task.agent,
-            session: task.session.map(|session| user.shown(&session)),
+            session: task.session.map(|session| user.visible_name(&session)),
             started_at: task.started_at,
-            output: result.map(|result| result.output.clone()),
-            error: result.and_then(|result| result.error.clone()),
-            model: result.and_then(|result| result.model.clone()),
-            turns: result.map(|result| result.turns),
-            tool_calls: result.map(|result| result.tool_calls),
-            usage: result.map(|result| result.usage),
-            cost_usd: result.and_then(|result| result.cost_usd),
-            cost_estimated: result.map(|result| result.cost_estimated),
-            duration_ms: result.map(|result| result.duration_ms),
-            trace_id: result.and_then(|result| result.trace_id.clone()),
-            input: result.map(|result| result.input.clone()),
+            ..Self::default()
+        };
+        match task.result {
+            Some(result) => view.with_result(result),
+            None => view,
+        }
+    }
+
+    fn from_feed(task: EndedTask, user: &User) -> Self {
+        let view = Self {
+            id: user.visible_name(&task.result.id),
+            agent: task.agent,
+            session: task.session.map(|session| user.visible_name(&session)),
+            started_at: task.started_at,
+            ..Self::default()
+        };
+        view.with_result(task.result)
+    }
+
+    fn with_result(self, result: TaskResult) -> Self {
+        Self {
+            status: result.status(),
+            output: Some(result.output),
+            error: result.error,
+            model: result.model,
+            turns: Some(result.turns),
+            tool_calls: Some(result.tool_calls),
+            usage: Some(result.usage),
+            cost_usd: result.cost_usd,
+            cost_estimated: Some(result.cost_estimated),
+            duration_ms: Some(result.duration_ms),
+            trace_id: result.trace_id,
+            input: Some(result.input),
+            ..self
         }
     }
 }
 
-pub(super) async fn find(app: &Arc<App>, user: &User, id: &str) -> Result<TaskSummary, ApiError> {
-    let filter =
-        TaskFilter { id: Some(user.key(id)), owner: user.confined_to().map(str::to_owned), ..TaskFilter::default() };
-    app.read(move |archive| archive.tasks(&filter)).await?.pop().ok_or_else(|| ApiError::not_found("task", id))
-}
-
-pub(super) fn traced(task: Task, headers: &HeaderMap) -> Task {
-    headers.get("traceparent").and_then(|value| value.to_str().ok()).into_iter().fold(task, Task::traceparent)
-}
-
-/// The time comes first, so that new ids share a page of the store's index and commits stay small.
-pub(super) fn new_id() -> String {
-    format!("{:012x}{:020x}", unix_millis(), fastrand::u128(..1 << 80))
+/// Whether a task's id or a session's name can be a segment of a path.
+fn is_valid_name(name: &str) -> bool {
+    !matches!(name.trim(), "" | "." | "..") && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control)
 }
 
 /// Submits a task. Once it is accepted, it survives a restart.
-#[utoipa::path(post, path = "/v1/tasks", operation_id = "submit_task", params(Waiting), request_body = Submission, responses(
+#[utoipa::path(post, path = "/v1/tasks", operation_id = "submit_task", params(SubmitParams), request_body = Submission, responses(
     (status = 200, description = "It has ended", body = TaskView),
     (status = 202, description = "It is accepted", body = TaskView),
     (status = "4XX", description = "It is not valid, too large (413), or beyond the queue or the caller's rate (429)", body = Problem),
     (status = 503, description = "The server is stopping", body = Problem),
 ))]
 pub(super) async fn submit(
-    State(app): Shared,
+    State(app): AppState,
     user: Caller,
-    Query(waiting): Query<Waiting>,
+    Query(params): Query<SubmitParams>,
     headers: HeaderMap,
     Json(submission): Json<Submission>,
 ) -> Result<(StatusCode, Json<TaskView>), ApiError> {
     let service = app.service()?;
-    // Each must be usable as a segment of a path.
-    let is_usable = |name: &String| {
-        !matches!(name.trim(), "" | "." | "..") && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control)
-    };
-    if !submission.id.iter().chain(&submission.session).all(is_usable) {
+    if !submission.id.iter().chain(&submission.session).all(|name| is_valid_name(name)) {
         return Err(ApiError::invalid(format!("`id` and `session` must be 1 to {MAX_NAME_BYTES} bytes of plain text")));
     }
     let task_factory = service.task_factory(submission.agent.as_deref())?;
@@ -139,27 +147,32 @@ pub(super) async fn submit(
         }
         _ => return Err(ApiError::invalid("`input` must be a prompt, or an object of fields")),
     };
-    let task = submission.session.iter().map(|name| user.key(name)).fold(traced(task, &headers), Task::session);
-    let (id, task) = match submission.id {
-        Some(id) => (id, task),
-        None => (new_id(), task.known_to_be_new()),
-    };
-    let feed = service.submit(&user, user.key(&id), task).await?;
-    if waiting.wait == Some(true) {
+    let mut task = with_traceparent(task, &headers);
+    if let Some(session) = &submission.session {
+        task = task.session(user.store_key(session));
+    }
+    if submission.id.is_none() {
+        task = task.known_to_be_new();
+    }
+    let id = submission.id.unwrap_or_else(new_task_id);
+
+    let feed = service.submit(&user, user.store_key(&id), task).await?;
+    if params.wait == Some(true) {
         feed.outcome().await.map_err(ApiError::stopping)?;
     }
-    // Reading it back costs a hop to another thread, which a busy machine makes slow.
-    let task = match feed.ended_task() {
-        Some(task) => task,
-        None => find(&app, &user, &id).await?,
-    };
-    Ok((if task.result.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(TaskView::new(task, &user))))
+    // Reading it from the store costs a hop to another thread, which a busy machine makes slow.
+    if let Some(ended) = feed.ended_task() {
+        return Ok((StatusCode::OK, Json(TaskView::from_feed(ended, &user))));
+    }
+    let stored = app.find_task(&user, &id).await?;
+    let status = if stored.result.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+    Ok((status, Json(TaskView::from_store(stored, &user))))
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Listing {
+pub(super) struct ListParams {
     /// `open`, `waiting`, `completed`, `failed`, or a kind of failure.
     state: Option<String>,
     /// Text that the id or the result holds.
@@ -172,44 +185,47 @@ pub(super) struct Listing {
 }
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct Page {
+#[schema(as = Page)]
+pub(super) struct TaskPage {
     tasks: Vec<TaskView>,
     /// Null on the last page.
     next: Option<i64>,
 }
 
 /// Lists tasks, oldest first.
-#[utoipa::path(get, path = "/v1/tasks", operation_id = "list_tasks", params(Listing), responses(
-    (status = 200, description = "One page", body = Page),
+#[utoipa::path(get, path = "/v1/tasks", operation_id = "list_tasks", params(ListParams), responses(
+    (status = 200, description = "One page", body = TaskPage),
     (status = "4XX", description = "A parameter is not valid", body = Problem),
 ))]
 pub(super) async fn list(
-    State(app): Shared,
+    State(app): AppState,
     user: Caller,
-    Query(listing): Query<Listing>,
-) -> Result<Json<Page>, ApiError> {
-    let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-    let (state, limit) = (given(listing.state), listing.limit.unwrap_or(50).clamp(1, MAX_PAGE));
-    let is_state = |state: &&str| {
-        matches!(*state, "open" | "waiting" | "completed" | "failed") || state.parse::<FailureKind>().is_ok()
-    };
-    if state.is_some() && state.as_deref().filter(is_state).is_none() {
+    Query(params): Query<ListParams>,
+) -> Result<Json<TaskPage>, ApiError> {
+    let non_empty = |text: Option<String>| text.filter(|text| !text.is_empty());
+    let state = non_empty(params.state);
+    if state.as_ref().is_some_and(|state| state.parse::<StateFilter>().is_err()) {
         return Err(ApiError::invalid("`state` must be open, waiting, completed, failed or a kind of failure"));
     }
+    let page_size = params.limit.unwrap_or(DEFAULT_PAGE_SIZE).clamp(1, MAX_PAGE_SIZE);
     let filter = TaskFilter {
         id: None,
         state,
-        text: given(listing.q).map(|text| crate::text::prefix(&text, 1000).to_owned()),
-        session: given(listing.session).map(|name| user.key(&name)),
-        owner: user.confined_to().map(str::to_owned),
-        after: listing.after.unwrap_or(0),
-        limit: Some(limit + 1),
+        text: non_empty(params.q).map(|text| crate::text::prefix(&text, MAX_SEARCH_LENGTH).to_owned()),
+        session: non_empty(params.session).map(|name| user.store_key(&name)),
+        owner: user.owner_filter(),
+        after: params.after.unwrap_or(0),
+        // One more shows whether there is a next page.
+        limit: Some(page_size + 1),
     };
     let mut tasks = app.read(move |archive| archive.tasks(&filter)).await?;
-    let has_more = tasks.len() > limit as usize;
-    tasks.truncate(limit as usize);
-    let next = tasks.last().filter(|_| has_more).map(|last| last.cursor);
-    Ok(Json(Page { tasks: tasks.into_iter().map(|task| TaskView::new(task, &user)).collect(), next }))
+    let mut next = None;
+    if tasks.len() > page_size as usize {
+        tasks.truncate(page_size as usize);
+        next = tasks.last().map(|last| last.cursor);
+    }
+    let tasks = tasks.into_iter().map(|task| TaskView::from_store(task, &user)).collect();
+    Ok(Json(TaskPage { tasks, next }))
 }
 
 /// One task.
@@ -217,8 +233,13 @@ pub(super) async fn list(
     (status = 200, description = "The task", body = TaskView),
     (status = "4XX", description = "There is no such task", body = Problem),
 ))]
-pub(super) async fn get(State(app): Shared, user: Caller, Path(id): Path<String>) -> Result<Json<TaskView>, ApiError> {
-    Ok(Json(TaskView::new(find(&app, &user, &id).await?, &user)))
+pub(super) async fn get(
+    State(app): AppState,
+    user: Caller,
+    Path(id): Path<String>,
+) -> Result<Json<TaskView>, ApiError> {
+    let task = app.find_task(&user, &id).await?;
+    Ok(Json(TaskView::from_store(task, &user)))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -233,9 +254,10 @@ pub(super) struct Steps {
     (status = 200, description = "Its steps so far", body = Steps),
     (status = "4XX", description = "There is no such task", body = Problem),
 ))]
-pub(super) async fn steps(State(app): Shared, user: Caller, Path(id): Path<String>) -> Result<Json<Steps>, ApiError> {
-    let key = find(&app, &user, &id).await?.id;
-    Ok(Json(Steps { steps: app.read(move |archive| archive.records(&key)).await? }))
+pub(super) async fn steps(State(app): AppState, user: Caller, Path(id): Path<String>) -> Result<Json<Steps>, ApiError> {
+    let task = app.find_task(&user, &id).await?;
+    let steps = app.read(move |archive| archive.records(&task.id)).await?;
+    Ok(Json(Steps { steps }))
 }
 
 /// Ends a task as `cancelled`, unless it has ended already.
@@ -245,11 +267,11 @@ pub(super) async fn steps(State(app): Shared, user: Caller, Path(id): Path<Strin
     (status = 503, description = "The server is stopping", body = Problem),
 ))]
 pub(super) async fn cancel(
-    State(app): Shared,
+    State(app): AppState,
     user: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<TaskView>, ApiError> {
-    if let Some(feed) = app.service()?.feed(&user.key(&id)) {
+    if let Some(feed) = app.service()?.feed(&user.store_key(&id)) {
         feed.cancel.cancel();
         feed.outcome().await.map_err(ApiError::stopping)?;
     }

@@ -1,22 +1,28 @@
 //! The routes, and the OpenAPI document that is made from them.
+//!
+//! The names and doc comments of the handlers, and of the types that derive `ToSchema`, are part of that document.
+
+mod approvals;
+mod events;
+mod health;
+mod metrics;
+mod openai;
+mod overview;
+mod sessions;
+mod tasks;
 
 use std::sync::Arc;
 
-use axum::extract::State;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::get;
-use axum::{Extension, Json, Router};
+use axum::{Json, Router};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::app::{App, Shared};
-use super::error::{self, ApiError};
-use super::users::User;
-use super::{approvals, events, guard, metrics, openai, overview, page, sessions, tasks};
-
-pub(super) type Caller = Extension<Arc<User>>;
+use super::app::App;
+use super::{error, middleware, page};
 
 #[derive(OpenApi)]
 #[openapi(info(title = "Regie", description = "Runs the agents of one job. A bearer token is needed if the job has users."), security((), ("token" = [])))]
@@ -37,8 +43,9 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .routes(routes!(openai::complete))
         .routes(routes!(openai::models))
         .routes(routes!(metrics::metrics))
-        .route_layer(from_fn_with_state(Arc::clone(&app), guard::authenticate))
-        .routes(routes!(health))
+        // This covers the routes above it. Those below need no token.
+        .route_layer(from_fn_with_state(Arc::clone(&app), middleware::authenticate))
+        .routes(routes!(health::health))
         .split_for_parts();
     document
         .components
@@ -47,20 +54,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
     router
         .route("/openapi.json", get(async move || Json(document)))
         .merge(page::router())
-        .layer(map_response(error::as_json))
-        .layer(from_fn_with_state(Arc::clone(&app), guard::same_origin))
+        .layer(map_response(error::rejection_as_json))
+        .layer(from_fn_with_state(Arc::clone(&app), middleware::check_origin))
         .with_state(app)
-}
-
-/// Whether the server takes tasks.
-#[utoipa::path(get, path = "/healthz", security(()), responses(
-    (status = 200, description = "It does", body = String),
-    (status = 503, description = "It is stopping", body = error::Problem),
-))]
-async fn health(State(app): Shared) -> Result<&'static str, ApiError> {
-    if app.service.as_ref().is_some_and(|service| service.is_draining()) {
-        Err(ApiError::stopping("draining"))
-    } else {
-        Ok("ok")
-    }
 }

@@ -6,9 +6,8 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::app::Shared;
-use super::error::{ApiError, Problem};
-use super::routes::Caller;
+use crate::server::app::{AppState, Caller};
+use crate::server::error::{ApiError, Problem};
 use crate::store::Session;
 
 #[derive(Serialize, ToSchema)]
@@ -23,12 +22,13 @@ pub(super) struct Sessions {
     (status = 200, description = "The sessions", body = Sessions),
     (status = "4XX", description = "Not allowed", body = Problem),
 ))]
-pub(super) async fn list(State(app): Shared, user: Caller) -> Result<Json<Sessions>, ApiError> {
-    let owner = user.confined_to().map(str::to_owned);
-    let sessions = app.read(move |archive| archive.sessions(owner.as_deref())).await?;
-    Ok(Json(Sessions {
-        sessions: sessions.into_iter().map(|session| Session { name: user.shown(&session.name), ..session }).collect(),
-    }))
+pub(super) async fn list(State(app): AppState, user: Caller) -> Result<Json<Sessions>, ApiError> {
+    let owner = user.owner_filter();
+    let mut sessions = app.read(move |archive| archive.sessions(owner.as_deref())).await?;
+    for session in &mut sessions {
+        session.name = user.visible_name(&session.name);
+    }
+    Ok(Json(Sessions { sessions }))
 }
 
 /// Erases all that was said in a session. What it cost still counts against caps.
@@ -36,9 +36,14 @@ pub(super) async fn list(State(app): Shared, user: Caller) -> Result<Json<Sessio
     (status = 204, description = "It is erased"),
     (status = "4XX", description = "There is no such session, or one of its tasks is open (409)", body = Problem),
 ))]
-pub(super) async fn delete(State(app): Shared, user: Caller, Path(name): Path<String>) -> Result<StatusCode, ApiError> {
+pub(super) async fn delete(
+    State(app): AppState,
+    user: Caller,
+    Path(name): Path<String>,
+) -> Result<StatusCode, ApiError> {
+    // A server that only views a store erases nothing.
     app.service()?;
-    let key = user.key(&name);
+    let key = user.store_key(&name);
     match app.read(move |archive| archive.delete_session(&key, false)).await? {
         None => Err(ApiError::new(StatusCode::CONFLICT, "one of the session's tasks is open; cancel it first")),
         Some(0) => Err(ApiError::not_found("session", &name)),

@@ -7,10 +7,9 @@ use axum::extract::State;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::app::Shared;
-use super::error::{ApiError, Problem};
-use super::routes::Caller;
 use crate::report::Report;
+use crate::server::app::{AppState, Caller};
+use crate::server::error::{ApiError, Problem};
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Overview {
@@ -30,16 +29,15 @@ pub(super) struct Overview {
     (status = 200, description = "The overview", body = Overview),
     (status = "4XX", description = "Not allowed", body = Problem),
 ))]
-pub(super) async fn overview(State(app): Shared, user: Caller) -> Result<Json<Overview>, ApiError> {
+pub(super) async fn overview(State(app): AppState, user: Caller) -> Result<Json<Overview>, ApiError> {
     let mut report = None;
     if user.is_admin {
         let mut totals = Arc::clone(&app.report).lock_owned().await;
         let updated = app.read(move |archive| totals.update(archive).map(|()| totals.clone()));
         report = Some(updated.await?);
     }
-    let agents = app.service.iter().flat_map(|service| service.job.task_factories.keys().cloned()).collect();
     Ok(Json(Overview {
-        agents,
+        agents: app.agent_names(),
         read_only: app.service.is_none(),
         can_approve: user.may_approve,
         jaeger_url: app.jaeger_url.clone(),

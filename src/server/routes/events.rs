@@ -1,0 +1,85 @@
+//! A task's steps as server-sent events.
+
+use std::convert::Infallible;
+
+use axum::extract::{Path, State};
+use axum::http::HeaderMap;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use futures::{Stream, StreamExt, stream};
+use serde_json::json;
+
+use crate::agent::TaskResult;
+use crate::server::app::{AppState, Caller};
+use crate::server::error::{ApiError, Problem};
+use crate::server::feed::{FeedItem, FeedReader};
+use crate::server::sse::json_event;
+use crate::server::users::User;
+
+/// A task's steps as they happen.
+///
+/// A `step` event has its position in the journal as its id. `text` events carry pieces of the
+/// reply that is being written, and are not repeated. The last event is `result`, or `error` if the
+/// server stops first.
+#[utoipa::path(get, path = "/v1/tasks/{id}/events",
+    params(("id" = String, Path), ("Last-Event-ID" = Option<u32>, Header, description = "Go on after this step")),
+    responses(
+        (status = 200, description = "Server-sent events", content_type = "text/event-stream", body = String),
+        (status = "4XX", description = "There is no such task", body = Problem),
+    ),
+)]
+pub(super) async fn events(
+    State(app): AppState,
+    user: Caller,
+    Path(id): Path<String>,
+    headers: HeaderMap,
+) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>, ApiError> {
+    let first_wanted = first_wanted_position(&headers)?;
+    let key = user.store_key(&id);
+    // The feed first: if the task ends in between, the store then has all of it.
+    let feed = app.service.as_ref().and_then(|service| service.feed(&key));
+    let task = app.find_task(&user, &id).await?;
+    let stored = app.read(move |archive| archive.records(&task.id)).await?;
+
+    let rest = match feed {
+        Some(feed) => live_items(feed.read_from(first_wanted.max(stored.len()))).left_stream(),
+        None => {
+            let result = TaskResult::from_records(&key, &stored);
+            stream::iter(result.map(|result| FeedItem::Outcome(Ok(Box::new(result))))).right_stream()
+        }
+    };
+    let past = stored.into_iter().enumerate().skip(first_wanted);
+    let past = stream::iter(past).map(|(position, record)| FeedItem::Record(position, record));
+    let events = past.chain(rest).map(move |item| Ok(encode(item, &user)));
+    Ok(Sse::new(events).keep_alive(KeepAlive::default()))
+}
+
+fn first_wanted_position(headers: &HeaderMap) -> Result<usize, ApiError> {
+    let Some(last_seen) = headers.get("last-event-id") else { return Ok(0) };
+    match last_seen.to_str().unwrap_or_default().trim().parse::<u32>() {
+        Ok(position) => Ok(position as usize + 1),
+        Err(_) => Err(ApiError::invalid("`Last-Event-ID` must be the id of a step")),
+    }
+}
+
+/// Ends after the outcome.
+fn live_items(reader: FeedReader) -> impl Stream<Item = FeedItem> {
+    stream::unfold(Some(reader), async |reader| {
+        let mut reader = reader?;
+        match reader.next().await {
+            last @ FeedItem::Outcome(_) => Some((last, None)),
+            item => Some((item, Some(reader))),
+        }
+    })
+}
+
+fn encode(item: FeedItem, user: &User) -> Event {
+    let named = |name| Event::default().event(name);
+    match item {
+        FeedItem::Record(position, record) => json_event(named("step").id(position.to_string()), &record),
+        FeedItem::Text(text) => json_event(named("text"), &json!({"text": text})),
+        FeedItem::Outcome(Ok(result)) => {
+            json_event(named("result"), &TaskResult { id: user.visible_name(&result.id), ..*result })
+        }
+        FeedItem::Outcome(Err(reason)) => json_event(named("error"), &ApiError::stopping(reason).problem()),
+    }
+}

@@ -1,0 +1,68 @@
+//! The OpenAI-compatible routes, where the model is an agent's name.
+//!
+//! The caller keeps the conversation and sends it whole. The agent's own system prompt, tools and
+//! limits apply, so the request's tools and sampling settings are ignored.
+
+mod request;
+mod response;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+
+use self::request::ChatRequest;
+use self::response::{ChunkOptions, ChunkStream, whole_response};
+use crate::agent::{Agent, Escalation};
+use crate::runtime::unix_millis;
+use crate::server::app::{AppState, Caller};
+use crate::server::error::{ApiError, Problem};
+use crate::server::new_task::{new_task_id, with_traceparent};
+
+/// OpenAI's Chat Completions. The task is cancelled if the caller leaves.
+#[utoipa::path(post, path = "/v1/chat/completions", operation_id = "chat_completion", request_body = ChatRequest, responses(
+    (status = 200, description = "A chat completion, or a stream of its chunks", content((Object = "application/json"), (String = "text/event-stream"))),
+    (status = "4XX", description = "The request is not valid, or the task failed (402, 422)", body = Problem),
+    (status = 503, description = "The server is stopping", body = Problem),
+))]
+pub(super) async fn complete(
+    State(app): AppState,
+    user: Caller,
+    headers: HeaderMap,
+    Json(request): Json<ChatRequest>,
+) -> Result<Response, ApiError> {
+    let service = app.service()?;
+    let id = format!("chatcmpl-{}", new_task_id());
+    let task = request.to_task(service.task_factory(Some(&request.model))?)?;
+    let feed = service.submit(&user, user.store_key(&id), with_traceparent(task, &headers)).await?;
+    let cancel_on_drop = feed.cancel.clone().drop_guard();
+
+    let object = if request.wants_stream() { "chat.completion.chunk" } else { "chat.completion" };
+    let template = json!({"id": id, "object": object, "created": unix_millis() / 1000, "model": request.model});
+    if !request.wants_stream() {
+        return Ok(whole_response(template, feed.outcome().await));
+    }
+    let options = ChunkOptions {
+        is_live: service.job.agents.iter().any(|agent| agent.name() == request.model && first_answer_is_final(agent)),
+        with_usage: request.wants_usage_chunk(),
+    };
+    Ok(ChunkStream::new(feed.read_from(0), template, options, cancel_on_drop).into_response())
+}
+
+/// An answer that may yet be repaired or replaced cannot be streamed as it is written.
+fn first_answer_is_final(agent: &Agent) -> bool {
+    let may_escalate = agent.escalation.as_ref().is_some_and(|(_, triggers)| triggers.contains(&Escalation::Answer));
+    agent.options.output_schema.is_none() && !may_escalate
+}
+
+/// OpenAI's list of models: the job's agents and workflows.
+#[utoipa::path(get, path = "/v1/models", responses(
+    (status = 200, description = "The list", body = Object),
+    (status = "4XX", description = "Not allowed", body = Problem),
+))]
+pub(super) async fn models(State(app): AppState) -> Json<Value> {
+    let describe = |name| json!({"id": name, "object": "model", "created": 0, "owned_by": "regie"});
+    let models: Value = app.agent_names().into_iter().map(describe).collect();
+    Json(json!({"object": "list", "data": models}))
+}
