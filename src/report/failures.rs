@@ -29,7 +29,7 @@ pub struct FailureGroup<K = FailureKind> {
 
 impl<K: Copy + PartialEq> FailureGroup<K> {
     /// Counts a failure in its group, and keeps the groups in order of size.
-    pub(crate) fn tally(groups: &mut Vec<Self>, kind: K, message: &str, task: &str) {
+    pub(super) fn tally(groups: &mut Vec<Self>, kind: K, message: &str, task: &str) {
         let position = Self::find_or_add(groups, kind, &excerpt(message, MESSAGE_LENGTH));
         let group = &mut groups[position];
         group.count += 1;

@@ -5,6 +5,7 @@ mod latencies;
 mod models;
 mod progress;
 mod store_report;
+mod timeline;
 mod tools;
 mod totals;
 mod unknown;

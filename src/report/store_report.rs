@@ -1,20 +1,18 @@
-//! What a store adds up to: a fold over its journals, which can be continued as they grow.
+//! What a store adds up to. It is read once, and then only as it grows.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use rusqlite::Connection;
 use serde::Serialize;
 
-use super::{FailureGroup, Latencies, ModelTotals, Progress, ToolTotals, UnknownOutcome};
-use crate::agent::{CallFault, Charge, Event, Record, TaskResult};
+use super::timeline::Timeline;
+use super::unknown::OpenCalls;
+use super::{EndedTasks, FailureGroup, Latencies, ModelTotals, Progress, ToolTotals, Totals, UnknownOutcome};
+use crate::agent::{Record, TaskState};
 use crate::limit::Wait;
-use crate::store::Archive;
-use crate::store::StoreError;
-use crate::store::sqlite::format::{self, Fault};
+use crate::store::sqlite::{JournalCursor, TaskKey};
+use crate::store::{Archive, StoreError};
 use crate::usage::{Usage, Usd};
-
-const MAX_TIMELINE_POINTS: usize = 240;
 
 /// Totals, failures by cause, and latencies.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -54,27 +52,19 @@ pub struct Report {
     pub waited_ms: BTreeMap<Wait, u64>,
     /// Calls that a crash or a cancellation interrupted, for a person to check.
     pub unknown_outcomes: Vec<UnknownOutcome>,
-    /// Tasks ended and dollars spent in each stretch of time, by its start in milliseconds since the Unix epoch.
-    pub(crate) timeline: BTreeMap<u64, (u64, Usd)>,
-    /// The length of those stretches.
-    pub(crate) timeline_step_ms: u64,
+    #[serde(flatten)]
+    timeline: Timeline,
     /// How the run is going, if there is one right now.
     pub live: Option<Progress>,
     #[serde(skip)]
-    fold: Fold,
-}
-
-type ThreadCall = (Option<Arc<str>>, u32);
-
-#[derive(Clone, Debug, Default)]
-struct Fold {
-    /// The last row of the journal that is counted.
-    row: i64,
-    unpriced: bool,
-    /// Of each task that has not ended.
-    started_at: HashMap<i64, u64>,
-    /// By task, the calls that have started and have no known outcome.
-    running: HashMap<i64, Vec<ThreadCall>>,
+    cursor: JournalCursor,
+    #[serde(skip)]
+    totals: Totals,
+    /// When each open task started.
+    #[serde(skip)]
+    started_at: HashMap<TaskKey, u64>,
+    #[serde(skip)]
+    open_calls: OpenCalls,
 }
 
 impl Report {
@@ -88,138 +78,72 @@ impl Report {
         self.budget_usd = last.as_ref().and_then(|progress| progress.budget_usd);
         self.total = last.as_ref().and_then(|progress| progress.total);
         self.live = last.filter(Progress::is_fresh);
-        archive.read(|db| {
-            let _snapshot = db.unchecked_transaction()?;
-            let mut appends =
-                db.prepare_cached(
-                "SELECT journal.rowid, task, checksum, records, id FROM journal CROSS JOIN tasks ON key = task WHERE journal.rowid > ?",
-            )?;
-            let mut rows = appends.query([self.fold.row])?;
-            while let Some(row) = rows.next()? {
-                for record in serde_json::from_str::<Vec<Record>>(format::verified(row, 3)?)? {
-                    self.add(row.get(1)?, &record);
-                    ToolTotals::tally(&mut self.tools, &record.event, format::text(row, 4)?);
-                }
-                self.fold.row = row.get(0)?;
-            }
-            let spent = format::spent(db)?;
-            self.cost_usd = (!self.fold.unpriced).then_some(spent);
-            self.count_tasks(db)?;
-            self.find_unknown_outcomes(db)
-        })
-    }
 
-    fn add(&mut self, task: i64, record: &Record) {
-        let Charge { added, released } = record.event.charge();
-        let mut paid = Usd::ZERO;
-        match &record.event {
-            Event::Requested { model, unpriced, waited_ms, waited_for, .. } => {
-                self.fold.unpriced |= unpriced;
-                self.estimated_usd += added.usd;
-                self.model(model, added.usd, released.usd).requests += 1;
-                self.wait(*waited_for, *waited_ms);
-            }
-            Event::Replied { model, reply, cache_saving_usd, duration_ms, .. } => {
-                let totals = self.model(model, added.usd, released.usd);
-                totals.latency.add(*duration_ms);
-                totals.usage += reply.usage.unwrap_or_default();
-                self.usage += reply.usage.unwrap_or_default();
-                self.estimated_usd -= if reply.usage.is_some() { released.usd } else { Usd::ZERO };
-                self.cache_saving_usd += cache_saving_usd;
-                paid = added.usd;
-            }
-            Event::RequestFailed { model, kind, .. } => {
-                *self.model(model, added.usd, released.usd).errors.entry(*kind).or_default() += 1;
-                self.estimated_usd -= released.usd;
-            }
-            Event::CallStarted { call } => {
-                self.fold.running.entry(task).or_default().push((record.thread.clone(), *call))
-            }
-            Event::CallEnded { call, fault, waited_ms, .. } => {
-                self.wait(Some(Wait::ToolLimit), *waited_ms);
-                if let Some(running) =
-                    self.fold.running.get_mut(&task).filter(|_| *fault != Some(CallFault::OutcomeUnknown))
-                {
-                    running.retain(|(thread, started)| (thread, started) != (&record.thread, call));
-                    if running.is_empty() {
-                        self.fold.running.remove(&task);
-                    }
-                }
-            }
-            _ => {}
-        }
-        if record.task_start().is_some() {
-            self.fold.started_at.insert(task, record.at);
-        }
-        if let Some(started_at) = record.ends_task().then(|| self.fold.started_at.remove(&task)).flatten() {
-            self.task_latency.add(record.at.saturating_sub(started_at));
-        }
-        if record.ends_task() || paid > Usd::ZERO {
-            self.plot(record.at, record.ends_task().into(), paid);
-        }
-    }
-
-    fn model(&mut self, name: &Arc<str>, added: Usd, released: Usd) -> &mut ModelTotals {
-        let totals = self.models.entry(Arc::clone(name)).or_default();
-        totals.cost_usd = totals.cost_usd + added - released;
-        totals
-    }
-
-    fn wait(&mut self, wait: Option<Wait>, milliseconds: u64) {
-        if let Some(wait) = wait.filter(|_| milliseconds > 0) {
-            *self.waited_ms.entry(wait).or_default() += milliseconds;
-        }
-    }
-
-    fn plot(&mut self, at: u64, tasks: u64, usd: Usd) {
-        self.timeline_step_ms = self.timeline_step_ms.max(1000);
-        let point = self.timeline.entry(at - at % self.timeline_step_ms).or_default();
-        *point = (point.0 + tasks, point.1 + usd);
-        if self.timeline.len() > MAX_TIMELINE_POINTS {
-            self.timeline_step_ms *= 2;
-            for (at, (tasks, usd)) in std::mem::take(&mut self.timeline) {
-                self.plot(at, tasks, usd);
-            }
-        }
-    }
-
-    /// Counted afresh each time, since a retry changes a task's state.
-    fn count_tasks(&mut self, db: &Connection) -> Result<(), Fault> {
-        const COUNTS: &str = "SELECT count(*), coalesce(sum(state = 'completed'), 0), (SELECT count(*) FROM approvals WHERE decision IS NULL)
-                              FROM tasks WHERE state != 'deleted'";
-        (self.tasks, self.completed, self.waiting_calls) = db.query_row(COUNTS, [], |row| row.try_into())?;
-        (self.failed, self.failures, self.cost_by_cause) = Default::default();
-
-        let mut others = db.prepare_cached(
-            "SELECT state, (SELECT sum(charge) FROM journal WHERE journal.task = key), checksum, line
-             FROM tasks LEFT JOIN results ON results.task = key WHERE state != 'completed'",
-        )?;
-        let mut rows = others.query([])?;
-        while let Some(row) = rows.next()? {
-            *self.cost_by_cause.entry(row.get(0)?).or_default() += Usd::from_picos(row.get(1)?);
-            if row.get::<_, Option<u32>>(2)?.is_some()
-                && let TaskResult { id, error: Some(error), .. } = serde_json::from_str(format::verified(row, 3)?)?
-            {
-                self.failed += 1;
-                FailureGroup::tally(&mut self.failures, error.kind, &error.message, &id);
-            }
-        }
-        let rest = format::spent(db)? - self.cost_by_cause.values().copied().sum();
-        self.cost_by_cause.insert("completed".to_owned(), rest);
+        let _snapshot = archive.snapshot()?;
+        self.add_new_records(archive)?;
+        self.copy_totals();
+        // The store's own sum, since the records of an erased session are gone and their cost is not.
+        let spent = archive.spent()?;
+        let is_priced = self.totals.spending.cost().is_some();
+        self.cost_usd = is_priced.then_some(spent);
+        self.count_tasks(archive, spent)?;
+        self.unknown_outcomes = self.open_calls.unknown_outcomes(archive, self.live.is_some())?;
         Ok(())
     }
 
-    fn find_unknown_outcomes(&mut self, db: &Connection) -> Result<(), Fault> {
-        self.unknown_outcomes.clear();
-        let mut tasks: Vec<_> = self.fold.running.keys().collect();
-        tasks.sort();
-        for key in tasks {
-            let id: String =
-                db.prepare_cached("SELECT id FROM tasks WHERE key = ?")?.query_row([key], |row| row.get(0))?;
-            if !id.starts_with("deleted:") {
-                self.unknown_outcomes.extend(UnknownOutcome::all(&id, &format::load(db, &id)?, self.live.is_some()));
-            }
+    fn add_new_records(&mut self, archive: &Archive) -> Result<(), StoreError> {
+        let mut cursor = self.cursor;
+        let outcome = archive.for_each_new_record(&mut cursor, |key, task, record| self.add_record(key, task, record));
+        // Kept after an error too, so that no record is counted twice.
+        self.cursor = cursor;
+        outcome
+    }
+
+    fn add_record(&mut self, key: TaskKey, task: &str, record: &Record) {
+        self.totals.add_record(task, record);
+        self.open_calls.add_record(key, record);
+        self.timeline.add_record(record);
+        if record.task_start().is_some() {
+            self.started_at.insert(key, record.at);
         }
+        if record.ends_task()
+            && let Some(started_at) = self.started_at.remove(&key)
+        {
+            self.task_latency.add(record.at.saturating_sub(started_at));
+        }
+    }
+
+    fn copy_totals(&mut self) {
+        self.usage = self.totals.spending.usage;
+        self.estimated_usd = self.totals.estimated_usd;
+        self.cache_saving_usd = self.totals.cache_saving_usd;
+        self.models.clone_from(&self.totals.models);
+        self.tools.clone_from(&self.totals.tools);
+        self.waited_ms.clone_from(&self.totals.waited_ms);
+    }
+
+    /// Counts afresh each time, since a retry changes a task's state.
+    fn count_tasks(&mut self, archive: &Archive, spent: Usd) -> Result<(), StoreError> {
+        let counts = archive.count_tasks()?;
+        self.tasks = counts.started;
+        self.completed = counts.completed;
+        self.waiting_calls = archive.count_waiting_calls()?;
+
+        // Completed tasks are the many, so they are not read. Their cost is what the others leave.
+        let mut failed = EndedTasks::default();
+        let mut costs = BTreeMap::<TaskState, Usd>::new();
+        archive.for_each_uncompleted(|task| {
+            *costs.entry(task.state).or_default() += task.cost;
+            if let Some(result) = &task.result {
+                failed.add(result);
+            }
+        })?;
+        let uncompleted_cost: Usd = costs.values().copied().sum();
+        costs.insert(TaskState::Completed, spent - uncompleted_cost);
+
+        self.cost_by_cause = costs.into_iter().map(|(state, cost)| (state.to_string(), cost)).collect();
+        self.failed = failed.failed();
+        self.failures = failed.failures;
         Ok(())
     }
 }

@@ -29,7 +29,7 @@ impl ToolTotals {
     pub(crate) const UNKNOWN: &str = "(unknown)";
 
     /// Counts `event`, if it is the end of a call.
-    pub(crate) fn tally(tools: &mut BTreeMap<Arc<str>, Self>, event: &Event, task: &str) {
+    pub(super) fn tally(tools: &mut BTreeMap<Arc<str>, Self>, event: &Event, task: &str) {
         let Event::CallEnded { tool, result, fault, duration_ms, .. } = event else { return };
         let name = if *fault == Some(CallFault::UnknownTool) { Self::UNKNOWN.into() } else { Arc::clone(tool) };
         let totals = tools.entry(name).or_default();

@@ -29,9 +29,11 @@ impl Store for MemoryStore {
         if contents.journals.get(&append.task).map_or(0, Vec::len) != append.position {
             return Err(StoreError::Conflict(append.task.to_string()));
         }
-        let start = append.records.first().and_then(Record::task_start).filter(|_| append.position == 0);
-        if let Some(session) = start.and_then(|start| start.session.clone()) {
-            contents.sessions.entry(session).or_default().push(Arc::clone(&append.task));
+        if append.position == 0
+            && let Some(start) = append.records.first().and_then(Record::task_start)
+            && let Some(session) = &start.session
+        {
+            contents.sessions.entry(session.clone()).or_default().push(Arc::clone(&append.task));
         }
         contents.spent_picos += append.net_charge();
         contents.journals.entry(append.task).or_default().extend(append.records);

@@ -62,12 +62,12 @@ pub struct Append {
 impl Append {
     /// What the records add to the store's total, in picodollars. Negative when a reservation is settled.
     pub fn net_charge(&self) -> i64 {
-        let net = self
-            .records
-            .iter()
-            .map(|record| record.event.charge())
-            .map(|Charge { added, released }| added.usd.picos() as i64 - released.usd.picos() as i64);
-        net.fold(0, i64::saturating_add)
+        let mut net = 0_i64;
+        for record in &self.records {
+            let Charge { added, released } = record.event.charge();
+            net = net.saturating_add(added.usd.picos() as i64 - released.usd.picos() as i64);
+        }
+        net
     }
 }
 

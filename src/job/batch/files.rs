@@ -7,6 +7,9 @@ use crate::job::results::Format;
 use crate::store::SqliteStore;
 use crate::store::sqlite::with_suffix;
 
+/// In bytes. A longer output is taken to hold results without being read.
+const LONGEST_HEADER: u64 = 1 << 20;
+
 pub(super) struct Files {
     output: Option<PathBuf>,
     store: Option<PathBuf>,
@@ -14,7 +17,9 @@ pub(super) struct Files {
 
 impl Files {
     pub(super) fn new(tasks: Option<&Path>, output: Option<&Path>, store: Option<&Path>) -> Result<Self, JobError> {
-        output.map(Format::of).transpose()?;
+        if let Some(output) = output {
+            Format::of(output)?;
+        }
         let paths: Vec<_> = [tasks, output, store].into_iter().flatten().collect();
         for (position, path) in paths.iter().enumerate() {
             if paths[..position].iter().any(|other| resolved(other) == resolved(path)) {
@@ -22,22 +27,31 @@ impl Files {
             }
         }
         for path in output.into_iter().chain(store) {
-            if path.is_dir() || path.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()) {
+            let lacks_folder = path.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir());
+            if path.is_dir() || lacks_folder {
                 return Err(JobError::file(path, "it is a folder, or its folder does not exist"));
             }
         }
         Ok(Self { output: output.map(Path::to_owned), store: store.map(Path::to_owned) })
     }
 
-    pub(super) fn earlier_store(&self, fresh: bool) -> Result<Option<SqliteStore>, JobError> {
-        // Another run may be writing the same output with its own store.
-        let usual = self.output.as_ref().map(|output| with_suffix(output, ".db"));
-        usual
-            .filter(|usual| usual.exists() && Some(usual) != self.store.as_ref())
-            .as_deref()
-            .map(SqliteStore::check_free)
-            .transpose()?;
-        Ok(self.store.as_ref().filter(|path| !fresh && path.exists()).map(SqliteStore::open).transpose()?)
+    /// Opens the store, if it exists and is to be continued.
+    pub(super) fn existing_store(&self, fresh: bool) -> Result<Option<SqliteStore>, JobError> {
+        // Another run may be writing the same output, with the default store.
+        if let Some(default) = self.default_store()
+            && default.exists()
+            && self.store.as_ref() != Some(&default)
+        {
+            SqliteStore::check_free(&default)?;
+        }
+        match &self.store {
+            Some(path) if !fresh && path.exists() => Ok(Some(SqliteStore::open(path)?)),
+            _ => Ok(None),
+        }
+    }
+
+    fn default_store(&self) -> Option<PathBuf> {
+        self.output.as_ref().map(|output| with_suffix(output, ".db"))
     }
 
     pub(super) fn create_store(&self) -> Result<Option<SqliteStore>, JobError> {
@@ -46,22 +60,19 @@ impl Files {
 
     /// The output as seen from the store's folder, so that the two can be moved together.
     pub(super) fn output_name(&self) -> Option<String> {
-        let (output, store) = (resolved(self.output.as_ref()?)?, resolved(self.store.as_ref()?)?);
+        let output = resolved(self.output.as_ref()?)?;
+        let store = resolved(self.store.as_ref()?)?;
         Some(output.strip_prefix(store.parent()?).unwrap_or(&output).to_string_lossy().into_owned())
     }
 
     /// Whether the output is the store's own, given the name of the last one that the store wrote.
-    pub(super) fn belong_together(&self, last_output: Option<String>) -> bool {
-        self.output.as_ref().is_none_or(|output| {
-            self.store == Some(with_suffix(output, ".db"))
-                || last_output.is_some_and(|name| self.output_name() == Some(name))
-        })
+    pub(super) fn output_belongs_to_store(&self, last_output: Option<String>) -> bool {
+        self.store == self.default_store() || last_output.is_some_and(|name| self.output_name() == Some(name))
     }
 
-    /// An output may be replaced only if its store can rebuild it, or it is being set aside.
-    pub(super) fn protect_output(&self, is_safe: bool) -> Result<(), JobError> {
+    pub(super) fn check_output_holds_no_results(&self) -> Result<(), JobError> {
         match &self.output {
-            Some(path) if !is_safe && holds_results(path) => Err(JobError::file(
+            Some(path) if holds_results(path) => Err(JobError::file(
                 path,
                 "it exists, and there is no store to continue it from; choose another name, or use --fresh to keep it as .bak",
             )),
@@ -71,12 +82,7 @@ impl Files {
 
     /// Renames the old files. No earlier backup is overwritten.
     pub(super) fn set_aside(&self) -> Result<(), JobError> {
-        let is_free =
-            |suffix: &String| self.output.iter().chain(&self.store).all(|path| !with_suffix(path, suffix).exists());
-        let suffix = (1..)
-            .map(|number| if number == 1 { ".bak".to_owned() } else { format!(".{number}.bak") })
-            .find(is_free)
-            .unwrap_or_default();
+        let suffix = self.free_backup_suffix();
         if let Some(path) = self.store.as_ref().filter(|path| path.exists()) {
             SqliteStore::set_aside(path, &with_suffix(path, &suffix))?;
         }
@@ -85,22 +91,45 @@ impl Files {
         }
         Ok(())
     }
+
+    /// The first of `.bak`, `.2.bak` and so on that neither file has been given.
+    fn free_backup_suffix(&self) -> String {
+        let mut suffix = ".bak".to_owned();
+        let mut number = 1;
+        while self.output.iter().chain(&self.store).any(|path| with_suffix(path, &suffix).exists()) {
+            number += 1;
+            suffix = format!(".{number}.bak");
+        }
+        suffix
+    }
 }
 
-/// The one spelling of a path, whether or not the file exists yet.
+/// The canonical form of a path, whether or not the file exists yet.
 fn resolved(path: &Path) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
-    path.canonicalize()
-        .ok()
-        .or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
-        .or(Some(path))
+    if let Ok(canonical) = path.canonicalize() {
+        return Some(canonical);
+    }
+    if let Some(name) = path.file_name()
+        && let Some(folder) = path.parent()
+        && let Ok(folder) = folder.canonicalize()
+    {
+        return Some(folder.join(name));
+    }
+    Some(path)
 }
 
 /// A run that ended no task leaves an empty file, or a CSV with only our header.
 fn holds_results(path: &Path) -> bool {
-    let is_bare_header = || {
-        std::fs::read_to_string(path)
-            .is_ok_and(|text| text.lines().count() == 1 && text.ends_with(",duration_ms,trace_id\n"))
-    };
-    path.metadata().is_ok_and(|file| file.len() > 0 && (file.len() > 1 << 20 || !is_bare_header()))
+    let Ok(metadata) = path.metadata() else { return false };
+    match metadata.len() {
+        0 => false,
+        1..=LONGEST_HEADER => !is_bare_header(path),
+        _ => true,
+    }
+}
+
+fn is_bare_header(path: &Path) -> bool {
+    let Ok(text) = std::fs::read_to_string(path) else { return false };
+    text.lines().count() == 1 && text.ends_with(",duration_ms,trace_id\n")
 }

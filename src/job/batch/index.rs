@@ -1,33 +1,27 @@
-//! The rows of one run, in a temporary database, so that memory does not grow with the file.
+//! Decides which rows run, and how.
 //!
-//! Each row is checked, compared with the store and kept here as it is read. The run then takes
-//! its tasks from here, so a file that changes meanwhile changes nothing.
+//! Each row is checked, compared with the store and kept in a [`RowIndex`] as it is read. The run
+//! then takes its tasks from there, so a file that changes meanwhile changes nothing.
 
 use std::ops::ControlFlow;
 
 use indexmap::IndexSet;
-use rusqlite::{Connection, OptionalExtension};
 use serde_json::Value;
 
 use super::Retry;
+use crate::agent::{Event, FailureKind, TaskError, TaskState};
 use crate::job::task_factory::TaskFactory;
 use crate::job::tasks::{Row, id_of};
 use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
 use crate::store::Archive;
+use crate::store::sqlite::StoredTask;
 use crate::store::sqlite::format::fingerprint;
+use crate::store::sqlite::row_index::{QueuedRow, RowIndex, RunMode};
 
-const SCHEMA: &str = "
-    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8000;
-    CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, line INTEGER NOT NULL);
-    CREATE TABLE pending (turn INTEGER PRIMARY KEY, id TEXT NOT NULL, past INTEGER NOT NULL, fields TEXT NOT NULL);
-    CREATE TABLE results (id TEXT PRIMARY KEY, line TEXT NOT NULL);
-    BEGIN";
-/// Added to the turn of a task that has not started, since started tasks go first.
-const AFTER_STARTED: u64 = 1 << 48;
 /// Bounds the input's columns in a CSV output.
 const MAX_COLUMNS: usize = 1000;
-const PAGE_BYTES: usize = 1 << 20;
+const FIELDS_IN_ERROR: usize = 20;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Rules {
@@ -36,32 +30,44 @@ pub(super) struct Rules {
     pub(super) accept_changes: bool,
 }
 
-/// The rows within the limit, and those of them that had ended before this run and stay so.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Counts {
-    pub(super) total: u64,
-    pub(super) completed: u64,
-    pub(super) failed: u64,
+impl Rules {
+    fn retries(&self, kind: FailureKind) -> bool {
+        self.retry.contains(&Retry::All) || self.retry.contains(&Retry::Kind(kind))
+    }
 }
 
-/// What the store holds of a row that is to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Past {
-    Nothing,
-    Continue,
-    Restart,
+/// Counts of the rows within the limit.
+pub(super) struct Counts {
+    /// `None` until every row has been read.
+    pub(super) total: Option<u64>,
+    pub(super) completed_before: u64,
+    /// Those that are retried are left out.
+    pub(super) failed_before: u64,
+}
+
+/// A row that has its place in the index.
+struct CheckedRow {
+    id: String,
+    line: u64,
+    fields: Value,
+    /// Why it cannot run.
+    problem: Option<String>,
 }
 
 pub(super) struct Index {
-    db: Connection,
+    pub(super) rows: RowIndex,
     pub(super) task_factory: TaskFactory,
     rules: Rules,
     /// The store, if it holds an earlier run.
-    earlier: Option<Archive>,
+    earlier_run: Option<Archive>,
+    /// The name of the task file, for errors.
     source: String,
+    /// Of the last row that was read, counting from one.
     position: u64,
-    last_turn: u64,
-    pub(super) counts: Counts,
+    /// The rows within the limit so far.
+    within_limit: u64,
+    completed_before: u64,
+    failed_before: u64,
     /// Whether every row has been read.
     pub(super) is_complete: bool,
     pub(super) columns: IndexSet<String>,
@@ -74,7 +80,7 @@ impl From<rusqlite::Error> for JobError {
     }
 }
 
-pub(super) fn changed(what: &str) -> JobError {
+pub(super) fn changed_error(what: &str) -> JobError {
     JobError::new(format!("{what}. Use --accept-changes to keep the ended tasks and go on, or --fresh to start over"))
 }
 
@@ -82,220 +88,204 @@ impl Index {
     pub(super) fn new(
         task_factory: TaskFactory,
         rules: Rules,
-        earlier: Option<Archive>,
+        earlier_run: Option<Archive>,
         source: String,
     ) -> Result<Self, JobError> {
-        // An empty name is a file that SQLite unlinks at once, so no crash leaves it behind.
-        let db = Connection::open("")?;
-        db.execute_batch(SCHEMA)?;
-        let (counts, columns) = Default::default();
         Ok(Self {
-            db,
+            rows: RowIndex::new()?,
             task_factory,
             rules,
-            earlier,
+            earlier_run,
             source,
             position: 0,
-            last_turn: 0,
-            counts,
+            within_limit: 0,
+            completed_before: 0,
+            failed_before: 0,
             is_complete: false,
-            columns,
+            columns: IndexSet::new(),
         })
     }
 
-    pub(super) fn has_past(&self) -> bool {
-        self.earlier.is_some()
-    }
-
-    /// Checks a whole file, and queues the rows that are to run.
-    pub(super) fn take_file(&mut self, tasks: Tasks) -> Result<(), JobError> {
-        let earlier = self.earlier.take();
-        let snapshot = earlier.as_ref().map(Archive::snapshot).transpose()?;
-        let mut outcome = Ok(());
-        tasks.read(&self.task_factory.fields.clone(), &mut |row| {
-            outcome = self.take_file_row(row, earlier.as_ref());
-            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
-        if let Some(snapshot) = snapshot.filter(|_| outcome.is_ok()) {
-            snapshot.commit()?;
-        }
-        (self.earlier, self.is_complete) = (earlier, true);
-        if outcome.is_ok() && self.position == 0 {
-            return Err(JobError::new(format!("{}: it holds no tasks", self.source)));
-        }
-        outcome
-    }
-
-    fn take_file_row(&mut self, row: Row, earlier: Option<&Archive>) -> Result<(), JobError> {
-        let (id, flaw) = self.register(&row)?;
-        let fields = row.fields.unwrap_or_default();
-        if let Some(flaw) = flaw {
-            let has = fields
-                .as_object()
-                .filter(|_| flaw.contains("no field"))
-                .map(|fields| format!("; its fields are: {}", crate::text::list(fields.keys().take(20))));
-            return Err(JobError::new(format!(
-                "{}, line {}: {flaw}{}",
-                self.source,
-                row.line,
-                has.unwrap_or_default()
-            )));
-        }
-        if let Some(past) = self.compare(&id, &fields, row.line, earlier)? {
-            let turn = self.position + if past == Past::Continue { 0 } else { AFTER_STARTED };
-            self.db.prepare_cached("INSERT INTO pending VALUES (?, ?, ?, ?)")?.execute((
-                turn,
-                id,
-                past as u8,
-                fields.to_string(),
-            ))?;
-        }
-        Ok(())
-    }
-
-    /// Takes one row of a stream, and gives its task if it is to run.
-    pub(super) fn take_streamed(&mut self, row: Row) -> Result<Option<Task>, JobError> {
-        let (id, flaw) = self.register(&row)?;
-        let (fields, earlier) = (row.fields.unwrap_or_default(), self.earlier.take());
-        let past = self.compare(&id, &fields, row.line, earlier.as_ref());
-        self.earlier = earlier;
-        let flaw = flaw.map(|flaw| format!("line {}: {flaw}", row.line));
-        Ok(past?.map(|past| self.task(&id, fields, past, flaw)))
+    pub(super) fn has_earlier_run(&self) -> bool {
+        self.earlier_run.is_some()
     }
 
     pub(super) fn is_at_limit(&self) -> bool {
         self.rules.limit.is_some_and(|limit| self.position >= limit)
     }
 
-    /// Gives the row its place and an id of its own, and says what is wrong with it.
-    fn register(&mut self, row: &Row) -> Result<(String, Option<String>), JobError> {
-        self.position += 1;
-        let named = row.fields.as_ref().map_err(String::clone).and_then(id_of);
-        let mut flaw = named
-            .clone()
-            .and_then(|_| row.fields.as_ref().map_or(Ok(()), |fields| self.task_factory.check(fields).map(drop)))
-            .err();
-        let mut id = named.ok().flatten().unwrap_or_else(|| self.position.to_string());
-        let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)")?;
-        while insert.execute((self.position, &id, row.line))? == 0 {
-            let first: u64 = self.db.query_row("SELECT line FROM rows WHERE id = ?", [&id], |row| row.get(0))?;
-            flaw.get_or_insert_with(|| format!("the id `{id}` is repeated; it is also on line {first}"));
-            id = format!("{id}#{}", self.position);
+    pub(super) fn counts(&self) -> Counts {
+        Counts {
+            total: self.is_complete.then_some(self.within_limit),
+            completed_before: self.completed_before,
+            failed_before: self.failed_before,
         }
-        for column in row.fields.iter().filter_map(Value::as_object).flat_map(|fields| fields.keys()) {
+    }
+
+    /// Checks a whole file, and queues the rows that are to run.
+    pub(super) fn add_file(&mut self, tasks: Tasks) -> Result<(), JobError> {
+        // Taken out, so that its snapshot does not borrow `self`.
+        let earlier_run = self.earlier_run.take();
+        let outcome = self.add_file_rows(tasks, earlier_run.as_ref());
+        self.earlier_run = earlier_run;
+        outcome?;
+        if self.position == 0 {
+            return Err(JobError::new(format!("{}: it holds no tasks", self.source)));
+        }
+        self.is_complete = true;
+        Ok(())
+    }
+
+    /// The store keeps the accepted changes only if every row passes.
+    fn add_file_rows(&mut self, tasks: Tasks, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+        let snapshot = earlier_run.map(Archive::snapshot).transpose()?;
+        let wanted_fields = self.task_factory.fields.clone();
+        let mut outcome = Ok(());
+        tasks.read(&wanted_fields, &mut |row| {
+            outcome = self.add_file_row(row, earlier_run);
+            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        })?;
+        outcome?;
+        if let Some(snapshot) = snapshot {
+            snapshot.commit()?;
+        }
+        Ok(())
+    }
+
+    fn add_file_row(&mut self, row: Row, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+        let row = self.register(row)?;
+        if let Some(problem) = &row.problem {
+            let mut message = format!("{}, line {}: {problem}", self.source, row.line);
+            if problem.contains("no field")
+                && let Some(fields) = row.fields.as_object()
+            {
+                message += &format!("; its fields are: {}", crate::text::list(fields.keys().take(FIELDS_IN_ERROR)));
+            }
+            return Err(JobError::new(message));
+        }
+        if let Some(mode) = self.decide(&row, earlier_run)? {
+            self.rows.enqueue(self.position, &QueuedRow { id: row.id, mode, fields: row.fields.to_string() })?;
+        }
+        Ok(())
+    }
+
+    /// Adds one row of a stream, and gives its task if it is to run. A bad row becomes a task that fails.
+    pub(super) fn add_streamed_row(&mut self, row: Row) -> Result<Option<Task>, JobError> {
+        let row = self.register(row)?;
+        let earlier_run = self.earlier_run.take();
+        let mode = self.decide(&row, earlier_run.as_ref());
+        self.earlier_run = earlier_run;
+        let Some(mode) = mode? else { return Ok(None) };
+        let task = match row.problem {
+            Some(problem) => {
+                let error = TaskError::bad_task(format!("line {}: {problem}", row.line));
+                Task::new("").agent(self.task_factory.name()).input(row.fields).failing(error)
+            }
+            None => self.task(row.fields),
+        };
+        Ok(Some(with_mode(task.id(row.id), mode)))
+    }
+
+    /// The next few queued tasks. Empty once there are no more.
+    pub(super) fn next_page(&mut self) -> Result<Vec<Task>, JobError> {
+        let mut tasks = Vec::new();
+        for row in self.rows.next_page()? {
+            let fields = serde_json::from_str(&row.fields).map_err(JobError::new)?;
+            tasks.push(with_mode(self.task(fields).id(row.id), row.mode));
+        }
+        Ok(tasks)
+    }
+
+    fn task(&self, fields: Value) -> Task {
+        match self.task_factory.task(fields) {
+            Ok(task) => task,
+            Err(problem) => Task::new("").failing(TaskError::bad_task(problem)),
+        }
+    }
+
+    /// Gives the row its position and a unique id, and finds what is wrong with it.
+    fn register(&mut self, row: Row) -> Result<CheckedRow, JobError> {
+        self.position += 1;
+        let mut row = self.check(row);
+        while !self.rows.insert(self.position, &row.id, row.line)? {
+            if row.problem.is_none() {
+                let first_line = self.rows.line_of(&row.id)?;
+                row.problem = Some(format!("the id `{}` is repeated; it is also on line {first_line}", row.id));
+            }
+            row.id = format!("{}#{}", row.id, self.position);
+        }
+        self.add_columns(&row.fields);
+        Ok(row)
+    }
+
+    /// A row without a usable id is named by its position.
+    fn check(&self, row: Row) -> CheckedRow {
+        let mut checked =
+            CheckedRow { id: self.position.to_string(), line: row.line, fields: Value::Null, problem: None };
+        match row.fields {
+            Ok(fields) => checked.fields = fields,
+            Err(problem) => return CheckedRow { problem: Some(problem), ..checked },
+        }
+        match id_of(&checked.fields) {
+            Ok(Some(id)) => checked.id = id,
+            Ok(None) => {}
+            Err(problem) => return CheckedRow { problem: Some(problem), ..checked },
+        }
+        checked.problem = self.task_factory.check(&checked.fields).err();
+        checked
+    }
+
+    fn add_columns(&mut self, fields: &Value) {
+        let Some(fields) = fields.as_object() else { return };
+        for column in fields.keys() {
             if self.columns.len() < MAX_COLUMNS && !self.columns.contains(column) {
                 self.columns.insert(column.clone());
             }
         }
-        Ok((id, flaw))
     }
 
     /// Counts the row, and says how it is to run, if at all.
-    fn compare(
-        &mut self,
-        id: &str,
-        fields: &Value,
-        line: u64,
-        earlier: Option<&Archive>,
-    ) -> Result<Option<Past>, JobError> {
-        let standing = earlier.map(|archive| archive.standing(id)).transpose()?.flatten();
-        let is_changed = standing.as_ref().is_some_and(|&(_, before)| before != fingerprint(fields));
+    fn decide(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<Option<RunMode>, JobError> {
+        let stored = match earlier_run {
+            Some(archive) => archive.stored_task(&row.id)?,
+            None => None,
+        };
+        let is_changed = stored.is_some_and(|stored| stored.fingerprint != fingerprint(&row.fields));
         if is_changed && !self.rules.accept_changes {
-            return Err(changed(&format!(
-                "{}, line {line}: the row of task `{id}` has changed since it ran",
-                self.source
-            )));
+            let CheckedRow { id, line, .. } = row;
+            let what = format!("{}, line {line}: the row of task `{id}` has changed since it ran", self.source);
+            return Err(changed_error(&what));
         }
         if self.rules.limit.is_some_and(|limit| self.position > limit) {
             return Ok(None);
         }
-        let mut is_outdated = false;
-        if let Some(archive) = earlier.filter(|_| is_changed) {
-            archive.accept_change(id, fingerprint(fields))?;
+        let mut restarts_if_open = false;
+        if is_changed && let Some(archive) = earlier_run {
+            archive.set_fingerprint(&row.id, fingerprint(&row.fields))?;
             // A task that may have had an effect goes on as it began, so that the effect is not repeated.
-            is_outdated =
-                !archive.records(id)?.iter().any(|record| matches!(record.event, crate::Event::CallStarted { .. }));
+            restarts_if_open = !has_started_a_call(archive, &row.id)?;
         }
-        self.counts.total += 1;
-        let is_retried = |state: &str| {
-            self.rules.retry.iter().any(|retry| match retry {
-                Retry::All => true,
-                Retry::Kind(kind) => state.parse() == Ok(*kind),
-            })
-        };
-        Ok(match standing.as_ref().map(|(state, _)| state.as_str()) {
-            None => Some(Past::Nothing),
-            Some("open") => Some(if is_outdated { Past::Restart } else { Past::Continue }),
-            Some("completed") => {
-                self.counts.completed += 1;
-                None
-            }
-            Some(state) if is_retried(state) => Some(Past::Restart),
-            Some(_) => {
-                self.counts.failed += 1;
-                None
-            }
-        })
-    }
-
-    fn task(&self, id: &str, fields: Value, past: Past, flaw: Option<String>) -> Task {
-        let task = match flaw {
-            Some(why) => {
-                Task::new("").agent(self.task_factory.name()).input(fields).failing(crate::TaskError::bad_task(why))
-            }
-            None => self
-                .task_factory
-                .task(fields)
-                .unwrap_or_else(|why| Task::new("").failing(crate::TaskError::bad_task(why))),
-        };
-        match past {
-            Past::Nothing => task.id(id).known_to_be_new(),
-            Past::Continue => task.id(id),
-            Past::Restart => task.id(id).restart(),
+        self.within_limit += 1;
+        let Some(StoredTask { state, .. }) = stored else { return Ok(Some(RunMode::New)) };
+        match state {
+            TaskState::Open if restarts_if_open => return Ok(Some(RunMode::Restart)),
+            TaskState::Open => return Ok(Some(RunMode::Continue)),
+            TaskState::Failed(kind) if self.rules.retries(kind) => return Ok(Some(RunMode::Restart)),
+            TaskState::Failed(_) | TaskState::Deleted => self.failed_before += 1,
+            TaskState::Completed => self.completed_before += 1,
         }
+        Ok(None)
     }
+}
 
-    /// The next few queued tasks.
-    pub(super) fn next_page(&mut self) -> Result<Vec<Task>, JobError> {
-        let mut pending = self
-            .db
-            .prepare_cached("SELECT turn, id, past, fields FROM pending WHERE turn > ? ORDER BY turn LIMIT 256")?;
-        let (mut rows, mut page, mut bytes) = (pending.query([self.last_turn])?, Vec::new(), 0);
-        while let Some(row) = rows.next()?.filter(|_| bytes < PAGE_BYTES) {
-            let (turn, id, past, fields): (u64, String, usize, String) = row.try_into()?;
-            let past = [Past::Nothing, Past::Continue, Past::Restart][past];
-            page.push(self.task(&id, serde_json::from_str(&fields).map_err(JobError::new)?, past, None));
-            (self.last_turn, bytes) = (turn, bytes + fields.len());
-        }
-        Ok(page)
-    }
+fn has_started_a_call(archive: &Archive, task: &str) -> Result<bool, JobError> {
+    Ok(archive.records(task)?.iter().any(|record| matches!(record.event, Event::CallStarted { .. })))
+}
 
-    /// Keeps a result for a run that has no store.
-    pub(super) fn keep_result(&self, id: &str, line: &str) -> Result<(), JobError> {
-        Ok(self.db.prepare_cached("REPLACE INTO results VALUES (?, ?)")?.execute((id, line)).map(drop)?)
-    }
-
-    pub(super) fn result_line(&self, id: &str) -> Result<Option<String>, JobError> {
-        Ok(self
-            .db
-            .prepare_cached("SELECT line FROM results WHERE id = ?")?
-            .query_row([id], |row| row.get(0))
-            .optional()?)
-    }
-
-    pub(super) fn has(&self, id: &str) -> Result<bool, JobError> {
-        Ok(self.db.prepare_cached("SELECT 1 FROM rows WHERE id = ?")?.exists([id])?)
-    }
-
-    /// Whether the task of a row is not about to start over.
-    pub(super) fn is_settled(&self, id: &str) -> Result<bool, JobError> {
-        const QUEUED: &str = "SELECT 1 FROM rows JOIN pending ON turn = position + ? WHERE rows.id = ?";
-        Ok(!self.db.prepare_cached(QUEUED)?.exists((AFTER_STARTED, id))?)
-    }
-
-    /// Visits the ids in input order.
-    pub(super) fn for_each_id(&self, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<(), JobError> {
-        let mut ids = self.db.prepare("SELECT id FROM rows ORDER BY position")?;
-        ids.query_map([], |row| row.get::<_, String>(0))?.try_for_each(|id| visit(&id?))
+fn with_mode(task: Task, mode: RunMode) -> Task {
+    match mode {
+        RunMode::New => task.known_to_be_new(),
+        RunMode::Continue => task,
+        RunMode::Restart => task.restart(),
     }
 }

@@ -1,33 +1,40 @@
 //! One run of a job over a task file: checked first, continued from its store, and put in order at the end.
 
+mod checks;
 mod executor;
+mod feed;
 mod files;
 mod index;
 mod run;
 mod sink;
+mod summary;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use self::checks::{Checked, Checks};
 pub(crate) use self::executor::Executor;
 use self::files::Files;
 use self::index::{Index, Rules};
-pub use self::run::{Ending, Running, Summary};
+use self::run::RecordCounter;
+pub use self::run::Running;
 use self::sink::Sink;
-use super::fingerprints::changes;
+pub use self::summary::{Ending, Summary};
+use super::fingerprints::Fingerprints;
 use super::task_factory::TaskFactory;
 use super::{JobError, Output, PreparedJob, Tasks};
 use crate::agent::FailureKind;
+use crate::report::Totals;
 use crate::store::SqliteStore;
 use crate::store::sqlite::{Archive, with_suffix};
 
-// What a run notes in its store, for the next.
-const FINGERPRINTS: &str = "job";
+// The names of the notes that a run leaves in its store for the next.
+const FINGERPRINTS_NOTE: &str = "job";
+const OUTPUT_NOTE: &str = "output";
 /// Set while a cluster may hold records that the store lacks.
 pub(crate) const CLUSTER_NOTE: &str = "cluster";
-const OUTPUT: &str = "output";
 
 /// Which failed tasks run again, from their start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +95,6 @@ impl Batch {
         self
     }
 
-    #[cfg(feature = "cluster")]
     pub(crate) fn accepts_changes(&self) -> bool {
         self.rules.accept_changes
     }
@@ -118,47 +124,24 @@ impl Batch {
         let Self { tasks, output, store, rules, fresh } = self;
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let files = Files::new(tasks.path(), output.path(), store.as_deref())?;
-        let (fingerprints, accept_changes) = (job.fingerprints(), rules.accept_changes);
-
-        let (prints, output_name) = (fingerprints.clone(), files.output_name());
-        let checked = blocking(move || {
-            // An earlier run's store is held from here on, so what is read of it stays true.
-            let earlier = files.earlier_store(fresh)?;
-            let archive = earlier.as_ref().map(|store| Archive::open(store.path())).transpose()?;
-            let has_past = archive.as_ref().map(Archive::is_empty).transpose()? == Some(false);
-            let before =
-                archive.as_ref().filter(|_| has_past).map(|archive| archive.note(FINGERPRINTS)).transpose()?.flatten();
-            if let Some(changed) = before.and_then(|before| changes(&before, &prints)).filter(|_| !accept_changes) {
-                return Err(index::changed(&format!("the job has changed since its last run: {changed}")));
-            }
-            let last_output = archive.as_ref().map(|archive| archive.note(OUTPUT)).transpose()?.flatten();
-            files.protect_output(fresh || (has_past && files.belong_together(last_output)))?;
-            let mut index = Index::new(task_factory, rules, archive.filter(|_| has_past), tasks.name())?;
-            let stream = if tasks.is_stream() { Some(tasks) } else { index.take_file(tasks).map(|()| None)? };
-            if fresh {
-                files.set_aside()?;
-            }
-            let store = earlier.map_or_else(|| files.create_store(), |store| Ok(Some(store)))?;
-            Ok((index, stream, store))
-        });
-        let (index, stream, store) = checked.await?;
-
-        let books = Arc::new(Mutex::new(run::Books::default()));
-        let (job, executor) =
-            launch(job.configure(|builder| builder.observer(Arc::clone(&books))), store.clone()).await?;
+        let output_name = files.output_name();
+        let fingerprints = job.fingerprints();
+        let checks = Checks { tasks, files, task_factory, rules, fingerprints: fingerprints.clone(), fresh };
+        let Checked { index, stream, store } = blocking(move || checks.run()).await?;
         let index = Arc::new(Mutex::new(index));
+
+        let totals = Arc::new(Mutex::new(Totals::default()));
+        let job = job.configure(|builder| builder.observer(RecordCounter(Arc::clone(&totals))));
+        let (job, executor) = launch(job, store.clone()).await?;
+
         let opened = async {
             if let Some(store) = &store {
-                store.set_note(FINGERPRINTS, &fingerprints).await?;
-                if let Some(name) = &output_name {
-                    store.set_note(OUTPUT, name).await?;
-                }
+                write_notes(store, &fingerprints, output_name).await?;
             }
-            let (index, path) = (Arc::clone(&index), store.as_ref().map(|store| store.path().to_owned()));
-            blocking(move || Sink::open(output, index, path.map(Archive::open).transpose()?)).await
+            open_sink(output, Arc::clone(&index), store.as_ref()).await
         };
         match opened.await {
-            Ok(sink) => Ok(Running { job, executor, store, index, stream, sink, books }),
+            Ok(sink) => Ok(Running { job, executor, store, index, stream, sink, totals }),
             Err(error) => {
                 executor.shutdown().await;
                 Err(error)
@@ -167,9 +150,33 @@ impl Batch {
     }
 }
 
+/// Leaves what the next run's checks compare with.
+async fn write_notes(
+    store: &SqliteStore,
+    fingerprints: &Fingerprints,
+    output_name: Option<String>,
+) -> Result<(), JobError> {
+    store.set_note(FINGERPRINTS_NOTE, fingerprints).await?;
+    if let Some(name) = &output_name {
+        store.set_note(OUTPUT_NOTE, name).await?;
+    }
+    Ok(())
+}
+
+async fn open_sink(output: Output, index: Arc<Mutex<Index>>, store: Option<&SqliteStore>) -> Result<Sink, JobError> {
+    let store_path = store.map(|store| store.path().to_owned());
+    blocking(move || {
+        let archive = store_path.map(Archive::open).transpose()?;
+        Sink::open(output, index, archive)
+    })
+    .await
+}
+
+/// Checks every row, and returns how many there are.
 pub(super) fn check_tasks(task_factory: &TaskFactory, tasks: Tasks) -> Result<u64, JobError> {
     let mut index = Index::new(task_factory.clone(), Rules::default(), None, tasks.name())?;
-    index.take_file(tasks).map(|()| index.counts.total)
+    index.add_file(tasks)?;
+    Ok(index.counts().total.unwrap_or(0))
 }
 
 async fn blocking<T: Send + 'static>(

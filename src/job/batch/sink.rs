@@ -1,20 +1,27 @@
-//! Writes a run's results: appended as they come, and a file in input order before and after.
+//! Writes a run's results. They are appended as they come, and a file is put in input order before and after.
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use parking_lot::Mutex;
+use tempfile::TempPath;
 use tokio::sync::mpsc;
 
 use super::index::Index;
 use crate::agent::TaskResult;
 use crate::job::results::{Format, ResultWriter, Target};
 use crate::job::{JobError, Output};
+use crate::store::sqlite::row_index::RowIndex;
 use crate::store::sqlite::{Archive, TaskFilter, with_suffix};
 
+const RESULTS_PER_FLUSH: usize = 1024;
+const TASKS_PER_PAGE: u32 = 256;
+
 pub(super) struct Sink {
+    /// `None` if the output is a stream.
     pub(super) path: Option<PathBuf>,
     writer: ResultWriter,
     index: Arc<Mutex<Index>>,
@@ -22,97 +29,147 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    /// Starts with the tasks that have ended before, which also mends a line torn by a crash.
+    /// Starts with the tasks that have ended before, which also repairs a line torn by a crash.
     pub(super) fn open(output: Output, index: Arc<Mutex<Index>>, archive: Option<Archive>) -> Result<Self, JobError> {
-        let (path, sink, format) = match output.0 {
-            Target::File(path) => (Some(path), Box::new(io::sink()) as _, Format::JsonLines),
-            Target::Stream(sink, format) => (None, sink, format),
+        let locked = index.lock();
+        let earlier = locked.has_earlier_run().then_some(Results { rows: &locked.rows, archive: archive.as_ref() });
+        let (path, writer) = match output.0 {
+            Target::File(path) => {
+                let writer = rewrite_file(&path, &locked, earlier)?;
+                (Some(path), writer)
+            }
+            Target::Stream(stream, format) => {
+                let writer = ResultWriter::new(stream, format, &IndexSet::new(), &[]);
+                let mut writer = writer.map_err(|error| unwritable(None, &error))?;
+                start_stream(&mut writer, earlier)?;
+                (None, writer)
+            }
         };
-        let writer =
-            ResultWriter::new(sink, format, &Default::default(), &[]).map_err(|error| unwritable(None, &error))?;
-        let mut sink = Self { path, writer, index, archive };
-        let has_past = sink.index.lock().has_past();
-        sink.rebuild(has_past)?;
-        Ok(sink)
+        drop(locked);
+        Ok(Self { path, writer, index, archive })
     }
 
     /// Writes results until their channel closes. It blocks.
     pub(super) fn drain(mut self, mut results: mpsc::Receiver<TaskResult>) -> Result<(), JobError> {
-        let (mut batch, mut is_stale) = (Vec::new(), !self.index.lock().is_complete);
-        while results.blocking_recv_many(&mut batch, 1024) > 0 {
-            is_stale = true;
+        // Rows that are yet to be read will change a file's order and its columns.
+        let mut needs_rewrite = !self.index.lock().is_complete;
+        let mut batch = Vec::new();
+        while results.blocking_recv_many(&mut batch, RESULTS_PER_FLUSH) > 0 {
+            needs_rewrite = true;
             for result in batch.drain(..) {
-                let line = serde_json::to_string(&result).map_err(JobError::new)?;
-                self.writer.write(&line).map_err(|error| unwritable(self.path.as_ref(), &error))?;
-                if self.archive.is_none() && self.path.is_some() {
-                    self.index.lock().keep_result(&result.id, &line)?;
+                self.append(&result)?;
+            }
+            self.writer.flush().map_err(|error| unwritable(self.path.as_deref(), &error))?;
+        }
+        if needs_rewrite && let Some(path) = &self.path {
+            let index = self.index.lock();
+            rewrite_file(path, &index, Some(Results { rows: &index.rows, archive: self.archive.as_ref() }))?;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, result: &TaskResult) -> Result<(), JobError> {
+        let line = serde_json::to_string(result).map_err(JobError::new)?;
+        self.writer.write(&line).map_err(|error| unwritable(self.path.as_deref(), &error))?;
+        // Without a store, only the index can give the line back when the file is put in order.
+        if self.archive.is_none() && self.path.is_some() {
+            self.index.lock().rows.keep_result(&result.id, &line)?;
+        }
+        Ok(())
+    }
+}
+
+/// Replaces the file with one that holds `results`, and returns a writer that appends to it.
+/// The new file is written beside the old and then moved, so a crash leaves a whole one.
+fn rewrite_file(path: &Path, index: &Index, results: Option<Results<'_>>) -> Result<ResultWriter, JobError> {
+    let failed = |error: io::Error| unwritable(Some(path), &error);
+    // A link is followed, so that it is not replaced by a file.
+    let target = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let draft = TempPath::try_from_path(with_suffix(&target, ".tmp")).map_err(failed)?;
+    let file = File::create(&draft).map_err(failed)?;
+    if let Ok(old) = target.metadata() {
+        file.set_permissions(old.permissions()).map_err(failed)?;
+    }
+    let answer_fields = &index.task_factory.answer_fields;
+    let mut writer =
+        ResultWriter::new(Box::new(file), Format::of(path)?, &index.columns, answer_fields).map_err(failed)?;
+    if let Some(results) = results {
+        let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
+        let written = results.for_each_in_input(|_, line| writer.write(line).map_err(failed))?;
+        results.for_each_not_in_input(written, |line| writer.write(line).map_err(failed))?;
+    }
+    writer.flush().map_err(failed)?;
+    draft.persist(target).map_err(|error| failed(error.error))?;
+    Ok(writer)
+}
+
+/// Writes the earlier results, except those of tasks that are about to run again and would appear twice.
+fn start_stream(writer: &mut ResultWriter, earlier: Option<Results<'_>>) -> Result<(), JobError> {
+    let failed = |error: io::Error| unwritable(None, &error);
+    if let Some(results) = earlier {
+        let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
+        results.for_each_in_input(|id, line| {
+            if !results.rows.runs_from_start(id)? {
+                writer.write(line).map_err(failed)?;
+            }
+            Ok(())
+        })?;
+    }
+    writer.flush().map_err(failed)
+}
+
+/// The results of ended tasks: from the store, or without one from the index.
+#[derive(Clone, Copy)]
+struct Results<'a> {
+    rows: &'a RowIndex,
+    archive: Option<&'a Archive>,
+}
+
+impl Results<'_> {
+    /// Visits the id and line of each row's result, in input order, and returns how many there were.
+    fn for_each_in_input(self, mut visit: impl FnMut(&str, &str) -> Result<(), JobError>) -> Result<u64, JobError> {
+        let mut visited = 0;
+        self.rows.for_each_id(|id| -> Result<(), JobError> {
+            let line = match self.archive {
+                Some(archive) => archive.result_line(id)?,
+                None => self.rows.result_line(id)?,
+            };
+            if let Some(line) = line {
+                visited += 1;
+                visit(id, &line)?;
+            }
+            Ok(())
+        })?;
+        Ok(visited)
+    }
+
+    /// Visits the line of each result whose row has left the input. Given how many are
+    /// `in_input`, the search ends once the rest are found, and usually does not begin.
+    fn for_each_not_in_input(
+        self,
+        in_input: u64,
+        mut visit: impl FnMut(&str) -> Result<(), JobError>,
+    ) -> Result<(), JobError> {
+        let Some(archive) = self.archive else { return Ok(()) };
+        let ended = archive.count_ended()?;
+        let mut found = in_input;
+        let mut filter = TaskFilter { limit: Some(TASKS_PER_PAGE), ..TaskFilter::default() };
+        while found < ended {
+            let page = archive.tasks(&filter)?;
+            let Some(last) = page.last() else { break };
+            filter.after = last.cursor;
+            for result in page.iter().filter_map(|task| task.result.as_ref()) {
+                if !self.rows.contains(&result.id)? {
+                    found += 1;
+                    visit(&serde_json::to_string(result).map_err(JobError::new)?)?;
                 }
             }
-            self.writer.flush().map_err(|error| unwritable(self.path.as_ref(), &error))?;
         }
-        if is_stale && self.path.is_some() { self.rebuild(true) } else { Ok(()) }
-    }
-
-    /// A file is written beside its place and then moved there, so a crash leaves a whole one.
-    fn rebuild(&mut self, has_results: bool) -> Result<(), JobError> {
-        let failed = |error: io::Error| unwritable(self.path.as_ref(), &error);
-        let index = self.index.lock();
-        let mut draft = None;
-        if let Some(path) = &self.path {
-            // Through a link, so that the link stays one.
-            let target = std::fs::canonicalize(path).unwrap_or_else(|_| path.clone());
-            let beside = tempfile::TempPath::try_from_path(with_suffix(&target, ".tmp")).map_err(failed)?;
-            let file = File::create(&beside).map_err(failed)?;
-            if let Ok(old) = target.metadata() {
-                file.set_permissions(old.permissions()).map_err(failed)?;
-            }
-            self.writer =
-                ResultWriter::new(Box::new(file), Format::of(path)?, &index.columns, &index.task_factory.answer_fields)
-                    .map_err(failed)?;
-            draft = Some((beside, target));
-        }
-        if has_results {
-            // On a stream a task that is about to run again would otherwise appear twice.
-            let is_wanted = |id: &str| if self.path.is_some() { Ok(true) } else { index.is_settled(id) };
-            ended(&index, self.archive.as_ref(), self.path.is_some(), &mut |id, line| {
-                if is_wanted(id)? { self.writer.write(line).map_err(failed) } else { Ok(()) }
-            })?;
-        }
-        self.writer.flush().map_err(failed)?;
-        draft.map_or(Ok(()), |(beside, target)| beside.persist(target).map_err(|error| failed(error.error)))
+        Ok(())
     }
 }
 
-type Visit<'a> = dyn FnMut(&str, &str) -> Result<(), JobError> + 'a;
-
-/// Visits the id and line of each ended task in input order, and then, with `strays`, of those
-/// whose rows are no longer in the input.
-fn ended(index: &Index, archive: Option<&Archive>, strays: bool, visit: &mut Visit<'_>) -> Result<(), JobError> {
-    let _snapshot = archive.map(Archive::snapshot).transpose()?;
-    let mut visited = 0;
-    index.for_each_id(|id| {
-        let line = archive.map_or_else(|| index.result_line(id), |archive| Ok(archive.result_line(id)?))?;
-        visited += u64::from(line.is_some());
-        line.map_or(Ok(()), |line| visit(id, &line))
-    })?;
-    let Some(archive) = archive.filter(|_| strays) else { return Ok(()) };
-    let mut filter = TaskFilter { limit: Some(256), ..TaskFilter::default() };
-    let all = archive.count_ended()?;
-    while visited < all {
-        let page = archive.tasks(&filter)?;
-        let Some(last) = page.last() else { break };
-        filter.after = last.cursor;
-        for result in page.iter().filter_map(|task| task.result.as_ref()) {
-            if !index.has(&result.id)? {
-                visited += 1;
-                visit(&result.id, &serde_json::to_string(result).map_err(JobError::new)?)?;
-            }
-        }
-    }
-    Ok(())
-}
-
-fn unwritable(path: Option<&PathBuf>, error: &io::Error) -> JobError {
+fn unwritable(path: Option<&Path>, error: &io::Error) -> JobError {
     let name = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
     JobError::new(format!("the output{name} cannot be written: {error}"))
 }

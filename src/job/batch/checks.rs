@@ -1,0 +1,85 @@
+//! What is checked before a run starts, so that a mistake costs no money and no results.
+
+use super::files::Files;
+use super::index::{Index, Rules, changed_error};
+use super::{FINGERPRINTS_NOTE, OUTPUT_NOTE};
+use crate::job::fingerprints::{Fingerprints, changes};
+use crate::job::task_factory::TaskFactory;
+use crate::job::{JobError, Tasks};
+use crate::store::{Archive, SqliteStore};
+
+pub(super) struct Checks {
+    pub(super) tasks: Tasks,
+    pub(super) files: Files,
+    pub(super) task_factory: TaskFactory,
+    pub(super) rules: Rules,
+    pub(super) fingerprints: Fingerprints,
+    pub(super) fresh: bool,
+}
+
+pub(super) struct Checked {
+    pub(super) index: Index,
+    /// The tasks, if they can only be read as the run goes.
+    pub(super) stream: Option<Tasks>,
+    pub(super) store: Option<SqliteStore>,
+}
+
+impl Checks {
+    /// Checks the job, the output and the rows. Only then is a file set aside or a store created. It blocks.
+    pub(super) fn run(self) -> Result<Checked, JobError> {
+        // An existing store is held from here on, so what is read of it stays true.
+        let existing_store = self.files.existing_store(self.fresh)?;
+        let earlier_run = earlier_run(existing_store.as_ref())?;
+        if let Some(archive) = &earlier_run {
+            self.check_job_is_unchanged(archive)?;
+        }
+        self.check_output_can_be_replaced(earlier_run.as_ref())?;
+
+        let mut index = Index::new(self.task_factory, self.rules, earlier_run, self.tasks.name())?;
+        let stream = if self.tasks.is_stream() {
+            Some(self.tasks)
+        } else {
+            index.add_file(self.tasks)?;
+            None
+        };
+
+        if self.fresh {
+            self.files.set_aside()?;
+        }
+        let store = match existing_store {
+            Some(store) => Some(store),
+            None => self.files.create_store()?,
+        };
+        Ok(Checked { index, stream, store })
+    }
+
+    fn check_job_is_unchanged(&self, archive: &Archive) -> Result<(), JobError> {
+        if !self.rules.accept_changes
+            && let Some(before) = archive.note::<Fingerprints>(FINGERPRINTS_NOTE)?
+            && let Some(changed) = changes(&before, &self.fingerprints)
+        {
+            return Err(changed_error(&format!("the job has changed since its last run: {changed}")));
+        }
+        Ok(())
+    }
+
+    /// Results may be replaced only if they are being set aside, or their store can rebuild them.
+    fn check_output_can_be_replaced(&self, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+        if self.fresh {
+            return Ok(());
+        }
+        if let Some(archive) = earlier_run
+            && self.files.output_belongs_to_store(archive.note(OUTPUT_NOTE)?)
+        {
+            return Ok(());
+        }
+        self.files.check_output_holds_no_results()
+    }
+}
+
+/// A view of the store, if it holds any task.
+fn earlier_run(store: Option<&SqliteStore>) -> Result<Option<Archive>, JobError> {
+    let Some(store) = store else { return Ok(None) };
+    let archive = Archive::open(store.path())?;
+    if archive.is_empty()? { Ok(None) } else { Ok(Some(archive)) }
+}

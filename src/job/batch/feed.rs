@@ -1,0 +1,60 @@
+//! Reads a run's tasks on a thread of its own, which is left behind if its input never ends.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use super::index::Index;
+use crate::job::{JobError, Tasks};
+use crate::runtime::Task;
+
+const READ_AHEAD: usize = 256;
+
+pub(super) type Receiver = mpsc::Receiver<Result<Task, JobError>>;
+type Sender = mpsc::Sender<Result<Task, JobError>>;
+
+/// The tasks of `stream`, or without one those that the index has queued.
+pub(super) fn spawn(index: Arc<Mutex<Index>>, stream: Option<Tasks>) -> Receiver {
+    let (sender, receiver) = mpsc::channel(READ_AHEAD);
+    std::thread::spawn(move || {
+        let outcome = match stream {
+            Some(stream) => send_streamed(&index, stream, &sender),
+            None => send_queued(&index, &sender),
+        };
+        if let Err(error) = outcome {
+            let _ = sender.blocking_send(Err(error));
+        }
+    });
+    receiver
+}
+
+fn send_queued(index: &Mutex<Index>, sender: &Sender) -> Result<(), JobError> {
+    loop {
+        let page = index.lock().next_page()?;
+        if page.is_empty() {
+            return Ok(());
+        }
+        for task in page {
+            if sender.blocking_send(Ok(task)).is_err() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+fn send_streamed(index: &Mutex<Index>, stream: Tasks, sender: &Sender) -> Result<(), JobError> {
+    stream.read(&[], &mut |row| {
+        // A statement of its own, so that the lock is free while the send blocks.
+        let task = index.lock().add_streamed_row(row).transpose();
+        if let Some(task) = task
+            && sender.blocking_send(task).is_err()
+        {
+            return ControlFlow::Break(());
+        }
+        if index.lock().is_at_limit() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    })?;
+    index.lock().is_complete = !sender.is_closed();
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! How a run ended, and what it added up to.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::limit::StopReason;
+use crate::report::{FailureGroup, Progress, ToolTotals};
+use crate::usage::{Usage, Usd};
+
+/// Why a run is over.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Ending {
+    /// Every task has ended.
+    Finished,
+    /// Only calls that wait for a person are left.
+    Approvals,
+    /// More than the job's `max_failure_rate` of this run's tasks have failed.
+    FailureRate(f64),
+    /// The runtime stopped.
+    Stopped(StopReason),
+    /// A stream of tasks was refused before any of them ran.
+    Refused(String),
+    /// The tasks cannot be read, or the output cannot be written.
+    Broken(String),
+}
+
+/// How a run went.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Why it is over.
+    pub ending: Ending,
+    /// Where the job stands.
+    pub progress: Progress,
+    /// This run's failed tasks, largest group first.
+    pub failures: Vec<FailureGroup>,
+    /// This run's calls, by tool. A task can complete although its calls failed.
+    pub tools: BTreeMap<Arc<str>, ToolTotals>,
+    /// This run's tokens.
+    pub usage: Usage,
+    /// What this run spent, which is part of the job's total.
+    pub spent_usd: Usd,
+    /// Whether a reservation stands in for the bill of one of this run's results.
+    pub cost_estimated: bool,
+    /// What the providers' caches saved in this run. Negative if they cost more than they saved.
+    pub cache_saving_usd: f64,
+    /// How long it took.
+    pub elapsed: Duration,
+}

@@ -1,0 +1,66 @@
+//! Tasks ended and dollars spent, over time.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::agent::{Event, Record};
+use crate::usage::Usd;
+
+const MAX_POINTS: usize = 240;
+const SHORTEST_STEP_MS: u64 = 1000;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub(super) struct Timeline {
+    /// Tasks ended and dollars spent in each step, by its start in milliseconds since the Unix epoch.
+    #[serde(rename = "timeline")]
+    points: BTreeMap<u64, (u64, Usd)>,
+    /// Zero until there is a point. It doubles whenever there are too many.
+    #[serde(rename = "timeline_step_ms")]
+    step_ms: u64,
+}
+
+impl Timeline {
+    pub(super) fn add_record(&mut self, record: &Record) {
+        if record.ends_task() {
+            self.add(record.at, 1, Usd::ZERO);
+        } else if let Event::Replied { cost_usd: Some(cost), .. } = record.event
+            && cost > Usd::ZERO
+        {
+            self.add(record.at, 0, cost);
+        }
+    }
+
+    fn add(&mut self, at: u64, tasks: u64, usd: Usd) {
+        self.step_ms = self.step_ms.max(SHORTEST_STEP_MS);
+        self.add_to_point(at, tasks, usd);
+        while self.points.len() > MAX_POINTS {
+            self.step_ms *= 2;
+            for (at, (tasks, usd)) in std::mem::take(&mut self.points) {
+                self.add_to_point(at, tasks, usd);
+            }
+        }
+    }
+
+    fn add_to_point(&mut self, at: u64, tasks: u64, usd: Usd) {
+        let (ended, spent) = self.points.entry(at - at % self.step_ms).or_default();
+        *ended += tasks;
+        *spent += usd;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_run_gets_longer_steps_and_keeps_its_sums() {
+        let mut timeline = Timeline::default();
+        for minute in 0..1000 {
+            timeline.add(minute * 60_000, 1, Usd::from_picos(3));
+        }
+        assert_eq!(timeline.step_ms, 256_000);
+        assert_eq!(timeline.points.values().map(|point| point.0).sum::<u64>(), 1000);
+        assert_eq!(timeline.points.values().map(|point| point.1).sum::<Usd>(), Usd::from_picos(3000));
+    }
+}

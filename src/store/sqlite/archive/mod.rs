@@ -1,0 +1,76 @@
+//! Questions about a store, and the few changes that are made from outside a run.
+
+#![allow(clippy::missing_errors_doc, reason = "the methods all fail in the same way, which the type's docs give")]
+
+mod approvals;
+mod resume;
+mod sessions;
+mod tasks;
+mod totals;
+
+use std::path::{Path, PathBuf};
+
+use rusqlite::{Connection, OptionalExtension, Transaction};
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::resume::StoredTask;
+pub use self::sessions::Session;
+pub use self::tasks::{TaskFilter, TaskSummary};
+pub(crate) use self::totals::{JournalCursor, TaskKey};
+use super::error::FileError;
+use super::{format, queries};
+use crate::agent::Record;
+use crate::store::StoreError;
+
+/// A view of a store's file, which a run may be writing at the same time. Its methods block, and
+/// each fails if the file cannot be read or is damaged.
+#[derive(Debug)]
+pub struct Archive {
+    connection: Connection,
+    path: PathBuf,
+}
+
+impl Archive {
+    /// Opens a store that exists.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let path = path.as_ref().to_owned();
+        let connection = format::open(&path, false).map_err(|error| error.about(&path))?;
+        Ok(Self { connection, path })
+    }
+
+    /// A task's journal, which is empty if the task is not known.
+    pub fn records(&self, task: &str) -> Result<Vec<Record>, StoreError> {
+        self.query(|db| queries::journal(db, task))
+    }
+
+    /// A value that a run keeps beside the journals. One that this version cannot read is absent.
+    pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
+        self.query(|db| {
+            let value: Option<String> =
+                db.query_row("SELECT value FROM notes WHERE name = ?", [name], |row| row.get(0)).optional()?;
+            Ok(value.and_then(|value| serde_json::from_str(&value).ok()))
+        })
+    }
+
+    /// Until the guard is dropped, all queries see one state of the file, and none pays for its own lock.
+    pub(crate) fn snapshot(&self) -> Result<Snapshot<'_>, StoreError> {
+        let transaction = self.query(|db| Ok(db.unchecked_transaction()?))?;
+        Ok(Snapshot { transaction, path: &self.path })
+    }
+
+    fn query<'a, T>(&'a self, query: impl FnOnce(&'a Connection) -> Result<T, FileError>) -> Result<T, StoreError> {
+        query(&self.connection).map_err(|error| error.about(&self.path))
+    }
+}
+
+/// Changes made while it lives are undone, unless it is committed.
+pub(crate) struct Snapshot<'a> {
+    transaction: Transaction<'a>,
+    path: &'a Path,
+}
+
+impl Snapshot<'_> {
+    pub(crate) fn commit(self) -> Result<(), StoreError> {
+        self.transaction.commit().map_err(|error| FileError::from(error).about(self.path))
+    }
+}

@@ -1,0 +1,79 @@
+//! Lists and erases sessions.
+
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use serde::Serialize;
+
+use super::Archive;
+use crate::agent::TaskState;
+use crate::store::StoreError;
+use crate::store::sqlite::error::FileError;
+use crate::store::sqlite::format::checksum;
+use crate::usage::Usd;
+
+/// A conversation that the store keeps.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Session {
+    /// Its name.
+    pub name: String,
+    /// The messages that it has been sent.
+    pub tasks: u64,
+    /// When the last of them started, in milliseconds since the Unix epoch.
+    pub last_at: u64,
+    /// What they have cost.
+    pub cost_usd: Usd,
+}
+
+impl Archive {
+    /// The sessions of `owner`, or all, by name.
+    pub fn sessions(&self, owner: Option<&str>) -> Result<Vec<Session>, StoreError> {
+        const SESSIONS: &str = "
+            SELECT session, count(*), max(started_at),
+                   coalesce(sum((SELECT sum(charge) FROM journal WHERE task = key)), 0)
+            FROM tasks WHERE session IS NOT NULL AND (?1 IS NULL OR owner = ?1) GROUP BY session";
+        self.query(|db| {
+            let mut select = db.prepare_cached(SESSIONS)?;
+            let sessions = select.query_and_then([owner], |row| {
+                let cost_usd = Usd::from_picos(row.get(3)?);
+                Ok(Session { name: row.get(0)?, tasks: row.get(1)?, last_at: row.get(2)?, cost_usd })
+            })?;
+            sessions.collect()
+        })
+    }
+
+    /// Erases all that was said in a session, and returns how many tasks it had. What they cost
+    /// stays in the totals, so that budgets hold.
+    ///
+    /// If one of its tasks is open, nothing is erased and the answer is `None`. A caller who knows
+    /// that no run holds the store may override that with `even_open`.
+    pub(crate) fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>, StoreError> {
+        self.query(|db| {
+            db.pragma_update(None, "secure_delete", true)?;
+            let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+            if !even_open && has_open_task(&transaction, name)? {
+                return Ok(None);
+            }
+            let tasks = erase(&transaction, name)?;
+            transaction.commit()?;
+            Ok(Some(tasks))
+        })
+    }
+}
+
+fn has_open_task(db: &Connection, session: &str) -> Result<bool, FileError> {
+    Ok(db.prepare("SELECT 1 FROM tasks WHERE session = ? AND state = ?")?.exists((session, TaskState::Open))?)
+}
+
+/// Returns how many tasks the session had.
+fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
+    const OF_SESSION: &str = "task IN (SELECT key FROM tasks WHERE session = ?1)";
+    // The ids are freed, so that one of them may be used again.
+    const MARK_DELETED: &str = "
+        UPDATE tasks SET id = 'deleted:' || key || ':' || hex(randomblob(8)), session = NULL, state = ?
+        WHERE session = ?";
+    let empty_journals = format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}");
+    db.execute(&empty_journals, (session, checksum("[]")))?;
+    db.execute(&format!("DELETE FROM results WHERE {OF_SESSION}"), [session])?;
+    db.execute(&format!("DELETE FROM approvals WHERE {OF_SESSION}"), [session])?;
+    Ok(db.execute(MARK_DELETED, (TaskState::Deleted, session))?)
+}

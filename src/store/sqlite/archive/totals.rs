@@ -1,0 +1,102 @@
+//! Counts, sums and scans of the whole store.
+
+use rusqlite::OptionalExtension;
+
+use super::Archive;
+use crate::agent::{Record, TaskResult, TaskState};
+use crate::store::StoreError;
+use crate::store::sqlite::{columns, queries};
+use crate::usage::Usd;
+
+/// A task's number in the store. Unlike its id, it outlasts the erasure of its session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct TaskKey(i64);
+
+/// How far the appends of all tasks have been read. The default is before the first.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct JournalCursor(i64);
+
+pub(crate) struct TaskCounts {
+    /// Deleted tasks are left out.
+    pub(crate) started: u64,
+    pub(crate) completed: u64,
+}
+
+/// A task that is open, has failed or is deleted.
+pub(crate) struct UncompletedTask {
+    pub(crate) state: TaskState,
+    pub(crate) cost: Usd,
+    pub(crate) result: Option<TaskResult>,
+}
+
+impl Archive {
+    /// What all tasks have spent.
+    pub(crate) fn spent(&self) -> Result<Usd, StoreError> {
+        self.query(queries::spent)
+    }
+
+    /// What `owner` has spent on tasks that started at or after `since`, in milliseconds since the Unix epoch.
+    pub(crate) fn spent_by(&self, owner: &str, since: u64) -> Result<Usd, StoreError> {
+        const SPENT: &str =
+            "SELECT coalesce(sum(charge), 0) FROM tasks JOIN journal ON task = key WHERE owner = ? AND started_at >= ?";
+        self.query(|db| Ok(Usd::from_picos(db.query_row(SPENT, (owner, since), |row| row.get(0))?)))
+    }
+
+    pub(crate) fn count_tasks(&self) -> Result<TaskCounts, StoreError> {
+        const COUNTS: &str = "SELECT count(*), coalesce(sum(state = ?), 0) FROM tasks WHERE state != ?";
+        self.query(|db| {
+            let counts = db.query_row(COUNTS, [TaskState::Completed, TaskState::Deleted], |row| {
+                Ok(TaskCounts { started: row.get(0)?, completed: row.get(1)? })
+            })?;
+            Ok(counts)
+        })
+    }
+
+    /// Visits each record after `cursor` with its task's key and id, in the order of writing, and moves the cursor on.
+    pub(crate) fn for_each_new_record(
+        &self,
+        cursor: &mut JournalCursor,
+        mut visit: impl FnMut(TaskKey, &str, &Record),
+    ) -> Result<(), StoreError> {
+        // CROSS JOIN keeps the journal as the outer loop, and so keeps its order.
+        const APPENDS: &str = "
+            SELECT journal.rowid, task, id, checksum, records FROM journal CROSS JOIN tasks ON key = task
+            WHERE journal.rowid > ?";
+        self.query(|db| {
+            let mut appends = db.prepare_cached(APPENDS)?;
+            let mut rows = appends.query([cursor.0])?;
+            while let Some(row) = rows.next()? {
+                let key = TaskKey(row.get(1)?);
+                let id = columns::text(row, 2)?;
+                for record in columns::records(row, 4)? {
+                    visit(key, id, &record);
+                }
+                *cursor = JournalCursor(row.get(0)?);
+            }
+            Ok(())
+        })
+    }
+
+    pub(crate) fn for_each_uncompleted(&self, mut visit: impl FnMut(UncompletedTask)) -> Result<(), StoreError> {
+        const TASKS: &str = "
+            SELECT state, (SELECT sum(charge) FROM journal WHERE journal.task = key), checksum, line
+            FROM tasks LEFT JOIN results ON results.task = key WHERE state != ?";
+        self.query(|db| {
+            let mut tasks = db.prepare_cached(TASKS)?;
+            let mut rows = tasks.query([TaskState::Completed])?;
+            while let Some(row) = rows.next()? {
+                let cost = Usd::from_picos(row.get(1)?);
+                visit(UncompletedTask { state: row.get(0)?, cost, result: columns::result(row, 3)? });
+            }
+            Ok(())
+        })
+    }
+
+    /// `None` if the task has been deleted.
+    pub(crate) fn task_id(&self, key: TaskKey) -> Result<Option<String>, StoreError> {
+        self.query(|db| {
+            let mut select = db.prepare_cached("SELECT id FROM tasks WHERE key = ? AND state != ?")?;
+            Ok(select.query_row((key.0, TaskState::Deleted), |row| row.get(0)).optional()?)
+        })
+    }
+}

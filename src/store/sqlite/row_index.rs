@@ -1,0 +1,133 @@
+//! The rows of a task file, in a temporary database, so that memory does not grow with the file.
+
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
+use rusqlite::{Connection, OptionalExtension, Result};
+
+/// Nothing here outlives the process, so it is all one transaction that is never committed.
+const SCHEMA: &str = "
+    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8000;
+    CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, line INTEGER NOT NULL);
+    CREATE TABLE queue (turn INTEGER PRIMARY KEY, id TEXT NOT NULL, mode INTEGER NOT NULL, fields TEXT NOT NULL);
+    CREATE TABLE results (id TEXT PRIMARY KEY, line TEXT NOT NULL);
+    BEGIN";
+/// Added to the turn of a row that runs from its start, which puts it behind all that continue.
+const AFTER_CONTINUED: u64 = 1 << 48;
+const PAGE_ROWS: usize = 256;
+const PAGE_BYTES: usize = 1 << 20;
+
+/// How a row's task is to run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RunMode {
+    /// The store has never seen it.
+    New = 0,
+    /// From its last step.
+    Continue = 1,
+    /// From its start, although the store has a journal of it.
+    Restart = 2,
+}
+
+impl FromSql for RunMode {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        match value.as_i64()? {
+            0 => Ok(Self::New),
+            1 => Ok(Self::Continue),
+            2 => Ok(Self::Restart),
+            other => Err(FromSqlError::OutOfRange(other)),
+        }
+    }
+}
+
+pub(crate) struct QueuedRow {
+    pub(crate) id: String,
+    pub(crate) mode: RunMode,
+    /// As JSON.
+    pub(crate) fields: String,
+}
+
+/// Every row's id, a queue of the rows that are to run, and results.
+pub(crate) struct RowIndex {
+    db: Connection,
+    /// Of the last row that was taken from the queue.
+    last_turn: u64,
+}
+
+impl RowIndex {
+    pub(crate) fn new() -> Result<Self> {
+        // An empty name is a file that SQLite unlinks at once, so no crash leaves it behind.
+        let db = Connection::open("")?;
+        db.execute_batch(SCHEMA)?;
+        Ok(Self { db, last_turn: 0 })
+    }
+
+    /// Adds a row. Returns false, and adds nothing, if its id is taken.
+    pub(crate) fn insert(&self, position: u64, id: &str, line: u64) -> Result<bool> {
+        let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)")?;
+        Ok(insert.execute((position, id, line))? == 1)
+    }
+
+    /// The line of the task file that a known row is on.
+    pub(crate) fn line_of(&self, id: &str) -> Result<u64> {
+        self.db.query_row("SELECT line FROM rows WHERE id = ?", [id], |row| row.get(0))
+    }
+
+    pub(crate) fn contains(&self, id: &str) -> Result<bool> {
+        self.db.prepare_cached("SELECT 1 FROM rows WHERE id = ?")?.exists([id])
+    }
+
+    /// Visits the ids in input order.
+    pub(crate) fn for_each_id<E: From<rusqlite::Error>>(
+        &self,
+        mut visit: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut select = self.db.prepare("SELECT id FROM rows ORDER BY position")?;
+        for id in select.query_map([], |row| row.get::<_, String>(0))? {
+            visit(&id?)?;
+        }
+        Ok(())
+    }
+
+    /// Queues the row at `position`, which counts from one. Rows that continue go first, then input order.
+    pub(crate) fn enqueue(&self, position: u64, row: &QueuedRow) -> Result<()> {
+        let turn = match row.mode {
+            RunMode::Continue => position,
+            RunMode::New | RunMode::Restart => position + AFTER_CONTINUED,
+        };
+        let mut insert = self.db.prepare_cached("INSERT INTO queue VALUES (?, ?, ?, ?)")?;
+        insert.execute((turn, &row.id, row.mode as u8, &row.fields))?;
+        Ok(())
+    }
+
+    /// Whether a row has been queued to run from its start.
+    pub(crate) fn runs_from_start(&self, id: &str) -> Result<bool> {
+        const QUEUED: &str = "SELECT 1 FROM rows JOIN queue ON turn = position + ? WHERE rows.id = ?";
+        self.db.prepare_cached(QUEUED)?.exists((AFTER_CONTINUED, id))
+    }
+
+    /// The next few rows of the queue. Empty at its end.
+    pub(crate) fn next_page(&mut self) -> Result<Vec<QueuedRow>> {
+        const PAGE: &str = "SELECT turn, id, mode, fields FROM queue WHERE turn > ? ORDER BY turn LIMIT ?";
+        let mut select = self.db.prepare_cached(PAGE)?;
+        let mut rows = select.query((self.last_turn, PAGE_ROWS))?;
+        let mut page = Vec::new();
+        let mut bytes = 0;
+        while bytes < PAGE_BYTES
+            && let Some(row) = rows.next()?
+        {
+            let queued = QueuedRow { id: row.get(1)?, mode: row.get(2)?, fields: row.get(3)? };
+            self.last_turn = row.get(0)?;
+            bytes += queued.fields.len();
+            page.push(queued);
+        }
+        Ok(page)
+    }
+
+    /// Keeps a result, for a run that has no store.
+    pub(crate) fn keep_result(&self, id: &str, line: &str) -> Result<()> {
+        self.db.prepare_cached("REPLACE INTO results VALUES (?, ?)")?.execute((id, line))?;
+        Ok(())
+    }
+
+    pub(crate) fn result_line(&self, id: &str) -> Result<Option<String>> {
+        self.db.prepare_cached("SELECT line FROM results WHERE id = ?")?.query_row([id], |row| row.get(0)).optional()
+    }
+}
