@@ -69,7 +69,16 @@ impl Event {
             Ok(data) => (ToolResult::success(&data), None),
             Err((fault, message)) => (ToolResult::failure(&message), Some(fault)),
         };
-        Self::CallEnded { call, tool: excerpt(tool, 100).into(), result, fault, duration_ms: 0, waited_ms: 0 }
+        Self::CallEnded {
+            call,
+            tool: excerpt(tool, 100).into(),
+            result,
+            fault,
+            outcome_unknown: fault == Some(CallFault::OutcomeUnknown),
+            detail: None,
+            duration_ms: 0,
+            waited_ms: 0,
+        }
     }
 }
 

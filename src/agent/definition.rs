@@ -47,6 +47,7 @@ pub struct Agent {
     pub(crate) max_turns: u32,
     pub(crate) max_output_tokens: u64,
     pub(crate) max_depth: u32,
+    pub(crate) max_subagents: u32,
     pub(crate) stuck_after: u32,
     pub(crate) cap: Spend,
     pub(crate) timeout: Option<Duration>,
@@ -142,6 +143,7 @@ impl Agent {
             max_turns: 10,
             max_output_tokens: 8192,
             max_depth: 3,
+            max_subagents: 256,
             stuck_after: 5,
             cap: Spend::UNLIMITED,
             timeout: None,
@@ -271,6 +273,13 @@ impl Agent {
     /// Bounds how deep sub-agents nest beneath this agent. Default: 3.
     pub fn max_depth(mut self, depth: u32) -> Self {
         self.max_depth = depth;
+        self
+    }
+
+    /// Bounds the sub-agents that run beneath this agent in one task, at any depth. Further calls to
+    /// them are refused. Default: 256.
+    pub fn max_subagents(mut self, count: u32) -> Self {
+        self.max_subagents = count;
         self
     }
 

@@ -114,6 +114,10 @@ pub enum Event {
         /// What the provider's cache saved. Negative if writing to it cost extra.
         #[serde(default, skip_serializing_if = "is_default")]
         cache_saving_usd: f64,
+        /// Set if the reply was cut off at this output limit, which had been lowered to fit a budget. It is
+        /// paid for, but is no turn: the model is asked again.
+        #[serde(default, skip_serializing_if = "is_default")]
+        cut_off_at: Option<u64>,
         /// How long the attempt took.
         duration_ms: u64,
     },
@@ -130,6 +134,17 @@ pub enum Event {
         released: Spend,
         /// How long the attempt took.
         duration_ms: u64,
+    },
+    /// A person has checked the provider's bill, and money that was in doubt stops counting. It may follow
+    /// the task's end.
+    #[non_exhaustive]
+    WrittenOff {
+        /// The model, as `provider/id`.
+        model: Arc<str>,
+        /// The requests whose bill was unknown.
+        requests: u32,
+        /// Their reservations.
+        released: Spend,
     },
     /// A call that is not idempotent was about to run.
     #[non_exhaustive]
@@ -149,6 +164,12 @@ pub enum Event {
         /// Why it failed, if it did.
         #[serde(default, skip_serializing_if = "is_default")]
         fault: Option<CallFault>,
+        /// Whether it failed in a way that leaves open if it had its effect.
+        #[serde(default, skip_serializing_if = "is_default")]
+        outcome_unknown: bool,
+        /// More about the failure, for a person: the end of a traceback, say. The model does not see it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        detail: Option<Arc<str>>,
         /// How long it ran.
         #[serde(default, skip_serializing_if = "is_default")]
         duration_ms: u64,
@@ -240,7 +261,9 @@ impl Event {
                 let tokens = reply.usage.map_or(reserved.tokens, |usage| usage.total());
                 Charge { added: Spend { usd: cost_usd.unwrap_or_default(), tokens }, released: *reserved }
             }
-            Self::RequestFailed { released, .. } => Charge { added: nothing, released: *released },
+            Self::RequestFailed { released, .. } | Self::WrittenOff { released, .. } => {
+                Charge { added: nothing, released: *released }
+            }
             _ => Charge { added: nothing, released: nothing },
         }
     }

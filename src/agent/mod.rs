@@ -14,6 +14,7 @@ mod hooks;
 mod observer;
 mod repeats;
 mod result;
+mod spending;
 mod state;
 mod step;
 #[cfg(test)]
@@ -28,7 +29,8 @@ pub use self::event::{Approval, CallFault, Charge, Decision, Event, Nudge, Recor
 pub(crate) use self::event::{current_attempt, open_approvals};
 pub use self::hooks::{Hooks, Veto};
 pub use self::observer::Observer;
+pub(crate) use self::result::outcome;
 pub use self::result::{FailureKind, ParseFailureKindError, TaskError, TaskResult};
-pub(crate) use self::result::{Spending, outcome};
+pub(crate) use self::spending::Spending;
 pub(crate) use self::state::TaskState;
 pub(crate) use self::step::{Step, TaskLimits};

@@ -7,8 +7,8 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Charge, Event, Record, current_attempt};
-use crate::usage::{Spend, Usage, Usd};
+use super::{Event, Record, Spending, current_attempt};
+use crate::usage::{Usage, Usd};
 
 /// How a task ended, and what it cost. Its JSON is one line of a results file.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -26,6 +26,9 @@ pub struct TaskResult {
     pub turns: u32,
     /// Every call that was asked for, run or not.
     pub tool_calls: u32,
+    /// Those of the calls that failed, whatever the cause.
+    #[serde(default)]
+    pub tool_errors: u32,
     /// Tokens, earlier attempts included.
     pub usage: Usage,
     /// The cost, earlier attempts included. `None` if a model has no price.
@@ -52,20 +55,25 @@ impl TaskResult {
         let attempt = current_attempt(records);
         let mut turns = 0;
         let mut tool_calls = 0;
+        let mut tool_errors = 0;
         let mut last_model = None;
         for record in attempt {
-            if let Event::Replied { model, reply, .. } = &record.event {
-                turns += 1;
-                tool_calls += reply.calls().count() as u32;
-                last_model = Some(reply.model.as_deref().unwrap_or_else(|| without_provider(model)));
+            match &record.event {
+                Event::Replied { model, reply, cut_off_at: None, .. } => {
+                    turns += 1;
+                    tool_calls += reply.calls().count() as u32;
+                    last_model = Some(reply.model.as_deref().unwrap_or_else(|| without_provider(model)));
+                }
+                Event::CallEnded { fault: Some(_), .. } => tool_errors += 1,
+                _ => {}
             }
         }
         let (output, error) = match outcome {
             Ok(output) => (output, None),
             Err(error) => (Value::Null, Some(error)),
         };
-        let duration_ms = match attempt {
-            [first, .., last] => last.at.saturating_sub(first.at),
+        let duration_ms = match (attempt.first(), attempt.iter().rfind(|record| is_step(record))) {
+            (Some(first), Some(last)) => last.at.saturating_sub(first.at),
             _ => 0,
         };
         let trace_id = attempt.iter().rev().find_map(|record| match &record.event {
@@ -80,6 +88,7 @@ impl TaskResult {
             model: last_model.map(str::to_owned),
             turns,
             tool_calls,
+            tool_errors,
             usage: spending.usage,
             cost_usd: spending.cost(),
             cost_estimated: spending.is_estimated(),
@@ -122,6 +131,11 @@ impl TaskResult {
     }
 }
 
+/// A write-off is the one record that the task itself did not make.
+fn is_step(record: &Record) -> bool {
+    !matches!(record.event, Event::WrittenOff { .. })
+}
+
 /// The id of a model that is named as `provider/id`.
 fn without_provider(model: &str) -> &str {
     model.split_once('/').map_or(model, |(_, id)| id)
@@ -131,7 +145,7 @@ impl Serialize for TaskResult {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         use serde::ser::SerializeStruct;
 
-        let mut line = serializer.serialize_struct("TaskResult", 13)?;
+        let mut line = serializer.serialize_struct("TaskResult", 14)?;
         line.serialize_field("id", &self.id)?;
         line.serialize_field("status", self.status())?;
         line.serialize_field("output", &self.output)?;
@@ -139,6 +153,7 @@ impl Serialize for TaskResult {
         line.serialize_field("model", &self.model)?;
         line.serialize_field("turns", &self.turns)?;
         line.serialize_field("tool_calls", &self.tool_calls)?;
+        line.serialize_field("tool_errors", &self.tool_errors)?;
         line.serialize_field("usage", &self.usage)?;
         line.serialize_field("cost_usd", &self.cost_usd)?;
         line.serialize_field("cost_estimated", &self.cost_estimated)?;
@@ -151,8 +166,8 @@ impl Serialize for TaskResult {
 
 /// How `branch` ended and its running time in milliseconds, if it has ended.
 pub(crate) fn outcome(attempt: &[Record], branch: Option<&str>) -> Option<(Result<Value, TaskError>, u64)> {
-    let mut newest_first =
-        attempt.iter().rev().filter(|record| record.thread.as_deref() == branch).map(|record| &record.event);
+    let steps = attempt.iter().filter(|record| record.thread.as_deref() == branch && is_step(record));
+    let mut newest_first = steps.rev().map(|record| &record.event);
     let Event::Ended { output, error, running_ms } = newest_first.next()? else { return None };
     let outcome = match (error, output) {
         (Some(error), _) => Err(error.clone()),
@@ -166,56 +181,6 @@ pub(crate) fn outcome(attempt: &[Record], branch: Option<&str>) -> Option<(Resul
         }
     };
     Some((outcome, *running_ms))
-}
-
-/// The tokens and money of some events.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Spending {
-    pub(crate) usage: Usage,
-    pub(crate) spent: Spend,
-    /// Requests whose reservation stands in for their bill.
-    unsettled: u32,
-    /// Whether any request went to a model without a price.
-    unpriced: bool,
-}
-
-impl Spending {
-    pub(crate) fn of<'a>(records: impl IntoIterator<Item = &'a Record>) -> Self {
-        let mut spending = Self::default();
-        for record in records {
-            spending.add(&record.event);
-        }
-        spending
-    }
-
-    pub(crate) fn add(&mut self, event: &Event) {
-        let Charge { added, released } = event.charge();
-        self.spent = self.spent + added - released;
-        match event {
-            Event::Requested { unpriced, .. } => {
-                self.unsettled += 1;
-                self.unpriced |= unpriced;
-            }
-            Event::Replied { reply, .. } => {
-                if let Some(usage) = reply.usage {
-                    self.usage += usage;
-                    self.unsettled = self.unsettled.saturating_sub(1);
-                }
-            }
-            Event::RequestFailed { released, .. } if *released != Spend::default() => {
-                self.unsettled = self.unsettled.saturating_sub(1);
-            }
-            _ => {}
-        }
-    }
-
-    pub(crate) fn cost(&self) -> Option<Usd> {
-        if self.unpriced { None } else { Some(self.spent.usd) }
-    }
-
-    pub(crate) fn is_estimated(&self) -> bool {
-        self.unsettled > 0
-    }
 }
 
 /// Why a task failed.
@@ -274,6 +239,8 @@ pub enum FailureKind {
     Cancelled,
     /// Its actor kept crashing.
     Crashed,
+    /// A call failed, and its tool is set to fail the task.
+    Tool,
 }
 
 impl fmt::Display for FailureKind {

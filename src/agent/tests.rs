@@ -148,6 +148,7 @@ fn started(prompt: &str) -> Event {
 /// It took one second.
 fn replied(reply: Reply) -> Event {
     Event::Replied {
+        cut_off_at: None,
         model: "scripted/model".into(),
         reply: reply.into(),
         reserved: Spend::default(),

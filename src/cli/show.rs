@@ -67,6 +67,7 @@ fn describe(record: &Record, later: &[Record]) -> Option<String> {
             let bill = if released.tokens == 0 { "its reservation counts as spent" } else { "not billed" };
             format!("{model} failed ({}, {bill}): {message}", millis(*duration_ms))
         }
+        Event::WrittenOff { model, released, .. } => format!("{} in doubt for {model} was written off", released.usd),
         Event::CallStarted { .. } => return None,
         Event::CallEnded { tool, result, duration_ms, waited_ms, .. } => {
             let waited = if *waited_ms > 0 { format!(", after waiting {}", millis(*waited_ms)) } else { String::new() };

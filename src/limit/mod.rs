@@ -5,6 +5,7 @@
 //! money and the providers' limits.
 
 mod admission;
+mod control;
 mod gate;
 mod health;
 mod lease;
@@ -23,6 +24,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::admission::{Admission, Seat};
+pub use self::control::{Control, ControlError};
 pub(crate) use self::gate::HeaderLimits;
 pub(crate) use self::health::{Failure, FailureClass, Verdict, Witness};
 pub(crate) use self::lease::Appetite;
@@ -76,6 +78,12 @@ pub enum Wait {
     CacheWarmup,
     /// A tool's rate or concurrency.
     ToolLimit,
+    /// A tool is down.
+    ToolOutage,
+    /// The provider has refused the request, and other requests are to show whose fault that is.
+    Rejection,
+    /// The runtime is paused.
+    Paused,
 }
 
 impl fmt::Display for Wait {
@@ -89,6 +97,9 @@ impl fmt::Display for Wait {
             Self::Outage => "provider failures",
             Self::CacheWarmup => "cache warm-up",
             Self::ToolLimit => "tool limits",
+            Self::ToolOutage => "tool failures",
+            Self::Rejection => "the cause of a refusal",
+            Self::Paused => "the end of a pause",
         })
     }
 }

@@ -18,6 +18,8 @@ pub struct ModelError {
     pub(crate) maybe_billed: bool,
     /// With [`ModelErrorKind::Unusable`]: the provider may be refusing only this request, not all of them.
     pub(crate) is_ambiguous: bool,
+    /// Whether the wait for the reply ran out, as it does at a server that queues.
+    pub(crate) timed_out: bool,
 }
 
 /// A failure, by what the runtime does next.
@@ -43,17 +45,30 @@ pub enum ModelErrorKind {
     Unusable,
     /// The request was given up before it left. It is tried again.
     NotSent,
+    /// A crash, a stop or a cancellation cut the request off. It is tried again if its task goes on.
+    Interrupted,
 }
 
 impl ModelError {
     /// A failure that cost nothing.
     pub fn new(kind: ModelErrorKind, message: impl AsRef<str>) -> Self {
-        Self { kind, message: message.as_ref().to_owned(), retry_after: None, maybe_billed: false, is_ambiguous: false }
+        Self {
+            kind,
+            message: message.as_ref().to_owned(),
+            retry_after: None,
+            maybe_billed: false,
+            is_ambiguous: false,
+            timed_out: false,
+        }
     }
 
     /// A reply that broke off, stalled or made no sense: worth another try, and maybe billed.
     pub(crate) fn broken(message: impl AsRef<str>) -> Self {
         Self::new(ModelErrorKind::Failed, message).maybe_billed()
+    }
+
+    pub(crate) fn timed_out(message: impl AsRef<str>) -> Self {
+        Self { timed_out: true, ..Self::broken(message) }
     }
 
     /// Says that the provider may have billed the attempt, whose reservation then counts as spent.
@@ -77,7 +92,7 @@ impl ModelError {
         match self.kind {
             ModelErrorKind::RateLimited => FailureClass::RateLimited,
             ModelErrorKind::Overloaded => FailureClass::Overloaded,
-            ModelErrorKind::Failed | ModelErrorKind::NotSent => FailureClass::Failed,
+            ModelErrorKind::Failed | ModelErrorKind::NotSent | ModelErrorKind::Interrupted => FailureClass::Failed,
             ModelErrorKind::Unreachable => FailureClass::Unreachable,
             ModelErrorKind::Rejected | ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning => {
                 FailureClass::Rejected
@@ -105,6 +120,7 @@ impl ModelErrorKind {
             Self::StaleReasoning => "stale_reasoning",
             Self::Unusable => "unusable",
             Self::NotSent => "not_sent",
+            Self::Interrupted => "interrupted",
         }
     }
 }

@@ -163,7 +163,7 @@ pub(super) async fn read_stream<R: Reader>(
     loop {
         let Either::Left((event, _)) = future::select(events.next(), idle_timer.as_mut()).await else {
             let silent_for = humantime::format_duration(idle_timeout);
-            return Err(ModelError::broken(format!("the stream was silent for {silent_for}")));
+            return Err(ModelError::timed_out(format!("the stream was silent for {silent_for}")));
         };
         if let Some(deadline) = Instant::now().checked_add(idle_timeout) {
             idle_timer.as_mut().reset(deadline);

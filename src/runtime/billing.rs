@@ -103,7 +103,15 @@ impl Bill {
     pub(super) fn into_event(self, model: &Model, reply: Reply, duration_ms: u64) -> Event {
         let Self { spend, reserved, cache_saving_usd } = self;
         let (cost_usd, model) = (model.price.map(|_| spend.usd), Arc::clone(&model.name));
-        Event::Replied { model, reply: reply.into(), reserved, cost_usd, cache_saving_usd, duration_ms }
+        Event::Replied {
+            model,
+            reply: reply.into(),
+            reserved,
+            cost_usd,
+            cache_saving_usd,
+            cut_off_at: None,
+            duration_ms,
+        }
     }
 }
 

@@ -141,6 +141,12 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Keeps running, as a server should, when the budget is used up or a model or tool cannot be used. The
+    /// tasks that need them fail instead. Default: false.
+    pub fn keep_running(self, _keep: bool) -> Self {
+        self
+    }
+
     /// How long requests and calls in flight may go on once the runtime has stopped. Default: 25 s.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.grace = grace;

@@ -118,7 +118,7 @@ impl<'a> Call<'a> {
         self.span.take().inspect(|span| span.close(&result, fault, self.waited, self.running));
         let (duration_ms, waited_ms) = (self.running.as_millis() as u64, self.waited.as_millis() as u64);
         let (call, tool) = (self.position, Arc::clone(&callable.name));
-        Ok(Event::CallEnded { call, tool, result, fault, duration_ms, waited_ms })
+        Ok(Event::CallEnded { call, tool, result, fault, outcome_unknown: false, detail: None, duration_ms, waited_ms })
     }
 
     fn hooks(&self) -> &'a [Arc<dyn Hooks>] {

@@ -73,13 +73,42 @@ pub struct Stats {
     pub waiting: BTreeMap<Wait, usize>,
     /// What has been spent, in earlier runs on the same store too.
     pub spent_usd: Usd,
+    /// The part of it that is the worst case of requests whose bill is unknown. The rest was billed.
+    pub in_doubt_usd: Usd,
     /// The worst case of the requests in flight.
     pub reserved_usd: Usd,
+    /// The budget, as it now stands.
+    pub budget_usd: Option<Usd>,
+    /// The most live tasks, as it now stands.
+    pub concurrency: usize,
+    /// Whether the runtime is [paused](crate::Control::Pause).
+    pub paused: bool,
+    /// The models, as `provider/id`, and the tools that are down or refuse every request, with the last failure.
+    pub unavailable: BTreeMap<String, String>,
+    /// Open tasks that have given up their slot until a model or a tool is known to be well.
+    #[serde(skip)]
+    pub(crate) held: usize,
     /// Supervisors, agents and workers that are alive.
     pub actors: usize,
 }
 
+impl Stats {
+    /// What the providers are known to have billed.
+    pub fn billed_usd(&self) -> Usd {
+        self.spent_usd - self.in_doubt_usd
+    }
+}
+
 impl Runtime {
+    /// Changes the budget or the concurrency, or pauses or resumes.
+    ///
+    /// # Errors
+    ///
+    /// If the runtime has stopped, or a budget would cover a model without a price.
+    pub fn control(&self, _control: crate::Control) -> Result<(), crate::ControlError> {
+        Err(crate::ControlError::Stopped)
+    }
+
     /// A runtime's settings, at their defaults.
     pub fn builder() -> RuntimeBuilder {
         RuntimeBuilder::default()
@@ -180,6 +209,7 @@ impl Runtime {
             spent_usd: admission.spent,
             reserved_usd: admission.reserved,
             actors: shared.actors.load(Relaxed),
+            ..Stats::default()
         }
     }
 

@@ -35,6 +35,12 @@ pub trait Store: Send + Sync + 'static {
     /// What all tasks have spent: the sum of their events' [charges](crate::Event::charge).
     async fn spent(&self) -> Result<Usd, StoreError>;
 
+    /// The part of [`spent`](Self::spent) that is reservations whose bill no record gives. It only tells
+    /// people what is known from what is not, and no cap depends on it.
+    async fn in_doubt(&self) -> Result<Usd, StoreError> {
+        Ok(Usd::ZERO)
+    }
+
     /// The journals of the tasks that came before `task` in its [session](crate::Start::session), oldest first.
     async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError>;
 

@@ -39,6 +39,28 @@ pub struct Tool {
     pub(crate) policy: Policy,
     /// The MCP method behind it, which its spans name.
     pub(crate) mcp_method: Option<&'static str>,
+    pub(crate) backend: Option<Arc<Backend>>,
+}
+
+/// A server behind several tools. They share its health and its limits.
+#[derive(Debug)]
+pub(crate) struct Backend {
+    /// How messages name it.
+    pub(crate) name: String,
+    pub(crate) rate: Option<Rate>,
+    pub(crate) concurrency: Option<usize>,
+}
+
+/// What a failed call means for its task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum OnError {
+    /// The model is told, and goes on.
+    #[default]
+    Tell,
+    /// The task fails as [`tool`](crate::FailureKind::Tool).
+    Fail,
 }
 
 /// Everything about a tool that the model is not told.
@@ -54,6 +76,7 @@ pub(crate) struct Policy {
     pub(crate) summarizer: Option<String>,
     pub(crate) idempotent: bool,
     pub(crate) max_retries: u32,
+    pub(crate) on_error: OnError,
     pub(crate) approval: bool,
     pub(crate) preview: Option<Preview>,
 }
@@ -90,11 +113,12 @@ impl Tool {
             summarizer: None,
             idempotent: false,
             max_retries: 0,
+            on_error: OnError::Tell,
             approval: false,
             preview: None,
         };
         let spec = ToolSpec { name: name.into(), description: description.into(), input_schema };
-        Self { spec, handler: Arc::new(handler), policy, mcp_method: None }
+        Self { spec, handler: Arc::new(handler), policy, mcp_method: None, backend: None }
     }
 
     /// What the model is told.
@@ -168,6 +192,12 @@ impl Tool {
     /// must be idempotent. Default: 0.
     pub fn max_retries(mut self, retries: u32) -> Self {
         self.policy.max_retries = retries;
+        self
+    }
+
+    /// Sets what happens when the tool fails. Invalid arguments and denied calls always go back to the model.
+    pub fn on_error(mut self, action: OnError) -> Self {
+        self.policy.on_error = action;
         self
     }
 

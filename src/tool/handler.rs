@@ -127,13 +127,27 @@ pub struct ToolError {
     pub(crate) message: String,
     pub(crate) transient: bool,
     pub(crate) retry_after: Option<Duration>,
+    pub(crate) reach: Reach,
+    /// For a person, and not for the model.
+    pub(crate) detail: Option<Arc<str>>,
+}
+
+/// How far a failed call got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// The tool answered, or is known not to have acted.
+    Known,
+    /// The call was sent and its answer was lost, so it may have had its effect.
+    Unknown,
+    /// This process lacked a descriptor, memory or a process to make the call, which is no failure of the tool.
+    NotStarted,
 }
 
 impl ToolError {
     /// A failure that trying again would not mend.
     pub fn new(message: impl Display) -> Self {
         let message = excerpt(&message.to_string(), MAX_ERROR_CHARS).into_owned();
-        Self { message, transient: false, retry_after: None }
+        Self { message, transient: false, retry_after: None, reach: Reach::Known, detail: None }
     }
 
     /// A failure that may pass. An idempotent tool with retries left is called again, no sooner
