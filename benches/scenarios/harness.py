@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 HOST = "127.0.0.1"
+BINARY = Path(__file__).resolve().parents[2] / "target/release/regie"
 TIMEOUT = 3600
 # US dollars per million tokens.
 INPUT_PRICE, OUTPUT_PRICE = 1, 5
@@ -31,7 +32,7 @@ input_schema = { type = "object", required = ["path"], properties = { path = { t
 
 def options(about: str | None, tasks: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=about)
-    parser.add_argument("--bin", type=Path, default=Path(__file__).resolve().parents[2] / "target/release/regie")
+    parser.add_argument("--bin", type=Path, default=BINARY)
     parser.add_argument("--tasks", type=int, default=tasks, help="default: %(default)s")
     return parser
 
@@ -120,25 +121,62 @@ class Stats:
         return (self.input_tokens * INPUT_PRICE + self.output_tokens * OUTPUT_PRICE) / 1e6
 
 
-class Bench(ExitStack):
-    """A scratch folder, a `regie sim` and a job of numbered tasks. Leaving it removes them and all it started."""
+class Workspace(ExitStack):
+    """A scratch folder with numbered tasks. Leaving it removes it and all that it started."""
 
-    def __init__(self, binary: Path, tasks: int, sim: str) -> None:
+    def __init__(self, binary: Path, tasks: int) -> None:
         super().__init__()
-        self.binary, self.tasks, self.sim_options = binary, tasks, sim.split()
+        self.binary, self.tasks = binary, tasks
 
-    def __enter__(self) -> "Bench":
+    def __enter__(self) -> Self:
         with ExitStack() as on_error:
             on_error.push(self)
-            self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="regie-bench-")))
-            self.job, self.rows, self.output = (self.folder / name for name in ("job.toml", "in.jsonl", "out.jsonl"))
-            (self.folder / "pages").mkdir()
-            (self.folder / "pages/a.md").write_text("Returns are free for 30 days.\n")
-            with self.rows.open("w") as rows:
-                rows.writelines(f'{{"id": "{n}", "prompt": "Answer ticket {n}."}}\n' for n in range(self.tasks))
-            self.sim_port = self.start("sim", "--listen", f"{HOST}:0", *self.sim_options).port()
+            self.set_up()
             on_error.pop_all()
         return self
+
+    def set_up(self) -> None:
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="regie-bench-")))
+        self.job, self.rows, self.output = (self.folder / name for name in ("job.toml", "in.jsonl", "out.jsonl"))
+        with self.rows.open("w") as rows:
+            rows.writelines(f'{{"id": "{n}", "prompt": "Answer ticket {n}."}}\n' for n in range(self.tasks))
+
+    def start(self, *arguments: object, env: dict[str, str] | None = None) -> Process:
+        process = Process([str(self.binary), *map(str, arguments)], self.folder / f"{arguments[0]}.log", env or {})
+        self.callback(process.kill)
+        return process
+
+    def run(self, *arguments: object, env: dict[str, str] | None = None) -> Process:
+        return self.start("run", self.job, self.rows, "-o", self.output, *arguments, env=env)
+
+    def serve(self, *arguments: object) -> Process:
+        return self.start("serve", self.job, "--listen", f"{HOST}:0", "--store", self.folder / "server.db", *arguments)
+
+    def results(self) -> Iterator[dict[str, Any]]:
+        with self.output.open() as lines:
+            yield from map(json.loads, lines)
+
+    def require_all_completed(self) -> None:
+        count = 0
+        for result in self.results():
+            require(result["id"] == str(count), f"task {result['id']} is in the place of task {count}")
+            require(result["status"] == "completed", f"task {count} failed: {result['error']}")
+            count += 1
+        require(count == self.tasks, f"{count} results for {self.tasks} tasks")
+
+
+class Bench(Workspace):
+    """A workspace whose model is a `regie sim`."""
+
+    def __init__(self, binary: Path, tasks: int, sim: str) -> None:
+        super().__init__(binary, tasks)
+        self.sim_options = sim.split()
+
+    def set_up(self) -> None:
+        super().set_up()
+        (self.folder / "pages").mkdir()
+        (self.folder / "pages/a.md").write_text("Returns are free for 30 days.\n")
+        self.sim_port = self.start("sim", "--listen", f"{HOST}:0", *self.sim_options).port()
 
     def write_job(self, concurrency: int, provider: str = "", tool: str = READ_PAGE) -> None:
         self.job.write_text(f"""
@@ -163,35 +201,12 @@ description = "Does one step of the work on a ticket."
 {tool}
 """)
 
-    def start(self, *arguments: object, env: dict[str, str] | None = None) -> Process:
-        process = Process([str(self.binary), *map(str, arguments)], self.folder / f"{arguments[0]}.log", env or {})
-        self.callback(process.kill)
-        return process
-
-    def run(self, *arguments: object, env: dict[str, str] | None = None) -> Process:
-        return self.start("run", self.job, self.rows, "-o", self.output, *arguments, env=env)
-
-    def serve(self) -> Process:
-        return self.start("serve", self.job, "--listen", f"{HOST}:0", "--store", self.folder / "server.db")
-
     def stats(self) -> Stats:
         return Stats(**json.loads(get(self.sim_port, "/stats")))
 
     def until_served(self, count: float, run: Process, pause: float = 0.01) -> None:
         """Returns early if the run ends."""
         until(lambda: run.ended() or self.stats().served >= count, f"{count:.0f} requests", pause)
-
-    def results(self) -> Iterator[dict[str, Any]]:
-        with self.output.open() as lines:
-            yield from map(json.loads, lines)
-
-    def require_all_completed(self) -> None:
-        count = 0
-        for result in self.results():
-            require(result["id"] == str(count), f"task {result['id']} is in the place of task {count}")
-            require(result["status"] == "completed", f"task {count} failed: {result['error']}")
-            count += 1
-        require(count == self.tasks, f"{count} results for {self.tasks} tasks")
 
 
 def cost_per_task(binary: Path, sim: str, tool: str = READ_PAGE) -> float:
