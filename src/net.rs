@@ -1,5 +1,6 @@
 //! What the HTTP clients and servers here share: client settings, bounded bodies and listening.
 
+use std::error::Error;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -44,6 +45,15 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 fn proxy_needs_tls() -> bool {
     let is_https = |name| std::env::var(name).is_ok_and(|proxy| proxy.starts_with("https:"));
     ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].into_iter().any(is_https)
+}
+
+/// Whether the process or the system could open no more files, which is no fault of the other end.
+pub(crate) fn is_out_of_descriptors(error: &(dyn Error + 'static)) -> bool {
+    // WSAEMFILE on Windows. ENFILE and EMFILE have the same numbers on every Unix.
+    const CODES: &[i32] = if cfg!(windows) { &[10024] } else { &[23, 24] };
+    std::iter::successors(Some(error), |&error| error.source())
+        .filter_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())
+        .any(|code| CODES.contains(&code))
 }
 
 /// A body that could not be read whole.
@@ -95,6 +105,17 @@ mod tests {
         let is_local = |host: &str| is_loopback(&format!("http://{host}/").parse().unwrap());
         assert!(["localhost:80", "api.localhost", "127.0.0.2", "[::1]", "0.0.0.0"].into_iter().all(is_local));
         assert!(!["example.com", "localhost.example.com", "192.0.2.1"].into_iter().any(is_local));
+    }
+
+    #[test]
+    #[cfg(unix)]
+    fn a_lack_of_descriptors_is_found_among_the_causes() {
+        #[derive(Debug, thiserror::Error)]
+        #[error("cannot connect")]
+        struct Connect(#[source] io::Error);
+
+        assert!(is_out_of_descriptors(&Connect(io::Error::from_raw_os_error(24))));
+        assert!(!is_out_of_descriptors(&Connect(io::ErrorKind::ConnectionRefused.into())));
     }
 
     #[tokio::test]

@@ -19,6 +19,7 @@ const UNUSABLE_CODES: &[&str] = &[
     "invalid_api_key",
     "authentication_error",
     "model_not_found",
+    "invalid_model",
     "organization_on_hold",
     "cmek_",
     "inference_geo_required",
@@ -31,7 +32,15 @@ const UNUSABLE_PHRASES: &[&str] = &[
     "api key not valid",
     "not a valid model",
     "model not exist",
+    "model not found",
+    "incorrect api key provided",
+    "supported api model names are",
+    "does not support tools",
+    "tool choice requires --enable-auto-tool-choice",
+    "requires --jinja",
 ];
+/// The model wrote a call that the server could not read. Another try may do better.
+const MALFORMED_CALL_CODES: &[&str] = &["tool_use_failed", "output_parse_failed"];
 const TOO_LONG: &[&str] = &[
     "context_length_exceeded",
     "prompt is too long",
@@ -40,23 +49,47 @@ const TOO_LONG: &[&str] = &[
     "exceeds the context window",
     "exceed context limit",
     "input token count",
+    "input is too long",
+    "input tokens exceed the configured limit",
+    "maximum prompt length",
+    "please reduce the length of the messages",
+    // Local servers: llama.cpp, Ollama, LM Studio, vLLM, SGLang and TGI.
+    "exceeds the available context size",
+    "context size has been exceeded",
+    "exceeds the context length",
+    "exceeded max context length",
+    "greater than the context length",
+    "when context the overflows",
+    "longer than the maximum model length",
+    "longer than the model's context length",
+    "exceeds the maximum allowed length",
+    "`inputs` tokens + `max_new_tokens`",
+    "`inputs` must have less than",
 ];
 const STALE_REASONING: &[&str] = &["bound to a different conversation", "invalid_encrypted_content"];
 const MODERATED: &[&str] =
     &["moderation", "flagged", "content_policy", "content_filter", "bio_policy", "policy_violation"];
 
+/// A wait that no `Retry-After` states is not believed beyond this.
+const LONGEST_INFERRED_WAIT: Duration = Duration::from_secs(60);
+
 /// The error behind a status other than success.
 pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> ModelError {
-    let mut error = classify(Some(status), &serde_json::from_str(body).unwrap_or_else(|_| body.into()));
+    let body = serde_json::from_str(body).unwrap_or_else(|_| body.into());
+    let mut error = Report::new(Some(status), &body).into_error();
     error.message = format!("HTTP {status}: {}", error.message);
     if status == 404 {
         error.message.push_str(" (check the model's name, and whether `base_url` lacks or repeats a part such as /v1)");
     }
-    error.retry_after = retry_after(headers);
+    let asked_wait = retry_after(headers);
+    if status == 402 && asked_wait.is_some() {
+        // The credit is held by requests in flight, and comes back when they end.
+        error.kind = Kind::RateLimited;
+    }
+    error.retry_after = asked_wait.or(error.retry_after);
     if status == 429 && error.retry_after.is_none() {
         error.retry_after = time_until_reset(headers);
     }
-    error.is_ambiguous = status == 403;
     // A gateway that gave up does not know what the model behind it did.
     error.maybe_billed = matches!(status, 502 | 504 | 520 | 524);
     error.kind = match (headers.get("x-should-retry").map(|value| value.as_bytes()), error.kind) {
@@ -67,7 +100,7 @@ pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Model
     error
 }
 
-/// The time until every limit that is used up has reset, and a minute at most.
+/// The time until every limit that is used up has reset.
 fn time_until_reset(headers: &HeaderMap) -> Option<Duration> {
     let text = |name: String| headers.get(name)?.to_str().ok();
     let is_used_up =
@@ -76,48 +109,134 @@ fn time_until_reset(headers: &HeaderMap) -> Option<Duration> {
         .into_iter()
         .filter(is_used_up)
         .filter_map(|meter| text(format!("x-ratelimit-reset-{meter}")));
-    waits.filter_map(|wait| humantime::parse_duration(wait).ok()).max().map(|wait| wait.min(Duration::from_secs(60)))
+    waits.filter_map(|wait| humantime::parse_duration(wait).ok()).max().map(|wait| wait.min(LONGEST_INFERRED_WAIT))
 }
 
-/// The error in a body or an event that came with status 200.
+/// The error in a body or an event that came with status 200. A refusal is free, unless its reader has seen output.
+/// A server error does not say how far the model got.
 pub(super) fn from_body(body: &Value) -> ModelError {
-    let error = classify(None, body);
-    if matches!(error.kind, Kind::Failed | Kind::Overloaded) { error.maybe_billed() } else { error }
+    let error = Report::new(None, body).into_error();
+    if error.kind == Kind::Failed { error.maybe_billed() } else { error }
 }
 
-fn classify(status: Option<u16>, body: &Value) -> ModelError {
+/// What a provider says of a failure.
+struct Report {
+    /// The status of the response, or the one that an error behind a 200 names.
+    status: Option<u64>,
+    message: String,
+    /// The fields that only the provider writes, in lower case.
+    codes: String,
+    /// The codes and the message, in lower case. The message may quote the request.
+    words: String,
+}
+
+impl Report {
+    fn new(status: Option<u16>, body: &Value) -> Self {
+        let error = error_in(body);
+        let mut message = message_of(error);
+        let mut codes = codes_of(error);
+        // OpenRouter keeps the error of the provider behind it here. Its codes are left out, since they
+        // speak of the gateway's account and not the user's.
+        let upstream = &error["metadata"]["raw"];
+        if !upstream.is_null() {
+            let parsed = upstream.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+            message = format!("{message}: {}", message_of(error_in(parsed.as_ref().unwrap_or(upstream))));
+        }
+        codes.make_ascii_lowercase();
+        let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
+        Self {
+            status: status.map(u64::from).or(code.filter(|code| (400..600).contains(code))),
+            words: format!("{codes} {}", message.to_lowercase()),
+            message,
+            codes,
+        }
+    }
+
+    fn has_code(&self, codes: &[&str]) -> bool {
+        codes.iter().any(|code| self.codes.contains(code))
+    }
+
+    fn says(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.words.contains(phrase))
+    }
+
+    fn kind(&self) -> Kind {
+        match self.status {
+            _ if self.has_code(&["in_flight_budget"]) => Kind::RateLimited,
+            Some(401 | 402) => Kind::Unusable,
+            _ if self.has_code(UNUSABLE_CODES) => Kind::Unusable,
+            _ if self.has_code(MALFORMED_CALL_CODES) => Kind::Failed,
+            _ if self.says(UNUSABLE_PHRASES) => Kind::Unusable,
+            // This request alone is larger than the limit, so no wait would help.
+            Some(429) if self.says(&["request too large"]) => Kind::Rejected,
+            Some(429) => Kind::RateLimited,
+            _ if self.says(TOO_LONG) => Kind::ContextOverflow,
+            _ if self.says(STALE_REASONING) => Kind::StaleReasoning,
+            Some(403) if self.says(MODERATED) => Kind::Rejected,
+            Some(300..=399 | 403..=405 | 407) => Kind::Unusable,
+            Some(413) => Kind::ContextOverflow,
+            Some(503 | 529) => Kind::Overloaded,
+            Some(408 | 409 | 500..) => Kind::Failed,
+            Some(_) => Kind::Rejected,
+            None if self.says(&["rate_limit", "rate limit", "slow_down", "too_many_requests"]) => Kind::RateLimited,
+            None if self.says(&["overloaded"]) => Kind::Overloaded,
+            None if self.says(&["invalid_request", "invalid_prompt"]) || self.says(MODERATED) => Kind::Rejected,
+            None => Kind::Failed,
+        }
+    }
+
+    /// Whether the key, the model or the account is refused whatever the request holds. A phrase may be quoted
+    /// from the request, and a firewall answers 403 to content that it dislikes.
+    fn refuses_every_request(&self) -> bool {
+        matches!(self.status, Some(300..=399 | 401 | 402 | 404 | 405 | 407)) || self.has_code(UNUSABLE_CODES)
+    }
+
+    fn into_error(self) -> ModelError {
+        let kind = self.kind();
+        let mut error =
+            ModelError::new(kind, if self.message.trim().is_empty() { "no reason given" } else { &self.message });
+        error.is_ambiguous = kind == Kind::Unusable && !self.refuses_every_request();
+        if kind == Kind::RateLimited {
+            error.retry_after = wait_in(&self.words);
+        }
+        error
+    }
+}
+
+fn error_in(body: &Value) -> &Value {
     let body = body.get(0).unwrap_or(body);
-    let error = body.get("error").filter(|error| !error.is_null()).unwrap_or(body);
-    let message = match error.as_str().or(error["message"].as_str()) {
+    body.get("error").filter(|error| !error.is_null()).unwrap_or(body)
+}
+
+fn message_of(error: &Value) -> String {
+    match error.as_str().or(error["message"].as_str()) {
         Some(message) => message.to_owned(),
         None => error.to_string(),
-    };
-    let codes = format!("{} {} {}", error["code"], error["type"], error["details"]["error_code"]).to_lowercase();
-    let words = format!("{codes} {}", message.to_lowercase());
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-    let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
-    let status = status.map(u64::from).or(code.filter(|code| (400..600).contains(code)));
+    }
+}
 
-    let kind = match status {
-        Some(401 | 402) => Kind::Unusable,
-        _ if UNUSABLE_CODES.iter().any(|code| codes.contains(code)) || says(UNUSABLE_PHRASES) => Kind::Unusable,
-        // This request alone is larger than the limit, so no wait would help.
-        Some(429) if says(&["request too large"]) => Kind::Rejected,
-        Some(429) => Kind::RateLimited,
-        _ if says(TOO_LONG) => Kind::ContextOverflow,
-        _ if says(STALE_REASONING) => Kind::StaleReasoning,
-        Some(403) if says(MODERATED) => Kind::Rejected,
-        Some(300..=399 | 403..=405 | 407) => Kind::Unusable,
-        Some(413) => Kind::ContextOverflow,
-        Some(503 | 529) => Kind::Overloaded,
-        Some(408 | 409 | 500..) => Kind::Failed,
-        Some(_) => Kind::Rejected,
-        None if says(&["rate_limit", "rate limit", "slow_down"]) => Kind::RateLimited,
-        None if says(&["overloaded"]) => Kind::Overloaded,
-        None if says(&["invalid_request", "invalid_prompt"]) || says(MODERATED) => Kind::Rejected,
-        None => Kind::Failed,
+fn codes_of(error: &Value) -> String {
+    let metadata = &error["metadata"];
+    let codes = [
+        &error["code"],
+        &error["type"],
+        &error["details"]["error_code"],
+        &metadata["error_type"],
+        &metadata["limit_source"],
+    ];
+    codes.map(|code| code.as_str().unwrap_or_default()).join(" ")
+}
+
+/// The wait in a message such as "Please try again in 1m11.054s", which is all that an error in a stream has.
+fn wait_in(words: &str) -> Option<Duration> {
+    let (_, rest) = words.split_once("try again in ").or_else(|| words.split_once("retry in "))?;
+    let mut words = rest.split_whitespace().map(|word| word.trim_end_matches(['.', ',']));
+    let amount = words.next()?;
+    let wait = match humantime::parse_duration(amount) {
+        Ok(wait) => wait,
+        Err(_) => humantime::parse_duration(&format!("{amount}{}", words.next()?)).ok()?,
     };
-    ModelError::new(kind, if message.trim().is_empty() { "no reason given" } else { &message })
+    Some(wait.min(LONGEST_INFERRED_WAIT))
 }
 
 /// The limits that a response's headers state.
@@ -138,6 +257,8 @@ pub(super) fn header_limits(headers: &HeaderMap) -> HeaderLimits {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -165,5 +286,80 @@ mod tests {
             let error = from_status(status, &HeaderMap::new(), body);
             assert_eq!((error.kind, error.maybe_billed), (kind, status == 502), "{status} {body}");
         }
+    }
+
+    fn refusal(status: u16, error: Value) -> ModelError {
+        from_status(status, &HeaderMap::new(), &json!({"error": error}).to_string())
+    }
+
+    #[test]
+    fn a_refusal_is_ambiguous_if_it_rests_on_a_phrase_or_on_403() {
+        let quoted = json!({"message": "cannot parse `this is not a valid model`"});
+        let coded = json!({"code": "model_not_found", "message": "no"});
+        let cases = [
+            (400, quoted.clone(), true),
+            (500, quoted.clone(), true),
+            (400, json!({"message": "Incorrect API key provided"}), true),
+            (400, json!({"message": "Model not found: grok-0"}), true),
+            (400, json!({"message": "The supported API model names are a and b"}), true),
+            (400, json!({"message": "tiny:latest does not support tools"}), true),
+            (403, json!("no"), true),
+            (403, coded.clone(), false),
+            (400, coded.clone(), false),
+            (400, json!({"type": "invalid_model", "message": "no"}), false),
+            (404, quoted.clone(), false),
+            (401, json!("no"), false),
+            (402, json!("no"), false),
+            (308, json!("no"), false),
+        ];
+        for (status, body, is_ambiguous) in cases {
+            let error = refusal(status, body);
+            assert_eq!((error.kind, error.is_ambiguous), (Kind::Unusable, is_ambiguous), "{error}");
+        }
+        assert!(from_body(&quoted).is_ambiguous && !from_body(&coded).is_ambiguous);
+    }
+
+    #[test]
+    fn credit_that_is_only_held_is_a_rate_limit() {
+        let headers = HeaderMap::from_iter([(http::header::RETRY_AFTER, "2".parse().unwrap())]);
+        let error = from_status(402, &headers, "");
+        assert_eq!((error.kind, error.retry_after), (Kind::RateLimited, Some(Duration::from_secs(2))));
+        let held = json!({"code": 402, "metadata": {"limit_source": "openrouter_in_flight_budget"}});
+        assert_eq!(from_body(&held).kind, Kind::RateLimited);
+    }
+
+    #[test]
+    fn the_wait_in_a_message_is_read() {
+        for (words, millis) in [("11.054s. See", 11_054), ("20ms.", 20), ("3 seconds.", 3000), ("7m12.5s", 60_000)] {
+            let error = from_body(&json!({"code": "rate_limit_exceeded", "message": format!("Try again in {words}")}));
+            assert_eq!(error.retry_after, Some(Duration::from_millis(millis)), "{words}");
+        }
+    }
+
+    #[test]
+    fn every_servers_words_for_too_long_lead_to_compaction() {
+        for message in [
+            "Input is too long for requested model.",
+            "Input tokens exceed the configured limit of 900 tokens.",
+            "The input (900 tokens) is longer than the model's context length (800 tokens).",
+            "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 800",
+            "the request exceeds the available context size, try increasing it",
+            "the input length exceeds the context length",
+            "The decoder prompt (length 900) is longer than the maximum model length of 800.",
+        ] {
+            for status in [400, 422, 500] {
+                assert_eq!(refusal(status, json!({"message": message})).kind, Kind::ContextOverflow, "{message}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_gateway_passes_on_the_reason_of_the_provider_behind_it() {
+        let passed_on = |metadata| refusal(400, json!({"message": "Provider returned error", "metadata": metadata}));
+        let error = passed_on(json!({"raw": r#"{"error":{"message":"prompt is too long"}}"#}));
+        assert_eq!(error.message, "HTTP 400: Provider returned error: prompt is too long");
+        assert_eq!(error.kind, Kind::ContextOverflow);
+        assert_eq!(passed_on(json!({"error_type": "context_length_exceeded"})).kind, Kind::ContextOverflow);
+        assert!(passed_on(json!({"raw": "plain words"})).message.ends_with("plain words"));
     }
 }

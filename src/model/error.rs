@@ -77,6 +77,12 @@ impl ModelError {
         self
     }
 
+    /// Whatever an error says, the output that came before it may be billed.
+    pub(super) fn after_output(mut self, has_output: bool) -> Self {
+        self.maybe_billed |= has_output;
+        self
+    }
+
     /// Holds all requests to the model for this long.
     pub fn retry_after(mut self, wait: Duration) -> Self {
         self.retry_after = Some(wait);

@@ -20,7 +20,7 @@ use super::body::Body;
 use super::connections::Connections;
 use super::dialect::{Dialect, DialectOptions, Reader};
 use super::{ModelClient, ModelError, ModelErrorKind, Request, classify};
-use crate::net::{BodyError, read_bounded};
+use crate::net::{BodyError, is_out_of_descriptors, read_bounded};
 use crate::text::with_causes;
 use crate::transcript::Reply;
 
@@ -62,7 +62,10 @@ impl<D: Dialect> HttpClient<D> {
 
     async fn attempt(&self, request: &mut Request<'_>) -> Result<Reply, ModelError> {
         let stream = self.endpoint.connections.stream();
-        let stream = stream.map_err(|error| ModelError::new(ModelErrorKind::Unusable, with_causes(&error)))?;
+        let stream = stream.map_err(|error| {
+            let kind = if is_out_of_descriptors(&error) { ModelErrorKind::NotSent } else { ModelErrorKind::Unusable };
+            ModelError::new(kind, with_causes(&error))
+        })?;
         let response =
             stream.client.execute(self.encode(request)).await.map_err(|error| self.transport_error(error))?;
         request.client_state.header_limits = classify::header_limits(response.headers());
@@ -135,12 +138,13 @@ impl<D: Dialect> HttpClient<D> {
         // The URL may hold credentials. Its origin does not.
         let origin = self.endpoint.url.origin().ascii_serialization();
         let never_sent = error.is_connect();
+        let is_local = is_out_of_descriptors(&error);
         let cause = with_causes(&error.without_url());
-        if never_sent {
-            ModelError::new(ModelErrorKind::Unreachable, format!("cannot connect to {origin}: {cause}"))
-        } else {
-            ModelError::broken(format!("the connection to {origin} broke: {cause}"))
+        if !never_sent {
+            return ModelError::broken(format!("the connection to {origin} broke: {cause}"));
         }
+        let kind = if is_local { ModelErrorKind::NotSent } else { ModelErrorKind::Unreachable };
+        ModelError::new(kind, format!("cannot connect to {origin}: {cause}"))
     }
 }
 
@@ -148,7 +152,7 @@ fn too_large(limit: usize) -> ModelError {
     ModelError::new(ModelErrorKind::Rejected, format!("the reply is larger than {} MiB", limit >> 20)).maybe_billed()
 }
 
-/// Reads a reply from server-sent events. However a stream fails, it may have been billed.
+/// Reads a reply from server-sent events. A stream that fails may have been billed, unless it only holds a refusal.
 pub(super) async fn read_stream<R: Reader>(
     chunks: BoxStream<'_, Result<Bytes, ModelError>>,
     idle_timeout: Duration,
@@ -184,7 +188,8 @@ pub(super) async fn read_stream<R: Reader>(
         if !data.trim_start().starts_with(['{', '[']) {
             continue;
         }
-        if reader.event(&data, on_text).map_err(ModelError::maybe_billed)?.is_break() {
+        let flow = reader.event(&data, on_text).map_err(|error| error.after_output(reader.has_output()))?;
+        if flow.is_break() {
             let _ = timeout(DRAIN_TIMEOUT, events.count()).await;
             return reader.finish();
         }

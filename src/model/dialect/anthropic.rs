@@ -7,7 +7,9 @@ use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::json::{Field, echo_of, parse, plausible_usage, sendable_arguments, sendable_name, unexpected};
+use super::json::{
+    Field, counts_output, echo_of, parse, plausible_usage, sendable_arguments, sendable_name, unexpected,
+};
 use super::{
     Dialect, DialectOptions, Json, Reader, declare_tools, is_strict, may_have_later_turn, native_schema, present_fields,
 };
@@ -219,21 +221,21 @@ pub(in crate::model) struct MessageReader {
 impl Reader for MessageReader {
     fn whole(text: &str) -> Result<Reply, ModelError> {
         let body: MessageOrEvent<'_> = parse(text)?;
-        body.error.check_error()?;
+        let mut reader = Self::default();
+        reader.read_message(&body);
+        body.error.check_error().map_err(|error| error.after_output(reader.has_output()))?;
         if body.content.json().is_none_or(|json| !json.starts_with('[')) && body.stop_reason.text().is_none() {
             return Err(unexpected("it has no content", text));
         }
-        let mut reader = Self::default();
-        reader.read_message(body);
         reader.finish()
     }
 
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError> {
         let event: MessageOrEvent<'_> = parse(data)?;
-        event.error.check_error()?;
+        event.error.check_error().map_err(|error| error.after_output(counts_output(event.usage)))?;
         match event.r#type.text().as_deref() {
             Some("message_start") => {
-                self.read_message(event.message.parse().unwrap_or_default());
+                self.read_message(&event.message.parse().unwrap_or_default());
                 // The output count at the start is only a placeholder.
                 self.tokens.output = None;
             }
@@ -250,6 +252,10 @@ impl Reader for MessageReader {
             _ => {}
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn has_output(&self) -> bool {
+        !self.blocks.is_empty() || self.tokens.output > Some(0)
     }
 
     fn is_complete(&self) -> bool {
@@ -271,7 +277,7 @@ impl Reader for MessageReader {
 }
 
 impl MessageReader {
-    fn read_message(&mut self, message: MessageOrEvent<'_>) {
+    fn read_message(&mut self, message: &MessageOrEvent<'_>) {
         self.model = message.model.text().map(String::from);
         for block in message.content.parse::<Vec<Field<'_>>>().unwrap_or_default() {
             self.start_block(None, block);

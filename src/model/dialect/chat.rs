@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::chat_calls::{CallPiece, Calls};
-use super::json::{Field, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
+use super::json::{Field, counts_output, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
 use super::{
     Dialect, DialectOptions, Json, Reader, ReasoningPlaceholder, declare_tools, is_strict, native_schema,
     present_fields,
 };
-use crate::model::{ModelError, Request, RequestPrefix, ToolChoice};
+use crate::model::{ModelError, ModelErrorKind, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
 use crate::usage::Usage;
 
@@ -144,6 +144,7 @@ struct Delta<'a> {
     refusal: Field<'a>,
     tool_calls: Option<Vec<CallPiece<'a>>>,
     function_call: Field<'a>,
+    reasoning: Field<'a>,
     reasoning_content: Field<'a>,
     reasoning_details: Field<'a>,
 }
@@ -157,13 +158,16 @@ pub(in crate::model) struct ChatReader {
     reasoning_details: Vec<Value>,
     stop: Option<Stop>,
     usage: Option<Usage>,
+    counted_output: bool,
     model: Option<String>,
 }
 
 impl Reader for ChatReader {
     fn whole(body: &str) -> Result<Reply, ModelError> {
         let mut reader = Self::default();
-        let has_message = reader.read_completion(parse(body)?, false, &|_| ())?;
+        let has_message = reader
+            .read_completion(parse(body)?, false, &|_| ())
+            .map_err(|error| error.after_output(reader.has_output()))?;
         if !has_message {
             return Err(unexpected("it has no message", body));
         }
@@ -179,6 +183,14 @@ impl Reader for ChatReader {
         }
         self.read_completion(parse(data)?, true, on_text)?;
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn has_output(&self) -> bool {
+        self.counted_output
+            || !self.text.is_empty()
+            || !self.calls.is_empty()
+            || !self.reasoning_details.is_empty()
+            || self.reasoning.as_ref().is_some_and(|reasoning| !reasoning.is_empty())
     }
 
     fn is_complete(&self) -> bool {
@@ -214,15 +226,27 @@ impl ChatReader {
         streamed: bool,
         on_text: &dyn Fn(&str),
     ) -> Result<bool, ModelError> {
-        completion.error.check_error()?;
         // Some servers repeat a running total in every chunk.
         self.usage = openai_usage(completion.usage).or(self.usage);
+        self.counted_output |= counts_output(completion.usage);
         if self.model.is_none() {
             self.model = completion.model.text().filter(|model| !model.is_empty()).map(String::from);
         }
-        let Some(choice) = completion.choices.into_iter().flatten().next() else { return Ok(false) };
+        let choice = completion.choices.into_iter().flatten().next().unwrap_or_default();
+        let delta = if streamed { choice.delta.or(choice.message) } else { choice.message };
+        let has_message = delta.is_some();
+        if let Some(delta) = delta {
+            self.read_delta(delta, streamed, on_text);
+        }
+        // Errors come last, since the output beside one decides what it costs.
+        completion.error.check_error()?;
         choice.error.check_error()?;
-        self.stop = match choice.finish_reason.text().map(|reason| reason.to_ascii_lowercase()).as_deref() {
+        self.read_finish_reason(choice.finish_reason)?;
+        Ok(has_message)
+    }
+
+    fn read_finish_reason(&mut self, reason: Field<'_>) -> Result<(), ModelError> {
+        self.stop = match reason.text().map(|reason| reason.to_ascii_lowercase()).as_deref() {
             None | Some("" | "null") => self.stop.take(),
             Some("stop" | "tool_calls" | "function_call" | "end_turn" | "tool_use" | "eos") => {
                 self.stop.take().or(Some(Stop::End))
@@ -230,15 +254,15 @@ impl ChatReader {
             Some("length" | "max_tokens") => Some(Stop::Length),
             Some("content_filter") => Some(Stop::Refusal),
             Some("model_length") => Some(Stop::ContextFull),
-            Some(reason @ ("error" | "insufficient_system_resource" | "aborted")) => {
+            Some(reason @ "insufficient_system_resource") => {
+                return Err(ModelError::new(ModelErrorKind::Overloaded, format!("the reply broke off: {reason}")));
+            }
+            Some(reason @ ("error" | "aborted")) => {
                 return Err(ModelError::broken(format!("the reply broke off: {reason}")));
             }
             Some(other) => Some(Stop::Other(other.to_owned())),
         };
-        let delta = if streamed { choice.delta.or(choice.message) } else { choice.message };
-        let Some(delta) = delta else { return Ok(false) };
-        self.read_delta(delta, streamed, on_text);
-        Ok(true)
+        Ok(())
     }
 
     fn read_delta(&mut self, delta: Delta<'_>, streamed: bool, on_text: &dyn Fn(&str)) {
@@ -260,6 +284,7 @@ impl ChatReader {
         if let Some(reasoning) = delta.reasoning_content.text() {
             self.reasoning.get_or_insert_default().push_str(&reasoning);
         }
+        self.counted_output |= delta.reasoning.text().is_some_and(|reasoning| !reasoning.is_empty());
         for detail in delta.reasoning_details.parse::<Vec<Value>>().unwrap_or_default() {
             match self.reasoning_details.last_mut() {
                 Some(last) if streamed && continues_detail(last, &detail) => join_detail(last, &detail),

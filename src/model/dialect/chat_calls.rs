@@ -99,6 +99,10 @@ impl Calls {
         None
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether the last call has yet to get any arguments.
     pub(super) fn awaits_arguments(&self) -> bool {
         self.0.last().is_some_and(|last| last.call.arguments.is_empty())

@@ -190,6 +190,19 @@ pub(super) fn openai_usage(field: Field<'_>) -> Option<Usage> {
     plausible_usage(input, output, read, details.cache_write_tokens.count())
 }
 
+/// Whether usage, in any dialect, counts some output. Beside an error the other counts may be missing.
+pub(super) fn counts_output(usage: Field<'_>) -> bool {
+    #[derive(Default, Deserialize)]
+    #[serde(default, bound(deserialize = "'de: 'a"))]
+    struct Counts<'a> {
+        completion_tokens: Field<'a>,
+        output_tokens: Field<'a>,
+    }
+
+    let counts: Counts<'_> = usage.parse().unwrap_or_default();
+    counts.completion_tokens.count() > Some(0) || counts.output_tokens.count() > Some(0)
+}
+
 /// The fields that have a value, to be sent back.
 pub(super) fn echo_of<const N: usize>(fields: [(&str, Field<'_>); N]) -> Option<Echo> {
     if fields.iter().all(|(_, field)| field.json().is_none()) {

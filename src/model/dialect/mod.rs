@@ -80,6 +80,9 @@ pub(super) trait Reader: Default + Send {
     /// Takes the data of one event, and breaks after the last.
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError>;
 
+    /// Whether the model has written anything, or the provider has counted any output.
+    fn has_output(&self) -> bool;
+
     /// Whether the reply is whole even if the stream ends here, without its last event.
     fn is_complete(&self) -> bool;
 

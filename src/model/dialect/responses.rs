@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::json::{Field, echo_of, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
+use super::json::{Field, counts_output, echo_of, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
 use super::{
     Dialect, DialectOptions, Json, Reader, declare_tools, is_strict, may_have_later_turn, native_schema, present_fields,
 };
@@ -137,6 +137,15 @@ struct Response<'a> {
     usage: Field<'a>,
 }
 
+impl Response<'_> {
+    fn check_error(&self) -> Result<(), ModelError> {
+        self.error.check_error().map_err(|error| {
+            let has_items = self.output.as_ref().is_some_and(|items| !items.is_empty());
+            error.after_output(has_items || counts_output(self.usage))
+        })
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Item<'a> {
@@ -162,6 +171,7 @@ struct Content<'a> {
 pub(in crate::model) struct ResponseReader {
     reply: Reply,
     items: usize,
+    has_output: bool,
     /// Some reasoning came without its content. Later items then lose their ids, since an item that is sent back
     /// with its id must follow its reasoning.
     lost_reasoning: bool,
@@ -170,7 +180,7 @@ pub(in crate::model) struct ResponseReader {
 impl Reader for ResponseReader {
     fn whole(body: &str) -> Result<Reply, ModelError> {
         let response: Response<'_> = parse(body)?;
-        response.error.check_error()?;
+        response.check_error()?;
         if response.output.is_none() && response.status.text().is_none() {
             return Err(unexpected("it has no output", body));
         }
@@ -182,7 +192,9 @@ impl Reader for ResponseReader {
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError> {
         let event: Event<'_> = parse(data)?;
         event.error.check_error()?;
-        match event.r#type.text().unwrap_or_default().trim_start_matches("response.") {
+        let kind = event.r#type.text().unwrap_or_default();
+        self.has_output |= event.item.json().is_some() || event.delta.json().is_some();
+        match kind.trim_start_matches("response.") {
             "output_text.delta" => on_text(&event.delta.text().unwrap_or_default()),
             // Only here is the encrypted reasoning whole.
             "output_item.done" => self.read_item(event.item),
@@ -194,6 +206,10 @@ impl Reader for ResponseReader {
             _ => {}
         }
         Ok(ControlFlow::Continue(()))
+    }
+
+    fn has_output(&self) -> bool {
+        self.has_output
     }
 
     fn is_complete(&self) -> bool {
@@ -241,11 +257,11 @@ impl ResponseReader {
     }
 
     fn read_response(&mut self, response: Response<'_>, event_status: Option<&str>) -> Result<(), ModelError> {
-        response.error.check_error().map_err(ModelError::maybe_billed)?;
+        response.check_error()?;
         let output = response.output.unwrap_or_default();
         if output.len() > self.items {
             // The events did not deliver every item, so all are read from the response.
-            *self = Self::default();
+            *self = Self { has_output: true, ..Self::default() };
             for item in output {
                 self.read_item(item);
             }

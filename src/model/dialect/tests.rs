@@ -102,6 +102,47 @@ fn a_stream_that_is_cut_anywhere_is_whole_or_a_billed_failure() {
 }
 
 #[test]
+fn a_refusal_in_a_stream_is_free_only_before_any_output() {
+    fn check<D: Dialect>(opening: &str, output: &str, error_event: impl Fn(Value) -> Value) {
+        let is_billed = |before: &[&str], code: &str| {
+            let event = error_event(json!({"type": code, "code": code, "message": "no"})).to_string();
+            let bytes = sse(&[before, &[event.as_str()]].concat(), "\n");
+            read::<D>(vec![&bytes]).unwrap_err().maybe_billed
+        };
+        for code in ["rate_limit_exceeded", "overloaded_error", "invalid_prompt", "insufficient_quota"] {
+            assert!(!is_billed(&[], code) && !is_billed(&[opening], code), "{code}");
+            assert!(is_billed(&[opening, output], code), "{code}");
+        }
+        assert!(is_billed(&[opening], "server_error"));
+    }
+    let role = r#"{"choices":[{"delta":{"role":"assistant","content":""}}]}"#;
+    for output in [CHAT[0], CHAT[2], CHAT[3], CHAT[6], r#"{"choices":[{"delta":{"reasoning":"Hm."}}]}"#] {
+        check::<Chat>(role, output, |error| json!({"error": error}));
+    }
+    check::<Anthropic>(ANTHROPIC[0], ANTHROPIC[1], |error| json!({"type": "error", "error": error}));
+    let created = r#"{"type":"response.created","response":{"output":[]}}"#;
+    for output in [RESPONSES[0], RESPONSES[1]] {
+        check::<Responses>(created, output, |error| json!({"type": "error", "code": error["code"]}));
+        check::<Responses>(created, output, |error| json!({"type": "response.failed", "response": {"error": error}}));
+    }
+}
+
+#[test]
+fn a_refusal_in_a_whole_reply_is_free_only_without_output() {
+    fn check<D: Dialect>(output_key: &str, output: Value) {
+        let is_billed = |key: &str, value: Value| {
+            let body = json!({"error": {"type": "overloaded_error"}, key: value});
+            D::Reader::whole(&body.to_string()).unwrap_err().maybe_billed
+        };
+        assert!(!is_billed(output_key, json!([])) && !is_billed("usage", json!({"output_tokens": 0})));
+        assert!(is_billed(output_key, output) && is_billed("usage", json!({"output_tokens": 3})));
+    }
+    check::<Chat>("choices", json!([{"message": {"content": "So"}}]));
+    check::<Anthropic>("content", json!([{"type": "text", "text": "So"}]));
+    check::<Responses>("output", json!([{"type": "message", "content": "So"}]));
+}
+
+#[test]
 fn calls_are_joined_however_a_server_delivers_them() {
     let piece = |index: Option<u8>, id: &str, name: &str, arguments: &str| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
     let zero = Some(0);
