@@ -175,7 +175,7 @@ async fn step(
             return Err(job.error(&["workflows", workflow, "steps", name], why));
         }
     };
-    step = step.needs(&table.needs);
+    step = step.needs(&table.needs).optional(table.optional);
     if let Some(condition) = &table.when {
         step = step.when(condition);
     }

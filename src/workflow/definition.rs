@@ -1,5 +1,6 @@
 //! A workflow's definition: its steps, their order and its result.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -28,7 +29,7 @@ pub(super) struct Repeat {
     pub(super) max: u32,
 }
 
-/// One node of a [`Workflow`]. If it fails, its task does.
+/// One node of a [`Workflow`]. If it fails, its task does, unless it is [optional](Step::optional).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Step {
@@ -39,6 +40,7 @@ pub struct Step {
     pub(super) needs: Vec<String>,
     pub(super) when: Option<String>,
     pub(super) for_each: Option<String>,
+    pub(super) is_optional: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -60,7 +62,7 @@ impl Step {
     }
 
     fn new(name: String, work: Work, input: Value) -> Self {
-        Self { name, work, input, needs: Vec::new(), when: None, for_each: None }
+        Self { name, work, input, needs: Vec::new(), when: None, for_each: None, is_optional: false }
     }
 
     /// Runs after these steps, and sees their outputs and those of the steps that they need.
@@ -79,6 +81,13 @@ impl Step {
     /// time. Its output is the list of their outputs.
     pub fn for_each(mut self, list: impl Into<String>) -> Self {
         self.for_each = Some(list.into());
+        self
+    }
+
+    /// Gives null if the step fails, and lets the task go on. With [`for_each`](Self::for_each), only
+    /// the item that failed is null. A stop, a cancellation and a wait for a person are not failures.
+    pub fn optional(mut self, is_optional: bool) -> Self {
+        self.is_optional = is_optional;
         self
     }
 }
@@ -136,7 +145,8 @@ impl Workflow {
 
     /// The graph as a Mermaid flowchart.
     pub fn to_mermaid(&self) -> String {
-        let position_of = |name: &String| self.steps.iter().position(|step| step.name == *name);
+        let positions: HashMap<&String, usize> = self.steps.iter().map(|step| &step.name).zip(0..).collect();
+        let position_of = |name: &String| positions.get(name).copied();
         let mut chart = "flowchart TD\n".to_owned();
         for (position, step) in self.steps.iter().enumerate() {
             chart.push_str(&format!("    s{position}[\"{}\"]\n", mermaid_label(step)));
@@ -167,6 +177,9 @@ fn mermaid_label(step: &Step) -> String {
     if let Some(condition) = &step.when {
         label.push_str(&format!("<br>when {}", escape_mermaid(condition)));
     }
+    if step.is_optional {
+        label.push_str("<br>optional");
+    }
     label
 }
 
@@ -177,7 +190,7 @@ fn escape_mermaid(text: &str) -> String {
 impl RuntimeBuilder {
     /// Adds a workflow. The agents of its steps must be added too.
     pub fn workflow(mut self, workflow: Workflow) -> Self {
-        self.flows.push(Arc::new(CompiledWorkflow { plan: Plan::compile(&workflow), workflow }));
+        self.flows.push(Arc::new(CompiledWorkflow { plan: Plan::compile(&workflow).map(Arc::new), workflow }));
         self
     }
 }

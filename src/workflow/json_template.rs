@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use crate::template::{Formula, Template, TemplateError};
+use crate::template::{Data, Formula, Template, TemplateError};
 
+#[derive(Debug)]
 pub(super) enum JsonTemplate {
     Text(Template),
     /// A string that is a single expression, whose value keeps its type.
@@ -30,10 +31,10 @@ impl JsonTemplate {
         })
     }
 
-    pub(super) fn fill(&self, scope: &Value) -> Result<Value, TemplateError> {
+    pub(super) fn fill(&self, scope: &Data) -> Result<Value, TemplateError> {
         match self {
-            Self::Text(template) => template.render(scope).map(Value::from),
-            Self::Typed(formula) => formula.value(scope),
+            Self::Text(template) => template.render_in(scope).map(Value::from),
+            Self::Typed(formula) => formula.value_in(scope),
             Self::List(items) => items.iter().map(|item| item.fill(scope)).collect(),
             Self::Object(fields) => {
                 let mut filled = Map::new();

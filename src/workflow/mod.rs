@@ -16,8 +16,10 @@
 //! ```
 
 mod definition;
+mod graph;
 mod json_template;
 mod plan;
 mod run;
+mod scope;
 
 pub use self::definition::{Step, Workflow};

@@ -1,100 +1,138 @@
 //! A workflow, checked and compiled: no cycle, no unknown name, and no step that reads the output
 //! of one it does not wait for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
 use super::definition::{Repeat, Step, Work, Workflow};
+use super::graph::{Graph, StepSet};
 use super::json_template::JsonTemplate;
-use crate::template::{Formula, Template, TemplateError};
+use crate::template::{Data, Formula, Template, TemplateError};
 use crate::text::list;
 use crate::transcript::ToolSpec;
 
+/// Each step has a bit for every step before it, which at this many comes to about 6 MB.
+const MAX_STEPS: usize = 10_000;
+
+#[derive(Debug)]
 pub(super) struct Plan {
+    pub(super) names: StepNames,
     /// One for each step, in the workflow's order. Steps are known by these positions.
     pub(super) nodes: Vec<Node>,
+    /// The repeated steps start and end as one, so here the first of them stands for all.
+    pub(super) graph: Graph,
     pub(super) repeat: Option<Loop>,
     pub(super) output: Option<JsonTemplate>,
     /// The task's fields that any template or condition mentions.
     pub(super) fields: Vec<String>,
 }
 
+#[derive(Debug)]
 pub(super) struct Node {
     pub(super) input: JsonTemplate,
     pub(super) when: Option<Formula>,
     pub(super) for_each: Option<Formula>,
     /// The steps that must have ended first, directly or not.
-    pub(super) after: BTreeSet<usize>,
+    pub(super) after: StepSet,
+    /// The dotted paths that its templates and conditions read.
+    paths: Vec<String>,
 }
 
+#[derive(Debug)]
 pub(super) struct Loop {
     pub(super) members: BTreeSet<usize>,
+    /// The member that stands for all of them in the plan's graph.
+    pub(super) first: usize,
+    /// The order of the members within a round.
+    pub(super) graph: Graph,
+    /// The members and all that they need, which is what `until` sees.
+    pub(super) ended_with_round: StepSet,
     pub(super) until: Formula,
     pub(super) max: u32,
 }
 
-fn find_step(steps: &[Step], name: &str) -> Result<usize, String> {
-    match steps.iter().position(|step| step.name == name) {
-        Some(position) => Ok(position),
-        None => Err(format!("unknown step `{name}`; the steps are: {}", list(steps.iter().map(|step| &step.name)))),
-    }
+#[derive(Debug, Default)]
+pub(super) struct StepNames {
+    in_order: Vec<String>,
+    positions: HashMap<String, usize>,
 }
 
-fn find_steps(steps: &[Step], names: &[String]) -> Result<BTreeSet<usize>, String> {
-    names.iter().map(|name| find_step(steps, name)).collect()
+impl StepNames {
+    fn new(steps: &[Step]) -> Result<Self, String> {
+        let mut names = Self::default();
+        for (position, Step { name, .. }) in steps.iter().enumerate() {
+            if names.positions.contains_key(name) || !ToolSpec::is_valid_name(name) {
+                return Err(format!(
+                    "`{name}` cannot name a step: use letters, digits, `_` and `-`, and each name once"
+                ));
+            }
+            names.positions.insert(name.clone(), position);
+            names.in_order.push(name.clone());
+        }
+        Ok(names)
+    }
+
+    pub(super) fn name(&self, position: usize) -> &str {
+        &self.in_order[position]
+    }
+
+    pub(super) fn position(&self, name: &str) -> Option<usize> {
+        self.positions.get(name).copied()
+    }
+
+    fn find(&self, name: &str) -> Result<usize, String> {
+        self.position(name).ok_or_else(|| format!("unknown step `{name}`; the steps are: {}", list(&self.in_order)))
+    }
 }
 
 impl Node {
-    fn compile(steps: &[Step], position: usize) -> Result<Self, String> {
-        let step = &steps[position];
-        let name = &step.name;
-        let is_duplicate = steps[..position].iter().any(|earlier| earlier.name == *name);
-        if is_duplicate || !ToolSpec::is_valid_name(name) {
-            return Err(format!("`{name}` cannot name a step: use letters, digits, `_` and `-`, and each name once"));
-        }
-        let invalid = |error: TemplateError| format!("step `{name}`: {error}");
+    fn compile(step: &Step) -> Result<Self, TemplateError> {
         let input = match (&step.work, &step.input) {
             // A prompt is always text, even if it is a single expression.
-            (Work::Agent(_), Value::String(prompt)) => Template::new(prompt).map(JsonTemplate::Text),
-            (_, arguments) => JsonTemplate::compile(arguments),
+            (Work::Agent(_), Value::String(prompt)) => JsonTemplate::Text(Template::new(prompt)?),
+            (_, arguments) => JsonTemplate::compile(arguments)?,
         };
-        Ok(Self {
-            input: input.map_err(invalid)?,
-            when: step.when.as_deref().map(Formula::new).transpose().map_err(invalid)?,
-            for_each: step.for_each.as_deref().map(Formula::new).transpose().map_err(invalid)?,
-            after: find_steps(steps, &step.needs)?,
-        })
-    }
-
-    /// The dotted paths that its templates and conditions read.
-    fn paths(&self) -> Vec<String> {
-        let mut paths = self.input.paths();
-        if let Some(when) = &self.when {
-            paths.extend(when.paths());
+        let when = step.when.as_deref().map(Formula::new).transpose()?;
+        let for_each = step.for_each.as_deref().map(Formula::new).transpose()?;
+        let mut paths = input.paths();
+        for formula in [&when, &for_each].into_iter().flatten() {
+            paths.extend(formula.paths());
         }
-        if let Some(for_each) = &self.for_each {
-            paths.extend(for_each.paths());
-        }
-        paths
+        Ok(Self { input, when, for_each, after: StepSet::default(), paths })
     }
 }
 
 impl Loop {
-    fn compile(steps: &[Step], repeat: &Repeat) -> Result<Self, String> {
-        let members = find_steps(steps, &repeat.steps)?;
-        if members.is_empty() || repeat.max == 0 {
-            return Err("`repeat` needs at least one step and one round".to_owned());
-        }
+    fn compile(names: &StepNames, repeat: &Repeat) -> Result<Self, String> {
+        let members = repeat.steps.iter().map(|name| names.find(name)).collect::<Result<BTreeSet<_>, _>>()?;
+        let first = match members.first() {
+            Some(&first) if repeat.max > 0 => first,
+            _ => return Err("`repeat` needs at least one step and one round".to_owned()),
+        };
         let until = Formula::new(&repeat.until).map_err(|error| format!("`until`: {error}"))?;
-        Ok(Self { members, until, max: repeat.max })
+        let mut graph = Graph::default();
+        for &member in &members {
+            graph.add_step(member);
+        }
+        Ok(Self { members, first, graph, ended_with_round: StepSet::default(), until, max: repeat.max })
     }
 }
 
 impl Plan {
     pub(super) fn compile(workflow: &Workflow) -> Result<Self, String> {
         let steps = &workflow.steps;
-        let nodes = (0..steps.len()).map(|position| Node::compile(steps, position)).collect::<Result<_, _>>()?;
+        if steps.is_empty() {
+            return Err("a workflow needs a step".to_owned());
+        }
+        if steps.len() > MAX_STEPS {
+            return Err(format!("it has {} steps, and the limit is {MAX_STEPS}", steps.len()));
+        }
+        let names = StepNames::new(steps)?;
+        let mut nodes = Vec::new();
+        for step in steps {
+            nodes.push(Node::compile(step).map_err(|error| format!("step `{}`: {error}", step.name))?);
+        }
         let output = match &workflow.output {
             Some(source) => {
                 Some(JsonTemplate::compile(&source.as_str().into()).map_err(|error| format!("`output`: {error}"))?)
@@ -102,41 +140,94 @@ impl Plan {
             None => None,
         };
         let repeat = match &workflow.repeat {
-            Some(repeat) => Some(Loop::compile(steps, repeat)?),
+            Some(repeat) => Some(Loop::compile(&names, repeat)?),
             None => None,
         };
-        if steps.is_empty() {
-            return Err("a workflow needs a step".to_owned());
-        }
-        let mut plan = Self { nodes, repeat, output, fields: Vec::new() };
-        plan.add_indirect_needs();
-        plan.check_cycles(steps)?;
-        plan.fields = plan.check_reads(steps)?;
+        let mut plan = Self { names, nodes, graph: Graph::default(), repeat, output, fields: Vec::new() };
+        plan.add_needs(steps)?;
+        plan.add_indirect_needs()?;
+        plan.fields = plan.check_reads()?;
         Ok(plan)
     }
 
-    fn check_cycles(&self, steps: &[Step]) -> Result<(), String> {
-        let mut in_cycle = Vec::new();
-        for (position, node) in self.nodes.iter().enumerate() {
-            if node.after.contains(&position) {
-                in_cycle.push(&steps[position].name);
+    /// The repeat that `step` is a member of.
+    pub(super) fn repeat_of(&self, step: usize) -> Option<&Loop> {
+        self.repeat.as_ref().filter(|repeat| repeat.members.contains(&step))
+    }
+
+    /// The step that stands for `step` in the plan's graph.
+    fn in_graph(&self, step: usize) -> usize {
+        self.repeat_of(step).map_or(step, |repeat| repeat.first)
+    }
+
+    fn add_needs(&mut self, steps: &[Step]) -> Result<(), String> {
+        for (position, step) in steps.iter().enumerate() {
+            self.graph.add_step(self.in_graph(position));
+            for name in &step.needs {
+                let needed = self.names.find(name)?;
+                if let Some(repeat) = &mut self.repeat
+                    && repeat.members.contains(&position)
+                    && repeat.members.contains(&needed)
+                {
+                    repeat.graph.add_need(position, needed);
+                } else {
+                    self.graph.add_need(self.in_graph(position), self.in_graph(needed));
+                }
             }
         }
-        if !in_cycle.is_empty() {
-            return Err(format!("these steps wait for each other in a cycle: {}", list(in_cycle)));
+        Ok(())
+    }
+
+    /// Fills in each node's `after`, in an order in which those that it needs are already done.
+    fn add_indirect_needs(&mut self) -> Result<(), String> {
+        let order = self.graph.order().map_err(|mut cycle| {
+            if let Some(repeat) = &self.repeat
+                && cycle.contains(&repeat.first)
+            {
+                cycle.extend(&repeat.members);
+            }
+            cycle_error(&self.names, &cycle)
+        })?;
+        for step in order {
+            let mut after = StepSet::default();
+            for needed in self.graph.needs(step) {
+                match self.repeat_of(needed) {
+                    Some(repeat) => after.insert_all(&repeat.ended_with_round),
+                    None => add_with_its_needs(&mut after, &self.nodes, needed),
+                }
+            }
+            if self.repeat_of(step).is_some() {
+                self.add_indirect_needs_of_members(&after)?;
+            } else {
+                self.nodes[step].after = after;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_indirect_needs_of_members(&mut self, before_repeat: &StepSet) -> Result<(), String> {
+        let Some(repeat) = &mut self.repeat else { return Ok(()) };
+        repeat.ended_with_round = before_repeat.clone();
+        for member in repeat.graph.order().map_err(|cycle| cycle_error(&self.names, &cycle))? {
+            let mut after = before_repeat.clone();
+            for needed in repeat.graph.needs(member) {
+                add_with_its_needs(&mut after, &self.nodes, needed);
+            }
+            self.nodes[member].after = after;
+            repeat.ended_with_round.insert(member);
         }
         Ok(())
     }
 
     /// Checks that every output that is read is there by then, and returns the task's fields that are read.
-    fn check_reads(&self, steps: &[Step]) -> Result<Vec<String>, String> {
+    fn check_reads(&self) -> Result<Vec<String>, String> {
         // Each group of paths with the step that reads it. `output` has none: it sees every step.
         let mut reads: Vec<(Option<usize>, Vec<String>)> = Vec::new();
         for (position, node) in self.nodes.iter().enumerate() {
-            reads.push((Some(position), node.paths()));
+            reads.push((Some(position), node.paths.clone()));
         }
         if let Some(repeat) = &self.repeat {
-            reads.push((repeat.members.first().copied(), repeat.until.paths().collect()));
+            reads.push((Some(repeat.first), repeat.until.paths().collect()));
         }
         if let Some(output) = &self.output {
             reads.push((None, output.paths()));
@@ -147,7 +238,7 @@ impl Plan {
             for path in paths {
                 let mut parts = path.split('.');
                 match (parts.next(), parts.next()) {
-                    (Some("steps"), Some(name)) => self.check_step_read(steps, reader, name)?,
+                    (Some("steps"), Some(name)) => self.check_step_read(reader, name)?,
                     (Some("steps" | "item") | None, _) => {}
                     (Some(field), _) => {
                         fields.insert(field.to_owned());
@@ -158,53 +249,41 @@ impl Plan {
         Ok(fields.into_iter().collect())
     }
 
-    fn check_step_read(&self, steps: &[Step], reader: Option<usize>, name: &str) -> Result<(), String> {
-        let step = find_step(steps, name)?;
+    fn check_step_read(&self, reader: Option<usize>, name: &str) -> Result<(), String> {
+        let step = self.names.find(name)?;
         if let Some(reader) = reader
             && !self.can_read(reader, step)
         {
-            return Err(format!("step `{}` uses the output of `{name}`; add that to its `needs`", steps[reader].name));
+            let reader = self.names.name(reader);
+            return Err(format!("step `{reader}` uses the output of `{name}`; add that to its `needs`"));
         }
         Ok(())
     }
 
-    /// Makes `after` hold indirect needs too. The repeated steps start and end as one.
-    fn add_indirect_needs(&mut self) {
-        let members = self.repeat.as_ref().map(|repeat| repeat.members.clone()).unwrap_or_default();
-        // Each pass follows every chain of needs at least one step further, and none is longer than the workflow.
-        for _ in 0..self.nodes.len() {
-            let before_loop: BTreeSet<_> =
-                members.iter().flat_map(|&member| &self.nodes[member].after - &members).collect();
-            for position in 0..self.nodes.len() {
-                let mut after = self.nodes[position].after.clone();
-                after.extend(self.nodes[position].after.iter().flat_map(|&needed| &self.nodes[needed].after));
-                if members.contains(&position) {
-                    after.extend(&before_loop);
-                } else if !after.is_disjoint(&members) {
-                    after.extend(&members);
-                }
-                self.nodes[position].after = after;
-            }
-        }
-    }
-
-    fn is_repeated(&self, step: usize) -> bool {
-        self.repeat.as_ref().is_some_and(|repeat| repeat.members.contains(&step))
-    }
-
     fn can_read(&self, reader: usize, step: usize) -> bool {
-        self.nodes[reader].after.contains(&step) || (self.is_repeated(reader) && self.is_repeated(step))
+        let both_repeat = self.repeat_of(reader).is_some() && self.repeat_of(step).is_some();
+        both_repeat || self.nodes[reader].after.contains(step)
     }
 
     /// Checks `input` by filling in the steps that always run and read only the task's fields.
     pub(super) fn check_input(&self, input: &Value) -> Result<(), String> {
+        let input = Data::new(input);
         for node in &self.nodes {
             let reads_only_fields =
-                node.paths().iter().all(|path| !path.starts_with("steps") && !path.starts_with("item"));
+                node.paths.iter().all(|path| !path.starts_with("steps") && !path.starts_with("item"));
             if node.when.is_none() && reads_only_fields {
-                node.input.fill(input).map_err(|error| error.to_string())?;
+                node.input.fill(&input).map_err(|error| error.to_string())?;
             }
         }
         Ok(())
     }
+}
+
+fn add_with_its_needs(set: &mut StepSet, nodes: &[Node], step: usize) {
+    set.insert(step);
+    set.insert_all(&nodes[step].after);
+}
+
+fn cycle_error(names: &StepNames, cycle: &BTreeSet<usize>) -> String {
+    format!("these steps wait for each other in a cycle: {}", list(cycle.iter().map(|&step| names.name(step))))
 }

@@ -1,29 +1,28 @@
 //! Runs a workflow's steps. It keeps no state of its own: after a crash or a pause it runs again
 //! from the top, and the steps that have ended answer from the journal.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use serde_json::{Map, Value, json};
+use serde_json::Value;
 
 use super::definition::{Work, Workflow};
+use super::graph::Graph;
 use super::plan::{Loop, Plan};
+use super::scope::{Reader, Round, Values};
 use crate::agent::{FailureKind, TaskError};
 use crate::runtime::{Flow, FlowNeeds, Halt, Thread};
+use crate::template::Data;
 
 const MAX_ITEMS: usize = 1000;
 const ITEMS_AT_ONCE: usize = 16;
 
-/// By the step's position. `None` is a step that its condition skipped.
-type Outputs = BTreeMap<usize, Option<Value>>;
-
 pub(super) struct CompiledWorkflow {
     pub(super) workflow: Workflow,
-    pub(super) plan: Result<Plan, String>,
+    pub(super) plan: Result<Arc<Plan>, String>,
 }
 
 #[async_trait]
@@ -46,12 +45,15 @@ impl Flow for CompiledWorkflow {
 
     async fn run(&self, branch: &Thread, input: &Value) -> Result<Value, Halt> {
         let plan = self.plan.as_ref().map_err(|why| failure("the workflow", why))?;
-        let run = Run { workflow: &self.workflow, plan, branch, input };
-        let outputs = run.run_graph((0..plan.nodes.len()).collect(), Outputs::new(), None).await?;
-        match &plan.output {
-            Some(output) => Ok(output.fill(&run.scope(&outputs)).map_err(|error| failure("`output`", error))?),
-            None => Ok(outputs.into_values().flatten().next_back().unwrap_or_default()),
-        }
+        let values = Values::new(plan, input);
+        let run = Run { workflow: &self.workflow, plan, branch, values: &values };
+        run.run_graph(&plan.graph, None).await?;
+        let output = match (&plan.output, values.last_output()) {
+            (Some(template), _) => template.fill(&values.scope(Reader::Output, None)),
+            (None, Some(last)) => last.to_json(),
+            (None, None) => Ok(Value::Null),
+        };
+        Ok(output.map_err(|error| failure("`output`", error))?)
     }
 }
 
@@ -97,131 +99,112 @@ struct Run<'a> {
     workflow: &'a Workflow,
     plan: &'a Plan,
     branch: &'a Thread,
-    input: &'a Value,
+    values: &'a Values,
 }
 
 impl<'a> Run<'a> {
-    /// Runs the `waiting` steps as their needs are met. Outside a `round`, the repeated steps count as one.
-    async fn run_graph(
-        self,
-        mut waiting: BTreeSet<usize>,
-        earlier: Outputs,
-        round: Option<u32>,
-    ) -> Result<Outputs, Halt> {
-        let mut outputs = earlier.clone();
-        let mut unfinished = waiting.clone();
+    /// Runs the steps of `graph` as their needs are met.
+    async fn run_graph(self, graph: &Graph, round: Option<&Round>) -> Result<(), Halt> {
+        let start = |step: usize| self.run_member(step, round).map(move |outcome| (step, outcome));
+        let mut schedule = graph.schedule();
         let mut running = FuturesUnordered::new();
         let mut worst_halt = WorstHalt::default();
         loop {
-            let is_ready = |&step: &usize| self.plan.nodes[step].after.is_disjoint(&unfinished);
             while worst_halt.allows_new_steps()
-                && let Some(step) = waiting.iter().copied().find(is_ready)
+                && let Some(step) = schedule.take_ready()
             {
-                let visible = self.visible_outputs(step, &earlier, &outputs);
-                match &self.plan.repeat {
-                    Some(repeat) if round.is_none() && repeat.members.contains(&step) => {
-                        waiting.retain(|step| !repeat.members.contains(step));
-                        running.push(self.run_rounds(repeat, visible));
-                    }
-                    _ => {
-                        waiting.remove(&step);
-                        let run_step = async move {
-                            let output = self.run_step(step, self.scope(&visible), round).await?;
-                            Ok(Outputs::from([(step, output)]))
-                        };
-                        running.push(run_step.boxed());
-                    }
-                }
+                running.push(start(step));
             }
             match running.next().await {
-                Some(Ok(ended)) => {
-                    unfinished.retain(|step| !ended.contains_key(step));
-                    outputs.extend(ended);
-                }
-                Some(Err(halt)) => worst_halt.add(halt),
+                Some((step, Ok(()))) => schedule.mark_ended(step),
+                Some((_, Err(halt))) => worst_halt.add(halt),
                 None => break,
             }
         }
-        worst_halt.into_result()?;
-        Ok(outputs)
+        worst_halt.into_result()
     }
 
-    /// A step sees only the outputs that are sure to be there, so it reads the same after a crash.
-    fn visible_outputs(self, step: usize, earlier: &Outputs, outputs: &Outputs) -> Outputs {
-        let mut visible = earlier.clone();
-        for needed in &self.plan.nodes[step].after {
-            if let Some(output) = outputs.get(needed) {
-                visible.insert(*needed, output.clone());
-            }
+    /// Runs one member of a graph. Outside a `round`, the repeated steps count as one.
+    async fn run_member(self, step: usize, round: Option<&Round>) -> Result<(), Halt> {
+        if round.is_none()
+            && let Some(repeat) = self.plan.repeat_of(step)
+        {
+            return self.run_rounds(repeat).await;
         }
-        visible
+        let output = match self.run_step(step, round).await {
+            Err(halt) if self.tolerates(step, &halt) => Some(Value::Null),
+            outcome => outcome?,
+        };
+        self.values.set_output(step, output.as_ref());
+        Ok(())
     }
 
     /// Boxed, because it and `run_graph` call each other.
-    fn run_rounds(self, repeat: &'a Loop, mut outputs: Outputs) -> BoxFuture<'a, Result<Outputs, Halt>> {
+    fn run_rounds(self, repeat: &'a Loop) -> BoxFuture<'a, Result<(), Halt>> {
         Box::pin(async move {
-            outputs.extend(repeat.members.iter().map(|&member| (member, None)));
-            for round in 1..=repeat.max {
-                outputs = self.run_graph(repeat.members.clone(), outputs, Some(round)).await?;
-                if repeat.until.holds(&self.scope(&outputs)).map_err(|error| failure("`until`", error))? {
+            for number in 1..=repeat.max {
+                let round = self.values.start_round(number);
+                self.run_graph(&repeat.graph, Some(&round)).await?;
+                let scope = self.values.scope(Reader::Until, None);
+                if repeat.until.holds_in(&scope).map_err(|error| failure("`until`", error))? {
                     break;
                 }
             }
-            Ok(outputs)
+            Ok(())
         })
     }
 
-    /// What templates and conditions see: the task's fields, and `steps`.
-    fn scope(self, outputs: &Outputs) -> Value {
-        let mut steps = Map::new();
-        for (&step, output) in outputs {
-            steps.insert(self.workflow.steps[step].name.clone(), json!({"output": output}));
-        }
-        let mut scope = self.input.as_object().cloned().unwrap_or_default();
-        scope.insert("steps".to_owned(), steps.into());
-        scope.into()
+    /// Whether the step gives null in place of this halt.
+    fn tolerates(self, position: usize, halt: &Halt) -> bool {
+        let is_failure = matches!(halt, Halt::Failed(error) if error.kind != FailureKind::Cancelled);
+        is_failure && self.workflow.steps[position].is_optional
     }
 
     /// The step's output, or `None` if its condition skips it.
-    async fn run_step(self, position: usize, scope: Value, round: Option<u32>) -> Result<Option<Value>, Halt> {
+    async fn run_step(self, position: usize, round: Option<&Round>) -> Result<Option<Value>, Halt> {
         let name = &self.workflow.steps[position].name;
         let node = &self.plan.nodes[position];
+        let reader = Reader::Step(position, round.cloned());
+        let scope = self.values.scope(reader.clone(), None);
         let invalid = |why: &dyn std::fmt::Display| failure(&format!("step `{name}`"), why);
         if let Some(when) = &node.when
-            && !when.holds(&scope).map_err(|error| invalid(&error))?
+            && !when.holds_in(&scope).map_err(|error| invalid(&error))?
         {
             return Ok(None);
         }
         let branch_name = match round {
-            Some(round) => format!("{name}#{round}"),
+            Some(round) => format!("{name}#{}", round.number),
             None => name.clone(),
         };
         let Some(list) = &node.for_each else { return self.run_branch(position, branch_name, scope).await.map(Some) };
-        let items = match list.value(&scope).map_err(|error| invalid(&error))? {
+        let items = match list.value_in(&scope).map_err(|error| invalid(&error))? {
             Value::Array(items) if items.len() <= MAX_ITEMS => items,
             _ => return Err(invalid(&format!("`for_each` must give a list of at most {MAX_ITEMS} items")).into()),
         };
-        self.run_items(position, &branch_name, &scope, items).await.map(Some)
+        self.run_items(position, &branch_name, &reader, &items).await.map(Some)
     }
 
     /// Runs a step once for each of `items`, and gives the list of their outputs.
-    async fn run_items(self, position: usize, name: &str, scope: &Value, items: Vec<Value>) -> Result<Value, Halt> {
+    async fn run_items(self, position: usize, name: &str, reader: &Reader, items: &[Value]) -> Result<Value, Halt> {
+        let start = |index: usize| {
+            let scope = self.values.scope(reader.clone(), Some(&items[index]));
+            self.run_branch(position, format!("{name}[{index}]"), scope).map(move |outcome| (index, outcome))
+        };
         let mut outputs = vec![Value::Null; items.len()];
-        let mut waiting = items.into_iter().enumerate();
+        let mut waiting = 0..items.len();
         let mut running = FuturesUnordered::new();
         let mut worst_halt = WorstHalt::default();
         loop {
             while worst_halt.allows_new_steps()
                 && running.len() < ITEMS_AT_ONCE
-                && let Some((index, item)) = waiting.next()
+                && let Some(index) = waiting.next()
             {
-                let mut scope = scope.clone();
-                scope["item"] = item;
-                let run_item = self.run_branch(position, format!("{name}[{index}]"), scope);
-                running.push(run_item.map(move |output| (index, output)));
+                running.push(start(index));
             }
             match running.next().await {
                 Some((index, Ok(output))) => outputs[index] = output,
+                // The item's output stays null.
+                Some((_, Err(halt))) if self.tolerates(position, &halt) => {}
                 Some((_, Err(halt))) => worst_halt.add(halt),
                 None => break,
             }
@@ -231,7 +214,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs a step's agent or tool once, in the branch `name`.
-    async fn run_branch(self, position: usize, name: String, scope: Value) -> Result<Value, Halt> {
+    async fn run_branch(self, position: usize, name: String, scope: Data) -> Result<Value, Halt> {
         let about = format!("step `{name}`");
         let input = self.plan.nodes[position].input.fill(&scope).map_err(|error| failure(&about, error))?;
         crate::schema::check_depth(&input).map_err(|why| failure(&about, why))?;

@@ -67,6 +67,9 @@ pub(in crate::job) struct StepTable {
     pub(in crate::job) needs: Vec<String>,
     pub(in crate::job) when: Option<String>,
     pub(in crate::job) for_each: Option<String>,
+    /// In the fingerprint only when set, so that a store from before this key sees no change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(in crate::job) optional: bool,
 }
 
 #[derive(Debug, Deserialize, Serialize)]

@@ -1,12 +1,16 @@
 //! Jinja templates and expressions over JSON: prompts, URLs, previews and conditions.
 
+mod data;
+
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use minijinja::value::{Serde, ValueKind};
+use minijinja::value::ValueKind;
 use minijinja::{AutoEscape, Environment, Expression, UndefinedBehavior};
 use serde_json::Value;
+
+pub(crate) use self::data::{Data, Fields};
 
 const NAME: &str = "template";
 /// Bounds the work of one rendering, so that a loop over a model's data cannot run away.
@@ -67,7 +71,11 @@ impl Template {
     }
 
     pub(crate) fn render(&self, data: &Value) -> Result<String, TemplateError> {
-        let rendered = self.environment.get_template(NAME)?.render(Serde(data));
+        self.render_in(&Data::new(data))
+    }
+
+    pub(crate) fn render_in(&self, data: &Data) -> Result<String, TemplateError> {
+        let rendered = self.environment.get_template(NAME)?.render(data.0.clone());
         rendered.map_err(|error| match self.fields().find(|&field| data.get(field).is_none()) {
             Some(field) => TemplateError(format!("there is no field `{field}`")),
             None => error.into(),
@@ -96,7 +104,11 @@ impl Formula {
     }
 
     pub(crate) fn holds(&self, data: &Value) -> Result<bool, TemplateError> {
-        Ok(self.0.eval(Serde(data))?.is_true())
+        self.holds_in(&Data::new(data))
+    }
+
+    pub(crate) fn holds_in(&self, data: &Data) -> Result<bool, TemplateError> {
+        Ok(self.0.eval(data.0.clone())?.is_true())
     }
 
     /// What the expression mentions, as dotted paths.
@@ -106,11 +118,15 @@ impl Formula {
 
     /// The value of the expression, which must be defined.
     pub(crate) fn value(&self, data: &Value) -> Result<Value, TemplateError> {
-        let value = self.0.eval(Serde(data))?;
+        self.value_in(&Data::new(data))
+    }
+
+    pub(crate) fn value_in(&self, data: &Data) -> Result<Value, TemplateError> {
+        let value = self.0.eval(data.0.clone())?;
         if value.is_undefined() {
             return Err(TemplateError("the expression names something that is not there".to_owned()));
         }
-        serde_json::to_value(value).map_err(|error| TemplateError(error.to_string()))
+        Data(value).to_json()
     }
 }
 
