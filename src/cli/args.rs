@@ -11,11 +11,11 @@ use crate::job::{Job, JobError, Retry, Tasks};
 use crate::{Rate, Usd};
 
 const EXIT_CODES: &str = "Exit status:
-  0         every task completed
-  1         every task ended, and some failed
-  2         a bad command, job file, task file or store; nothing was sent to a model
-  3         stopped with work left; the same command goes on from there
-  130, 143  interrupted";
+  0              every task completed
+  1              every task ended, and some failed
+  2              a bad command, job file, task file or store; nothing was sent to a model
+  3              stopped with work left; the same command goes on from there
+  129, 130, 143  interrupted";
 
 /// Run very many tool-calling LLM agents at once, inside rate limits and a hard budget
 #[derive(Debug, Parser)]
@@ -57,6 +57,18 @@ pub(super) enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Change the budget or concurrency of the run or server that holds a store
+    Set(SetArgs),
+    /// Have a live run or server send nothing new; what is in flight ends
+    Pause {
+        /// The store
+        store: PathBuf,
+    },
+    /// End a pause
+    Resume {
+        /// The store
+        store: PathBuf,
     },
     /// List the calls that wait for a person
     Approvals {
@@ -213,7 +225,7 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "FILE")]
     pub(super) store: Option<PathBuf>,
     /// Keep no store; the job cannot be continued
-    #[arg(long, conflicts_with_all = ["store", "retry"])]
+    #[arg(long, conflicts_with_all = ["store", "retry", "write_off"])]
     pub(super) no_store: bool,
     /// Run failed tasks of this kind again, from their start
     #[arg(long, value_name = "KIND|all", value_parser = parse_retry, value_delimiter = ',')]
@@ -221,6 +233,9 @@ pub(super) struct RunArgs {
     /// Go on although a row, model, prompt or tool has changed; ended tasks stay
     #[arg(long)]
     pub(super) accept_changes: bool,
+    /// Stop counting the money that is now in doubt; check the provider's bill first
+    #[arg(long)]
+    pub(super) write_off: bool,
     /// Start over, and keep the old files as .bak
     #[arg(long, conflicts_with = "accept_changes")]
     pub(super) fresh: bool,
@@ -230,6 +245,19 @@ pub(super) struct RunArgs {
     /// Continue the conversation of this name
     #[arg(long, value_name = "NAME", requires_all = ["prompt", "store"], conflicts_with_all = ["tasks", "output", "retry", "fresh"])]
     pub(super) session: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group(ArgGroup::new("settings").required(true).multiple(true).args(["budget", "concurrency"])))]
+pub(super) struct SetArgs {
+    /// The store
+    pub(super) store: PathBuf,
+    /// The most that the job may cost, over all its runs
+    #[arg(long, value_name = "USD", value_parser = parse_dollars)]
+    pub(super) budget: Option<Usd>,
+    /// Live tasks at once; in a cluster, on each worker
+    #[arg(long, value_name = "N")]
+    pub(super) concurrency: Option<NonZeroUsize>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -253,6 +281,9 @@ pub(super) struct ChatArgs {
     /// Where sessions are kept [default with --session: the job file's name plus .db]
     #[arg(long, value_name = "FILE")]
     pub(super) store: Option<PathBuf>,
+    /// Stop counting the money that is now in doubt; check the provider's bill first
+    #[arg(long)]
+    pub(super) write_off: bool,
 }
 
 #[derive(Debug, clap::Args)]
@@ -277,6 +308,9 @@ pub(super) struct ServeArgs {
     /// Tasks that may be open beyond the concurrency; more get 429 [default: 10000]
     #[arg(long, value_name = "N")]
     pub(super) max_queue: Option<usize>,
+    /// Stop counting the money that is now in doubt; check the provider's bill first
+    #[arg(long)]
+    pub(super) write_off: bool,
 }
 
 #[derive(Debug, clap::Args)]

@@ -25,7 +25,8 @@ pub(super) async fn chat(args: ChatArgs) -> Outcome {
         None if args.session.is_some() => Some(with_suffix(&args.job.job, ".db")),
         None => None,
     };
-    let session = OpenSession::open(job, store.as_deref(), args.session.as_deref().unwrap_or("chat")).await?;
+    let name = args.session.as_deref().unwrap_or("chat");
+    let session = OpenSession::open(job, store.as_deref(), name, args.write_off).await?;
     if is_interactive {
         let agent = session.job.task_factory()?.name();
         say(format!("Talking to `{agent}`. Ctrl-C interrupts a reply, and Ctrl-D leaves."));

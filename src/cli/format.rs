@@ -45,6 +45,31 @@ pub(super) fn cache_saving(dollars: f64) -> Option<String> {
     }
 }
 
+/// The money that counts against a budget although it is not billed, as far as there is any.
+pub(super) fn unbilled(in_doubt: Usd, reserved: Usd) -> Vec<String> {
+    let mut parts = Vec::new();
+    if in_doubt > Usd::ZERO {
+        parts.push(format!("{in_doubt} in doubt"));
+    }
+    if reserved > Usd::ZERO {
+        parts.push(format!("{reserved} reserved"));
+    }
+    parts
+}
+
+pub(super) fn written_off(amount: Usd) -> String {
+    if amount == Usd::ZERO {
+        "No money was in doubt, so none was written off.".to_owned()
+    } else {
+        format!("Wrote off {amount} that was in doubt.")
+    }
+}
+
+/// Each line of `text` after `margin`.
+pub(super) fn indent(text: &str, margin: &str) -> String {
+    text.trim_end().lines().map(|line| format!("{margin}{line}")).collect::<Vec<_>>().join("\n")
+}
+
 /// A task's cost, tokens, turns and time.
 pub(super) fn task_totals(result: &TaskResult) -> String {
     let cost = match result.cost_usd {

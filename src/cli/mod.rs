@@ -1,8 +1,10 @@
 //! The commands and their terminal output. Results go to standard output, and all else to standard error.
 
 mod args;
+mod budget_hint;
 mod chat;
 mod check;
+mod control;
 mod decide;
 mod format;
 mod init;
@@ -92,6 +94,9 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Sim(args) => sim::serve(args).await,
         Command::Report { store, json } => report::report(&store, json),
         Command::Show { store, task, json } => show::show(&store, &task, json),
+        Command::Set(args) => control::set(&args),
+        Command::Pause { store } => control::pause(&store),
+        Command::Resume { store } => control::resume(&store),
         Command::Approvals { store, json } => decide::list(&store, json),
         Command::Approve { store, ids } => decide::decide(&store, &ids, &crate::Decision::Approve),
         Command::Deny { store, ids, reason } => decide::decide(&store, &ids, &crate::Decision::Deny(reason)),

@@ -1,10 +1,13 @@
 //! Sends a person's messages to one session, for `regie chat` and `regie run --session`.
 
+use std::convert::Infallible;
 use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
-use super::format::task_totals;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::format::{task_totals, written_off};
 use super::terminal::{AnswerWriter, say};
 use super::{Exit, Outcome, decide};
 use crate::job::{JobError, PreparedJob};
@@ -21,6 +24,8 @@ pub(super) struct OpenSession {
     pub(super) runtime: Runtime,
     store: Option<SqliteStore>,
     name: String,
+    /// Answers `regie set`, `pause` and `resume`.
+    _controls: Option<AbortOnDropHandle<Infallible>>,
 }
 
 /// What became of the task for one message.
@@ -32,16 +37,25 @@ pub(super) enum MessageOutcome {
 }
 
 impl OpenSession {
-    pub(super) async fn open(job: PreparedJob, store: Option<&Path>, name: &str) -> Result<Self, JobError> {
+    pub(super) async fn open(
+        job: PreparedJob,
+        store: Option<&Path>,
+        name: &str,
+        write_off: bool,
+    ) -> Result<Self, JobError> {
         // Refuses a job that does not say which agent gets the messages, before a store is created.
         job.task_factory()?;
         let store = store.map(SqliteStore::open).transpose()?;
+        if write_off && let Some(store) = &store {
+            say(written_off(store.write_off().await?));
+        }
         let mut job = match store.clone() {
             Some(store) => job.with_store(store)?,
             None => job.configure(|builder| builder.store(MemoryStore::default())),
         };
         let runtime = job.start().await?;
-        Ok(Self { job, runtime, store, name: name.to_owned() })
+        let controls = store.clone().map(|store| spawn_controls(store, runtime.clone()));
+        Ok(Self { job, runtime, store, name: name.to_owned(), _controls: controls })
     }
 
     pub(super) fn has_store(&self) -> bool {
@@ -117,6 +131,10 @@ impl OpenSession {
             store.close().await;
         }
     }
+}
+
+fn spawn_controls(store: SqliteStore, runtime: Runtime) -> AbortOnDropHandle<Infallible> {
+    AbortOnDropHandle::new(tokio::spawn(async move { store.serve_controls(|control| runtime.control(control)).await }))
 }
 
 /// Prints the answer or the failure, and the totals. A streamed answer lacks only its newline.

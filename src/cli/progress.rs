@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanCount, ProgressDrawTarget, ProgressStyle};
 
 use super::decide;
-use super::format::time;
-use super::terminal::{BAR, clear_bar, say};
+use super::format::{count, time, unbilled};
+use super::terminal::{BAR, clear_bar, escape_controls, say};
+use crate::Stats;
 use crate::report::Progress;
+use crate::text::excerpt;
 
 const LINE_EVERY: Duration = Duration::from_secs(10);
+const MAX_REASON_CHARS: usize = 160;
 
 pub(super) enum ProgressDisplay {
     Bar,
@@ -35,7 +38,9 @@ impl ProgressDisplay {
             Self::Bar if !decide::is_prompting() => {
                 BAR.set_length(progress.total.unwrap_or(u64::MAX));
                 BAR.set_position(progress.completed + progress.failed);
-                BAR.set_prefix(counts(progress));
+                let mut lines = vec![counts(progress)];
+                lines.extend(unavailable(&progress.stats));
+                BAR.set_prefix(escape_controls(&lines.join("\n")));
                 BAR.set_message(cost_and_waits(progress));
             }
             Self::Lines { last } if last.elapsed() >= LINE_EVERY => {
@@ -53,23 +58,31 @@ impl Drop for ProgressDisplay {
     }
 }
 
-/// The bar's two lines of text as one.
+/// The bar's lines of text as one.
 pub(super) fn line(progress: &Progress) -> String {
     let counts = counts(progress);
     let rest = cost_and_waits(progress);
-    if rest.is_empty() { counts } else { format!("{counts}, {rest}") }
+    let mut parts = vec![if rest.is_empty() { counts } else { format!("{counts}, {rest}") }];
+    parts.extend(unavailable(&progress.stats));
+    parts.join("; ")
 }
 
 fn counts(progress: &Progress) -> String {
-    let Progress { completed, failed, tasks_per_second: speed, stats, .. } = progress;
+    let Progress { completed, failed, failed_calls, tasks_per_second: speed, stats, .. } = progress;
     let of_total = progress.total.map(|total| format!(" of {}", HumanCount(total))).unwrap_or_default();
+    let mut parts = Vec::new();
+    if stats.paused {
+        parts.push("paused".to_owned());
+    }
+    parts.push(format!("{}{of_total} done", HumanCount(completed + failed)));
+    parts.push(format!("{} failed", HumanCount(*failed)));
+    if *failed_calls > 0 {
+        parts.push(count(*failed_calls, "failed call"));
+    }
+    parts.push(format!("{} live", HumanCount(stats.live as u64)));
     let decimals = if *speed < 100.0 { 1 } else { 0 };
-    format!(
-        "{}{of_total} done, {} failed, {} live, {speed:.decimals$} tasks/s",
-        HumanCount(completed + failed),
-        HumanCount(*failed),
-        HumanCount(stats.live as u64)
-    )
+    parts.push(format!("{speed:.decimals$} tasks/s"));
+    parts.join(", ")
 }
 
 /// The money, the time left and the waits.
@@ -79,9 +92,11 @@ fn cost_and_waits(progress: &Progress) -> String {
     if !progress.unpriced {
         let of_budget = progress.budget_usd.map(|cap| format!(" of {cap}")).unwrap_or_default();
         let projected = progress.projected_usd.map(|total| format!(" (projected {total})")).unwrap_or_default();
-        parts.push(format!("{}{of_budget}{projected}", stats.spent_usd));
+        parts.push(format!("{}{of_budget} billed{projected}", stats.billed_usd()));
+        parts.extend(unbilled(stats.in_doubt_usd, stats.reserved_usd));
     }
-    if let Some(tasks_left) = progress.left()
+    if !stats.paused
+        && let Some(tasks_left) = progress.left()
         && let Ok(time_left) = Duration::try_from_secs_f64(tasks_left as f64 / progress.tasks_per_second)
     {
         parts.push(format!("{} left", time(time_left)));
@@ -93,4 +108,38 @@ fn cost_and_waits(progress: &Progress) -> String {
         parts.push(format!("{} waiting for a person", stats.parked));
     }
     parts.join(", ")
+}
+
+/// A line for each model and tool that cannot be used.
+fn unavailable(stats: &Stats) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, reason) in &stats.unavailable {
+        lines.push(format!("{name} is unavailable: {}", excerpt(reason, MAX_REASON_CHARS).replace('\n', " ")));
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Usd;
+
+    #[test]
+    fn the_line_keeps_the_money_apart_and_says_what_holds_the_run_up() {
+        let stats = Stats {
+            spent_usd: Usd::new(5.0),
+            in_doubt_usd: Usd::new(2.0),
+            reserved_usd: Usd::new(1.0),
+            paused: true,
+            unavailable: [("lookup".to_owned(), "status 503:\nback soon".to_owned())].into(),
+            ..Stats::default()
+        };
+        let progress =
+            Progress { completed: 4, failed_calls: 7, budget_usd: Some(Usd::new(9.0)), stats, ..Progress::default() };
+        assert_eq!(
+            line(&progress),
+            "paused, 4 done, 0 failed, 7 failed calls, 0 live, 0.0 tasks/s, $3.00 of $9.00 billed, $2.00 in doubt, \
+             $1.00 reserved; lookup is unavailable: status 503: back soon"
+        );
+    }
 }

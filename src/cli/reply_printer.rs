@@ -43,6 +43,9 @@ impl Observer for ReplyPrinter {
 
 fn notes(event: &Event) -> Vec<String> {
     match event {
+        Event::Replied { cut_off_at: Some(_), .. } => {
+            vec!["the reply was cut off to fit the budget, and is asked for again".to_owned()]
+        }
         Event::Replied { reply, .. } => {
             reply.calls().map(|call| format!("-> {} {}", call.name, excerpt(&call.arguments, MAX_NOTE_CHARS))).collect()
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 
-use super::format::{cache_saving, count, millis, table, tokens};
+use super::format::{cache_saving, count, indent, millis, table, tokens, unbilled};
 use super::terminal::{print, print_json};
 use super::{Outcome, progress};
 use crate::Usd;
@@ -57,15 +57,16 @@ fn task_counts(report: &Report) -> String {
 
 fn total_cost(report: &Report) -> String {
     let mut parts = vec![match report.cost_usd {
-        Some(usd) => format!("Cost: {usd}"),
+        Some(_) => format!("Cost: {} billed", report.billed_usd),
         None => "Cost: unknown, since a model has no price".to_owned(),
     }];
-    if report.estimated_usd > Usd::ZERO {
-        parts.push(format!("{} of it stands for requests with an unknown bill", report.estimated_usd));
-    }
+    parts.extend(unbilled(report.estimated_usd, report.reserved_usd));
     parts.push(tokens(&report.usage));
     if let Some(saving) = cache_saving(report.cache_saving_usd) {
         parts.push(saving);
+    }
+    if report.simulated {
+        parts.push("simulated: `sim/` models cost no real money".to_owned());
     }
     parts.join("; ")
 }
@@ -88,12 +89,17 @@ fn failed_calls(report: &Report) -> String {
             lines.push(failure(format!("{name}, {}", group.kind.as_str()), group));
         }
     }
-    section("Failed calls, which the model was told of", lines)
+    section("Failed calls", lines)
 }
 
 fn failure<K>(label: impl Display, group: &FailureGroup<K>) -> String {
     let message = group.message.replace('\n', " ");
-    format!("{:>7} {label}: {message}\n        such as {}", number(group.count), group.examples.join(", "))
+    let mut lines = vec![format!("{:>7} {label}: {message}", number(group.count))];
+    lines.push(format!("        such as {}", group.examples.join(", ")));
+    if let Some(detail) = &group.detail {
+        lines.push(indent(detail, "        | "));
+    }
+    lines.join("\n")
 }
 
 fn unknown_outcomes(report: &Report) -> String {

@@ -7,7 +7,8 @@ use indexmap::IndexSet;
 use indicatif::HumanCount;
 
 use super::args::RunArgs;
-use super::format::count;
+use super::budget_hint::BudgetHint;
+use super::format::{count, written_off};
 use super::open_session::{MessageOutcome, OpenSession, print_result};
 use super::progress::ProgressDisplay;
 use super::signals::Signals;
@@ -25,15 +26,15 @@ pub(super) async fn run(args: RunArgs) -> Outcome {
         job = job.configure(|builder| builder.approver(decide::ask_at_terminal));
     }
     let outcome = match (&args.session, &args.prompt, &args.store) {
-        (Some(session), Some(text), Some(store)) => run_in_session(job, store, session, text).await,
+        (Some(session), Some(text), Some(store)) => run_in_session(job, store, session, text, args.write_off).await,
         _ => run_batch(&args, job).await,
     };
     exporters.shutdown().await;
     outcome
 }
 
-async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str) -> Outcome {
-    let session = OpenSession::open(job, Some(store), name).await?;
+async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str, write_off: bool) -> Outcome {
+    let session = OpenSession::open(job, Some(store), name, write_off).await?;
     let runtime = session.runtime.clone();
     let signals = Signals::watch()?;
     signals.on_first(move || runtime.stop());
@@ -58,6 +59,9 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     };
     signals.on_first(running.stopper());
 
+    if let Some(amount) = running.written_off() {
+        say(written_off(amount));
+    }
     if !only_answer {
         say(describe_start(&running));
         if args.cluster.is_some() {
@@ -66,7 +70,13 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     }
     let details = RunDetails::of(&running);
     let mut display = if only_answer { ProgressDisplay::Quiet } else { ProgressDisplay::for_stderr() };
-    let summary = running.finish(|progress| display.show(progress)).await;
+    let mut budget_hint = BudgetHint::new(running.store_path());
+    let summary = running
+        .finish(|progress| {
+            display.show(progress);
+            budget_hint.look(&progress.stats);
+        })
+        .await;
     drop(display);
     say(summary::describe(&summary, &details, only_answer));
     Ok(signals.exit_or(exit_for(&summary)))
@@ -79,7 +89,8 @@ fn configure_batch(args: &RunArgs, only_answer: bool) -> Batch {
         None => Output::lines(AnswerWriter),
     };
     let tasks = args.tasks.tasks().unwrap_or_else(|| Tasks::prompt(args.prompt.clone().unwrap_or_default()));
-    let mut batch = Batch::new(tasks, output).accept_changes(args.accept_changes).fresh(args.fresh);
+    let mut batch =
+        Batch::new(tasks, output).accept_changes(args.accept_changes).fresh(args.fresh).write_off(args.write_off);
     if args.store.is_some() || args.no_store {
         batch = batch.store(args.store.clone());
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use futures::FutureExt;
 
 use super::args::{ListenArgs, ServeArgs};
+use super::format::written_off;
 use super::signals::Signals;
 use super::terminal::{print, say};
 use super::{Exit, Outcome, setup};
@@ -18,8 +19,12 @@ pub(super) async fn serve(args: ServeArgs) -> Outcome {
     if let Some(max_queue) = args.max_queue {
         settings.max_queue = max_queue;
     }
+    settings.write_off = args.write_off;
     let signals = Signals::watch()?;
     let server = Server::serve(job, &store, settings).await?;
+    if args.write_off {
+        say(written_off(server.written_off()));
+    }
     let outcome = run(server, &store, &signals).await;
     exporters.shutdown().await;
     outcome

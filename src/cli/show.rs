@@ -5,18 +5,20 @@ use std::path::Path;
 use serde_json::json;
 
 use super::Outcome;
-use super::format::{count, millis, task_totals, tokens, tool_result};
+use super::format::{count, indent, millis, task_totals, tokens, tool_result, unbilled};
 use super::terminal::{print, print_json};
+use crate::agent::Spending;
 use crate::job::JobError;
 use crate::store::Archive;
 use crate::text::excerpt;
-use crate::{Decision, Event, Record, Reply, Stop, TaskResult, Usd};
+use crate::{CallFault, Decision, Event, Record, Reply, Stop, TaskResult, Usd};
 
 /// `--json` has the whole of everything.
 const MAX_RESULT_CHARS: usize = 2000;
 
 pub(super) fn show(store: &Path, task: &str, json: bool) -> Outcome {
-    let records = Archive::open(store)?.records(task)?;
+    let archive = Archive::open(store)?;
+    let records = archive.records(task)?;
     if records.is_empty() {
         return Err(JobError::file(store, format!("it holds no task `{task}`")));
     }
@@ -24,18 +26,41 @@ pub(super) fn show(store: &Path, task: &str, json: bool) -> Outcome {
     if json {
         return print_json(&json!({"id": task, "result": result, "steps": records}));
     }
-    let footer = match result {
-        Some(result) => footer(&result),
+    let live_since = if result.is_none() { archive.holder()?.map(|holder| holder.since) } else { None };
+    let footer = match &result {
+        Some(result) => footer(result),
         None => format!("Task {task} has not ended."),
     };
-    print(format!("{}\n\n{footer}", timeline(&records)))
+    let mut lines = vec![timeline(&records, live_since), String::new(), footer];
+    if let Some(money) = money(&records, live_since) {
+        lines.push(money);
+    }
+    print(lines.join("\n"))
+}
+
+/// The three figures, unless all is billed.
+fn money(records: &[Record], live_since: Option<u64>) -> Option<String> {
+    let spending = Spending::of(records);
+    let mut reserved = Usd::ZERO;
+    for (position, record) in records.iter().enumerate() {
+        if let Event::Requested { reserved: worst_case, .. } = &record.event
+            && request_state(record, &records[position + 1..], live_since) == RequestState::InFlight
+        {
+            reserved += worst_case.usd;
+        }
+    }
+    let unbilled = unbilled(spending.unsettled.usd - reserved, reserved);
+    if unbilled.is_empty() {
+        return None;
+    }
+    Some(format!("{} billed, {}", spending.billed().usd, unbilled.join(", ")))
 }
 
 /// Each step with its time since the first, and its branch.
-fn timeline(records: &[Record]) -> String {
+fn timeline(records: &[Record], live_since: Option<u64>) -> String {
     let mut steps = Vec::new();
     for (position, record) in records.iter().enumerate() {
-        let Some(text) = describe(record, &records[position + 1..]) else { continue };
+        let Some(text) = describe(record, &records[position + 1..], live_since) else { continue };
         let elapsed = format!("+{}", millis(record.at.saturating_sub(records[0].at)));
         let branch = record.thread.as_ref().map(|branch| format!("[{branch}] ")).unwrap_or_default();
         let indented = text.replace('\n', "\n             ");
@@ -45,7 +70,7 @@ fn timeline(records: &[Record]) -> String {
 }
 
 /// One step in words, or `None` if a later step says it all.
-fn describe(record: &Record, later: &[Record]) -> Option<String> {
+fn describe(record: &Record, later: &[Record], live_since: Option<u64>) -> Option<String> {
     Some(match &record.event {
         Event::Started(start) => match &start.call {
             Some(call) => format!("call {} {}", call.name, call.arguments),
@@ -53,26 +78,47 @@ fn describe(record: &Record, later: &[Record]) -> Option<String> {
             None => format!("user, to {}:\n{}", start.agent, start.prompt),
         },
         Event::Traced { traceparent } => format!("trace {}", traceparent.split('-').nth(1)?),
-        Event::Requested { model, reserved, .. } if !is_settled(record, later) => {
-            format!("{model} was asked, and no reply is recorded; its reservation of {} counts as spent", reserved.usd)
+        Event::Requested { model, reserved, waited_ms, waited_for, .. } => {
+            match request_state(record, later, live_since) {
+                RequestState::Ended => format!("waited {} for {}", millis(*waited_ms), (*waited_for)?),
+                RequestState::InFlight => format!("{model} is being asked, with {} reserved", reserved.usd),
+                RequestState::Interrupted => {
+                    format!("{model} was asked, and no reply is recorded; that left {} in doubt", reserved.usd)
+                }
+            }
         }
-        Event::Requested { waited_ms, waited_for: Some(wait), .. } => {
-            format!("waited {} for {wait}", millis(*waited_ms))
-        }
-        Event::Requested { waited_for: None, .. } => return None,
-        Event::Replied { model, reply, cost_usd, duration_ms, .. } => {
-            describe_reply(model, reply, *cost_usd, *duration_ms)
+        Event::Replied { model, reply, cost_usd, cut_off_at, duration_ms, .. } => {
+            let text = describe_reply(model, reply, *cost_usd, *duration_ms);
+            match cut_off_at {
+                Some(limit) => format!("{text}\n(cut off at {} to fit the budget, so void)", count(*limit, "token")),
+                None => text,
+            }
         }
         Event::RequestFailed { model, message, released, duration_ms, .. } => {
-            let bill = if released.tokens == 0 { "its reservation counts as spent" } else { "not billed" };
+            let bill = if released.tokens == 0 { "its bill is in doubt" } else { "not billed" };
             format!("{model} failed ({}, {bill}): {message}", millis(*duration_ms))
         }
-        Event::WrittenOff { model, released, .. } => format!("{} in doubt for {model} was written off", released.usd),
+        Event::WrittenOff { model, requests, released, .. } => {
+            format!("{} in doubt for {} to {model} was written off", released.usd, count((*requests).into(), "request"))
+        }
+        Event::CallStarted { call } if !is_from_live_run(record, live_since) && !has_result(record, *call, later) => {
+            format!("call {} of that reply started, and has no result; its outcome is unknown", call + 1)
+        }
         Event::CallStarted { .. } => return None,
-        Event::CallEnded { tool, result, duration_ms, waited_ms, .. } => {
-            let waited = if *waited_ms > 0 { format!(", after waiting {}", millis(*waited_ms)) } else { String::new() };
-            let shown = tool_result(result);
-            format!("{tool} ({}{waited}): {}", millis(*duration_ms), excerpt(&shown, MAX_RESULT_CHARS))
+        Event::CallEnded { tool, result, fault, outcome_unknown, detail, duration_ms, waited_ms, .. } => {
+            let mut facts = vec![millis(*duration_ms)];
+            if *waited_ms > 0 {
+                facts.push(format!("after waiting {}", millis(*waited_ms)));
+            }
+            // Released stores have only the fault.
+            if *outcome_unknown || *fault == Some(CallFault::OutcomeUnknown) {
+                facts.push("outcome unknown".to_owned());
+            }
+            let text = format!("{tool} ({}): {}", facts.join(", "), excerpt(&tool_result(result), MAX_RESULT_CHARS));
+            match detail {
+                Some(detail) => format!("{text}\n{}", indent(detail, "| ")),
+                None => text,
+            }
         }
         Event::Asked { approval, .. } => format!("{} waits for a person, as {}", approval.tool, approval.id),
         Event::Decided { id, decision, .. } => match decision {
@@ -113,10 +159,33 @@ fn describe_reply(model: &str, reply: &Reply, cost: Option<Usd>, duration_ms: u6
     format!("{model} ({}):\n{}", facts.join(", "), lines.join("\n"))
 }
 
-/// A branch has one request at a time, so only its next step can settle one.
-fn is_settled(request: &Record, later: &[Record]) -> bool {
-    let next = later.iter().find(|next| next.thread == request.thread);
-    next.is_some_and(|next| matches!(next.event, Event::Replied { .. } | Event::RequestFailed { .. }))
+#[derive(Clone, Copy, PartialEq)]
+enum RequestState {
+    /// Its reply or its failure is recorded.
+    Ended,
+    InFlight,
+    Interrupted,
+}
+
+/// A branch has one request at a time, so only its next step can end one.
+fn request_state(request: &Record, later: &[Record], live_since: Option<u64>) -> RequestState {
+    let next = later.iter().find(|next| next.thread == request.thread || next.task_start().is_some());
+    match next.map(|next| &next.event) {
+        Some(Event::Replied { .. } | Event::RequestFailed { .. }) => RequestState::Ended,
+        None if is_from_live_run(request, live_since) => RequestState::InFlight,
+        _ => RequestState::Interrupted,
+    }
+}
+
+/// `live_since` is when the run began that may be working on the task now.
+fn is_from_live_run(record: &Record, live_since: Option<u64>) -> bool {
+    live_since.is_some_and(|since| record.at >= since)
+}
+
+fn has_result(started: &Record, position: u32, later: &[Record]) -> bool {
+    let same_attempt = later.iter().take_while(|next| next.task_start().is_none());
+    let mut same_branch = same_attempt.filter(|next| next.thread == started.thread);
+    same_branch.any(|next| matches!(next.event, Event::CallEnded { call, .. } if call == position))
 }
 
 fn footer(result: &TaskResult) -> String {

@@ -1,4 +1,4 @@
-//! SIGINT and SIGTERM: the first asks for a graceful stop, and the second leaves at once.
+//! SIGINT, SIGTERM and SIGHUP: the first asks for a graceful stop, and the second leaves at once.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use super::Exit;
 use super::terminal::{clear_bar, say};
 use crate::job::JobError;
 
+const SIGHUP: u8 = 1;
 const SIGINT: u8 = 2;
 #[cfg(unix)]
 const SIGTERM: u8 = 15;
@@ -21,7 +22,7 @@ pub(super) async fn second_signal() -> Exit {
     Exit::Signal(number)
 }
 
-/// The first SIGINT or SIGTERM, which asks for a graceful stop. The second is for [`second_signal`].
+/// The first signal, which asks for a graceful stop. The second is for [`second_signal`].
 #[derive(Clone, Default)]
 pub(super) struct Signals(Arc<SetOnce<u8>>);
 
@@ -33,7 +34,12 @@ impl Signals {
         tokio::spawn(async move {
             let _ = first.set(listener.next().await);
             say("Stopping once what is in flight has finished. Interrupt again to leave at once.");
-            let _ = SECOND_SIGNAL.set(listener.next().await);
+            // One closed terminal may send several, from the shell and from the kernel.
+            let mut second = listener.next().await;
+            while second == SIGHUP {
+                second = listener.next().await;
+            }
+            let _ = SECOND_SIGNAL.set(second);
         });
         Ok(signals)
     }
@@ -63,6 +69,8 @@ impl Signals {
 struct Listener {
     interrupt: tokio::signal::unix::Signal,
     terminate: tokio::signal::unix::Signal,
+    /// `None` if it was ignored at the start, as under `nohup`.
+    hangup: Option<tokio::signal::unix::Signal>,
     /// With SIGXFSZ handled, a write beyond the file size limit is an error and does not kill the process.
     _file_too_large: tokio::signal::unix::Signal,
 }
@@ -74,16 +82,28 @@ impl Listener {
         Ok(Self {
             interrupt: signal(SignalKind::interrupt())?,
             terminate: signal(SignalKind::terminate())?,
+            hangup: if is_ignored(libc::SIGHUP) { None } else { Some(signal(SignalKind::hangup())?) },
             _file_too_large: signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?,
         })
     }
 
     async fn next(&mut self) -> u8 {
+        let hangup = async { self.hangup.as_mut()?.recv().await };
         tokio::select! {
             _ = self.interrupt.recv() => SIGINT,
             _ = self.terminate.recv() => SIGTERM,
+            Some(()) = hangup => SIGHUP,
         }
     }
+}
+
+#[cfg(unix)]
+fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: `sigaction` is plain data, for which all zeroes are a valid value.
+    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+    // SAFETY: With no new action the call changes nothing, and only writes the present one to `action`.
+    let status = unsafe { libc::sigaction(signal, std::ptr::null(), &raw mut action) };
+    status == 0 && action.sa_sigaction == libc::SIG_IGN
 }
 
 #[cfg(not(unix))]

@@ -1,5 +1,6 @@
 //! What a run says when it is over.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -7,7 +8,8 @@ use indicatif::HumanCount;
 
 use super::format::{cache_saving, count, time, tokens};
 use crate::job::{Ending, Running, Summary};
-use crate::report::FailureGroup;
+use crate::report::{FailureGroup, Progress};
+use crate::store::Archive;
 use crate::{FailureKind, StopReason, Usd};
 
 /// What the summary needs from a [`Running`], copied before `finish` consumes it.
@@ -15,6 +17,8 @@ pub(super) struct RunDetails {
     output: Option<PathBuf>,
     store: Option<PathBuf>,
     is_simulated: bool,
+    /// What earlier runs were billed.
+    billed_before: Usd,
 }
 
 impl RunDetails {
@@ -23,6 +27,7 @@ impl RunDetails {
             output: running.output_path().map(Path::to_owned),
             store: running.store_path().map(Path::to_owned),
             is_simulated: running.job.is_simulated(),
+            billed_before: running.progress().stats.billed_usd(),
         }
     }
 }
@@ -41,6 +46,9 @@ pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: boo
     }
     if let Some(path) = &details.output {
         lines.push(format!("Results: {}", path.display()));
+    }
+    for path in &summary.output_backups {
+        lines.push(format!("The results had been edited; that version is kept as {}", path.display()));
     }
     if let Some(path) = &details.store {
         lines.push(format!("Store: {0} (see `regie report {0}`)", path.display()));
@@ -104,18 +112,22 @@ fn example<K>(group: &FailureGroup<K>) -> String {
 }
 
 fn cost(summary: &Summary, details: &RunDetails) -> String {
-    let total = summary.progress.stats.spent_usd;
-    let mut parts = vec![match summary.spent_usd {
-        _ if summary.progress.unpriced => "Cost: unknown, since a model has no price".to_owned(),
-        spent if spent == total => format!("Cost: {spent}"),
-        spent => format!("Cost: {spent} in this run, {total} in all"),
+    let stats = &summary.progress.stats;
+    let billed = stats.billed_usd();
+    let label = if details.is_simulated { "" } else { " billed" };
+    let mut parts = vec![if summary.progress.unpriced {
+        "Cost: unknown, since a model has no price".to_owned()
+    } else if details.billed_before == Usd::ZERO {
+        format!("Cost: {billed}{label}")
+    } else {
+        format!("Cost: {}{label} in this run, {billed} in all", billed - details.billed_before)
     }];
+    if stats.in_doubt_usd > Usd::ZERO {
+        parts.push(format!("{} in doubt, the worst case of requests with an unknown bill", stats.in_doubt_usd));
+    }
     parts.push(tokens(&summary.usage));
     if let Some(saving) = cache_saving(summary.cache_saving_usd) {
         parts.push(saving);
-    }
-    if summary.cost_estimated {
-        parts.push("requests with an unknown bill count at their worst case".to_owned());
     }
     if details.is_simulated {
         parts.push("simulated, so nothing was billed".to_owned());
@@ -128,18 +140,18 @@ fn why_stopped(summary: &Summary, details: &RunDetails) -> Option<String> {
     let resume_hint = if details.store.is_some() { " The same command goes on from here." } else { "" };
     Some(match &summary.ending {
         Ending::Finished => return None,
-        Ending::Approvals => {
-            let store = details.store.as_deref().unwrap_or(Path::new("STORE")).display();
-            let waiting = count(progress.left().unwrap_or_default(), "task");
-            format!(
-                "Stopped: {waiting} left waiting for approval. See `regie approvals {store}`, then `regie approve` or `regie deny`.{resume_hint}"
-            )
-        }
+        Ending::Approvals => format!("Stopped: {}.{resume_hint}", left_for_approval(progress, details)),
         Ending::FailureRate(most) => {
             format!("Stopped: more than {:.0}% of the tasks failed (`max_failure_rate`).{resume_hint}", most * 100.0)
         }
-        Ending::Stopped(reason @ StopReason::Budget { cap, needed, spent }) => {
-            let advice = budget_advice(*cap, *spent, *needed, progress.projected_usd);
+        Ending::Stopped(reason @ StopReason::Budget { cap, needed, .. }) => {
+            let mut advice = budget_advice(*cap, *needed, progress);
+            if progress.stats.in_doubt_usd > Usd::ZERO && details.store.is_some() {
+                advice += &format!(
+                    ". The {} in doubt counts against the budget too: check the provider's bill, and add --write-off",
+                    progress.stats.in_doubt_usd
+                );
+            }
             format!("Stopped: {reason}. {advice}.{resume_hint}")
         }
         Ending::Stopped(StopReason::Requested) => format!("Stopped.{resume_hint}"),
@@ -149,15 +161,39 @@ fn why_stopped(summary: &Summary, details: &RunDetails) -> Option<String> {
     })
 }
 
-fn budget_advice(cap: Usd, spent: Usd, needed: Usd, projected: Option<Usd>) -> String {
-    match projected {
+/// Tasks that wait for a person keep their money, so others may not have been able to start.
+fn left_for_approval(progress: &Progress, details: &RunDetails) -> String {
+    let waiting = details.store.as_deref().and_then(waiting_tasks).or(progress.left()).unwrap_or_default();
+    let mut text = format!("{} left waiting for approval", count(waiting, "task"));
+    if progress.budget_usd.is_some() && progress.left().is_none_or(|left| left > waiting) {
+        text += ". The other tasks wait for the money that is set aside for these, or for a higher --budget";
+    }
+    let store = details.store.as_deref().unwrap_or(Path::new("STORE")).display();
+    format!("{text}. See `regie approvals {store}`, then `regie approve` or `regie deny`")
+}
+
+fn waiting_tasks(store: &Path) -> Option<u64> {
+    let calls = Archive::open(store).ok()?.approvals(None).ok()?;
+    let tasks: HashSet<_> = calls.into_iter().map(|call| call.task).collect();
+    Some(tasks.len() as u64)
+}
+
+/// It goes by billed money alone, since money in doubt says nothing about what tasks cost.
+fn budget_advice(cap: Usd, needed: Usd, progress: &Progress) -> String {
+    let billed = progress.stats.billed_usd();
+    let enough = progress.projected_usd.unwrap_or(billed) + needed;
+    if enough <= cap && progress.stats.in_doubt_usd > Usd::ZERO {
+        return format!("Only {billed} is known to be billed");
+    }
+    match progress.projected_usd {
         Some(total) => format!(
             "The rest is likely to need {} more, so raise --budget to about {}",
-            total - spent,
+            total - billed,
             total.max(cap) + needed
         ),
-        None => {
-            format!("It needs at least {} more: raise --budget, or lower `max_output_tokens`", spent + needed - cap)
+        None if enough > cap => {
+            format!("It needs at least {} more: raise --budget, or lower `max_output_tokens`", enough - cap)
         }
+        None => "Raise --budget, or lower `max_output_tokens`".to_owned(),
     }
 }

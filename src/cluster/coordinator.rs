@@ -13,13 +13,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::{Checkpoint, Overrides};
 use super::connection::{Connection, JobStream, StreamKind, with_retries};
+use super::doubt::DoubtEstimate;
 use super::journal_copier::JournalCopier;
-use super::lease_table::{LeaseReader, LeaseTable};
+use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{DECISIONS_KEY, MANIFEST_KEY, Manifest, QueuedTask, encode};
 use super::nats_store::NatsStore;
 use crate::agent::{Decision, TaskResult};
 use crate::job::{CLUSTER_NOTE, Executor, JobError, PreparedJob};
-use crate::limit::StopReason;
+use crate::limit::{Control, ControlError, StopReason, Wait};
 use crate::runtime::{Past, Stats, Task, Unfinished};
 use crate::store::{SqliteStore, Store, StoreError};
 use crate::usage::Usd;
@@ -46,10 +47,31 @@ struct Inner {
     store: SqliteStore,
     copier: JournalCopier,
     publish_permits: Arc<Semaphore>,
+    /// A model without a price, if the job has one.
+    unpriced_model: Option<String>,
+    settings: Mutex<Settings>,
     stats: Mutex<Stats>,
     stopped: SetOnce<StopReason>,
     /// Cancelled once no more results will come.
     finished: CancellationToken,
+}
+
+/// What controls can change. The lease table is kept in step with it.
+#[derive(Clone, Copy)]
+struct Settings {
+    cap: Option<Usd>,
+    controls: WorkerControls,
+}
+
+impl Settings {
+    fn is_in(&self, table: &LeaseTable) -> bool {
+        table.cap == self.cap && table.controls == self.controls
+    }
+
+    fn write_to(&self, table: &mut LeaseTable) {
+        table.cap = self.cap;
+        table.controls = self.controls;
+    }
 }
 
 impl Coordinator {
@@ -64,7 +86,8 @@ impl Coordinator {
         let epoch = checkpoint.epoch.clone();
         connection.create_streams(&epoch).await?;
         let manifest = Manifest { epoch: epoch.clone(), fingerprints: job.terms() };
-        publish_job(&bucket, &manifest, job.budget(), store.spent().await?).await?;
+        let settings = Settings { cap: job.budget(), controls: WorkerControls::default() };
+        publish_job(&bucket, &manifest, settings, store.spent().await?).await?;
         store.set_note(CLUSTER_NOTE, &epoch).await?;
 
         let journal_stream = connection.stream(&epoch, StreamKind::Journal);
@@ -81,6 +104,8 @@ impl Coordinator {
             store,
             copier,
             publish_permits: Arc::new(Semaphore::new(MAX_PUBLISHES_IN_FLIGHT)),
+            unpriced_model: job.models.iter().find(|model| model.price.is_none()).map(|model| model.name().to_owned()),
+            settings: Mutex::new(settings),
             stats: Mutex::default(),
             stopped: SetOnce::new(),
             finished: CancellationToken::new(),
@@ -92,8 +117,8 @@ impl Coordinator {
             Some(caught_up) => caught_up?,
             None => return Err(JobError::new(inner.stop_reason())),
         }
-        let spent = inner.store.spent().await?;
-        inner.stats.lock().spent_usd = spent;
+        let at_rest = inner.stats_at_rest().await?;
+        *inner.stats.lock() = at_rest;
         Ok(Arc::new(Self(inner)))
     }
 
@@ -104,13 +129,18 @@ impl Coordinator {
 }
 
 /// Writes the manifest and the lease table. Workers start once the table names the manifest's digest.
-async fn publish_job(bucket: &kv::Store, manifest: &Manifest, cap: Option<Usd>, spent: Usd) -> Result<(), StoreError> {
+async fn publish_job(
+    bucket: &kv::Store,
+    manifest: &Manifest,
+    settings: Settings,
+    spent: Usd,
+) -> Result<(), StoreError> {
     let mut leases = LeaseReader::new(bucket.clone(), &manifest.epoch);
     leases.create_if_missing(&LeaseTable { spent_or_lost: spent, ..LeaseTable::default() }).await?;
     with_retries(|| bucket.put(MANIFEST_KEY, encode(manifest))).await?;
     let job_digest = manifest.digest();
     let open = |table: &mut LeaseTable| {
-        table.cap = cap;
+        settings.write_to(table);
         table.job_digest = job_digest;
         table.is_over = false;
         table.last_error = None;
@@ -162,16 +192,31 @@ impl Inner {
         Ok(())
     }
 
-    /// Passes decisions on and gathers stats until the run stops. Stops it if the workers cannot go on.
+    /// Passes decisions and controls on, and gathers stats until the run stops. Stops it if the workers cannot go on.
     async fn watch_workers(&self, leases: &mut LeaseReader) -> Result<(), StoreError> {
         let mut published = None;
         let mut stalled_ticks = 0;
+        let mut idle_ticks: u32 = 0;
+        let mut doubt = DoubtEstimate::default();
         while timeout(TICK, self.stopped.wait()).await.is_err() {
             self.publish_decisions(&mut published).await?;
             // Reads fail while NATS elects a leader.
-            let Ok((table, _)) = leases.read().await else { continue };
+            let Ok((mut table, revision)) = leases.read().await else { continue };
+            let settings = *self.settings.lock();
+            if !settings.is_in(&table) {
+                settings.write_to(&mut table);
+                // A write that fails is tried again at the next tick.
+                let _ = leases.write(&table, revision).await;
+                stalled_ticks = 0;
+            }
             let has_pending_decisions = published.as_ref().is_some_and(|decisions| !decisions.is_empty());
-            let stats = self.gather_stats(&table, has_pending_decisions).await?;
+            let mut stats = self.gather_stats(&table, has_pending_decisions, &mut doubt).await?;
+            // A worker may only be waiting for its next lease, which the run must not take for a lack of money.
+            let is_idle_for_money = stats.live == 0 && stats.waiting.contains_key(&Wait::Budget);
+            idle_ticks = if is_idle_for_money { idle_ticks.saturating_add(1) } else { 0 };
+            if is_idle_for_money && idle_ticks < TICKS_OF_STALL {
+                stats.waiting.remove(&Wait::Budget);
+            }
             let spent = stats.spent_usd;
             *self.stats.lock() = stats;
 
@@ -206,9 +251,16 @@ impl Inner {
         // So that no frozen worker can add a record after the last that is copied.
         self.nats_store.stream().set_open(false).await?;
         self.copier.catch_up().await?;
-        let spent_usd = self.store.spent().await?;
-        *self.stats.lock() = Stats { spent_usd, ..Stats::default() };
+        let at_rest = self.stats_at_rest().await?;
+        *self.stats.lock() = at_rest;
         Ok(())
+    }
+
+    /// The store's money, when nothing is known to be in flight.
+    async fn stats_at_rest(&self) -> Result<Stats, StoreError> {
+        let spent_usd = self.store.spent().await?;
+        let in_doubt_usd = self.store.in_doubt().await?;
+        Ok(Stats { spent_usd, in_doubt_usd, ..Stats::default() })
     }
 
     /// Puts the store's decisions in the bucket, as many as fit one message, unless they are as `published`.
@@ -231,9 +283,17 @@ impl Inner {
         Ok(())
     }
 
-    async fn gather_stats(&self, table: &LeaseTable, has_pending_decisions: bool) -> Result<Stats, StoreError> {
+    async fn gather_stats(
+        &self,
+        table: &LeaseTable,
+        has_pending_decisions: bool,
+        doubt: &mut DoubtEstimate,
+    ) -> Result<Stats, StoreError> {
         let mut stats = table.total_stats();
-        stats.spent_usd = self.store.spent().await?;
+        let stored = self.stats_at_rest().await?;
+        stats.in_doubt_usd = doubt.update(stored.in_doubt_usd, stats.reserved_usd);
+        stats.reserved_usd = stored.in_doubt_usd - stats.in_doubt_usd;
+        stats.spent_usd = stored.spent_usd - stats.reserved_usd;
         // A worker's report may be older than a decision, so a task counts as parked only if the store agrees.
         if has_pending_decisions {
             stats.parked = 0;
@@ -303,7 +363,25 @@ impl Executor for Coordinator {
 
     fn stats(&self) -> Stats {
         let open = self.0.copier.waiter_count();
-        Stats { open, ..self.0.stats.lock().clone() }
+        let Settings { cap, controls } = *self.0.settings.lock();
+        Stats { open, budget_usd: cap, paused: controls.paused, ..self.0.stats.lock().clone() }
+    }
+
+    fn control(&self, control: Control) -> Result<(), ControlError> {
+        if self.stop_reason().is_some() {
+            return Err(ControlError::Stopped);
+        }
+        let mut settings = self.0.settings.lock();
+        match control {
+            Control::Budget(cap) => match &self.0.unpriced_model {
+                Some(model) => return Err(ControlError::Unpriced(model.clone())),
+                None => settings.cap = Some(cap),
+            },
+            Control::Concurrency(tasks) => settings.controls.concurrency = Some(tasks),
+            Control::Pause => settings.controls.paused = true,
+            Control::Resume => settings.controls.paused = false,
+        }
+        Ok(())
     }
 
     fn stop(&self) {

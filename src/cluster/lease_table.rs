@@ -5,10 +5,12 @@
 //! to renew it, and the others strike it off once they have seen no renewal for twice as long.
 
 use std::collections::{BTreeMap, HashMap};
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use async_nats::jetstream::kv;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::connection::{read_value, with_retries};
@@ -23,6 +25,8 @@ pub(super) const LEASE_TERM: Duration = Duration::from_secs(3);
 pub(super) struct LeaseTable {
     /// The job's budget.
     pub(super) cap: Option<Usd>,
+    #[serde(default)]
+    pub(super) controls: WorkerControls,
     /// The manifest's digest. A coordinator that is started again may have changed the job.
     #[serde(rename = "terms")]
     pub(super) job_digest: u64,
@@ -36,6 +40,14 @@ pub(super) struct LeaseTable {
     /// Why the last worker that could not go on left.
     #[serde(rename = "complaint")]
     pub(super) last_error: Option<String>,
+}
+
+/// What `regie set` and `regie pause` have asked of every worker in this run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct WorkerControls {
+    /// In place of the worker's own.
+    pub(super) concurrency: Option<NonZeroUsize>,
+    pub(super) paused: bool,
 }
 
 /// One worker's row.
@@ -71,9 +83,10 @@ impl LeaseTable {
     }
 
     /// The least money that would let a worker go on, if every worker that has live tasks is stalled.
+    /// A pause is no stall.
     pub(super) fn stalled_on(&self) -> Option<Usd> {
         let is_working = |member: &Member| member.stalled_on.is_none() && member.stats.live > 0;
-        if self.members.values().any(is_working) {
+        if self.controls.paused || self.members.values().any(is_working) {
             return None;
         }
         self.members.values().filter_map(|member| member.stalled_on).min()
@@ -86,6 +99,9 @@ impl LeaseTable {
             total.live += stats.live;
             total.parked += stats.parked;
             total.in_flight += stats.in_flight;
+            total.reserved_usd += stats.reserved_usd;
+            total.concurrency = total.concurrency.saturating_add(stats.concurrency);
+            total.unavailable.extend(stats.unavailable.clone());
             for (&wait, count) in &stats.waiting {
                 *total.waiting.entry(wait).or_default() += count;
             }
@@ -128,11 +144,22 @@ pub(super) struct LeaseReader {
     bucket: kv::Store,
     key: String,
     tracker: RenewalTracker,
+    controls: watch::Sender<WorkerControls>,
 }
 
 impl LeaseReader {
     pub(super) fn new(bucket: kv::Store, epoch: &str) -> Self {
-        Self { bucket, key: LeaseTable::key(epoch), tracker: RenewalTracker::default() }
+        Self {
+            bucket,
+            key: LeaseTable::key(epoch),
+            tracker: RenewalTracker::default(),
+            controls: watch::Sender::default(),
+        }
+    }
+
+    /// The controls in the table that this reader last read.
+    pub(super) fn watch_controls(&self) -> watch::Receiver<WorkerControls> {
+        self.controls.subscribe()
     }
 
     /// Writes the epoch's first table, unless an earlier coordinator has.
@@ -148,10 +175,11 @@ impl LeaseReader {
 
     /// The table, without the members that have fallen silent, and its revision.
     pub(super) async fn read(&mut self) -> Result<(LeaseTable, u64), StoreError> {
-        let Some((mut table, revision)) = read_value(&self.bucket, &self.key).await? else {
+        let Some((mut table, revision)) = read_value::<LeaseTable>(&self.bucket, &self.key).await? else {
             return Err(StoreError::Failed("the job is gone".to_owned()));
         };
         self.tracker.strike_off_silent(&mut table, Instant::now());
+        self.controls.send_replace(table.controls);
         Ok((table, revision))
     }
 

@@ -12,6 +12,7 @@
 mod checkpoint;
 mod connection;
 mod coordinator;
+mod doubt;
 mod journal_copier;
 mod lease;
 mod lease_table;

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
+use std::num::NonZeroUsize;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,18 +11,18 @@ use async_nats::jetstream::consumer::PullConsumer;
 use async_nats::jetstream::{AckKind, Message, kv};
 use futures::StreamExt;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
 use super::connection::{ACK_WAIT, Connection, StreamKind, read_value};
 use super::lease::{JobStatus, Lease};
-use super::lease_table::{LeaseReader, LeaseTable};
+use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{MANIFEST_KEY, Manifest, QueuedTask};
 use super::nats_store::NatsStore;
 use crate::agent::TaskError;
 use crate::job::{Fingerprints, JobError, PreparedJob, changes};
-use crate::limit::StopReason;
+use crate::limit::{Control, StopReason};
 use crate::runtime::{Runtime, Task};
 use crate::store::Store;
 use crate::usage::Usd;
@@ -44,9 +45,11 @@ pub enum Departure {
 struct Worker {
     runtime: Runtime,
     store: NatsStore,
-    concurrency: usize,
+    /// What its own job file and command line say.
+    own_concurrency: NonZeroUsize,
+    controls: watch::Receiver<WorkerControls>,
     /// The ids of the tasks that it has pulled and not yet handed back.
-    held: Mutex<HashSet<String>>,
+    pulled: Mutex<HashSet<String>>,
     /// One future for each of those tasks.
     tasks: TaskTracker,
     has_room: Notify,
@@ -67,10 +70,12 @@ pub(super) async fn work(
     let store = NatsStore::open(connection.stream(&manifest.epoch, StreamKind::Journal), bucket.clone()).await?;
     let queue = connection.task_queue(&manifest.epoch).await?;
     let mut leases = LeaseReader::new(bucket.clone(), &manifest.epoch);
+    let controls = leases.watch_controls();
+    // Read before any task is pulled, so that a worker which joins during a pause takes none.
+    let has_cap = leases.read().await.is_ok_and(|(table, _)| table.cap.is_some());
 
     // The budget in the worker's job file is ignored. It starts with no money, and leases what it needs.
-    let counts_money = job.models.iter().all(|model| model.price.is_some())
-        || leases.read().await.is_ok_and(|(table, _)| table.cap.is_some());
+    let counts_money = has_cap || job.models.iter().all(|model| model.price.is_some());
     let mut job = job.configure(|builder| builder.store(store.clone()));
     job.builder.budget = if counts_money { Some(Usd::ZERO) } else { None };
     let runtime = job.start().await?;
@@ -78,8 +83,9 @@ pub(super) async fn work(
     let worker = Arc::new(Worker {
         runtime,
         store,
-        concurrency: job.concurrency(),
-        held: Mutex::default(),
+        own_concurrency: NonZeroUsize::new(job.concurrency()).unwrap_or(NonZeroUsize::MIN),
+        controls,
+        pulled: Mutex::default(),
         tasks: TaskTracker::new(),
         has_room: Notify::new(),
     });
@@ -139,6 +145,7 @@ impl Worker {
                 Ok(JobStatus::Over) => return JobStatus::Over,
                 Ok(JobStatus::Running) => {
                     failing_since = None;
+                    self.apply_controls();
                     sleep(RENEW_EVERY).await;
                 }
                 Err(error) => {
@@ -158,6 +165,30 @@ impl Worker {
         }
     }
 
+    fn apply_controls(&self) {
+        let controls = *self.controls.borrow();
+        let concurrency = controls.concurrency.unwrap_or(self.own_concurrency);
+        let stats = self.runtime.stats();
+        // These are refused only by a runtime that has stopped.
+        if stats.concurrency != concurrency.get() {
+            let _ = self.runtime.control(Control::Concurrency(concurrency));
+        }
+        if stats.paused != controls.paused {
+            let _ = self.runtime.control(if controls.paused { Control::Pause } else { Control::Resume });
+        }
+    }
+
+    /// How many more tasks it may pull. Those that have given up their slot take no room.
+    fn room(&self) -> usize {
+        let controls = *self.controls.borrow();
+        if controls.paused {
+            return 0;
+        }
+        let stats = self.runtime.stats();
+        let live = self.pulled.lock().len().saturating_sub(stats.parked + stats.held);
+        controls.concurrency.unwrap_or(self.own_concurrency).get().saturating_sub(live)
+    }
+
     async fn keep_lease_while_streams_exist(&self, lease: &mut Lease) {
         while !self.store.stream().is_deleted().await {
             self.keep_lease(lease).await;
@@ -173,10 +204,9 @@ impl Worker {
 
     async fn pull_tasks(self: &Arc<Self>, queue: &PullConsumer) -> Infallible {
         loop {
-            let live = self.held.lock().len().saturating_sub(self.runtime.stats().parked);
-            let room = self.concurrency.saturating_sub(live);
+            let room = self.room();
             if room == 0 {
-                // A task that parks frees its slot without notifying, so the wait has a timeout.
+                // A task that parks and a control both make room without notifying, so the wait has a timeout.
                 let _ = timeout(RENEW_EVERY, self.has_room.notified()).await;
                 continue;
             }
@@ -199,8 +229,8 @@ impl Worker {
     fn accept(self: &Arc<Self>, message: Message) {
         // A task that cannot be read is left for a worker of the coordinator's version.
         let Ok(queued) = serde_json::from_slice::<QueuedTask>(&message.payload) else { return };
-        // One that is held here already, as after a freeze, is acknowledged when it ends.
-        let is_new = self.held.lock().insert(queued.id.clone());
+        // One that is here already, as after a freeze, is acknowledged when it ends.
+        let is_new = self.pulled.lock().insert(queued.id.clone());
         if is_new {
             self.tasks.spawn(Arc::clone(self).run_and_acknowledge(queued, message));
         }
@@ -222,7 +252,7 @@ impl Worker {
             AckKind::Nak(Some(ACK_WAIT))
         };
         self.store.forget(&id);
-        self.held.lock().remove(&id);
+        self.pulled.lock().remove(&id);
         self.has_room.notify_one();
         // If this is lost the task is delivered again, and its journal says how it stands.
         let _ = message.ack_with(acknowledgement).await;

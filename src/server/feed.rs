@@ -1,16 +1,26 @@
 //! What an open task has done so far, for any number of readers.
 //!
 //! The task only ever appends here. Each reader keeps its own position, so a slow one holds up nobody
-//! and misses nothing.
+//! and misses nothing. A task may wait days for a person, so its records are then left to the store, where
+//! a reader that is behind finds them.
+
+use std::collections::VecDeque;
+use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{Observer, Record, TaskResult};
+use crate::agent::{Event, Observer, Record, TaskResult};
 use crate::limit::StopReason;
+use crate::store::{SqliteStore, Store, StoreError};
 
-#[derive(Default)]
+/// How soon a reader looks again for a record that is on its way to the store.
+const STORE_POLL: Duration = Duration::from_millis(50);
+
 pub(super) struct Feed {
+    store: SqliteStore,
+    /// The task's id in the store.
+    key: String,
     state: watch::Sender<State>,
     /// Cancels the task.
     pub(super) cancel: CancellationToken,
@@ -23,20 +33,37 @@ struct State {
     /// The position of the first of `records`. Earlier ones are in the store only.
     first_position: usize,
     records: Vec<Record>,
+    /// The calls that have asked a person since the feed opened, and have no decision.
+    undecided_calls: usize,
     /// What the model has written of its present reply.
     text: String,
     outcome: Option<Result<TaskResult, StopReason>>,
 }
 
+impl State {
+    fn add_record(&mut self, position: usize, record: &Record) {
+        match record.event {
+            Event::Asked { .. } => self.undecided_calls += 1,
+            Event::Decided { .. } => self.undecided_calls = self.undecided_calls.saturating_sub(1),
+            _ => {}
+        }
+        if self.undecided_calls > 0 {
+            self.first_position = position + 1;
+            self.records = Vec::new();
+            self.text = String::new();
+            return;
+        }
+        if self.records.is_empty() {
+            self.first_position = position;
+        }
+        self.records.push(record.clone());
+        self.text.clear();
+    }
+}
+
 impl Observer for Feed {
     fn on_record(&self, _: &str, position: usize, record: &Record) {
-        self.state.send_modify(|state| {
-            if state.records.is_empty() {
-                state.first_position = position;
-            }
-            state.records.push(record.clone());
-            state.text.clear();
-        });
+        self.state.send_modify(|state| state.add_record(position, record));
     }
 
     fn on_text(&self, _: &str, text: &str) {
@@ -44,7 +71,7 @@ impl Observer for Feed {
     }
 }
 
-/// A task that started and ended while its feed was open.
+/// A task that has ended, and whose feed holds all its records.
 pub(super) struct EndedTask {
     pub(super) agent: String,
     pub(super) session: Option<String>,
@@ -53,6 +80,10 @@ pub(super) struct EndedTask {
 }
 
 impl Feed {
+    pub(super) fn new(store: SqliteStore, key: String) -> Self {
+        Self { store, key, state: watch::Sender::default(), cancel: CancellationToken::new() }
+    }
+
     pub(super) fn set_accepted(&self) {
         self.state.send_modify(|state| state.is_accepted = true);
     }
@@ -62,7 +93,14 @@ impl Feed {
     }
 
     pub(super) fn read_from(&self, position: usize) -> FeedReader {
-        FeedReader { state: self.state.subscribe(), next_position: position, text_bytes_read: 0 }
+        FeedReader {
+            store: self.store.clone(),
+            key: self.key.clone(),
+            state: self.state.subscribe(),
+            next_position: position,
+            loaded: VecDeque::new(),
+            text_bytes_read: 0,
+        }
     }
 
     /// Waits until the task would survive a crash.
@@ -112,30 +150,65 @@ pub(super) enum FeedItem {
 }
 
 pub(super) struct FeedReader {
+    store: SqliteStore,
+    key: String,
     state: watch::Receiver<State>,
     next_position: usize,
+    /// Records from the store, starting at `next_position`.
+    loaded: VecDeque<Record>,
     text_bytes_read: usize,
 }
 
 impl FeedReader {
     pub(super) async fn next(&mut self) -> FeedItem {
+        let mut is_closed = false;
         loop {
             if let Some(item) = self.try_next() {
                 return item;
             }
-            if self.state.changed().await.is_err() {
-                return self.try_next().unwrap_or(FeedItem::Outcome(Err(StopReason::Requested)));
+            if self.is_behind() {
+                if let Err(error) = self.load_missed().await {
+                    return FeedItem::Outcome(Err(StopReason::Store(error.to_string())));
+                }
+            } else if is_closed {
+                return FeedItem::Outcome(Err(StopReason::Requested));
+            } else {
+                is_closed = self.state.changed().await.is_err();
             }
         }
     }
 
+    /// Whether the next record is no longer in the feed.
+    fn is_behind(&self) -> bool {
+        self.next_position < self.state.borrow().first_position
+    }
+
+    /// Loads those of the missed records that the store has by now.
+    async fn load_missed(&mut self) -> Result<(), StoreError> {
+        let is_over = self.state.borrow().outcome.is_some() || self.state.has_changed().is_err();
+        let first_kept = self.state.borrow().first_position;
+        let records = self.store.load(&self.key).await?;
+        self.loaded = records.into_iter().take(first_kept).skip(self.next_position).collect();
+        if self.loaded.is_empty() && is_over {
+            // They were never written, or their session has been erased.
+            self.next_position = first_kept;
+        } else if self.loaded.is_empty() {
+            tokio::time::sleep(STORE_POLL).await;
+        }
+        Ok(())
+    }
+
     fn try_next(&mut self) -> Option<FeedItem> {
         let state = self.state.borrow_and_update();
-        let position = self.next_position.max(state.first_position);
-        if let Some(record) = state.records.get(position - state.first_position) {
+        let position = self.next_position;
+        let record = match self.loaded.pop_front() {
+            Some(record) => Some(record),
+            None => state.records.get(position.checked_sub(state.first_position)?).cloned(),
+        };
+        if let Some(record) = record {
             self.next_position = position + 1;
             self.text_bytes_read = 0;
-            return Some(FeedItem::Record(position, record.clone()));
+            return Some(FeedItem::Record(position, record));
         }
         if let Some(text) = state.text.get(self.text_bytes_read..)
             && !text.is_empty()

@@ -41,6 +41,10 @@ impl Metrics {
         self.totals.lock().ended.clone()
     }
 
+    pub(super) fn failed_calls(&self) -> u64 {
+        self.totals.lock().failed_calls()
+    }
+
     /// The metrics as OpenMetrics text.
     pub(super) fn encode(&self, stats: &Stats) -> String {
         let mut registry = Registry::with_prefix("regie");
@@ -59,9 +63,18 @@ impl Metrics {
             ("requests_in_flight", "Model requests in flight", stats.in_flight as f64),
             ("waiting", "Requests and calls that wait for a limit", stats.waiting.values().sum::<usize>() as f64),
             ("actors", "Actors that are alive", stats.actors as f64),
-            ("spent_usd", "What all tasks in the store have cost", stats.spent_usd.dollars()),
+            ("spent_usd", "What all tasks in the store have cost, billed or in doubt", stats.spent_usd.dollars()),
+            ("billed_usd", "What the providers are known to have billed", stats.billed_usd().dollars()),
+            ("in_doubt_usd", "The worst case of requests whose bill is unknown", stats.in_doubt_usd.dollars()),
+            ("reserved_usd", "The worst case of the requests in flight", stats.reserved_usd.dollars()),
+            ("concurrency", "The most live tasks", stats.concurrency as f64),
+            ("paused", "1 during a pause", if stats.paused { 1.0 } else { 0.0 }),
+            ("unavailable", "Models and tools that cannot be used", stats.unavailable.len() as f64),
         ] {
             registry.register(name, help, ConstGauge::new(value));
+        }
+        if let Some(cap) = stats.budget_usd {
+            registry.register("budget_usd", "The job's budget", ConstGauge::new(cap.dollars()));
         }
         let mut text = String::new();
         // Writing to a string cannot fail.

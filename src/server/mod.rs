@@ -32,6 +32,7 @@ use self::users::Users;
 use crate::job::{JobError, PreparedJob};
 use crate::limit::StopReason;
 use crate::store::{Archive, SqliteStore};
+use crate::usage::Usd;
 
 /// How long open responses get to end once the tasks have.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -46,6 +47,8 @@ pub struct Settings {
     pub max_queue: usize,
     /// The address of Jaeger's UI, for links to traces. Default: `http://localhost:16686`.
     pub jaeger_url: String,
+    /// Whether the money that is in doubt at the start [stops counting](SqliteStore::write_off). Default: false.
+    pub write_off: bool,
 }
 
 impl Default for Settings {
@@ -54,6 +57,7 @@ impl Default for Settings {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             max_queue: 10_000,
             jaeger_url: "http://localhost:16686".to_owned(),
+            write_off: false,
         }
     }
 }
@@ -64,6 +68,7 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     app: Arc<App>,
+    written_off: Usd,
 }
 
 impl Server {
@@ -77,8 +82,9 @@ impl Server {
         let listener = listen(settings.listen, &users)?;
         let store = SqliteStore::open(store)?;
         let path = store.path().to_owned();
+        let written_off = if settings.write_off { store.write_off().await? } else { Usd::ZERO };
         let service = Service::start(job, store, &users, settings.max_queue).await?;
-        Self::new(listener, App::new(path, Some(service), users, settings.jaeger_url))
+        Self::new(listener, App::new(path, Some(service), users, settings.jaeger_url), written_off)
     }
 
     /// Serves the page and the reading routes on a store, which a run may be writing. Approvals work too.
@@ -91,16 +97,21 @@ impl Server {
         Archive::open(store)?;
         let users = Users::default();
         let listener = listen(settings.listen, &users)?;
-        Self::new(listener, App::new(store.to_owned(), None, users, settings.jaeger_url))
+        Self::new(listener, App::new(store.to_owned(), None, users, settings.jaeger_url), Usd::ZERO)
     }
 
-    fn new(listener: TcpListener, app: App) -> Result<Self, JobError> {
-        Ok(Self { address: listener.local_addr().map_err(JobError::new)?, listener, app: Arc::new(app) })
+    fn new(listener: TcpListener, app: App, written_off: Usd) -> Result<Self, JobError> {
+        Ok(Self { address: listener.local_addr().map_err(JobError::new)?, listener, app: Arc::new(app), written_off })
     }
 
     /// The address that it listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// What [`Settings::write_off`] wrote off.
+    pub fn written_off(&self) -> Usd {
+        self.written_off
     }
 
     /// Answers requests until `shutdown` completes, and then drains: no task is accepted, and those

@@ -15,10 +15,10 @@ use super::users::{User, Users};
 use crate::BuildError;
 use crate::agent::TaskResult;
 use crate::job::{JobError, PreparedJob, TaskFactory};
-use crate::limit::{Budget, StopReason};
+use crate::limit::StopReason;
 use crate::report::Progress;
 use crate::runtime::{Runtime, Task, Unfinished};
-use crate::store::{Archive, SqliteStore, Store, TaskFilter, TaskSummary};
+use crate::store::{Archive, SqliteStore, TaskFilter, TaskSummary};
 
 /// How long running tasks may take further steps once the server is told to stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -32,9 +32,8 @@ pub(super) struct Service {
     store: SqliteStore,
     /// By the task's id in the store.
     open: Mutex<HashMap<String, Arc<Feed>>>,
-    max_open: usize,
-    /// The job's budget.
-    budget: Option<Budget>,
+    /// The tasks that may be open beyond the concurrency.
+    max_queue: usize,
     started: Instant,
     is_draining: AtomicBool,
 }
@@ -52,27 +51,22 @@ impl Service {
             return Err(JobError::new(BuildError::Unpriced(model.name().to_owned())));
         }
         let archive = Archive::open(store.path())?;
-        let spent = store.spent().await?;
-        let budget = job.budget().map(|cap| Budget::new(cap, spent));
-        users.load_spending(&archive, budget.as_ref())?;
+        users.load_spending(&archive)?;
         let unfinished = archive.tasks(&TaskFilter::open())?;
 
         let started = Instant::now();
         let metrics = Arc::new(Metrics::new());
-        let mut job = job.with_store(store.clone())?.configure(|builder| builder.observer(Arc::clone(&metrics)));
-        // A runtime stops at its own budget, and a server must stay up. So each task carries the budget
-        // instead, and fails if that cannot pay for it.
-        job.builder.budget = None;
+        let mut job = job
+            .with_store(store.clone())?
+            .configure(|builder| builder.observer(Arc::clone(&metrics)).keep_running(true));
         let runtime = job.start().await?;
-        let max_open = job.concurrency().saturating_add(max_queue);
         let service = Arc::new(Self {
             job,
             runtime,
             metrics,
             store,
             open: Mutex::default(),
-            max_open,
-            budget,
+            max_queue,
             started,
             is_draining: AtomicBool::new(false),
         });
@@ -91,29 +85,21 @@ impl Service {
             task = task.session(session);
         }
         let owner = summary.owner.and_then(|owner| users.by_name(&owner));
-        let task = self.with_budget(task, owner);
+        if let Some(budget) = owner.and_then(User::budget) {
+            task = task.budget(budget);
+        }
         let feed = self.launch(&mut self.open.lock(), summary.id, task);
         feed.accepted().await
     }
 
-    /// Gives the task its owner's budget, which lies within the job's, or else the job's.
-    fn with_budget(&self, task: Task, owner: Option<&User>) -> Task {
-        let budget = match owner {
-            Some(user) => user.budget(self.budget.as_ref()),
-            None => self.budget.clone(),
-        };
-        match budget {
-            Some(budget) => task.budget(budget),
-            None => task,
-        }
-    }
-
     fn is_full(&self, open: usize) -> bool {
-        if open < self.max_open {
+        // Most submissions end here, and take none of the runtime's locks.
+        if open <= self.max_queue {
             return false;
         }
-        let unparked = open.saturating_sub(self.runtime.stats().parked);
-        unparked >= self.max_open || open >= self.max_open.saturating_add(MAX_PARKED)
+        let stats = self.runtime.stats();
+        let max_open = stats.concurrency.saturating_add(self.max_queue);
+        open.saturating_sub(stats.parked) >= max_open || open >= max_open.saturating_add(MAX_PARKED)
     }
 
     pub(super) fn task_factory(&self, agent: Option<&str>) -> Result<&TaskFactory, ApiError> {
@@ -157,13 +143,15 @@ impl Service {
         if let Some(name) = &user.name {
             task = task.owner(name);
         }
-        let task = self.with_budget(task, Some(user));
+        if let Some(budget) = user.budget() {
+            task = task.budget(budget);
+        }
         Ok(self.launch(&mut open, key, task))
     }
 
     /// The task runs apart from the request that brought it, so a caller who leaves does not cancel it.
     fn launch(self: &Arc<Self>, open: &mut HashMap<String, Arc<Feed>>, key: String, task: Task) -> Arc<Feed> {
-        let feed = Arc::new(Feed::default());
+        let feed = Arc::new(Feed::new(self.store.clone(), key.clone()));
         open.insert(key.clone(), Arc::clone(&feed));
         let task = task.id(&key).observer(Arc::clone(&feed));
         let service = Arc::clone(self);
@@ -192,10 +180,11 @@ impl Service {
             () = shutdown => None,
             reason = self.runtime.stopped() => Some(reason),
             never = self.keep_saving_progress() => match never {},
+            never = self.store.serve_controls(|control| self.runtime.control(control)) => match never {},
         };
         self.is_draining.store(true, Relaxed);
         let drained = async {
-            while self.runtime.stop_reason().is_none() && !self.runtime.is_idle() {
+            while self.runtime.stop_reason().is_none() && !self.runtime.is_idle() && !self.runtime.stats().paused {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
@@ -219,6 +208,7 @@ impl Service {
         // A rate over less than a second would be noise.
         let elapsed = self.started.elapsed().max(Duration::from_secs(1));
         let ended = self.metrics.ended_tasks();
-        Progress::new(&ended, elapsed, self.job.budget(), self.job.is_unpriced(), self.runtime.stats())
+        let progress = Progress::new(&ended, elapsed, self.job.budget(), self.job.is_unpriced(), self.runtime.stats());
+        Progress { failed_calls: self.metrics.failed_calls(), ..progress }
     }
 }

@@ -121,10 +121,10 @@ impl Users {
     }
 
     /// Charges each cap with what the store says was spent in its present period.
-    pub(super) fn load_spending(&self, archive: &Archive, job: Option<&Budget>) -> Result<(), JobError> {
+    pub(super) fn load_spending(&self, archive: &Archive) -> Result<(), JobError> {
         for user in self.iter() {
             let name = user.name.as_deref().unwrap_or_default();
-            user.current_budget(job, |since| archive.spent_by(name, since))?;
+            user.current_budget(|since| archive.spent_by(name, since))?;
         }
         Ok(())
     }
@@ -184,21 +184,17 @@ impl User {
     }
 
     /// The budget for a task that is accepted now, and is charged to this day and month.
-    pub(super) fn budget(&self, job: Option<&Budget>) -> Option<Budget> {
+    pub(super) fn budget(&self) -> Option<Budget> {
         // A period that begins while the server runs has no spending yet.
-        let Ok(budget) = self.current_budget(job, |_| Ok::<_, Infallible>(Usd::ZERO));
+        let Ok(budget) = self.current_budget(|_| Ok::<_, Infallible>(Usd::ZERO));
         budget
     }
 
-    /// The innermost of the job's, this month's and this day's budgets. A period that is not open
+    /// The innermost of this month's and this day's budgets. A period that is not open
     /// yet is opened, with what `spent_since` its start.
-    fn current_budget<E>(
-        &self,
-        job: Option<&Budget>,
-        spent_since: impl Fn(u64) -> Result<Usd, E>,
-    ) -> Result<Option<Budget>, E> {
+    fn current_budget<E>(&self, spent_since: impl Fn(u64) -> Result<Usd, E>) -> Result<Option<Budget>, E> {
         let now = unix_millis();
-        let mut innermost = job.cloned();
+        let mut innermost: Option<Budget> = None;
         for cap in self.caps.lock().iter_mut() {
             let start = (cap.start_of_period)(now);
             let period = match cap.current.take() {

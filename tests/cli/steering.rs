@@ -125,6 +125,63 @@ fn steering_needs_a_live_run_and_leaves_nothing_for_the_next() {
     assert_refused(&rig);
 }
 
+#[test]
+fn set_needs_a_setting_and_a_budget_needs_a_price() {
+    let mut rig = Rig::new();
+    rig.agent("model = 'mock/unlisted'").mock.script(|_| Reply::never());
+    let _run = rig.start("").until("the request", || rig.mock.billed() == 1);
+    assert_contains(rig.regie(&format!("set {STORE}")).exits(2).stderr, "--concurrency");
+    assert_contains(rig.regie(&format!("set {STORE} --budget 5")).exits(2).stderr, "mock/unlisted");
+}
+
+#[test]
+fn a_request_is_shown_as_reserved_then_in_doubt_then_written_off() {
+    let rig = Rig::new();
+    rig.mock.script(at_first(Reply::never()));
+    let report = || rig.regie(&format!("report {STORE}")).exits(0).stdout;
+    let show = || rig.regie(&format!("show {STORE} 1")).exits(0).stdout;
+    let run = rig.start("").until("the request", || rig.mock.billed() == 1);
+    wait_until("a live report", || report().contains(" reserved"));
+    assert_lacks(report(), "in doubt");
+    assert_contains(show(), " reserved");
+    assert_lacks(show(), "in doubt");
+
+    run.kill();
+    assert_contains(rig.start("").exits(0).stderr, "in doubt");
+    assert_contains(report(), "in doubt");
+    assert_contains(show(), "no reply is recorded");
+
+    assert_contains(rig.start("--write-off").exits(0).stderr, "Wrote off $");
+    assert_lacks(report(), "in doubt");
+    assert_contains(show(), "was written off");
+}
+
+#[test]
+fn a_budget_that_doubt_has_used_up_gets_the_advice_to_write_it_off() {
+    let mut rig = Rig::new();
+    // The cap covers one worst case of five cents, but not two.
+    rig.job("job.budget_usd = 0.06").agent("max_output_tokens = 500").mock.script(at_first(Reply::never()));
+    rig.start("").until("the request", || rig.mock.billed() == 1).kill();
+    let log = rig.start("").exits(3).stderr;
+    assert_contains(&log, "--write-off");
+    assert_lacks(&log, "raise --budget");
+    rig.run("--write-off", 0);
+}
+
+#[test]
+fn a_budget_that_slows_a_run_is_named_once() {
+    let mut rig = Rig::new();
+    // The cap covers few worst cases of five cents at a time, and all the real bills.
+    rig.tasks(10).job("job.budget_usd = 0.2").agent("max_output_tokens = 500");
+    let gate = Gate::closed();
+    rig.mock.script(in_turn([Reply::say("done").behind(&gate)]));
+    let run = rig.start("").until("a request", || rig.mock.billed() > 0);
+    std::thread::sleep(Duration::from_secs(7));
+    gate.open();
+    let log = run.exits(0).stderr;
+    assert_eq!(log.matches(&format!("regie set {STORE} --budget")).count(), 1, "{log}");
+}
+
 /// Under `nohup` this process ignores SIGHUP, and its children would too. A handler is not inherited.
 fn stop_ignoring_hangups() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -158,6 +215,23 @@ fn a_closed_terminal_stops_a_run_and_loses_no_request() {
     for row in rows {
         row.assert_costs(rig.mock.bill_for(row.prompt()));
     }
+}
+
+#[test]
+fn a_repeated_hangup_is_no_second_signal() {
+    stop_ignoring_hangups();
+    let rig = Rig::new();
+    let gate = Gate::closed();
+    rig.mock.script(in_turn([Reply::say("done").behind(&gate)]));
+    let mut run = rig.start("").until("the request", || rig.mock.billed() == 1);
+    for _ in 0..2 {
+        run.signal(Signal::HUP);
+        std::thread::sleep(Duration::from_millis(300));
+    }
+    assert!(!run.has_exited());
+    gate.open();
+    run.exits(129);
+    assert_eq!(rig.rows().len(), 1);
 }
 
 #[test]

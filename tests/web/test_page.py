@@ -156,6 +156,43 @@ def test_a_user_signs_in_and_sees_only_their_own_tasks(regie, page):
     expect(page.get_by_label("Token", exact=True)).to_be_visible()
 
 
+def test_a_pause_and_an_unavailable_model_are_shown(regie, page):
+    def add_trouble(route):
+        trouble = {"paused": True, "unavailable": {"far/retired": "<b>No such model.</b>"}}
+        route.fulfill(json=route.fetch().json() | trouble)
+
+    page.goto(regie.serve())
+    expect(region(page, "Tasks")).to_contain_text("No tasks yet.")
+    expect(region(page, "Notices")).to_be_hidden()
+    page.route("**/overview", add_trouble)
+    expect(region(page, "Notices")).to_contain_text("Paused")
+    expect(region(page, "Notices")).to_contain_text("far/retired is unavailable: <b>No such model.</b>")
+    page.unroute_all(behavior="ignoreErrors")
+
+
+def test_doubt_and_the_detail_of_a_failed_call_are_shown(regie, page):
+    regie.batch("greeter", ["odd"])
+
+    def add_trouble(route):
+        start, *rest = route.fetch().json()["steps"]
+        money = {"usd": 0.25, "tokens": 100}
+        failure = {"call": 0, "tool": "pay", "result": '{"error": "no answer"}', "fault": "timeout"}
+        reply = next(step for step in rest if step["type"] == "replied")
+        added = [
+            {"type": "requested", "model": "far/demo", "reserved": money},
+            {"type": "written_off", "model": "far/demo", "requests": 1, "released": money},
+            reply | {"cut_off_at": 64},
+            {"type": "call_ended", **failure, "outcome_unknown": True, "detail": "KeyError: 'iban'"},
+        ]
+        route.fulfill(json={"steps": [start, *({"at": start["at"]} | step for step in added), *rest]})
+
+    page.route("**/steps", add_trouble)
+    page.goto(f"{regie.view()}/#task=odd")
+    for text in ["interrupted, $0.25 in doubt", "Written off", "cut off at 64 tokens", "outcome is unknown", "'iban'"]:
+        expect(region(page, "Conversation")).to_contain_text(text)
+    expect(region(page, "Spend")).to_contain_text("simulated")
+
+
 def test_a_lost_server_is_reported(regie, page):
     page.goto(regie.serve())
     expect(region(page, "Tasks")).to_contain_text("No tasks yet.")

@@ -3,7 +3,7 @@
 /**
  * @typedef {{input_tokens: number, output_tokens: number, cache_read_tokens: number}} Usage
  * @typedef {{kind: string, message: string}} Failure
- * @typedef {Failure & {count: number, examples: string[]}} FailureGroup
+ * @typedef {Failure & {count: number, examples: string[], detail?: string | null}} FailureGroup
  * @typedef {{p50_ms: number, p90_ms: number, p99_ms: number, buckets: [number, number][]}} Latencies
  * @typedef {{id: string, task: string, tool: string, arguments: unknown, preview?: string, question?: string}} Approval
  * @typedef {{name: string, arguments: string}} Call
@@ -29,7 +29,10 @@
  * @property {number} waiting_calls
  * @property {Usage} usage
  * @property {number | null} cost_usd
- * @property {number} estimated_usd
+ * @property {number} billed_usd
+ * @property {number} estimated_usd In doubt.
+ * @property {number} reserved_usd
+ * @property {boolean} simulated
  * @property {number | null} [budget_usd]
  * @property {Record<string, {requests: number, errors: Record<string, number>, latency: Latencies}>} models
  * @property {Record<string, {calls: number, errors: number, failures: FailureGroup[], latency: Latencies}>} tools
@@ -49,6 +52,8 @@
  * @property {boolean} read_only
  * @property {boolean} can_approve
  * @property {string} jaeger_url
+ * @property {boolean} paused
+ * @property {Record<string, string | null>} unavailable
  * @property {Report | null} report
  */
 
@@ -62,6 +67,7 @@
  * @property {"running" | "waiting" | "completed" | "failed"} status
  * @property {unknown} output
  * @property {Failure | null} error
+ * @property {number | null} tool_errors
  * @property {Usage | null} usage
  * @property {number | null} cost_usd
  * @property {boolean | null} cost_estimated
@@ -72,12 +78,15 @@
  * @typedef {{at: number, thread?: string} & (
  *   | {type: "started", agent: string, prompt: string, history?: string[], call?: Call, input?: unknown}
  *   | {type: "traced", traceparent: string}
- *   | {type: "requested", model: string, waited_ms?: number, waited_for?: string}
- *   | {type: "replied", model: string, reply: Reply, cost_usd: number | null, duration_ms: number}
- *   | {type: "request_failed", model: string, kind: string, message: string, duration_ms: number}
+ *   | {type: "requested", model: string, reserved: {usd: number}, waited_ms?: number, waited_for?: string}
+ *   | {type: "replied", model: string, reply: Reply, cost_usd: number | null, cut_off_at?: number,
+ *      duration_ms: number}
+ *   | {type: "request_failed", model: string, kind: string, message: string, released?: {tokens: number},
+ *      duration_ms: number}
+ *   | {type: "written_off", model: string, requests: number, released: {usd: number}}
  *   | {type: "call_started", call: number}
  *   | {type: "call_ended", call: number, tool: string, result: string, fault?: string, duration_ms?: number,
- *      waited_ms?: number}
+ *      waited_ms?: number, outcome_unknown?: boolean, detail?: string}
  *   | {type: "asked", call: number, approval: Approval}
  *   | {type: "decided", call: number, id: string, decision: Decision}
  *   | {type: "nudged", text: string}

@@ -4,7 +4,7 @@ import { ApiError, forgetToken, getOverview, hasToken, keepToken } from "./api.j
 import { refreshApprovals } from "./approvals.js";
 import { refreshConversation } from "./conversation.js";
 import { byId, link, reason, route, say } from "./dom.js";
-import { showOverview } from "./overview.js";
+import { showNotices, showOverview } from "./overview.js";
 import { focusTask, isHeld, refreshTasks, showFilters, watchTasks } from "./tasks.js";
 
 const POLL_MS = 1000;
@@ -20,6 +20,7 @@ function showConnection() {
   let [kind, text] = ["", "Reading the store…"];
   if (!byId("sign-in").hidden) text = "Signed out";
   else if (problem) [kind, text] = ["failed", "Out of date"];
+  else if (overview?.paused) [kind, text] = ["waiting", "Paused"];
   else if (overview && !overview.read_only) [kind, text] = ["running", "Serving"];
   else if (overview) [kind, text] = overview.report?.live ? ["running", "Running"] : ["", "Not running"];
   byId("connection").className = `status ${kind}`;
@@ -66,6 +67,7 @@ async function poll(name, read) {
 }
 
 function showReport() {
+  showNotices(overview);
   showOverview(overview?.report ?? null);
   showFilters(overview?.report?.failures.map((group) => group.kind) ?? []);
 }

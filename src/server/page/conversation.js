@@ -10,6 +10,7 @@ import {
   draw,
   duration,
   facts,
+  folded,
   html,
   link,
   quiet,
@@ -69,8 +70,24 @@ function verdict(decision) {
   return decision.deny ? `Denied: ${decision.deny}` : "Denied.";
 }
 
-/** The steps as a list of messages, with each result under the call that it answers. @param {Step[]} steps */
-function messages(steps) {
+/**
+ * A thread has one request at a time, so only its next step can end one.
+ * @param {Step[]} steps @param {number} index That of a request. @param {boolean} isLive
+ */
+function requestState(steps, index, isLive) {
+  for (let later = index + 1; later < steps.length; later++) {
+    const { type, thread } = steps[later];
+    if (thread === steps[index].thread)
+      return type === "replied" || type === "request_failed" ? "ended" : "interrupted";
+  }
+  return isLive ? "in flight" : "interrupted";
+}
+
+/**
+ * The steps as a list of messages, with each result under the call that it answers.
+ * @param {Step[]} steps @param {boolean} isLive Whether the task is open in a live run.
+ */
+function messages(steps, isLive) {
   const list = html("ol", { class: "messages", "aria-label": "Messages" });
   /** The calls of each thread's last reply. @type {Map<string | undefined, HTMLElement[]>} */
   const calls = new Map();
@@ -110,11 +127,15 @@ function messages(steps) {
             block(step.prompt || asText(step.input ?? "", 2), key),
           );
         break;
-      case "requested":
+      case "requested": {
         if (step.waited_for && (step.waited_ms ?? 0) >= 1000) {
           add("runtime", "Waited", `${duration(step.waited_ms ?? 0)} for ${waitName(step.waited_for)}`);
         }
+        const state = requestState(steps, index, isLive);
+        if (state === "in flight") add("runtime", step.model, `in flight, ${dollars(step.reserved.usd)} reserved`);
+        if (state === "interrupted") add("fault", step.model, `interrupted, ${dollars(step.reserved.usd)} in doubt`);
         break;
+      }
       case "replied": {
         const { parts, usage, stop } = step.reply;
         const note = facts(
@@ -122,19 +143,32 @@ function messages(steps) {
           usage && tokens(usage),
           step.cost_usd !== null && dollars(step.cost_usd),
           stop !== undefined && `stopped: ${asText(stop)}`,
+          step.cut_off_at !== undefined && `cut off at ${count(step.cut_off_at, "token")} to fit the budget, so void`,
         );
         const text = parts.map((part) => part.text?.text ?? "").join("");
         add("model", step.model, note, block(text, key), ...open(parts.flatMap((part) => part.call ?? [])));
         break;
       }
-      case "request_failed":
-        add("fault", step.model, facts(step.kind, duration(step.duration_ms)), block(step.message, key));
+      case "request_failed": {
+        const bill = step.released?.tokens ? "not billed" : "its bill is in doubt";
+        add("fault", step.model, facts(step.kind, duration(step.duration_ms), bill), block(step.message, key));
+        break;
+      }
+      case "written_off":
+        add(
+          "runtime",
+          "Written off",
+          `${dollars(step.released.usd)} for ${count(step.requests, "request")} to ${step.model}`,
+        );
         break;
       case "call_ended":
         underCall(
           step.call,
           step.fault && html("span", { class: "status failed" }, step.fault),
+          step.outcome_unknown &&
+            html("p", { class: "problem" }, "Its outcome is unknown: it may have had its effect."),
           block(unwrap(step.result), key, "code"),
+          step.detail && folded("More, which the model did not see", step.detail, `${key} detail`),
         );
         break;
       case "asked":
@@ -221,6 +255,9 @@ const heading = (id, ...controls) =>
     html("a", { href: link({ task: "" }), "aria-keyshortcuts": "Escape", "data-key": "close" }, "Close"),
   );
 
+/** @param {Overview | null} overview */
+const isRunning = (overview) => !overview?.read_only || !!overview.report?.live;
+
 /** @param {Task} task @param {Step[]} steps @param {Overview | null} overview */
 function describe(task, steps, overview) {
   const ended = hasEnded(task);
@@ -230,6 +267,7 @@ function describe(task, steps, overview) {
     new Date(task.started_at).toLocaleString([], { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" }),
     ended && duration(task.duration_ms ?? 0),
     task.usage && tokens(task.usage),
+    !!task.tool_errors && count(task.tool_errors, "failed call"),
     ended &&
       (task.cost_usd === null ? "cost unknown" : dollars(task.cost_usd) + (task.cost_estimated ? " at most" : "")),
   );
@@ -244,7 +282,7 @@ function describe(task, steps, overview) {
     task.session &&
       quiet("Session ", html("a", { href: link({ session: task.session, state: "", q: "" }) }, task.session)),
     timed.length > 0 && timeline(timed),
-    messages(steps),
+    messages(steps, !ended && isRunning(overview)),
   ];
 }
 
@@ -262,7 +300,7 @@ export async function refreshConversation(overview) {
     const steps = settled && shown ? shown.steps : await getSteps(id);
     if (request !== latest) return;
     shown = { task, steps };
-    draw(panel, [task, steps.length, route(), !overview], () => describe(task, steps, overview));
+    draw(panel, [task, steps.length, route(), !overview, isRunning(overview)], () => describe(task, steps, overview));
   } catch (error) {
     if (!(error instanceof ApiError && error.status === 404)) throw error;
     if (request !== latest) return;

@@ -75,6 +75,10 @@ export const taskLink = (id) => html("a", { href: link({ task: id }), "data-key"
 /** @param {Child[]} children */
 export const quiet = (...children) => html("p", { class: "quiet" }, ...children);
 
+/** A tool's output, behind its title. @param {string} title @param {string} text @param {string} key */
+export const folded = (title, text, key) =>
+  html("details", {}, html("summary", { "data-key": key }, title), html("pre", { class: "code" }, text));
+
 /** @param {(string | false | null | undefined)[]} parts */
 export const facts = (...parts) => parts.filter(Boolean).join(" · ");
 
@@ -127,6 +131,9 @@ const WAITS = {
   outage: "provider failures",
   cache_warmup: "cache warm-up",
   tool_limit: "tool limits",
+  tool_outage: "tool failures",
+  rejection: "the cause of a refusal",
+  paused: "the end of a pause",
 };
 
 /** @param {string} wait */

@@ -10,6 +10,7 @@ import {
   draw,
   duration,
   facts,
+  folded,
   html,
   link,
   number,
@@ -54,21 +55,24 @@ function progress({ total: given, tasks, completed, failed, live }) {
 }
 
 /** @param {Report} report */
-function spend({ cost_usd: cost, estimated_usd: reserved, budget_usd, completed, failed, live }) {
-  const cap = live?.budget_usd ?? budget_usd ?? null;
-  const ended = completed + failed;
+function spend(report) {
+  const { billed_usd: billed, estimated_usd: inDoubt, reserved_usd: reserved, live } = report;
+  const cap = live?.budget_usd ?? report.budget_usd ?? null;
+  const ofCap = cap === null ? "with no cap" : `of a ${dollars(cap)} cap`;
+  if (report.cost_usd === null) return total("Spend", dollars(null), ofCap, meter(), "A model has no price.");
+  const ended = report.completed + report.failed;
   return total(
     "Spend",
-    dollars(cost),
-    cap === null ? "with no cap" : `of a ${dollars(cap)} cap`,
-    cap && cost ? meter([(cost - reserved) / cap, "bar"], [reserved / cap, "waited"]) : meter(),
-    cost === null
-      ? "A model has no price."
-      : facts(
-          ended > 0 && `${dollars((cost - reserved) / ended)} a task`,
-          reserved > 0 && `${dollars(reserved)} is reserved`,
-          !!live?.projected_usd && `heading for ${dollars(live.projected_usd)}`,
-        ),
+    dollars(billed),
+    `billed, ${ofCap}`,
+    cap ? meter([billed / cap, "bar"], [inDoubt / cap, "waiting"], [reserved / cap, "waited"]) : meter(),
+    facts(
+      report.simulated && "simulated",
+      inDoubt > 0 && `${dollars(inDoubt)} in doubt`,
+      reserved > 0 && `${dollars(reserved)} reserved`,
+      ended > 0 && `${dollars(billed / ended)} a task`,
+      !!live?.projected_usd && `heading for ${dollars(live.projected_usd)}`,
+    ),
   );
 }
 
@@ -142,6 +146,8 @@ function waits({ waited_ms: waited, waiting_calls: asked, live }) {
   return [
     rows.length ? table(["Cause", "Now", "In all"], rows) : quiet("Nothing has had to wait."),
     live && quiet(facts(count(live.stats.live, "live task"), `${count(live.stats.in_flight, "request")} in flight`)),
+    now.budget > 0 &&
+      quiet("A higher budget would help (`regie set`), and so would a lower `max_output_tokens` or `max_turns`."),
   ];
 }
 
@@ -162,9 +168,10 @@ function parts({ models, tools }) {
   const commonest = Object.entries(tools).flatMap(([name, { failures: groups }]) =>
     groups
       .slice(0, 1)
-      .map(({ message, examples: [task = ""] }) =>
+      .flatMap(({ message, detail, examples: [task = ""] }) => [
         html("p", { class: "quiet clip", title: message }, taskLink(task), ` ${name}: ${message}`),
-      ),
+        detail && folded(`More from ${name}`, detail, `detail ${name}`),
+      ]),
   );
   if (!rows.length) return [quiet("Nothing has been called.")];
   return [table(["Name", "Calls", "Errors", "p90"], rows), ...commonest];
@@ -181,10 +188,30 @@ function unknownOutcomes({ unknown_outcomes: calls }) {
     "details",
     {},
     html("summary", { "data-key": "unknown" }, `${count(calls.length, "call")} with an unknown outcome`),
-    quiet("They were interrupted and not repeated. Check whether they had their effect."),
+    quiet(
+      "They were interrupted or got no answer, and Regie did not repeat them. Check whether they had their effect.",
+    ),
     html("ul", {}, ...items),
     calls.length > MAX_UNKNOWN && quiet("`regie report --json` lists them all."),
   );
+}
+
+/** What holds work up. Every user sees it. @param {import("./api.js").Overview | null} overview */
+export function showNotices(overview) {
+  const unavailable = Object.entries(overview?.unavailable ?? {});
+  byId("notices").hidden = !overview?.paused && !unavailable.length;
+  draw(byId("notices"), [overview?.paused, unavailable], () => [
+    overview?.paused &&
+      html("p", {}, html("span", { class: "status waiting" }, "Paused"), " Nothing new is sent until `regie resume`."),
+    ...unavailable.map(([name, why]) =>
+      html(
+        "p",
+        { class: "clip", title: why ?? undefined },
+        html("span", { class: "status failed" }, `${name} is unavailable`),
+        why && `: ${why}`,
+      ),
+    ),
+  ]);
 }
 
 /** @param {Report | null} report Null for a user who may not see it. */

@@ -60,6 +60,8 @@ pub(super) struct TaskView {
     model: Option<String>,
     turns: Option<u32>,
     tool_calls: Option<u32>,
+    /// The calls that failed.
+    tool_errors: Option<u32>,
     #[schema(value_type = Option<Object>)]
     usage: Option<Usage>,
     #[schema(value_type = Option<f64>)]
@@ -105,6 +107,7 @@ impl TaskView {
             model: result.model,
             turns: Some(result.turns),
             tool_calls: Some(result.tool_calls),
+            tool_errors: Some(result.tool_errors),
             usage: Some(result.usage),
             cost_usd: result.cost_usd,
             cost_estimated: Some(result.cost_estimated),

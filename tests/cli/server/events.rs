@@ -66,6 +66,28 @@ fn a_reader_that_left_goes_on_after_its_last_event() {
 }
 
 #[test]
+fn no_reader_misses_a_step_of_a_task_that_parks() {
+    let mut rig = Rig::new();
+    let gate = Gate::closed();
+    let held = gate.clone();
+    rig.http_tool("work", "approval = true", Answer::echo).mock.script(move |request| work(request, 1).behind(&held));
+    let server = rig.serve("");
+    server.submit(task("watched"));
+    let mut early = server.get(EVENTS).events();
+    gate.open();
+    let mut seen = Vec::new();
+    while !seen.last().is_some_and(|event| is_step(event, "asked")) {
+        seen.push(early.next().unwrap());
+    }
+    let late = server.get(EVENTS).events();
+
+    server.approve("watched");
+    seen.extend(early);
+    assert_whole(&server, seen);
+    assert_whole(&server, late.collect());
+}
+
+#[test]
 fn text_arrives_while_the_reply_is_being_written() {
     let rig = Rig::new();
     // The stream stops before its finish reason, its usage and `[DONE]`.

@@ -1,6 +1,6 @@
 //! A server keeps the promises of a batch when money, a rate or a model runs out.
 
-use super::task;
+use super::{ADMIN, ANN, task, with_users};
 use crate::support::*;
 
 /// Adds the agent `other`, on this model of the same provider.
@@ -70,4 +70,21 @@ fn an_unusable_model_leaves_the_server_up_and_the_health_route_names_it() {
         assert_eq!(health.status, 200);
         assert_lacks(health.text(), "mock/small");
     }
+}
+
+#[test]
+fn only_an_admin_reads_why_a_model_is_unavailable() {
+    let rig = with_users();
+    rig.mock.script(|_| Reply::error(404, "model_not_found", "No model for Ann's secret."));
+    let server = rig.serve("");
+    assert_eq!(server.get("/healthz").text(), "ok");
+    for n in 0..3 {
+        server.with_token(ANN).submit(task(&n.to_string()));
+    }
+    wait_until("the health route to name the model", || server.get("/healthz").text() != "ok");
+    assert_eq!(server.get("/healthz").text(), "ok\nunavailable: mock/small");
+
+    let unavailable = |token| server.with_token(token).get("/v1/overview").json(200)["unavailable"].take();
+    assert_eq!(unavailable(ANN), json!({"mock/small": null}));
+    assert_contains(&unavailable(ADMIN)["mock/small"], "Ann's secret");
 }

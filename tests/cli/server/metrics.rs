@@ -60,3 +60,22 @@ fn gauges_tell_live_queued_and_parked_tasks_apart() {
     wait_until("an idle server", || gauges() == [0.0; 4]);
     assert_eq!(server.ids("state=completed").len(), 3);
 }
+
+#[test]
+fn gauges_keep_the_money_apart_until_doubt_is_written_off() {
+    let rig = Rig::new();
+    rig.mock.script(at_first(Reply::never()));
+    let money = |server: &Client| ["billed_usd", "in_doubt_usd", "reserved_usd"].map(|name| metric(server, name) > 0.0);
+    let server = rig.serve("");
+    server.submit(task("one"));
+    wait_until("the request", || rig.mock.billed() == 1);
+    assert_eq!(money(&server), [false, false, true]);
+
+    server.kill();
+    let server = rig.serve("");
+    server.result("one");
+    wait_until("a bill, and doubt", || money(&server) == [true, true, false]);
+
+    server.kill();
+    assert_eq!(money(&rig.serve("--write-off")), [true, false, false]);
+}

@@ -41,6 +41,14 @@ fn a_completion_continues_the_callers_messages_under_the_agents_own_prompt() {
 }
 
 #[test]
+fn messages_in_a_row_are_joined_as_paragraphs() {
+    let rig = Rig::new();
+    let messages = [" One. ", "", "  Two.\n", "Three."].map(|text| json!({"role": "user", "content": text}));
+    rig.serve("").post(COMPLETIONS, json!({"model": "main", "messages": messages})).json(200);
+    assert_eq!(rig.mock.last_request().prompt(), "One.\n\n  Two.\n\nThree.");
+}
+
+#[test]
 fn a_stream_brings_the_answer_then_the_usage_of_all_turns() {
     let rig = Rig::new().with_work();
     rig.mock.script(|request| work(request, 1).output_tokens(9));

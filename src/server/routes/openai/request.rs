@@ -92,5 +92,10 @@ impl ChatMessage {
 }
 
 fn add_paragraph(text: &mut String, paragraph: &str) {
-    *text = format!("{text}\n\n{paragraph}").trim().to_owned();
+    if text.is_empty() {
+        text.push_str(paragraph.trim());
+    } else if !paragraph.trim().is_empty() {
+        text.push_str("\n\n");
+        text.push_str(paragraph.trim_end());
+    }
 }

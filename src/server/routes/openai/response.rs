@@ -112,7 +112,7 @@ impl ChunkStream {
 
     fn handle_event(&mut self, event: &Event) -> Option<sse::Event> {
         match event {
-            Event::Replied { reply, .. } if reply.stop == Stop::End => self.rest_chunk(&reply.text()),
+            Event::Replied { reply, cut_off_at: None, .. } if reply.stop == Stop::End => self.rest_chunk(&reply.text()),
             Event::Requested { .. } if !self.sent.is_empty() => {
                 self.sent.clear();
                 self.needs_separator = true;
