@@ -28,6 +28,8 @@ const COLUMNS: &[(&str, &str)] = &[
     ("cost_estimated", "/cost_estimated"),
     ("duration_ms", "/duration_ms"),
     ("trace_id", "/trace_id"),
+    // New columns go last, for scripts that read them by position.
+    ("tool_errors", "/tool_errors"),
 ];
 
 /// Where a batch's results go.
@@ -162,6 +164,18 @@ fn columns(input_fields: &IndexSet<String>, answer_fields: &[String]) -> Vec<Col
     }
     columns.extend(result_columns);
     columns
+}
+
+/// Whether `text` is what a table shows of `result` under the heading `column`.
+pub(super) fn is_cell_of(result: &Value, column: &str, text: &str) -> bool {
+    let shows = |value: &Value| cell(value) == text;
+    let own = COLUMNS.iter().find(|(name, _)| *name == column).and_then(|(_, pointer)| result.pointer(pointer));
+    // A heading alone does not say whether it is the input's, nor whether it was escaped or renamed.
+    let input_fields = [Some(column), column.strip_prefix('\''), column.strip_prefix("input.")];
+    let mut candidates: Vec<&Value> = own.into_iter().collect();
+    candidates.extend(column.strip_prefix("output.").and_then(|field| result["output"].get(field)));
+    candidates.extend(input_fields.into_iter().flatten().filter_map(|field| result["input"].get(field)));
+    if candidates.is_empty() { text.is_empty() } else { candidates.into_iter().any(shows) }
 }
 
 fn field_pointer(object: &str, field: &str) -> String {

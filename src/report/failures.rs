@@ -18,6 +18,9 @@ pub struct FailureGroup<K = FailureKind> {
     pub kind: K,
     /// The first one's message.
     pub message: String,
+    /// More about the first failed call that had more to say: the end of a traceback, for one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
     /// How many.
     pub count: u64,
     /// The ids of a few of the tasks.
@@ -29,10 +32,13 @@ pub struct FailureGroup<K = FailureKind> {
 
 impl<K: Copy + PartialEq> FailureGroup<K> {
     /// Counts a failure in its group, and keeps the groups in order of size.
-    pub(super) fn tally(groups: &mut Vec<Self>, kind: K, message: &str, task: &str) {
+    pub(super) fn tally(groups: &mut Vec<Self>, kind: K, message: &str, detail: Option<&str>, task: &str) {
         let position = Self::find_or_add(groups, kind, &excerpt(message, MESSAGE_LENGTH));
         let group = &mut groups[position];
         group.count += 1;
+        if group.detail.is_none() {
+            group.detail = detail.map(str::to_owned);
+        }
         if group.examples.len() < EXAMPLES && group.examples.iter().all(|example| example != task) {
             group.examples.push(task.to_owned());
         }
@@ -65,7 +71,7 @@ impl<K: Copy + PartialEq> FailureGroup<K> {
     }
 
     fn empty(kind: K, message: &str, pattern: String) -> Self {
-        Self { kind, message: message.to_owned(), count: 0, examples: Vec::new(), pattern }
+        Self { kind, message: message.to_owned(), detail: None, count: 0, examples: Vec::new(), pattern }
     }
 }
 
@@ -82,7 +88,7 @@ mod tests {
     fn messages_that_differ_in_numbers_share_a_group_and_the_largest_leads() {
         let mut groups = Vec::new();
         for (message, task) in [("no key", "a"), ("no order 17", "b"), ("no order 18", "b"), ("no order 19", "c")] {
-            FailureGroup::tally(&mut groups, (), message, task);
+            FailureGroup::tally(&mut groups, (), message, None, task);
         }
         let found: Vec<_> =
             groups.iter().map(|group| (&*group.message, group.count, group.examples.concat())).collect();
@@ -93,16 +99,25 @@ mod tests {
     fn a_group_overtakes_smaller_ones_and_stays_behind_its_equals() {
         let mut groups = Vec::new();
         for message in ["a", "a", "b", "c", "d", "d"] {
-            FailureGroup::tally(&mut groups, (), message, "task");
+            FailureGroup::tally(&mut groups, (), message, None, "task");
         }
         assert_eq!(groups.iter().map(|group| &*group.message).collect::<Vec<_>>(), ["a", "d", "b", "c"]);
+    }
+
+    #[test]
+    fn a_group_keeps_its_first_detail() {
+        let mut groups = Vec::new();
+        for detail in [None, Some("KeyError"), Some("OSError")] {
+            FailureGroup::tally(&mut groups, (), "exit 1", detail, "task");
+        }
+        assert_eq!(groups[0].detail.as_deref(), Some("KeyError"));
     }
 
     #[test]
     fn endless_different_messages_are_counted_in_bounded_room() {
         let mut groups = Vec::new();
         for length in 1..=290 {
-            FailureGroup::tally(&mut groups, (), &"x".repeat(length), "a");
+            FailureGroup::tally(&mut groups, (), &"x".repeat(length), None, "a");
         }
         assert_eq!((groups.len(), groups.iter().map(|group| group.count).sum::<u64>()), (MAX_GROUPS + 1, 290));
     }

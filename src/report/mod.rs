@@ -3,6 +3,7 @@
 mod failures;
 mod latencies;
 mod models;
+mod open_requests;
 mod progress;
 mod store_report;
 mod timeline;

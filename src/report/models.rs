@@ -27,10 +27,12 @@ pub struct ModelTotals {
 }
 
 impl ModelTotals {
-    /// Counts `event`, if it is a request or the end of one.
+    /// Counts `event`, if it is a request, the end of one or a write-off.
     pub(super) fn tally(models: &mut BTreeMap<Arc<str>, Self>, event: &Event) {
-        let (Event::Requested { model, .. } | Event::Replied { model, .. } | Event::RequestFailed { model, .. }) =
-            event
+        let (Event::Requested { model, .. }
+        | Event::Replied { model, .. }
+        | Event::RequestFailed { model, .. }
+        | Event::WrittenOff { model, .. }) = event
         else {
             return;
         };

@@ -21,11 +21,13 @@ pub struct Progress {
     pub completed: u64,
     /// Tasks that ended without one.
     pub failed: u64,
+    /// Calls that have failed in this run, whether or not their tasks did.
+    pub failed_calls: u64,
     /// Tasks that end each second, over this run.
     pub tasks_per_second: f64,
-    /// The job's budget.
+    /// The job's budget, as it now stands.
     pub budget_usd: Option<Usd>,
-    /// What the whole job is likely to cost, once there is a sample and every model has a price.
+    /// What the whole job is likely to be billed, once there is a sample and every model has a price.
     pub projected_usd: Option<Usd>,
     /// Whether a model has no price, so that what is spent is not known.
     pub unpriced: bool,
@@ -36,10 +38,8 @@ pub struct Progress {
 impl Progress {
     /// The name under which a run keeps it in the store.
     pub(crate) const NOTE: &str = "progress";
-    /// A run that has said nothing for this long has been killed.
-    const FRESH_MS: u64 = 5000;
 
-    /// Now, for a run in which `ended` have ended within `elapsed`. It has no total and no projection.
+    /// Now, for a run in which `ended` have ended within `elapsed`. It has no total, failed calls or projection.
     pub(crate) fn new(
         ended: &EndedTasks,
         elapsed: Duration,
@@ -53,33 +53,58 @@ impl Progress {
             completed: ended.completed(),
             failed: ended.failed(),
             tasks_per_second: ended.count() as f64 / elapsed.as_secs_f64().max(1e-3),
-            budget_usd,
+            failed_calls: 0,
+            budget_usd: stats.budget_usd.or(budget_usd),
             projected_usd: None,
             unpriced,
             stats,
         }
     }
 
-    /// What the whole job is likely to cost, judged by this run's `ended` tasks, or else by those of earlier runs.
+    /// What the whole job is likely to be billed, judged by this run's `ended` tasks, or else by those of earlier runs.
     pub(crate) fn projection(&self, ended: &EndedTasks) -> Option<Usd> {
         let left = self.left()?;
         let ended_in_all_runs = self.completed + self.failed;
         if ended_in_all_runs == 0 || self.unpriced {
             return None;
         }
-        let spent = self.stats.spent_usd;
-        let per_task = if ended.count() > 0 { ended.cost_usd.per(ended.count()) } else { spent.per(ended_in_all_runs) };
+        let billed = self.stats.billed_usd();
+        let per_task = match ended.mean_bill() {
+            Some(mean) => mean,
+            // No bill is known, as with a provider that reports no usage.
+            None if billed == Usd::ZERO && self.stats.in_doubt_usd > Usd::ZERO => return None,
+            None => billed.per(ended_in_all_runs),
+        };
         // Live tasks are taken to be half paid for.
         let live = (self.stats.live as u64).min(left);
-        Some(spent + per_task * left - per_task * (live / 2))
-    }
-
-    pub(super) fn is_fresh(&self) -> bool {
-        unix_millis().saturating_sub(self.at) < Self::FRESH_MS
+        Some(billed + per_task * left - per_task * (live / 2))
     }
 
     /// Tasks that have not ended, if the total is known.
     pub fn left(&self) -> Option<u64> {
         self.total.map(|total| total.saturating_sub(self.completed + self.failed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_projection_leaves_out_the_money_in_doubt() {
+        let ended = EndedTasks::default();
+        let projected = |spent, in_doubt| {
+            let stats = Stats { spent_usd: Usd::new(spent), in_doubt_usd: Usd::new(in_doubt), ..Stats::default() };
+            Progress { total: Some(100), completed: 50, stats, ..Progress::default() }.projection(&ended)
+        };
+        assert_eq!(projected(6.0, 5.0), Some(Usd::new(2.0)));
+        assert_eq!(projected(5.0, 5.0), None);
+    }
+
+    #[test]
+    fn the_budget_is_the_one_that_was_last_set() {
+        let stats = Stats { budget_usd: Some(Usd::new(9.0)), ..Stats::default() };
+        let progress = Progress::new(&EndedTasks::default(), Duration::ZERO, Some(Usd::new(1.0)), false, stats);
+        assert_eq!(progress.budget_usd, Some(Usd::new(9.0)));
     }
 }

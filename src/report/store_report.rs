@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::open_requests::OpenRequests;
 use super::timeline::Timeline;
 use super::unknown::OpenCalls;
 use super::{EndedTasks, FailureGroup, Latencies, ModelTotals, Progress, ToolTotals, Totals, UnknownOutcome};
-use crate::agent::{Record, TaskState};
+use crate::agent::TaskState;
 use crate::limit::Wait;
-use crate::store::sqlite::{JournalCursor, TaskKey};
+use crate::store::sqlite::{Holder, JournalCursor, JournalEntry, TaskKey};
 use crate::store::{Archive, StoreError};
 use crate::usage::{Usage, Usd};
 
@@ -30,12 +31,18 @@ pub struct Report {
     pub waiting_calls: u64,
     /// The tokens of all replies.
     pub usage: Usage,
-    /// The cost of all tasks, ended or not. `None` if a model has no price.
+    /// The cost of all tasks, ended or not: billed, in doubt and reserved. `None` if a model has no price.
     pub cost_usd: Option<Usd>,
     /// The budget of the last run.
     pub budget_usd: Option<Usd>,
-    /// The part of the cost that is reservations, for requests in flight or whose bill is unknown.
+    /// The part of the cost that the providers are known to have billed.
+    pub billed_usd: Usd,
+    /// The part that is in doubt: the worst case of requests whose bill is unknown.
     pub estimated_usd: Usd,
+    /// The part that is the worst case of a live run's requests in flight.
+    pub reserved_usd: Usd,
+    /// Whether any request went to a `sim/` model, whose cost nobody bills.
+    pub simulated: bool,
     /// What the providers' caches saved.
     pub cache_saving_usd: f64,
     /// By model, as `provider/id`.
@@ -50,7 +57,7 @@ pub struct Report {
     pub task_latency: Latencies,
     /// Milliseconds that requests and calls waited, added up, by what for.
     pub waited_ms: BTreeMap<Wait, u64>,
-    /// Calls that a crash or a cancellation interrupted, for a person to check.
+    /// Calls that may or may not have had their effect, for a person to check.
     pub unknown_outcomes: Vec<UnknownOutcome>,
     #[serde(flatten)]
     timeline: Timeline,
@@ -65,6 +72,8 @@ pub struct Report {
     started_at: HashMap<TaskKey, u64>,
     #[serde(skip)]
     open_calls: OpenCalls,
+    #[serde(skip)]
+    open_requests: OpenRequests,
 }
 
 impl Report {
@@ -74,34 +83,41 @@ impl Report {
     ///
     /// If the store cannot be read or is damaged.
     pub fn update(&mut self, archive: &Archive) -> Result<(), StoreError> {
+        let holder = archive.holder()?;
+        let _snapshot = archive.snapshot()?;
         let last = archive.note::<Progress>(Progress::NOTE)?;
         self.budget_usd = last.as_ref().and_then(|progress| progress.budget_usd);
         self.total = last.as_ref().and_then(|progress| progress.total);
-        self.live = last.filter(Progress::is_fresh);
+        self.live = match (last, holder) {
+            (Some(progress), Some(holder)) if progress.at > 0 && progress.at >= holder.since => Some(progress),
+            _ => None,
+        };
 
-        let _snapshot = archive.snapshot()?;
         self.add_new_records(archive)?;
         self.copy_totals();
         // The store's own sum, since the records of an erased session are gone and their cost is not.
         let spent = archive.spent()?;
         let is_priced = self.totals.spending.cost().is_some();
         self.cost_usd = is_priced.then_some(spent);
+        self.split_cost(archive, spent, holder)?;
         self.count_tasks(archive, spent)?;
-        self.unknown_outcomes = self.open_calls.unknown_outcomes(archive, self.live.is_some())?;
+        self.unknown_outcomes = self.open_calls.unknown_outcomes(archive, holder)?;
         Ok(())
     }
 
     fn add_new_records(&mut self, archive: &Archive) -> Result<(), StoreError> {
         let mut cursor = self.cursor;
-        let outcome = archive.for_each_new_record(&mut cursor, |key, task, record| self.add_record(key, task, record));
+        let outcome = archive.for_each_new_record(&mut cursor, |entry| self.add_entry(entry));
         // Kept after an error too, so that no record is counted twice.
         self.cursor = cursor;
         outcome
     }
 
-    fn add_record(&mut self, key: TaskKey, task: &str, record: &Record) {
+    fn add_entry(&mut self, entry: &JournalEntry<'_>) {
+        let JournalEntry { key, task, record, .. } = *entry;
         self.totals.add_record(task, record);
-        self.open_calls.add_record(key, record);
+        self.open_calls.add(entry);
+        self.open_requests.add(entry);
         self.timeline.add_record(record);
         if record.task_start().is_some() {
             self.started_at.insert(key, record.at);
@@ -115,11 +131,22 @@ impl Report {
 
     fn copy_totals(&mut self) {
         self.usage = self.totals.spending.usage;
-        self.estimated_usd = self.totals.estimated_usd;
+        self.simulated = self.totals.models.keys().any(|model| model.starts_with("sim/"));
         self.cache_saving_usd = self.totals.cache_saving_usd;
         self.models.clone_from(&self.totals.models);
         self.tools.clone_from(&self.totals.tools);
         self.waited_ms.clone_from(&self.totals.waited_ms);
+    }
+
+    fn split_cost(&mut self, archive: &Archive, spent: Usd, holder: Option<Holder>) -> Result<(), StoreError> {
+        let unsettled = archive.unsettled()?.unwrap_or(self.totals.spending.unsettled.usd);
+        self.reserved_usd = match holder {
+            Some(holder) => self.open_requests.reserved_by(&holder),
+            None => Usd::ZERO,
+        };
+        self.estimated_usd = unsettled - self.reserved_usd;
+        self.billed_usd = spent - unsettled;
+        Ok(())
     }
 
     /// Counts afresh each time, since a retry changes a task's state.

@@ -1,4 +1,4 @@
-//! Tasks ended and dollars spent, over time.
+//! Tasks ended and dollars billed, over time. Money in doubt is left out, since it may be written off.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ const SHORTEST_STEP_MS: u64 = 1000;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(super) struct Timeline {
-    /// Tasks ended and dollars spent in each step, by its start in milliseconds since the Unix epoch.
+    /// Tasks ended and dollars billed in each step, by its start in milliseconds since the Unix epoch.
     #[serde(rename = "timeline")]
     points: BTreeMap<u64, (u64, Usd)>,
     /// Zero until there is a point. It doubles whenever there are too many.
@@ -24,10 +24,11 @@ impl Timeline {
     pub(super) fn add_record(&mut self, record: &Record) {
         if record.ends_task() {
             self.add(record.at, 1, Usd::ZERO);
-        } else if let Event::Replied { cost_usd: Some(cost), .. } = record.event
-            && cost > Usd::ZERO
+        } else if let Event::Replied { cost_usd: Some(cost), reply, .. } = &record.event
+            && reply.usage.is_some()
+            && *cost > Usd::ZERO
         {
-            self.add(record.at, 0, cost);
+            self.add(record.at, 0, *cost);
         }
     }
 

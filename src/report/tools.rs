@@ -30,7 +30,7 @@ impl ToolTotals {
 
     /// Counts `event`, if it is the end of a call.
     pub(super) fn tally(tools: &mut BTreeMap<Arc<str>, Self>, event: &Event, task: &str) {
-        let Event::CallEnded { tool, result, fault, duration_ms, .. } = event else { return };
+        let Event::CallEnded { tool, result, fault, detail, duration_ms, .. } = event else { return };
         let name = if *fault == Some(CallFault::UnknownTool) { Self::UNKNOWN.into() } else { Arc::clone(tool) };
         let totals = tools.entry(name).or_default();
         totals.calls += 1;
@@ -40,7 +40,8 @@ impl ToolTotals {
         if fault == CallFault::Timeout {
             totals.timeouts += 1;
         }
-        FailureGroup::tally(&mut totals.failures, fault, &result.outcome().err().unwrap_or_default(), task);
+        let message = result.outcome().err().unwrap_or_default();
+        FailureGroup::tally(&mut totals.failures, fault, &message, detail.as_deref(), task);
     }
 
     /// How many calls had each outcome: `success`, or a fault's name. Outcomes that no call had are left out.

@@ -13,8 +13,6 @@ use crate::usage::Usd;
 pub(crate) struct Totals {
     /// Tokens and money.
     pub(crate) spending: Spending,
-    /// The part of the money that is reservations, for requests in flight or whose bill is unknown.
-    pub(crate) estimated_usd: Usd,
     pub(crate) cache_saving_usd: f64,
     pub(crate) models: BTreeMap<Arc<str>, ModelTotals>,
     pub(crate) tools: BTreeMap<Arc<str>, ToolTotals>,
@@ -30,19 +28,8 @@ impl Totals {
         ModelTotals::tally(&mut self.models, event);
         ToolTotals::tally(&mut self.tools, event, task);
         match event {
-            Event::Requested { reserved, waited_for, waited_ms, .. } => {
-                self.estimated_usd += reserved.usd;
-                if let Some(wait) = waited_for {
-                    self.add_wait(*wait, *waited_ms);
-                }
-            }
-            Event::Replied { reply, reserved, cache_saving_usd, .. } => {
-                self.cache_saving_usd += cache_saving_usd;
-                if reply.usage.is_some() {
-                    self.estimated_usd -= reserved.usd;
-                }
-            }
-            Event::RequestFailed { released, .. } => self.estimated_usd -= released.usd,
+            Event::Requested { waited_for: Some(wait), waited_ms, .. } => self.add_wait(*wait, *waited_ms),
+            Event::Replied { cache_saving_usd, .. } => self.cache_saving_usd += cache_saving_usd,
             Event::CallEnded { waited_ms, .. } => self.add_wait(Wait::ToolLimit, *waited_ms),
             _ => {}
         }
@@ -50,6 +37,10 @@ impl Totals {
 
     pub(crate) fn add_result(&mut self, result: &TaskResult) {
         self.ended.add(result);
+    }
+
+    pub(crate) fn failed_calls(&self) -> u64 {
+        self.tools.values().map(|tool| tool.errors).sum()
     }
 
     fn add_wait(&mut self, wait: Wait, milliseconds: u64) {
@@ -65,8 +56,10 @@ pub(crate) struct EndedTasks {
     pub(crate) by_state: BTreeMap<TaskState, u64>,
     /// Largest group first.
     pub(crate) failures: Vec<FailureGroup>,
-    /// Of the results that have a cost.
-    pub(crate) cost_usd: Usd,
+    /// How many results have a cost with nothing in doubt.
+    billed_count: u64,
+    /// What those cost.
+    billed_usd: Usd,
     /// Whether a reservation stands in for a bill in any result.
     pub(crate) is_estimated: bool,
     /// Whether any result lacks a cost.
@@ -77,13 +70,22 @@ impl EndedTasks {
     pub(crate) fn add(&mut self, result: &TaskResult) {
         *self.by_state.entry(TaskState::of(result)).or_default() += 1;
         if let Some(error) = &result.error {
-            FailureGroup::tally(&mut self.failures, error.kind, &error.message, &result.id);
+            FailureGroup::tally(&mut self.failures, error.kind, &error.message, None, &result.id);
         }
         match result.cost_usd {
-            Some(cost) => self.cost_usd += cost,
+            Some(_) if result.cost_estimated => {}
+            Some(cost) => {
+                self.billed_count += 1;
+                self.billed_usd += cost;
+            }
             None => self.is_unpriced = true,
         }
         self.is_estimated |= result.cost_estimated;
+    }
+
+    /// The mean cost of the results whose bill is known, if there are any.
+    pub(super) fn mean_bill(&self) -> Option<Usd> {
+        (self.billed_count > 0).then(|| self.billed_usd.per(self.billed_count))
     }
 
     pub(crate) fn count(&self) -> u64 {

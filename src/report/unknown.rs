@@ -1,13 +1,13 @@
 //! Calls whose outcome nobody knows.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::agent::{CallFault, Event, Record};
-use crate::store::sqlite::TaskKey;
+use crate::store::sqlite::{Holder, JournalCursor, JournalEntry, TaskKey};
 use crate::store::{Archive, StoreError};
 use crate::tool::CallContext;
 use crate::transcript::ToolCall;
@@ -26,60 +26,99 @@ pub struct UnknownOutcome {
     pub idempotency_key: String,
 }
 
-/// The calls that have started and have no known outcome, by task. Only these tasks' journals are read again.
+/// The tasks that have calls without a known outcome. Only their journals are read again.
 #[derive(Clone, Debug, Default)]
-pub(super) struct OpenCalls(BTreeMap<TaskKey, Vec<OpenCall>>);
+pub(super) struct OpenCalls {
+    /// Those with a call that will never have one.
+    unknown: BTreeSet<TaskKey>,
+    /// The calls that have started and have not ended, each with where that was written.
+    running: BTreeMap<TaskKey, HashMap<CallPlace, JournalCursor>>,
+}
 
-#[derive(Clone, Debug)]
-struct OpenCall {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct CallPlace {
     branch: Option<Arc<str>>,
     position: u32,
 }
 
 impl OpenCalls {
-    pub(super) fn add_record(&mut self, task: TaskKey, record: &Record) {
+    pub(super) fn add(&mut self, entry: &JournalEntry<'_>) {
+        let JournalEntry { key, record, cursor, .. } = *entry;
+        let place = |position| CallPlace { branch: record.thread.clone(), position };
         match record.event {
             Event::CallStarted { call } => {
-                self.0.entry(task).or_default().push(OpenCall { branch: record.thread.clone(), position: call });
+                self.running.entry(key).or_default().insert(place(call), cursor);
             }
-            Event::CallEnded { call, fault, .. } if fault != Some(CallFault::OutcomeUnknown) => {
-                let Some(calls) = self.0.get_mut(&task) else { return };
-                calls.retain(|open| open.branch != record.thread || open.position != call);
-                if calls.is_empty() {
-                    self.0.remove(&task);
+            Event::CallEnded { call, .. } => {
+                if leaves_outcome_unknown(&record.event) {
+                    self.unknown.insert(key);
                 }
+                let Some(calls) = self.running.get_mut(&key) else { return };
+                calls.remove(&place(call));
+                if calls.is_empty() {
+                    self.running.remove(&key);
+                }
+            }
+            _ if abandons_calls(record) && self.running.contains_key(&key) => {
+                self.running.remove(&key);
+                self.unknown.insert(key);
             }
             _ => {}
         }
     }
 
-    /// While a run `is_live`, a call that only lacks its result is still running, and is left out.
-    pub(super) fn unknown_outcomes(&self, archive: &Archive, is_live: bool) -> Result<Vec<UnknownOutcome>, StoreError> {
+    /// A call that the `holder` has started, and that only lacks its result, is still running and is left out.
+    pub(super) fn unknown_outcomes(
+        &self,
+        archive: &Archive,
+        holder: Option<Holder>,
+    ) -> Result<Vec<UnknownOutcome>, StoreError> {
+        let mut interrupted = BTreeSet::new();
+        for (&key, calls) in &self.running {
+            if !holder.is_some_and(|holder| calls.values().any(|&cursor| holder.wrote(cursor))) {
+                interrupted.insert(key);
+            }
+        }
         let mut unknown = Vec::new();
-        for &key in self.0.keys() {
-            if let Some(task) = archive.task_id(key)? {
-                unknown.extend(find_in_journal(&task, &archive.records(&task)?, is_live));
+        for key in self.unknown.union(&interrupted) {
+            if let Some(task) = archive.task_id(*key)? {
+                unknown.extend(find_in_journal(&task, &archive.records(&task)?, interrupted.contains(key)));
             }
         }
         Ok(unknown)
     }
 }
 
-fn find_in_journal(task: &str, records: &[Record], is_live: bool) -> Vec<UnknownOutcome> {
-    let mut branches = HashMap::<_, BranchCalls>::new();
+/// Format 1 has only the fault.
+fn leaves_outcome_unknown(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::CallEnded { outcome_unknown: true, .. }
+            | Event::CallEnded { fault: Some(CallFault::OutcomeUnknown), .. }
+    )
+}
+
+/// A call that was running when its task ended or started over will never have a result.
+fn abandons_calls(record: &Record) -> bool {
+    record.task_start().is_some() || record.ends_task()
+}
+
+fn find_in_journal(task: &str, records: &[Record], is_interrupted: bool) -> Vec<UnknownOutcome> {
+    let mut branches = BTreeMap::<_, BranchCalls>::new();
     let mut unknown = Vec::new();
     for record in records {
-        // A call that was running when its task ended or started over will never have a result.
-        if record.task_start().is_some() || record.ends_task() {
-            unknown.extend(branches.drain().flat_map(|(_, calls)| calls.describe_running(task)));
+        if abandons_calls(record) {
+            unknown.extend(std::mem::take(&mut branches).values().flat_map(|calls| calls.describe_running(task)));
         }
         let calls = branches.entry(&record.thread).or_default();
         calls.apply(&record.event);
-        if let Event::CallEnded { call, fault: Some(CallFault::OutcomeUnknown), .. } = record.event {
+        if let Event::CallEnded { call, .. } = record.event
+            && leaves_outcome_unknown(&record.event)
+        {
             unknown.extend(calls.describe(task, call));
         }
     }
-    if !is_live {
+    if is_interrupted {
         unknown.extend(branches.values().flat_map(|calls| calls.describe_running(task)));
     }
     unknown
@@ -94,7 +133,7 @@ struct BranchCalls {
     /// The calls of the last reply.
     latest: Vec<ToolCall>,
     /// Positions in `latest`.
-    running: Vec<u32>,
+    running: BTreeSet<u32>,
 }
 
 impl BranchCalls {
@@ -104,12 +143,16 @@ impl BranchCalls {
                 self.nonce = start.nonce;
                 self.latest = start.call.as_deref().cloned().into_iter().collect();
             }
-            Event::Replied { reply, .. } => {
+            Event::Replied { reply, cut_off_at: None, .. } => {
                 self.earlier += self.latest.len() as u32;
                 self.latest = reply.calls().cloned().collect();
             }
-            Event::CallStarted { call } => self.running.push(*call),
-            Event::CallEnded { call, .. } => self.running.retain(|running| running != call),
+            Event::CallStarted { call } => {
+                self.running.insert(*call);
+            }
+            Event::CallEnded { call, .. } => {
+                self.running.remove(call);
+            }
             _ => {}
         }
     }

@@ -87,3 +87,50 @@ fn it_goes_on_to_the_end_and_repeats_no_effect() {
     assert_eq!(outcome("lost"), Ok(json!({"task": "lost"})));
     assert_contains(outcome("cut").unwrap_err(), "unknown");
 }
+
+fn format_version(rig: &Rig) -> u32 {
+    let store = rusqlite::Connection::open(rig.path(STORE)).unwrap();
+    store.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn it_is_read_but_not_migrated_while_its_run_lives() {
+    let rig = interrupted();
+    let old_run = std::fs::File::create(rig.path(&format!("{STORE}-lock"))).unwrap();
+    old_run.lock().unwrap();
+    let report = rig.json(&format!("report {STORE}"));
+    assert_dollars(report["reserved_usd"].as_f64().unwrap(), IN_DOUBT);
+    assert_dollars(report["billed_usd"].as_f64().unwrap(), 5.0 * REPLY);
+    rig.regie(&format!("approve {STORE} e3926b054a7d9a2e-0")).exits(0);
+    rig.is_refused();
+    assert_eq!(format_version(&rig), 1);
+
+    old_run.unlock().unwrap();
+    assert_money(&rig.json(&format!("report {STORE}")), SPENT);
+    assert_eq!(format_version(&rig), 2);
+}
+
+#[test]
+fn a_migration_that_fails_changes_nothing() {
+    let rig = interrupted();
+    let store = rusqlite::Connection::open(rig.path(STORE)).unwrap();
+    store
+        .execute_batch("CREATE TRIGGER full BEFORE UPDATE ON results BEGIN SELECT RAISE(FAIL, 'no room'); END")
+        .unwrap();
+    assert_contains(rig.is_refused(), "no room");
+    assert_eq!(format_version(&rig), 1);
+    store.execute_batch("DROP TRIGGER full").unwrap();
+    assert_money(&rig.json(&format!("report {STORE}")), SPENT);
+}
+
+#[test]
+fn its_output_gains_tool_errors_and_is_not_taken_for_an_edited_one() {
+    let rig = interrupted();
+    let store = rusqlite::Connection::open(rig.path(STORE)).unwrap();
+    let lines = store.query_row("SELECT group_concat(line || char(10), '') FROM results", [], |row| row.get(0));
+    let lines: String = lines.unwrap();
+    assert_lacks(&lines, "tool_errors");
+    rig.write(OUTPUT, lines);
+    assert_eq!(rig.run("", 3)[0]["tool_errors"], 0);
+    assert_lacks(rig.files().join(" "), ".bak");
+}

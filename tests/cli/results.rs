@@ -59,3 +59,14 @@ fn each_field_of_a_structured_answer_has_a_csv_column() {
     let cells = ["input.output.name", "output.name", "output.km/h", "output.absent"].map(|column| &row[column]);
     assert_eq!(cells, ["old", "'=cheetah", "110", ""]);
 }
+
+#[test]
+fn failed_calls_have_a_csv_column() {
+    let mut rig = Rig::new();
+    rig.http_tool("work", "", |_| Answer::text(404, "no such order")).mock.script(|request| work(request, 2));
+    rig.regie("run job.toml tasks.jsonl -o out.csv").exits(0);
+    let text = rig.read("out.csv");
+    let mut table = csv::Reader::from_reader(text.as_bytes());
+    let row: std::collections::HashMap<String, String> = table.deserialize().next().unwrap().unwrap();
+    assert_eq!(row["tool_errors"], "2");
+}

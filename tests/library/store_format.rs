@@ -52,3 +52,80 @@ async fn its_parked_task_and_its_session_go_on() {
     assert_eq!(failure(&run(Task::new("").id("hasty")).await), Some(FailureKind::MaxTurns));
     runtime.shutdown().await;
 }
+
+fn open_interrupted() -> (SqliteStore, Archive, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.db");
+    std::fs::write(&path, include_bytes!("../fixtures/store-v1-interrupted.db")).unwrap();
+    (SqliteStore::open(&path).unwrap(), Archive::open(&path).unwrap(), folder)
+}
+
+#[tokio::test]
+async fn its_money_in_doubt_is_found_and_can_be_written_off_once() {
+    let (store, archive, _folder) = open_interrupted();
+    let doubt = store.in_doubt().await.unwrap();
+    assert_eq!(doubt, Usd::new(0.101_048));
+    assert_eq!(store.write_off().await.unwrap(), doubt);
+    assert_eq!(store.write_off().await.unwrap(), Usd::ZERO);
+    assert_eq!(store.in_doubt().await.unwrap(), Usd::ZERO);
+    assert_eq!(store.spent().await.unwrap(), Usd::new(0.027));
+    let last = archive.records("lost").unwrap().pop().unwrap();
+    assert!(matches!(last.event, regie::Event::WrittenOff { requests: 1, .. }), "{last:?}");
+    assert_eq!(archive.approvals(None).unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn nothing_is_written_off_while_a_cluster_may_know_more() {
+    let (store, _archive, _folder) = open_interrupted();
+    let file = rusqlite::Connection::open(store.path()).unwrap();
+    file.execute(r#"REPLACE INTO notes VALUES ('cluster', '"epoch"')"#, []).unwrap();
+    assert!(store.write_off().await.unwrap_err().to_string().contains("--cluster"));
+    assert_eq!(store.in_doubt().await.unwrap(), Usd::new(0.101_048));
+}
+
+#[tokio::test]
+async fn a_session_is_read_once_and_again_only_after_a_change() {
+    let (store, _archive, _folder) = open_copy();
+    let first = store.history("talk", "next").await.unwrap();
+    assert_eq!(first.len(), 2);
+    // Damage shows whether the journals are read again.
+    let file = rusqlite::Connection::open(store.path()).unwrap();
+    file.execute("UPDATE journal SET checksum = 0 WHERE task IN (SELECT key FROM tasks WHERE session = 'talk')", [])
+        .unwrap();
+    assert_eq!(store.history("talk", "next").await.unwrap(), first);
+    store.write_off().await.unwrap();
+    assert!(store.history("talk", "next").await.unwrap_err().to_string().contains("damaged"));
+}
+
+#[tokio::test]
+#[cfg(feature = "job")]
+async fn a_dropped_batch_leaves_its_tasks_open_and_its_store_free() {
+    use regie::job::{Batch, Job, Output, Tasks};
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name| folder.path().join(name);
+    std::fs::write(path("job.toml"), "[agents.main]\nmodel = 'sim/demo'\n[sim]\nlatency = '1h'\n").unwrap();
+    let job = Job::load(path("job.toml")).unwrap().prepare().await.unwrap();
+    let running = Batch::new(Tasks::prompt("Wait."), Output::file(path("out.jsonl"))).start(job).await.unwrap();
+    let _outlives_the_run = running.stopper();
+    let sent = tokio::sync::Notify::new();
+    let watch = |progress: &regie::report::Progress| {
+        if progress.stats.in_flight > 0 {
+            sent.notify_one();
+        }
+    };
+    tokio::select! {
+        summary = running.finish(watch) => panic!("the run ended: {summary:?}"),
+        () = sent.notified() => {}
+    }
+
+    let reopened = async {
+        while SqliteStore::open(path("out.jsonl.db")).is_err() {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), reopened).await.expect("the store should be freed");
+    let [task] =
+        Archive::open(path("out.jsonl.db")).unwrap().tasks(&TaskFilter::default()).unwrap().try_into().unwrap();
+    assert_eq!(task.result, None);
+}

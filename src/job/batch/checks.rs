@@ -1,7 +1,11 @@
 //! What is checked before a run starts, so that a mistake costs no money and no results.
 
-use super::files::Files;
+use std::path::PathBuf;
+
+use super::audit::{Finding, audit};
+use super::files::{Files, back_up};
 use super::index::{Index, Rules, changed_error};
+use super::rehearsal::ModelKinds;
 use super::{FINGERPRINTS_NOTE, OUTPUT_NOTE};
 use crate::job::fingerprints::{Fingerprints, changes};
 use crate::job::task_factory::TaskFactory;
@@ -14,6 +18,7 @@ pub(super) struct Checks {
     pub(super) task_factory: TaskFactory,
     pub(super) rules: Rules,
     pub(super) fingerprints: Fingerprints,
+    pub(super) model_kinds: ModelKinds,
     pub(super) fresh: bool,
 }
 
@@ -22,6 +27,10 @@ pub(super) struct Checked {
     /// The tasks, if they can only be read as the run goes.
     pub(super) stream: Option<Tasks>,
     pub(super) store: Option<SqliteStore>,
+    /// The output as the store knows it.
+    pub(super) output_name: Option<String>,
+    /// Where the output was copied to, if it had been edited.
+    pub(super) output_backup: Option<PathBuf>,
 }
 
 impl Checks {
@@ -34,6 +43,10 @@ impl Checks {
             self.check_job_is_unchanged(archive)?;
         }
         self.check_output_can_be_replaced(earlier_run.as_ref())?;
+        let is_output_edited = match &earlier_run {
+            Some(archive) => self.compare_output(archive)? == Finding::Edited,
+            None => false,
+        };
 
         let mut index = Index::new(self.task_factory, self.rules, earlier_run, self.tasks.name())?;
         let stream = if self.tasks.is_stream() {
@@ -46,21 +59,42 @@ impl Checks {
         if self.fresh {
             self.files.set_aside()?;
         }
+        let output_backup = match &self.files.output {
+            Some(output) if is_output_edited => Some(back_up(output)?),
+            _ => None,
+        };
         let store = match existing_store {
             Some(store) => Some(store),
             None => self.files.create_store()?,
         };
-        Ok(Checked { index, stream, store })
+        Ok(Checked { index, stream, store, output_name: self.files.output_name(), output_backup })
     }
 
     fn check_job_is_unchanged(&self, archive: &Archive) -> Result<(), JobError> {
-        if !self.rules.accept_changes
-            && let Some(before) = archive.note::<Fingerprints>(FINGERPRINTS_NOTE)?
-            && let Some(changed) = changes(&before, &self.fingerprints)
-        {
-            return Err(changed_error(&format!("the job has changed since its last run: {changed}")));
+        let Some(before) = archive.note::<Fingerprints>(FINGERPRINTS_NOTE)? else { return Ok(()) };
+        let Some(changed) = changes(&before, &self.fingerprints) else { return Ok(()) };
+        self.model_kinds.check_fit(archive, &before)?;
+        if self.rules.accept_changes {
+            return Ok(());
         }
-        Ok(())
+        Err(changed_error(&format!("the job has changed since its last run: {changed}")))
+    }
+
+    /// Fails if the store is behind the output.
+    fn compare_output(&self, archive: &Archive) -> Result<Finding, JobError> {
+        let Some(output) = &self.files.output else { return Ok(Finding::Intact) };
+        match audit(output, self.files.output_name().as_deref(), archive)? {
+            Finding::StoreIsBehind(task) => {
+                let why = format!(
+                    "it has a result of task `{task}` that the store {} lacks, so going on would repeat work. \
+                     Restore the whole store, with its -wal file if it had one. Or move the output away to run \
+                     such tasks again, or use --fresh to start over",
+                    archive.path().display()
+                );
+                Err(JobError::file(output, why))
+            }
+            finding => Ok(finding),
+        }
     }
 
     /// Results may be replaced only if they are being set aside, or their store can rebuild them.

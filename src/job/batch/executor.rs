@@ -1,11 +1,13 @@
 //! What runs a batch's tasks: a runtime here, or the workers of a cluster.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use crate::agent::TaskResult;
-use crate::limit::StopReason;
+use crate::limit::{Control, ControlError, StopReason};
 use crate::runtime::{Runtime, Stats, Task, Unfinished};
 
 /// Each method is as on [`Runtime`].
@@ -14,9 +16,21 @@ pub(crate) trait Executor: Send + Sync {
     async fn submit(&self, task: Task) -> BoxFuture<'static, Result<TaskResult, Unfinished>>;
     async fn collect_decisions(&self);
     fn stats(&self) -> Stats;
+    fn control(&self, _control: Control) -> Result<(), ControlError> {
+        Err(ControlError::Stopped)
+    }
     fn stop(&self);
     fn stop_reason(&self) -> Option<StopReason>;
     async fn shutdown(&self);
+}
+
+/// Stops an executor when it is dropped, which leaves its tasks open.
+pub(super) struct StopOnDrop(pub(super) Arc<dyn Executor>);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
 }
 
 #[async_trait]
@@ -31,6 +45,10 @@ impl Executor for Runtime {
 
     fn stats(&self) -> Stats {
         self.stats()
+    }
+
+    fn control(&self, control: Control) -> Result<(), ControlError> {
+        self.control(control)
     }
 
     fn stop(&self) {

@@ -55,6 +55,8 @@ fn send_streamed(index: &Mutex<Index>, stream: Tasks, sender: &Sender) -> Result
         }
         if index.lock().is_at_limit() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
-    index.lock().is_complete = !sender.is_closed();
+    if !sender.is_closed() {
+        index.lock().mark_complete();
+    }
     Ok(())
 }

@@ -5,13 +5,15 @@ use std::path::{Path, PathBuf};
 use crate::job::JobError;
 use crate::job::results::Format;
 use crate::store::SqliteStore;
-use crate::store::sqlite::with_suffix;
+use crate::store::sqlite::{follow_links, with_suffix};
 
 /// In bytes. A longer output is taken to hold results without being read.
 const LONGEST_HEADER: u64 = 1 << 20;
+/// How our CSV header ends, and how the first release's did.
+const HEADER_ENDINGS: [&str; 2] = [",duration_ms,trace_id,tool_errors", ",duration_ms,trace_id"];
 
 pub(super) struct Files {
-    output: Option<PathBuf>,
+    pub(super) output: Option<PathBuf>,
     store: Option<PathBuf>,
 }
 
@@ -37,12 +39,10 @@ impl Files {
 
     /// Opens the store, if it exists and is to be continued.
     pub(super) fn existing_store(&self, fresh: bool) -> Result<Option<SqliteStore>, JobError> {
-        // Another run may be writing the same output, with the default store.
-        if let Some(default) = self.default_store()
-            && default.exists()
-            && self.store.as_ref() != Some(&default)
-        {
-            SqliteStore::check_free(&default)?;
+        // Another run may be writing the same output with its default store, also where a link leads.
+        if let Some(output) = &self.output {
+            SqliteStore::check_free(&with_suffix(output, ".db"))?;
+            SqliteStore::check_free(&with_suffix(&follow_links(output), ".db"))?;
         }
         match &self.store {
             Some(path) if !fresh && path.exists() => Ok(Some(SqliteStore::open(path)?)),
@@ -82,7 +82,8 @@ impl Files {
 
     /// Renames the old files. No earlier backup is overwritten.
     pub(super) fn set_aside(&self) -> Result<(), JobError> {
-        let suffix = self.free_backup_suffix();
+        let files: Vec<_> = self.output.iter().chain(&self.store).map(PathBuf::as_path).collect();
+        let suffix = free_backup_suffix(&files);
         if let Some(path) = self.store.as_ref().filter(|path| path.exists()) {
             SqliteStore::set_aside(path, &with_suffix(path, &suffix))?;
         }
@@ -91,22 +92,30 @@ impl Files {
         }
         Ok(())
     }
+}
 
-    /// The first of `.bak`, `.2.bak` and so on that neither file has been given.
-    fn free_backup_suffix(&self) -> String {
-        let mut suffix = ".bak".to_owned();
-        let mut number = 1;
-        while self.output.iter().chain(&self.store).any(|path| with_suffix(path, &suffix).exists()) {
-            number += 1;
-            suffix = format!(".{number}.bak");
-        }
-        suffix
+/// Copies an output that someone has changed, and returns the copy.
+pub(super) fn back_up(output: &Path) -> Result<PathBuf, JobError> {
+    let backup = with_suffix(output, &free_backup_suffix(&[output]));
+    let failed = |error| JobError::file(output, format!("it has been edited, and cannot be backed up: {error}"));
+    std::fs::copy(output, &backup).map_err(failed)?;
+    Ok(backup)
+}
+
+/// The first of `.bak`, `.2.bak` and so on that none of the files has been given.
+fn free_backup_suffix(files: &[&Path]) -> String {
+    let mut suffix = ".bak".to_owned();
+    let mut number = 1;
+    while files.iter().any(|path| with_suffix(path, &suffix).symlink_metadata().is_ok()) {
+        number += 1;
+        suffix = format!(".{number}.bak");
     }
+    suffix
 }
 
 /// The canonical form of a path, whether or not the file exists yet.
 fn resolved(path: &Path) -> Option<PathBuf> {
-    let path = std::path::absolute(path).ok()?;
+    let path = std::path::absolute(follow_links(path)).ok()?;
     if let Ok(canonical) = path.canonicalize() {
         return Some(canonical);
     }
@@ -131,5 +140,7 @@ fn holds_results(path: &Path) -> bool {
 
 fn is_bare_header(path: &Path) -> bool {
     let Ok(text) = std::fs::read_to_string(path) else { return false };
-    text.lines().count() == 1 && text.ends_with(",duration_ms,trace_id\n")
+    text.lines().count() == 1
+        && text.ends_with('\n')
+        && HEADER_ENDINGS.iter().any(|ending| text.trim_end().ends_with(ending))
 }

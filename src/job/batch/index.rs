@@ -4,8 +4,10 @@
 //! then takes its tasks from there, so a file that changes meanwhile changes nothing.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Retry;
@@ -31,12 +33,13 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    fn retries(&self, kind: FailureKind) -> bool {
+    pub(super) fn retries(&self, kind: FailureKind) -> bool {
         self.retry.contains(&Retry::All) || self.retry.contains(&Retry::Kind(kind))
     }
 }
 
 /// Counts of the rows within the limit.
+#[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
     /// `None` until every row has been read.
     pub(super) total: Option<u64>,
@@ -57,7 +60,7 @@ struct CheckedRow {
 pub(super) struct Index {
     pub(super) rows: RowIndex,
     pub(super) task_factory: TaskFactory,
-    rules: Rules,
+    pub(super) rules: Rules,
     /// The store, if it holds an earlier run.
     earlier_run: Option<Archive>,
     /// The name of the task file, for errors.
@@ -66,10 +69,8 @@ pub(super) struct Index {
     position: u64,
     /// The rows within the limit so far.
     within_limit: u64,
-    completed_before: u64,
-    failed_before: u64,
-    /// Whether every row has been read.
-    pub(super) is_complete: bool,
+    /// Under a lock of their own, since the index's is held while files are read and written.
+    pub(super) counts: Arc<Mutex<Counts>>,
     pub(super) columns: IndexSet<String>,
 }
 
@@ -99,9 +100,7 @@ impl Index {
             source,
             position: 0,
             within_limit: 0,
-            completed_before: 0,
-            failed_before: 0,
-            is_complete: false,
+            counts: Arc::default(),
             columns: IndexSet::new(),
         })
     }
@@ -114,12 +113,13 @@ impl Index {
         self.rules.limit.is_some_and(|limit| self.position >= limit)
     }
 
-    pub(super) fn counts(&self) -> Counts {
-        Counts {
-            total: self.is_complete.then_some(self.within_limit),
-            completed_before: self.completed_before,
-            failed_before: self.failed_before,
-        }
+    /// Whether every row has been read.
+    pub(super) fn is_complete(&self) -> bool {
+        self.counts.lock().total.is_some()
+    }
+
+    pub(super) fn mark_complete(&self) {
+        self.counts.lock().total = Some(self.within_limit);
     }
 
     /// Checks a whole file, and queues the rows that are to run.
@@ -132,7 +132,7 @@ impl Index {
         if self.position == 0 {
             return Err(JobError::new(format!("{}: it holds no tasks", self.source)));
         }
-        self.is_complete = true;
+        self.mark_complete();
         Ok(())
     }
 
@@ -271,8 +271,8 @@ impl Index {
             TaskState::Open if restarts_if_open => return Ok(Some(RunMode::Restart)),
             TaskState::Open => return Ok(Some(RunMode::Continue)),
             TaskState::Failed(kind) if self.rules.retries(kind) => return Ok(Some(RunMode::Restart)),
-            TaskState::Failed(_) | TaskState::Deleted => self.failed_before += 1,
-            TaskState::Completed => self.completed_before += 1,
+            TaskState::Failed(_) | TaskState::Deleted => self.counts.lock().failed_before += 1,
+            TaskState::Completed => self.counts.lock().completed_before += 1,
         }
         Ok(None)
     }

@@ -1,7 +1,8 @@
 //! The run itself: submits tasks, passes results on, and decides when it is over.
 
+use std::convert::Infallible;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,12 +14,15 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 
-use super::index::Index;
-use super::sink::Sink;
+use super::audit::FinalOutput;
+use super::executor::StopOnDrop;
+use super::index::{Counts, Index};
+use super::sink::{Sink, WrittenFile};
+use super::stall::Stall;
 use super::{Ending, Executor, Summary, blocking, feed};
 use crate::agent::{Observer, Record, TaskResult};
 use crate::job::{JobError, PreparedJob, Tasks};
-use crate::limit::StopReason;
+use crate::limit::{Control, ControlError, StopReason};
 use crate::report::{Progress, Totals};
 use crate::runtime::{Task, Unfinished, results_first};
 use crate::store::SqliteStore;
@@ -33,16 +37,23 @@ const RESULTS_QUEUE: usize = 1024;
 type Outcome = Result<TaskResult, Unfinished>;
 
 /// A batch that has passed its checks. No task starts until [`finish`](Self::finish) is awaited.
+///
+/// Dropping it, or that future, stops the run and leaves its tasks open for the next. Requests in
+/// flight are then lost, so [`stopper`](Self::stopper) is the cheaper way.
 #[must_use]
 pub struct Running {
+    pub(super) executor: StopOnDrop,
     pub(crate) job: PreparedJob,
-    pub(super) executor: Arc<dyn Executor>,
     pub(super) store: Option<SqliteStore>,
     pub(super) index: Arc<Mutex<Index>>,
+    pub(super) counts: Arc<Mutex<Counts>>,
     /// The tasks, if they are read as the run goes. Those of a file are in the index already.
     pub(super) stream: Option<Tasks>,
     pub(super) sink: Sink,
     pub(super) totals: Arc<Mutex<Totals>>,
+    pub(super) output_name: Option<String>,
+    pub(super) output_backup: Option<PathBuf>,
+    pub(super) written_off: Option<Usd>,
 }
 
 impl Running {
@@ -56,34 +67,69 @@ impl Running {
         self.store.as_ref().map(SqliteStore::path)
     }
 
+    /// What was written off before this run, if that was asked for.
+    pub(crate) fn written_off(&self) -> Option<Usd> {
+        self.written_off
+    }
+
     /// Where the job stands before this run.
     pub fn progress(&self) -> Progress {
-        progress(&self.job, &*self.executor, &self.index, &self.totals, Duration::ZERO)
+        progress(&self.job, &*self.executor.0, &self.counts, &self.totals, Duration::ZERO)
     }
 
     /// A function that stops the run, as a signal should: what is in flight finishes and is saved.
     pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
-        let executor = Arc::clone(&self.executor);
-        move || executor.stop()
+        // Weak, so that it does not keep the store of a dropped run locked.
+        let executor = Arc::downgrade(&self.executor.0);
+        move || {
+            if let Some(executor) = executor.upgrade() {
+                executor.stop();
+            }
+        }
+    }
+
+    /// A function that changes the run's budget or concurrency, or pauses or resumes it.
+    pub fn controller(&self) -> impl Fn(Control) -> Result<(), ControlError> + Send + Sync + use<> {
+        let executor = Arc::downgrade(&self.executor.0);
+        move |control| executor.upgrade().ok_or(ControlError::Stopped)?.control(control)
     }
 
     /// Runs the tasks, and calls `on_progress` ten times a second.
     pub async fn finish(self, mut on_progress: impl FnMut(&Progress)) -> Summary {
-        let Self { job, executor, store, index, stream, sink, totals } = self;
-        let run = Run::new(job, executor, store, index, totals);
+        let Self { executor, job, store, index, counts, stream, sink, totals, output_name, output_backup, .. } = self;
+        let run = Run::new(job, Arc::clone(&executor.0), store, counts, totals);
         let (results, to_write) = mpsc::channel(RESULTS_QUEUE);
-        let writer = tokio::spawn(blocking(move || sink.drain(to_write)));
-        let tasks = feed::spawn(Arc::clone(&run.index), stream);
+        let store = run.store.clone();
+        let writer = tokio::spawn(blocking(move || {
+            // Keeps the next run away from the output, should this one be dropped.
+            let _store = store;
+            sink.drain(to_write)
+        }));
+        let tasks = feed::spawn(index, stream);
 
-        let cut_short = run.run_tasks(tasks, &results, &mut on_progress).await;
-        run.executor.shutdown().await;
+        let run_to_end = async {
+            let cut_short = run.run_tasks(tasks, &results, &mut on_progress).await;
+            run.executor.shutdown().await;
+            cut_short
+        };
+        let cut_short = tokio::select! {
+            cut_short = run_to_end => cut_short,
+            never = run.serve_controls() => match never {},
+        };
         // The writer finishes once its channel is closed.
         drop(results);
+        let mut output_backups = Vec::from_iter(output_backup);
         let ending = match writer.await.map_err(JobError::new).flatten() {
-            Ok(()) => run.ending(cut_short),
+            Ok(file) => {
+                if let Some(WrittenFile { digest, backup }) = file {
+                    run.note_output(FinalOutput { name: output_name, digest }).await;
+                    output_backups.extend(backup);
+                }
+                run.ending(cut_short)
+            }
             Err(error) => Ending::Broken(error.to_string()),
         };
-        run.close(ending).await
+        run.close(ending, output_backups).await
     }
 }
 
@@ -107,7 +153,7 @@ struct Run {
     job: PreparedJob,
     executor: Arc<dyn Executor>,
     store: Option<SqliteStore>,
-    index: Arc<Mutex<Index>>,
+    counts: Arc<Mutex<Counts>>,
     totals: Arc<Mutex<Totals>>,
     started: Instant,
     spent_before: Usd,
@@ -122,7 +168,7 @@ impl Run {
         job: PreparedJob,
         executor: Arc<dyn Executor>,
         store: Option<SqliteStore>,
-        index: Arc<Mutex<Index>>,
+        counts: Arc<Mutex<Counts>>,
         totals: Arc<Mutex<Totals>>,
     ) -> Self {
         Self {
@@ -131,7 +177,7 @@ impl Run {
             job,
             executor,
             store,
-            index,
+            counts,
             totals,
             own_ending: Mutex::new(None),
             any_submitted: AtomicBool::new(false),
@@ -151,6 +197,9 @@ impl Run {
             Some((outcome, tasks))
         });
         let mut outcomes = pin!(results_first(submitted));
+        // Declared after the tasks' handles, so dropped before them: a stopped executor does not cancel their tasks.
+        let _stop_first = StopOnDrop(Arc::clone(&self.executor));
+        let mut stall = None;
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut tick = 0;
@@ -171,7 +220,7 @@ impl Run {
                 _ = ticks.tick() => {
                     self.report_progress(tick, on_progress);
                     tick += 1;
-                    self.stop_if_only_approvals_are_left().await;
+                    stall = self.stop_if_stalled(stall).await;
                 }
             }
         }
@@ -239,23 +288,31 @@ impl Run {
     }
 
     fn progress(&self) -> Progress {
-        progress(&self.job, &*self.executor, &self.index, &self.totals, self.started.elapsed())
+        progress(&self.job, &*self.executor, &self.counts, &self.totals, self.started.elapsed())
     }
 
-    async fn stop_if_only_approvals_are_left(&self) {
-        if !self.only_approvals_are_left() {
-            return;
+    async fn serve_controls(&self) -> Infallible {
+        match &self.store {
+            Some(store) => store.serve_controls(|control| self.executor.control(control)).await,
+            None => std::future::pending().await,
         }
+    }
+
+    /// Stops the run if only a person can move it on. `last` is what the look before this one found.
+    async fn stop_if_stalled(&self, last: Option<Stall>) -> Option<Stall> {
+        self.stall()?;
         // A decision may be in the store already, and would let its task go on.
         self.executor.collect_decisions().await;
-        if self.only_approvals_are_left() {
+        let stall = self.stall()?;
+        // Money that was just freed takes a moment to reach a new task, so that wait has to be seen twice.
+        if stall == Stall::AllParked || last == Some(stall) {
             self.stop(Ending::Approvals);
         }
+        Some(stall)
     }
 
-    fn only_approvals_are_left(&self) -> bool {
-        let stats = self.executor.stats();
-        self.all_submitted.load(Relaxed) && stats.open > 0 && stats.open == stats.parked && stats.asking == 0
+    fn stall(&self) -> Option<Stall> {
+        Stall::of(&self.executor.stats(), self.all_submitted.load(Relaxed))
     }
 
     fn stop(&self, ending: Ending) {
@@ -272,8 +329,15 @@ impl Run {
         }
     }
 
+    async fn note_output(&self, output: FinalOutput) {
+        if let Some(store) = &self.store {
+            // Without the note, the next run compares the output line by line.
+            let _ = store.set_note(FinalOutput::NOTE, &output).await;
+        }
+    }
+
     /// Notes in the store that the run is over, closes it, and sums up.
-    async fn close(self, ending: Ending) -> Summary {
+    async fn close(self, ending: Ending, output_backups: Vec<PathBuf>) -> Summary {
         let progress = Progress { at: 0, ..self.progress() };
         if let Some(store) = &self.store {
             let _ = store.set_note(Progress::NOTE, &progress).await;
@@ -289,6 +353,7 @@ impl Run {
             usage: totals.spending.usage,
             cost_estimated: totals.ended.is_estimated,
             cache_saving_usd: totals.cache_saving_usd,
+            output_backups,
             elapsed: self.started.elapsed(),
         }
     }
@@ -298,13 +363,13 @@ impl Run {
 fn progress(
     job: &PreparedJob,
     executor: &dyn Executor,
-    index: &Mutex<Index>,
+    counts: &Mutex<Counts>,
     totals: &Mutex<Totals>,
     elapsed: Duration,
 ) -> Progress {
     // Read before the totals are locked, since every task needs that lock.
     let stats = executor.stats();
-    let rows = index.lock().counts();
+    let rows = *counts.lock();
 
     let totals = totals.lock();
     let unpriced = job.is_unpriced() || totals.ended.is_unpriced;
@@ -312,6 +377,7 @@ fn progress(
     progress.total = rows.total;
     progress.completed += rows.completed_before;
     progress.failed += rows.failed_before;
+    progress.failed_calls = totals.failed_calls();
     progress.projected_usd = progress.projection(&totals.ended);
     progress
 }

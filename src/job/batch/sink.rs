@@ -10,12 +10,13 @@ use parking_lot::Mutex;
 use tempfile::TempPath;
 use tokio::sync::mpsc;
 
+use super::digest::{Digest, DigestedFile};
+use super::files::back_up;
 use super::index::Index;
 use crate::agent::TaskResult;
 use crate::job::results::{Format, ResultWriter, Target};
 use crate::job::{JobError, Output};
-use crate::store::sqlite::row_index::RowIndex;
-use crate::store::sqlite::{Archive, TaskFilter, with_suffix};
+use crate::store::sqlite::{Archive, TaskFilter, follow_links, with_suffix};
 
 const RESULTS_PER_FLUSH: usize = 1024;
 const TASKS_PER_PAGE: u32 = 256;
@@ -24,18 +25,39 @@ pub(super) struct Sink {
     /// `None` if the output is a stream.
     pub(super) path: Option<PathBuf>,
     writer: ResultWriter,
+    /// Of what has been written to the file.
+    digest: Digest,
+    /// Whether the file has to be put in order at the end, even if no result comes.
+    needs_rewrite: bool,
     index: Arc<Mutex<Index>>,
     archive: Option<Archive>,
+}
+
+/// What became of an output that is a file.
+pub(super) struct WrittenFile {
+    pub(super) digest: u64,
+    /// Where it was copied to, if it was edited during the run.
+    pub(super) backup: Option<PathBuf>,
+}
+
+/// Which of the stored results are written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Selection {
+    All,
+    /// Not those of tasks that are about to run again, which a crash would leave stale.
+    Lasting,
 }
 
 impl Sink {
     /// Starts with the tasks that have ended before, which also repairs a line torn by a crash.
     pub(super) fn open(output: Output, index: Arc<Mutex<Index>>, archive: Option<Archive>) -> Result<Self, JobError> {
         let locked = index.lock();
-        let earlier = locked.has_earlier_run().then_some(Results { rows: &locked.rows, archive: archive.as_ref() });
+        let results = Results { index: &locked, archive: archive.as_ref(), selection: Selection::Lasting };
+        let earlier = locked.has_earlier_run().then_some(results);
+        let digest = Digest::default();
         let (path, writer) = match output.0 {
             Target::File(path) => {
-                let writer = rewrite_file(&path, &locked, earlier)?;
+                let writer = rewrite_file(&path, &locked, earlier, &digest)?;
                 (Some(path), writer)
             }
             Target::Stream(stream, format) => {
@@ -45,27 +67,38 @@ impl Sink {
                 (None, writer)
             }
         };
+        // Rows that are yet to be read will change a file's order and its columns, and a retry may never start.
+        let needs_rewrite = !locked.is_complete() || !locked.rules.retry.is_empty();
         drop(locked);
-        Ok(Self { path, writer, index, archive })
+        Ok(Self { path, writer, digest, needs_rewrite, index, archive })
     }
 
     /// Writes results until their channel closes. It blocks.
-    pub(super) fn drain(mut self, mut results: mpsc::Receiver<TaskResult>) -> Result<(), JobError> {
-        // Rows that are yet to be read will change a file's order and its columns.
-        let mut needs_rewrite = !self.index.lock().is_complete;
+    pub(super) fn drain(mut self, mut results: mpsc::Receiver<TaskResult>) -> Result<Option<WrittenFile>, JobError> {
         let mut batch = Vec::new();
         while results.blocking_recv_many(&mut batch, RESULTS_PER_FLUSH) > 0 {
-            needs_rewrite = true;
+            self.needs_rewrite = true;
             for result in batch.drain(..) {
                 self.append(&result)?;
             }
             self.writer.flush().map_err(|error| unwritable(self.path.as_deref(), &error))?;
         }
-        if needs_rewrite && let Some(path) = &self.path {
-            let index = self.index.lock();
-            rewrite_file(path, &index, Some(Results { rows: &index.rows, archive: self.archive.as_ref() }))?;
+        self.path.as_deref().map(|path| self.put_in_order(path)).transpose()
+    }
+
+    fn put_in_order(&self, path: &Path) -> Result<WrittenFile, JobError> {
+        if !self.needs_rewrite {
+            return Ok(WrittenFile { digest: self.digest.value(), backup: None });
         }
-        Ok(())
+        let backup = match Digest::of_file(path) {
+            Ok(found) if found != self.digest.value() => Some(back_up(path)?),
+            _ => None,
+        };
+        let index = self.index.lock();
+        let results = Results { index: &index, archive: self.archive.as_ref(), selection: Selection::All };
+        let digest = Digest::default();
+        rewrite_file(path, &index, Some(results), &digest)?;
+        Ok(WrittenFile { digest: digest.value(), backup })
     }
 
     fn append(&mut self, result: &TaskResult) -> Result<(), JobError> {
@@ -81,21 +114,27 @@ impl Sink {
 
 /// Replaces the file with one that holds `results`, and returns a writer that appends to it.
 /// The new file is written beside the old and then moved, so a crash leaves a whole one.
-fn rewrite_file(path: &Path, index: &Index, results: Option<Results<'_>>) -> Result<ResultWriter, JobError> {
+fn rewrite_file(
+    path: &Path,
+    index: &Index,
+    results: Option<Results<'_>>,
+    digest: &Digest,
+) -> Result<ResultWriter, JobError> {
     let failed = |error: io::Error| unwritable(Some(path), &error);
     // A link is followed, so that it is not replaced by a file.
-    let target = std::fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let target = follow_links(path);
     let draft = TempPath::try_from_path(with_suffix(&target, ".tmp")).map_err(failed)?;
     let file = File::create(&draft).map_err(failed)?;
     if let Ok(old) = target.metadata() {
         file.set_permissions(old.permissions()).map_err(failed)?;
     }
+    let file = DigestedFile { file, digest: digest.clone() };
     let answer_fields = &index.task_factory.answer_fields;
     let mut writer =
         ResultWriter::new(Box::new(file), Format::of(path)?, &index.columns, answer_fields).map_err(failed)?;
     if let Some(results) = results {
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
-        let written = results.for_each_in_input(|_, line| writer.write(line).map_err(failed))?;
+        let written = results.for_each_in_input(|line| writer.write(line).map_err(failed))?;
         results.for_each_not_in_input(written, |line| writer.write(line).map_err(failed))?;
     }
     writer.flush().map_err(failed)?;
@@ -103,17 +142,11 @@ fn rewrite_file(path: &Path, index: &Index, results: Option<Results<'_>>) -> Res
     Ok(writer)
 }
 
-/// Writes the earlier results, except those of tasks that are about to run again and would appear twice.
 fn start_stream(writer: &mut ResultWriter, earlier: Option<Results<'_>>) -> Result<(), JobError> {
     let failed = |error: io::Error| unwritable(None, &error);
     if let Some(results) = earlier {
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
-        results.for_each_in_input(|id, line| {
-            if !results.rows.runs_from_start(id)? {
-                writer.write(line).map_err(failed)?;
-            }
-            Ok(())
-        })?;
+        results.for_each_in_input(|line| writer.write(line).map_err(failed))?;
     }
     writer.flush().map_err(failed)
 }
@@ -121,26 +154,29 @@ fn start_stream(writer: &mut ResultWriter, earlier: Option<Results<'_>>) -> Resu
 /// The results of ended tasks: from the store, or without one from the index.
 #[derive(Clone, Copy)]
 struct Results<'a> {
-    rows: &'a RowIndex,
+    index: &'a Index,
     archive: Option<&'a Archive>,
+    selection: Selection,
 }
 
 impl Results<'_> {
-    /// Visits the id and line of each row's result, in input order, and returns how many there were.
-    fn for_each_in_input(self, mut visit: impl FnMut(&str, &str) -> Result<(), JobError>) -> Result<u64, JobError> {
-        let mut visited = 0;
-        self.rows.for_each_id(|id| -> Result<(), JobError> {
+    /// Visits the line of each row's result, in input order, and returns how many rows have one, selected or not.
+    fn for_each_in_input(self, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<u64, JobError> {
+        let rows = &self.index.rows;
+        let mut found = 0;
+        rows.for_each_id(|id| -> Result<(), JobError> {
             let line = match self.archive {
                 Some(archive) => archive.result_line(id)?,
-                None => self.rows.result_line(id)?,
+                None => rows.result_line(id)?,
             };
-            if let Some(line) = line {
-                visited += 1;
-                visit(id, &line)?;
+            let Some(line) = line else { return Ok(()) };
+            found += 1;
+            if self.selection == Selection::All || !rows.runs_from_start(id)? {
+                visit(&line)?;
             }
             Ok(())
         })?;
-        Ok(visited)
+        Ok(found)
     }
 
     /// Visits the line of each result whose row has left the input. Given how many are
@@ -159,13 +195,21 @@ impl Results<'_> {
             let Some(last) = page.last() else { break };
             filter.after = last.cursor;
             for result in page.iter().filter_map(|task| task.result.as_ref()) {
-                if !self.rows.contains(&result.id)? {
-                    found += 1;
+                if self.index.rows.contains(&result.id)? {
+                    continue;
+                }
+                found += 1;
+                if self.selection == Selection::All || !self.may_be_retried(result) {
                     visit(&serde_json::to_string(result).map_err(JobError::new)?)?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Whether a stream may yet bring this result's row, and run it again.
+    fn may_be_retried(self, result: &TaskResult) -> bool {
+        !self.index.is_complete() && result.error.as_ref().is_some_and(|error| self.index.rules.retries(error.kind))
     }
 }
 

@@ -1,6 +1,7 @@
 //! How a run ended, and what it added up to.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use crate::usage::{Usage, Usd};
 pub enum Ending {
     /// Every task has ended.
     Finished,
-    /// Only calls that wait for a person are left.
+    /// Nothing can go on until a person decides: only parked tasks are left, or they hold the money that is.
     Approvals,
     /// More than the job's `max_failure_rate` of this run's tasks have failed.
     FailureRate(f64),
@@ -46,6 +47,8 @@ pub struct Summary {
     pub cost_estimated: bool,
     /// What the providers' caches saved in this run. Negative if they cost more than they saved.
     pub cache_saving_usd: f64,
+    /// The copies that were made of the output, because someone had edited it.
+    pub output_backups: Vec<PathBuf>,
     /// How long it took.
     pub elapsed: Duration,
 }

@@ -7,7 +7,8 @@ use rusqlite::{Connection, OptionalExtension};
 
 use super::error::FileError;
 use super::format::{checksum, fingerprint};
-use crate::agent::{Event, Record, Start, TaskState};
+use super::queries;
+use crate::agent::{Charge, Event, Record, Start, TaskState};
 use crate::store::Append;
 
 /// Where a task's next append goes.
@@ -20,10 +21,46 @@ pub(super) struct JournalEnd {
 /// The ends of open tasks' journals by id, which spares each append a lookup.
 pub(super) type OpenTasks = HashMap<Arc<str>, JournalEnd>;
 
+/// What appends add to the store's totals, in picodollars.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct TotalsChange {
+    pub(super) spent: i64,
+    pub(super) unsettled: i64,
+}
+
+impl TotalsChange {
+    pub(super) fn add(&mut self, other: Self) {
+        self.spent = self.spent.saturating_add(other.spent);
+        self.unsettled = self.unsettled.saturating_add(other.unsettled);
+    }
+
+    pub(super) fn write(self, db: &Connection) -> Result<(), FileError> {
+        const UPDATE: &str = "UPDATE totals SET spent = max(0, spent + ?), unsettled = max(0, unsettled + ?)";
+        if self != Self::default() {
+            db.prepare_cached(UPDATE)?.execute([self.spent, self.unsettled])?;
+        }
+        Ok(())
+    }
+}
+
+/// The reservations that the records make, less those that they settle, in picodollars.
+pub(super) fn unsettled_change(records: &[Record]) -> i64 {
+    let mut change = 0_i64;
+    for record in records {
+        let Charge { added, released } = record.event.charge();
+        change = match &record.event {
+            Event::Requested { .. } => change.saturating_add_unsigned(added.usd.picos()),
+            // Without usage, the reservation goes on standing in for the bill.
+            Event::Replied { reply, .. } if reply.usage.is_none() => change,
+            _ => change.saturating_sub_unsigned(released.usd.picos()),
+        };
+    }
+    change
+}
+
 pub(super) struct EncodedAppend {
     pub(super) task: Arc<str>,
-    /// In picodollars.
-    pub(super) charge: i64,
+    pub(super) change: TotalsChange,
     position: usize,
     count: usize,
     json: String,
@@ -39,7 +76,7 @@ struct EncodedResult {
 
 impl EncodedAppend {
     pub(super) fn new(append: Append) -> serde_json::Result<Self> {
-        let charge = append.net_charge();
+        let change = TotalsChange { spent: append.net_charge(), unsettled: unsettled_change(&append.records) };
         let count = append.records.len();
         let json = serde_json::to_string(&append.records)?;
         let result = match &append.result {
@@ -50,7 +87,7 @@ impl EncodedAppend {
         indexed.retain(|record| {
             record.task_start().is_some() || matches!(record.event, Event::Asked { .. } | Event::Decided { .. })
         });
-        Ok(Self { task: append.task, charge, position: append.position, count, json, indexed, result })
+        Ok(Self { task: append.task, change, position: append.position, count, json, indexed, result })
     }
 
     /// Writes nothing and returns false, unless the append's position is the end of its journal.
@@ -63,7 +100,7 @@ impl EncodedAppend {
             return Ok(false);
         }
         let key = self.index_records(db, end.map(|end| end.key))?;
-        let row = (key, self.position, self.count, self.charge, checksum(&self.json), &self.json);
+        let row = (key, self.position, self.count, self.change.spent, checksum(&self.json), &self.json);
         db.prepare_cached("INSERT INTO journal VALUES (?, ?, ?, ?, ?, ?)")?.execute(row)?;
         match &self.result {
             Some(result) => {
@@ -108,6 +145,7 @@ fn start_task(db: &Connection, key: Option<i64>, task: &str, start: &Start, at: 
     let row = (key, task, &start.agent, &start.session, &start.owner, fingerprint(&start.input), at, TaskState::Open);
     db.prepare_cached("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(row)?;
     let Some(key) = key else { return Ok(db.last_insert_rowid()) };
+    queries::raise_revision(db)?;
     db.prepare_cached("DELETE FROM results WHERE task = ?")?.execute([key])?;
     db.prepare_cached("DELETE FROM approvals WHERE task = ?")?.execute([key])?;
     Ok(key)

@@ -10,6 +10,18 @@ use crate::store::StoreError;
 pub(super) enum FileError {
     #[error("is held by another run")]
     Held,
+    #[error("is held by a run of an older Regie, which does not allow this")]
+    HeldByOlder,
+    #[error("has no live run")]
+    NotLive,
+    #[error("is held by a run that did not answer, so nothing was changed; it may still be starting")]
+    NoAnswer,
+    #[error("is held by a run that refused the change: {0}")]
+    Refused(String),
+    #[error("has an unfinished run on a cluster, which may hold bills that it lacks; finish that with --cluster first")]
+    ClusterUnfinished,
+    #[error("has a second name (a hard link), so no lock can guard it; remove the other name, or use a copy")]
+    HardLinked,
     #[error("does not exist")]
     Missing,
     #[error("is not a Regie store; a run's store is its output's name plus .db")]

@@ -1,4 +1,4 @@
-//! The file's format: its version, its migrations and its hashes.
+//! The file's format: its version and its hashes.
 
 use std::path::Path;
 use std::time::Duration;
@@ -7,22 +7,47 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use serde_json::Value;
 
 use super::error::FileError;
+use super::lock::Lock;
+use super::migrations::MIGRATIONS;
 
-/// Migration `n` takes a file from format `n` to `n + 1`. Add to the list, and never change it.
-const MIGRATIONS: &[&str] = &[include_str!("v1.sql")];
 pub(super) const VERSION: usize = MIGRATIONS.len();
 /// "RGIE", which tells a store from any other database.
 const APPLICATION_ID: i32 = 0x5247_4945;
 /// A decision from another process waits this long for a gap between a run's commits.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) fn open(path: &Path, create: bool) -> Result<Connection, FileError> {
+/// Opens or creates the file, for the run that has its lock.
+pub(super) fn open_to_write(path: &Path) -> Result<Connection, FileError> {
+    let mut connection = connect(path, true)?;
+    if !is_current(&connection)? {
+        migrate(&mut connection)?;
+    }
+    Ok(connection)
+}
+
+/// Opens a file that exists. It keeps an older format while a run holds it, or if it cannot be written.
+pub(super) fn open_to_read(path: &Path) -> Result<Connection, FileError> {
+    let mut connection = connect(path, false)?;
+    if !is_current(&connection)?
+        && !connection.is_readonly(rusqlite::MAIN_DB)?
+        && let Some(_lock) = Lock::shared(path)?
+    {
+        migrate(&mut connection)?;
+    }
+    Ok(connection)
+}
+
+pub(super) fn is_current(connection: &Connection) -> Result<bool, FileError> {
+    Ok(version(connection)? == VERSION)
+}
+
+fn connect(path: &Path, create: bool) -> Result<Connection, FileError> {
     if !create && !path.is_file() {
         return Err(FileError::Missing);
     }
     // Without SQLITE_OPEN_URI, a path is only ever a path.
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let mut connection = Connection::open_with_flags(path, flags)?;
+    let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(32);
     let found = version(&connection)?;
@@ -31,9 +56,6 @@ pub(super) fn open(path: &Path, create: bool) -> Result<Connection, FileError> {
     }
     // FULL: a commit is on the disk before anything acts on it, so a power cut is just another crash.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8000")?;
-    if found < VERSION {
-        migrate(&mut connection)?;
-    }
     Ok(connection)
 }
 
@@ -41,7 +63,7 @@ fn migrate(connection: &mut Connection) -> Result<(), FileError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     // The version is read again under the lock, since another process may have migrated the file.
     for migration in &MIGRATIONS[version(&transaction)?..] {
-        transaction.execute_batch(migration)?;
+        migration(&transaction)?;
     }
     transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
     transaction.pragma_update(None, "user_version", VERSION)?;

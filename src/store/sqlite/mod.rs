@@ -6,13 +6,19 @@
 mod append;
 mod archive;
 mod columns;
+mod controls;
 mod error;
 pub(crate) mod format;
+mod history;
+mod holder;
+mod lock;
+mod migrations;
 mod queries;
+mod reader;
 pub(crate) mod row_index;
+mod write_off;
 mod writer;
 
-use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -22,38 +28,57 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::append::EncodedAppend;
 pub use self::archive::{Archive, Session, TaskFilter, TaskSummary};
-pub(crate) use self::archive::{JournalCursor, StoredTask, TaskKey};
+pub(crate) use self::archive::{JournalCursor, JournalEntry, StoredTask, TaskKey};
 use self::error::FileError;
+pub(crate) use self::holder::Holder;
+use self::lock::Lock;
+pub(crate) use self::lock::follow_links;
+use self::reader::{Reader, Request};
 use self::writer::{Command, Writer};
 use super::{Append, Store, StoreError};
 use crate::agent::{Decision, Record};
 use crate::usage::Usd;
 
-/// How many commands can be queued for the writer's thread. Further senders wait.
+/// The note that is set while a cluster may hold records that the store lacks.
+pub(crate) const CLUSTER_NOTE: &str = "cluster";
+/// How much can be queued for each of the two threads. Further senders wait.
 const QUEUE: usize = 4096;
 
-/// A [`Store`] in one SQLite file, written in batched commits on a thread of its own. Clones share it.
+/// A [`Store`] in one SQLite file, written in batched commits on one thread and read on another. Clones share it.
 #[derive(Clone, Debug)]
 pub struct SqliteStore {
     path: Arc<Path>,
+    scratch_dir: Arc<Path>,
     commands: mpsc::Sender<Command>,
+    requests: mpsc::Sender<Request>,
 }
 
 impl SqliteStore {
-    /// Opens the file, or creates it, and migrates an older format. It blocks briefly.
+    /// Opens the file, or creates it. It blocks: briefly, unless an older format is being migrated.
     ///
     /// # Errors
     ///
     /// If another run holds the file, it is not a store, or its format is newer than this version.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
-        let path: Arc<Path> = path.as_ref().into();
-        let lock = lock(&path)?;
-        let connection = format::open(&path, true).map_err(|error| error.about(&path))?;
-        let writer = Writer::new(connection, Arc::clone(&path), lock);
+        let path = path.as_ref();
+        Self::open_file(path.into()).map_err(|error| error.about(path))
+    }
+
+    fn open_file(path: Arc<Path>) -> Result<Self, FileError> {
+        let lock = Lock::exclusive(&path)?;
+        lock::check_has_one_name(&path)?;
+        let connection = format::open_to_write(&path)?;
+        Holder::take_over(&connection)?;
+        let scratch_dir: Arc<Path> = with_suffix(&follow_links(&path), "-scratch").into();
+
+        let reader = Reader::new(format::open_to_read(&path)?);
+        let (requests, inbox) = mpsc::channel(QUEUE);
+        std::thread::Builder::new().name("regie-reader".to_owned()).spawn(move || reader.run(inbox))?;
+
+        let writer = Writer::new(connection, Arc::clone(&path), Arc::clone(&scratch_dir), lock);
         let (commands, inbox) = mpsc::channel(QUEUE);
-        let thread = std::thread::Builder::new().name("regie-store".to_owned());
-        thread.spawn(move || writer.run(inbox)).map_err(|error| StoreError::failed(&error))?;
-        Ok(Self { path, commands })
+        std::thread::Builder::new().name("regie-store".to_owned()).spawn(move || writer.run(inbox))?;
+        Ok(Self { path, scratch_dir, commands, requests })
     }
 
     /// The file.
@@ -63,27 +88,46 @@ impl SqliteStore {
 
     /// Finishes the queued writes, folds the log into the file, and lets other runs have it.
     pub async fn close(&self) {
+        // The reader goes first, since the last connection to close folds the log.
         let (closed, done) = oneshot::channel();
-        if self.commands.send(Command::Close(closed)).await.is_ok() {
-            let _ = done.await;
-        }
-        // This fails, as it should, if an open task has files there.
-        let _ = std::fs::remove_dir(self.scratch_dir());
+        let _ = self.requests.send(Request::Close(closed)).await;
+        let _ = done.await;
+
+        let (closed, done) = oneshot::channel();
+        self.send(Command::Close(closed)).await;
+        let _ = done.await;
+    }
+
+    /// Stops counting the money that is in doubt, once a person has checked the provider's bill, and
+    /// returns the amount. Each task that had any gets an [`Event::WrittenOff`](crate::Event::WrittenOff).
+    ///
+    /// Call it while no runtime uses the store: it cannot tell a request in flight from one that was lost.
+    ///
+    /// # Errors
+    ///
+    /// If a run on a cluster is unfinished, or the store cannot be written. Nothing has then changed.
+    pub async fn write_off(&self) -> Result<Usd, StoreError> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Command::WriteOff(reply)).await;
+        self.receive(answer).await
     }
 
     pub(crate) fn scratch_dir(&self) -> PathBuf {
-        with_suffix(&self.path, "-scratch")
+        self.scratch_dir.to_path_buf()
     }
 
     /// Fails if a run holds the store.
     pub(crate) fn check_free(path: &Path) -> Result<(), StoreError> {
-        lock(path)?;
-        Ok(())
+        match lock::is_held(path) {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(FileError::Held.about(path)),
+            Err(error) => Err(FileError::Io(error).about(path)),
+        }
     }
 
     /// Moves a store to `target`, unless a run holds it.
     pub(crate) fn set_aside(path: &Path, target: &Path) -> Result<(), StoreError> {
-        let _lock = lock(path)?;
+        let _lock = Lock::exclusive(path).map_err(|error| error.about(path))?;
         for suffix in ["", "-wal", "-shm"] {
             let file = with_suffix(path, suffix);
             if file.exists() {
@@ -96,11 +140,7 @@ impl SqliteStore {
     /// Keeps a value beside the journals, for [`Archive::note`].
     pub(crate) async fn set_note(&self, name: &'static str, value: &impl serde::Serialize) -> Result<(), StoreError> {
         let value = serde_json::to_string(value).map_err(|error| StoreError::failed(&error))?;
-        self.query(move |connection| {
-            connection.execute("REPLACE INTO notes VALUES (?, ?)", (name, value))?;
-            Ok(())
-        })
-        .await
+        self.write(move |db| queries::set_note(db, name, &value)).await
     }
 
     /// Queues the appends in order, so that they share commits, and says how each fared.
@@ -113,7 +153,7 @@ impl SqliteStore {
     }
 
     pub(crate) async fn count_waiting_tasks(&self) -> Result<usize, StoreError> {
-        self.query(queries::count_waiting_tasks).await
+        self.read(|reader| queries::count_waiting_tasks(&reader.connection)).await
     }
 
     /// Queues an append. The future that it returns waits for the commit.
@@ -129,15 +169,31 @@ impl SqliteStore {
         async { committed.await.map_err(|_| self.closed())? }
     }
 
-    async fn query<T: Send + 'static>(
+    async fn read<T: Send + 'static>(
         &self,
-        query: impl FnOnce(&Connection) -> Result<T, FileError> + Send + 'static,
+        read: impl FnOnce(&mut Reader) -> Result<T, FileError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let run = move |connection: &Connection| {
-            let _ = reply.send(query(connection));
+        let run = move |reader: &mut Reader| {
+            let _ = reply.send(read(reader));
         };
-        self.send(Command::Query(Box::new(run))).await;
+        let _ = self.requests.send(Request::Read(Box::new(run))).await;
+        self.receive(answer).await
+    }
+
+    async fn write(
+        &self,
+        write: impl FnOnce(&Connection) -> Result<(), FileError> + Send + 'static,
+    ) -> Result<(), StoreError> {
+        let (reply, answer) = oneshot::channel();
+        let run = move |connection: &Connection| {
+            let _ = reply.send(write(connection));
+        };
+        self.send(Command::Write(Box::new(run))).await;
+        self.receive(answer).await
+    }
+
+    async fn receive<T>(&self, answer: oneshot::Receiver<Result<T, FileError>>) -> Result<T, StoreError> {
         let outcome = answer.await.map_err(|_| self.closed())?;
         outcome.map_err(|error| error.about(&self.path))
     }
@@ -161,21 +217,25 @@ impl Store for SqliteStore {
 
     async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {
         let task = task.to_owned();
-        self.query(move |connection| queries::journal(connection, &task)).await
+        self.read(move |reader| queries::journal(&reader.connection, &task)).await
     }
 
     async fn spent(&self) -> Result<Usd, StoreError> {
-        self.query(queries::spent).await
+        self.read(|reader| queries::spent(&reader.connection)).await
+    }
+
+    async fn in_doubt(&self) -> Result<Usd, StoreError> {
+        self.read(|reader| queries::unsettled(&reader.connection)).await
     }
 
     async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError> {
         let session = session.to_owned();
         let task = task.to_owned();
-        self.query(move |connection| queries::history(connection, &session, &task)).await
+        self.read(move |reader| reader.histories.history(&reader.connection, &session, &task)).await
     }
 
     async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
-        self.query(queries::decisions).await
+        self.read(|reader| queries::decisions(&reader.connection)).await
     }
 }
 
@@ -185,13 +245,6 @@ pub(crate) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     name.into()
 }
 
-/// The lock is on a file of its own: closing any other descriptor of the database would drop
-/// SQLite's locks on it. The system frees it however the process ends.
-fn lock(path: &Path) -> Result<File, StoreError> {
-    let file = File::create(with_suffix(path, "-lock")).map_err(|error| FileError::Io(error).about(path))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(FileError::Held.about(path)),
-        Err(TryLockError::Error(error)) => Err(FileError::Io(error).about(path)),
-    }
+fn unix_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

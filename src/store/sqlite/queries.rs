@@ -1,6 +1,7 @@
 //! The queries of a [`SqliteStore`](super::SqliteStore). An [`Archive`](super::Archive) shares some of them.
 
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
+use serde::de::DeserializeOwned;
 
 use super::columns;
 use super::error::FileError;
@@ -27,11 +28,30 @@ pub(super) fn spent(db: &Connection) -> Result<Usd, FileError> {
     Ok(Usd::from_picos(db.query_row("SELECT spent FROM totals", [], |row| row.get(0))?))
 }
 
-/// The journals of the tasks before `task` in `session`.
-pub(super) fn history(db: &Connection, session: &str, task: &str) -> Result<Vec<Vec<Record>>, FileError> {
-    let mut select = db.prepare_cached("SELECT id FROM tasks WHERE session = ? ORDER BY key")?;
-    let ids = select.query_map([session], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()?;
-    ids.iter().take_while(|&id| id != task).map(|id| journal(db, id)).collect()
+pub(super) fn unsettled(db: &Connection) -> Result<Usd, FileError> {
+    Ok(Usd::from_picos(db.query_row("SELECT unsettled FROM totals", [], |row| row.get(0))?))
+}
+
+pub(super) fn revision(db: &Connection) -> Result<u64, FileError> {
+    Ok(db.prepare_cached("SELECT revision FROM totals")?.query_row([], |row| row.get(0))?)
+}
+
+/// To be called with any change to a task that may have ended.
+pub(super) fn raise_revision(db: &Connection) -> Result<(), FileError> {
+    db.prepare_cached("UPDATE totals SET revision = revision + 1")?.execute([])?;
+    Ok(())
+}
+
+/// A note that this version cannot read is absent.
+pub(super) fn note<T: DeserializeOwned>(db: &Connection, name: &str) -> Result<Option<T>, FileError> {
+    let value: Option<String> =
+        db.query_row("SELECT value FROM notes WHERE name = ?", [name], |row| row.get(0)).optional()?;
+    Ok(value.and_then(|value| serde_json::from_str(&value).ok()))
+}
+
+pub(super) fn set_note(db: &Connection, name: &str, json: &str) -> Result<(), FileError> {
+    db.execute("REPLACE INTO notes VALUES (?, ?)", (name, json))?;
+    Ok(())
 }
 
 pub(super) fn decisions(db: &Connection) -> Result<Vec<(String, Decision)>, FileError> {

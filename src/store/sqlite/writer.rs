@@ -1,7 +1,6 @@
 //! The thread that writes. Whatever queued up during one commit goes into the next, so the cost
 //! of reaching the disk is shared by all live tasks.
 
-use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +9,12 @@ use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
 use super::QUEUE;
-use super::append::{EncodedAppend, OpenTasks};
+use super::append::{EncodedAppend, OpenTasks, TotalsChange};
 use super::error::FileError;
+use super::lock::Lock;
+use super::write_off::write_off;
 use crate::store::StoreError;
+use crate::usage::Usd;
 
 /// Bounds the cache of open tasks, since any number of them can be parked.
 const CACHED_TASKS: usize = 100_000;
@@ -24,7 +26,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
 pub(super) enum Command {
     Append(EncodedAppend, Reply),
-    Query(Box<dyn FnOnce(&Connection) + Send>),
+    /// A change other than an append.
+    Write(Box<dyn FnOnce(&Connection) + Send>),
+    WriteOff(oneshot::Sender<Result<Usd, FileError>>),
     /// The sender is dropped once the file is free.
     Close(oneshot::Sender<()>),
 }
@@ -35,13 +39,14 @@ pub(super) struct Writer {
     connection: Connection,
     path: Arc<Path>,
     open_tasks: OpenTasks,
+    scratch_dir: Arc<Path>,
     /// Declared last, so that it is freed after the connection has closed.
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Writer {
-    pub(super) fn new(connection: Connection, path: Arc<Path>, lock: File) -> Self {
-        Self { connection, path, open_tasks: OpenTasks::new(), _lock: lock }
+    pub(super) fn new(connection: Connection, path: Arc<Path>, scratch_dir: Arc<Path>, lock: Lock) -> Self {
+        Self { connection, path, open_tasks: OpenTasks::new(), scratch_dir, _lock: lock }
     }
 
     pub(super) fn run(mut self, mut inbox: mpsc::Receiver<Command>) {
@@ -52,13 +57,22 @@ impl Writer {
             for command in commands.drain(..) {
                 match command {
                     Command::Append(append, reply) => appends.push((append, reply)),
-                    Command::Query(query) => query(&self.connection),
+                    Command::Write(write) => write(&self.connection),
+                    Command::WriteOff(reply) => {
+                        self.flush(&mut appends);
+                        self.open_tasks.clear();
+                        let _ = reply.send(write_off(&self.connection));
+                    }
                     Command::Close(closed) => closers.push(closed),
                 }
             }
             let pause = pause_after(appends.len());
             self.flush(&mut appends);
             std::thread::sleep(pause);
+        }
+        if !closers.is_empty() {
+            // This fails, as it should, if an open task has files there.
+            let _ = std::fs::remove_dir(&self.scratch_dir);
         }
         // In this order, so that the file is free when `close` returns.
         drop(self);
@@ -89,17 +103,15 @@ impl Writer {
     fn commit(&mut self, appends: &[(EncodedAppend, Reply)]) -> Result<Vec<bool>, FileError> {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut accepted = Vec::with_capacity(appends.len());
-        let mut charge = 0_i64;
+        let mut change = TotalsChange::default();
         for (append, _) in appends {
             let is_accepted = append.write(&transaction, &mut self.open_tasks)?;
             if is_accepted {
-                charge = charge.saturating_add(append.charge);
+                change.add(append.change);
             }
             accepted.push(is_accepted);
         }
-        if charge != 0 {
-            transaction.prepare_cached("UPDATE totals SET spent = max(0, spent + ?)")?.execute([charge])?;
-        }
+        change.write(&transaction)?;
         transaction.commit()?;
         Ok(accepted)
     }

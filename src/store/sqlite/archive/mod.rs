@@ -10,13 +10,13 @@ mod totals;
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, OptionalExtension, Transaction};
+use rusqlite::{Connection, Transaction};
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::resume::StoredTask;
 pub use self::sessions::Session;
 pub use self::tasks::{TaskFilter, TaskSummary};
-pub(crate) use self::totals::{JournalCursor, TaskKey};
+pub(crate) use self::totals::{JournalCursor, JournalEntry, TaskKey};
 use super::error::FileError;
 use super::{format, queries};
 use crate::agent::Record;
@@ -27,15 +27,19 @@ use crate::store::StoreError;
 #[derive(Debug)]
 pub struct Archive {
     connection: Connection,
-    path: PathBuf,
+    pub(super) path: PathBuf,
 }
 
 impl Archive {
-    /// Opens a store that exists.
+    /// Opens a store that exists. An older format is migrated, unless a run holds the store.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
-        let connection = format::open(&path, false).map_err(|error| error.about(&path))?;
+        let connection = format::open_to_read(&path).map_err(|error| error.about(&path))?;
         Ok(Self { connection, path })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
     }
 
     /// A task's journal, which is empty if the task is not known.
@@ -45,11 +49,7 @@ impl Archive {
 
     /// A value that a run keeps beside the journals. One that this version cannot read is absent.
     pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        self.query(|db| {
-            let value: Option<String> =
-                db.query_row("SELECT value FROM notes WHERE name = ?", [name], |row| row.get(0)).optional()?;
-            Ok(value.and_then(|value| serde_json::from_str(&value).ok()))
-        })
+        self.query(|db| queries::note(db, name))
     }
 
     /// Until the guard is dropped, all queries see one state of the file, and none pays for its own lock.
@@ -58,7 +58,10 @@ impl Archive {
         Ok(Snapshot { transaction, path: &self.path })
     }
 
-    fn query<'a, T>(&'a self, query: impl FnOnce(&'a Connection) -> Result<T, FileError>) -> Result<T, StoreError> {
+    pub(super) fn query<'a, T>(
+        &'a self,
+        query: impl FnOnce(&'a Connection) -> Result<T, FileError>,
+    ) -> Result<T, StoreError> {
         query(&self.connection).map_err(|error| error.about(&self.path))
     }
 }

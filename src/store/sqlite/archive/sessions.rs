@@ -4,10 +4,11 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 use serde::Serialize;
 
 use super::Archive;
-use crate::agent::TaskState;
+use crate::agent::{Spending, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::format::checksum;
+use crate::store::sqlite::format::{self, checksum};
+use crate::store::sqlite::queries;
 use crate::usage::Usd;
 
 /// A conversation that the store keeps.
@@ -48,6 +49,9 @@ impl Archive {
     /// that no run holds the store may override that with `even_open`.
     pub(crate) fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>, StoreError> {
         self.query(|db| {
+            if !format::is_current(db)? {
+                return Err(FileError::HeldByOlder);
+            }
             db.pragma_update(None, "secure_delete", true)?;
             let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
             if !even_open && has_open_task(&transaction, name)? {
@@ -64,6 +68,21 @@ fn has_open_task(db: &Connection, session: &str) -> Result<bool, FileError> {
     Ok(db.prepare("SELECT 1 FROM tasks WHERE session = ? AND state = ?")?.exists((session, TaskState::Open))?)
 }
 
+/// Notes what the session's tasks have in doubt, so that it can still be written off.
+fn keep_doubt(db: &Connection, session: &str) -> Result<(), FileError> {
+    let mut tasks = db.prepare("SELECT key, id FROM tasks WHERE session = ?")?;
+    for task in tasks.query_map([session], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, String>(1)?)))? {
+        let (key, id) = task?;
+        // Damage must not keep a session from being erased.
+        let Ok(journal) = queries::journal(db, &id) else { continue };
+        let doubt = Spending::of(&journal).unsettled.usd;
+        if doubt > Usd::ZERO {
+            db.execute("INSERT INTO erased_doubt VALUES (?, ?)", (key, doubt.picos()))?;
+        }
+    }
+    Ok(())
+}
+
 /// Returns how many tasks the session had.
 fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
     const OF_SESSION: &str = "task IN (SELECT key FROM tasks WHERE session = ?1)";
@@ -71,6 +90,8 @@ fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
     const MARK_DELETED: &str = "
         UPDATE tasks SET id = 'deleted:' || key || ':' || hex(randomblob(8)), session = NULL, state = ?
         WHERE session = ?";
+    keep_doubt(db, session)?;
+    queries::raise_revision(db)?;
     let empty_journals = format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}");
     db.execute(&empty_journals, (session, checksum("[]")))?;
     db.execute(&format!("DELETE FROM results WHERE {OF_SESSION}"), [session])?;

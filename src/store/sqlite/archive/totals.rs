@@ -1,11 +1,12 @@
 //! Counts, sums and scans of the whole store.
 
 use rusqlite::OptionalExtension;
+use serde::{Deserialize, Serialize};
 
 use super::Archive;
 use crate::agent::{Record, TaskResult, TaskState};
 use crate::store::StoreError;
-use crate::store::sqlite::{columns, queries};
+use crate::store::sqlite::{columns, format, queries};
 use crate::usage::Usd;
 
 /// A task's number in the store. Unlike its id, it outlasts the erasure of its session.
@@ -13,8 +14,17 @@ use crate::usage::Usd;
 pub(crate) struct TaskKey(i64);
 
 /// How far the appends of all tasks have been read. The default is before the first.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct JournalCursor(i64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct JournalCursor(pub(in crate::store::sqlite) i64);
+
+/// A record, and where it was found.
+pub(crate) struct JournalEntry<'a> {
+    pub(crate) key: TaskKey,
+    pub(crate) task: &'a str,
+    /// Of its append.
+    pub(crate) cursor: JournalCursor,
+    pub(crate) record: &'a Record,
+}
 
 pub(crate) struct TaskCounts {
     /// Deleted tasks are left out.
@@ -35,6 +45,11 @@ impl Archive {
         self.query(queries::spent)
     }
 
+    /// The part of that which is reservations. `None` in a file of the first format, which does not keep the sum.
+    pub(crate) fn unsettled(&self) -> Result<Option<Usd>, StoreError> {
+        self.query(|db| if format::is_current(db)? { queries::unsettled(db).map(Some) } else { Ok(None) })
+    }
+
     /// What `owner` has spent on tasks that started at or after `since`, in milliseconds since the Unix epoch.
     pub(crate) fn spent_by(&self, owner: &str, since: u64) -> Result<Usd, StoreError> {
         const SPENT: &str =
@@ -52,11 +67,11 @@ impl Archive {
         })
     }
 
-    /// Visits each record after `cursor` with its task's key and id, in the order of writing, and moves the cursor on.
+    /// Visits each record after `cursor`, in the order of writing, and moves the cursor on.
     pub(crate) fn for_each_new_record(
         &self,
         cursor: &mut JournalCursor,
-        mut visit: impl FnMut(TaskKey, &str, &Record),
+        mut visit: impl FnMut(&JournalEntry<'_>),
     ) -> Result<(), StoreError> {
         // CROSS JOIN keeps the journal as the outer loop, and so keeps its order.
         const APPENDS: &str = "
@@ -67,11 +82,12 @@ impl Archive {
             let mut rows = appends.query([cursor.0])?;
             while let Some(row) = rows.next()? {
                 let key = TaskKey(row.get(1)?);
-                let id = columns::text(row, 2)?;
+                let task = columns::text(row, 2)?;
+                let append = JournalCursor(row.get(0)?);
                 for record in columns::records(row, 4)? {
-                    visit(key, id, &record);
+                    visit(&JournalEntry { key, task, cursor: append, record: &record });
                 }
-                *cursor = JournalCursor(row.get(0)?);
+                *cursor = append;
             }
             Ok(())
         })

@@ -1,0 +1,205 @@
+//! Compares an output with its store, before the store is trusted to replace it.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::digest::Digest;
+use crate::agent::{Record, Spending};
+use crate::job::JobError;
+use crate::job::results::{Format, is_cell_of};
+use crate::store::Archive;
+use crate::usage::Usage;
+
+/// The fields that a write-off changes.
+const COST_FIELDS: [&str; 2] = ["cost_usd", "cost_estimated"];
+
+/// The output as a run left it. A run that was killed leaves no such note.
+#[derive(Serialize, Deserialize)]
+pub(super) struct FinalOutput {
+    pub(super) name: Option<String>,
+    pub(super) digest: u64,
+}
+
+impl FinalOutput {
+    pub(super) const NOTE: &str = "final output";
+}
+
+/// Ordered from the least grave.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Finding {
+    /// The store can rebuild all that the output holds.
+    Intact,
+    Edited,
+    /// The output shows work on this task that the store lacks.
+    StoreIsBehind(String),
+}
+
+/// `name` is the output's, as the store knows it. It blocks.
+pub(super) fn audit(output: &Path, name: Option<&str>, archive: &Archive) -> Result<Finding, JobError> {
+    let digest = match Digest::of_file(output) {
+        Ok(digest) => digest,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Finding::Intact),
+        Err(error) => return Err(JobError::file(output, error)),
+    };
+    let _snapshot = archive.snapshot()?;
+    let mut audit = Audit { output, archive, finding: Finding::Intact };
+    match archive.note::<FinalOutput>(FinalOutput::NOTE)? {
+        Some(last) if last.digest == digest => return Ok(Finding::Intact),
+        // Only this shows that lines were removed or sorted.
+        Some(last) if last.name.as_deref() == name => audit.finding = Finding::Edited,
+        _ => {}
+    }
+    let file = File::open(output).map_err(|error| JobError::file(output, error))?;
+    match Format::of(output)? {
+        Format::Csv => audit.read_table(file)?,
+        Format::JsonLines | Format::Answers => audit.read_lines(file)?,
+    }
+    Ok(audit.finding)
+}
+
+/// What a line or a row of the output says about its task.
+#[derive(Deserialize)]
+struct Claim {
+    id: String,
+    status: String,
+    #[serde(default)]
+    usage: Usage,
+}
+
+struct Audit<'a> {
+    output: &'a Path,
+    archive: &'a Archive,
+    /// The gravest so far.
+    finding: Finding,
+}
+
+impl Audit<'_> {
+    fn read_lines(&mut self, file: File) -> Result<(), JobError> {
+        let mut file = BufReader::new(file);
+        let mut line = Vec::new();
+        while file.read_until(b'\n', &mut line).map_err(|error| self.unreadable(error))? > 0 {
+            match serde_json::from_slice(&line) {
+                Ok(claim) => self.judge(&claim, |stored| is_line_of(line.trim_ascii_end(), stored))?,
+                // A crash may have torn the last line.
+                Err(error) if error.is_eof() && !line.ends_with(b"\n") => {}
+                Err(_) => self.note(Finding::Edited),
+            }
+            line.clear();
+        }
+        Ok(())
+    }
+
+    fn read_table(&mut self, file: File) -> Result<(), JobError> {
+        let mut table = csv::ReaderBuilder::new().flexible(true).from_reader(file);
+        let header = table.byte_headers().map_err(|error| self.unreadable(error.into()))?;
+        let header = csv::StringRecord::from_byte_record_lossy(header.clone());
+        let mut rows = table.into_byte_records().peekable();
+        while let Some(row) = rows.next() {
+            let row = csv::StringRecord::from_byte_record_lossy(row.map_err(|error| self.unreadable(error.into()))?);
+            // A crash may have torn the last row.
+            if row.len() < header.len() && rows.peek().is_none() {
+                break;
+            }
+            let row = TableRow { header: &header, row: &row };
+            match self.claim_of(&row)? {
+                Some(claim) => self.judge(&claim, |stored| row.shows(stored))?,
+                None => self.note(Finding::Edited),
+            }
+        }
+        Ok(())
+    }
+
+    fn claim_of(&self, row: &TableRow<'_>) -> Result<Option<Claim>, JobError> {
+        let (Some(mut id), Some(status)) = (row.cell("id"), row.cell("status")) else { return Ok(None) };
+        // An id that looks like a formula was written with an apostrophe.
+        if let Some(unescaped) = id.strip_prefix('\'')
+            && self.archive.stored_task(id)?.is_none()
+        {
+            id = unescaped;
+        }
+        let tokens = |column| row.cell(column).and_then(|cell| cell.parse().ok()).unwrap_or(0);
+        let usage = Usage::new(tokens("input_tokens"), tokens("output_tokens"));
+        Ok(Some(Claim { id: id.to_owned(), status: status.to_owned(), usage }))
+    }
+
+    fn judge(&mut self, claim: &Claim, matches: impl FnOnce(&str) -> bool) -> Result<(), JobError> {
+        let stored = self.archive.result_line(&claim.id)?;
+        if stored.as_deref().is_some_and(matches) {
+            return Ok(());
+        }
+        if !matches!(&*claim.status, "completed" | "failed") {
+            self.note(Finding::Edited);
+            return Ok(());
+        }
+        // A task's tokens only ever grow, since they include its earlier attempts.
+        let journal = self.archive.records(&claim.id)?;
+        let known = Spending::of(&journal).usage;
+        let has_more_tokens =
+            claim.usage.input_tokens > known.input_tokens || claim.usage.output_tokens > known.output_tokens;
+        if has_more_tokens || !journal.iter().any(Record::ends_task) {
+            self.note(Finding::StoreIsBehind(claim.id.clone()));
+        } else if stored.is_some() || claim.status != "failed" {
+            // What is left is the old failure of a task that is being retried.
+            self.note(Finding::Edited);
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, finding: Finding) {
+        if finding > self.finding {
+            self.finding = finding;
+        }
+    }
+
+    fn unreadable(&self, error: io::Error) -> JobError {
+        JobError::file(self.output, error)
+    }
+}
+
+/// Whether `line` is the `stored` one, as it was before any migration or write-off.
+fn is_line_of(line: &[u8], stored: &str) -> bool {
+    if line == stored.as_bytes() {
+        return true;
+    }
+    let (Ok(Value::Object(mut line)), Ok(Value::Object(mut stored))) =
+        (serde_json::from_slice(line), serde_json::from_str(stored))
+    else {
+        return false;
+    };
+    if !line.contains_key("tool_errors") {
+        stored.remove("tool_errors");
+    }
+    if line.get("cost_estimated") == Some(&Value::Bool(true)) {
+        for field in COST_FIELDS {
+            line.remove(field);
+            stored.remove(field);
+        }
+    }
+    line == stored
+}
+
+struct TableRow<'a> {
+    header: &'a csv::StringRecord,
+    row: &'a csv::StringRecord,
+}
+
+impl TableRow<'_> {
+    fn cell(&self, column: &str) -> Option<&str> {
+        self.row.get(self.header.iter().position(|name| name == column)?)
+    }
+
+    /// Whether every cell is from the `stored` line, as it was before any write-off.
+    fn shows(&self, stored: &str) -> bool {
+        let Ok(result) = serde_json::from_str(stored) else { return false };
+        let was_estimated = self.cell("cost_estimated") == Some("true");
+        let mut cells = self.header.iter().zip(self.row);
+        self.row.len() == self.header.len()
+            && cells.all(|(column, text)| {
+                (was_estimated && COST_FIELDS.contains(&column)) || is_cell_of(&result, column, text)
+            })
+    }
+}

@@ -1,0 +1,136 @@
+//! The journals of recent sessions, kept decoded, so that a message reads only what is new.
+
+use std::collections::HashMap;
+
+use rusqlite::Connection;
+
+use super::error::FileError;
+use super::queries;
+use crate::agent::{Record, current_attempt};
+
+/// Roughly the most that is kept, besides the latest session, which its task holds anyway.
+const MAX_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct HistoryCache {
+    sessions: HashMap<String, CachedSession>,
+    bytes: usize,
+    /// The store's, when the sessions were read.
+    revision: u64,
+    /// Counts the uses.
+    clock: u64,
+}
+
+#[derive(Default)]
+struct CachedSession {
+    /// The session's first tasks, in order.
+    tasks: Vec<CachedTask>,
+    bytes: usize,
+    last_used: u64,
+}
+
+struct CachedTask {
+    key: i64,
+    id: String,
+    /// `None` while the task is open, since its journal still grows.
+    journal: Option<Vec<Record>>,
+}
+
+impl HistoryCache {
+    /// The journals of the tasks before `task` in `session`.
+    pub(super) fn history(
+        &mut self,
+        db: &Connection,
+        session: &str,
+        task: &str,
+    ) -> Result<Vec<Vec<Record>>, FileError> {
+        let _snapshot = db.unchecked_transaction()?;
+        let revision = queries::revision(db)?;
+        if revision != self.revision {
+            *self = Self { revision, ..Self::default() };
+        }
+        let mut cached = self.sessions.remove(session).unwrap_or_default();
+        self.bytes -= cached.bytes;
+        cached.list_new_tasks(db, session)?;
+        let journals = cached.journals_before(db, task)?;
+        if !journals.is_empty() {
+            self.keep(session, cached);
+        }
+        Ok(journals)
+    }
+
+    fn keep(&mut self, name: &str, mut session: CachedSession) {
+        if self.bytes > MAX_BYTES {
+            self.forget_older_half();
+        }
+        self.clock += 1;
+        session.last_used = self.clock;
+        self.bytes += session.bytes;
+        self.sessions.insert(name.to_owned(), session);
+    }
+
+    /// Many go at once, so that the sorting is rare.
+    fn forget_older_half(&mut self) {
+        let mut newest_first: Vec<_> = self.sessions.drain().collect();
+        newest_first.sort_unstable_by_key(|(_, session)| std::cmp::Reverse(session.last_used));
+        self.bytes = 0;
+        for (name, session) in newest_first {
+            if self.bytes + session.bytes <= MAX_BYTES / 2 {
+                self.bytes += session.bytes;
+                self.sessions.insert(name, session);
+            }
+        }
+    }
+}
+
+impl CachedSession {
+    fn list_new_tasks(&mut self, db: &Connection, session: &str) -> Result<(), FileError> {
+        let last_key = self.tasks.last().map_or(0, |task| task.key);
+        let mut select = db.prepare_cached("SELECT key, id FROM tasks WHERE session = ? AND key > ? ORDER BY key")?;
+        let mut rows = select.query((session, last_key))?;
+        while let Some(row) = rows.next()? {
+            let task = CachedTask { key: row.get(0)?, id: row.get(1)?, journal: None };
+            self.bytes += size_of::<CachedTask>() + task.id.len();
+            self.tasks.push(task);
+        }
+        Ok(())
+    }
+
+    fn journals_before(&mut self, db: &Connection, task: &str) -> Result<Vec<Vec<Record>>, FileError> {
+        let mut journals = Vec::with_capacity(self.tasks.len());
+        for earlier in self.tasks.iter_mut().take_while(|earlier| earlier.id != task) {
+            if let Some(journal) = &earlier.journal {
+                journals.push(journal.clone());
+                continue;
+            }
+            let journal = queries::journal(db, &earlier.id)?;
+            if current_attempt(&journal).iter().any(Record::ends_task) {
+                self.bytes += size_of_val(journal.as_slice()) + stored_bytes(db, earlier.key)?;
+                earlier.journal = Some(journal.clone());
+            }
+            journals.push(journal);
+        }
+        Ok(journals)
+    }
+}
+
+fn stored_bytes(db: &Connection, key: i64) -> Result<usize, FileError> {
+    let mut select = db.prepare_cached("SELECT sum(octet_length(records)) FROM journal WHERE task = ?")?;
+    Ok(select.query_row([key], |row| row.get(0))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_is_bounded_and_keeps_the_latest_sessions() {
+        let mut cache = HistoryCache::default();
+        for number in 0..1000 {
+            cache.keep(&number.to_string(), CachedSession { bytes: 1 << 20, ..CachedSession::default() });
+            assert!(cache.bytes <= MAX_BYTES + (1 << 20));
+        }
+        assert_eq!(cache.bytes, cache.sessions.len() << 20);
+        assert!((990..1000).all(|number| cache.sessions.contains_key(&number.to_string())));
+    }
+}

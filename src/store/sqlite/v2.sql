@@ -1,0 +1,16 @@
+-- The part of `spent` that is reservations: of requests in flight, and of those whose bill is unknown.
+ALTER TABLE totals ADD COLUMN unsettled INTEGER NOT NULL DEFAULT 0;
+-- Rises whenever the journal of an ended task changes, so that copies in memory are known to be stale.
+ALTER TABLE totals ADD COLUMN revision INTEGER NOT NULL DEFAULT 0;
+
+-- What erased tasks had in doubt, which their records can no longer say.
+CREATE TABLE erased_doubt (task INTEGER PRIMARY KEY, amount INTEGER NOT NULL);
+
+-- Changes that other processes ask of the run that holds the store.
+CREATE TABLE controls (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    control    TEXT NOT NULL,
+    expires_at INTEGER NOT NULL,  -- milliseconds since the Unix epoch
+    answered   INTEGER NOT NULL DEFAULT 0,
+    refusal    TEXT
+);
