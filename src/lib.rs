@@ -51,6 +51,7 @@ pub mod cluster;
 mod env;
 #[cfg(feature = "job")]
 pub mod job;
+mod json;
 mod limit;
 pub mod model;
 mod net;

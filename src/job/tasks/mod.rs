@@ -1,19 +1,28 @@
-//! Task files, read row by row in constant memory.
+//! Task files, read row by row in bounded memory.
 
+mod file;
+mod folder;
+mod id;
 mod json;
+mod lines;
+mod parquet;
+mod sink;
 mod table;
 #[cfg(test)]
 mod tests;
+mod time;
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use encoding_rs::Encoding;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde_json::{Value, json};
 
+use self::file::{Format, TaskFile};
+use self::id::Ids;
+pub(super) use self::id::id_of;
+use self::sink::Sink;
 use super::JobError;
 
 /// Larger than any context window.
@@ -25,7 +34,8 @@ const NOT_UTF8: &str = "it is not UTF-8; name the file's encoding, as in --encod
 #[must_use]
 pub struct Tasks {
     source: Source,
-    encoding: Option<String>,
+    options: Options,
+    on_warning: Box<dyn FnMut(&str) + Send>,
 }
 
 enum Source {
@@ -34,35 +44,86 @@ enum Source {
     Prompt(String),
 }
 
+#[derive(Default)]
+struct Options {
+    encoding: Option<String>,
+    sheet: Option<String>,
+    columns: Option<Vec<String>>,
+    quoting: Option<bool>,
+    id_field: Option<String>,
+}
+
 /// One task as its file has it.
 #[derive(Debug)]
 pub(super) struct Row {
+    /// Its line in a text, its row in a sheet, or else its position.
     pub(super) line: u64,
     /// Its fields, or what is wrong with it.
     pub(super) fields: Result<Value, String>,
+    /// Its id if it has one, or what is wrong with that.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no caller yet"))]
+    pub(super) id: Result<Option<String>, String>,
 }
 
 pub(super) type Visitor<'a> = dyn FnMut(Row) -> ControlFlow<()> + 'a;
 
 impl Tasks {
-    /// A `.jsonl`, `.json`, `.csv`, `.tsv` or `.txt` file. It is checked whole before anything is spent.
+    /// A `.jsonl`, `.json`, `.csv`, `.tsv` or `.txt` file, each also with `.gz` or `.zst`, or a `.parquet` or
+    /// `.xlsx` file. In a folder or a glob, each file is a task. All are checked before anything is spent.
     pub fn file(path: impl Into<PathBuf>) -> Self {
-        Self { source: Source::File(path.into()), encoding: None }
+        Self::new(Source::File(path.into()))
     }
 
     /// JSON Lines that are run as they arrive. A bad row fails alone, as `bad_task`.
     pub fn lines(reader: impl Read + Send + 'static) -> Self {
-        Self { source: Source::Lines(Box::new(reader)), encoding: None }
+        Self::new(Source::Lines(Box::new(reader)))
     }
 
     /// One task.
     pub fn prompt(text: impl Into<String>) -> Self {
-        Self { source: Source::Prompt(text.into()), encoding: None }
+        Self::new(Source::Prompt(text.into()))
+    }
+
+    fn new(source: Source) -> Self {
+        Self { source, options: Options::default(), on_warning: Box::new(|_| {}) }
     }
 
     /// Reads text in this encoding, such as `windows-1252`. Default: UTF-8, or what a byte order mark says.
     pub fn encoding(mut self, label: impl Into<String>) -> Self {
-        self.encoding = Some(label.into());
+        self.options.encoding = Some(label.into());
+        self
+    }
+
+    /// Reads this sheet of a workbook. Default: the first that is not hidden.
+    pub fn sheet(mut self, name: impl Into<String>) -> Self {
+        self.options.sheet = Some(name.into());
+        self
+    }
+
+    /// Names the columns of a CSV, TSV or sheet that has no header.
+    pub fn columns(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.columns = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Whether quotes in a CSV or TSV enclose cells, or else are text. Default: they enclose cells,
+    /// except in a TSV whose quotes are not valid CSV quoting.
+    pub fn quoting(mut self, encloses_cells: bool) -> Self {
+        self.options.quoting = Some(encloses_cells);
+        self
+    }
+
+    /// Takes each task's id from this field, which every row must then fill. Default: `id` where a
+    /// row has one, or `path` for the files of a folder.
+    pub fn id_field(mut self, name: impl Into<String>) -> Self {
+        self.options.id_field = Some(name.into());
+        self
+    }
+
+    /// Calls `warn` with each thing that a person should know about how the tasks were read, such as
+    /// a title that was skipped. A file gives only a few.
+    pub fn on_warning(mut self, warn: impl FnMut(&str) + Send + 'static) -> Self {
+        self.on_warning = Box::new(warn);
         self
     }
 
@@ -89,15 +150,17 @@ impl Tasks {
     /// Visits each row. A table's columns take the spelling of the `wanted` fields that they match.
     pub(super) fn read(self, wanted: &[String], visit: &mut Visitor<'_>) -> Result<(), JobError> {
         let name = self.name();
-        let encoding = self.encoding.as_deref().map(find_encoding).transpose()?;
-        let read = match self.source {
-            Source::Prompt(text) => {
-                let _ = visit(Row { line: 1, fields: Ok(json!({"prompt": text})) });
-                Ok(())
-            }
-            Source::Lines(reader) => read_lines(decode(reader, encoding), 1, json::parse_row, visit),
-            Source::File(path) => read_file(&path, encoding, wanted, visit),
+        let Self { source, options, mut on_warning } = self;
+        let encoding = options.encoding.as_deref().map(find_encoding).transpose()?;
+        let id_field = match &source {
+            Source::Prompt(_) => None,
+            Source::File(path) if folder::is_folder_or_glob(path) => options.id_field.as_deref().or(Some("path")),
+            _ => options.id_field.as_deref(),
         };
+        let mut warn = |warning: &str| on_warning(&format!("{name}: {warning}"));
+        let mut sink = Sink::new(Ids::new(id_field), visit, &mut warn);
+        let read = read_source(source, &options, encoding, wanted, &mut sink);
+        sink.finish();
         read.map_err(|error| JobError::new(format!("{name}: {error}")))
     }
 }
@@ -108,81 +171,60 @@ impl std::fmt::Debug for Tasks {
     }
 }
 
+impl Options {
+    /// Refuses an option that would have no effect. `format` is `None` where the tasks are not in a file.
+    fn check(&self, format: Option<Format>) -> io::Result<()> {
+        let is_text_table = matches!(format, Some(Format::Csv | Format::Tsv));
+        let is_workbook = format == Some(Format::Workbook);
+        if self.sheet.is_some() && !is_workbook {
+            return Err(io::Error::other("--sheet is only for an .xlsx file"));
+        }
+        if self.columns.is_some() && !is_text_table && !is_workbook {
+            return Err(io::Error::other("--columns is only for a .csv, .tsv or .xlsx file"));
+        }
+        if self.quoting.is_some() && !is_text_table {
+            return Err(io::Error::other("--quoting is only for a .csv or .tsv file"));
+        }
+        Ok(())
+    }
+}
+
 fn find_encoding(label: &str) -> Result<&'static Encoding, JobError> {
     Encoding::for_label(label.as_bytes()).ok_or_else(|| JobError::new(format!("unknown encoding `{label}`")))
 }
 
-/// Converts to UTF-8. A byte order mark wins over `encoding`, and with neither the bytes pass unchanged.
-fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl BufRead {
-    let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
-    BufReader::new(decoder.build(bytes))
-}
-
-fn read_file(
-    path: &Path,
+fn read_source(
+    source: Source,
+    options: &Options,
     encoding: Option<&'static Encoding>,
     wanted: &[String],
-    visit: &mut Visitor<'_>,
+    sink: &mut Sink<'_>,
 ) -> io::Result<()> {
-    let text = decode(File::open(path)?, encoding);
-    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("jsonl" | "ndjson" | "json") => json::read(text, visit),
-        Some("csv") => table::read(text, b",;\t|", wanted, visit),
-        Some("tsv" | "tab") => table::read(text, b"\t,;", wanted, visit),
-        Some("txt") => read_lines(text, 1, parse_prompt, visit),
-        _ => Err(io::Error::other("a task file's name must end in .jsonl, .json, .csv, .tsv or .txt")),
+    match source {
+        Source::Prompt(text) => {
+            let _ = sink.row(1, Ok(json!({"prompt": text})));
+            Ok(())
+        }
+        Source::Lines(reader) => {
+            options.check(None)?;
+            lines::read(file::decode(reader, encoding), json::parse_row, sink)
+        }
+        Source::File(path) if folder::is_folder_or_glob(&path) => {
+            options.check(None)?;
+            folder::read(&path, sink)
+        }
+        Source::File(path) => read_file(&TaskFile::open(&path, encoding)?, options, wanted, sink),
     }
 }
 
-/// One row for each line that is not blank.
-fn read_lines(
-    mut text: impl BufRead,
-    first_line: u64,
-    parse: fn(&str) -> Result<Value, String>,
-    visit: &mut Visitor<'_>,
-) -> io::Result<()> {
-    let mut bytes = Vec::new();
-    for line in first_line.. {
-        bytes.clear();
-        if text.by_ref().take(MAX_ROW_BYTES as u64 + 1).read_until(b'\n', &mut bytes)? == 0 {
-            break;
-        }
-        let is_too_large = bytes.len() > MAX_ROW_BYTES && !bytes.ends_with(b"\n");
-        let fields = match std::str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}')) {
-            _ if is_too_large => Err(TOO_LARGE.to_owned()),
-            Ok(text) if text.trim().is_empty() => continue,
-            Ok(text) => parse(text),
-            Err(_) => Err(NOT_UTF8.to_owned()),
-        };
-        if visit(Row { line, fields }).is_break() {
-            break;
-        }
-        if is_too_large {
-            text.skip_until(b'\n')?;
-        }
-    }
-    Ok(())
-}
-
-fn parse_prompt(line: &str) -> Result<Value, String> {
-    if line.trim().contains('\r') {
-        return Err("its lines end with a bare carriage return; save the file with LF or CRLF".to_owned());
-    }
-    Ok(json!({"prompt": line.trim()}))
-}
-
-/// A task's `id` field, if it has one that is not empty.
-pub(super) fn id_of(fields: &Value) -> Result<Option<String>, String> {
-    match &fields["id"] {
-        Value::Null => Ok(None),
-        Value::String(id) if id.len() > 512 => Err("its id is longer than 512 bytes".to_owned()),
-        Value::String(id) if id.trim().is_empty() => Ok(None),
-        Value::String(id) => Ok(Some(id.clone())),
-        Value::Number(id) if id.is_f64() && id.as_f64().is_some_and(|id| id.abs() >= 1e15) => {
-            Err("its id is too large a number to keep exactly; put it in quotes".to_owned())
-        }
-        Value::Number(id) => Ok(Some(id.to_string())),
-        _ => Err("its id is neither text nor a number".to_owned()),
+fn read_file(file: &TaskFile, options: &Options, wanted: &[String], sink: &mut Sink<'_>) -> io::Result<()> {
+    options.check(Some(file.format))?;
+    match file.format {
+        Format::Json | Format::JsonLines => json::read(file, wanted, sink),
+        Format::Csv => table::read_text(file, b",;\t|", options, wanted, sink),
+        Format::Tsv => table::read_text(file, b"\t,;", options, wanted, sink),
+        Format::Text => lines::read(file.text()?, lines::parse_prompt, sink),
+        Format::Parquet => parquet::read(file, wanted, sink),
+        Format::Workbook => table::read_workbook(file, options, wanted, sink),
     }
 }

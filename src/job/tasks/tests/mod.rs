@@ -1,24 +1,89 @@
 //! Task files as people save them.
 
+mod formats;
+mod unchanged;
+
 use super::*;
 
 type Rows = Vec<(u64, Result<Value, String>)>;
 
+/// All that reading gives.
+#[derive(Debug, Default)]
+struct Outcome {
+    rows: Rows,
+    ids: Vec<Result<Option<String>, String>>,
+    warnings: String,
+}
+
+impl Outcome {
+    fn fields(&self) -> Value {
+        self.rows.iter().map(|(_, fields)| fields.clone().unwrap()).collect()
+    }
+
+    fn ids(&self) -> Value {
+        self.ids.iter().map(|id| id.clone().unwrap()).collect()
+    }
+
+    #[track_caller]
+    fn assert_warns(&self, words: &str) {
+        assert!(self.warnings.contains(words), "{:?}", self.warnings);
+    }
+}
+
 /// For a prompt that uses the fields `city` and `order_no`.
+fn read_tasks(tasks: Tasks) -> Result<Outcome, JobError> {
+    read_wanting(&["city", "order_no"], tasks)
+}
+
+fn read_wanting(wanted: &[&str], tasks: Tasks) -> Result<Outcome, JobError> {
+    let wanted: Vec<_> = wanted.iter().map(|&field| field.to_owned()).collect();
+    let (sender, warnings) = std::sync::mpsc::channel();
+    let mut outcome = Outcome::default();
+    tasks.on_warning(move |warning| sender.send(format!("{warning}\n")).unwrap()).read(&wanted, &mut |row| {
+        outcome.rows.push((row.line, row.fields));
+        outcome.ids.push(row.id);
+        ControlFlow::Continue(())
+    })?;
+    outcome.warnings = warnings.iter().collect();
+    Ok(outcome)
+}
+
+/// A task file that lasts as long as this does.
+struct Saved {
+    path: PathBuf,
+    _folder: tempfile::TempDir,
+}
+
+impl Saved {
+    fn new(name: &str, bytes: impl AsRef<[u8]>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(name);
+        std::fs::write(&path, bytes).unwrap();
+        Self { path, _folder: folder }
+    }
+
+    fn tasks(&self) -> Tasks {
+        Tasks::file(&self.path)
+    }
+
+    fn read(&self) -> Outcome {
+        read_tasks(self.tasks()).unwrap()
+    }
+}
+
+#[track_caller]
+fn assert_refused(tasks: Tasks, words: &str) {
+    let error = read_tasks(tasks).unwrap_err().to_string();
+    assert!(error.contains(words), "{error}");
+}
+
 fn try_read(name: &str, bytes: &[u8], encoding: Option<&str>) -> Result<Rows, JobError> {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join(name);
-    std::fs::write(&path, bytes).unwrap();
-    let mut tasks = Tasks::file(path);
+    let file = Saved::new(name, bytes);
+    let mut tasks = file.tasks();
     if let Some(label) = encoding {
         tasks = tasks.encoding(label);
     }
-    let mut rows = Vec::new();
-    tasks.read(&["city".into(), "order_no".into()], &mut |row| {
-        rows.push((row.line, row.fields));
-        ControlFlow::Continue(())
-    })?;
-    Ok(rows)
+    Ok(read_tasks(tasks)?.rows)
 }
 
 fn read(name: &str, bytes: impl AsRef<[u8]>) -> Rows {
@@ -115,6 +180,9 @@ fn an_encoding_is_named_or_marked_and_never_guessed() {
 fn a_file_that_cannot_be_read_says_what_to_do() {
     let error = |name, bytes: &[u8], encoding| try_read(name, bytes, encoding).unwrap_err().to_string();
     assert!(error("t.csv", b"PK\x03\x04", None).contains("save it as CSV"));
-    assert!(error("t.xlsx", b"", None).contains("must end in"));
+    assert!(error("t.pdf", b"", None).contains("must end in"));
+    assert!(error("t.xlsx", b"", None).contains("cannot be read as an .xlsx workbook"));
+    assert!(error("t.xls", b"", None).contains("save this spreadsheet as .xlsx"));
+    assert!(error("t.csv", b"\x1f\x8b\x08", None).contains("add .gz"));
     assert!(error("t.csv", b"", Some("klingon")).contains("unknown encoding"));
 }

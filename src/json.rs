@@ -1,0 +1,202 @@
+//! JSON as other programs write it, read without rounding an integer.
+//!
+//! Python writes `NaN` and `Infinity`, which are read as null. JavaScript writes half a surrogate
+//! pair, which is read as U+FFFD. serde_json refuses both, and turns an integer beyond 64 bits into
+//! a float. Its feature against that would change it for every crate in a build, so the few texts
+//! that need it are rewritten instead, and serde_json stays the only parser.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use serde_json::Value;
+
+/// Why a text cannot be read with every integer as a number.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ExactError {
+    #[error(transparent)]
+    Invalid(#[from] serde_json::Error),
+    #[error("the integer {} does not fit in 64 bits, and would be rounded", crate::text::excerpt(.0, 60))]
+    LongInteger(String),
+}
+
+/// Reads data, such as a row or a tool's result. An integer beyond 64 bits becomes text.
+pub(crate) fn parse_data(json: impl AsRef<[u8]>) -> Result<Value, serde_json::Error> {
+    let json = json.as_ref();
+    match parse_ordinary(json) {
+        Some(value) => Ok(value),
+        None => serde_json::from_slice(&normalize(json)),
+    }
+}
+
+/// Reads a value whose types matter, such as a model's arguments. An integer beyond 64 bits is refused.
+#[cfg_attr(not(test), expect(dead_code, reason = "no caller yet"))]
+pub(crate) fn parse_exact(json: impl AsRef<[u8]>) -> Result<Value, ExactError> {
+    let json = json.as_ref();
+    if let Some(value) = parse_ordinary(json) {
+        return Ok(value);
+    }
+    let value = serde_json::from_slice(&normalize(json))?;
+    match find_oddities(json).find(|oddity| oddity.kind == Kind::LongInteger) {
+        Some(integer) => Err(ExactError::LongInteger(String::from_utf8_lossy(&json[integer.range]).into_owned())),
+        None => Ok(value),
+    }
+}
+
+/// The text that [`parse_data`] parses, for callers that read it into a type of their own.
+pub(crate) fn normalize(json: &[u8]) -> Cow<'_, [u8]> {
+    let mut normal = Vec::new();
+    let mut copied = 0;
+    for Oddity { kind, range } in find_oddities(json) {
+        normal.extend_from_slice(&json[copied..range.start]);
+        copied = range.end;
+        match kind {
+            Kind::NotFinite => normal.extend_from_slice(b"null"),
+            Kind::LoneSurrogate => normal.extend_from_slice(br"\ufffd"),
+            Kind::LongInteger => {
+                normal.push(b'"');
+                normal.extend_from_slice(&json[range]);
+                normal.push(b'"');
+            }
+        }
+    }
+    if copied == 0 {
+        return Cow::Borrowed(json);
+    }
+    normal.extend_from_slice(&json[copied..]);
+    Cow::Owned(normal)
+}
+
+/// The fast path, which reads the text only once.
+fn parse_ordinary(json: &[u8]) -> Option<Value> {
+    serde_json::from_slice(json).ok().filter(|value| !may_be_rounded(value))
+}
+
+fn may_be_rounded(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => number.is_f64() && number.as_f64().is_some_and(|n| n.abs() >= i64::MAX as f64),
+        Value::Array(items) => items.iter().any(may_be_rounded),
+        Value::Object(fields) => fields.values().any(may_be_rounded),
+        _ => false,
+    }
+}
+
+/// A piece of text that serde_json would refuse or round.
+struct Oddity {
+    kind: Kind,
+    range: Range<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    NotFinite,
+    LoneSurrogate,
+    LongInteger,
+}
+
+/// Only tells strings from what lies between them. Whether the text is valid is left to the parser.
+fn find_oddities(json: &[u8]) -> impl Iterator<Item = Oddity> {
+    let mut position = 0;
+    let mut is_in_string = false;
+    std::iter::from_fn(move || {
+        while let Some(&byte) = json.get(position) {
+            let start = position;
+            let (length, kind) = match byte {
+                b'"' => {
+                    is_in_string = !is_in_string;
+                    (1, None)
+                }
+                b'\\' if is_in_string => read_escape(&json[start..]),
+                _ if !is_in_string && is_in_word(byte) => read_word(&json[start..]),
+                _ => (1, None),
+            };
+            position += length;
+            if let Some(kind) = kind {
+                return Some(Oddity { kind, range: start..position });
+            }
+        }
+        None
+    })
+}
+
+/// How many bytes to pass for the escape at the start of `text`, and what is odd about it.
+fn read_escape(text: &[u8]) -> (usize, Option<Kind>) {
+    match code_unit(text) {
+        Some(0xD800..=0xDBFF) if matches!(code_unit(&text[6..]), Some(0xDC00..=0xDFFF)) => (12, None),
+        Some(0xD800..=0xDFFF) => (6, Some(Kind::LoneSurrogate)),
+        _ => (2, None),
+    }
+}
+
+/// The value of the `\uXXXX` at the start of `text`.
+fn code_unit(text: &[u8]) -> Option<u16> {
+    let digits = text.strip_prefix(br"\u")?.get(..4)?;
+    u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+}
+
+fn is_in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.')
+}
+
+/// The length of the number or literal at the start of `text`, and what is odd about it.
+fn read_word(text: &[u8]) -> (usize, Option<Kind>) {
+    let length = text.iter().take_while(|&&byte| is_in_word(byte)).count();
+    let kind = match std::str::from_utf8(&text[..length]) {
+        Ok("NaN" | "Infinity" | "-Infinity") => Some(Kind::NotFinite),
+        Ok(word) if is_long_integer(word) => Some(Kind::LongInteger),
+        _ => None,
+    };
+    (length, kind)
+}
+
+fn is_long_integer(word: &str) -> bool {
+    let digits = word.strip_prefix('-').unwrap_or(word);
+    let is_integer = !digits.is_empty() && !digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit());
+    is_integer && word.parse::<i64>().is_err() && word.parse::<u64>().is_err()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_integer_keeps_every_digit() {
+        let text = "[18446744073709551615, 18446744073709551616, -9223372036854775808, -9223372036854775809, 1e30]";
+        let expected = json!([u64::MAX, "18446744073709551616", i64::MIN, "-9223372036854775809", 1e30]);
+        assert_eq!(parse_data(text).unwrap(), expected);
+        let beyond_floats = "7".repeat(400);
+        assert_eq!(parse_data(&beyond_floats).unwrap(), json!(beyond_floats));
+        assert_eq!(parse_data("[0.12345678901234567890123, NaN]").unwrap(), json!([0.12345678901234568, null]));
+    }
+
+    #[test]
+    fn a_long_integer_is_refused_by_name_where_types_matter() {
+        let error = parse_exact(r#"{"a": [{"card": 12345678901234567890123}]}"#).unwrap_err();
+        assert!(error.to_string().contains("12345678901234567890123 does not fit"), "{error}");
+        let sound = r#"["12345678901234567890123", 1e30, NaN]"#;
+        assert_eq!(parse_exact(sound).unwrap(), json!(["12345678901234567890123", 1e30, null]));
+        assert!(matches!(parse_exact("[12345678901234567890123"), Err(ExactError::Invalid(_))));
+    }
+
+    #[test]
+    fn numbers_that_are_not_finite_are_null_and_text_is_left_alone() {
+        let text = r#"{"NaN": [NaN,Infinity, -Infinity], "b": "\" NaN \\", "c": NaN}"#;
+        assert_eq!(parse_data(text).unwrap(), json!({"NaN": [null, null, null], "b": "\" NaN \\", "c": null}));
+    }
+
+    #[test]
+    fn half_a_surrogate_pair_is_the_replacement_character() {
+        let text = r#"["\ud83d", "\uDE00x", "\ud83d\ud83d\ude00", "\\ud83d", "\ud83d\n"]"#;
+        let expected = json!(["\u{fffd}", "\u{fffd}x", "\u{fffd}\u{1f600}", "\\ud83d", "\u{fffd}\n"]);
+        assert_eq!(parse_data(text).unwrap(), expected);
+    }
+
+    #[test]
+    fn broken_text_stays_broken_and_ordinary_text_is_not_copied() {
+        for text in ["", "NaNa", "[NaN", "-", "012345678901234567890123", r#""\"#, r#""\ud83"#, r#""\ud83d"#] {
+            assert!(parse_data(text).is_err(), "{text}");
+        }
+        assert!(matches!(normalize(br#"{"a": [1, -2.5e3, "\ud83d\ude00"]}"#), Cow::Borrowed(_)));
+    }
+}
