@@ -1,8 +1,9 @@
 //! From `[agents]` and `[workflows]` to agents, workflows and the factories of their tasks.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::error::{JobError, unknown};
 use super::file::{AgentTable, StepTable, WorkflowTable, apply};
@@ -35,6 +36,28 @@ impl Job {
     /// The table of the agent `name`, which the file names at `keys`.
     pub(super) fn agent_table(&self, name: &str, keys: &[&str]) -> Result<&AgentTable, JobError> {
         self.file.agents.get(name).ok_or_else(|| self.error(keys, unknown("agent", name, self.file.agents.keys())))
+    }
+
+    /// Puts what `prompt_file` and `output_schema_file` hold into `prompt` and `output_schema`, so that
+    /// it is used and fingerprinted as if the job file said it.
+    pub(super) fn read_agent_files(&mut self) -> Result<(), JobError> {
+        for position in 0..self.file.agents.len() {
+            let Some((name, table)) = self.file.agents.get_index(position) else { break };
+            let prompt = prompt(self, name, table)?;
+            let output_schema = output_schema(self, name, table)?;
+            let table = &mut self.file.agents[position];
+            table.prompt = prompt;
+            table.output_schema = output_schema;
+        }
+        Ok(())
+    }
+
+    /// Reads a file that is named at `keys` as the job file itself is read, whatever editor saved it.
+    fn read_text(&self, path: &Path, keys: &[&str]) -> Result<String, JobError> {
+        match std::fs::read_to_string(self.folder.join(path)) {
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
+            Err(error) => Err(self.error(keys, format!("{}: {error}", path.display()))),
+        }
     }
 }
 
@@ -98,6 +121,27 @@ fn system_prompt(job: &Job, name: &str, table: &AgentTable) -> Result<String, Jo
     }
 }
 
+fn prompt(job: &Job, name: &str, table: &AgentTable) -> Result<Option<String>, JobError> {
+    let keys = ["agents", name, "prompt_file"];
+    match (&table.prompt, &table.prompt_file) {
+        (Some(_), Some(_)) => Err(job.error(&keys, "give either `prompt` or `prompt_file`, not both")),
+        (None, Some(path)) => job.read_text(path, &keys).map(Some),
+        (prompt, None) => Ok(prompt.clone()),
+    }
+}
+
+fn output_schema(job: &Job, name: &str, table: &AgentTable) -> Result<Option<Map<String, Value>>, JobError> {
+    let keys = ["agents", name, "output_schema_file"];
+    match (&table.output_schema, &table.output_schema_file) {
+        (Some(_), Some(_)) => Err(job.error(&keys, "give either `output_schema` or `output_schema_file`, not both")),
+        (None, Some(path)) => match serde_json::from_str(&job.read_text(path, &keys)?) {
+            Ok(schema) => Ok(Some(schema)),
+            Err(error) => Err(job.error(&keys, format!("{} is not a JSON object: {error}", path.display()))),
+        },
+        (schema, None) => Ok(schema.clone()),
+    }
+}
+
 /// The agents that summarise the results of the tools that have been set up.
 pub(super) async fn summarizers(
     job: &Job,
@@ -116,7 +160,8 @@ pub(super) async fn summarizers(
 pub(super) fn agent_task_factory(job: &Job, name: &str, table: &AgentTable) -> Result<TaskFactory, JobError> {
     let template = Template::new(table.prompt.as_deref().unwrap_or(DEFAULT_PROMPT)).map_err(|error| {
         let hint = "a column such as `Order No.` is written {{ order_no }}";
-        job.error(&["agents", name, "prompt"], format!("the prompt is not valid: {error} ({hint})"))
+        let key = if table.prompt_file.is_some() { "prompt_file" } else { "prompt" };
+        job.error(&["agents", name, key], format!("the prompt is not valid: {error} ({hint})"))
     })?;
     let answer_fields = match table.output_schema.as_ref().and_then(|schema| schema.get("properties")) {
         Some(Value::Object(properties)) => properties.keys().cloned().collect(),

@@ -21,8 +21,9 @@ impl Job {
     /// # Errors
     ///
     /// At the first thing that is wrong, with its line.
-    pub async fn prepare(self) -> Result<PreparedJob, JobError> {
+    pub async fn prepare(mut self) -> Result<PreparedJob, JobError> {
         self.check_settings()?;
+        self.read_agent_files()?;
         let entry = self.entry()?;
         let names = self.names_to_prepare(entry)?;
 

@@ -1,5 +1,7 @@
 //! Normalises the calls of a reply, whatever its dialect or client.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use crate::transcript::{Part, Reply, Stop, ToolCall};
@@ -7,52 +9,55 @@ use crate::transcript::{Part, Reply, Stop, ToolCall};
 /// Gives every call arguments and an id that `is_taken` does not know, and drops a call that was
 /// delivered twice.
 pub(crate) fn normalize_calls(reply: &mut Reply, max_output_tokens: u64, is_taken: impl Fn(&str) -> bool) {
-    fill_arguments_and_drop_repeats(reply, max_output_tokens);
+    fill_arguments(reply, max_output_tokens);
+    drop_repeats(reply);
     make_ids_unique(reply, is_taken);
 }
 
-fn fill_arguments_and_drop_repeats(reply: &mut Reply, max_output_tokens: u64) {
+fn fill_arguments(reply: &mut Reply, max_output_tokens: u64) {
+    let is_empty = |call: &ToolCall| matches!(call.arguments.trim(), "" | "null");
     let hit_limit = reply.usage.is_some_and(|usage| usage.output_tokens >= max_output_tokens);
-    let mut position = 0;
-    while position < reply.parts.len() {
-        let (earlier, rest) = reply.parts.split_at_mut(position);
-        let is_last = rest.len() == 1;
-        if let Part::Call(call) = &mut rest[0] {
-            if matches!(call.arguments.trim(), "" | "null") {
-                // The output limit cut the call off before its arguments, whatever the stop reason says.
-                if hit_limit && is_last && reply.stop == Stop::End {
-                    reply.stop = Stop::Length;
-                }
-                "{}".clone_into(&mut call.arguments);
-            }
-            if calls(earlier).any(|other| is_repeat(other, call)) {
-                reply.parts.remove(position);
-                continue;
-            }
-        }
-        position += 1;
+    let ends_in_empty_call = matches!(reply.parts.last(), Some(Part::Call(call)) if is_empty(call));
+    // The output limit cut the call off before its arguments, whatever the stop reason says.
+    if hit_limit && ends_in_empty_call && reply.stop == Stop::End {
+        reply.stop = Stop::Length;
     }
+    for call in calls_mut(reply) {
+        if is_empty(call) {
+            "{}".clone_into(&mut call.arguments);
+        }
+    }
+}
+
+fn drop_repeats(reply: &mut Reply) {
+    // Nearly every reply ends here, with no arguments parsed.
+    let mut ids = HashSet::new();
+    if reply.calls().all(|call| call.id.is_empty() || ids.insert(&call.id)) {
+        return;
+    }
+    let mut seen = HashSet::new();
+    reply.parts.retain(|part| match part {
+        Part::Call(call) if !call.id.is_empty() => {
+            let arguments = serde_json::from_str::<Value>(&call.arguments).map_err(|_| call.arguments.clone());
+            seen.insert((call.id.clone(), call.name.clone(), arguments))
+        }
+        _ => true,
+    });
 }
 
 fn make_ids_unique(reply: &mut Reply, is_taken: impl Fn(&str) -> bool) {
-    for position in 0..reply.parts.len() {
-        let (earlier, rest) = reply.parts.split_at_mut(position);
-        if let Part::Call(call) = &mut rest[0]
-            && (call.id.trim().is_empty() || is_taken(&call.id) || calls(earlier).any(|other| other.id == call.id))
-        {
+    let mut earlier = HashSet::new();
+    for call in calls_mut(reply) {
+        if call.id.trim().is_empty() || earlier.contains(&call.id) || is_taken(&call.id) {
             // Nine letters and digits, which is all that the strictest servers accept.
             call.id = std::iter::repeat_with(fastrand::alphanumeric).take(9).collect();
         }
+        earlier.insert(call.id.clone());
     }
 }
 
-fn calls(parts: &[Part]) -> impl Iterator<Item = &ToolCall> {
-    parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
-}
-
-fn is_repeat(first: &ToolCall, second: &ToolCall) -> bool {
-    let parsed = |call: &ToolCall| serde_json::from_str::<Value>(&call.arguments).map_err(|_| call.arguments.clone());
-    !first.id.is_empty() && first.id == second.id && first.name == second.name && parsed(first) == parsed(second)
+fn calls_mut(reply: &mut Reply) -> impl Iterator<Item = &mut ToolCall> {
+    reply.parts.iter_mut().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
 }
 
 #[cfg(test)]
@@ -69,7 +74,18 @@ mod tests {
 
         let arguments: Vec<_> = reply.calls().map(|call| call.arguments.as_str()).collect();
         assert_eq!(arguments, [r#"{"n":1}"#, r#"{"n":2}"#, "{}", "{}", "{}"]);
-        let ids: std::collections::HashSet<_> = reply.calls().map(|call| call.id.as_str()).collect();
+        let ids: HashSet<_> = reply.calls().map(|call| call.id.as_str()).collect();
         assert!(ids.len() == 5 && ids.contains("a") && !ids.contains("old") && !ids.contains(""), "{ids:?}");
+    }
+
+    #[test]
+    fn thousands_of_calls_with_one_id_lose_only_their_repeats() {
+        let arguments = (0..10_000).flat_map(|n| [format!(r#"{{"n":{n},"m":0}}"#), format!(r#"{{"m":0,"n":{n}}}"#)]);
+        let parts = arguments.map(|arguments| Part::Call(ToolCall::new("same", "work", arguments)));
+        let mut reply = Reply { parts: parts.collect(), ..Reply::default() };
+        normalize_calls(&mut reply, 100, |_| false);
+
+        assert_eq!(reply.parts.len(), 10_000);
+        assert_eq!(reply.calls().map(|call| &call.id).collect::<HashSet<_>>().len(), 10_000);
     }
 }

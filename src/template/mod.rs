@@ -1,20 +1,25 @@
 //! Jinja templates and expressions over JSON: prompts, URLs, previews and conditions.
 
 mod data;
+mod environment;
+mod scoring;
+mod source;
+#[cfg(test)]
+mod tests;
+mod text;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use minijinja::value::ValueKind;
-use minijinja::{AutoEscape, Environment, Expression, UndefinedBehavior};
+use minijinja::{Environment, Expression};
 use serde_json::Value;
 
 pub(crate) use self::data::{Data, Fields};
+use self::environment::{FOR_EXPRESSIONS, FOR_TEMPLATES, FUNCTION_PREFIX};
+use self::source::Source;
 
 const NAME: &str = "template";
-/// Bounds the work of one rendering, so that a loop over a model's data cannot run away.
-const FUEL: u64 = 10_000_000;
 
 /// A template or expression that does not parse, or that fails on its data.
 #[derive(Debug, thiserror::Error)]
@@ -45,18 +50,19 @@ impl Template {
 
     /// A template that passes every value, but not its own text, through `escape`.
     pub(crate) fn escaping(source: &str, escape: fn(&str) -> Cow<'_, str>) -> Result<Self, TemplateError> {
-        let mut environment = environment();
-        environment.set_formatter(move |out, _, value| {
-            let text = match value.kind() {
-                ValueKind::None | ValueKind::Undefined => String::new(),
-                ValueKind::String => value.to_string(),
-                _ => serde_json::to_string(value).unwrap_or_else(|_| value.to_string()),
-            };
-            Ok(out.write_str(&escape(&text))?)
-        });
-        environment.add_template_owned(NAME, source.to_owned())?;
-        let mut paths: BTreeSet<_> = environment.get_template(NAME)?.undeclared_variables(true).into_iter().collect();
-        paths.retain(|path| environment.globals().all(|(global, _)| global != path));
+        let source = Source::template(source)?;
+        let mut environment = FOR_TEMPLATES.clone();
+        environment.set_formatter(move |out, _, value| Ok(out.write_str(&escape(&text::display(value)))?));
+        let encodes_already = escape(" ") == "%20";
+        if encodes_already {
+            environment.add_filter("urlencode", |value: minijinja::Value| value);
+        }
+        environment.add_template_owned(NAME, source.runnable.clone())?;
+        let variables = match environment.template_from_str(&source.searchable) {
+            Ok(searchable) => searchable.undeclared_variables(true),
+            Err(_) => environment.get_template(NAME)?.undeclared_variables(true),
+        };
+        let paths = paths_among(variables, &source);
         Ok(Self { environment: Arc::new(environment), paths })
     }
 
@@ -85,17 +91,20 @@ impl Template {
 
 /// An expression such as `data.status == "error"`. A missing field is false, not an error.
 #[derive(Clone, Debug)]
-pub(crate) struct Formula(Arc<Expression<'static, 'static>>);
+pub(crate) struct Formula {
+    expression: Arc<Expression<'static, 'static>>,
+    paths: BTreeSet<String>,
+}
 
 impl Formula {
     pub(crate) fn new(source: &str) -> Result<Self, TemplateError> {
-        static SHARED: std::sync::LazyLock<Environment<'static>> = std::sync::LazyLock::new(|| {
-            let mut environment = environment();
-            environment.set_undefined_behavior(UndefinedBehavior::Chainable);
-            environment
-        });
-        let source = Self::within(source).unwrap_or(source);
-        Ok(Self(Arc::new(SHARED.compile_expression_owned(source.to_owned())?)))
+        let source = Source::expression(Self::within(source).unwrap_or(source))?;
+        let expression = FOR_EXPRESSIONS.compile_expression_owned(source.runnable.clone())?;
+        let variables = match FOR_EXPRESSIONS.compile_expression_owned(source.searchable.clone()) {
+            Ok(searchable) => searchable.undeclared_variables(true),
+            Err(_) => expression.undeclared_variables(true),
+        };
+        Ok(Self { expression: Arc::new(expression), paths: paths_among(variables, &source) })
     }
 
     /// The expression inside a text that is one `{{ ... }}` and nothing else.
@@ -108,12 +117,12 @@ impl Formula {
     }
 
     pub(crate) fn holds_in(&self, data: &Data) -> Result<bool, TemplateError> {
-        Ok(self.0.eval(data.0.clone())?.is_true())
+        Ok(self.expression.eval(data.0.clone())?.is_true())
     }
 
     /// What the expression mentions, as dotted paths.
     pub(crate) fn paths(&self) -> impl Iterator<Item = String> {
-        self.0.undeclared_variables(true).into_iter()
+        self.paths.iter().cloned()
     }
 
     /// The value of the expression, which must be defined.
@@ -122,7 +131,7 @@ impl Formula {
     }
 
     pub(crate) fn value_in(&self, data: &Data) -> Result<Value, TemplateError> {
-        let value = self.0.eval(data.0.clone())?;
+        let value = self.expression.eval(data.0.clone())?;
         if value.is_undefined() {
             return Err(TemplateError("the expression names something that is not there".to_owned()));
         }
@@ -130,32 +139,11 @@ impl Formula {
     }
 }
 
-fn environment() -> Environment<'static> {
-    let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_fuel(Some(FUEL));
-    environment
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn values_are_text_or_json_and_never_templates() {
-        let template = Template::new("{{ a }}|{{ b }}|{{ c }}|{{ d }}").unwrap();
-        let data = json!({"a": "{{ 7 * 7 }} <&>", "b": [1, "x"], "c": null, "d": true});
-        assert_eq!(template.render(&data).unwrap(), r#"{{ 7 * 7 }} <&>|[1,"x"]||true"#);
+/// Those of the `variables` that the engine found in `source` which are read from the data.
+fn paths_among(variables: HashSet<String>, source: &Source) -> BTreeSet<String> {
+    let mut paths: BTreeSet<_> = variables.into_iter().filter(|path| !path.starts_with(FUNCTION_PREFIX)).collect();
+    if source.reads_self {
+        paths.insert("self".to_owned());
     }
-
-    #[test]
-    fn a_missing_field_is_named_unless_the_template_allows_for_it() {
-        let error = Template::new("Visit {{ city }}").unwrap().render(&json!({})).unwrap_err();
-        assert_eq!(error.to_string(), "there is no field `city`");
-        let lenient = Template::new("{% if a %}x{% endif %}{{ b | default('y') }}").unwrap();
-        assert_eq!(lenient.render(&json!({})).unwrap(), "y");
-    }
+    paths
 }

@@ -114,3 +114,77 @@ fn check_draws_the_graph() {
     ["flowchart", "left", "right", "merge"].iter().for_each(|part| assert_contains(&graph, part));
     assert!(graph.matches("-->").count() >= 2, "{graph}");
 }
+
+#[test]
+fn an_optional_step_gives_null_for_the_item_that_fails() {
+    let rig = flow(
+        Dialect::Chat,
+        "each = { agent = 'main', for_each = \"['a', 'bad', 'c']\", prompt = '{{ item }}', optional = true }
+         one = { agent = 'main', prompt = 'bad', optional = true }
+         sum = { agent = 'main', needs = ['each', 'one'], prompt = '{{ [steps.each.output, steps.one.output] }}' }",
+    );
+    rig.mock.script(|request| bracket(request).stop(if request.prompt() == "bad" { Stop::Refusal } else { Stop::End }));
+    let row = rig.completes();
+    assert_eq!(row.output(), r#"[[["[a]",null,"[c]"],null]]"#);
+    row.assert_costs(rig.mock.bill());
+}
+
+#[test]
+fn a_stop_is_not_the_failure_of_an_optional_step() {
+    let rig = flow(Dialect::Chat, "one = { agent = 'main', optional = true }");
+    assert!(rig.run("--budget 0.0000001", 3).iter().all(|row| row["status"] != "completed"));
+    assert_eq!(rig.completes().output(), "[task 1]");
+}
+
+#[test]
+fn making_a_step_optional_changes_the_job_and_saying_that_it_is_not_does_not() {
+    let mut rig = flow(Dialect::Chat, DIAMOND);
+    rig.completes();
+    rig.job("workflows.flow.steps.left.optional = false").completes();
+    rig.job("workflows.flow.steps.left.optional = true");
+    assert_contains(rig.start("").exits(2).stderr, "the workflow `flow`");
+}
+
+#[test]
+fn a_step_uses_its_agents_prompt_file_and_a_changed_file_is_a_changed_job() {
+    let mut rig = flow(Dialect::Chat, "one = { agent = 'main' }");
+    rig.agent("prompt_file = 'prompt.txt'").write("prompt.txt", "\u{feff}Do\r\n{{ prompt }}\r\n");
+    assert_eq!(rig.completes().output(), "[Do\ntask 1]");
+    rig.write("prompt.txt", "Skip {{ prompt }}");
+    assert_contains(rig.start("").exits(2).stderr, "the prompt of agent `main`");
+}
+
+#[test]
+fn an_output_schema_file_is_enforced_and_a_changed_one_is_a_changed_job() {
+    let mut rig = Rig::new();
+    rig.agent("output_schema_file = 'answer.json'").write("answer.json", r#"{"type": "object", "required": ["n"]}"#);
+    rig.mock.script(|_| Reply::say(r#"{"n": 1}"#));
+    assert_eq!(rig.completes().output(), &json!({"n": 1}));
+    rig.write("answer.json", r#"{"type": "object"}"#);
+    assert_contains(rig.start("").exits(2).stderr, "the output_schema of agent `main`");
+}
+
+#[test]
+fn a_bad_prompt_file_or_schema_file_is_named() {
+    let cases = [
+        ("prompt = 'Hi'\nprompt_file = 'text'", "either `prompt` or `prompt_file`"),
+        ("output_schema = {}\noutput_schema_file = 'text'", "either `output_schema` or `output_schema_file`"),
+        ("prompt_file = 'missing.txt'", "missing.txt: "),
+        ("prompt_file = 'text'", "the prompt is not valid"),
+        ("output_schema_file = 'text'", "text is not a JSON object"),
+    ];
+    each(cases, |(keys, words)| {
+        let mut rig = Rig::new();
+        rig.agent(keys).write("text", "{{ open");
+        assert_contains(rig.is_refused(), words);
+    });
+}
+
+#[test]
+fn a_column_may_have_the_name_of_a_function() {
+    let mut rig = Rig::new();
+    rig.agent("prompt = '{{ range }} {{ range(2) | list }} {{ long_text[:3] }}'").mock.script(bracket);
+    rig.write("cars.csv", "Range,Long Text\n400 km,abcdef\n");
+    rig.regie("run job.toml cars.csv -o cars.jsonl").exits(0);
+    assert_contains(rig.read("cars.jsonl"), "[400 km [0,1] abc]");
+}

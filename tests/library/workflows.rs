@@ -64,3 +64,35 @@ fn a_graph_that_cannot_run_is_refused() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_optional_step_that_parks_goes_on_and_one_that_fails_gives_null() {
+    let rest = Step::tool("rest", Probe::new().tool().approval(true), json!({"time": "{{ item }}"}));
+    let workflow = Workflow::new("flow")
+        .step(rest.for_each("['1s', 'boom', '2s']").optional(true))
+        .step(Step::agent("broken", "parrot", "{{ missing }}").optional(true))
+        .output("{{ [steps.rest.output, steps.broken.output] }}");
+    assert_eq!(run_flow(workflow, json!({})).await.output, json!([["1s", null, "2s"], null]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_step_sees_only_what_it_needs_and_a_repeat_ends_as_one() {
+    let names = "{{ steps.keys() | join(' ') }}";
+    let workflow = Workflow::new("flow")
+        .step(Step::agent("aside", "parrot", "x"))
+        .step(Step::agent("first", "parrot", "x"))
+        .step(Step::agent("draft", "parrot", names))
+        .step(Step::agent("review", "parrot", "x").needs(["draft", "first"]))
+        .step(Step::agent("last", "parrot", names).needs(["draft"]))
+        .repeat(["draft", "review"], "false", 2)
+        .output("{{ steps.draft.output }}, {{ steps.last.output }}");
+    assert_eq!(run_flow(workflow, json!({})).await.output, "first draft review, first draft review");
+}
+
+#[test]
+fn a_cycle_is_named_without_the_steps_that_only_wait_for_it() {
+    let step = |name, needs| Step::agent(name, "parrot", "Hi").needs([needs]);
+    let workflow = Workflow::new("flow").step(step("tail", "a")).step(step("a", "b")).step(step("b", "a"));
+    let error = Runtime::builder().agent(parrot()).workflow(workflow).check().unwrap_err().to_string();
+    assert!(error.ends_with("in a cycle: a, b"), "{error}");
+}

@@ -19,6 +19,7 @@ pub(in crate::job) struct AgentTable {
     pub(in crate::job) system: Option<String>,
     pub(in crate::job) system_file: Option<PathBuf>,
     pub(in crate::job) prompt: Option<String>,
+    pub(in crate::job) prompt_file: Option<PathBuf>,
     #[serde(default)]
     pub(in crate::job) tools: Vec<String>,
     pub(in crate::job) max_turns: Option<u32>,
@@ -30,6 +31,7 @@ pub(in crate::job) struct AgentTable {
     #[serde(default)]
     pub(in crate::job) fallback: Vec<String>,
     pub(in crate::job) output_schema: Option<Map<String, Value>>,
+    pub(in crate::job) output_schema_file: Option<PathBuf>,
     pub(in crate::job) tool_choice: Option<ToolChoice>,
     pub(in crate::job) temperature: Option<f64>,
     pub(in crate::job) reasoning_effort: Option<String>,

@@ -1,5 +1,7 @@
 //! JSON Schema: derived from Rust types, compiled once, and explained to a model when broken.
 
+mod size;
+
 use jsonschema::{PatternOptions, Validator};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -17,6 +19,7 @@ pub(crate) struct Schema(Validator);
 impl Schema {
     /// Schemas may come from third parties, so no `$ref` is fetched and no pattern backtracks.
     pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
+        size::check(schema)?;
         jsonschema::options()
             .offline()
             .with_pattern_options(PatternOptions::regex())
