@@ -43,7 +43,7 @@ pub struct Tool {
 }
 
 /// A server behind several tools. They share its health and its limits.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Backend {
     /// How messages name it.
     pub(crate) name: String,

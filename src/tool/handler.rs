@@ -6,15 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::Scratch;
+use super::tail::ending;
 use crate::text::excerpt;
 
 /// The most that is read of a command's output, a response or a file.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 8 << 20;
 /// An error goes to the model whole, so it is kept short.
 const MAX_ERROR_CHARS: usize = 2000;
+/// Room for a whole stack trace. It is stored with each failed call.
+const MAX_DETAIL_CHARS: usize = 8000;
 
 /// The work behind a [`Tool`](super::Tool).
 ///
@@ -79,46 +82,6 @@ impl CallContext {
     }
 }
 
-/// A task's private folder.
-#[derive(Debug)]
-pub(crate) struct Scratch {
-    /// If set, the folder is made in here and outlives the process, so that a resumed task finds its files again.
-    persistent_root: Option<Arc<std::path::Path>>,
-    nonce: u64,
-    temporary: Mutex<Option<tempfile::TempDir>>,
-}
-
-impl Scratch {
-    pub(crate) fn new(persistent_root: Option<Arc<std::path::Path>>, nonce: u64) -> Self {
-        Self { persistent_root, nonce, temporary: Mutex::default() }
-    }
-
-    fn persistent_path(&self) -> Option<PathBuf> {
-        self.persistent_root.as_ref().map(|root| root.join(format!("{:016x}", self.nonce)))
-    }
-
-    fn create(&self) -> std::io::Result<PathBuf> {
-        if let Some(path) = self.persistent_path() {
-            std::fs::create_dir_all(&path)?;
-            return std::path::absolute(path);
-        }
-        let mut temporary = self.temporary.lock();
-        let folder = match temporary.take() {
-            Some(folder) => folder,
-            None => tempfile::Builder::new().prefix("regie-").tempdir()?,
-        };
-        Ok(temporary.insert(folder).path().to_owned())
-    }
-
-    /// Removes a persistent folder. A temporary one is removed when its last context is dropped.
-    pub(crate) fn remove(&self) {
-        if let Some(path) = self.persistent_path() {
-            // Most tasks never made theirs.
-            let _ = std::fs::remove_dir_all(path);
-        }
-    }
-}
-
 /// A failed call. Its message goes to the model, so say what could be done differently.
 ///
 /// Any error converts into one with `?`. That is why it does not implement `Error` itself.
@@ -151,9 +114,32 @@ impl ToolError {
     }
 
     /// A failure that may pass. An idempotent tool with retries left is called again, no sooner
-    /// than `retry_after`.
+    /// than `retry_after`. If the calls of many tasks in a row fail so, the tool is taken to be down.
     pub fn transient(message: impl Display, retry_after: Option<Duration>) -> Self {
         Self { transient: true, retry_after, ..Self::new(message) }
+    }
+
+    /// Says that the call may have had its effect, as when a request was sent and its answer was lost.
+    /// Unless the tool is idempotent, the model is told so and the report lists the call.
+    #[must_use]
+    pub fn outcome_unknown(self) -> Self {
+        Self { reach: Reach::Unknown, ..self }
+    }
+
+    /// Adds text for a person, such as a log or a stack trace. The model does not see it. Its last
+    /// 8,000 characters are stored, so it must hold no secret.
+    #[must_use]
+    pub fn detail(self, text: impl Display) -> Self {
+        let detail = match &*ending(&text.to_string(), MAX_DETAIL_CHARS) {
+            "" => None,
+            text => Some(text.into()),
+        };
+        Self { detail, ..self }
+    }
+
+    /// A call that this process lacked the means to make. Nothing may have been sent.
+    pub(crate) fn not_started(message: impl Display) -> Self {
+        Self { reach: Reach::NotStarted, ..Self::transient(message, None) }
     }
 }
 

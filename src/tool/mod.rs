@@ -17,20 +17,25 @@ mod http;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
 mod process;
+mod redactor;
+mod resources;
 mod result_checks;
 mod sandbox;
+mod scratch;
 mod select;
+mod tail;
 
 pub use self::command::Command;
 pub(crate) use self::definition::{Backend, Preview};
 pub use self::definition::{OnError, Tool};
 pub use self::handler::{CallContext, ToolError, ToolHandler};
-pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Reach, Scratch, data_from_text};
+pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Reach, data_from_text};
 pub use self::http::Http;
 #[cfg(feature = "mcp")]
 pub use self::mcp::McpServer;
 pub(crate) use self::result_checks::{ResultChecks, Shaped};
 pub use self::sandbox::Sandbox;
+pub(crate) use self::scratch::Scratch;
 
 /// A tool that cannot be set up.
 #[derive(Debug, thiserror::Error)]

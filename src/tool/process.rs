@@ -7,11 +7,16 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
+use tokio::sync::oneshot;
 
+use super::resources::{Descriptors, is_shortage};
+use super::tail::Tail;
 use super::{MAX_OUTPUT_BYTES, ToolError};
 
-/// Only the start of standard error is ever shown. The rest is read and dropped.
-const STDERR_BYTES: u64 = 64 << 10;
+/// Both ends of three pipes and of the one that reports a failed `exec`, the sandbox's rules, and a pidfd.
+const DESCRIPTORS_TO_START: usize = 10;
+/// Our ends of the three pipes, and the pidfd.
+const DESCRIPTORS_TO_RUN: usize = 4;
 /// How long the pipes are still read once the child has ended. Only a descendant that left the
 /// process group keeps them open that long.
 const LINGER: Duration = Duration::from_millis(250);
@@ -27,9 +32,49 @@ pub(crate) struct Process {
     group: Option<rustix::process::Pid>,
 }
 
+/// Runs the command that `prepare` makes, for one call. Of its standard error, the end is returned.
+pub(super) async fn run(
+    program: &str,
+    prepare: impl FnOnce() -> io::Result<tokio::process::Command> + Send + 'static,
+    input: &[u8],
+) -> Result<Output, ToolError> {
+    let mut descriptors = Descriptors::take(DESCRIPTORS_TO_START)?;
+    let process = Process::start(prepare).await.map_err(|error| start_failure(program, &error))?;
+    descriptors.keep(DESCRIPTORS_TO_RUN);
+    // The program is killed on an error here, at whatever point of its work.
+    process.finish(input).await.map_err(ToolError::outcome_unknown)
+}
+
+pub(super) fn start_failure(program: &str, error: &io::Error) -> ToolError {
+    let message = format!("cannot start `{program}`: {error}");
+    if is_shortage(error) {
+        return ToolError::not_started(message);
+    }
+    match error.kind() {
+        // These are the fault of this one call.
+        io::ErrorKind::ArgumentListTooLong | io::ErrorKind::InvalidInput => ToolError::new(message),
+        _ => ToolError::transient(message, None),
+    }
+}
+
 impl Process {
+    /// Starts the command that `prepare` makes. Both steps block, so they run off the async threads.
+    pub(super) async fn start(
+        prepare: impl FnOnce() -> io::Result<tokio::process::Command> + Send + 'static,
+    ) -> io::Result<Self> {
+        let (sender, started) = oneshot::channel();
+        tokio::task::spawn_blocking(move || match prepare() {
+            // The caller has left, so nothing is started.
+            Ok(_) if sender.is_closed() => {}
+            prepared => {
+                let _ = sender.send(prepared.and_then(|mut command| Self::spawn(&mut command)));
+            }
+        });
+        started.await.map_err(|_| io::Error::other("its start was interrupted"))?
+    }
+
     /// Starts `command` with all three streams piped.
-    pub(super) fn spawn(command: &mut tokio::process::Command) -> io::Result<Self> {
+    fn spawn(command: &mut tokio::process::Command) -> io::Result<Self> {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         #[cfg(unix)]
         command.process_group(0);
@@ -42,13 +87,13 @@ impl Process {
     }
 
     /// Gives the child `input` and collects what it writes until it ends.
-    pub(super) async fn finish(mut self, input: &[u8]) -> Result<Output, ToolError> {
+    async fn finish(mut self, input: &[u8]) -> Result<Output, ToolError> {
         let not_connected = || ToolError::new("the command's streams are not connected");
         let mut stdin_pipe = self.child.stdin.take().ok_or_else(not_connected)?;
         let stdout_pipe = self.child.stdout.take().ok_or_else(not_connected)?;
-        let mut stderr_pipe = self.child.stderr.take().ok_or_else(not_connected)?;
+        let stderr_pipe = self.child.stderr.take().ok_or_else(not_connected)?;
         let mut stdout = Vec::new();
-        let mut stderr = Vec::new();
+        let stderr = Tail::default();
         let status = {
             let write_stdin = async move {
                 // A child is free to ignore its input.
@@ -62,8 +107,7 @@ impl Process {
                 Ok(())
             };
             let read_stderr = async {
-                (&mut stderr_pipe).take(STDERR_BYTES).read_to_end(&mut stderr).await?;
-                tokio::io::copy(&mut stderr_pipe, &mut tokio::io::sink()).await?;
+                stderr.follow(stderr_pipe).await;
                 Ok(())
             };
             let mut streams = pin!(futures::future::try_join3(write_stdin, read_stdout, read_stderr));
@@ -85,7 +129,23 @@ impl Process {
                 }
             }
         };
-        Ok(Output { status, stdout, stderr })
+        Ok(Output { status, stdout, stderr: stderr.since(0) })
+    }
+
+    /// Sends the group SIGTERM and waits until it is empty, which the caller must bound. Without
+    /// signals it returns at once.
+    pub(super) async fn terminate(&mut self) {
+        #[cfg(unix)]
+        if let Some(group) = self.group {
+            use rustix::process::{Signal, kill_process_group, test_kill_process_group};
+
+            let _ = kill_process_group(group, Signal::TERM);
+            let _ = self.child.wait().await;
+            // A launcher such as `npx` may end before the program that it started.
+            while test_kill_process_group(group).is_ok() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        }
     }
 
     fn kill_group(&mut self) {

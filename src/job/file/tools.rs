@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 
 use super::Time;
 use crate::limit::Rate;
+use crate::tool::OnError;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -33,6 +34,7 @@ pub(in crate::job) struct ToolTable {
     pub(in crate::job) summarize_model: Option<String>,
     pub(in crate::job) idempotent: Option<bool>,
     pub(in crate::job) max_retries: Option<u32>,
+    pub(in crate::job) on_error: Option<OnError>,
     pub(in crate::job) approval: Option<bool>,
     pub(in crate::job) preview: Option<PreviewKey>,
 }
@@ -95,12 +97,15 @@ pub(in crate::job) struct McpTable {
     pub(in crate::job) timeout: Option<Time>,
     pub(in crate::job) rate: Option<Rate>,
     pub(in crate::job) concurrency: Option<NonZeroUsize>,
+    pub(in crate::job) server_rate: Option<Rate>,
+    pub(in crate::job) server_concurrency: Option<NonZeroUsize>,
     pub(in crate::job) max_result_chars: Option<NonZeroUsize>,
     pub(in crate::job) error_when: Option<String>,
     pub(in crate::job) on_overflow: Overflow,
     pub(in crate::job) summarize_model: Option<String>,
     pub(in crate::job) idempotent: ToolSelection,
     pub(in crate::job) max_retries: Option<u32>,
+    pub(in crate::job) on_error: Option<OnError>,
     pub(in crate::job) approval: ToolSelection,
 }
 

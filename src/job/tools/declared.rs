@@ -26,7 +26,8 @@ impl ToolSetup<'_> {
         if let Some(condition) = &table.error_when {
             tool = tool.error_when(condition);
         }
-        apply!(tool, table; timeout, rate, concurrency, output_schema, max_result_chars, idempotent, max_retries, approval);
+        apply!(tool, table; timeout, rate, concurrency, output_schema, max_result_chars);
+        apply!(tool, table; idempotent, max_retries, on_error, approval);
         tool = self.apply_overflow(tool, table.on_overflow, table.summarize_model.as_deref(), ["tools", name])?;
         if let Some(preview) = &table.preview {
             let keys = ["tools", name, "preview"];

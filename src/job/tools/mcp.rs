@@ -51,7 +51,8 @@ impl ToolSetup<'_> {
         let needed: Vec<_> = self.unstarted_servers.extract_if(.., |name, _| could_match(pattern, name)).collect();
         for (name, source) in needed {
             let table = job.file.mcp.get(&name).unwrap_or(&defaults);
-            let server = start_server(job, &name, table, source).await?;
+            let mut server = start_server(job, &name, table, source).await?;
+            apply!(server, table; server_rate, server_concurrency);
             self.warnings.extend_from_slice(server.warnings());
             check_listed_tools(job, &name, table, &server)?;
             self.add_server_tools(&name, table, &server)?;
@@ -70,7 +71,7 @@ impl ToolSetup<'_> {
             if let Some(condition) = &table.error_when {
                 tool = tool.error_when(condition);
             }
-            apply!(tool, table; timeout, rate, concurrency, max_result_chars);
+            apply!(tool, table; timeout, rate, concurrency, max_result_chars, on_error);
             tool = self.apply_overflow(tool, table.on_overflow, table.summarize_model.as_deref(), ["mcp", name])?;
             if self.job.file.tools.contains_key(&full_name) || self.tools.contains_key(&full_name) {
                 let why = format!("its tool `{full_name}` has the name of another tool");

@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::convert::identity;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, LOCATION};
 use reqwest::{Client, Response, Url};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::page;
 use crate::net;
 use crate::text::{list, prefix};
-use crate::tool::http::{MAX_REDIRECTS, failure};
+use crate::tool::http::{self, MAX_REDIRECTS, failure};
+use crate::tool::resources::Descriptors;
 use crate::tool::{SetupError, Tool, ToolError};
 
 /// Fits a result of the default size, with room for JSON's escapes.
@@ -104,6 +105,7 @@ struct ClientKind {
 impl Fetcher {
     async fn read(self: Arc<Self>, arguments: Arguments) -> Result<Value, ToolError> {
         let url = Url::parse(&arguments.url).map_err(|error| ToolError::new(format!("`url` is not valid: {error}")))?;
+        let _socket = Descriptors::take(1)?;
         let response = self.follow_redirects(url).await?;
         let url = response.url().to_string();
         let content_type = response.headers().get(CONTENT_TYPE).cloned();
@@ -123,8 +125,8 @@ impl Fetcher {
                 let what = if redirects == 0 { "the address" } else { "the redirect to" };
                 return Err(ToolError::new(format!("{what} {url} is not allowed; the hosts are: {}", self.hosts)));
             }
-            let response = self.client(&url)?.get(url.clone()).send().await;
-            let response = response.map_err(|error| failure::unanswered(error, identity))?;
+            let response = self.client(&url).await?.get(url.clone()).send().await;
+            let response = response.map_err(|error| failure::unanswered(&error.without_url(), identity))?;
             if !response.status().is_redirection() {
                 return Ok(response);
             }
@@ -134,13 +136,15 @@ impl Fetcher {
         Err(ToolError::new("there are too many redirects"))
     }
 
-    fn client(&self, url: &Url) -> reqwest::Result<Client> {
+    async fn client(&self, url: &Url) -> Result<Client, ToolError> {
         let kind = ClientKind { has_tls: url.scheme() == "https", is_loopback: net::is_loopback(url) };
-        let mut clients = self.clients.lock();
+        // Held while a client is built, so that a burst of calls builds one.
+        let mut clients = self.clients.lock().await;
         if let Some(client) = clients.get(&kind) {
             return Ok(client.clone());
         }
-        Ok(clients.entry(kind).or_insert(net::client(url).build()?).clone())
+        let client = http::build_client(http::client(url)).await?;
+        Ok(clients.entry(kind).or_insert(client).clone())
     }
 }
 

@@ -159,6 +159,7 @@ fn locked(file: File) -> io::Result<File> {
 /// Writes in place, so that the file keeps its mode, its owner and its links.
 fn overwrite(mut file: File, text: &str) -> io::Result<()> {
     file.rewind()?;
-    file.write_all(text.as_bytes())?;
-    file.set_len(text.len() as u64)
+    let written = file.write_all(text.as_bytes()).and_then(|()| file.set_len(text.len() as u64));
+    // Only the text is kept, so that this is never taken for a call that did not start.
+    written.map_err(|error| io::Error::other(format!("it may be partly written: {error}")))
 }

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::tool::resources::is_shortage;
 use crate::tool::{MAX_OUTPUT_BYTES, SetupError, Tool, ToolError};
 
 /// An open folder. cap-std refuses any path or link that leads out of it.
@@ -23,7 +24,8 @@ pub(super) trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
     /// The path as the model wrote it.
     fn path(&self) -> &str;
 
-    /// Works on `path`, which is relative to `root`.
+    /// Works on `path`, which is relative to `root`. After an error that is a shortage it is run
+    /// again, so it must have changed no file by then.
     fn run(&self, root: &Root, path: &Path) -> io::Result<Value>;
 
     /// A tool that does this in `root`, or else in each task's scratch folder.
@@ -33,14 +35,22 @@ pub(super) trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
         };
         let root = root.map(open).transpose()?;
         Ok(Tool::blocking(name, description, move |operation: Self, call| {
+            let path = operation.path();
             let root = match &root {
                 Some(root) => root,
-                None => &Root::new(&call.scratch_dir()?)?,
+                None => {
+                    let scratch = call.scratch_dir().and_then(|folder| Root::new(&folder));
+                    &scratch.map_err(|error| failure("the working folder cannot be opened", &error))?
+                }
             };
-            let outcome = operation.run(root, root.relative(operation.path()));
-            outcome.map_err(|error| ToolError::new(format!("`{}`: {error}", operation.path())))
+            operation.run(root, root.relative(path)).map_err(|error| failure(&format!("`{path}`"), &error))
         }))
     }
+}
+
+fn failure(subject: &str, error: &io::Error) -> ToolError {
+    let message = format!("{subject}: {error}");
+    if is_shortage(error) { ToolError::not_started(message) } else { ToolError::new(message) }
 }
 
 impl Root {

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::TIME_LIMIT;
 use super::root::{Operation, Root};
 use crate::text::{excerpt, prefix};
+use crate::tool::resources::is_shortage;
 use crate::tool::{SetupError, Tool};
 
 const MAX_VISITED: usize = 100_000;
@@ -66,10 +67,10 @@ impl Operation for ListFiles {
         let mut entries = Vec::new();
         let walked = walk(root, path, self.recursive, Instant::now() + TIME_LIMIT, |path, kind| {
             if entries.len() == MAX_LISTED {
-                return ControlFlow::Break(());
+                return Ok(ControlFlow::Break(()));
             }
             entries.push(format!("{}{}", path.display(), if kind.is_dir() { "/" } else { "" }));
-            ControlFlow::Continue(())
+            Ok(ControlFlow::Continue(()))
         })?;
         entries.sort_unstable();
         Ok(json!({"complete": walked.is_continue(), "entries": entries}))
@@ -109,12 +110,13 @@ impl Operation for SearchFiles {
         let searched = if root.dir.metadata(path)?.is_dir() {
             walk(root, path, true, deadline, |path, kind| {
                 if !kind.is_file() {
-                    return ControlFlow::Continue(());
+                    return Ok(ControlFlow::Continue(()));
                 }
                 match root.read_text(path) {
-                    Ok(text) => search(path, text),
+                    Ok(text) => Ok(search(path, text)),
+                    Err(error) if is_shortage(&error) => Err(error),
                     // Binary, huge and unreadable files are skipped.
-                    Err(_) => ControlFlow::Continue(()),
+                    Err(_) => Ok(ControlFlow::Continue(())),
                 }
             })?
         } else {
@@ -131,14 +133,14 @@ fn walk(
     start: &Path,
     recursive: bool,
     deadline: Instant,
-    mut visit: impl FnMut(&Path, FileType) -> ControlFlow<()>,
+    mut visit: impl FnMut(&Path, FileType) -> io::Result<ControlFlow<()>>,
 ) -> io::Result<ControlFlow<()>> {
     let mut visits_left = MAX_VISITED;
     let mut folders = VecDeque::from([start.to_owned()]);
     while let Some(folder) = folders.pop_front() {
         let entries = match root.dir.read_dir(&folder) {
             Ok(entries) => entries,
-            Err(error) if folder == start => return Err(error),
+            Err(error) if folder == start || is_shortage(&error) => return Err(error),
             Err(_) => continue,
         };
         let entries = entries.take(visits_left).flatten();
@@ -150,7 +152,7 @@ fn walk(
         let folder: PathBuf = folder.components().filter(|part| *part != Component::CurDir).collect();
         for (name, kind) in entries {
             let path = folder.join(&name);
-            if Instant::now() > deadline || visit(&path, kind).is_break() {
+            if Instant::now() > deadline || visit(&path, kind)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
             if recursive && kind.is_dir() && name != ".git" {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::tool::process::Process;
+use crate::tool::process;
 use crate::tool::{CallContext, Command, Sandbox, SetupError, Tool, ToolError};
 
 const DESCRIPTION: &str = "Runs a shell command in the working folder and returns its exit code, stderr and stdout. \
@@ -45,13 +45,19 @@ async fn run(
     shell: Arc<Command>,
     in_scratch: bool,
     arguments: Arguments,
-    call: CallContext,
+    context: CallContext,
 ) -> Result<Value, ToolError> {
-    let mut command = shell.prepare(Some(&call))?;
-    if in_scratch {
-        command.current_dir(call.scratch_dir()?);
-    }
-    let output = Process::spawn(command.arg(arguments.command))?.finish(&[]).await?;
+    // The original keeps the scratch folder until the command has ended.
+    let call = context.clone();
+    let prepare = move || {
+        let mut command = shell.prepare(Some(&call))?;
+        if in_scratch {
+            command.current_dir(call.scratch_dir()?);
+        }
+        command.arg(arguments.command);
+        Ok(command)
+    };
+    let output = process::run("shell", prepare, &[]).await?;
     // A long result is cut at its end, so standard output comes last.
     let mut data = json!({"exit_code": output.status.code()});
     if output.status.code().is_none() {

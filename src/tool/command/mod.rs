@@ -3,14 +3,21 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Output;
 use std::{env, io};
 
 use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::process::Process;
+use super::process::{self, Process};
+use super::redactor::Redactor;
+use super::tail::{MESSAGE_CHARS, ending};
 use super::{CallContext, Sandbox, SetupError, ToolError, ToolHandler, data_from_text};
+use crate::text::excerpt;
+
+/// A shorter value, such as `1` or `true`, is a setting, and hiding it would garble a stack trace.
+const SHORTEST_SECRET: usize = 5;
 
 /// What programs need of the environment to work at all. None of it is secret.
 #[cfg(not(windows))]
@@ -32,7 +39,9 @@ const BASICS: &[&str] = &[
 /// A program that is run once for each call, never through a shell.
 ///
 /// It reads the arguments as JSON from standard input. Its standard output, JSON or text of at most
-/// 8 MiB, is the data. A non-zero exit fails the call with the start of standard error.
+/// 8 MiB, is the data. A non-zero exit fails the call with the end of standard error, in which the
+/// values of the variables that were added are hidden. After a signal, the outcome is
+/// [unknown](ToolError::outcome_unknown).
 ///
 /// Its environment holds only harmless basics such as `PATH`, what [`inherit_env`](Self::inherit_env) and
 /// [`env`](Self::env) add, `REGIE_TASK_ID`, `REGIE_IDEMPOTENCY_KEY` and, if the task is traced,
@@ -113,11 +122,50 @@ impl Command {
     }
 
     /// Starts it outside any call, as a server.
-    pub(crate) fn spawn(&self) -> io::Result<Process> {
-        Process::spawn(&mut self.prepare(None)?)
+    pub(super) async fn spawn(&self) -> Result<Process, ToolError> {
+        let command = self.clone();
+        let started = Process::start(move || command.prepare(None)).await;
+        started.map_err(|error| process::start_failure(&self.program, &error))
     }
 
-    /// The command with its folder, environment and sandbox, ready to start.
+    /// Shows `${NAME}` in place of the value of each variable that it is given beyond the basics.
+    pub(super) fn redactor(&self) -> Redactor {
+        let mut redactor = Redactor::default();
+        let mut add = |name: &str, value: &str| {
+            if !BASICS.contains(&name) {
+                redactor.add(value, &format!("${{{name}}}"), SHORTEST_SECRET);
+            }
+        };
+        for name in &self.inherited {
+            if let Some(value) = env::var_os(name) {
+                add(name, &value.to_string_lossy());
+            }
+        }
+        for (name, value) in &self.fixed {
+            add(name, value.expose_secret());
+        }
+        redactor
+    }
+
+    fn failure(&self, output: &Output) -> ToolError {
+        let redactor = self.redactor();
+        let stderr = redactor.hide_in_piece(&output.stderr);
+        let said = if stderr.is_empty() {
+            let stdout = redactor.hide(String::from_utf8_lossy(&output.stdout).into_owned());
+            excerpt(&stdout, MESSAGE_CHARS).into_owned()
+        } else {
+            ending(&stderr, MESSAGE_CHARS).into_owned()
+        };
+        let mut message = format!("the command failed ({})", output.status);
+        if !said.is_empty() {
+            message.push_str(&format!(": {said}"));
+        }
+        let error = ToolError::new(message).detail(stderr);
+        let was_killed = output.status.code().is_none();
+        if was_killed { error.outcome_unknown() } else { error }
+    }
+
+    /// The command with its folder, environment and sandbox, ready to start. This blocks.
     pub(super) fn prepare(&self, call: Option<&CallContext>) -> io::Result<tokio::process::Command> {
         let dir = std::path::absolute(Path::new(".").join(&self.dir))?;
         if !dir.is_dir() {
@@ -192,19 +240,16 @@ fn executable(path: PathBuf) -> Option<PathBuf> {
 #[async_trait]
 impl ToolHandler for Command {
     async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
-        let process = self.prepare(Some(&context)).and_then(|mut command| Process::spawn(&mut command));
-        let process = process.map_err(|error| ToolError::new(format!("cannot start `{}`: {error}", self.program)))?;
+        let command = self.clone();
+        // The original keeps the scratch folder until the program has ended.
+        let call = context.clone();
         // The newline lets a script read its arguments as a line.
-        let output = process.finish(format!("{arguments}\n").as_bytes()).await?;
-        if output.status.success() {
-            return Ok(data_from_text(&String::from_utf8_lossy(&output.stdout)));
+        let input = format!("{arguments}\n");
+        let output = process::run(&self.program, move || command.prepare(Some(&call)), input.as_bytes()).await?;
+        if !output.status.success() {
+            return Err(self.failure(&output));
         }
-        let mut message = format!("the command failed ({})", output.status);
-        let streams = [output.stderr.trim_ascii(), output.stdout.trim_ascii()];
-        if let Some(text) = streams.into_iter().find(|text| !text.is_empty()) {
-            message.push_str(&format!(": {}", String::from_utf8_lossy(text)));
-        }
-        Err(ToolError::new(message))
+        Ok(data_from_text(&String::from_utf8_lossy(&output.stdout)))
     }
 }
 

@@ -3,6 +3,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
+use crate::tool::Reach;
 
 pub(in crate::tool) fn sh(script: &str) -> Command {
     Command::new(["sh", "-c", script]).unwrap()
@@ -65,6 +66,31 @@ async fn a_failure_carries_the_status_and_what_was_said() {
     let error = run(&sh("echo out; echo no such city >&2; exit 3")).await.unwrap_err();
     assert_eq!(error.message, "the command failed (exit status: 3): no such city");
     assert!(run(&sh("echo out; exit 1")).await.unwrap_err().message.ends_with(": out"));
+}
+
+#[tokio::test]
+async fn a_failure_keeps_the_end_of_standard_error_without_secrets() {
+    let script = r#"seq 100000 >&2; echo "KeyError: $KEY" >&2; exit 1"#;
+    let error = run(&sh(script).env("KEY", "hunter2")).await.unwrap_err();
+    let detail = error.detail.unwrap();
+    for text in [&*error.message, &*detail] {
+        assert!(text.ends_with("100000\nKeyError: ${KEY}"), "{text}");
+    }
+    assert!(error.message.len() < detail.len() && detail.len() < 9000);
+}
+
+#[tokio::test]
+async fn a_failure_says_how_far_the_call_got() {
+    let cases = [
+        (sh("exit 1"), false, Reach::Known),
+        (sh("kill -9 $$"), false, Reach::Unknown),
+        (Command::new(["./absent"]).unwrap(), true, Reach::Known),
+        (sh("\0"), false, Reach::Known),
+    ];
+    for (command, transient, reach) in cases {
+        let error = run(&command).await.unwrap_err();
+        assert_eq!((error.transient, error.reach), (transient, reach), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -6,16 +6,19 @@ mod secrets;
 pub(super) mod tests;
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{Client, Method, Url};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
 use serde_json::Value;
 
 use self::secrets::Secrets;
+use super::resources::{Descriptors, is_out_of_descriptors};
 use super::{CallContext, SetupError, ToolError, ToolHandler, data_from_text};
 use crate::net;
 use crate::template::Template;
@@ -25,6 +28,13 @@ const METHODS: [Method; 6] = [Method::GET, Method::HEAD, Method::POST, Method::P
 pub(super) const MAX_REDIRECTS: usize = 10;
 /// All but the unreserved characters of RFC 3986.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// Below Node's and uvicorn's five seconds, so that no call is sent down a connection that is just being closed.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+
+tokio::task_local! {
+    /// Whether the request that is being sent has been redirected, which reqwest's errors do not say.
+    static WAS_REDIRECTED: Cell<bool>;
+}
 
 /// An endpoint that gets one request for each call.
 ///
@@ -36,7 +46,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 /// POST, PUT and PATCH send the arguments as a JSON body. Every request has an `Idempotency-Key`
 /// and, if the task is traced, a `traceparent`. Redirects are followed within the same origin only.
 /// The body of a 2xx response, JSON or text of at most 8 MiB, is the data. 408, 429, 5xx and a
-/// broken connection are [transient](ToolError::transient) failures.
+/// broken connection are [transient](ToolError::transient) failures. After 502, 504 or a connection
+/// that broke once it was open, the outcome is [unknown](ToolError::outcome_unknown).
 ///
 /// ```
 /// use regie::tool::{Http, Tool};
@@ -82,7 +93,7 @@ impl Http {
             parsed => parsed,
         };
         let start = start.map_err(|error| invalid(&error))?;
-        let client = net::client(&start).redirect(Policy::custom(within_origin)).referer(false).build();
+        let client = client(&start).redirect(Policy::custom(within_origin)).referer(false).build();
         let client = client.map_err(|error| SetupError(with_causes(&error)))?;
         Ok(Self { client, method, url, headers: Vec::new(), secrets })
     }
@@ -97,6 +108,7 @@ impl Http {
         let name = HeaderName::try_from(name).map_err(|error| invalid(&error))?;
         let marked = self.secrets.mark(value_template)?;
         HeaderValue::try_from(self.secrets.fill(&marked).trim()).map_err(|_| invalid(&"it has a control character"))?;
+        self.secrets.note_header(name.as_str(), &marked);
         self.headers.push((name, Template::escaping(&marked, escape_in_header).map_err(|error| invalid(&error))?));
         Ok(self)
     }
@@ -129,6 +141,19 @@ impl Http {
         }
         Ok(headers)
     }
+
+    async fn send(&self, request: RequestBuilder) -> Result<Response, ToolError> {
+        let sending = async {
+            let error = match request.send().await {
+                Ok(response) => return Ok(response),
+                Err(error) => failure::unanswered(&error.without_url(), |message| self.secrets.hide(message)),
+            };
+            // The server had the first request, even if the one that followed it never left.
+            let may_have_acted = WAS_REDIRECTED.with(Cell::get) && error.transient && !self.is_safe();
+            Err(if may_have_acted { error.outcome_unknown() } else { error })
+        };
+        WAS_REDIRECTED.scope(Cell::new(false), sending).await
+    }
 }
 
 #[async_trait]
@@ -145,9 +170,9 @@ impl ToolHandler for Http {
         // Last, so that they replace ours.
         request = request.headers(self.headers(&arguments)?);
 
-        let hide = |message| self.secrets.hide(message);
-        let response = request.send().await.map_err(|error| failure::unanswered(error, hide))?;
-        let body = failure::successful_body(response, hide).await?;
+        let _socket = Descriptors::take(1)?;
+        let response = self.send(request).await?;
+        let body = failure::successful_body(response, |message| self.secrets.hide(message)).await?;
         let mut data = data_from_text(&String::from_utf8_lossy(&body));
         self.secrets.hide_in(&mut data);
         Ok(data)
@@ -158,6 +183,20 @@ impl fmt::Debug for Http {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A key may be written straight into a template.
         f.debug_struct("Http").field("method", &self.method).finish_non_exhaustive()
+    }
+}
+
+/// The settings of a tool's client for the origin of `url`.
+pub(super) fn client(url: &Url) -> ClientBuilder {
+    net::client(url).pool_idle_timeout(IDLE_TIMEOUT)
+}
+
+/// Builds a client off the async threads, since that reads the system's certificates.
+pub(super) async fn build_client(builder: ClientBuilder) -> Result<Client, ToolError> {
+    match tokio::task::spawn_blocking(|| builder.build()).await? {
+        Ok(client) => Ok(client),
+        Err(error) if is_out_of_descriptors() => Err(ToolError::not_started(with_causes(&error))),
+        Err(error) => Err(error.into()),
     }
 }
 
@@ -179,7 +218,7 @@ fn render(template: &Template, arguments: &Value) -> Result<String, ToolError> {
     Ok(template.render(&padded.into())?)
 }
 
-fn escape_in_url(value: &str) -> Cow<'_, str> {
+pub(super) fn escape_in_url(value: &str) -> Cow<'_, str> {
     utf8_percent_encode(value, ESCAPED).into()
 }
 
@@ -194,6 +233,7 @@ fn within_origin(attempt: Attempt<'_>) -> Action {
     } else if attempt.previous().len() > MAX_REDIRECTS {
         attempt.error("there are too many")
     } else {
+        let _ = WAS_REDIRECTED.try_with(|flag| flag.set(true));
         attempt.follow()
     }
 }

@@ -10,7 +10,7 @@ use axum::{Json, Router};
 use serde_json::json;
 
 use super::*;
-use crate::tool::MAX_OUTPUT_BYTES;
+use crate::tool::{MAX_OUTPUT_BYTES, Reach};
 
 /// Stands in for a key. Cargo sets it for a test, which cannot safely set a variable itself.
 const KEY: &str = env!("CARGO_PKG_DESCRIPTION");
@@ -126,6 +126,53 @@ async fn only_failures_that_may_pass_are_transient() {
     tokio::spawn(async move { drop(listener.accept().await) });
     let error = call(&http, json!({})).await.unwrap_err();
     assert!(error.transient && !error.message.contains("hunter2"), "{error:?}");
+}
+
+/// A server that reads one request, stops listening, sends `response` and hangs up.
+async fn answer_once(response: &'static str) -> String {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let origin = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        drop(listener);
+        while stream.read_u8().await.unwrap() != b'}' {}
+        stream.write_all(response.as_bytes()).await.unwrap();
+    });
+    origin
+}
+
+#[tokio::test]
+async fn the_outcome_is_unknown_only_if_the_request_may_have_arrived() {
+    let cases = [
+        ("", Reach::Unknown),
+        ("HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf", Reach::Unknown),
+        ("HTTP/1.1 502 Bad Gateway\r\n\r\n", Reach::Unknown),
+        ("HTTP/1.1 504 Gateway Timeout\r\n\r\n", Reach::Unknown),
+        ("HTTP/1.1 303 See Other\r\nlocation: /receipt\r\nconnection: close\r\n\r\n", Reach::Unknown),
+        ("HTTP/1.1 503 Service Unavailable\r\n\r\n", Reach::Known),
+    ];
+    for (response, reach) in cases {
+        let error = call(&Http::new("POST", &answer_once(response).await).unwrap(), json!({})).await.unwrap_err();
+        assert_eq!((error.transient, error.reach), (true, reach), "{response}: {error}");
+    }
+
+    // A port that is bound, and not listened on, refuses connections.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let refusing = Http::new("POST", &format!("http://{}", socket.local_addr().unwrap())).unwrap();
+    let error = call(&refusing, json!({})).await.unwrap_err();
+    assert_eq!((error.transient, error.reach), (true, Reach::Known), "{error}");
+}
+
+#[tokio::test]
+async fn a_long_error_has_more_for_a_person_and_no_key_that_was_written_out() {
+    let refuse = async || (StatusCode::FORBIDDEN, format!("sk-12345678 {} sk-12345678 is revoked", "x".repeat(2000)));
+    let http = get(&serve(Router::new().fallback(refuse)).await, "/").header("Authorization", "Bearer sk-12345678");
+    let error = call(&http.unwrap(), json!({})).await.unwrap_err();
+    assert!(!format!("{error:?}").contains("sk-1"), "{error:?}");
+    assert!(error.detail.unwrap().ends_with("[redacted] is revoked"));
 }
 
 #[tokio::test]

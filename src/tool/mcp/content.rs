@@ -3,9 +3,10 @@
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
-use crate::tool::{ToolError, data_from_text};
+use crate::tool::data_from_text;
 
-pub(super) fn data(result: CallToolResult) -> Result<Value, ToolError> {
+/// The error is the server's own words.
+pub(super) fn data(result: CallToolResult) -> Result<Value, String> {
     let CallToolResult { content, structured_content, is_error, .. } = result;
     let structured = structured_content.filter(|data| !data.is_null());
     if is_error != Some(true) {
@@ -13,11 +14,11 @@ pub(super) fn data(result: CallToolResult) -> Result<Value, ToolError> {
     }
     let text = joined_text(content);
     if !text.trim().is_empty() {
-        return Err(ToolError::new(text));
+        return Err(text);
     }
     match structured {
-        Some(data) => Err(ToolError::new(data)),
-        None => Err(ToolError::new("the tool failed without saying why")),
+        Some(data) => Err(data.to_string()),
+        None => Err("the tool failed without saying why".to_owned()),
     }
 }
 
@@ -54,7 +55,7 @@ mod tests {
     use super::*;
 
     fn mapped(result: Value) -> Result<Value, String> {
-        data(serde_json::from_value(result).unwrap()).map_err(|error| error.message)
+        data(serde_json::from_value(result).unwrap())
     }
 
     fn text_content(text: &str) -> Value {

@@ -1,10 +1,12 @@
 //! Tools from MCP servers, over standard input and output or streamable HTTP.
 
+mod answers;
 mod catalog;
 mod child;
 mod client;
 mod content;
 pub(crate) mod desktop;
+mod failure;
 mod link;
 mod remote;
 mod session;
@@ -20,14 +22,16 @@ use self::catalog::Catalog;
 use self::link::Link;
 use self::remote::Remote;
 use self::session::Endpoint;
-use super::{CallContext, Command, SetupError, Tool, ToolError, ToolHandler};
+use super::{Backend, CallContext, Command, Reach, SetupError, Tool, ToolError, ToolHandler};
+use crate::limit::Rate;
 
 /// The protocol has no key of its own for this, and asks that others have a prefix.
 const IDEMPOTENCY_KEY: &str = "regie/idempotency-key";
 
 /// A connection to an MCP server, which all of its tools and all agents share.
 ///
-/// If the server dies, its pending calls fail and the next call starts it again. It is stopped for
+/// If the server dies, its pending calls fail and the next call starts it again. So it does if a call
+/// was given up and the server then answers nothing, not even a ping. It is stopped for
 /// good by [`close`](Self::close), by the shutdown of a runtime that has one of its tools, or when
 /// this and the last of its tools are dropped.
 ///
@@ -44,6 +48,7 @@ const IDEMPOTENCY_KEY: &str = "regie/idempotency-key";
 pub struct McpServer {
     link: Arc<Link>,
     catalog: Arc<Catalog>,
+    backend: Arc<Backend>,
 }
 
 impl McpServer {
@@ -76,10 +81,25 @@ impl McpServer {
         }
         let failed = |why: String| SetupError(format!("cannot use the MCP server `{name}`: {why}"));
         let link = Arc::new(Link::new(name.clone(), endpoint.map_err(failed)?));
-        let session = link.session().await.map_err(failed)?;
-        let listed = session.list_tools().await.map_err(failed)?;
+        let session = link.session().await.map_err(|error| failed(error.message))?;
+        let listed = session.list_tools().await.map_err(|error| failed(error.message))?;
         let catalog = Catalog::new(&name, listed, |tool| Handler { link: Arc::clone(&link), tool: tool.to_owned() });
-        Ok(Self { link, catalog: Arc::new(catalog) })
+        let backend = Arc::new(Backend { name, rate: None, concurrency: None });
+        Ok(Self { link, catalog: Arc::new(catalog), backend })
+    }
+
+    /// Paces the calls of all its tools together. Set it before taking the [`tools`](Self::tools).
+    #[must_use]
+    pub fn server_rate(mut self, rate: Rate) -> Self {
+        Arc::make_mut(&mut self.backend).rate = Some(rate);
+        self
+    }
+
+    /// Bounds the calls that run at once, over all its tools. Set it before taking the [`tools`](Self::tools).
+    #[must_use]
+    pub fn server_concurrency(mut self, calls: usize) -> Self {
+        Arc::make_mut(&mut self.backend).concurrency = Some(calls);
+        self
     }
 
     /// Its tools, each with the server's own name for it, in the order of those names.
@@ -87,7 +107,10 @@ impl McpServer {
     /// The model knows one as `NAME__tool`, changed as far as is needed to be valid and unique.
     /// Each has the default policy: a server's own hint that a tool is harmless is not believed.
     pub fn tools(&self) -> impl Iterator<Item = (&str, Tool)> {
-        self.catalog.tools.iter().map(|(name, tool)| (name.as_str(), tool.clone()))
+        self.catalog.tools.iter().map(|(name, tool)| {
+            let tool = Tool { backend: Some(Arc::clone(&self.backend)), ..tool.clone() };
+            (name.as_str(), tool)
+        })
     }
 
     /// A sentence for each tool that was left out, or one that says that there are none at all.
@@ -122,6 +145,17 @@ struct Handler {
     tool: String,
 }
 
+impl Handler {
+    /// Whatever became of the handshake, the call itself was not sent.
+    fn unavailable(&self, error: ToolError) -> ToolError {
+        let message = format!("the MCP server `{}` is not available: {error}", self.link.name());
+        if error.reach == Reach::NotStarted {
+            return ToolError::not_started(message);
+        }
+        ToolError { detail: error.detail, ..ToolError::transient(message, error.retry_after) }
+    }
+}
+
 #[async_trait]
 impl ToolHandler for Handler {
     async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
@@ -136,9 +170,7 @@ impl ToolHandler for Handler {
             request.arguments = Some(arguments);
         }
 
-        let session = self.link.session().await.map_err(|why| {
-            ToolError::transient(format!("the MCP server `{}` is not available: {why}", self.link.name()), None)
-        })?;
+        let session = self.link.session().await.map_err(|error| self.unavailable(error))?;
         session.call(request).await
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use reqwest::Url;
 use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage};
 use rmcp::transport::StreamableHttpClientTransport;
@@ -15,35 +15,40 @@ use rmcp::transport::streamable_http_client::{
 };
 
 use crate::env;
-use crate::net;
 use crate::retry::retry_after;
 use crate::text::with_causes;
 use crate::tool::ToolError;
+use crate::tool::http::failure::{refused, unanswered};
+use crate::tool::http::{build_client, client};
+use crate::tool::redactor::Redactor;
 
 /// The tools' own `concurrency` is the limit that is meant to bind. A queue here would count against their timeouts.
 const MAX_REQUESTS: usize = 4096;
 /// A broken stream is resumed this often, after 0.25, 0.5 and 1 s, before its call fails. rmcp would never give up.
 const RESUME_ATTEMPTS: usize = 3;
 const RESUME_PAUSE: Duration = Duration::from_millis(250);
-/// Below Node's and uvicorn's five seconds, so that no call is sent down a connection that is just being closed.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 /// Anything shorter is a word such as `Bearer`.
 const SHORTEST_SECRET: usize = 8;
+/// A variable is more likely a key, but one shorter than this is a port or a version.
+const SHORTEST_VARIABLE: usize = 5;
+const REDACTED: &str = "[redacted]";
 
 type HttpError = StreamableHttpError<reqwest::Error>;
 type Headers = HashMap<HeaderName, HeaderValue>;
 
 pub(super) struct Remote {
     url: Url,
-    client: HttpClient,
-    secrets: Vec<String>,
+    headers: HeaderMap,
+    redactor: Redactor,
 }
 
 impl Remote {
     pub(super) fn new(url: &str, headers: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
-        let mut secrets = Vec::new();
+        let mut redactor = Redactor::default();
         let mut expand = |text: &str| {
-            env::replace_variables(text, |name| env::variable(name).inspect(|value| secrets.push(value.clone())))
+            env::replace_variables(text, |name| {
+                env::variable(name).inspect(|value| redactor.add(value, REDACTED, SHORTEST_VARIABLE))
+            })
         };
         let url = Url::parse(&expand(url)?).map_err(|error| format!("its `url` is not valid: {error}"))?;
         if !matches!(url.scheme(), "http" | "https") {
@@ -60,36 +65,34 @@ impl Remote {
             value.set_sensitive(true);
             sent.try_insert(name, value).map_err(|_| "there are too many headers")?;
         }
-        secrets.append(&mut literals);
-        secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
-        let client = net::client(&url).default_headers(sent).pool_idle_timeout(IDLE_TIMEOUT).build();
-        Ok(Self { url, client: HttpClient(client.map_err(|error| with_causes(&error))?), secrets })
+        for literal in literals {
+            redactor.add(&literal, REDACTED, SHORTEST_SECRET);
+        }
+        Ok(Self { url, headers: sent, redactor })
     }
 
-    pub(super) fn transport(&self) -> StreamableHttpClientTransport<HttpClient> {
+    /// Each has its own connections, since those of a session that was given up may be dead.
+    pub(super) async fn transport(&self) -> Result<StreamableHttpClientTransport<HttpClient>, ToolError> {
+        let client = build_client(client(&self.url).default_headers(self.headers.clone())).await?;
         let mut resume = ExponentialBackoff::default();
         resume.max_times = Some(RESUME_ATTEMPTS);
         resume.base_duration = RESUME_PAUSE;
         let mut config = StreamableHttpClientTransportConfig::with_uri(self.url.as_str());
         config.max_concurrent_requests = MAX_REQUESTS;
         config.retry_config = Arc::new(resume);
-        StreamableHttpClientTransport::with_client(self.client.clone(), config)
+        Ok(StreamableHttpClientTransport::with_client(HttpClient(client), config))
     }
 
     /// A server that refuses a key may quote it.
-    pub(super) fn redact(&self, mut message: String) -> String {
-        for secret in &self.secrets {
-            message = message.replace(secret, "[redacted]");
-        }
-        message
+    pub(super) fn redactor(&self) -> &Redactor {
+        &self.redactor
     }
 }
 
-pub(super) fn failure(error: &HttpError) -> ToolError {
+pub(super) fn failure(error: &HttpError, redactor: &Redactor) -> ToolError {
+    let message = redactor.hide(format!("the request to the MCP server failed: {}", with_causes(error)));
     match error {
-        HttpError::Client(error) => {
-            ToolError::transient(format!("the request to the MCP server failed: {}", with_causes(error)), None)
-        }
+        HttpError::Client(error) => unanswered(error, |message| redactor.hide(message)),
         HttpError::HttpStatus(error) => {
             let mut headers = HeaderMap::new();
             if let Some(wait) = &error.retry_after
@@ -98,15 +101,27 @@ pub(super) fn failure(error: &HttpError) -> ToolError {
                 headers.insert(RETRY_AFTER, wait);
             }
             let message = format!("the MCP server answered with status {}", error.status);
-            ToolError::transient(message, retry_after(&headers))
+            let status = StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+            refused(status, &message, retry_after(&headers))
+        }
+        // rmcp gives this status only as text.
+        HttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 408") => {
+            ToolError::transient(message, None)
         }
         HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) => {
             ToolError::new("the MCP server refused access; it needs a valid token in `headers`")
         }
-        HttpError::SessionExpired | HttpError::SessionRecoveryTimeout | HttpError::ReinitializationFailed(_) => {
-            ToolError::transient(format!("the session with the MCP server could not be renewed: {error}"), None)
+        HttpError::SessionExpired | HttpError::ReinitializationFailed(_) => {
+            let message = format!("the session with the MCP server could not be renewed: {error}");
+            ToolError::transient(redactor.hide(message), None)
         }
-        error => ToolError::new(format!("the request to the MCP server failed: {}", with_causes(error))),
+        HttpError::SessionRecoveryTimeout
+        | HttpError::UnexpectedEndOfStream
+        | HttpError::TransportChannelClosed
+        | HttpError::TokioJoinError(_)
+        | HttpError::Sse(_)
+        | HttpError::Io(_) => ToolError::transient(message, None).outcome_unknown(),
+        _ => ToolError::new(message),
     }
 }
 
@@ -195,7 +210,8 @@ mod tests {
     #[test]
     fn no_message_shows_a_key() {
         let quoted = "Bearer sk-12345678 and k-87654321 are unknown".to_owned();
-        let redacted = remote("http://localhost/mcp?key=k-87654321", "Bearer sk-12345678").unwrap().redact(quoted);
+        let redacted =
+            remote("http://localhost/mcp?key=k-87654321", "Bearer sk-12345678").unwrap().redactor.hide(quoted);
         assert_eq!(redacted, "Bearer [redacted] and [redacted] are unknown");
         assert_eq!(remote("http://localhost/", "sk-1\n").err().unwrap(), "the header `authorization` is not valid");
         assert!(remote("http://localhost/", "${REGIE_UNSET}").err().unwrap().contains("`REGIE_UNSET`"));

@@ -5,28 +5,36 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, ClientRequest, ErrorCode, ErrorData, ListToolsRequest, PaginatedRequestParams,
+    CallToolRequestParams, ClientRequest, ErrorCode, ListToolsRequest, PaginatedRequestParams, PingRequest,
     ProtocolVersion,
 };
 use rmcp::service::{ClientInitializeError, RunningService, serve_client_with_lifecycle_and_ct as handshake};
-use rmcp::transport::DynamicTransportError;
+use rmcp::transport::IntoTransport;
 use rmcp::{ClientLifecycleMode, Peer, RoleClient, ServiceError};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::RwLock;
-use tokio::time::timeout;
+use tokio::runtime::Handle;
+use tokio::sync::{RwLock, watch};
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::answers::NoteAnswers;
 use super::child::Child;
 use super::client::Client;
-use super::content;
-use super::remote::{self, Remote};
-use crate::text::with_causes;
+use super::remote::Remote;
+use super::{content, failure};
+use crate::tool::redactor::Redactor;
+use crate::tool::resources::Descriptors;
+use crate::tool::tail::{MESSAGE_CHARS, ending};
 use crate::tool::{Command, ToolError};
 
 /// For the handshake, and again for the list of tools. `npx` and `uvx` may download a server first.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A server that serves one request at a time answers a ping only after its current work.
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Standard error is another pipe, so a stack trace may be read after the reply that it explains.
+const STDERR_LAG: Duration = Duration::from_millis(20);
 const MAX_PAGES: usize = 200;
 const MAX_TOOLS: usize = 2000;
 
@@ -37,20 +45,23 @@ pub(super) enum Endpoint {
 }
 
 pub(super) struct Session {
-    endpoint: Arc<Endpoint>,
-    /// Calls share it; only closing needs it alone.
+    /// Calls share it. Taking it alone waits for those that are pending, and holds back new ones.
     service: RwLock<RunningService<RoleClient, Client>>,
     peer: Peer<RoleClient>,
     /// Ends the service, which fails the pending calls.
     end: CancellationToken,
     child: Option<Child>,
-    answered: AtomicBool,
+    redactor: Redactor,
+    /// Changes with each answer to any request.
+    answers: watch::Sender<()>,
+    answered_call: AtomicBool,
+    is_being_checked: AtomicBool,
 }
 
 enum OpenError {
     /// The server runs, and said no to this kind of handshake.
     Refused(String),
-    Failed(String),
+    Failed(ToolError),
 }
 
 #[derive(Deserialize)]
@@ -63,55 +74,60 @@ struct Page {
 impl Session {
     /// Tries `initialize` before `server/discover`, its successor: an older server may meet a method
     /// that it does not know with silence, while a newer one refuses `initialize` at once.
-    pub(super) async fn open(endpoint: Arc<Endpoint>, client: Client) -> Result<Self, String> {
-        let opened = match Self::open_with(&endpoint, client.clone(), ClientLifecycleMode::Initialize).await {
+    pub(super) async fn open(endpoint: &Endpoint, client: Client) -> Result<Self, ToolError> {
+        match Self::open_with(endpoint, client.clone(), ClientLifecycleMode::Initialize).await {
             Ok(session) => Ok(session),
-            Err(OpenError::Failed(why)) => Err(why),
+            Err(OpenError::Failed(error)) => Err(error),
             Err(OpenError::Refused(why)) => {
                 let discover = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
-                Self::open_with(&endpoint, client, discover).await.map_err(|_| why)
+                Self::open_with(endpoint, client, discover).await.map_err(|_| ToolError::new(why))
             }
-        };
-        opened.map_err(|why| endpoint.redact(why))
+        }
     }
 
-    async fn open_with(endpoint: &Arc<Endpoint>, client: Client, mode: ClientLifecycleMode) -> Result<Self, OpenError> {
+    async fn open_with(endpoint: &Endpoint, client: Client, mode: ClientLifecycleMode) -> Result<Self, OpenError> {
         let end = CancellationToken::new();
+        let answers = watch::Sender::new(());
+        let redactor = endpoint.redactor();
         let mut child = None;
-        let outcome = match &**endpoint {
+        let outcome = match endpoint {
             Endpoint::Stdio(command) => {
-                let (started, pipes) =
-                    Child::start(command, end.clone()).map_err(|error| OpenError::Failed(error.to_string()))?;
+                let (started, pipes) = Child::start(command, end.clone()).await.map_err(OpenError::Failed)?;
                 child = Some(started);
-                timeout(START_TIMEOUT, handshake(client, pipes, mode, end.clone())).await
+                let transport = IntoTransport::<RoleClient, _, _>::into_transport(pipes);
+                let transport = NoteAnswers { transport, answers: answers.clone() };
+                timeout(START_TIMEOUT, handshake(client, transport, mode, end.clone())).await
             }
             Endpoint::Http(remote) => {
-                timeout(START_TIMEOUT, handshake(client, remote.transport(), mode, end.clone())).await
+                let transport = remote.transport().await.map_err(OpenError::Failed)?;
+                let transport = NoteAnswers { transport, answers: answers.clone() };
+                timeout(START_TIMEOUT, handshake(client, transport, mode, end.clone())).await
             }
         };
-        let why = match outcome {
+        let error = match outcome {
             Ok(Ok(service)) => {
-                let peer = service.peer().clone();
                 return Ok(Self {
-                    endpoint: Arc::clone(endpoint),
+                    peer: service.peer().clone(),
                     service: RwLock::new(service),
-                    peer,
                     end,
                     child,
-                    answered: false.into(),
+                    redactor,
+                    answers,
+                    answered_call: false.into(),
+                    is_being_checked: false.into(),
                 });
             }
             Ok(Err(ClientInitializeError::JsonRpcError(error))) => {
-                return Err(OpenError::Refused(error_message(&error)));
+                return Err(OpenError::Refused(redactor.hide(failure::error_message(&error))));
             }
-            Ok(Err(ClientInitializeError::TransportError { error, .. })) => transport_failure(&error).message,
+            Ok(Err(ClientInitializeError::TransportError { error, .. })) => failure::of_transport(&error, &redactor),
             Ok(Err(ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::Cancelled)) => {
-                "it closed the connection".to_owned()
+                ToolError::new("it closed the connection")
             }
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("it did not answer within {} s", START_TIMEOUT.as_secs()),
+            Ok(Err(error)) => ToolError::new(redactor.hide(error.to_string())),
+            Err(_) => ToolError::new(format!("it did not answer within {} s", START_TIMEOUT.as_secs())),
         };
-        Err(OpenError::Failed(with_exit_report(why, child.as_ref()).await))
+        Err(OpenError::Failed(stop_after_failed_start(error, child.as_ref(), &redactor).await))
     }
 
     pub(super) fn is_lost(&self) -> bool {
@@ -119,20 +135,21 @@ impl Session {
     }
 
     pub(super) fn has_answered(&self) -> bool {
-        self.answered.load(Ordering::Relaxed)
+        self.answered_call.load(Ordering::Relaxed)
     }
 
     /// The entries of the server's list as they came. rmcp's own paging fails on one that is malformed.
-    pub(super) async fn list_tools(&self) -> Result<Vec<Value>, String> {
-        let why = match timeout(START_TIMEOUT, self.read_pages()).await {
+    pub(super) async fn list_tools(&self) -> Result<Vec<Value>, ToolError> {
+        let mut error = match timeout(START_TIMEOUT, self.read_pages()).await {
             Ok(Ok(tools)) => return Ok(tools),
-            Ok(Err(why)) => why,
-            Err(_) => format!("that took more than {} s", START_TIMEOUT.as_secs()),
+            Ok(Err(error)) => error,
+            Err(_) => ToolError::new(format!("that took more than {} s", START_TIMEOUT.as_secs())),
         };
-        Err(with_exit_report(format!("its tools cannot be listed: {why}"), self.child.as_ref()).await)
+        error.message.insert_str(0, "its tools cannot be listed: ");
+        Err(stop_after_failed_start(error, self.child.as_ref(), &self.redactor).await)
     }
 
-    async fn read_pages(&self) -> Result<Vec<Value>, String> {
+    async fn read_pages(&self) -> Result<Vec<Value>, ToolError> {
         let mut tools = Vec::new();
         let mut params = PaginatedRequestParams::default();
         for _ in 0..MAX_PAGES {
@@ -140,52 +157,96 @@ impl Session {
             let reply = match self.peer.send_request(request).await {
                 Ok(reply) => reply,
                 Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok(tools),
-                Err(error) => return Err(self.failure(error).message),
+                Err(error) => return Err(failure::of_request(&error, &self.redactor)),
             };
             let page = serde_json::to_value(reply).and_then(serde_json::from_value::<Page>);
-            let page = page.map_err(|error| error.to_string())?;
+            let page = page.map_err(|error| ToolError::new(self.redactor.hide(error.to_string())))?;
             tools.extend(page.tools);
             if tools.len() > MAX_TOOLS {
-                return Err(format!("there are more than {MAX_TOOLS}"));
+                return Err(ToolError::new(format!("there are more than {MAX_TOOLS}")));
             }
             params.cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
             if params.cursor.is_none() {
                 return Ok(tools);
             }
         }
-        Err(format!("the list goes on after {MAX_PAGES} pages"))
+        Err(ToolError::new(format!("the list goes on after {MAX_PAGES} pages")))
     }
 
-    /// If this future is dropped, rmcp sends the server a cancellation.
-    pub(super) async fn call(&self, request: CallToolRequestParams) -> Result<Value, ToolError> {
-        let service = self.service.read().await;
-        // Boxed, or every call's future would be as large as rmcp's largest.
-        let result = Box::pin(service.call_tool(request)).await.map_err(|error| self.failure(error))?;
-        self.answered.store(true, Ordering::Relaxed);
-        content::data(result).map_err(|error| self.redacted(error))
-    }
-
-    fn failure(&self, error: ServiceError) -> ToolError {
-        let closed = "the connection to the MCP server ended before it answered, so the outcome is unknown";
-        self.redacted(match error {
-            ServiceError::McpError(error) => ToolError::new(error_message(&error)),
-            ServiceError::TransportClosed => ToolError::transient(closed, None),
-            ServiceError::TransportSend(error) => {
+    /// If this future is dropped, rmcp sends the server a cancellation, and the server is checked.
+    pub(super) async fn call(self: &Arc<Self>, request: CallToolRequestParams) -> Result<Value, ToolError> {
+        let _socket = if self.child.is_none() { Some(Descriptors::take(1)?) } else { None };
+        let stderr_position = self.child.as_ref().map_or(0, |child| child.stderr().position());
+        let outcome = {
+            let service = self.service.read().await;
+            if self.is_lost() {
+                return Err(ToolError::transient("the connection to the MCP server ended before the call", None));
+            }
+            let mut check = CheckOnDrop(Some(self));
+            // Boxed, or every call's future would be as large as rmcp's largest.
+            let outcome = Box::pin(service.call_tool(request)).await;
+            check.0 = None;
+            outcome
+        };
+        let error = match outcome {
+            Ok(result) => {
+                self.answered_call.store(true, Ordering::Relaxed);
+                match content::data(result) {
+                    Ok(data) => return Ok(data),
+                    Err(words) => ToolError::new(self.redactor.hide(words)),
+                }
+            }
+            Err(error) => {
                 // A pipe, unlike a web server, never recovers.
-                if self.child.is_some() {
+                if self.child.is_some() && matches!(error, ServiceError::TransportSend(_)) {
                     self.end.cancel();
                 }
-                transport_failure(&error)
+                failure::of_request(&error, &self.redactor)
             }
-            ServiceError::ResponseTooLarge { max_line_length } => {
-                ToolError::new(format!("the MCP server's reply is larger than {} MiB", max_line_length >> 20))
-            }
-            error => ToolError::new(format!("the MCP server's reply cannot be used: {error}")),
-        })
+        };
+        Err(self.with_stderr(error, stderr_position).await)
     }
 
-    fn redacted(&self, error: ToolError) -> ToolError {
-        ToolError { message: self.endpoint.redact(error.message), ..error }
+    /// Adds what the child wrote since `position`, or all its last words if it is gone. They are for a
+    /// person only, since they may be about other tasks' calls.
+    async fn with_stderr(&self, mut error: ToolError, position: u64) -> ToolError {
+        let Some(child) = &self.child else { return error };
+        // Over pipes, no other failure is transient.
+        let is_gone = error.transient;
+        let written = if is_gone {
+            if let Some(status) = child.exit_status().await {
+                error.message.push_str(&format!(" ({status})"));
+            }
+            child.stderr().since(0)
+        } else {
+            sleep(STDERR_LAG).await;
+            child.stderr().since(position)
+        };
+        error.detail(self.redactor.hide_in_piece(&written))
+    }
+
+    /// Closes the session unless the server answers a ping, or anything else, in time.
+    async fn close_if_silent(self: Arc<Self>) {
+        let mut answers = self.answers.subscribe();
+        let silence = async {
+            sleep(PING_TIMEOUT).await;
+            // The server may be busy with a call that is still wanted. Each of those gets its full timeout.
+            let _no_calls = self.service.write().await;
+            self.end.cancel();
+        };
+        tokio::select! {
+            biased;
+            _ = answers.changed() => {}
+            // If the ping fails outright then so will calls, without waiting.
+            _ = self.peer.send_request(ClientRequest::PingRequest(PingRequest::default())) => {}
+            () = silence => self.close().await,
+        }
+        self.is_being_checked.store(false, Ordering::Relaxed);
+    }
+
+    /// Waits while new calls are held back from a server that may have stopped answering.
+    pub(super) async fn wait_for_check(&self) {
+        let _service = self.service.read().await;
     }
 
     /// Closes the child's input or deletes the HTTP session, then waits for the child to end.
@@ -200,32 +261,38 @@ impl Session {
 }
 
 impl Endpoint {
-    fn redact(&self, message: String) -> String {
+    fn redactor(&self) -> Redactor {
         match self {
-            Self::Stdio(_) => message,
-            Self::Http(remote) => remote.redact(message),
+            Self::Stdio(command) => command.redactor(),
+            Self::Http(remote) => remote.redactor().clone(),
         }
     }
 }
 
-fn error_message(error: &ErrorData) -> String {
-    let summary = format!("{} (MCP error {})", error.message, error.code.0);
-    match &error.data {
-        Some(data) if !data.is_null() => format!("{summary}: {data}"),
-        _ => summary,
+/// Checks the server when a call is given up, unless the session has been taken out of it.
+struct CheckOnDrop<'a>(Option<&'a Arc<Session>>);
+
+impl Drop for CheckOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(session) = self.0
+            && let Ok(runtime) = Handle::try_current()
+            && !session.is_being_checked.swap(true, Ordering::Relaxed)
+        {
+            runtime.spawn(Arc::clone(session).close_if_silent());
+        }
     }
 }
 
-fn transport_failure(DynamicTransportError { error, .. }: &DynamicTransportError) -> ToolError {
-    match error.downcast_ref() {
-        Some(error) => remote::failure(error),
-        None => ToolError::transient(format!("cannot write to the MCP server: {}", with_causes(&**error)), None),
+/// Stops a child that did not come up, and adds to `error` how it ended and what it last wrote.
+async fn stop_after_failed_start(mut error: ToolError, child: Option<&Child>, redactor: &Redactor) -> ToolError {
+    let Some(child) = child else { return error };
+    child.stop().await;
+    if let Some(status) = child.exit_status().await {
+        error.message.push_str(&format!(" ({status})"));
     }
-}
-
-async fn with_exit_report(why: String, child: Option<&Child>) -> String {
-    match child {
-        Some(child) => why + &child.exit_report().await,
-        None => why,
+    let stderr = redactor.hide_in_piece(&child.stderr().since(0));
+    if !stderr.is_empty() {
+        error.message.push_str(&format!("; its standard error ends with:\n{}", ending(&stderr, MESSAGE_CHARS)));
     }
+    error.detail(stderr)
 }

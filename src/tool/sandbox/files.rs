@@ -1,14 +1,18 @@
 //! The Landlock rules: which files a sandboxed command may use, and whom it may signal.
 
+use std::fs::File;
+use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
-    RulesetError, Scope, path_beneath_rules,
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope,
 };
 
 use super::Sandbox;
+use crate::tool::resources::{is_shortage, with_context};
 
 /// The first version that keeps signals inside the sandbox.
 const VERSION: ABI = ABI::V6;
@@ -57,18 +61,20 @@ const SYSTEM: &[&str] = &[
 const SINKS: &[&str] = &["/dev/full", "/dev/null", "/dev/zero"];
 
 /// The ruleset of `sandbox`, ready for `landlock_restrict_self`.
-pub(super) fn ruleset(sandbox: &Sandbox, dir: &Path) -> Result<OwnedFd, String> {
-    let empty = deny_all().map_err(|error| format!("{UNSUPPORTED} ({error})"))?;
-    let resolve =
-        |path: &PathBuf| dir.join(path).canonicalize().map_err(|error| format!("`{}`: {error}", path.display()));
+pub(super) fn ruleset(sandbox: &Sandbox, dir: &Path) -> io::Result<OwnedFd> {
+    let mut ruleset = deny_all().map_err(|error| with_context(io::Error::other(error), UNSUPPORTED))?;
+    let resolve = |path: &PathBuf| {
+        dir.join(path).canonicalize().map_err(|error| with_context(error, &format!("`{}`", path.display())))
+    };
     let writable = sandbox.write.iter().map(resolve).collect::<Result<Vec<_>, _>>()?;
     let granted = |paths: &[PathBuf]| -> Result<Vec<_>, _> {
         paths.iter().filter(|path| !is_replaceable(&dir.join(path), &writable)).map(resolve).collect()
     };
-    let read = granted(&sandbox.read)?;
-    let write = granted(&sandbox.write)?;
-    let ruleset = allow(empty, &read, &write).map_err(|error| error.to_string())?;
-    Option::from(ruleset).ok_or_else(|| UNSUPPORTED.to_owned())
+    ruleset = allow(ruleset, SYSTEM, AccessFs::from_read(VERSION))?;
+    ruleset = allow(ruleset, SINKS, AccessFs::from_all(VERSION))?;
+    ruleset = allow(ruleset, &granted(&sandbox.read)?, AccessFs::from_read(VERSION))?;
+    ruleset = allow(ruleset, &granted(&sandbox.write)?, AccessFs::from_all(VERSION))?;
+    Option::from(ruleset).ok_or_else(|| io::Error::other(UNSUPPORTED))
 }
 
 fn deny_all() -> Result<RulesetCreated, RulesetError> {
@@ -79,13 +85,23 @@ fn deny_all() -> Result<RulesetCreated, RulesetError> {
         .create()
 }
 
-/// Paths that this system lacks are passed over.
-fn allow(ruleset: RulesetCreated, read: &[PathBuf], write: &[PathBuf]) -> Result<RulesetCreated, RulesetError> {
-    ruleset
-        .add_rules(path_beneath_rules(SYSTEM, AccessFs::from_read(VERSION)))?
-        .add_rules(path_beneath_rules(SINKS, AccessFs::from_all(VERSION)))?
-        .add_rules(path_beneath_rules(read, AccessFs::from_read(VERSION)))?
-        .add_rules(path_beneath_rules(write, AccessFs::from_all(VERSION)))
+/// Paths that this system lacks are passed over. Landlock's own helper would also pass over those that
+/// there was no descriptor to open, and the command would fail for want of its rights.
+fn allow(
+    mut ruleset: RulesetCreated,
+    paths: &[impl AsRef<Path>],
+    access: BitFlags<AccessFs>,
+) -> io::Result<RulesetCreated> {
+    for path in paths {
+        let file = match File::options().read(true).custom_flags(libc::O_PATH).open(path) {
+            Ok(file) => file,
+            Err(error) if is_shortage(&error) => return Err(error),
+            Err(_) => continue,
+        };
+        let access = if file.metadata()?.is_dir() { access } else { access & AccessFs::from_file(VERSION) };
+        ruleset = ruleset.add_rule(PathBeneath::new(file, access)).map_err(io::Error::other)?;
+    }
+    Ok(ruleset)
 }
 
 /// Whether a step of `path` lies in a writable folder. One call could make that step a link to

@@ -13,9 +13,9 @@ use super::{Sandbox, files, syscalls};
 /// `_LINUX_CAPABILITY_VERSION_3`, which libc does not name.
 const CAPABILITY_VERSION: u32 = 0x2008_0522;
 
-pub(super) fn confine(sandbox: &Sandbox, command: &mut tokio::process::Command, dir: &Path) -> Result<(), String> {
+pub(super) fn confine(sandbox: &Sandbox, command: &mut tokio::process::Command, dir: &Path) -> io::Result<()> {
     if sandbox.max_processes.is_some() && getuid().is_root() {
-        return Err("the kernel does not apply `max_processes` to root; run as another user".to_owned());
+        return Err(io::Error::other("the kernel does not apply `max_processes` to root; run as another user"));
     }
     let wanted_limits = [
         (Resource::Data, sandbox.max_memory),
@@ -32,7 +32,8 @@ pub(super) fn confine(sandbox: &Sandbox, command: &mut tokio::process::Command, 
     }
     let prepared = Prepared {
         ruleset: files::ruleset(sandbox, dir)?,
-        filter: syscalls::filter(sandbox.network).map_err(|error| format!("no seccomp filter: {error}"))?,
+        filter: syscalls::filter(sandbox.network)
+            .map_err(|error| io::Error::other(format!("no seccomp filter: {error}")))?,
         limits,
     };
     // SAFETY: `enter` only makes system calls. It allocates nothing and takes no lock.

@@ -12,6 +12,8 @@ mod tests;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use super::resources::with_context;
+
 /// What a [`Command`](super::Command) and all its descendants may do.
 ///
 /// By default that is to read the system's programs and libraries, and little else: no other file,
@@ -80,14 +82,14 @@ impl Sandbox {
 
     /// Has `command` enter the sandbox as it starts. Relative paths start at `dir`.
     pub(super) fn confine(&self, command: &mut tokio::process::Command, dir: &Path) -> io::Result<()> {
-        let confined: Result<(), String> = cfg_select! {
+        let confined: io::Result<()> = cfg_select! {
             all(target_os = "linux", target_endian = "little") => { linux::confine(self, command, dir) }
             _ => {{
                 let _ = (command, dir, &self.read, &self.write, self.network);
                 let _ = (self.max_memory, self.max_processes, self.max_file_size);
-                Err("it needs Linux on x86-64, AArch64 or RISC-V".to_owned())
+                Err(io::Error::other("it needs Linux on x86-64, AArch64 or RISC-V"))
             }}
         };
-        confined.map_err(|why| io::Error::other(format!("the sandbox cannot be enforced: {why}")))
+        confined.map_err(|error| with_context(error, "the sandbox cannot be enforced"))
     }
 }

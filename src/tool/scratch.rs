@@ -1,0 +1,94 @@
+//! A task's private folder.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+#[derive(Debug)]
+pub(crate) struct Scratch {
+    /// If set, the folder is made in here and outlives the process, so that a resumed task finds its files again.
+    persistent_root: Option<Arc<Path>>,
+    nonce: u64,
+    temporary: Mutex<Option<TempDir>>,
+}
+
+impl Scratch {
+    pub(crate) fn new(persistent_root: Option<Arc<Path>>, nonce: u64) -> Self {
+        Self { persistent_root, nonce, temporary: Mutex::default() }
+    }
+
+    fn persistent_path(&self) -> Option<PathBuf> {
+        self.persistent_root.as_ref().map(|root| root.join(format!("{:016x}", self.nonce)))
+    }
+
+    pub(super) fn create(&self) -> io::Result<PathBuf> {
+        if let Some(path) = self.persistent_path() {
+            std::fs::create_dir_all(&path)?;
+            return std::path::absolute(path);
+        }
+        let mut temporary = self.temporary.lock();
+        let folder = match temporary.take() {
+            Some(folder) => folder,
+            None => tempfile::Builder::new().prefix("regie-").tempdir()?,
+        };
+        Ok(temporary.insert(folder).path().to_owned())
+    }
+
+    /// Removes the folder, also one that an earlier run left. It is gone when this returns, so the
+    /// process may exit at once. Most tasks never made theirs, and pay only for one look-up.
+    pub(crate) fn remove(&self) {
+        let temporary = self.temporary.lock().take();
+        if let Some(folder) = temporary {
+            let _ = block_this_task(|| folder.close());
+        }
+        if let Some(path) = self.persistent_path()
+            && path.exists()
+        {
+            let _ = block_this_task(|| std::fs::remove_dir_all(path));
+        }
+    }
+}
+
+impl Drop for Scratch {
+    /// A task that was stopped or parked still has its temporary folder.
+    fn drop(&mut self) {
+        if let Some(folder) = self.temporary.get_mut().take()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            // A runtime that shuts down first drops the closure, which removes the folder too.
+            runtime.spawn_blocking(move || folder.close());
+        }
+    }
+}
+
+/// Runs `work` while the thread's other tasks move to another thread, if the runtime can have one.
+fn block_this_task<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current() {
+        Ok(runtime) if runtime.runtime_flavor() == RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+    async fn a_folder_is_removed_even_if_an_earlier_run_made_it() {
+        let root = tempfile::tempdir().unwrap();
+        let scratch = || Scratch::new(Some(root.path().into()), 7);
+        let left_behind = scratch().create().unwrap();
+        std::fs::write(left_behind.join("note"), "").unwrap();
+        scratch().remove();
+        assert!(!left_behind.exists());
+
+        let temporary = Scratch::new(None, 7);
+        let path = temporary.create().unwrap();
+        temporary.remove();
+        assert!(!path.exists());
+    }
+}
