@@ -6,15 +6,24 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
 use serde_json::{Map, Value};
 
+use super::declare::{Aliases, Declarations};
 use super::dialect::{Dialect, DialectOptions, Json};
 use super::{Request, RequestPrefix};
 use crate::transcript::Message;
+
+/// The first part of a body: an object that is still open, inside its list of messages.
+#[derive(Debug)]
+pub(crate) struct EncodedPrefix {
+    head: Bytes,
+    pub(super) declared: Declarations,
+}
 
 /// The encoded messages of one conversation, each followed by a comma.
 #[derive(Debug, Default)]
@@ -32,7 +41,7 @@ pub(super) struct Body([Bytes; 2]);
 impl Body {
     pub(super) fn new<D: Dialect>(request: &mut Request<'_>, options: DialectOptions) -> Self {
         let prefix = request.prefix;
-        let head = prefix.encoded.get_or_init(|| encode_prefix::<D>(prefix, options));
+        let EncodedPrefix { head, declared } = prefix.encoded.get_or_init(|| encode_prefix::<D>(prefix, options));
 
         let history = std::mem::take(&mut request.client_state.history);
         // No copy, unless a connection still holds the buffer.
@@ -45,11 +54,11 @@ impl Body {
             out.raw(",");
         }
         for position in history.count..request.messages.len() {
-            encode_message::<D>(&mut out, request, position, options);
+            encode_message::<D>(&mut out, request, position, &declared.aliases, options);
         }
         let end = out.0.len();
         out.end_list("]");
-        D::turn_fields(&mut out, request, options);
+        D::turn_fields(&mut out, request, &declared.aliases.tool_choice(request.tool_choice()), options);
         out.raw("}");
         let sent = Bytes::from(out.0);
         request.client_state.history = EncodedMessages { sent: sent.clone(), end, count: request.messages.len() };
@@ -62,28 +71,34 @@ impl Body {
     }
 }
 
-/// The first part of the body: an object that is still open, inside its list of messages.
-fn encode_prefix<D: Dialect>(prefix: &RequestPrefix, options: DialectOptions) -> Bytes {
-    let mut fields = D::fields(prefix, options);
+fn encode_prefix<D: Dialect>(prefix: &RequestPrefix, options: DialectOptions) -> EncodedPrefix {
+    let declared = Declarations::new(prefix, options);
+    let mut fields = D::fields(prefix, &declared, options);
     merge(&mut fields, &prefix.options.extra_body);
     let mut out = Json(Value::Object(fields).to_string().into_bytes());
     // A comma replaces the closing brace.
     out.0.pop();
     out.raw(",");
     D::open_messages(&mut out, prefix, options);
-    out.0.into()
+    EncodedPrefix { head: out.0.into(), declared }
 }
 
-fn encode_message<D: Dialect>(out: &mut Json, request: &Request<'_>, position: usize, options: DialectOptions) {
+fn encode_message<D: Dialect>(
+    out: &mut Json,
+    request: &Request<'_>,
+    position: usize,
+    aliases: &Aliases,
+    options: DialectOptions,
+) {
+    let is_own = |echo_to: &Option<Arc<str>>| echo_to.as_ref() == Some(&request.prefix.model);
     match &request.messages[position] {
         Message::User(text) => D::user(out, text),
         Message::Assistant { reply, echo_to } => {
-            let with_echoes = echo_to.as_ref() == Some(&request.prefix.model);
-            D::assistant(out, reply, with_echoes, options);
+            D::assistant(out, &aliases.reply(reply, is_own(echo_to)), is_own(echo_to), options);
         }
         Message::Results(results) => {
-            if let Some(Message::Assistant { reply, .. }) = request.messages[..position].last() {
-                D::results(out, reply.calls().zip(results));
+            if let Some(Message::Assistant { reply, echo_to }) = request.messages[..position].last() {
+                D::results(out, aliases.reply(reply, is_own(echo_to)).calls().zip(results));
             }
         }
     }

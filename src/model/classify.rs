@@ -115,8 +115,10 @@ fn time_until_reset(headers: &HeaderMap) -> Option<Duration> {
 /// The error in a body or an event that came with status 200. A refusal is free, unless its reader has seen output.
 /// A server error does not say how far the model got.
 pub(super) fn from_body(body: &Value) -> ModelError {
-    let error = Report::new(None, body).into_error();
-    if error.kind == Kind::Failed { error.maybe_billed() } else { error }
+    let report = Report::new(None, body);
+    let is_unexplained = report.kind() == Kind::Failed && !report.has_code(MALFORMED_CALL_CODES);
+    let error = report.into_error();
+    if is_unexplained { error.maybe_billed() } else { error }
 }
 
 /// What a provider says of a failure.
@@ -134,7 +136,7 @@ impl Report {
     fn new(status: Option<u16>, body: &Value) -> Self {
         let error = error_in(body);
         let mut message = message_of(error);
-        let mut codes = codes_of(error);
+        let codes = codes_of(error).to_lowercase();
         // OpenRouter keeps the error of the provider behind it here. Its codes are left out, since they
         // speak of the gateway's account and not the user's.
         let upstream = &error["metadata"]["raw"];
@@ -142,7 +144,6 @@ impl Report {
             let parsed = upstream.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
             message = format!("{message}: {}", message_of(error_in(parsed.as_ref().unwrap_or(upstream))));
         }
-        codes.make_ascii_lowercase();
         let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
         Self {
             status: status.map(u64::from).or(code.filter(|code| (400..600).contains(code))),

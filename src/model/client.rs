@@ -4,12 +4,11 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::ModelError;
-use super::body::EncodedMessages;
+use super::body::{EncodedMessages, EncodedPrefix};
 use crate::limit::HeaderLimits;
 use crate::transcript::{Message, Reply, ToolSpec};
 
@@ -57,7 +56,7 @@ pub(crate) struct RequestPrefix {
     pub(crate) tools: Vec<ToolSpec>,
     pub(crate) options: ModelOptions,
     /// The start of the request's body, encoded once and shared.
-    pub(crate) encoded: OnceLock<Bytes>,
+    pub(crate) encoded: OnceLock<EncodedPrefix>,
 }
 
 /// What a client keeps from one request of a conversation to the next.

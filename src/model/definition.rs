@@ -4,7 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{ModelClient, Price, Provider, ProviderError, price};
+use super::cost::HighestFactor;
+use super::dialect::DialectOptions;
+use super::price_table::{self, ModelFacts};
+use super::{ModelClient, Price, Provider, ProviderError};
 use crate::limit::Limits;
 
 /// A model that agents can use. Models of the same name share their limits within a runtime.
@@ -27,6 +30,11 @@ pub struct Model {
     pub(crate) context_window: Option<u64>,
     pub(crate) limits: Limits,
     pub(crate) provider: ProviderSettings,
+    /// What the built-in table says. `price` and `context_window` above override it.
+    pub(crate) facts: Arc<ModelFacts>,
+    /// `None` for a custom client.
+    pub(super) dialect: Option<DialectOptions>,
+    pub(super) highest_factor: Arc<HighestFactor>,
 }
 
 /// What the models of one provider have in common.
@@ -80,8 +88,18 @@ impl Model {
 
     pub(super) fn with_provider(provider: ProviderSettings, id: &str, client: Arc<dyn ModelClient>) -> Self {
         let name: Arc<str> = format!("{}/{id}", provider.name).into();
-        let (price, context_window) = price::built_in(&name, SystemTime::now()).unzip();
-        Self { name, client, price, context_window, limits: Limits::default(), provider }
+        let facts = price_table::find(&name).unwrap_or_default();
+        Self {
+            name,
+            client,
+            price: facts.price_at(SystemTime::now()),
+            context_window: facts.context_window,
+            limits: Limits::default(),
+            provider,
+            facts: facts.into(),
+            dialect: None,
+            highest_factor: Arc::default(),
+        }
     }
 
     /// The name, as `provider/id`.

@@ -1,8 +1,11 @@
 //! One attempt at a reply over HTTP, in any dialect.
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -19,6 +22,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::body::Body;
 use super::connections::Connections;
 use super::dialect::{Dialect, DialectOptions, Reader};
+use super::think_tags::{self, StreamFilter};
 use super::{ModelClient, ModelError, ModelErrorKind, Request, classify};
 use crate::net::{BodyError, is_out_of_descriptors, read_bounded};
 use crate::text::with_causes;
@@ -70,7 +74,11 @@ impl<D: Dialect> HttpClient<D> {
             stream.client.execute(self.encode(request)).await.map_err(|error| self.transport_error(error))?;
         request.client_state.header_limits = classify::header_limits(response.headers());
         // Boxed, because a request that waits for its response should not hold the memory to read one.
-        Box::pin(self.read(response, request.on_text)).await
+        let mut reply = Box::pin(self.read(response, request.on_text)).await?;
+        if let Some(encoded) = request.prefix.encoded.get() {
+            encoded.declared.restore(&mut reply);
+        }
+        Ok(reply)
     }
 
     fn encode(&self, request: &mut Request<'_>) -> reqwest::Request {
@@ -103,10 +111,11 @@ impl<D: Dialect> HttpClient<D> {
         if [b"data:".as_slice(), b"event:"].iter().any(|field| body.trim_ascii_start().starts_with(field)) {
             return Box::pin(read_stream::<D::Reader>(stream::iter([Ok(body)]).boxed(), idle_timeout, on_text)).await;
         }
-        let reply = match std::str::from_utf8(&body) {
+        let mut reply = match std::str::from_utf8(&body) {
             Ok(text) => D::Reader::whole(text)?,
             Err(error) => return Err(ModelError::broken(format!("the reply is not UTF-8: {error}"))),
         };
+        think_tags::remove(&mut reply);
         on_text(&reply.text());
         Ok(reply)
     }
@@ -158,14 +167,23 @@ pub(super) async fn read_stream<R: Reader>(
     idle_timeout: Duration,
     on_text: &(dyn Fn(&str) + Sync),
 ) -> Result<Reply, ModelError> {
+    let has_new_bytes = AtomicBool::new(false);
+    let chunks = chunks.inspect(|_| has_new_bytes.store(true, Ordering::Relaxed));
     // A last event whose blank line is missing would otherwise be lost.
     let chunks = chunks.chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]));
     let mut events = SseByteStream::new(chunks);
     let mut reader = R::default();
+    let mut filter = StreamFilter::default();
+    let mut has_started = false;
     // One timer for the whole stream, since resetting it is far cheaper than making a new one.
     let mut idle_timer = pin!(sleep(idle_timeout));
     loop {
         let Either::Left((event, _)) = future::select(events.next(), idle_timer.as_mut()).await else {
+            // Comments show that a slow start is alive. Later they would only hide a model that has stalled.
+            if !has_started && has_new_bytes.swap(false, Ordering::Relaxed) {
+                idle_timer.set(sleep(idle_timeout));
+                continue;
+            }
             let silent_for = humantime::format_duration(idle_timeout);
             return Err(ModelError::timed_out(format!("the stream was silent for {silent_for}")));
         };
@@ -181,17 +199,32 @@ pub(super) async fn read_stream<R: Reader>(
                 });
             }
             Some(Err(error)) => return Err(ModelError::broken(format!("the stream is malformed: {error}"))),
-            None if reader.is_complete() => return reader.finish(),
+            None if reader.is_complete() => break,
             None => return Err(ModelError::broken("the stream ended before the reply did")),
         };
         // Some servers keep a stream alive with a bare word.
         if !data.trim_start().starts_with(['{', '[']) {
             continue;
         }
-        let flow = reader.event(&data, on_text).map_err(|error| error.after_output(reader.has_output()))?;
-        if flow.is_break() {
+        has_started = true;
+        if read_event(&mut reader, &mut filter, &data, on_text)?.is_break() {
             let _ = timeout(DRAIN_TIMEOUT, events.count()).await;
-            return reader.finish();
+            break;
         }
     }
+    filter.finish(on_text);
+    let mut reply = reader.finish()?;
+    think_tags::remove(&mut reply);
+    Ok(reply)
+}
+
+fn read_event(
+    reader: &mut impl Reader,
+    filter: &mut StreamFilter,
+    data: &str,
+    on_text: &dyn Fn(&str),
+) -> Result<ControlFlow<()>, ModelError> {
+    let filter = RefCell::new(filter);
+    let flow = reader.event(data, &|text| filter.borrow_mut().pass(text, on_text));
+    flow.map_err(|error| error.after_output(reader.has_output()))
 }

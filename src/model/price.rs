@@ -1,8 +1,4 @@
-//! What tokens cost, and the built-in price table.
-
-use std::collections::HashMap;
-use std::sync::LazyLock;
-use std::time::SystemTime;
+//! What tokens cost.
 
 use serde::Deserialize;
 
@@ -21,10 +17,10 @@ use crate::usage::{Usage, Usd};
 #[must_use]
 pub struct Price {
     // All per million tokens.
-    input: Usd,
-    output: Usd,
-    cache_read: Option<Usd>,
-    cache_write: Option<Usd>,
+    pub(crate) input: Usd,
+    pub(crate) output: Usd,
+    pub(crate) cache_read: Option<Usd>,
+    pub(crate) cache_write: Option<Usd>,
     long: Option<LongContext>,
 }
 
@@ -79,6 +75,18 @@ impl Price {
         (highest * input_tokens, prices.output)
     }
 
+    /// The price at a tier or in a region that costs `factor` times as much.
+    pub(crate) fn times(self, factor: f64) -> Self {
+        let scaled = |price: Usd| Usd::from_picos((price.picos() as f64 * factor).round() as u64);
+        Self {
+            input: scaled(self.input),
+            output: scaled(self.output),
+            cache_read: self.cache_read.map(scaled),
+            cache_write: self.cache_write.map(scaled),
+            long: self.long,
+        }
+    }
+
     pub(crate) fn rewards_caching(&self) -> bool {
         self.cache_read.is_some_and(|read| read < self.input)
     }
@@ -102,61 +110,9 @@ fn one_token(per_million: Usd, factor: f64) -> Usd {
     Usd::from_picos((per_million.picos() as f64 * factor / 1e6).ceil() as u64)
 }
 
-#[derive(Deserialize)]
-struct Table {
-    models: HashMap<String, Entry>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Entry {
-    price: Price,
-    context_window: u64,
-    change: Option<Change>,
-}
-
-#[derive(Deserialize)]
-struct Change {
-    from: String,
-    price: Price,
-}
-
-/// The built-in price and context window of `provider/id`, or of the model whose dated snapshot it is.
-pub(super) fn built_in(name: &str, now: SystemTime) -> Option<(Price, u64)> {
-    static TABLE: LazyLock<Table> =
-        LazyLock::new(|| toml::from_str(include_str!("../../config/prices.toml")).expect("the price table is valid"));
-    let is_snapshot = |known: &str| {
-        let date = name.strip_prefix(known).and_then(|rest| rest.strip_prefix('-'));
-        date.is_some_and(|date| date.len() >= 8 && date.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-'))
-    };
-    let snapshot = || TABLE.models.iter().filter(|(known, _)| is_snapshot(known)).max_by_key(|(known, _)| known.len());
-    let (_, entry) = TABLE.models.get_key_value(name).or_else(snapshot)?;
-    let today = humantime::format_rfc3339_seconds(now).to_string();
-    let price = match &entry.change {
-        Some(change) if change.from <= today => change.price,
-        _ => entry.price,
-    };
-    Some((price, entry.context_window))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    fn cost(name: &str, day: &str, usage: Usage) -> Option<Usd> {
-        let now = humantime::parse_rfc3339(&format!("{day}T00:00:00Z")).unwrap();
-        built_in(name, now).map(|(price, _)| price.of(&usage))
-    }
-
-    #[test]
-    fn the_table_knows_snapshots_tiers_and_announced_changes() {
-        let small = Usage::new(1000, 0);
-        assert_eq!(cost("anthropic/claude-haiku-4-5-20251001", "2026-12-25", small), Some(Usd::new(0.001)));
-        assert_eq!(cost("anthropic/claude-sonnet-5-6", "2026-12-25", small), None);
-        assert_eq!(cost("openai/gpt-6.1-terra", "2026-12-25", Usage::new(300_000, 1000)), Some(Usd::new(0.6075)));
-        assert_eq!(cost("gemini/gemini-3.8-flash", "2026-12-31", small), Some(Usd::new(0.00075)));
-        assert_eq!(cost("gemini/gemini-3.8-flash", "2027-01-01", small), Some(Usd::new(0.0015)));
-    }
 
     #[test]
     fn the_worst_case_writes_everything_to_the_cache() {

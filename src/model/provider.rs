@@ -12,6 +12,7 @@ use super::connections::{self, Connections};
 use super::definition::ProviderSettings;
 use super::dialect::{Anthropic, Chat, Dialect, DialectOptions, ReasoningPlaceholder, Responses};
 use super::http::{Endpoint, HttpClient};
+use super::vendor::Vendor;
 use super::{Model, ModelClient, Price};
 use crate::env::setting;
 use crate::text::list;
@@ -72,6 +73,14 @@ const BUILT_IN: &[BuiltIn] = &[
         url_variable: "GEMINI_BASE_URL", key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"] },
     BuiltIn { name: "openrouter", api: Api::OpenAiChat, default_url: "https://openrouter.ai/api/v1",
         url_variable: "OPENROUTER_BASE_URL", key_variables: &["OPENROUTER_API_KEY"] },
+    BuiltIn { name: "groq", api: Api::OpenAiChat, default_url: "https://api.groq.com/openai/v1",
+        url_variable: "GROQ_BASE_URL", key_variables: &["GROQ_API_KEY"] },
+    BuiltIn { name: "mistral", api: Api::OpenAiChat, default_url: "https://api.mistral.ai/v1",
+        url_variable: "MISTRAL_BASE_URL", key_variables: &["MISTRAL_API_KEY"] },
+    BuiltIn { name: "deepseek", api: Api::OpenAiChat, default_url: "https://api.deepseek.com",
+        url_variable: "DEEPSEEK_BASE_URL", key_variables: &["DEEPSEEK_API_KEY"] },
+    BuiltIn { name: "xai", api: Api::OpenAiChat, default_url: "https://api.x.ai/v1",
+        url_variable: "XAI_BASE_URL", key_variables: &["XAI_API_KEY"] },
     BuiltIn { name: "ollama", api: Api::OpenAiChat, default_url: "http://localhost:11434/v1",
         url_variable: "OLLAMA_BASE_URL", key_variables: &[] },
 ];
@@ -87,6 +96,10 @@ impl BuiltIn {
 
     pub(crate) fn base_url(&self) -> String {
         if let Some(url) = setting(self.url_variable) {
+            // Groq's SDK takes this variable without the path.
+            if self.name == "groq" && !url.trim_end_matches('/').ends_with("/v1") {
+                return format!("{}/openai/v1", url.trim_end_matches('/'));
+            }
             return url;
         }
         if self.name == "ollama"
@@ -147,7 +160,6 @@ fn url_from_ollama_host() -> Option<String> {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Provider {
-    api: Api,
     base_url: Url,
     headers: HeaderMap,
     secrets: Vec<SecretString>,
@@ -170,7 +182,8 @@ impl Provider {
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base_url = url.ok_or(ProviderError::BaseUrl)?;
         let host = base_url.host_str().unwrap_or_default();
-        let is_openai = host == "api.openai.com" || host.ends_with(".openai.azure.com");
+        let vendor = Vendor::of(name, host);
+        let is_openai = matches!(vendor, Vendor::OpenAi | Vendor::Azure) && api != Api::Anthropic;
         let mut settings = ProviderSettings::new(name);
         settings.server = Some((host.into(), base_url.port_or_known_default().unwrap_or_default()));
         settings.caches_prompts = true;
@@ -178,13 +191,15 @@ impl Provider {
         settings.limits.counts_output_limit = is_openai;
         settings.limits.max_in_flight = connections::sockets_allowed();
         Ok(Self {
-            api,
             options: DialectOptions {
+                api,
+                vendor,
+                family: vendor,
                 stream: true,
                 prompt_cache: true,
-                native_output: host != "api.deepseek.com",
+                native_output: vendor != Vendor::DeepSeek,
                 max_completion_tokens: is_openai,
-                cache_breakpoints: host == "api.openai.com",
+                cache_breakpoints: false,
                 reasoning_placeholder: ReasoningPlaceholder::for_host(host),
             },
             base_url,
@@ -198,8 +213,8 @@ impl Provider {
         })
     }
 
-    /// One of `anthropic`, `openai`, `gemini`, `openrouter` and `ollama`, with its key and address
-    /// from the variables that its SDK reads.
+    /// One of `anthropic`, `openai`, `gemini`, `openrouter`, `groq`, `mistral`, `deepseek`, `xai` and `ollama`,
+    /// with its key and address from the variables that its SDK reads.
     ///
     /// # Errors
     ///
@@ -215,7 +230,7 @@ impl Provider {
     ///
     /// If the key is not a valid header value.
     pub fn api_key(self, key: &str) -> Result<Self, ProviderError> {
-        let provider = match self.api {
+        let provider = match self.options.api {
             Api::Anthropic => self.header("x-api-key", key.trim()),
             Api::OpenAiChat | Api::OpenAiResponses => self.header("authorization", &format!("Bearer {}", key.trim())),
         };
@@ -277,7 +292,8 @@ impl Provider {
         self
     }
 
-    /// Bounds the time between two events of a stream; comments are not events. Default: 2 minutes.
+    /// Bounds the time between two events of a stream. Keep-alive comments count only before the first.
+    /// Default: 2 minutes.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.idle_timeout = timeout;
         self
@@ -333,17 +349,33 @@ impl Provider {
 
     /// One of this provider's models, with its built-in price if it has one.
     pub fn model(&self, id: &str) -> Model {
-        let client = match self.api {
-            Api::OpenAiChat => self.client::<Chat>(id),
-            Api::OpenAiResponses => self.client::<Responses>(id),
-            Api::Anthropic => self.client::<Anthropic>(id),
+        let options = self.options_for(id);
+        let client = match options.api {
+            Api::OpenAiChat => self.client::<Chat>(options),
+            Api::OpenAiResponses => self.client::<Responses>(options),
+            Api::Anthropic => self.client::<Anthropic>(options),
         };
         let settings = ProviderSettings { streams: self.options.stream, ..self.settings.clone() };
-        let model = Model::with_provider(settings, id, client);
+        let model = Model { dialect: Some(options), ..Model::with_provider(settings, id, client) };
         if &*self.settings.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
     }
 
-    fn client<D: Dialect>(&self, id: &str) -> Arc<dyn ModelClient> {
+    fn options_for(&self, id: &str) -> DialectOptions {
+        let cache_breakpoints = match self.options.vendor {
+            Vendor::OpenAi => self.options.api == Api::OpenAiResponses && takes_cache_breakpoints(id),
+            Vendor::OpenRouter => {
+                self.options.api == Api::OpenAiChat && id.trim_start_matches('~').starts_with("anthropic/")
+            }
+            _ => false,
+        };
+        DialectOptions {
+            cache_breakpoints,
+            family: Vendor::maker_of(id).unwrap_or(self.options.vendor),
+            ..self.options
+        }
+    }
+
+    fn client<D: Dialect>(&self, options: DialectOptions) -> Arc<dyn ModelClient> {
         let mut url = self.base_url.clone();
         url.set_path(&format!("{}{}", self.base_url.path().trim_end_matches('/'), D::PATH));
         let connections =
@@ -352,10 +384,7 @@ impl Provider {
             url,
             headers: self.headers.clone(),
             secrets: self.secrets.clone(),
-            options: DialectOptions {
-                cache_breakpoints: self.options.cache_breakpoints && takes_cache_breakpoints(id),
-                ..self.options
-            },
+            options,
             idle_timeout: self.idle_timeout,
             connections: Arc::clone(connections),
         }))
@@ -372,6 +401,22 @@ fn takes_cache_breakpoints(id: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_host_of_openai_and_azure_is_known() {
+        let options = |host: &str| {
+            Provider::new("work", Api::OpenAiResponses, &format!("https://{host}/v1"))
+                .unwrap()
+                .options_for("gpt-6-luna")
+        };
+        for host in ["api.openai.com", "eu.api.openai.com"] {
+            assert!(options(host).max_completion_tokens && options(host).cache_breakpoints, "{host}");
+        }
+        for host in ["a.openai.azure.com", "a.cognitiveservices.azure.com", "a.services.ai.azure.com"] {
+            assert!(options(host).max_completion_tokens && !options(host).cache_breakpoints, "{host}");
+        }
+        assert!(!options("api.openai.com.example.com").max_completion_tokens);
+    }
 
     #[test]
     fn cache_breakpoints_start_with_gpt_5_6() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::ToolResult;
+use super::{Billing, ToolResult};
 use crate::usage::Usage;
 
 /// An upper bound on the tokens that a provider adds around one message or call.
@@ -67,6 +67,8 @@ pub struct Reply {
     /// The model that the provider says answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) billing: Option<Box<Billing>>,
 }
 
 impl Reply {

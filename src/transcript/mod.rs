@@ -1,11 +1,13 @@
 //! What is said in a conversation, in a form that belongs to no provider.
 
+mod billing;
 mod envelope;
 mod message;
 
 use serde::Serialize;
 use serde_json::Value;
 
+pub(crate) use self::billing::Billing;
 pub use self::envelope::ToolResult;
 pub use self::message::{Echo, Message, Part, Reply, Stop, ToolCall};
 

@@ -11,10 +11,11 @@ use super::json::{
     Field, counts_output, echo_of, parse, plausible_usage, sendable_arguments, sendable_name, unexpected,
 };
 use super::{
-    Dialect, DialectOptions, Json, Reader, declare_tools, is_strict, may_have_later_turn, native_schema, present_fields,
+    Dialect, DialectOptions, Json, Reader, declare_tools, present_fields, shared_cache_mark, write_moving_cache_mark,
 };
+use crate::model::declare::Declarations;
 use crate::model::{ModelError, Request, RequestPrefix, ToolChoice};
-use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
+use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
 
 pub(in crate::model) struct Anthropic;
 
@@ -30,29 +31,27 @@ impl Dialect for Anthropic {
         headers.entry("anthropic-version").or_insert(HeaderValue::from_static(version));
     }
 
-    fn fields(prefix: &RequestPrefix, options: DialectOptions) -> Map<String, Value> {
-        let mut declared = declare_tools(prefix, declare);
+    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value> {
+        let mut tools = declare_tools(declared, |tool| json!(tool));
         let mut system = prefix.system.as_ref().map(|text| json!([{"type": "text", "text": text}]));
         // Tools come before the system prompt, so one breakpoint at the end covers both.
-        let last_static = system.as_mut().or(declared.as_mut()).and_then(|blocks| blocks.as_array_mut()?.last_mut());
+        let last_static = system.as_mut().or(tools.as_mut()).and_then(|blocks| blocks.as_array_mut()?.last_mut());
         if options.prompt_cache
             && let Some(block) = last_static
         {
-            // The agent's own setting is used here too, since a longer cache lifetime may not follow a shorter one.
-            let own = prefix.options.extra_body.get("cache_control").cloned();
-            block["cache_control"] = own.unwrap_or_else(|| json!({"type": "ephemeral"}));
+            block["cache_control"] = shared_cache_mark(prefix);
         }
-        let format = native_schema(prefix, options).filter(|schema| is_strict(schema));
+        let format = declared.format.as_ref().map(|format| json!({"type": "json_schema", "schema": format.schema}));
         let output = present_fields([
             ("effort", prefix.options.reasoning_effort.as_deref().map(Value::from)),
-            ("format", format.map(|schema| json!({"type": "json_schema", "schema": schema}))),
+            ("format", format),
         ]);
         present_fields([
             ("model", Some(prefix.model_id.as_str().into())),
             ("stream", options.stream.then_some(true.into())),
             ("temperature", prefix.options.temperature.map(Value::from)),
             ("output_config", (!output.is_empty()).then(|| output.into())),
-            ("tools", declared),
+            ("tools", tools),
             ("system", system),
         ])
     }
@@ -111,33 +110,18 @@ impl Dialect for Anthropic {
         out.end_list("]},");
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, options: DialectOptions) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions) {
         out.raw(r#","max_tokens":"#).value(&request.max_output_tokens);
-        // Anthropic puts this breakpoint after the last block, so no earlier message has to change.
-        if options.prompt_cache
-            && may_have_later_turn(request)
-            && !request.prefix.options.extra_body.contains_key("cache_control")
-        {
-            out.raw(r#","cache_control":{"type":"ephemeral"}"#);
+        if options.prompt_cache {
+            write_moving_cache_mark(out, request);
         }
-        match request.tool_choice() {
+        match tool_choice {
             ToolChoice::Auto => out,
             ToolChoice::None => out.raw(r#","tool_choice":{"type":"none"}"#),
             ToolChoice::Required => out.raw(r#","tool_choice":{"type":"any"}"#),
             ToolChoice::Tool(name) => out.raw(r#","tool_choice":{"type":"tool","name":"#).value(name).raw("}"),
         };
     }
-}
-
-/// A combinator at the top of a schema is refused, so the model is told of it in words.
-fn declare(tool: &ToolSpec) -> Value {
-    let mut tool = tool.clone();
-    for keyword in ["allOf", "anyOf", "oneOf"] {
-        if let Some(rule) = tool.input_schema.as_object_mut().and_then(|schema| schema.shift_remove(keyword)) {
-            tool.description += &format!("\nThe arguments must also match {}", json!({keyword: rule}));
-        }
-    }
-    json!(tool)
 }
 
 /// Another provider's id may hold characters that Anthropic refuses.
@@ -190,6 +174,10 @@ struct Counts<'a> {
     cache_read_input_tokens: Field<'a>,
     cache_creation_input_tokens: Field<'a>,
     output_tokens: Field<'a>,
+    iterations: Field<'a>,
+    service_tier: Field<'a>,
+    speed: Field<'a>,
+    inference_geo: Field<'a>,
 }
 
 /// A block that deltas may still add to.
@@ -210,11 +198,26 @@ struct Tokens {
     output: Option<u64>,
 }
 
+impl Tokens {
+    fn sum<'a>(iterations: &[Counts<'a>]) -> Self {
+        let sum = |field: fn(&Counts<'a>) -> Field<'a>| {
+            iterations.iter().filter_map(|counts| field(counts).count()).reduce(u64::saturating_add)
+        };
+        Self {
+            uncached_input: sum(|counts| counts.input_tokens),
+            cache_read: sum(|counts| counts.cache_read_input_tokens),
+            cache_write: sum(|counts| counts.cache_creation_input_tokens),
+            output: sum(|counts| counts.output_tokens),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(in crate::model) struct MessageReader {
     blocks: Vec<OpenBlock>,
     stop: Option<Stop>,
     tokens: Tokens,
+    billing: Billing,
     model: Option<String>,
 }
 
@@ -272,6 +275,7 @@ impl Reader for MessageReader {
             stop: self.stop.unwrap_or_default(),
             usage: plausible_usage(input, output, cache_read, cache_write),
             model: self.model,
+            billing: self.billing.if_unusual(),
         })
     }
 }
@@ -339,6 +343,18 @@ impl MessageReader {
         update_count(&mut self.tokens.cache_read, counts.cache_read_input_tokens);
         update_count(&mut self.tokens.cache_write, counts.cache_creation_input_tokens);
         update_count(&mut self.tokens.output, counts.output_tokens);
+        // The counts above leave out what the server spent on compaction.
+        if let Some(iterations) = counts.iterations.parse::<Vec<Counts<'_>>>().filter(|all| !all.is_empty()) {
+            self.tokens = Tokens::sum(&iterations);
+        }
+        // Anthropic's priority tier is capacity that was paid for in advance, so it is not a dearer one.
+        let tier = counts.speed.text().filter(|speed| speed == "fast").or(counts.service_tier.text());
+        if let Some(tier) = tier.filter(|tier| tier != "priority") {
+            self.billing.tier = Some(tier.into_owned());
+        }
+        if let Some(region) = counts.inference_geo.text() {
+            self.billing.region = Some(region.into_owned());
+        }
     }
 
     fn read_stop_reason(&mut self, reason: Field<'_>) {

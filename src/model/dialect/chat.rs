@@ -6,13 +6,18 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::chat_calls::{CallPiece, Calls};
-use super::json::{Field, counts_output, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
-use super::{
-    Dialect, DialectOptions, Json, Reader, ReasoningPlaceholder, declare_tools, is_strict, native_schema,
-    present_fields,
+use super::chat_reasoning::{Reasoning, THINKING_CHUNK};
+use super::json::{
+    Field, counts_output, openai_usage, parse, reported_cost, sendable_arguments, sendable_name, unexpected,
 };
+use super::{
+    Dialect, DialectOptions, Json, Reader, ReasoningPlaceholder, declare_tools, marks_prefix, present_fields,
+    shared_cache_mark, write_moving_cache_mark,
+};
+use crate::model::declare::Declarations;
+use crate::model::vendor::Vendor;
 use crate::model::{ModelError, ModelErrorKind, Request, RequestPrefix, ToolChoice};
-use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
+use crate::transcript::{Billing, Part, Reply, Stop, ToolCall, ToolResult};
 use crate::usage::Usage;
 
 pub(in crate::model) struct Chat;
@@ -21,35 +26,38 @@ impl Dialect for Chat {
     const PATH: &'static str = "/chat/completions";
     type Reader = ChatReader;
 
-    fn fields(prefix: &RequestPrefix, options: DialectOptions) -> Map<String, Value> {
-        let declared = declare_tools(prefix, |tool| {
+    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value> {
+        let tools = declare_tools(declared, |tool| {
             let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.input_schema});
             json!({"type": "function", "function": function})
         });
-        let format = match native_schema(prefix, options) {
-            // On many compatible servers a response format keeps the model from calling tools.
-            Some(schema) if prefix.tools.is_empty() => {
-                let format = json!({"name": "answer", "schema": schema, "strict": is_strict(schema)});
-                Some(json!({"type": "json_schema", "json_schema": format}))
-            }
-            _ => None,
-        };
+        let format = declared.format.as_ref().map(|format| {
+            let schema = json!({"name": "answer", "schema": format.schema, "strict": format.is_strict});
+            json!({"type": "json_schema", "json_schema": schema})
+        });
+        // Mistral reports usage unasked, and refuses fields that it does not know.
+        let asks_for_usage = options.stream && options.vendor != Vendor::Mistral;
         present_fields([
             ("model", Some(prefix.model_id.as_str().into())),
             ("stream", options.stream.then_some(true.into())),
-            ("stream_options", options.stream.then(|| json!({"include_usage": true}))),
+            ("stream_options", asks_for_usage.then(|| json!({"include_usage": true}))),
             ("temperature", prefix.options.temperature.map(Value::from)),
             ("reasoning_effort", prefix.options.reasoning_effort.as_deref().map(Value::from)),
             ("response_format", format),
-            ("tools", declared),
+            ("tools", tools),
         ])
     }
 
-    fn open_messages(out: &mut Json, prefix: &RequestPrefix, _: DialectOptions) {
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: DialectOptions) {
         out.raw(r#""messages":["#);
-        if let Some(system) = &prefix.system {
-            out.raw(r#"{"role":"system","content":"#).value(system).raw("},");
+        let Some(system) = &prefix.system else { return };
+        out.raw(r#"{"role":"system","content":"#);
+        if marks_prefix(options) {
+            out.value(&json!([{"type": "text", "text": system, "cache_control": shared_cache_mark(prefix)}]));
+        } else {
+            out.value(system);
         }
+        out.raw("},");
     }
 
     fn user(out: &mut Json, text: &str) {
@@ -59,18 +67,29 @@ impl Dialect for Chat {
     fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, options: DialectOptions) {
         let text = reply.text();
         let has_calls = reply.calls().next().is_some();
+        let own_reasoning = |is_chunk: bool| {
+            if !with_echoes {
+                return None;
+            }
+            reply.parts.iter().find_map(|part| match part {
+                Part::Opaque(echo) if echo.as_json().starts_with(THINKING_CHUNK) == is_chunk => Some(echo),
+                _ => None,
+            })
+        };
         out.raw(r#"{"role":"assistant","content":"#);
-        if has_calls && text.is_empty() {
+        if let Some(chunk) = own_reasoning(true) {
+            out.raw("[").raw(chunk.as_json());
+            if !text.is_empty() {
+                out.raw(r#",{"type":"text","text":"#).value(&text).raw("}");
+            }
+            out.raw("]");
+        } else if has_calls && text.is_empty() {
             out.raw("null");
         } else {
             out.value(&text);
         }
-        let reasoning = reply.parts.iter().find_map(|part| match part {
-            Part::Opaque(fields) => Some(fields),
-            _ => None,
-        });
-        if with_echoes && reasoning.is_some() {
-            out.echo(reasoning);
+        if let Some(fields) = own_reasoning(false) {
+            out.echo(Some(fields));
         } else if options.reasoning_placeholder == Some(ReasoningPlaceholder::EmptyReasoning) {
             out.raw(r#","reasoning_content":"""#);
         }
@@ -86,10 +105,13 @@ impl Dialect for Chat {
         }
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, options: DialectOptions) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions) {
         let limit = if options.max_completion_tokens { r#","max_completion_tokens":"# } else { r#","max_tokens":"# };
         out.raw(limit).value(&request.max_output_tokens);
-        match request.tool_choice() {
+        if marks_prefix(options) {
+            write_moving_cache_mark(out, request);
+        }
+        match tool_choice {
             ToolChoice::Auto => out,
             ToolChoice::None => out.raw(r#","tool_choice":"none""#),
             ToolChoice::Required => out.raw(r#","tool_choice":"required""#),
@@ -124,6 +146,8 @@ fn write_calls(out: &mut Json, reply: &Reply, with_echoes: bool, options: Dialec
 struct Completion<'a> {
     choices: Option<Vec<Choice<'a>>>,
     usage: Field<'a>,
+    x_groq: Field<'a>,
+    service_tier: Field<'a>,
     model: Field<'a>,
     error: Field<'a>,
 }
@@ -154,11 +178,12 @@ pub(in crate::model) struct ChatReader {
     text: String,
     refused: bool,
     calls: Calls,
-    reasoning: Option<String>,
-    reasoning_details: Vec<Value>,
+    had_malformed_call: bool,
+    reasoning: Reasoning,
     stop: Option<Stop>,
     usage: Option<Usage>,
     counted_output: bool,
+    billing: Billing,
     model: Option<String>,
 }
 
@@ -186,11 +211,7 @@ impl Reader for ChatReader {
     }
 
     fn has_output(&self) -> bool {
-        self.counted_output
-            || !self.text.is_empty()
-            || !self.calls.is_empty()
-            || !self.reasoning_details.is_empty()
-            || self.reasoning.as_ref().is_some_and(|reasoning| !reasoning.is_empty())
+        self.counted_output || !self.text.is_empty() || !self.calls.is_empty() || !self.reasoning.is_empty()
     }
 
     fn is_complete(&self) -> bool {
@@ -198,23 +219,18 @@ impl Reader for ChatReader {
     }
 
     fn finish(self) -> Result<Reply, ModelError> {
-        let mut reasoning = Map::new();
-        if let Some(content) = self.reasoning {
-            reasoning.insert("reasoning_content".to_owned(), content.into());
-        }
-        if !self.reasoning_details.is_empty() {
-            reasoning.insert("reasoning_details".to_owned(), self.reasoning_details.into());
-        }
-        let mut parts = Vec::new();
-        if !reasoning.is_empty() {
-            parts.push(Part::Opaque(Echo::new(reasoning)));
-        }
+        let mut parts = self.reasoning.into_parts();
         if !self.text.is_empty() {
             parts.push(Part::text(self.text));
         }
+        let lost_its_call = self.had_malformed_call && self.calls.is_empty();
         parts.extend(self.calls.finish().map(Part::Call));
+        if lost_its_call {
+            // The loop answers this as it does any bad call, and so the model learns of it and tries again.
+            parts.push(Part::Call(ToolCall::new("", "malformed_call", "{}")));
+        }
         let stop = if self.refused { Stop::Refusal } else { self.stop.unwrap_or_default() };
-        Ok(Reply { parts, stop, usage: self.usage, model: self.model })
+        Ok(Reply { parts, stop, usage: self.usage, model: self.model, billing: self.billing.if_unusual() })
     }
 }
 
@@ -226,9 +242,14 @@ impl ChatReader {
         streamed: bool,
         on_text: &dyn Fn(&str),
     ) -> Result<bool, ModelError> {
-        // Some servers repeat a running total in every chunk.
-        self.usage = openai_usage(completion.usage).or(self.usage);
-        self.counted_output |= counts_output(completion.usage);
+        self.read_usage(completion.x_groq.parse::<Completion<'_>>().unwrap_or_default().usage);
+        self.read_usage(completion.usage);
+        // Every chunk names the tier.
+        if let Some(tier) = completion.service_tier.text()
+            && self.billing.tier.as_deref() != Some(&*tier)
+        {
+            self.billing.tier = Some(tier.into_owned());
+        }
         if self.model.is_none() {
             self.model = completion.model.text().filter(|model| !model.is_empty()).map(String::from);
         }
@@ -243,6 +264,13 @@ impl ChatReader {
         choice.error.check_error()?;
         self.read_finish_reason(choice.finish_reason)?;
         Ok(has_message)
+    }
+
+    /// Some servers repeat a running total in every chunk, so the latest holds.
+    fn read_usage(&mut self, usage: Field<'_>) {
+        self.usage = openai_usage(usage).or(self.usage);
+        self.billing.reported_usd = reported_cost(usage).or(self.billing.reported_usd);
+        self.counted_output = self.counted_output || counts_output(usage);
     }
 
     fn read_finish_reason(&mut self, reason: Field<'_>) -> Result<(), ModelError> {
@@ -260,6 +288,11 @@ impl ChatReader {
             Some(reason @ ("error" | "aborted")) => {
                 return Err(ModelError::broken(format!("the reply broke off: {reason}")));
             }
+            // Gemini says only this of a call that it could not read.
+            Some(reason) if reason.contains("malformed_function_call") => {
+                self.had_malformed_call = true;
+                Some(Stop::End)
+            }
             Some(other) => Some(Stop::Other(other.to_owned())),
         };
         Ok(())
@@ -270,10 +303,13 @@ impl ChatReader {
         match delta.content.text() {
             Some(text) => self.text.push_str(&text),
             None => {
-                let parts = delta.content.parse::<Vec<Value>>().unwrap_or_default();
-                self.text.extend(
-                    parts.iter().filter(|part| part["type"] == "text").filter_map(|part| part["text"].as_str()),
-                );
+                for chunk in delta.content.parse::<Vec<Value>>().unwrap_or_default() {
+                    match chunk["type"].as_str() {
+                        Some("text") => self.text.push_str(chunk["text"].as_str().unwrap_or_default()),
+                        Some("thinking") => self.reasoning.add_chunk(&chunk),
+                        _ => {}
+                    }
+                }
             }
         }
         if let Some(refusal) = delta.refusal.text().filter(|refusal| !refusal.is_empty()) {
@@ -281,45 +317,15 @@ impl ChatReader {
             self.text.push_str(&refusal);
         }
         on_text(&self.text[start..]);
-        if let Some(reasoning) = delta.reasoning_content.text() {
-            self.reasoning.get_or_insert_default().push_str(&reasoning);
-        }
-        self.counted_output |= delta.reasoning.text().is_some_and(|reasoning| !reasoning.is_empty());
-        for detail in delta.reasoning_details.parse::<Vec<Value>>().unwrap_or_default() {
-            match self.reasoning_details.last_mut() {
-                Some(last) if streamed && continues_detail(last, &detail) => join_detail(last, &detail),
-                _ => self.reasoning_details.push(detail),
-            }
-        }
+        self.reasoning.add_text("reasoning_content", delta.reasoning_content);
+        self.reasoning.add_text("reasoning", delta.reasoning);
+        self.reasoning.add_details(delta.reasoning_details, streamed);
         if let Some(pieces) = delta.tool_calls {
             for piece in &pieces {
                 self.calls.add(piece, streamed);
             }
         } else if let Some(function) = delta.function_call.parse() {
             self.calls.add(&CallPiece::legacy(function), streamed);
-        }
-    }
-}
-
-fn continues_detail(block: &Value, piece: &Value) -> bool {
-    block.is_object()
-        && piece.is_object()
-        && block["type"] == piece["type"]
-        && block["index"] == piece["index"]
-        && piece.get("data").is_none()
-}
-
-/// OpenRouter streams one reasoning block in pieces, and its signature covers the whole text.
-fn join_detail(block: &mut Value, piece: &Value) {
-    let (Value::Object(block), Value::Object(piece)) = (block, piece) else { return };
-    for (key, value) in piece.iter().filter(|(_, value)| !value.is_null() && *value != "") {
-        match (block.get_mut(key), value) {
-            (Some(Value::String(text)), Value::String(more)) if key == "text" || key == "summary" => {
-                text.push_str(more)
-            }
-            _ => {
-                block.insert(key.clone(), value.clone());
-            }
         }
     }
 }

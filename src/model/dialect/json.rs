@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use crate::model::{ModelError, classify};
 use crate::text::excerpt;
 use crate::transcript::{Echo, ToolCall, ToolSpec};
-use crate::usage::Usage;
+use crate::usage::{Usage, Usd};
 
 /// JSON text under construction.
 pub(in crate::model) struct Json(pub(in crate::model) Vec<u8>);
@@ -170,6 +170,7 @@ pub(super) fn openai_usage(field: Field<'_>) -> Option<Usage> {
         prompt_tokens_details: Field<'a>,
         input_tokens_details: Field<'a>,
         prompt_cache_hit_tokens: Field<'a>,
+        num_cached_tokens: Field<'a>,
     }
     #[derive(Default, Deserialize)]
     #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -186,8 +187,29 @@ pub(super) fn openai_usage(field: Field<'_>) -> Option<Usage> {
     let rest_of_total = counts.total_tokens.count().zip(input).and_then(|(total, input)| total.checked_sub(input));
     let output =
         counts.completion_tokens.count().or(counts.output_tokens.count()).max(rest_of_total.filter(|&rest| rest > 0));
-    let read = details.cached_tokens.count().or(counts.prompt_cache_hit_tokens.count());
+    let read =
+        details.cached_tokens.count().or(counts.prompt_cache_hit_tokens.count()).or(counts.num_cached_tokens.count());
     plausible_usage(input, output, read, details.cache_write_tokens.count())
+}
+
+/// The cost that OpenRouter adds to usage. With the user's own key that is only its fee, and the provider's bill
+/// comes on top.
+pub(super) fn reported_cost(usage: Field<'_>) -> Option<Usd> {
+    #[derive(Default, Deserialize)]
+    #[serde(default, bound(deserialize = "'de: 'a"))]
+    struct Costs<'a> {
+        cost: Field<'a>,
+        is_byok: Field<'a>,
+        cost_details: Field<'a>,
+    }
+
+    let costs: Costs<'_> = usage.parse()?;
+    let cost: Usd = costs.cost.parse()?;
+    if costs.is_byok.parse() != Some(true) {
+        return Some(cost);
+    }
+    let details: Value = costs.cost_details.parse()?;
+    Some(cost + Usd::new(details["upstream_inference_cost"].as_f64()?))
 }
 
 /// Whether usage, in any dialect, counts some output. Beside an error the other counts may be missing.

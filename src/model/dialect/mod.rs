@@ -3,6 +3,7 @@
 mod anthropic;
 mod chat;
 mod chat_calls;
+mod chat_reasoning;
 mod json;
 mod responses;
 #[cfg(test)]
@@ -11,23 +12,29 @@ mod tests;
 use std::ops::ControlFlow;
 
 use http::HeaderMap;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 pub(super) use self::anthropic::Anthropic;
 pub(super) use self::chat::Chat;
 pub(super) use self::json::Json;
 pub(super) use self::responses::Responses;
-use super::{ModelError, Request, RequestPrefix};
+use super::declare::Declarations;
+use super::vendor::Vendor;
+use super::{Api, ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Reply, ToolCall, ToolResult, ToolSpec};
 
 /// A provider's settings that show in its requests. An agent's are in [`ModelOptions`](super::ModelOptions).
 #[derive(Clone, Copy, Debug)]
 pub(super) struct DialectOptions {
+    pub(super) api: Api,
+    pub(super) vendor: Vendor,
+    /// Whose demands the model has: its maker's if it has any, or else the vendor's.
+    pub(super) family: Vendor,
     pub(super) stream: bool,
     pub(super) prompt_cache: bool,
     pub(super) native_output: bool,
     pub(super) max_completion_tokens: bool,
-    /// Whether the model caches a shared prefix only if its end is marked. For Responses only.
+    /// Whether the model caches a shared prefix only if its end is marked. Not for Messages, where all do.
     pub(super) cache_breakpoints: bool,
     pub(super) reasoning_placeholder: Option<ReasoningPlaceholder>,
 }
@@ -57,7 +64,7 @@ pub(super) trait Dialect: Send + Sync + 'static {
     fn add_headers(_headers: &mut HeaderMap, _prefix: &RequestPrefix) {}
 
     /// The fields that are the same in every request.
-    fn fields(prefix: &RequestPrefix, options: DialectOptions) -> Map<String, Value>;
+    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value>;
 
     /// The key of the list of messages, its bracket, and whatever comes first in it.
     fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: DialectOptions);
@@ -70,7 +77,7 @@ pub(super) trait Dialect: Send + Sync + 'static {
     fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>);
 
     /// The fields that may change from turn to turn, each after a comma.
-    fn turn_fields(out: &mut Json, request: &Request<'_>, options: DialectOptions);
+    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions);
 }
 
 /// How replies are read: whole, or event by event.
@@ -95,56 +102,32 @@ fn present_fields<const N: usize>(fields: [(&str, Option<Value>); N]) -> Map<Str
 }
 
 /// The tools in a dialect's shape, or `None` without any, since providers refuse an empty list.
-fn declare_tools(prefix: &RequestPrefix, declare: impl Fn(&ToolSpec) -> Value) -> Option<Value> {
-    if prefix.tools.is_empty() {
+fn declare_tools(declared: &Declarations, declare: impl Fn(&ToolSpec) -> Value) -> Option<Value> {
+    if declared.tools.is_empty() {
         return None;
     }
-    Some(prefix.tools.iter().map(declare).collect())
+    Some(declared.tools.iter().map(declare).collect())
 }
 
-/// Whether every provider's strict mode accepts the schema: closed objects whose properties are
-/// all required, a type for everything, few unions, and no bounds or references.
-fn is_strict(schema: &Value) -> bool {
-    const MAX_UNIONS: usize = 16;
-    unions_if_strict(schema).is_some_and(|unions| unions <= MAX_UNIONS)
+/// Anthropic's mark for the end of what all tasks share. The agent's own setting is used if it has one, since a
+/// longer cache lifetime may not follow a shorter one.
+fn shared_cache_mark(prefix: &RequestPrefix) -> Value {
+    prefix.options.extra_body.get("cache_control").cloned().unwrap_or_else(|| json!({"type": "ephemeral"}))
 }
 
-/// The number of unions in a schema, or `None` if it breaks another rule of strict mode.
-fn unions_if_strict(schema: &Value) -> Option<usize> {
-    let keywords = schema.as_object()?;
-    let is_required =
-        |name: &String| schema["required"].as_array().is_some_and(|names| names.iter().any(|n| n == name));
-    let is_object = schema["type"] == "object" || keywords.contains_key("properties");
-    let is_union = schema["type"].is_array() || keywords.contains_key("anyOf");
-    let is_typed = if is_union { !keywords.contains_key("enum") } else { schema["type"].is_string() };
-    let is_open_object = is_object && schema["additionalProperties"] != false;
-    if !is_typed || is_open_object {
-        return None;
+/// Anthropic puts this breakpoint after the last block, so no earlier message has to change.
+fn write_moving_cache_mark(out: &mut Json, request: &Request<'_>) {
+    if may_have_later_turn(request) && !request.prefix.options.extra_body.contains_key("cache_control") {
+        out.raw(r#","cache_control":{"type":"ephemeral"}"#);
     }
-    let mut unions = if is_union { 1 } else { 0 };
-    for (keyword, value) in keywords {
-        unions += match (keyword.as_str(), value) {
-            ("properties", Value::Object(properties)) if properties.keys().all(is_required) => {
-                properties.values().map(unions_if_strict).sum::<Option<usize>>()?
-            }
-            ("anyOf", Value::Array(choices)) => choices.iter().map(unions_if_strict).sum::<Option<usize>>()?,
-            ("items", items) => unions_if_strict(items)?,
-            ("type" | "required" | "additionalProperties" | "enum" | "const" | "description" | "title", _) => 0,
-            _ => return None,
-        };
-    }
-    Some(unions)
+}
+
+/// Whether the shared prefix ends with a cache breakpoint, in the two dialects where only some models need one.
+fn marks_prefix(options: DialectOptions) -> bool {
+    options.cache_breakpoints && options.prompt_cache
 }
 
 /// Whether a later turn may send these messages again. If not, caching them adds a quarter to their cost for nothing.
 fn may_have_later_turn(request: &Request<'_>) -> bool {
     request.messages.len() > 1 || !request.prefix.tools.is_empty()
-}
-
-/// The output schema, if the provider is to enforce it. Providers accept only the schema of an object.
-fn native_schema(prefix: &RequestPrefix, options: DialectOptions) -> Option<&Value> {
-    if !options.native_output {
-        return None;
-    }
-    prefix.options.output_schema.as_ref().filter(|schema| schema["type"] == "object")
 }

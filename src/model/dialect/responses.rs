@@ -5,12 +5,13 @@ use std::ops::ControlFlow;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::json::{Field, counts_output, echo_of, openai_usage, parse, sendable_arguments, sendable_name, unexpected};
-use super::{
-    Dialect, DialectOptions, Json, Reader, declare_tools, is_strict, may_have_later_turn, native_schema, present_fields,
+use super::json::{
+    Field, counts_output, echo_of, openai_usage, parse, reported_cost, sendable_arguments, sendable_name, unexpected,
 };
+use super::{Dialect, DialectOptions, Json, Reader, declare_tools, marks_prefix, may_have_later_turn, present_fields};
+use crate::model::declare::Declarations;
 use crate::model::{ModelError, Request, RequestPrefix, ToolChoice, classify};
-use crate::transcript::{Echo, Part, Reply, Stop, ToolCall, ToolResult};
+use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult};
 
 pub(in crate::model) struct Responses;
 
@@ -18,8 +19,8 @@ impl Dialect for Responses {
     const PATH: &'static str = "/responses";
     type Reader = ResponseReader;
 
-    fn fields(prefix: &RequestPrefix, options: DialectOptions) -> Map<String, Value> {
-        let declared = declare_tools(prefix, |tool| {
+    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value> {
+        let tools = declare_tools(declared, |tool| {
             json!({
                 "type": "function",
                 "name": tool.name,
@@ -29,9 +30,10 @@ impl Dialect for Responses {
                 "strict": false,
             })
         });
-        let format = native_schema(prefix, options).map(|schema| {
-            json!({"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": is_strict(schema)}})
+        let format = declared.format.as_ref().map(|format| {
+            json!({"format": {"type": "json_schema", "name": "answer", "schema": format.schema, "strict": format.is_strict}})
         });
+        // `instructions` cannot hold a breakpoint, so the system prompt then goes in a message.
         let instructions = if marks_prefix(options) { None } else { prefix.system.as_deref() };
         present_fields([
             ("model", Some(prefix.model_id.as_str().into())),
@@ -40,7 +42,7 @@ impl Dialect for Responses {
             ("temperature", prefix.options.temperature.map(Value::from)),
             ("reasoning", prefix.options.reasoning_effort.as_ref().map(|effort| json!({"effort": effort}))),
             ("text", format),
-            ("tools", declared),
+            ("tools", tools),
             ("instructions", instructions.map(Value::from)),
         ])
     }
@@ -94,26 +96,20 @@ impl Dialect for Responses {
         }
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, options: DialectOptions) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions) {
         out.raw(r#","max_output_tokens":"#).value(&request.max_output_tokens);
         let is_worth_caching = options.prompt_cache && may_have_later_turn(request);
         let is_set_by_agent = request.prefix.options.extra_body.contains_key("prompt_cache_options");
         if options.cache_breakpoints && !is_worth_caching && !is_set_by_agent {
             out.raw(r#","prompt_cache_options":{"mode":"explicit"}"#);
         }
-        match request.tool_choice() {
+        match tool_choice {
             ToolChoice::Auto => out,
             ToolChoice::None => out.raw(r#","tool_choice":"none""#),
             ToolChoice::Required => out.raw(r#","tool_choice":"required""#),
             ToolChoice::Tool(name) => out.raw(r#","tool_choice":{"type":"function","name":"#).value(name).raw("}"),
         };
     }
-}
-
-/// Whether the system prompt ends with a cache breakpoint. Without one only whole prompts are cached, so tasks share
-/// nothing. `instructions` cannot hold a breakpoint, so the system prompt then goes in a message.
-fn marks_prefix(options: DialectOptions) -> bool {
-    options.cache_breakpoints && options.prompt_cache
 }
 
 #[derive(Default, Deserialize)]
@@ -135,6 +131,7 @@ struct Response<'a> {
     model: Field<'a>,
     output: Option<Vec<Field<'a>>>,
     usage: Field<'a>,
+    service_tier: Field<'a>,
 }
 
 impl Response<'_> {
@@ -160,6 +157,12 @@ struct Item<'a> {
     encrypted_content: Field<'a>,
 }
 
+impl Item<'_> {
+    fn is_commentary(&self) -> bool {
+        self.phase.text().is_some_and(|phase| phase == "commentary")
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Content<'a> {
@@ -172,6 +175,10 @@ pub(in crate::model) struct ResponseReader {
     reply: Reply,
     items: usize,
     has_output: bool,
+    /// Whether the item that is being streamed is commentary.
+    is_in_commentary: bool,
+    /// The positions of the commentary among the reply's parts.
+    commentary: Vec<usize>,
     /// Some reasoning came without its content. Later items then lose their ids, since an item that is sent back
     /// with its id must follow its reasoning.
     lost_reasoning: bool,
@@ -195,7 +202,10 @@ impl Reader for ResponseReader {
         let kind = event.r#type.text().unwrap_or_default();
         self.has_output |= event.item.json().is_some() || event.delta.json().is_some();
         match kind.trim_start_matches("response.") {
-            "output_text.delta" => on_text(&event.delta.text().unwrap_or_default()),
+            "output_item.added" => {
+                self.is_in_commentary = event.item.parse::<Item<'_>>().is_some_and(|item| item.is_commentary());
+            }
+            "output_text.delta" if !self.is_in_commentary => on_text(&event.delta.text().unwrap_or_default()),
             // Only here is the encrypted reasoning whole.
             "output_item.done" => self.read_item(event.item),
             status @ ("completed" | "incomplete" | "failed") => {
@@ -216,9 +226,26 @@ impl Reader for ResponseReader {
         false
     }
 
-    fn finish(self) -> Result<Reply, ModelError> {
+    fn finish(mut self) -> Result<Reply, ModelError> {
+        // Beside calls, text is no answer anyway.
+        if self.reply.stop == Stop::End && self.reply.calls().next().is_none() {
+            for position in self.commentary {
+                make_opaque(&mut self.reply.parts[position]);
+            }
+        }
         Ok(self.reply)
     }
+}
+
+/// Turns text into an item that goes back to the model, but is no part of the answer.
+fn make_opaque(part: &mut Part) {
+    let Part::Text { text, echo } = part else { return };
+    let mut item: Map<String, Value> =
+        echo.as_ref().and_then(|echo| serde_json::from_str(echo.as_json()).ok()).unwrap_or_default();
+    item.insert("type".to_owned(), "message".into());
+    item.insert("role".to_owned(), "assistant".into());
+    item.insert("content".to_owned(), json!([{"type": "output_text", "annotations": [], "text": text}]));
+    *part = Part::Opaque(Echo::new(item));
 }
 
 impl ResponseReader {
@@ -234,6 +261,9 @@ impl ResponseReader {
                         self.reply.stop = Stop::Refusal;
                     }
                     text.push_str(&content.text.text().or(content.refusal.text()).unwrap_or_default());
+                }
+                if item.is_commentary() {
+                    self.commentary.push(self.reply.parts.len());
                 }
                 Part::Text { text, echo: echo_of([("id", id), ("status", item.status), ("phase", item.phase)]) }
             }
@@ -277,6 +307,8 @@ impl ResponseReader {
             (Some(status), reason) => self.reply.stop = Stop::Other(reason.unwrap_or(status).to_owned()),
         }
         self.reply.usage = openai_usage(response.usage);
+        let tier = response.service_tier.text().map(String::from);
+        self.reply.billing = Billing { reported_usd: reported_cost(response.usage), tier, region: None }.if_unusual();
         self.reply.model = response.model.text().map(String::from);
         Ok(())
     }

@@ -209,6 +209,9 @@ fn pairs(value: &Value, found: &mut Vec<(Value, Value)>) {
 }
 
 const OPTIONS: DialectOptions = DialectOptions {
+    api: Api::OpenAiChat,
+    vendor: Vendor::Other,
+    family: Vendor::Other,
     stream: true,
     prompt_cache: true,
     native_output: true,
@@ -229,6 +232,12 @@ fn body<D: Dialect>(
     messages: &[Message],
     client_state: &mut ClientState,
 ) -> Body {
+    let api = match D::PATH {
+        Anthropic::PATH => Api::Anthropic,
+        Responses::PATH => Api::OpenAiResponses,
+        _ => Api::OpenAiChat,
+    };
+    let options = DialectOptions { api, ..options };
     let max_output_tokens = messages.len() as u64;
     let on_text = &|_: &str| ();
     Body::new::<D>(
@@ -286,20 +295,95 @@ fn anthropic_gets_a_top_level_combinator_in_words() {
 }
 
 #[test]
-fn only_a_schema_that_every_provider_takes_is_strict() {
-    let with = |fields: usize, field: Value| {
-        let names = Vec::from_iter((0..fields).map(|number| format!("field{number}")));
-        let properties = Map::from_iter(names.iter().map(|name| (name.clone(), field.clone())));
-        is_strict(
-            &json!({"type": "object", "properties": properties, "required": names, "additionalProperties": false}),
-        )
+fn a_reply_keeps_what_its_provider_says_of_the_bill() {
+    let billing = |reply: Result<Reply, ModelError>| json!(reply.unwrap().billing);
+    let chat =
+        |fields: &str| <Chat as Dialect>::Reader::whole(&format!(r#"{{"choices":[{{"message":{{}}}}],{fields}}}"#));
+    assert_eq!(billing(chat(r#""service_tier":"default","usage":{"cost":{"total":1}}"#)), Value::Null);
+    let priority = chat(r#""service_tier":"priority","usage":{"cost":0.5}"#);
+    assert_eq!(billing(priority), json!({"reported_usd": 0.5, "tier": "priority"}));
+    let own_key = chat(r#""usage":{"cost":0.5,"is_byok":true,"cost_details":{"upstream_inference_cost":2}}"#);
+    assert_eq!(billing(own_key), json!({"reported_usd": 2.5}));
+
+    let flex = <Responses as Dialect>::Reader::whole(r#"{"output":[],"service_tier":"flex"}"#);
+    assert_eq!(billing(flex), json!({"tier": "flex"}));
+    let fast = r#"{"content":[],"usage":{"service_tier":"standard","speed":"fast","inference_geo":"us"}}"#;
+    assert_eq!(billing(<Anthropic as Dialect>::Reader::whole(fast)), json!({"tier": "fast", "region": "us"}));
+}
+
+#[test]
+fn usage_is_found_where_mistral_groq_and_compaction_put_it() {
+    fn usage<D: Dialect>(events: &[&str]) -> Option<Usage> {
+        read::<D>(vec![&sse(events, "\n")]).unwrap().0.usage
+    }
+    let mistral = r#"{"usage":{"prompt_tokens":30,"completion_tokens":7,"num_cached_tokens":20}}"#;
+    assert_eq!(usage::<Chat>(&[mistral, "[DONE]"]), Some(Usage { cache_read_tokens: 20, ..Usage::new(30, 7) }));
+    let groq = r#"{"x_groq":{"usage":{"prompt_tokens":30,"completion_tokens":7}}}"#;
+    assert_eq!(usage::<Chat>(&[groq, "[DONE]"]), Some(Usage::new(30, 7)));
+
+    let start = r#"{"type":"message_start","message":{"usage":{"input_tokens":9,"cache_read_input_tokens":500}}}"#;
+    let compacted = json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"iterations": [
+        {"type": "compaction", "input_tokens": 900, "output_tokens": 50, "cache_read_input_tokens": 0},
+        {"type": "message", "input_tokens": 60, "output_tokens": 7, "cache_read_input_tokens": 0},
+    ]}});
+    assert_eq!(usage::<Anthropic>(&[start, &compacted.to_string()]), Some(Usage::new(960, 57)));
+}
+
+#[test]
+fn reasoning_goes_back_to_where_chat_had_it() {
+    let sent_back = |deltas: [Value; 2], echo_to: &str| {
+        let [first, second] = deltas.map(|delta| json!({"choices": [{"delta": delta}]}).to_string());
+        let (reply, _) = read::<Chat>(vec![&sse(&[&first, &second, "[DONE]"], "\n")]).unwrap();
+        let history = [Message::Assistant { reply: reply.into(), echo_to: Some(echo_to.into()) }];
+        sent::<Chat>(Vec::new(), OPTIONS, &history)["messages"][1].take()
     };
-    let nullable = json!({"type": ["string", "null"]});
-    assert!(with(1, json!({"type": "string", "enum": ["a"]})) && with(16, nullable.clone()));
-    assert!(!with(17, nullable));
-    assert!(!with(1, json!({"type": ["string", "null"], "enum": ["a", null]})));
-    assert!(!with(1, json!({"type": "array", "items": {}})));
-    assert!(!with(1, json!({"type": "integer", "minimum": 0})));
+    let ollama = [json!({"reasoning": "Hm, "}), json!({"reasoning": "yes.", "content": "Yes."})];
+    assert_eq!(sent_back(ollama, MODEL), json!({"role": "assistant", "content": "Yes.", "reasoning": "Hm, yes."}));
+
+    let chunk = |text: &str| json!({"type": "thinking", "thinking": [{"type": "text", "text": text}]});
+    let answer = json!({"type": "text", "text": "Yes."});
+    let mistral = [json!({"content": [chunk("Hm, ")]}), json!({"content": [chunk("yes."), answer]})];
+    assert_eq!(sent_back(mistral.clone(), MODEL)["content"], json!([chunk("Hm, yes."), answer]));
+    assert_eq!(sent_back(mistral, "other/model")["content"], "Yes.");
+}
+
+#[test]
+fn commentary_is_neither_streamed_nor_the_answer_but_goes_back() {
+    let events = [("commentary", "Let me see."), ("final_answer", "Oslo")].map(|(phase, text)| {
+        let item = json!({"type": "message", "phase": phase, "content": [{"text": text}]});
+        [
+            json!({"type": "response.output_item.added", "item": item}).to_string(),
+            json!({"type": "response.output_text.delta", "delta": text}).to_string(),
+            json!({"type": "response.output_item.done", "item": item}).to_string(),
+        ]
+    });
+    let events: Vec<&str> = events.iter().flatten().map(String::as_str).chain([RESPONSES[5]]).collect();
+    let (reply, heard) = read::<Responses>(vec![&sse(&events, "\n")]).unwrap();
+    assert_eq!([&*reply.text(), &heard], ["Oslo"; 2]);
+
+    let history = [Message::Assistant { reply: reply.into(), echo_to: Some(MODEL.into()) }];
+    let first = sent::<Responses>(Vec::new(), OPTIONS, &history)["input"][0].take();
+    assert_eq!([&first["phase"], &first["content"][0]["text"]], ["commentary", "Let me see."]);
+}
+
+#[test]
+fn another_providers_call_ids_are_shortened_where_they_would_be_refused() {
+    fn ids<D: Dialect>(id: &str, family: Vendor, echo_to: &str) -> String {
+        let reply = Reply { parts: vec![Part::Call(ToolCall::new(id, "look", "{}"))], ..Reply::default() };
+        let call = Message::Assistant { reply: reply.into(), echo_to: Some(echo_to.into()) };
+        let history = [call, Message::Results(vec![ToolResult::failure("no")])];
+        let mut found = Vec::new();
+        pairs(&sent::<D>(Vec::new(), DialectOptions { family, ..OPTIONS }, &history), &mut found);
+        assert_eq!(found[0].0, found[1].0);
+        found[0].0.as_str().unwrap().to_owned()
+    }
+    let long = "x".repeat(65);
+    assert_eq!(ids::<Responses>(&long, Vendor::Other, "other/model").len(), 9);
+    assert_eq!(ids::<Chat>(&long[..41], Vendor::Other, "other/model").len(), 9);
+    assert_eq!(ids::<Responses>(&long, Vendor::Other, MODEL), long);
+    assert_eq!(ids::<Chat>("toolu_01", Vendor::Other, "other/model"), "toolu_01");
+    let for_mistral = ids::<Chat>("toolu_01", Vendor::Mistral, "other/model");
+    assert!(for_mistral.len() == 9 && for_mistral.chars().all(|c| c.is_ascii_alphanumeric()), "{for_mistral}");
 }
 
 fn check_bodies<D: Dialect>(turns: &[Turn]) {

@@ -202,6 +202,10 @@ fn deliver(text: String, delivery: Delivery) -> Body {
             let chunks = [Ok(text.into()), Err(io::ErrorKind::ConnectionReset.into())];
             Body::from_stream(stream::iter(chunks).then(move |chunk| after(50, chunk)))
         }
+        Delivery::AfterComments(count) => {
+            let chunks = stream::repeat(Bytes::from(": working\n\n")).take(count).chain(stream::iter([text.into()]));
+            Body::from_stream(chunks.then(move |chunk| after(50, Ok(chunk))))
+        }
         Delivery::Stall(filler) => {
             let chunks = stream::iter([Bytes::from(text)]).chain(stream::repeat(Bytes::from(filler)));
             Body::from_stream(chunks.then(move |chunk| after(50, Ok(chunk))))

@@ -69,6 +69,7 @@ pub(super) enum Delivery {
     Trickle,
     Reset,
     Stall(&'static str),
+    AfterComments(usize),
 }
 
 impl Reply {
@@ -167,6 +168,11 @@ impl Reply {
     /// Breaks the connection instead of ending the body.
     pub fn then_reset(self) -> Self {
         Self { delivery: Delivery::Reset, ..self }
+    }
+
+    /// Comes after this many keep-alive comments, twenty a second.
+    pub fn after_comments(self, count: usize) -> Self {
+        Self { delivery: Delivery::AfterComments(count), ..self }
     }
 
     /// Never ends the body, and keeps sending `filler`.

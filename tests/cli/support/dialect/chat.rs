@@ -7,7 +7,11 @@ use crate::support::{Item, Request, Stop};
 
 pub fn read(body: &Value, request: &mut Request) -> Checked {
     let asks_for_usage = body["stream_options"]["include_usage"] == true;
-    ensure!(asks_for_usage == request.stream, "a stream, and only a stream, must ask for its usage");
+    if request.model.starts_with("mistral") {
+        ensure!(body["stream_options"].is_null(), "Mistral does not know `stream_options`");
+    } else {
+        ensure!(asks_for_usage == request.stream, "a stream, and only a stream, must ask for its usage");
+    }
     request.max_output = body["max_tokens"].as_u64().or(body["max_completion_tokens"].as_u64()).unwrap_or(0);
     for tool in list(&body["tools"]) {
         ensure!(tool["type"] == "function", "{tool} is no function");
