@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Approval, CallFault, Callable, CompiledAgent, Conversation, Decision, Event, Target};
+use super::{
+    Approval, CallFault, Callable, CompiledAgent, Conversation, Decision, Event, FailureKind, Target, TaskError,
+};
 use crate::text::{excerpt, list};
+use crate::tool::OnError;
 use crate::transcript::{Reply, ToolCall, ToolResult};
 
 /// More calls in one reply than any task needs. Beyond it, a reply could flood the tools.
@@ -48,7 +51,7 @@ pub(crate) struct PendingCall<'a> {
     pub(crate) position: u32,
     /// Its position among all calls of the branch.
     pub(crate) ordinal: u32,
-    pub(crate) id: &'a str,
+    pub(crate) call: &'a ToolCall,
     pub(crate) action: Action<'a>,
 }
 
@@ -58,7 +61,9 @@ pub(crate) enum Action<'a> {
     Settle { tool: &'a str, outcome: Result<Value, (CallFault, String)> },
     /// The arguments are valid. Hooks and any approval are still to come.
     Propose(&'a Callable, Value),
-    /// A person has approved exactly these arguments.
+    /// A person has been asked, and their decision is not yet recorded.
+    Await(&'a Callable, Arc<Approval>),
+    /// Exactly these arguments have passed the hooks and any approval.
     Run(&'a Callable, Value),
 }
 
@@ -83,16 +88,17 @@ impl Event {
 }
 
 impl Conversation {
-    /// What to do for each call of `reply` that neither has its result nor waits for a person.
+    /// What to do for each call of `reply` that has no result yet.
     pub(super) fn pending_calls<'a>(&self, reply: &'a Reply, compiled: &'a CompiledAgent) -> Vec<PendingCall<'a>> {
         let mut pending = Vec::new();
         for (position, (call, state)) in reply.calls().zip(&self.task.calls).enumerate() {
             let action = match (state, compiled.callable(&call.name)) {
-                (CallState::Ended(_) | CallState::Asked(_), _) => continue,
+                (CallState::Ended(_), _) => continue,
                 (CallState::Started, _) => refuse(call, CallFault::OutcomeUnknown, UNKNOWN_OUTCOME),
                 (_, None) => refuse_unknown_tool(call, compiled),
+                (CallState::Asked(approval), Some(callable)) => Action::Await(callable, Arc::clone(approval)),
                 (CallState::Decided(approval, decision), Some(callable)) => {
-                    follow_decision(callable, approval, decision)
+                    Action::after_decision(callable, approval, decision)
                 }
                 (CallState::Open, _) if position >= MAX_CALLS_PER_TURN => refuse(
                     call,
@@ -108,9 +114,20 @@ impl Conversation {
                 },
             };
             let position = position as u32;
-            pending.push(PendingCall { position, ordinal: self.task.earlier_calls + position, id: &call.id, action });
+            pending.push(PendingCall { position, ordinal: self.task.earlier_calls + position, call, action });
         }
         pending
+    }
+
+    /// The failure of a call whose tool is set to fail the task.
+    pub(crate) fn fatal_call(&self, compiled: &CompiledAgent) -> Option<TaskError> {
+        let is_fatal = |tool: &str| match compiled.callable(tool).map(|callable| &callable.target) {
+            Some(&Target::Tool(position)) => compiled.agent.tools[position].policy.on_error == OnError::Fail,
+            _ => false,
+        };
+        let (tool, result) = self.task.turn.failed_calls.iter().find(|(tool, _)| is_fatal(tool))?;
+        let why = result.outcome().err().unwrap_or_default();
+        Some(TaskError::new(FailureKind::Tool, format!("`{tool}` failed: {why}")))
     }
 }
 
@@ -145,21 +162,23 @@ impl Callable {
     }
 }
 
-fn follow_decision<'a>(callable: &'a Callable, approval: &Approval, decision: &Decision) -> Action<'a> {
-    let outcome = if callable.target == Target::AskUser {
-        match decision {
-            Decision::Answer(answer) => Ok(json!({"answer": answer})),
-            Decision::Approve => Ok(json!({"answer": "yes"})),
-            Decision::Deny(reason) => Err(denial("the user declined to answer", reason.as_deref())),
-        }
-    } else {
-        match decision {
-            Decision::Approve => return Action::Run(callable, approval.arguments.clone()),
-            Decision::Deny(reason) => Err(denial("a person denied this call", reason.as_deref())),
-            Decision::Answer(reason) => Err(denial("a person denied this call", Some(reason.as_str()))),
-        }
-    };
-    Action::Settle { tool: &callable.name, outcome }
+impl<'a> Action<'a> {
+    pub(crate) fn after_decision(callable: &'a Callable, approval: &Approval, decision: &Decision) -> Self {
+        let outcome = if callable.target == Target::AskUser {
+            match decision {
+                Decision::Answer(answer) => Ok(json!({"answer": answer})),
+                Decision::Approve => Ok(json!({"answer": "yes"})),
+                Decision::Deny(reason) => Err(denial("the user declined to answer", reason.as_deref())),
+            }
+        } else {
+            match decision {
+                Decision::Approve => return Action::Run(callable, approval.arguments.clone()),
+                Decision::Deny(reason) => Err(denial("a person denied this call", reason.as_deref())),
+                Decision::Answer(reason) => Err(denial("a person denied this call", Some(reason.as_str()))),
+            }
+        };
+        Action::Settle { tool: &callable.name, outcome }
+    }
 }
 
 fn denial(what: &str, reason: Option<&str>) -> (CallFault, String) {

@@ -100,7 +100,7 @@ impl CompiledAgent {
             model_id: model.id().to_owned(),
             system: self.system.clone(),
             tools: self.callables.iter().map(|callable| callable.spec.clone()).collect(),
-            options: self.agent.options.clone(),
+            options: model.fallback_options(&self.agent.options, &self.agent.model),
             encoded: OnceLock::new(),
         }
     }

@@ -1,12 +1,13 @@
 //! The state of one branch: a fold over its events. A restarted actor, a resumed job and the next
 //! message of a session all get theirs the same way.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::calls::CallState;
 use super::repeats::Repeats;
-use super::{CompiledAgent, Escalation, Event, FailureKind, Nudge, Start};
+use super::{CallFault, CompiledAgent, Escalation, Event, FailureKind, Nudge, Start};
 use crate::model::ModelErrorKind;
 use crate::transcript::{Message, Part, Reply, Stop, ToolResult};
 
@@ -27,6 +28,10 @@ pub(crate) struct Conversation {
     /// The sum of the messages' token bounds.
     pub(super) size: u64,
     counted: Option<TokenCount>,
+    /// Of all calls that have been among the messages.
+    call_ids: HashSet<Box<str>>,
+    /// The most output tokens of any reply.
+    longest_reply: Option<u64>,
     pub(super) task: CurrentTask,
 }
 
@@ -66,6 +71,11 @@ pub(super) struct TurnState {
     pub(super) overflows: u32,
     /// The provider's words, if it refused reasoning and there was none left to drop.
     pub(super) refused: Option<String>,
+    /// The calls of the last reply whose tool failed.
+    pub(super) failed_calls: Vec<(Arc<str>, ToolResult)>,
+    /// The lowered output limit at which the last attempt at the reply was cut off.
+    cut_off_at: Option<u64>,
+    was_rejected: bool,
 }
 
 /// What a model counted for the last request.
@@ -92,7 +102,8 @@ impl InputSize {
         Self::uncounted(compiled, messages.iter().map(Message::token_bound).sum())
     }
 
-    fn uncounted(compiled: &CompiledAgent, size: u64) -> Self {
+    /// For messages whose token bounds add up to `size`.
+    pub(crate) fn uncounted(compiled: &CompiledAgent, size: u64) -> Self {
         Self { at_most: compiled.fixed_token_bound + size, likely: (compiled.fixed_bytes + size) / BYTES_PER_TOKEN }
     }
 }
@@ -113,15 +124,22 @@ impl Conversation {
     pub(crate) fn apply(&mut self, event: &Event) {
         match event {
             Event::Started(start) => self.start(start),
-            Event::Replied { model, reply, duration_ms, .. } => {
+            Event::Replied { model, reply, cut_off_at, duration_ms, .. } => {
                 self.task.running += Duration::from_millis(*duration_ms);
-                self.apply_reply(model, reply);
+                self.longest_reply = self.longest_reply.max(reply.usage.map(|usage| usage.output_tokens));
+                match cut_off_at {
+                    Some(_) => self.task.turn.cut_off_at = *cut_off_at,
+                    None => self.apply_reply(model, reply),
+                }
             }
             Event::RequestFailed { kind, message, duration_ms, .. } => self.apply_failure(*kind, message, *duration_ms),
             Event::CallStarted { call } => self.update_call(*call, |_| CallState::Started),
             Event::Asked { call, approval } => self.update_call(*call, |_| CallState::Asked(Arc::clone(approval))),
             Event::Decided { call, decision, .. } => self.update_call(*call, |state| state.decide(decision)),
-            Event::CallEnded { call, result, duration_ms, .. } => {
+            Event::CallEnded { call, tool, result, fault, duration_ms, .. } => {
+                if fault.is_some_and(CallFault::is_of_tool) {
+                    self.task.turn.failed_calls.push((Arc::clone(tool), result.clone()));
+                }
                 self.task.longest_call = self.task.longest_call.max(Duration::from_millis(*duration_ms));
                 self.update_call(*call, |_| CallState::Ended(result.clone()));
                 if self.task.calls.iter().all(|state| matches!(state, CallState::Ended(_))) {
@@ -152,6 +170,9 @@ impl Conversation {
     }
 
     fn push(&mut self, message: Message) {
+        if let Message::Assistant { reply, .. } = &message {
+            self.call_ids.extend(reply.calls().map(|call| call.id.as_str().into()));
+        }
         self.size += message.token_bound();
         self.messages.push(message);
     }
@@ -225,6 +246,7 @@ impl Conversation {
         }
         let has_echoes = |message: &Message| matches!(message, Message::Assistant { echo_to: Some(_), .. });
         match kind {
+            ModelErrorKind::Rejected | ModelErrorKind::Unusable => self.task.turn.was_rejected = true,
             ModelErrorKind::ContextOverflow => self.apply_overflow(message),
             ModelErrorKind::StaleReasoning if self.messages.iter().any(has_echoes) => self.start_segment(),
             ModelErrorKind::StaleReasoning => self.task.turn.refused = Some(message.to_owned()),
@@ -328,14 +350,24 @@ impl Conversation {
     }
 
     pub(crate) fn has_call_id(&self, id: &str) -> bool {
-        self.messages.iter().any(|message| match message {
-            Message::Assistant { reply, .. } => reply.calls().any(|call| call.id == id),
-            _ => false,
-        })
+        self.call_ids.contains(id)
     }
 
     pub(crate) fn turns(&self) -> u32 {
         self.task.turns
+    }
+
+    pub(crate) fn longest_reply(&self) -> Option<u64> {
+        self.longest_reply
+    }
+
+    pub(crate) fn cut_off_at(&self) -> Option<u64> {
+        self.task.turn.cut_off_at
+    }
+
+    /// Whether the request for the next reply has been rejected before.
+    pub(crate) fn was_rejected(&self) -> bool {
+        self.task.turn.was_rejected
     }
 
     pub(crate) fn nonce(&self) -> u64 {

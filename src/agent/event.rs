@@ -1,12 +1,13 @@
 //! The steps of a task, as the journal holds them. Their JSON is the store's format.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Escalation, TaskError};
-use crate::limit::Wait;
+use crate::limit::{Bill, Wait};
 use crate::model::ModelErrorKind;
 use crate::transcript::{Reply, ToolCall, ToolResult};
 use crate::usage::{Spend, Usd};
@@ -53,13 +54,18 @@ pub(crate) fn current_attempt(records: &[Record]) -> &[Record] {
     &records[start..]
 }
 
-/// The approvals that have no decision yet, each with its branch and the position of its call.
-pub(crate) fn open_approvals(records: &[Record]) -> Vec<(Option<Arc<str>>, u32, Arc<Approval>)> {
-    let mut open = Vec::new();
-    for record in current_attempt(records) {
+/// The branch and the model of each request whose outcome no record gives.
+pub(crate) fn open_requests(attempt: &[Record]) -> BTreeMap<Option<Arc<str>>, Arc<str>> {
+    // A branch has one request at a time.
+    let mut open = BTreeMap::new();
+    for record in attempt {
         match &record.event {
-            Event::Asked { call, approval } => open.push((record.thread.clone(), *call, Arc::clone(approval))),
-            Event::Decided { id, .. } => open.retain(|(_, _, approval)| approval.id != *id),
+            Event::Requested { model, .. } => {
+                open.insert(record.thread.clone(), Arc::clone(model));
+            }
+            Event::Replied { .. } | Event::RequestFailed { .. } | Event::Ended { .. } => {
+                open.remove(&record.thread);
+            }
             _ => {}
         }
     }
@@ -244,6 +250,22 @@ fn even_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option
 }
 
 impl Event {
+    /// The end of a request that was cut off, and whose bill is unknown.
+    pub(crate) fn interrupted(model: Arc<str>, message: &str) -> Self {
+        let kind = ModelErrorKind::Interrupted;
+        Self::RequestFailed { model, kind, message: message.to_owned(), released: Spend::default(), duration_ms: 0 }
+    }
+
+    /// What takes the place of the reservation that this event settles. The scheduler is told nothing else,
+    /// so its money is the journal's.
+    pub(crate) fn bill(&self) -> Bill {
+        match self {
+            Self::Replied { reply, .. } if reply.usage.is_some() => Bill::Known(self.charge().added),
+            Self::RequestFailed { released, .. } if *released != Spend::default() => Bill::Nothing,
+            _ => Bill::Unknown,
+        }
+    }
+
     pub(crate) fn ended(outcome: Result<Value, TaskError>) -> Self {
         match outcome {
             Ok(output) => Self::Ended { output: Some(output.into()), error: None, running_ms: 0 },
@@ -329,6 +351,11 @@ pub enum CallFault {
 }
 
 impl CallFault {
+    /// Whether the tool failed, as opposed to the call not being made.
+    pub(crate) fn is_of_tool(self) -> bool {
+        matches!(self, Self::Error | Self::Timeout | Self::Crashed | Self::OutcomeUnknown)
+    }
+
     /// The name used in JSON and in spans.
     pub fn as_str(self) -> &'static str {
         match self {

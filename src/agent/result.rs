@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
@@ -46,8 +47,9 @@ pub struct TaskResult {
 impl TaskResult {
     /// The result of the task `id` with this journal, or `None` if it has not ended.
     pub fn from_records(id: &str, records: &[Record]) -> Option<Self> {
-        let (outcome, _running_ms) = outcome(current_attempt(records), None)?;
-        Some(Self::new(id, records, outcome))
+        let own = current_attempt(records).iter().filter(|record| record.thread.is_none());
+        let end = BranchEnd::of(own.map(|record| &record.event))?;
+        Some(Self::new(id, records, end.outcome))
     }
 
     pub(crate) fn new(id: &str, records: &[Record], outcome: Result<Value, TaskError>) -> Self {
@@ -72,7 +74,7 @@ impl TaskResult {
             Ok(output) => (output, None),
             Err(error) => (Value::Null, Some(error)),
         };
-        let duration_ms = match (attempt.first(), attempt.iter().rfind(|record| is_step(record))) {
+        let duration_ms = match (attempt.first(), attempt.iter().rfind(|record| is_step(&record.event))) {
             (Some(first), Some(last)) => last.at.saturating_sub(first.at),
             _ => 0,
         };
@@ -132,8 +134,8 @@ impl TaskResult {
 }
 
 /// A write-off is the one record that the task itself did not make.
-fn is_step(record: &Record) -> bool {
-    !matches!(record.event, Event::WrittenOff { .. })
+fn is_step(event: &Event) -> bool {
+    !matches!(event, Event::WrittenOff { .. })
 }
 
 /// The id of a model that is named as `provider/id`.
@@ -164,23 +166,31 @@ impl Serialize for TaskResult {
     }
 }
 
-/// How `branch` ended and its running time in milliseconds, if it has ended.
-pub(crate) fn outcome(attempt: &[Record], branch: Option<&str>) -> Option<(Result<Value, TaskError>, u64)> {
-    let steps = attempt.iter().filter(|record| record.thread.as_deref() == branch && is_step(record));
-    let mut newest_first = steps.rev().map(|record| &record.event);
-    let Event::Ended { output, error, running_ms } = newest_first.next()? else { return None };
-    let outcome = match (error, output) {
-        (Some(error), _) => Err(error.clone()),
-        (None, Some(output)) => Ok(Value::clone(output)),
-        (None, None) => {
-            let last_text = newest_first.find_map(|event| match event {
-                Event::Replied { reply, .. } => Some(Value::from(reply.text())),
-                _ => None,
-            });
-            Ok(last_text.unwrap_or_default())
-        }
-    };
-    Some((outcome, *running_ms))
+/// How a branch ended.
+pub(crate) struct BranchEnd {
+    pub(crate) outcome: Result<Value, TaskError>,
+    /// Without waits.
+    pub(crate) running: Duration,
+}
+
+impl BranchEnd {
+    /// The end of the branch with these events, if it has ended.
+    pub(crate) fn of<'a>(events: impl DoubleEndedIterator<Item = &'a Event>) -> Option<Self> {
+        let mut newest_first = events.rev().filter(|event| is_step(event));
+        let Event::Ended { output, error, running_ms } = newest_first.next()? else { return None };
+        let outcome = match (error, output) {
+            (Some(error), _) => Err(error.clone()),
+            (None, Some(output)) => Ok(Value::clone(output)),
+            (None, None) => {
+                let last_text = newest_first.find_map(|event| match event {
+                    Event::Replied { reply, .. } => Some(Value::from(reply.text())),
+                    _ => None,
+                });
+                Ok(last_text.unwrap_or_default())
+            }
+        };
+        Some(Self { outcome, running: Duration::from_millis(*running_ms) })
+    }
 }
 
 /// Why a task failed.

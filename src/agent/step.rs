@@ -25,8 +25,6 @@ pub(crate) enum Step<'a> {
     Request,
     /// Handle these calls, all at once.
     Calls(Vec<PendingCall<'a>>),
-    /// Only a person can move the task on.
-    Wait,
     Done,
 }
 
@@ -43,6 +41,9 @@ impl Conversation {
         let task = &self.task;
         if task.ended {
             return Step::Done;
+        }
+        if let Some(error) = self.fatal_call(compiled) {
+            return self.finish(None, Some(error));
         }
         if let Some(reply) = &task.reply {
             return self.after_reply(reply, compiled, limits);
@@ -93,8 +94,7 @@ impl Conversation {
                 if !has_turns_left && !self.task.is_tool_step {
                     return self.out_of_turns(limits);
                 }
-                let calls = self.pending_calls(reply, compiled);
-                if calls.is_empty() { Step::Wait } else { Step::Calls(calls) }
+                Step::Calls(self.pending_calls(reply, compiled))
             }
             Stop::Pause => self.prepare_request(compiled, limits),
             Stop::End => self.after_answer(&reply.text(), compiled, has_turns_left),

@@ -69,9 +69,13 @@ impl Harness {
                     self.material.clone_from(&compaction.material);
                     vec![compaction.into_event(self.material.as_ref().map(|_| "In short."))]
                 }
+                Step::Calls(calls) if calls.iter().all(|call| matches!(call.action, Action::Await(..))) => {
+                    steps.push("wait".to_owned());
+                    break;
+                }
                 // Backwards, since calls may end in any order.
                 Step::Calls(calls) => {
-                    let mut ends: Vec<_> = calls.into_iter().rev().map(run).collect();
+                    let mut ends: Vec<_> = calls.into_iter().rev().filter_map(run).collect();
                     if let Some(count) = self.interrupt_after.take() {
                         ends.truncate(count);
                         ends.push(started("Again."));
@@ -81,10 +85,6 @@ impl Harness {
                 Step::Request => {
                     assert_paired(&self.conversation.messages);
                     steps.push("request".to_owned());
-                    break;
-                }
-                Step::Wait => {
-                    steps.push("wait".to_owned());
                     break;
                 }
                 Step::Done => break,
@@ -102,11 +102,12 @@ impl Harness {
     }
 }
 
-fn run(call: PendingCall<'_>) -> Event {
+fn run(call: PendingCall<'_>) -> Option<Event> {
     match call.action {
-        Action::Settle { tool, outcome } => Event::settled(call.position, tool, outcome),
+        Action::Settle { tool, outcome } => Some(Event::settled(call.position, tool, outcome)),
+        Action::Await(..) => None,
         Action::Propose(callable, data) | Action::Run(callable, data) => {
-            Event::settled(call.position, &callable.name, Ok(data))
+            Some(Event::settled(call.position, &callable.name, Ok(data)))
         }
     }
 }

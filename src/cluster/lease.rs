@@ -12,7 +12,7 @@ mod tests;
 use tokio::time::Instant;
 
 use super::lease_table::{LEASE_TERM, LeaseReader, LeaseTable, Member};
-use crate::limit::Appetite;
+use crate::limit::{BudgetNeed, LeaseTerms};
 use crate::runtime::{Runtime, Stats};
 use crate::store::StoreError;
 use crate::usage::Usd;
@@ -34,7 +34,8 @@ pub(super) enum JobStatus {
 impl Lease {
     /// A lease of nothing: the runtime sends no request until the first renewal.
     pub(super) fn new(reader: LeaseReader, job_digest: u64, runtime: &Runtime) -> Self {
-        runtime.admission().renew_lease(Usd::ZERO, 0.0, Instant::now());
+        let nothing = LeaseTerms { cap: Usd::ZERO, leasable: Usd::ZERO, rate_share: 0.0, until: Instant::now() };
+        runtime.admission().renew_lease(nothing);
         let state = LeaseState::new(format!("{:016x}", fastrand::u64(..)));
         Self { reader, state, job_digest }
     }
@@ -44,13 +45,18 @@ impl Lease {
         let stats = runtime.stats();
         let began = Instant::now();
         let (mut table, revision) = self.reader.read().await?;
-        let target = self.state.begin_renewal(&mut table, &admission.appetite());
-        let kept = admission.lower_lease(ledger_cap(&table, target.cap_to_keep), target.share);
+        let target = self.state.begin_renewal(&mut table, &admission.budget_need());
+        let kept = admission.lower_lease(own_cap(&table, target.cap_to_keep), target.share);
         let cap = self.state.add_row(&mut table, &target, kept, stats);
         self.reader.write(&table, revision).await?;
 
         self.state.confirm_renewal(cap, &target);
-        admission.renew_lease(ledger_cap(&table, cap), target.share, began + LEASE_TERM);
+        admission.renew_lease(LeaseTerms {
+            cap: own_cap(&table, cap),
+            leasable: table.free().per(table.members.len() as u64),
+            rate_share: target.share,
+            until: began + LEASE_TERM,
+        });
         let is_over = table.is_over || table.job_digest != self.job_digest;
         Ok(if is_over { JobStatus::Over } else { JobStatus::Running })
     }
@@ -65,15 +71,15 @@ impl Lease {
 
 /// In a job without a budget nothing waits for money. It is leased all the same, in case a later
 /// coordinator sets one.
-fn ledger_cap(table: &LeaseTable, cap: Usd) -> Usd {
+fn own_cap(table: &LeaseTable, cap: Usd) -> Usd {
     if table.cap.is_some() { cap } else { Usd::MAX }
 }
 
-/// What a worker knows of its own lease. Amounts count from the worker's start, as its ledger does.
+/// What a worker knows of its own lease. Amounts count from the worker's start, as its scheduler does.
 struct LeaseState {
     name: String,
     renewals: u64,
-    /// The cap of the worker's own ledger.
+    /// The cap of the worker's own scheduler.
     cap: Usd,
     /// The part of the cap that the table counted as lost when the worker was taken for dead. The worker
     /// may still spend it, so its row shows only the rest.
@@ -84,7 +90,7 @@ struct LeaseState {
 /// What one renewal aims for.
 struct Target {
     wanted_cap: Usd,
-    /// The ledger gives up what is beyond this. Money that was written off cannot be given back.
+    /// The scheduler gives up what is beyond this. Money that was written off cannot be given back.
     cap_to_keep: Usd,
     share: f64,
     stalled_on: Option<Usd>,
@@ -97,7 +103,7 @@ impl LeaseState {
     }
 
     /// Takes the worker's row out of the table, and works out what to ask of what the others leave.
-    fn begin_renewal(&mut self, table: &mut LeaseTable, appetite: &Appetite) -> Target {
+    fn begin_renewal(&mut self, table: &mut LeaseTable, need: &BudgetNeed) -> Target {
         if table.members.remove(&self.name).is_none() {
             // The worker is new, or was struck off.
             self.written_off = self.cap;
@@ -105,34 +111,34 @@ impl LeaseState {
         }
         let available = self.written_off + table.free();
         let mut stalled_on = None;
-        let wanted_cap = if appetite.is_stalled && appetite.spent + appetite.short_of > available {
+        let wanted_cap = if need.is_stalled && need.spent + need.short_of > available {
             // What is left is too little for this worker, but may be enough for another.
-            stalled_on = Some(appetite.short_of);
-            appetite.spent
+            stalled_on = Some(need.short_of);
+            need.spent
         } else {
-            self.wanted_cap(appetite, available, table.members.len() as u64 + 1)
+            self.wanted_cap(need, available, table.members.len() as u64 + 1)
         };
         Target {
             wanted_cap,
             cap_to_keep: wanted_cap.max(self.written_off),
             share: table.share_for_one_more(),
             stalled_on,
-            spent: appetite.spent,
+            spent: need.spent,
         }
     }
 
     /// What the started work needs and some to spare, within `available`.
-    fn wanted_cap(&self, appetite: &Appetite, available: Usd, workers: u64) -> Usd {
-        let needed = appetite.spent + appetite.committed.max(appetite.short_of);
-        let room_to_grow = appetite.short_of.max(appetite.committed.per(4));
-        let next_two_renewals = (appetite.spent - self.spent_at_last_renewal) * 2;
+    fn wanted_cap(&self, need: &BudgetNeed, available: Usd, workers: u64) -> Usd {
+        let needed = need.spent + need.committed.max(need.short_of);
+        let room_to_grow = need.short_of.max(need.committed.per(4));
+        let next_two_renewals = (need.spent - self.spent_at_last_renewal) * 2;
         // Spare money is lost if this worker dies, so it takes at most half of an equal part of what is left.
         let most_spare = (available - needed).per(2 * workers);
         let spare = (room_to_grow + next_two_renewals).min(most_spare);
         (needed + spare).min(available)
     }
 
-    /// Puts the worker's row back, given the cap that its ledger `kept`. Returns the cap that the worker
+    /// Puts the worker's row back, given the cap that its scheduler `kept`. Returns the cap that the worker
     /// has once the table is written.
     fn add_row(&mut self, table: &mut LeaseTable, target: &Target, kept: Usd, stats: Stats) -> Usd {
         if table.cap.is_some() {

@@ -1,252 +1,250 @@
-//! Tells a model that is down from a request that is bad, and paces the attempts at either.
+//! Tells a model or tool that is down from a request or call that is bad.
 //!
-//! A failing request is bad if others get through. The best evidence is a success that was sent
-//! after it; a weaker one is any other task's success since its own task began. Each failing
-//! request adds *doubt* by the evidence that it lacks, and a success clears it. With enough doubt
-//! the model counts as down, and failures use up no retries. If they go on, a breaker opens, and
-//! only a probe now and then is let through.
+//! A request that keeps failing is bad if one that was sent after it succeeds. Failures without such
+//! evidence make a streak. A long enough streak is an outage, in which only a probe is sent now and then.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::retry::backoff;
+use super::failure::{Attempt, AttemptHistory, Failure, FailureClass};
 
-const DOUBT_WHEN_DOWN: u32 = 3;
-const FAILURES_TO_OPEN: u32 = 5;
-/// Enough attempts that a fresh task gets its turn, even at a concurrency of one.
-const FORBIDDEN_WHEN_DEAD: u32 = 4;
 const FIRST_PROBE: Duration = Duration::from_millis(250);
 const LONGEST_PROBE: Duration = Duration::from_secs(10);
-/// A refused key seldom heals, but a fallback should not be used for ever if it does.
-const DEAD_PROBE: Duration = Duration::from_secs(60);
-/// How long a model that has never answered may refuse connections.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(2);
-/// A model that serves nothing for this long, or says that it will not, makes way for a fallback.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// A model that serves nothing for this long, or says that it will not, is down however few the failures.
+const LONG_STREAK: Duration = Duration::from_secs(60);
 /// Failures this long ago, with no attempt since, say nothing about now.
 const STALE: Duration = Duration::from_secs(120);
-/// Each success earns a fifth of a prompt retry, as in tower's retry budget.
-const RETRIES_PER_SUCCESS: f64 = 0.2;
-const SAVED_RETRIES: f64 = 100.0;
-/// Retries beyond the budget are spread over this time.
-const RETRY_SPREAD: Duration = Duration::from_secs(10);
+/// Allows for jitter when an attempt is compared with the time that a failure takes.
+const FAILURE_JITTER: Duration = Duration::from_millis(50);
 
-/// A failed attempt, by what it says about the model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FailureClass {
-    RateLimited,
-    Overloaded,
-    Unreachable,
-    Failed,
-    /// The key, the model or the account is refused.
-    DeadEnd,
-    /// Either that, or this request alone is forbidden.
-    Forbidden,
-    /// The model is well, and refuses this request.
-    Rejected,
-}
-
-/// A failed attempt, as its client reports it.
+/// The streak that is an outage.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Failure<'a> {
-    pub(crate) class: FailureClass,
-    pub(crate) message: &'a str,
-    pub(crate) retry_after: Option<Duration>,
+pub(super) struct OutageThreshold {
+    failures: u32,
+    tasks: usize,
 }
 
-/// Whose attempt failed.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Sender {
-    pub(super) task: u64,
-    pub(super) task_began: Instant,
-    /// Whether no other request is in flight, which could yet show that the model is well.
-    pub(super) is_alone: bool,
+impl OutageThreshold {
+    /// Every request into an outage may put money in doubt, so few are enough.
+    pub(super) const MODEL: Self = Self { failures: 5, tasks: 1 };
+    /// A model may call a tool wrongly again and again, so only different tasks count.
+    pub(super) const TOOL: Self = Self { failures: 10, tasks: 10 };
 }
 
-/// What to do after a failed attempt.
+/// Whose fault a failure is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Verdict {
-    /// Whether the failure uses up one of the request's retries.
-    pub(crate) counts: bool,
-    pub(crate) delay: Duration,
-}
-
-/// What one request has seen of one model, over all its attempts.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Witness {
-    pub(super) first_ticket: Option<u64>,
-    /// The model's count of successes when this request last added its doubt.
-    doubted_at: Option<u64>,
-    pub(crate) failures: u32,
-    /// Whether the model failed the same task in an earlier attempt, which is evidence enough.
-    pub(crate) has_record: bool,
-}
-
-impl Witness {
-    pub(crate) fn has_tried(&self) -> bool {
-        self.first_ticket.is_some()
-    }
+pub(crate) enum Blame {
+    /// Others get through.
+    Request,
+    Outage,
+    Undecided,
 }
 
 #[derive(Debug)]
 pub(super) struct Health {
-    successes: u64,
+    threshold: OutageThreshold,
+    long_streak: Duration,
+    /// The highest number of an attempt that has succeeded.
     newest_success: Option<u64>,
-    /// The last success, and the last one of a different task.
-    recent: [Option<(u64, Instant)>; 2],
-    answered: bool,
-    trouble: Option<Trouble>,
-    retries: f64,
-    patience: Duration,
+    /// The task and time of the last success, and of the last one of a different task.
+    last_successes: [Option<(u64, Instant)>; 2],
+    has_answered: bool,
+    streak: Option<FailureStreak>,
 }
 
 #[derive(Debug)]
-struct Trouble {
+struct FailureStreak {
     since: Instant,
-    latest: Instant,
+    last_failure_at: Instant,
+    /// How long the last attempt took to fail.
+    time_to_fail: Duration,
     message: String,
-    doubt: u32,
     failures: u32,
-    dead: bool,
-    breaker: Option<Breaker>,
+    /// The lowest and highest numbers of its attempts.
+    first: u64,
+    last: u64,
+    /// No more are kept than the threshold needs, and two.
+    tasks: Vec<u64>,
+    /// The number and time of the last attempt that was sent during the streak.
+    last_sent: Option<(u64, Instant)>,
+    probes: Option<Probes>,
 }
 
 #[derive(Debug)]
-struct Breaker {
-    probe_at: Instant,
+struct Probes {
+    next_at: Instant,
     interval: Duration,
 }
 
 impl Health {
-    pub(super) fn new(outage_timeout: Duration) -> Self {
-        let (newest_success, trouble) = (None, None);
+    pub(super) fn new(threshold: OutageThreshold, outage_timeout: Duration) -> Self {
         Self {
-            successes: 0,
-            newest_success,
-            recent: [None; 2],
-            answered: false,
-            trouble,
-            retries: SAVED_RETRIES,
-            patience: PATIENCE.min(outage_timeout / 3),
+            threshold,
+            long_streak: LONG_STREAK.min(outage_timeout / 3),
+            newest_success: None,
+            last_successes: [None; 2],
+            has_answered: false,
+            streak: None,
         }
     }
 
-    /// When the next probe may go, if the breaker is open.
+    /// When the next probe may go, if this is an outage.
     pub(super) fn probe_at(&self) -> Option<Instant> {
-        Some(self.trouble.as_ref()?.breaker.as_ref()?.probe_at)
+        Some(self.streak.as_ref()?.probes.as_ref()?.next_at)
     }
 
-    pub(super) fn is_dead(&self) -> bool {
-        self.trouble.as_ref().is_some_and(|trouble| trouble.dead)
+    pub(super) fn is_down(&self) -> bool {
+        self.probe_at().is_some()
     }
 
-    /// Since when no request has succeeded, if the model is down or `held` back by a rate limit.
-    pub(super) fn down_since(&self, held: bool) -> Option<Instant> {
-        let is_down = |trouble: &&Trouble| held || trouble.doubt >= DOUBT_WHEN_DOWN || trouble.breaker.is_some();
-        self.trouble.as_ref().filter(is_down).map(|trouble| trouble.since)
+    pub(super) fn failing_since(&self) -> Option<Instant> {
+        self.streak.as_ref().map(|streak| streak.since)
+    }
+
+    /// Whether a connection has ever been made.
+    pub(super) fn has_answered(&self) -> bool {
+        self.has_answered
+    }
+
+    pub(super) fn newest_success(&self) -> Option<u64> {
+        self.newest_success
     }
 
     pub(super) fn last_failure(&self) -> String {
-        self.trouble.as_ref().map(|trouble| trouble.message.clone()).unwrap_or_default()
+        self.streak.as_ref().map(|streak| streak.message.clone()).unwrap_or_default()
     }
 
-    /// Called when a request finds the model idle.
-    pub(super) fn forget_stale_trouble(&mut self, now: Instant) {
-        self.trouble.take_if(|trouble| now - trouble.latest > STALE);
+    /// For when nothing is in flight or waiting.
+    pub(super) fn forget_stale_streak(&mut self, now: Instant) {
+        self.streak.take_if(|streak| now - streak.last_failure_at > STALE);
     }
 
-    pub(super) fn take(&mut self, now: Instant) {
-        if let Some(Trouble { breaker: Some(breaker), dead, .. }) = &mut self.trouble {
-            breaker.interval = if *dead { DEAD_PROBE } else { (breaker.interval * 2).min(LONGEST_PROBE) };
-            breaker.probe_at = now + breaker.interval;
+    /// Nothing was tried during a pause, so it does not count towards the outage timeout.
+    pub(super) fn handle_resume(&mut self, now: Instant) {
+        if let Some(streak) = &mut self.streak {
+            streak.since = now;
         }
     }
 
-    pub(super) fn handle_success(&mut self, task: u64, ticket: u64, now: Instant) {
-        self.successes += 1;
-        self.newest_success = self.newest_success.max(Some(ticket));
-        if self.recent[0].is_some_and(|(last, _)| last != task) {
-            self.recent[1] = self.recent[0];
+    pub(super) fn handle_send(&mut self, number: u64, now: Instant) {
+        let Some(streak) = &mut self.streak else { return };
+        streak.last_sent = Some((number, now));
+        if let Some(probes) = &mut streak.probes {
+            probes.interval = (probes.interval * 2).min(LONGEST_PROBE);
+            probes.next_at = now + probes.interval;
         }
-        self.recent[0] = Some((task, now));
-        self.retries = (self.retries + RETRIES_PER_SUCCESS).min(SAVED_RETRIES);
-        self.answered = true;
-        self.trouble = None;
+    }
+
+    pub(super) fn handle_success(&mut self, attempt: Attempt, now: Instant) {
+        self.newest_success = self.newest_success.max(Some(attempt.number));
+        if self.last_successes[0].is_some_and(|(task, _)| task != attempt.task) {
+            self.last_successes[1] = self.last_successes[0];
+        }
+        self.last_successes[0] = Some((attempt.task, now));
+        self.has_answered = true;
+        self.streak.take_if(|streak| streak.is_ended_by(attempt, now));
+    }
+
+    /// A rejection shows that the model is up, though not that it serves anyone.
+    pub(super) fn handle_rejection(&mut self, attempt: Attempt, now: Instant) {
+        self.has_answered = true;
+        self.streak.take_if(|streak| streak.is_ended_by(attempt, now));
+    }
+
+    /// A model that answers only 429 for long enough is down too, so that a fallback takes over.
+    pub(super) fn handle_rate_limit(&mut self, failure: Failure<'_>, attempt: Attempt, now: Instant) {
+        self.has_answered = true;
+        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(attempt, now));
+        streak.note(failure, attempt, now);
+        let pause = first_pause(failure);
+        if now - streak.since + pause >= self.long_streak {
+            streak.start_probing(pause, now);
+        }
     }
 
     pub(super) fn handle_failure(
         &mut self,
-        Failure { class, message, retry_after }: Failure<'_>,
-        Sender { task, task_began, is_alone }: Sender,
-        witness: &mut Witness,
+        failure: Failure<'_>,
+        attempt: Attempt,
+        history: &mut AttemptHistory,
         now: Instant,
-    ) -> Verdict {
-        const AT_ONCE: Verdict = Verdict { counts: false, delay: Duration::ZERO };
-        self.answered |= class != FailureClass::Unreachable;
-        if class == FailureClass::Rejected {
-            return AT_ONCE;
-        }
-        let doubt =
-            if self.newest_success > witness.first_ticket || (witness.has_record && class == FailureClass::Failed) {
-                0
-            } else if self.recent.iter().flatten().any(|&(other, at)| other != task && at >= task_began) {
-                DOUBT_WHEN_DOWN - 1
-            } else {
-                DOUBT_WHEN_DOWN
-            };
-        let trouble = self.trouble.get_or_insert_with(|| Trouble {
-            since: now,
-            latest: now,
-            message: String::new(),
-            doubt: 0,
-            failures: 0,
-            dead: false,
-            breaker: None,
-        });
-        trouble.latest = now;
-        if !trouble.dead {
-            message.clone_into(&mut trouble.message);
-        }
-        let pause = retry_after.unwrap_or_default().max(FIRST_PROBE);
-        let is_lasting = now - trouble.since + pause >= self.patience;
-        if class == FailureClass::RateLimited {
-            if is_lasting {
-                trouble.open(pause, now);
-            }
-            return AT_ONCE;
+    ) -> Blame {
+        self.has_answered |= failure.class != FailureClass::Unreachable;
+        history.failures += 1;
+        let first_failure = *history.first_failure.get_or_insert(attempt.number);
+        let is_known_bad = history.failed_before && failure.class == FailureClass::Failed;
+        if is_known_bad || self.newest_success > Some(first_failure) {
+            return if self.is_down() { Blame::Outage } else { Blame::Request };
         }
 
-        witness.failures += 1;
-        trouble.failures += 1;
-        if witness.doubted_at.replace(self.successes) != Some(self.successes) {
-            trouble.doubt += doubt;
+        let served_others = self.has_served_another_task_since(attempt);
+        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(attempt, now));
+        streak.note(failure, attempt, now);
+        streak.failures += 1;
+        if streak.tasks.len() < self.threshold.tasks.max(2) && !streak.tasks.contains(&attempt.task) {
+            streak.tasks.push(attempt.task);
         }
-        let is_down = trouble.doubt >= DOUBT_WHEN_DOWN;
-        let is_dead_end = match class {
-            FailureClass::DeadEnd => true,
-            FailureClass::Forbidden => is_down && is_alone && trouble.failures >= FORBIDDEN_WHEN_DEAD,
-            _ => !self.answered && now - trouble.since >= CONNECT_PATIENCE,
-        };
-        if is_dead_end {
-            trouble.dead = true;
-            trouble.open(DEAD_PROBE, now);
-        } else if is_down && (trouble.failures >= FAILURES_TO_OPEN || is_lasting || retry_after.is_some()) {
-            trouble.open(pause, now);
+        // No request comes after the last one of a job, so weaker evidence has to do for it.
+        if served_others && streak.tasks.len() == 1 && streak.probes.is_none() {
+            return Blame::Request;
         }
-        if trouble.breaker.is_some() {
-            return AT_ONCE;
+
+        let pause = first_pause(failure);
+        let is_long = streak.failures >= self.threshold.failures || now - streak.since + pause >= self.long_streak;
+        if streak.tasks.len() >= self.threshold.tasks && (is_long || failure.retry_after.is_some()) {
+            streak.start_probing(pause, now);
         }
-        let within_budget = self.retries >= 1.0;
-        self.retries = (self.retries - 1.0).max(0.0);
-        let spread = if within_budget { Duration::ZERO } else { RETRY_SPREAD.mul_f64(fastrand::f64()) };
-        Verdict { counts: !is_down, delay: backoff(witness.failures) + spread }
+        if self.is_down() { Blame::Outage } else { Blame::Undecided }
+    }
+
+    fn has_served_another_task_since(&self, attempt: Attempt) -> bool {
+        self.last_successes.iter().flatten().any(|&(task, at)| task != attempt.task && at >= attempt.task_began)
     }
 }
 
-impl Trouble {
-    fn open(&mut self, interval: Duration, now: Instant) {
-        let breaker = self.breaker.get_or_insert(Breaker { probe_at: now, interval });
-        breaker.probe_at = breaker.probe_at.max(now + interval);
+fn first_pause(failure: Failure<'_>) -> Duration {
+    failure.retry_after.unwrap_or_default().max(FIRST_PROBE)
+}
+
+impl FailureStreak {
+    fn new(attempt: Attempt, now: Instant) -> Self {
+        Self {
+            since: now,
+            last_failure_at: now,
+            time_to_fail: Duration::ZERO,
+            message: String::new(),
+            failures: 0,
+            first: attempt.number,
+            last: attempt.number,
+            tasks: Vec::new(),
+            last_sent: None,
+            probes: None,
+        }
+    }
+
+    fn note(&mut self, failure: Failure<'_>, attempt: Attempt, now: Instant) {
+        self.last_failure_at = now;
+        self.time_to_fail = now - attempt.sent_at;
+        failure.message.clone_into(&mut self.message);
+        self.first = self.first.min(attempt.number);
+        self.last = self.last.max(attempt.number);
+    }
+
+    fn start_probing(&mut self, pause: Duration, now: Instant) {
+        let probes = self.probes.get_or_insert(Probes { next_at: now, interval: pause });
+        probes.next_at = probes.next_at.max(now + pause);
+    }
+
+    /// Replies take longer than failures, so those that were sent before an outage go on arriving in it.
+    /// They end the streak only if it no longer looks like one.
+    fn is_ended_by(&self, answered: Attempt, now: Instant) -> bool {
+        let is_newer = answered.number > self.last;
+        // In an outage at least four in five of the attempts fail, allowing for some that race.
+        let is_scattered = u64::from(self.failures) * 5 < (self.last - self.first + 1) * 4;
+        let is_outlived = self.last_sent.is_some_and(|(number, sent_at)| {
+            number > self.last && now - sent_at > self.time_to_fail * 2 + FAILURE_JITTER
+        });
+        is_newer || is_scattered || is_outlived
     }
 }

@@ -1,105 +1,57 @@
-//! Budgets, rate gates and admission.
+//! Budgets, rates, task slots, and the health of models and tools.
 //!
-//! A model request passes two things. A [`Purse`] holds the money of one task or one user, and
-//! may lower the request's output limit. [`Admission`] holds what all tasks share: the job's
-//! money and the providers' limits.
+//! One [`Scheduler`] owns all of them, and does no I/O. [`Admission`] puts it behind a lock and a timer. A
+//! task gets a [`TaskEntry`] there, and through that its slot and a [`Reservation`] for each request.
 
 mod admission;
+mod budget;
 mod control;
-mod gate;
+mod declared_limits;
+mod failure;
+mod forecast;
 mod health;
-mod lease;
-mod ledger;
-mod purse;
-mod rate;
+mod held;
+mod learnt_limits;
+mod model_queue;
+mod obstacle;
+mod output_limit;
+mod rejections;
+mod request;
+mod reservation;
+mod retry_plan;
 mod scheduler;
 mod stop;
+mod task_entry;
 #[cfg(test)]
 mod tests;
-mod throttle;
+mod tool_pacer;
 
-use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-pub(crate) use self::admission::{Admission, Seat};
+pub(crate) use self::admission::Admission;
+pub use self::budget::Budget;
+pub(crate) use self::budget::{Bill, BudgetNode};
 pub use self::control::{Control, ControlError};
-pub(crate) use self::gate::HeaderLimits;
-pub(crate) use self::health::{Failure, FailureClass, Verdict, Witness};
-pub(crate) use self::lease::Appetite;
-pub use self::purse::Budget;
-pub(crate) use self::purse::Purse;
-pub(crate) use self::rate::RateGate;
-pub use self::rate::{ParseRateError, Rate};
-pub(crate) use self::scheduler::{Demand, LaneId, Refusal, Scheduler};
+pub(crate) use self::declared_limits::{HeaderLimits, Limits};
+pub(crate) use self::failure::{AttemptHistory, Failure, FailureClass, Hint};
+pub(crate) use self::forecast::CostGuess;
+pub(crate) use self::health::Blame;
+pub(crate) use self::held::{Hold, Release};
+pub use self::obstacle::Wait;
+pub(crate) use self::output_limit::Quote;
+pub(crate) use self::request::{Demand, Refusal, RouteId};
+pub(crate) use self::reservation::Reservation;
+pub(crate) use self::retry_plan::{RetryDecision, RetryPlan};
+pub(crate) use self::scheduler::{Arrival, BudgetNeed, LeaseTerms, Scheduler, Settings, TaskNeeds, ToolHealth, ToolId};
 pub use self::stop::StopReason;
+pub(crate) use self::task_entry::TaskEntry;
+pub(crate) use self::tool_pacer::ToolPacer;
+pub use self::tool_pacer::{ParseRateError, Rate};
 
 /// How far a pace may catch up after a late timer. tokio's timers tick in milliseconds, so with no
 /// slack a rate of 2,000 a second would be halved.
 const TIMER_SLACK: Duration = Duration::from_millis(10);
 
-/// A turn that a rate gave this long ago has passed. If a store stalls, as in an election, all that
-/// was allowed meanwhile would otherwise leave at once.
+/// A request or call that has not left this long after its rate allowed it is paced again. Otherwise all that
+/// were allowed while a store stalled would leave at once.
 pub(crate) const TURN_LAPSES_AFTER: Duration = Duration::from_millis(500);
-
-/// What a provider, or one of its models, allows. All agents share it.
-///
-/// A limit that is not set is learnt from the provider's headers and refusals.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Limits {
-    pub(crate) requests_per_minute: Option<u64>,
-    pub(crate) tokens_per_minute: Option<u64>,
-    pub(crate) max_in_flight: Option<usize>,
-    /// OpenAI charges a request's output limit against its token rate, whatever is then written.
-    pub(crate) counts_output_limit: bool,
-    /// Whether to start with few requests, as suits a server that is reached over a network.
-    pub(crate) slow_start: bool,
-}
-
-/// What keeps a request or a call from starting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Wait {
-    /// Money that other requests have reserved, or that started tasks are expected to need.
-    Budget,
-    /// The provider's requests per minute, declared or learnt.
-    RequestRate,
-    /// The provider's tokens per minute.
-    TokenRate,
-    /// The number of requests in flight.
-    InFlight,
-    /// The provider has asked for a pause.
-    RetryAfter,
-    /// The provider is down, or the request waits to be tried again.
-    Outage,
-    /// Another request is writing the shared prompt to the provider's cache.
-    CacheWarmup,
-    /// A tool's rate or concurrency.
-    ToolLimit,
-    /// A tool is down.
-    ToolOutage,
-    /// The provider has refused the request, and other requests are to show whose fault that is.
-    Rejection,
-    /// The runtime is paused.
-    Paused,
-}
-
-impl fmt::Display for Wait {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Budget => "budget",
-            Self::RequestRate => "request rate",
-            Self::TokenRate => "token rate",
-            Self::InFlight => "requests in flight",
-            Self::RetryAfter => "Retry-After",
-            Self::Outage => "provider failures",
-            Self::CacheWarmup => "cache warm-up",
-            Self::ToolLimit => "tool limits",
-            Self::ToolOutage => "tool failures",
-            Self::Rejection => "the cause of a refusal",
-            Self::Paused => "the end of a pause",
-        })
-    }
-}

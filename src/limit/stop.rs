@@ -20,7 +20,7 @@ pub enum StopReason {
         /// The worst case of the next request, or what the next task is expected to cost.
         needed: Usd,
     },
-    /// The provider refuses the key or the model, is out of credit, or cannot be connected to.
+    /// The provider refuses the key, the model or every request, is out of credit, or cannot be connected to.
     #[error("{model} cannot be used: {message}")]
     #[non_exhaustive]
     Provider {
@@ -29,11 +29,11 @@ pub enum StopReason {
         /// The provider's words.
         message: String,
     },
-    /// No request has succeeded for the whole outage timeout.
+    /// No request to a model, or call to a tool, has succeeded for the whole outage timeout.
     #[error("{model} has served no request for {}; the last failure: {message}", humantime::format_duration(*.after))]
     #[non_exhaustive]
     Outage {
-        /// The model, as `provider/id`.
+        /// The model, as `provider/id`, or the tool.
         model: String,
         /// The outage timeout.
         after: Duration,

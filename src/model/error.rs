@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limit::FailureClass;
 use crate::text::excerpt;
 
 /// A failed attempt at a reply.
@@ -27,7 +26,7 @@ pub struct ModelError {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelErrorKind {
-    /// All agents on the model pause and slow down. No retry is used up.
+    /// All agents on the model pause and slow down, unless it is a stray one. No retry is used up.
     RateLimited,
     /// The request is tried again, and fewer are sent at once.
     Overloaded,
@@ -35,13 +34,14 @@ pub enum ModelErrorKind {
     Failed,
     /// No connection could be made. The request is tried again, unless none was ever made.
     Unreachable,
-    /// The request is wrong. Its task fails.
+    /// The request is wrong. Its task fails, unless all requests like it are rejected: then the runtime stops.
     Rejected,
     /// The input does not fit. The conversation is compacted, or its task fails.
     ContextOverflow,
     /// Earlier reasoning is no longer accepted. The request is sent again without it.
     StaleReasoning,
-    /// The key, the model or the account is refused. A fallback takes over, or the runtime stops.
+    /// The key, the model or the account is refused. Unless other requests succeed, a fallback takes over or
+    /// the runtime stops.
     Unusable,
     /// The request was given up before it left. It is tried again.
     NotSent,
@@ -92,20 +92,6 @@ impl ModelError {
     /// What the runtime does next.
     pub fn kind(&self) -> ModelErrorKind {
         self.kind
-    }
-
-    pub(crate) fn class(&self) -> FailureClass {
-        match self.kind {
-            ModelErrorKind::RateLimited => FailureClass::RateLimited,
-            ModelErrorKind::Overloaded => FailureClass::Overloaded,
-            ModelErrorKind::Failed | ModelErrorKind::NotSent | ModelErrorKind::Interrupted => FailureClass::Failed,
-            ModelErrorKind::Unreachable => FailureClass::Unreachable,
-            ModelErrorKind::Rejected | ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning => {
-                FailureClass::Rejected
-            }
-            ModelErrorKind::Unusable if self.is_ambiguous => FailureClass::Forbidden,
-            ModelErrorKind::Unusable => FailureClass::DeadEnd,
-        }
     }
 
     /// The message, short enough to keep for every task.

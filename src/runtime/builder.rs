@@ -6,66 +6,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use parking_lot::Mutex;
 
-use super::cast::{Cast, Flow};
-use super::desk::{Approver, Desk};
-use super::permits::Permits;
-use super::root::Tree;
-use super::{Runtime, Shared};
+use super::actors::ActorTree;
+use super::approvals::{Approvals, Approver};
+use super::flow::Flow;
+use super::handle::Runtime;
+use super::registry::{BuildError, Registry};
+use super::shared::Shared;
 use crate::agent::{Agent, Approval, Decision, Observer};
-use crate::limit::{Admission, Scheduler};
-use crate::store::{Store, StoreError};
+use crate::limit::{Admission, Scheduler, Settings};
+use crate::store::Store;
 use crate::usage::Usd;
-
-/// Why a runtime cannot start. Nothing has been sent to a model.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum BuildError {
-    /// An agent or a workflow is not valid.
-    #[error("`{name}`: {message}")]
-    #[non_exhaustive]
-    Agent {
-        /// Its name.
-        name: String,
-        /// What is wrong.
-        message: String,
-    },
-    /// A tool is not valid.
-    #[error("tool `{name}`: {message}")]
-    #[non_exhaustive]
-    Tool {
-        /// Its name.
-        name: String,
-        /// What is wrong.
-        message: String,
-    },
-    /// A budget covers this model, whose price is not known.
-    #[error("a budget needs the price of {0}, which is not known; give the model a price, or limit tokens instead")]
-    Unpriced(String),
-    /// This tool needs a person, and there is neither an approver nor a store in which it could wait.
-    #[error(
-        "`{0}` needs a person's approval or answer, but there is no way to ask: no store, and no terminal or approver"
-    )]
-    NoWayToAsk(String),
-    /// A setting of the runtime itself is not valid.
-    #[error("{0}")]
-    Setting(&'static str),
-    /// The store cannot be read.
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
 
 /// The settings of a [`Runtime`].
 #[must_use]
 pub struct RuntimeBuilder {
-    pub(super) agents: Vec<Agent>,
+    agents: Vec<Agent>,
     pub(crate) flows: Vec<Arc<dyn Flow>>,
     pub(crate) budget: Option<Usd>,
-    pub(super) store: Option<Arc<dyn Store>>,
-    pub(super) approver: Option<Arc<Approver>>,
+    store: Option<Arc<dyn Store>>,
+    approver: Option<Arc<Approver>>,
     pub(crate) concurrency: usize,
     outage_timeout: Duration,
+    keeps_running: bool,
     grace: Duration,
     scratch_dir: Option<PathBuf>,
     pub(crate) observers: Vec<Box<dyn Observer>>,
@@ -82,12 +45,20 @@ impl Default for RuntimeBuilder {
             approver: None,
             concurrency: Self::DEFAULT_CONCURRENCY,
             outage_timeout: Duration::from_secs(600),
+            keeps_running: false,
             // Just inside the 30 seconds after which Kubernetes and others send SIGKILL.
             grace: Duration::from_secs(25),
             scratch_dir: None,
             observers: Vec::new(),
             capture_content: false,
         }
+    }
+}
+
+impl Runtime {
+    /// A runtime's settings, at their defaults.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
     }
 }
 
@@ -135,7 +106,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// Stops the runtime when requests have waited this long with no success. Default: 10 minutes.
+    /// Stops the runtime when requests or calls have waited this long with no success. Default: 10 minutes.
     pub fn outage_timeout(mut self, timeout: Duration) -> Self {
         self.outage_timeout = timeout;
         self
@@ -143,7 +114,8 @@ impl RuntimeBuilder {
 
     /// Keeps running, as a server should, when the budget is used up or a model or tool cannot be used. The
     /// tasks that need them fail instead. Default: false.
-    pub fn keep_running(self, _keep: bool) -> Self {
+    pub fn keep_running(mut self, keep: bool) -> Self {
+        self.keeps_running = keep;
         self
     }
 
@@ -172,7 +144,25 @@ impl RuntimeBuilder {
     ///
     /// If anything is not valid.
     pub fn check(&self) -> Result<(), BuildError> {
-        Cast::compile(self, &mut Scheduler::new(self.budget, Usd::ZERO, self.outage_timeout)).map(drop)
+        self.compile()?;
+        Ok(())
+    }
+
+    fn compile(&self) -> Result<(Registry, Scheduler), BuildError> {
+        if self.concurrency == 0 {
+            return Err(BuildError::Setting("`concurrency` must be at least 1"));
+        }
+        let mut scheduler = Scheduler::new(Settings {
+            budget: self.budget,
+            concurrency: self.concurrency,
+            outage_timeout: self.outage_timeout,
+            keeps_running: self.keeps_running,
+        });
+        let registry = Registry::compile(&self.agents, &self.flows, &mut scheduler)?;
+        if let (Some(_), Some(model)) = (self.budget, &registry.unpriced_model) {
+            return Err(BuildError::Unpriced(model.clone()));
+        }
+        Ok((registry, scheduler))
     }
 
     /// Makes the same [checks](Self::check), and starts the actors on the current tokio runtime.
@@ -181,31 +171,31 @@ impl RuntimeBuilder {
     ///
     /// If anything is not valid, or the store cannot be read.
     pub async fn start(self) -> Result<Runtime, BuildError> {
-        let spent = match &self.store {
-            Some(store) => store.spent().await?,
-            None => Usd::ZERO,
-        };
-        let mut scheduler = Scheduler::new(self.budget, spent, self.outage_timeout);
-        let cast = Cast::compile(&self, &mut scheduler)?;
-        if let Some(tool) = cast.asker.clone().filter(|_| self.approver.is_none() && self.store.is_none()) {
-            return Err(BuildError::NoWayToAsk(tool));
+        let (registry, mut scheduler) = self.compile()?;
+        match (&self.store, &self.approver, &registry.asking_tool) {
+            (Some(store), ..) => scheduler.set_spent(store.spent().await?, store.in_doubt().await?),
+            (None, None, Some(tool)) => return Err(BuildError::NoWayToAsk(tool.clone())),
+            (None, ..) => {}
         }
-        let tree = Tree::start(&cast.pools).await.map_err(|_| BuildError::Setting("the actors cannot be started"))?;
+        let tree = ActorTree::start(&registry.pools).await;
+        let tree = tree.map_err(|_| BuildError::Setting("the actors cannot be started"))?;
 
         let shared = Arc::new(Shared {
-            cast,
+            registry,
             admission: Admission::start(scheduler),
             agents: tree.agents.clone(),
-            permits: Permits::new(self.concurrency),
             store: self.store,
             scratch_dir: self.scratch_dir.map(Arc::from),
-            desk: Desk::new(self.approver),
+            approvals: Approvals::new(self.approver),
             sessions: Default::default(),
             observers: self.observers,
             capture_content: self.capture_content,
-            warned: Mutex::default(),
+            warned: Default::default(),
+            tokio: tokio::runtime::Handle::current(),
+            lifecycles: Default::default(),
             open_tasks: 0.into(),
-            actors: Arc::clone(&tree.census),
+            parked_tasks: 0.into(),
+            actor_count: Arc::clone(&tree.actor_count),
         });
         Ok(Runtime::new(shared, tree, self.grace))
     }

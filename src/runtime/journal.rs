@@ -3,23 +3,81 @@
 //! Records are saved before anything is done that costs money or has an effect, and whenever the
 //! task has to wait. So steps that follow each other at once share one write.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::Shared;
+use super::shared::Shared;
 use crate::agent::{Event, Observer, Record, TaskResult};
 use crate::limit::StopReason;
 use crate::store::{Append, StoreError};
 
+/// The observers of one task. Most tasks have none.
+pub(super) type TaskObservers = Option<Arc<[Box<dyn Observer>]>>;
+
 pub(super) struct Journal {
     pub(super) shared: Arc<Shared>,
     pub(super) task: Arc<str>,
-    observers: Vec<Box<dyn Observer>>,
-    records: Mutex<Vec<Record>>,
+    observers: TaskObservers,
+    records: Mutex<Records>,
     saver: tokio::sync::Mutex<Saver>,
+}
+
+/// A task's records, indexed so that a branch among thousands finds its own at once.
+#[derive(Default)]
+pub(super) struct Records {
+    all: Vec<Record>,
+    attempt_start: usize,
+    /// The positions of each branch's records in the current attempt. The task's own branch is left out.
+    branches: HashMap<Arc<str>, Vec<usize>>,
+}
+
+impl Records {
+    fn push(&mut self, record: Record) {
+        let position = self.all.len();
+        if let Some(path) = &record.thread {
+            self.branches.entry(Arc::clone(path)).or_default().push(position);
+        } else if record.task_start().is_some() {
+            self.attempt_start = position;
+            self.branches.clear();
+        }
+        self.all.push(record);
+    }
+
+    pub(super) fn all(&self) -> &[Record] {
+        &self.all
+    }
+
+    /// The records since the task last started.
+    pub(super) fn attempt(&self) -> &[Record] {
+        &self.all[self.attempt_start..]
+    }
+
+    /// The events of one branch in the current attempt.
+    pub(super) fn branch(&self, path: Option<&str>) -> impl DoubleEndedIterator<Item = &Event> {
+        let (own, indexed) = match path {
+            None => (self.attempt(), [].as_slice()),
+            Some(path) => ([].as_slice(), self.positions(path)),
+        };
+        let own = own.iter().filter(|record| record.thread.is_none());
+        own.chain(indexed.iter().map(|&position| &self.all[position])).map(|record| &record.event)
+    }
+
+    /// The records of a branch and of those beneath it. The task's own branch has those of earlier attempts too.
+    pub(super) fn subtree(&self, path: Option<&str>) -> impl Iterator<Item = &Record> {
+        let first = match path {
+            None => 0,
+            Some(path) => self.positions(path).first().copied().unwrap_or(self.all.len()),
+        };
+        self.all[first..].iter().filter(move |record| record.is_within(path))
+    }
+
+    fn positions(&self, path: &str) -> &[usize] {
+        self.branches.get(path).map_or(&[], Vec::as_slice)
+    }
 }
 
 #[derive(Default)]
@@ -32,42 +90,42 @@ struct Saver {
 }
 
 impl Journal {
-    pub(super) fn new(shared: Arc<Shared>, task: Arc<str>, observers: Vec<Box<dyn Observer>>) -> Self {
-        Self { shared, task, observers, records: Mutex::new(Vec::with_capacity(16)), saver: Default::default() }
+    pub(super) fn new(shared: Arc<Shared>, task: Arc<str>, observers: TaskObservers) -> Self {
+        let records = Records { all: Vec::with_capacity(16), ..Records::default() };
+        Self { shared, task, observers, records: Mutex::new(records), saver: Default::default() }
     }
 
     pub(super) fn observers(&self) -> impl Iterator<Item = &dyn Observer> {
-        self.shared.observers.iter().chain(&self.observers).map(|observer| &**observer)
+        let own = self.observers.as_deref().unwrap_or_default();
+        self.shared.observers.iter().chain(own).map(|observer| &**observer)
     }
 
-    pub(super) fn read<T>(&self, reader: impl FnOnce(&[Record]) -> T) -> T {
+    pub(super) fn read<T>(&self, reader: impl FnOnce(&Records) -> T) -> T {
         reader(&self.records.lock())
     }
 
-    pub(super) fn record(&self, thread: Option<&Arc<str>>, event: Event) {
+    pub(super) fn record(&self, branch: Option<&Arc<str>>, event: Event) {
         let at = unix_millis();
         let mut records = self.records.lock();
         // The record goes in first, so that an observer's panic cannot lose it. They are told under
-        // the lock, so that they hear of parallel threads in the journal's order.
-        records.push(Record { at, thread: thread.cloned(), event });
-        let position = records.len() - 1;
-        self.observers().for_each(|observer| observer.on_record(&self.task, position, &records[position]));
+        // the lock, so that they hear of parallel branches in the journal's order.
+        let position = records.all.len();
+        records.push(Record { at, thread: branch.cloned(), event });
+        for observer in self.observers() {
+            observer.on_record(&self.task, position, &records.all[position]);
+        }
     }
 
-    /// Replaces what is in memory with what the store holds.
+    /// Fills a new journal with what the store holds.
     pub(super) async fn load(&self) -> Result<(), StopReason> {
         let Some(store) = &self.shared.store else { return Ok(()) };
-        let records = store.load(&self.task).await.map_err(|error| self.failed(&error))?;
-        self.saver.lock().await.saved = records.len();
-        *self.records.lock() = records;
-        Ok(())
-    }
-
-    /// Frees the memory of records that are saved, until the next [`load`](Self::load).
-    pub(super) fn unload(&self) {
-        if self.shared.store.is_some() {
-            *self.records.lock() = Vec::new();
+        let loaded = store.load(&self.task).await.map_err(|error| self.failed(&error))?;
+        self.saver.lock().await.saved = loaded.len();
+        let mut records = self.records.lock();
+        for record in loaded {
+            records.push(record);
         }
+        Ok(())
     }
 
     /// Returns once everything recorded so far would survive a crash.
@@ -77,11 +135,12 @@ impl Journal {
 
     async fn write(&self) -> Result<(), StopReason> {
         let Some(store) = &self.shared.store else { return Ok(()) };
-        let goal = self.records.lock().len();
+        let goal = self.records.lock().all.len();
         let saver = &mut *self.saver.lock().await;
         while saver.saved < goal && saver.failure.is_none() {
             let (reach, write) = saver.writing.get_or_insert_with(|| {
-                let (store, append) = (Arc::clone(store), self.unsaved(saver.saved));
+                let store = Arc::clone(store);
+                let append = self.unsaved(saver.saved);
                 (append.position + append.records.len(), async move { store.append(append).await }.boxed())
             });
             match write.await {
@@ -90,13 +149,16 @@ impl Journal {
             }
             saver.writing = None;
         }
-        saver.failure.clone().map_or(Ok(()), Err)
+        match &saver.failure {
+            Some(reason) => Err(reason.clone()),
+            None => Ok(()),
+        }
     }
 
     fn unsaved(&self, position: usize) -> Append {
-        let all = self.records.lock();
-        let result =
-            all.last().filter(|last| last.ends_task()).and_then(|_| TaskResult::from_records(&self.task, &all));
+        let all = &self.records.lock().all;
+        let has_ended = all.last().is_some_and(Record::ends_task);
+        let result = if has_ended { TaskResult::from_records(&self.task, all) } else { None };
         Append {
             task: Arc::clone(&self.task),
             position,

@@ -1,246 +1,451 @@
-//! A task from its submission to its result: load it, wait for its turn, run it, park it, finish it.
+//! A task from its submission to its result: load it, wait for its slot, run it, park it, finish it.
+//!
+//! A live task is a future here, which owns its journal and waits for its agent actor. A parked task has
+//! neither: it is an [`OpenTask`] in its own inbox, until a message starts the future again.
 
-use std::pin::pin;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio_util::sync::CancellationToken;
+use futures::FutureExt;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
 
-use super::desk::Visit;
-use super::journal::Journal;
-use super::sessions::Place;
-use super::task::Past;
-use super::thread::{Halt, Inheritance, Stage, Thread};
-use super::{Shared, Task, Unfinished};
-use crate::agent::{Event, FailureKind, Record, Start, TaskError, TaskResult, current_attempt, open_approvals};
-use crate::limit::{Budget, StopReason};
-use crate::telemetry::{Parent, traceparent};
+use super::branch::{Branch, FromParent, LiveTask};
+use super::halt::Halt;
+use super::inbox::{Inbox, WakeUps};
+use super::journal::{Journal, TaskObservers};
+use super::sessions::SessionPosition;
+use super::shared::Shared;
+use super::steps;
+use super::task::{Past, Task, TaskHandle, TaskOutcome, Unfinished};
+use crate::agent::{Event, FailureKind, Record, Spending, Start, TaskError, TaskResult, open_requests};
+use crate::limit::{Arrival, BudgetNode, StopReason, TaskEntry};
+use crate::telemetry::traceparent;
 use crate::tool::Scratch;
 
-pub(super) struct Lifecycle {
-    journal: Arc<Journal>,
-    permit: Option<OwnedSemaphorePermit>,
-    cancel: CancellationToken,
-    place: Option<Place>,
-    traceparent: Option<String>,
-    budget: Option<Budget>,
-    accepted: Option<oneshot::Sender<()>>,
+/// Starts a task once it has a slot. If the runtime stops first, the handle says so.
+pub(super) async fn submit(shared: &Arc<Shared>, task: Task) -> TaskHandle {
+    let (open, submission, handle) = OpenTask::new(shared, task);
+    let arrival = if submission.known_failure.is_some() {
+        Arrival::Returning
+    } else if submission.past == Past::Continue && shared.store.is_some() {
+        Arrival::Unread(shared.registry.needs(&submission.start))
+    } else {
+        Arrival::New(shared.registry.needs(&submission.start))
+    };
+    let slot = if matches!(arrival, Arrival::New(_)) { Slot::Taken } else { Slot::Provisional };
+    let _ = open.entry.take_slot(arrival).await;
+    open.begin(Submission { slot, ..submission });
+    handle
 }
 
-impl Lifecycle {
-    /// The task takes its place in its session now, before the future is first polled.
-    pub(super) fn begin(
-        shared: Arc<Shared>,
-        mut task: Task,
-        permit: Option<OwnedSemaphorePermit>,
-        cancel: CancellationToken,
-    ) -> impl Future<Output = Result<TaskResult, Unfinished>> {
-        shared.open_tasks.fetch_add(1, Relaxed);
+/// Starts a task that waits for its slot by itself. `accepted` is told once its start is in the store.
+pub(super) fn enqueue(shared: &Arc<Shared>, task: Task, accepted: oneshot::Sender<()>) -> TaskHandle {
+    let (open, submission, handle) = OpenTask::new(shared, task);
+    open.begin(Submission { accepted: Some(accepted), ..submission });
+    handle
+}
+
+/// All that a parked task keeps in memory.
+struct OpenTask {
+    shared: Arc<Shared>,
+    id: Arc<str>,
+    inbox: Arc<Inbox>,
+    entry: Arc<TaskEntry>,
+    budget: Option<Arc<BudgetNode>>,
+    observers: TaskObservers,
+    session: Option<Box<SessionPosition>>,
+    /// `None` once it has been told.
+    handle: Option<oneshot::Sender<TaskOutcome>>,
+    /// These two are kept over a park only if they could not be found again.
+    journal: Option<Arc<Journal>>,
+    scratch: Option<Arc<Scratch>>,
+}
+
+/// What is needed only until a task first runs.
+struct Submission {
+    start: Arc<Start>,
+    past: Past,
+    known_failure: Option<TaskError>,
+    traceparent: Option<String>,
+    accepted: Option<oneshot::Sender<()>>,
+    slot: Slot,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Slot {
+    None,
+    /// Taken before it was known whether the task is new, and so without the checks of a new one.
+    Provisional,
+    Taken,
+}
+
+/// How a live task leaves its future, unless the runtime stops.
+enum Exit {
+    Ended(Box<TaskResult>),
+    /// With the count of wake-ups that its branches have seen.
+    Parked(u32),
+}
+
+impl OpenTask {
+    fn new(shared: &Arc<Shared>, mut task: Task) -> (Self, Submission, TaskHandle) {
         if task.start.agent.is_empty() {
-            task.start.agent = Arc::clone(&shared.cast.first);
+            task.start.agent = Arc::clone(&shared.registry.first);
         }
         if let Err(why) = crate::schema::check_depth(&task.start.input) {
             task.start.input = serde_json::Value::Null;
-            task.known_failure = Some(TaskError::new(FailureKind::BadTask, format!("the input cannot be kept: {why}")));
+            task.known_failure = Some(TaskError::bad_task(format!("the input cannot be kept: {why}")));
         }
-        let place = task.start.session.as_deref().map(|name| shared.sessions.join(name));
-        let journal = Arc::new(Journal::new(shared, task.id, task.observers));
-        let mut this = Self {
-            journal,
-            permit,
-            cancel,
-            place,
-            traceparent: task.traceparent,
-            budget: task.budget,
-            accepted: task.accepted,
+        if task.start.session.is_some() && shared.store.is_none() {
+            task.known_failure.get_or_insert(TaskError::bad_task("a session needs a store"));
+        }
+        let Task { id, start, past, traceparent, budget, observers, known_failure } = task;
+        let budget = budget.map(|budget| budget.0);
+        let inbox = Arc::new(Inbox::new(Arc::clone(&shared.admission)));
+        let (sender, outcome) = oneshot::channel();
+        let handle = TaskHandle { id: Arc::clone(&id), outcome, inbox: Some(Arc::clone(&inbox)) };
+        shared.open_tasks.fetch_add(1, Relaxed);
+        let open = Self {
+            shared: Arc::clone(shared),
+            id,
+            inbox,
+            entry: Arc::new(TaskEntry::new(&shared.admission, budget.clone())),
+            budget,
+            observers: if observers.is_empty() { None } else { Some(observers.into()) },
+            session: None,
+            handle: Some(sender),
+            journal: None,
+            scratch: None,
         };
-        let (start, past, known_failure) = (Arc::new(task.start), task.past, task.known_failure);
-        async move {
-            match this.live(start, past, known_failure).await {
-                Ok(result) => Ok(result),
-                Err(reason) => Err(Box::pin(this.give_up(reason)).await),
-            }
+        let start = Arc::new(start);
+        (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: Slot::None }, handle)
+    }
+
+    fn begin(mut self, submission: Submission) {
+        // Here and not in the future, so that a session's tasks keep the order of their submission.
+        if let Some(name) = &submission.start.session {
+            self.session = Some(Box::new(self.shared.sessions.join(name)));
+        }
+        let shared = Arc::clone(&self.shared);
+        let mut lifecycle = Lifecycle::new(self);
+        let live = async move {
+            let exit = AssertUnwindSafe(lifecycle.begin(submission)).catch_unwind().await;
+            lifecycle.leave(exit);
+        };
+        shared.lifecycles.spawn_on(live, &shared.tokio);
+    }
+
+    /// Takes up a parked task.
+    fn resume(self) {
+        let shared = Arc::clone(&self.shared);
+        if let Some(reason) = shared.admission.stop_reason() {
+            shared.parked_tasks.fetch_sub(1, Relaxed);
+            let so_far = self.journal.as_ref().and_then(|journal| result_so_far(journal, reason));
+            return self.finish(TaskOutcome::Unfinished(Box::new(Unfinished { reason: reason.clone(), so_far })));
+        }
+        // The slot comes before the journal, so that a flood of decisions loads no more than can run.
+        let slot = self.entry.take_slot(Arrival::Returning);
+        shared.parked_tasks.fetch_sub(1, Relaxed);
+        let is_loaded = self.journal.is_some();
+        let mut lifecycle = Lifecycle::new(self);
+        let live = async move {
+            let exit = AssertUnwindSafe(lifecycle.resume(slot, is_loaded)).catch_unwind().await;
+            lifecycle.leave(exit);
+        };
+        shared.lifecycles.spawn_on(live, &shared.tokio);
+    }
+
+    /// The task is dropped first, so that whoever hears of its end finds it gone.
+    fn finish(mut self, outcome: TaskOutcome) {
+        let handle = self.handle.take();
+        drop(self);
+        if let Some(handle) = handle {
+            let _ = handle.send(outcome);
+        }
+    }
+}
+
+impl Drop for OpenTask {
+    fn drop(&mut self) {
+        self.shared.approvals.withdraw(&self.inbox);
+        self.shared.open_tasks.fetch_sub(1, Relaxed);
+    }
+}
+
+struct Lifecycle {
+    open: OpenTask,
+    journal: Arc<Journal>,
+    wake_ups: Arc<WakeUps>,
+}
+
+impl Lifecycle {
+    fn new(mut open: OpenTask) -> Self {
+        let journal = open.journal.take().unwrap_or_else(|| {
+            Arc::new(Journal::new(Arc::clone(&open.shared), Arc::clone(&open.id), open.observers.clone()))
+        });
+        Self { wake_ups: open.inbox.go_live(), open, journal }
+    }
+
+    async fn begin(&mut self, submission: Submission) -> Result<Exit, Unfinished> {
+        match self.begin_unless_stopped(submission).await {
+            Ok(exit) => Ok(exit),
+            Err(reason) => Err(Box::pin(self.give_up(reason)).await),
         }
     }
 
-    fn shared(&self) -> &Arc<Shared> {
-        &self.journal.shared
-    }
-
-    fn result(&self) -> Option<TaskResult> {
-        self.journal.read(|records| TaskResult::from_records(&self.journal.task, records))
-    }
-
-    async fn live(
-        &mut self,
-        start: Arc<Start>,
-        past: Past,
-        known_failure: Option<TaskError>,
-    ) -> Result<TaskResult, StopReason> {
-        if let Some(reason) = self.shared().admission.stop_reason() {
+    async fn begin_unless_stopped(&mut self, submission: Submission) -> Result<Exit, StopReason> {
+        let Submission { start, past, known_failure, traceparent, accepted, slot } = submission;
+        if let Some(reason) = self.open.shared.admission.stop_reason() {
             return Err(reason.clone());
         }
         if past != Past::None {
             Box::pin(self.journal.load()).await?;
         }
-        let stored = self.journal.read(|records| match &current_attempt(records).first()?.event {
-            Event::Started(start) if past != Past::Restart => Some(Arc::clone(start)),
-            _ => None,
-        });
-        let earlier_result = stored.as_ref().and_then(|_| self.result());
-        let start = stored.unwrap_or_else(|| {
-            self.journal.record(None, Event::Started(Arc::clone(&start)));
-            start
-        });
-        if let Some(name) = &start.session {
-            let place = self.place.get_or_insert_with(|| self.journal.shared.sessions.join(name));
-            Box::pin(place.write_in_order(self.journal.save())).await?;
+        let earlier_result = self.result();
+        if earlier_result.is_none() {
+            self.close_lost_requests();
         }
-        if let Some(accepted) = self.accepted.take() {
+        let (start, earlier_result) = match self.stored_start() {
+            Some(stored) if past != Past::Restart => (stored, earlier_result),
+            _ => {
+                self.journal.record(None, Event::Started(Arc::clone(&start)));
+                (start, None)
+            }
+        };
+        if let Some(name) = &start.session {
+            let sessions = &self.open.shared.sessions;
+            let position = self.open.session.get_or_insert_with(|| Box::new(sessions.join(name)));
+            Box::pin(position.write_in_order(self.journal.save())).await?;
+        }
+        let has_acted = earlier_result.is_none() && self.has_acted();
+        if has_acted {
+            let spending = self.journal.read(|records| Spending::of(records.attempt()));
+            self.open.entry.resume(spending.replies, spending.billed().usd);
+        }
+        if let Some(accepted) = accepted {
             self.journal.save().await?;
             let _ = accepted.send(());
         }
         if let Some(result) = earlier_result {
-            return Ok(result);
+            return Ok(Exit::Ended(Box::new(result)));
         }
-        let scratch = Arc::new(Scratch::new(self.shared().scratch_dir.clone(), start.nonce));
-        let no_store = start.session.is_some() && self.shared().store.is_none();
-        let outcome = match known_failure
-            .or_else(|| no_store.then(|| TaskError::new(FailureKind::BadTask, "a session needs a store")))
-        {
-            Some(error) => Err(error.into()),
-            None => self.run(&start, &scratch).await,
+
+        let mut ready = match known_failure {
+            Some(error) => Err(Halt::Failed(error)),
+            None => Ok(()),
+        };
+        // Waiting is rare, and boxed so that the tasks which do not wait pay nothing for it.
+        if ready.is_ok() && (slot != Slot::Taken || start.session.is_some()) {
+            ready = Box::pin(self.take_turn(&start, slot, has_acted)).await;
+        }
+        self.run(&start, traceparent.as_deref(), ready).await
+    }
+
+    async fn resume(
+        &mut self,
+        slot: impl Future<Output = Result<(), StopReason>>,
+        is_loaded: bool,
+    ) -> Result<Exit, Unfinished> {
+        let ready = self.wait_for_slot(slot).await;
+        // Boxed, since any number of woken tasks may be waiting above.
+        let resumed = Box::pin(async {
+            if let Err(Halt::Stopped(reason)) = ready {
+                return Err(reason);
+            }
+            if !is_loaded {
+                self.journal.load().await?;
+            }
+            let missing = || StopReason::Store(format!("the store has lost the parked task `{}`", self.open.id));
+            let start = self.stored_start().ok_or_else(missing)?;
+            self.run(&start, None, ready).await
+        });
+        match resumed.await {
+            Ok(exit) => Ok(exit),
+            Err(reason) => Err(Box::pin(self.give_up(reason)).await),
+        }
+    }
+
+    fn result(&self) -> Option<TaskResult> {
+        self.journal.read(|records| TaskResult::from_records(&self.open.id, records.all()))
+    }
+
+    fn stored_start(&self) -> Option<Arc<Start>> {
+        self.journal.read(|records| match records.branch(None).next() {
+            Some(Event::Started(start)) => Some(Arc::clone(start)),
+            _ => None,
+        })
+    }
+
+    /// Whether this attempt has done anything that a task which is new would do again.
+    fn has_acted(&self) -> bool {
+        let is_act = |record: &Record| !matches!(record.event, Event::Started(_) | Event::Traced { .. });
+        self.journal.read(|records| records.attempt().iter().any(is_act))
+    }
+
+    /// Records the end of the requests that were in flight at a crash. Their reservations stay in doubt.
+    fn close_lost_requests(&self) {
+        for (branch, model) in self.journal.read(|records| open_requests(records.attempt())) {
+            self.journal.record(branch.as_ref(), Event::interrupted(model, "a crash cut the request off"));
+        }
+    }
+
+    /// Waits for the session's earlier tasks, and then for a slot.
+    async fn take_turn(&self, start: &Start, mut slot: Slot, has_acted: bool) -> Result<(), Halt> {
+        let entry = &self.open.entry;
+        if let Some(position) = self.open.session.as_ref().filter(|position| !position.is_first()) {
+            // The earlier tasks may need the slot, and the money.
+            if has_acted {
+                entry.free_slot()
+            } else {
+                entry.step_back()
+            }
+            slot = Slot::None;
+            self.wait(position.until_first()).await?;
+        }
+        let arrival = match slot {
+            Slot::Taken => return Ok(()),
+            _ if has_acted => Arrival::Returning,
+            Slot::None | Slot::Provisional => Arrival::New(self.open.shared.registry.needs(start)),
+        };
+        self.wait_for_slot(entry.take_slot(arrival)).await
+    }
+
+    async fn wait_for_slot(&self, slot: impl Future<Output = Result<(), StopReason>>) -> Result<(), Halt> {
+        Ok(self.wait(slot).await??)
+    }
+
+    async fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
+        let unless_stopped = self.open.shared.admission.unless_stopped(work);
+        match self.wake_ups.cancel.run_until_cancelled(unless_stopped).await {
+            Some(output) => Ok(output?),
+            None => Err(Halt::Cancelled),
+        }
+    }
+
+    /// Runs the task's own branch if it is `ready`, and records how it ended.
+    async fn run(
+        &mut self,
+        start: &Arc<Start>,
+        trace: Option<&str>,
+        ready: Result<(), Halt>,
+    ) -> Result<Exit, StopReason> {
+        let shared = &self.open.shared;
+        let new_scratch = || Arc::new(Scratch::new(shared.scratch_dir.clone(), start.nonce));
+        let scratch = Arc::clone(self.open.scratch.get_or_insert_with(new_scratch));
+        let seen = self.wake_ups.count();
+        let outcome = match ready {
+            Ok(()) => self.run_own_branch(start, trace, &scratch).await,
+            Err(halt) => Err(halt),
         };
         match outcome {
             Ok(()) => {}
             Err(Halt::Stopped(reason)) => return Err(reason),
+            Err(Halt::Parked) => {
+                self.journal.save().await?;
+                return Ok(Exit::Parked(seen));
+            }
             Err(Halt::Failed(error)) => self.journal.record(None, Event::ended(Err(error))),
-            Err(Halt::Cancelled | Halt::Parked) => self.journal.record(None, Event::ended(Err(TaskError::cancelled()))),
+            Err(Halt::Cancelled) => self.journal.record(None, Event::ended(Err(TaskError::cancelled()))),
         }
         self.journal.save().await?;
         scratch.remove();
         let result = self.result().ok_or(StopReason::Requested)?;
-        self.journal.observers().for_each(|observer| observer.on_result(&start.agent, &result));
-        Ok(result)
+        for observer in self.journal.observers() {
+            observer.on_result(&start.agent, &result);
+        }
+        Ok(Exit::Ended(Box::new(result)))
     }
 
     /// `Ok` means that the task's end is in its journal.
-    async fn run(&mut self, start: &Arc<Start>, scratch: &Arc<Scratch>) -> Result<(), Halt> {
-        let mut visit = None;
-        loop {
-            // Waiting is rare, and boxed so that the tasks which do not wait pay nothing for it.
-            let history = if self.permit.is_none() || start.session.is_some() {
-                Box::pin(self.take_turn(start)).await?
-            } else {
-                Vec::new()
-            };
-            let thread = self.open(start, scratch, history);
-            match thread.perform().await {
-                Err(Halt::Parked) => drop(thread),
-                outcome => {
-                    if outcome.is_ok() && thread.stage.is_new {
-                        thread.stage.seat.mark_whole();
-                    }
-                    return outcome;
-                }
-            }
-            let visit = visit.get_or_insert_with(|| Box::new(self.shared().desk.visit()));
-            Box::pin(self.park(visit)).await?;
+    async fn run_own_branch(
+        &self,
+        start: &Arc<Start>,
+        trace: Option<&str>,
+        scratch: &Arc<Scratch>,
+    ) -> Result<(), Halt> {
+        let mut history = Vec::new();
+        if let (Some(name), Some(store)) = (&start.session, &self.open.shared.store) {
+            history = store.history(name, &self.open.id).await.map_err(|error| self.journal.failed(&error))?;
         }
-    }
-
-    fn open(&self, start: &Arc<Start>, scratch: &Arc<Scratch>, history: Vec<Vec<Record>>) -> Arc<Thread> {
-        let (is_new, earlier_trace) = self.journal.read(|records| {
-            let events = || current_attempt(records).iter().map(|record| &record.event);
-            let trace = events().find_map(|event| {
-                if let Event::Traced { traceparent } = event { Some(traceparent.clone()) } else { None }
-            });
-            (!events().any(|event| matches!(event, Event::Requested { .. })), trace)
+        let task = Arc::new(LiveTask {
+            journal: Arc::clone(&self.journal),
+            entry: Arc::clone(&self.open.entry),
+            inbox: Arc::clone(&self.open.inbox),
+            wake_ups: Arc::clone(&self.wake_ups),
+            scratch: Arc::clone(scratch),
+            driver: steps::drive,
+            history,
+            began: Instant::now(),
+            failed_before: self.journal.read(|records| records.all().iter().any(is_model_failure)),
         });
-        let is_model_failure = |record: &Record| {
-            record.ends_task()
-                && matches!(&record.event, Event::Ended { error: Some(error), .. } if error.kind == FailureKind::Model)
-        };
-        let failed_before = self.journal.read(|records| records.iter().any(is_model_failure));
-        let (journal, seat) = (Arc::clone(&self.journal), self.shared().admission.seat());
-        let stage = Arc::new(Stage { journal, seat, scratch: Arc::clone(scratch), history, is_new, failed_before });
-        let from = Inheritance {
-            purse: self.budget.as_ref().map(|budget| Arc::clone(&budget.0)),
-            // A task that goes on after a pause stays in its trace.
-            span: Parent::Trace(earlier_trace.as_deref().or(self.traceparent.as_deref())),
-            depth_left: u32::MAX,
-            timeout: None,
-            cancel: self.cancel.clone(),
-            ancestors: Vec::new(),
-        };
-        let thread = Thread::open(stage, None, Arc::clone(start), from);
-        if let Some(traceparent) = traceparent(&thread.span.0).filter(|_| earlier_trace.is_none()) {
-            thread.record(Event::Traced { traceparent });
+        // A task that goes on after a pause stays in its trace.
+        let earlier_trace = self.journal.read(|records| {
+            records.branch(None).find_map(|event| match event {
+                Event::Traced { traceparent } => Some(traceparent.clone()),
+                _ => None,
+            })
+        });
+        let cancel = self.wake_ups.cancel.clone();
+        let from = FromParent::task(self.open.budget.clone(), earlier_trace.as_deref().or(trace), cancel);
+        let branch = Branch::open(task, None, Arc::clone(start), from);
+        if earlier_trace.is_none()
+            && let Some(traceparent) = traceparent(&branch.span.0)
+        {
+            branch.record(Event::Traced { traceparent });
         }
-        thread
-    }
-
-    /// Waits for the session's earlier tasks, then for a permit. Returns those tasks' journals.
-    async fn take_turn(&mut self, start: &Start) -> Result<Vec<Vec<Record>>, Halt> {
-        if let Some(place) = self.place.as_ref().filter(|place| !place.is_first()) {
-            // An earlier task that is parked will need a permit to go on.
-            self.permit = None;
-            self.wait(place.turn()).await?;
-        }
-        if self.permit.is_none() {
-            let permit = self.wait(self.journal.saving(pin!(self.shared().permits.acquire()))).await??;
-            self.permit = Some(permit);
-        }
-        match (&start.session, &self.shared().store) {
-            (Some(name), Some(store)) => {
-                Ok(store.history(name, &self.journal.task).await.map_err(|error| self.journal.failed(&error))?)
-            }
-            _ => Ok(Vec::new()),
-        }
-    }
-
-    /// Waits for at least one decision, with no permit, and with the journal only in the store.
-    async fn park(&mut self, visit: &mut Visit) -> Result<(), Halt> {
-        self.journal.save().await?;
-        let open = self.journal.read(open_approvals);
-        self.journal.unload();
-        self.permit = None;
-        let decided = self.wait(visit.wait(open.iter().map(|(_, _, approval)| approval))).await;
-        if !matches!(decided, Err(Halt::Stopped(_))) {
-            self.journal.load().await?;
-        }
-        for (id, decision) in decided? {
-            if let Some((thread, call, _)) = open.iter().find(|(_, _, approval)| approval.id == id) {
-                self.journal.record(thread.as_ref(), Event::Decided { call: *call, id, decision });
-            }
-        }
-        Ok(())
-    }
-
-    async fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        Ok(self
-            .cancel
-            .run_until_cancelled(self.shared().admission.unless_stopped(work))
-            .await
-            .ok_or(Halt::Cancelled)??)
+        branch.run_supervised().await
     }
 
     async fn give_up(&self, reason: StopReason) -> Unfinished {
-        let was_sent = |record: &Record| matches!(record.event, Event::Requested { .. });
-        let so_far = self.journal.read(|records| {
-            let stopped = || Err(TaskError::new(FailureKind::Cancelled, &reason));
-            records.iter().any(was_sent).then(|| Box::new(TaskResult::new(&self.journal.task, records, stopped())))
-        });
+        let so_far = result_so_far(&self.journal, &reason);
         // A task that has done nothing leaves nothing behind, and is new again next time.
-        let has_acted = self.journal.read(|records| records.len() > 2 || records.iter().any(was_sent));
-        let saved = if has_acted { self.journal.save().await } else { Ok(()) };
+        let saved = if self.has_acted() { self.journal.save().await } else { Ok(()) };
         Unfinished { reason: saved.err().unwrap_or(reason), so_far }
+    }
+
+    fn leave(self, exit: std::thread::Result<Result<Exit, Unfinished>>) {
+        let outcome = match exit {
+            Ok(Ok(Exit::Parked(seen))) => return self.park(seen),
+            Ok(Ok(Exit::Ended(result))) => {
+                self.open.entry.end();
+                TaskOutcome::Ended(result)
+            }
+            Ok(Err(unfinished)) => TaskOutcome::Unfinished(Box::new(unfinished)),
+            Err(panic) => TaskOutcome::Panicked(panic),
+        };
+        self.open.finish(outcome);
+    }
+
+    /// Gives back the slot. The money that the task is expected to need stays set aside.
+    fn park(self, seen: u32) {
+        let Self { mut open, journal, .. } = self;
+        if open.shared.store.is_none() {
+            open.journal = Some(journal);
+        }
+        if open.shared.scratch_dir.is_some() {
+            open.scratch = None;
+        }
+        open.shared.parked_tasks.fetch_add(1, Relaxed);
+        open.entry.free_slot();
+        let inbox = Arc::clone(&open.inbox);
+        inbox.park(seen, Box::new(move || open.resume()));
     }
 }
 
-impl Drop for Lifecycle {
-    fn drop(&mut self) {
-        self.shared().open_tasks.fetch_sub(1, Relaxed);
-    }
+fn is_model_failure(record: &Record) -> bool {
+    let is_failure =
+        matches!(&record.event, Event::Ended { error: Some(error), .. } if error.kind == FailureKind::Model);
+    is_failure && record.ends_task()
+}
+
+/// The tokens and cost of a task that a stop has cut short, if it has sent a request.
+fn result_so_far(journal: &Journal, reason: &StopReason) -> Option<Box<TaskResult>> {
+    journal.read(|records| {
+        if !records.all().iter().any(|record| matches!(record.event, Event::Requested { .. })) {
+            return None;
+        }
+        let stopped = Err(TaskError::new(FailureKind::Cancelled, reason));
+        Some(Box::new(TaskResult::new(&journal.task, records.all(), stopped)))
+    })
 }

@@ -1,76 +1,55 @@
-//! The handle, the actors behind it, and the drivers that turn the loop's steps into I/O.
+//! The handle, the actors behind it, and the code that turns the loop's steps into I/O.
 //!
 //! ```text
-//! Runtime::submit -- permit --> lifecycle (one small future per task: load, park, finish)
-//!                                   |
-//!   root supervisor                 v
-//!    |- agent supervisor ---- agent actor, one per thread --> driver --> request, calls
-//!    `- tool supervisors ---- worker actors <-------------------------------------'
+//! Runtime::submit -- task slot --> lifecycle (one small future for each live task: load, park, finish)
+//!                                      |
+//!   root supervisor                    v
+//!    |- agent supervisor ---- agent actor, one for each branch --> steps: request, calls
+//!    `- tool supervisors ---- worker actors <---------------------------------------'
 //! ```
+//!
+//! The modules are listed from the lowest up, and each imports only from those before it.
 
-mod agent_actor;
-mod agent_supervisor;
-mod billing;
-mod builder;
-mod calls;
-mod cast;
-mod desk;
-mod driver;
-mod handle;
-mod hooks;
-mod journal;
-mod lifecycle;
-mod permits;
-mod request;
-mod root;
+// What all the others speak of.
+mod halt;
+mod inbox;
+mod siblings;
+
+mod flow;
+
+// What all tasks share.
+mod actors;
+mod approvals;
+mod registry;
 mod sessions;
+mod shared;
+
+// One live task.
+mod journal;
+
+mod branch;
+
+mod steps;
+
+// A task from its submission to its result.
 mod task;
-mod thread;
-mod tool_pool;
-mod tool_worker;
 
-use std::collections::HashSet;
-use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+mod lifecycle;
 
-use parking_lot::Mutex;
-use ractor::ActorRef;
+// The runtime as a program sees it.
+mod stats;
 
-pub use self::builder::{BuildError, RuntimeBuilder};
-pub(crate) use self::cast::{Flow, FlowNeeds};
-pub use self::handle::{Runtime, Stats};
+mod builder;
+mod handle;
+
+pub use self::builder::RuntimeBuilder;
+pub(crate) use self::flow::{Flow, FlowNeeds, StepRunner};
+pub(crate) use self::halt::{Halt, WorstHalt};
+pub use self::handle::Runtime;
+pub(crate) use self::handle::results_first;
+pub(crate) use self::journal::unix_millis;
+pub use self::registry::BuildError;
+pub(crate) use self::siblings::{Attempted, Siblings};
+pub use self::stats::Stats;
 pub(crate) use self::task::Past;
 pub use self::task::{Task, TaskHandle, Unfinished, Update, Updates};
-pub(crate) use self::thread::{Halt, Thread};
-pub(crate) use self::{handle::results_first, journal::unix_millis};
-use crate::agent::Observer;
-use crate::limit::Admission;
-use crate::store::Store;
-
-/// What all tasks of one runtime share.
-struct Shared {
-    cast: cast::Cast,
-    admission: Arc<Admission>,
-    agents: ActorRef<agent_supervisor::Order>,
-    permits: permits::Permits,
-    store: Option<Arc<dyn Store>>,
-    scratch_dir: Option<Arc<Path>>,
-    desk: desk::Desk,
-    sessions: sessions::Sessions,
-    observers: Vec<Box<dyn Observer>>,
-    capture_content: bool,
-    warned: Mutex<HashSet<(&'static str, Arc<str>)>>,
-    /// Tasks that were submitted and have not been given back.
-    open_tasks: AtomicUsize,
-    actors: Arc<AtomicUsize>,
-}
-
-impl Shared {
-    fn warn_once(&self, kind: &'static str, model: &Arc<str>, message: impl FnOnce() -> String) {
-        if self.warned.lock().insert((kind, Arc::clone(model))) {
-            let message = message();
-            self.observers.iter().for_each(|observer| observer.on_warning(&message));
-        }
-    }
-}

@@ -9,8 +9,8 @@ use tokio::sync::{Notify, SetOnce};
 #[derive(Clone, Default)]
 pub(super) struct Sessions(Arc<Mutex<HashMap<String, VecDeque<Arc<Signals>>>>>);
 
-/// A task's place in its session's queue, until it is dropped.
-pub(super) struct Place {
+/// A task's position in its session's queue, until it is dropped.
+pub(super) struct SessionPosition {
     sessions: Sessions,
     name: String,
     own: Arc<Signals>,
@@ -25,12 +25,13 @@ struct Signals {
 }
 
 impl Sessions {
-    pub(super) fn join(&self, name: &str) -> Place {
-        let (own, mut queues) = (Arc::new(Signals::default()), self.0.lock());
+    pub(super) fn join(&self, name: &str) -> SessionPosition {
+        let own = Arc::new(Signals::default());
+        let mut queues = self.0.lock();
         let queue = queues.entry(name.to_owned()).or_default();
         let before = queue.back().cloned();
         queue.push_back(Arc::clone(&own));
-        Place { sessions: self.clone(), name: name.to_owned(), own, before }
+        SessionPosition { sessions: self.clone(), name: name.to_owned(), own, before }
     }
 
     /// The tasks that are not first in their session.
@@ -39,7 +40,7 @@ impl Sessions {
     }
 }
 
-impl Place {
+impl SessionPosition {
     /// A store orders a session by its tasks' first writes, so those are made in the queue's order.
     pub(super) async fn write_in_order<T>(&self, write: impl Future<Output = T>) -> T {
         if let Some(before) = &self.before {
@@ -55,22 +56,24 @@ impl Place {
         queues.get(&self.name).and_then(VecDeque::front).is_some_and(|first| Arc::ptr_eq(first, &self.own))
     }
 
-    pub(super) async fn turn(&self) {
+    pub(super) async fn until_first(&self) {
         while !self.is_first() {
             self.own.moved_up.notified().await;
         }
     }
 }
 
-impl Drop for Place {
+impl Drop for SessionPosition {
     fn drop(&mut self) {
         let _ = self.own.written.set(());
         let mut queues = self.sessions.0.lock();
         let Some(queue) = queues.get_mut(&self.name) else { return };
-        queue.retain(|place| !Arc::ptr_eq(place, &self.own));
+        queue.retain(|position| !Arc::ptr_eq(position, &self.own));
         match queue.front() {
             Some(first) => first.moved_up.notify_one(),
-            None => drop(queues.remove(&self.name)),
+            None => {
+                queues.remove(&self.name);
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A task as its submitter sees it: before, during and after.
 
+use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,9 +10,8 @@ use std::task::{Context, Poll, ready};
 use futures::Stream;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinHandle;
-use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::inbox::Inbox;
 use crate::agent::{Observer, Record, Start, TaskError, TaskResult};
 use crate::limit::{Budget, StopReason};
 
@@ -33,8 +33,6 @@ pub struct Task {
     pub(super) observers: Vec<Box<dyn Observer>>,
     /// How the task is to fail without running, if that is known before it starts.
     pub(crate) known_failure: Option<TaskError>,
-    /// Told once the task's start is in the store.
-    pub(super) accepted: Option<oneshot::Sender<()>>,
 }
 
 /// What to make of a journal that the store may already hold under the task's id.
@@ -58,7 +56,6 @@ impl Task {
             budget: None,
             observers: Vec::new(),
             known_failure: None,
-            accepted: None,
         }
     }
 
@@ -66,7 +63,9 @@ impl Task {
     /// gives its result again.
     pub fn id(mut self, id: impl AsRef<str>) -> Self {
         self.id = id.as_ref().into();
-        self.past = if self.past == Past::None { Past::Continue } else { self.past };
+        if self.past == Past::None {
+            self.past = Past::Continue;
+        }
         self
     }
 
@@ -170,18 +169,28 @@ impl fmt::Debug for Task {
 pub struct Unfinished {
     /// Why.
     pub reason: StopReason,
-    /// Its books so far, as a `cancelled` result, if it had sent a request. Those of a task that is
+    /// Its tokens and cost so far, as a `cancelled` result, if it had sent a request. Those of a task that is
     /// parked in a store are in the store only.
     pub so_far: Option<Box<TaskResult>>,
 }
 
-/// A submitted task. Await it for the result. Dropping it cancels the task.
-#[derive(Debug)]
+/// What a task's lifecycle tells its handle. It is boxed, since a parked task keeps room for it.
+pub(super) enum TaskOutcome {
+    Ended(Box<TaskResult>),
+    Unfinished(Box<Unfinished>),
+    /// Only a store or an observer of the caller's can panic there.
+    Panicked(Box<dyn Any + Send>),
+}
+
+/// A submitted task. Await it for the result.
+///
+/// Dropping it cancels the task, unless the runtime has [stopped](crate::Runtime::stop).
 #[must_use = "dropping the handle cancels the task"]
 pub struct TaskHandle {
     pub(super) id: Arc<str>,
-    pub(super) outcome: JoinHandle<Result<TaskResult, Unfinished>>,
-    pub(super) cancel: DropGuard,
+    pub(super) outcome: oneshot::Receiver<TaskOutcome>,
+    /// `None` once the handle is detached.
+    pub(super) inbox: Option<Arc<Inbox>>,
 }
 
 impl TaskHandle {
@@ -192,12 +201,14 @@ impl TaskHandle {
 
     /// Ends the task as `cancelled`, unless it ends first. Its requests and calls are dropped.
     pub fn cancel(&self) {
-        self.cancel.token().cancel();
+        if let Some(inbox) = &self.inbox {
+            inbox.cancel();
+        }
     }
 
     /// Lets the task run on without a handle.
-    pub fn detach(self) {
-        let _: CancellationToken = self.cancel.disarm();
+    pub fn detach(mut self) {
+        self.inbox = None;
     }
 }
 
@@ -206,11 +217,25 @@ impl Future for TaskHandle {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         Poll::Ready(match ready!(Pin::new(&mut self.outcome).poll(context)) {
-            Ok(outcome) => outcome,
-            // Only a store or an observer of the caller's can panic here.
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            Ok(TaskOutcome::Ended(result)) => Ok(*result),
+            Ok(TaskOutcome::Unfinished(unfinished)) => Err(*unfinished),
+            Ok(TaskOutcome::Panicked(panic)) => std::panic::resume_unwind(panic),
             Err(_) => Err(Unfinished { reason: StopReason::Requested, so_far: None }),
         })
+    }
+}
+
+impl Drop for TaskHandle {
+    fn drop(&mut self) {
+        if let Some(inbox) = &self.inbox {
+            inbox.abandon();
+        }
+    }
+}
+
+impl fmt::Debug for TaskHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskHandle").field("id", &self.id).finish_non_exhaustive()
     }
 }
 
@@ -255,8 +280,10 @@ impl Subscriber {
     fn send(&self, update: impl FnOnce() -> Update) {
         let is_full = self.sender.capacity() <= 1;
         let was_full = self.lagged.swap(is_full, Relaxed);
-        if !(is_full && was_full) {
-            let _ = self.sender.try_send(if is_full { Update::Lagged } else { update() });
+        if !is_full {
+            let _ = self.sender.try_send(update());
+        } else if !was_full {
+            let _ = self.sender.try_send(Update::Lagged);
         }
     }
 }

@@ -98,12 +98,13 @@ impl<'a> Request<'a> {
 
     /// The schema that the answer must follow, if it must be JSON.
     pub(super) fn output_schema(&self) -> Option<Value> {
+        // That is the agent's own schema. The one in `response_format` may be rewritten for a provider.
+        if let Some(schema) = self.schema_in_system_message() {
+            return Some(schema);
+        }
         let mut format = parse(self.response_format);
         if let Some(schema) = format.pointer_mut("/json_schema/schema") {
             return Some(schema.take());
-        }
-        if let Some(schema) = self.schema_in_system_message() {
-            return Some(schema);
         }
         if format["type"] == "json_object" {
             return Some(json!({"type": "object"}));

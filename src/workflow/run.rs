@@ -4,9 +4,8 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 use serde_json::Value;
 
 use super::definition::{Work, Workflow};
@@ -14,11 +13,13 @@ use super::graph::Graph;
 use super::plan::{Loop, Plan};
 use super::scope::{Reader, Round, Values};
 use crate::agent::{FailureKind, TaskError};
-use crate::runtime::{Flow, FlowNeeds, Halt, Thread};
+use crate::runtime::{Attempted, Flow, FlowNeeds, Halt, Siblings, StepRunner, WorstHalt};
 use crate::template::Data;
 
 const MAX_ITEMS: usize = 1000;
 const ITEMS_AT_ONCE: usize = 16;
+/// A guess at the length of a `for_each` list, for the budget to go by until a task has ended.
+const LIKELY_ITEMS: u64 = 8;
 
 pub(super) struct CompiledWorkflow {
     pub(super) workflow: Workflow,
@@ -32,18 +33,20 @@ impl Flow for CompiledWorkflow {
     }
 
     fn needs(&self) -> Result<FlowNeeds, String> {
-        self.plan.as_ref()?;
+        let plan = self.plan.as_ref()?;
         let mut needs = FlowNeeds { agents: Vec::new(), tools: Vec::new(), cap: self.workflow.cap };
-        for step in &self.workflow.steps {
+        for (position, step) in self.workflow.steps.iter().enumerate() {
+            let items = if plan.nodes[position].for_each.is_some() { LIKELY_ITEMS } else { 1 };
+            let rounds = plan.repeat_of(position).map_or(1, |repeat| u64::from(repeat.max));
             match &step.work {
-                Work::Agent(agent) => needs.agents.push(agent.clone()),
+                Work::Agent(agent) => needs.agents.push((agent.clone(), items * rounds)),
                 Work::Tool(tool) => needs.tools.push((**tool).clone()),
             }
         }
         Ok(needs)
     }
 
-    async fn run(&self, branch: &Thread, input: &Value) -> Result<Value, Halt> {
+    async fn run(&self, branch: &dyn StepRunner, input: &Value) -> Result<Value, Halt> {
         let plan = self.plan.as_ref().map_err(|why| failure("the workflow", why))?;
         let values = Values::new(plan, input);
         let run = Run { workflow: &self.workflow, plan, branch, values: &values };
@@ -61,36 +64,11 @@ fn failure(what: &str, why: impl std::fmt::Display) -> TaskError {
     TaskError::new(FailureKind::Step, format!("{what}: {why}"))
 }
 
-/// Why steps that ran side by side did not all give an output: the most serious of their halts.
-#[derive(Default)]
-struct WorstHalt(Option<Halt>);
-
-impl WorstHalt {
-    fn add(&mut self, halt: Halt) {
-        if self.0.as_ref().is_none_or(|worst| severity(&halt) > severity(worst)) {
-            self.0 = Some(halt);
-        }
-    }
-
-    /// After a failure or a stop no step starts, but those that have started run to their end.
-    fn allows_new_steps(&self) -> bool {
-        matches!(self.0, None | Some(Halt::Parked))
-    }
-
-    fn into_result(self) -> Result<(), Halt> {
-        match self.0 {
-            Some(halt) => Err(halt),
-            None => Ok(()),
-        }
-    }
-}
-
-/// A stop outranks a failure, since the failure will be found again when the task goes on.
-fn severity(halt: &Halt) -> u8 {
-    match halt {
-        Halt::Parked => 0,
-        Halt::Failed(_) => 1,
-        Halt::Stopped(_) | Halt::Cancelled => 2,
+/// A step or an item that is parked is run again from its position.
+fn attempted<T>(position: usize, outcome: Result<T, Halt>) -> Attempted<usize, (usize, Result<T, Halt>)> {
+    match outcome {
+        Err(Halt::Parked) => Attempted::Parked(position),
+        outcome => Attempted::Done((position, outcome)),
     }
 }
 
@@ -98,28 +76,33 @@ fn severity(halt: &Halt) -> u8 {
 struct Run<'a> {
     workflow: &'a Workflow,
     plan: &'a Plan,
-    branch: &'a Thread,
+    branch: &'a dyn StepRunner,
     values: &'a Values,
 }
 
 impl<'a> Run<'a> {
     /// Runs the steps of `graph` as their needs are met.
     async fn run_graph(self, graph: &Graph, round: Option<&Round>) -> Result<(), Halt> {
-        let start = |step: usize| self.run_member(step, round).map(move |outcome| (step, outcome));
+        let start = |step: usize| self.run_member(step, round).map(move |outcome| attempted(step, outcome));
         let mut schedule = graph.schedule();
-        let mut running = FuturesUnordered::new();
+        let mut steps = Siblings::new(self.branch.wake_ups(), usize::MAX, start);
         let mut worst_halt = WorstHalt::default();
         loop {
-            while worst_halt.allows_new_steps()
-                && let Some(step) = schedule.take_ready()
-            {
-                running.push(start(step));
+            while let Some(step) = schedule.take_ready() {
+                steps.add(step);
             }
-            match running.next().await {
+            match steps.next().await {
                 Some((step, Ok(()))) => schedule.mark_ended(step),
-                Some((_, Err(halt))) => worst_halt.add(halt),
+                Some((_, Err(halt))) => {
+                    // After a failure or a stop no step starts, but those that have started run to their end.
+                    steps.close();
+                    worst_halt.add(halt);
+                }
                 None => break,
             }
+        }
+        if steps.has_parked() {
+            worst_halt.add(Halt::Parked);
         }
         worst_halt.into_result()
     }
@@ -188,26 +171,27 @@ impl<'a> Run<'a> {
     async fn run_items(self, position: usize, name: &str, reader: &Reader, items: &[Value]) -> Result<Value, Halt> {
         let start = |index: usize| {
             let scope = self.values.scope(reader.clone(), Some(&items[index]));
-            self.run_branch(position, format!("{name}[{index}]"), scope).map(move |outcome| (index, outcome))
+            self.run_branch(position, format!("{name}[{index}]"), scope).map(move |outcome| attempted(index, outcome))
         };
         let mut outputs = vec![Value::Null; items.len()];
-        let mut waiting = 0..items.len();
-        let mut running = FuturesUnordered::new();
+        let mut running = Siblings::new(self.branch.wake_ups(), ITEMS_AT_ONCE, start);
+        for index in 0..items.len() {
+            running.add(index);
+        }
         let mut worst_halt = WorstHalt::default();
-        loop {
-            while worst_halt.allows_new_steps()
-                && running.len() < ITEMS_AT_ONCE
-                && let Some(index) = waiting.next()
-            {
-                running.push(start(index));
-            }
-            match running.next().await {
-                Some((index, Ok(output))) => outputs[index] = output,
+        while let Some((index, outcome)) = running.next().await {
+            match outcome {
+                Ok(output) => outputs[index] = output,
                 // The item's output stays null.
-                Some((_, Err(halt))) if self.tolerates(position, &halt) => {}
-                Some((_, Err(halt))) => worst_halt.add(halt),
-                None => break,
+                Err(halt) if self.tolerates(position, &halt) => {}
+                Err(halt) => {
+                    running.close();
+                    worst_halt.add(halt);
+                }
             }
+        }
+        if running.has_parked() {
+            worst_halt.add(Halt::Parked);
         }
         worst_halt.into_result()?;
         Ok(outputs.into())

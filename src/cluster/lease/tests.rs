@@ -19,9 +19,9 @@ fn table_with_cap(dollars: u32) -> LeaseTable {
 struct Worker {
     state: LeaseState,
     tracker: RenewalTracker,
-    ledger_cap: Usd,
+    own_cap: Usd,
     reserved: Usd,
-    appetite: Appetite,
+    need: BudgetNeed,
 }
 
 /// How a renewal's write goes.
@@ -38,9 +38,9 @@ impl Worker {
         Self {
             state: LeaseState::new(name.to_string()),
             tracker: RenewalTracker::default(),
-            ledger_cap: Usd::ZERO,
+            own_cap: Usd::ZERO,
             reserved: Usd::ZERO,
-            appetite: Appetite { spent: Usd::ZERO, committed: usd(committed), short_of: Usd::ZERO, is_stalled: false },
+            need: BudgetNeed { spent: Usd::ZERO, committed: usd(committed), short_of: Usd::ZERO, is_stalled: false },
         }
     }
 
@@ -52,13 +52,13 @@ impl Worker {
     fn try_renew(&mut self, stored: &mut LeaseTable, now: Instant, write: Write) {
         let mut table = stored.clone();
         self.tracker.strike_off_silent(&mut table, now);
-        let target = self.state.begin_renewal(&mut table, &self.appetite);
-        let in_use = self.appetite.spent + self.reserved;
-        self.ledger_cap = self.ledger_cap.min(ledger_cap(&table, target.cap_to_keep).max(in_use));
-        let cap = self.state.add_row(&mut table, &target, self.ledger_cap, Stats::default());
+        let target = self.state.begin_renewal(&mut table, &self.need);
+        let in_use = self.need.spent + self.reserved;
+        self.own_cap = self.own_cap.min(own_cap(&table, target.cap_to_keep).max(in_use));
+        let cap = self.state.add_row(&mut table, &target, self.own_cap, Stats::default());
         if write == Write::Acknowledged {
             self.state.confirm_renewal(cap, &target);
-            self.ledger_cap = ledger_cap(&table, cap);
+            self.own_cap = own_cap(&table, cap);
         }
         if write != Write::Refused {
             *stored = table;
@@ -107,11 +107,11 @@ fn a_worker_leases_ahead_for_two_renewals_of_spending() {
     let mut table = table_with_cap(100);
     let mut worker = Worker::new("a", 8);
     worker.renew(&mut table);
-    worker.appetite.spent = usd(3);
+    worker.need.spent = usd(3);
     worker.renew(&mut table);
-    assert_eq!(worker.ledger_cap, usd(3 + 8 + 2 + 2 * 3));
+    assert_eq!(worker.own_cap, usd(3 + 8 + 2 + 2 * 3));
     worker.renew(&mut table);
-    assert_eq!(worker.ledger_cap, usd(3 + 8 + 2));
+    assert_eq!(worker.own_cap, usd(3 + 8 + 2));
 }
 
 #[test]
@@ -119,9 +119,9 @@ fn a_stalled_worker_gives_back_what_is_too_little_for_it() {
     let mut table = table_with_cap(10);
     let mut worker = Worker::new("a", 8);
     worker.renew(&mut table);
-    worker.appetite.spent = usd(4);
-    worker.appetite.short_of = usd(7);
-    worker.appetite.is_stalled = true;
+    worker.need.spent = usd(4);
+    worker.need.short_of = usd(7);
+    worker.need.is_stalled = true;
     worker.renew(&mut table);
     assert_eq!(table.free(), usd(6));
     assert_eq!(table.stalled_on(), Some(usd(7)));
@@ -136,7 +136,7 @@ fn a_job_without_a_budget_holds_no_worker_back() {
     let mut table = LeaseTable::default();
     let mut worker = Worker::new("a", 8);
     worker.renew(&mut table);
-    assert_eq!(worker.ledger_cap, Usd::MAX);
+    assert_eq!(worker.own_cap, Usd::MAX);
     assert_eq!(table.members["a"].leased, usd(10));
 }
 
@@ -166,9 +166,9 @@ fn a_worker_that_was_taken_for_dead_is_not_charged_twice() {
     worker.renew(&mut table);
     strike_off_all(&mut table);
 
-    worker.appetite.committed = usd(16);
+    worker.need.committed = usd(16);
     worker.renew(&mut table);
-    assert_eq!(worker.ledger_cap, usd(20));
+    assert_eq!(worker.own_cap, usd(20));
     assert_eq!(table.spent_or_lost, usd(10));
     assert_eq!(table.members["a"].leased, usd(10));
 
@@ -226,18 +226,18 @@ fn leases_never_add_up_to_more_than_the_cap() {
                     let dies = event == 1;
                     if !dies {
                         worker.tracker.strike_off_silent(&mut table, now);
-                        worker.state.leave(&mut table, worker.appetite.spent, None);
+                        worker.state.leave(&mut table, worker.need.spent, None);
                     }
-                    spent_by_former_workers += worker.appetite.spent;
+                    spent_by_former_workers += worker.need.spent;
                     *worker = Worker::new(format!("joined at {step}"), 0);
                 }
                 3..18 => {
                     let mut up_to = |most: Usd| Usd::from_picos(rng.u64(..=most.picos()));
-                    worker.appetite.spent += up_to(worker.reserved.per(4));
-                    worker.reserved = up_to(worker.ledger_cap - worker.appetite.spent);
-                    worker.appetite.committed = worker.reserved + up_to(usd(10));
-                    worker.appetite.short_of = if rng.bool() { usd(rng.u32(1..30)) } else { Usd::ZERO };
-                    worker.appetite.is_stalled = worker.appetite.short_of > Usd::ZERO && rng.bool();
+                    worker.need.spent += up_to(worker.reserved.per(4));
+                    worker.reserved = up_to(worker.own_cap - worker.need.spent);
+                    worker.need.committed = worker.reserved + up_to(usd(10));
+                    worker.need.short_of = if rng.bool() { usd(rng.u32(1..30)) } else { Usd::ZERO };
+                    worker.need.is_stalled = worker.need.short_of > Usd::ZERO && rng.bool();
                 }
                 18..22 => worker.try_renew(&mut table, now, Write::Refused),
                 22..26 => worker.try_renew(&mut table, now, Write::Unacknowledged),
@@ -245,7 +245,7 @@ fn leases_never_add_up_to_more_than_the_cap() {
             }
 
             let in_table = table.spent_or_lost + table.members.values().map(|member| member.leased).sum();
-            let spendable = spent_by_former_workers + workers.iter().map(|worker| worker.ledger_cap).sum();
+            let spendable = spent_by_former_workers + workers.iter().map(|worker| worker.own_cap).sum();
             let shares: f64 = table.members.values().map(|member| member.share).sum();
             assert!(in_table <= cap, "seed {seed}, step {step}: the table holds {in_table}");
             assert!(spendable <= in_table, "seed {seed}, step {step}: {spendable} can be spent of {in_table}");

@@ -16,9 +16,7 @@ pub(crate) trait Executor: Send + Sync {
     async fn submit(&self, task: Task) -> BoxFuture<'static, Result<TaskResult, Unfinished>>;
     async fn collect_decisions(&self);
     fn stats(&self) -> Stats;
-    fn control(&self, _control: Control) -> Result<(), ControlError> {
-        Err(ControlError::Stopped)
-    }
+    fn control(&self, control: Control) -> Result<(), ControlError>;
     fn stop(&self);
     fn stop_reason(&self) -> Option<StopReason>;
     async fn shutdown(&self);

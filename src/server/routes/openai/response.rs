@@ -141,6 +141,10 @@ impl ChunkStream {
 
     /// A chunk with whatever of the reply `whole` has not gone out.
     fn rest_chunk(&mut self, whole: &str) -> Option<sse::Event> {
+        // Reasoning that a model wrote before its answer has gone out too, and is no part of `whole`.
+        if self.sent.trim_end().ends_with(whole.trim_end()) {
+            return None;
+        }
         self.text_chunk(whole.strip_prefix(&self.sent).unwrap_or(whole))
     }
 

@@ -1,0 +1,68 @@
+//! A failed attempt at a request or a call, as the scheduler is told of it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// A failure, by what it says about the model or tool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailureClass {
+    RateLimited,
+    Overloaded,
+    Unreachable,
+    TimedOut,
+    Failed,
+    /// The provider is up and will not serve the request.
+    Rejected(Hint),
+    /// It says nothing about the model: the input was too long, say, or the task's own time ran out.
+    Unrelated,
+}
+
+/// What a rejection's status or words point to. Only other requests can show whether that is so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Hint {
+    /// As with 400.
+    Request,
+    /// As with 403, or with words that may be quoted from the request.
+    Either,
+    /// The key, the model or the credit, as with 401, 402 and 404.
+    Account,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Failure<'a> {
+    pub(crate) class: FailureClass,
+    pub(crate) message: &'a str,
+    pub(crate) retry_after: Option<Duration>,
+}
+
+/// One sending of a request or a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempt {
+    /// Attempts on one model or tool are numbered in the order in which they were let go.
+    pub(super) number: u64,
+    pub(super) sent_at: Instant,
+    pub(super) task: u64,
+    pub(super) task_began: Instant,
+}
+
+/// What one request or call has been through with one model or tool.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct AttemptHistory {
+    /// Without the 429s, which are waits.
+    pub(crate) failures: u32,
+    /// The number of its first attempt that failed.
+    pub(super) first_failure: Option<u64>,
+    /// How many attempts had been let go when its first rejection came back.
+    pub(super) first_rejection: Option<u64>,
+    /// Whether the model failed the same task in an earlier attempt at it, which is evidence enough.
+    pub(super) failed_before: bool,
+    /// Whether an earlier run had this request rejected, and stopped before it knew why.
+    pub(super) rejected_before: bool,
+}
+
+impl AttemptHistory {
+    pub(crate) fn new(failed_before: bool, rejected_before: bool) -> Self {
+        Self { failed_before, rejected_before, ..Self::default() }
+    }
+}

@@ -1,0 +1,74 @@
+//! What the started tasks of a shared budget will still need, so that the money goes to finishing them.
+//!
+//! It learns from the bills of replies. What an outage or a kill put in doubt says nothing of a task's cost.
+
+use crate::usage::Usd;
+
+/// What can be said of a task's cost before any task has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CostGuess {
+    /// The worst case of its first request, which stands in for a bill until a reply has been seen.
+    pub(crate) request: Usd,
+    /// How many requests it may well make.
+    pub(crate) requests: u64,
+    /// The task's own cap, if it has one.
+    pub(crate) cap: Option<Usd>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Forecast {
+    /// Parked tasks are among them.
+    pub(super) started: u64,
+    started_cost: Usd,
+    ended: u64,
+    ended_cost: Usd,
+    replies: u64,
+    replies_cost: Usd,
+}
+
+impl Forecast {
+    pub(super) fn add_task(&mut self) {
+        self.started += 1;
+    }
+
+    /// Counts replies of a started task.
+    pub(super) fn add_replies(&mut self, replies: u64, cost: Usd) {
+        self.replies += replies;
+        self.replies_cost += cost;
+        self.started_cost += cost;
+    }
+
+    /// A task that has ended, and has cost anything, is a sample of what one costs.
+    pub(super) fn remove_task(&mut self, cost: Usd, has_ended: bool) {
+        self.started -= 1;
+        self.started_cost -= cost;
+        if has_ended && cost > Usd::ZERO {
+            self.ended += 1;
+            self.ended_cost += cost;
+        }
+    }
+
+    /// What has to be left for one more task to start.
+    pub(super) fn needed_to_start(&self, guess: CostGuess) -> Usd {
+        if self.started == 0 {
+            return self.ended_cost.per(self.ended);
+        }
+        self.needed_by_started(guess) + self.cost_of_a_task(guess)
+    }
+
+    /// Each started task is given the cost of a whole task, and as much again as it has cost so far: the
+    /// longer a task has run, the more it is likely to need. Too high a figure only means that fewer run at
+    /// once as the money runs out.
+    pub(super) fn needed_by_started(&self, guess: CostGuess) -> Usd {
+        self.cost_of_a_task(guess) * self.started + self.started_cost
+    }
+
+    fn cost_of_a_task(&self, guess: CostGuess) -> Usd {
+        let request = if self.replies == 0 { guess.request } else { self.replies_cost.per(self.replies) };
+        let guessed = (request * guess.requests).min(guess.cap.unwrap_or(Usd::MAX));
+        // Cheap tasks end first, so what the others have cost counts too. The guess stands for one more
+        // task, and fades as real ones end.
+        let estimate = (guessed + self.ended_cost + self.started_cost).per(self.ended + 1);
+        estimate.min(guessed.max(self.ended_cost.per(self.ended)))
+    }
+}

@@ -1,0 +1,138 @@
+//! One model's waiting requests, and all that is known of that model: its limits, health and replies.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::declared_limits::{DeclaredLimits, Limits, Load};
+use super::health::{Health, OutageThreshold};
+use super::held::Held;
+use super::learnt_limits::LearntLimits;
+use super::obstacle::{Obstacle, Wait};
+use super::request::{Answer, Demand};
+use crate::retry::backoff;
+use crate::usage::Usage;
+
+/// Each success earns a fifth of a prompt retry, as in tower's retry budget.
+const RETRIES_PER_SUCCESS: f64 = 0.2;
+const SAVED_RETRIES: f64 = 100.0;
+/// Retries beyond that allowance are spread over this time.
+const RETRY_SPREAD: Duration = Duration::from_secs(10);
+/// The output that a rate is charged for until a reply has been seen.
+const ASSUMED_OUTPUT: f64 = 1024.0;
+
+/// A request's position in its queue. Older tasks go first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct QueueKey {
+    pub(super) task: u64,
+    pub(super) arrival: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct QueuedRequest {
+    pub(super) demand: Demand,
+    pub(super) answer: oneshot::Sender<Answer>,
+    /// Set if it has waited for a budget below the job's.
+    pub(super) waited_for: Option<Wait>,
+}
+
+#[derive(Debug)]
+pub(super) struct ModelQueue {
+    pub(super) model: Arc<str>,
+    /// The position of its provider's limits in the scheduler.
+    pub(super) provider: usize,
+    pub(super) requests: BTreeMap<QueueKey, QueuedRequest>,
+    /// What the first request waits for, if it has had to.
+    pub(super) blocked_by: Option<Wait>,
+    /// Requests that wait out an outage, by their failures.
+    pub(super) held: Held<u32>,
+    /// A held request that is let go needs a moment to get its slot and become the probe.
+    pub(super) next_release_at: Instant,
+    pub(super) declared: DeclaredLimits,
+    pub(super) learnt: LearntLimits,
+    pub(super) health: Health,
+    pub(super) attempts: u64,
+    pub(super) successes: u64,
+    pub(super) longest_reply: Option<u64>,
+    /// Running means, from which the next request's tokens are estimated.
+    pub(super) mean_reply: Option<f64>,
+    input_per_estimate: f64,
+    prompt_retries: f64,
+}
+
+impl ModelQueue {
+    pub(super) fn new(
+        (model, limits): (&Arc<str>, Limits),
+        (provider, provider_limits): (usize, Limits),
+        outage_timeout: Duration,
+        now: Instant,
+    ) -> Self {
+        Self {
+            model: Arc::clone(model),
+            provider,
+            requests: BTreeMap::new(),
+            blocked_by: None,
+            held: Held::new(),
+            next_release_at: now,
+            declared: DeclaredLimits::new(limits, now),
+            learnt: LearntLimits::new(provider_limits.slow_start),
+            health: Health::new(OutageThreshold::MODEL, outage_timeout),
+            attempts: 0,
+            successes: 0,
+            longest_reply: None,
+            mean_reply: None,
+            input_per_estimate: 1.0,
+            prompt_retries: SAVED_RETRIES,
+        }
+    }
+
+    pub(super) fn obstacle(&mut self, now: Instant) -> Option<Obstacle> {
+        Obstacle::until(Wait::Outage, self.health.probe_at(), now)
+            .or_else(|| self.learnt.obstacle(self.declared.in_flight, now))
+            .or_else(|| self.declared.obstacle(now))
+    }
+
+    /// The request to send next. The oldest may be a bad one, which would fail every probe of a model that
+    /// is well again, so the probe is the one that has failed least.
+    pub(super) fn next_request(&self) -> Option<QueueKey> {
+        let mut requests = self.requests.iter();
+        let next = if self.health.is_down() {
+            requests.min_by_key(|(_, request)| request.demand.failures)
+        } else {
+            requests.next()
+        };
+        next.map(|(&key, _)| key)
+    }
+
+    /// The tokens that a request is likely to count against the rates.
+    pub(super) fn estimate(&self, demand: &Demand, output_limit: u64, provider: &Limits) -> Load {
+        let input = demand.likely_input as f64 * self.input_per_estimate;
+        let output = self.mean_reply.unwrap_or(ASSUMED_OUTPUT).min(output_limit as f64);
+        Load::new(input, 0.0, output, output_limit, provider)
+    }
+
+    pub(super) fn learn_from_reply(&mut self, demand: &Demand, usage: Option<Usage>) {
+        self.successes += 1;
+        self.prompt_retries = (self.prompt_retries + RETRIES_PER_SUCCESS).min(SAVED_RETRIES);
+        let Some(usage) = usage else { return };
+        let blend = |mean: f64, sample: f64| mean + (sample - mean) * 0.2;
+        let ratio = usage.input_tokens as f64 / demand.likely_input.max(1) as f64;
+        self.input_per_estimate = blend(self.input_per_estimate, ratio.min(8.0));
+        let output = usage.output_tokens as f64;
+        self.mean_reply = Some(self.mean_reply.map_or(output, |mean| blend(mean, output)));
+        // A provider may reject a low limit outright, as when it is below a budget for reasoning.
+        self.longest_reply = self.longest_reply.max(Some(usage.output_tokens)).max(demand.too_low);
+    }
+
+    /// The pause before the retry of a request that has failed this often.
+    pub(super) fn retry_delay(&mut self, failures: u32) -> Duration {
+        if self.prompt_retries < 1.0 {
+            return backoff(failures) + RETRY_SPREAD.mul_f64(fastrand::f64());
+        }
+        self.prompt_retries -= 1.0;
+        backoff(failures)
+    }
+}

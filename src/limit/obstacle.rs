@@ -1,0 +1,71 @@
+//! What keeps a task, a request or a call from starting.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+/// What keeps a request or a call from starting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Wait {
+    /// Money that other requests have reserved, or that started tasks are expected to need.
+    Budget,
+    /// The provider's requests per minute, declared or learnt.
+    RequestRate,
+    /// The provider's tokens per minute.
+    TokenRate,
+    /// The number of requests in flight.
+    InFlight,
+    /// The provider has asked for a pause.
+    RetryAfter,
+    /// The provider is down, or the request waits to be tried again.
+    Outage,
+    /// Another request is writing the shared prompt to the provider's cache.
+    CacheWarmup,
+    /// A tool's rate or concurrency.
+    ToolLimit,
+    /// A tool is down.
+    ToolOutage,
+    /// The provider has refused the request, and other requests are to show whose fault that is.
+    Rejection,
+    /// The runtime is paused.
+    Paused,
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Budget => "budget",
+            Self::RequestRate => "request rate",
+            Self::TokenRate => "token rate",
+            Self::InFlight => "requests in flight",
+            Self::RetryAfter => "Retry-After",
+            Self::Outage => "provider failures",
+            Self::CacheWarmup => "cache warm-up",
+            Self::ToolLimit => "tool limits",
+            Self::ToolOutage => "tool failures",
+            Self::Rejection => "the cause of a refusal",
+            Self::Paused => "the end of a pause",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Obstacle {
+    pub(super) wait: Wait,
+    /// Set if time alone will remove it.
+    pub(super) until: Option<Instant>,
+}
+
+impl Obstacle {
+    pub(super) fn new(wait: Wait) -> Self {
+        Self { wait, until: None }
+    }
+
+    /// The obstacle of having to wait for `at`, unless that has come.
+    pub(super) fn until(wait: Wait, at: Option<Instant>, now: Instant) -> Option<Self> {
+        at.filter(|&at| at > now).map(|at| Self { wait, until: Some(at) })
+    }
+}

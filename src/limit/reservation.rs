@@ -1,0 +1,87 @@
+//! What an admitted request holds until it is settled: money in each of its budgets, rates, and a place in flight.
+
+use super::admission::Admission;
+use super::budget::Bill;
+use super::declared_limits::HeaderLimits;
+use super::failure::{AttemptHistory, Failure};
+use super::obstacle::Wait;
+use super::request::Grant;
+use super::retry_plan::Judgement;
+use crate::usage::{Spend, Usage};
+
+/// If it is dropped unsettled, its bill is unknown.
+#[derive(Debug)]
+pub(crate) struct Reservation<'a> {
+    admission: &'a Admission,
+    grant: Grant,
+    is_settled: bool,
+}
+
+impl<'a> Reservation<'a> {
+    pub(super) fn new(admission: &'a Admission, grant: Grant) -> Self {
+        Self { admission, grant, is_settled: false }
+    }
+
+    /// The limit that the request must be sent with.
+    pub(crate) fn output_limit(&self) -> u64 {
+        self.grant.output_limit
+    }
+
+    /// Whether a budget made that limit lower than the request's own.
+    pub(crate) fn is_lowered(&self) -> bool {
+        self.grant.output_limit < self.grant.demand.quote.max_output
+    }
+
+    /// The request's worst case at that limit.
+    pub(crate) fn amount(&self) -> Spend {
+        self.grant.reserved
+    }
+
+    /// What the request last waited for, if it had to.
+    pub(crate) fn waited_for(&self) -> Option<Wait> {
+        self.grant.waited_for
+    }
+
+    pub(crate) fn has_lapsed(&self) -> bool {
+        self.grant.attempt.sent_at.elapsed() > super::TURN_LAPSES_AFTER
+    }
+
+    /// Settles a request that never left.
+    pub(crate) fn cancel(mut self) {
+        self.is_settled = true;
+        self.admission.update(|scheduler, _| scheduler.settle(&self.grant, Bill::Nothing, Some(Usage::default())));
+    }
+
+    pub(crate) fn settle_reply(mut self, bill: Bill, usage: Option<Usage>, header_limits: HeaderLimits) {
+        self.is_settled = true;
+        self.admission.update(|scheduler, now| {
+            scheduler.handle_reply(&self.grant, bill, usage, now);
+            scheduler.settle(&self.grant, bill, usage);
+            scheduler.handle_header_limits(&self.grant, header_limits, now);
+        });
+    }
+
+    pub(crate) fn settle_failure(
+        mut self,
+        bill: Bill,
+        failure: Failure<'_>,
+        header_limits: HeaderLimits,
+        history: &mut AttemptHistory,
+    ) -> Judgement {
+        self.is_settled = true;
+        self.admission.update(|scheduler, now| {
+            let judgement = scheduler.handle_failure(&self.grant, failure, history, now);
+            scheduler.settle(&self.grant, bill, None);
+            scheduler.handle_header_limits(&self.grant, header_limits, now);
+            judgement
+        })
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        if !self.is_settled {
+            self.admission.update(|scheduler, _| scheduler.settle(&self.grant, Bill::Unknown, None));
+        }
+    }
+}

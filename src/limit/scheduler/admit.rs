@@ -1,0 +1,240 @@
+//! Admits requests. One takes the money of all its budgets, its rates and a place in flight, or nothing.
+//!
+//! The first request of a queue keeps those behind it waiting, so a large one cannot be starved.
+
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::{NextPoll, Scheduler, Shortage};
+use crate::limit::budget::{Balance, BudgetNode, NodeId, WhenSpent};
+use crate::limit::failure::Attempt;
+use crate::limit::model_queue::{QueueKey, QueuedRequest};
+use crate::limit::obstacle::{Obstacle, Wait};
+use crate::limit::output_limit::LimitRules;
+use crate::limit::request::{Answer, Demand, Grant, Refusal};
+use crate::usage::Spend;
+
+/// Another runtime may free the money of a shared budget, and this one is not told.
+pub(super) const RECHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// What the budgets say to a request.
+enum Funding {
+    Reserved {
+        output_limit: u64,
+        amount: Spend,
+    },
+    /// This budget below the job's has other requests in flight.
+    WaitFor(NodeId),
+    JobIsShort(Shortage),
+    TaskFails(String),
+}
+
+impl Scheduler {
+    /// Queues a request, unless it is refused at once. The next [`poll`](Self::poll) admits it if it can go.
+    pub(in crate::limit) fn handle_request(
+        &mut self,
+        task: u64,
+        demand: Demand,
+        now: Instant,
+    ) -> Result<(QueueKey, oneshot::Receiver<Answer>), Refusal> {
+        if let Some(reason) = &self.stopped {
+            return Err(Refusal::Stopped(reason.clone()));
+        }
+        self.check_model(&demand, now)?;
+        self.arrivals += 1;
+        let key = QueueKey { task, arrival: self.arrivals };
+        let (answer, receiver) = oneshot::channel();
+        let queue = &mut self.models[demand.route.model];
+        if queue.requests.is_empty() {
+            queue.blocked_by = None;
+        }
+        queue.requests.insert(key, QueuedRequest { demand, answer, waited_for: None });
+        Ok((key, receiver))
+    }
+
+    pub(in crate::limit) fn withdraw_request(&mut self, key: QueueKey) {
+        self.requeue_all_set_aside();
+        for queue in &mut self.models {
+            queue.requests.remove(&key);
+        }
+    }
+
+    pub(super) fn poll_requests(&mut self, now: Instant, next: &mut NextPoll) {
+        if !self.set_aside.is_empty() && self.next_recheck_at <= now {
+            self.next_recheck_at = now + RECHECK_INTERVAL;
+            self.requeue_all_set_aside();
+        }
+        let mut blocked = Vec::new();
+        while let Some(model) = self.model_with_oldest_request(&blocked) {
+            if let Err(obstacle) = self.admit_next(model, now) {
+                self.models[model].blocked_by = Some(obstacle.wait);
+                next.no_later_than(obstacle.until);
+                blocked.push(model);
+            }
+        }
+        if !self.set_aside.is_empty() {
+            next.no_later_than(Some(self.next_recheck_at));
+        }
+    }
+
+    fn model_with_oldest_request(&self, blocked: &[usize]) -> Option<usize> {
+        let open = self.models.iter().enumerate().filter(|(model, _)| !blocked.contains(model));
+        let heads = open.filter_map(|(model, queue)| Some((*queue.requests.first_key_value()?.0, model)));
+        heads.min().map(|(_, model)| model)
+    }
+
+    /// Takes one request out of the model's queue, or says why none can leave it.
+    fn admit_next(&mut self, model: usize, now: Instant) -> Result<(), Obstacle> {
+        if let Some(obstacle) = self.obstacle(model, now) {
+            return Err(obstacle);
+        }
+        let queue = &self.models[model];
+        let Some(key) = queue.next_request() else { return Ok(()) };
+        let demand = &queue.requests[&key].demand;
+        if !self.settings.keeps_running && self.routes[demand.route.route].1.has_enough_in_flight() {
+            return Err(Obstacle::new(Wait::Rejection));
+        }
+        // An older request for another model waits for the job's money.
+        if self.shortage.is_some() {
+            return Err(Obstacle::new(Wait::Budget));
+        }
+
+        match self.fund(demand) {
+            Funding::JobIsShort(shortage) => {
+                self.handle_shortage(shortage);
+                return Err(Obstacle::new(Wait::Budget));
+            }
+            Funding::WaitFor(node) => {
+                let request = QueuedRequest { waited_for: Some(Wait::Budget), ..self.take_request(model, key) };
+                self.set_aside.entry(node).or_default().push((key, request));
+            }
+            Funding::TaskFails(message) => {
+                let _ = self.take_request(model, key).answer.send(Err(Refusal::OverBudget(message)));
+            }
+            Funding::Reserved { output_limit, amount } => {
+                let request = self.take_request(model, key);
+                self.grant(key.task, request, output_limit, amount, now);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_request(&mut self, model: usize, key: QueueKey) -> QueuedRequest {
+        self.models[model].requests.remove(&key).expect("the key was just read from this queue")
+    }
+
+    fn obstacle(&mut self, model: usize, now: Instant) -> Option<Obstacle> {
+        if self.is_paused {
+            return Some(Obstacle::new(Wait::Paused));
+        }
+        if self.rate_share(now) == 0.0 {
+            return Some(Obstacle::new(Wait::RequestRate));
+        }
+        let queue = &mut self.models[model];
+        queue.obstacle(now).or_else(|| self.providers[queue.provider].1.obstacle(now))
+    }
+
+    /// Reserves the request's worst case in every budget on its path, or in none.
+    fn fund(&self, demand: &Demand) -> Funding {
+        let rules = self.limit_rules(demand);
+        let path = BudgetNode::path(demand.budget.as_deref(), &self.job);
+        let mut path: Vec<_> = path.map(|node| (node.id(), node.balance())).collect();
+
+        let mut output_limit = demand.quote.max_output;
+        for (_, balance) in &path {
+            let Some(limit) = rules.limit_within(balance) else { return cannot_pay(&rules, balance) };
+            output_limit = output_limit.min(limit);
+        }
+        let amount = demand.quote.worst_case(output_limit);
+        for (node, balance) in &path {
+            let has_room = balance.covers(amount) && !balance.is_too_much_at_stake(amount);
+            if *node == self.job.id() && !has_room {
+                let needed = balance.reserved.usd + amount.usd;
+                return Funding::JobIsShort(Shortage { needed, is_final: balance.in_flight == 0 });
+            }
+            if !has_room || self.set_aside.contains_key(node) {
+                return Funding::WaitFor(*node);
+            }
+        }
+        for (_, balance) in &mut path {
+            balance.reserve(amount);
+        }
+        Funding::Reserved { output_limit, amount }
+    }
+
+    fn limit_rules(&self, demand: &Demand) -> LimitRules {
+        let queue = &self.models[demand.route.model];
+        LimitRules {
+            quote: demand.quote,
+            longest_reply: queue.longest_reply.max(demand.longest_reply),
+            mean_reply: queue.mean_reply.map(|mean| mean as u64),
+            too_low: demand.too_low,
+            is_likely_to_fail: demand.failures > 0 || queue.health.is_down(),
+            live_tasks: self.slots.taken as u64,
+        }
+    }
+
+    fn grant(&mut self, task: u64, request: QueuedRequest, output_limit: u64, reserved: Spend, now: Instant) {
+        let QueuedRequest { demand, answer, waited_for } = request;
+        let rate_share = self.rate_share(now);
+        let queue = &mut self.models[demand.route.model];
+        let provider = &mut self.providers[queue.provider].1;
+        let load = queue.estimate(&demand, output_limit, &provider.limits);
+        provider.take(load, rate_share, now);
+        queue.declared.take(load, rate_share, now);
+        queue.learnt.handle_send(now);
+        queue.attempts += 1;
+        queue.health.handle_send(queue.attempts, now);
+        let rejections = &mut self.routes[demand.route.route].1;
+        rejections.handle_send(now);
+
+        let is_probe = queue.health.is_down() || rejections.probe_at().is_some();
+        let grant = Grant {
+            attempt: Attempt { number: queue.attempts, sent_at: now, task, task_began: demand.task_began },
+            demand,
+            output_limit,
+            reserved,
+            waited_for: waited_for.or(queue.blocked_by),
+            load,
+            rate_share,
+            successes_before: queue.successes,
+        };
+        // A waiter withdraws before it drops its receiver, so the grant always arrives.
+        let _ = answer.send(Ok(grant));
+        if is_probe {
+            self.send_back_to_choose();
+        }
+    }
+
+    pub(super) fn requeue_set_aside(&mut self, node: NodeId) {
+        for (key, request) in self.set_aside.remove(&node).unwrap_or_default() {
+            self.models[request.demand.route.model].requests.insert(key, request);
+        }
+    }
+
+    pub(super) fn requeue_all_set_aside(&mut self) {
+        while let Some((&node, _)) = self.set_aside.first_key_value() {
+            self.requeue_set_aside(node);
+        }
+    }
+}
+
+/// What becomes of a request whose least worst case is more than a budget has left.
+fn cannot_pay(rules: &LimitRules, balance: &Balance) -> Funding {
+    let needed = rules.quote.worst_case(rules.least(balance));
+    let left = balance.left();
+    if balance.when_spent == WhenSpent::StopJob {
+        // A reply may yet show that a lower limit will do.
+        return Funding::JobIsShort(Shortage { needed: needed.usd, is_final: balance.in_flight == 0 });
+    }
+    Funding::TaskFails(if needed.usd > left.usd {
+        format!(
+            "{} is left of the budget that the task spends from, and its next request needs up to {}",
+            left.usd, needed.usd
+        )
+    } else {
+        format!("{} of `max_total_tokens` are left, and the next request needs up to {}", left.tokens, needed.tokens)
+    })
+}

@@ -1,0 +1,256 @@
+//! Decides which task starts and which request goes next. It has no timer or I/O: the time is passed in.
+//!
+//! It owns the budgets, the task slots, the rates and what is known of each model's and tool's health. Methods
+//! named `handle_` take in what has happened, and [`Scheduler::poll`] answers whoever can now go on.
+
+mod admit;
+mod lease;
+mod outages;
+mod settle;
+mod tasks;
+mod tools;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub(crate) use self::lease::{BudgetNeed, LeaseTerms};
+use self::tasks::TaskSlots;
+pub(crate) use self::tasks::{Arrival, TaskNeeds};
+use self::tools::ToolState;
+pub(crate) use self::tools::{ToolHealth, ToolId};
+use super::budget::{Balance, BudgetNode, NodeId, WhenSpent};
+use super::declared_limits::{DeclaredLimits, Limits};
+use super::held::Release;
+use super::model_queue::{ModelQueue, QueueKey, QueuedRequest};
+use super::obstacle::Wait;
+use super::rejections::Rejections;
+use super::request::{Refusal, RouteId};
+use super::{Control, StopReason};
+use crate::usage::Usd;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Settings {
+    pub(crate) budget: Option<Usd>,
+    pub(crate) concurrency: usize,
+    pub(crate) outage_timeout: Duration,
+    /// Whether tasks fail where a batch would stop.
+    pub(crate) keeps_running: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Scheduler {
+    settings: Settings,
+    job: Arc<BudgetNode>,
+    slots: TaskSlots,
+    providers: Vec<(Arc<str>, DeclaredLimits)>,
+    models: Vec<ModelQueue>,
+    /// With the position of each one's model.
+    routes: Vec<(usize, Rejections)>,
+    tools: Vec<ToolState>,
+    /// Requests that wait for a budget below the job's. They are out of their model's queue, so that one
+    /// task or user holds up no other.
+    set_aside: BTreeMap<NodeId, Vec<(QueueKey, QueuedRequest)>>,
+    next_recheck_at: Instant,
+    lease: Option<LeaseTerms>,
+    /// Set while a request or a new task waits for the job's money.
+    shortage: Option<Shortage>,
+    is_paused: bool,
+    stopped: Option<StopReason>,
+    arrivals: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Shortage {
+    /// What would have to be unspent.
+    needed: Usd,
+    /// Whether nothing is under way that could free it.
+    is_final: bool,
+}
+
+/// The money and the queues at one moment.
+#[derive(Debug)]
+pub(crate) struct Snapshot {
+    pub(crate) settings: Settings,
+    pub(crate) spent: Usd,
+    pub(crate) in_doubt: Usd,
+    pub(crate) reserved: Usd,
+    pub(crate) live: usize,
+    pub(crate) held: usize,
+    pub(crate) in_flight: usize,
+    pub(crate) is_paused: bool,
+    pub(crate) waiting: BTreeMap<Wait, usize>,
+    pub(crate) unavailable: BTreeMap<String, String>,
+}
+
+/// The earliest time at which something that waits can go on by itself.
+#[derive(Default)]
+struct NextPoll(Option<Instant>);
+
+impl NextPoll {
+    fn no_later_than(&mut self, at: Option<Instant>) {
+        self.0 = self.0.into_iter().chain(at).min();
+    }
+}
+
+impl Scheduler {
+    pub(crate) fn new(settings: Settings) -> Self {
+        let when_spent = if settings.keeps_running { WhenSpent::FailTask } else { WhenSpent::StopJob };
+        Self {
+            settings,
+            job: BudgetNode::new(None, Balance::shared(settings.budget, when_spent)),
+            slots: TaskSlots::default(),
+            providers: Vec::new(),
+            models: Vec::new(),
+            routes: Vec::new(),
+            tools: Vec::new(),
+            set_aside: BTreeMap::new(),
+            next_recheck_at: Instant::now(),
+            lease: None,
+            shortage: None,
+            is_paused: false,
+            stopped: None,
+            arrivals: 0,
+        }
+    }
+
+    /// Counts what earlier runs have spent, of which a part is `in_doubt`.
+    pub(crate) fn set_spent(&mut self, spent: Usd, in_doubt: Usd) {
+        let mut job = self.job.balance();
+        job.in_doubt.usd = in_doubt.min(spent);
+        job.billed.usd = spent - in_doubt;
+    }
+
+    /// Adds a route to `model`. Models of one name share their queue, and providers of one name their limits.
+    pub(crate) fn add_route(&mut self, provider: (&Arc<str>, Limits), model: (&Arc<str>, Limits)) -> RouteId {
+        let model = match self.models.iter().position(|queue| queue.model == *model.0) {
+            Some(position) => position,
+            None => self.add_model(provider, model),
+        };
+        self.routes.push((model, Rejections::new()));
+        RouteId { model, route: self.routes.len() - 1 }
+    }
+
+    fn add_model(&mut self, (name, limits): (&Arc<str>, Limits), model: (&Arc<str>, Limits)) -> usize {
+        let now = Instant::now();
+        let provider = self.providers.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+            self.providers.push((Arc::clone(name), DeclaredLimits::new(limits, now)));
+            self.providers.len() - 1
+        });
+        self.models.push(ModelQueue::new(model, (provider, limits), self.settings.outage_timeout, now));
+        self.models.len() - 1
+    }
+
+    /// Answers whoever can go on, and says when time alone will next allow more.
+    pub(super) fn poll(&mut self, now: Instant) -> Option<Instant> {
+        let mut next = NextPoll::default();
+        self.shortage = None;
+        if self.stopped.is_some() {
+            return None;
+        }
+        self.poll_requests(now, &mut next);
+        self.poll_tasks(now, &mut next);
+        // Last, since what it decides depends on whether anything else could start.
+        if !self.is_paused {
+            self.poll_outages(now, &mut next);
+        }
+        next.0
+    }
+
+    pub(super) fn handle_control(&mut self, control: Control, now: Instant) {
+        match control {
+            Control::Budget(cap) => {
+                self.settings.budget = Some(cap);
+                self.job.balance().cap.usd = cap;
+            }
+            Control::Concurrency(tasks) => self.settings.concurrency = tasks.get(),
+            Control::Pause => self.is_paused = true,
+            Control::Resume if self.is_paused => {
+                self.is_paused = false;
+                let models = self.models.iter_mut().map(|queue| &mut queue.health);
+                for health in models.chain(self.tools.iter_mut().map(|tool| &mut tool.health)) {
+                    health.handle_resume(now);
+                }
+            }
+            Control::Resume => {}
+        }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    pub(super) fn stop_reason(&self) -> Option<&StopReason> {
+        self.stopped.as_ref()
+    }
+
+    /// Sends every waiter away. Returns the first reason given, which is the one that stands.
+    pub(super) fn stop(&mut self, reason: StopReason) -> StopReason {
+        let reason = self.stopped.get_or_insert(reason).clone();
+        let release = Release::Stopped(reason.clone());
+        self.requeue_all_set_aside();
+        for queue in &mut self.models {
+            for request in std::mem::take(&mut queue.requests).into_values() {
+                let _ = request.answer.send(Err(Refusal::Stopped(reason.clone())));
+            }
+            queue.held.release_all(|_| release.clone());
+        }
+        for (_, rejections) in &mut self.routes {
+            rejections.release_all(&release);
+        }
+        for tool in &mut self.tools {
+            tool.held.release_all(|_| release.clone());
+        }
+        self.slots.send_away(&reason);
+        reason
+    }
+
+    /// The job is short of money. It stops if nothing under way, and no lease, can change that.
+    fn handle_shortage(&mut self, shortage: Shortage) {
+        self.shortage.get_or_insert(shortage);
+        if shortage.is_final && self.lease.is_none() {
+            let spent = self.job.balance().spent().usd;
+            let cap = self.settings.budget.unwrap_or_default();
+            self.stop(StopReason::Budget { cap, spent, needed: shortage.needed });
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let mut waiting = BTreeMap::new();
+        let mut count = |wait: Option<Wait>, waiters: usize| {
+            if let (Some(wait), 1..) = (wait, waiters) {
+                *waiting.entry(wait).or_default() += waiters;
+            }
+        };
+        for queue in &self.models {
+            count(queue.blocked_by, queue.requests.len());
+            count(Some(Wait::Outage), queue.held.notes().count());
+        }
+        for (_, rejections) in &self.routes {
+            count(Some(Wait::Rejection), rejections.held_count());
+        }
+        for tool in &self.tools {
+            count(Some(Wait::ToolOutage), tool.held.notes().count());
+        }
+        for (wait, tasks) in self.slots.waiting() {
+            count(wait, tasks);
+        }
+        count(Some(Wait::Budget), self.set_aside.values().map(Vec::len).sum());
+
+        let job = self.job.balance();
+        Snapshot {
+            settings: self.settings,
+            spent: job.spent().usd,
+            in_doubt: job.in_doubt.usd,
+            reserved: job.reserved.usd,
+            live: self.slots.taken,
+            held: self.slots.given_back,
+            in_flight: job.in_flight,
+            is_paused: self.is_paused,
+            waiting,
+            unavailable: self.unavailable(),
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! What becomes of requests while their model is down or unusable: a fallback, a hold, or the end of the job.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{NextPoll, Scheduler};
+use crate::limit::StopReason;
+use crate::limit::held::Release;
+use crate::limit::request::{Demand, Refusal, RouteId};
+
+/// How long a model that has never answered may refuse connections. Its address is most likely wrong.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const RELEASE_INTERVAL: Duration = Duration::from_millis(250);
+/// After this many failures a request is a poor probe, and makes way for a fresh task.
+const FAILURES_TO_HOLD: u32 = 2;
+
+/// How good a choice a model is, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Prospect {
+    /// It is up, or due for a probe.
+    Ready,
+    Down,
+    NeverReached,
+    Unusable,
+}
+
+impl Scheduler {
+    /// The position of the model to try among `choices`, starting at `from` and wrapping round.
+    /// If all are unusable, a job stops.
+    pub(in crate::limit) fn choose(
+        &mut self,
+        choices: &[RouteId],
+        from: usize,
+        now: Instant,
+    ) -> Result<usize, StopReason> {
+        let is_unusable = |choice: &RouteId| self.routes[choice.route].1.probe_at().is_some();
+        if !self.settings.keeps_running && choices.iter().all(is_unusable) {
+            let model = self.models[choices[0].model].model.to_string();
+            let message = self.routes[choices[0].route].1.last_message();
+            return Err(self.stop(StopReason::Provider { model, message }));
+        }
+        let order = (from..choices.len()).chain(0..from);
+        Ok(order.min_by_key(|&position| self.prospect(choices[position], now)).unwrap_or(0))
+    }
+
+    fn prospect(&self, choice: RouteId, now: Instant) -> Prospect {
+        let health = &self.models[choice.model].health;
+        let is_to_come = |probe_at: Option<Instant>| probe_at.is_some_and(|at| at > now);
+        if is_to_come(self.routes[choice.route].1.probe_at()) {
+            Prospect::Unusable
+        } else if !is_to_come(health.probe_at()) {
+            Prospect::Ready
+        } else if health.has_answered() {
+            Prospect::Down
+        } else {
+            Prospect::NeverReached
+        }
+    }
+
+    /// Keeps a request out of the queue of a model that cannot serve it.
+    pub(super) fn check_model(&mut self, demand: &Demand, now: Instant) -> Result<(), Refusal> {
+        let queue = &mut self.models[demand.route.model];
+        if queue.requests.is_empty() && queue.declared.in_flight == 0 && queue.held.is_empty() {
+            queue.health.forget_stale_streak(now);
+        }
+        // A server's slots are for the tasks of other models.
+        let keeps_running = self.settings.keeps_running;
+        let makes_way = keeps_running || demand.failures >= FAILURES_TO_HOLD;
+        match self.prospect(demand.route, now) {
+            Prospect::Unusable if !keeps_running => Err(Refusal::ChooseAgain),
+            Prospect::Down | Prospect::NeverReached if makes_way => {
+                Err(Refusal::Held(self.models[demand.route.model].held.add(demand.failures)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends back the queued requests that could do better than wait for their model.
+    pub(super) fn send_back_to_choose(&mut self) {
+        let keeps_running = self.settings.keeps_running;
+        for queue in &mut self.models {
+            let is_down = queue.health.is_down();
+            let sent_back = queue.requests.extract_if(.., |_, request| {
+                let demand = &request.demand;
+                let is_unusable = self.routes[demand.route.route].1.probe_at().is_some();
+                (is_unusable && !keeps_running) || (is_down && (keeps_running || demand.has_other_models))
+            });
+            for (_, request) in sent_back {
+                let _ = request.answer.send(Err(Refusal::ChooseAgain));
+            }
+        }
+    }
+
+    /// A model is up again. Requests that wait for another one may prefer it.
+    pub(super) fn handle_recovery(&mut self) {
+        self.send_back_to_choose();
+        for queue in &mut self.models {
+            queue.held.release_all(|_| Release::TryAgain);
+        }
+    }
+
+    pub(super) fn poll_outages(&mut self, now: Instant, next: &mut NextPoll) {
+        for model in 0..self.models.len() {
+            self.poll_model_outage(model, now, next);
+        }
+        for tool in 0..self.tools.len() {
+            self.poll_tool_outage(tool, now, next);
+        }
+        let is_any_task_live = self.slots.taken > 0;
+        for route in 0..self.routes.len() {
+            let rejections = &mut self.routes[route].1;
+            let was_usable = rejections.probe_at().is_none();
+            next.no_later_than(rejections.poll(is_any_task_live, now));
+            if was_usable && rejections.probe_at().is_some() {
+                self.send_back_to_choose();
+            }
+        }
+    }
+
+    fn poll_model_outage(&mut self, model: usize, now: Instant, next: &mut NextPoll) {
+        let queue = &mut self.models[model];
+        let Some(since) = queue.health.failing_since() else { return };
+        let serves_nothing = queue.health.is_down() || queue.learnt.is_paused(now);
+        if !serves_nothing || (queue.requests.is_empty() && queue.held.is_empty()) {
+            return;
+        }
+
+        let is_wrong_address = !queue.health.has_answered() && !self.settings.keeps_running;
+        let after = self.settings.outage_timeout;
+        let deadline = since.checked_add(if is_wrong_address { CONNECT_TIMEOUT.min(after) } else { after });
+        if deadline.is_some_and(|deadline| deadline <= now) {
+            let model = queue.model.to_string();
+            let message = queue.health.last_failure();
+            if is_wrong_address {
+                self.stop(StopReason::Provider { model, message });
+            } else if self.settings.keeps_running {
+                let message = StopReason::Outage { model, after, message }.to_string();
+                queue.held.release_all(|_| Release::GiveUp(message.clone()));
+            } else {
+                self.stop(StopReason::Outage { model, after, message });
+            }
+            return;
+        }
+        next.no_later_than(deadline);
+
+        // With no fresher request in the queue, a held one is the probe.
+        if let Some(probe_at) = queue.health.probe_at()
+            && queue.requests.is_empty()
+        {
+            if probe_at.max(queue.next_release_at) <= now {
+                queue.held.release_lowest();
+                queue.next_release_at = now + RELEASE_INTERVAL;
+            }
+            next.no_later_than(Some(probe_at.max(queue.next_release_at)));
+        }
+    }
+
+    /// The models and tools that serve nothing, with the last failure of each.
+    pub(super) fn unavailable(&self) -> BTreeMap<String, String> {
+        let mut unavailable = BTreeMap::new();
+        for (model, rejections) in self.routes.iter().filter(|(_, rejections)| rejections.looks_unusable()) {
+            unavailable.insert(self.models[*model].model.to_string(), rejections.last_message());
+        }
+        for queue in self.models.iter().filter(|queue| queue.health.is_down()) {
+            unavailable.insert(queue.model.to_string(), queue.health.last_failure());
+        }
+        for tool in self.tools.iter().filter(|tool| tool.health.is_down()) {
+            unavailable.insert(tool.name.clone(), tool.health.last_failure());
+        }
+        unavailable
+    }
+}

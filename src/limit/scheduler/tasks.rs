@@ -1,0 +1,297 @@
+//! Gives tasks their slots, of which there are `concurrency`.
+//!
+//! Tasks that have started go first. A new one also needs its tools to be up, and its budgets to cover it
+//! beside the started ones. It waits for that without a slot, so it holds nothing that they need.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::admit::RECHECK_INTERVAL;
+use super::tools::ToolId;
+use super::{NextPoll, Scheduler, Shortage};
+use crate::limit::StopReason;
+use crate::limit::budget::{BudgetNode, NodeId, WhenSpent};
+use crate::limit::forecast::{CostGuess, Forecast};
+use crate::limit::obstacle::{Obstacle, Wait};
+use crate::usage::Usd;
+
+/// What a new task is likely to use.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct TaskNeeds {
+    pub(crate) cost: CostGuess,
+    pub(crate) tools: Arc<[ToolId]>,
+}
+
+/// How a task asks for its slot.
+#[derive(Clone, Debug)]
+pub(crate) enum Arrival {
+    New(TaskNeeds),
+    /// Its journal has not been read yet. It counts as started, and asks again if it turns out to be new.
+    Unread(TaskNeeds),
+    /// It has started, or will spend nothing.
+    Returning,
+}
+
+type SlotAnswer = oneshot::Sender<Result<(), StopReason>>;
+
+#[derive(Debug, Default)]
+pub(super) struct TaskSlots {
+    pub(super) taken: usize,
+    /// Slots that tasks have given back for the length of a hold.
+    pub(super) given_back: usize,
+    /// Every open task, parked ones too, by its number.
+    tasks: HashMap<u64, OpenTask>,
+    returning: VecDeque<(u64, SlotAnswer)>,
+    /// Tasks with the same tools and budget wait in one line, so that they hold up no others.
+    lines: BTreeMap<LineKey, Line>,
+    /// What the newest task was guessed to cost, for a lease to go by.
+    pub(super) last_guess: CostGuess,
+}
+
+type LineKey = (Arc<[ToolId]>, Option<NodeId>);
+
+#[derive(Debug, Default)]
+struct Line {
+    tasks: BTreeMap<u64, WaitingTask>,
+    blocked_by: Option<Wait>,
+}
+
+#[derive(Debug)]
+struct WaitingTask {
+    /// `None` for a task that is not known to be new.
+    cost: Option<CostGuess>,
+    answer: SlotAnswer,
+}
+
+#[derive(Debug)]
+struct OpenTask {
+    /// The lowest budget that it shares with other tasks, unless that is the job's.
+    budget: Option<Arc<BudgetNode>>,
+    /// What its replies have cost.
+    cost: Usd,
+    is_started: bool,
+    slot: Slot,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Slot {
+    None,
+    Taken,
+    GivenBack,
+}
+
+impl TaskSlots {
+    fn set_slot(&mut self, task: u64, slot: Slot) {
+        let Some(task) = self.tasks.get_mut(&task) else { return };
+        match std::mem::replace(&mut task.slot, slot) {
+            Slot::None => {}
+            Slot::Taken => self.taken -= 1,
+            Slot::GivenBack => self.given_back -= 1,
+        }
+        match slot {
+            Slot::None => {}
+            Slot::Taken => self.taken += 1,
+            Slot::GivenBack => self.given_back += 1,
+        }
+    }
+
+    /// How many new tasks wait in each line, and for what besides a slot.
+    pub(super) fn waiting(&self) -> impl Iterator<Item = (Option<Wait>, usize)> {
+        self.lines.values().map(|line| (line.blocked_by, line.tasks.len()))
+    }
+
+    pub(super) fn send_away(&mut self, reason: &StopReason) {
+        let returning = self.returning.drain(..).map(|(_, answer)| answer);
+        let new = std::mem::take(&mut self.lines).into_values().flat_map(|line| line.tasks.into_values());
+        for answer in returning.chain(new.map(|task| task.answer)) {
+            let _ = answer.send(Err(reason.clone()));
+        }
+    }
+}
+
+impl Scheduler {
+    /// Returns the task's number. Lower numbers go first.
+    pub(in crate::limit) fn add_task(&mut self, budget: Option<Arc<BudgetNode>>) -> u64 {
+        self.arrivals += 1;
+        self.slots
+            .tasks
+            .insert(self.arrivals, OpenTask { budget, cost: Usd::ZERO, is_started: false, slot: Slot::None });
+        self.arrivals
+    }
+
+    /// The task needs no more money or slot. If it `has_ended`, its cost is a sample of what a task costs.
+    pub(in crate::limit) fn remove_task(&mut self, task: u64, has_ended: bool) {
+        self.slots.set_slot(task, Slot::None);
+        self.unstart(task, has_ended);
+        self.slots.tasks.remove(&task);
+        for line in self.slots.lines.values_mut() {
+            line.tasks.remove(&task);
+        }
+    }
+
+    /// Queues a task for its slot. A new task gives up any slot and money that it was given while unread.
+    pub(in crate::limit) fn request_slot(
+        &mut self,
+        task: u64,
+        arrival: Arrival,
+    ) -> oneshot::Receiver<Result<(), StopReason>> {
+        let (answer, receiver) = oneshot::channel();
+        if let Some(reason) = &self.stopped {
+            let _ = answer.send(Err(reason.clone()));
+            return receiver;
+        }
+        let Some(open) = self.slots.tasks.get(&task) else { return receiver };
+        let budget = open.budget.as_ref().map(|node| node.id());
+        let (tools, cost) = match arrival {
+            Arrival::Returning if open.slot == Slot::Taken => {
+                let _ = answer.send(Ok(()));
+                return receiver;
+            }
+            Arrival::Returning => {
+                self.slots.returning.push_back((task, answer));
+                return receiver;
+            }
+            Arrival::Unread(needs) => (needs.tools, None),
+            Arrival::New(needs) => {
+                self.step_back(task);
+                self.slots.last_guess = needs.cost;
+                (needs.tools, Some(needs.cost))
+            }
+        };
+        self.slots.lines.entry((tools, budget)).or_default().tasks.insert(task, WaitingTask { cost, answer });
+        receiver
+    }
+
+    pub(in crate::limit) fn free_slot(&mut self, task: u64) {
+        self.slots.set_slot(task, Slot::None);
+    }
+
+    pub(in crate::limit) fn step_back(&mut self, task: u64) {
+        self.slots.set_slot(task, Slot::None);
+        self.unstart(task, false);
+    }
+
+    /// Frees the slot of a task that stays live, and will ask for it again.
+    pub(in crate::limit) fn give_back_slot(&mut self, task: u64) {
+        self.slots.set_slot(task, Slot::GivenBack);
+    }
+
+    /// Counts replies of a task, which has thereby started.
+    pub(in crate::limit) fn add_replies(&mut self, task: u64, replies: u64, cost: Usd) {
+        self.start(task);
+        if let Some(open) = self.slots.tasks.get_mut(&task) {
+            open.cost += cost;
+            update_forecasts(open, &self.job, |forecast| forecast.add_replies(replies, cost));
+        }
+    }
+
+    fn start(&mut self, task: u64) {
+        if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| !open.is_started) {
+            open.is_started = true;
+            update_forecasts(open, &self.job, Forecast::add_task);
+        }
+    }
+
+    fn unstart(&mut self, task: u64, has_ended: bool) {
+        if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| open.is_started) {
+            open.is_started = false;
+            let cost = std::mem::take(&mut open.cost);
+            update_forecasts(open, &self.job, |forecast| forecast.remove_task(cost, has_ended));
+        }
+    }
+
+    pub(super) fn poll_tasks(&mut self, now: Instant, next: &mut NextPoll) {
+        while self.has_free_slot()
+            && let Some((task, answer)) = self.slots.returning.pop_front()
+        {
+            if answer.send(Ok(())).is_ok() {
+                self.slots.set_slot(task, Slot::Taken);
+            }
+        }
+        self.slots.lines.retain(|_, line| {
+            line.blocked_by = None;
+            !line.tasks.is_empty()
+        });
+        while self.has_free_slot()
+            && let Some((task, key)) = self.oldest_unblocked_task()
+        {
+            match self.start_obstacle(task, &key, now) {
+                None => self.start_from_line(task, &key, now),
+                Some(obstacle) => {
+                    next.no_later_than(obstacle.until);
+                    if let Some(line) = self.slots.lines.get_mut(&key) {
+                        line.blocked_by = Some(obstacle.wait);
+                    }
+                }
+            }
+        }
+        if self.slots.lines.values().all(|line| line.blocked_by != Some(Wait::ToolOutage)) {
+            for tool in &mut self.tools {
+                tool.keeps_tasks_waiting = false;
+            }
+        }
+    }
+
+    fn has_free_slot(&self) -> bool {
+        self.slots.taken < self.settings.concurrency
+    }
+
+    fn oldest_unblocked_task(&self) -> Option<(u64, LineKey)> {
+        let open = self.slots.lines.iter().filter(|(_, line)| line.blocked_by.is_none());
+        let heads = open.filter_map(|(key, line)| Some((*line.tasks.first_key_value()?.0, key)));
+        heads.min_by_key(|&(task, _)| task).map(|(task, key)| (task, key.clone()))
+    }
+
+    fn start_obstacle(&mut self, task: u64, key: &LineKey, now: Instant) -> Option<Obstacle> {
+        if self.is_paused {
+            return Some(Obstacle::new(Wait::Paused));
+        }
+        let cost = self.slots.lines.get(key)?.tasks.get(&task)?.cost?;
+        self.tool_obstacle(&key.0, now).or_else(|| self.money_obstacle(task, cost, now))
+    }
+
+    fn money_obstacle(&mut self, task: u64, cost: CostGuess, now: Instant) -> Option<Obstacle> {
+        let budget = self.slots.tasks.get(&task)?.budget.as_deref();
+        let mut job_shortage = None;
+        for node in BudgetNode::path(budget, &self.job) {
+            let balance = node.balance();
+            let Some(forecast) = &balance.forecast else { continue };
+            let needed = forecast.needed_to_start(cost);
+            let is_alone = forecast.started == 0;
+            // With nobody to wait for, a task that cannot stop the job takes its chance.
+            let takes_its_chance = is_alone && balance.when_spent == WhenSpent::FailTask;
+            if !balance.is_capped() || needed <= balance.left().usd || takes_its_chance {
+                continue;
+            }
+            if node.id() != self.job.id() {
+                return Some(Obstacle { wait: Wait::Budget, until: Some(now + RECHECK_INTERVAL) });
+            }
+            job_shortage = Some(Shortage { needed, is_final: is_alone });
+        }
+        self.handle_shortage(job_shortage?);
+        Some(Obstacle::new(Wait::Budget))
+    }
+
+    fn start_from_line(&mut self, task: u64, key: &LineKey, now: Instant) {
+        let Some(waiting) = self.slots.lines.get_mut(key).and_then(|line| line.tasks.remove(&task)) else { return };
+        if waiting.answer.send(Ok(())).is_err() {
+            return;
+        }
+        self.slots.set_slot(task, Slot::Taken);
+        self.start(task);
+        if waiting.cost.is_some() {
+            self.handle_task_start(&key.0, now);
+        }
+    }
+}
+
+fn update_forecasts(task: &OpenTask, job: &BudgetNode, update: impl Fn(&mut Forecast)) {
+    for node in BudgetNode::path(task.budget.as_deref(), job) {
+        if let Some(forecast) = &mut node.balance().forecast {
+            update(forecast);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Tools that are down: their calls are held, and new tasks that may use them wait.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{NextPoll, Scheduler};
+use crate::limit::StopReason;
+use crate::limit::failure::{Attempt, AttemptHistory, Failure};
+use crate::limit::health::{Blame, Health, OutageThreshold};
+use crate::limit::held::{Held, Hold, Release};
+use crate::limit::obstacle::{Obstacle, Wait};
+
+/// The pace at which new tasks start during an outage, until one of them has a call to probe with.
+const PROBE_TASK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A tool, or a server of several, in the scheduler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ToolId(usize);
+
+/// What a call can know of its tool without the scheduler's lock, which it takes only around failures.
+#[derive(Debug)]
+pub(crate) struct ToolHealth {
+    pub(crate) id: ToolId,
+    attempts: AtomicU64,
+    is_failing: AtomicBool,
+}
+
+impl ToolHealth {
+    pub(crate) fn is_failing(&self) -> bool {
+        self.is_failing.load(Relaxed)
+    }
+
+    pub(in crate::limit) fn next_attempt_number(&self) -> u64 {
+        self.attempts.fetch_add(1, Relaxed) + 1
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct ToolState {
+    /// As messages name it.
+    pub(super) name: String,
+    pub(super) health: Health,
+    /// By their failures.
+    pub(super) held: Held<u32>,
+    shared: Arc<ToolHealth>,
+    next_task_at: Instant,
+    /// Whether the last poll kept a new task from starting.
+    pub(super) keeps_tasks_waiting: bool,
+}
+
+impl Scheduler {
+    pub(crate) fn add_tool(&mut self, name: String) -> Arc<ToolHealth> {
+        let id = ToolId(self.tools.len());
+        let shared = Arc::new(ToolHealth { id, attempts: AtomicU64::new(0), is_failing: AtomicBool::new(false) });
+        self.tools.push(ToolState {
+            name,
+            health: Health::new(OutageThreshold::TOOL, self.settings.outage_timeout),
+            held: Held::new(),
+            shared: Arc::clone(&shared),
+            next_task_at: Instant::now(),
+            keeps_tasks_waiting: false,
+        });
+        shared
+    }
+
+    /// Holds a call that has failed this often, if its tool is down.
+    pub(in crate::limit) fn hold_call(&mut self, id: ToolId, failures: u32, now: Instant) -> Option<Hold> {
+        let tool = &mut self.tools[id.0];
+        tool.forget_stale_streak(now);
+        if !tool.health.is_down() || self.stopped.is_some() {
+            return None;
+        }
+        Some(tool.held.add(failures))
+    }
+
+    pub(in crate::limit) fn handle_call_answer(&mut self, id: ToolId, attempt: Attempt, now: Instant) {
+        let tool = &mut self.tools[id.0];
+        tool.health.handle_success(attempt, now);
+        tool.publish();
+        if !tool.health.is_down() {
+            tool.held.release_all(|_| Release::TryAgain);
+        }
+    }
+
+    pub(in crate::limit) fn handle_call_failure(
+        &mut self,
+        id: ToolId,
+        failure: Failure<'_>,
+        attempt: Attempt,
+        history: &mut AttemptHistory,
+        now: Instant,
+    ) -> Blame {
+        let tool = &mut self.tools[id.0];
+        let blame = tool.health.handle_failure(failure, attempt, history, now);
+        tool.publish();
+        blame
+    }
+
+    /// What keeps back a new task that may use these tools.
+    pub(super) fn tool_obstacle(&mut self, tools: &[ToolId], now: Instant) -> Option<Obstacle> {
+        for id in tools {
+            let is_given_up = self.tool_deadline(id.0).is_some_and(|deadline| deadline <= now);
+            let tool = &mut self.tools[id.0];
+            if !tool.keeps_tasks_waiting {
+                tool.forget_stale_streak(now);
+            }
+            // A server lets the task try, since it may not need the tool after all.
+            if !tool.health.is_down() || (is_given_up && self.settings.keeps_running) {
+                continue;
+            }
+            let has_fresh_probe = tool.held.notes().any(|&failures| failures == 0);
+            let obstacle = if has_fresh_probe || is_given_up {
+                Some(Obstacle::new(Wait::ToolOutage))
+            } else {
+                Obstacle::until(Wait::ToolOutage, Some(tool.next_task_at), now)
+            };
+            if obstacle.is_some() {
+                tool.keeps_tasks_waiting = true;
+                return obstacle;
+            }
+        }
+        None
+    }
+
+    pub(super) fn handle_task_start(&mut self, tools: &[ToolId], now: Instant) {
+        for id in tools {
+            self.tools[id.0].next_task_at = now + PROBE_TASK_INTERVAL;
+        }
+    }
+
+    /// When the wait for a tool that is down ends.
+    fn tool_deadline(&self, tool: usize) -> Option<Instant> {
+        let health = &self.tools[tool].health;
+        health.probe_at()?;
+        health.failing_since()?.checked_add(self.settings.outage_timeout)
+    }
+
+    pub(super) fn poll_tool_outage(&mut self, position: usize, now: Instant, next: &mut NextPoll) {
+        let Some(probe_at) = self.tools[position].health.probe_at() else { return };
+        let deadline = self.tool_deadline(position);
+        let tool = &mut self.tools[position];
+        if tool.held.is_empty() && !tool.keeps_tasks_waiting {
+            return;
+        }
+        let is_given_up = deadline.is_some_and(|deadline| deadline <= now);
+        let reason = |tool: &ToolState| StopReason::Outage {
+            model: tool.name.clone(),
+            after: self.settings.outage_timeout,
+            message: tool.health.last_failure(),
+        };
+        if is_given_up && !self.settings.keeps_running {
+            let reason = reason(tool);
+            self.stop(reason);
+            return;
+        }
+
+        if probe_at <= now && !tool.held.is_empty() {
+            tool.held.release_lowest();
+            tool.health.handle_send(tool.shared.attempts.load(Relaxed) + 1, now);
+        }
+        if is_given_up {
+            let message = reason(tool).to_string();
+            tool.held.release_all(|_| Release::GiveUp(message.clone()));
+            return;
+        }
+        next.no_later_than(deadline);
+        next.no_later_than(tool.health.probe_at().filter(|&at| at > now));
+    }
+}
+
+impl ToolState {
+    fn publish(&self) {
+        self.shared.is_failing.store(self.health.failing_since().is_some(), Relaxed);
+    }
+
+    fn forget_stale_streak(&mut self, now: Instant) {
+        if self.health.failing_since().is_some() && self.held.is_empty() {
+            self.health.forget_stale_streak(now);
+            self.publish();
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A task's entry in the scheduler, through which it gets its slot, its requests and its calls admitted.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::StopReason;
+use super::admission::Admission;
+use super::budget::{Bill, BudgetNode};
+use super::failure::{Attempt, AttemptHistory, Failure};
+use super::health::Blame;
+use super::held::{Hold, Release};
+use super::model_queue::QueueKey;
+use super::request::{Answer, Demand, Refusal};
+use super::reservation::Reservation;
+use super::scheduler::{Arrival, ToolHealth};
+use crate::usage::{Usage, Usd};
+
+/// While it exists, money is set aside for a task that has started. Dropping it frees that and the slot.
+#[derive(Debug)]
+pub(crate) struct TaskEntry {
+    admission: Arc<Admission>,
+    number: u64,
+}
+
+impl TaskEntry {
+    /// An entry behind those that were made earlier. `budget` is one that the task shares with others.
+    pub(crate) fn new(admission: &Arc<Admission>, budget: Option<Arc<BudgetNode>>) -> Self {
+        let number = admission.update(|scheduler, _| scheduler.add_task(budget));
+        Self { admission: Arc::clone(admission), number }
+    }
+
+    /// Joins the queue for a slot at once. The future waits for it.
+    pub(crate) fn take_slot(&self, arrival: Arrival) -> impl Future<Output = Result<(), StopReason>> + Unpin + use<> {
+        let answer = self.admission.update(|scheduler, _| scheduler.request_slot(self.number, arrival));
+        futures::FutureExt::map(answer, |answer| answer.unwrap_or(Err(StopReason::Requested)))
+    }
+
+    pub(crate) fn free_slot(&self) {
+        self.admission.update(|scheduler, _| scheduler.free_slot(self.number));
+    }
+
+    /// Frees the slot and the money of a task that has done nothing yet. It is then new again.
+    pub(crate) fn step_back(&self) {
+        self.admission.update(|scheduler, _| scheduler.step_back(self.number));
+    }
+
+    /// Lets another task have the slot for the length of `wait`.
+    pub(crate) async fn without_slot<T>(&self, wait: impl Future<Output = T>) -> Result<T, StopReason> {
+        self.admission.update(|scheduler, _| scheduler.give_back_slot(self.number));
+        let output = self.admission.unless_stopped(wait).await?;
+        self.take_slot(Arrival::Returning).await?;
+        Ok(output)
+    }
+
+    pub(crate) async fn wait_out(&self, hold: Hold) -> Release {
+        match self.without_slot(hold).await {
+            Ok(release) => release.unwrap_or(Release::TryAgain),
+            Err(reason) => Release::Stopped(reason),
+        }
+    }
+
+    /// Counts a task that an earlier run started, with the replies that it had then.
+    pub(crate) fn resume(&self, replies: u64, cost: Usd) {
+        self.admission.update(|scheduler, _| scheduler.add_replies(self.number, replies, cost));
+    }
+
+    /// The task has ended, so that its cost is a sample of what one costs.
+    pub(crate) fn end(&self) {
+        self.admission.update(|scheduler, _| scheduler.remove_task(self.number, true));
+    }
+
+    /// Waits until the request may go. Dropping the future gives up its place and loses nothing.
+    pub(crate) async fn admit(&self, demand: Demand) -> Result<Reservation<'_>, Refusal> {
+        let (key, answer) =
+            self.admission.update(|scheduler, now| scheduler.handle_request(self.number, demand, now))?;
+        let mut queued = QueueGuard { admission: &self.admission, key, answer };
+        let answer = (&mut queued.answer).await.unwrap_or(Err(Refusal::Stopped(StopReason::Requested)));
+        Ok(Reservation::new(&self.admission, answer?))
+    }
+
+    /// Holds a call that has failed this often, if its tool is down.
+    pub(crate) fn hold_call(&self, tool: &ToolHealth, failures: u32) -> Option<Hold> {
+        if !tool.is_failing() {
+            return None;
+        }
+        self.admission.update(|scheduler, now| scheduler.hold_call(tool.id, failures, now))
+    }
+
+    pub(crate) fn begin_call(&self, tool: &ToolHealth) -> Attempt {
+        let now = Instant::now();
+        Attempt { number: tool.next_attempt_number(), sent_at: now, task: self.number, task_began: now }
+    }
+
+    /// The tool has answered, even if with an error.
+    pub(crate) fn call_answered(&self, tool: &ToolHealth, attempt: Attempt) {
+        if tool.is_failing() {
+            self.admission.update(|scheduler, now| scheduler.handle_call_answer(tool.id, attempt, now));
+        }
+    }
+
+    pub(crate) fn call_failed(
+        &self,
+        tool: &ToolHealth,
+        failure: Failure<'_>,
+        attempt: Attempt,
+        history: &mut AttemptHistory,
+    ) -> Blame {
+        self.admission.update(|scheduler, now| scheduler.handle_call_failure(tool.id, failure, attempt, history, now))
+    }
+}
+
+impl Drop for TaskEntry {
+    fn drop(&mut self) {
+        self.admission.update(|scheduler, _| scheduler.remove_task(self.number, false));
+    }
+}
+
+/// Takes a request out of its queue if its future is dropped.
+struct QueueGuard<'a> {
+    admission: &'a Admission,
+    key: QueueKey,
+    answer: oneshot::Receiver<Answer>,
+}
+
+impl Drop for QueueGuard<'_> {
+    fn drop(&mut self) {
+        if self.answer.is_terminated() {
+            return;
+        }
+        // Answers are sent under the lock, so here the request is either still queued or answered.
+        self.admission.update(|scheduler, _| match self.answer.try_recv() {
+            Ok(Ok(grant)) => scheduler.settle(&grant, Bill::Nothing, Some(Usage::default())),
+            Ok(Err(_)) => {}
+            Err(_) => scheduler.withdraw_request(self.key),
+        });
+    }
+}

@@ -1,0 +1,15 @@
+//! The supervision tree: agent actors, tool workers, and their supervisors. They know nothing of what a
+//! branch or a call means.
+
+mod agent;
+mod agent_supervisor;
+mod count;
+mod root;
+mod tool_pool;
+mod tool_worker;
+
+pub(super) use self::agent::AgentWork;
+pub(super) use self::agent_supervisor::SupervisorMessage;
+pub(super) use self::root::ActorTree;
+pub(super) use self::tool_pool::{BackendLimits, ToolPool};
+pub(super) use self::tool_worker::{CallPermit, WorkerError};

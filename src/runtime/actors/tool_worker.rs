@@ -1,0 +1,75 @@
+//! The actor that runs one call at a time, under its timeout.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
+
+use super::count::ActorGuard;
+use crate::tool::{CallContext, ToolError, ToolHandler};
+
+/// The workers of one tool that have no job. The last to come back goes first, while it is warm.
+pub(super) type IdleWorkers = Arc<Mutex<Vec<ActorRef<ToolJob>>>>;
+
+pub(super) struct ToolJob {
+    pub(super) arguments: Value,
+    pub(super) context: CallContext,
+    pub(super) timeout: Duration,
+    pub(super) reply: oneshot::Sender<(Result<Value, WorkerError>, Duration)>,
+    /// It travels with the job, so it is freed however the worker ends.
+    pub(super) permit: CallPermit,
+}
+
+/// A call's place within its tool's concurrency, and within its server's.
+pub(in crate::runtime) struct CallPermit {
+    pub(super) _tool: OwnedSemaphorePermit,
+    pub(super) _backend: Option<OwnedSemaphorePermit>,
+}
+
+pub(in crate::runtime) enum WorkerError {
+    Error(ToolError),
+    TimedOut,
+    Crashed,
+}
+
+pub(super) struct Worker {
+    pub(super) handler: Arc<dyn ToolHandler>,
+    pub(super) idle: IdleWorkers,
+    pub(super) _guard: ActorGuard,
+}
+
+impl Actor for Worker {
+    type Msg = ToolJob;
+    type State = ();
+    type Arguments = ();
+
+    async fn pre_start(&self, _: ActorRef<ToolJob>, (): ()) -> Result<(), ActorProcessingErr> {
+        Ok(())
+    }
+
+    async fn handle(&self, myself: ActorRef<ToolJob>, job: ToolJob, (): &mut ()) -> Result<(), ActorProcessingErr> {
+        let ToolJob { arguments, context, timeout, mut reply, permit } = job;
+        let started = Instant::now();
+        let outcome = tokio::select! {
+            biased;
+            // A call whose task has left is not started, or is dropped, which ends its processes.
+            () = reply.closed() => None,
+            outcome = tokio::time::timeout(timeout, self.handler.call(arguments, context)) => Some(outcome),
+        };
+        // Back on the list before the permit is freed, so that the next call finds a worker.
+        self.idle.lock().push(myself);
+        drop(permit);
+        if let Some(outcome) = outcome {
+            let outcome = match outcome {
+                Ok(answer) => answer.map_err(WorkerError::Error),
+                Err(_) => Err(WorkerError::TimedOut),
+            };
+            let _ = reply.send((outcome, started.elapsed()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,334 @@
+//! A branch: one conversation or workflow of a live task, and how it starts others beneath it.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::Span;
+
+use super::actors::{AgentWork, SupervisorMessage};
+use super::flow::StepRunner;
+use super::halt::Halt;
+use super::inbox::{Inbox, WakeUps};
+use super::journal::Journal;
+use super::registry::{Entry, Registry};
+use super::shared::Shared;
+use crate::agent::{BranchEnd, Event, Record, Spending, Start, TaskError};
+use crate::limit::{BudgetNode, StopReason, TaskEntry};
+use crate::telemetry::{AgentSpan, Parent};
+use crate::tool::Scratch;
+use crate::transcript::ToolCall;
+use crate::usage::Spend;
+
+/// Takes a branch's steps. It is passed in, since a step may in turn start a branch.
+pub(super) type Driver = fn(&Branch) -> BoxFuture<'_, Result<(), Halt>>;
+
+/// What the branches of one task share while it is live.
+pub(super) struct LiveTask {
+    pub(super) journal: Arc<Journal>,
+    pub(super) entry: Arc<TaskEntry>,
+    pub(super) inbox: Arc<Inbox>,
+    pub(super) wake_ups: Arc<WakeUps>,
+    pub(super) scratch: Arc<Scratch>,
+    pub(super) driver: Driver,
+    /// The earlier tasks of its session.
+    pub(super) history: Vec<Vec<Record>>,
+    pub(super) began: Instant,
+    /// Whether an earlier attempt at the task failed as `model`.
+    pub(super) failed_before: bool,
+}
+
+/// Everything that an agent actor is given.
+pub(super) struct Branch {
+    pub(super) task: Arc<LiveTask>,
+    /// `None` for the task's own branch.
+    pub(super) path: Option<Arc<str>>,
+    pub(super) start: Arc<Start>,
+    /// The lowest budget that it spends from, unless that is the job's.
+    pub(super) budget: Option<Arc<BudgetNode>>,
+    /// How many levels of sub-agents may still nest beneath it.
+    pub(super) depth_left: u32,
+    /// Set by the topmost agent, for all beneath it. A workflow has none, so each of its steps has its own.
+    subagents: Option<Arc<SubagentAllowance>>,
+    pub(super) timeout: Option<Duration>,
+    pub(super) span: AgentSpan,
+    pub(super) cancel: CancellationToken,
+    /// Counts the branches beneath this one, at any depth, until they are gone.
+    descendants: OnceLock<TaskTracker>,
+    ancestors: Vec<TaskTrackerToken>,
+    /// Where the journal stood when the span opened.
+    opened_at: usize,
+}
+
+struct SubagentAllowance {
+    most: u32,
+    started: AtomicU32,
+}
+
+/// What a branch gets from its parent, or from its task.
+pub(super) struct FromParent<'a> {
+    budget: Option<Arc<BudgetNode>>,
+    span: Parent<'a>,
+    depth_left: u32,
+    subagents: Option<Arc<SubagentAllowance>>,
+    timeout: Option<Duration>,
+    cancel: CancellationToken,
+    ancestors: Vec<TaskTrackerToken>,
+}
+
+impl<'a> FromParent<'a> {
+    pub(super) fn task(budget: Option<Arc<BudgetNode>>, trace: Option<&'a str>, cancel: CancellationToken) -> Self {
+        Self {
+            budget,
+            span: Parent::Trace(trace),
+            depth_left: u32::MAX,
+            subagents: None,
+            timeout: None,
+            cancel,
+            ancestors: Vec::new(),
+        }
+    }
+}
+
+impl Branch {
+    pub(super) fn open(
+        task: Arc<LiveTask>,
+        path: Option<Arc<str>>,
+        start: Arc<Start>,
+        from: FromParent<'_>,
+    ) -> Arc<Self> {
+        let FromParent { mut budget, span, mut depth_left, mut subagents, mut timeout, cancel, ancestors } = from;
+        let journal = &task.journal;
+        let mut operation = "invoke_agent";
+        let mut cap = Spend::UNLIMITED;
+        match journal.shared.registry.entry(&start.agent) {
+            Ok(Entry::Agent(wired)) => {
+                let agent = &wired.compiled.agent;
+                cap = agent.cap;
+                depth_left = depth_left.min(agent.max_depth);
+                timeout = timeout.into_iter().chain(agent.timeout).min();
+                let may_delegate = !agent.subagents.is_empty() || !agent.handoffs.is_empty();
+                if subagents.is_none() && may_delegate {
+                    let started = AtomicU32::new(count_subagents(journal, path.as_deref()));
+                    subagents = Some(Arc::new(SubagentAllowance { most: agent.max_subagents, started }));
+                }
+            }
+            Ok(Entry::Flow { cap: own, .. }) => {
+                operation = "invoke_workflow";
+                cap = *own;
+            }
+            // The driver reports it.
+            Err(_) => {}
+        }
+        if cap != Spend::UNLIMITED {
+            let spent = journal.read(|records| Spending::of(records.subtree(path.as_deref())).spent);
+            budget = Some(BudgetNode::for_branch(budget, cap, spent));
+        }
+        let span = match span {
+            // A tool step is a call, and needs no agent's span around it.
+            Parent::Span(parent) if start.call.is_some() => AgentSpan(parent.clone()),
+            parent => AgentSpan::open(parent, (operation, &start.agent), &journal.task, start.session.as_deref()),
+        };
+        Arc::new(Self {
+            opened_at: journal.read(|records| records.all().len()),
+            task,
+            path,
+            start,
+            budget,
+            depth_left,
+            subagents,
+            timeout,
+            span,
+            cancel,
+            descendants: OnceLock::new(),
+            ancestors,
+        })
+    }
+
+    pub(super) fn journal(&self) -> &Journal {
+        &self.task.journal
+    }
+
+    pub(super) fn shared(&self) -> &Shared {
+        &self.task.journal.shared
+    }
+
+    pub(super) fn record(&self, event: Event) {
+        self.journal().record(self.path.as_ref(), event);
+    }
+
+    /// Has the supervisor run the branch. `Ok` means that its end is in the journal.
+    pub(super) async fn run_supervised(self: &Arc<Self>) -> Result<(), Halt> {
+        let (report, outcome) = oneshot::channel();
+        let _ = self.shared().agents.cast(SupervisorMessage::Run(Arc::clone(self) as _, report));
+        let outcome = match outcome.await {
+            // The actors are going, so the runtime must stop. An earlier reason for that stands.
+            Ok(Err(Halt::Stopped(StopReason::Requested))) | Err(_) => {
+                Err(self.shared().admission.stop(StopReason::Requested).into())
+            }
+            Ok(outcome) => outcome,
+        };
+        self.descendants_gone().await;
+        let failure = match outcome {
+            Err(Halt::Failed(error)) => error,
+            Err(Halt::Cancelled) if self.path.is_none() => TaskError::cancelled(),
+            outcome => return outcome,
+        };
+        // A cancellation or a crash may come just after the end.
+        if self.end().is_none() {
+            self.record(Event::ended(Err(failure)));
+        }
+        Ok(())
+    }
+
+    /// Waits for branches that were cancelled to stop writing to the journal.
+    pub(super) async fn descendants_gone(&self) {
+        if let Some(descendants) = self.descendants.get() {
+            descendants.close();
+            Box::pin(descendants.wait()).await;
+            descendants.reopen();
+        }
+    }
+
+    pub(super) fn end(&self) -> Option<BranchEnd> {
+        self.journal().read(|records| BranchEnd::of(records.branch(self.path.as_deref())))
+    }
+
+    fn child_path(&self, name: &str) -> Arc<str> {
+        let name = name.replace('/', "_");
+        match &self.path {
+            Some(parent) => format!("{parent}/{name}").into(),
+            None => name.into(),
+        }
+    }
+
+    /// Counts the sub-agent `name`, unless it has started before. If that is one too many, gives the bound.
+    pub(super) fn count_subagent(&self, name: &str) -> Result<(), u32> {
+        let Some(allowance) = &self.subagents else { return Ok(()) };
+        let path = self.child_path(name);
+        if self.journal().read(|records| records.branch(Some(&path)).next().is_some()) {
+            return Ok(());
+        }
+        let one_more = |started: u32| (started < allowance.most).then_some(started + 1);
+        match allowance.started.fetch_update(Relaxed, Relaxed, one_more) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(allowance.most),
+        }
+    }
+
+    /// Runs a branch beneath this one, or goes on with it, or gives its end again. It takes no task slot,
+    /// spends from this branch's budget, and is cancelled if the future is dropped.
+    pub(super) async fn run_child(&self, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {
+        let path = self.child_path(child.name);
+        let journal = self.journal();
+        if let Some(end) = journal.read(|records| BranchEnd::of(records.branch(Some(&path)))) {
+            return Ok(end);
+        }
+        let stored = journal.read(|records| match records.branch(Some(&path)).next() {
+            Some(Event::Started(start)) => Some(Arc::clone(start)),
+            _ => None,
+        });
+        let start = stored.unwrap_or_else(|| {
+            let start = Arc::new(Start { nonce: fastrand::u64(..), ..child.start });
+            journal.record(Some(&path), Event::Started(Arc::clone(&start)));
+            start
+        });
+
+        let cancel = CancellationToken::new();
+        let _cancel_if_dropped = cancel.drop_guard_ref();
+        let token = self.descendants.get_or_init(TaskTracker::new).token();
+        let from = FromParent {
+            budget: self.budget.clone(),
+            span: Parent::Span(child.span),
+            depth_left: self.depth_left.saturating_sub(1),
+            subagents: self.subagents.clone(),
+            timeout: child.timeout,
+            cancel: cancel.clone(),
+            ancestors: self.ancestors.iter().cloned().chain([token]).collect(),
+        };
+        let branch = Self::open(Arc::clone(&self.task), Some(path), start, from);
+        branch.run_supervised().await?;
+        branch.end().ok_or(Halt::Cancelled)
+    }
+}
+
+/// The sub-agents that have started beneath a branch. The runtime's own agents have a colon in their name.
+fn count_subagents(journal: &Journal, path: Option<&str>) -> u32 {
+    let is_subagent = |record: &&Record| match &record.event {
+        Event::Started(start) => record.thread.as_deref() != path && !start.agent.contains(':'),
+        _ => false,
+    };
+    journal.read(|records| match path {
+        None => records.attempt().iter().filter(is_subagent).count() as u32,
+        Some(_) => records.subtree(path).filter(is_subagent).count() as u32,
+    })
+}
+
+impl AgentWork for Branch {
+    fn run(&self) -> BoxFuture<'_, Result<(), Halt>> {
+        (self.task.driver)(self)
+    }
+
+    fn interrupt(&self) {
+        self.cancel.cancel();
+    }
+}
+
+#[async_trait]
+impl StepRunner for Branch {
+    async fn agent_step(&self, name: &str, agent: &str, prompt: &str) -> Result<Value, Halt> {
+        let end = self.run_child(ChildBranch::new(name, agent, prompt, &self.span.0)).await?;
+        Ok(end.outcome?)
+    }
+
+    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
+        let mut child = ChildBranch::new(name, &Registry::caller_of(tool), "", &self.span.0);
+        child.start.call = Some(ToolCall::new(name, tool, arguments.to_string()).into());
+        let end = self.run_child(child).await?;
+        Ok(end.outcome?)
+    }
+
+    fn wake_ups(&self) -> &WakeUps {
+        &self.task.wake_ups
+    }
+}
+
+impl Drop for Branch {
+    fn drop(&mut self) {
+        if self.span.0.is_none() || self.start.call.is_some() {
+            return;
+        }
+        let spending = self.journal().read(|records| {
+            let since_opened = records.all().iter().skip(self.opened_at);
+            Spending::of(since_opened.filter(|record| record.is_within(self.path.as_deref())))
+        });
+        let end = self.end();
+        let is_suspended = end.is_none();
+        let failure = end.and_then(|end| end.outcome.err()).map(|error| error.kind.to_string());
+        self.span.close(&spending, failure.as_deref(), is_suspended);
+    }
+}
+
+/// A branch to run beneath another.
+pub(super) struct ChildBranch<'a> {
+    /// Unique among its siblings, and the same after a crash.
+    name: &'a str,
+    start: Start,
+    span: &'a Span,
+    pub(super) timeout: Option<Duration>,
+}
+
+impl<'a> ChildBranch<'a> {
+    pub(super) fn new(name: &'a str, agent: &str, prompt: &str, span: &'a Span) -> Self {
+        let start = Start { agent: agent.into(), prompt: prompt.into(), ..Start::default() };
+        Self { name, start, span, timeout: None }
+    }
+}

@@ -1,0 +1,40 @@
+//! What the runtime needs of a workflow, and what it offers one.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::halt::Halt;
+use super::inbox::WakeUps;
+use crate::tool::Tool;
+use crate::usage::Spend;
+
+/// A program over branches. It must make the same choices when given the same outputs: after a crash it
+/// runs again, and branches that have ended answer from the journal.
+#[async_trait]
+pub(crate) trait Flow: Send + Sync + 'static {
+    fn name(&self) -> &Arc<str>;
+
+    /// Checks the program, and says what it uses.
+    fn needs(&self) -> Result<FlowNeeds, String>;
+
+    async fn run(&self, steps: &dyn StepRunner, input: &Value) -> Result<Value, Halt>;
+}
+
+pub(crate) struct FlowNeeds {
+    /// Each with how often it may well run in one task.
+    pub(crate) agents: Vec<(String, u64)>,
+    pub(crate) tools: Vec<Tool>,
+    pub(crate) cap: Spend,
+}
+
+/// Runs each step as a branch. A `name` is unique in its workflow, and the same after a crash.
+#[async_trait]
+pub(crate) trait StepRunner: Sync {
+    async fn agent_step(&self, name: &str, agent: &str, prompt: &str) -> Result<Value, Halt>;
+
+    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt>;
+
+    fn wake_ups(&self) -> &WakeUps;
+}

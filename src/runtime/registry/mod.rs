@@ -1,0 +1,247 @@
+//! A runtime's agents, workflows and tools: checked, compiled and wired to their limits.
+
+mod error;
+mod reach;
+mod routes;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+pub use self::error::BuildError;
+use self::reach::Reach;
+pub(super) use self::routes::{ModelChoices, Route};
+use super::actors::{BackendLimits, ToolPool};
+use super::flow::{Flow, FlowNeeds};
+use crate::agent::{Agent, CompiledAgent, InputSize, Start};
+use crate::limit::{CostGuess, Scheduler, TaskNeeds, ToolId};
+use crate::model::Scripted;
+use crate::text::list;
+use crate::tool::{Preview, Tool};
+use crate::usage::{Spend, Usd};
+
+pub(super) struct Registry {
+    entries: HashMap<Arc<str>, Entry>,
+    /// For each agent and workflow that can be given a task.
+    profiles: HashMap<Arc<str>, TaskProfile>,
+    /// It gets the tasks that name none.
+    pub(super) first: Arc<str>,
+    pub(super) pools: Vec<Arc<ToolPool>>,
+    /// A tool whose calls wait for a person, if there is one.
+    pub(super) asking_tool: Option<String>,
+    /// A model that no budget can cover, if there is one.
+    pub(super) unpriced_model: Option<String>,
+}
+
+pub(super) enum Entry {
+    Agent(Box<WiredAgent>),
+    Flow { flow: Arc<dyn Flow>, cap: Spend },
+}
+
+/// An agent with its ways to its models and tools.
+pub(super) struct WiredAgent {
+    pub(super) compiled: CompiledAgent,
+    /// One for each of the agent's [leading models](Agent::leading_models), in that order.
+    pub(super) choices: Vec<ModelChoices>,
+    /// One for each of the agent's tools.
+    pub(super) pools: Vec<Arc<ToolPool>>,
+}
+
+/// What is known of a task from its agent or workflow alone.
+struct TaskProfile {
+    /// The agent whose request stands for the task's.
+    first_agent: Option<Arc<str>>,
+    requests: u64,
+    cap: Usd,
+    tools: Arc<[ToolId]>,
+}
+
+impl Registry {
+    pub(super) fn compile(
+        agents: &[Agent],
+        flows: &[Arc<dyn Flow>],
+        scheduler: &mut Scheduler,
+    ) -> Result<Self, BuildError> {
+        let first = agents.first().map(|agent| &agent.name).or(flows.first().map(|flow| flow.name()));
+        let mut registry = Self {
+            entries: HashMap::new(),
+            profiles: HashMap::new(),
+            first: Arc::clone(first.ok_or(BuildError::Setting("a runtime needs an agent"))?),
+            pools: Vec::new(),
+            asking_tool: None,
+            unpriced_model: agents.iter().find_map(reach::unpriced_model),
+        };
+        for agent in agents {
+            if let Some(summarizer) = registry.add_agent(agent, agents, scheduler)? {
+                registry.add_agent(&summarizer, agents, scheduler)?;
+            }
+        }
+        for flow in flows {
+            registry.add_flow(flow, agents, scheduler)?;
+        }
+        for agent in agents {
+            registry.add_profile(&agent.name, &[(agent.name.to_string(), 1)], &[], agent.cap, agents)?;
+        }
+
+        let needs_approval = registry.pools.iter().find(|pool| pool.tool.policy.approval);
+        registry.asking_tool = match needs_approval {
+            Some(pool) => Some(pool.tool.spec.name.clone()),
+            None if agents.iter().any(|agent| agent.ask_user) => Some("ask_user".to_owned()),
+            None => None,
+        };
+        Ok(registry)
+    }
+
+    /// The name of the agent whose branch makes one call to `tool`.
+    pub(super) fn caller_of(tool: &str) -> String {
+        format!("tool:{tool}")
+    }
+
+    fn add(&mut self, name: &Arc<str>, entry: Entry) -> Result<(), BuildError> {
+        if self.entries.insert(Arc::clone(name), entry).is_some() {
+            let message = "two agents or workflows have this name".to_owned();
+            return Err(BuildError::Agent { name: name.to_string(), message });
+        }
+        Ok(())
+    }
+
+    /// Returns the agent that writes its summaries.
+    fn add_agent(
+        &mut self,
+        agent: &Agent,
+        team: &[Agent],
+        scheduler: &mut Scheduler,
+    ) -> Result<Option<Agent>, BuildError> {
+        let pools = agent.tools.iter().map(|tool| self.add_tool(tool, team, scheduler)).collect::<Result<_, _>>()?;
+        let compiled = CompiledAgent::compile(agent, team)
+            .map_err(|message| BuildError::Agent { name: agent.name.to_string(), message })?;
+        let choices = agent.leading_models().map(|first| ModelChoices::new(&compiled, first, scheduler)).collect();
+        let summarizer = compiled.summarizer();
+        self.add(&agent.name, Entry::Agent(Box::new(WiredAgent { compiled, choices, pools })))?;
+        Ok(summarizer)
+    }
+
+    fn add_flow(&mut self, flow: &Arc<dyn Flow>, team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
+        let invalid = |message| BuildError::Agent { name: flow.name().to_string(), message };
+        let FlowNeeds { agents, tools, cap } = flow.needs().map_err(invalid)?;
+        for (name, _) in &agents {
+            check_known(name, team).map_err(invalid)?;
+        }
+        for tool in &tools {
+            // A tool step is a branch that starts with its call, and so never asks its model.
+            let name = Self::caller_of(&tool.spec.name);
+            if !self.entries.contains_key(name.as_str()) {
+                let caller = Agent::new(name, Scripted::new([]).into_model()).tool(tool.clone());
+                self.add_agent(&caller, team, scheduler)?;
+            }
+        }
+        self.add(flow.name(), Entry::Flow { flow: Arc::clone(flow), cap })?;
+        self.add_profile(flow.name(), &agents, &tools, cap, team)
+    }
+
+    fn add_tool(
+        &mut self,
+        tool: &Tool,
+        team: &[Agent],
+        scheduler: &mut Scheduler,
+    ) -> Result<Arc<ToolPool>, BuildError> {
+        let invalid = |message: String| BuildError::Tool { name: tool.spec.name.clone(), message };
+        match self.pool(&tool.spec.name) {
+            Some(pool) if pool.tool == *tool => return Ok(Arc::clone(pool)),
+            Some(_) => return Err(invalid("two different tools have this name; clone one to share it".to_owned())),
+            None => {}
+        }
+        if let Some(name) = &tool.policy.summarizer {
+            check_known(name, team).map_err(invalid)?;
+        }
+        let previewer = match &tool.policy.preview {
+            Some(Preview::Tool(other)) => Some(self.add_tool(other, team, scheduler)?),
+            _ => None,
+        };
+        let backend = self.backend_limits(tool, scheduler);
+        let pool = ToolPool::new(tool.clone(), previewer, backend).map_err(|error| invalid(error.to_string()))?;
+        let pool = Arc::new(pool);
+        self.pools.push(Arc::clone(&pool));
+        Ok(pool)
+    }
+
+    fn pool(&self, tool: &str) -> Option<&Arc<ToolPool>> {
+        self.pools.iter().find(|pool| pool.tool.spec.name == tool)
+    }
+
+    fn backend_limits(&self, tool: &Tool, scheduler: &mut Scheduler) -> Arc<BackendLimits> {
+        let Some(backend) = &tool.backend else {
+            return Arc::new(BackendLimits::new(None, scheduler.add_tool(format!("the tool `{}`", tool.spec.name))));
+        };
+        let is_sibling =
+            |pool: &&Arc<ToolPool>| pool.tool.backend.as_ref().is_some_and(|own| Arc::ptr_eq(own, backend));
+        match self.pools.iter().find(is_sibling) {
+            Some(sibling) => Arc::clone(&sibling.backend),
+            None => Arc::new(BackendLimits::new(
+                Some(backend),
+                scheduler.add_tool(format!("the MCP server `{}`", backend.name)),
+            )),
+        }
+    }
+
+    /// Notes what a task of `name` can reach through these agents and tools. Under a cap, all of it needs a price.
+    fn add_profile(
+        &mut self,
+        name: &Arc<str>,
+        agents: &[(String, u64)],
+        tools: &[Tool],
+        cap: Spend,
+        team: &[Agent],
+    ) -> Result<(), BuildError> {
+        let reach = Reach::from(agents.iter().map(|(name, _)| name.as_str()), team);
+        if cap.usd < Usd::MAX
+            && let Some(model) = reach.unpriced_model()
+        {
+            return Err(BuildError::Unpriced(model));
+        }
+        let pools = reach.tools().chain(tools).filter_map(|tool| self.pool(&tool.spec.name));
+        let tools: BTreeSet<ToolId> = pools.map(|pool| pool.backend.health.id).collect();
+        let requests = agents.iter().map(|(name, runs)| reach::likely_requests(name, team).saturating_mul(*runs));
+        let profile = TaskProfile {
+            first_agent: agents.first().map(|(name, _)| name.as_str().into()),
+            requests: requests.fold(0, u64::saturating_add),
+            cap: cap.usd,
+            tools: tools.into_iter().collect(),
+        };
+        self.profiles.insert(Arc::clone(name), profile);
+        Ok(())
+    }
+
+    /// What a task that begins so is likely to use.
+    pub(super) fn needs(&self, start: &Start) -> TaskNeeds {
+        let Some(profile) = self.profiles.get(&start.agent) else { return TaskNeeds::default() };
+        let mut request = Usd::ZERO;
+        if let Some(Entry::Agent(wired)) = profile.first_agent.as_ref().and_then(|name| self.entries.get(name)) {
+            let input = InputSize::uncounted(&wired.compiled, start.prompt.len() as u64);
+            let quote = wired.choices[0].routes[0].quote(input, wired.compiled.agent.max_output_tokens);
+            request = quote.worst_case(quote.max_output).usd;
+        }
+        let cost = CostGuess { request, requests: profile.requests, cap: Some(profile.cap) };
+        TaskNeeds { cost, tools: Arc::clone(&profile.tools) }
+    }
+
+    pub(super) fn entry(&self, name: &str) -> Result<&Entry, String> {
+        self.entries.get(name).ok_or_else(|| {
+            let names: BTreeSet<_> = self.entries.keys().filter(|name| !name.contains(':')).collect();
+            format!("unknown agent `{name}`; there are: {}", list(names))
+        })
+    }
+
+    pub(super) fn agent(&self, name: &str) -> Result<&WiredAgent, String> {
+        match self.entry(name)? {
+            Entry::Agent(wired) => Ok(wired),
+            Entry::Flow { .. } => Err(format!("`{name}` is a workflow, not an agent")),
+        }
+    }
+}
+
+fn check_known(name: &str, team: &[Agent]) -> Result<(), String> {
+    if reach::find(name, team).is_some() {
+        return Ok(());
+    }
+    Err(format!("unknown agent `{name}`; the agents are: {}", list(team.iter().map(|agent| &agent.name))))
+}

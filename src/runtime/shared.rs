@@ -1,0 +1,49 @@
+//! What all tasks of one runtime share.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use parking_lot::Mutex;
+use ractor::ActorRef;
+use tokio_util::task::TaskTracker;
+
+use super::actors::SupervisorMessage;
+use super::approvals::Approvals;
+use super::registry::Registry;
+use super::sessions::Sessions;
+use crate::agent::Observer;
+use crate::limit::Admission;
+use crate::store::Store;
+
+pub(super) struct Shared {
+    pub(super) registry: Registry,
+    pub(super) admission: Arc<Admission>,
+    pub(super) agents: ActorRef<SupervisorMessage>,
+    pub(super) store: Option<Arc<dyn Store>>,
+    pub(super) scratch_dir: Option<Arc<Path>>,
+    pub(super) approvals: Arc<Approvals>,
+    pub(super) sessions: Sessions,
+    pub(super) observers: Vec<Box<dyn Observer>>,
+    pub(super) capture_content: bool,
+    pub(super) warned: Mutex<HashSet<(&'static str, Arc<str>)>>,
+    /// A parked task may be woken from any thread.
+    pub(super) tokio: tokio::runtime::Handle,
+    pub(super) lifecycles: TaskTracker,
+    /// Tasks that were submitted and have not been given back.
+    pub(super) open_tasks: AtomicUsize,
+    pub(super) parked_tasks: AtomicUsize,
+    pub(super) actor_count: Arc<AtomicUsize>,
+}
+
+impl Shared {
+    pub(super) fn warn_once(&self, kind: &'static str, model: &Arc<str>, message: impl FnOnce() -> String) {
+        if self.warned.lock().insert((kind, Arc::clone(model))) {
+            let message = message();
+            for observer in &self.observers {
+                observer.on_warning(&message);
+            }
+        }
+    }
+}

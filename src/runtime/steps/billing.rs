@@ -1,0 +1,81 @@
+//! What a reply cost, and whether its provider kept to what was reserved.
+
+use crate::agent::InputSize;
+use crate::limit::Reservation;
+use crate::model::Model;
+use crate::runtime::shared::Shared;
+use crate::transcript::Reply;
+use crate::usage::Usd;
+
+/// Below this size, the estimate of a prompt is too rough to tell that it was cut.
+const CHECKABLE_PROMPT_TOKENS: u64 = 1000;
+
+pub(super) struct ReplyCost {
+    /// `None` for a model without a price.
+    pub(super) usd: Option<Usd>,
+    pub(super) cache_saving_usd: f64,
+}
+
+impl ReplyCost {
+    /// A reply without usage costs all that was `reserved`.
+    pub(super) fn of(reply: &Reply, model: &Model, reserved: Usd) -> Self {
+        match model.cost_of(reply) {
+            Some(cost) if reply.usage.is_some() => {
+                Self { usd: Some(cost.usd), cache_saving_usd: cost.without_cache.dollars() - cost.usd.dollars() }
+            }
+            _ => Self { usd: model.price.map(|_| reserved), cache_saving_usd: 0.0 },
+        }
+    }
+}
+
+/// Warns of a server that does not seem to do as it says.
+pub(super) fn check_reply(
+    reply: &Reply,
+    cost: &ReplyCost,
+    model: &Model,
+    input: InputSize,
+    reservation: &Reservation<'_>,
+    shared: &Shared,
+) {
+    let name = &model.name;
+    if let Some(answered) = reply.model.as_deref().filter(|answered| !is_same_model(model.id(), answered)) {
+        shared.warn_once("other model", name, || {
+            format!("{name} was answered by `{answered}`; costs use the price of the model that was asked for")
+        });
+    }
+    let Some(usage) = reply.usage else {
+        shared.warn_once("no usage", name, || {
+            format!("{name} reports no usage, so each request is counted at its worst case")
+        });
+        return;
+    };
+    let limit = reservation.output_limit();
+    let is_overpriced = model.price.is_some() && cost.usd > Some(reservation.amount().usd);
+    if is_overpriced || usage.output_tokens > limit {
+        shared.warn_once("overbilled", name, || {
+            format!(
+                "{name} billed more than was reserved ({} tokens in and {} out, against {} and {limit}), so a budget may be passed",
+                usage.input_tokens, usage.output_tokens, input.at_most
+            )
+        });
+    }
+    if input.likely >= CHECKABLE_PROMPT_TOKENS && usage.input_tokens < input.likely * 2 / 5 {
+        shared.warn_once("cut prompt", name, || {
+            format!(
+                "{name} counted {} tokens of a prompt of about {}; it may have silently truncated it to fit its context",
+                usage.input_tokens, input.likely
+            )
+        });
+    }
+}
+
+/// Servers answer with a dated snapshot, a tag or a path for the name that they were given.
+fn is_same_model(asked: &str, answered: &str) -> bool {
+    fn stem(name: &str) -> &str {
+        name.rsplit('/').next().unwrap_or(name).trim_end_matches("-latest").trim_end_matches(":latest")
+    }
+    let is_version =
+        |rest: &str| rest.trim_start_matches(['-', '@', ':', '.']).starts_with(|c: char| c.is_ascii_digit());
+    asked == answered
+        || stem(answered).strip_prefix(stem(asked)).is_some_and(|rest| rest.is_empty() || is_version(rest))
+}

@@ -1,0 +1,304 @@
+//! Runs the calls of one turn, all at once: hooks, approval, sub-agents, and what the model is to see.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use serde_json::{Value, json};
+
+use super::context::StepContext;
+use super::hooks::{self, HookPoint};
+use super::tool_attempts::{CallFailure, RunningCall};
+use crate::agent::{Action, Approval, BranchEnd, CallFault, Callable, Event, FailureKind, Hooks, PendingCall, Target};
+use crate::runtime::actors::ToolPool;
+use crate::runtime::branch::ChildBranch;
+use crate::runtime::halt::{Halt, WorstHalt};
+use crate::runtime::siblings::{Attempted, Siblings};
+use crate::telemetry::ToolSpan;
+use crate::text::{excerpt, prefix};
+use crate::tool::{CallContext, Shaped, Tool};
+use crate::transcript::ToolResult;
+
+const MAX_PREVIEW_CHARS: usize = 8000;
+/// A sub-agent's answer is bounded by its output limit. This is only a backstop.
+const MAX_ANSWER_CHARS: usize = 100_000;
+/// The most of a result that a summarizer is given: about 100,000 tokens.
+const MAX_MATERIAL_CHARS: usize = 400_000;
+
+/// Returns the ends of calls that were recorded, and what kept any call from its result.
+pub(super) async fn run_calls<'a>(
+    context: StepContext<'a>,
+    pending: Vec<PendingCall<'a>>,
+) -> (Vec<Event>, Result<(), Halt>) {
+    let mut ended = Vec::with_capacity(pending.len());
+    let running = AtomicUsize::new(0);
+    let start = |call| {
+        running.fetch_add(1, Relaxed);
+        run_call(&context, call, &running)
+    };
+    let mut calls = Siblings::new(&context.branch.task.wake_ups, usize::MAX, start);
+    for call in pending {
+        calls.add(call);
+    }
+    // Calls that have started are always seen to their end, whatever becomes of the others.
+    let mut worst_halt = WorstHalt::default();
+    while let Some(outcome) = calls.next().await {
+        match outcome {
+            Ok(event) => ended.push(event),
+            Err(halt) => worst_halt.add(halt),
+        }
+    }
+    if calls.has_parked() {
+        worst_halt.add(Halt::Parked);
+    }
+    (ended, worst_halt.into_result())
+}
+
+/// `running` counts the calls of the turn that have neither ended nor parked.
+async fn run_call<'a>(
+    context: &StepContext<'a>,
+    pending: PendingCall<'a>,
+    running: &AtomicUsize,
+) -> Attempted<PendingCall<'a>, Result<Event, Halt>> {
+    let PendingCall { position, ordinal, call, action } = pending;
+    let mut state = RunningCall::new(context, position, ordinal, call);
+    let progress = state.take_action(action).await;
+    running.fetch_sub(1, Relaxed);
+    let event = match progress {
+        Ok(Attempted::Done(event)) => event,
+        Ok(Attempted::Parked(action)) => return Attempted::Parked(PendingCall { position, ordinal, call, action }),
+        Err(halt) => return Attempted::Done(Err(halt)),
+    };
+    let branch = context.branch;
+    branch.record(event.clone());
+    if branch.shared().store.is_some() {
+        // A result is saved now only if another call keeps the turn waiting.
+        tokio::task::yield_now().await;
+        if running.load(Relaxed) > 0
+            && let Err(reason) = branch.journal().save().await
+        {
+            return Attempted::Done(Err(reason.into()));
+        }
+    }
+    Attempted::Done(Ok(event))
+}
+
+/// A call's end, or the action with which to take it up again.
+type CallProgress<'a> = Attempted<Action<'a>, Event>;
+
+impl<'a> RunningCall<'_, 'a> {
+    async fn take_action(&mut self, mut action: Action<'a>) -> Result<CallProgress<'a>, Halt> {
+        loop {
+            action = match action {
+                Action::Settle { tool, outcome } => return Ok(Attempted::Done(self.settle(tool, outcome))),
+                Action::Propose(callable, arguments) if self.runs_at_once(callable) => {
+                    self.arguments = arguments;
+                    self.has_own_arguments = true;
+                    return self.run(callable).await;
+                }
+                Action::Propose(callable, arguments) => Box::pin(self.propose(callable, arguments)).await?,
+                Action::Await(callable, approval) => match Box::pin(self.take_decision(callable, &approval)).await? {
+                    Some(action) => action,
+                    None => return Ok(Attempted::Parked(Action::Await(callable, approval))),
+                },
+                Action::Run(callable, arguments) => {
+                    self.arguments = arguments;
+                    return Box::pin(self.run(callable)).await;
+                }
+            };
+        }
+    }
+
+    fn hooks(&self) -> &'a [Arc<dyn Hooks>] {
+        &self.context.wired.compiled.agent.hooks
+    }
+
+    fn pool(&self, callable: &Callable) -> Option<&'a ToolPool> {
+        match callable.target {
+            Target::Tool(position) => Some(&self.context.wired.pools[position]),
+            _ => None,
+        }
+    }
+
+    fn needs_person(&self, callable: &Callable) -> bool {
+        callable.target == Target::AskUser || self.pool(callable).is_some_and(|pool| pool.tool.policy.approval)
+    }
+
+    fn runs_at_once(&self, callable: &Callable) -> bool {
+        self.hooks().is_empty() && !self.needs_person(callable)
+    }
+
+    /// Lets the hooks refuse the call or rewrite its arguments, and then asks a person if it needs one.
+    async fn propose(&mut self, callable: &'a Callable, mut arguments: Value) -> Result<Action<'a>, Halt> {
+        let refuse = |fault, why| Ok(Action::Settle { tool: &callable.name, outcome: Err((fault, why)) });
+        let point = HookPoint::BeforeTool(&callable.name, &mut arguments);
+        if let Err(veto) = hooks::run(self.hooks(), self.context.turn(), point).await {
+            return refuse(CallFault::Denied, format!("the call was refused: {veto}"));
+        }
+        if let Err(why) = callable.check(&arguments) {
+            return refuse(CallFault::InvalidArguments, why);
+        }
+        if !self.needs_person(callable) {
+            return Ok(Action::Run(callable, arguments));
+        }
+        let question = match callable.target {
+            Target::AskUser => arguments["question"].as_str().map(str::to_owned),
+            _ => None,
+        };
+        let preview = self.preview(callable, &arguments).await?;
+        let approval = Arc::new(Approval {
+            id: CallContext::key(self.context.conversation.nonce(), self.ordinal),
+            task: self.context.branch.journal().task.to_string(),
+            tool: callable.name.to_string(),
+            question,
+            preview: preview.map(|preview| excerpt(&preview, MAX_PREVIEW_CHARS).into_owned()),
+            arguments,
+        });
+        self.context.branch.record(Event::Asked { call: self.position, approval: Arc::clone(&approval) });
+        Ok(Action::Await(callable, approval))
+    }
+
+    async fn preview(&self, callable: &Callable, arguments: &Value) -> Result<Option<String>, Halt> {
+        let Some(pool) = self.pool(callable) else { return Ok(None) };
+        let preview = if let Some(template) = &pool.result_checks.preview {
+            template.render(arguments).map_err(|error| error.to_string())
+        } else if let Some(previewer) = &pool.previewer {
+            let mut call = RunningCall::new(self.context, self.position, self.ordinal, self.call);
+            call.arguments = arguments.clone();
+            match call.execute(previewer).await? {
+                Ok(Value::String(text)) => Ok(text),
+                Ok(data) => Ok(data.to_string()),
+                Err(failure) => Err(failure.message),
+            }
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(preview.unwrap_or_else(|why| format!("(the preview failed: {why})"))))
+    }
+
+    /// What follows from the person's decision, if that has come.
+    async fn take_decision(&self, callable: &'a Callable, approval: &Approval) -> Result<Option<Action<'a>>, Halt> {
+        let branch = self.context.branch;
+        // The turn's other calls get to record their question too, and share the write.
+        tokio::task::yield_now().await;
+        branch.journal().save().await?;
+        branch.shared().approvals.ask(approval, &branch.task.inbox);
+        let Some(decision) = branch.task.inbox.take_decision(&approval.id) else { return Ok(None) };
+        let action = Action::after_decision(callable, approval, &decision);
+        branch.record(Event::Decided { call: self.position, id: approval.id.clone(), decision });
+        Ok(Some(action))
+    }
+
+    /// Ends a call that runs nothing.
+    fn settle(&self, tool: &str, outcome: Result<Value, (CallFault, String)>) -> Event {
+        let event = Event::settled(self.position, tool, outcome);
+        if let Event::CallEnded { result, fault, .. } = &event {
+            // Span names become labels in some backends, so a model does not get to make them up.
+            let name = if *fault == Some(CallFault::UnknownTool) { "unknown" } else { tool };
+            let span = ToolSpan::open(self.context.span_context(), name, &self.call.id, None);
+            span.close(result, *fault, self.waited, self.running);
+        }
+        event
+    }
+
+    async fn run(&mut self, callable: &'a Callable) -> Result<CallProgress<'a>, Halt> {
+        let outcome = match &callable.target {
+            Target::Tool(position) => self.run_tool(&self.context.wired.pools[*position]).await?,
+            Target::Subagent => match Box::pin(self.delegate(callable)).await {
+                Err(Halt::Parked) => return Ok(Attempted::Parked(Action::Run(callable, self.arguments.take()))),
+                outcome => outcome?,
+            },
+            Target::Handoff(agent) => {
+                return Ok(Attempted::Done(self.settle(&callable.name, Ok(json!({"transferred_to": agent})))));
+            }
+            Target::AskUser => Err(CallFailure::new(CallFault::Denied, "a question needs a person's answer")),
+        };
+        Ok(Attempted::Done(self.end(callable, outcome)))
+    }
+
+    fn end(&mut self, callable: &Callable, outcome: Result<ToolResult, CallFailure>) -> Event {
+        let (result, failure) = match outcome {
+            Ok(result) => (result, None),
+            Err(failure) => (ToolResult::failure(&failure.message), Some(failure)),
+        };
+        let fault = failure.as_ref().map(|failure| failure.fault);
+        if let Some(span) = self.span.take() {
+            span.close(&result, fault, self.waited, self.running);
+        }
+        Event::CallEnded {
+            call: self.position,
+            tool: Arc::clone(&callable.name),
+            result,
+            fault,
+            outcome_unknown: failure.as_ref().is_some_and(|failure| failure.outcome_unknown),
+            detail: failure.and_then(|failure| failure.detail),
+            duration_ms: self.running.as_millis() as u64,
+            waited_ms: self.waited.as_millis() as u64,
+        }
+    }
+
+    async fn delegate(&mut self, callable: &Callable) -> Result<Result<ToolResult, CallFailure>, Halt> {
+        self.span(&callable.name);
+        let branch = self.context.branch;
+        let name = format!("{}#{}", callable.name, self.ordinal);
+        if branch.depth_left == 0 {
+            let why = "sub-agents may not nest deeper (`max_depth`); do this yourself";
+            return Ok(Err(CallFailure::new(CallFault::Denied, why)));
+        }
+        if let Err(most) = branch.count_subagent(&name) {
+            let why = format!("this task has used its {most} sub-agents (`max_subagents`); do this yourself");
+            return Ok(Err(CallFailure::new(CallFault::Denied, why)));
+        }
+        let prompt = self.arguments["prompt"].as_str().unwrap_or_default().to_owned();
+        match self.run_child(&callable.name, &name, &callable.name, &prompt).await?.outcome {
+            Ok(answer) => Ok(Ok(ToolResult::within(&answer, MAX_ANSWER_CHARS)
+                .unwrap_or_else(|long| ToolResult::truncated(&long, MAX_ANSWER_CHARS)))),
+            // The tool is set to fail the task, wherever in the task it is called.
+            Err(error) if error.kind == FailureKind::Tool => Err(error.into()),
+            Err(error) => Ok(Err(CallFailure::new(CallFault::Error, format!("the agent failed ({error})")))),
+        }
+    }
+
+    /// Runs `agent` in the branch `name`, beneath the span of the call to `tool`.
+    async fn run_child(&mut self, tool: &str, name: &str, agent: &str, prompt: &str) -> Result<BranchEnd, Halt> {
+        let span = self.span(tool).span.clone();
+        let mut child = ChildBranch::new(name, agent, prompt, &span);
+        child.timeout = self.time_left();
+        let end = self.context.branch.run_child(child).await?;
+        self.running += end.running;
+        Ok(end)
+    }
+
+    /// Runs a tool, and makes of its data what the model is to see.
+    async fn run_tool(&mut self, pool: &ToolPool) -> Result<Result<ToolResult, CallFailure>, Halt> {
+        let mut data = match self.execute(pool).await? {
+            Ok(data) => data,
+            Err(failure) => return Ok(Err(failure)),
+        };
+        let point = HookPoint::AfterTool(&pool.tool.spec.name, &mut data);
+        if let Err(veto) = hooks::run(self.hooks(), self.context.turn(), point).await {
+            let why = format!("the call ran, but its result is withheld: {veto}");
+            return Ok(Err(CallFailure::new(CallFault::Denied, why)));
+        }
+        Ok(match pool.result_checks.shape(data) {
+            Ok(Shaped::Fits(result)) => Ok(result),
+            Ok(Shaped::TooLong(long)) => Ok(Box::pin(self.shorten(&pool.tool, long)).await),
+            Err(error) => Err(CallFailure::new(CallFault::Error, error.message)),
+        })
+    }
+
+    async fn shorten(&mut self, tool: &Tool, long: String) -> ToolResult {
+        let name = &tool.spec.name;
+        let max_chars = tool.policy.max_result_chars;
+        if let Some(agent) = &tool.policy.summarizer {
+            let material = prefix(&long, MAX_MATERIAL_CHARS);
+            let prompt =
+                format!("Condense this result of the tool `{name}` to under {max_chars} characters.\n\n{material}");
+            // The tool has run, so its result must be recorded even if no summary can be had.
+            let end = self.run_child(name, &format!("summary#{}", self.ordinal), agent, &prompt).await;
+            if let Ok(BranchEnd { outcome: Ok(Value::String(summary)), .. }) = end {
+                return ToolResult::summarized(&summary, max_chars);
+            }
+        }
+        ToolResult::truncated(&long, max_chars)
+    }
+}

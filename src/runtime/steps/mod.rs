@@ -1,0 +1,106 @@
+//! Asks the loop for a branch's next step, takes it, and records what came of it.
+
+mod billing;
+mod calls;
+mod context;
+mod hooks;
+mod request;
+mod tool_attempts;
+
+use futures::future::BoxFuture;
+
+use self::context::StepContext;
+use self::request::EncodedHistory;
+use super::branch::{Branch, ChildBranch};
+use super::flow::Flow;
+use super::halt::Halt;
+use super::registry::{Entry, WiredAgent};
+use crate::agent::{Compaction, Conversation, Event, Step, TaskError, TaskLimits, current_attempt};
+
+/// Drives a branch from wherever its journal stands. `Ok` means that its end is recorded.
+///
+/// On cancellation the steps are dropped, and their guards settle reservations and end calls and children.
+pub(super) fn drive(branch: &Branch) -> BoxFuture<'_, Result<(), Halt>> {
+    Box::pin(async move {
+        tokio::select! {
+            biased;
+            () = branch.cancel.cancelled() => Err(Halt::Cancelled),
+            outcome = take_steps(branch) => outcome,
+        }
+    })
+}
+
+async fn take_steps(branch: &Branch) -> Result<(), Halt> {
+    // After a restart, the children of the crashed actor may still be on their way out.
+    branch.descendants_gone().await;
+    let registry = &branch.shared().registry;
+    let mut wired = match registry.entry(&branch.start.agent).map_err(TaskError::bad_task)? {
+        Entry::Agent(wired) => &**wired,
+        Entry::Flow { flow, .. } => return run_flow(branch, &**flow).await,
+    };
+    let limits = TaskLimits { max_turns: wired.compiled.agent.max_turns, timeout: branch.timeout };
+    let mut conversation = replay(branch);
+    let mut encoded = EncodedHistory::default();
+    loop {
+        if let Some(agent) = conversation.agent.as_ref().filter(|&agent| *agent != wired.compiled.agent.name) {
+            wired = registry.agent(agent).map_err(TaskError::bad_task)?;
+        }
+        let event = match conversation.next_step(&wired.compiled, limits) {
+            Step::Record(event) => event,
+            Step::Compact(compaction) => Box::pin(compact(branch, wired, compaction)).await?,
+            Step::Request => match request::request_reply(branch, wired, &mut conversation, &mut encoded).await {
+                Ok(()) => continue,
+                Err(Halt::Failed(error)) => conversation.ending(None, Some(error)),
+                Err(halt) => return Err(halt),
+            },
+            Step::Calls(pending) => {
+                let context = StepContext { branch, wired, conversation: &conversation };
+                let (ended, outcome) = calls::run_calls(context, pending).await;
+                for event in &ended {
+                    conversation.apply(event);
+                }
+                match outcome {
+                    Ok(()) => continue,
+                    // Nobody need decide the other calls of a task that has failed.
+                    Err(Halt::Parked) if conversation.fatal_call(&wired.compiled).is_some() => continue,
+                    Err(Halt::Failed(error)) => conversation.ending(None, Some(error)),
+                    Err(halt) => return Err(halt),
+                }
+            }
+            Step::Done => return Ok(()),
+        };
+        conversation.apply(&event);
+        branch.record(event);
+    }
+}
+
+async fn run_flow(branch: &Branch, flow: &dyn Flow) -> Result<(), Halt> {
+    if branch.end().is_some() {
+        return Ok(());
+    }
+    let output = match &branch.start.input {
+        serde_json::Value::Null => flow.run(branch, &serde_json::json!({"prompt": branch.start.prompt})).await?,
+        input => flow.run(branch, input).await?,
+    };
+    branch.record(Event::ended(Ok(output)));
+    Ok(())
+}
+
+fn replay(branch: &Branch) -> Conversation {
+    // Only the task's own branch continues its session.
+    let earlier_tasks = if branch.path.is_none() { branch.task.history.as_slice() } else { &[] };
+    branch.journal().read(|records| {
+        let earlier = earlier_tasks.iter().flat_map(|records| current_attempt(records));
+        let earlier = earlier.filter(|record| record.thread.is_none()).map(|record| &record.event);
+        Conversation::replay(earlier.chain(records.branch(branch.path.as_deref())))
+    })
+}
+
+/// If no summary can be had, the messages are dropped without one, and the task goes on.
+async fn compact(branch: &Branch, wired: &WiredAgent, compaction: Compaction) -> Result<Event, Halt> {
+    let Some(material) = &compaction.material else { return Ok(compaction.into_event(None)) };
+    let summarizer = wired.compiled.summarizer_name();
+    let end = branch.run_child(ChildBranch::new(&compaction.name, &summarizer, material, &branch.span.0)).await?;
+    let summary = end.outcome.unwrap_or_default();
+    Ok(compaction.into_event(summary.as_str()))
+}

@@ -1,0 +1,500 @@
+//! Gets one reply. It sends, records and waits, and leaves the decisions to the scheduler and the
+//! [`RetryPlan`].
+//!
+//! Each attempt is quoted, admitted with a [`Reservation`], recorded, sent, and settled by the event that ends it.
+
+use std::borrow::Cow;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::SemaphorePermit;
+use tokio::time::Instant;
+
+use super::billing::{self, ReplyCost};
+use super::context::StepContext;
+use super::hooks::{self, HookPoint};
+use crate::agent::{Conversation, Event, FailureKind, InputSize, TaskError};
+use crate::limit::{
+    AttemptHistory, Demand, Failure, FailureClass, Hint, Hold, Refusal, Release, Reservation, RetryDecision, RetryPlan,
+    RouteId, Wait,
+};
+use crate::model::{ClientState, ModelError, ModelErrorKind, Request, normalize_calls};
+use crate::runtime::branch::Branch;
+use crate::runtime::halt::Halt;
+use crate::runtime::registry::{ModelChoices, Route, WiredAgent};
+use crate::telemetry::ChatSpan;
+use crate::transcript::{Message, Part, Reply, Stop};
+use crate::usage::Spend;
+
+/// No request waits longer than this for another to warm the cache.
+const WARMUP_TIMEOUT: Duration = Duration::from_secs(30);
+/// The pause after this process lacked a socket for a request.
+const SOCKET_WAIT: Duration = Duration::from_millis(100);
+
+/// A conversation's encoded messages, which hold for one model and one segment.
+#[derive(Default)]
+pub(super) struct EncodedHistory {
+    client_state: ClientState,
+    holds_for: Option<(Arc<str>, u32)>,
+}
+
+/// Ends when the conversation has something new for the loop to judge.
+pub(super) async fn request_reply(
+    branch: &Branch,
+    wired: &WiredAgent,
+    conversation: &mut Conversation,
+    encoded: &mut EncodedHistory,
+) -> Result<(), Halt> {
+    let context = StepContext { branch, wired, conversation };
+    let choices = &wired.choices[leading_model(context)];
+    let rewritten = run_before_hooks(context).await?;
+    let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
+    let mut request = PendingRequest {
+        branch,
+        wired,
+        choices,
+        ids: choices.ids(conversation.turns()),
+        plan: RetryPlan::new(choices.routes.len(), untried),
+        too_low: conversation.cut_off_at(),
+        conversation,
+        encoded,
+        rewritten,
+        span: None,
+        since: Instant::now(),
+        waited_for: None,
+    };
+    let mut position = if request.ids.len() == 1 { 0 } else { request.choose()? };
+    loop {
+        match request.attempt(position).await? {
+            Next::Done => return Ok(()),
+            Next::ChooseAgain => {}
+            Next::Sleep { delay, frees_slot } => Box::pin(request.sleep(delay, frees_slot)).await?,
+            Next::Hold(hold, wait) => Box::pin(request.wait_out(hold, wait)).await?,
+        }
+        let chosen = request.choose()?;
+        if chosen != position {
+            position = chosen;
+            request.span = None;
+        }
+    }
+}
+
+/// The position of this turn's model among the agent's leading models.
+fn leading_model(context: StepContext<'_>) -> usize {
+    let agent = &context.wired.compiled.agent;
+    if context.conversation.is_escalated() && agent.escalation.is_some() {
+        return context.wired.choices.len() - 1;
+    }
+    let Some((models, choose)) = &agent.router else { return 0 };
+    let chosen = choose(&context.turn());
+    if chosen < models.len() { chosen + 1 } else { 0 }
+}
+
+/// Returns the messages as the hooks left them, if they changed them.
+async fn run_before_hooks(context: StepContext<'_>) -> Result<Option<Vec<Message>>, Halt> {
+    let mut messages = Cow::Borrowed(context.conversation.messages.as_slice());
+    let point = HookPoint::BeforeModel(&mut messages);
+    let hooks = &context.wired.compiled.agent.hooks;
+    let allowed = context.branch.journal().saving(pin!(hooks::run(hooks, context.turn(), point))).await?;
+    allowed.map_err(|veto| TaskError::new(FailureKind::Refusal, veto))?;
+    Ok(match messages {
+        Cow::Owned(messages) => Some(messages),
+        Cow::Borrowed(_) => None,
+    })
+}
+
+/// What follows an attempt.
+enum Next {
+    /// The loop has a reply, or a refusal that it may be able to mend.
+    Done,
+    ChooseAgain,
+    Sleep {
+        delay: Duration,
+        frees_slot: bool,
+    },
+    Hold(Hold, Wait),
+}
+
+/// One request, over all its attempts.
+struct PendingRequest<'a> {
+    branch: &'a Branch,
+    wired: &'a WiredAgent,
+    conversation: &'a mut Conversation,
+    encoded: &'a mut EncodedHistory,
+    choices: &'a ModelChoices,
+    ids: &'a [RouteId],
+    plan: RetryPlan,
+    /// The messages as a hook left them, if it changed them.
+    rewritten: Option<Vec<Message>>,
+    /// An output limit at which it was cut off or rejected.
+    too_low: Option<u64>,
+    span: Option<Box<ChatSpan>>,
+    /// When the present wait or attempt began.
+    since: Instant,
+    waited_for: Option<Wait>,
+}
+
+impl<'a> PendingRequest<'a> {
+    fn context(&self) -> StepContext<'_> {
+        StepContext { branch: self.branch, wired: self.wired, conversation: self.conversation }
+    }
+
+    fn record(&mut self, event: Event) {
+        self.conversation.apply(&event);
+        if let Some(span) = &mut self.span {
+            span.take(&event);
+        }
+        self.branch.record(event);
+    }
+
+    /// The milliseconds since this was last called.
+    fn take_elapsed_ms(&mut self) -> u64 {
+        let now = Instant::now();
+        let elapsed = now - self.since;
+        self.since = now;
+        elapsed.as_millis() as u64
+    }
+
+    fn choose(&self) -> Result<usize, Halt> {
+        Ok(self.branch.shared().admission.choose(self.ids, self.plan.first_choice())?)
+    }
+
+    async fn sleep(&mut self, delay: Duration, frees_slot: bool) -> Result<(), Halt> {
+        self.waited_for = Some(Wait::Outage);
+        let journal = self.branch.journal();
+        let sleep = tokio::time::sleep(delay);
+        if frees_slot {
+            journal.saving(pin!(self.branch.task.entry.without_slot(sleep))).await??;
+        } else {
+            journal.saving(pin!(self.branch.shared().admission.unless_stopped(sleep))).await??;
+        }
+        Ok(())
+    }
+
+    async fn wait_out(&mut self, hold: Hold, wait: Wait) -> Result<(), Halt> {
+        self.waited_for = Some(wait);
+        match self.branch.journal().saving(pin!(self.branch.task.entry.wait_out(hold))).await? {
+            Release::TryAgain => Ok(()),
+            Release::GiveUp(message) => Err(TaskError::new(FailureKind::Model, message).into()),
+            Release::Stopped(reason) => Err(reason.into()),
+        }
+    }
+
+    async fn attempt(&mut self, position: usize) -> Result<Next, Halt> {
+        let branch = self.branch;
+        let route = &self.choices.routes[position];
+        // Only a first request waits here. A later one may hold money that the warming request needs.
+        let may_wait = self.conversation.turns() == 0 && self.plan.is_untried() && !route.warmup.is_closed();
+        let _warming = if may_wait { Box::pin(self.warm_up(route)).await? } else { None };
+
+        let input = self.input_size(route);
+        let demand = self.demand(position, input)?;
+        let reservation = match branch.journal().saving(pin!(branch.task.entry.admit(demand))).await? {
+            Ok(reservation) => reservation,
+            Err(Refusal::ChooseAgain) => return Ok(Next::ChooseAgain),
+            Err(Refusal::Held(hold)) => return Ok(Next::Hold(hold, Wait::Outage)),
+            Err(Refusal::OverBudget(message)) => return Err(TaskError::new(FailureKind::Budget, message).into()),
+            Err(Refusal::Stopped(reason)) => return Err(reason.into()),
+        };
+        self.record_intent(route, &reservation);
+        let unanswered = InterruptGuard { branch, route };
+        branch.journal().save().await?;
+        if branch.shared().store.is_some() && reservation.has_lapsed() {
+            unanswered.defuse();
+            self.record_unsent(route, reservation);
+            return Ok(Next::ChooseAgain);
+        }
+
+        let provider_timeout = route.model.provider.timeout;
+        let timeout = self.context().time_left().map_or(provider_timeout, |left| left.min(provider_timeout));
+        let error = match tokio::time::timeout(timeout, self.send(route, reservation.output_limit())).await {
+            Ok(Ok(reply)) => {
+                let event = self.settle_reply(route, input, reservation, reply);
+                let event = self.run_after_hooks(event).await;
+                unanswered.defuse();
+                self.record(event);
+                return Ok(Next::Done);
+            }
+            Ok(Err(error)) => error,
+            Err(_) => {
+                let error = ModelError::timed_out(format!("no reply within {}", humantime::format_duration(timeout)));
+                // The task's own timeout says nothing about the model.
+                if let Some(own) = branch.timeout
+                    && timeout < provider_timeout
+                {
+                    unanswered.defuse();
+                    self.settle_failure(position, reservation, &error, FailureClass::Unrelated);
+                    return Err(TaskError::timed_out(own).into());
+                }
+                error
+            }
+        };
+        unanswered.defuse();
+        self.after_failure(position, reservation, &error)
+    }
+
+    /// Returns a permit if this is the request that writes the shared prompt to the cache.
+    async fn warm_up(&mut self, route: &'a Route) -> Result<Option<SemaphorePermit<'a>>, Halt> {
+        let turn = tokio::time::timeout(WARMUP_TIMEOUT, route.warmup.acquire());
+        let turn = self.branch.journal().saving(pin!(self.branch.shared().admission.unless_stopped(turn))).await??;
+        let Ok(Ok(permit)) = turn else {
+            self.waited_for = Some(Wait::CacheWarmup);
+            return Ok(None);
+        };
+        Ok(Some(permit))
+    }
+
+    fn messages(&self) -> &[Message] {
+        self.rewritten.as_deref().unwrap_or(&self.conversation.messages)
+    }
+
+    fn input_size(&self, route: &Route) -> InputSize {
+        let compiled = &self.wired.compiled;
+        if compiled.agent.hooks.is_empty() {
+            self.conversation.input_size(compiled, &route.model.name)
+        } else {
+            // What the model last counted may have been a hook's rewriting.
+            InputSize::of(compiled, self.messages())
+        }
+    }
+
+    fn demand(&self, position: usize, input: InputSize) -> Result<Demand, TaskError> {
+        let model = &self.choices.routes[position].model;
+        let budget = self.branch.budget.clone();
+        if model.price.is_none() && budget.as_ref().is_some_and(|budget| budget.caps_money()) {
+            let message = format!("the task has a budget, and {} has no price", model.name);
+            return Err(TaskError::new(FailureKind::Budget, message));
+        }
+        Ok(Demand {
+            route: self.ids[position],
+            budget,
+            quote: self.choices.routes[position].quote(input, self.wired.compiled.agent.max_output_tokens),
+            likely_input: input.likely,
+            longest_reply: self.conversation.longest_reply(),
+            too_low: self.too_low,
+            timeout: model.provider.timeout,
+            task_began: self.branch.task.began,
+            has_other_models: self.ids.len() > 1,
+            has_fallback: self.plan.has_fallback_after(position),
+            failures: self.plan.failures(position),
+        })
+    }
+
+    fn record_intent(&mut self, route: &Route, reservation: &Reservation<'_>) {
+        if self.span.is_none() {
+            let mut span =
+                ChatSpan::open(self.context().span_context(), &route.model, &route.prefix, reservation.output_limit());
+            if let Some(span) = &mut span
+                && self.branch.shared().capture_content
+            {
+                span.capture(&route.prefix, self.messages());
+            }
+            self.span = span;
+        }
+        let waited_ms = self.take_elapsed_ms();
+        let waited_for = reservation.waited_for().or(self.waited_for.take());
+        self.record(Event::Requested {
+            model: Arc::clone(&route.model.name),
+            reserved: reservation.amount(),
+            unpriced: route.model.price.is_none(),
+            waited_ms,
+            waited_for: if waited_ms > 0 { waited_for } else { None },
+        });
+    }
+
+    /// Records that a request whose intent was recorded never left.
+    fn record_unsent(&mut self, route: &Route, reservation: Reservation<'_>) {
+        let event = Event::RequestFailed {
+            model: Arc::clone(&route.model.name),
+            kind: ModelErrorKind::NotSent,
+            message: "its turn passed while the store stalled".to_owned(),
+            released: reservation.amount(),
+            duration_ms: self.take_elapsed_ms(),
+        };
+        reservation.cancel();
+        self.record(event);
+    }
+
+    async fn send(&mut self, route: &Route, max_output_tokens: u64) -> Result<Reply, ModelError> {
+        let segment = self.conversation.segment;
+        let encoded = &mut *self.encoded;
+        let is_current =
+            encoded.holds_for.as_ref().is_some_and(|(model, of)| *model == route.model.name && *of == segment);
+        if self.rewritten.is_some() {
+            *encoded = EncodedHistory::default();
+        } else if !is_current {
+            let holds_for = Some((Arc::clone(&route.model.name), segment));
+            *encoded = EncodedHistory { client_state: ClientState::default(), holds_for };
+        }
+        let branch = self.branch;
+        let on_text = move |text: &str| {
+            if !text.is_empty() && branch.path.is_none() {
+                for observer in branch.journal().observers() {
+                    observer.on_text(&branch.journal().task, text);
+                }
+            }
+        };
+        let request = Request {
+            prefix: &route.prefix,
+            messages: self.rewritten.as_deref().unwrap_or(&self.conversation.messages),
+            max_output_tokens,
+            is_first_turn: self.conversation.turns() == 0,
+            on_text: &on_text,
+            client_state: &mut encoded.client_state,
+        };
+        route.model.client.complete(request).await
+    }
+
+    /// Returns the reply's event. It is settled before the hooks see it, so that a slow hook holds no money.
+    fn settle_reply(
+        &mut self,
+        route: &Route,
+        input: InputSize,
+        reservation: Reservation<'_>,
+        mut reply: Reply,
+    ) -> Event {
+        route.warmup.close();
+        let limit = reservation.output_limit();
+        normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
+        let cost = ReplyCost::of(&reply, &route.model, reservation.amount().usd);
+        billing::check_reply(&reply, &cost, &route.model, input, &reservation, self.branch.shared());
+        let usage = reply.usage;
+        let event = Event::Replied {
+            model: Arc::clone(&route.model.name),
+            cut_off_at: (reservation.is_lowered() && is_cut_off(&reply, limit)).then_some(limit),
+            reply: reply.into(),
+            reserved: reservation.amount(),
+            cost_usd: cost.usd,
+            cache_saving_usd: cost.cache_saving_usd,
+            duration_ms: self.take_elapsed_ms(),
+        };
+        reservation.settle_reply(event.bill(), usage, std::mem::take(&mut self.encoded.client_state.header_limits));
+        event
+    }
+
+    /// Lets the hooks see a reply. Its usage stays what the provider said.
+    async fn run_after_hooks(&self, mut event: Event) -> Event {
+        let agent = &self.wired.compiled.agent;
+        if let Event::Replied { reply, .. } = &mut event
+            && !agent.hooks.is_empty()
+        {
+            let reply = Arc::make_mut(reply);
+            let usage = reply.usage;
+            if let Err(veto) = hooks::run(&agent.hooks, self.context().turn(), HookPoint::AfterModel(reply)).await {
+                reply.parts = vec![Part::text(veto.to_string())];
+                reply.stop = Stop::Refusal;
+            }
+            reply.usage = usage;
+            normalize_calls(reply, agent.max_output_tokens, |id| self.conversation.has_call_id(id));
+        }
+        event
+    }
+
+    fn after_failure(
+        &mut self,
+        position: usize,
+        reservation: Reservation<'_>,
+        error: &ModelError,
+    ) -> Result<Next, Halt> {
+        let limit = reservation.output_limit();
+        let is_lowered = reservation.is_lowered() && self.too_low.is_none();
+        let mut class = classify(error);
+        if is_lowered && class == FailureClass::Rejected(Hint::Request) && names_output_limit(&error.message) {
+            self.too_low = Some(limit);
+            class = FailureClass::Unrelated;
+        }
+        let decision = self.settle_failure(position, reservation, error, class);
+        if let Some(timeout) = self.branch.timeout.filter(|&timeout| self.conversation.running() >= timeout) {
+            return Err(TaskError::timed_out(timeout).into());
+        }
+        let message = error.short_message();
+        match (error.kind, decision) {
+            (ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning, _) => Ok(Next::Done),
+            (ModelErrorKind::NotSent, _) => Ok(Next::Sleep { delay: SOCKET_WAIT, frees_slot: false }),
+            (_, RetryDecision::Retry { delay, .. }) if delay.is_zero() => Ok(Next::ChooseAgain),
+            (_, RetryDecision::Retry { delay, frees_slot }) => Ok(Next::Sleep { delay, frees_slot }),
+            (_, RetryDecision::Held(hold)) => Ok(Next::Hold(hold, Wait::Rejection)),
+            (_, RetryDecision::GiveUp(1)) => Err(TaskError::new(FailureKind::Model, message).into()),
+            (_, RetryDecision::GiveUp(attempts)) => {
+                Err(TaskError::new(FailureKind::Model, format!("{message} (tried {attempts} times)")).into())
+            }
+        }
+    }
+
+    fn settle_failure(
+        &mut self,
+        position: usize,
+        reservation: Reservation<'_>,
+        error: &ModelError,
+        class: FailureClass,
+    ) -> RetryDecision {
+        let model = &self.choices.routes[position].model;
+        let message = error.short_message();
+        let event = Event::RequestFailed {
+            model: Arc::clone(&model.name),
+            kind: error.kind,
+            message: message.clone(),
+            released: if error.maybe_billed { Spend::default() } else { reservation.amount() },
+            duration_ms: self.take_elapsed_ms(),
+        };
+        let failure = Failure { class, message: &message, retry_after: error.retry_after };
+        let header_limits = std::mem::take(&mut self.encoded.client_state.header_limits);
+        let judgement = reservation.settle_failure(event.bill(), failure, header_limits, self.plan.history(position));
+        self.record(event);
+        self.plan.after_failure(position, judgement, model.provider.max_retries)
+    }
+}
+
+fn classify(error: &ModelError) -> FailureClass {
+    use ModelErrorKind as Kind;
+    match error.kind {
+        Kind::RateLimited => FailureClass::RateLimited,
+        Kind::Overloaded => FailureClass::Overloaded,
+        Kind::Unreachable => FailureClass::Unreachable,
+        Kind::Failed if error.timed_out => FailureClass::TimedOut,
+        Kind::Failed | Kind::Interrupted => FailureClass::Failed,
+        Kind::Rejected => FailureClass::Rejected(Hint::Request),
+        Kind::Unusable if error.is_ambiguous => FailureClass::Rejected(Hint::Either),
+        Kind::Unusable => FailureClass::Rejected(Hint::Account),
+        Kind::ContextOverflow | Kind::StaleReasoning | Kind::NotSent => FailureClass::Unrelated,
+    }
+}
+
+/// Whether the output `limit` ended a reply, and not the model or a lower limit of the provider's.
+fn is_cut_off(reply: &Reply, limit: u64) -> bool {
+    let used = reply.usage.map_or(limit, |usage| usage.output_tokens);
+    // Some servers say that a reply has ended although its last call is cut short.
+    let has_broken_call = || {
+        let last = reply.calls().last();
+        last.is_some_and(|call| serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_err())
+    };
+    match reply.stop {
+        Stop::Length => used >= limit / 2,
+        _ => used >= limit && has_broken_call(),
+    }
+}
+
+/// A provider may refuse a low limit, as when it is below a budget for reasoning.
+fn names_output_limit(message: &str) -> bool {
+    ["max_tokens", "max_completion_tokens", "max_output_tokens"].iter().any(|name| message.contains(name))
+}
+
+/// Records a request as interrupted if it is dropped between its intent and its outcome. Its [`Reservation`]
+/// is then dropped too, so the journal and the scheduler both have it in doubt.
+struct InterruptGuard<'a> {
+    branch: &'a Branch,
+    route: &'a Route,
+}
+
+impl InterruptGuard<'_> {
+    fn defuse(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for InterruptGuard<'_> {
+    fn drop(&mut self) {
+        self.branch.record(Event::interrupted(Arc::clone(&self.route.model.name), "the request was given up"));
+    }
+}
