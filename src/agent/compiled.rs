@@ -128,6 +128,7 @@ impl CompiledAgent {
         let length = self.context_limit().map_or(4096, |limit| (limit / 4).clamp(64, 4096));
         let mut summarizer =
             Agent::summarizer(self.summarizer_name(), self.agent.model.clone()).max_output_tokens(length);
+        summarizer.pool.clone_from(&self.agent.pool);
         summarizer.fallback.clone_from(&self.agent.fallback);
         Some(summarizer)
     }

@@ -33,6 +33,8 @@ pub struct Agent {
     pub(crate) name: Arc<str>,
     pub(crate) description: Option<String>,
     pub(crate) model: Model,
+    /// The members of its pool besides `model`.
+    pub(crate) pool: Vec<Model>,
     pub(crate) fallback: Vec<Model>,
     pub(crate) escalation: Option<(Model, Vec<Escalation>)>,
     pub(crate) router: Option<(Vec<Model>, Arc<Router>)>,
@@ -129,6 +131,7 @@ impl Agent {
             name: name.into().into(),
             description: None,
             model,
+            pool: Vec::new(),
             fallback: Vec::new(),
             escalation: None,
             router: None,
@@ -202,6 +205,13 @@ impl Agent {
     /// the answer comes, as for an approval.
     pub fn ask_user(mut self, allowed: bool) -> Self {
         self.ask_user = allowed;
+        self
+    }
+
+    /// Adds another key, region or replica of the agent's model. Each request goes to a member that has room,
+    /// and a task stays with its member while it can. Members need different names.
+    pub fn pool_with(mut self, member: Model) -> Self {
+        self.pool.push(member);
         self
     }
 

@@ -42,6 +42,9 @@ pub struct TaskResult {
     pub trace_id: Option<String>,
     /// The task's fields.
     pub input: Value,
+    /// The scores of a batch's row, by name: a number, or null if it could not be computed.
+    #[serde(default)]
+    pub scores: serde_json::Map<String, Value>,
 }
 
 impl TaskResult {
@@ -97,6 +100,7 @@ impl TaskResult {
             duration_ms,
             trace_id,
             input: start.map(|start| start.input.clone()).unwrap_or_default(),
+            scores: serde_json::Map::new(),
         }
     }
 
@@ -147,11 +151,15 @@ impl Serialize for TaskResult {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         use serde::ser::SerializeStruct;
 
-        let mut line = serializer.serialize_struct("TaskResult", 14)?;
+        let fields = if self.scores.is_empty() { 14 } else { 15 };
+        let mut line = serializer.serialize_struct("TaskResult", fields)?;
         line.serialize_field("id", &self.id)?;
         line.serialize_field("status", self.status())?;
         line.serialize_field("output", &self.output)?;
         line.serialize_field("error", &self.error)?;
+        if !self.scores.is_empty() {
+            line.serialize_field("scores", &self.scores)?;
+        }
         line.serialize_field("model", &self.model)?;
         line.serialize_field("turns", &self.turns)?;
         line.serialize_field("tool_calls", &self.tool_calls)?;

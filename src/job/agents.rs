@@ -5,34 +5,20 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::agent_models::agent_with_models;
 use super::error::{JobError, unknown};
 use super::file::{AgentTable, StepTable, WorkflowTable, apply};
 use super::load::Job;
-use super::models::{ModelSetup, is_simulated};
+use super::models::ModelSetup;
 use super::task_factory::{TaskFactory, render_prompt};
 use super::tools::ToolSetup;
-use crate::agent::{Agent, Escalation};
+use crate::agent::Agent;
 use crate::template::Template;
 use crate::workflow::{Step, Workflow};
 
 pub(super) const DEFAULT_PROMPT: &str = "{{ prompt }}";
-const DEFAULT_ESCALATIONS: [Escalation; 3] = [Escalation::Stuck, Escalation::OutputInvalid, Escalation::ToolErrors];
 
 impl Job {
-    /// The model of an agent or a summary for which the file names `declared`.
-    fn main_model<'a>(&'a self, declared: &'a str) -> &'a str {
-        self.model_override.as_deref().unwrap_or(declared)
-    }
-
-    /// The model to fall back on or escalate to. Only a simulated override replaces it, so that a
-    /// rehearsal reaches no real provider.
-    fn backup_model<'a>(&'a self, declared: &'a str) -> &'a str {
-        match self.model_override.as_deref() {
-            Some(model) if is_simulated(model) => model,
-            _ => declared,
-        }
-    }
-
     /// The table of the agent `name`, which the file names at `keys`.
     pub(super) fn agent_table(&self, name: &str, keys: &[&str]) -> Result<&AgentTable, JobError> {
         self.file.agents.get(name).ok_or_else(|| self.error(keys, unknown("agent", name, self.file.agents.keys())))
@@ -82,30 +68,6 @@ pub(super) async fn agent(
     }
     if let Some(cap) = table.budget_usd {
         agent = agent.budget(cap);
-    }
-    Ok(agent)
-}
-
-/// An agent with only its model, its fallbacks and its escalation.
-async fn agent_with_models(
-    job: &Job,
-    name: &str,
-    table: &AgentTable,
-    models: &mut ModelSetup,
-) -> Result<Agent, JobError> {
-    let at = |key| ["agents", name, key];
-    // An override is not in the file, so its errors have no line.
-    let model_keys: &[&str] = if job.model_override.is_some() { &[] } else { &at("model") };
-    let mut agent = Agent::new(name, models.get(job, job.main_model(&table.model), model_keys).await?);
-    for fallback in &table.fallback {
-        agent = agent.fallback(models.get(job, job.backup_model(fallback), &at("fallback")).await?);
-    }
-    if let Some(stronger) = &table.escalate_to {
-        let model = models.get(job, job.backup_model(stronger), &at("escalate_to")).await?;
-        let triggers = table.escalate_on.as_deref().unwrap_or(&DEFAULT_ESCALATIONS);
-        agent = agent.escalate(model, triggers.iter().copied());
-    } else if table.escalate_on.is_some() {
-        return Err(job.error(&at("escalate_on"), "`escalate_on` needs `escalate_to`"));
     }
     Ok(agent)
 }

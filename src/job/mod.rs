@@ -12,6 +12,7 @@
 //! # }
 //! ```
 
+mod agent_models;
 mod agents;
 mod batch;
 mod error;

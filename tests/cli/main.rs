@@ -4,11 +4,13 @@
 
 mod support;
 
+mod accounts;
 mod approvals;
 mod broken_replies;
 mod budgets;
 mod builtins;
 mod compaction;
+mod compare;
 mod conversation;
 mod costs;
 mod crashes;
@@ -19,14 +21,18 @@ mod guardrails;
 mod job_files;
 mod manual;
 mod mcp;
+mod media;
 mod money;
 mod odd_calls;
 mod old_stores;
 mod outages;
 mod providers;
 mod rate_limits;
+mod redo;
 mod reruns;
+mod result_formats;
 mod results;
+mod scores;
 mod secrets;
 mod server;
 mod sessions;

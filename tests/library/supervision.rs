@@ -30,7 +30,7 @@ async fn a_tool_that_panics_fails_its_own_call_and_its_worker_is_replaced() {
     let probe = Probe::new();
     let runtime = start(probe.agent_with(probe.tool().concurrency(2))).await;
     let supervisors = runtime.stats().actors;
-    let crashed = "error: the tool crashed";
+    let crashed = "error: the tool crashed. Its outcome is unknown: it may or may not have taken effect. Check before you repeat it";
     assert_eq!(outcomes(&runtime.run("boom").await.unwrap()), [crashed]);
     settle().await;
     assert_idle(&runtime, supervisors + 1);

@@ -25,7 +25,13 @@ async fn calls_run_at_once_and_keep_their_order() {
 #[tokio::test(start_paused = true)]
 async fn a_timeout_ends_its_own_call() {
     let (outcomes, millis) = run_together(|tool| tool.timeout(Duration::from_secs(2)), &["1h 1s"]).await;
-    assert_eq!(outcomes, ["error: the call timed out after 2s", "1s"]);
+    assert_eq!(
+        outcomes,
+        [
+            "error: the call timed out after 2s. Its outcome is unknown: it may or may not have taken effect. Check before you repeat it",
+            "1s"
+        ]
+    );
     assert_eq!(millis, 2000);
 }
 

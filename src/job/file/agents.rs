@@ -14,7 +14,7 @@ use crate::usage::Usd;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(in crate::job) struct AgentTable {
-    pub(in crate::job) model: String,
+    pub(in crate::job) model: ModelNames,
     pub(in crate::job) description: Option<String>,
     pub(in crate::job) system: Option<String>,
     pub(in crate::job) system_file: Option<PathBuf>,
@@ -80,4 +80,21 @@ pub(in crate::job) struct RepeatTable {
     pub(in crate::job) steps: Vec<String>,
     pub(in crate::job) until: String,
     pub(in crate::job) max: u32,
+}
+
+/// One model, or the members of a pool.
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "expected a model, such as \"anthropic/claude-sonnet-4-6\", or a list of them")]
+pub(in crate::job) enum ModelNames {
+    One(String),
+    Pool(Vec<String>),
+}
+
+impl ModelNames {
+    pub(in crate::job) fn names(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::Pool(names) => names,
+        }
+    }
 }

@@ -41,7 +41,7 @@ pub(super) fn find<'a>(name: &str, team: &'a [Agent]) -> Option<&'a Agent> {
 }
 
 pub(super) fn unpriced_model(agent: &Agent) -> Option<String> {
-    let mut models = agent.leading_models().chain(&agent.fallback);
+    let mut models = agent.leading_models().chain(&agent.pool).chain(&agent.fallback);
     models.find(|model| model.price.is_none()).map(|model| model.name.to_string())
 }
 
