@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::request::RouteId;
+use super::retry_plan::RetryPlan;
 use super::scheduler::{BudgetNeed, LeaseTerms, Scheduler, Snapshot};
 use super::{Control, StopReason};
 use crate::usage::Usd;
@@ -81,9 +82,9 @@ impl Admission {
         result
     }
 
-    /// Which of a request's models to try, by position. With none usable, a job stops.
-    pub(crate) fn choose(&self, choices: &[RouteId], from: usize) -> Result<usize, StopReason> {
-        self.update(|scheduler, now| scheduler.choose(choices, from, now))
+    /// Which of a request's models to queue for, by position. With none usable, a job stops.
+    pub(crate) fn choose(&self, choices: &[RouteId], plan: &RetryPlan) -> Result<Vec<usize>, StopReason> {
+        self.update(|scheduler, now| scheduler.choose(choices, plan, now))
     }
 
     pub(crate) fn control(&self, control: Control) {

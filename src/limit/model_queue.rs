@@ -1,6 +1,7 @@
 //! One model's waiting requests, and all that is known of that model: its limits, health and replies.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,15 @@ const ASSUMED_OUTPUT: f64 = 1024.0;
 pub(super) struct QueueKey {
     pub(super) task: u64,
     pub(super) arrival: u64,
+    /// A request for a pool stands in each member's queue, and the first that has room takes it.
+    pub(super) preference: usize,
+}
+
+impl QueueKey {
+    /// The keys of the same request in any queue.
+    pub(super) fn in_any_queue(self) -> RangeInclusive<Self> {
+        Self { preference: 0, ..self }..=Self { preference: usize::MAX, ..self }
+    }
 }
 
 #[derive(Debug)]

@@ -77,11 +77,11 @@ impl Rejections {
         fresh + streak.repeated
     }
 
-    /// Whether the requests in flight will settle the question, so that no more should go meanwhile.
-    pub(super) fn has_enough_in_flight(&self) -> bool {
+    /// Whether enough requests have been sent to settle the question, so that no more should go meanwhile.
+    pub(super) fn has_sent_enough(&self) -> bool {
         let Some(streak) = &self.streak else { return false };
         let pending = if self.newest_success.is_some() { 0 } else { self.in_flight };
-        self.probe_at.is_none() && self.in_flight > 0 && streak.count + pending >= self.threshold(streak)
+        self.probe_at.is_none() && streak.count + pending >= self.threshold(streak)
     }
 
     pub(super) fn handle_send(&mut self, now: Instant) {

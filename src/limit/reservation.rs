@@ -5,7 +5,7 @@ use super::budget::Bill;
 use super::declared_limits::HeaderLimits;
 use super::failure::{AttemptHistory, Failure};
 use super::obstacle::Wait;
-use super::request::Grant;
+use super::request::{Grant, RouteId};
 use super::retry_plan::Judgement;
 use crate::usage::{Spend, Usage};
 
@@ -20,6 +20,10 @@ pub(crate) struct Reservation<'a> {
 impl<'a> Reservation<'a> {
     pub(super) fn new(admission: &'a Admission, grant: Grant) -> Self {
         Self { admission, grant, is_settled: false }
+    }
+
+    pub(crate) fn route(&self) -> RouteId {
+        self.grant.demand.route
     }
 
     /// The limit that the request must be sent with.

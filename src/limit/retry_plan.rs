@@ -35,16 +35,18 @@ pub(crate) enum RetryDecision {
     GiveUp(u32),
 }
 
-/// One request's way through an agent's model and its fallbacks, which it knows by position.
+/// One request's way through an agent's models, which it knows by position: first the members of its pool,
+/// or its one model, and then the fallbacks.
 #[derive(Debug)]
 pub(crate) struct RetryPlan {
     model_count: usize,
+    pool_size: usize,
+    /// The member that wrote the conversation's last reply, and so has it in its cache.
+    last_member: Option<usize>,
     /// What a model that has not been tried starts from.
     untried: AttemptHistory,
     /// Empty until the first failure.
     tried: Vec<TriedModel>,
-    /// The models before this one have had their retries.
-    first_choice: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,23 +54,40 @@ struct TriedModel {
     history: AttemptHistory,
     /// Failures while other requests got through.
     own_failures: u32,
+    /// Whether the request has moved on from it.
+    is_left: bool,
 }
 
 impl RetryPlan {
     pub(crate) fn new(model_count: usize, untried: AttemptHistory) -> Self {
-        Self { model_count, untried, tried: Vec::new(), first_choice: 0 }
+        Self { model_count, pool_size: 1, last_member: None, untried, tried: Vec::new() }
     }
 
-    pub(crate) fn first_choice(&self) -> usize {
-        self.first_choice
+    pub(crate) fn with_pool(self, pool_size: usize, last_member: Option<usize>) -> Self {
+        Self { pool_size, last_member, ..self }
     }
 
     pub(crate) fn is_untried(&self) -> bool {
         self.tried.is_empty()
     }
 
+    pub(super) fn is_member(&self, position: usize) -> bool {
+        position < self.pool_size
+    }
+
+    /// The member that the request should wait for, as long as that is up.
+    pub(super) fn own_member(&self) -> Option<usize> {
+        if self.is_untried() { self.last_member } else { None }
+    }
+
+    pub(super) fn has_left(&self, position: usize) -> bool {
+        self.tried.get(position).is_some_and(|model| model.is_left)
+    }
+
+    /// Whether there is a model to move on to: a later one, or another member of the pool.
     pub(crate) fn has_fallback_after(&self, position: usize) -> bool {
-        self.first_choice <= position && position + 1 < self.model_count
+        let first = if self.is_member(position) { 0 } else { position };
+        !self.has_left(position) && (first..self.model_count).any(|other| other != position && !self.has_left(other))
     }
 
     pub(crate) fn failures(&self, position: usize) -> u32 {
@@ -80,7 +99,7 @@ impl RetryPlan {
     }
 
     fn model(&mut self, position: usize) -> &mut TriedModel {
-        self.tried.resize(self.model_count, TriedModel { history: self.untried, own_failures: 0 });
+        self.tried.resize(self.model_count, TriedModel { history: self.untried, own_failures: 0, is_left: false });
         &mut self.tried[position]
     }
 
@@ -90,16 +109,16 @@ impl RetryPlan {
             Judgement::Wait(delay) => return RetryDecision::Retry { delay, frees_slot: false },
             Judgement::BadRequest => return RetryDecision::GiveUp(1),
             Judgement::Held(hold) => return RetryDecision::Held(hold),
-            Judgement::UseFallback => return self.fall_back_from(position),
+            Judgement::UseFallback => return self.leave(position),
         };
         let model = self.model(position);
         if blame == Blame::Request {
             model.own_failures += 1;
         }
-        let TriedModel { history, own_failures } = *model;
+        let TriedModel { history, own_failures, .. } = *model;
         if history.failures > max_retries {
             if self.has_fallback_after(position) {
-                return self.fall_back_from(position);
+                return self.leave(position);
             }
             // A first failure comes before any evidence, so it counts once the others do.
             if blame == Blame::Request && own_failures >= max_retries {
@@ -109,8 +128,8 @@ impl RetryPlan {
         RetryDecision::Retry { delay, frees_slot: blame == Blame::Undecided && history.failures > 1 }
     }
 
-    fn fall_back_from(&mut self, position: usize) -> RetryDecision {
-        self.first_choice = position + 1;
+    fn leave(&mut self, position: usize) -> RetryDecision {
+        self.model(position).is_left = true;
         RetryDecision::Retry { delay: Duration::ZERO, frees_slot: false }
     }
 }

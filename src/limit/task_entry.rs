@@ -1,6 +1,8 @@
 //! A task's entry in the scheduler, through which it gets its slot, its requests and its calls admitted.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -71,13 +73,14 @@ impl TaskEntry {
         self.admission.update(|scheduler, _| scheduler.remove_task(self.number, true));
     }
 
-    /// Waits until the request may go. Dropping the future gives up its place and loses nothing.
-    pub(crate) async fn admit(&self, demand: Demand) -> Result<Reservation<'_>, Refusal> {
-        let (key, answer) =
-            self.admission.update(|scheduler, now| scheduler.handle_request(self.number, demand, now))?;
-        let mut queued = QueueGuard { admission: &self.admission, key, answer };
-        let answer = (&mut queued.answer).await.unwrap_or(Err(Refusal::Stopped(StopReason::Requested)));
-        Ok(Reservation::new(&self.admission, answer?))
+    /// Waits until the request may go to one of its models, for each of which it has a demand. Dropping the
+    /// future gives up its place and loses nothing.
+    pub(crate) async fn admit_any(&self, demands: Vec<Demand>) -> Result<Reservation<'_>, Refusal> {
+        let (key, answers) =
+            self.admission.update(|scheduler, now| scheduler.handle_request(self.number, demands, now))?;
+        let mut queued = QueueGuard { admission: &self.admission, key, answers };
+        let grant = std::future::poll_fn(|context| queued.poll_answer(context)).await?;
+        Ok(Reservation::new(&self.admission, grant))
     }
 
     /// Holds a call that has failed this often, if its tool is down.
@@ -117,23 +120,40 @@ impl Drop for TaskEntry {
     }
 }
 
-/// Takes a request out of its queue if its future is dropped.
+/// Takes a request out of the queues that have not answered it.
 struct QueueGuard<'a> {
     admission: &'a Admission,
     key: QueueKey,
-    answer: oneshot::Receiver<Answer>,
+    answers: Vec<oneshot::Receiver<Answer>>,
+}
+
+impl QueueGuard<'_> {
+    fn poll_answer(&mut self, context: &mut Context<'_>) -> Poll<Answer> {
+        for position in (0..self.answers.len()).rev() {
+            let Poll::Ready(answer) = Pin::new(&mut self.answers[position]).poll(context) else { continue };
+            self.answers.swap_remove(position);
+            // A queue drops the request without an answer when another has taken it.
+            if let Ok(answer) = answer {
+                return Poll::Ready(answer);
+            }
+        }
+        if self.answers.is_empty() { Poll::Ready(Err(Refusal::Stopped(StopReason::Requested))) } else { Poll::Pending }
+    }
 }
 
 impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
-        if self.answer.is_terminated() {
+        if self.answers.is_empty() {
             return;
         }
         // Answers are sent under the lock, so here the request is either still queued or answered.
-        self.admission.update(|scheduler, _| match self.answer.try_recv() {
-            Ok(Ok(grant)) => scheduler.settle(&grant, Bill::Nothing, Some(Usage::default())),
-            Ok(Err(_)) => {}
-            Err(_) => scheduler.withdraw_request(self.key),
+        self.admission.update(|scheduler, _| {
+            scheduler.withdraw_request(self.key);
+            for answer in &mut self.answers {
+                if let Ok(Ok(grant)) = answer.try_recv() {
+                    scheduler.settle(&grant, Bill::Nothing, Some(Usage::default()));
+                }
+            }
         });
     }
 }

@@ -32,33 +32,45 @@ enum Funding {
 }
 
 impl Scheduler {
-    /// Queues a request, unless it is refused at once. The next [`poll`](Self::poll) admits it if it can go.
+    /// Queues a request for each of its models, unless it is refused at once. The next [`poll`](Self::poll)
+    /// admits it if it can go.
     pub(in crate::limit) fn handle_request(
         &mut self,
         task: u64,
-        demand: Demand,
+        demands: Vec<Demand>,
         now: Instant,
-    ) -> Result<(QueueKey, oneshot::Receiver<Answer>), Refusal> {
+    ) -> Result<(QueueKey, Vec<oneshot::Receiver<Answer>>), Refusal> {
         if let Some(reason) = &self.stopped {
             return Err(Refusal::Stopped(reason.clone()));
         }
-        self.check_model(&demand, now)?;
-        self.arrivals += 1;
-        let key = QueueKey { task, arrival: self.arrivals };
-        let (answer, receiver) = oneshot::channel();
-        let queue = &mut self.models[demand.route.model];
-        if queue.requests.is_empty() {
-            queue.blocked_by = None;
+        for demand in &demands {
+            self.check_model(demand, now)?;
         }
-        queue.requests.insert(key, QueuedRequest { demand, answer, waited_for: None });
-        Ok((key, receiver))
+        self.arrivals += 1;
+        let key = QueueKey { task, arrival: self.arrivals, preference: 0 };
+        let mut answers = Vec::with_capacity(demands.len());
+        for (preference, demand) in demands.into_iter().enumerate() {
+            let (answer, receiver) = oneshot::channel();
+            let queue = &mut self.models[demand.route.model];
+            if queue.requests.is_empty() {
+                queue.blocked_by = None;
+            }
+            queue.requests.insert(QueueKey { preference, ..key }, QueuedRequest { demand, answer, waited_for: None });
+            answers.push(receiver);
+        }
+        Ok((key, answers))
     }
 
+    /// Takes a request out of every queue that it stands in.
     pub(in crate::limit) fn withdraw_request(&mut self, key: QueueKey) {
-        self.requeue_all_set_aside();
+        let keys = key.in_any_queue();
         for queue in &mut self.models {
-            queue.requests.remove(&key);
+            queue.requests.extract_if(keys.clone(), |_, _| true).for_each(drop);
         }
+        self.set_aside.retain(|_, requests| {
+            requests.retain(|(key, _)| !keys.contains(key));
+            !requests.is_empty()
+        });
     }
 
     pub(super) fn poll_requests(&mut self, now: Instant, next: &mut NextPoll) {
@@ -93,7 +105,7 @@ impl Scheduler {
         let queue = &self.models[model];
         let Some(key) = queue.next_request() else { return Ok(()) };
         let demand = &queue.requests[&key].demand;
-        if !self.settings.keeps_running && self.routes[demand.route.route].1.has_enough_in_flight() {
+        if !self.settings.keeps_running && self.routes[demand.route.route].1.has_sent_enough() {
             return Err(Obstacle::new(Wait::Rejection));
         }
         // An older request for another model waits for the job's money.
@@ -115,6 +127,9 @@ impl Scheduler {
             }
             Funding::Reserved { output_limit, amount } => {
                 let request = self.take_request(model, key);
+                if request.demand.has_other_models {
+                    self.withdraw_request(key);
+                }
                 self.grant(key.task, request, output_limit, amount, now);
             }
         }

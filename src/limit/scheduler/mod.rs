@@ -225,7 +225,7 @@ impl Scheduler {
             }
         };
         for queue in &self.models {
-            count(queue.blocked_by, queue.requests.len());
+            count(queue.blocked_by, queue.requests.keys().filter(|key| key.preference == 0).count());
             count(Some(Wait::Outage), queue.held.notes().count());
         }
         for (_, rejections) in &self.routes {

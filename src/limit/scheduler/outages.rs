@@ -9,6 +9,7 @@ use super::{NextPoll, Scheduler};
 use crate::limit::StopReason;
 use crate::limit::held::Release;
 use crate::limit::request::{Demand, Refusal, RouteId};
+use crate::limit::retry_plan::RetryPlan;
 
 /// How long a model that has never answered may refuse connections. Its address is most likely wrong.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -27,22 +28,33 @@ enum Prospect {
 }
 
 impl Scheduler {
-    /// The position of the model to try among `choices`, starting at `from` and wrapping round.
-    /// If all are unusable, a job stops.
+    /// The positions of the models that a request should queue for, best first: one, or the members of its
+    /// pool that are up. If all are unusable, a job stops.
     pub(in crate::limit) fn choose(
         &mut self,
         choices: &[RouteId],
-        from: usize,
+        plan: &RetryPlan,
         now: Instant,
-    ) -> Result<usize, StopReason> {
+    ) -> Result<Vec<usize>, StopReason> {
         let is_unusable = |choice: &RouteId| self.routes[choice.route].1.probe_at().is_some();
         if !self.settings.keeps_running && choices.iter().all(is_unusable) {
             let model = self.models[choices[0].model].model.to_string();
             let message = self.routes[choices[0].route].1.last_message();
             return Err(self.stop(StopReason::Provider { model, message }));
         }
-        let order = (from..choices.len()).chain(0..from);
-        Ok(order.min_by_key(|&position| self.prospect(choices[position], now)).unwrap_or(0))
+        let rank = |position: usize| (self.prospect(choices[position], now), plan.has_left(position));
+        let is_open = |position: &usize| rank(*position) == (Prospect::Ready, false);
+        if let Some(own) = plan.own_member().filter(is_open) {
+            return Ok(vec![own]);
+        }
+        let mut members: Vec<_> =
+            (0..choices.len()).filter(|&position| plan.is_member(position)).filter(is_open).collect();
+        if members.is_empty() {
+            return Ok((0..choices.len()).min_by_key(|&position| rank(position)).into_iter().collect());
+        }
+        // Members without limits all have room, so the least busy goes first.
+        members.sort_by_key(|&position| self.models[choices[position].model].declared.in_flight);
+        Ok(members)
     }
 
     fn prospect(&self, choice: RouteId, now: Instant) -> Prospect {

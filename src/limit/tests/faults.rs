@@ -41,10 +41,10 @@ fn a_plan_gives_up_only_on_its_own_failures_and_falls_back_first() {
     };
     let mut plan = RetryPlan::new(2, AttemptHistory::default());
     for _ in 0..3 {
-        assert_eq!(plan.first_choice(), 0);
+        assert!(!plan.has_left(0));
         assert!(matches!(failed(&mut plan, 0, Blame::Request), RetryDecision::Retry { .. }));
     }
-    assert_eq!(plan.first_choice(), 1);
+    assert!(plan.has_left(0));
     for _ in 0..50 {
         assert!(matches!(failed(&mut plan, 1, Blame::Outage), RetryDecision::Retry { .. }));
     }
@@ -61,9 +61,9 @@ async fn a_model_that_is_down_makes_way_for_a_fallback_until_a_probe_succeeds() 
         fail_once(rig.admit(&entry).await, FailureClass::Failed);
         assert_eq!(rig.millis(), at);
     }
-    assert_eq!(rig.admission.choose(&rig.routes, 0), Ok(1));
+    assert_eq!(rig.choose(2), Ok(vec![1]));
     succeed(rig.admit(&entry).await, 0);
-    assert_eq!((rig.admission.choose(&rig.routes, 0), rig.millis()), (Ok(0), 1750));
+    assert_eq!((rig.choose(2), rig.millis()), (Ok(vec![0]), 1750));
     assert!(rig.admit(&entry).now_or_never().is_some());
 }
 
@@ -168,8 +168,8 @@ async fn rejections_in_a_row_stop_the_job_and_fail_no_task() {
             holds.push(hold(fail_once(reservation, class)));
         }
         assert_eq!(join_all(holds).await, vec![Ok(Release::TryAgain); needed]);
-        assert_eq!(rig.admission.choose(&rig.routes, 0), Ok(1));
-        assert!(matches!(rig.admission.choose(&rig.routes[..1], 0), Err(StopReason::Provider { .. })));
+        assert_eq!(rig.choose(2), Ok(vec![1]));
+        assert!(matches!(rig.choose(1), Err(StopReason::Provider { .. })));
     }
 }
 
@@ -205,5 +205,17 @@ async fn a_lone_request_with_a_refused_key_stops_the_job() {
     let rig = Rig::plain();
     let entry = rig.entry();
     assert_eq!(hold(fail_once(rig.admit(&entry).await, BAD_KEY)).await, Ok(Release::TryAgain));
-    assert!(rig.admission.choose(&rig.routes[..1], 0).is_err());
+    assert!(rig.choose(1).is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_wait_are_not_sent_once_the_job_is_known_to_be_at_fault() {
+    let rig = Rig::new(SETTINGS, Limits { max_in_flight: Some(4), ..Limits::default() });
+    let entry = rig.entry();
+    let requests = (0..100).map(async |_| {
+        let reservation = entry.admit(rig.demand(0)).await.ok()?;
+        sleep(Duration::from_millis(10)).await;
+        Some(fail_once(reservation, BAD_REQUEST))
+    });
+    assert_eq!(join_all(requests).await.iter().flatten().count(), 20);
 }

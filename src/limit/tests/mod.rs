@@ -3,6 +3,7 @@
 mod cap_property;
 mod faults;
 mod money;
+mod pools;
 mod rates;
 mod tools;
 
@@ -81,8 +82,19 @@ impl Rig {
         entry.admit(self.demand(0)).await.unwrap()
     }
 
+    /// The choice among the first `models` for a request that has not failed.
+    fn choose(&self, models: usize) -> Result<Vec<usize>, StopReason> {
+        self.admission.choose(&self.routes[..models], &RetryPlan::new(models, AttemptHistory::default()))
+    }
+
     fn millis(&self) -> u128 {
         self.began.elapsed().as_millis()
+    }
+}
+
+impl TaskEntry {
+    async fn admit(&self, demand: Demand) -> Result<Reservation<'_>, Refusal> {
+        self.admit_any(vec![demand]).await
     }
 }
 

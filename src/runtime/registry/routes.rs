@@ -5,13 +5,15 @@ use tokio::sync::Semaphore;
 use crate::agent::{CompiledAgent, InputSize};
 use crate::limit::{Quote, RouteId, Scheduler};
 use crate::model::{Model, RequestPrefix};
+use crate::transcript::Message;
 
 /// Providers cache nothing shorter than 512 to 1,024 tokens.
 const CACHEABLE_BYTES: u64 = 3000;
 
-/// A first choice of model, followed by the fallbacks.
+/// A first choice of model or the members of its pool, followed by the fallbacks.
 pub(in crate::runtime) struct ModelChoices {
     pub(in crate::runtime) routes: Vec<Route>,
+    pub(in crate::runtime) pool_size: usize,
     /// A provider may take every first request and reject every one that carries a tool's result, so the
     /// two are judged apart.
     first_turn_ids: Vec<RouteId>,
@@ -28,20 +30,43 @@ pub(in crate::runtime) struct Route {
 
 impl ModelChoices {
     pub(super) fn new(compiled: &CompiledAgent, first: &Model, scheduler: &mut Scheduler) -> Self {
-        let fallbacks = compiled.agent.fallback.iter().filter(|model| model.name != first.name);
-        let routes: Vec<_> = std::iter::once(first).chain(fallbacks).map(|model| Route::new(compiled, model)).collect();
+        let agent = &compiled.agent;
+        let mut models = vec![first];
+        if first.name == agent.model.name {
+            add_new(&mut models, &agent.pool);
+        }
+        let pool_size = models.len();
+        add_new(&mut models, &agent.fallback);
+        let routes: Vec<_> = models.into_iter().map(|model| Route::new(compiled, model)).collect();
         let mut register = || {
             let add = |Route { model, .. }: &Route| {
                 scheduler.add_route((&model.provider.name, model.provider.limits), (&model.name, model.limits))
             };
             routes.iter().map(add).collect()
         };
-        Self { first_turn_ids: register(), later_turn_ids: register(), routes }
+        Self { first_turn_ids: register(), later_turn_ids: register(), routes, pool_size }
+    }
+
+    /// The position of the pool's member that wrote the last reply among `messages`.
+    pub(in crate::runtime) fn last_member(&self, messages: &[Message]) -> Option<usize> {
+        let author = messages.iter().rev().find_map(|message| match message {
+            Message::Assistant { echo_to, .. } => Some(echo_to.as_ref()),
+            _ => None,
+        })??;
+        self.routes[..self.pool_size].iter().position(|route| route.model.name == *author)
     }
 
     /// How the scheduler knows each route, for a conversation that has had this many turns.
     pub(in crate::runtime) fn ids(&self, turns: u32) -> &[RouteId] {
         if turns == 0 { &self.first_turn_ids } else { &self.later_turn_ids }
+    }
+}
+
+fn add_new<'a>(models: &mut Vec<&'a Model>, more: &'a [Model]) {
+    for model in more {
+        if models.iter().all(|known| known.name != model.name) {
+            models.push(model);
+        }
     }
 }
 

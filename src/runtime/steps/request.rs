@@ -50,32 +50,28 @@ pub(super) async fn request_reply(
     let choices = &wired.choices[leading_model(context)];
     let rewritten = run_before_hooks(context).await?;
     let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
+    let last_member = choices.last_member(&conversation.messages);
     let mut request = PendingRequest {
         branch,
         wired,
         choices,
         ids: choices.ids(conversation.turns()),
-        plan: RetryPlan::new(choices.routes.len(), untried),
+        plan: RetryPlan::new(choices.routes.len(), untried).with_pool(choices.pool_size, last_member),
         too_low: conversation.cut_off_at(),
         conversation,
         encoded,
         rewritten,
         span: None,
+        position: None,
         since: Instant::now(),
         waited_for: None,
     };
-    let mut position = if request.ids.len() == 1 { 0 } else { request.choose()? };
     loop {
-        match request.attempt(position).await? {
+        match request.attempt().await? {
             Next::Done => return Ok(()),
             Next::ChooseAgain => {}
             Next::Sleep { delay, frees_slot } => Box::pin(request.sleep(delay, frees_slot)).await?,
             Next::Hold(hold, wait) => Box::pin(request.wait_out(hold, wait)).await?,
-        }
-        let chosen = request.choose()?;
-        if chosen != position {
-            position = chosen;
-            request.span = None;
         }
     }
 }
@@ -130,6 +126,8 @@ struct PendingRequest<'a> {
     /// An output limit at which it was cut off or rejected.
     too_low: Option<u64>,
     span: Option<Box<ChatSpan>>,
+    /// The model of the last attempt.
+    position: Option<usize>,
     /// When the present wait or attempt began.
     since: Instant,
     waited_for: Option<Wait>,
@@ -156,8 +154,9 @@ impl<'a> PendingRequest<'a> {
         elapsed.as_millis() as u64
     }
 
-    fn choose(&self) -> Result<usize, Halt> {
-        Ok(self.branch.shared().admission.choose(self.ids, self.plan.first_choice())?)
+    /// The positions of the models to queue for.
+    fn choose(&self) -> Result<Vec<usize>, Halt> {
+        Ok(self.branch.shared().admission.choose(self.ids, &self.plan)?)
     }
 
     async fn sleep(&mut self, delay: Duration, frees_slot: bool) -> Result<(), Halt> {
@@ -181,22 +180,26 @@ impl<'a> PendingRequest<'a> {
         }
     }
 
-    async fn attempt(&mut self, position: usize) -> Result<Next, Halt> {
+    async fn attempt(&mut self) -> Result<Next, Halt> {
         let branch = self.branch;
-        let route = &self.choices.routes[position];
-        // Only a first request waits here. A later one may hold money that the warming request needs.
-        let may_wait = self.conversation.turns() == 0 && self.plan.is_untried() && !route.warmup.is_closed();
-        let _warming = if may_wait { Box::pin(self.warm_up(route)).await? } else { None };
-
-        let input = self.input_size(route);
-        let demand = self.demand(position, input)?;
-        let reservation = match branch.journal().saving(pin!(branch.task.entry.admit(demand))).await? {
+        let positions = self.choose()?;
+        let _warming = match positions[..] {
+            [only] if self.may_wait_for_cache(only) => Box::pin(self.warm_up(&self.choices.routes[only])).await?,
+            _ => None,
+        };
+        let demands = positions.into_iter().map(|position| self.demand(position)).collect::<Result<_, _>>()?;
+        let reservation = match branch.journal().saving(pin!(branch.task.entry.admit_any(demands))).await? {
             Ok(reservation) => reservation,
             Err(Refusal::ChooseAgain) => return Ok(Next::ChooseAgain),
             Err(Refusal::Held(hold)) => return Ok(Next::Hold(hold, Wait::Outage)),
             Err(Refusal::OverBudget(message)) => return Err(TaskError::new(FailureKind::Budget, message).into()),
             Err(Refusal::Stopped(reason)) => return Err(reason.into()),
         };
+        let position = self.ids.iter().position(|&id| id == reservation.route()).unwrap_or(0);
+        if self.position.replace(position) != Some(position) {
+            self.span = None;
+        }
+        let route = &self.choices.routes[position];
         self.record_intent(route, &reservation);
         let unanswered = InterruptGuard { branch, route };
         branch.journal().save().await?;
@@ -210,7 +213,7 @@ impl<'a> PendingRequest<'a> {
         let timeout = self.context().time_left().map_or(provider_timeout, |left| left.min(provider_timeout));
         let error = match tokio::time::timeout(timeout, self.send(route, reservation.output_limit())).await {
             Ok(Ok(reply)) => {
-                let event = self.settle_reply(route, input, reservation, reply);
+                let event = self.settle_reply(route, reservation, reply);
                 let event = self.run_after_hooks(event).await;
                 unanswered.defuse();
                 self.record(event);
@@ -232,6 +235,11 @@ impl<'a> PendingRequest<'a> {
         };
         unanswered.defuse();
         self.after_failure(position, reservation, &error)
+    }
+
+    /// Only a first attempt at a first request waits for another to write the cache.
+    fn may_wait_for_cache(&self, position: usize) -> bool {
+        self.conversation.turns() == 0 && self.plan.is_untried() && !self.choices.routes[position].warmup.is_closed()
     }
 
     /// Returns a permit if this is the request that writes the shared prompt to the cache.
@@ -259,7 +267,8 @@ impl<'a> PendingRequest<'a> {
         }
     }
 
-    fn demand(&self, position: usize, input: InputSize) -> Result<Demand, TaskError> {
+    fn demand(&self, position: usize) -> Result<Demand, TaskError> {
+        let input = self.input_size(&self.choices.routes[position]);
         let model = &self.choices.routes[position].model;
         let budget = self.branch.budget.clone();
         if model.price.is_none() && budget.as_ref().is_some_and(|budget| budget.caps_money()) {
@@ -347,14 +356,9 @@ impl<'a> PendingRequest<'a> {
     }
 
     /// Returns the reply's event. It is settled before the hooks see it, so that a slow hook holds no money.
-    fn settle_reply(
-        &mut self,
-        route: &Route,
-        input: InputSize,
-        reservation: Reservation<'_>,
-        mut reply: Reply,
-    ) -> Event {
+    fn settle_reply(&mut self, route: &Route, reservation: Reservation<'_>, mut reply: Reply) -> Event {
         route.warmup.close();
+        let input = self.input_size(route);
         let limit = reservation.output_limit();
         normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
         let cost = ReplyCost::of(&reply, &route.model, reservation.amount().usd);
