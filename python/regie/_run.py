@@ -1,0 +1,169 @@
+"""`regie.run`."""
+
+import datetime
+import hashlib
+import json
+import os
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from . import _display, _rows, _toml
+from ._binary import failure
+from ._errors import JobError, Unfinished
+from ._functions import Functions, Scores, Tools
+from ._host import host
+from ._options import flags
+from ._results import Results
+from ._worker.values import plain
+
+FilePath = str | os.PathLike[str]
+
+DEFAULT_FOLDER = ".regie"
+JOB_FILE, TASK_FILE = "job.toml", "rows.jsonl"
+FINISHED = (0, 1)
+# With work left, or by a signal that did not come from here.
+STOPPED = (3, 129, 130, 143)
+
+
+def run(
+    job: FilePath | Mapping[str, Any],
+    rows: object,
+    *,
+    output: FilePath | None = None,
+    tools: Tools = (),
+    scores: Scores = (),
+    progress: bool = True,
+    agent: str | None = None,
+    model: str | Mapping[str, str] | None = None,
+    concurrency: int | None = None,
+    budget: float | None = None,
+    tier: Literal["standard", "flex", "batch"] | None = None,
+    deadline: str | datetime.timedelta | None = None,
+    cancel_batches: bool = False,
+    limit: int | None = None,
+    sample: int | None = None,
+    seed: int | None = None,
+    repeat: int | None = None,
+    retry: str | Iterable[str] | None = None,
+    redo: str | None = None,
+    redo_ids: FilePath | Iterable[str | int] | None = None,
+    accept_changes: bool = False,
+    write_off: bool = False,
+    fresh: bool = False,
+    store: FilePath | None = None,
+    no_store: bool = False,
+    cluster: str | None = None,
+    encoding: str | None = None,
+    columns: str | Iterable[str] | None = None,
+    quoting: Literal["csv", "none"] | None = None,
+    sheet: str | None = None,
+) -> Results:
+    """Runs a job over rows, or goes on where the same call stopped.
+
+    The arguments from `agent` on are the options of `regie run`. An interrupt lets what is in flight finish, and is
+    then raised. A run that stops with work left, as at its budget, warns with `Unfinished` and returns what has ended.
+
+    Args:
+        job: A job file, or its tables as a dict, whose paths start at the current folder.
+        rows: A task file, dicts, or a pandas, polars or Arrow table.
+        output: The results' file, with the store beside it. Default: one in `.regie`, named after the job and the rows.
+        tools: Functions, or a dict of them by name. They run in this process, several at a time.
+        scores: Likewise. A function's parameters are named after fields of the result or columns of the row, and a
+            lone parameter of another name gets the whole result. A dict may also hold expressions and tables.
+        progress: Whether to show the progress, the warnings and the summary.
+        model: For every agent, or by the agent's name.
+        redo_ids: The ids, or a file of them.
+
+    Raises:
+        JobError: If the job, an option, a row or the store is bad. No model request was sent.
+    """
+    functions = Functions(tools, scores)
+    if cluster and functions.tools:
+        raise JobError('a cluster\'s workers cannot call this process; declare the tool with `python = "FILE:NAME"`')
+    with tempfile.TemporaryDirectory(prefix="regie-") as temporary:
+        scratch = Path(temporary)
+        job_file, job_identity = _job_file(job, scratch)
+        task_file, rows_identity = _task_file(rows, scratch)
+        if output is None and not no_store:
+            output = _default_output([job_identity, rows_identity, agent, model, repeat, store])
+        output_file = None if output is None else Path(output).absolute()
+        is_lines = output_file is not None and output_file.suffix.lower() in (".jsonl", ".ndjson")
+        lines = output_file if output_file and is_lines else scratch / "results.jsonl"
+        store_file = None if no_store else Path(store or f"{output_file}.db").absolute()
+
+        options = {
+            **dict(output=output_file or lines, store=store, no_store=no_store, cluster=cluster),
+            **dict(agent=agent, model=model, concurrency=concurrency, budget=budget),
+            **dict(tier=tier, deadline=deadline, cancel_batches=cancel_batches),
+            **dict(limit=limit, sample=sample, seed=seed, repeat=repeat),
+            **dict(retry=retry, redo=redo, redo_ids=_id_file(redo_ids, scratch)),
+            **dict(accept_changes=accept_changes, write_off=write_off, fresh=fresh),
+            **dict(encoding=encoding, columns=columns, quoting=quoting, sheet=sheet),
+        }
+        overlay = {
+            "tools": functions.tools,
+            "scores": plain(functions.scores),
+            "python": sys.executable,
+            "folder": os.getcwd() if job_file.parent == scratch else None,
+            "rows_folder": os.getcwd() if task_file.parent == scratch else None,
+            "copy": str(lines) if output_file and not is_lines else None,
+        }
+        display = _display.for_caller() if progress else _display.Display()
+        ending = host([*flags(options), "--", str(job_file), str(task_file)], overlay, functions, display)
+
+        said = ending.said.replace(str(scratch / JOB_FILE), "the job").replace(str(scratch / TASK_FILE), "the rows")
+        if ending.status not in FINISHED + STOPPED or not lines.exists():
+            raise failure(ending.status, said)
+        results = Results(lines, ending.status in FINISHED, output_file, store_file)
+    if not results.finished:
+        message = "the run stopped with work left; the same call goes on from there"
+        warnings.warn(message if progress else f"{message}\n{said}", Unfinished, stacklevel=2)
+    return results
+
+
+def _job_file(job: FilePath | Mapping[str, Any], scratch: Path) -> tuple[Path, Any]:
+    """The file, and what tells this job from another. A budget or a limit must not, or raising it would start over."""
+    if not isinstance(job, Mapping):
+        return Path(job), os.path.abspath(job)
+    path = scratch / JOB_FILE
+    path.write_text(_toml.dumps(job), encoding="utf-8")
+    agents = job.get("agents")
+    if not isinstance(agents, Mapping):
+        return path, None
+    deciding = ("model", "system", "system_file", "prompt", "prompt_file", "output_schema", "output_schema_file")
+    tables = {name: table for name, table in agents.items() if isinstance(table, Mapping)}
+    return path, {name: [table.get(key) for key in deciding] for name, table in tables.items()}
+
+
+def _task_file(rows: object, scratch: Path) -> tuple[Path, str]:
+    """The file, and what tells these rows from others."""
+    if not isinstance(rows, (str, os.PathLike)):
+        path = scratch / TASK_FILE
+        return path, _rows.write(rows, path)
+    if rows == "-":
+        raise JobError("the rows cannot come from standard input; give a path, dicts or a table")
+    return Path(rows), os.path.abspath(rows)
+
+
+def _id_file(ids: FilePath | Iterable[str | int] | None, scratch: Path) -> FilePath | None:
+    if ids is None or isinstance(ids, (str, os.PathLike)):
+        return ids
+    path = scratch / "ids.txt"
+    path.write_text("".join(f"{each}\n" for each in ids), encoding="utf-8")
+    return path
+
+
+def _default_output(identity: list[Any]) -> Path:
+    folder = Path(DEFAULT_FOLDER)
+    try:
+        folder.mkdir(exist_ok=True)
+        # A store holds the rows and the answers, which do not belong in a repository.
+        (folder / ".gitignore").write_text("*\n")
+    except OSError as error:
+        raise JobError(f"{folder.absolute()} cannot be written ({error.strerror}); name an `output`") from None
+    digest = hashlib.sha256(json.dumps(plain(identity), sort_keys=True).encode()).hexdigest()
+    return folder / f"{digest[:16]}.jsonl"
