@@ -5,7 +5,7 @@ import sys
 import time
 
 # For an idle worker to leave by itself, which flushes its files and runs its `atexit` functions.
-GRACE_SECONDS = 0.5
+GRACE_SECONDS = 1
 LOOK_EVERY_SECONDS = 0.25
 
 if sys.platform == "win32":

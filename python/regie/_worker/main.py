@@ -33,8 +33,8 @@ one takes any number, and replies in any order. It also takes this, which it ign
 
 The cancelled call still gets its reply. If none comes soon, the function is blocking the event loop.
 
-At the end of standard input the worker exits. Half a second later its process group is killed, so it ends even if it
-is busy.
+At the end of standard input the worker exits. A second later its process group is killed, so it ends even if it is
+busy.
 """
 
 import io
@@ -88,8 +88,11 @@ def _serve(target: str, channel: Channel) -> None:
 
 def _serve_async(function: Function, channel: Channel) -> None:
     calls = AsyncCalls(channel)
-    threading.Thread(target=_read_calls, args=(function, channel, calls), daemon=True).start()
+    reader = threading.Thread(target=_read_calls, args=(function, channel, calls), daemon=True)
+    reader.start()
     calls.run()
+    # A thread that is alive at exit keeps the function's module from being freed, and its files from being flushed.
+    reader.join()
 
 
 def _read_calls(function: Function, channel: Channel, calls: AsyncCalls) -> None:
