@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::definition::Strategy;
@@ -64,6 +65,13 @@ pub(crate) enum Target {
     AskUser,
 }
 
+/// What a model is told besides the conversation.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Declaration {
+    pub(crate) system: Option<String>,
+    pub(crate) tools: Vec<ToolSpec>,
+}
+
 impl CompiledAgent {
     /// `team` holds every agent that this one may name.
     pub(crate) fn compile(agent: &Agent, team: &[Agent]) -> Result<Self, String> {
@@ -94,12 +102,18 @@ impl CompiledAgent {
         self.callables.iter().find(|callable| *callable.name == *name)
     }
 
+    pub(crate) fn declaration(&self) -> Declaration {
+        let tools = self.callables.iter().map(|callable| callable.spec.clone()).collect();
+        Declaration { system: self.system.clone(), tools }
+    }
+
     pub(crate) fn prefix(&self, model: &Model) -> RequestPrefix {
+        let Declaration { system, tools } = self.declaration();
         RequestPrefix {
             model: Arc::clone(&model.name),
             model_id: model.id().to_owned(),
-            system: self.system.clone(),
-            tools: self.callables.iter().map(|callable| callable.spec.clone()).collect(),
+            system,
+            tools,
             options: model.fallback_options(&self.agent.options, &self.agent.model),
             encoded: OnceLock::new(),
         }

@@ -165,7 +165,7 @@ impl Conversation {
                 self.start_segment();
             }
             Event::Ended { error, .. } => self.end(error.as_ref().map(|error| error.kind)),
-            Event::Requested { .. } | Event::Traced { .. } | Event::WrittenOff { .. } => {}
+            Event::Requested { .. } | Event::Traced { .. } | Event::WrittenOff { .. } | Event::Scored(_) => {}
         }
     }
 

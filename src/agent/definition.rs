@@ -335,6 +335,11 @@ impl Agent {
         self
     }
 
+    /// Its model, and the other members of that model's pool.
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Model> {
+        std::iter::once(&self.model).chain(&self.pool)
+    }
+
     /// Every model but the fallbacks: its own, those of the router, and the one to escalate to.
     pub(crate) fn leading_models(&self) -> impl Iterator<Item = &Model> {
         let routed = self.router.iter().flat_map(|(models, _)| models);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Escalation, TaskError};
+use super::{Escalation, Scoring, TaskError};
 use crate::limit::{Bill, Wait};
 use crate::model::ModelErrorKind;
 use crate::transcript::{Reply, ToolCall, ToolResult};
@@ -242,6 +242,8 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         running_ms: u64,
     },
+    /// The task, which has ended, was scored. Later scores replace earlier ones.
+    Scored(Arc<Scoring>),
 }
 
 /// An answer of JSON `null` is an answer, not the lack of one.

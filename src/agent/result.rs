@@ -32,7 +32,7 @@ pub struct TaskResult {
     pub tool_errors: u32,
     /// Tokens, earlier attempts included.
     pub usage: Usage,
-    /// The cost, earlier attempts included. `None` if a model has no price.
+    /// The cost, earlier attempts and judges included. `None` if a model has no price.
     pub cost_usd: Option<Usd>,
     /// Whether a reservation stands in for an unknown bill.
     pub cost_estimated: bool,
@@ -57,7 +57,14 @@ impl TaskResult {
 
     pub(crate) fn new(id: &str, records: &[Record], outcome: Result<Value, TaskError>) -> Self {
         let spending = Spending::of(records);
-        let attempt = current_attempt(records);
+        let whole_attempt = current_attempt(records);
+        // What follows the end is the work of judges, which counts only in tokens and money.
+        let length = whole_attempt.iter().position(Record::ends_task).map_or(whole_attempt.len(), |end| end + 1);
+        let (attempt, after_end) = whole_attempt.split_at(length);
+        let scores = after_end.iter().rev().find_map(|record| match &record.event {
+            Event::Scored(scoring) => Some(scoring.scores.clone()),
+            _ => None,
+        });
         let mut turns = 0;
         let mut tool_calls = 0;
         let mut tool_errors = 0;
@@ -100,7 +107,7 @@ impl TaskResult {
             duration_ms,
             trace_id,
             input: start.map(|start| start.input.clone()).unwrap_or_default(),
-            scores: serde_json::Map::new(),
+            scores: scores.unwrap_or_default(),
         }
     }
 
@@ -137,9 +144,9 @@ impl TaskResult {
     }
 }
 
-/// A write-off is the one record that the task itself did not make.
+/// Write-offs and scores are no steps of the task itself, and may follow its end.
 fn is_step(event: &Event) -> bool {
-    !matches!(event, Event::WrittenOff { .. })
+    !matches!(event, Event::WrittenOff { .. } | Event::Scored(_))
 }
 
 /// The id of a model that is named as `provider/id`.

@@ -1,12 +1,13 @@
 //! The command line.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Parser, Subcommand};
 
+use super::terminal::warn;
 use crate::job::{Job, JobError, Retry, Tasks};
 use crate::{Rate, Usd};
 
@@ -57,6 +58,32 @@ pub(super) enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Compare the scores and costs of two stores, row by row
+    Compare {
+        /// The first store
+        a: PathBuf,
+        /// The second; differences are its figures minus the first's
+        b: PathBuf,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the conversations of completed tasks, as OpenAI's chat fine-tuning lines
+    Export {
+        /// The store
+        store: PathBuf,
+        /// Only tasks whose result meets this, such as 'scores.correct == 1'
+        #[arg(long = "where", value_name = "CONDITION")]
+        condition: Option<String>,
+        /// The conversations of this step of a workflow
+        #[arg(long, value_name = "NAME")]
+        step: Option<String>,
+    },
+    /// List the built-in prices
+    Prices {
+        /// Only models whose name holds this
+        text: Option<String>,
     },
     /// Change the budget or concurrency of the run or server that holds a store
     Set(SetArgs),
@@ -151,9 +178,9 @@ pub(super) struct JobArgs {
     /// The agent or workflow that gets each task
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
-    /// Use this model for every agent; sim/NAME rehearses for free
-    #[arg(long, value_name = "PROVIDER/MODEL")]
-    model: Option<String>,
+    /// Use this model for one agent, or for all but judges; sim/NAME rehearses for free
+    #[arg(long, value_name = "[AGENT=]PROVIDER/MODEL")]
+    model: Vec<String>,
     /// Live tasks at once
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroUsize>,
@@ -168,8 +195,11 @@ impl JobArgs {
         if let Some(name) = &self.agent {
             job = job.agent(name);
         }
-        if let Some(name) = &self.model {
-            job = job.model(name);
+        for choice in &self.model {
+            job = match choice.split_once('=') {
+                Some((agent, model)) if !agent.contains('/') => job.model_of(agent, model),
+                _ => job.model(choice),
+            };
         }
         if let Some(tasks) = self.concurrency {
             job = job.concurrency(tasks);
@@ -183,11 +213,21 @@ impl JobArgs {
 
 #[derive(Debug, clap::Args)]
 pub(super) struct TaskArgs {
-    /// A .jsonl, .json, .csv, .tsv or .txt file, or - for JSON Lines on standard input
+    /// A .jsonl, .json, .csv, .tsv or .txt file (also .gz or .zst), a .parquet or .xlsx file, a folder, a quoted
+    /// glob, or - for JSON Lines on standard input
     tasks: Option<PathBuf>,
     /// The task file's encoding, if it is not UTF-8, such as windows-1252
     #[arg(long, value_name = "NAME", requires = "tasks")]
     encoding: Option<String>,
+    /// The sheet of a workbook [default: the first]
+    #[arg(long, value_name = "NAME", requires = "tasks")]
+    sheet: Option<String>,
+    /// The columns of a table that has no header
+    #[arg(long, value_name = "A,B,C", value_delimiter = ',', requires = "tasks")]
+    columns: Vec<String>,
+    /// Whether quotes in a CSV or TSV enclose cells, or are text
+    #[arg(long, value_name = "HOW", value_parser = ["csv", "none"], requires = "tasks")]
+    quoting: Option<String>,
 }
 
 impl TaskArgs {
@@ -197,7 +237,16 @@ impl TaskArgs {
         if let Some(label) = &self.encoding {
             tasks = tasks.encoding(label);
         }
-        Some(tasks)
+        if let Some(name) = &self.sheet {
+            tasks = tasks.sheet(name);
+        }
+        if !self.columns.is_empty() {
+            tasks = tasks.columns(&self.columns);
+        }
+        if let Some(quoting) = &self.quoting {
+            tasks = tasks.quoting(quoting == "csv");
+        }
+        Some(tasks.on_warning(|warning| warn(warning)))
     }
 
     pub(super) fn is_stdin(&self) -> bool {
@@ -221,6 +270,21 @@ pub(super) struct RunArgs {
     /// Take only the first N rows
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub(super) limit: Option<u64>,
+    /// Take N rows at random, and project the whole job; they count towards a later whole run
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(super) sample: Option<u64>,
+    /// Choose another sample
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "sample")]
+    pub(super) seed: u64,
+    /// Run each row K times, as the tasks ID#1 to ID#K
+    #[arg(long, value_name = "K", value_parser = parse_repeats)]
+    pub(super) repeat: Option<NonZeroU32>,
+    /// Run the ended rows again whose result meets this, such as 'tool_errors > 0' or 'changed'
+    #[arg(long, value_name = "CONDITION", conflicts_with_all = ["redo_ids", "fresh", "no_store"])]
+    pub(super) redo: Option<String>,
+    /// Run the ended rows again whose ids this file has, one on each line
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["fresh", "no_store"])]
+    pub(super) redo_ids: Option<PathBuf>,
     /// Keep the store here
     #[arg(long, value_name = "FILE")]
     pub(super) store: Option<PathBuf>,
@@ -243,7 +307,7 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "URL", conflicts_with_all = ["no_store", "session"])]
     pub(super) cluster: Option<String>,
     /// Continue the conversation of this name
-    #[arg(long, value_name = "NAME", requires_all = ["prompt", "store"], conflicts_with_all = ["tasks", "output", "retry", "fresh"])]
+    #[arg(long, value_name = "NAME", requires_all = ["prompt", "store"], conflicts_with_all = ["tasks", "output", "retry", "fresh", "sample", "repeat", "redo", "redo_ids"])]
     pub(super) session: Option<String>,
 }
 
@@ -353,6 +417,10 @@ fn parse_dollars(text: &str) -> Result<Usd, &'static str> {
         Ok(dollars) if dollars.is_finite() && dollars >= 0.0 => Ok(Usd::new(dollars)),
         _ => Err("expected US dollars, such as 500 or 0.25"),
     }
+}
+
+fn parse_repeats(text: &str) -> Result<NonZeroU32, &'static str> {
+    text.parse().ok().filter(|times: &NonZeroU32| times.get() <= 10_000).ok_or("expected a number from 1 to 10000")
 }
 
 fn parse_retry(text: &str) -> Result<Retry, String> {

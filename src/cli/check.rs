@@ -22,11 +22,11 @@ pub(super) async fn check(args: CheckArgs) -> Outcome {
 }
 
 fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String, JobError> {
-    let task_count = args.tasks.tasks().map(|tasks| job.check_tasks(tasks)).transpose()?;
+    let sizes = args.tasks.tasks().map(|tasks| job.measure_tasks(tasks)).transpose()?;
     if args.mermaid {
         return flowcharts(job);
     }
-    let mut lines: Vec<String> = job.agents.iter().map(describe_agent).collect();
+    let mut lines: Vec<String> = job.team().iter().map(describe_agent).collect();
     for name in job.task_factories.keys() {
         let is_agent = job.agents.iter().any(|agent| agent.name() == name);
         if !is_agent {
@@ -34,8 +34,17 @@ fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String, JobError> {
         }
     }
     lines.extend(job.tools().iter().map(describe_tool));
-    lines.push(match task_count {
-        Some(tasks) => format!("The job and its {} are valid.", count(tasks, "task")),
+    if let Some(sizes) = sizes {
+        let quote = job.quote(sizes);
+        let cost = match quote.range {
+            Some((low, high)) => format!("roughly {low} with short answers, to {high} with long ones and tool calls"),
+            None => "unknown, since a model has no price".to_owned(),
+        };
+        lines.push(format!("Input: about {} in the first requests", count(quote.input_tokens, "token")));
+        lines.push(format!("Cost: {cost}; `regie run --sample 200` measures it"));
+    }
+    lines.push(match sizes {
+        Some(sizes) => format!("The job and its {} are valid.", count(sizes.tasks, "task")),
         None => "The job is valid.".to_owned(),
     });
     Ok(lines.join("\n"))
@@ -57,7 +66,16 @@ fn describe_agent(agent: &Agent) -> String {
         tools.push("ask_user".to_owned());
     }
     let price = if agent.model.price.is_some() { "" } else { " (price unknown)" };
-    format!("agent {}: {}{price}; tools: {}", agent.name(), agent.model.name(), list(tools))
+    let models = list(agent.members().map(|model| model.name()));
+    let mut text = format!("agent {}: {models}{price}; tools: {}", agent.name(), list(&tools));
+    for model in agent.members().chain(&agent.fallback) {
+        let gaps = model.not_enforced(&agent.options, !tools.is_empty());
+        if !gaps.is_empty() {
+            let (name, gaps) = (model.name(), list(gaps));
+            text += &format!("\n  Of its output schema, {name} does not enforce {gaps}. Regie checks each answer.");
+        }
+    }
+    text
 }
 
 fn describe_tool(tool: &Tool) -> String {

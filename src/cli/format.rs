@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use indicatif::HumanCount;
 
+use crate::report::Projection;
 use crate::{TaskResult, ToolResult, Usage, Usd};
 
 /// As in "1 task" and "2,000 tasks".
@@ -55,6 +56,23 @@ pub(super) fn unbilled(in_doubt: Usd, reserved: Usd) -> Vec<String> {
         parts.push(format!("{reserved} reserved"));
     }
     parts
+}
+
+pub(super) fn projection(projection: &Projection) -> String {
+    let Projection { rows, sampled_rows, cost_usd, low, high, seconds_left } = projection;
+    let time_left = seconds_left.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    format!(
+        "All {}: about {cost_usd} ({low} to {high}){}, judging by {}",
+        count(*rows, "row"),
+        time_left.map(|left| format!(" and {} more", time(left))).unwrap_or_default(),
+        HumanCount(*sampled_rows)
+    )
+}
+
+/// A number to three digits, without an exponent.
+pub(super) fn figure(value: f64) -> String {
+    let magnitude = if value == 0.0 { 0 } else { value.abs().log10().floor() as i32 };
+    format!("{value:.*}", (2 - magnitude).clamp(0, 9) as usize)
 }
 
 pub(super) fn written_off(amount: Usd) -> String {

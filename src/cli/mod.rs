@@ -4,15 +4,19 @@ mod args;
 mod budget_hint;
 mod chat;
 mod check;
+mod compare;
 mod control;
 mod decide;
+mod export;
 mod format;
 mod init;
 mod open_session;
+mod prices;
 mod progress;
 mod reply_printer;
 mod report;
 mod run;
+mod scores;
 mod serve;
 mod sessions;
 mod setup;
@@ -94,6 +98,9 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Sim(args) => sim::serve(args).await,
         Command::Report { store, json } => report::report(&store, json),
         Command::Show { store, task, json } => show::show(&store, &task, json),
+        Command::Compare { a, b, json } => compare::compare(&a, &b, json),
+        Command::Export { store, condition, step } => export::export(&store, condition, step),
+        Command::Prices { text } => prices::list(text.as_deref().unwrap_or_default()),
         Command::Set(args) => control::set(&args),
         Command::Pause { store } => control::pause(&store),
         Command::Resume { store } => control::resume(&store),

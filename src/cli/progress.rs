@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanCount, ProgressDrawTarget, ProgressStyle};
 
 use super::decide;
-use super::format::{count, time, unbilled};
+use super::format::{count, figure, time, unbilled};
 use super::terminal::{BAR, clear_bar, escape_controls, say};
 use crate::Stats;
 use crate::report::Progress;
@@ -78,6 +78,9 @@ fn counts(progress: &Progress) -> String {
     parts.push(format!("{} failed", HumanCount(*failed)));
     if *failed_calls > 0 {
         parts.push(count(*failed_calls, "failed call"));
+    }
+    for (name, &mean) in &progress.scores {
+        parts.push(format!("{name} {}", figure(mean)));
     }
     parts.push(format!("{} live", HumanCount(stats.live as u64)));
     let decimals = if *speed < 100.0 { 1 } else { 0 };

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 
-use super::format::{cache_saving, count, indent, millis, table, tokens, unbilled};
+use super::format::{cache_saving, count, indent, millis, projection, table, tokens, unbilled};
 use super::terminal::{print, print_json};
-use super::{Outcome, progress};
+use super::{Outcome, progress, scores};
 use crate::Usd;
 use crate::report::{FailureGroup, Latencies, Report};
 use crate::store::Archive;
@@ -25,6 +25,8 @@ pub(super) fn report(store: &Path, json: bool) -> Outcome {
 fn describe(report: &Report) -> String {
     let mut sections = vec![
         format!("{}\n{}", task_counts(report), total_cost(report)),
+        scores::describe(&report.scores, report.cost_usd.map(|_| report.billed_usd)).join("\n"),
+        report.projection.as_ref().map(projection).unwrap_or_default(),
         running_now(report),
         failed_tasks(report),
         failed_calls(report),

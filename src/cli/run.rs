@@ -16,7 +16,7 @@ use super::summary::RunDetails;
 use super::terminal::{AnswerWriter, say};
 use super::{Exit, Outcome, decide, setup, summary};
 use crate::cluster::Cluster;
-use crate::job::{Batch, Ending, JobError, Output, PreparedJob, Running, Summary, Tasks};
+use crate::job::{Batch, Ending, JobError, Output, PreparedJob, Redo, Running, Summary, Tasks};
 use crate::model::Model;
 use crate::text::list;
 
@@ -51,7 +51,7 @@ async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str, 
 
 async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     let only_answer = args.prompt.is_some() && args.output.is_none();
-    let batch = configure_batch(args, only_answer);
+    let batch = configure_batch(args, only_answer)?;
     let signals = Signals::watch()?;
     let running = tokio::select! {
         running = start(batch, job, args.cluster.as_deref()) => running?,
@@ -82,7 +82,7 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     Ok(signals.exit_or(exit_for(&summary)))
 }
 
-fn configure_batch(args: &RunArgs, only_answer: bool) -> Batch {
+fn configure_batch(args: &RunArgs, only_answer: bool) -> Result<Batch, JobError> {
     let output = match &args.output {
         Some(path) => Output::file(path),
         None if only_answer => Output::answers(AnswerWriter),
@@ -100,7 +100,25 @@ fn configure_batch(args: &RunArgs, only_answer: bool) -> Batch {
     for &retry in &args.retry {
         batch = batch.retry(retry);
     }
-    batch
+    if let Some(rows) = args.sample {
+        batch = batch.sample(rows, args.seed);
+    }
+    if let Some(times) = args.repeat {
+        batch = batch.repeat(times);
+    }
+    if let Some(condition) = &args.redo {
+        batch = batch.redo(Redo::Where(condition.clone()));
+    }
+    if let Some(path) = &args.redo_ids {
+        batch = batch.redo(read_ids(path)?);
+    }
+    Ok(batch)
+}
+
+fn read_ids(path: &Path) -> Result<Redo, JobError> {
+    let text = std::fs::read_to_string(path).map_err(|error| JobError::file(path, error))?;
+    let ids = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|id| !id.is_empty());
+    Ok(Redo::Ids(ids.map(str::to_owned).collect()))
 }
 
 async fn start(batch: Batch, job: PreparedJob, cluster_urls: Option<&str>) -> Result<Running, JobError> {
@@ -129,6 +147,9 @@ fn describe_start(running: &Running) -> String {
     let ended = progress.completed + progress.failed;
     if ended > 0 {
         tasks = format!("{tasks} ({} ended before)", HumanCount(ended));
+    }
+    if running.to_judge() > 0 {
+        tasks = format!("{tasks}, {} of them only to be judged,", HumanCount(running.to_judge()));
     }
     let agent = job.task_factory().map(|task_factory| task_factory.name()).unwrap_or_default();
     let models: IndexSet<String> = job.models.iter().map(describe_model).collect();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Outcome;
 use super::format::{count, indent, millis, task_totals, tokens, tool_result, unbilled};
@@ -24,7 +24,7 @@ pub(super) fn show(store: &Path, task: &str, json: bool) -> Outcome {
     }
     let result = TaskResult::from_records(task, &records);
     if json {
-        return print_json(&json!({"id": task, "result": result, "steps": records}));
+        return print_json(&json!({"id": task, "result": result, "steps": numbered_by_attempt(&records)}));
     }
     let live_since = if result.is_none() { archive.holder()?.map(|holder| holder.since) } else { None };
     let footer = match &result {
@@ -36,6 +36,19 @@ pub(super) fn show(store: &Path, task: &str, json: bool) -> Outcome {
         lines.push(money);
     }
     print(lines.join("\n"))
+}
+
+/// Each record with its `attempt`, counting from one.
+fn numbered_by_attempt(records: &[Record]) -> Vec<Value> {
+    let mut attempt = 0;
+    let mut steps = Vec::new();
+    for record in records {
+        attempt += u32::from(record.task_start().is_some());
+        let mut step = json!(record);
+        step["attempt"] = attempt.into();
+        steps.push(step);
+    }
+    steps
 }
 
 /// The three figures, unless all is billed.
@@ -133,6 +146,11 @@ fn describe(record: &Record, later: &[Record], live_since: Option<u64>) -> Optio
         Event::Ended { error: Some(error), .. } => format!("failed, {error}"),
         Event::Ended { output: Some(output), .. } => format!("completed with {output}"),
         Event::Ended { .. } => "completed".to_owned(),
+        Event::Scored(scoring) => {
+            let mut lines = vec![format!("scored {}", json!(scoring.scores))];
+            lines.extend(scoring.problems.iter().map(|(name, problem)| format!("{name}: {problem}")));
+            lines.join("\n")
+        }
     })
 }
 

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use indicatif::HumanCount;
 
-use super::format::{cache_saving, count, time, tokens};
+use super::format::{cache_saving, count, projection, time, tokens};
+use super::scores;
 use crate::job::{Ending, Running, Summary};
 use crate::report::{FailureGroup, Progress};
 use crate::store::Archive;
@@ -40,7 +41,10 @@ pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: boo
     }
     lines.extend(failed_tasks(summary, only_answer));
     lines.extend(failed_calls(summary));
+    let billed = (!summary.progress.unpriced).then(|| summary.progress.stats.billed_usd());
+    lines.extend(scores::describe(&summary.scores, billed));
     lines.push(cost(summary, details));
+    lines.extend(summary.projection.as_ref().map(projection));
     if let Some(reason) = why_stopped(summary, details) {
         lines.push(reason);
     }

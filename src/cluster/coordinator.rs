@@ -18,10 +18,10 @@ use super::journal_copier::JournalCopier;
 use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{DECISIONS_KEY, MANIFEST_KEY, Manifest, QueuedTask, encode};
 use super::nats_store::NatsStore;
-use crate::agent::{Decision, TaskResult};
+use crate::agent::{Decision, Record, TaskResult, current_attempt, is_scored};
 use crate::job::{CLUSTER_NOTE, Executor, JobError, PreparedJob};
 use crate::limit::{Control, ControlError, StopReason, Wait};
-use crate::runtime::{Past, Stats, Task, Unfinished};
+use crate::runtime::{Past, Scorer, Stats, Task, Unfinished};
 use crate::store::{SqliteStore, Store, StoreError};
 use crate::usage::Usd;
 
@@ -49,6 +49,8 @@ struct Inner {
     publish_permits: Arc<Semaphore>,
     /// A model without a price, if the job has one.
     unpriced_model: Option<String>,
+    /// The version of the job's scores, if it has any.
+    scores: Option<i64>,
     settings: Mutex<Settings>,
     stats: Mutex<Stats>,
     stopped: SetOnce<StopReason>,
@@ -105,6 +107,7 @@ impl Coordinator {
             copier,
             publish_permits: Arc::new(Semaphore::new(MAX_PUBLISHES_IN_FLIGHT)),
             unpriced_model: job.models.iter().find(|model| model.price.is_none()).map(|model| model.name().to_owned()),
+            scores: job.scores().map(|scores| scores.version()),
             settings: Mutex::new(settings),
             stats: Mutex::default(),
             stopped: SetOnce::new(),
@@ -117,6 +120,7 @@ impl Coordinator {
             Some(caught_up) => caught_up?,
             None => return Err(JobError::new(inner.stop_reason())),
         }
+        job.declare_agents(inner.store.path())?;
         let at_rest = inner.stats_at_rest().await?;
         *inner.stats.lock() = at_rest;
         Ok(Arc::new(Self(inner)))
@@ -318,9 +322,14 @@ impl Inner {
     /// Queues a task. If the store has its result already, its waiter gets that instead.
     async fn enqueue(&self, task: Task) -> Result<(), StoreError> {
         let Task { id, start, past, known_failure, .. } = task;
-        let restart = past == Past::Restart;
         let records = self.store.load(&id).await?;
-        if !restart && let Some(result) = TaskResult::from_records(&id, &records) {
+        // The workers may have made this very restart while there was no coordinator.
+        let stored_start = current_attempt(&records).first().and_then(Record::task_start);
+        let restart = past == Past::Restart && stored_start.is_none_or(|stored| stored.nonce != start.nonce);
+        if !restart
+            && is_scored(&records, self.scores)
+            && let Some(result) = TaskResult::from_records(&id, &records)
+        {
             self.copier.send_result(&id, result);
             return Ok(());
         }

@@ -83,7 +83,7 @@ struct LeaseState {
     cap: Usd,
     /// The part of the cap that the table counted as lost when the worker was taken for dead. The worker
     /// may still spend it, so its row shows only the rest.
-    written_off: Usd,
+    counted_as_lost: Usd,
     spent_at_last_renewal: Usd,
 }
 
@@ -99,17 +99,17 @@ struct Target {
 
 impl LeaseState {
     fn new(name: String) -> Self {
-        Self { name, renewals: 0, cap: Usd::ZERO, written_off: Usd::ZERO, spent_at_last_renewal: Usd::ZERO }
+        Self { name, renewals: 0, cap: Usd::ZERO, counted_as_lost: Usd::ZERO, spent_at_last_renewal: Usd::ZERO }
     }
 
     /// Takes the worker's row out of the table, and works out what to ask of what the others leave.
     fn begin_renewal(&mut self, table: &mut LeaseTable, need: &BudgetNeed) -> Target {
         if table.members.remove(&self.name).is_none() {
             // The worker is new, or was struck off.
-            self.written_off = self.cap;
+            self.counted_as_lost = self.cap;
             table.last_error = None;
         }
-        let available = self.written_off + table.free();
+        let available = self.counted_as_lost + table.free();
         let mut stalled_on = None;
         let wanted_cap = if need.is_stalled && need.spent + need.short_of > available {
             // What is left is too little for this worker, but may be enough for another.
@@ -120,7 +120,7 @@ impl LeaseState {
         };
         Target {
             wanted_cap,
-            cap_to_keep: wanted_cap.max(self.written_off),
+            cap_to_keep: wanted_cap.max(self.counted_as_lost),
             share: table.share_for_one_more(),
             stalled_on,
             spent: need.spent,
@@ -148,7 +148,7 @@ impl LeaseState {
         let cap = target.wanted_cap.max(self.cap);
         let row = Member {
             renewals: self.renewals,
-            leased: cap - self.written_off,
+            leased: cap - self.counted_as_lost,
             share: target.share,
             stalled_on: target.stalled_on,
             stats,
@@ -167,7 +167,7 @@ impl LeaseState {
     fn leave(&self, table: &mut LeaseTable, spent: Usd, error: Option<&str>) {
         // If it was struck off, its whole lease is counted already.
         if table.members.remove(&self.name).is_some() {
-            table.spent_or_lost += spent - self.written_off;
+            table.spent_or_lost += spent - self.counted_as_lost;
         }
         if let Some(error) = error {
             table.last_error = Some(error.to_owned());

@@ -25,7 +25,7 @@ pub(super) const LEASE_TERM: Duration = Duration::from_secs(3);
 pub(super) struct LeaseTable {
     /// The job's budget.
     pub(super) cap: Option<Usd>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "WorkerControls::is_default")]
     pub(super) controls: WorkerControls,
     /// The manifest's digest. A coordinator that is started again may have changed the job.
     #[serde(rename = "terms")]
@@ -62,6 +62,12 @@ pub(super) struct Member {
     /// The money that it needs to go on, if it cannot and has nothing under way.
     pub(super) stalled_on: Option<Usd>,
     pub(super) stats: Stats,
+}
+
+impl WorkerControls {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl LeaseTable {
@@ -124,7 +130,7 @@ struct SeenRenewal {
 impl RenewalTracker {
     /// Removes the members that have not renewed for two terms. All that they had leased counts as lost,
     /// since nobody knows how much of it they spent.
-    pub(super) fn strike_off_silent(&mut self, table: &mut LeaseTable, now: Instant) {
+    pub(super) fn remove_silent_workers(&mut self, table: &mut LeaseTable, now: Instant) {
         self.last_renewals
             .retain(|name, seen| table.members.get(name).is_some_and(|member| member.renewals == seen.count));
         table.members.retain(|name, member| {
@@ -178,7 +184,7 @@ impl LeaseReader {
         let Some((mut table, revision)) = read_value::<LeaseTable>(&self.bucket, &self.key).await? else {
             return Err(StoreError::Failed("the job is gone".to_owned()));
         };
-        self.tracker.strike_off_silent(&mut table, Instant::now());
+        self.tracker.remove_silent_workers(&mut table, Instant::now());
         self.controls.send_replace(table.controls);
         Ok((table, revision))
     }

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Record, Start, TaskResult};
-use crate::job::Fingerprints;
+use crate::report::Fingerprints;
 use crate::store::StoreError;
 
 /// The bucket's keys.

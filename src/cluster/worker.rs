@@ -21,8 +21,9 @@ use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{MANIFEST_KEY, Manifest, QueuedTask};
 use super::nats_store::NatsStore;
 use crate::agent::TaskError;
-use crate::job::{Fingerprints, JobError, PreparedJob, changes};
+use crate::job::{JobError, PreparedJob};
 use crate::limit::{Control, StopReason};
+use crate::report::{Fingerprints, changes};
 use crate::runtime::{Runtime, Task};
 use crate::store::Store;
 use crate::usage::Usd;
@@ -76,7 +77,7 @@ pub(super) async fn work(
 
     // The budget in the worker's job file is ignored. It starts with no money, and leases what it needs.
     let counts_money = has_cap || job.models.iter().all(|model| model.price.is_some());
-    let mut job = job.configure(|builder| builder.store(store.clone()));
+    let mut job = job.with_scores().configure(|builder| builder.store(store.clone()));
     job.builder.budget = if counts_money { Some(Usd::ZERO) } else { None };
     let runtime = job.start().await?;
     let mut lease = Lease::new(leases, manifest.digest(), &runtime);

@@ -9,15 +9,19 @@ use crate::agent::{Agent, Escalation};
 const DEFAULT_ESCALATIONS: [Escalation; 3] = [Escalation::Stuck, Escalation::OutputInvalid, Escalation::ToolErrors];
 
 impl Job {
-    /// The model of an agent or a summary for which the file names `declared`.
-    pub(super) fn main_model<'a>(&'a self, declared: &'a str) -> &'a str {
-        self.model_override.as_deref().unwrap_or(declared)
+    /// The model that takes the place of the one in the file. A judge keeps its own when other models are
+    /// tried, so that their scores can be compared.
+    pub(super) fn override_for(&self, agent: &str) -> Option<&str> {
+        if let Some(model) = self.agent_overrides.get(agent) {
+            return Some(model);
+        }
+        self.model_override.as_deref().filter(|model| is_simulated(model) || !self.judges.contains(agent))
     }
 
     /// The model to fall back on or escalate to. Only a simulated override replaces it, so that a
     /// rehearsal reaches no real provider.
-    fn backup_model<'a>(&'a self, declared: &'a str) -> &'a str {
-        match self.model_override.as_deref() {
+    fn backup_model<'a>(&'a self, agent: &str, declared: &'a str) -> &'a str {
+        match self.override_for(agent) {
             Some(model) if is_simulated(model) => model,
             _ => declared,
         }
@@ -32,22 +36,23 @@ pub(super) async fn agent_with_models(
     models: &mut ModelSetup,
 ) -> Result<Agent, JobError> {
     let at = |key| ["agents", name, key];
+    let other_model = job.override_for(name);
     // An override is not in the file, so its errors have no line.
-    let model_keys: &[&str] = if job.model_override.is_some() { &[] } else { &at("model") };
+    let model_keys: &[&str] = if other_model.is_some() { &[] } else { &at("model") };
     let Some((first, others)) = table.model.names().split_first() else {
         return Err(job.error(&at("model"), "`model` must name at least one model"));
     };
-    let mut agent = Agent::new(name, models.get(job, job.main_model(first), model_keys).await?);
-    if job.model_override.is_none() {
+    let mut agent = Agent::new(name, models.get(job, other_model.unwrap_or(first), model_keys).await?);
+    if other_model.is_none() {
         for member in others {
             agent = agent.pool_with(models.get(job, member, model_keys).await?);
         }
     }
     for fallback in &table.fallback {
-        agent = agent.fallback(models.get(job, job.backup_model(fallback), &at("fallback")).await?);
+        agent = agent.fallback(models.get(job, job.backup_model(name, fallback), &at("fallback")).await?);
     }
     if let Some(stronger) = &table.escalate_to {
-        let model = models.get(job, job.backup_model(stronger), &at("escalate_to")).await?;
+        let model = models.get(job, job.backup_model(name, stronger), &at("escalate_to")).await?;
         let triggers = table.escalate_on.as_deref().unwrap_or(&DEFAULT_ESCALATIONS);
         agent = agent.escalate(model, triggers.iter().copied());
     } else if table.escalate_on.is_some() {

@@ -113,7 +113,8 @@ pub(super) async fn summarizers(
     let mut agents = Vec::new();
     for (name, summarizer) in &tools.summarizers {
         let [section, table] = &summarizer.table;
-        let model = models.get(job, job.main_model(&summarizer.model), &[section, table, "summarize_model"]).await?;
+        let model = job.override_for(name).unwrap_or(&summarizer.model);
+        let model = models.get(job, model, &[section, table, "summarize_model"]).await?;
         agents.push(Agent::summarizer(name, model));
     }
     Ok(agents)

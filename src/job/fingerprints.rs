@@ -1,20 +1,21 @@
-//! Tells whether two jobs are the same, and if not, names what differs.
+//! Hashes of the parts of a job, by which a later run or another process tells whether it is the same.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use super::agents::DEFAULT_PROMPT;
 use super::file::WorkflowTable;
-use super::{PreparedJob, lint};
+use super::models::is_simulated;
+use super::{Job, PreparedJob, lint};
+use crate::agent::Agent;
+use crate::model::Model;
+use crate::report::Fingerprints;
+use crate::runtime::Scorer;
 use crate::store::sqlite::format::fingerprint;
 use crate::tool::Tool;
 
-/// A hash of each part of a job, by the words that name the part in a message. Stores keep both,
-/// so neither may change.
-pub(crate) type Fingerprints = BTreeMap<String, i64>;
-
-const MAX_CHANGES_LISTED: usize = 8;
+const SETTINGS: [&str; 4] = ["the temperature", "the reasoning_effort", "the tool_choice", "the extra_body"];
 
 impl PreparedJob {
     /// What decides a task's result. Limits, prices and addresses are left out, since they may
@@ -23,24 +24,14 @@ impl PreparedJob {
         let mut parts = Fingerprints::new();
         let mut add = |what: String, value: Value| parts.insert(what, fingerprint(&value));
         add("the job's agent".to_owned(), json!(self.entry));
-        for agent in &self.agents {
-            let name = agent.name();
-            let prompt = self.job.file.agents[name].prompt.as_deref().unwrap_or(DEFAULT_PROMPT);
-            let tools: BTreeSet<_> = agent.tools.iter().map(|tool| &tool.spec.name).collect();
-            add(format!("the model of agent `{name}`"), json!(agent.model.name));
-            add(format!("the system prompt of agent `{name}`"), json!(agent.system));
-            add(format!("the prompt of agent `{name}`"), json!(prompt));
-            add(format!("the output_schema of agent `{name}`"), json!(agent.options.output_schema));
-            add(
-                format!("the list of tools of agent `{name}`"),
-                json!([tools, agent.subagents, agent.handoffs, agent.ask_user]),
-            );
-        }
         for tool in self.used_tools() {
             add(format!("the declaration of tool `{}`", tool.spec.name), json!(tool.spec));
         }
         for (name, table) in self.used_workflows() {
             add(format!("the workflow `{name}`"), json!(table));
+        }
+        for agent in &self.agents {
+            parts.extend(agent_parts(&self.job, agent));
         }
         parts
     }
@@ -50,7 +41,8 @@ impl PreparedJob {
     pub(crate) fn terms(&self) -> Fingerprints {
         let mut parts = self.fingerprints();
         let mut add = |what: String, value: Value| parts.insert(what, fingerprint(&value));
-        for agent in &self.agents {
+        add("the scores".to_owned(), json!(self.scores().map(Scorer::version)));
+        for agent in self.agents.iter().chain(&self.judges) {
             let limits = json!([agent.cap.usd, agent.cap.tokens, agent.max_turns, agent.max_output_tokens]);
             add(format!("the limits of agent `{}`", agent.name), limits);
         }
@@ -80,12 +72,40 @@ impl PreparedJob {
     }
 }
 
-/// A list of the parts that differ, if any do.
-pub(crate) fn changes(before: &Fingerprints, now: &Fingerprints) -> Option<String> {
-    let changed: BTreeSet<_> =
-        now.keys().chain(before.keys()).filter(|&what| before.get(what) != now.get(what)).collect();
-    if changed.is_empty() {
-        return None;
+/// What decides the replies of one agent.
+pub(super) fn agent_parts(job: &Job, agent: &Agent) -> Fingerprints {
+    let name = agent.name();
+    let mut parts = Fingerprints::new();
+    let mut add = |what: &str, value: Value| parts.insert(format!("{what} of agent `{name}`"), fingerprint(&value));
+    let tools: BTreeSet<_> = agent.tools.iter().map(|tool| &tool.spec.name).collect();
+    add("the model", json!(agent.model.name));
+    add("the system prompt", json!(agent.system));
+    add("the prompt", json!(job.file.agents[name].prompt.as_deref().unwrap_or(DEFAULT_PROMPT)));
+    add("the output_schema", json!(agent.options.output_schema));
+    add("the list of tools", json!([tools, agent.subagents, agent.handoffs, agent.ask_user]));
+
+    let options = &agent.options;
+    let tool_choice = format!("{:?}", options.tool_choice);
+    let settings =
+        [json!(options.temperature), json!(options.reasoning_effort), json!(tool_choice), json!(options.extra_body)];
+    for (what, value) in SETTINGS.into_iter().zip(settings) {
+        add(what, value);
     }
-    Some(crate::text::list(changed.iter().take(MAX_CHANGES_LISTED)))
+    // Another key or region for the same model changes no result.
+    let other_models: BTreeSet<_> = agent.pool.iter().map(Model::id).filter(|&id| id != agent.model.id()).collect();
+    let has_simulated_member = agent.pool.iter().any(|member| is_simulated(member.name()));
+    if !other_models.is_empty() || has_simulated_member {
+        add("the pool", json!([other_models, has_simulated_member]));
+    }
+    parts
+}
+
+/// `before`, with the parts that the first release did not record taken to be as they are `now`.
+pub(super) fn with_unrecorded_parts(mut before: Fingerprints, now: &Fingerprints) -> Fingerprints {
+    for (what, &hash) in now {
+        if SETTINGS.iter().any(|setting| what.starts_with(setting)) {
+            before.entry(what.clone()).or_insert(hash);
+        }
+    }
+    before
 }

@@ -1,11 +1,15 @@
 //! Warnings about a job that is valid, and unlikely to do what was meant.
 
+use std::collections::BTreeSet;
+use std::time::SystemTime;
+
 use jsonschema::Draft;
 use serde_json::Value;
 
 use super::file::HttpTable;
 use super::load::Job;
 use crate::agent::Agent;
+use crate::model::{Model, price_table};
 use crate::template::Template;
 use crate::tool::{Preview, Tool};
 use crate::transcript::ToolSpec;
@@ -33,7 +37,8 @@ pub(super) fn tool_advice(job: &Job, agents: &[Agent], tools: &[Tool]) -> Vec<St
         tools.iter().map(|tool| &tool.spec).filter(|spec| job.file.tools.contains_key(&spec.name)).collect();
     for (position, spec) in declared.iter().enumerate() {
         let name = &spec.name;
-        if !is_used(job, agents, name) && !is_preview(tools, name) {
+        let is_judge = job.file.scores.values().any(|score| score.tool.as_ref() == Some(name));
+        if !is_used(job, agents, name) && !is_judge && !is_preview(tools, name) {
             warnings.push(format!("tool `{name}` is unused: no agent lists it"));
         }
         warnings.extend(description_warnings(spec, &declared[..position]));
@@ -89,6 +94,29 @@ pub(super) fn likely_mistakes(job: &Job, agents: &[Agent], tools: &[Tool]) -> Ve
         }
     }
     [in_schemas, in_requests, model_warnings(job)].concat()
+}
+
+/// Warns where the built-in table may not give the right price.
+pub(super) fn price_warnings(job: &Job, models: &[Model]) -> Vec<String> {
+    let mut warnings = BTreeSet::new();
+    let age_in_days = price_table::age(SystemTime::now()).as_secs() / (24 * 3600);
+    for model in models {
+        let name = model.name();
+        if job.file.models.get(name).is_some_and(|table| table.price.is_some()) {
+            continue;
+        }
+        if price_table::find(name).is_none() {
+            if let Some(nearest) = price_table::nearest_name(name) {
+                warnings.insert(format!("the price of {name} is not known; did you mean {nearest}?"));
+            }
+        } else if age_in_days > price_table::FRESH_FOR_DAYS {
+            warnings.insert(format!(
+                "the built-in prices are {age_in_days} days old, and a budget holds only if they are right; \
+                 check them with `regie prices`, and set any that has changed under [models]"
+            ));
+        }
+    }
+    warnings.into_iter().collect()
 }
 
 fn schema_warnings(owner: &str, key: &str, schema: &Value) -> Vec<String> {

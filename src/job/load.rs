@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use indexmap::{IndexMap, IndexSet};
 use toml::de::{DeTable, DeValue};
 
 use super::error::{JobError, SourceSpan, unknown};
@@ -21,6 +22,10 @@ pub struct Job {
     /// Paths are relative to it, and commands run in it.
     pub(super) folder: PathBuf,
     pub(super) model_override: Option<String>,
+    /// The models that single agents get instead, by agent.
+    pub(super) agent_overrides: IndexMap<String, String>,
+    /// The agents that only scores use. It is filled when the job is prepared.
+    pub(super) judges: IndexSet<String>,
     pub(super) prepares_everything: bool,
     text: Arc<str>,
 }
@@ -41,7 +46,16 @@ impl Job {
             .into();
         let folder = std::path::absolute(&path).map_err(unreadable)?.parent().map(Path::to_owned).unwrap_or_default();
         match toml::from_str(&text) {
-            Ok(file) => Ok(Self { file, path, folder, model_override: None, prepares_everything: false, text }),
+            Ok(file) => Ok(Self {
+                file,
+                path,
+                folder,
+                model_override: None,
+                agent_overrides: IndexMap::new(),
+                judges: IndexSet::new(),
+                prepares_everything: false,
+                text,
+            }),
             Err(error) => {
                 let mut message = reword(error.message());
                 if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
@@ -62,9 +76,15 @@ impl Job {
     }
 
     /// Has every agent and summary use this model, named as `provider/id`. A simulated one also
-    /// replaces fallbacks and escalation, so that a rehearsal never reaches a real provider.
+    /// replaces fallbacks, escalation and judges, so that a rehearsal never reaches a real provider.
     pub fn model(mut self, name: impl Into<String>) -> Self {
         self.model_override = Some(name.into());
+        self
+    }
+
+    /// Has one agent use this model, whatever [`model`](Self::model) says.
+    pub fn model_of(mut self, agent: impl Into<String>, model: impl Into<String>) -> Self {
+        self.agent_overrides.insert(agent.into(), model.into());
         self
     }
 

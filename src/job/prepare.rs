@@ -1,5 +1,7 @@
 //! From a job file to a prepared job: chooses what is needed, sets it up and checks it.
 
+use std::sync::Arc;
+
 use indexmap::{IndexMap, IndexSet};
 
 use super::error::{JobError, unknown};
@@ -8,8 +10,9 @@ use super::load::Job;
 use super::models::ModelSetup;
 use super::prepared::PreparedJob;
 use super::tools::ToolSetup;
-use super::{agents, lint};
+use super::{agents, lint, scores};
 use crate::agent::Agent;
+use crate::model::price_table;
 use crate::runtime::{BuildError, Runtime, RuntimeBuilder};
 use crate::tool::Tool;
 use crate::workflow::Workflow;
@@ -24,6 +27,7 @@ impl Job {
     pub async fn prepare(mut self) -> Result<PreparedJob, JobError> {
         self.check_settings()?;
         self.read_agent_files()?;
+        self.judges = self.find_judges()?;
         let entry = self.entry()?;
         let names = self.names_to_prepare(entry)?;
 
@@ -43,23 +47,36 @@ impl Job {
                 task_factories.insert(name.to_owned(), agents::agent_task_factory(&self, name, table)?);
             }
         }
+        let mut judges = Vec::new();
+        for name in self.judges.iter().filter(|&name| !names.contains(name.as_str())) {
+            judges.push(agents::agent(&self, name, &self.file.agents[name], &mut model_setup, &mut tool_setup).await?);
+        }
+        let team = [agents.as_slice(), &judges].concat();
+        let scores = scores::scores(&self, &team, &mut tool_setup).await?.map(Arc::new);
         if self.prepares_everything {
             tool_setup.select(&["*".to_owned()], &[]).await?;
         }
         let summarizers = agents::summarizers(&self, &mut model_setup, &tool_setup).await?;
-        let builder = self.runtime_builder(&agents, &summarizers, &workflows)?;
+        let mut builder = self.runtime_builder(&team, &summarizers, &workflows);
+        // Only a batch is scored, but every use of the job is checked with its scores.
+        builder.scorer = scores.clone().map(|scores| scores as _);
+        builder.check().map_err(|error| self.build_error(error))?;
+        builder.scorer = None;
 
         let tools: Vec<Tool> = tool_setup.tools.into_values().collect();
         let mut warnings = tool_setup.warnings;
-        warnings.extend(lint::likely_mistakes(&self, &agents, &tools));
+        warnings.extend(lint::likely_mistakes(&self, &team, &tools));
+        warnings.extend(lint::price_warnings(&self, &model_setup.models));
         if self.prepares_everything {
-            warnings.extend(lint::tool_advice(&self, &agents, &tools));
+            warnings.extend(lint::tool_advice(&self, &team, &tools));
         }
         Ok(PreparedJob {
             builder,
             task_factories,
             entry: entry.map(str::to_owned),
             agents,
+            judges,
+            scores,
             workflows,
             models: model_setup.models,
             tools,
@@ -75,6 +92,9 @@ impl Job {
         let file = &self.file;
         if let Some(name) = file.workflows.keys().find(|&name| file.agents.contains_key(name)) {
             return Err(self.error(&["workflows", name], format!("`{name}` names both an agent and a workflow")));
+        }
+        if let Some(agent) = self.agent_overrides.keys().find(|&agent| !file.agents.contains_key(agent)) {
+            return Err(JobError::new(format!("--model names an {}", unknown("agent", agent, file.agents.keys()))));
         }
         if file.job.max_failure_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
             return Err(
@@ -98,9 +118,33 @@ impl Job {
             None if all.is_empty() => {
                 Err(JobError::file(&self.path, "it has no agent; add an [agents.NAME] table with a `model`"))
             }
-            None if all.len() == 1 => Ok(all.first().copied()),
-            None => Ok(None),
+            None => {
+                let others: Vec<_> = all.into_iter().filter(|&name| !self.judges.contains(name)).collect();
+                Ok(if let [only] = others[..] { Some(only) } else { None })
+            }
         }
+    }
+
+    /// The agents that scores use, and that have no part in the tasks themselves.
+    fn find_judges(&self) -> Result<IndexSet<String>, JobError> {
+        let mut named = Vec::new();
+        for (name, score) in &self.file.scores {
+            if let Some(agent) = &score.agent {
+                self.agent_table(agent, &["scores", name, "agent"])?;
+                named.push(agent.as_str());
+            }
+        }
+        let judging = self.reached_from(named)?;
+        let mut starts: Vec<&str> = match self.file.job.agent.as_deref() {
+            Some(entry) => vec![entry],
+            None => self.all_names().into_iter().filter(|name| !judging.contains(name)).collect(),
+        };
+        if starts.is_empty() {
+            // An agent that judges its own answers.
+            starts.extend(self.all_names());
+        }
+        let working = self.reached_from(starts)?;
+        Ok(judging.difference(&working).map(|&name| name.to_owned()).collect())
     }
 
     /// The entry and every agent that it can reach. With no entry, all agents and workflows.
@@ -110,8 +154,17 @@ impl Job {
             names.insert(name);
         }
         if self.prepares_everything || entry.is_none() {
-            names.extend(self.all_names());
+            names.extend(self.all_names().into_iter().filter(|&name| !self.judges.contains(name)));
         }
+        self.reached_from(names)
+    }
+
+    /// These agents and workflows, and every agent that they can come to use.
+    pub(super) fn reached_from<'a>(
+        &'a self,
+        starts: impl IntoIterator<Item = &'a str>,
+    ) -> Result<IndexSet<&'a str>, JobError> {
+        let mut names = IndexSet::from_iter(starts);
         // The set grows while it is walked.
         let mut next = 0;
         while let Some(&name) = names.get_index(next) {
@@ -143,13 +196,8 @@ impl Job {
         Ok(used)
     }
 
-    /// A builder with the job's settings, already checked.
-    fn runtime_builder(
-        &self,
-        agents: &[Agent],
-        summarizers: &[Agent],
-        workflows: &[Workflow],
-    ) -> Result<RuntimeBuilder, JobError> {
+    /// A builder with the job's settings.
+    fn runtime_builder(&self, agents: &[Agent], summarizers: &[Agent], workflows: &[Workflow]) -> RuntimeBuilder {
         let mut builder = Runtime::builder();
         for agent in agents.iter().chain(summarizers) {
             builder = builder.agent(agent.clone());
@@ -161,8 +209,7 @@ impl Job {
         if let Some(cap) = self.file.job.budget_usd {
             builder = builder.budget(cap);
         }
-        builder.check().map_err(|error| self.build_error(error))?;
-        Ok(builder)
+        builder
     }
 
     /// Puts the runtime's error at its line, or says how to mend it in a job file.
@@ -173,10 +220,14 @@ impl Job {
             }
             BuildError::Agent { name, .. } => self.error_in(["agents", name], &error),
             BuildError::Tool { name, .. } => self.error_in(["tools", name], &error),
-            BuildError::Unpriced(model) => JobError::new(format!(
-                "a budget needs the price of {model}, which is not known; add it to the job file:\n\n\
-                 [models.\"{model}\"]\nprice = {{ input = 1.0, output = 5.0 }}  # USD per million tokens"
-            )),
+            BuildError::Unpriced(model) => {
+                let nearest = price_table::nearest_name(model).map(|name| format!(" (did you mean {name}?)"));
+                JobError::new(format!(
+                    "a budget needs the price of {model}, which is not known{}; add it to the job file:\n\n\
+                     [models.\"{model}\"]\nprice = {{ input = 1.0, output = 5.0 }}  # USD per million tokens",
+                    nearest.unwrap_or_default()
+                ))
+            }
             BuildError::NoWayToAsk(_) => {
                 JobError::new(format!("{error}; use -o FILE or --store FILE, and decide with `regie approve`"))
             }

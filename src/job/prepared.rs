@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -9,9 +11,11 @@ use super::batch::CLUSTER_NOTE;
 use super::error::JobError;
 use super::file::UserTable;
 use super::load::Job;
+use super::quote::TaskSizes;
+use super::scores::Scores;
 use super::task_factory::TaskFactory;
 use super::tasks::Tasks;
-use crate::agent::Agent;
+use crate::agent::{Agent, CompiledAgent};
 use crate::model::Model;
 use crate::runtime::{Runtime, RuntimeBuilder};
 use crate::sim::Simulator;
@@ -29,6 +33,9 @@ pub struct PreparedJob {
     /// The agent or workflow that gets each task, unless the job leaves the choice open.
     pub(super) entry: Option<String>,
     pub(crate) agents: Vec<Agent>,
+    /// The agents that only scores use. They are no part of the job's fingerprints.
+    pub(super) judges: Vec<Agent>,
+    pub(super) scores: Option<Arc<Scores>>,
     pub(crate) workflows: Vec<Workflow>,
     pub(crate) models: Vec<Model>,
     pub(super) tools: Vec<Tool>,
@@ -58,7 +65,34 @@ impl PreparedJob {
             let why = "its last run was on a cluster and did not end; go on with --cluster, or use --fresh";
             return Err(JobError::file(store.path(), why));
         }
+        self.declare_agents(store.path())?;
         Ok(self.configure(|builder| builder.scratch_dir(store.scratch_dir()).store(store)))
+    }
+
+    /// Has the store keep each agent's system prompt and tools, without which its transcripts would not be whole.
+    pub(crate) fn declare_agents(&self, store: &Path) -> Result<(), JobError> {
+        let archive = Archive::open(store)?;
+        let team = self.team();
+        for agent in &team {
+            let compiled = CompiledAgent::compile(agent, &team).map_err(JobError::new)?;
+            archive.declare(agent.name(), &compiled.declaration())?;
+        }
+        Ok(())
+    }
+
+    /// Has the runtime score each task that ends.
+    pub(crate) fn with_scores(mut self) -> Self {
+        self.builder.scorer = self.scores.clone().map(|scores| scores as _);
+        self
+    }
+
+    pub(crate) fn scores(&self) -> Option<&Scores> {
+        self.scores.as_deref()
+    }
+
+    /// The agents and the judges.
+    pub(crate) fn team(&self) -> Vec<Agent> {
+        [self.agents.as_slice(), &self.judges].concat()
     }
 
     /// Starts the job's runtime, for tasks of your own. A job starts only one.
@@ -74,9 +108,17 @@ impl PreparedJob {
     ///
     /// # Errors
     ///
-    /// At the first row that is wrong, with its line.
+    /// If any row is wrong. It names the first few, with their lines.
     pub fn check_tasks(&self, tasks: Tasks) -> Result<u64, JobError> {
-        super::batch::check_tasks(self.task_factory()?, tasks)
+        Ok(self.measure_tasks(tasks)?.tasks)
+    }
+
+    pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<TaskSizes, JobError> {
+        super::batch::check_tasks(self.task_factory()?, tasks.or_id_field(self.id_field()))
+    }
+
+    pub(super) fn id_field(&self) -> Option<&str> {
+        self.job.file.job.id_field.as_deref()
     }
 
     /// Stops the MCP servers of a job that will not be started.
@@ -130,7 +172,7 @@ impl PreparedJob {
     }
 
     pub(crate) fn is_unpriced(&self) -> bool {
-        self.agents.iter().any(|agent| agent.model.price.is_none())
+        self.agents.iter().chain(&self.judges).flat_map(Agent::members).any(|model| model.price.is_none())
     }
 
     pub(crate) fn is_simulated(&self) -> bool {

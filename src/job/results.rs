@@ -94,19 +94,14 @@ pub(super) enum ResultWriter {
 }
 
 impl ResultWriter {
-    pub(super) fn new(
-        mut sink: Box<dyn Write + Send>,
-        format: Format,
-        input_fields: &IndexSet<String>,
-        answer_fields: &[String],
-    ) -> io::Result<Self> {
+    pub(super) fn new(mut sink: Box<dyn Write + Send>, format: Format, fields: Fields<'_>) -> io::Result<Self> {
         if format != Format::Csv {
             return Ok(Self::Text(BufWriter::new(sink), format));
         }
         // Without a byte order mark, Excel reads UTF-8 as the system's own encoding.
         sink.write_all("\u{feff}".as_bytes())?;
         let mut table = csv::Writer::from_writer(sink);
-        let columns = columns(input_fields, answer_fields);
+        let columns = columns(fields);
         table.write_record(columns.iter().map(|column| escape_formula(&column.name).into_owned()))?;
         Ok(Self::Csv(Box::new(table), columns.into_iter().map(|column| column.pointer).collect()))
     }
@@ -134,6 +129,14 @@ impl ResultWriter {
     }
 }
 
+/// What a table has a column for, besides the fields of every result.
+#[derive(Clone, Copy)]
+pub(super) struct Fields<'a> {
+    pub(super) input: &'a IndexSet<String>,
+    pub(super) answer: &'a [String],
+    pub(super) scores: &'a [&'a str],
+}
+
 struct Column {
     name: String,
     /// The JSON pointer to its value in a result.
@@ -141,7 +144,8 @@ struct Column {
 }
 
 /// The input's columns, and then the result's. If the input has an `id` column, it shows the result's id.
-fn columns(input_fields: &IndexSet<String>, answer_fields: &[String]) -> Vec<Column> {
+fn columns(fields: Fields<'_>) -> Vec<Column> {
+    let Fields { input: input_fields, answer: answer_fields, scores } = fields;
     let mut result_columns = Vec::new();
     for &(name, pointer) in COLUMNS {
         if name == "id" && input_fields.contains("id") {
@@ -154,6 +158,9 @@ fn columns(input_fields: &IndexSet<String>, answer_fields: &[String]) -> Vec<Col
                     .push(Column { name: format!("output.{field}"), pointer: field_pointer("output", field) });
             }
         }
+    }
+    for score in scores {
+        result_columns.push(Column { name: format!("scores.{score}"), pointer: field_pointer("scores", score) });
     }
     let mut columns = Vec::new();
     for field in input_fields {
@@ -174,6 +181,7 @@ pub(super) fn is_cell_of(result: &Value, column: &str, text: &str) -> bool {
     let input_fields = [Some(column), column.strip_prefix('\''), column.strip_prefix("input.")];
     let mut candidates: Vec<&Value> = own.into_iter().collect();
     candidates.extend(column.strip_prefix("output.").and_then(|field| result["output"].get(field)));
+    candidates.extend(column.strip_prefix("scores.").and_then(|score| result["scores"].get(score)));
     candidates.extend(input_fields.into_iter().flatten().filter_map(|field| result["input"].get(field)));
     if candidates.is_empty() { text.is_empty() } else { candidates.into_iter().any(shows) }
 }

@@ -27,9 +27,15 @@ impl TaskFactory {
     }
 
     /// Checks a task's fields, and returns its prompt.
-    pub(super) fn check(&self, input: &Value) -> Result<String, String> {
+    fn check(&self, input: &Value) -> Result<String, String> {
         crate::schema::check_depth(input)?;
         (self.prompt)(input)
+    }
+
+    /// Checks a task's fields, and returns the bytes of its prompt, or for a workflow of the fields.
+    pub(super) fn size(&self, input: &Value) -> Result<u64, String> {
+        let prompt = self.check(input)?;
+        Ok(if prompt.is_empty() { input.to_string().len() } else { prompt.len() } as u64)
     }
 
     /// A task from a person's own words. They fill the template if that needs nothing else.

@@ -64,7 +64,7 @@ struct FailureStreak {
     /// The lowest and highest numbers of its attempts.
     first: u64,
     last: u64,
-    /// No more are kept than the threshold needs, and two.
+    /// The different tasks that failed, up to the threshold. At least two are kept, to tell one from several.
     tasks: Vec<u64>,
     /// The number and time of the last attempt that was sent during the streak.
     last_sent: Option<(u64, Instant)>,
@@ -109,6 +109,10 @@ impl Health {
 
     pub(super) fn newest_success(&self) -> Option<u64> {
         self.newest_success
+    }
+
+    pub(super) fn last_success_at(&self) -> Option<Instant> {
+        self.last_successes[0].map(|(_, at)| at)
     }
 
     pub(super) fn last_failure(&self) -> String {
@@ -185,7 +189,8 @@ impl Health {
         if streak.tasks.len() < self.threshold.tasks.max(2) && !streak.tasks.contains(&attempt.task) {
             streak.tasks.push(attempt.task);
         }
-        // No request comes after the last one of a job, so weaker evidence has to do for it.
+        // Only this task fails, and others were served while it ran. That has to do as evidence, since the
+        // last task of a job has no later request to be compared with.
         if served_others && streak.tasks.len() == 1 && streak.probes.is_none() {
             return Blame::Request;
         }

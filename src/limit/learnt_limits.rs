@@ -25,10 +25,10 @@ const RECOVERY: Duration = Duration::from_secs(5);
 /// Fewer accepted requests than this between two bursts say little about the rate.
 const ENOUGH_TO_MEASURE: f64 = 8.0;
 /// After this many bursts that a slower pace did not prevent, 429s are taken not to be about the pace.
-const SURPRISES_TO_SPEED_UP: u32 = 3;
+const EARLY_BURSTS_TO_SPEED_UP: u32 = 3;
 /// After this many, the pace is measured afresh.
-const SURPRISES_TO_FORGET: u32 = 40;
-/// Each request earns this much of a 429 that is let pass as a stray one, up to a few in hand.
+const EARLY_BURSTS_TO_FORGET: u32 = 40;
+/// A stray 429 delays only its own request. Up to this share of the requests may get one, and a few in a row.
 const STRAYS_PER_REQUEST: f64 = 0.05;
 const FIRST_STRAYS: f64 = 2.0;
 const MOST_STRAYS: f64 = 5.0;
@@ -48,7 +48,7 @@ pub(super) struct LearntLimits {
     stretch: Option<Stretch>,
     refusals_in_a_row: u32,
     /// Bursts that came at less than a rate which the provider had just accepted.
-    surprises: u32,
+    early_bursts: u32,
 }
 
 #[derive(Debug)]
@@ -80,7 +80,7 @@ impl LearntLimits {
             pace: None,
             stretch: None,
             refusals_in_a_row: 0,
-            surprises: 0,
+            early_bursts: 0,
         }
     }
 
@@ -190,19 +190,19 @@ impl LearntLimits {
         let Some(Stretch { from, accepted, until: Some(until) }) = self.stretch else { return };
         let over = |end: Instant| accepted / (end - from).as_secs_f64().max(0.1);
         let mean = over(until);
-        let is_surprise = self.pace.as_ref().is_some_and(|pace| pace.pacer.per_second < pace.last_mean);
-        self.surprises = match self.surprises {
-            SURPRISES_TO_SPEED_UP..SURPRISES_TO_FORGET => self.surprises + 1,
-            SURPRISES_TO_FORGET.. => 0,
+        let is_early = self.pace.as_ref().is_some_and(|pace| pace.pacer.per_second < pace.last_mean);
+        self.early_bursts = match self.early_bursts {
+            EARLY_BURSTS_TO_SPEED_UP..EARLY_BURSTS_TO_FORGET => self.early_bursts + 1,
+            EARLY_BURSTS_TO_FORGET.. => 0,
             _ if accepted > 100.0 => 0,
-            surprises if is_surprise => surprises + 1,
-            surprises => surprises,
+            early_bursts if is_early => early_bursts + 1,
+            early_bursts => early_bursts,
         };
         let (rate, measured) = match &self.pace {
             // The bucket may have been full at the start, so this is a guess.
             None => (over(now).max(5.0), None),
             // Slowing down has not helped, so these refusals are not about our pace.
-            Some(pace) if self.surprises >= SURPRISES_TO_SPEED_UP => {
+            Some(pace) if self.early_bursts >= EARLY_BURSTS_TO_SPEED_UP => {
                 (pace.pacer.per_second.min(4.0 * mean).max(1.0) * 1.25, None)
             }
             Some(pace) if accepted < ENOUGH_TO_MEASURE => ((pace.pacer.per_second / 2.0).max(mean).max(1.0), None),

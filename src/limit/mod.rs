@@ -54,4 +54,4 @@ const TIMER_SLACK: Duration = Duration::from_millis(10);
 
 /// A request or call that has not left this long after its rate allowed it is paced again. Otherwise all that
 /// were allowed while a store stalled would leave at once.
-pub(crate) const TURN_LAPSES_AFTER: Duration = Duration::from_millis(500);
+pub(crate) const ADMISSION_LIFETIME: Duration = Duration::from_millis(500);

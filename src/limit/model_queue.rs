@@ -133,7 +133,7 @@ impl ModelQueue {
         self.input_per_estimate = blend(self.input_per_estimate, ratio.min(8.0));
         let output = usage.output_tokens as f64;
         self.mean_reply = Some(self.mean_reply.map_or(output, |mean| blend(mean, output)));
-        // A provider may reject a low limit outright, as when it is below a budget for reasoning.
+        // A limit that this request found too low counts like a reply of that length, so no later one gets it.
         self.longest_reply = self.longest_reply.max(Some(usage.output_tokens)).max(demand.too_low);
     }
 

@@ -10,7 +10,7 @@ use crate::usage::{Spend, Usd};
 const LEAST_LIMIT: u64 = 16;
 /// Below this, lowering saves too little to be worth a reply that is cut off.
 const LEAST_LOWERED: u64 = 64;
-/// A task may stake more than half of its money to have this much room.
+/// A task holds back half of its money only if the other half pays for a reply of this length.
 const SHORT_REPLY: u64 = 256;
 /// The live tasks aim to stake a sixteenth of a shared budget between them, which is what an outage costs.
 const AIM_DIVISOR: u64 = 16;
@@ -68,8 +68,10 @@ impl LimitRules {
         if limit < self.least(balance) {
             return None;
         }
-        if balance.when_spent == WhenSpent::FailTask {
-            limit = limit.min(self.within_half_of(money));
+        if balance.when_spent == WhenSpent::FailTask
+            && let Some(within_half) = self.within_half_of(money)
+        {
+            limit = limit.min(within_half);
         }
         if self.too_low.is_none()
             && let Some(floor) = self.floor()
@@ -94,11 +96,12 @@ impl LimitRules {
         self.longest_reply.map(|longest| longest.saturating_mul(2).max(LEAST_LOWERED))
     }
 
-    /// Staking half leaves a task enough to go on if the bill is lost, unless half is too little for a reply.
-    fn within_half_of(&self, money: Spend) -> u64 {
+    /// Reserving half leaves a task enough to go on if the bill is lost. If half is too little for a usual
+    /// reply, one try with all of it is the task's best chance.
+    fn within_half_of(&self, money: Spend) -> Option<u64> {
         let half = Spend { usd: money.usd.per(2), tokens: money.tokens / 2 };
         let usual = self.mean_reply.max(self.too_low).unwrap_or(0).saturating_mul(2);
-        self.quote.affordable(half).max(usual).max(SHORT_REPLY)
+        Some(self.quote.affordable(half)).filter(|&limit| limit >= usual.max(SHORT_REPLY))
     }
 
     /// What the request should stake of this budget, if less than it can afford.

@@ -31,7 +31,7 @@ pub(super) struct Rejections {
 #[derive(Debug)]
 struct RejectionStreak {
     count: usize,
-    /// Requests that an earlier run had rejected too. They are no news.
+    /// Requests that an earlier run had rejected too. They are no evidence against the job.
     repeated: usize,
     strongest_hint: Hint,
     message: String,

@@ -47,7 +47,7 @@ impl<'a> Reservation<'a> {
     }
 
     pub(crate) fn has_lapsed(&self) -> bool {
-        self.grant.attempt.sent_at.elapsed() > super::TURN_LAPSES_AFTER
+        self.grant.attempt.sent_at.elapsed() > super::ADMISSION_LIFETIME
     }
 
     /// Settles a request that never left.

@@ -120,7 +120,7 @@ impl RetryPlan {
             if self.has_fallback_after(position) {
                 return self.leave(position);
             }
-            // A first failure comes before any evidence, so it counts once the others do.
+            // The first failure came before any evidence, so it is not among `own_failures`.
             if blame == Blame::Request && own_failures >= max_retries {
                 return RetryDecision::GiveUp(history.failures);
             }

@@ -44,8 +44,8 @@ impl TaskEntry {
     }
 
     /// Frees the slot and the money of a task that has done nothing yet. It is then new again.
-    pub(crate) fn step_back(&self) {
-        self.admission.update(|scheduler, _| scheduler.step_back(self.number));
+    pub(crate) fn return_to_unstarted(&self) {
+        self.admission.update(|scheduler, _| scheduler.return_to_unstarted(self.number));
     }
 
     /// Lets another task have the slot for the length of `wait`.

@@ -65,6 +65,10 @@ impl Connections {
 
     fn new_client(&self) -> reqwest::Result<Client> {
         let mut builder = net::client(&self.url);
+        if let Some(sockets) = sockets_allowed() {
+            // Idle sockets are files too, and the results still have to be written when the requests are over.
+            builder = builder.pool_max_idle_per_host(sockets / 2);
+        }
         if self.h2c {
             builder = builder.http2_prior_knowledge();
         }

@@ -10,6 +10,8 @@ use serde::Deserialize;
 use super::Price;
 
 const TABLE: &str = include_str!("../../config/prices.toml");
+/// Providers change some price about every quarter.
+pub(crate) const FRESH_FOR_DAYS: u64 = 90;
 
 /// What is known of one model. The table's header explains the fields.
 #[derive(Clone, Debug, Default, Deserialize)]

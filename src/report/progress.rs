@@ -1,5 +1,6 @@
 //! How far a run has come.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,8 @@ pub struct Progress {
     pub failed: u64,
     /// Calls that have failed in this run, whether or not their tasks did.
     pub failed_calls: u64,
+    /// The mean of each score over the rows that this run has scored.
+    pub scores: BTreeMap<String, f64>,
     /// Tasks that end each second, over this run.
     pub tasks_per_second: f64,
     /// The job's budget, as it now stands.
@@ -54,6 +57,7 @@ impl Progress {
             failed: ended.failed(),
             tasks_per_second: ended.count() as f64 / elapsed.as_secs_f64().max(1e-3),
             failed_calls: 0,
+            scores: BTreeMap::new(),
             budget_usd: stats.budget_usd.or(budget_usd),
             projected_usd: None,
             unpriced,

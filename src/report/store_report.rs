@@ -8,7 +8,10 @@ use serde::Serialize;
 use super::open_requests::OpenRequests;
 use super::timeline::Timeline;
 use super::unknown::OpenCalls;
-use super::{EndedTasks, FailureGroup, Latencies, ModelTotals, Progress, ToolTotals, Totals, UnknownOutcome};
+use super::{
+    EndedTasks, FailureGroup, Latencies, ModelTotals, Progress, Projection, ScoreSummary, ScoreTotals, ToolTotals,
+    Totals, UnknownOutcome,
+};
 use crate::agent::TaskState;
 use crate::limit::Wait;
 use crate::store::sqlite::{Holder, JournalCursor, JournalEntry, TaskKey};
@@ -45,6 +48,10 @@ pub struct Report {
     pub simulated: bool,
     /// What the providers' caches saved.
     pub cache_saving_usd: f64,
+    /// By score.
+    pub scores: BTreeMap<String, ScoreSummary>,
+    /// The whole job, if its last run left rows.
+    pub projection: Option<Projection>,
     /// By model, as `provider/id`.
     pub models: BTreeMap<Arc<str>, ModelTotals>,
     /// What the tasks cost, by `completed`, `open` or their kind of failure.
@@ -93,7 +100,12 @@ impl Report {
             _ => None,
         };
 
+        self.projection = archive.note(Projection::NOTE)?;
+        let read_before = self.cursor;
         self.add_new_records(archive)?;
+        if self.cursor != read_before {
+            self.scores = ScoreTotals::of(archive)?.summaries();
+        }
         self.copy_totals();
         // The store's own sum, since the records of an erased session are gone and their cost is not.
         let spent = archive.spent()?;

@@ -246,7 +246,7 @@ impl Branch {
         let _cancel_if_dropped = cancel.drop_guard_ref();
         let token = self.descendants.get_or_init(TaskTracker::new).token();
         let from = FromParent {
-            budget: self.budget.clone(),
+            budget: child.budget.unwrap_or_else(|| self.budget.clone()),
             span: Parent::Span(child.span),
             depth_left: self.depth_left.saturating_sub(1),
             subagents: self.subagents.clone(),
@@ -290,9 +290,7 @@ impl StepRunner for Branch {
     }
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
-        let mut child = ChildBranch::new(name, &Registry::caller_of(tool), "", &self.span.0);
-        child.start.call = Some(ToolCall::new(name, tool, arguments.to_string()).into());
-        let end = self.run_child(child).await?;
+        let end = self.run_child(ChildBranch::call(name, tool, arguments, &self.span.0)).await?;
         Ok(end.outcome?)
     }
 
@@ -324,11 +322,20 @@ pub(super) struct ChildBranch<'a> {
     start: Start,
     span: &'a Span,
     pub(super) timeout: Option<Duration>,
+    /// What it spends from, if that is not its parent's budget.
+    pub(super) budget: Option<Option<Arc<BudgetNode>>>,
 }
 
 impl<'a> ChildBranch<'a> {
     pub(super) fn new(name: &'a str, agent: &str, prompt: &str, span: &'a Span) -> Self {
         let start = Start { agent: agent.into(), prompt: prompt.into(), ..Start::default() };
-        Self { name, start, span, timeout: None }
+        Self { name, start, span, timeout: None, budget: None }
+    }
+
+    /// A branch that makes one call.
+    pub(super) fn call(name: &'a str, tool: &str, arguments: &Value, span: &'a Span) -> Self {
+        let mut child = Self::new(name, &Registry::caller_of(tool), "", span);
+        child.start.call = Some(ToolCall::new(name, tool, arguments.to_string()).into());
+        child
     }
 }

@@ -12,6 +12,7 @@ use super::approvals::{Approvals, Approver};
 use super::flow::Flow;
 use super::handle::Runtime;
 use super::registry::{BuildError, Registry};
+use super::scorer::Scorer;
 use super::shared::Shared;
 use crate::agent::{Agent, Approval, Decision, Observer};
 use crate::limit::{Admission, Scheduler, Settings};
@@ -23,6 +24,7 @@ use crate::usage::Usd;
 pub struct RuntimeBuilder {
     agents: Vec<Agent>,
     pub(crate) flows: Vec<Arc<dyn Flow>>,
+    pub(crate) scorer: Option<Arc<dyn Scorer>>,
     pub(crate) budget: Option<Usd>,
     store: Option<Arc<dyn Store>>,
     approver: Option<Arc<Approver>>,
@@ -40,6 +42,7 @@ impl Default for RuntimeBuilder {
         Self {
             agents: Vec::new(),
             flows: Vec::new(),
+            scorer: None,
             budget: None,
             store: None,
             approver: None,
@@ -158,7 +161,8 @@ impl RuntimeBuilder {
             outage_timeout: self.outage_timeout,
             keeps_running: self.keeps_running,
         });
-        let registry = Registry::compile(&self.agents, &self.flows, &mut scheduler)?;
+        let judges = self.scorer.as_ref().map(|scorer| scorer.needs());
+        let registry = Registry::compile(&self.agents, &self.flows, judges, &mut scheduler)?;
         if let (Some(_), Some(model)) = (self.budget, &registry.unpriced_model) {
             return Err(BuildError::Unpriced(model.clone()));
         }
@@ -185,6 +189,7 @@ impl RuntimeBuilder {
             admission: Admission::start(scheduler),
             agents: tree.agents.clone(),
             store: self.store,
+            scorer: self.scorer,
             scratch_dir: self.scratch_dir.map(Arc::from),
             approvals: Approvals::new(self.approver),
             sessions: Default::default(),

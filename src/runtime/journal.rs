@@ -157,7 +157,7 @@ impl Journal {
 
     fn unsaved(&self, position: usize) -> Append {
         let all = &self.records.lock().all;
-        let has_ended = all.last().is_some_and(Record::ends_task);
+        let has_ended = all.last().is_some_and(|last| last.ends_task() || matches!(last.event, Event::Scored(_)));
         let result = if has_ended { TaskResult::from_records(&self.task, all) } else { None };
         Append {
             task: Arc::clone(&self.task),

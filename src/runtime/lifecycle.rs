@@ -15,11 +15,15 @@ use super::branch::{Branch, FromParent, LiveTask};
 use super::halt::Halt;
 use super::inbox::{Inbox, WakeUps};
 use super::journal::{Journal, TaskObservers};
+use super::judges::Judges;
+use super::scorer::Verdicts;
 use super::sessions::SessionPosition;
 use super::shared::Shared;
 use super::steps;
 use super::task::{Past, Task, TaskHandle, TaskOutcome, Unfinished};
-use crate::agent::{Event, FailureKind, Record, Spending, Start, TaskError, TaskResult, open_requests};
+use crate::agent::{
+    Event, FailureKind, Record, Scoring, Spending, Start, TaskError, TaskResult, is_scored, open_requests,
+};
 use crate::limit::{Arrival, BudgetNode, StopReason, TaskEntry};
 use crate::telemetry::traceparent;
 use crate::tool::Scratch;
@@ -202,12 +206,13 @@ impl Lifecycle {
         if past != Past::None {
             Box::pin(self.journal.load()).await?;
         }
-        let earlier_result = self.result();
+        let earlier_result = if self.is_scored() { self.result() } else { None };
         if earlier_result.is_none() {
             self.close_lost_requests();
         }
         let (start, earlier_result) = match self.stored_start() {
-            Some(stored) if past != Past::Restart => (stored, earlier_result),
+            // The same nonce means that this very restart has been made before.
+            Some(stored) if past != Past::Restart || stored.nonce == start.nonce => (stored, earlier_result),
             _ => {
                 self.journal.record(None, Event::Started(Arc::clone(&start)));
                 (start, None)
@@ -270,6 +275,12 @@ impl Lifecycle {
         self.journal.read(|records| TaskResult::from_records(&self.open.id, records.all()))
     }
 
+    /// Whether the task has ended, and has the scores that it should.
+    fn is_scored(&self) -> bool {
+        let version = self.open.shared.scorer.as_ref().map(|scorer| scorer.version());
+        self.journal.read(|records| is_scored(records.attempt(), version))
+    }
+
     fn stored_start(&self) -> Option<Arc<Start>> {
         self.journal.read(|records| match records.branch(None).next() {
             Some(Event::Started(start)) => Some(Arc::clone(start)),
@@ -298,7 +309,7 @@ impl Lifecycle {
             if has_acted {
                 entry.free_slot()
             } else {
-                entry.step_back()
+                entry.return_to_unstarted()
             }
             slot = Slot::None;
             self.wait(position.until_first()).await?;
@@ -345,8 +356,11 @@ impl Lifecycle {
                 self.journal.save().await?;
                 return Ok(Exit::Parked(seen));
             }
-            Err(Halt::Failed(error)) => self.journal.record(None, Event::ended(Err(error))),
-            Err(Halt::Cancelled) => self.journal.record(None, Event::ended(Err(TaskError::cancelled()))),
+            Err(Halt::Failed(error)) => self.fail(error),
+            Err(Halt::Cancelled) => self.fail(TaskError::cancelled()),
+        }
+        if !self.is_scored() {
+            self.score_without_judges();
         }
         self.journal.save().await?;
         scratch.remove();
@@ -355,6 +369,22 @@ impl Lifecycle {
             observer.on_result(&start.agent, &result);
         }
         Ok(Exit::Ended(Box::new(result)))
+    }
+
+    /// A task that was only being judged keeps the end that it has.
+    fn fail(&self, error: TaskError) {
+        if self.result().is_none() {
+            self.journal.record(None, Event::ended(Err(error)));
+        }
+    }
+
+    /// For a task that failed before it ran, or whose judges were cancelled or are no longer wanted.
+    fn score_without_judges(&self) {
+        let scoring = match (&self.open.shared.scorer, self.result()) {
+            (Some(scorer), Some(result)) => scorer.score(&result, &Verdicts::new()),
+            _ => Scoring::default(),
+        };
+        self.journal.record(None, Event::Scored(Arc::new(scoring)));
     }
 
     /// `Ok` means that the task's end is in its journal.
@@ -391,10 +421,18 @@ impl Lifecycle {
         let branch = Branch::open(task, None, Arc::clone(start), from);
         if earlier_trace.is_none()
             && let Some(traceparent) = traceparent(&branch.span.0)
+            && branch.end().is_none()
         {
             branch.record(Event::Traced { traceparent });
         }
-        branch.run_supervised().await
+        branch.run_supervised().await?;
+        if let Some(scorer) = &self.open.shared.scorer
+            && let Some(result) = self.result()
+        {
+            let judges = Judges { branch: &branch, budget: self.open.budget.clone() };
+            Box::pin(judges.score(&**scorer, &result)).await?;
+        }
+        Ok(())
     }
 
     async fn give_up(&self, reason: StopReason) -> Unfinished {

@@ -17,6 +17,8 @@ mod siblings;
 
 mod flow;
 
+mod scorer;
+
 // What all tasks share.
 mod actors;
 mod approvals;
@@ -29,6 +31,7 @@ mod journal;
 
 mod branch;
 
+mod judges;
 mod steps;
 
 // A task from its submission to its result.
@@ -39,8 +42,9 @@ mod lifecycle;
 // The runtime as a program sees it.
 mod stats;
 
-mod builder;
 mod handle;
+
+mod builder;
 
 pub use self::builder::RuntimeBuilder;
 pub(crate) use self::flow::{Flow, FlowNeeds, StepRunner};
@@ -49,6 +53,7 @@ pub use self::handle::Runtime;
 pub(crate) use self::handle::results_first;
 pub(crate) use self::journal::unix_millis;
 pub use self::registry::BuildError;
+pub(crate) use self::scorer::{Scorer, Verdicts};
 pub(crate) use self::siblings::{Attempted, Siblings};
 pub use self::stats::Stats;
 pub(crate) use self::task::Past;

@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 use super::actors::SupervisorMessage;
 use super::approvals::Approvals;
 use super::registry::Registry;
+use super::scorer::Scorer;
 use super::sessions::Sessions;
 use crate::agent::Observer;
 use crate::limit::Admission;
@@ -22,6 +23,7 @@ pub(super) struct Shared {
     pub(super) admission: Arc<Admission>,
     pub(super) agents: ActorRef<SupervisorMessage>,
     pub(super) store: Option<Arc<dyn Store>>,
+    pub(super) scorer: Option<Arc<dyn Scorer>>,
     pub(super) scratch_dir: Option<Arc<Path>>,
     pub(super) approvals: Arc<Approvals>,
     pub(super) sessions: Sessions,

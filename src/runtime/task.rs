@@ -75,6 +75,12 @@ impl Task {
         self
     }
 
+    /// Sets the nonce of its start. A restart with the nonce of the current attempt goes on with that attempt.
+    pub(crate) fn nonce(mut self, nonce: u64) -> Self {
+        self.start.nonce = nonce;
+        self
+    }
+
     /// Spares the store a lookup. If it does know the id, the task is refused before it acts.
     pub(crate) fn known_to_be_new(mut self) -> Self {
         self.past = Past::None;

@@ -1,13 +1,13 @@
-//! W3C trace context, into a span and out of it. Without the `otel` feature there is none.
+//! What only OpenTelemetry can do with a span: W3C trace context, and attributes that are named at run time.
 
 #[cfg(not(feature = "otel"))]
 pub(crate) use self::disabled::traceparent;
 #[cfg(not(feature = "otel"))]
-pub(super) use self::disabled::{is_dropped, set_parent};
+pub(super) use self::disabled::{is_dropped, set_number, set_parent};
 #[cfg(feature = "otel")]
 pub(crate) use self::otel::traceparent;
 #[cfg(feature = "otel")]
-pub(super) use self::otel::{is_dropped, set_parent};
+pub(super) use self::otel::{is_dropped, set_number, set_parent};
 
 #[cfg(feature = "otel")]
 mod otel {
@@ -23,6 +23,10 @@ mod otel {
     pub(crate) fn set_parent(span: &Span, traceparent: &str) {
         let carrier = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
         let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
+    }
+
+    pub(crate) fn set_number(span: &Span, name: String, value: f64) {
+        span.set_attribute(name, value);
     }
 
     /// Whether the sampler has decided against the span.
@@ -51,6 +55,8 @@ mod disabled {
     use tracing::Span;
 
     pub(crate) fn set_parent(_: &Span, _: &str) {}
+
+    pub(crate) fn set_number(_: &Span, _: String, _: f64) {}
 
     pub(crate) fn is_dropped(_: &Span) -> bool {
         false

@@ -10,7 +10,7 @@ use tracing::field::Empty;
 use tracing::{Span, info_span};
 
 use super::{content, propagation, provider_name};
-use crate::agent::{CallFault, Event, Spending};
+use crate::agent::{CallFault, Event, Scoring, Spending};
 use crate::model::{Model, RequestPrefix};
 use crate::text::excerpt;
 use crate::transcript::{Message, Stop, ToolResult};
@@ -93,6 +93,17 @@ impl AgentSpan {
         }
         // A span that is not sampled still costs half as much, so the task then opens no more.
         Self(if propagation::is_dropped(&span) { Span::none() } else { span })
+    }
+
+    pub(crate) fn record_scores(&self, scoring: &Scoring) {
+        if self.0.is_none() {
+            return;
+        }
+        for (name, score) in &scoring.scores {
+            if let Some(score) = score.as_f64() {
+                propagation::set_number(&self.0, format!("regie.score.{name}"), score);
+            }
+        }
     }
 
     /// `failure` is the kind of error. A branch that is `suspended` may go on under another span.

@@ -2,6 +2,7 @@
 
 mod data;
 mod environment;
+mod json;
 mod scoring;
 mod source;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use serde_json::Value;
 
 pub(crate) use self::data::{Data, Fields};
 use self::environment::{FOR_EXPRESSIONS, FOR_TEMPLATES, FUNCTION_PREFIX};
+pub(crate) use self::json::JsonTemplate;
 use self::source::Source;
 
 const NAME: &str = "template";

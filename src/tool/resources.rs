@@ -45,7 +45,7 @@ impl Drop for Descriptors {
 }
 
 /// A provider may use three quarters of the limit, so tools and the reserve share the fourth.
-fn descriptors_allowed() -> usize {
+pub(super) fn descriptors_allowed() -> usize {
     #[cfg(unix)]
     let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     #[cfg(not(unix))]

@@ -4,7 +4,7 @@ mod billing;
 mod envelope;
 mod message;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use self::billing::Billing;
@@ -12,7 +12,7 @@ pub use self::envelope::ToolResult;
 pub use self::message::{Echo, Message, Part, Reply, Stop, ToolCall};
 
 /// What a model is told about a tool.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ToolSpec {
     /// Up to 64 letters, digits, `_` and `-`.

@@ -17,7 +17,6 @@
 
 mod definition;
 mod graph;
-mod json_template;
 mod plan;
 mod run;
 mod scope;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::definition::{Repeat, Step, Work, Workflow};
 use super::graph::{Graph, StepSet};
-use super::json_template::JsonTemplate;
+use crate::template::JsonTemplate;
 use crate::template::{Data, Formula, Template, TemplateError};
 use crate::text::list;
 use crate::transcript::ToolSpec;

@@ -1,1 +1,130 @@
-//! To come.
+//! Running ended rows again.
+
+use crate::scores::{answer_rightly, quiz};
+use crate::support::*;
+
+fn outputs(rows: &[Row]) -> Vec<&str> {
+    rows.iter().map(|row| row.output().as_str().unwrap()).collect()
+}
+
+#[test]
+fn rows_are_redone_by_a_condition_and_keep_what_they_cost() {
+    let mut rig = Rig::new();
+    rig.tasks(3).http_tool("work", "", |hit| match hit.arguments["task"] == "task 2" && hit.earlier < 3 {
+        true => Answer::text(404, "no such thing"),
+        false => Answer::echo(hit),
+    });
+    rig.mock.script(|request| work(request, 1));
+    let first = rig.run("", 0);
+    rig.mock.endpoint("work", Answer::echo);
+    let rows = rig.run("--redo 'tool_errors > 0'", 0);
+    assert_eq!((&first[1]["tool_errors"], &rows[1]["tool_errors"]), (&json!(1), &json!(0)));
+    assert_eq!((&rows[0], &rows[2], rig.mock.requests().len()), (&first[0], &first[2], 8));
+    rows[1].assert_costs(rig.mock.bill_for("task 2"));
+
+    let steps = rig.json(&format!("show {STORE} 2"))["steps"].take();
+    let steps = steps.as_array().unwrap();
+    assert_eq!((&steps[0]["attempt"], &steps.last().unwrap()["attempt"]), (&json!(1), &json!(2)));
+}
+
+#[test]
+fn a_redo_that_is_cut_off_goes_on_and_once_finished_starts_anew() {
+    each(["--redo-ids ids.txt", "--redo 'id != \"1\"'"], |redo| {
+        let mut rig = Rig::new();
+        rig.tasks(4).job("job.concurrency = 1").run("", 0);
+        rig.write("ids.txt", "\u{feff}2\r\n\r\n 3 \r\n4");
+        rig.mock.script(|request| if request.prompt() == "task 3" { Reply::never() } else { Reply::say("again") });
+        rig.start(redo).until("the second row", || rig.mock.requests().len() == 6).kill();
+
+        rig.mock.script(|_| Reply::say("later"));
+        assert_eq!(outputs(&rig.run(redo, 0)), ["done", "again", "later", "later"]);
+        assert_eq!(rig.mock.requests().len(), 8);
+        rig.mock.script(|_| Reply::say("anew"));
+        assert_eq!(outputs(&rig.run(redo, 0)), ["done", "anew", "anew", "anew"]);
+        assert!(!rig.files().iter().any(|file| file.ends_with(".bak")));
+    });
+}
+
+#[test]
+fn a_redo_spends_from_the_same_cap_and_keeps_the_rows_that_it_does_not_reach() {
+    let mut rig = Rig::new();
+    rig.tasks(10).agent("max_output_tokens = 500").mock.script(|_| Reply::say("done").output_tokens(500));
+    rig.run("--budget 0.8", 0);
+    let rows = rig.run("--budget 0.8 --redo true", 3);
+    assert!(rig.mock.bill() <= 0.8 && rig.mock.billed() > 10 && rows.len() == 10, "{} rows", rows.len());
+    assert_eq!((rig.run("--budget 2 --redo true", 0).len(), rig.mock.billed()), (10, 20));
+}
+
+#[test]
+fn changed_rows_are_redone_even_after_the_change_was_accepted() {
+    let mut rig = Rig::new();
+    rig.mock.script(|request| Reply::say(request.prompt()));
+    rig.prompts(["a", "b", "c"]).run("", 0);
+    assert_contains(rig.prompts(["a", "mended", "c"]).is_refused(), "--accept-changes --redo changed");
+    assert_contains(rig.start("--redo changed").exits(2).stderr, "Add --accept-changes");
+    assert_eq!(outputs(&rig.run("--accept-changes", 0)), ["a", "b", "c"]);
+    assert_eq!(outputs(&rig.run("--redo changed", 0)), ["a", "mended", "c"]);
+    rig.run("--redo changed", 0);
+    assert_eq!(rig.mock.requests().len(), 4);
+}
+
+#[test]
+fn a_changed_job_is_offered_each_remedy() {
+    let settings = [
+        "temperature = 0.5",
+        "reasoning_effort = 'low'",
+        "tool_choice = 'none'",
+        "extra_body.seed = 1",
+        "system = 'Hi.'",
+    ];
+    each(settings, |setting| {
+        let mut rig = Rig::new();
+        rig.run("", 0);
+        let message = rig.agent(setting).is_refused();
+        for part in [setting.split([' ', '.']).next().unwrap(), "a new output", "--redo", "--accept-changes"] {
+            assert_contains(&message, part);
+        }
+        rig.run("--accept-changes --redo true", 0);
+        assert_eq!(rig.mock.requests().len(), 2);
+    });
+}
+
+#[test]
+fn a_condition_sees_the_scores_as_they_are_now_defined() {
+    let mut rig = quiz(4);
+    answer_rightly(&rig, |n| n > 0);
+    rig.job("scores.correct.value = 'false'").run("", 0);
+    answer_rightly(&rig, |_| true);
+    let rows = rig.job("scores.correct.value = 'output == input.gold'").run("--redo 'scores.correct == 0'", 0);
+    assert!(rows.iter().all(|row| row["scores"]["correct"] == 1));
+    assert_eq!(rig.mock.requests().len(), 5);
+}
+
+#[test]
+fn a_mistaken_redo_is_refused() {
+    let rig = quiz(2);
+    assert_contains(rig.start("--redo true").exits(2).stderr, "nothing to redo");
+    let first = rig.run("", 0);
+    rig.write("ids.txt", "q1\nq7\n");
+    for (redo, why) in [
+        ("--redo 'tool_error > 0'", "did you mean `tool_errors`"),
+        ("--redo 'scores.corect == 0'", "did you mean `correct`"),
+        ("--redo 'id =='", "not valid"),
+        ("--redo 'output + 1 > 0'", "fails on task \"q0\""),
+        ("--redo-ids ids.txt", "ids to redo: q7"),
+        ("--redo-ids none.txt", "none.txt"),
+    ] {
+        assert_contains(rig.start(redo).exits(2).stderr, why);
+    }
+    assert_eq!((rig.rows(), rig.mock.requests().len()), (first, 2));
+}
+
+#[test]
+fn rows_from_standard_input_are_redone() {
+    let mut rig = Rig::new();
+    let tasks = rig.tasks(3).read("tasks.jsonl");
+    rig.regie_with("", &format!("run job.toml - -o {OUTPUT}"), &tasks).exits(0);
+    rig.mock.script(|_| Reply::say("again"));
+    rig.regie_with("", &format!("run job.toml - -o {OUTPUT} --redo 'id == \"2\"'"), &tasks).exits(0);
+    assert_eq!(outputs(&rig.rows()), ["done", "again", "done"]);
+}

@@ -149,7 +149,7 @@ fn a_request_is_shown_as_reserved_then_in_doubt_then_written_off() {
     run.kill();
     assert_contains(rig.start("").exits(0).stderr, "in doubt");
     assert_contains(report(), "in doubt");
-    assert_contains(show(), "no reply is recorded");
+    assert_contains(show(), "a crash cut the request off");
 
     assert_contains(rig.start("--write-off").exits(0).stderr, "Wrote off $");
     assert_lacks(report(), "in doubt");

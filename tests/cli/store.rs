@@ -48,7 +48,7 @@ fn a_killed_run_is_explained_with_its_lost_request_and_the_tasks_not_started() {
 
     rig.mock.script(|_| Reply::say("done"));
     rig.run("", 0);
-    let lost = |task: &str| rig.regie(&format!("show {STORE} {task}")).exits(0).stdout.matches("no reply").count();
+    let lost = |task: &str| rig.regie(&format!("show {STORE} {task}")).exits(0).stdout.matches("a crash cut").count();
     assert_eq!([lost("1"), lost("2")], [1, 0]);
 }
 

@@ -58,17 +58,17 @@ fn sub_agents_started(rig: &Rig, task: &str) -> usize {
 }
 
 #[test]
-fn a_task_runs_a_hundred_sub_agents_and_further_calls_are_refused() {
+fn a_task_runs_256_sub_agents_and_further_calls_are_refused() {
     let rig = chain(Dialect::Chat, "");
     rig.mock.script(|request| match (request.system.as_str(), request.turn()) {
-        ("main", 0) => delegate_many(request, "one", 103),
+        ("main", 0) => delegate_many(request, "one", 259),
         _ => Reply::say("done"),
     });
     rig.completes();
-    assert_eq!(sub_agents_started(&rig, "task 1"), 100);
-    let refusals: Vec<_> = rig.outcomes::<103>().into_iter().filter_map(Result::err).collect();
+    assert_eq!(sub_agents_started(&rig, "task 1"), 256);
+    let refusals: Vec<_> = rig.outcomes::<259>().into_iter().filter_map(Result::err).collect();
     assert_eq!(refusals.len(), 3);
-    assert_contains(&refusals[0], "100");
+    assert_contains(&refusals[0], "256");
 }
 
 #[test]

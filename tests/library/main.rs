@@ -5,6 +5,7 @@ mod approvals;
 mod crashes;
 mod hooks;
 mod media;
+#[cfg(feature = "job")]
 mod second_pass;
 mod sessions;
 mod store_format;

@@ -51,7 +51,7 @@ impl Worker {
     /// The steps of `Lease::renew`.
     fn try_renew(&mut self, stored: &mut LeaseTable, now: Instant, write: Write) {
         let mut table = stored.clone();
-        self.tracker.strike_off_silent(&mut table, now);
+        self.tracker.remove_silent_workers(&mut table, now);
         let target = self.state.begin_renewal(&mut table, &self.need);
         let in_use = self.need.spent + self.reserved;
         self.own_cap = self.own_cap.min(own_cap(&table, target.cap_to_keep).max(in_use));
@@ -70,8 +70,8 @@ impl Worker {
 fn strike_off_all(table: &mut LeaseTable) {
     let mut tracker = RenewalTracker::default();
     let now = Instant::now();
-    tracker.strike_off_silent(table, now);
-    tracker.strike_off_silent(table, now + 3 * LEASE_TERM);
+    tracker.remove_silent_workers(table, now);
+    tracker.remove_silent_workers(table, now + 3 * LEASE_TERM);
 }
 
 #[test]
@@ -149,12 +149,12 @@ fn only_a_member_that_is_silent_for_two_terms_is_struck_off() {
 
     let mut tracker = RenewalTracker::default();
     let start = Instant::now();
-    tracker.strike_off_silent(&mut table, start);
-    tracker.strike_off_silent(&mut table, start + 2 * LEASE_TERM);
+    tracker.remove_silent_workers(&mut table, start);
+    tracker.remove_silent_workers(&mut table, start + 2 * LEASE_TERM);
     assert_eq!(table.members.len(), 2);
 
     alive.try_renew(&mut table, start, Write::Acknowledged);
-    tracker.strike_off_silent(&mut table, start + 2 * LEASE_TERM + Duration::from_millis(1));
+    tracker.remove_silent_workers(&mut table, start + 2 * LEASE_TERM + Duration::from_millis(1));
     assert_eq!(Vec::from_iter(table.members.keys()), ["alive"]);
     assert_eq!(table.spent_or_lost, usd(10));
 }
@@ -177,7 +177,7 @@ fn a_worker_that_was_taken_for_dead_is_not_charged_twice() {
 }
 
 #[test]
-fn leaving_frees_what_was_not_spent_unless_it_was_written_off() {
+fn leaving_frees_what_was_not_spent_unless_it_was_counted_as_lost() {
     let mut table = table_with_cap(100);
     let mut worker = Worker::new("a", 8);
     worker.renew(&mut table);
@@ -225,7 +225,7 @@ fn leases_never_add_up_to_more_than_the_cap() {
                 event @ (1 | 2) => {
                     let dies = event == 1;
                     if !dies {
-                        worker.tracker.strike_off_silent(&mut table, now);
+                        worker.tracker.remove_silent_workers(&mut table, now);
                         worker.state.leave(&mut table, worker.need.spent, None);
                     }
                     spent_by_former_workers += worker.need.spent;

@@ -1,15 +1,22 @@
 //! What is checked before a run starts, so that a mistake costs no money and no results.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::audit::{Finding, audit};
 use super::files::{Files, back_up};
-use super::index::{Index, Rules, changed_error};
+use super::index::Index;
+use super::planner::Planner;
+use super::redo::ActiveRedo;
 use super::rehearsal::ModelKinds;
-use super::{FINGERPRINTS_NOTE, OUTPUT_NOTE};
-use crate::job::fingerprints::{Fingerprints, changes};
+use super::rules::{Rules, changed_job_error};
+use super::{CLUSTER_NOTE, OUTPUT_NOTE};
+use crate::job::fingerprints::with_unrecorded_parts;
+use crate::job::scores::Scores;
 use crate::job::task_factory::TaskFactory;
 use crate::job::{JobError, Tasks};
+use crate::report::{FINGERPRINTS_NOTE, Fingerprints, Repeats, SCORES_NOTE, changes};
+use crate::runtime::Scorer;
 use crate::store::{Archive, SqliteStore};
 
 pub(super) struct Checks {
@@ -18,6 +25,7 @@ pub(super) struct Checks {
     pub(super) task_factory: TaskFactory,
     pub(super) rules: Rules,
     pub(super) fingerprints: Fingerprints,
+    pub(super) scores: Option<Arc<Scores>>,
     pub(super) model_kinds: ModelKinds,
     pub(super) fresh: bool,
 }
@@ -36,11 +44,16 @@ pub(super) struct Checked {
 impl Checks {
     /// Checks the job, the output and the rows. Only then is a file set aside or a store created. It blocks.
     pub(super) fn run(self) -> Result<Checked, JobError> {
+        if self.rules.sample.is_some() && self.tasks.is_stream() {
+            return Err(JobError::new("a sample needs a file of tasks, since a stream has no known end"));
+        }
         // An existing store is held from here on, so what is read of it stays true.
         let existing_store = self.files.existing_store(self.fresh)?;
         let earlier_run = earlier_run(existing_store.as_ref())?;
         if let Some(archive) = &earlier_run {
             self.check_job_is_unchanged(archive)?;
+            self.check_repeats(archive)?;
+            self.check_scores_may_change(archive)?;
         }
         self.check_output_can_be_replaced(earlier_run.as_ref())?;
         let is_output_edited = match &earlier_run {
@@ -48,7 +61,10 @@ impl Checks {
             None => false,
         };
 
-        let mut index = Index::new(self.task_factory, self.rules, earlier_run, self.tasks.name())?;
+        let begin = |redo| ActiveRedo::begin(redo, &self.fingerprints, self.scores.clone(), earlier_run.as_ref());
+        let redo = self.rules.redo.as_ref().map(begin).transpose()?;
+        let planner = Planner::new(self.rules, self.tasks.name(), redo, self.scores);
+        let mut index = Index::new(self.task_factory, planner, earlier_run)?;
         let stream = if self.tasks.is_stream() {
             Some(self.tasks)
         } else {
@@ -72,12 +88,34 @@ impl Checks {
 
     fn check_job_is_unchanged(&self, archive: &Archive) -> Result<(), JobError> {
         let Some(before) = archive.note::<Fingerprints>(FINGERPRINTS_NOTE)? else { return Ok(()) };
+        let before = with_unrecorded_parts(before, &self.fingerprints);
         let Some(changed) = changes(&before, &self.fingerprints) else { return Ok(()) };
         self.model_kinds.check_fit(archive, &before)?;
         if self.rules.accept_changes {
             return Ok(());
         }
-        Err(changed_error(&format!("the job has changed since its last run: {changed}")))
+        Err(changed_job_error(&changed, self.rules.redo.is_some()))
+    }
+
+    /// Repeats have ids of their own, so a run with them and one without would each pay for every row.
+    fn check_repeats(&self, archive: &Archive) -> Result<(), JobError> {
+        let why = match (Repeats::of(archive)?.0, self.rules.repeats.0) {
+            (Some(before), None) => format!("its rows were run with --repeat {before}; give that again"),
+            (None, Some(_)) => "its rows were run without --repeat; leave that out".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(JobError::file(archive.path(), format!("{why}, or choose another output")))
+    }
+
+    /// Workers may be adding to any journal, so no other process can.
+    fn check_scores_may_change(&self, archive: &Archive) -> Result<(), JobError> {
+        let version = self.scores.as_ref().map_or(0, |scores| scores.version());
+        let has_changed = archive.note(SCORES_NOTE)?.unwrap_or(0) != version;
+        if has_changed && archive.note::<String>(CLUSTER_NOTE)?.is_some() {
+            let why = "its last run was on a cluster and did not end; finish it before you change the scores";
+            return Err(JobError::file(archive.path(), why));
+        }
+        Ok(())
     }
 
     /// Fails if the store is behind the output.

@@ -47,16 +47,18 @@ fn send_queued(index: &Mutex<Index>, sender: &Sender) -> Result<(), JobError> {
 fn send_streamed(index: &Mutex<Index>, stream: Tasks, sender: &Sender) -> Result<(), JobError> {
     stream.read(&[], &mut |row| {
         // A statement of its own, so that the lock is free while the send blocks.
-        let task = index.lock().add_streamed_row(row).transpose();
-        if let Some(task) = task
-            && sender.blocking_send(task).is_err()
-        {
+        let added = index.lock().add_streamed_row(row);
+        let is_sent = match added {
+            Ok(tasks) => tasks.into_iter().all(|task| sender.blocking_send(Ok(task)).is_ok()),
+            Err(error) => sender.blocking_send(Err(error)).is_ok(),
+        };
+        if !is_sent {
             return ControlFlow::Break(());
         }
         if index.lock().is_at_limit() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
     if !sender.is_closed() {
-        index.lock().mark_complete();
+        index.lock().planner.finish()?;
     }
     Ok(())
 }

@@ -9,8 +9,8 @@ use crate::store::sqlite::{follow_links, with_suffix};
 
 /// In bytes. A longer output is taken to hold results without being read.
 const LONGEST_HEADER: u64 = 1 << 20;
-/// How our CSV header ends, and how the first release's did.
-const HEADER_ENDINGS: [&str; 2] = [",duration_ms,trace_id,tool_errors", ",duration_ms,trace_id"];
+/// What the CSV header of every release has.
+const HEADER_COLUMNS: &str = ",cost_usd,cost_estimated,duration_ms,trace_id";
 
 pub(super) struct Files {
     pub(super) output: Option<PathBuf>,
@@ -140,7 +140,5 @@ fn holds_results(path: &Path) -> bool {
 
 fn is_bare_header(path: &Path) -> bool {
     let Ok(text) = std::fs::read_to_string(path) else { return false };
-    text.lines().count() == 1
-        && text.ends_with('\n')
-        && HEADER_ENDINGS.iter().any(|ending| text.trim_end().ends_with(ending))
+    text.lines().count() == 1 && text.ends_with('\n') && text.contains(HEADER_COLUMNS)
 }

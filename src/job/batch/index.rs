@@ -1,8 +1,9 @@
-//! Decides which rows run, and how.
+//! Reads the rows, and queues the tasks that are to run.
 //!
 //! Each row is checked, compared with the store and kept in a [`RowIndex`] as it is read. The run
 //! then takes its tasks from there, so a file that changes meanwhile changes nothing.
 
+use std::collections::BinaryHeap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -10,67 +11,33 @@ use indexmap::IndexSet;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::Retry;
-use crate::agent::{Event, FailureKind, TaskError, TaskState};
+use super::bad_rows::BadRows;
+use super::planner::{CheckedRow, Planner};
+use crate::agent::TaskError;
+use crate::job::quote::TaskSizes;
 use crate::job::task_factory::TaskFactory;
-use crate::job::tasks::{Row, id_of};
+use crate::job::tasks::Row;
 use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
 use crate::store::Archive;
-use crate::store::sqlite::StoredTask;
-use crate::store::sqlite::format::fingerprint;
-use crate::store::sqlite::row_index::{QueuedRow, RowIndex, RunMode};
+use crate::store::sqlite::row_index::{Candidate, QueuedRow, RowIndex};
 
-/// Bounds the input's columns in a CSV output.
+/// Bounds the input's columns in a table of results.
 const MAX_COLUMNS: usize = 1000;
-const FIELDS_IN_ERROR: usize = 20;
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct Rules {
-    pub(super) limit: Option<u64>,
-    pub(super) retry: Vec<Retry>,
-    pub(super) accept_changes: bool,
-}
-
-impl Rules {
-    pub(super) fn retries(&self, kind: FailureKind) -> bool {
-        self.retry.contains(&Retry::All) || self.retry.contains(&Retry::Kind(kind))
-    }
-}
-
-/// Counts of the rows within the limit.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Counts {
-    /// `None` until every row has been read.
-    pub(super) total: Option<u64>,
-    pub(super) completed_before: u64,
-    /// Those that are retried are left out.
-    pub(super) failed_before: u64,
-}
-
-/// A row that has its place in the index.
-struct CheckedRow {
-    id: String,
-    line: u64,
-    fields: Value,
-    /// Why it cannot run.
-    problem: Option<String>,
-}
 
 pub(super) struct Index {
     pub(super) rows: RowIndex,
     pub(super) task_factory: TaskFactory,
-    pub(super) rules: Rules,
-    /// The store, if it holds an earlier run.
-    earlier_run: Option<Archive>,
-    /// The name of the task file, for errors.
-    source: String,
-    /// Of the last row that was read, counting from one.
-    position: u64,
-    /// The rows within the limit so far.
-    within_limit: u64,
-    /// Under a lock of their own, since the index's is held while files are read and written.
-    pub(super) counts: Arc<Mutex<Counts>>,
+    pub(super) planner: Planner,
+    /// The store, if it holds an earlier run. It is shared, so that a snapshot of it does not borrow the index.
+    earlier_run: Option<Arc<Mutex<Archive>>>,
+    /// Whether that store has ids such as `7.0`, which the first release did not read as `7`.
+    has_float_ids: bool,
+    /// The rows that have been read.
+    pub(super) row_count: u64,
+    prompt_bytes: u64,
+    /// The lowest ranks so far, as many as the sample has rows.
+    sampled_ranks: BinaryHeap<i64>,
     pub(super) columns: IndexSet<String>,
 }
 
@@ -81,26 +48,21 @@ impl From<rusqlite::Error> for JobError {
     }
 }
 
-pub(super) fn changed_error(what: &str) -> JobError {
-    JobError::new(format!("{what}. Use --accept-changes to keep the ended tasks and go on, or --fresh to start over"))
-}
-
 impl Index {
     pub(super) fn new(
         task_factory: TaskFactory,
-        rules: Rules,
+        planner: Planner,
         earlier_run: Option<Archive>,
-        source: String,
     ) -> Result<Self, JobError> {
         Ok(Self {
             rows: RowIndex::new()?,
             task_factory,
-            rules,
-            earlier_run,
-            source,
-            position: 0,
-            within_limit: 0,
-            counts: Arc::default(),
+            planner,
+            has_float_ids: earlier_run.as_ref().map(Archive::has_float_ids).transpose()?.unwrap_or(false),
+            earlier_run: earlier_run.map(|archive| Arc::new(Mutex::new(archive))),
+            row_count: 0,
+            prompt_bytes: 0,
+            sampled_ranks: BinaryHeap::new(),
             columns: IndexSet::new(),
         })
     }
@@ -110,80 +72,119 @@ impl Index {
     }
 
     pub(super) fn is_at_limit(&self) -> bool {
-        self.rules.limit.is_some_and(|limit| self.position >= limit)
+        self.planner.rules.limit.is_some_and(|limit| self.row_count >= limit)
     }
 
-    /// Whether every row has been read.
-    pub(super) fn is_complete(&self) -> bool {
-        self.counts.lock().total.is_some()
+    pub(super) fn sizes(&self) -> TaskSizes {
+        TaskSizes { tasks: self.row_count, bytes: self.prompt_bytes }
     }
 
-    pub(super) fn mark_complete(&self) {
-        self.counts.lock().total = Some(self.within_limit);
-    }
-
-    /// Checks a whole file, and queues the rows that are to run.
+    /// Checks a whole file, and queues its tasks. The store keeps the accepted changes only if every row passes.
     pub(super) fn add_file(&mut self, tasks: Tasks) -> Result<(), JobError> {
-        // Taken out, so that its snapshot does not borrow `self`.
-        let earlier_run = self.earlier_run.take();
-        let outcome = self.add_file_rows(tasks, earlier_run.as_ref());
-        self.earlier_run = earlier_run;
-        outcome?;
-        if self.position == 0 {
-            return Err(JobError::new(format!("{}: it holds no tasks", self.source)));
-        }
-        self.mark_complete();
-        Ok(())
-    }
-
-    /// The store keeps the accepted changes only if every row passes.
-    fn add_file_rows(&mut self, tasks: Tasks, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+        let earlier_run = self.earlier_run.clone();
+        let earlier_run = earlier_run.as_ref().map(|archive| archive.lock());
+        let earlier_run = earlier_run.as_deref();
         let snapshot = earlier_run.map(Archive::snapshot).transpose()?;
+
         let wanted_fields = self.task_factory.fields.clone();
+        let mut bad_rows = BadRows::default();
         let mut outcome = Ok(());
-        tasks.read(&wanted_fields, &mut |row| {
-            outcome = self.add_file_row(row, earlier_run);
+        let read = tasks.read(&wanted_fields, &mut |row| {
+            outcome = self.add_file_row(row, earlier_run, &mut bad_rows);
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        })?;
+        });
+        bad_rows.check(&self.planner.source)?;
+        read?;
         outcome?;
+        if self.row_count == 0 {
+            return Err(JobError::new(format!("{}: it holds no tasks", self.planner.source)));
+        }
+        self.queue_sample(earlier_run)?;
+        self.planner.finish()?;
         if let Some(snapshot) = snapshot {
             snapshot.commit()?;
         }
         Ok(())
     }
 
-    fn add_file_row(&mut self, row: Row, earlier_run: Option<&Archive>) -> Result<(), JobError> {
-        let row = self.register(row)?;
-        if let Some(problem) = &row.problem {
-            let mut message = format!("{}, line {}: {problem}", self.source, row.line);
-            if problem.contains("no field")
-                && let Some(fields) = row.fields.as_object()
-            {
-                message += &format!("; its fields are: {}", crate::text::list(fields.keys().take(FIELDS_IN_ERROR)));
-            }
-            return Err(JobError::new(message));
+    fn add_file_row(
+        &mut self,
+        row: Row,
+        earlier_run: Option<&Archive>,
+        bad_rows: &mut BadRows,
+    ) -> Result<(), JobError> {
+        let (row, problem) = self.register(row, earlier_run)?;
+        if let Some(problem) = problem {
+            bad_rows.add(row.line, &problem, &row.fields);
         }
-        if let Some(mode) = self.decide(&row, earlier_run)? {
-            self.rows.enqueue(self.position, &QueuedRow { id: row.id, mode, fields: row.fields.to_string() })?;
+        if !bad_rows.is_empty() {
+            return Ok(());
+        }
+        let is_within_limit = self.planner.rules.limit.is_none_or(|limit| row.number <= limit);
+        match self.planner.rules.sample {
+            None if is_within_limit => return self.queue(&row, earlier_run),
+            Some(sample) if is_within_limit => self.offer_to_sample(&row, sample.rank(&row.id), sample.rows)?,
+            _ => {}
+        }
+        self.planner.check_unchanged(&row, earlier_run)
+    }
+
+    /// Keeps the row if it is in the sample so far. Later rows may push it out.
+    fn offer_to_sample(&mut self, row: &CheckedRow, rank: i64, sample_size: u64) -> Result<(), JobError> {
+        self.sampled_ranks.push(rank);
+        if self.sampled_ranks.len() as u64 > sample_size && self.sampled_ranks.pop() == Some(rank) {
+            return Ok(());
+        }
+        let fields = row.fields.to_string();
+        let candidate = Candidate {
+            number: row.number,
+            id: row.id.clone(),
+            line: row.line,
+            fingerprint: row.fingerprint(),
+            fields,
+        };
+        Ok(self.rows.add_candidate(rank, &candidate)?)
+    }
+
+    fn queue_sample(&mut self, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+        let Some(&highest_rank) = self.sampled_ranks.peek() else { return Ok(()) };
+        let mut after = 0;
+        while let Some(candidate) = self.rows.next_candidate(after, highest_rank)? {
+            let Candidate { number, id, line, fingerprint, fields } = candidate;
+            after = number;
+            let row = CheckedRow::new(number, id, line, serde_json::from_str(&fields).map_err(JobError::new)?);
+            self.queue(&row.with_fingerprint(fingerprint), earlier_run)?;
         }
         Ok(())
     }
 
-    /// Adds one row of a stream, and gives its task if it is to run. A bad row becomes a task that fails.
-    pub(super) fn add_streamed_row(&mut self, row: Row) -> Result<Option<Task>, JobError> {
-        let row = self.register(row)?;
-        let earlier_run = self.earlier_run.take();
-        let mode = self.decide(&row, earlier_run.as_ref());
-        self.earlier_run = earlier_run;
-        let Some(mode) = mode? else { return Ok(None) };
-        let task = match row.problem {
-            Some(problem) => {
-                let error = TaskError::bad_task(format!("line {}: {problem}", row.line));
-                Task::new("").agent(self.task_factory.name()).input(row.fields).failing(error)
+    fn queue(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+        for (position, id) in self.tasks_of(row) {
+            if let Some(mode) = self.planner.decide(row, &id, earlier_run)? {
+                self.rows.enqueue(position, &QueuedRow { id, mode, fields: row.fields.to_string() })?;
             }
-            None => self.task(row.fields),
-        };
-        Ok(Some(with_mode(task.id(row.id), mode)))
+        }
+        Ok(())
+    }
+
+    /// Adds one row of a stream, and gives those of its tasks that are to run. A bad row's tasks fail.
+    pub(super) fn add_streamed_row(&mut self, row: Row) -> Result<Vec<Task>, JobError> {
+        let earlier_run = self.earlier_run.clone();
+        let earlier_run = earlier_run.as_ref().map(|archive| archive.lock());
+        let (row, problem) = self.register(row, earlier_run.as_deref())?;
+        let mut tasks = Vec::new();
+        for (_, id) in self.tasks_of(&row) {
+            let Some(mode) = self.planner.decide(&row, &id, earlier_run.as_deref())? else { continue };
+            let task = match &problem {
+                Some(problem) => {
+                    let error = TaskError::bad_task(format!("line {}: {problem}", row.line));
+                    Task::new("").agent(self.task_factory.name()).input(row.fields.clone()).failing(error)
+                }
+                None => self.task(row.fields.clone()),
+            };
+            tasks.push(self.planner.prepare(task, &id, mode));
+        }
+        Ok(tasks)
     }
 
     /// The next few queued tasks. Empty once there are no more.
@@ -191,7 +192,7 @@ impl Index {
         let mut tasks = Vec::new();
         for row in self.rows.next_page()? {
             let fields = serde_json::from_str(&row.fields).map_err(JobError::new)?;
-            tasks.push(with_mode(self.task(fields).id(row.id), row.mode));
+            tasks.push(self.planner.prepare(self.task(fields), &row.id, row.mode));
         }
         Ok(tasks)
     }
@@ -203,36 +204,60 @@ impl Index {
         }
     }
 
-    /// Gives the row its position and a unique id, and finds what is wrong with it.
-    fn register(&mut self, row: Row) -> Result<CheckedRow, JobError> {
-        self.position += 1;
-        let mut row = self.check(row);
-        while !self.rows.insert(self.position, &row.id, row.line)? {
-            if row.problem.is_none() {
-                let first_line = self.rows.line_of(&row.id)?;
-                row.problem = Some(format!("the id `{}` is repeated; it is also on line {first_line}", row.id));
-            }
-            row.id = format!("{}#{}", row.id, self.position);
-        }
-        self.add_columns(&row.fields);
-        Ok(row)
+    /// The position in the index, counting from one, and the id of each of a row's tasks.
+    fn tasks_of(&self, row: &CheckedRow) -> Vec<(u64, String)> {
+        let repeats = self.planner.rules.repeats;
+        let first = (row.number - 1) * u64::from(repeats.count()) + 1;
+        (first..).zip(repeats.task_ids(&row.id)).collect()
     }
 
-    /// A row without a usable id is named by its position.
-    fn check(&self, row: Row) -> CheckedRow {
-        let mut checked =
-            CheckedRow { id: self.position.to_string(), line: row.line, fields: Value::Null, problem: None };
+    /// Gives the row its number and a unique id, and finds what is wrong with it.
+    fn register(&mut self, row: Row, earlier_run: Option<&Archive>) -> Result<(CheckedRow, Option<String>), JobError> {
+        self.row_count += 1;
+        let (mut row, size) = self.check(row);
+        let (size, mut problem) = match size {
+            Ok(size) => (size, None),
+            Err(problem) => (0, Some(problem)),
+        };
+        self.prompt_bytes += size;
+        if self.has_float_ids
+            && let Some(archive) = earlier_run
+        {
+            row.id = archive.id_as_stored(row.id)?;
+        }
+        while let Some(first_line) = self.insert(&row, size)? {
+            problem.get_or_insert(format!("the id `{}` is repeated; it is also on line {first_line}", row.id));
+            row.id = format!("{}#{}", row.id, row.number);
+        }
+        self.add_columns(&row.fields);
+        Ok((row, problem))
+    }
+
+    /// If the row's id is taken, adds nothing and gives the line that has it.
+    fn insert(&mut self, row: &CheckedRow, size: u64) -> Result<Option<u64>, JobError> {
+        for (position, id) in self.tasks_of(row) {
+            if !self.rows.insert(position, &id, row.line, size)? {
+                return Ok(Some(self.rows.line_of(&id)?));
+            }
+            self.planner.see(&row.id, &id);
+        }
+        Ok(None)
+    }
+
+    /// Gives the size of its prompt too, or its problem. A row without a usable id is named by its number.
+    fn check(&self, row: Row) -> (CheckedRow, Result<u64, String>) {
+        let mut checked = CheckedRow::new(self.row_count, self.row_count.to_string(), row.line, Value::Null);
         match row.fields {
             Ok(fields) => checked.fields = fields,
-            Err(problem) => return CheckedRow { problem: Some(problem), ..checked },
+            Err(problem) => return (checked, Err(problem)),
         }
-        match id_of(&checked.fields) {
+        match row.id {
             Ok(Some(id)) => checked.id = id,
             Ok(None) => {}
-            Err(problem) => return CheckedRow { problem: Some(problem), ..checked },
+            Err(problem) => return (checked, Err(problem)),
         }
-        checked.problem = self.task_factory.check(&checked.fields).err();
-        checked
+        let size = self.task_factory.size(&checked.fields);
+        (checked, size)
     }
 
     fn add_columns(&mut self, fields: &Value) {
@@ -242,50 +267,5 @@ impl Index {
                 self.columns.insert(column.clone());
             }
         }
-    }
-
-    /// Counts the row, and says how it is to run, if at all.
-    fn decide(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<Option<RunMode>, JobError> {
-        let stored = match earlier_run {
-            Some(archive) => archive.stored_task(&row.id)?,
-            None => None,
-        };
-        let is_changed = stored.is_some_and(|stored| stored.fingerprint != fingerprint(&row.fields));
-        if is_changed && !self.rules.accept_changes {
-            let CheckedRow { id, line, .. } = row;
-            let what = format!("{}, line {line}: the row of task `{id}` has changed since it ran", self.source);
-            return Err(changed_error(&what));
-        }
-        if self.rules.limit.is_some_and(|limit| self.position > limit) {
-            return Ok(None);
-        }
-        let mut restarts_if_open = false;
-        if is_changed && let Some(archive) = earlier_run {
-            archive.set_fingerprint(&row.id, fingerprint(&row.fields))?;
-            // A task that may have had an effect goes on as it began, so that the effect is not repeated.
-            restarts_if_open = !has_started_a_call(archive, &row.id)?;
-        }
-        self.within_limit += 1;
-        let Some(StoredTask { state, .. }) = stored else { return Ok(Some(RunMode::New)) };
-        match state {
-            TaskState::Open if restarts_if_open => return Ok(Some(RunMode::Restart)),
-            TaskState::Open => return Ok(Some(RunMode::Continue)),
-            TaskState::Failed(kind) if self.rules.retries(kind) => return Ok(Some(RunMode::Restart)),
-            TaskState::Failed(_) | TaskState::Deleted => self.counts.lock().failed_before += 1,
-            TaskState::Completed => self.counts.lock().completed_before += 1,
-        }
-        Ok(None)
-    }
-}
-
-fn has_started_a_call(archive: &Archive, task: &str) -> Result<bool, JobError> {
-    Ok(archive.records(task)?.iter().any(|record| matches!(record.event, Event::CallStarted { .. })))
-}
-
-fn with_mode(task: Task, mode: RunMode) -> Task {
-    match mode {
-        RunMode::New => task.known_to_be_new(),
-        RunMode::Continue => task,
-        RunMode::Restart => task.restart(),
     }
 }

@@ -1,19 +1,26 @@
 //! One run of a job over a task file: checked first, continued from its store, and put in order at the end.
 
 mod audit;
+mod bad_rows;
 mod checks;
 mod digest;
 mod executor;
 mod feed;
 mod files;
 mod index;
+mod planner;
+mod projection;
+mod redo;
 mod rehearsal;
+mod rules;
 mod run;
 mod sink;
 mod stall;
 mod summary;
+mod tally;
 
-use std::path::PathBuf;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -23,35 +30,31 @@ use self::checks::{Checked, Checks};
 pub(crate) use self::executor::Executor;
 use self::executor::StopOnDrop;
 use self::files::Files;
-use self::index::{Index, Rules};
+use self::index::Index;
+use self::planner::Planner;
+pub use self::redo::Redo;
+use self::redo::RedoNote;
 use self::rehearsal::ModelKinds;
-use self::run::RecordCounter;
+pub use self::rules::Retry;
+use self::rules::{Rules, Sample};
 pub use self::run::Running;
 use self::sink::Sink;
 pub use self::summary::{Ending, Summary};
-use super::fingerprints::Fingerprints;
+use self::tally::Tally;
+use super::quote::TaskSizes;
+use super::scores::Scores;
 use super::task_factory::TaskFactory;
 use super::{JobError, Output, PreparedJob, Tasks};
-use crate::agent::FailureKind;
-use crate::report::Totals;
+use crate::agent::Scoring;
+use crate::report::{FINGERPRINTS_NOTE, Fingerprints, Projection, Repeats, SCORES_NOTE};
+use crate::runtime::Scorer;
 use crate::store::SqliteStore;
 pub(crate) use crate::store::sqlite::CLUSTER_NOTE;
 use crate::store::sqlite::{Archive, with_suffix};
 use crate::usage::Usd;
 
-// The names of the notes that a run leaves in its store for the next.
-const FINGERPRINTS_NOTE: &str = "job";
+/// The name under which a run keeps the name of its output.
 const OUTPUT_NOTE: &str = "output";
-
-/// Which failed tasks run again, from their start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Retry {
-    /// Every one.
-    All,
-    /// Those that failed for this cause.
-    Kind(FailureKind),
-}
 
 /// The settings of one run. With a file as its output the store is that file's name plus `.db`,
 /// and the same batch again continues the job.
@@ -82,6 +85,25 @@ impl Batch {
     /// Runs only the first rows.
     pub fn limit(mut self, rows: u64) -> Self {
         self.rules.limit = Some(rows);
+        self
+    }
+
+    /// Runs only this many rows, chosen at random by their ids. With the same seed, a larger sample includes a
+    /// smaller one.
+    pub fn sample(mut self, rows: u64, seed: u64) -> Self {
+        self.rules.sample = Some(Sample { rows, seed });
+        self
+    }
+
+    /// Runs each row this many times, as the tasks `ID#1`, `ID#2` and so on.
+    pub fn repeat(mut self, times: NonZeroU32) -> Self {
+        self.rules.repeats = Repeats(Some(times.get()));
+        self
+    }
+
+    /// Runs these ended rows again. If it is cut off, the same batch goes on with it and redoes no row twice.
+    pub fn redo(mut self, which: Redo) -> Self {
+        self.rules.redo = Some(which);
         self
     }
 
@@ -136,19 +158,23 @@ impl Batch {
         launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
     ) -> Result<Running, JobError> {
         let Self { tasks, output, store, rules, fresh, write_off } = self;
+        let tasks = tasks.or_id_field(job.id_field());
+        let repeats = rules.repeats;
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let fingerprints = job.fingerprints();
         let checked = blocking({
             let output = output.path().map(PathBuf::from);
             let fingerprints = fingerprints.clone();
             let model_kinds = ModelKinds::of(&job);
+            let scores = job.scores.clone();
             move || {
                 let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
-                Checks { tasks, files, task_factory, rules, fingerprints, model_kinds, fresh }.run()
+                Checks { tasks, files, task_factory, rules, fingerprints, scores, model_kinds, fresh }.run()
             }
         });
         let Checked { index, stream, store, output_name, output_backup } = checked.await?;
-        let counts = Arc::clone(&index.counts);
+        let counts = Arc::clone(&index.planner.counts);
+        let redo = index.planner.redo.as_ref().map(|redo| redo.note);
         let index = Arc::new(Mutex::new(index));
         let written_off = match &store {
             _ if !write_off => None,
@@ -156,13 +182,20 @@ impl Batch {
             None => Some(Usd::ZERO),
         };
 
-        let totals = Arc::new(Mutex::new(Totals::default()));
-        let job = job.configure(|builder| builder.observer(RecordCounter(Arc::clone(&totals))));
+        if let Some(store) = &store {
+            let path = store.path().to_owned();
+            let scores = job.scores.clone();
+            blocking(move || rescore(&path, scores.as_deref())).await?;
+        }
+
+        let totals = Tally::new(repeats);
+        let job = job.with_scores().configure(|builder| builder.observer(totals.clone()));
         let (job, executor) = launch(job, store.clone()).await?;
 
         let opened = async {
             if let Some(store) = &store {
                 write_notes(store, &fingerprints, output_name.as_deref()).await?;
+                write_notes_of_second_pass(store, job.scores(), repeats, redo).await?;
             }
             open_sink(output, Arc::clone(&index), store.as_ref()).await
         };
@@ -202,6 +235,37 @@ async fn write_notes(
     Ok(())
 }
 
+async fn write_notes_of_second_pass(
+    store: &SqliteStore,
+    scores: Option<&Scores>,
+    repeats: Repeats,
+    redo: Option<RedoNote>,
+) -> Result<(), JobError> {
+    store.set_note(SCORES_NOTE, &scores.map_or(0, Scorer::version)).await?;
+    store.set_note(Projection::NOTE, &None::<Projection>).await?;
+    if repeats.0.is_some() {
+        let path = store.path().to_owned();
+        let before = blocking(move || Ok(Repeats::of(&Archive::open(path)?)?)).await?;
+        store.set_note(Repeats::NOTE, &repeats.0.max(before.0)).await?;
+    }
+    if let Some(redo) = redo {
+        store.set_note(RedoNote::NAME, &redo).await?;
+    }
+    Ok(())
+}
+
+/// Renews the scores of the ended tasks, but for those that need a judge. It blocks.
+fn rescore(store: &Path, scores: Option<&Scores>) -> Result<(), JobError> {
+    let archive = Archive::open(store)?;
+    match scores {
+        Some(scores) => {
+            archive.rescore(scores.version(), |line| scores.without_judges(serde_json::from_str(line).ok()?))?
+        }
+        None => archive.rescore(0, |_| Some(Scoring::default()))?,
+    }
+    Ok(())
+}
+
 async fn open_sink(output: Output, index: Arc<Mutex<Index>>, store: Option<&SqliteStore>) -> Result<Sink, JobError> {
     let store_path = store.map(|store| store.path().to_owned());
     blocking(move || {
@@ -211,12 +275,12 @@ async fn open_sink(output: Output, index: Arc<Mutex<Index>>, store: Option<&Sqli
     .await
 }
 
-/// Checks every row, and returns how many there are.
-pub(super) fn check_tasks(task_factory: &TaskFactory, tasks: Tasks) -> Result<u64, JobError> {
-    let mut index = Index::new(task_factory.clone(), Rules::default(), None, tasks.name())?;
+/// Checks every row, and queues none.
+pub(super) fn check_tasks(task_factory: &TaskFactory, tasks: Tasks) -> Result<TaskSizes, JobError> {
+    let rules = Rules { limit: Some(0), ..Rules::default() };
+    let mut index = Index::new(task_factory.clone(), Planner::new(rules, tasks.name(), None, None), None)?;
     index.add_file(tasks)?;
-    let counts = *index.counts.lock();
-    Ok(counts.total.unwrap_or(0))
+    Ok(index.sizes())
 }
 
 async fn blocking<T: Send + 'static>(

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::agent::Event;
-use crate::job::fingerprints::Fingerprints;
+use crate::agent::{Agent, Event};
 use crate::job::models::is_simulated;
 use crate::job::{JobError, PreparedJob};
+use crate::report::Fingerprints;
 use crate::store::Archive;
 use crate::store::sqlite::JournalCursor;
 use crate::store::sqlite::format::fingerprint;
@@ -21,9 +21,10 @@ pub(super) struct ModelKinds {
 
 impl ModelKinds {
     pub(super) fn of(job: &PreparedJob) -> Self {
+        let models = || job.agents.iter().flat_map(Agent::members);
         Self {
-            simulated: job.agents.iter().any(|agent| is_simulated(&agent.model.name)),
-            real: job.agents.iter().any(|agent| !is_simulated(&agent.model.name)),
+            simulated: models().any(|model| is_simulated(&model.name)),
+            real: models().any(|model| !is_simulated(&model.name)),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The run itself: submits tasks, passes results on, and decides when it is over.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -16,16 +17,20 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::audit::FinalOutput;
 use super::executor::StopOnDrop;
-use super::index::{Counts, Index};
+use super::index::Index;
+use super::planner::Counts;
+use super::projection::{Pace, project};
+use super::redo::RedoNote;
 use super::sink::{Sink, WrittenFile};
 use super::stall::Stall;
+use super::tally::Tally;
 use super::{Ending, Executor, Summary, blocking, feed};
-use crate::agent::{Observer, Record, TaskResult};
+use crate::agent::TaskResult;
 use crate::job::{JobError, PreparedJob, Tasks};
 use crate::limit::{Control, ControlError, StopReason};
-use crate::report::{Progress, Totals};
+use crate::report::{Progress, Projection, ScoreSummary, ScoreTotals};
 use crate::runtime::{Task, Unfinished, results_first};
-use crate::store::SqliteStore;
+use crate::store::{Archive, SqliteStore};
 use crate::usage::Usd;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -50,7 +55,7 @@ pub struct Running {
     /// The tasks, if they are read as the run goes. Those of a file are in the index already.
     pub(super) stream: Option<Tasks>,
     pub(super) sink: Sink,
-    pub(super) totals: Arc<Mutex<Totals>>,
+    pub(super) totals: Tally,
     pub(super) output_name: Option<String>,
     pub(super) output_backup: Option<PathBuf>,
     pub(super) written_off: Option<Usd>,
@@ -70,6 +75,11 @@ impl Running {
     /// What was written off before this run, if that was asked for.
     pub(crate) fn written_off(&self) -> Option<Usd> {
         self.written_off
+    }
+
+    /// The ended tasks that this run only takes to a judge.
+    pub(crate) fn to_judge(&self) -> u64 {
+        self.counts.lock().to_judge
     }
 
     /// Where the job stands before this run.
@@ -105,7 +115,7 @@ impl Running {
             let _store = store;
             sink.drain(to_write)
         }));
-        let tasks = feed::spawn(index, stream);
+        let tasks = feed::spawn(Arc::clone(&index), stream);
 
         let run_to_end = async {
             let cut_short = run.run_tasks(tasks, &results, &mut on_progress).await;
@@ -129,7 +139,7 @@ impl Running {
             }
             Err(error) => Ending::Broken(error.to_string()),
         };
-        run.close(ending, output_backups).await
+        run.close(ending, index, output_backups).await
     }
 }
 
@@ -139,22 +149,13 @@ impl fmt::Debug for Running {
     }
 }
 
-/// Adds a run's records to its totals. The run adds the results, since observers do not see those of unfinished tasks.
-pub(super) struct RecordCounter(pub(super) Arc<Mutex<Totals>>);
-
-impl Observer for RecordCounter {
-    fn on_record(&self, task: &str, _: usize, record: &Record) {
-        self.0.lock().add_record(task, record);
-    }
-}
-
 /// A run in progress. Submitting and collecting go on at once, so both share it.
 struct Run {
     job: PreparedJob,
     executor: Arc<dyn Executor>,
     store: Option<SqliteStore>,
     counts: Arc<Mutex<Counts>>,
-    totals: Arc<Mutex<Totals>>,
+    totals: Tally,
     started: Instant,
     spent_before: Usd,
     /// Why the run stopped its executor, if it did so before anything else.
@@ -169,7 +170,7 @@ impl Run {
         executor: Arc<dyn Executor>,
         store: Option<SqliteStore>,
         counts: Arc<Mutex<Counts>>,
-        totals: Arc<Mutex<Totals>>,
+        totals: Tally,
     ) -> Self {
         Self {
             started: Instant::now(),
@@ -258,7 +259,7 @@ impl Run {
     }
 
     async fn handle_result(&self, result: TaskResult, results: &mpsc::Sender<TaskResult>) {
-        self.totals.lock().add_result(&result);
+        self.totals.lock().totals.add_result(&result);
         if let Some(max_rate) = self.job.job.file.job.max_failure_rate
             && self.failure_rate_exceeds(max_rate)
         {
@@ -271,7 +272,7 @@ impl Run {
     }
 
     fn failure_rate_exceeds(&self, max_rate: f64) -> bool {
-        let totals = self.totals.lock();
+        let totals = &self.totals.lock().totals;
         let count = totals.ended.count();
         count >= SAMPLE_FOR_FAILURE_RATE && totals.ended.failed() as f64 / count as f64 > max_rate
     }
@@ -336,16 +337,42 @@ impl Run {
         }
     }
 
+    /// The scores of all runs, and the projection if any row is left.
+    async fn sum_up(&self, store: &SqliteStore, index: Arc<Mutex<Index>>) -> Result<JobFigures, JobError> {
+        let pace = Pace::of(&self.job, &self.totals.lock().totals, self.started.elapsed());
+        let path = store.path().to_owned();
+        let progress = self.progress();
+        blocking(move || {
+            let archive = Archive::open(path)?;
+            let index = index.lock();
+            let all_tasks = index.row_count * u64::from(index.planner.rules.repeats.count());
+            let has_rows_left = progress.completed + progress.failed < all_tasks;
+            let projection = if has_rows_left { project(&index, &archive, &pace)? } else { None };
+            Ok(JobFigures { scores: ScoreTotals::of(&archive)?.summaries(), projection })
+        })
+        .await
+    }
+
     /// Notes in the store that the run is over, closes it, and sums up.
-    async fn close(self, ending: Ending, output_backups: Vec<PathBuf>) -> Summary {
+    async fn close(self, ending: Ending, index: Arc<Mutex<Index>>, output_backups: Vec<PathBuf>) -> Summary {
         let progress = Progress { at: 0, ..self.progress() };
+        let elapsed = self.started.elapsed();
+        let mut figures = JobFigures { scores: self.totals.lock().scores.clone().summaries(), projection: None };
         if let Some(store) = &self.store {
+            // Errors are ignored, since a store that cannot be used has ended the run already.
+            if ending == Ending::Finished && index.lock().planner.redo.is_some() {
+                let _ = store.set_note(RedoNote::NAME, &None::<RedoNote>).await;
+            }
+            figures = self.sum_up(store, index).await.unwrap_or(figures);
+            let _ = store.set_note(Projection::NOTE, &figures.projection).await;
             let _ = store.set_note(Progress::NOTE, &progress).await;
             store.close().await;
         }
-        let totals = std::mem::take(&mut *self.totals.lock());
+        let totals = std::mem::take(&mut self.totals.lock().totals);
         Summary {
             ending,
+            scores: figures.scores,
+            projection: figures.projection,
             spent_usd: progress.stats.spent_usd - self.spent_before,
             progress,
             failures: totals.ended.failures,
@@ -354,9 +381,14 @@ impl Run {
             cost_estimated: totals.ended.is_estimated,
             cache_saving_usd: totals.cache_saving_usd,
             output_backups,
-            elapsed: self.started.elapsed(),
+            elapsed,
         }
     }
+}
+
+struct JobFigures {
+    scores: BTreeMap<String, ScoreSummary>,
+    projection: Option<Projection>,
 }
 
 /// This run's progress, with the tasks that ended in earlier runs added.
@@ -364,20 +396,22 @@ fn progress(
     job: &PreparedJob,
     executor: &dyn Executor,
     counts: &Mutex<Counts>,
-    totals: &Mutex<Totals>,
+    totals: &Tally,
     elapsed: Duration,
 ) -> Progress {
     // Read before the totals are locked, since every task needs that lock.
     let stats = executor.stats();
     let rows = *counts.lock();
 
-    let totals = totals.lock();
+    let sums = totals.lock();
+    let totals = &sums.totals;
     let unpriced = job.is_unpriced() || totals.ended.is_unpriced;
     let mut progress = Progress::new(&totals.ended, elapsed, job.budget(), unpriced, stats);
     progress.total = rows.total;
     progress.completed += rows.completed_before;
     progress.failed += rows.failed_before;
     progress.failed_calls = totals.failed_calls();
+    progress.scores = sums.scores.means();
     progress.projected_usd = progress.projection(&totals.ended);
     progress
 }

@@ -13,8 +13,9 @@ use tokio::sync::mpsc;
 use super::digest::{Digest, DigestedFile};
 use super::files::back_up;
 use super::index::Index;
+use super::planner::Planner;
 use crate::agent::TaskResult;
-use crate::job::results::{Format, ResultWriter, Target};
+use crate::job::results::{Fields, Format, ResultWriter, Target};
 use crate::job::{JobError, Output};
 use crate::store::sqlite::{Archive, TaskFilter, follow_links, with_suffix};
 
@@ -44,7 +45,7 @@ pub(super) struct WrittenFile {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Selection {
     All,
-    /// Not those of tasks that are about to run again, which a crash would leave stale.
+    /// Not those of tasks that are about to run again or be judged, which a crash would leave stale.
     Lasting,
 }
 
@@ -61,14 +62,15 @@ impl Sink {
                 (Some(path), writer)
             }
             Target::Stream(stream, format) => {
-                let writer = ResultWriter::new(stream, format, &IndexSet::new(), &[]);
+                let writer =
+                    ResultWriter::new(stream, format, Fields { input: &IndexSet::new(), answer: &[], scores: &[] });
                 let mut writer = writer.map_err(|error| unwritable(None, &error))?;
                 start_stream(&mut writer, earlier)?;
                 (None, writer)
             }
         };
-        // Rows that are yet to be read will change a file's order and its columns, and a retry may never start.
-        let needs_rewrite = !locked.is_complete() || !locked.rules.retry.is_empty();
+        // Rows that are yet to be read will change a file's order and its columns, and a queued task may never start.
+        let needs_rewrite = !locked.planner.is_finished() || locked.rows.has_queued()?;
         drop(locked);
         Ok(Self { path, writer, digest, needs_rewrite, index, archive })
     }
@@ -129,9 +131,9 @@ fn rewrite_file(
         file.set_permissions(old.permissions()).map_err(failed)?;
     }
     let file = DigestedFile { file, digest: digest.clone() };
-    let answer_fields = &index.task_factory.answer_fields;
-    let mut writer =
-        ResultWriter::new(Box::new(file), Format::of(path)?, &index.columns, answer_fields).map_err(failed)?;
+    let scores = index.planner.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
+    let fields = Fields { input: &index.columns, answer: &index.task_factory.answer_fields, scores: &scores };
+    let mut writer = ResultWriter::new(Box::new(file), Format::of(path)?, fields).map_err(failed)?;
     if let Some(results) = results {
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
         let written = results.for_each_in_input(|line| writer.write(line).map_err(failed))?;
@@ -164,14 +166,14 @@ impl Results<'_> {
     fn for_each_in_input(self, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<u64, JobError> {
         let rows = &self.index.rows;
         let mut found = 0;
-        rows.for_each_id(|id| -> Result<(), JobError> {
+        rows.for_each_task(|id, _| -> Result<(), JobError> {
             let line = match self.archive {
                 Some(archive) => archive.result_line(id)?,
                 None => rows.result_line(id)?,
             };
             let Some(line) = line else { return Ok(()) };
             found += 1;
-            if self.selection == Selection::All || !rows.runs_from_start(id)? {
+            if self.selection == Selection::All || !rows.is_queued(id)? {
                 visit(&line)?;
             }
             Ok(())
@@ -209,7 +211,9 @@ impl Results<'_> {
 
     /// Whether a stream may yet bring this result's row, and run it again.
     fn may_be_retried(self, result: &TaskResult) -> bool {
-        !self.index.is_complete() && result.error.as_ref().is_some_and(|error| self.index.rules.retries(error.kind))
+        let Planner { rules, redo, .. } = &self.index.planner;
+        let is_retried = result.error.as_ref().is_some_and(|error| rules.retries(error.kind));
+        !self.index.planner.is_finished() && (is_retried || redo.is_some())
     }
 }
 

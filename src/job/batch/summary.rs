@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::limit::StopReason;
-use crate::report::{FailureGroup, Progress, ToolTotals};
+use crate::report::{FailureGroup, Progress, Projection, ScoreSummary, ToolTotals};
 use crate::usage::{Usage, Usd};
 
 /// Why a run is over.
@@ -35,6 +35,10 @@ pub struct Summary {
     pub ending: Ending,
     /// Where the job stands.
     pub progress: Progress,
+    /// The scores of all ended rows, by name.
+    pub scores: BTreeMap<String, ScoreSummary>,
+    /// The whole job, if rows are left and there is a store.
+    pub projection: Option<Projection>,
     /// This run's failed tasks, largest group first.
     pub failures: Vec<FailureGroup>,
     /// This run's calls, by tool. A task can complete although its calls failed.

@@ -1,4 +1,4 @@
-//! The keys of `[agents]` and `[workflows]`.
+//! The keys of `[agents]`, `[workflows]` and `[scores]`.
 
 use std::path::PathBuf;
 
@@ -80,6 +80,17 @@ pub(in crate::job) struct RepeatTable {
     pub(in crate::job) steps: Vec<String>,
     pub(in crate::job) until: String,
     pub(in crate::job) max: u32,
+}
+
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub(in crate::job) struct ScoreTable {
+    pub(in crate::job) value: Option<String>,
+    pub(in crate::job) on_failure: f64,
+    pub(in crate::job) agent: Option<String>,
+    pub(in crate::job) prompt: Option<String>,
+    pub(in crate::job) tool: Option<String>,
+    pub(in crate::job) arguments: Option<Map<String, Value>>,
 }
 
 /// One model, or the members of a pool.

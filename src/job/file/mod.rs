@@ -56,6 +56,7 @@ pub(super) struct JobFile {
     pub(super) job: JobTable,
     pub(super) agents: IndexMap<String, AgentTable>,
     pub(super) workflows: IndexMap<String, WorkflowTable>,
+    pub(super) scores: IndexMap<String, ScoreTable>,
     pub(super) providers: IndexMap<String, ProviderTable>,
     pub(super) models: IndexMap<String, ModelTable>,
     pub(super) tools: IndexMap<String, ToolTable>,

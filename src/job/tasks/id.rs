@@ -83,8 +83,3 @@ fn of_number(id: &Number) -> Result<String, String> {
         _ => Ok(id.to_string()),
     }
 }
-
-/// A task's `id` field, if it has one that is not empty.
-pub(in crate::job) fn id_of(fields: &Value) -> Result<Option<String>, String> {
-    Ids::new(None).of(fields)
-}

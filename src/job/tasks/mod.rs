@@ -21,7 +21,6 @@ use serde_json::{Value, json};
 
 use self::file::{Format, TaskFile};
 use self::id::Ids;
-pub(super) use self::id::id_of;
 use self::sink::Sink;
 use super::JobError;
 
@@ -61,7 +60,6 @@ pub(super) struct Row {
     /// Its fields, or what is wrong with it.
     pub(super) fields: Result<Value, String>,
     /// Its id if it has one, or what is wrong with that.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no caller yet"))]
     pub(super) id: Result<Option<String>, String>,
 }
 
@@ -124,6 +122,12 @@ impl Tasks {
     /// a title that was skipped. A file gives only a few.
     pub fn on_warning(mut self, warn: impl FnMut(&str) + Send + 'static) -> Self {
         self.on_warning = Box::new(warn);
+        self
+    }
+
+    /// Takes the ids from the job's `id_field`, unless another was asked for.
+    pub(super) fn or_id_field(mut self, name: Option<&str>) -> Self {
+        self.options.id_field = self.options.id_field.or(name.map(str::to_owned));
         self
     }
 

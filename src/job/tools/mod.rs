@@ -65,6 +65,11 @@ impl<'a> ToolSetup<'a> {
         Ok(selected.into_values().collect())
     }
 
+    /// What shows that a tool's code has changed, as far as the job file can.
+    pub(super) fn code_version(&self, tool: &str) -> Option<&[String]> {
+        self.job.file.tools.get(tool)?.command.as_deref()
+    }
+
     /// Applies the keys `on_overflow` and `summarize_model` of `table`.
     fn apply_overflow(
         &mut self,

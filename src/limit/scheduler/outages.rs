@@ -77,7 +77,7 @@ impl Scheduler {
         if queue.requests.is_empty() && queue.declared.in_flight == 0 && queue.held.is_empty() {
             queue.health.forget_stale_streak(now);
         }
-        // A server's slots are for the tasks of other models.
+        // On a server the task gives up its slot while it waits, so that tasks of other models can run.
         let keeps_running = self.settings.keeps_running;
         let makes_way = keeps_running || demand.failures >= FAILURES_TO_HOLD;
         match self.prospect(demand.route, now) {
@@ -132,14 +132,22 @@ impl Scheduler {
     }
 
     fn poll_model_outage(&mut self, model: usize, now: Instant, next: &mut NextPoll) {
+        let served_elsewhere_at = self.models.iter().filter_map(|queue| queue.health.last_success_at()).max();
         let queue = &mut self.models[model];
-        let Some(since) = queue.health.failing_since() else { return };
+        let Some(mut since) = queue.health.failing_since() else { return };
         let serves_nothing = queue.health.is_down() || queue.learnt.is_paused(now);
         if !serves_nothing || (queue.requests.is_empty() && queue.held.is_empty()) {
             return;
         }
 
-        let is_wrong_address = !queue.health.has_answered() && !self.settings.keeps_running;
+        // Requests that have a fallback are here only to probe. The job goes on for as long as they are served.
+        let are_probes =
+            queue.held.is_empty() && queue.requests.values().all(|request| request.demand.has_other_models);
+        let mut is_wrong_address = !queue.health.has_answered() && !self.settings.keeps_running;
+        if are_probes && let Some(served_at) = served_elsewhere_at.filter(|&at| at > since) {
+            since = served_at;
+            is_wrong_address = false;
+        }
         let after = self.settings.outage_timeout;
         let deadline = since.checked_add(if is_wrong_address { CONNECT_TIMEOUT.min(after) } else { after });
         if deadline.is_some_and(|deadline| deadline <= now) {

@@ -149,7 +149,7 @@ impl Scheduler {
         if demand.has_fallback && (hint != Hint::Request || is_unusable) {
             Judgement::UseFallback
         } else if is_own_fault || self.settings.keeps_running {
-            // With no job to stop, a wait could only end in the same failure.
+            // A wait decides between failing the task and stopping the job. A server never stops, so it fails now.
             Judgement::BadRequest
         } else if is_unusable || self.stopped.is_some() {
             Judgement::Wait(Duration::ZERO)

@@ -156,7 +156,7 @@ impl Scheduler {
             }
             Arrival::Unread(needs) => (needs.tools, None),
             Arrival::New(needs) => {
-                self.step_back(task);
+                self.return_to_unstarted(task);
                 self.slots.last_guess = needs.cost;
                 (needs.tools, Some(needs.cost))
             }
@@ -169,7 +169,7 @@ impl Scheduler {
         self.slots.set_slot(task, Slot::None);
     }
 
-    pub(in crate::limit) fn step_back(&mut self, task: u64) {
+    pub(in crate::limit) fn return_to_unstarted(&mut self, task: u64) {
         self.slots.set_slot(task, Slot::None);
         self.unstart(task, false);
     }
@@ -261,9 +261,9 @@ impl Scheduler {
             let Some(forecast) = &balance.forecast else { continue };
             let needed = forecast.needed_to_start(cost);
             let is_alone = forecast.started == 0;
-            // With nobody to wait for, a task that cannot stop the job takes its chance.
-            let takes_its_chance = is_alone && balance.when_spent == WhenSpent::FailTask;
-            if !balance.is_capped() || needed <= balance.left().usd || takes_its_chance {
+            // With nobody to wait for, a task that cannot stop the job starts, and fails if the money runs out.
+            let starts_anyway = is_alone && balance.when_spent == WhenSpent::FailTask;
+            if !balance.is_capped() || needed <= balance.left().usd || starts_anyway {
                 continue;
             }
             if node.id() != self.job.id() {

@@ -143,7 +143,7 @@ impl ToolPool {
         Some(CallPermit { _tool: tool, _backend: backend })
     }
 
-    /// A turn that comes during a pause is void, or all that came then would be taken at once.
+    /// A call whose time comes during a pause is paced again, or all such calls would start together after it.
     async fn pace_when_resumed(&self, admission: &Admission) {
         loop {
             admission.until_resumed().await;

@@ -59,6 +59,7 @@ impl Registry {
     pub(super) fn compile(
         agents: &[Agent],
         flows: &[Arc<dyn Flow>],
+        judges: Option<FlowNeeds>,
         scheduler: &mut Scheduler,
     ) -> Result<Self, BuildError> {
         let first = agents.first().map(|agent| &agent.name).or(flows.first().map(|flow| flow.name()));
@@ -79,7 +80,11 @@ impl Registry {
             registry.add_flow(flow, agents, scheduler)?;
         }
         for agent in agents {
-            registry.add_profile(&agent.name, &[(agent.name.to_string(), 1)], &[], agent.cap, agents)?;
+            let profile = registry.profile(&[(agent.name.to_string(), 1)], &[], agent.cap, agents)?;
+            registry.profiles.insert(Arc::clone(&agent.name), profile);
+        }
+        if let Some(judges) = judges {
+            registry.add_judges(&judges, agents, scheduler)?;
         }
 
         let needs_approval = registry.pools.iter().find(|pool| pool.tool.policy.approval);
@@ -126,16 +131,35 @@ impl Registry {
         for (name, _) in &agents {
             check_known(name, team).map_err(invalid)?;
         }
-        for tool in &tools {
-            // A tool step is a branch that starts with its call, and so never asks its model.
+        self.add_callers(&tools, team, scheduler)?;
+        self.add(flow.name(), Entry::Flow { flow: Arc::clone(flow), cap })?;
+        let profile = self.profile(&agents, &tools, cap, team)?;
+        self.profiles.insert(Arc::clone(flow.name()), profile);
+        Ok(())
+    }
+
+    /// Every task is judged, so every task is expected to need what the judges do.
+    fn add_judges(&mut self, judges: &FlowNeeds, team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
+        self.add_callers(&judges.tools, team, scheduler)?;
+        let needs = self.profile(&judges.agents, &judges.tools, judges.cap, team)?;
+        for profile in self.profiles.values_mut() {
+            profile.requests = profile.requests.saturating_add(needs.requests);
+            let tools: BTreeSet<ToolId> = profile.tools.iter().chain(&*needs.tools).copied().collect();
+            profile.tools = tools.into_iter().collect();
+        }
+        Ok(())
+    }
+
+    /// A tool step is a branch that starts with its call, and so never asks its model.
+    fn add_callers(&mut self, tools: &[Tool], team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
+        for tool in tools {
             let name = Self::caller_of(&tool.spec.name);
             if !self.entries.contains_key(name.as_str()) {
                 let caller = Agent::new(name, Scripted::new([]).into_model()).tool(tool.clone());
                 self.add_agent(&caller, team, scheduler)?;
             }
         }
-        self.add(flow.name(), Entry::Flow { flow: Arc::clone(flow), cap })?;
-        self.add_profile(flow.name(), &agents, &tools, cap, team)
+        Ok(())
     }
 
     fn add_tool(
@@ -183,15 +207,14 @@ impl Registry {
         }
     }
 
-    /// Notes what a task of `name` can reach through these agents and tools. Under a cap, all of it needs a price.
-    fn add_profile(
-        &mut self,
-        name: &Arc<str>,
+    /// What a task can reach through these agents and tools. Under a cap, all of it needs a price.
+    fn profile(
+        &self,
         agents: &[(String, u64)],
         tools: &[Tool],
         cap: Spend,
         team: &[Agent],
-    ) -> Result<(), BuildError> {
+    ) -> Result<TaskProfile, BuildError> {
         let reach = Reach::from(agents.iter().map(|(name, _)| name.as_str()), team);
         if cap.usd < Usd::MAX
             && let Some(model) = reach.unpriced_model()
@@ -201,14 +224,12 @@ impl Registry {
         let pools = reach.tools().chain(tools).filter_map(|tool| self.pool(&tool.spec.name));
         let tools: BTreeSet<ToolId> = pools.map(|pool| pool.backend.health.id).collect();
         let requests = agents.iter().map(|(name, runs)| reach::likely_requests(name, team).saturating_mul(*runs));
-        let profile = TaskProfile {
+        Ok(TaskProfile {
             first_agent: agents.first().map(|(name, _)| name.as_str().into()),
             requests: requests.fold(0, u64::saturating_add),
             cap: cap.usd,
             tools: tools.into_iter().collect(),
-        };
-        self.profiles.insert(Arc::clone(name), profile);
-        Ok(())
+        })
     }
 
     /// What a task that begins so is likely to use.

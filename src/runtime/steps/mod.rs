@@ -4,6 +4,7 @@ mod billing;
 mod calls;
 mod context;
 mod hooks;
+mod outcome;
 mod request;
 mod tool_attempts;
 

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::billing::{self, ReplyCost};
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
+use super::outcome::{classify, is_cut_off, names_output_limit};
 use crate::agent::{Conversation, Event, FailureKind, InputSize, TaskError};
 use crate::limit::{
     AttemptHistory, Demand, Failure, FailureClass, Hint, Hold, Refusal, Release, Reservation, RetryDecision, RetryPlan,
@@ -65,6 +66,7 @@ pub(super) async fn request_reply(
         position: None,
         since: Instant::now(),
         waited_for: None,
+        was_requeued: false,
     };
     loop {
         match request.attempt().await? {
@@ -131,6 +133,7 @@ struct PendingRequest<'a> {
     /// When the present wait or attempt began.
     since: Instant,
     waited_for: Option<Wait>,
+    was_requeued: bool,
 }
 
 impl<'a> PendingRequest<'a> {
@@ -203,8 +206,11 @@ impl<'a> PendingRequest<'a> {
         self.record_intent(route, &reservation);
         let unanswered = InterruptGuard { branch, route };
         branch.journal().save().await?;
-        if branch.shared().store.is_some() && reservation.has_lapsed() {
-            unanswered.defuse();
+        // After a stall of the store, the requests that it held up must not leave all at once. They queue again,
+        // but only once, or a store that is always slow would let none leave.
+        if branch.shared().store.is_some() && reservation.has_lapsed() && !self.was_requeued {
+            self.was_requeued = true;
+            unanswered.dismiss();
             self.record_unsent(route, reservation);
             return Ok(Next::ChooseAgain);
         }
@@ -215,7 +221,7 @@ impl<'a> PendingRequest<'a> {
             Ok(Ok(reply)) => {
                 let event = self.settle_reply(route, reservation, reply);
                 let event = self.run_after_hooks(event).await;
-                unanswered.defuse();
+                unanswered.dismiss();
                 self.record(event);
                 return Ok(Next::Done);
             }
@@ -226,14 +232,14 @@ impl<'a> PendingRequest<'a> {
                 if let Some(own) = branch.timeout
                     && timeout < provider_timeout
                 {
-                    unanswered.defuse();
+                    unanswered.dismiss();
                     self.settle_failure(position, reservation, &error, FailureClass::Unrelated);
                     return Err(TaskError::timed_out(own).into());
                 }
                 error
             }
         };
-        unanswered.defuse();
+        unanswered.dismiss();
         self.after_failure(position, reservation, &error)
     }
 
@@ -450,40 +456,6 @@ impl<'a> PendingRequest<'a> {
     }
 }
 
-fn classify(error: &ModelError) -> FailureClass {
-    use ModelErrorKind as Kind;
-    match error.kind {
-        Kind::RateLimited => FailureClass::RateLimited,
-        Kind::Overloaded => FailureClass::Overloaded,
-        Kind::Unreachable => FailureClass::Unreachable,
-        Kind::Failed if error.timed_out => FailureClass::TimedOut,
-        Kind::Failed | Kind::Interrupted => FailureClass::Failed,
-        Kind::Rejected => FailureClass::Rejected(Hint::Request),
-        Kind::Unusable if error.is_ambiguous => FailureClass::Rejected(Hint::Either),
-        Kind::Unusable => FailureClass::Rejected(Hint::Account),
-        Kind::ContextOverflow | Kind::StaleReasoning | Kind::NotSent => FailureClass::Unrelated,
-    }
-}
-
-/// Whether the output `limit` ended a reply, and not the model or a lower limit of the provider's.
-fn is_cut_off(reply: &Reply, limit: u64) -> bool {
-    let used = reply.usage.map_or(limit, |usage| usage.output_tokens);
-    // Some servers say that a reply has ended although its last call is cut short.
-    let has_broken_call = || {
-        let last = reply.calls().last();
-        last.is_some_and(|call| serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_err())
-    };
-    match reply.stop {
-        Stop::Length => used >= limit / 2,
-        _ => used >= limit && has_broken_call(),
-    }
-}
-
-/// A provider may refuse a low limit, as when it is below a budget for reasoning.
-fn names_output_limit(message: &str) -> bool {
-    ["max_tokens", "max_completion_tokens", "max_output_tokens"].iter().any(|name| message.contains(name))
-}
-
 /// Records a request as interrupted if it is dropped between its intent and its outcome. Its [`Reservation`]
 /// is then dropped too, so the journal and the scheduler both have it in doubt.
 struct InterruptGuard<'a> {
@@ -492,7 +464,7 @@ struct InterruptGuard<'a> {
 }
 
 impl InterruptGuard<'_> {
-    fn defuse(self) {
+    fn dismiss(self) {
         std::mem::forget(self);
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::context::StepContext;
 use crate::agent::{CallFault, Event, FailureKind, TaskError};
-use crate::limit::{AttemptHistory, Blame, Failure, FailureClass, Release, TURN_LAPSES_AFTER};
+use crate::limit::{ADMISSION_LIFETIME, AttemptHistory, Blame, Failure, FailureClass, Release};
 use crate::retry::backoff;
 use crate::runtime::actors::{CallPermit, ToolPool, WorkerError};
 use crate::runtime::halt::Halt;
@@ -190,7 +190,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
             // The turn's other calls get to record their start too, and share the write.
             tokio::task::yield_now().await;
             branch.journal().save().await?;
-            if paced_at.is_some_and(|at| at.elapsed() > TURN_LAPSES_AFTER) {
+            if paced_at.is_some_and(|at| at.elapsed() > ADMISSION_LIFETIME) {
                 // Its start is recorded, so it runs even if the runtime stops meanwhile.
                 Box::pin(pool.pace(admission)).await;
             }

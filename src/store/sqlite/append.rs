@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension};
 use super::error::FileError;
 use super::format::{checksum, fingerprint};
 use super::queries;
-use crate::agent::{Charge, Event, Record, Start, TaskState};
+use crate::agent::{Charge, Event, JUDGE_PREFIX, Record, Scoring, Start, TaskState};
 use crate::store::Append;
 
 /// Where a task's next append goes.
@@ -85,7 +85,9 @@ impl EncodedAppend {
         };
         let mut indexed = append.records;
         indexed.retain(|record| {
-            record.task_start().is_some() || matches!(record.event, Event::Asked { .. } | Event::Decided { .. })
+            record.task_start().is_some()
+                || starts_judge(record)
+                || matches!(record.event, Event::Asked { .. } | Event::Decided { .. } | Event::Scored(_))
         });
         Ok(Self { task: append.task, change, position: append.position, count, json, indexed, result })
     }
@@ -118,6 +120,14 @@ impl EncodedAppend {
     fn index_records(&self, db: &Connection, mut key: Option<i64>) -> Result<i64, FileError> {
         for record in &self.indexed {
             match &record.event {
+                Event::Started(_) if starts_judge(record) => {
+                    db.prepare_cached("UPDATE tasks SET scored = NULL WHERE key = ?")?.execute([key])?;
+                }
+                Event::Scored(scoring) => {
+                    if let Some(key) = key {
+                        keep_scores(db, key, scoring)?;
+                    }
+                }
                 Event::Started(start) => key = Some(start_task(db, key, &self.task, start, record.at)?),
                 Event::Asked { approval, .. } => {
                     let row = (&approval.id, key, serde_json::to_string(approval)?);
@@ -133,6 +143,21 @@ impl EncodedAppend {
     }
 }
 
+fn starts_judge(record: &Record) -> bool {
+    matches!(record.event, Event::Started(_))
+        && record.thread.as_ref().is_some_and(|path| path.starts_with(JUDGE_PREFIX))
+}
+
+pub(super) fn keep_scores(db: &Connection, key: i64, scoring: &Scoring) -> Result<(), FileError> {
+    db.prepare_cached("UPDATE tasks SET scored = ? WHERE key = ?")?.execute((scoring.version, key))?;
+    if scoring.scores.is_empty() {
+        db.prepare_cached("DELETE FROM scores WHERE task = ?")?.execute([key])?;
+    } else {
+        db.prepare_cached("REPLACE INTO scores VALUES (?, ?)")?.execute((key, serde_json::to_string(scoring)?))?;
+    }
+    Ok(())
+}
+
 fn find_end(db: &Connection, task: &str) -> Result<Option<JournalEnd>, FileError> {
     let mut select = db.prepare_cached(
         "SELECT key, (SELECT coalesce(max(position + count), 0) FROM journal WHERE task = key) FROM tasks WHERE id = ?",
@@ -140,13 +165,14 @@ fn find_end(db: &Connection, task: &str) -> Result<Option<JournalEnd>, FileError
     Ok(select.query_row([task], |row| Ok(JournalEnd { key: row.get(0)?, length: row.get(1)? })).optional()?)
 }
 
-/// Returns the task's key. A task that starts over keeps its key, and loses its result and its approvals.
+/// Returns the task's key. A task that starts over keeps its key, and loses its result, scores and approvals.
 fn start_task(db: &Connection, key: Option<i64>, task: &str, start: &Start, at: u64) -> Result<i64, FileError> {
     let row = (key, task, &start.agent, &start.session, &start.owner, fingerprint(&start.input), at, TaskState::Open);
-    db.prepare_cached("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(row)?;
+    db.prepare_cached("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)")?.execute(row)?;
     let Some(key) = key else { return Ok(db.last_insert_rowid()) };
     queries::raise_revision(db)?;
     db.prepare_cached("DELETE FROM results WHERE task = ?")?.execute([key])?;
+    db.prepare_cached("DELETE FROM scores WHERE task = ?")?.execute([key])?;
     db.prepare_cached("DELETE FROM approvals WHERE task = ?")?.execute([key])?;
     Ok(key)
 }

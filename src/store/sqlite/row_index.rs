@@ -6,7 +6,8 @@ use rusqlite::{Connection, OptionalExtension, Result};
 /// Nothing here outlives the process, so it is all one transaction that is never committed.
 const SCHEMA: &str = "
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8000;
-    CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, line INTEGER NOT NULL);
+    CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, line INTEGER NOT NULL, size INTEGER);
+    CREATE TABLE candidates (number INTEGER PRIMARY KEY, rank INTEGER, id TEXT, line INTEGER, fingerprint, fields TEXT);
     CREATE TABLE queue (turn INTEGER PRIMARY KEY, id TEXT NOT NULL, mode INTEGER NOT NULL, fields TEXT NOT NULL);
     CREATE TABLE results (id TEXT PRIMARY KEY, line TEXT NOT NULL);
     BEGIN";
@@ -44,6 +45,16 @@ pub(crate) struct QueuedRow {
     pub(crate) fields: String,
 }
 
+/// A row that may be in a sample.
+pub(crate) struct Candidate {
+    pub(crate) number: u64,
+    pub(crate) id: String,
+    pub(crate) line: u64,
+    pub(crate) fingerprint: i64,
+    /// As JSON.
+    pub(crate) fields: String,
+}
+
 /// Every row's id, a queue of the rows that are to run, and results.
 pub(crate) struct RowIndex {
     db: Connection,
@@ -59,10 +70,10 @@ impl RowIndex {
         Ok(Self { db, last_turn: 0 })
     }
 
-    /// Adds a row. Returns false, and adds nothing, if its id is taken.
-    pub(crate) fn insert(&self, position: u64, id: &str, line: u64) -> Result<bool> {
-        let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)")?;
-        Ok(insert.execute((position, id, line))? == 1)
+    /// Adds a task, with the `size` of its prompt. Returns false, and adds nothing, if its id is taken.
+    pub(crate) fn insert(&self, position: u64, id: &str, line: u64, size: u64) -> Result<bool> {
+        let mut insert = self.db.prepare_cached("INSERT OR IGNORE INTO rows VALUES (?, ?, ?, ?)")?;
+        Ok(insert.execute((position, id, line, size))? == 1)
     }
 
     /// The line of the task file that a known row is on.
@@ -74,16 +85,35 @@ impl RowIndex {
         self.db.prepare_cached("SELECT 1 FROM rows WHERE id = ?")?.exists([id])
     }
 
-    /// Visits the ids in input order.
-    pub(crate) fn for_each_id<E: From<rusqlite::Error>>(
+    /// Visits the id and the size of each task, in input order.
+    pub(crate) fn for_each_task<E: From<rusqlite::Error>>(
         &self,
-        mut visit: impl FnMut(&str) -> Result<(), E>,
+        mut visit: impl FnMut(&str, u64) -> Result<(), E>,
     ) -> Result<(), E> {
-        let mut select = self.db.prepare("SELECT id FROM rows ORDER BY position")?;
-        for id in select.query_map([], |row| row.get::<_, String>(0))? {
-            visit(&id?)?;
+        let mut select = self.db.prepare("SELECT id, size FROM rows ORDER BY position")?;
+        for task in select.query_map([], |row| Ok((row.get::<_, String>(0)?, row.get(1)?)))? {
+            let (id, size) = task?;
+            visit(&id, size)?;
         }
         Ok(())
+    }
+
+    pub(crate) fn add_candidate(&self, rank: i64, row: &Candidate) -> Result<()> {
+        let mut insert = self.db.prepare_cached("INSERT INTO candidates VALUES (?, ?, ?, ?, ?, ?)")?;
+        insert.execute((row.number, rank, &row.id, row.line, row.fingerprint, &row.fields))?;
+        Ok(())
+    }
+
+    /// The first candidate after the row with the number `after` whose rank is at most `highest_rank`.
+    pub(crate) fn next_candidate(&self, after: u64, highest_rank: i64) -> Result<Option<Candidate>> {
+        const NEXT: &str = "
+            SELECT number, id, line, fingerprint, fields FROM candidates WHERE number > ? AND rank <= ?
+            ORDER BY number LIMIT 1";
+        let read = |row: &rusqlite::Row<'_>| {
+            let (number, id, line, fingerprint, fields) = row.try_into()?;
+            Ok(Candidate { number, id, line, fingerprint, fields })
+        };
+        self.db.prepare_cached(NEXT)?.query_row((after, highest_rank), read).optional()
     }
 
     /// Queues the row at `position`, which counts from one. Rows that continue go first, then input order.
@@ -97,9 +127,13 @@ impl RowIndex {
         Ok(())
     }
 
-    /// Whether a row has been queued to run from its start.
-    pub(crate) fn runs_from_start(&self, id: &str) -> Result<bool> {
-        const QUEUED: &str = "SELECT 1 FROM rows JOIN queue ON turn = position + ? WHERE rows.id = ?";
+    pub(crate) fn has_queued(&self) -> Result<bool> {
+        self.db.prepare("SELECT 1 FROM queue")?.exists([])
+    }
+
+    pub(crate) fn is_queued(&self, id: &str) -> Result<bool> {
+        const QUEUED: &str =
+            "SELECT 1 FROM rows CROSS JOIN queue ON turn IN (position, position + ?) WHERE rows.id = ?";
         self.db.prepare_cached(QUEUED)?.exists((AFTER_CONTINUED, id))
     }
 

@@ -14,3 +14,15 @@ CREATE TABLE controls (
     answered   INTEGER NOT NULL DEFAULT 0,
     refusal    TEXT
 );
+
+-- The version of the definitions by which a task was scored. Zero stands for none, and null for a judge at work.
+ALTER TABLE tasks ADD COLUMN scored INTEGER DEFAULT 0;
+-- The scores of each ended task that has any, so that they are summed up without reading its line.
+CREATE TABLE scores (task INTEGER PRIMARY KEY, scoring TEXT NOT NULL);
+
+-- Each version of an agent's system prompt and tools, which no journal repeats.
+CREATE TABLE declarations (
+    agent        TEXT NOT NULL,
+    after_append INTEGER NOT NULL,  -- the rowid of the journal's last row before it applied
+    declaration  TEXT NOT NULL
+);

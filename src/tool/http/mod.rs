@@ -188,7 +188,8 @@ impl fmt::Debug for Http {
 
 /// The settings of a tool's client for the origin of `url`.
 pub(super) fn client(url: &Url) -> ClientBuilder {
-    net::client(url).pool_idle_timeout(IDLE_TIMEOUT)
+    // Idle sockets are descriptors too.
+    net::client(url).pool_idle_timeout(IDLE_TIMEOUT).pool_max_idle_per_host(super::resources::descriptors_allowed())
 }
 
 /// Builds a client off the async threads, since that reads the system's certificates.

@@ -3,7 +3,10 @@
 #![allow(clippy::missing_errors_doc, reason = "the methods all fail in the same way, which the type's docs give")]
 
 mod approvals;
+mod declarations;
+mod results;
 mod resume;
+mod scores;
 mod sessions;
 mod tasks;
 mod totals;

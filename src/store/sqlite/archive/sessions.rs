@@ -94,7 +94,8 @@ fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
     queries::raise_revision(db)?;
     let empty_journals = format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}");
     db.execute(&empty_journals, (session, checksum("[]")))?;
-    db.execute(&format!("DELETE FROM results WHERE {OF_SESSION}"), [session])?;
-    db.execute(&format!("DELETE FROM approvals WHERE {OF_SESSION}"), [session])?;
+    for table in ["results", "scores", "approvals"] {
+        db.execute(&format!("DELETE FROM {table} WHERE {OF_SESSION}"), [session])?;
+    }
     Ok(db.execute(MARK_DELETED, (TaskState::Deleted, session))?)
 }

@@ -4,7 +4,7 @@ use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
-use crate::agent::{Record, TaskResult, TaskState};
+use crate::agent::{Record, Spending, TaskResult, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::{columns, format, queries};
 use crate::usage::Usd;
@@ -55,6 +55,20 @@ impl Archive {
         const SPENT: &str =
             "SELECT coalesce(sum(charge), 0) FROM tasks JOIN journal ON task = key WHERE owner = ? AND started_at >= ?";
         self.query(|db| Ok(Usd::from_picos(db.query_row(SPENT, (owner, since), |row| row.get(0))?)))
+    }
+
+    /// What the tasks that have ended are known to have been billed.
+    pub(crate) fn billed_for_ended(&self) -> Result<Usd, StoreError> {
+        const OPEN: &str = "SELECT id FROM tasks WHERE state = ? AND key NOT IN (SELECT task FROM approvals)";
+        const PARKED: &str = "SELECT coalesce(sum(charge), 0) FROM journal WHERE task IN (SELECT task FROM approvals)";
+        self.query(|db| {
+            // Parked tasks can be many, and rarely have money in doubt, so their journals are not read.
+            let mut billed_for_open = Usd::from_picos(db.query_row(PARKED, [], |row| row.get(0))?);
+            for task in db.prepare(OPEN)?.query_map([TaskState::Open], |row| row.get::<_, String>(0))? {
+                billed_for_open += Spending::of(&queries::journal(db, &task?)?).billed().usd;
+            }
+            Ok(queries::spent(db)? - queries::unsettled(db)? - billed_for_open)
+        })
     }
 
     pub(crate) fn count_tasks(&self) -> Result<TaskCounts, StoreError> {

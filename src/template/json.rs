@@ -2,10 +2,10 @@
 
 use serde_json::{Map, Value};
 
-use crate::template::{Data, Formula, Template, TemplateError};
+use super::{Data, Formula, Template, TemplateError};
 
 #[derive(Debug)]
-pub(super) enum JsonTemplate {
+pub(crate) enum JsonTemplate {
     Text(Template),
     /// A string that is a single expression, whose value keeps its type.
     Typed(Formula),
@@ -15,7 +15,7 @@ pub(super) enum JsonTemplate {
 }
 
 impl JsonTemplate {
-    pub(super) fn compile(value: &Value) -> Result<Self, TemplateError> {
+    pub(crate) fn compile(value: &Value) -> Result<Self, TemplateError> {
         Ok(match value {
             Value::String(text) if Formula::within(text).is_some() => Self::Typed(Formula::new(text)?),
             Value::String(text) => Self::Text(Template::new(text)?),
@@ -31,7 +31,7 @@ impl JsonTemplate {
         })
     }
 
-    pub(super) fn fill(&self, scope: &Data) -> Result<Value, TemplateError> {
+    pub(crate) fn fill(&self, scope: &Data) -> Result<Value, TemplateError> {
         match self {
             Self::Text(template) => template.render_in(scope).map(Value::from),
             Self::Typed(formula) => formula.value_in(scope),
@@ -48,7 +48,7 @@ impl JsonTemplate {
     }
 
     /// The dotted paths that it reads from its scope.
-    pub(super) fn paths(&self) -> Vec<String> {
+    pub(crate) fn paths(&self) -> Vec<String> {
         match self {
             Self::Text(template) => template.paths().map(str::to_owned).collect(),
             Self::Typed(formula) => formula.paths().collect(),

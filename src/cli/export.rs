@@ -1,0 +1,28 @@
+//! `regie export`.
+
+use std::path::Path;
+
+use super::format::count;
+use super::terminal::{AnswerWriter, say, warn};
+use super::{Exit, Outcome};
+use crate::job::Export;
+use crate::store::Archive;
+
+pub(super) fn export(store: &Path, condition: Option<String>, step: Option<String>) -> Outcome {
+    let mut export = Export::default();
+    if let Some(condition) = condition {
+        export = export.only(condition);
+    }
+    if let Some(step) = step {
+        export = export.step(step);
+    }
+    let exported = export.write(&Archive::open(store)?, AnswerWriter)?;
+    if exported.without_prompts > 0 {
+        warn(format!(
+            "the store does not have the system prompt and the tools of {}, so those lines lack them",
+            count(exported.without_prompts, "conversation")
+        ));
+    }
+    say(format!("Exported {}.", count(exported.conversations, "conversation")));
+    Ok(Exit::Done)
+}

@@ -1,0 +1,168 @@
+//! Running ended rows again, so that a redo which is cut off goes on and redoes no row twice.
+//!
+//! A redo has a seed, which the store keeps until it has finished. Every task that starts during the redo takes
+//! its nonce from the seed, so its journal shows that it has had its turn, whichever process started it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::agent::{Record, current_attempt};
+use crate::job::JobError;
+use crate::job::condition::Condition;
+use crate::job::scores::Scores;
+use crate::report::Fingerprints;
+use crate::runtime::Scorer;
+use crate::store::Archive;
+use crate::store::sqlite::StoredTask;
+use crate::store::sqlite::format::fingerprint;
+use crate::text::list;
+
+const IDS_IN_ERROR: usize = 10;
+
+/// Which ended rows run again, from their start, with the job and the row as they now are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Redo {
+    /// Those whose result line meets this Jinja expression. It also has `changed`: whether the row differs
+    /// from the one that was run.
+    Where(String),
+    /// Those with these ids. The id of a repeated row stands for all its tasks.
+    Ids(BTreeSet<String>),
+}
+
+/// What the store keeps of a redo that has not finished.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct RedoNote {
+    /// A hash of the selection and the job. With another, a new redo begins.
+    command: i64,
+    seed: u64,
+}
+
+impl RedoNote {
+    pub(super) const NAME: &str = "redo";
+}
+
+pub(super) struct ActiveRedo {
+    pub(super) note: RedoNote,
+    is_continued: bool,
+    selection: Selection,
+    scores: Option<Arc<Scores>>,
+}
+
+enum Selection {
+    Where(Condition),
+    Ids { all: BTreeSet<String>, unseen: BTreeSet<String> },
+}
+
+impl ActiveRedo {
+    pub(super) fn begin(
+        redo: &Redo,
+        job: &Fingerprints,
+        scores: Option<Arc<Scores>>,
+        earlier_run: Option<&Archive>,
+    ) -> Result<Self, JobError> {
+        let Some(archive) = earlier_run else {
+            return Err(JobError::new("there is nothing to redo: name the output or the store of an earlier run"));
+        };
+        let (selection, command) = match redo {
+            Redo::Where(source) => {
+                let names = scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
+                (Selection::Where(Condition::new(source, &names).map_err(JobError::new)?), json!([job, source]))
+            }
+            Redo::Ids(ids) => (Selection::Ids { all: ids.clone(), unseen: ids.clone() }, json!([job, ids])),
+        };
+        let command = fingerprint(&command);
+        let unfinished = archive.note::<RedoNote>(RedoNote::NAME)?.filter(|note| note.command == command);
+        let note = unfinished.unwrap_or_else(|| RedoNote { command, seed: fastrand::u64(..) });
+        Ok(Self { note, is_continued: unfinished.is_some(), selection, scores })
+    }
+
+    pub(super) fn nonce(&self, task: &str) -> u64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(task.as_bytes(), self.note.seed)
+    }
+
+    /// Notes that the tasks have this id.
+    pub(super) fn see(&mut self, id: &str) {
+        if let Selection::Ids { unseen, .. } = &mut self.selection {
+            unseen.remove(id);
+        }
+    }
+
+    /// Fails if an id that was asked for has not been seen.
+    pub(super) fn check_all_seen(&self, source: &str) -> Result<(), JobError> {
+        match &self.selection {
+            Selection::Ids { unseen, .. } if !unseen.is_empty() => Err(JobError::new(format!(
+                "{source} lacks {} of the ids to redo: {}",
+                unseen.len(),
+                list(unseen.iter().take(IDS_IN_ERROR))
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether an ended task of `row`, which now has `fields`, is to run again.
+    pub(super) fn selects(
+        &self,
+        archive: &Archive,
+        task: &str,
+        stored: StoredTask,
+        row: &str,
+        fields: &Value,
+    ) -> Result<bool, JobError> {
+        let is_selected = match &self.selection {
+            Selection::Ids { all, .. } => all.contains(task) || all.contains(row),
+            Selection::Where(condition) => {
+                let Some(line) = archive.result_line(task)? else { return Ok(false) };
+                let mut line: Value = serde_json::from_str(&line).map_err(JobError::new)?;
+                if condition.reads("scores") {
+                    self.renew_scores(&mut line, stored)?;
+                }
+                let changed = condition.reads("changed") && has_changed(&line["input"], fields);
+                condition.holds(line, changed).map_err(JobError::new)?
+            }
+        };
+        Ok(is_selected && !self.has_had_its_turn(archive, task)?)
+    }
+
+    /// A condition sees the scores as the job now defines them.
+    fn renew_scores(&self, line: &mut Value, stored: StoredTask) -> Result<(), JobError> {
+        let Some(scores) = self.scores.as_ref().filter(|scores| stored.scored != Some(scores.version())) else {
+            return Ok(());
+        };
+        let Some(scoring) = scores.without_judges(line.clone()) else {
+            let why = "the condition uses scores that a judge has yet to give; run once without --redo first";
+            return Err(JobError::new(why));
+        };
+        line["scores"] = scoring.scores.into();
+        Ok(())
+    }
+
+    fn has_had_its_turn(&self, archive: &Archive, task: &str) -> Result<bool, JobError> {
+        if !self.is_continued {
+            return Ok(false);
+        }
+        let records = archive.records(task)?;
+        let start = current_attempt(&records).first().and_then(Record::task_start);
+        Ok(start.is_some_and(|start| start.nonce == self.nonce(task)))
+    }
+}
+
+/// Each trip through JSON text may move a float by its last digit, which is no change.
+fn has_changed(before: &Value, now: &Value) -> bool {
+    match (before, now) {
+        (Value::Object(before), Value::Object(now)) => {
+            before.len() != now.len()
+                || before.iter().any(|(key, before)| now.get(key).is_none_or(|now| has_changed(before, now)))
+        }
+        (Value::Array(before), Value::Array(now)) => {
+            before.len() != now.len() || before.iter().zip(now).any(|(before, now)| has_changed(before, now))
+        }
+        _ => match (before.as_f64(), now.as_f64()) {
+            (Some(old), Some(new)) if before.is_f64() && now.is_f64() => (old - new).abs() > old.abs() * 1e-14,
+            _ => before != now,
+        },
+    }
+}

@@ -1,0 +1,67 @@
+//! Which rows a run takes, and which ended ones it runs again.
+
+use super::redo::Redo;
+use crate::agent::FailureKind;
+use crate::job::JobError;
+use crate::report::Repeats;
+
+/// Which failed tasks run again, from their start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Retry {
+    /// Every one.
+    All,
+    /// Those that failed for this cause.
+    Kind(FailureKind),
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Rules {
+    pub(super) limit: Option<u64>,
+    pub(super) sample: Option<Sample>,
+    pub(super) repeats: Repeats,
+    pub(super) retry: Vec<Retry>,
+    pub(super) redo: Option<Redo>,
+    pub(super) accept_changes: bool,
+}
+
+impl Rules {
+    pub(super) fn retries(&self, kind: FailureKind) -> bool {
+        self.retry.contains(&Retry::All) || self.retry.contains(&Retry::Kind(kind))
+    }
+}
+
+/// The rows with the lowest ranks, so that a larger sample includes a smaller one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub(super) rows: u64,
+    pub(super) seed: u64,
+}
+
+impl Sample {
+    /// It depends on the id alone, so two jobs over the same rows take the same ones, in whatever order.
+    pub(super) fn rank(self, row: &str) -> i64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(row.as_bytes(), self.seed) as i64
+    }
+}
+
+pub(super) fn changed_job_error(changed: &str, is_redo: bool) -> JobError {
+    let remedy = if is_redo {
+        "Add --accept-changes to redo the chosen rows with the job as it now is"
+    } else {
+        "To compare the two, choose a new output with -o. To run some ended rows again, use --accept-changes with \
+         --redo CONDITION. To keep them as they are and go on, use --accept-changes. To start over, use --fresh"
+    };
+    JobError::new(format!("the job has changed since its last run: {changed}. {remedy}"))
+}
+
+/// `place` is the file and the line.
+pub(super) fn changed_row_error(place: &str, task: &str, is_redo: bool) -> JobError {
+    let remedy = if is_redo {
+        "Add --accept-changes to redo the chosen rows as they now are"
+    } else {
+        "To run the changed rows again, use --accept-changes --redo changed. To keep their results and go on, use \
+         --accept-changes. To start over, use --fresh"
+    };
+    JobError::new(format!("{place}: the row of task `{task}` has changed since it ran. {remedy}"))
+}

@@ -1,0 +1,119 @@
+//! What the scores of a job's rows add up to.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::FailureGroup;
+use super::repeats::{Repeats, RowGroups};
+use super::statistics::{Sample, is_zero_or_one, mean};
+use crate::agent::Scoring;
+use crate::store::{Archive, StoreError};
+
+/// One score over all rows. A row's repeats are averaged first, and a failed task has the score's `on_failure`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ScoreSummary {
+    /// `None` if no row has a number.
+    pub mean: Option<f64>,
+    /// The ends of the mean's 95% interval, if there are enough rows for one.
+    pub low: Option<f64>,
+    /// See `low`.
+    pub high: Option<f64>,
+    /// The rows that have a number.
+    pub rows: u64,
+    /// The tasks that scored 1, if every score is 0 or 1. The interval is then Wilson's.
+    pub correct: Option<u64>,
+    /// The tasks whose score is null. They are left out of the mean.
+    pub unscored: u64,
+    /// Why they are null, largest group first.
+    pub problems: Vec<FailureGroup<()>>,
+}
+
+/// The fold from which summaries come.
+#[derive(Clone, Debug)]
+pub(crate) struct ScoreTotals {
+    rows: RowGroups<Map<String, Value>>,
+    by_name: IndexMap<String, OneScore>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct OneScore {
+    rows: Sample,
+    tasks: u64,
+    ones: u64,
+    has_other_values: bool,
+    unscored: u64,
+    problems: Vec<FailureGroup<()>>,
+}
+
+impl ScoreTotals {
+    pub(crate) fn new(repeats: Repeats) -> Self {
+        Self { rows: RowGroups::new(repeats), by_name: IndexMap::new() }
+    }
+
+    pub(crate) fn of(archive: &Archive) -> Result<Self, StoreError> {
+        let mut totals = Self::new(Repeats::of(archive)?);
+        archive.for_each_scoring(|task, scoring| totals.add(task, scoring))?;
+        Ok(totals)
+    }
+
+    pub(crate) fn add(&mut self, task: &str, scoring: Scoring) {
+        for (name, value) in &scoring.scores {
+            if !self.by_name.contains_key(name) {
+                self.by_name.insert(name.clone(), OneScore::default());
+            }
+            let score = &mut self.by_name[name];
+            if value.is_null() {
+                score.unscored += 1;
+            }
+            if let Some(problem) = scoring.problems.get(name) {
+                FailureGroup::tally(&mut score.problems, (), problem, None, task);
+            }
+        }
+        if let Some((_, tasks)) = self.rows.add(task, scoring.scores) {
+            self.add_row(&tasks);
+        }
+    }
+
+    fn add_row(&mut self, tasks: &[Map<String, Value>]) {
+        for (name, score) in &mut self.by_name {
+            let values: Vec<f64> = tasks.iter().filter_map(|scores| scores.get(name)?.as_f64()).collect();
+            let Some(mean) = mean(&values) else { continue };
+            score.rows.add(mean);
+            score.tasks += values.len() as u64;
+            score.ones += values.iter().filter(|&&value| value == 1.0).count() as u64;
+            score.has_other_values |= !values.iter().copied().all(is_zero_or_one);
+        }
+    }
+
+    /// The mean of each score over the rows that are whole.
+    pub(crate) fn means(&self) -> BTreeMap<String, f64> {
+        self.by_name.iter().filter_map(|(name, score)| Some((name.clone(), score.rows.mean()?))).collect()
+    }
+
+    pub(crate) fn summaries(mut self) -> BTreeMap<String, ScoreSummary> {
+        for tasks in self.rows.take_partial().into_values() {
+            self.add_row(&tasks);
+        }
+        self.by_name.into_iter().map(|(name, score)| (name, score.summary())).collect()
+    }
+}
+
+impl OneScore {
+    fn summary(self) -> ScoreSummary {
+        let is_rate = self.tasks > 0 && !self.has_other_values;
+        let interval = if is_rate { self.rows.rate_interval(self.tasks) } else { self.rows.interval() };
+        ScoreSummary {
+            mean: self.rows.mean(),
+            low: interval.map(|interval| interval.low),
+            high: interval.map(|interval| interval.high),
+            rows: self.rows.count,
+            correct: is_rate.then_some(self.ones),
+            unscored: self.unscored,
+            problems: self.problems,
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! What the runtime needs in order to score the tasks that end.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::flow::{FlowNeeds, StepRunner};
+use super::halt::Halt;
+use crate::agent::{Scoring, TaskResult};
+
+/// What each judge answered, or why it did not, by the name of its score.
+pub(crate) type Verdicts = HashMap<String, Result<Value, String>>;
+
+#[async_trait]
+pub(crate) trait Scorer: Send + Sync + 'static {
+    /// Changes whenever a score's definition does.
+    fn version(&self) -> i64;
+
+    /// The agents and tools that judge.
+    fn needs(&self) -> FlowNeeds;
+
+    /// Asks the judges. A step's name must start with [`JUDGE_PREFIX`](crate::agent::JUDGE_PREFIX) and change with
+    /// its question, since a step that has ended answers from the journal.
+    async fn ask_judges(&self, steps: &dyn StepRunner, result: &TaskResult) -> Result<Verdicts, Halt>;
+
+    fn score(&self, result: &TaskResult, verdicts: &Verdicts) -> Scoring;
+}

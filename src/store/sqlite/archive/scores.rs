@@ -1,0 +1,144 @@
+//! Reads the scores of ended tasks, and renews those that need no judge.
+
+use std::sync::Arc;
+
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::Archive;
+use crate::agent::{Event, Record, Scoring, TaskState};
+use crate::store::StoreError;
+use crate::store::sqlite::append::keep_scores;
+use crate::store::sqlite::error::FileError;
+use crate::store::sqlite::format::{self, checksum};
+use crate::store::sqlite::{columns, queries, unix_millis};
+
+/// Bounds the log, and the work that a kill loses.
+const TASKS_PER_COMMIT: usize = 20_000;
+
+/// An ended task whose scores are out of date.
+struct StaleTask {
+    key: i64,
+    journal_length: usize,
+}
+
+impl Archive {
+    /// Visits the scores of each ended task that has any, in order of id.
+    pub(crate) fn for_each_scoring(&self, mut visit: impl FnMut(&str, Scoring)) -> Result<(), StoreError> {
+        const SCORES: &str = "SELECT id, scoring FROM tasks CROSS JOIN scores ON task = key ORDER BY id";
+        self.query(|db| {
+            if !format::is_current(db)? || !db.prepare_cached("SELECT 1 FROM scores")?.exists([])? {
+                return Ok(());
+            }
+            let mut select = db.prepare_cached(SCORES)?;
+            let mut rows = select.query([])?;
+            while let Some(row) = rows.next()? {
+                visit(columns::text(row, 0)?, columns::json(row, 1)?);
+            }
+            Ok(())
+        })
+    }
+
+    /// Gives `score` the line of each ended task whose scores are not of `version`, and records what it returns.
+    ///
+    /// Only the holder of the store may call it, and only while no runtime uses the store.
+    pub(crate) fn rescore(
+        &self,
+        version: i64,
+        mut score: impl FnMut(&str) -> Option<Scoring>,
+    ) -> Result<(), StoreError> {
+        self.query(|db| {
+            let mut after = 0;
+            loop {
+                let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+                let tasks = stale_tasks(db, version, after)?;
+                let Some(last) = tasks.last() else { return Ok(()) };
+                after = last.key;
+                for task in &tasks {
+                    rescore_task(db, task, &mut score)?;
+                }
+                queries::raise_revision(db)?;
+                transaction.commit()?;
+            }
+        })
+    }
+}
+
+/// A task whose judge was cut off has no version, and is left to the runtime.
+fn stale_tasks(db: &Connection, version: i64, after: i64) -> Result<Vec<StaleTask>, FileError> {
+    const STALE: &str = "
+        SELECT key, (SELECT position + count FROM journal WHERE task = key ORDER BY position DESC LIMIT 1)
+        FROM tasks WHERE key > ? AND scored != ? AND state NOT IN (?, ?) ORDER BY key LIMIT ?";
+    let mut select = db.prepare_cached(STALE)?;
+    let parameters = (after, version, TaskState::Open, TaskState::Deleted, TASKS_PER_COMMIT);
+    let tasks = select.query_map(parameters, |row| Ok(StaleTask { key: row.get(0)?, journal_length: row.get(1)? }))?;
+    Ok(tasks.collect::<Result<_, _>>()?)
+}
+
+fn rescore_task(
+    db: &Connection,
+    task: &StaleTask,
+    score: &mut impl FnMut(&str) -> Option<Scoring>,
+) -> Result<(), FileError> {
+    let mut select = db.prepare_cached("SELECT checksum, line FROM results WHERE task = ?")?;
+    let mut rows = select.query([task.key])?;
+    let Some(row) = rows.next()? else { return Ok(()) };
+    let line = columns::verified(row, 1)?;
+    let Some(scoring) = score(line) else { return Ok(()) };
+    let line = with_scores(line, &scoring)?;
+    drop(rows);
+
+    keep_scores(db, task.key, &scoring)?;
+    db.prepare_cached("UPDATE results SET checksum = ?, line = ? WHERE task = ?")?.execute((
+        checksum(&line),
+        &line,
+        task.key,
+    ))?;
+    let record = Record { at: unix_millis(), thread: None, event: Event::Scored(Arc::new(scoring)) };
+    let json = serde_json::to_string(&[record])?;
+    let append = (task.key, task.journal_length, checksum(&json), &json);
+    db.prepare_cached("INSERT INTO journal VALUES (?, ?, 1, 0, ?, ?)")?.execute(append)?;
+    Ok(())
+}
+
+/// The scores are put into the text, since decoding and encoding a line could change the last digit of its numbers.
+fn with_scores(line: &str, scoring: &Scoring) -> serde_json::Result<String> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        #[serde(borrow)]
+        error: &'a RawValue,
+        #[serde(borrow)]
+        scores: Option<&'a RawValue>,
+    }
+
+    let Line { error, scores } = serde_json::from_str(line)?;
+    let end_of = |field: &RawValue| field.get().as_ptr().addr() - line.as_ptr().addr() + field.get().len();
+    let before = &line[..end_of(error)];
+    let after = &line[end_of(scores.unwrap_or(error))..];
+    if scoring.scores.is_empty() {
+        return Ok(format!("{before}{after}"));
+    }
+    Ok(format!("{before},\"scores\":{}{after}", serde_json::to_string(&scoring.scores)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn scores_are_added_replaced_and_removed_and_no_other_byte_changes() {
+        let plain = r#"{"output":{"scores":1},"error":null,"model":"m","input":{"x":0.30000000000000004441}}"#;
+        let scored = |value| {
+            let scoring =
+                Scoring { scores: [("a".to_owned(), json!(value))].into_iter().collect(), ..Scoring::default() };
+            move |line: &str| with_scores(line, &scoring).unwrap()
+        };
+        let once = scored(1)(plain);
+        assert_eq!(once, plain.replace("null,", r#"null,"scores":{"a":1},"#));
+        assert_eq!(scored(0)(&once), once.replace(r#""a":1"#, r#""a":0"#));
+        assert_eq!(with_scores(&once, &Scoring::default()).unwrap(), plain);
+    }
+}
