@@ -27,7 +27,14 @@ class ScriptedBench(Workspace):
         self.write_job()
 
     def write_job(
-        self, agent: str = "", provider: str = "", tool: str = "", method: str = "GET", tables: str = ""
+        self,
+        *,
+        model: str | list[str] = "bench/demo",
+        agent: str = "",
+        provider: str = "",
+        tool: str = "",
+        method: str = "GET",
+        tables: str = "",
     ) -> None:
         """`agent`, `provider` and `tool` are more keys for those tables."""
         self.job.write_text(f"""
@@ -35,7 +42,7 @@ class ScriptedBench(Workspace):
 agent = "clerk"
 
 [agents.clerk]
-model = "bench/demo"
+model = {json.dumps(model)}
 tools = ["work"]
 {agent}
 
