@@ -22,6 +22,7 @@ if __name__ == "__main__":
             money.heavy_tail: 2000,
             money.slow_model: 11,
             faults.bad_row: 300,
+            faults.bad_first_row: 100,
             faults.missing_model: 20,
             faults.all_refused: 1000,
             faults.stray_429: 3000,

@@ -16,19 +16,28 @@ from scripted import ENDED, ScriptedBench, call
 
 def bad_row(binary: Path, rows: int) -> Iterator[Figure]:
     """One row is refused with an error that quotes "not a valid model"."""
+    return with_bad_row(binary, rows, rows // 3)
+
+
+def bad_first_row(binary: Path, rows: int) -> Iterator[Figure]:
+    """The same for the first row, under a cap that is six times the job's cost."""
+    return with_bad_row(binary, rows, 0, "--budget", round(rows * 0.02, 2))
+
+
+def with_bad_row(binary: Path, rows: int, bad: int, *arguments: object) -> Iterator[Figure]:
     model = steady(0.2)
 
     async def script(request: Request) -> Outcome:
-        if request.row == rows // 3:
+        if request.row == bad:
             return Refusal(400, "Invalid content: 'The T-800 is not a valid model for this part.'")
         return await model(request)
 
     with ScriptedBench(binary, rows, script) as bench:
-        status = bench.run().wait(*ENDED).status
+        status = bench.run(*arguments).wait(*ENDED).status
         completed, failed = bench.rows_with("completed"), bench.rows_with("failed")
     yield Figure("exit status", f"{status}", "1", status == 1)
     yield Figure("rows completed", f"{len(completed):,} of {rows:,}", "all but one", len(completed) == rows - 1)
-    yield Figure("rows failed", f"{len(failed):,}", "that one", failed == [rows // 3])
+    yield Figure("rows failed", f"{len(failed):,}", "that one", failed == [bad])
 
 
 def missing_model(binary: Path, tasks: int) -> Iterator[Figure]:
