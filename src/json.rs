@@ -29,7 +29,6 @@ pub(crate) fn parse_data(json: impl AsRef<[u8]>) -> Result<Value, serde_json::Er
 }
 
 /// Reads a value whose types matter, such as a model's arguments. An integer beyond 64 bits is refused.
-#[cfg_attr(not(test), expect(dead_code, reason = "no caller yet"))]
 pub(crate) fn parse_exact(json: impl AsRef<[u8]>) -> Result<Value, ExactError> {
     let json = json.as_ref();
     if let Some(value) = parse_ordinary(json) {
@@ -64,6 +63,31 @@ pub(crate) fn normalize(json: &[u8]) -> Cow<'_, [u8]> {
     }
     normal.extend_from_slice(&json[copied..]);
     Cow::Owned(normal)
+}
+
+/// Where a string of `json` ends in the first half of a surrogate pair, if one does.
+pub(crate) fn end_of_first_half(json: &str) -> Option<usize> {
+    let json = json.as_bytes();
+    // Most texts have no escape at all.
+    memchr::memchr(b'\\', json)?;
+    let is_first_half = |range: &Range<usize>| code_unit(&json[range.start..]) < Some(0xDC00);
+    lone_halves(json).find(|half| is_first_half(half) && json.get(half.end) == Some(&b'"')).map(|half| half.end)
+}
+
+/// If a string of `later` starts with the second half of a pair, moves that to `position` in `earlier`. Returns
+/// what is left of `later`.
+pub(crate) fn move_second_half(later: &str, earlier: &mut String, position: usize) -> String {
+    let json = later.as_bytes();
+    let is_second_half = |range: &Range<usize>| code_unit(&json[range.start..]) >= Some(0xDC00);
+    let Some(half) = lone_halves(json).find(|half| is_second_half(half) && json[half.start - 1] == b'"') else {
+        return later.to_owned();
+    };
+    earlier.insert_str(position, &later[half.clone()]);
+    [&later[..half.start], &later[half.end..]].concat()
+}
+
+fn lone_halves(json: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    find_oddities(json).filter(|oddity| oddity.kind == Kind::LoneSurrogate).map(|oddity| oddity.range)
 }
 
 /// The fast path, which reads the text only once.

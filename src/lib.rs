@@ -31,6 +31,8 @@
 //! | `workflow` | Graphs of agents and tools |
 //! | `mcp` | Tools from MCP servers |
 //! | `builtin` | Shell, file and fetch tools |
+//! | `aws` | Requests to Bedrock that are signed with AWS credentials |
+//! | `pdf` | PDFs as attachments |
 //! | `otel` | Export of traces and metrics over OTLP |
 //! | `sim` | The simulated model |
 //! | `job` | Job files, task files and the batch run |
@@ -53,6 +55,7 @@ mod env;
 pub mod job;
 mod json;
 mod limit;
+mod media;
 pub mod model;
 mod net;
 #[cfg(feature = "job")]
@@ -81,6 +84,7 @@ pub use self::agent::{
 };
 pub use self::agent::{CallFault, Charge, Event, Nudge, ParseFailureKindError, Record, Scoring, Start};
 pub use self::limit::{Budget, Control, ControlError, ParseRateError, Rate, StopReason, Wait};
+pub use self::media::{Attachment, AttachmentError};
 pub use self::runtime::{BuildError, Runtime, RuntimeBuilder, Stats, Task, TaskHandle, Unfinished, Update, Updates};
 pub use self::transcript::{Echo, Message, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
 pub use self::usage::{Spend, Usage, Usd};

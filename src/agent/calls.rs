@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{
     Approval, CallFault, Callable, CompiledAgent, Conversation, Decision, Event, FailureKind, Target, TaskError,
 };
+use crate::json::ExactError;
 use crate::text::{excerpt, list};
 use crate::tool::OnError;
 use crate::transcript::{Reply, ToolCall, ToolResult};
@@ -81,6 +82,7 @@ impl Event {
             fault,
             outcome_unknown: fault == Some(CallFault::OutcomeUnknown),
             detail: None,
+            attachments: Vec::new(),
             duration_ms: 0,
             waited_ms: 0,
         }
@@ -150,8 +152,12 @@ fn has_handoff_before(position: usize, reply: &Reply, compiled: &CompiledAgent) 
 }
 
 fn parse_arguments(call: &ToolCall, callable: &Callable) -> Result<Value, String> {
-    let arguments = serde_json::from_str(&call.arguments)
-        .map_err(|error| format!("the arguments are not valid JSON ({error}): {}", excerpt(&call.arguments, 200)))?;
+    let arguments = crate::json::parse_exact(&call.arguments).map_err(|error| match error {
+        ExactError::Invalid(error) => {
+            format!("the arguments are not valid JSON ({error}): {}", excerpt(&call.arguments, 200))
+        }
+        ExactError::LongInteger(_) => format!("{error}; pass it as a string"),
+    })?;
     callable.check(&arguments)?;
     Ok(arguments)
 }

@@ -40,7 +40,7 @@ impl Conversation {
     /// The compaction that the next request needs, if it needs one and one can be made.
     pub(super) fn compaction(&self, compiled: &CompiledAgent) -> Option<Compaction> {
         let turn = &self.task.turn;
-        let likely_tokens = self.input_size(compiled, &compiled.agent.model.name).likely;
+        let likely_tokens = self.input_size(compiled, &compiled.agent.model).likely;
         let is_after_overflow = turn.overflow.is_some() && turn.overflows == 1;
         let token_limit = if is_after_overflow {
             likely_tokens
@@ -51,7 +51,8 @@ impl Conversation {
             }
             limit
         };
-        let tokens_per_byte = likely_tokens as f64 / (compiled.fixed_bytes + self.size).max(1) as f64;
+        let bytes = compiled.fixed_bytes + self.size + self.media.likely_tokens() * BYTES_PER_TOKEN;
+        let tokens_per_byte = likely_tokens as f64 / bytes.max(1) as f64;
         let byte_limit = token_limit as f64 / tokens_per_byte.max(f64::EPSILON);
         let kept_bytes = (byte_limit - compiled.fixed_bytes as f64) * KEPT_SHARE;
 
@@ -78,7 +79,7 @@ impl Conversation {
         let mut freed = 0;
         for (position, message) in self.messages[..first_kept].iter().enumerate() {
             if position != self.task.request_position {
-                freed += message.token_bound();
+                freed += size_as_text(message);
             }
         }
         freed
@@ -89,7 +90,7 @@ impl Conversation {
         let mut first = None;
         let mut size = 0;
         for (position, message) in self.messages.iter().enumerate().rev() {
-            size += message.token_bound();
+            size += size_as_text(message);
             if first.is_some() && size as f64 > kept_bytes {
                 break;
             }
@@ -102,12 +103,19 @@ impl Conversation {
     }
 }
 
+/// The bytes of a message, with its attachments counted as the text that would take as many tokens.
+fn size_as_text(message: &Message) -> u64 {
+    message.token_bound() + message.media().likely_tokens() * BYTES_PER_TOKEN
+}
+
 /// The messages as plain text, without the middle if they are longer than `max_bytes`.
 fn render(messages: &[Message], max_bytes: usize) -> String {
     let mut text = String::new();
     for message in messages {
         match message {
-            Message::User(prompt) => text.push_str(&format!("User: {prompt}\n")),
+            Message::User(prompt) | Message::Attached { text: prompt, .. } => {
+                text.push_str(&format!("User: {prompt}\n"))
+            }
             Message::Results(results) => {
                 for result in results {
                     text.push_str(&format!("Result: {}\n", result.as_str()));
@@ -119,6 +127,9 @@ fn render(messages: &[Message], max_bytes: usize) -> String {
                     text.push_str(&format!("Call: {} {}\n", call.name, call.arguments));
                 }
             }
+        }
+        for attachment in message.attachments() {
+            text.push_str(&format!("Attached, and not shown here: {attachment}\n"));
         }
     }
     if text.len() > max_bytes {

@@ -8,10 +8,11 @@ use std::time::Duration;
 use super::calls::CallState;
 use super::repeats::Repeats;
 use super::{CallFault, CompiledAgent, Escalation, Event, FailureKind, Nudge, Start};
-use crate::model::ModelErrorKind;
+use crate::media::MediaCount;
+use crate::model::{Model, ModelErrorKind};
 use crate::transcript::{Message, Part, Reply, Stop, ToolResult};
 
-pub(super) const BYTES_PER_TOKEN: u64 = 4;
+pub(crate) const BYTES_PER_TOKEN: u64 = 4;
 /// What a provider may add to a request that it has counted before.
 const TURN_OVERHEAD_TOKENS: u64 = 32;
 
@@ -27,6 +28,8 @@ pub(crate) struct Conversation {
     pub(crate) segment: u32,
     /// The sum of the messages' token bounds.
     pub(super) size: u64,
+    /// The attachments among them.
+    pub(crate) media: MediaCount,
     counted: Option<TokenCount>,
     /// Of all calls that have been among the messages.
     call_ids: HashSet<Box<str>>,
@@ -83,8 +86,9 @@ pub(super) struct TurnState {
 struct TokenCount {
     model: Arc<str>,
     tokens: u64,
-    /// The conversation's size then.
+    /// The conversation's size and attachments then.
     size: u64,
+    media: MediaCount,
     /// Whether the system prompt and the tools are known to be the same as then.
     is_current: bool,
 }
@@ -94,17 +98,30 @@ struct TokenCount {
 pub(crate) struct InputSize {
     pub(crate) at_most: u64,
     pub(crate) likely: u64,
+    /// If so, `likely` is only a rough guess.
+    pub(crate) has_media: bool,
 }
 
 impl InputSize {
     /// For messages that no model has counted.
-    pub(crate) fn of(compiled: &CompiledAgent, messages: &[Message]) -> Self {
-        Self::uncounted(compiled, messages.iter().map(Message::token_bound).sum())
+    pub(crate) fn of(compiled: &CompiledAgent, messages: &[Message], model: &Model) -> Self {
+        let media = MediaCount::of(messages.iter().flat_map(Message::attachments));
+        Self::uncounted(compiled, messages.iter().map(Message::token_bound).sum()).with_media(media, model)
+    }
+
+    pub(crate) fn with_media(self, media: MediaCount, model: &Model) -> Self {
+        let bound = model.media_token_bound(media);
+        Self {
+            at_most: self.at_most.saturating_add(bound),
+            likely: self.likely.saturating_add(media.likely_tokens().min(bound)),
+            has_media: self.has_media || !media.is_zero(),
+        }
     }
 
     /// For messages whose token bounds add up to `size`.
     pub(crate) fn uncounted(compiled: &CompiledAgent, size: u64) -> Self {
-        Self { at_most: compiled.fixed_token_bound + size, likely: (compiled.fixed_bytes + size) / BYTES_PER_TOKEN }
+        let likely = (compiled.fixed_bytes + size) / BYTES_PER_TOKEN;
+        Self { at_most: compiled.fixed_token_bound + size, likely, has_media: false }
     }
 }
 
@@ -136,12 +153,12 @@ impl Conversation {
             Event::CallStarted { call } => self.update_call(*call, |_| CallState::Started),
             Event::Asked { call, approval } => self.update_call(*call, |_| CallState::Asked(Arc::clone(approval))),
             Event::Decided { call, decision, .. } => self.update_call(*call, |state| state.decide(decision)),
-            Event::CallEnded { call, tool, result, fault, duration_ms, .. } => {
+            Event::CallEnded { call, tool, result, attachments, fault, duration_ms, .. } => {
                 if fault.is_some_and(CallFault::is_of_tool) {
                     self.task.turn.failed_calls.push((Arc::clone(tool), result.clone()));
                 }
                 self.task.longest_call = self.task.longest_call.max(Duration::from_millis(*duration_ms));
-                self.update_call(*call, |_| CallState::Ended(result.clone()));
+                self.update_call(*call, |_| CallState::Ended(result.with_attachments(attachments)));
                 if self.task.calls.iter().all(|state| matches!(state, CallState::Ended(_))) {
                     self.close_turn();
                 }
@@ -174,12 +191,14 @@ impl Conversation {
             self.call_ids.extend(reply.calls().map(|call| call.id.as_str().into()));
         }
         self.size += message.token_bound();
+        self.media += message.media();
         self.messages.push(message);
     }
 
     fn pop(&mut self) {
         if let Some(message) = self.messages.pop() {
             self.size -= message.token_bound();
+            self.media = self.media - message.media();
         }
     }
 
@@ -198,7 +217,11 @@ impl Conversation {
             });
         }
         self.task = CurrentTask { nonce: start.nonce, request_position: self.messages.len(), ..CurrentTask::default() };
-        self.push(Message::User(Arc::clone(&start.prompt)));
+        let text = Arc::clone(&start.prompt);
+        self.push(match start.attachments.as_slice() {
+            [] => Message::User(text),
+            attachments => Message::Attached { text, attachments: attachments.into() },
+        });
         if let Some(call) = &start.call {
             let reply = Arc::new(Reply { parts: vec![Part::Call((**call).clone())], ..Reply::default() });
             self.push(Message::Assistant { reply: Arc::clone(&reply), echo_to: None });
@@ -220,6 +243,7 @@ impl Conversation {
                 model: Arc::clone(model),
                 tokens: usage.input_tokens,
                 size: self.size,
+                media: self.media,
                 is_current: true,
             });
         }
@@ -295,6 +319,7 @@ impl Conversation {
         self.messages.push(Message::User(Arc::clone(note)));
         self.messages.extend(kept);
         self.size = self.messages.iter().map(Message::token_bound).sum();
+        self.media = MediaCount::of(self.messages.iter().flat_map(Message::attachments));
         self.task.turn.overflow = None;
         self.task.turn.compactions += 1;
         self.start_segment();
@@ -336,17 +361,23 @@ impl Conversation {
         }
     }
 
-    /// At most what `model` has counted, one token for each new byte, and its overhead.
-    pub(crate) fn input_size(&self, compiled: &CompiledAgent, model: &str) -> InputSize {
-        let uncounted = InputSize::uncounted(compiled, self.size);
+    /// At most what `model` has counted, one token for each new byte, its bound for new attachments, and its overhead.
+    pub(crate) fn input_size(&self, compiled: &CompiledAgent, model: &Model) -> InputSize {
+        let uncounted = InputSize::uncounted(compiled, self.size).with_media(self.media, model);
         let Some(counted) = &self.counted else { return uncounted };
         let new_bytes = self.size.saturating_sub(counted.size);
-        let at_most = if counted.is_current && *counted.model == *model {
-            counted.tokens.saturating_add(new_bytes + TURN_OVERHEAD_TOKENS)
-        } else {
-            uncounted.at_most.max(counted.tokens.saturating_add(new_bytes))
+        let from_count = InputSize {
+            at_most: counted.tokens.saturating_add(new_bytes),
+            likely: counted.tokens.saturating_add(new_bytes / BYTES_PER_TOKEN),
+            has_media: uncounted.has_media,
         };
-        InputSize { at_most, likely: counted.tokens.saturating_add(new_bytes / BYTES_PER_TOKEN) }
+        let from_count = from_count.with_media(self.media - counted.media, model);
+        let at_most = if counted.is_current && counted.model == model.name {
+            from_count.at_most.saturating_add(TURN_OVERHEAD_TOKENS)
+        } else {
+            uncounted.at_most.max(from_count.at_most)
+        };
+        InputSize { at_most, ..from_count }
     }
 
     pub(crate) fn has_call_id(&self, id: &str) -> bool {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{Escalation, Scoring, TaskError};
 use crate::limit::{Bill, Wait};
+use crate::media::Attachment;
 use crate::model::ModelErrorKind;
 use crate::transcript::{Reply, ToolCall, ToolResult};
 use crate::usage::{Spend, Usd};
@@ -167,6 +168,9 @@ pub enum Event {
         tool: Arc<str>,
         /// What the model sees.
         result: ToolResult,
+        /// The images and PDFs that it sees with that.
+        #[serde(default, skip_serializing_if = "is_default")]
+        attachments: Vec<Attachment>,
         /// Why it failed, if it did.
         #[serde(default, skip_serializing_if = "is_default")]
         fault: Option<CallFault>,
@@ -275,6 +279,14 @@ impl Event {
         }
     }
 
+    pub(crate) fn attachments(&self) -> &[Attachment] {
+        match self {
+            Self::Started(start) => &start.attachments,
+            Self::CallEnded { attachments, .. } => attachments,
+            _ => &[],
+        }
+    }
+
     /// What the event adds to the spending, and what it takes off it. Over a journal, the
     /// difference is what has been spent, with unsettled reservations counted in full.
     pub fn charge(&self) -> Charge {
@@ -312,6 +324,9 @@ pub struct Start {
     pub agent: Arc<str>,
     /// The request.
     pub prompt: Arc<str>,
+    /// The images and PDFs that come with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub attachments: Vec<Attachment>,
     /// Earlier turns that the caller supplied, alternating from the user's first.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) history: Vec<Arc<str>>,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     Compaction, CompiledAgent, Conversation, Escalation, Event, FailureKind, Nudge, PendingCall, Target, TaskError,
 };
+use crate::json::ExactError;
 use crate::text::excerpt;
 use crate::transcript::{Message, Reply, Stop};
 
@@ -112,9 +113,12 @@ impl Conversation {
             return step;
         }
         let Some(schema) = &compiled.output else { return self.finish(None, None) };
-        let value = match serde_json::from_str(unfenced(text)) {
+        let value = match crate::json::parse_exact(unfenced(text)) {
             Ok(value) => value,
-            Err(error) => return self.repair(&format!("it is not JSON ({error})"), compiled, has_turns_left),
+            Err(ExactError::Invalid(error)) => {
+                return self.repair(&format!("it is not JSON ({error})"), compiled, has_turns_left);
+            }
+            Err(too_long) => return self.repair(&too_long.to_string(), compiled, has_turns_left),
         };
         match schema.check(&value) {
             Ok(()) => self.finish(Some(value), None),

@@ -309,7 +309,7 @@ fn compaction_is_seldom_keeps_the_request_and_stays_inside_the_window() {
             }
             assert_eq!(harness.has_reasoning_to_send(), !was_compacted);
             assert_eq!(harness.conversation.messages[0], Message::User("The request.".into()));
-            assert!(harness.conversation.input_size(&harness.agents[0], "scripted/model").likely <= 1000);
+            assert!(harness.conversation.input_size(&harness.agents[0], &harness.agents[0].agent.model).likely <= 1000);
         }
         assert!((4..=10).contains(&compactions), "{compactions} compactions");
         assert_eq!(harness.material.is_some_and(|material| material.contains("Call: work")), summarises);

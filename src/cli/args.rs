@@ -264,7 +264,7 @@ pub(super) struct RunArgs {
     /// Run this one prompt; without -o, print just the answer
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     pub(super) prompt: Option<String>,
-    /// Write results to this .jsonl or .csv file, with the store in FILE.db
+    /// Write results to this .jsonl, .csv, .parquet or .xlsx file, with the store in FILE.db
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
     /// Take only the first N rows
@@ -306,6 +306,9 @@ pub(super) struct RunArgs {
     /// Have workers run the tasks, through these NATS servers
     #[arg(long, value_name = "URL", conflicts_with_all = ["no_store", "session"])]
     pub(super) cluster: Option<String>,
+    /// For the Python package
+    #[arg(long, hide = true, conflicts_with_all = ["session", "cluster"], requires = "output")]
+    pub(super) hosted: bool,
     /// Continue the conversation of this name
     #[arg(long, value_name = "NAME", requires_all = ["prompt", "store"], conflicts_with_all = ["tasks", "output", "retry", "fresh", "sample", "repeat", "redo", "redo_ids"])]
     pub(super) session: Option<String>,

@@ -9,6 +9,7 @@ mod control;
 mod decide;
 mod export;
 mod format;
+mod host;
 mod init;
 mod open_session;
 mod prices;

@@ -9,6 +9,7 @@ use indicatif::HumanCount;
 use super::args::RunArgs;
 use super::budget_hint::BudgetHint;
 use super::format::{count, written_off};
+use super::host::Host;
 use super::open_session::{MessageOutcome, OpenSession, print_result};
 use super::progress::ProgressDisplay;
 use super::signals::Signals;
@@ -21,13 +22,18 @@ use crate::model::Model;
 use crate::text::list;
 
 pub(super) async fn run(args: RunArgs) -> Outcome {
-    let (mut job, exporters) = setup::prepare(args.job.load()?).await?;
+    let mut job = args.job.load()?;
+    let mut host = if args.hosted { Some(Host::connect().await?) } else { None };
+    if let Some(host) = &mut host {
+        job = job.hosted_by(&host.connection, &mut host.overlay);
+    }
+    let (mut job, exporters) = setup::prepare(job).await?;
     if std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !args.tasks.is_stdin() {
         job = job.configure(|builder| builder.approver(decide::ask_at_terminal));
     }
     let outcome = match (&args.session, &args.prompt, &args.store) {
         (Some(session), Some(text), Some(store)) => run_in_session(job, store, session, text, args.write_off).await,
-        _ => run_batch(&args, job).await,
+        _ => run_batch(&args, job, host.as_ref()).await,
     };
     exporters.shutdown().await;
     outcome
@@ -49,10 +55,13 @@ async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str, 
     Ok(signals.exit_or(exit))
 }
 
-async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
+async fn run_batch(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outcome {
     let only_answer = args.prompt.is_some() && args.output.is_none();
-    let batch = configure_batch(args, only_answer)?;
+    let batch = configure_batch(args, only_answer, host)?;
     let signals = Signals::watch()?;
+    if let Some(host) = host {
+        signals.hang_up_after(host.connection.closed.clone().cancelled_owned());
+    }
     let running = tokio::select! {
         running = start(batch, job, args.cluster.as_deref()) => running?,
         exit = signals.first() => return Ok(exit),
@@ -69,11 +78,13 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
         }
     }
     let details = RunDetails::of(&running);
-    let mut display = if only_answer { ProgressDisplay::Quiet } else { ProgressDisplay::for_stderr() };
+    let mut display =
+        if only_answer || host.is_some() { ProgressDisplay::Quiet } else { ProgressDisplay::for_stderr() };
     let mut budget_hint = BudgetHint::new(running.store_path());
     let summary = running
         .finish(|progress| {
             display.show(progress);
+            host.inspect(|host| host.show(progress));
             budget_hint.look(&progress.stats);
         })
         .await;
@@ -82,15 +93,17 @@ async fn run_batch(args: &RunArgs, job: PreparedJob) -> Outcome {
     Ok(signals.exit_or(exit_for(&summary)))
 }
 
-fn configure_batch(args: &RunArgs, only_answer: bool) -> Result<Batch, JobError> {
+fn configure_batch(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Result<Batch, JobError> {
     let output = match &args.output {
         Some(path) => Output::file(path),
         None if only_answer => Output::answers(AnswerWriter),
         None => Output::lines(AnswerWriter),
     };
     let tasks = args.tasks.tasks().unwrap_or_else(|| Tasks::prompt(args.prompt.clone().unwrap_or_default()));
+    let tasks = tasks.in_folder(host.and_then(|host| host.overlay.rows_folder.clone()));
     let mut batch =
         Batch::new(tasks, output).accept_changes(args.accept_changes).fresh(args.fresh).write_off(args.write_off);
+    batch.copy = host.and_then(|host| host.overlay.copy.clone());
     if args.store.is_some() || args.no_store {
         batch = batch.store(args.store.clone());
     }

@@ -73,9 +73,12 @@ fn money(records: &[Record], live_since: Option<u64>) -> Option<String> {
 fn timeline(records: &[Record], live_since: Option<u64>) -> String {
     let mut steps = Vec::new();
     for (position, record) in records.iter().enumerate() {
-        let Some(text) = describe(record, &records[position + 1..], live_since) else { continue };
+        let Some(mut text) = describe(record, &records[position + 1..], live_since) else { continue };
         let elapsed = format!("+{}", millis(record.at.saturating_sub(records[0].at)));
         let branch = record.thread.as_ref().map(|branch| format!("[{branch}] ")).unwrap_or_default();
+        for attachment in record.event.attachments() {
+            text += &format!("\nattached: {attachment}");
+        }
         let indented = text.replace('\n', "\n             ");
         steps.push(format!("{elapsed:>9}  {branch}{indented}"));
     }

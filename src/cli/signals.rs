@@ -44,6 +44,15 @@ impl Signals {
         Ok(signals)
     }
 
+    /// Takes the end of `gone` for a hangup. It is never a second signal.
+    pub(super) fn hang_up_after(&self, gone: impl Future<Output = ()> + Send + 'static) {
+        let first = Arc::clone(&self.0);
+        tokio::spawn(async move {
+            gone.await;
+            let _ = first.set(SIGHUP);
+        });
+    }
+
     pub(super) async fn first(&self) -> Exit {
         Exit::Signal(*self.0.wait().await)
     }

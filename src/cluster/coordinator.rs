@@ -333,7 +333,24 @@ impl Inner {
             self.copier.send_result(&id, result);
             return Ok(());
         }
-        let known_failure = known_failure.map(|error| error.message);
+        let mut known_failure = known_failure.map(|error| error.message);
+        let earlier_attempt = if restart { &[] } else { current_attempt(&records) };
+        let in_journal = earlier_attempt.iter().flat_map(|record| record.event.attachments());
+        for attachment in start.attachments.iter().chain(in_journal) {
+            let content = match attachment.read().await {
+                Ok(Some(content)) => Some(content),
+                Ok(None) => self.store.attachment(&id, attachment.digest()).await?.map(Into::into),
+                Err(error) if earlier_attempt.is_empty() => {
+                    known_failure = Some(error.to_string());
+                    None
+                }
+                // The task goes on with what the store has.
+                Err(_) => None,
+            };
+            if let Some(content) = content {
+                self.nats_store.keep_attachment(&id, attachment.digest(), &content).await?;
+            }
+        }
         let queued = QueuedTask { id: id.to_string(), start, journal_len: records.len(), restart, known_failure };
         if !records.is_empty() {
             self.nats_store.seed(&id, records).await?;

@@ -19,7 +19,7 @@ use super::checkpoint::Checkpoint;
 use super::connection::with_retries;
 use super::messages::{Assembler, JournalEntry};
 use crate::agent::{Observer, TaskResult};
-use crate::store::{Append, SqliteStore, StoreError};
+use crate::store::{Append, SqliteStore, Store, StoreError};
 
 const ENTRIES_PER_COMMIT: usize = 1024;
 /// After this much silence the stream is asked whether there really is nothing new.
@@ -123,9 +123,13 @@ impl JournalCopier {
     async fn copy(&self, messages: Vec<Message>, assembler: &mut Assembler) -> Result<(), StoreError> {
         let mut appends = Vec::with_capacity(messages.len());
         for message in &messages {
-            if let Some(entry) = assembler.push(&message.subject, &message.payload)? {
-                let JournalEntry { task, position, records, result } = entry;
-                appends.push(Append { task: task.into(), position, records, result });
+            let Some(entry) = assembler.push(&message.subject, &message.payload)? else { continue };
+            let JournalEntry { task, position, records, result, attachment } = entry;
+            match attachment {
+                Some(attachment) => {
+                    self.store.keep_attachment(&task, &attachment.digest, &attachment.content()?).await?
+                }
+                None => appends.push(Append { task: task.into(), position, records, result }),
             }
         }
         let outcomes = self.store.append_all(appends.clone()).await;

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +67,25 @@ pub(super) struct JournalEntry {
     pub(super) position: usize,
     pub(super) records: Vec<Record>,
     pub(super) result: Option<Box<TaskResult>>,
+    /// If set, the entry has no records, and is on a subject of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) attachment: Option<AttachmentContent>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct AttachmentContent {
+    pub(super) digest: String,
+    base64: String,
+}
+
+impl AttachmentContent {
+    pub(super) fn new(digest: &str, content: &[u8]) -> Self {
+        Self { digest: digest.to_owned(), base64: BASE64_STANDARD.encode(content) }
+    }
+
+    pub(super) fn content(&self) -> Result<Vec<u8>, StoreError> {
+        BASE64_STANDARD.decode(&self.base64).map_err(|error| StoreError::failed(&error))
+    }
 }
 
 impl JournalEntry {
@@ -123,7 +143,13 @@ mod tests {
 
     #[test]
     fn an_entry_counts_only_once_all_its_pieces_are_there() {
-        let entry = |position| JournalEntry { task: "t".repeat(100), position, records: Vec::new(), result: None };
+        let entry = |position| JournalEntry {
+            task: "t".repeat(100),
+            position,
+            records: Vec::new(),
+            result: None,
+            attachment: None,
+        };
         let abandoned = entry(1).pieces(40);
         let whole = entry(2).pieces(40);
         assert!(whole.len() > 2 && whole.iter().all(|piece| piece.len() <= 40));

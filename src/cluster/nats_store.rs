@@ -14,10 +14,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::connection::{JobStream, read_value, with_retries};
-use super::messages::{Assembler, DECISIONS_KEY, JournalEntry};
+use super::messages::{Assembler, AttachmentContent, DECISIONS_KEY, JournalEntry};
 use crate::agent::{Decision, Record};
 use crate::store::{Append, Store, StoreError};
 use crate::usage::Usd;
+
+/// How many attachments are written at once, which bounds the memory for their encoding.
+const ATTACHMENT_WRITERS: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct NatsStore(Arc<Inner>);
@@ -28,12 +31,19 @@ struct Inner {
     bucket: kv::Store,
     /// For each task that this process holds, the sequence of the last message that it has read or written.
     last_sequences: Mutex<HashMap<Arc<str>, u64>>,
+    attachment_writers: [tokio::sync::Mutex<()>; ATTACHMENT_WRITERS],
 }
 
 impl NatsStore {
     pub(super) async fn open(stream: JobStream, bucket: kv::Store) -> Result<Self, StoreError> {
         let handle = stream.handle().await?;
-        Ok(Self(Arc::new(Inner { stream, handle, bucket, last_sequences: Mutex::default() })))
+        Ok(Self(Arc::new(Inner {
+            stream,
+            handle,
+            bucket,
+            last_sequences: Mutex::default(),
+            attachment_writers: Default::default(),
+        })))
     }
 
     pub(super) fn stream(&self) -> &JobStream {
@@ -68,6 +78,19 @@ impl NatsStore {
         .await
     }
 
+    /// The content on an attachment's subject, if it is whole, and the sequence of the last message there.
+    async fn find_attachment(&self, subject: &str) -> Result<(Option<AttachmentContent>, u64), StoreError> {
+        let mut last_sequence = 0;
+        let mut assembler = Assembler::default();
+        while let Some(message) = self.next_message(subject, last_sequence).await? {
+            last_sequence = message.sequence;
+            if let Some(entry) = assembler.push(&message.subject, &message.payload)? {
+                return Ok((entry.attachment, last_sequence));
+            }
+        }
+        Ok((None, last_sequence))
+    }
+
     /// Publishes a piece straight after the task's message at `after`, and returns its sequence.
     async fn publish(&self, task: &str, after: u64, piece: Bytes) -> Result<u64, StoreError> {
         if let Some(sequence) = self.0.stream.publish(task, after, piece.clone()).await? {
@@ -85,8 +108,8 @@ impl NatsStore {
 impl Store for NatsStore {
     async fn append(&self, append: Append) -> Result<(), StoreError> {
         let Append { task, position, records, result } = append;
-        let pieces =
-            JournalEntry { task: task.to_string(), position, records, result }.pieces(self.0.stream.max_bytes());
+        let pieces = JournalEntry { task: task.to_string(), position, records, result, attachment: None }
+            .pieces(self.0.stream.max_bytes());
         let mut last_sequence = self.0.last_sequences.lock().get(&task).copied().unwrap_or(0);
         for piece in pieces {
             last_sequence = self.publish(&task, last_sequence, piece).await?;
@@ -127,4 +150,34 @@ impl Store for NatsStore {
             Ok(None) | Err(_) => Ok(Vec::new()),
         }
     }
+
+    async fn keep_attachment(&self, task: &str, digest: &str, content: &[u8]) -> Result<(), StoreError> {
+        // Parallel calls of a task may return the same image.
+        let _only_writer = self.0.attachment_writers[writer_for(task)].lock().await;
+        let subject = attachment_subject(task, digest);
+        let (found, mut last_sequence) = self.find_attachment(&subject).await?;
+        if found.is_some() {
+            return Ok(());
+        }
+        let attachment = Some(AttachmentContent::new(digest, content));
+        let entry = JournalEntry { task: task.to_owned(), position: 0, records: Vec::new(), result: None, attachment };
+        for piece in entry.pieces(self.0.stream.max_bytes()) {
+            last_sequence = self.publish(&subject, last_sequence, piece).await?;
+        }
+        Ok(())
+    }
+
+    async fn attachment(&self, task: &str, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let (found, _) = self.find_attachment(&attachment_subject(task, digest)).await?;
+        found.map(|attachment| attachment.content()).transpose()
+    }
+}
+
+/// Each task has its own copy, so that a subject has one writer. The coordinator's store keeps a content once.
+fn attachment_subject(task: &str, digest: &str) -> String {
+    format!("\0attachment {digest} {task}")
+}
+
+fn writer_for(task: &str) -> usize {
+    xxhash_rust::xxh3::xxh3_64(task.as_bytes()) as usize % ATTACHMENT_WRITERS
 }

@@ -1,11 +1,12 @@
 //! From `[agents]` and `[workflows]` to agents, workflows and the factories of their tasks.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use super::agent_models::agent_with_models;
+use super::attacher::{Attacher, ReferencesFn};
 use super::error::{JobError, unknown};
 use super::file::{AgentTable, StepTable, WorkflowTable, apply};
 use super::load::Job;
@@ -13,7 +14,9 @@ use super::models::ModelSetup;
 use super::task_factory::{TaskFactory, render_prompt};
 use super::tools::ToolSetup;
 use crate::agent::Agent;
-use crate::template::Template;
+use crate::media::{AttachRoot, AttachTemplates};
+use crate::template::{Data, Template};
+use crate::usage::Usd;
 use crate::workflow::{Step, Workflow};
 
 pub(super) const DEFAULT_PROMPT: &str = "{{ prompt }}";
@@ -36,6 +39,10 @@ impl Job {
             table.output_schema = output_schema;
         }
         Ok(())
+    }
+
+    pub(super) fn attach_root(&self) -> Option<PathBuf> {
+        self.file.job.attach_root.as_ref().map(|root| self.folder.join(root))
     }
 
     /// Reads a file that is named at `keys` as the job file itself is read, whatever editor saved it.
@@ -120,22 +127,46 @@ pub(super) async fn summarizers(
     Ok(agents)
 }
 
-pub(super) fn agent_task_factory(job: &Job, name: &str, table: &AgentTable) -> Result<TaskFactory, JobError> {
+pub(super) fn agent_task_factory(job: &Job, agent: &Agent, table: &AgentTable) -> Result<TaskFactory, JobError> {
+    let name = agent.name();
+    let attach = attach_templates(job, name)?;
     let template = Template::new(table.prompt.as_deref().unwrap_or(DEFAULT_PROMPT)).map_err(|error| {
         let hint = "a column such as `Order No.` is written {{ order_no }}";
         let key = if table.prompt_file.is_some() { "prompt_file" } else { "prompt" };
         job.error(&["agents", name, key], format!("the prompt is not valid: {error} ({hint})"))
     })?;
     let answer_fields = match table.output_schema.as_ref().and_then(|schema| schema.get("properties")) {
-        Some(Value::Object(properties)) => properties.keys().cloned().collect(),
-        _ => Vec::new(),
+        Some(Value::Object(properties)) => properties.clone(),
+        _ => Map::new(),
     };
+    let attach_paths = attach.paths();
+    let attach_fields = attach_paths.iter().filter_map(|path| path.split('.').next());
+    let fields = template.fields().chain(attach_fields).map(str::to_owned).collect();
+    let attaches = !attach.is_empty();
+    let references = move |input: &Value| attach.references(&Data::new(input));
     Ok(TaskFactory {
         name: name.to_owned(),
-        fields: template.fields().map(str::to_owned).collect(),
+        fields,
         answer_fields,
+        attacher: attaches.then(|| attacher(job, Arc::new(references), [agent])),
         prompt: Arc::new(move |input| render_prompt(&template, input)),
     })
+}
+
+pub(super) fn attach_templates(job: &Job, agent: &str) -> Result<AttachTemplates, JobError> {
+    AttachTemplates::compile(&job.file.agents[agent].attach)
+        .map_err(|error| job.error(&["agents", agent, "attach"], format!("`attach` is not valid: {error}")))
+}
+
+fn attacher<'a>(job: &Job, references: Arc<ReferencesFn>, readers: impl IntoIterator<Item = &'a Agent>) -> Attacher {
+    let readers: Vec<_> = readers.into_iter().collect();
+    let has_own_budget = readers.iter().any(|agent| agent.cap.usd < Usd::MAX);
+    Attacher {
+        references,
+        root: job.attach_root().map(AttachRoot::at),
+        models: readers.iter().flat_map(|agent| agent.members()).cloned().collect(),
+        has_budget: has_own_budget || job.file.job.budget_usd.is_some(),
+    }
 }
 
 pub(super) async fn workflow(
@@ -157,6 +188,9 @@ pub(super) async fn workflow(
     if let Some(cap) = table.budget_usd {
         workflow = workflow.budget(cap);
     }
+    if let Some(folder) = job.attach_root() {
+        workflow = workflow.attach_root(folder);
+    }
     Ok(workflow)
 }
 
@@ -170,10 +204,12 @@ async fn step(
     let at = |key| ["workflows", workflow, "steps", name, key];
     let mut step = match (&table.agent, &table.tool) {
         (Some(agent), None) if table.arguments.is_none() => {
-            let agent_prompt = job.agent_table(agent, &at("agent"))?.prompt.as_deref();
-            Step::agent(name, agent, table.prompt.as_deref().or(agent_prompt).unwrap_or(DEFAULT_PROMPT))
+            let agent_table = job.agent_table(agent, &at("agent"))?;
+            let prompt = table.prompt.as_deref().or(agent_table.prompt.as_deref()).unwrap_or(DEFAULT_PROMPT);
+            let attach = table.attach.as_ref().unwrap_or(&agent_table.attach);
+            attach.iter().fold(Step::agent(name, agent, prompt), Step::attach)
         }
-        (None, Some(tool)) if table.prompt.is_none() && !tool.contains('*') => {
+        (None, Some(tool)) if table.prompt.is_none() && table.attach.is_none() && !tool.contains('*') => {
             // A name without `*` selects exactly one tool, or fails.
             let tool = tools.select(std::slice::from_ref(tool), &at("tool")).await?.remove(0);
             Step::tool(name, tool, table.arguments.clone().unwrap_or_default().into())
@@ -194,12 +230,14 @@ async fn step(
 }
 
 /// A workflow's task has no prompt of its own, so its fields are only checked.
-pub(super) fn workflow_task_factory(name: &str, workflow: &Workflow) -> TaskFactory {
+pub(super) fn workflow_task_factory(job: &Job, name: &str, workflow: &Workflow) -> TaskFactory {
     let check_input = workflow.input_checker();
     TaskFactory {
         name: name.to_owned(),
         fields: workflow.fields(),
-        answer_fields: Vec::new(),
+        answer_fields: Map::new(),
+        // Which step gets which is not known here, so their models are checked when they are asked.
+        attacher: workflow.reference_finder().map(|references| attacher(job, Arc::new(references), [])),
         prompt: Arc::new(move |input| check_input(input).map(|()| String::new())),
     }
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::condition::Condition;
 use super::error::{JobError, unknown};
 use crate::agent::{BranchEnd, Conversation, Declaration, Event, Record, current_attempt};
+use crate::media::{Contents, data_url};
 use crate::report::ScoreTotals;
 use crate::store::Archive;
 use crate::transcript::Message;
@@ -159,13 +160,19 @@ impl<W: Write> Writer<'_, W> {
         let declaration = self.archive.declaration_at(agent, task, records.len() - attempt.len() + last_reply)?;
         self.exported.conversations += 1;
         self.exported.without_prompts += u64::from(declaration.is_none());
-        let line = chat_line(id, &declaration.unwrap_or_default(), &conversation.messages);
+        let mut contents = Contents::new();
+        for attachment in conversation.messages.iter().flat_map(Message::attachments) {
+            contents.extend(
+                self.archive.attachment(attachment.digest())?.map(|content| (attachment.key(), content.into())),
+            );
+        }
+        let line = chat_line(id, &declaration.unwrap_or_default(), &conversation.messages, &contents);
         writeln!(self.out, "{line}").map_err(Halt::Unwritable)?;
         Ok(true)
     }
 }
 
-fn chat_line(id: &str, declaration: &Declaration, conversation: &[Message]) -> Value {
+fn chat_line(id: &str, declaration: &Declaration, conversation: &[Message], contents: &Contents) -> Value {
     let mut messages = Vec::new();
     if let Some(system) = &declaration.system {
         messages.push(json!({"role": "system", "content": system}));
@@ -174,6 +181,7 @@ fn chat_line(id: &str, declaration: &Declaration, conversation: &[Message]) -> V
     for message in conversation {
         match message {
             Message::User(text) => messages.push(json!({"role": "user", "content": text})),
+            Message::Attached { text, .. } => messages.push(user_message_with_files(message, text, contents)),
             Message::Assistant { reply, .. } => {
                 call_ids = reply.calls().map(|call| &call.id).collect();
                 messages.push(assistant_message(reply));
@@ -181,6 +189,9 @@ fn chat_line(id: &str, declaration: &Declaration, conversation: &[Message]) -> V
             Message::Results(results) => {
                 for (call_id, result) in call_ids.iter().zip(results) {
                     messages.push(json!({"role": "tool", "tool_call_id": call_id, "content": result.as_str()}));
+                }
+                if message.attachments().next().is_some() {
+                    messages.push(user_message_with_files(message, "These came with the results above.", contents));
                 }
             }
         }
@@ -191,6 +202,20 @@ fn chat_line(id: &str, declaration: &Declaration, conversation: &[Message]) -> V
         tools.push(json!({"type": "function", "function": function}));
     }
     json!({"id": id, "messages": messages, "tools": tools})
+}
+
+fn user_message_with_files(message: &Message, text: &str, contents: &Contents) -> Value {
+    let mut parts = Vec::new();
+    for attachment in message.attachments() {
+        let url = contents.get(attachment.digest()).map(|content| data_url(attachment, content).to_string());
+        parts.push(if attachment.is_pdf() {
+            json!({"type": "file", "file": {"filename": "attachment.pdf", "file_data": url}})
+        } else {
+            json!({"type": "image_url", "image_url": {"url": url}})
+        });
+    }
+    parts.push(json!({"type": "text", "text": text}));
+    json!({"role": "user", "content": parts})
 }
 
 fn assistant_message(reply: &crate::Reply) -> Value {

@@ -84,6 +84,10 @@ pub(super) fn agent_parts(job: &Job, agent: &Agent) -> Fingerprints {
     add("the output_schema", json!(agent.options.output_schema));
     add("the list of tools", json!([tools, agent.subagents, agent.handoffs, agent.ask_user]));
 
+    let attach = &job.file.agents[name].attach;
+    if !attach.is_empty() {
+        add("`attach`", json!(attach));
+    }
     let options = &agent.options;
     let tool_choice = format!("{:?}", options.tool_choice);
     let settings =

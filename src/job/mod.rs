@@ -14,12 +14,14 @@
 
 mod agent_models;
 mod agents;
+mod attacher;
 mod batch;
 mod condition;
 mod error;
 mod export;
 mod file;
 mod fingerprints;
+mod host;
 mod lint;
 mod load;
 mod models;
@@ -38,8 +40,10 @@ pub use self::error::JobError;
 pub(crate) use self::error::SourceSpan;
 pub use self::export::{Export, Exported};
 pub(crate) use self::file::UserTable;
+pub(crate) use self::host::Overlay;
 pub use self::load::Job;
 pub use self::prepared::PreparedJob;
 pub use self::results::Output;
 pub(crate) use self::task_factory::TaskFactory;
 pub use self::tasks::Tasks;
+pub(crate) use self::tools::default_interpreter;

@@ -8,7 +8,7 @@ use super::file::{ProviderTable, apply};
 use super::load::Job;
 use crate::env::expand_env;
 use crate::model::{BuiltIn, Model, Price, Provider};
-use crate::sim::Simulator;
+use crate::sim::{Simulator, TOKENS_PER_FILE};
 
 const SIM: &str = "sim";
 
@@ -36,9 +36,11 @@ impl ModelSetup {
         if provider == SIM {
             // A middling price, so that budgets can be rehearsed too.
             model = model.price(Price::per_million(1.0, 5.0));
+            model = model.max_image_tokens(TOKENS_PER_FILE).max_page_tokens(TOKENS_PER_FILE);
         }
         if let Some(table) = job.file.models.get(name) {
             apply!(model, table; price, context_window, requests_per_minute, tokens_per_minute, max_in_flight);
+            apply!(model, table; max_image_tokens, max_page_tokens);
         }
         self.models.push(model.clone());
         Ok(model)

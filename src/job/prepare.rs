@@ -28,6 +28,9 @@ impl Job {
         self.check_settings()?;
         self.read_agent_files()?;
         self.judges = self.find_judges()?;
+        if let Some(agent) = self.entry()?.map(str::to_owned) {
+            self.offer_hosted_tools(&agent);
+        }
         let entry = self.entry()?;
         let names = self.names_to_prepare(entry)?;
 
@@ -39,12 +42,13 @@ impl Job {
         for &name in &names {
             if let Some(table) = self.file.workflows.get(name) {
                 let workflow = agents::workflow(&self, name, table, &mut tool_setup).await?;
-                task_factories.insert(name.to_owned(), agents::workflow_task_factory(name, &workflow));
+                task_factories.insert(name.to_owned(), agents::workflow_task_factory(&self, name, &workflow));
                 workflows.push(workflow);
             } else {
                 let table = &self.file.agents[name];
-                agents.push(agents::agent(&self, name, table, &mut model_setup, &mut tool_setup).await?);
-                task_factories.insert(name.to_owned(), agents::agent_task_factory(&self, name, table)?);
+                let agent = agents::agent(&self, name, table, &mut model_setup, &mut tool_setup).await?;
+                task_factories.insert(name.to_owned(), agents::agent_task_factory(&self, &agent, table)?);
+                agents.push(agent);
             }
         }
         let mut judges = Vec::new();
@@ -95,6 +99,9 @@ impl Job {
         }
         if let Some(agent) = self.agent_overrides.keys().find(|&agent| !file.agents.contains_key(agent)) {
             return Err(JobError::new(format!("--model names an {}", unknown("agent", agent, file.agents.keys()))));
+        }
+        if let Some(root) = self.attach_root().filter(|root| !root.is_dir()) {
+            return Err(self.error(&["job", "attach_root"], format!("{} is not a folder", root.display())));
         }
         if file.job.max_failure_rate.is_some_and(|rate| !(0.0..=1.0).contains(&rate)) {
             return Err(

@@ -16,6 +16,7 @@ use super::scores::Scores;
 use super::task_factory::TaskFactory;
 use super::tasks::Tasks;
 use crate::agent::{Agent, CompiledAgent};
+use crate::media::{AttachRoot, Attachment, AttachmentError, resolve};
 use crate::model::Model;
 use crate::runtime::{Runtime, RuntimeBuilder};
 use crate::sim::Simulator;
@@ -121,8 +122,9 @@ impl PreparedJob {
         self.job.file.job.id_field.as_deref()
     }
 
-    /// Stops the MCP servers of a job that will not be started.
+    /// Stops the MCP servers and Python workers of a job that will not be started.
     pub async fn close(self) {
+        futures::future::join_all(self.tools.iter().map(|tool| tool.handler.close())).await;
         futures::future::join_all(self.servers.iter().map(McpServer::close)).await;
     }
 
@@ -144,6 +146,11 @@ impl PreparedJob {
                 crate::text::list(self.task_factories.keys())
             ))),
         }
+    }
+
+    /// The attachment that a server's caller means by a path or a data URL. It blocks.
+    pub(crate) fn attachment(&self, reference: &str) -> Result<Attachment, AttachmentError> {
+        resolve(reference, &[], self.job.attach_root().map(AttachRoot::at).as_ref())
     }
 
     pub(crate) fn users(&self) -> &IndexMap<String, UserTable> {
@@ -173,6 +180,12 @@ impl PreparedJob {
 
     pub(crate) fn is_unpriced(&self) -> bool {
         self.agents.iter().chain(&self.judges).flat_map(Agent::members).any(|model| model.price.is_none())
+    }
+
+    /// Whether an agent attaches, or a model is known to take images.
+    pub(crate) fn takes_media(&self) -> bool {
+        self.task_factories.values().any(TaskFactory::attaches)
+            || self.models.iter().any(|model| model.facts.max_image_tokens.is_some())
     }
 
     pub(crate) fn is_simulated(&self) -> bool {

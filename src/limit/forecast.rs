@@ -4,6 +4,9 @@
 
 use crate::usage::Usd;
 
+/// A higher `max_turns` than this is a safeguard, and says nothing of what tasks need.
+const LONG_TASK_REQUESTS: u64 = 60;
+
 /// What can be said of a task's cost before any task has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CostGuess {
@@ -15,11 +18,23 @@ pub(crate) struct CostGuess {
     pub(crate) cap: Option<Usd>,
 }
 
+impl CostGuess {
+    fn worst_case(self) -> Usd {
+        self.with_request(self.request, self.requests)
+    }
+
+    fn with_request(self, request: Usd, requests: u64) -> Usd {
+        (request * requests).min(self.cap.unwrap_or(Usd::MAX))
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Forecast {
     /// Parked tasks are among them.
     pub(super) started: u64,
     started_cost: Usd,
+    /// The sum of their guesses, which is all there is to go by until a reply has been seen.
+    started_guesses: Usd,
     ended: u64,
     ended_cost: Usd,
     replies: u64,
@@ -27,8 +42,9 @@ pub(super) struct Forecast {
 }
 
 impl Forecast {
-    pub(super) fn add_task(&mut self) {
+    pub(super) fn add_task(&mut self, guess: CostGuess) {
         self.started += 1;
+        self.started_guesses += guess.worst_case();
     }
 
     /// Counts replies of a started task.
@@ -39,8 +55,9 @@ impl Forecast {
     }
 
     /// A task that has ended, and has cost anything, is a sample of what one costs.
-    pub(super) fn remove_task(&mut self, cost: Usd, has_ended: bool) {
+    pub(super) fn remove_task(&mut self, guess: CostGuess, cost: Usd, has_ended: bool) {
         self.started -= 1;
+        self.started_guesses -= guess.worst_case();
         self.started_cost -= cost;
         if has_ended && cost > Usd::ZERO {
             self.ended += 1;
@@ -60,15 +77,20 @@ impl Forecast {
     /// longer a task has run, the more it is likely to need. Too high a figure only means that fewer run at
     /// once as the money runs out.
     pub(super) fn needed_by_started(&self, guess: CostGuess) -> Usd {
+        if self.replies == 0 {
+            return self.started_guesses;
+        }
         self.cost_of_a_task(guess) * self.started + self.started_cost
     }
 
     fn cost_of_a_task(&self, guess: CostGuess) -> Usd {
         let request = if self.replies == 0 { guess.request } else { self.replies_cost.per(self.replies) };
-        let guessed = (request * guess.requests).min(guess.cap.unwrap_or(Usd::MAX));
+        let guessed = guess.with_request(request, guess.requests);
         // Cheap tasks end first, so what the others have cost counts too. The guess stands for one more
         // task, and fades as real ones end.
         let estimate = (guessed + self.ended_cost + self.started_cost).per(self.ended + 1);
-        estimate.min(guessed.max(self.ended_cost.per(self.ended)))
+        // The dear ones may not have shown themselves at all yet, so the guess never fades altogether.
+        let least = guess.with_request(request, guess.requests.min(LONG_TASK_REQUESTS)).per(2);
+        estimate.min(guessed.max(self.ended_cost.per(self.ended))).max(least)
     }
 }

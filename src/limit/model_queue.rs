@@ -17,6 +17,7 @@ use super::request::{Answer, Demand};
 use crate::retry::backoff;
 use crate::usage::Usage;
 
+const RECENT_REPLIES: u64 = 250;
 /// Each success earns a fifth of a prompt retry, as in tower's retry budget.
 const RETRIES_PER_SUCCESS: f64 = 0.2;
 const SAVED_RETRIES: f64 = 100.0;
@@ -66,7 +67,8 @@ pub(super) struct ModelQueue {
     pub(super) health: Health,
     pub(super) attempts: u64,
     pub(super) successes: u64,
-    pub(super) longest_reply: Option<u64>,
+    /// In the current and in the last stretch of [`RECENT_REPLIES`].
+    longest_replies: [Option<u64>; 2],
     /// Running means, from which the next request's tokens are estimated.
     pub(super) mean_reply: Option<f64>,
     input_per_estimate: f64,
@@ -92,7 +94,7 @@ impl ModelQueue {
             health: Health::new(OutageThreshold::MODEL, outage_timeout),
             attempts: 0,
             successes: 0,
-            longest_reply: None,
+            longest_replies: [None; 2],
             mean_reply: None,
             input_per_estimate: 1.0,
             prompt_retries: SAVED_RETRIES,
@@ -134,7 +136,15 @@ impl ModelQueue {
         let output = usage.output_tokens as f64;
         self.mean_reply = Some(self.mean_reply.map_or(output, |mean| blend(mean, output)));
         // A limit that this request found too low counts like a reply of that length, so no later one gets it.
-        self.longest_reply = self.longest_reply.max(Some(usage.output_tokens)).max(demand.too_low);
+        if self.successes.is_multiple_of(RECENT_REPLIES) {
+            self.longest_replies = [None, self.longest_replies[0]];
+        }
+        self.longest_replies[0] = self.longest_replies[0].max(Some(usage.output_tokens)).max(demand.too_low);
+    }
+
+    /// Of the recent ones. One long reply must not raise every reservation for the rest of the night.
+    pub(super) fn longest_reply(&self) -> Option<u64> {
+        self.longest_replies[0].max(self.longest_replies[1])
     }
 
     /// The pause before the retry of a request that has failed this often.

@@ -47,7 +47,7 @@ impl Quote {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct LimitRules {
     pub(super) quote: Quote,
-    /// The output of the model's replies so far, if there have been any.
+    /// The output of the model's recent replies, if there have been any.
     pub(super) longest_reply: Option<u64>,
     pub(super) mean_reply: Option<u64>,
     /// A limit that has proved too low for this request. It then gets all that it can.
@@ -74,7 +74,7 @@ impl LimitRules {
             limit = limit.min(within_half);
         }
         if self.too_low.is_none()
-            && let Some(floor) = self.floor()
+            && let Some(floor) = self.floor().or(self.floor_of_a_probe(balance))
             && let Some(aim) = self.aim(balance)
         {
             limit = limit.min(self.quote.affordable(Spend { usd: aim, ..money }).max(floor));
@@ -94,6 +94,11 @@ impl LimitRules {
 
     fn floor(&self) -> Option<u64> {
         self.longest_reply.map(|longest| longest.saturating_mul(2).max(LEAST_LOWERED))
+    }
+
+    /// Before any reply, each probe into an outage would put the whole default limit in doubt.
+    fn floor_of_a_probe(&self, balance: &Balance) -> Option<u64> {
+        (self.is_likely_to_fail && balance.is_shared()).then_some(SHORT_REPLY)
     }
 
     /// Reserving half leaves a task enough to go on if the bill is lost. If half is too little for a usual

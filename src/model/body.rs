@@ -14,7 +14,7 @@ use http_body::{Frame, SizeHint};
 use serde_json::{Map, Value};
 
 use super::declare::{Aliases, Declarations};
-use super::dialect::{Dialect, DialectOptions, Json};
+use super::dialect::{Dialect, DialectOptions, Files, Json};
 use super::{Request, RequestPrefix};
 use crate::transcript::Message;
 
@@ -61,7 +61,10 @@ impl Body {
         D::turn_fields(&mut out, request, &declared.aliases.tool_choice(request.tool_choice()), options);
         out.raw("}");
         let sent = Bytes::from(out.0);
-        request.client_state.history = EncodedMessages { sent: sent.clone(), end, count: request.messages.len() };
+        // Attachments are encoded again each time, since the task would otherwise hold them while it waits.
+        if request.contents.is_empty() {
+            request.client_state.history = EncodedMessages { sent: sent.clone(), end, count: request.messages.len() };
+        }
         Self([head.clone(), sent])
     }
 
@@ -93,12 +96,15 @@ fn encode_message<D: Dialect>(
     let is_own = |echo_to: &Option<Arc<str>>| echo_to.as_ref() == Some(&request.prefix.model);
     match &request.messages[position] {
         Message::User(text) => D::user(out, text),
+        Message::Attached { text, attachments } => {
+            D::user_with_files(out, text, Files { attachments, contents: request.contents }, options);
+        }
         Message::Assistant { reply, echo_to } => {
             D::assistant(out, &aliases.reply(reply, is_own(echo_to)), is_own(echo_to), options);
         }
         Message::Results(results) => {
             if let Some(Message::Assistant { reply, echo_to }) = request.messages[..position].last() {
-                D::results(out, aliases.reply(reply, is_own(echo_to)).calls().zip(results));
+                D::results(out, aliases.reply(reply, is_own(echo_to)).calls().zip(results), request.contents);
             }
         }
     }

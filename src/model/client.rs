@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use super::ModelError;
 use super::body::{EncodedMessages, EncodedPrefix};
 use crate::limit::HeaderLimits;
+use crate::media::{Attachment, Contents};
 use crate::transcript::{Message, Reply, ToolSpec};
 
 /// One attempt at a reply. The runtime adds admission, the timeout, retries and prices.
@@ -17,6 +18,12 @@ use crate::transcript::{Message, Reply, ToolSpec};
 pub trait ModelClient: Send + Sync + 'static {
     /// Answers the request, within its [output limit](Request::max_output_tokens).
     async fn complete(&self, request: Request<'_>) -> Result<Reply, ModelError>;
+
+    /// Whether it passes on the attachments of [`Message::Attached`] and of tools' results. If not, a task with
+    /// an attachment fails before any request, and the model is told that a tool's was left out.
+    fn takes_attachments(&self) -> bool {
+        false
+    }
 }
 
 /// Whether a model must, may or may not call a tool.
@@ -71,6 +78,7 @@ pub(crate) struct ClientState {
 pub struct Request<'a> {
     pub(crate) prefix: &'a RequestPrefix,
     pub(crate) messages: &'a [Message],
+    pub(crate) contents: &'a Contents,
     pub(crate) max_output_tokens: u64,
     pub(crate) is_first_turn: bool,
     pub(crate) on_text: &'a (dyn Fn(&str) + Sync),
@@ -96,6 +104,11 @@ impl<'a> Request<'a> {
     /// The conversation so far.
     pub fn messages(&self) -> &'a [Message] {
         self.messages
+    }
+
+    /// The content of an attachment among the messages.
+    pub fn content(&self, attachment: &Attachment) -> Option<&'a [u8]> {
+        self.contents.get(attachment.digest()).map(|content| &**content)
     }
 
     /// The most that the reply may hold. Budgets rely on it.

@@ -13,13 +13,16 @@ mod declare;
 mod definition;
 mod dialect;
 mod error;
+mod events;
 mod fit;
 mod http;
+mod media;
 mod normalize_calls;
 mod price;
 pub(crate) mod price_table;
 mod provider;
 mod scripted;
+mod stream;
 mod think_tags;
 mod vendor;
 

@@ -17,6 +17,9 @@ pub(crate) const FRESH_FOR_DAYS: u64 = 90;
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ModelFacts {
+    /// Whether the table has the model. If so, what it lacks is known to be absent.
+    #[serde(skip)]
+    pub(super) is_listed: bool,
     price: Option<Price>,
     change: Option<Change>,
     pub(crate) context_window: Option<u64>,
@@ -46,7 +49,8 @@ pub(super) enum Setting {
 impl ModelFacts {
     fn parse(inline_table: &str) -> Self {
         let value = toml::de::ValueDeserializer::parse(inline_table);
-        value.and_then(Self::deserialize).expect("a test reads every line of the price table")
+        let facts = value.and_then(Self::deserialize).expect("a test reads every line of the price table");
+        Self { is_listed: true, ..facts }
     }
 
     pub(crate) fn price_at(&self, now: SystemTime) -> Option<Price> {

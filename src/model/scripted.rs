@@ -58,6 +58,10 @@ impl Scripted {
 
 #[async_trait]
 impl ModelClient for Scripted {
+    fn takes_attachments(&self) -> bool {
+        true
+    }
+
     async fn complete(&self, request: Request<'_>) -> Result<Reply, ModelError> {
         let reply = (self.script)(&request);
         if !self.latency.is_zero() {

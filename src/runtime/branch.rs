@@ -23,6 +23,7 @@ use super::registry::{Entry, Registry};
 use super::shared::Shared;
 use crate::agent::{BranchEnd, Event, Record, Spending, Start, TaskError};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
+use crate::media::Attachment;
 use crate::telemetry::{AgentSpan, Parent};
 use crate::tool::Scratch;
 use crate::transcript::ToolCall;
@@ -236,11 +237,16 @@ impl Branch {
             Some(Event::Started(start)) => Some(Arc::clone(start)),
             _ => None,
         });
-        let start = stored.unwrap_or_else(|| {
-            let start = Arc::new(Start { nonce: fastrand::u64(..), ..child.start });
-            journal.record(Some(&path), Event::Started(Arc::clone(&start)));
-            start
-        });
+        let start = match stored {
+            Some(start) => start,
+            None => {
+                let mut start = Start { nonce: fastrand::u64(..), ..child.start };
+                journal.keep_attachments(&mut start.attachments).await?;
+                let start = Arc::new(start);
+                journal.record(Some(&path), Event::Started(Arc::clone(&start)));
+                start
+            }
+        };
 
         let cancel = CancellationToken::new();
         let _cancel_if_dropped = cancel.drop_guard_ref();
@@ -284,14 +290,24 @@ impl AgentWork for Branch {
 
 #[async_trait]
 impl StepRunner for Branch {
-    async fn agent_step(&self, name: &str, agent: &str, prompt: &str) -> Result<Value, Halt> {
-        let end = self.run_child(ChildBranch::new(name, agent, prompt, &self.span.0)).await?;
+    async fn agent_step(
+        &self,
+        name: &str,
+        agent: &str,
+        prompt: &str,
+        attachments: Vec<Attachment>,
+    ) -> Result<Value, Halt> {
+        let end = self.run_child(ChildBranch::new(name, agent, prompt, &self.span.0).attach(attachments)).await?;
         Ok(end.outcome?)
     }
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
         let end = self.run_child(ChildBranch::call(name, tool, arguments, &self.span.0)).await?;
         Ok(end.outcome?)
+    }
+
+    fn attachments(&self) -> &[Attachment] {
+        &self.start.attachments
     }
 
     fn wake_ups(&self) -> &WakeUps {
@@ -330,6 +346,11 @@ impl<'a> ChildBranch<'a> {
     pub(super) fn new(name: &'a str, agent: &str, prompt: &str, span: &'a Span) -> Self {
         let start = Start { agent: agent.into(), prompt: prompt.into(), ..Start::default() };
         Self { name, start, span, timeout: None, budget: None }
+    }
+
+    pub(super) fn attach(mut self, attachments: Vec<Attachment>) -> Self {
+        self.start.attachments = attachments;
+        self
     }
 
     /// A branch that makes one call.

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::halt::Halt;
 use super::inbox::WakeUps;
+use crate::media::Attachment;
 use crate::tool::Tool;
 use crate::usage::Spend;
 
@@ -32,9 +33,18 @@ pub(crate) struct FlowNeeds {
 /// Runs each step as a branch. A `name` is unique in its workflow, and the same after a crash.
 #[async_trait]
 pub(crate) trait StepRunner: Sync {
-    async fn agent_step(&self, name: &str, agent: &str, prompt: &str) -> Result<Value, Halt>;
+    async fn agent_step(
+        &self,
+        name: &str,
+        agent: &str,
+        prompt: &str,
+        attachments: Vec<Attachment>,
+    ) -> Result<Value, Halt>;
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt>;
+
+    /// Those of the task.
+    fn attachments(&self) -> &[Attachment];
 
     fn wake_ups(&self) -> &WakeUps;
 }

@@ -12,6 +12,7 @@ use super::inbox::WakeUps;
 use super::scorer::Scorer;
 use crate::agent::{Event, TaskResult};
 use crate::limit::BudgetNode;
+use crate::media::Attachment;
 
 pub(super) struct Judges<'a> {
     pub(super) branch: &'a Branch,
@@ -39,12 +40,22 @@ impl Judges<'_> {
 
 #[async_trait]
 impl StepRunner for Judges<'_> {
-    async fn agent_step(&self, name: &str, agent: &str, prompt: &str) -> Result<Value, Halt> {
-        self.run(ChildBranch::new(name, agent, prompt, &self.branch.span.0)).await
+    async fn agent_step(
+        &self,
+        name: &str,
+        agent: &str,
+        prompt: &str,
+        attachments: Vec<Attachment>,
+    ) -> Result<Value, Halt> {
+        self.run(ChildBranch::new(name, agent, prompt, &self.branch.span.0).attach(attachments)).await
     }
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
         self.run(ChildBranch::call(name, tool, arguments, &self.branch.span.0)).await
+    }
+
+    fn attachments(&self) -> &[Attachment] {
+        self.branch.attachments()
     }
 
     fn wake_ups(&self) -> &WakeUps {

@@ -199,7 +199,7 @@ impl Lifecycle {
     }
 
     async fn begin_unless_stopped(&mut self, submission: Submission) -> Result<Exit, StopReason> {
-        let Submission { start, past, known_failure, traceparent, accepted, slot } = submission;
+        let Submission { mut start, past, mut known_failure, traceparent, accepted, slot } = submission;
         if let Some(reason) = self.open.shared.admission.stop_reason() {
             return Err(reason.clone());
         }
@@ -214,6 +214,13 @@ impl Lifecycle {
             // The same nonce means that this very restart has been made before.
             Some(stored) if past != Past::Restart || stored.nonce == start.nonce => (stored, earlier_result),
             _ => {
+                if !start.attachments.is_empty() {
+                    match Box::pin(self.journal.keep_attachments(&mut Arc::make_mut(&mut start).attachments)).await {
+                        Err(Halt::Stopped(reason)) => return Err(reason),
+                        Err(Halt::Failed(error)) => known_failure = Some(error),
+                        _ => {}
+                    }
+                }
                 self.journal.record(None, Event::Started(Arc::clone(&start)));
                 (start, None)
             }

@@ -29,6 +29,8 @@ mod shared;
 // One live task.
 mod journal;
 
+mod attachments;
+
 mod branch;
 
 mod judges;

@@ -14,6 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::inbox::Inbox;
 use crate::agent::{Observer, Record, Start, TaskError, TaskResult};
 use crate::limit::{Budget, StopReason};
+use crate::media::Attachment;
 
 /// A subscriber may fall this many updates behind before it misses some.
 const UPDATES_BUFFERED: usize = 1024;
@@ -102,6 +103,12 @@ impl Task {
     /// Sets the task's fields, which its result repeats and a workflow's templates see.
     pub fn input(mut self, fields: Value) -> Self {
         self.start.input = fields;
+        self
+    }
+
+    /// Adds an image or a PDF to the prompt. A workflow's steps find it by its name.
+    pub fn attach(mut self, attachment: Attachment) -> Self {
+        self.start.attachments.push(attachment);
         self
     }
 

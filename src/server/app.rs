@@ -17,6 +17,9 @@ use crate::store::{Archive, StoreError, TaskFilter, TaskSummary};
 
 /// Queries on the store that may run at once. Each takes a connection and a thread.
 const MAX_READERS: usize = 4;
+const MAX_BODY_BYTES: usize = 2 << 20;
+/// For a job that may be sent images and PDFs.
+const MAX_BODY_BYTES_WITH_MEDIA: usize = 32 << 20;
 
 pub(super) type AppState = State<Arc<App>>;
 /// The user whom the request's token names.
@@ -49,6 +52,11 @@ impl App {
 
     pub(super) fn service(&self) -> Result<&Arc<Service>, ApiError> {
         self.service.as_ref().ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, "this server only views a store"))
+    }
+
+    pub(super) fn max_body_bytes(&self) -> usize {
+        let takes_media = self.service.as_ref().is_some_and(|service| service.job.takes_media());
+        if takes_media { MAX_BODY_BYTES_WITH_MEDIA } else { MAX_BODY_BYTES }
     }
 
     /// Runs a query on the store, off the async threads.

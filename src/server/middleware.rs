@@ -1,5 +1,6 @@
 //! What every request passes first: where it comes from, who sends it, and how large it is.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -13,7 +14,6 @@ use axum::response::Response;
 use super::app::AppState;
 use super::error::ApiError;
 
-const MAX_BODY_BYTES: usize = 2 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A value that is not text counts as empty, not as absent.
@@ -59,7 +59,11 @@ pub(super) async fn authenticate(State(app): AppState, request: Request, next: N
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, "a valid bearer token is needed"));
     };
     parts.extensions.insert(user);
-    let body = read_body(&parts.headers, body).await?;
+    let body = read_body(&parts.headers, body, app.max_body_bytes()).await?;
+    let body = match crate::json::normalize(&body) {
+        Cow::Owned(mended) => mended.into(),
+        Cow::Borrowed(_) => body,
+    };
     Ok(next.run(Request::from_parts(parts, Body::from(body))).await)
 }
 
@@ -68,15 +72,14 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
 }
 
-async fn read_body(headers: &HeaderMap, body: Body) -> Result<Bytes, ApiError> {
-    let too_large = || {
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", MAX_BODY_BYTES >> 20))
-    };
+async fn read_body(headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
+    let too_large =
+        || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", max_bytes >> 20));
     let declared = header_text(headers, header::CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok());
-    if declared.is_some_and(|length| length > MAX_BODY_BYTES as u64) {
+    if declared.is_some_and(|length| length > max_bytes as u64) {
         return Err(too_large());
     }
-    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
+    match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, max_bytes)).await {
         Ok(read) => read.map_err(|_| too_large()),
         Err(_) => Err(ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly")),
     }

@@ -1,8 +1,50 @@
-//! What every route that submits a task gives it: an id, and the caller's trace.
+//! What every route that submits a task gives it: its prompt, its attachments, an id, and the caller's trace.
+
+use std::sync::Arc;
 
 use axum::http::HeaderMap;
+use serde_json::Value;
 
+use super::error::ApiError;
+use super::service::Service;
+use crate::job::TaskFactory;
 use crate::runtime::{Task, unix_millis};
+
+const MAX_ATTACHMENTS: usize = 100;
+
+/// A task for `agent` from a prompt or an object of fields. Each of `references` is a data URL or a path.
+pub(super) async fn new_task(
+    service: &Arc<Service>,
+    agent: Option<&str>,
+    input: Value,
+    references: Vec<String>,
+) -> Result<Task, ApiError> {
+    if references.len() > MAX_ATTACHMENTS {
+        return Err(ApiError::invalid(format!("a task may have {MAX_ATTACHMENTS} attachments")));
+    }
+    let task_factory = service.task_factory(agent)?;
+    if references.is_empty() && !task_factory.attaches() {
+        return task_from(task_factory, input);
+    }
+    let task_factory = task_factory.clone();
+    let service = Arc::clone(service);
+    let reading = tokio::task::spawn_blocking(move || {
+        let mut task = task_from(&task_factory, input)?;
+        for reference in references {
+            task = task.attach(service.job.attachment(&reference).map_err(ApiError::invalid)?);
+        }
+        Ok(task)
+    });
+    reading.await.map_err(ApiError::invalid)?
+}
+
+fn task_from(task_factory: &TaskFactory, input: Value) -> Result<Task, ApiError> {
+    match input {
+        Value::String(text) if !text.trim().is_empty() => Ok(task_factory.message(&text)),
+        Value::Object(_) => task_factory.task(input).map_err(|why| ApiError::invalid(format!("`input`: {why}"))),
+        _ => Err(ApiError::invalid("`input` must be a prompt, or an object of fields")),
+    }
+}
 
 /// The time comes first, so that new ids share a page of the store's index and commits stay small.
 pub(super) fn new_task_id() -> String {

@@ -26,6 +26,8 @@ pub use self::stats::Stats;
 /// Starts whatever the model says, so that nobody takes it for a real answer.
 const MARK: &str = "[simulated]";
 const BYTES_PER_TOKEN: usize = 4;
+/// What an image or a PDF is billed as.
+pub(crate) const TOKENS_PER_FILE: u64 = 1500;
 
 /// A running simulated model, on HTTP/1.1 and on HTTP/2 with prior knowledge. It stops when dropped.
 ///

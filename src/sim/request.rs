@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::BYTES_PER_TOKEN;
+use super::{BYTES_PER_TOKEN, TOKENS_PER_FILE};
 
 /// How a system message asks for JSON where a provider has no field for it. The schema is the next line.
 const SCHEMA_REQUEST: &str = "Answer with one JSON value, and nothing else, that follows this JSON Schema:";
@@ -41,6 +41,13 @@ pub(super) struct Message<'a> {
     content: Option<&'a RawValue>,
     #[serde(borrow)]
     tool_calls: Option<&'a RawValue>,
+}
+
+/// One without text is a file.
+#[derive(Deserialize)]
+struct ContentPart<'a> {
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -89,7 +96,7 @@ impl<'a> Request<'a> {
     }
 
     pub(super) fn input_tokens(&self) -> u64 {
-        let messages = self.messages.iter().map(|message| raw(message.content).len() + raw(message.tool_calls).len());
+        let messages = self.messages.iter().map(|message| message.billed_bytes() + raw(message.tool_calls).len());
         let tools = self.tools.iter().flatten().map(|FunctionEntry { function }| {
             function.name.len() + raw(function.description).len() + raw(function.parameters).len()
         });
@@ -122,6 +129,19 @@ impl<'a> Request<'a> {
 impl<'a> Message<'a> {
     pub(super) fn raw_content(&self) -> &'a str {
         raw(self.content)
+    }
+
+    /// The bytes of its content, with a fixed number for each file.
+    fn billed_bytes(&self) -> usize {
+        let content = self.raw_content();
+        if !content.starts_with('[') {
+            return content.len();
+        }
+        let parts: Vec<ContentPart<'_>> = serde_json::from_str(content).unwrap_or_default();
+        parts
+            .iter()
+            .map(|part| part.text.map_or(TOKENS_PER_FILE as usize * BYTES_PER_TOKEN, |text| text.get().len()))
+            .sum()
     }
 
     pub(super) fn text(&self) -> String {

@@ -19,6 +19,7 @@ pub struct MemoryStore(Arc<Mutex<Contents>>);
 struct Contents {
     journals: HashMap<Arc<str>, Vec<Record>>,
     sessions: HashMap<String, Vec<Arc<str>>>,
+    attachments: HashMap<String, Vec<u8>>,
     spent_picos: i64,
 }
 
@@ -52,5 +53,14 @@ impl Store for MemoryStore {
         let contents = self.0.lock();
         let earlier = contents.sessions.get(session).into_iter().flatten().take_while(|id| ***id != *task);
         Ok(earlier.map(|id| contents.journals[id].clone()).collect())
+    }
+
+    async fn keep_attachment(&self, _: &str, digest: &str, content: &[u8]) -> Result<(), StoreError> {
+        self.0.lock().attachments.entry(digest.to_owned()).or_insert_with(|| content.to_vec());
+        Ok(())
+    }
+
+    async fn attachment(&self, _: &str, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(self.0.lock().attachments.get(digest).cloned())
     }
 }

@@ -48,6 +48,17 @@ pub trait Store: Send + Sync + 'static {
     async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
         Ok(Vec::new())
     }
+
+    /// Keeps the content of an attachment of `task` under its [digest](crate::Attachment::digest), and returns
+    /// once it would survive a crash. A store that does not implement this stops a runtime that needs it.
+    async fn keep_attachment(&self, _task: &str, _digest: &str, _content: &[u8]) -> Result<(), StoreError> {
+        Err(StoreError::Failed("the store does not implement `keep_attachment`".to_owned()))
+    }
+
+    /// The content that was kept under `digest`, for `task` or for an earlier task of its session.
+    async fn attachment(&self, _task: &str, _digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        Ok(None)
+    }
 }
 
 /// Records to add to one task's journal.

@@ -23,6 +23,13 @@ pub(super) fn input(messages: &[Message]) -> String {
 fn message_at(messages: &[Message], position: usize) -> Value {
     match &messages[position] {
         Message::User(text) => json!({"role": "user", "parts": [text_part(text)]}),
+        Message::Attached { text, attachments } => {
+            let files = attachments.iter().map(|attachment| {
+                let modality = if attachment.is_pdf() { "document" } else { "image" };
+                json!({"type": "file", "modality": modality, "mime_type": attachment.media_type(), "file_id": attachment.name()})
+            });
+            json!({"role": "user", "parts": files.chain([text_part(text)]).collect::<Value>()})
+        }
         Message::Assistant { reply, .. } => assistant(reply),
         Message::Results(results) => {
             let Some(Message::Assistant { reply, .. }) = messages[..position].last() else { return Value::Null };

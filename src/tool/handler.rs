@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Scratch;
 use super::tail::ending;
+use crate::media::Attachment;
 use crate::text::excerpt;
 
 /// The most that is read of a command's output, a response or a file.
@@ -70,12 +71,20 @@ impl CallContext {
     pub fn scratch_dir(&self) -> std::io::Result<PathBuf> {
         self.scratch.create()
     }
-}
 
-#[cfg(test)]
-impl CallContext {
-    /// The context of a first call in a new task.
-    pub(crate) fn for_test() -> Self {
+    /// Shows the model an image or a PDF beside the call's data, if the call succeeds. A model that is not known
+    /// to take it is told that it was left out.
+    pub fn attach(&self, attachment: Attachment) {
+        self.scratch.add_attachment((self.nonce, self.ordinal), attachment);
+    }
+
+    /// Takes what this call has [attached](Self::attach), as the runtime does once the call is over.
+    pub fn take_attachments(&self) -> Vec<Attachment> {
+        self.scratch.take_attachments((self.nonce, self.ordinal))
+    }
+
+    /// The context of the first call of a new task `test`, for testing a handler without a runtime.
+    pub fn for_test() -> Self {
         let nonce = fastrand::u64(..);
         let scratch = Arc::new(Scratch::new(None, nonce));
         Self { task: "test".into(), nonce, ordinal: 0, traceparent: None, scratch }
@@ -157,5 +166,5 @@ impl<E: std::error::Error + 'static> From<E> for ToolError {
 
 /// A tool's output as data: JSON if it is that, else the text.
 pub(crate) fn data_from_text(text: &str) -> Value {
-    serde_json::from_str(text).unwrap_or_else(|_| text.trim_end().into())
+    crate::json::parse_data(text).unwrap_or_else(|_| text.trim_end().into())
 }

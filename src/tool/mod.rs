@@ -3,12 +3,14 @@
 //! | Kind | Made with |
 //! |---|---|
 //! | An async or blocking Rust function | [`Tool::function`], [`Tool::blocking`] |
+//! | A Python function | [`Tool::python`] |
 //! | A program | [`Command`] |
 //! | An HTTP endpoint | [`Http`] |
 //! | Anything else | your own [`ToolHandler`] |
 
 #[cfg(feature = "builtin")]
 pub mod builtin;
+mod child;
 mod command;
 mod definition;
 mod function;
@@ -17,6 +19,7 @@ mod http;
 #[cfg(feature = "mcp")]
 pub(crate) mod mcp;
 mod process;
+pub(crate) mod python;
 mod redactor;
 mod resources;
 mod result_checks;

@@ -1,4 +1,4 @@
-//! A task's private folder.
+//! What a task's calls leave beside their data: files in its private folder, and attachments.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,17 +8,32 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
+use crate::media::Attachment;
+
+/// The nonce of a call's branch, and its position among that branch's calls.
+type CallId = (u64, u32);
+
 #[derive(Debug)]
 pub(crate) struct Scratch {
     /// If set, the folder is made in here and outlives the process, so that a resumed task finds its files again.
     persistent_root: Option<Arc<Path>>,
     nonce: u64,
     temporary: Mutex<Option<TempDir>>,
+    /// Of the running calls. They are kept here so that a call without any allocates nothing.
+    attachments: Mutex<Vec<(CallId, Attachment)>>,
 }
 
 impl Scratch {
     pub(crate) fn new(persistent_root: Option<Arc<Path>>, nonce: u64) -> Self {
-        Self { persistent_root, nonce, temporary: Mutex::default() }
+        Self { persistent_root, nonce, temporary: Mutex::default(), attachments: Mutex::default() }
+    }
+
+    pub(super) fn add_attachment(&self, call: CallId, attachment: Attachment) {
+        self.attachments.lock().push((call, attachment));
+    }
+
+    pub(crate) fn take_attachments(&self, call: CallId) -> Vec<Attachment> {
+        self.attachments.lock().extract_if(.., |(of, _)| *of == call).map(|(_, attachment)| attachment).collect()
     }
 
     fn persistent_path(&self) -> Option<PathBuf> {

@@ -5,17 +5,27 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::media::Attachment;
 use crate::text::prefix;
 
 /// The outcome of one call, as the model sees it: `{"success": ..., "data": ..., "error": ...}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct ToolResult(Arc<str>);
+pub struct ToolResult {
+    text: Arc<str>,
+    /// The journal has them beside the envelope.
+    #[serde(skip)]
+    attachments: Option<Arc<Vec<Attachment>>>,
+}
 
 const SUCCESS: &str = r#"{"success":true,"data":"#;
 const NO_ERROR: &str = r#","error":null}"#;
 
 impl ToolResult {
+    fn new(text: String) -> Self {
+        Self { text: text.into(), attachments: None }
+    }
+
     /// A success that carries `data`.
     pub fn success(data: &Value) -> Self {
         Self::within(data, usize::MAX).unwrap_or_else(|_| unreachable!("no text is that long"))
@@ -23,7 +33,7 @@ impl ToolResult {
 
     /// A failure, with a message that the model can act on.
     pub fn failure(error: &str) -> Self {
-        Self(json!({"success": false, "data": null, "error": error}).to_string().into())
+        Self::new(json!({"success": false, "data": null, "error": error}).to_string())
     }
 
     /// A success if `data` serialises to at most `max_chars` characters, else that serialised data.
@@ -37,7 +47,7 @@ impl ToolResult {
             return Err(text.split_off(SUCCESS.len()));
         }
         text.push_str(NO_ERROR);
-        Ok(Self(text.into()))
+        Ok(Self::new(text))
     }
 
     /// The start of `serialised` data that was too long.
@@ -58,17 +68,35 @@ impl ToolResult {
     }
 
     fn success_with_note(data: &Value, note: &str) -> Self {
-        Self(json!({"success": true, "data": data, "error": note}).to_string().into())
+        Self::new(json!({"success": true, "data": data, "error": note}).to_string())
+    }
+
+    /// Adds a note to a success, unless it has one.
+    pub(crate) fn with_note(self, note: &str) -> Self {
+        match self.text.strip_suffix(NO_ERROR) {
+            Some(start) => Self::new(format!(r#"{start},"error":{}}}"#, json!(note))),
+            None => self,
+        }
+    }
+
+    pub(crate) fn with_attachments(&self, attachments: &[Attachment]) -> Self {
+        let attachments = (!attachments.is_empty()).then(|| Arc::new(attachments.to_vec()));
+        Self { text: Arc::clone(&self.text), attachments }
+    }
+
+    /// The images and PDFs that the model is to see with it.
+    pub fn attachments(&self) -> &[Attachment] {
+        self.attachments.as_deref().map_or(&[], Vec::as_slice)
     }
 
     /// The envelope as JSON text.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// Whether the call succeeded.
     pub fn is_success(&self) -> bool {
-        self.0.starts_with(SUCCESS)
+        self.text.starts_with(SUCCESS)
     }
 
     /// The data of a success.
@@ -77,7 +105,7 @@ impl ToolResult {
     ///
     /// The message of a failure.
     pub fn outcome(&self) -> Result<Value, String> {
-        let mut envelope: serde_json::Map<_, _> = serde_json::from_str(&self.0).unwrap_or_default();
+        let mut envelope: serde_json::Map<_, _> = serde_json::from_str(&self.text).unwrap_or_default();
         if self.is_success() {
             return Ok(envelope.remove("data").unwrap_or_default());
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Billing, ToolResult};
+use crate::media::{Attachment, MediaCount};
 use crate::usage::Usage;
 
 /// An upper bound on the tokens that a provider adds around one message or call.
@@ -18,6 +19,15 @@ const FRAMING_TOKENS: u64 = 16;
 pub enum Message {
     /// What the user said, or the runtime on the user's side.
     User(Arc<str>),
+    /// What the user said, with images or PDFs. Only a client that
+    /// [takes attachments](crate::model::ModelClient::takes_attachments) gets one.
+    #[non_exhaustive]
+    Attached {
+        /// The text.
+        text: Arc<str>,
+        /// What came with it.
+        attachments: Arc<[Attachment]>,
+    },
     /// What a model said.
     #[non_exhaustive]
     Assistant {
@@ -32,12 +42,31 @@ pub enum Message {
 }
 
 impl Message {
-    /// A true upper bound on the tokens that the message adds to a request: one for each byte.
+    /// The user's attachments, or those of the results.
+    pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        let (own, results): (&[Attachment], &[ToolResult]) = match self {
+            Self::Attached { attachments, .. } => (attachments, &[]),
+            Self::Results(results) => (&[], results),
+            Self::User(_) | Self::Assistant { .. } => (&[], &[]),
+        };
+        own.iter().chain(results.iter().flat_map(ToolResult::attachments))
+    }
+
+    pub(crate) fn media(&self) -> MediaCount {
+        MediaCount::of(self.attachments())
+    }
+
+    /// A true upper bound on the tokens that the message's text adds to a request: one for each byte.
     pub(crate) fn token_bound(&self) -> u64 {
         let framed = |bytes: usize| bytes as u64 + FRAMING_TOKENS;
         match self {
             Self::User(text) => framed(text.len()),
-            Self::Results(results) => results.iter().map(|result| framed(result.as_str().len())).sum(),
+            Self::Attached { text, attachments } => framed(text.len()) + FRAMING_TOKENS * attachments.len() as u64,
+            Self::Results(results) => {
+                // In Chat Completions, a result's attachments follow in a message of their own.
+                let framing = |result: &ToolResult| 8 * FRAMING_TOKENS * result.attachments().len() as u64;
+                results.iter().map(|result| framed(result.as_str().len()) + framing(result)).sum()
+            }
             Self::Assistant { reply, .. } => {
                 let visible: u64 = reply.parts.iter().map(|part| framed(part.bytes())).sum();
                 // Encrypted reasoning can stand for more tokens than it has bytes.

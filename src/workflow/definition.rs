@@ -1,12 +1,14 @@
 //! A workflow's definition: its steps, their order and its result.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::plan::Plan;
 use super::run::CompiledWorkflow;
+use crate::media::AttachRoot;
 use crate::runtime::RuntimeBuilder;
 use crate::tool::Tool;
 use crate::usage::{Spend, Usd};
@@ -20,6 +22,7 @@ pub struct Workflow {
     pub(super) repeat: Option<Repeat>,
     pub(super) output: Option<String>,
     pub(super) cap: Spend,
+    pub(super) attach_root: Option<AttachRoot>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +40,7 @@ pub struct Step {
     pub(super) work: Work,
     /// The prompt, or the arguments, with a template in every string.
     pub(super) input: Value,
+    pub(super) attach: Vec<String>,
     pub(super) needs: Vec<String>,
     pub(super) when: Option<String>,
     pub(super) for_each: Option<String>,
@@ -62,7 +66,23 @@ impl Step {
     }
 
     fn new(name: String, work: Work, input: Value) -> Self {
-        Self { name, work, input, needs: Vec::new(), when: None, for_each: None, is_optional: false }
+        Self {
+            name,
+            work,
+            input,
+            attach: Vec::new(),
+            needs: Vec::new(),
+            when: None,
+            for_each: None,
+            is_optional: false,
+        }
+    }
+
+    /// Gives an agent's step the attachments that this template names. It may give the name of one of the task's, a
+    /// path beneath the workflow's [`attach_root`](Workflow::attach_root), a `data:` URL, a list of those, or nothing.
+    pub fn attach(mut self, template: impl Into<String>) -> Self {
+        self.attach.push(template.into());
+        self
     }
 
     /// Runs after these steps, and sees their outputs and those of the steps that they need.
@@ -95,7 +115,14 @@ impl Step {
 impl Workflow {
     /// A workflow with no steps.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into().into(), steps: Vec::new(), repeat: None, output: None, cap: Spend::UNLIMITED }
+        Self {
+            name: name.into().into(),
+            steps: Vec::new(),
+            repeat: None,
+            output: None,
+            cap: Spend::UNLIMITED,
+            attach_root: None,
+        }
     }
 
     /// Adds a step.
@@ -126,6 +153,20 @@ impl Workflow {
     pub fn budget(mut self, cap: Usd) -> Self {
         self.cap.usd = cap;
         self
+    }
+
+    /// Lets steps attach the files beneath this folder.
+    pub fn attach_root(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.attach_root = Some(AttachRoot::at(folder));
+        self
+    }
+
+    /// Gives what the steps will attach, as far as a task's fields alone decide that. `None` if no step attaches.
+    pub(crate) fn reference_finder(
+        &self,
+    ) -> Option<impl Fn(&Value) -> Result<Vec<String>, String> + Send + Sync + use<>> {
+        let plan = Plan::compile(self).ok().filter(|plan| plan.nodes.iter().any(|node| !node.attach.is_empty()))?;
+        Some(move |input: &Value| plan.references_in(input))
     }
 
     /// The task's fields that its templates and conditions mention.

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::definition::{Repeat, Step, Work, Workflow};
 use super::graph::{Graph, StepSet};
-use crate::template::JsonTemplate;
-use crate::template::{Data, Formula, Template, TemplateError};
+use crate::media::AttachTemplates;
+use crate::template::{Data, Formula, JsonTemplate, Template, TemplateError};
 use crate::text::list;
 use crate::transcript::ToolSpec;
 
@@ -31,6 +31,7 @@ pub(super) struct Plan {
 #[derive(Debug)]
 pub(super) struct Node {
     pub(super) input: JsonTemplate,
+    pub(super) attach: AttachTemplates,
     pub(super) when: Option<Formula>,
     pub(super) for_each: Option<Formula>,
     /// The steps that must have ended first, directly or not.
@@ -95,11 +96,12 @@ impl Node {
         };
         let when = step.when.as_deref().map(Formula::new).transpose()?;
         let for_each = step.for_each.as_deref().map(Formula::new).transpose()?;
-        let mut paths = input.paths();
+        let attach = AttachTemplates::compile(&step.attach)?;
+        let mut paths = [input.paths(), attach.paths()].concat();
         for formula in [&when, &for_each].into_iter().flatten() {
             paths.extend(formula.paths());
         }
-        Ok(Self { input, when, for_each, after: StepSet::default(), paths })
+        Ok(Self { input, attach, when, for_each, after: StepSet::default(), paths })
     }
 }
 
@@ -263,6 +265,35 @@ impl Plan {
     fn can_read(&self, reader: usize, step: usize) -> bool {
         let both_repeat = self.repeat_of(reader).is_some() && self.repeat_of(step).is_some();
         both_repeat || self.nodes[reader].after.contains(step)
+    }
+
+    /// What the steps will attach for a task with this `input`, apart from what earlier steps decide.
+    pub(super) fn references_in(&self, input: &Value) -> Result<Vec<String>, String> {
+        let reads_steps = |paths: Vec<String>| paths.iter().any(|path| path.split('.').next() == Some("steps"));
+        let mut references = Vec::new();
+        for node in self.nodes.iter().filter(|node| !node.attach.is_empty() && !reads_steps(node.attach.paths())) {
+            if let Some(when) = &node.when
+                && !reads_steps(when.paths().collect())
+                && when.holds(input).is_ok_and(|holds| !holds)
+            {
+                continue;
+            }
+            if !node.attach.paths().iter().any(|path| path.split('.').next() == Some("item")) {
+                references.extend(node.attach.references(&Data::new(input))?);
+            } else if let Some(list) = &node.for_each
+                && !reads_steps(list.paths().collect())
+                && let Ok(Value::Array(items)) = list.value(input)
+            {
+                let mut scope = input.clone();
+                for item in items {
+                    scope["item"] = item;
+                    references.extend(node.attach.references(&Data::new(&scope))?);
+                }
+            }
+        }
+        let mut seen = BTreeSet::new();
+        references.retain(|reference| seen.insert(reference.clone()));
+        Ok(references)
     }
 
     /// Checks `input` by filling in the steps that always run and read only the task's fields.

@@ -13,6 +13,7 @@ use super::graph::Graph;
 use super::plan::{Loop, Plan};
 use super::scope::{Reader, Round, Values};
 use crate::agent::{FailureKind, TaskError};
+use crate::media::{Attachment, resolve};
 use crate::runtime::{Attempted, Flow, FlowNeeds, Halt, Siblings, StepRunner, WorstHalt};
 use crate::template::Data;
 
@@ -197,13 +198,30 @@ impl<'a> Run<'a> {
         Ok(outputs.into())
     }
 
+    async fn attachments(self, position: usize, scope: &Data) -> Result<Vec<Attachment>, String> {
+        let references = self.plan.nodes[position].attach.references(scope)?;
+        if references.is_empty() {
+            return Ok(Vec::new());
+        }
+        let known = self.branch.attachments().to_vec();
+        let root = self.workflow.attach_root.clone();
+        let resolve_all = move || -> Result<Vec<_>, _> {
+            references.iter().map(|reference| resolve(reference, &known, root.as_ref())).collect()
+        };
+        let resolved = tokio::task::spawn_blocking(resolve_all).await.map_err(|error| error.to_string())?;
+        resolved.map_err(|error| error.to_string())
+    }
+
     /// Runs a step's agent or tool once, in the branch `name`.
     async fn run_branch(self, position: usize, name: String, scope: Data) -> Result<Value, Halt> {
         let about = format!("step `{name}`");
         let input = self.plan.nodes[position].input.fill(&scope).map_err(|error| failure(&about, error))?;
         crate::schema::check_depth(&input).map_err(|why| failure(&about, why))?;
         let output = match &self.workflow.steps[position].work {
-            Work::Agent(agent) => self.branch.agent_step(&name, agent, input.as_str().unwrap_or_default()).await,
+            Work::Agent(agent) => {
+                let attachments = self.attachments(position, &scope).await.map_err(|why| failure(&about, why))?;
+                self.branch.agent_step(&name, agent, input.as_str().unwrap_or_default(), attachments).await
+            }
             Work::Tool(tool) => self.branch.tool_step(&name, &tool.spec.name, &input).await,
         };
         output.map_err(|halt| match halt {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -9,8 +10,8 @@ use serde_json::Value;
 
 use super::digest::Digest;
 use crate::agent::{Record, Spending};
-use crate::job::JobError;
 use crate::job::results::{Format, is_cell_of};
+use crate::job::{JobError, Tasks};
 use crate::store::Archive;
 use crate::usage::Usage;
 
@@ -56,6 +57,7 @@ pub(super) fn audit(output: &Path, name: Option<&str>, archive: &Archive) -> Res
     let file = File::open(output).map_err(|error| JobError::file(output, error))?;
     match Format::of(output)? {
         Format::Csv => audit.read_table(file)?,
+        Format::Parquet | Format::Workbook => audit.read_typed_table()?,
         Format::JsonLines | Format::Answers => audit.read_lines(file)?,
     }
     Ok(audit.finding)
@@ -111,6 +113,22 @@ impl Audit<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Such a file is written whole, so one that is not as it was left has been edited, or is another store's.
+    fn read_typed_table(&mut self) -> Result<(), JobError> {
+        self.note(Finding::Edited);
+        let mut outcome = Ok(());
+        // One that cannot be read claims nothing.
+        let _ = Tasks::file(self.output).read(&[], &mut |row| {
+            let (Ok(fields), Ok(Some(id))) = (row.fields, row.id) else { return ControlFlow::Continue(()) };
+            let tokens = |column: &str| fields[column].as_u64().unwrap_or(0);
+            let usage = Usage::new(tokens("input_tokens"), tokens("output_tokens"));
+            let status = fields["status"].as_str().unwrap_or_default().to_owned();
+            outcome = self.judge(&Claim { id, status, usage }, |_| false);
+            if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        outcome
     }
 
     fn claim_of(&self, row: &TableRow<'_>) -> Result<Option<Claim>, JobError> {

@@ -11,13 +11,16 @@ use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
 
 const READ_AHEAD: usize = 256;
+/// Such a task may hold their bytes.
+const READ_AHEAD_WITH_ATTACHMENTS: usize = 8;
 
 pub(super) type Receiver = mpsc::Receiver<Result<Task, JobError>>;
 type Sender = mpsc::Sender<Result<Task, JobError>>;
 
 /// The tasks of `stream`, or without one those that the index has queued.
 pub(super) fn spawn(index: Arc<Mutex<Index>>, stream: Option<Tasks>) -> Receiver {
-    let (sender, receiver) = mpsc::channel(READ_AHEAD);
+    let read_ahead = if index.lock().task_factory.attaches() { READ_AHEAD_WITH_ATTACHMENTS } else { READ_AHEAD };
+    let (sender, receiver) = mpsc::channel(read_ahead);
     std::thread::spawn(move || {
         let outcome = match stream {
             Some(stream) => send_streamed(&index, stream, &sender),

@@ -15,7 +15,7 @@ use super::bad_rows::BadRows;
 use super::planner::{CheckedRow, Planner};
 use crate::agent::TaskError;
 use crate::job::quote::TaskSizes;
-use crate::job::task_factory::TaskFactory;
+use crate::job::task_factory::{CheckedTask, TaskFactory};
 use crate::job::tasks::Row;
 use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
@@ -135,14 +135,8 @@ impl Index {
         if self.sampled_ranks.len() as u64 > sample_size && self.sampled_ranks.pop() == Some(rank) {
             return Ok(());
         }
-        let fields = row.fields.to_string();
-        let candidate = Candidate {
-            number: row.number,
-            id: row.id.clone(),
-            line: row.line,
-            fingerprint: row.fingerprint(),
-            fields,
-        };
+        let fields = row.source().to_string();
+        let candidate = Candidate { number: row.number, id: row.id.clone(), line: row.line, fields };
         Ok(self.rows.add_candidate(rank, &candidate)?)
     }
 
@@ -150,10 +144,11 @@ impl Index {
         let Some(&highest_rank) = self.sampled_ranks.peek() else { return Ok(()) };
         let mut after = 0;
         while let Some(candidate) = self.rows.next_candidate(after, highest_rank)? {
-            let Candidate { number, id, line, fingerprint, fields } = candidate;
+            let Candidate { number, id, line, fields } = candidate;
             after = number;
-            let row = CheckedRow::new(number, id, line, serde_json::from_str(&fields).map_err(JobError::new)?);
-            self.queue(&row.with_fingerprint(fingerprint), earlier_run)?;
+            let mut row = CheckedRow::new(number, id, line, serde_json::from_str(&fields).map_err(JobError::new)?);
+            self.check_task(&mut row).map_err(JobError::new)?;
+            self.queue(&row, earlier_run)?;
         }
         Ok(())
     }
@@ -161,7 +156,7 @@ impl Index {
     fn queue(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
         for (position, id) in self.tasks_of(row) {
             if let Some(mode) = self.planner.decide(row, &id, earlier_run)? {
-                self.rows.enqueue(position, &QueuedRow { id, mode, fields: row.fields.to_string() })?;
+                self.rows.enqueue(position, &QueuedRow { id, mode, fields: row.source().to_string() })?;
             }
         }
         Ok(())
@@ -180,7 +175,7 @@ impl Index {
                     let error = TaskError::bad_task(format!("line {}: {problem}", row.line));
                     Task::new("").agent(self.task_factory.name()).input(row.fields.clone()).failing(error)
                 }
-                None => self.task(row.fields.clone()),
+                None => self.task(row.source().clone()),
             };
             tasks.push(self.planner.prepare(task, &id, mode));
         }
@@ -198,9 +193,11 @@ impl Index {
     }
 
     fn task(&self, fields: Value) -> Task {
+        // Of what has been checked, only an attachment can have gone bad since.
+        let fields_if_bad = if self.task_factory.attaches() { fields.clone() } else { Value::Null };
         match self.task_factory.task(fields) {
             Ok(task) => task,
-            Err(problem) => Task::new("").failing(TaskError::bad_task(problem)),
+            Err(problem) => Task::new("").input(fields_if_bad).failing(TaskError::bad_task(problem)),
         }
     }
 
@@ -256,8 +253,15 @@ impl Index {
             Ok(None) => {}
             Err(problem) => return (checked, Err(problem)),
         }
-        let size = self.task_factory.size(&checked.fields);
+        let size = self.check_task(&mut checked);
         (checked, size)
+    }
+
+    fn check_task(&self, row: &mut CheckedRow) -> Result<u64, String> {
+        row.source_fields = self.task_factory.attaches().then(|| row.fields.clone());
+        let CheckedTask { size, attachments } = self.task_factory.check(&mut row.fields)?;
+        row.attachments = attachments;
+        Ok(size)
     }
 
     fn add_columns(&mut self, fields: &Value) {

@@ -42,6 +42,7 @@ use self::sink::Sink;
 pub use self::summary::{Ending, Summary};
 use self::tally::Tally;
 use super::quote::TaskSizes;
+use super::results::Format;
 use super::scores::Scores;
 use super::task_factory::TaskFactory;
 use super::{JobError, Output, PreparedJob, Tasks};
@@ -67,13 +68,15 @@ pub struct Batch {
     rules: Rules,
     pub(crate) fresh: bool,
     write_off: bool,
+    /// A JSON Lines file that gets all results too, at the end.
+    pub(crate) copy: Option<PathBuf>,
 }
 
 impl Batch {
     /// A run from these tasks to this output.
     pub fn new(tasks: Tasks, output: Output) -> Self {
         let store = output.path().map(|path| with_suffix(path, ".db"));
-        Self { tasks, output, store, rules: Rules::default(), fresh: false, write_off: false }
+        Self { tasks, output, store, rules: Rules::default(), fresh: false, write_off: false, copy: None }
     }
 
     /// Keeps the store here instead, or keeps none.
@@ -157,10 +160,11 @@ impl Batch {
         job: PreparedJob,
         launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
     ) -> Result<Running, JobError> {
-        let Self { tasks, output, store, rules, fresh, write_off } = self;
+        let Self { tasks, output, store, rules, fresh, write_off, copy } = self;
         let tasks = tasks.or_id_field(job.id_field());
         let repeats = rules.repeats;
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
+        let task_factory = task_factory.for_tasks_in(&tasks.folder());
         let fingerprints = job.fingerprints();
         let checked = blocking({
             let output = output.path().map(PathBuf::from);
@@ -197,7 +201,7 @@ impl Batch {
                 write_notes(store, &fingerprints, output_name.as_deref()).await?;
                 write_notes_of_second_pass(store, job.scores(), repeats, redo).await?;
             }
-            open_sink(output, Arc::clone(&index), store.as_ref()).await
+            open_sink(output, copy, Arc::clone(&index), store.as_ref()).await
         };
         match opened.await {
             Ok(sink) => Ok(Running {
@@ -230,7 +234,10 @@ async fn write_notes(
     store.set_note(FINGERPRINTS_NOTE, fingerprints).await?;
     if let Some(name) = output_name {
         store.set_note(OUTPUT_NOTE, &name).await?;
-        store.set_note(FinalOutput::NOTE, &None::<FinalOutput>).await?;
+        // A file that is only written whole stays as the last run left it.
+        if Format::of(Path::new(name)).is_ok_and(Format::can_append) {
+            store.set_note(FinalOutput::NOTE, &None::<FinalOutput>).await?;
+        }
     }
     Ok(())
 }
@@ -266,11 +273,16 @@ fn rescore(store: &Path, scores: Option<&Scores>) -> Result<(), JobError> {
     Ok(())
 }
 
-async fn open_sink(output: Output, index: Arc<Mutex<Index>>, store: Option<&SqliteStore>) -> Result<Sink, JobError> {
+async fn open_sink(
+    output: Output,
+    copy: Option<PathBuf>,
+    index: Arc<Mutex<Index>>,
+    store: Option<&SqliteStore>,
+) -> Result<Sink, JobError> {
     let store_path = store.map(|store| store.path().to_owned());
     blocking(move || {
         let archive = store_path.map(Archive::open).transpose()?;
-        Sink::open(output, index, archive)
+        Sink::open(output, copy, index, archive)
     })
     .await
 }
@@ -278,7 +290,11 @@ async fn open_sink(output: Output, index: Arc<Mutex<Index>>, store: Option<&Sqli
 /// Checks every row, and queues none.
 pub(super) fn check_tasks(task_factory: &TaskFactory, tasks: Tasks) -> Result<TaskSizes, JobError> {
     let rules = Rules { limit: Some(0), ..Rules::default() };
-    let mut index = Index::new(task_factory.clone(), Planner::new(rules, tasks.name(), None, None), None)?;
+    let mut index = Index::new(
+        task_factory.clone().for_tasks_in(&tasks.folder()),
+        Planner::new(rules, tasks.name(), None, None),
+        None,
+    )?;
     index.add_file(tasks)?;
     Ok(index.sizes())
 }

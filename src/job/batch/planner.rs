@@ -11,10 +11,11 @@ use super::rules::{Rules, changed_row_error};
 use crate::agent::{Event, TaskState};
 use crate::job::JobError;
 use crate::job::scores::Scores;
+use crate::media::Attachment;
 use crate::runtime::{Scorer, Task};
 use crate::store::Archive;
 use crate::store::sqlite::StoredTask;
-use crate::store::sqlite::format::fingerprint;
+use crate::store::sqlite::format::row_fingerprint;
 use crate::store::sqlite::row_index::RunMode;
 
 /// Counts of the tasks within the limit or the sample.
@@ -35,22 +36,27 @@ pub(super) struct CheckedRow {
     pub(super) number: u64,
     pub(super) id: String,
     pub(super) line: u64,
+    /// As its result will have them.
     pub(super) fields: Value,
+    /// As the file has them, if that differs: with the bytes of attachments.
+    pub(super) source_fields: Option<Value>,
+    pub(super) attachments: Vec<Attachment>,
     /// Only a row that the store knows needs one.
     fingerprint: OnceCell<i64>,
 }
 
 impl CheckedRow {
     pub(super) fn new(number: u64, id: String, line: u64, fields: Value) -> Self {
-        Self { number, id, line, fields, fingerprint: OnceCell::new() }
+        Self { number, id, line, fields, source_fields: None, attachments: Vec::new(), fingerprint: OnceCell::new() }
     }
 
-    pub(super) fn with_fingerprint(self, fingerprint: i64) -> Self {
-        Self { fingerprint: fingerprint.into(), ..self }
+    /// The fields from which its task is made.
+    pub(super) fn source(&self) -> &Value {
+        self.source_fields.as_ref().unwrap_or(&self.fields)
     }
 
     pub(super) fn fingerprint(&self) -> i64 {
-        *self.fingerprint.get_or_init(|| fingerprint(&self.fields))
+        *self.fingerprint.get_or_init(|| row_fingerprint(&self.fields, &self.attachments))
     }
 }
 
@@ -137,7 +143,7 @@ impl Planner {
             return Ok(Some(RunMode::Restart));
         }
         if let Some(redo) = &self.redo
-            && redo.selects(archive, task, stored, &row.id, &row.fields)?
+            && redo.selects(archive, task, stored, row)?
         {
             return Ok(Some(RunMode::Restart));
         }

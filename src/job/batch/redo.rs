@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::planner::CheckedRow;
 use crate::agent::{Record, current_attempt};
 use crate::job::JobError;
 use crate::job::condition::Condition;
@@ -17,7 +18,7 @@ use crate::report::Fingerprints;
 use crate::runtime::Scorer;
 use crate::store::Archive;
 use crate::store::sqlite::StoredTask;
-use crate::store::sqlite::format::fingerprint;
+use crate::store::sqlite::format::{fingerprint, row_fingerprint};
 use crate::text::list;
 
 const IDS_IN_ERROR: usize = 10;
@@ -103,24 +104,23 @@ impl ActiveRedo {
         }
     }
 
-    /// Whether an ended task of `row`, which now has `fields`, is to run again.
+    /// Whether an ended task of `row` is to run again.
     pub(super) fn selects(
         &self,
         archive: &Archive,
         task: &str,
         stored: StoredTask,
-        row: &str,
-        fields: &Value,
+        row: &CheckedRow,
     ) -> Result<bool, JobError> {
         let is_selected = match &self.selection {
-            Selection::Ids { all, .. } => all.contains(task) || all.contains(row),
+            Selection::Ids { all, .. } => all.contains(task) || all.contains(&row.id),
             Selection::Where(condition) => {
                 let Some(line) = archive.result_line(task)? else { return Ok(false) };
                 let mut line: Value = serde_json::from_str(&line).map_err(JobError::new)?;
                 if condition.reads("scores") {
                     self.renew_scores(&mut line, stored)?;
                 }
-                let changed = condition.reads("changed") && has_changed(&line["input"], fields);
+                let changed = condition.reads("changed") && has_changed(archive, task, row)?;
                 condition.holds(line, changed).map_err(JobError::new)?
             }
         };
@@ -150,19 +150,9 @@ impl ActiveRedo {
     }
 }
 
-/// Each trip through JSON text may move a float by its last digit, which is no change.
-fn has_changed(before: &Value, now: &Value) -> bool {
-    match (before, now) {
-        (Value::Object(before), Value::Object(now)) => {
-            before.len() != now.len()
-                || before.iter().any(|(key, before)| now.get(key).is_none_or(|now| has_changed(before, now)))
-        }
-        (Value::Array(before), Value::Array(now)) => {
-            before.len() != now.len() || before.iter().zip(now).any(|(before, now)| has_changed(before, now))
-        }
-        _ => match (before.as_f64(), now.as_f64()) {
-            (Some(old), Some(new)) if before.is_f64() && now.is_f64() => (old - new).abs() > old.abs() * 1e-14,
-            _ => before != now,
-        },
-    }
+/// The journal is asked, since the store's index takes a change in once it is accepted.
+fn has_changed(archive: &Archive, task: &str, row: &CheckedRow) -> Result<bool, JobError> {
+    let records = archive.records(task)?;
+    let start = current_attempt(&records).first().and_then(Record::task_start);
+    Ok(start.is_some_and(|start| row_fingerprint(&start.input, &start.attachments) != row.fingerprint()))
 }

@@ -15,7 +15,7 @@ use super::files::back_up;
 use super::index::Index;
 use super::planner::Planner;
 use crate::agent::TaskResult;
-use crate::job::results::{Fields, Format, ResultWriter, Target};
+use crate::job::results::{Fields, Format, MAX_WORKBOOK_RESULTS, ResultWriter, Target};
 use crate::job::{JobError, Output};
 use crate::store::sqlite::{Archive, TaskFilter, follow_links, with_suffix};
 
@@ -25,7 +25,10 @@ const TASKS_PER_PAGE: u32 = 256;
 pub(super) struct Sink {
     /// `None` if the output is a stream.
     pub(super) path: Option<PathBuf>,
-    writer: ResultWriter,
+    /// A JSON Lines file that gets all results too, at the end.
+    copy: Option<PathBuf>,
+    /// `None` if the file can only be written whole.
+    writer: Option<ResultWriter>,
     /// Of what has been written to the file.
     digest: Digest,
     /// Whether the file has to be put in order at the end, even if no result comes.
@@ -51,28 +54,40 @@ enum Selection {
 
 impl Sink {
     /// Starts with the tasks that have ended before, which also repairs a line torn by a crash.
-    pub(super) fn open(output: Output, index: Arc<Mutex<Index>>, archive: Option<Archive>) -> Result<Self, JobError> {
+    pub(super) fn open(
+        output: Output,
+        copy: Option<PathBuf>,
+        index: Arc<Mutex<Index>>,
+        archive: Option<Archive>,
+    ) -> Result<Self, JobError> {
         let locked = index.lock();
         let results = Results { index: &locked, archive: archive.as_ref(), selection: Selection::Lasting };
         let earlier = locked.has_earlier_run().then_some(results);
         let digest = Digest::default();
         let (path, writer) = match output.0 {
+            Target::File(path) if !Format::of(&path)?.can_append() => {
+                check_whole_file(&path, &locked, &digest)?;
+                (Some(path), None)
+            }
             Target::File(path) => {
                 let writer = rewrite_file(&path, &locked, earlier, &digest)?;
                 (Some(path), writer)
             }
             Target::Stream(stream, format) => {
-                let writer =
-                    ResultWriter::new(stream, format, Fields { input: &IndexSet::new(), answer: &[], scores: &[] });
+                let writer = ResultWriter::new(
+                    stream,
+                    format,
+                    Fields { input: &IndexSet::new(), answer: &Default::default(), scores: &[] },
+                );
                 let mut writer = writer.map_err(|error| unwritable(None, &error))?;
                 start_stream(&mut writer, earlier)?;
-                (None, writer)
+                (None, Some(writer))
             }
         };
         // Rows that are yet to be read will change a file's order and its columns, and a queued task may never start.
-        let needs_rewrite = !locked.planner.is_finished() || locked.rows.has_queued()?;
+        let needs_rewrite = writer.is_none() || !locked.planner.is_finished() || locked.rows.has_queued()?;
         drop(locked);
-        Ok(Self { path, writer, digest, needs_rewrite, index, archive })
+        Ok(Self { path, copy, writer, digest, needs_rewrite, index, archive })
     }
 
     /// Writes results until their channel closes. It blocks.
@@ -83,7 +98,12 @@ impl Sink {
             for result in batch.drain(..) {
                 self.append(&result)?;
             }
-            self.writer.flush().map_err(|error| unwritable(self.path.as_deref(), &error))?;
+            if let Some(writer) = &mut self.writer {
+                writer.flush().map_err(|error| unwritable(self.path.as_deref(), &error))?;
+            }
+        }
+        if let Some(copy) = &self.copy {
+            self.write_all(copy, &Digest::default())?;
         }
         self.path.as_deref().map(|path| self.put_in_order(path)).transpose()
     }
@@ -96,16 +116,22 @@ impl Sink {
             Ok(found) if found != self.digest.value() => Some(back_up(path)?),
             _ => None,
         };
+        let digest = Digest::default();
+        self.write_all(path, &digest)?;
+        Ok(WrittenFile { digest: digest.value(), backup })
+    }
+
+    fn write_all(&self, path: &Path, digest: &Digest) -> Result<(), JobError> {
         let index = self.index.lock();
         let results = Results { index: &index, archive: self.archive.as_ref(), selection: Selection::All };
-        let digest = Digest::default();
-        rewrite_file(path, &index, Some(results), &digest)?;
-        Ok(WrittenFile { digest: digest.value(), backup })
+        rewrite_file(path, &index, Some(results), digest).map(drop)
     }
 
     fn append(&mut self, result: &TaskResult) -> Result<(), JobError> {
         let line = serde_json::to_string(result).map_err(JobError::new)?;
-        self.writer.write(&line).map_err(|error| unwritable(self.path.as_deref(), &error))?;
+        if let Some(writer) = &mut self.writer {
+            writer.write(&line).map_err(|error| unwritable(self.path.as_deref(), &error))?;
+        }
         // Without a store, only the index can give the line back when the file is put in order.
         if self.archive.is_none() && self.path.is_some() {
             self.index.lock().rows.keep_result(&result.id, &line)?;
@@ -114,14 +140,32 @@ impl Sink {
     }
 }
 
-/// Replaces the file with one that holds `results`, and returns a writer that appends to it.
+/// Finds out now what would keep a file from being written at the end, and takes the `digest` of what it holds.
+fn check_whole_file(path: &Path, index: &Index, digest: &Digest) -> Result<(), JobError> {
+    let tasks = index.planner.counts.lock().total.unwrap_or(0);
+    if Format::of(path)? == Format::Workbook && tasks > MAX_WORKBOOK_RESULTS {
+        return Err(JobError::file(
+            path,
+            format!("a sheet holds {MAX_WORKBOOK_RESULTS} results, and there are {tasks} tasks"),
+        ));
+    }
+    let failed = |error: io::Error| unwritable(Some(path), &error);
+    let draft = TempPath::try_from_path(with_suffix(&follow_links(path), ".tmp")).map_err(failed)?;
+    File::create(&draft).map_err(failed)?;
+    if let Ok(mut file) = File::open(path) {
+        io::copy(&mut file, &mut digest.clone()).map_err(failed)?;
+    }
+    Ok(())
+}
+
+/// Replaces the file with one that holds `results`, and returns a writer that appends to it, if one can.
 /// The new file is written beside the old and then moved, so a crash leaves a whole one.
 fn rewrite_file(
     path: &Path,
     index: &Index,
     results: Option<Results<'_>>,
     digest: &Digest,
-) -> Result<ResultWriter, JobError> {
+) -> Result<Option<ResultWriter>, JobError> {
     let failed = |error: io::Error| unwritable(Some(path), &error);
     // A link is followed, so that it is not replaced by a file.
     let target = follow_links(path);
@@ -134,12 +178,21 @@ fn rewrite_file(
     let scores = index.planner.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
     let fields = Fields { input: &index.columns, answer: &index.task_factory.answer_fields, scores: &scores };
     let mut writer = ResultWriter::new(Box::new(file), Format::of(path)?, fields).map_err(failed)?;
+    let mut is_empty = true;
     if let Some(results) = results {
+        let mut write = |line: &str| {
+            is_empty = false;
+            writer.write(line).map_err(failed)
+        };
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
-        let written = results.for_each_in_input(|line| writer.write(line).map_err(failed))?;
-        results.for_each_not_in_input(written, |line| writer.write(line).map_err(failed))?;
+        let written = results.for_each_in_input(&mut write)?;
+        results.for_each_not_in_input(written, &mut write)?;
     }
-    writer.flush().map_err(failed)?;
+    let writer = writer.finish().map_err(failed)?;
+    // The next run could not tell such a file without results from somebody's own, and would refuse to replace it.
+    if is_empty && writer.is_none() {
+        return Ok(None);
+    }
     draft.persist(target).map_err(|error| failed(error.error))?;
     Ok(writer)
 }

@@ -21,6 +21,8 @@ pub(in crate::job) struct AgentTable {
     pub(in crate::job) prompt: Option<String>,
     pub(in crate::job) prompt_file: Option<PathBuf>,
     #[serde(default)]
+    pub(in crate::job) attach: Vec<String>,
+    #[serde(default)]
     pub(in crate::job) tools: Vec<String>,
     pub(in crate::job) max_turns: Option<u32>,
     pub(in crate::job) max_output_tokens: Option<u64>,
@@ -72,6 +74,8 @@ pub(in crate::job) struct StepTable {
     /// In the fingerprint only when set, so that a store from before this key sees no change.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(in crate::job) optional: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::job) attach: Option<Vec<String>>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]

@@ -76,6 +76,7 @@ pub(super) struct JobTable {
     pub(super) grace: Option<Time>,
     pub(super) max_failure_rate: Option<f64>,
     pub(super) mcp_config: Option<PathBuf>,
+    pub(super) python: Option<String>,
     pub(super) id_field: Option<String>,
     pub(super) attach_root: Option<PathBuf>,
 }

@@ -34,6 +34,8 @@ pub(in crate::job) struct ProviderTable {
 pub(in crate::job) struct ModelTable {
     pub(in crate::job) price: Option<Price>,
     pub(in crate::job) context_window: Option<NonZeroU64>,
+    pub(in crate::job) max_image_tokens: Option<NonZeroU64>,
+    pub(in crate::job) max_page_tokens: Option<NonZeroU64>,
     pub(in crate::job) requests_per_minute: Option<NonZeroU64>,
     pub(in crate::job) tokens_per_minute: Option<NonZeroU64>,
     pub(in crate::job) max_in_flight: Option<NonZeroUsize>,

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Time;
+use crate::job::host::HostedTool;
 use crate::limit::Rate;
 use crate::tool::OnError;
 
@@ -19,6 +20,9 @@ pub(in crate::job) struct ToolTable {
     pub(in crate::job) command: Option<Vec<String>>,
     pub(in crate::job) http: Option<HttpTable>,
     pub(in crate::job) builtin: Option<Builtin>,
+    pub(in crate::job) python: Option<String>,
+    #[serde(skip)]
+    pub(in crate::job) hosted: Option<HostedTool>,
     pub(in crate::job) env: Option<Vec<String>>,
     pub(in crate::job) sandbox: Option<SandboxTable>,
     pub(in crate::job) root: Option<PathBuf>,
@@ -37,6 +41,24 @@ pub(in crate::job) struct ToolTable {
     pub(in crate::job) on_error: Option<OnError>,
     pub(in crate::job) approval: Option<bool>,
     pub(in crate::job) preview: Option<PreviewKey>,
+}
+
+impl ToolTable {
+    /// The keys that only the old kind had go with it, apart from `sandbox`, which must not lapse in silence.
+    pub(in crate::job) fn replace_kind(&mut self, hosted: HostedTool) {
+        let kept = std::mem::take(self);
+        *self = Self {
+            hosted: Some(hosted),
+            command: None,
+            http: None,
+            builtin: None,
+            python: None,
+            env: None,
+            root: None,
+            allow: None,
+            ..kept
+        };
+    }
 }
 
 #[derive(Debug, Deserialize)]

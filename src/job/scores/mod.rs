@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 pub(super) use self::setup::scores;
 use crate::agent::{FailureKind, JUDGE_PREFIX, Scoring, TaskResult};
+use crate::media::{AttachTemplates, Attachment, resolve};
 use crate::runtime::{FlowNeeds, Halt, Scorer, StepRunner, Verdicts};
 use crate::store::sqlite::format::fingerprint;
-use crate::template::{Formula, JsonTemplate};
+use crate::template::{Data, Formula, JsonTemplate};
 use crate::text::{excerpt, list};
 use crate::tool::Tool;
 use crate::usage::Spend;
@@ -40,7 +41,8 @@ struct Judge {
 }
 
 enum Who {
-    Agent(String),
+    /// With its `attach`, which can name the attachments of the task.
+    Agent(String, AttachTemplates),
     Tool(Box<Tool>),
 }
 
@@ -128,7 +130,7 @@ fn number(value: f64) -> Option<Value> {
 
 impl Judge {
     async fn ask(&self, steps: &dyn StepRunner, score: &str, line: &Value) -> Result<Result<Value, String>, Halt> {
-        let question = match self.question.fill(&crate::template::Data::new(line)) {
+        let question = match self.question.fill(&Data::new(line)) {
             Ok(question) => question,
             Err(error) => return Ok(Err(format!("the question for its judge cannot be made: {error}"))),
         };
@@ -138,7 +140,12 @@ impl Judge {
         // The score's name is left out, so that renaming it, or sharing a verdict between scores, costs nothing.
         let step = format!("{JUDGE_PREFIX}{:016x}", fingerprint(&json!([self.version, question])));
         let verdict = match &self.who {
-            Who::Agent(agent) => steps.agent_step(&step, agent, question.as_str().unwrap_or_default()).await,
+            Who::Agent(agent, attach) => match judges_attachments(attach, line, steps.attachments()) {
+                Ok(attachments) => {
+                    steps.agent_step(&step, agent, question.as_str().unwrap_or_default(), attachments).await
+                }
+                Err(why) => return Ok(Err(why)),
+            },
             Who::Tool(tool) => steps.tool_step(&step, &tool.spec.name, &question).await,
         };
         match verdict {
@@ -151,6 +158,14 @@ impl Judge {
     }
 }
 
+fn judges_attachments(attach: &AttachTemplates, line: &Value, known: &[Attachment]) -> Result<Vec<Attachment>, String> {
+    if attach.is_empty() {
+        return Ok(Vec::new());
+    }
+    let references = attach.references(&Data::new(line))?;
+    references.iter().map(|reference| resolve(reference, known, None).map_err(|error| error.to_string())).collect()
+}
+
 #[async_trait]
 impl Scorer for Scores {
     fn version(&self) -> i64 {
@@ -161,7 +176,7 @@ impl Scorer for Scores {
         let mut needs = FlowNeeds { agents: Vec::new(), tools: Vec::new(), cap: Spend::UNLIMITED };
         for judge in self.scores.iter().filter_map(|score| score.judge.as_ref()) {
             match &judge.who {
-                Who::Agent(agent) => needs.agents.push((agent.clone(), 1)),
+                Who::Agent(agent, _) => needs.agents.push((agent.clone(), 1)),
                 Who::Tool(tool) => needs.tools.push((**tool).clone()),
             }
         }

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Judge, Score, Scores, Who};
 use crate::agent::Agent;
+use crate::job::agents::attach_templates;
 use crate::job::condition::check_names;
 use crate::job::error::JobError;
 use crate::job::file::ScoreTable;
@@ -89,8 +90,10 @@ fn agent_judge(job: &Job, name: &str, table: &ScoreTable, agent: &str, team: &[A
         return Err(invalid(job, name, "", "its judge needs a `prompt`, such as \"Is this polite? {{ output }}\""));
     };
     let question = JsonTemplate::Text(Template::new(prompt).map_err(|error| invalid(job, name, "prompt", error))?);
+    let attach = attach_templates(job, agent)?;
+    check_names(attach.paths(), &[], &[]).map_err(|why| job.error(&["agents", agent, "attach"], why))?;
     let members = job.reached_from([agent])?;
     let parts: Vec<_> =
         team.iter().filter(|member| members.contains(member.name())).map(|member| agent_parts(job, member)).collect();
-    Ok(Judge { who: Who::Agent(agent.to_owned()), question, version: fingerprint(&json!(parts)) })
+    Ok(Judge { who: Who::Agent(agent.to_owned(), attach), question, version: fingerprint(&json!(parts)) })
 }

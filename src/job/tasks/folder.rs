@@ -14,6 +14,11 @@ pub(super) fn is_folder_or_glob(path: &Path) -> bool {
     path.is_dir() || (has_wildcard(path) && !path.exists())
 }
 
+/// A folder itself, or what stands before a glob's first wildcard.
+pub(super) fn top_of(path: &Path) -> &Path {
+    path.ancestors().find(|folder| folder.is_dir() || !has_wildcard(folder)).unwrap_or(Path::new(""))
+}
+
 fn has_wildcard(path: impl AsRef<Path>) -> bool {
     path.as_ref().to_string_lossy().contains(['*', '?', '[', '{'])
 }
@@ -74,12 +79,11 @@ struct Selection {
 }
 
 impl Selection {
-    /// A glob's folder is what stands before its first wildcard.
     fn new(path: &Path) -> io::Result<Self> {
         if path.is_dir() {
             return Ok(Self { folder: path.to_owned(), pattern: None, max_depth: usize::MAX, takes_hidden: false });
         }
-        let folder = path.ancestors().find(|folder| folder.is_dir() || !has_wildcard(folder)).unwrap_or(Path::new(""));
+        let folder = top_of(path);
         let rest = path.strip_prefix(folder).unwrap_or(path);
         let pattern = rest.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/");
         let glob = GlobBuilder::new(&pattern).literal_separator(true).build().map_err(io::Error::other)?;

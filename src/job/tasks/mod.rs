@@ -50,6 +50,7 @@ struct Options {
     columns: Option<Vec<String>>,
     quoting: Option<bool>,
     id_field: Option<String>,
+    folder: Option<PathBuf>,
 }
 
 /// One task as its file has it.
@@ -125,6 +126,12 @@ impl Tasks {
         self
     }
 
+    /// For rows that were written to a temporary file: the folder in which their paths start.
+    pub(crate) fn in_folder(mut self, folder: Option<PathBuf>) -> Self {
+        self.options.folder = folder;
+        self
+    }
+
     /// Takes the ids from the job's `id_field`, unless another was asked for.
     pub(super) fn or_id_field(mut self, name: Option<&str>) -> Self {
         self.options.id_field = self.options.id_field.or(name.map(str::to_owned));
@@ -141,6 +148,19 @@ impl Tasks {
 
     pub(super) fn path(&self) -> Option<&Path> {
         if let Source::File(path) = &self.source { Some(path) } else { None }
+    }
+
+    /// Where the relative paths in its rows start.
+    pub(super) fn folder(&self) -> PathBuf {
+        if let Some(folder) = &self.options.folder {
+            return folder.clone();
+        }
+        let folder = match self.path() {
+            Some(path) if folder::is_folder_or_glob(path) => folder::top_of(path),
+            Some(path) => path.parent().unwrap_or(Path::new("")),
+            None => Path::new(""),
+        };
+        if folder.as_os_str().is_empty() { ".".into() } else { folder.to_owned() }
     }
 
     pub(super) fn name(&self) -> String {

@@ -1,10 +1,10 @@
-//! From a `[tools.NAME]` table to a command, HTTP or built-in tool.
+//! From a `[tools.NAME]` table to a Python, command, HTTP or built-in tool.
 
 use std::fmt::Display;
 
 use serde_json::Value;
 
-use super::{ToolSetup, process};
+use super::{ToolSetup, process, python};
 use crate::job::error::{JobError, unknown};
 use crate::job::file::{Builtin, HttpTable, PreviewKey, ToolTable, apply};
 use crate::job::load::Job;
@@ -12,14 +12,14 @@ use crate::tool::{Http, Sandbox, SetupError, Tool, builtin};
 
 impl ToolSetup<'_> {
     /// `may_have_preview` is false for a tool that previews another, so previews cannot form a cycle.
-    pub(super) fn declared_tool(&mut self, name: &str, may_have_preview: bool) -> Result<Tool, JobError> {
+    pub(super) async fn declared_tool(&mut self, name: &str, may_have_preview: bool) -> Result<Tool, JobError> {
         if let Some(tool) = self.tools.get(name) {
             return Ok(tool.clone());
         }
         let job = self.job;
         let table = &job.file.tools[name];
         check_keys_fit_kind(job, name, table)?;
-        let mut tool = tool_without_policy(job, name, table)?.select(&table.select);
+        let mut tool = tool_without_policy(job, name, table).await?.select(&table.select);
         if let Some(description) = &table.description {
             tool = tool.description(description);
         }
@@ -34,17 +34,17 @@ impl ToolSetup<'_> {
             if !may_have_preview || table.approval != Some(true) {
                 return Err(job.error(&keys, "`preview` needs `approval = true`, and a preview tool can have neither"));
             }
-            tool = self.apply_preview(tool, preview, &keys)?;
+            tool = Box::pin(self.apply_preview(tool, preview, &keys)).await?;
         }
         self.tools.insert(name.to_owned(), tool.clone());
         Ok(tool)
     }
 
-    fn apply_preview(&mut self, tool: Tool, preview: &PreviewKey, keys: &[&str]) -> Result<Tool, JobError> {
+    async fn apply_preview(&mut self, tool: Tool, preview: &PreviewKey, keys: &[&str]) -> Result<Tool, JobError> {
         match preview {
             PreviewKey::Template(template) => Ok(tool.preview(template)),
             PreviewKey::Tool { tool: other } if self.job.file.tools.contains_key(other) => {
-                Ok(tool.preview_with(self.declared_tool(other, false)?))
+                Ok(tool.preview_with(self.declared_tool(other, false).await?))
             }
             PreviewKey::Tool { tool: other } => {
                 Err(self.job.error(keys, unknown("tool", other, self.job.file.tools.keys())))
@@ -60,11 +60,12 @@ fn tool_error(job: &Job, name: &str, key: &str, why: impl Display) -> JobError {
 /// Refuses a key that this kind of tool would ignore.
 fn check_keys_fit_kind(job: &Job, name: &str, table: &ToolTable) -> Result<(), JobError> {
     let misplaced = |key: &str, kinds: &str| tool_error(job, name, key, format!("`{key}` applies only to {kinds}"));
-    if table.env.is_some() && table.command.is_none() {
-        return Err(misplaced("env", "a `command`"));
+    let is_process = table.command.is_some() || table.python.is_some();
+    if table.env.is_some() && !is_process {
+        return Err(misplaced("env", "a `command` or `python`"));
     }
-    if table.sandbox.is_some() && table.command.is_none() && table.builtin != Some(Builtin::Shell) {
-        return Err(misplaced("sandbox", "a `command` or the built-in shell"));
+    if table.sandbox.is_some() && !is_process && table.builtin != Some(Builtin::Shell) {
+        return Err(misplaced("sandbox", "a `command`, `python` or the built-in shell"));
     }
     if table.root.is_some() && matches!(table.builtin, None | Some(Builtin::Fetch)) {
         return Err(misplaced("root", "the built-in shell and file tools"));
@@ -75,30 +76,38 @@ fn check_keys_fit_kind(job: &Job, name: &str, table: &ToolTable) -> Result<(), J
     Ok(())
 }
 
-fn tool_without_policy(job: &Job, name: &str, table: &ToolTable) -> Result<Tool, JobError> {
+async fn tool_without_policy(job: &Job, name: &str, table: &ToolTable) -> Result<Tool, JobError> {
     let schema = Value::Object(table.input_schema.clone().unwrap_or_default());
-    match (&table.command, &table.http, table.builtin) {
-        (Some(argv), None, None) => {
+    // A job may narrow what the model can ask of a tool that has a schema of its own.
+    let narrowed = |mut tool: Tool| {
+        if table.input_schema.is_some() {
+            tool.spec.input_schema = schema.clone();
+        }
+        tool
+    };
+    if let Some(hosted) = &table.hosted {
+        return Ok(narrowed(hosted.tool.clone()));
+    }
+    match (&table.command, &table.http, table.builtin, &table.python) {
+        (None, None, None, Some(function)) => python::tool(job, name, function, table)
+            .await
+            .map(narrowed)
+            .map_err(|error| tool_error(job, name, "python", error)),
+        (Some(argv), None, None, None) => {
             let env = table.env.as_deref().unwrap_or_default();
             let command = process::command(job, argv, env, table.sandbox.as_ref())
                 .map_err(|error| tool_error(job, name, "command", error))?;
             Ok(Tool::new(name, "", schema, command))
         }
-        (None, Some(http), None) => {
+        (None, Some(http), None, None) => {
             let http = http_endpoint(http).map_err(|error| tool_error(job, name, "http", error))?;
             let is_safe = http.is_safe();
             Ok(Tool::new(name, "", schema, http).idempotent(is_safe))
         }
-        (None, None, Some(kind)) => {
-            let mut tool =
-                builtin_tool(job, name, kind, table).map_err(|error| tool_error(job, name, "builtin", error))?;
-            // A job may narrow what the model can ask for.
-            if table.input_schema.is_some() {
-                tool.spec.input_schema = schema;
-            }
-            Ok(tool)
+        (None, None, Some(kind), None) => {
+            builtin_tool(job, name, kind, table).map(narrowed).map_err(|error| tool_error(job, name, "builtin", error))
         }
-        _ => Err(tool_error(job, name, "", "it needs exactly one of `command`, `http` and `builtin`")),
+        _ => Err(tool_error(job, name, "", "it needs exactly one of `python`, `command`, `http` and `builtin`")),
     }
 }
 

@@ -3,12 +3,14 @@
 mod declared;
 mod mcp;
 mod process;
+mod python;
 
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 
 use self::mcp::ServerSource;
+pub(crate) use self::python::default_interpreter;
 use super::error::{JobError, unknown};
 use super::file::Overflow;
 use super::load::Job;
@@ -49,11 +51,13 @@ impl<'a> ToolSetup<'a> {
         let mut selected = IndexMap::new();
         for pattern in patterns {
             // Declared tools come first and in the file's order, whenever they were set up.
-            for name in self.job.file.tools.keys().filter(|name| matches(pattern, name)) {
-                selected.insert(name.clone(), self.declared_tool(name, true)?);
+            let job = self.job;
+            let is_match = |name: &str| pattern == name || (matches(pattern, name) && !job.is_hidden_tool(name));
+            for name in job.file.tools.keys().filter(|name| is_match(name)) {
+                selected.insert(name.clone(), self.declared_tool(name, true).await?);
             }
             self.start_servers_for(pattern).await?;
-            let found: Vec<_> = self.tools.iter().filter(|(name, _)| matches(pattern, name)).collect();
+            let found: Vec<_> = self.tools.iter().filter(|(name, _)| is_match(name)).collect();
             if found.is_empty() && pattern != "*" {
                 let known: BTreeSet<_> = self.job.file.tools.keys().chain(self.tools.keys()).collect();
                 return Err(self.job.error(keys, unknown("tool", pattern, known)));
@@ -66,8 +70,10 @@ impl<'a> ToolSetup<'a> {
     }
 
     /// What shows that a tool's code has changed, as far as the job file can.
-    pub(super) fn code_version(&self, tool: &str) -> Option<&[String]> {
-        self.job.file.tools.get(tool)?.command.as_deref()
+    pub(super) fn code_version(&self, tool: &str) -> serde_json::Value {
+        let Some(table) = self.job.file.tools.get(tool) else { return serde_json::Value::Null };
+        let script = table.python.as_deref().and_then(|function| python::script(self.job, function));
+        serde_json::json!([table.command, table.python, script.and_then(|path| std::fs::read_to_string(path).ok())])
     }
 
     /// Applies the keys `on_overflow` and `summarize_model` of `table`.
@@ -91,8 +97,14 @@ impl<'a> ToolSetup<'a> {
     }
 }
 
+impl Job {
+    fn is_hidden_tool(&self, name: &str) -> bool {
+        self.file.tools.get(name).and_then(|table| table.hosted.as_ref()).is_some_and(|hosted| !hosted.is_offered)
+    }
+}
+
 /// In a pattern, `*` stands for any text.
-fn matches(pattern: &str, name: &str) -> bool {
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
     let Some((prefix, rest_of_pattern)) = pattern.split_once('*') else { return pattern == name };
     let Some(rest_of_name) = name.strip_prefix(prefix) else { return false };
     let mut suffixes = (0..=rest_of_name.len()).filter_map(|start| rest_of_name.get(start..));

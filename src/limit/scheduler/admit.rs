@@ -159,7 +159,10 @@ impl Scheduler {
 
         let mut output_limit = demand.quote.max_output;
         for (_, balance) in &path {
-            let Some(limit) = rules.limit_within(balance) else { return cannot_pay(&rules, balance) };
+            let Some(limit) = rules.limit_within(balance) else {
+                // A worker's cap is only its lease.
+                return cannot_pay(&rules, balance, self.lease.is_none());
+            };
             output_limit = output_limit.min(limit);
         }
         let amount = demand.quote.worst_case(output_limit);
@@ -183,7 +186,7 @@ impl Scheduler {
         let queue = &self.models[demand.route.model];
         LimitRules {
             quote: demand.quote,
-            longest_reply: queue.longest_reply.max(demand.longest_reply),
+            longest_reply: queue.longest_reply().max(demand.longest_reply),
             mean_reply: queue.mean_reply.map(|mean| mean as u64),
             too_low: demand.too_low,
             is_likely_to_fail: demand.failures > 0 || queue.health.is_down(),
@@ -237,10 +240,17 @@ impl Scheduler {
 }
 
 /// What becomes of a request whose least worst case is more than a budget has left.
-fn cannot_pay(rules: &LimitRules, balance: &Balance) -> Funding {
+fn cannot_pay(rules: &LimitRules, balance: &Balance, is_whole_cap: bool) -> Funding {
     let needed = rules.quote.worst_case(rules.least(balance));
     let left = balance.left();
     if balance.when_spent == WhenSpent::StopJob {
+        // Other rows have been paid for, so this one is at fault, and must not keep the rest from running.
+        if is_whole_cap && rules.mean_reply.is_some() && rules.quote.input_usd > balance.cap.usd {
+            let (input, cap) = (rules.quote.input_usd, balance.cap.usd);
+            return Funding::TaskFails(format!(
+                "its input alone may cost {input}, and the job's whole budget is {cap}"
+            ));
+        }
         // A reply may yet show that a lower limit will do.
         return Funding::JobIsShort(Shortage { needed: needed.usd, is_final: balance.in_flight == 0 });
     }

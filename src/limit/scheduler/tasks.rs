@@ -73,6 +73,9 @@ struct OpenTask {
     /// What its replies have cost.
     cost: Usd,
     is_started: bool,
+    guess: CostGuess,
+    /// Whether it has given back its money with its slot, and needs both again as a new task does.
+    is_new_again: bool,
     slot: Slot,
 }
 
@@ -116,9 +119,17 @@ impl Scheduler {
     /// Returns the task's number. Lower numbers go first.
     pub(in crate::limit) fn add_task(&mut self, budget: Option<Arc<BudgetNode>>) -> u64 {
         self.arrivals += 1;
-        self.slots
-            .tasks
-            .insert(self.arrivals, OpenTask { budget, cost: Usd::ZERO, is_started: false, slot: Slot::None });
+        self.slots.tasks.insert(
+            self.arrivals,
+            OpenTask {
+                budget,
+                cost: Usd::ZERO,
+                is_started: false,
+                guess: CostGuess::default(),
+                is_new_again: false,
+                slot: Slot::None,
+            },
+        );
         self.arrivals
     }
 
@@ -143,13 +154,20 @@ impl Scheduler {
             let _ = answer.send(Err(reason.clone()));
             return receiver;
         }
-        let Some(open) = self.slots.tasks.get(&task) else { return receiver };
+        let Some(open) = self.slots.tasks.get_mut(&task) else { return receiver };
         let budget = open.budget.as_ref().map(|node| node.id());
+        if let Arrival::New(needs) | Arrival::Unread(needs) = &arrival
+            && !open.is_started
+        {
+            open.guess = needs.cost;
+        }
+        let is_new_again = std::mem::take(&mut open.is_new_again) && !open.is_started;
         let (tools, cost) = match arrival {
             Arrival::Returning if open.slot == Slot::Taken => {
                 let _ = answer.send(Ok(()));
                 return receiver;
             }
+            Arrival::Returning if is_new_again => (Arc::default(), Some(open.guess)),
             Arrival::Returning => {
                 self.slots.returning.push_back((task, answer));
                 return receiver;
@@ -174,9 +192,16 @@ impl Scheduler {
         self.unstart(task, false);
     }
 
-    /// Frees the slot of a task that stays live, and will ask for it again.
+    /// Frees the slot of a task that stays live, and will ask for it again. If it has had no reply, its money is
+    /// freed too: under a tight cap no other task could otherwise start, and show whose fault its failure is.
     pub(in crate::limit) fn give_back_slot(&mut self, task: u64) {
         self.slots.set_slot(task, Slot::GivenBack);
+        if let Some(open) =
+            self.slots.tasks.get_mut(&task).filter(|open| open.cost == Usd::ZERO && open.guess.request > Usd::ZERO)
+        {
+            open.is_new_again = true;
+            self.unstart(task, false);
+        }
     }
 
     /// Counts replies of a task, which has thereby started.
@@ -191,7 +216,7 @@ impl Scheduler {
     fn start(&mut self, task: u64) {
         if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| !open.is_started) {
             open.is_started = true;
-            update_forecasts(open, &self.job, Forecast::add_task);
+            update_forecasts(open, &self.job, |forecast| forecast.add_task(open.guess));
         }
     }
 
@@ -199,7 +224,7 @@ impl Scheduler {
         if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| open.is_started) {
             open.is_started = false;
             let cost = std::mem::take(&mut open.cost);
-            update_forecasts(open, &self.job, |forecast| forecast.remove_task(cost, has_ended));
+            update_forecasts(open, &self.job, |forecast| forecast.remove_task(open.guess, cost, has_ended));
         }
     }
 

@@ -65,8 +65,8 @@ async fn a_request_stakes_half_of_its_tasks_money_and_the_task_fails_when_none_i
     let entry = rig.entry();
     let budget = BudgetNode::for_branch(None, Spend { usd: usd(12), ..Spend::UNLIMITED }, Spend::default());
     let demand = Demand { budget: Some(budget), ..wordy(&rig) };
-    // Each is lost in flight.
-    for limit in [600, 300, 256, 44] {
+    // Each is lost in flight. Half of the last 300 would be too little for a reply, so it takes all.
+    for limit in [600, 300, 300] {
         assert_eq!(entry.admit(demand.clone()).await.unwrap().output_limit(), limit);
     }
     assert!(matches!(entry.admit(demand).await, Err(Refusal::OverBudget(_))));

@@ -12,9 +12,11 @@ use super::json::{
 };
 use super::{
     Dialect, DialectOptions, Json, Reader, declare_tools, present_fields, shared_cache_mark, write_moving_cache_mark,
+    write_result,
 };
+use crate::media::Contents;
 use crate::model::declare::Declarations;
-use crate::model::{ModelError, Request, RequestPrefix, ToolChoice};
+use crate::model::{Api, ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
 
 pub(in crate::model) struct Anthropic;
@@ -100,11 +102,11 @@ impl Dialect for Anthropic {
         }
     }
 
-    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>) {
+    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>, contents: &Contents) {
         out.raw(r#"{"role":"user","content":["#);
         for (call, result) in results {
             out.raw(r#"{"type":"tool_result","tool_use_id":"#).value(&call_id(call));
-            out.raw(r#","content":"#).value(result);
+            write_result(out.raw(r#","content":"#), Api::Anthropic, result, contents);
             out.raw(if result.is_success() { "}," } else { r#","is_error":true},"# });
         }
         out.end_list("]},");

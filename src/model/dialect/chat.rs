@@ -11,12 +11,13 @@ use super::json::{
     Field, counts_output, openai_usage, parse, reported_cost, sendable_arguments, sendable_name, unexpected,
 };
 use super::{
-    Dialect, DialectOptions, Json, Reader, ReasoningPlaceholder, declare_tools, marks_prefix, present_fields,
+    Dialect, DialectOptions, Files, Json, Reader, ReasoningPlaceholder, declare_tools, marks_prefix, present_fields,
     shared_cache_mark, write_moving_cache_mark,
 };
+use crate::media::Contents;
 use crate::model::declare::Declarations;
 use crate::model::vendor::Vendor;
-use crate::model::{ModelError, ModelErrorKind, Request, RequestPrefix, ToolChoice};
+use crate::model::{Api, ModelError, ModelErrorKind, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Billing, Part, Reply, Stop, ToolCall, ToolResult};
 use crate::usage::Usage;
 
@@ -99,9 +100,17 @@ impl Dialect for Chat {
         out.raw("},");
     }
 
-    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>) {
+    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>, contents: &Contents) {
+        let mut attachments = Vec::new();
         for (call, result) in results {
+            attachments.extend_from_slice(result.attachments());
             out.raw(r#"{"role":"tool","tool_call_id":"#).value(&call.id).raw(r#","content":"#).value(result).raw("},");
+        }
+        // A tool's message holds only text.
+        if !attachments.is_empty() {
+            let files = Files { attachments: &attachments, contents };
+            let text = "These came with the results above, in their order.";
+            out.raw(r#"{"role":"user","content":"#).parts(Api::OpenAiChat, files, text).raw("},");
         }
     }
 

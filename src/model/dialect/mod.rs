@@ -5,6 +5,7 @@ mod chat;
 mod chat_calls;
 mod chat_reasoning;
 mod json;
+mod parts;
 mod responses;
 #[cfg(test)]
 mod tests;
@@ -17,10 +18,12 @@ use serde_json::{Map, Value, json};
 pub(super) use self::anthropic::Anthropic;
 pub(super) use self::chat::Chat;
 pub(super) use self::json::Json;
+pub(super) use self::parts::Files;
 pub(super) use self::responses::Responses;
 use super::declare::Declarations;
 use super::vendor::Vendor;
 use super::{Api, ModelError, Request, RequestPrefix, ToolChoice};
+use crate::media::Contents;
 use crate::transcript::{Reply, ToolCall, ToolResult, ToolSpec};
 
 /// A provider's settings that show in its requests. An agent's are in [`ModelOptions`](super::ModelOptions).
@@ -71,10 +74,14 @@ pub(super) trait Dialect: Send + Sync + 'static {
 
     fn user(out: &mut Json, text: &str);
 
+    fn user_with_files(out: &mut Json, text: &str, files: Files<'_>, options: DialectOptions) {
+        out.raw(r#"{"role":"user","content":"#).parts(options.api, files, text).raw("},");
+    }
+
     /// `with_echoes` sends the provider's own fields, such as reasoning, back to it.
     fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, options: DialectOptions);
 
-    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>);
+    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>, contents: &Contents);
 
     /// The fields that may change from turn to turn, each after a comma.
     fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions);
@@ -94,6 +101,14 @@ pub(super) trait Reader: Default + Send {
     fn is_complete(&self) -> bool;
 
     fn finish(self) -> Result<Reply, ModelError>;
+}
+
+/// A result as text, or as a list of parts if it has attachments.
+fn write_result(out: &mut Json, api: Api, result: &ToolResult, contents: &Contents) {
+    match result.attachments() {
+        [] => out.value(result),
+        attachments => out.parts(api, Files { attachments, contents }, result.as_str()),
+    };
 }
 
 /// The fields that have a value.

@@ -8,9 +8,13 @@ use serde_json::{Map, Value, json};
 use super::json::{
     Field, counts_output, echo_of, openai_usage, parse, reported_cost, sendable_arguments, sendable_name, unexpected,
 };
-use super::{Dialect, DialectOptions, Json, Reader, declare_tools, marks_prefix, may_have_later_turn, present_fields};
+use super::{
+    Dialect, DialectOptions, Json, Reader, declare_tools, marks_prefix, may_have_later_turn, present_fields,
+    write_result,
+};
+use crate::media::Contents;
 use crate::model::declare::Declarations;
-use crate::model::{ModelError, Request, RequestPrefix, ToolChoice, classify};
+use crate::model::{Api, ModelError, Request, RequestPrefix, ToolChoice, classify};
 use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult};
 
 pub(in crate::model) struct Responses;
@@ -89,10 +93,11 @@ impl Dialect for Responses {
         }
     }
 
-    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>) {
+    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>, contents: &Contents) {
         for (call, result) in results {
             out.raw(r#"{"type":"function_call_output","call_id":"#).value(&call.id);
-            out.raw(r#","output":"#).value(result).raw("},");
+            write_result(out.raw(r#","output":"#), Api::OpenAiResponses, result, contents);
+            out.raw("},");
         }
     }
 

@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::*;
 use crate::model::body::Body;
-use crate::model::http::read_stream;
+use crate::model::stream::read_stream;
 use crate::model::{ClientState, ModelOptions, normalize_calls};
 use crate::transcript::{Echo, Message, Part, ToolSpec};
 use crate::usage::Usage;
@@ -241,7 +241,15 @@ fn body<D: Dialect>(
     let max_output_tokens = messages.len() as u64;
     let on_text = &|_: &str| ();
     Body::new::<D>(
-        &mut Request { prefix, messages, max_output_tokens, is_first_turn: false, on_text, client_state },
+        &mut Request {
+            prefix,
+            messages,
+            contents: &Default::default(),
+            max_output_tokens,
+            is_first_turn: false,
+            on_text,
+            client_state,
+        },
         options,
     )
 }

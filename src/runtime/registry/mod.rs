@@ -14,6 +14,7 @@ use super::actors::{BackendLimits, ToolPool};
 use super::flow::{Flow, FlowNeeds};
 use crate::agent::{Agent, CompiledAgent, InputSize, Start};
 use crate::limit::{CostGuess, Scheduler, TaskNeeds, ToolId};
+use crate::media::MediaCount;
 use crate::model::Scripted;
 use crate::text::list;
 use crate::tool::{Preview, Tool};
@@ -238,6 +239,7 @@ impl Registry {
         let mut request = Usd::ZERO;
         if let Some(Entry::Agent(wired)) = profile.first_agent.as_ref().and_then(|name| self.entries.get(name)) {
             let input = InputSize::uncounted(&wired.compiled, start.prompt.len() as u64);
+            let input = input.with_media(MediaCount::of(&start.attachments), &wired.compiled.agent.model);
             let quote = wired.choices[0].routes[0].quote(input, wired.compiled.agent.max_output_tokens);
             request = quote.worst_case(quote.max_output).usd;
         }

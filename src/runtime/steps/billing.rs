@@ -59,7 +59,7 @@ pub(super) fn check_reply(
             )
         });
     }
-    if input.likely >= CHECKABLE_PROMPT_TOKENS && usage.input_tokens < input.likely * 2 / 5 {
+    if !input.has_media && input.likely >= CHECKABLE_PROMPT_TOKENS && usage.input_tokens < input.likely * 2 / 5 {
         shared.warn_once("cut prompt", name, || {
             format!(
                 "{name} counted {} tokens of a prompt of about {}; it may have silently truncated it to fit its context",

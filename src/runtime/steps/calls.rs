@@ -14,7 +14,7 @@ use crate::runtime::branch::ChildBranch;
 use crate::runtime::halt::{Halt, WorstHalt};
 use crate::runtime::siblings::{Attempted, Siblings};
 use crate::telemetry::ToolSpan;
-use crate::text::{excerpt, prefix};
+use crate::text::{excerpt, list, prefix};
 use crate::tool::{CallContext, Shaped, Tool};
 use crate::transcript::ToolResult;
 
@@ -23,6 +23,8 @@ const MAX_PREVIEW_CHARS: usize = 8000;
 const MAX_ANSWER_CHARS: usize = 100_000;
 /// The most of a result that a summarizer is given: about 100,000 tokens.
 const MAX_MATERIAL_CHARS: usize = 400_000;
+/// Of one call. Above this many in a request, Anthropic takes only small images.
+const MAX_ATTACHMENTS: usize = 20;
 
 /// Returns the ends of calls that were recorded, and what kept any call from its result.
 pub(super) async fn run_calls<'a>(
@@ -229,6 +231,7 @@ impl<'a> RunningCall<'_, 'a> {
             tool: Arc::clone(&callable.name),
             result,
             fault,
+            attachments: if fault.is_none() { std::mem::take(&mut self.attachments) } else { Vec::new() },
             outcome_unknown: failure.as_ref().is_some_and(|failure| failure.outcome_unknown),
             detail: failure.and_then(|failure| failure.detail),
             duration_ms: self.running.as_millis() as u64,
@@ -279,11 +282,46 @@ impl<'a> RunningCall<'_, 'a> {
             let why = format!("the call ran, but its result is withheld: {veto}");
             return Ok(Err(CallFailure::new(CallFault::Denied, why)));
         }
-        Ok(match pool.result_checks.shape(data) {
-            Ok(Shaped::Fits(result)) => Ok(result),
-            Ok(Shaped::TooLong(long)) => Ok(Box::pin(self.shorten(&pool.tool, long)).await),
-            Err(error) => Err(CallFailure::new(CallFault::Error, error.message)),
-        })
+        let result = match pool.result_checks.shape(data) {
+            Ok(Shaped::Fits(result)) => result,
+            Ok(Shaped::TooLong(long)) => Box::pin(self.shorten(&pool.tool, long)).await,
+            Err(error) => return Ok(Err(CallFailure::new(CallFault::Error, error.message))),
+        };
+        if self.attachments.is_empty() { Ok(Ok(result)) } else { Box::pin(self.keep_attachments(result)).await }
+    }
+
+    /// Stores the attachments that the model is known to take, and tells it of the others. One that it refused
+    /// would fail every later request of the task.
+    async fn keep_attachments(&mut self, result: ToolResult) -> Result<Result<ToolResult, CallFailure>, Halt> {
+        let model = &self.context.wired.compiled.agent.model;
+        let mut left_out = Vec::new();
+        let mut shown = 0;
+        self.attachments.retain(|attachment| {
+            let is_taken = model.missing_bound(attachment).is_none() && model.check_attachment(attachment).is_ok();
+            shown += usize::from(is_taken);
+            let is_shown = is_taken && shown <= MAX_ATTACHMENTS;
+            if !is_shown {
+                left_out.push(attachment.to_string());
+            }
+            is_shown
+        });
+        match self.context.branch.journal().keep_attachments(&mut self.attachments).await {
+            Ok(()) => {}
+            Err(Halt::Failed(error)) => return Ok(Err(CallFailure::new(CallFault::Error, error.message))),
+            Err(halt) => return Err(halt),
+        }
+        if left_out.is_empty() {
+            return Ok(Ok(result));
+        }
+        if shown == 0 {
+            self.context.branch.shared().warn_once("left out", &model.name, || {
+                let name = &model.name;
+                format!("a tool's image or PDF was not shown to {name}; if it can see, set its `max_image_tokens`")
+            });
+        }
+        let note =
+            format!("not shown, since this model cannot take it: {}", list(left_out.iter().take(MAX_ATTACHMENTS)));
+        Ok(Ok(result.with_note(&note)))
     }
 
     async fn shorten(&mut self, tool: &Tool, long: String) -> ToolResult {

@@ -20,6 +20,7 @@ use crate::limit::{
     AttemptHistory, Demand, Failure, FailureClass, Hint, Hold, Refusal, Release, Reservation, RetryDecision, RetryPlan,
     RouteId, Wait,
 };
+use crate::media::Contents;
 use crate::model::{ClientState, ModelError, ModelErrorKind, Request, normalize_calls};
 use crate::runtime::branch::Branch;
 use crate::runtime::halt::Halt;
@@ -203,6 +204,13 @@ impl<'a> PendingRequest<'a> {
             self.span = None;
         }
         let route = &self.choices.routes[position];
+        let contents = match self.read_attachments().await {
+            Ok(contents) => contents,
+            Err(halt) => {
+                reservation.cancel();
+                return Err(halt);
+            }
+        };
         self.record_intent(route, &reservation);
         let unanswered = InterruptGuard { branch, route };
         branch.journal().save().await?;
@@ -217,7 +225,7 @@ impl<'a> PendingRequest<'a> {
 
         let provider_timeout = route.model.provider.timeout;
         let timeout = self.context().time_left().map_or(provider_timeout, |left| left.min(provider_timeout));
-        let error = match tokio::time::timeout(timeout, self.send(route, reservation.output_limit())).await {
+        let error = match tokio::time::timeout(timeout, self.send(route, contents, reservation.output_limit())).await {
             Ok(Ok(reply)) => {
                 let event = self.settle_reply(route, reservation, reply);
                 let event = self.run_after_hooks(event).await;
@@ -263,13 +271,20 @@ impl<'a> PendingRequest<'a> {
         self.rewritten.as_deref().unwrap_or(&self.conversation.messages)
     }
 
+    async fn read_attachments(&self) -> Result<Contents, Halt> {
+        if self.conversation.media.is_zero() {
+            return Ok(Contents::new());
+        }
+        Box::pin(self.branch.journal().read_attachments(self.messages())).await
+    }
+
     fn input_size(&self, route: &Route) -> InputSize {
         let compiled = &self.wired.compiled;
         if compiled.agent.hooks.is_empty() {
-            self.conversation.input_size(compiled, &route.model.name)
+            self.conversation.input_size(compiled, &route.model)
         } else {
             // What the model last counted may have been a hook's rewriting.
-            InputSize::of(compiled, self.messages())
+            InputSize::of(compiled, self.messages(), &route.model)
         }
     }
 
@@ -280,6 +295,11 @@ impl<'a> PendingRequest<'a> {
         if model.price.is_none() && budget.as_ref().is_some_and(|budget| budget.caps_money()) {
             let message = format!("the task has a budget, and {} has no price", model.name);
             return Err(TaskError::new(FailureKind::Budget, message));
+        }
+        if input.has_media {
+            for attachment in self.messages().iter().flat_map(Message::attachments) {
+                model.check_attachment(attachment).map_err(TaskError::bad_task)?;
+            }
         }
         Ok(Demand {
             route: self.ids[position],
@@ -331,7 +351,7 @@ impl<'a> PendingRequest<'a> {
         self.record(event);
     }
 
-    async fn send(&mut self, route: &Route, max_output_tokens: u64) -> Result<Reply, ModelError> {
+    async fn send(&mut self, route: &Route, contents: Contents, max_output_tokens: u64) -> Result<Reply, ModelError> {
         let segment = self.conversation.segment;
         let encoded = &mut *self.encoded;
         let is_current =
@@ -353,6 +373,7 @@ impl<'a> PendingRequest<'a> {
         let request = Request {
             prefix: &route.prefix,
             messages: self.rewritten.as_deref().unwrap_or(&self.conversation.messages),
+            contents: &contents,
             max_output_tokens,
             is_first_turn: self.conversation.turns() == 0,
             on_text: &on_text,

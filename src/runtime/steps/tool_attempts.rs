@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::context::StepContext;
 use crate::agent::{CallFault, Event, FailureKind, TaskError};
 use crate::limit::{ADMISSION_LIFETIME, AttemptHistory, Blame, Failure, FailureClass, Release};
+use crate::media::Attachment;
 use crate::retry::backoff;
 use crate::runtime::actors::{CallPermit, ToolPool, WorkerError};
 use crate::runtime::halt::Halt;
@@ -48,6 +49,8 @@ pub(super) struct RunningCall<'s, 'a> {
     pub(super) arguments: Value,
     /// Whether they are the model's own, which can be read again for a retry and so need no copy.
     pub(super) has_own_arguments: bool,
+    /// What the tool returned beside its data.
+    pub(super) attachments: Vec<Attachment>,
     pub(super) span: Option<ToolSpan>,
     pub(super) waited: Duration,
     pub(super) running: Duration,
@@ -85,6 +88,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
             call,
             arguments: Value::Null,
             has_own_arguments: false,
+            attachments: Vec::new(),
             span: None,
             waited: Duration::ZERO,
             running: Duration::ZERO,
@@ -104,7 +108,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
     fn arguments_for_attempt(&mut self) -> Value {
         match (self.has_own_arguments, &self.arguments) {
             (false, _) => self.arguments.clone(),
-            (true, Value::Null) => serde_json::from_str(&self.call.arguments).unwrap_or_default(),
+            (true, Value::Null) => crate::json::parse_exact(&self.call.arguments).unwrap_or_default(),
             (true, _) => self.arguments.take(),
         }
     }
@@ -126,8 +130,10 @@ impl<'s, 'a> RunningCall<'s, 'a> {
             let timeout = self.time_left().map_or(policy.timeout, |left| left.min(policy.timeout));
             let attempt = branch.task.entry.begin_call(health);
             let (outcome, running) = pool.call(permit, self.arguments_for_attempt(), context, timeout).await;
+            let attachments = branch.task.scratch.take_attachments((self.context.conversation.nonce(), self.ordinal));
             let (fault, error) = match outcome {
                 Ok(data) => {
+                    self.attachments = attachments;
                     self.running += running;
                     branch.task.entry.call_answered(health, attempt);
                     return Ok(Ok(data));

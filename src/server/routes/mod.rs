@@ -13,6 +13,7 @@ mod tasks;
 
 use std::sync::Arc;
 
+use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn_with_state, map_response};
 use axum::routing::get;
 use axum::{Json, Router};
@@ -33,6 +34,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .routes(routes!(tasks::submit, tasks::list))
         .routes(routes!(tasks::get))
         .routes(routes!(tasks::steps))
+        .routes(routes!(tasks::attachment))
         .routes(routes!(tasks::cancel))
         .routes(routes!(events::events))
         .routes(routes!(sessions::list))
@@ -54,6 +56,8 @@ pub(super) fn router(app: Arc<App>) -> Router {
     router
         .route("/openapi.json", get(async move || Json(document)))
         .merge(page::router())
+        // The body has been read within the job's own limit.
+        .layer(DefaultBodyLimit::disable())
         .layer(map_response(error::rejection_as_json))
         .layer(from_fn_with_state(Arc::clone(&app), middleware::check_origin))
         .with_state(app)

@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
@@ -11,7 +11,7 @@ use crate::agent::{Record, TaskError, TaskResult};
 use crate::server::app::{AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::feed::EndedTask;
-use crate::server::new_task::{new_task_id, with_traceparent};
+use crate::server::new_task::{new_task, new_task_id, with_traceparent};
 use crate::server::users::User;
 use crate::store::{StateFilter, TaskFilter, TaskSummary};
 use crate::usage::{Usage, Usd};
@@ -26,6 +26,9 @@ const MAX_PAGE_SIZE: u32 = 500;
 pub(super) struct Submission {
     /// A prompt, or an object with the fields of the agent's prompt template.
     input: Value,
+    /// Images and PDFs: each a `data:` URL in Base64, or a path beneath the job's `attach_root`.
+    #[serde(default)]
+    attachments: Vec<String>,
     /// The agent or workflow. Default: the job's.
     agent: Option<String>,
     /// The conversation to continue. Its tasks run in order.
@@ -57,6 +60,9 @@ pub(super) struct TaskView {
     /// `{kind, message}`.
     #[schema(value_type = Option<Object>)]
     error: Option<TaskError>,
+    /// By name, if the job's run had any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scores: Option<Value>,
     model: Option<String>,
     turns: Option<u32>,
     tool_calls: Option<u32>,
@@ -104,6 +110,7 @@ impl TaskView {
             status: result.status(),
             output: Some(result.output),
             error: result.error,
+            scores: (!result.scores.is_empty()).then(|| result.scores.into()),
             model: result.model,
             turns: Some(result.turns),
             tool_calls: Some(result.tool_calls),
@@ -142,14 +149,7 @@ pub(super) async fn submit(
     if !submission.id.iter().chain(&submission.session).all(|name| is_valid_name(name)) {
         return Err(ApiError::invalid(format!("`id` and `session` must be 1 to {MAX_NAME_BYTES} bytes of plain text")));
     }
-    let task_factory = service.task_factory(submission.agent.as_deref())?;
-    let task = match submission.input {
-        Value::String(text) if !text.trim().is_empty() => task_factory.message(&text),
-        fields @ Value::Object(_) => {
-            task_factory.task(fields).map_err(|why| ApiError::invalid(format!("`input`: {why}")))?
-        }
-        _ => return Err(ApiError::invalid("`input` must be a prompt, or an object of fields")),
-    };
+    let task = new_task(service, submission.agent.as_deref(), submission.input, submission.attachments).await?;
     let mut task = with_traceparent(task, &headers);
     if let Some(session) = &submission.session {
         task = task.session(user.store_key(session));
@@ -261,6 +261,34 @@ pub(super) async fn steps(State(app): AppState, user: Caller, Path(id): Path<Str
     let task = app.find_task(&user, &id).await?;
     let steps = app.read(move |archive| archive.records(&task.id)).await?;
     Ok(Json(Steps { steps }))
+}
+
+/// The content of one of a task's attachments, by the `sha256` that its steps give.
+#[utoipa::path(get, path = "/v1/tasks/{id}/attachments/{sha256}", params(("id" = String, Path), ("sha256" = String, Path)), responses(
+    (status = 200, description = "An image or a PDF", content_type = "application/octet-stream"),
+    (status = "4XX", description = "There is no such task or attachment", body = Problem),
+))]
+pub(super) async fn attachment(
+    State(app): AppState,
+    user: Caller,
+    Path((id, digest)): Path<(String, String)>,
+) -> Result<([(HeaderName, String); 3], Vec<u8>), ApiError> {
+    let task = app.find_task(&user, &id).await?;
+    let not_found = ApiError::not_found("attachment", &digest);
+    let found = app.read(move |archive| {
+        let records = archive.records(&task.id)?;
+        let mut attachments = records.iter().flat_map(|record| record.event.attachments());
+        let Some(attachment) = attachments.find(|attachment| attachment.digest() == digest) else { return Ok(None) };
+        Ok(archive.attachment(&digest)?.map(|content| (attachment.media_type().to_owned(), content)))
+    });
+    let (media_type, content) = found.await?.ok_or(not_found)?;
+    // The content is a user's, so a browser must not run it as this server's own.
+    let headers = [
+        (header::CONTENT_TYPE, media_type),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".to_owned()),
+        (header::CONTENT_SECURITY_POLICY, "sandbox".to_owned()),
+    ];
+    Ok((headers, content))
 }
 
 /// Ends a task as `cancelled`, unless it has ended already.

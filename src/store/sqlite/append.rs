@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rusqlite::{Connection, OptionalExtension};
 
 use super::error::FileError;
-use super::format::{checksum, fingerprint};
+use super::format::{checksum, row_fingerprint};
 use super::queries;
 use crate::agent::{Charge, Event, JUDGE_PREFIX, Record, Scoring, Start, TaskState};
 use crate::store::Append;
@@ -167,7 +167,8 @@ fn find_end(db: &Connection, task: &str) -> Result<Option<JournalEnd>, FileError
 
 /// Returns the task's key. A task that starts over keeps its key, and loses its result, scores and approvals.
 fn start_task(db: &Connection, key: Option<i64>, task: &str, start: &Start, at: u64) -> Result<i64, FileError> {
-    let row = (key, task, &start.agent, &start.session, &start.owner, fingerprint(&start.input), at, TaskState::Open);
+    let fingerprint = row_fingerprint(&start.input, &start.attachments);
+    let row = (key, task, &start.agent, &start.session, &start.owner, fingerprint, at, TaskState::Open);
     db.prepare_cached("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)")?.execute(row)?;
     let Some(key) = key else { return Ok(db.last_insert_rowid()) };
     queries::raise_revision(db)?;

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::error::FileError;
 use super::lock::Lock;
 use super::migrations::MIGRATIONS;
+use crate::media::Attachment;
 
 pub(super) const VERSION: usize = MIGRATIONS.len();
 /// "RGIE", which tells a store from any other database.
@@ -90,6 +91,15 @@ fn version(connection: &Connection) -> Result<usize, FileError> {
 /// SQLite notices damage to its structure, but not to the text inside it.
 pub(super) fn checksum(text: &str) -> u32 {
     xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32
+}
+
+/// A changed file is a changed row.
+pub(crate) fn row_fingerprint(input: &Value, attachments: &[Attachment]) -> i64 {
+    if attachments.is_empty() {
+        return fingerprint(input);
+    }
+    let digests: Vec<_> = attachments.iter().map(Attachment::digest).collect();
+    fingerprint(&serde_json::json!([fingerprint(input), digests]))
 }
 
 /// A hash of a value that never changes between versions, whatever the order of its keys.

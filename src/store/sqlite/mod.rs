@@ -5,6 +5,7 @@
 
 mod append;
 mod archive;
+mod attachments;
 mod columns;
 mod controls;
 mod error;
@@ -236,6 +237,18 @@ impl Store for SqliteStore {
 
     async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
         self.read(|reader| queries::decisions(&reader.connection)).await
+    }
+
+    async fn keep_attachment(&self, task: &str, digest: &str, content: &[u8]) -> Result<(), StoreError> {
+        let task = task.to_owned();
+        let digest = digest.to_owned();
+        let content = content.to_vec();
+        self.write(move |db| attachments::keep(db, &task, &digest, &content)).await
+    }
+
+    async fn attachment(&self, _: &str, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let digest = digest.to_owned();
+        self.read(move |reader| attachments::read(&reader.connection, &digest)).await
     }
 }
 

@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Result};
 const SCHEMA: &str = "
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8000;
     CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, line INTEGER NOT NULL, size INTEGER);
-    CREATE TABLE candidates (number INTEGER PRIMARY KEY, rank INTEGER, id TEXT, line INTEGER, fingerprint, fields TEXT);
+    CREATE TABLE candidates (number INTEGER PRIMARY KEY, rank INTEGER, id TEXT, line INTEGER, fields TEXT);
     CREATE TABLE queue (turn INTEGER PRIMARY KEY, id TEXT NOT NULL, mode INTEGER NOT NULL, fields TEXT NOT NULL);
     CREATE TABLE results (id TEXT PRIMARY KEY, line TEXT NOT NULL);
     BEGIN";
@@ -50,7 +50,6 @@ pub(crate) struct Candidate {
     pub(crate) number: u64,
     pub(crate) id: String,
     pub(crate) line: u64,
-    pub(crate) fingerprint: i64,
     /// As JSON.
     pub(crate) fields: String,
 }
@@ -99,19 +98,19 @@ impl RowIndex {
     }
 
     pub(crate) fn add_candidate(&self, rank: i64, row: &Candidate) -> Result<()> {
-        let mut insert = self.db.prepare_cached("INSERT INTO candidates VALUES (?, ?, ?, ?, ?, ?)")?;
-        insert.execute((row.number, rank, &row.id, row.line, row.fingerprint, &row.fields))?;
+        let mut insert = self.db.prepare_cached("INSERT INTO candidates VALUES (?, ?, ?, ?, ?)")?;
+        insert.execute((row.number, rank, &row.id, row.line, &row.fields))?;
         Ok(())
     }
 
     /// The first candidate after the row with the number `after` whose rank is at most `highest_rank`.
     pub(crate) fn next_candidate(&self, after: u64, highest_rank: i64) -> Result<Option<Candidate>> {
         const NEXT: &str = "
-            SELECT number, id, line, fingerprint, fields FROM candidates WHERE number > ? AND rank <= ?
+            SELECT number, id, line, fields FROM candidates WHERE number > ? AND rank <= ?
             ORDER BY number LIMIT 1";
         let read = |row: &rusqlite::Row<'_>| {
-            let (number, id, line, fingerprint, fields) = row.try_into()?;
-            Ok(Candidate { number, id, line, fingerprint, fields })
+            let (number, id, line, fields) = row.try_into()?;
+            Ok(Candidate { number, id, line, fields })
         };
         self.db.prepare_cached(NEXT)?.query_row((after, highest_rank), read).optional()
     }

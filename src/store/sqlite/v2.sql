@@ -26,3 +26,7 @@ CREATE TABLE declarations (
     after_append INTEGER NOT NULL,  -- the rowid of the journal's last row before it applied
     declaration  TEXT NOT NULL
 );
+
+-- The content of each attachment by its SHA-256, and the ids of the tasks that have it.
+CREATE TABLE attachments (digest TEXT PRIMARY KEY, checksum INTEGER NOT NULL, content BLOB NOT NULL);
+CREATE TABLE attachment_uses (digest TEXT NOT NULL, task TEXT NOT NULL, PRIMARY KEY (digest, task)) WITHOUT ROWID;

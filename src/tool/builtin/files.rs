@@ -12,13 +12,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::TIME_LIMIT;
-use super::root::{Operation, Root, check_size, read_bounded};
-use crate::tool::{SetupError, Tool};
+use super::root::{Operation, Root, as_text, check_size, read_bounded};
+use crate::media::{Attachment, is_media};
+use crate::tool::{CallContext, SetupError, Tool};
 
 /// About what fits a result of the default size, at 40 characters a line.
 const DEFAULT_LINES: usize = 200;
 
-/// A tool that reads lines of a text file of at most 8 MiB, in `root` or the task's scratch folder.
+/// A tool that reads lines of a text file of at most 8 MiB, in `root` or the task's scratch folder. An image or
+/// a PDF is attached to its result.
 ///
 /// # Errors
 ///
@@ -63,8 +65,15 @@ impl Operation for ReadFile {
         &self.path
     }
 
-    fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
-        let text = root.read_text(path)?;
+    fn run(&self, root: &Root, path: &Path, call: &CallContext) -> io::Result<Value> {
+        let bytes = root.read(path)?;
+        if is_media(&bytes) {
+            let attachment = Attachment::from_bytes(bytes).map_err(io::Error::other)?;
+            let data = json!({"attached": attachment.media_type(), "bytes": attachment.bytes()});
+            call.attach(attachment);
+            return Ok(data);
+        }
+        let text = as_text(&bytes)?;
         let start = self.start_line.map_or(1, NonZeroUsize::get);
         let count = self.max_lines.map_or(DEFAULT_LINES, NonZeroUsize::get);
         let content: String = text.split_inclusive('\n').skip(start - 1).take(count).collect();
@@ -87,7 +96,7 @@ impl Operation for WriteFile {
         &self.path
     }
 
-    fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
+    fn run(&self, root: &Root, path: &Path, _: &CallContext) -> io::Result<Value> {
         check_size(self.content.len())?;
         if let Some(folder) = path.parent()
             && !folder.as_os_str().is_empty()
@@ -118,7 +127,7 @@ impl Operation for EditFile {
         &self.path
     }
 
-    fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
+    fn run(&self, root: &Root, path: &Path, _: &CallContext) -> io::Result<Value> {
         let Self { old_text, new_text, .. } = self;
         if old_text.is_empty() {
             return Err(io::Error::other("`old_text` is empty"));

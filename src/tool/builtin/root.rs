@@ -10,8 +10,9 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::media::is_media;
 use crate::tool::resources::is_shortage;
-use crate::tool::{MAX_OUTPUT_BYTES, SetupError, Tool, ToolError};
+use crate::tool::{CallContext, MAX_OUTPUT_BYTES, SetupError, Tool, ToolError};
 
 /// An open folder. cap-std refuses any path or link that leads out of it.
 pub(super) struct Root {
@@ -26,7 +27,7 @@ pub(super) trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
 
     /// Works on `path`, which is relative to `root`. After an error that is a shortage it is run
     /// again, so it must have changed no file by then.
-    fn run(&self, root: &Root, path: &Path) -> io::Result<Value>;
+    fn run(&self, root: &Root, path: &Path, call: &CallContext) -> io::Result<Value>;
 
     /// A tool that does this in `root`, or else in each task's scratch folder.
     fn tool(name: String, description: &str, root: Option<PathBuf>) -> Result<Tool, SetupError> {
@@ -43,7 +44,7 @@ pub(super) trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
                     &scratch.map_err(|error| failure("the working folder cannot be opened", &error))?
                 }
             };
-            operation.run(root, root.relative(path)).map_err(|error| failure(&format!("`{path}`"), &error))
+            operation.run(root, root.relative(path), &call).map_err(|error| failure(&format!("`{path}`"), &error))
         }))
     }
 }
@@ -83,14 +84,21 @@ impl Root {
         Ok(file)
     }
 
-    /// The text of a file. Bytes that are not UTF-8 are replaced.
-    pub(super) fn read_text(&self, path: &Path) -> io::Result<String> {
-        let bytes = read_bounded(&self.open(path, OpenOptions::new().read(true))?)?;
-        if bytes.contains(&0) {
-            return Err(io::Error::other("it is not a text file"));
-        }
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    pub(super) fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        read_bounded(&self.open(path, OpenOptions::new().read(true))?)
     }
+
+    pub(super) fn read_text(&self, path: &Path) -> io::Result<String> {
+        as_text(&self.read(path)?)
+    }
+}
+
+/// Bytes that are not UTF-8 are replaced.
+pub(super) fn as_text(bytes: &[u8]) -> io::Result<String> {
+    if bytes.contains(&0) || is_media(bytes) {
+        return Err(io::Error::other("it is not a text file"));
+    }
+    Ok(String::from_utf8_lossy(bytes).into_owned())
 }
 
 /// All that is in `file`, unless that is too much.

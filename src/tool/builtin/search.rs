@@ -16,7 +16,7 @@ use super::TIME_LIMIT;
 use super::root::{Operation, Root};
 use crate::text::{excerpt, prefix};
 use crate::tool::resources::is_shortage;
-use crate::tool::{SetupError, Tool};
+use crate::tool::{CallContext, SetupError, Tool};
 
 const MAX_VISITED: usize = 100_000;
 const MAX_LISTED: usize = 1000;
@@ -63,7 +63,7 @@ impl Operation for ListFiles {
         self.path.as_deref().unwrap_or(".")
     }
 
-    fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
+    fn run(&self, root: &Root, path: &Path, _: &CallContext) -> io::Result<Value> {
         let mut entries = Vec::new();
         let walked = walk(root, path, self.recursive, Instant::now() + TIME_LIMIT, |path, kind| {
             if entries.len() == MAX_LISTED {
@@ -90,7 +90,7 @@ impl Operation for SearchFiles {
         self.path.as_deref().unwrap_or(".")
     }
 
-    fn run(&self, root: &Root, path: &Path) -> io::Result<Value> {
+    fn run(&self, root: &Root, path: &Path, _: &CallContext) -> io::Result<Value> {
         let pattern =
             RegexBuilder::new(&self.pattern).size_limit(MAX_PATTERN_BYTES).build().map_err(io::Error::other)?;
         let deadline = Instant::now() + TIME_LIMIT;

@@ -36,6 +36,8 @@ const BASICS: &[&str] = &[
     "TMP",
 ];
 
+const OUTPUT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
+
 /// A program that is run once for each call, never through a shell.
 ///
 /// It reads the arguments as JSON from standard input. Its standard output, JSON or text of at most
@@ -63,6 +65,8 @@ pub struct Command {
     arguments: Vec<String>,
     dir: PathBuf,
     inherited: Vec<String>,
+    /// Variables that are passed on too, and are no secrets.
+    settings: &'static [&'static str],
     fixed: BTreeMap<String, SecretString>,
     sandbox: Option<Sandbox>,
 }
@@ -81,6 +85,7 @@ impl Command {
             arguments: argv.collect(),
             dir: PathBuf::new(),
             inherited: Vec::new(),
+            settings: &[],
             fixed: BTreeMap::new(),
             sandbox: None,
         })
@@ -119,6 +124,25 @@ impl Command {
     pub fn check(&self) -> Result<(), SetupError> {
         self.prepare(None).map_err(|error| SetupError(error.to_string()))?;
         Ok(())
+    }
+
+    pub(crate) fn inherit_settings(mut self, names: &'static [&'static str]) -> Self {
+        self.settings = names;
+        self
+    }
+
+    pub(super) fn with_arguments<'a>(mut self, more: impl IntoIterator<Item = &'a str>) -> Self {
+        self.arguments.extend(more.into_iter().map(str::to_owned));
+        self
+    }
+
+    /// Runs it once outside any call, and gives what it printed.
+    pub(crate) async fn output(&self) -> Result<String, ToolError> {
+        match tokio::time::timeout(OUTPUT_TIMEOUT, self.call(Value::Null, CallContext::for_test())).await {
+            Ok(Ok(Value::String(text))) => Ok(text),
+            Ok(printed) => printed.map(|data| data.to_string()),
+            Err(_) => Err(ToolError::new(format!("`{}` did not end within a minute", self.program))),
+        }
     }
 
     /// Starts it outside any call, as a server.
@@ -175,7 +199,7 @@ impl Command {
         let mut command = tokio::process::Command::new(&program);
         command.args(&self.arguments).current_dir(&dir).env_clear();
 
-        let passed_on = BASICS.iter().copied().chain(self.inherited.iter().map(String::as_str));
+        let passed_on = BASICS.iter().chain(self.settings).copied().chain(self.inherited.iter().map(String::as_str));
         for name in passed_on {
             if let Some(value) = env::var_os(name) {
                 command.env(name, value);

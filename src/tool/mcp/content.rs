@@ -3,16 +3,19 @@
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 
-use crate::tool::data_from_text;
+use crate::media::Attachment;
+use crate::tool::{CallContext, data_from_text};
 
-/// The error is the server's own words.
-pub(super) fn data(result: CallToolResult) -> Result<Value, String> {
+/// Images and PDFs are attached to `call`. The error is the server's own words.
+pub(super) fn data(result: CallToolResult, call: &CallContext) -> Result<Value, String> {
     let CallToolResult { content, structured_content, is_error, .. } = result;
     let structured = structured_content.filter(|data| !data.is_null());
+    let blocks: Vec<_> =
+        content.into_iter().map(|block| attach(&block, call).unwrap_or_else(|| block_text(block))).collect();
+    let text = blocks.join("\n");
     if is_error != Some(true) {
-        return Ok(structured.unwrap_or_else(|| data_from_text(&joined_text(content))));
+        return Ok(structured.unwrap_or_else(|| data_from_text(&text)));
     }
-    let text = joined_text(content);
     if !text.trim().is_empty() {
         return Err(text);
     }
@@ -22,11 +25,23 @@ pub(super) fn data(result: CallToolResult) -> Result<Value, String> {
     }
 }
 
-fn joined_text(content: Vec<ContentBlock>) -> String {
-    content.into_iter().map(block_text).collect::<Vec<_>>().join("\n")
+/// Gives the text that stands for the block, if it could be attached.
+fn attach(block: &ContentBlock, call: &CallContext) -> Option<String> {
+    let base64 = match block {
+        ContentBlock::Image(image) => &image.data,
+        ContentBlock::Resource(embedded) => match &embedded.resource {
+            ResourceContents::BlobResourceContents { blob, .. } => blob,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    let attachment = Attachment::from_base64(base64).ok()?;
+    let text = format!("[attached: {}, {} bytes]", attachment.media_type(), attachment.bytes());
+    call.attach(attachment);
+    Some(text)
 }
 
-/// Binary content is described: as Base64 it would cost thousands of tokens and tell the model nothing.
+/// Other binary content is described: as Base64 it would cost thousands of tokens and tell the model nothing.
 fn block_text(block: ContentBlock) -> String {
     let describe = |what: &str, mime_type: &str, base64: &str| {
         format!("[{what}, not shown: {mime_type}, {} bytes]", base64.trim_end_matches('=').len() * 3 / 4)
@@ -55,7 +70,7 @@ mod tests {
     use super::*;
 
     fn mapped(result: Value) -> Result<Value, String> {
-        data(serde_json::from_value(result).unwrap())
+        data(serde_json::from_value(result).unwrap(), &CallContext::for_test())
     }
 
     fn text_content(text: &str) -> Value {

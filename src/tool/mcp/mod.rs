@@ -2,11 +2,11 @@
 
 mod answers;
 mod catalog;
-mod child;
 mod client;
 mod content;
 pub(crate) mod desktop;
 mod failure;
+mod lines;
 mod link;
 mod remote;
 mod session;
@@ -171,7 +171,7 @@ impl ToolHandler for Handler {
         }
 
         let session = self.link.session().await.map_err(|error| self.unavailable(error))?;
-        session.call(request).await
+        session.call(request, &context).await
     }
 
     async fn close(&self) {

@@ -19,14 +19,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::answers::NoteAnswers;
-use super::child::Child;
 use super::client::Client;
 use super::remote::Remote;
 use super::{content, failure};
+use crate::tool::child::Child;
 use crate::tool::redactor::Redactor;
 use crate::tool::resources::Descriptors;
 use crate::tool::tail::{MESSAGE_CHARS, ending};
-use crate::tool::{Command, ToolError};
+use crate::tool::{CallContext, Command, ToolError};
 
 /// For the handshake, and again for the list of tools. `npx` and `uvx` may download a server first.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -92,9 +92,10 @@ impl Session {
         let mut child = None;
         let outcome = match endpoint {
             Endpoint::Stdio(command) => {
-                let (started, pipes) = Child::start(command, end.clone()).await.map_err(OpenError::Failed)?;
+                let (started, (output, input)) = Child::start(command, end.clone()).await.map_err(OpenError::Failed)?;
                 child = Some(started);
-                let transport = IntoTransport::<RoleClient, _, _>::into_transport(pipes);
+                let transport =
+                    IntoTransport::<RoleClient, _, _>::into_transport((super::lines::normalized(output), input));
                 let transport = NoteAnswers { transport, answers: answers.clone() };
                 timeout(START_TIMEOUT, handshake(client, transport, mode, end.clone())).await
             }
@@ -174,7 +175,11 @@ impl Session {
     }
 
     /// If this future is dropped, rmcp sends the server a cancellation, and the server is checked.
-    pub(super) async fn call(self: &Arc<Self>, request: CallToolRequestParams) -> Result<Value, ToolError> {
+    pub(super) async fn call(
+        self: &Arc<Self>,
+        request: CallToolRequestParams,
+        context: &CallContext,
+    ) -> Result<Value, ToolError> {
         let _socket = if self.child.is_none() { Some(Descriptors::take(1)?) } else { None };
         let stderr_position = self.child.as_ref().map_or(0, |child| child.stderr().position());
         let outcome = {
@@ -191,7 +196,7 @@ impl Session {
         let error = match outcome {
             Ok(result) => {
                 self.answered_call.store(true, Ordering::Relaxed);
-                match content::data(result) {
+                match content::data(result, context) {
                     Ok(data) => return Ok(data),
                     Err(words) => ToolError::new(self.redactor.hide(words)),
                 }

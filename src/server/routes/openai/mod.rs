@@ -34,7 +34,7 @@ pub(super) async fn complete(
 ) -> Result<Response, ApiError> {
     let service = app.service()?;
     let id = format!("chatcmpl-{}", new_task_id());
-    let task = request.to_task(service.task_factory(Some(&request.model))?)?;
+    let task = request.to_task(service).await?;
     let feed = service.submit(&user, user.store_key(&id), with_traceparent(task, &headers)).await?;
     let cancel_on_drop = feed.cancel.clone().drop_guard();
 

@@ -1,12 +1,15 @@
 //! A chat request, and the task that its messages make.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::job::TaskFactory;
 use crate::runtime::Task;
 use crate::server::error::ApiError;
+use crate::server::new_task::new_task;
+use crate::server::service::Service;
 
 #[derive(Deserialize, ToSchema)]
 pub(in crate::server::routes) struct ChatRequest {
@@ -25,7 +28,7 @@ struct StreamOptions {
 #[derive(Deserialize, ToSchema)]
 struct ChatMessage {
     role: String,
-    /// Text, or a list of text parts.
+    /// Text, or a list of text, `image_url` and `file` parts. Those two hold `data:` URLs.
     content: Option<Value>,
 }
 
@@ -45,27 +48,33 @@ impl ChatRequest {
         self.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true))
     }
 
-    /// The caller's system messages count as the user's, so they cannot replace the agent's.
-    pub(super) fn to_task(&self, task_factory: &TaskFactory) -> Result<Task, ApiError> {
+    /// The caller's system messages count as the user's, so they cannot replace the agent's. The images and files
+    /// of all messages go with the last.
+    pub(super) async fn to_task(&self, service: &Arc<Service>) -> Result<Task, ApiError> {
+        service.task_factory(Some(&self.model))?;
+        let mut files = Vec::new();
         let mut earlier = Vec::new();
         let mut last = Exchange::default();
         for message in &self.messages {
             match message.role.as_str() {
                 "tool" => {}
-                "assistant" => add_paragraph(&mut last.assistant, &message.text()?),
+                "assistant" => add_paragraph(&mut last.assistant, &message.text(&mut files)?),
                 _ => {
                     if !last.assistant.is_empty() {
                         earlier.push(std::mem::take(&mut last));
                     }
-                    add_paragraph(&mut last.user, &message.text()?);
+                    add_paragraph(&mut last.user, &message.text(&mut files)?);
                 }
             }
+        }
+        if last.user.is_empty() && !files.is_empty() {
+            last.user = "See the attachment.".to_owned();
         }
         if last.user.is_empty() || !last.assistant.is_empty() {
             return Err(ApiError::invalid("the last message must be the user's"));
         }
 
-        let mut task = task_factory.message(&last.user);
+        let mut task = new_task(service, Some(&self.model), last.user.into(), files).await?;
         for exchange in earlier {
             // A greeting with nothing before it is dropped, since a conversation starts with the user.
             if !exchange.user.is_empty() {
@@ -77,14 +86,22 @@ impl ChatRequest {
 }
 
 impl ChatMessage {
-    fn text(&self) -> Result<String, ApiError> {
-        let not_text = || ApiError::invalid("a message can hold only text");
+    /// The data URLs of its images and files are added to `files`.
+    fn text(&self, files: &mut Vec<String>) -> Result<String, ApiError> {
+        let not_text = || ApiError::invalid("a message can hold only text, and images and PDFs as `data:` URLs");
         match &self.content {
             None => Ok(String::new()),
             Some(Value::String(text)) => Ok(text.clone()),
             Some(Value::Array(parts)) => {
-                let texts: Option<Vec<_>> = parts.iter().map(|part| part["text"].as_str()).collect();
-                Ok(texts.ok_or_else(not_text)?.join("\n"))
+                let mut texts = Vec::new();
+                for part in parts {
+                    let url = part["image_url"]["url"].as_str().or(part["file"]["file_data"].as_str());
+                    match url.filter(|url| url.starts_with("data:")) {
+                        Some(url) => files.push(url.to_owned()),
+                        None => texts.push(part["text"].as_str().ok_or_else(not_text)?),
+                    }
+                }
+                Ok(texts.join("\n"))
             }
             Some(_) => Err(not_text()),
         }

@@ -21,7 +21,7 @@ pub use self::sessions::Session;
 pub use self::tasks::{TaskFilter, TaskSummary};
 pub(crate) use self::totals::{JournalCursor, JournalEntry, TaskKey};
 use super::error::FileError;
-use super::{format, queries};
+use super::{attachments, format, queries};
 use crate::agent::Record;
 use crate::store::StoreError;
 
@@ -48,6 +48,11 @@ impl Archive {
     /// A task's journal, which is empty if the task is not known.
     pub fn records(&self, task: &str) -> Result<Vec<Record>, StoreError> {
         self.query(|db| queries::journal(db, task))
+    }
+
+    /// The content of the attachment with this [digest](crate::Attachment::digest).
+    pub fn attachment(&self, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        self.query(|db| attachments::read(db, digest))
     }
 
     /// A value that a run keeps beside the journals. One that this version cannot read is absent.

@@ -102,7 +102,7 @@ fn rescore_task(
     Ok(())
 }
 
-/// The scores are put into the text, since decoding and encoding a line could change the last digit of its numbers.
+/// The scores are put into the text, which is several times faster than decoding and encoding the line.
 fn with_scores(line: &str, scoring: &Scoring) -> serde_json::Result<String> {
     #[derive(Deserialize)]
     struct Line<'a> {

@@ -8,7 +8,7 @@ use crate::agent::{Spending, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::format::{self, checksum};
-use crate::store::sqlite::queries;
+use crate::store::sqlite::{attachments, queries};
 use crate::usage::Usd;
 
 /// A conversation that the store keeps.
@@ -91,6 +91,7 @@ fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
         UPDATE tasks SET id = 'deleted:' || key || ':' || hex(randomblob(8)), session = NULL, state = ?
         WHERE session = ?";
     keep_doubt(db, session)?;
+    attachments::erase_of_session(db, session)?;
     queries::raise_revision(db)?;
     let empty_journals = format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}");
     db.execute(&empty_journals, (session, checksum("[]")))?;

@@ -1,4 +1,4 @@
-//! A server's process: watched for its end, with the tail of its standard error kept.
+//! A long-lived process, such as an MCP server or a Python worker: watched for its end, with the tail of its standard error kept.
 
 use std::pin::pin;
 use std::process::ExitStatus;

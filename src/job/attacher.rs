@@ -1,0 +1,65 @@
+//! Finds and checks the attachments of a row.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::media::{AttachRoot, Attachment, resolve};
+use crate::model::Model;
+use crate::usage::{Usage, Usd};
+
+/// Gives the references that a task's fields lead to, or says what is wrong with them.
+pub(super) type ReferencesFn = dyn Fn(&Value) -> Result<Vec<String>, String> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct Attacher {
+    pub(super) references: Arc<ReferencesFn>,
+    /// Without one, only bytes can be attached.
+    pub(super) root: Option<AttachRoot>,
+    /// Those that are sure to be sent them.
+    pub(super) models: Vec<Model>,
+    pub(super) has_budget: bool,
+}
+
+impl Attacher {
+    /// Bytes in `input` give way to their attachment's name, so that they are stored once. It blocks.
+    pub(super) fn attach(&self, input: &mut Value) -> Result<Vec<Attachment>, String> {
+        let mut attachments: Vec<Attachment> = Vec::new();
+        for reference in (self.references)(input)? {
+            let attachment =
+                resolve(&reference, &attachments, self.root.as_ref()).map_err(|error| error.to_string())?;
+            self.check(&attachment)?;
+            if reference.starts_with("data:") {
+                replace_text(input, &reference, attachment.name());
+            }
+            attachments.push(attachment);
+        }
+        Ok(attachments)
+    }
+
+    fn check(&self, attachment: &Attachment) -> Result<(), String> {
+        for model in &self.models {
+            model.check_attachment(attachment)?;
+            let is_free = model.price.is_none_or(|price| price.of(&Usage::new(1_000_000, 0)) == Usd::ZERO);
+            if self.has_budget
+                && !is_free
+                && let Some(key) = model.missing_bound(attachment)
+            {
+                let name = model.name();
+                return Err(format!(
+                    "a budget needs to know what {attachment} can cost; set `{key}` in [models.\"{name}\"]"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn replace_text(value: &mut Value, old: &str, new: &str) {
+    match value {
+        Value::String(text) if text == old => *text = new.to_owned(),
+        Value::Array(items) => items.iter_mut().for_each(|item| replace_text(item, old, new)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| replace_text(field, old, new)),
+        _ => {}
+    }
+}

@@ -1,0 +1,76 @@
+//! What `regie.run` lays over a job. `python/regie/_host.py` describes it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::Job;
+use super::file::ScoreTable;
+use crate::tool::Tool;
+use crate::tool::python::{Connection, Hosted, Signature};
+
+#[derive(Deserialize)]
+pub(crate) struct Overlay {
+    tools: IndexMap<String, Function>,
+    scores: IndexMap<String, ScoreTable>,
+    python: Option<String>,
+    folder: Option<PathBuf>,
+    pub(crate) rows_folder: Option<PathBuf>,
+    pub(crate) copy: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+struct Function {
+    #[serde(flatten)]
+    signature: Signature,
+    offered: bool,
+}
+
+/// A function of the host, in place of the kind of a `[tools.NAME]`.
+pub(super) struct HostedTool {
+    pub(super) tool: Tool,
+    /// If not, it serves a score, and no pattern matches it.
+    pub(super) is_offered: bool,
+}
+
+impl fmt::Debug for HostedTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.tool.fmt(f)
+    }
+}
+
+impl Job {
+    pub(crate) fn hosted_by(mut self, host: &Arc<Connection>, overlay: &mut Overlay) -> Self {
+        for (name, Function { signature, offered }) in overlay.tools.drain(..) {
+            let handler = Hosted { name: name.clone(), host: Arc::clone(host) };
+            let tool = Tool::new(&name, signature.description, signature.schema, handler);
+            let table = self.file.tools.entry(name).or_default();
+            table.replace_kind(HostedTool { tool, is_offered: offered });
+        }
+        self.file.scores.extend(overlay.scores.drain(..));
+        self.file.job.python = self.file.job.python.or(overlay.python.take());
+        self.folder = overlay.folder.take().unwrap_or(self.folder);
+        self
+    }
+
+    /// Gives `agent` the host's functions that the job file has no use for.
+    pub(super) fn offer_hosted_tools(&mut self, agent: &str) {
+        let file = &self.file;
+        let is_used = |name: &str| {
+            let mut patterns = file.agents.values().flat_map(|agent| &agent.tools);
+            let mut steps = file.workflows.values().flat_map(|workflow| workflow.steps.values());
+            patterns.any(|pattern| super::tools::matches(pattern, name))
+                || steps.any(|step| step.tool.as_deref() == Some(name))
+                || file.scores.values().any(|score| score.tool.as_deref() == Some(name))
+        };
+        let offered =
+            file.tools.iter().filter(|(_, table)| table.hosted.as_ref().is_some_and(|hosted| hosted.is_offered));
+        let unused: Vec<_> = offered.map(|(name, _)| name.clone()).filter(|name| !is_used(name)).collect();
+        if let Some(table) = self.file.agents.get_mut(agent) {
+            table.tools.extend(unused);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Which attachments a model takes, and the most tokens that it may count for them.
+
+use std::sync::Arc;
+
+use super::{Api, Model};
+use crate::media::{Attachment, MediaCount};
+
+/// For an image or a page at a model whose bound is not known. It is above that of every model in the table.
+const UNKNOWN_BOUND: u64 = 60_000;
+
+/// Anthropic's limits. It counts an image's size in Base64.
+const ANTHROPIC_IMAGE_BYTES: u64 = 10_000_000 / 4 * 3;
+const ANTHROPIC_IMAGE_SIDE: u32 = 8000;
+const ANTHROPIC_PAGES: u32 = 600;
+
+impl Model {
+    /// Sets the most tokens that one image can count for, which is what a budget reserves for it.
+    pub fn max_image_tokens(mut self, tokens: u64) -> Self {
+        Arc::make_mut(&mut self.facts).max_image_tokens = Some(tokens);
+        self
+    }
+
+    /// The same for one page of a PDF, with its text.
+    pub fn max_page_tokens(mut self, tokens: u64) -> Self {
+        Arc::make_mut(&mut self.facts).max_page_tokens = Some(tokens);
+        self
+    }
+
+    pub(crate) fn media_token_bound(&self, media: MediaCount) -> u64 {
+        let images = media.images.saturating_mul(self.facts.max_image_tokens.unwrap_or(UNKNOWN_BOUND));
+        images.saturating_add(media.pages.saturating_mul(self.facts.max_page_tokens.unwrap_or(UNKNOWN_BOUND)))
+    }
+
+    /// The key that would give the bound for an attachment, if that is not known.
+    pub(crate) fn missing_bound(&self, attachment: &Attachment) -> Option<&'static str> {
+        let (key, bound) = if attachment.is_pdf() {
+            ("max_page_tokens", self.facts.max_page_tokens)
+        } else {
+            ("max_image_tokens", self.facts.max_image_tokens)
+        };
+        bound.is_none().then_some(key)
+    }
+
+    /// Fails if the model is known to refuse the attachment, or its client would leave it out.
+    pub(crate) fn check_attachment(&self, attachment: &Attachment) -> Result<(), String> {
+        let refused = |why: &str| Err(format!("{} cannot take {attachment}: {why}", self.name));
+        if !self.client.takes_attachments() {
+            return refused("its client does not say that it `takes_attachments`");
+        }
+        if self.facts.is_listed
+            && let Some(key) = self.missing_bound(attachment)
+        {
+            return refused(&format!("the built-in table knows of no such input; if it has one, set `{key}` for it"));
+        }
+        if self.dialect.is_some_and(|dialect| dialect.api == Api::Anthropic) {
+            let is_too_large =
+                attachment.bytes() > ANTHROPIC_IMAGE_BYTES || attachment.longest_side() > ANTHROPIC_IMAGE_SIDE;
+            if !attachment.is_pdf() && is_too_large {
+                return refused("an image may have 7.5 MB, and 8,000 pixels a side");
+            }
+            if attachment.pages() > ANTHROPIC_PAGES {
+                return refused("a PDF may have 600 pages");
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,39 @@
+//! Python functions as tools. They run in long-lived processes of their own, so they cannot take this one down.
+
+mod connection;
+mod hosted;
+mod pool;
+mod worker;
+
+pub(crate) use self::connection::{Connection, read_message};
+pub(crate) use self::hosted::Hosted;
+use self::pool::Pool;
+pub(crate) use self::worker::Signature;
+use self::worker::{START, Worker};
+use super::{Command, SetupError, Tool};
+
+/// Each is a process with its own copy of what the function imports.
+const DEFAULT_WORKERS: usize = 8;
+
+impl Tool {
+    /// A Python function as a tool, with the schema and description of its type hints and docstring.
+    ///
+    /// `function` is `file.py:name` or `package.module:name`. `interpreter` names Python 3.10 or later, and gives
+    /// its folder, environment and sandbox. The function is imported once in each worker. One that is not async
+    /// has a worker for each call that runs at once, 8 unless [`concurrency`](Self::concurrency) says otherwise.
+    ///
+    /// # Errors
+    ///
+    /// If the interpreter cannot be started, or the import fails. The message then has its traceback.
+    pub async fn python(name: impl Into<String>, function: &str, interpreter: Command) -> Result<Self, SetupError> {
+        let command = interpreter.with_arguments(["-c", START]);
+        command.check()?;
+        let (first, signature) = Worker::start(&command, function).await.map_err(|error| match error.detail {
+            Some(traceback) => SetupError(format!("`{function}` cannot be used: {}\n\n{traceback}", error.message)),
+            None => SetupError(format!("`{function}` cannot be used: {}", error.message)),
+        })?;
+        let Signature { description, schema, is_async } = signature;
+        let tool = Self::new(name, description, schema, Pool::new(command, function, first, is_async));
+        Ok(if is_async { tool } else { tool.concurrency(DEFAULT_WORKERS) })
+    }
+}
