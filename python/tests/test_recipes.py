@@ -1,0 +1,68 @@
+"""The recipes of the manual, run from the page's own code blocks."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pandas
+import pytest
+from support import ROOT
+
+SECTIONS = (ROOT / "docs/recipes.md").read_text().split("\n## ")[1:]
+RECIPES = {section.splitlines()[0]: re.findall(r"```sh\n(.*?)```", section, re.DOTALL) for section in SECTIONS}
+RECEIPTS = ["bakery.png", "garage.png", "stationer.pdf"]
+
+
+@pytest.fixture(autouse=True)
+def checkout(folder, monkeypatch):
+    """The folder has the scans, and `regie` is on the path."""
+    shutil.copytree(ROOT / "config/scans", "config/scans")
+    Path("bin").mkdir()
+    Path("bin/regie").symlink_to(os.environ["REGIE_BIN"])
+    monkeypatch.setenv("PATH", str(folder / "bin"), prepend=os.pathsep)
+
+
+def shell(script):
+    done = subprocess.run(["sh", "-e", "-c", script], capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def follow(title):
+    return shell("\n".join(RECIPES[title]))
+
+
+def test_every_recipe_has_a_test():
+    assert list(RECIPES) == ["Enrich a table with a Python tool", "Evaluate and compare", "Extract from scans"]
+
+
+def test_a_table_is_enriched_by_a_python_tool():
+    shown = follow("Enrich a table with a Python tool")
+    table = pandas.read_csv("enriched.csv")
+    assert list(table["country"]) == ["DE", "FR", "PT"]
+    assert table["output.percent"].dtype == "int64"
+    assert (table["tool_calls"] > 0).all() and (table["tool_errors"] == 0).all()
+    assert "vat_rate" in shown
+
+
+def test_two_models_are_compared():
+    shown = follow("Evaluate and compare")
+    assert "4 rows in both" in shown and "Score correct" in shown
+
+
+def test_fields_are_extracted_from_scans():
+    follow("Extract from scans")
+    table = pandas.read_excel("receipts.xlsx")
+    assert list(table["path"]) == RECEIPTS
+    assert table[["output.shop", "output.total"]].notna().all(axis=None)
+
+
+def test_the_job_of_scans_runs_as_its_comment_says():
+    [command] = re.findall(r"^# +(regie run .*)$", Path("config/scans/job.toml").read_text(), re.MULTILINE)
+    shell(command)
+    table = pandas.read_excel("receipts.xlsx")
+    assert list(table["id"]) == RECEIPTS
+    assert {"output.shop", "output.date", "output.total"} <= set(table.columns)
+    assert "attached: stationer.pdf (application/pdf, 1 page" in shell("regie show receipts.xlsx.db stationer.pdf")
