@@ -33,6 +33,15 @@ pub(crate) fn client(url: &Url) -> ClientBuilder {
     builder
 }
 
+/// `base` with more segments, each of which stays one whatever it holds.
+pub(crate) fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}
+
 /// Whether `url` names this machine, which a proxy would take to mean itself.
 pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default();

@@ -76,6 +76,9 @@ impl CompiledAgent {
     /// `team` holds every agent that this one may name.
     pub(crate) fn compile(agent: &Agent, team: &[Agent]) -> Result<Self, String> {
         check_settings(agent)?;
+        for model in agent.leading_models().chain(&agent.pool) {
+            model.check_tier(agent.tier)?;
+        }
         let callables = compile_callables(agent, team)?;
         if let ToolChoice::Tool(name) = &agent.options.tool_choice
             && !callables.iter().any(|callable| *callable.name == **name)

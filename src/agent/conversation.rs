@@ -182,7 +182,12 @@ impl Conversation {
                 self.start_segment();
             }
             Event::Ended { error, .. } => self.end(error.as_ref().map(|error| error.kind)),
-            Event::Requested { .. } | Event::Traced { .. } | Event::WrittenOff { .. } | Event::Scored(_) => {}
+            Event::Requested { .. }
+            | Event::Batched { .. }
+            | Event::Collected { .. }
+            | Event::Traced { .. }
+            | Event::WrittenOff { .. }
+            | Event::Scored(_) => {}
         }
     }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Hooks;
-use crate::model::{Model, ModelOptions, ToolChoice};
+use crate::model::{Model, ModelOptions, Tier, ToolChoice};
 use crate::tool::Tool;
 use crate::transcript::Message;
 use crate::usage::{Spend, Usd};
@@ -40,6 +40,7 @@ pub struct Agent {
     pub(crate) router: Option<(Vec<Model>, Arc<Router>)>,
     pub(crate) system: Option<String>,
     pub(crate) options: ModelOptions,
+    pub(crate) tier: Tier,
     pub(crate) tools: Vec<Tool>,
     pub(crate) subagents: Vec<String>,
     pub(crate) handoffs: Vec<String>,
@@ -69,6 +70,14 @@ pub struct Turn<'a> {
     pub turns: u32,
     /// The conversation so far.
     pub messages: &'a [Message],
+}
+
+impl<'a> Turn<'a> {
+    /// The turn of the task and the agent `test` that follows `messages`, for the tests of a hook.
+    pub fn for_test(messages: &'a [Message]) -> Self {
+        let replies = messages.iter().filter(|message| matches!(message, Message::Assistant { .. }));
+        Self { task: "test", agent: "test", turns: replies.count() as u32, messages }
+    }
 }
 
 /// When a task moves to a stronger model, for the rest of its turns.
@@ -137,6 +146,7 @@ impl Agent {
             router: None,
             system: None,
             options: ModelOptions::default(),
+            tier: Tier::Standard,
             tools: Vec::new(),
             subagents: Vec::new(),
             handoffs: Vec::new(),
@@ -317,6 +327,13 @@ impl Agent {
         self
     }
 
+    /// Sends its requests on a cheaper tier, which its models must have. A fallback that lacks it is used on the
+    /// standard one. Default: [`Tier::Standard`].
+    pub fn tier(mut self, tier: Tier) -> Self {
+        self.tier = tier;
+        self
+    }
+
     /// Sets the sampling temperature. Many current models refuse one.
     pub fn temperature(mut self, temperature: f64) -> Self {
         self.options.temperature = Some(temperature);
@@ -338,6 +355,10 @@ impl Agent {
     /// Its model, and the other members of that model's pool.
     pub(crate) fn members(&self) -> impl Iterator<Item = &Model> {
         std::iter::once(&self.model).chain(&self.pool)
+    }
+
+    pub(crate) fn all_models(&self) -> impl Iterator<Item = &Model> {
+        self.leading_models().chain(&self.pool).chain(&self.fallback)
     }
 
     /// Every model but the fallbacks: its own, those of the router, and the one to escalate to.

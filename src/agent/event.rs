@@ -55,7 +55,7 @@ pub(crate) fn current_attempt(records: &[Record]) -> &[Record] {
     &records[start..]
 }
 
-/// The branch and the model of each request whose outcome no record gives.
+/// The branch and the model of each request whose outcome no record gives, and no batch will.
 pub(crate) fn open_requests(attempt: &[Record]) -> BTreeMap<Option<Arc<str>>, Arc<str>> {
     // A branch has one request at a time.
     let mut open = BTreeMap::new();
@@ -64,7 +64,7 @@ pub(crate) fn open_requests(attempt: &[Record]) -> BTreeMap<Option<Arc<str>>, Ar
             Event::Requested { model, .. } => {
                 open.insert(record.thread.clone(), Arc::clone(model));
             }
-            Event::Replied { .. } | Event::RequestFailed { .. } | Event::Ended { .. } => {
+            Event::Replied { .. } | Event::RequestFailed { .. } | Event::Batched { .. } | Event::Ended { .. } => {
                 open.remove(&record.thread);
             }
             _ => {}
@@ -107,6 +107,24 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         waited_for: Option<Wait>,
     },
+    /// That request was meant for a batch, and outlives the process.
+    #[non_exhaustive]
+    Batched {
+        /// The model, as `provider/id`.
+        model: Arc<str>,
+        /// Its id within the batch.
+        member: Arc<str>,
+        /// Its worst case.
+        reserved: Spend,
+    },
+    /// The outcome of a request in a batch has been recorded.
+    #[non_exhaustive]
+    Collected {
+        /// Its id within the batch.
+        member: Arc<str>,
+        /// How long this run waited for it.
+        waited_ms: u64,
+    },
     /// The model replied.
     #[non_exhaustive]
     Replied {
@@ -121,6 +139,9 @@ pub enum Event {
         /// What the provider's cache saved. Negative if writing to it cost extra.
         #[serde(default, skip_serializing_if = "is_default")]
         cache_saving_usd: f64,
+        /// What a cheaper tier saved.
+        #[serde(default, skip_serializing_if = "is_default")]
+        tier_saving_usd: Usd,
         /// Set if the reply was cut off at this output limit, which had been lowered to fit a budget. It is
         /// paid for, but is no turn: the model is asked again.
         #[serde(default, skip_serializing_if = "is_default")]

@@ -155,6 +155,7 @@ fn replied(reply: Reply) -> Event {
         reserved: Spend::default(),
         cost_usd: None,
         cache_saving_usd: 0.0,
+        tier_saving_usd: Default::default(),
         duration_ms: 1000,
     }
 }

@@ -9,6 +9,7 @@ use clap::{ArgGroup, Parser, Subcommand};
 
 use super::terminal::warn;
 use crate::job::{Job, JobError, Retry, Tasks};
+use crate::model::Tier;
 use crate::{Rate, Usd};
 
 const EXIT_CODES: &str = "Exit status:
@@ -152,6 +153,8 @@ pub(super) enum Command {
     View {
         /// The store
         store: PathBuf,
+        /// A second store, to compare with the first
+        second: Option<PathBuf>,
         #[command(flatten)]
         listen: ListenArgs,
     },
@@ -187,6 +190,16 @@ pub(super) struct JobArgs {
     /// The most that the job may cost, over all its runs
     #[arg(long, value_name = "USD", value_parser = parse_dollars)]
     budget: Option<Usd>,
+    /// Send every agent's requests on this tier; batch and flex cost about half
+    #[arg(long, value_name = "standard|flex|batch", value_parser = parse_tier)]
+    tier: Option<Tier>,
+    /// After this long, cancel and collect the open batches and finish on the standard tier
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    deadline: Option<Duration>,
+}
+
+fn parse_tier(text: &str) -> Result<Tier, serde_json::Error> {
+    serde_json::from_value(text.into())
 }
 
 impl JobArgs {
@@ -206,6 +219,12 @@ impl JobArgs {
         }
         if let Some(cap) = self.budget {
             job = job.budget(cap);
+        }
+        if let Some(tier) = self.tier {
+            job = job.tier(tier);
+        }
+        if let Some(after) = self.deadline {
+            job = job.deadline(after);
         }
         Ok(job)
     }
@@ -300,6 +319,9 @@ pub(super) struct RunArgs {
     /// Stop counting the money that is now in doubt; check the provider's bill first
     #[arg(long)]
     pub(super) write_off: bool,
+    /// Cancel and collect the providers' open batches, and send nothing
+    #[arg(long, conflicts_with_all = ["fresh", "no_store", "cluster", "session", "retry", "redo", "redo_ids"])]
+    pub(super) cancel_batches: bool,
     /// Start over, and keep the old files as .bak
     #[arg(long, conflicts_with = "accept_changes")]
     pub(super) fresh: bool,

@@ -113,7 +113,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Sessions { store, json, delete: None } => sessions::list(&store, json),
         Command::Sessions { store, delete: Some(name), .. } => sessions::delete(&store, &name).await,
         Command::Serve(args) => serve::serve(args).await,
-        Command::View { store, listen } => serve::view(&store, listen).await,
+        Command::View { store, second, listen } => serve::view(&store, second, listen).await,
         Command::Worker { job, cluster } => worker::work(&job, &cluster).await,
         Command::Completions { shell } => print_completions(shell),
     }

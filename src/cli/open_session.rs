@@ -13,7 +13,7 @@ use super::{Exit, Outcome, decide};
 use crate::job::{JobError, PreparedJob};
 use crate::store::sqlite::{Archive, TaskFilter};
 use crate::store::{MemoryStore, SqliteStore};
-use crate::{Decision, Record, Runtime, Task, TaskError, TaskHandle, TaskResult};
+use crate::{Record, Runtime, Task, TaskError, TaskHandle, TaskResult};
 
 /// How often to look whether the task has parked.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -75,9 +75,7 @@ impl OpenSession {
             if start.is_some_and(|start| start.input["prompt"] == text) {
                 return Ok(task.id(&open.id));
             }
-            let waiting = archive.approvals(None)?;
-            if let Some(question) = waiting.iter().find(|call| call.task == open.id && call.question.is_some()) {
-                archive.decide(&question.id, &Decision::Answer(text.to_owned()))?;
+            if archive.answer(&open.id, text.to_owned())? {
                 return Ok(task.id(&open.id));
             }
             let cancellation = Task::new("").id(&open.id).failing(TaskError::cancelled());

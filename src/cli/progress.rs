@@ -107,6 +107,7 @@ fn cost_and_waits(progress: &Progress) -> String {
     for (wait, count) in &stats.waiting {
         parts.push(format!("{count} waiting for {wait}"));
     }
+    parts.extend(super::format::open_batches(&stats.open_batches));
     if stats.parked > 0 {
         parts.push(format!("{} waiting for a person", stats.parked));
     }

@@ -5,28 +5,51 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 
-use super::format::{cache_saving, count, indent, millis, projection, table, tokens, unbilled};
+use super::format::{
+    cache_saving, count, indent, millis, open_batches, projection, table, tier_saving, tokens, unbilled,
+};
 use super::terminal::{print, print_json};
 use super::{Outcome, progress, scores};
-use crate::Usd;
 use crate::report::{FailureGroup, Latencies, Report};
-use crate::store::Archive;
+use crate::store::sqlite::{Listing, TaskOrder};
+use crate::store::{Archive, StoreError, TaskFilter};
+use crate::{TaskResult, Usd};
 
+const TOP_ROWS: u32 = 3;
 const BAR_WIDTH: u64 = 30;
 /// `--json` has the rest.
 const MESSAGES_PER_TOOL: usize = 5;
 
 pub(super) fn report(store: &Path, json: bool) -> Outcome {
     let mut report = Report::default();
-    report.update(&Archive::open(store)?)?;
-    if json { print_json(&report) } else { print(describe(&report)) }
+    let archive = Archive::open(store)?;
+    report.update(&archive)?;
+    if json {
+        return print_json(&report);
+    }
+    let dearest = top_rows(&archive, TaskOrder::Dearest, |row| row.cost_usd.map(|usd| usd.to_string()))?;
+    let slowest = top_rows(&archive, TaskOrder::Slowest, |row| Some(millis(row.duration_ms)))?;
+    print(describe(&report, section("Dearest rows", dearest), section("Slowest rows", slowest)))
 }
 
-fn describe(report: &Report) -> String {
+/// A line for each of the first rows in this order that has a `figure`.
+fn top_rows(
+    archive: &Archive,
+    order: TaskOrder,
+    figure: fn(&TaskResult) -> Option<String>,
+) -> Result<Vec<String>, StoreError> {
+    let filter = TaskFilter { limit: Some(TOP_ROWS), ..TaskFilter::default() };
+    let tasks = archive.search(&filter, &Listing { order, ..Listing::default() })?.tasks;
+    let results = tasks.iter().filter_map(|task| task.result.as_ref());
+    Ok(results.filter_map(|result| Some(format!("  {:>10}  {}", figure(result)?, result.id))).collect())
+}
+
+fn describe(report: &Report, dearest_rows: String, slowest_rows: String) -> String {
     let mut sections = vec![
         format!("{}\n{}", task_counts(report), total_cost(report)),
         scores::describe(&report.scores, report.cost_usd.map(|_| report.billed_usd)).join("\n"),
         report.projection.as_ref().map(projection).unwrap_or_default(),
+        open_batches(&report.open_batches).unwrap_or_default(),
         running_now(report),
         failed_tasks(report),
         failed_calls(report),
@@ -34,6 +57,8 @@ fn describe(report: &Report) -> String {
         model_table(report),
         tool_table(report),
         cost_table(report),
+        dearest_rows,
+        slowest_rows,
         time_chart(report),
         duration_chart(report),
     ];
@@ -67,6 +92,7 @@ fn total_cost(report: &Report) -> String {
     if let Some(saving) = cache_saving(report.cache_saving_usd) {
         parts.push(saving);
     }
+    parts.extend(tier_saving(report.tier_saving_usd));
     if report.simulated {
         parts.push("simulated: `sim/` models cost no real money".to_owned());
     }

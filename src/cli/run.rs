@@ -27,7 +27,10 @@ pub(super) async fn run(args: RunArgs) -> Outcome {
     if let Some(host) = &mut host {
         job = job.hosted_by(&host.connection, &mut host.overlay);
     }
-    let (mut job, exporters) = setup::prepare(job).await?;
+    let (mut job, exporters) = match args.cluster {
+        Some(_) => setup::prepare_without_metrics(job).await?,
+        None => setup::prepare(job).await?,
+    };
     if std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !args.tasks.is_stdin() {
         job = job.configure(|builder| builder.approver(decide::ask_at_terminal));
     }
@@ -103,6 +106,7 @@ fn configure_batch(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Re
     let tasks = tasks.in_folder(host.and_then(|host| host.overlay.rows_folder.clone()));
     let mut batch =
         Batch::new(tasks, output).accept_changes(args.accept_changes).fresh(args.fresh).write_off(args.write_off);
+    batch = batch.cancel_batches(args.cancel_batches);
     batch.copy = host.and_then(|host| host.overlay.copy.clone());
     if args.store.is_some() || args.no_store {
         batch = batch.store(args.store.clone());

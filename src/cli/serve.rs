@@ -1,6 +1,6 @@
 //! `regie serve` and `regie view`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
 
@@ -30,8 +30,8 @@ pub(super) async fn serve(args: ServeArgs) -> Outcome {
     outcome
 }
 
-pub(super) async fn view(store: &Path, listen: ListenArgs) -> Outcome {
-    let server = Server::view(store, settings(listen)).await?;
+pub(super) async fn view(store: &Path, second: Option<PathBuf>, listen: ListenArgs) -> Outcome {
+    let server = Server::view(store, Settings { compare_with: second, ..settings(listen) }).await?;
     let signals = Signals::watch()?;
     run(server, store, &signals).await
 }

@@ -23,6 +23,12 @@ pub(super) fn raise_file_limit() {
 
 /// Prepares a job with its warnings shown and its telemetry on.
 pub(super) async fn prepare(job: Job) -> Result<(PreparedJob, Exporters), JobError> {
+    let (job, exporters) = prepare_without_metrics(job).await?;
+    Ok((job.configure(|builder| builder.observer(exporters.0.metrics())), exporters))
+}
+
+/// For a cluster's coordinator, which sees every record that its workers have counted already.
+pub(super) async fn prepare_without_metrics(job: Job) -> Result<(PreparedJob, Exporters), JobError> {
     // The exporter's HTTP client blocks, so it is made and dropped off the async threads.
     let telemetry =
         tokio::task::spawn_blocking(Telemetry::from_env).await.map_err(JobError::new)?.map_err(JobError::new)?;
@@ -36,9 +42,7 @@ pub(super) async fn prepare(job: Job) -> Result<(PreparedJob, Exporters), JobErr
     if let Some(warning) = telemetry.warning() {
         warn(warning);
     }
-    let job = job.configure(|builder| {
-        builder.observer(WarningPrinter).observer(telemetry.metrics()).capture_content(telemetry.wants_content())
-    });
+    let job = job.configure(|builder| builder.observer(WarningPrinter).capture_content(telemetry.wants_content()));
     Ok((job, Exporters(telemetry)))
 }
 

@@ -114,6 +114,8 @@ fn describe(record: &Record, later: &[Record], live_since: Option<u64>) -> Optio
             let bill = if released.tokens == 0 { "its bill is in doubt" } else { "not billed" };
             format!("{model} failed ({}, {bill}): {message}", millis(*duration_ms))
         }
+        Event::Batched { model, member, .. } => format!("the request to {model} went into a batch, as {member}"),
+        Event::Collected { .. } => return None,
         Event::WrittenOff { model, requests, released, .. } => {
             format!("{} in doubt for {} to {model} was written off", released.usd, count((*requests).into(), "request"))
         }
@@ -192,7 +194,7 @@ enum RequestState {
 fn request_state(request: &Record, later: &[Record], live_since: Option<u64>) -> RequestState {
     let next = later.iter().find(|next| next.thread == request.thread || next.task_start().is_some());
     match next.map(|next| &next.event) {
-        Some(Event::Replied { .. } | Event::RequestFailed { .. }) => RequestState::Ended,
+        Some(Event::Replied { .. } | Event::RequestFailed { .. } | Event::Batched { .. }) => RequestState::Ended,
         None if is_from_live_run(request, live_since) => RequestState::InFlight,
         _ => RequestState::Interrupted,
     }

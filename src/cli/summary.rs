@@ -17,7 +17,8 @@ use crate::{FailureKind, StopReason, Usd};
 pub(super) struct RunDetails {
     output: Option<PathBuf>,
     store: Option<PathBuf>,
-    is_simulated: bool,
+    /// What to say of simulated models.
+    simulation: Option<&'static str>,
     /// What earlier runs were billed.
     billed_before: Usd,
 }
@@ -27,7 +28,11 @@ impl RunDetails {
         Self {
             output: running.output_path().map(Path::to_owned),
             store: running.store_path().map(Path::to_owned),
-            is_simulated: running.job.is_simulated(),
+            simulation: match running.job.simulated_models() {
+                0 => None,
+                all if all == running.job.models.len() => Some("simulated, so nothing was billed"),
+                _ => Some("the part of `sim/` models is simulated, and the rest is real"),
+            },
             billed_before: running.progress().stats.billed_usd(),
         }
     }
@@ -47,6 +52,9 @@ pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: boo
     lines.extend(summary.projection.as_ref().map(projection));
     if let Some(reason) = why_stopped(summary, details) {
         lines.push(reason);
+    }
+    if let Some(open) = super::format::open_batches(&summary.progress.stats.open_batches) {
+        lines.push(format!("Left running: {open}. The same command collects them, and --cancel-batches cancels them."));
     }
     if let Some(path) = &details.output {
         lines.push(format!("Results: {}", path.display()));
@@ -118,7 +126,7 @@ fn example<K>(group: &FailureGroup<K>) -> String {
 fn cost(summary: &Summary, details: &RunDetails) -> String {
     let stats = &summary.progress.stats;
     let billed = stats.billed_usd();
-    let label = if details.is_simulated { "" } else { " billed" };
+    let label = if details.simulation.is_some() { "" } else { " billed" };
     let mut parts = vec![if summary.progress.unpriced {
         "Cost: unknown, since a model has no price".to_owned()
     } else if details.billed_before == Usd::ZERO {
@@ -133,9 +141,8 @@ fn cost(summary: &Summary, details: &RunDetails) -> String {
     if let Some(saving) = cache_saving(summary.cache_saving_usd) {
         parts.push(saving);
     }
-    if details.is_simulated {
-        parts.push("simulated, so nothing was billed".to_owned());
-    }
+    parts.extend(super::format::tier_saving(summary.tier_saving_usd));
+    parts.extend(details.simulation.map(str::to_owned));
     parts.join("; ")
 }
 

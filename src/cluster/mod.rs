@@ -28,6 +28,10 @@ use self::connection::Connection;
 use self::coordinator::Coordinator;
 pub use self::worker::Departure;
 use crate::job::{Batch, Executor, JobError, PreparedJob, Running};
+use crate::model::Tier;
+use crate::store::SqliteStore;
+use crate::store::batch_log::BatchLog;
+use crate::usage::Usd;
 
 /// A connection to NATS, for one job.
 ///
@@ -42,6 +46,11 @@ impl Cluster {
     ///
     /// If no server can be reached, or it refuses the credentials.
     pub async fn connect(urls: &str, job: &PreparedJob) -> Result<Self, JobError> {
+        if job.team().iter().any(|agent| agent.tier == Tier::Batch) {
+            return Err(JobError::new(
+                "the batch tier does not run on a cluster; one process can keep its batches full",
+            ));
+        }
         Ok(Self(Arc::new(Connection::connect(urls, &job.name()).await?)))
     }
 
@@ -52,9 +61,12 @@ impl Cluster {
     /// As [`Batch::start`], or if another job of the same name is on the cluster.
     pub async fn coordinate(self, batch: Batch, job: PreparedJob) -> Result<Running, JobError> {
         let overrides = Overrides { replace_other_run: batch.fresh, accept_lost_steps: batch.accepts_changes() };
-        let launch = async |mut job: PreparedJob, store: Option<_>| {
+        let launch = async |mut job: PreparedJob, store: Option<SqliteStore>| {
             let store =
                 store.ok_or_else(|| JobError::new("a run on a cluster needs a store; use -o FILE or --store FILE"))?;
+            if store.reserved().await? > Usd::ZERO {
+                return Err(JobError::new("the store has open batches; collect or cancel them without --cluster"));
+            }
             let coordinator: Arc<dyn Executor> = Coordinator::start(self.0, &mut job, store, overrides).await?;
             Ok((job, coordinator))
         };

@@ -66,7 +66,7 @@ pub(super) async fn agent(
     agent = agent.tools(tools.select(&table.tools, &["agents", name, "tools"]).await?);
     agent = agent.subagents(&table.subagents).handoffs(&table.handoffs);
     apply!(agent, table; max_turns, max_output_tokens, max_total_tokens, timeout, stuck_after, output_schema, tool_choice);
-    apply!(agent, table; temperature, extra_body, context, max_depth, max_subagents, ask_user);
+    apply!(agent, table; temperature, extra_body, context, max_depth, max_subagents, ask_user, tier);
     if let Some(description) = &table.description {
         agent = agent.description(description);
     }

@@ -5,12 +5,14 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::{IndexMap, IndexSet};
 use toml::de::{DeTable, DeValue};
 
 use super::error::{JobError, SourceSpan, unknown};
-use super::file::JobFile;
+use super::file::{JobFile, Time};
+use crate::model::Tier;
 use crate::usage::Usd;
 
 /// A job file that has been read, with whatever a command line sets over it.
@@ -97,6 +99,20 @@ impl Job {
     /// Sets the job's budget, over all its runs.
     pub fn budget(mut self, cap: Usd) -> Self {
         self.file.job.budget_usd = Some(cap);
+        self
+    }
+
+    /// Sets every agent's `tier`.
+    pub fn tier(mut self, tier: Tier) -> Self {
+        for agent in self.file.agents.values_mut() {
+            agent.tier = Some(tier);
+        }
+        self
+    }
+
+    /// Sets `deadline`.
+    pub fn deadline(mut self, after: Duration) -> Self {
+        self.file.job.deadline = Some(Time(after));
         self
     }
 

@@ -212,7 +212,7 @@ impl Job {
         for workflow in workflows {
             builder = builder.workflow(workflow.clone());
         }
-        apply!(builder, self.file.job; concurrency, outage_timeout, grace);
+        apply!(builder, self.file.job; concurrency, outage_timeout, grace, deadline);
         if let Some(cap) = self.file.job.budget_usd {
             builder = builder.budget(cap);
         }

@@ -188,8 +188,8 @@ impl PreparedJob {
             || self.models.iter().any(|model| model.facts.max_image_tokens.is_some())
     }
 
-    pub(crate) fn is_simulated(&self) -> bool {
-        self.models.iter().any(|model| super::models::is_simulated(&model.name))
+    pub(crate) fn simulated_models(&self) -> usize {
+        self.models.iter().filter(|model| super::models::is_simulated(&model.name)).count()
     }
 }
 

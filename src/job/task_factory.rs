@@ -27,7 +27,7 @@ pub(crate) struct TaskFactory {
     /// The fields that are used, as the job file spells them.
     pub(super) fields: Vec<String>,
     /// The properties of the agent's output schema.
-    pub(super) answer_fields: serde_json::Map<String, Value>,
+    pub(crate) answer_fields: serde_json::Map<String, Value>,
     pub(super) prompt: Arc<PromptFn>,
     /// `None` if nothing is attached.
     pub(super) attacher: Option<Attacher>,

@@ -134,6 +134,10 @@ impl Admission {
         }
     }
 
+    pub(crate) fn await_no_more(&self) {
+        self.update(|scheduler, _| scheduler.await_no_more());
+    }
+
     pub(crate) fn snapshot(&self) -> Snapshot {
         self.state.lock().scheduler.snapshot()
     }

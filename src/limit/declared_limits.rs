@@ -20,6 +20,8 @@ pub(crate) struct Limits {
     pub(crate) counts_output_limit: bool,
     /// Whether to start with few requests, as suits a server that is reached over a network.
     pub(crate) slow_start: bool,
+    /// Whether the requests go in batches.
+    pub(crate) is_batch: bool,
 }
 
 /// An even pace that can be changed, and that takes debts and refunds. governor does neither, and

@@ -37,7 +37,7 @@ pub(super) struct Forecast {
     started_guesses: Usd,
     ended: u64,
     ended_cost: Usd,
-    replies: u64,
+    pub(super) replies: u64,
     replies_cost: Usd,
 }
 

@@ -32,6 +32,8 @@ pub enum Wait {
     Rejection,
     /// The runtime is paused.
     Paused,
+    /// The request is in a provider's batch, or is about to be.
+    Batch,
 }
 
 impl fmt::Display for Wait {
@@ -48,6 +50,7 @@ impl fmt::Display for Wait {
             Self::ToolOutage => "tool failures",
             Self::Rejection => "the cause of a refusal",
             Self::Paused => "the end of a pause",
+            Self::Batch => "a batch",
         })
     }
 }

@@ -56,6 +56,15 @@ impl<'a> Reservation<'a> {
         self.admission.update(|scheduler, _| scheduler.settle(&self.grant, Bill::Nothing, Some(Usage::default())));
     }
 
+    /// Leaves a request in its batch, for a later run to settle.
+    pub(crate) fn leave_in_batch(mut self) {
+        self.is_settled = true;
+        self.admission.update(|scheduler, _| {
+            scheduler.settle(&self.grant, Bill::Unknown, None);
+            scheduler.add_awaited(self.grant.reserved.usd);
+        });
+    }
+
     pub(crate) fn settle_reply(mut self, bill: Bill, usage: Option<Usage>, header_limits: HeaderLimits) {
         self.is_settled = true;
         self.admission.update(|scheduler, now| {

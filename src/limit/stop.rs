@@ -46,4 +46,7 @@ pub enum StopReason {
     /// The runtime was told to stop.
     #[error("the run was stopped")]
     Requested,
+    /// The run was only to cancel and collect the open batches.
+    #[error("the open batches are cancelled and collected, and nothing new was sent")]
+    BatchesCancelled,
 }

@@ -17,7 +17,7 @@ use super::model_queue::QueueKey;
 use super::request::{Answer, Demand, Refusal};
 use super::reservation::Reservation;
 use super::scheduler::{Arrival, ToolHealth};
-use crate::usage::{Usage, Usd};
+use crate::usage::{Spend, Usage, Usd};
 
 /// While it exists, money is set aside for a task that has started. Dropping it frees that and the slot.
 #[derive(Debug)]
@@ -66,6 +66,11 @@ impl TaskEntry {
     /// Counts a task that an earlier run started, with the replies that it had then.
     pub(crate) fn resume(&self, replies: u64, cost: Usd) {
         self.admission.update(|scheduler, _| scheduler.add_replies(self.number, replies, cost));
+    }
+
+    /// Settles a request that an earlier run left in a batch.
+    pub(crate) fn settle_awaited(&self, budget: Option<&BudgetNode>, reserved: Spend, bill: Bill) {
+        self.admission.update(|scheduler, _| scheduler.settle_awaited(self.number, budget, reserved, bill));
     }
 
     /// The task has ended, so that its cost is a sample of what one costs.

@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use super::declare::{Aliases, Declarations};
 use super::dialect::{Dialect, DialectOptions, Files, Json};
-use super::{Request, RequestPrefix};
+use super::{Request, RequestPrefix, Tier};
 use crate::transcript::Message;
 
 /// The first part of a body: an object that is still open, inside its list of messages.
@@ -36,6 +36,7 @@ pub(super) struct EncodedMessages {
     count: usize,
 }
 
+#[derive(Clone)]
 pub(super) struct Body([Bytes; 2]);
 
 impl Body {
@@ -68,15 +69,22 @@ impl Body {
         Self([head.clone(), sent])
     }
 
+    pub(super) fn parts(&self) -> &[Bytes] {
+        &self.0
+    }
+
     #[cfg(test)]
     pub(super) fn to_value(&self) -> Value {
         serde_json::from_slice(&self.0.concat()).unwrap()
     }
 }
 
-fn encode_prefix<D: Dialect>(prefix: &RequestPrefix, options: DialectOptions) -> EncodedPrefix {
+pub(super) fn encode_prefix<D: Dialect>(prefix: &RequestPrefix, options: DialectOptions) -> EncodedPrefix {
     let declared = Declarations::new(prefix, options);
     let mut fields = D::fields(prefix, &declared, options);
+    if prefix.options.tier == Tier::Flex {
+        fields.insert("service_tier".to_owned(), "flex".into());
+    }
     merge(&mut fields, &prefix.options.extra_body);
     let mut out = Json(Value::Object(fields).to_string().into_bytes());
     // A comma replaces the closing brace.

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::ModelError;
 use super::body::{EncodedMessages, EncodedPrefix};
+use super::{ModelError, Tier};
 use crate::limit::HeaderLimits;
 use crate::media::{Attachment, Contents};
 use crate::transcript::{Message, Reply, ToolSpec};
@@ -51,6 +51,7 @@ pub(crate) struct ModelOptions {
     pub(crate) reasoning_effort: Option<String>,
     pub(crate) output_schema: Option<Value>,
     pub(crate) extra_body: Map<String, Value>,
+    pub(crate) tier: Tier,
 }
 
 /// The part of a request that is the same for every turn and task of one agent on one model.
@@ -86,6 +87,11 @@ pub struct Request<'a> {
 }
 
 impl<'a> Request<'a> {
+    /// The same request for a shorter while, so that a client can pass it on more than once.
+    pub fn reborrow(&mut self) -> Request<'_> {
+        Request { client_state: &mut *self.client_state, ..*self }
+    }
+
     /// The model's id, without its provider.
     pub fn model(&self) -> &'a str {
         &self.prefix.model_id

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::vendor::{Vendor, is_regional_openai};
-use super::{Model, ModelOptions, Price};
+use super::{Model, ModelOptions, Price, Tier};
 use crate::transcript::{Billing, Reply};
 use crate::usage::Usd;
 
@@ -18,6 +18,8 @@ pub(crate) struct Cost {
     pub(crate) usd: Usd,
     /// What the same request would have cost without a cache.
     pub(crate) without_cache: Usd,
+    /// What the standard tier would have cost on top.
+    pub(crate) tier_saving: Usd,
 }
 
 /// The highest factor on its price at which a model has answered, in thousandths.
@@ -43,29 +45,34 @@ impl Model {
         let factor = self.factor(billing.tier.as_deref(), billing.region.as_deref());
         self.highest_factor.raise_to(factor);
         let by_price = self.price.zip(reply.usage).map(|(price, usage)| {
+            let at_standard = price.times(self.factor(None, billing.region.as_deref())).of(&usage);
             let price = price.times(factor);
-            Cost { usd: price.of(&usage), without_cache: price.without_cache(&usage) }
+            let usd = price.of(&usage);
+            Cost { usd, without_cache: price.without_cache(&usage), tier_saving: at_standard - usd }
         });
 
         // Only OpenRouter's figure is known to be the whole bill, in dollars.
         let is_trusted = self.dialect.is_some_and(|dialect| dialect.vendor == Vendor::OpenRouter);
         match (billing.reported_usd, by_price) {
             (Some(usd), Some(cost)) if is_trusted => {
-                Some(Cost { usd, without_cache: usd + (cost.without_cache - cost.usd) })
+                Some(Cost { usd, without_cache: usd + (cost.without_cache - cost.usd), ..cost })
             }
-            (Some(usd), None) if is_trusted || self.price.is_none() => Some(Cost { usd, without_cache: usd }),
+            (Some(usd), None) if is_trusted || self.price.is_none() => {
+                Some(Cost { usd, without_cache: usd, tier_saving: Usd::ZERO })
+            }
             _ => by_price,
         }
     }
 
     /// The price at which to reserve a request: that of the tier and region which it asks for, or the highest that
-    /// the model has answered at, since either can be an account's default. Never less than the standard price.
+    /// the model has answered at, since either can be an account's default. Only a batch is sure to cost less.
     pub(crate) fn price_to_reserve(&self, options: &ModelOptions) -> Option<Price> {
         let field = |key: &str| options.extra_body.get(key)?.as_str();
         let asked = self.factor(field("speed").or(field("service_tier")), field("inference_geo"));
         // A request for a cheaper tier may be served at the standard one.
         let factor = asked.max(self.factor(None, field("inference_geo"))).max(self.highest_factor.get());
-        self.price.map(|price| price.times(factor))
+        let share = if options.tier == Tier::Batch { self.facts.tiers.get(Tier::Batch.as_str()) } else { None };
+        self.price.map(|price| price.times(factor * share.unwrap_or(&1.0)))
     }
 
     fn factor(&self, tier: Option<&str>, region: Option<&str>) -> f64 {

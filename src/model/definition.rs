@@ -4,10 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::batch::{BatchClient, BatchSettings};
 use super::cost::HighestFactor;
 use super::dialect::DialectOptions;
 use super::price_table::{self, ModelFacts};
-use super::{ModelClient, Price, Provider, ProviderError};
+use super::{ModelClient, Price, Provider, ProviderError, Tier};
 use crate::limit::Limits;
 
 /// A model that agents can use. Models of the same name share their limits within a runtime.
@@ -34,6 +35,7 @@ pub struct Model {
     pub(crate) facts: Arc<ModelFacts>,
     /// `None` for a custom client.
     pub(super) dialect: Option<DialectOptions>,
+    pub(crate) batches: Option<Arc<BatchClient>>,
     pub(super) highest_factor: Arc<HighestFactor>,
 }
 
@@ -46,6 +48,7 @@ pub(crate) struct ProviderSettings {
     pub(crate) max_retries: u32,
     pub(crate) caches_prompts: bool,
     pub(crate) streams: bool,
+    pub(crate) batches: BatchSettings,
     /// Host and port, for spans.
     pub(crate) server: Option<(Arc<str>, u16)>,
 }
@@ -60,6 +63,7 @@ impl ProviderSettings {
             max_retries: 6,
             caches_prompts: false,
             streams: false,
+            batches: BatchSettings::default(),
             server: None,
         }
     }
@@ -98,6 +102,7 @@ impl Model {
             provider,
             facts: facts.into(),
             dialect: None,
+            batches: None,
             highest_factor: Arc::default(),
         }
     }
@@ -114,6 +119,32 @@ impl Model {
     /// Sets the price, over any built-in one. Without a price, costs are unknown and budgets are refused.
     pub fn price(mut self, price: Price) -> Self {
         self.price = Some(price);
+        self
+    }
+
+    /// Says that the model has a cheaper tier, at this share of its price. The built-in table has these.
+    pub fn tier_share(mut self, tier: Tier, share: f64) -> Self {
+        Arc::make_mut(&mut self.facts).tiers.insert(tier.to_string(), share);
+        self
+    }
+
+    /// Bounds one attempt. Default: the provider's, or 10 minutes.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.provider.timeout = timeout;
+        self
+    }
+
+    /// Bounds the retries of one request. Default: the provider's, or 6.
+    pub fn max_retries(mut self, retries: u32) -> Self {
+        self.provider.max_retries = retries;
+        self
+    }
+
+    /// Puts a client of your own around the model's, to log, cache or alter. The name, price and limits stay.
+    /// Batches go past any client, so a wrapped model has none.
+    pub fn wrap<C: ModelClient>(mut self, wrapper: impl FnOnce(Arc<dyn ModelClient>) -> C) -> Self {
+        self.client = Arc::new(wrapper(self.client));
+        self.batches = None;
         self
     }
 

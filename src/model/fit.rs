@@ -102,6 +102,7 @@ mod tests {
             temperature: Some(1.5),
             reasoning_effort: Some("minimal".into()),
             output_schema: None,
+            tier: Default::default(),
             extra_body: [("seed".to_owned(), 7.into())].into_iter().collect(),
         };
         for (name, api, temperature, effort, has_extra, is_forced) in [

@@ -2,7 +2,6 @@
 
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -10,37 +9,22 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, Stream};
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Method};
+use http::{HeaderValue, Method};
 use http_body::Body as _;
-use reqwest::{Response, Url};
-use secrecy::{ExposeSecret, SecretString};
-use tokio::time::timeout;
+use reqwest::Response;
 
 use super::body::Body;
-use super::connections::Connections;
-use super::dialect::{Dialect, DialectOptions, Reader};
+use super::dialect::{Dialect, Reader};
+use super::endpoint::Endpoint;
 use super::stream::read_stream;
 use super::think_tags;
 use super::{ModelClient, ModelError, ModelErrorKind, Request, classify};
-use crate::net::{BodyError, is_out_of_descriptors, read_bounded};
-use crate::text::with_causes;
+use crate::net::{BodyError, read_bounded};
 use crate::transcript::Reply;
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 /// A stream spends some two hundred bytes on each token.
 const MAX_STREAM_BYTES: usize = 64 << 20;
-const MAX_ERROR_BYTES: usize = 64 << 10;
-/// A shorter header value is no key, and hiding it would garble messages.
-const SHORTEST_SECRET: usize = 8;
-
-pub(super) struct Endpoint {
-    pub(super) url: Url,
-    pub(super) headers: HeaderMap,
-    pub(super) secrets: Vec<SecretString>,
-    pub(super) options: DialectOptions,
-    pub(super) idle_timeout: Duration,
-    pub(super) connections: Arc<Connections>,
-}
 
 pub(super) struct HttpClient<D> {
     endpoint: Endpoint,
@@ -50,7 +34,7 @@ pub(super) struct HttpClient<D> {
 #[async_trait]
 impl<D: Dialect> ModelClient for HttpClient<D> {
     async fn complete(&self, mut request: Request<'_>) -> Result<Reply, ModelError> {
-        self.attempt(&mut request).await.map_err(|error| self.hide_secrets(error))
+        self.attempt(&mut request).await.map_err(|error| self.endpoint.hide_secrets(error))
     }
 
     fn takes_attachments(&self) -> bool {
@@ -65,47 +49,46 @@ impl<D: Dialect> HttpClient<D> {
     }
 
     async fn attempt(&self, request: &mut Request<'_>) -> Result<Reply, ModelError> {
-        let stream = self.endpoint.connections.stream();
-        let stream = stream.map_err(|error| {
-            let kind = if is_out_of_descriptors(&error) { ModelErrorKind::NotSent } else { ModelErrorKind::Unusable };
-            ModelError::new(kind, with_causes(&error))
-        })?;
-        let response =
-            stream.client.execute(self.encode(request)).await.map_err(|error| self.transport_error(error))?;
+        let stream = self.endpoint.stream()?;
+        let body = Body::new::<D>(request, self.endpoint.options);
+        let response = match self.endpoint.send(&stream.client, self.encode(request, &body), body.parts()).await {
+            Ok(response) => response,
+            Err(failure) => {
+                request.client_state.header_limits = classify::header_limits(&failure.headers);
+                return Err(failure.error);
+            }
+        };
+        drop(body);
         request.client_state.header_limits = classify::header_limits(response.headers());
+        let idle_timeout = request.prefix.options.tier.at_least_its_wait(self.endpoint.idle_timeout);
         // Boxed, because a request that waits for its response should not hold the memory to read one.
-        let mut reply = Box::pin(self.read(response, request.on_text)).await?;
+        let mut reply = Box::pin(self.read(response, idle_timeout, request.on_text)).await?;
         if let Some(encoded) = request.prefix.encoded.get() {
             encoded.declared.restore(&mut reply);
         }
         Ok(reply)
     }
 
-    fn encode(&self, request: &mut Request<'_>) -> reqwest::Request {
+    fn encode(&self, request: &Request<'_>, body: &Body) -> reqwest::Request {
         let mut encoded = reqwest::Request::new(Method::POST, self.endpoint.url.clone());
         *encoded.headers_mut() = self.endpoint.headers.clone();
-        D::add_headers(encoded.headers_mut(), request.prefix);
-        *encoded.body_mut() = Some(reqwest::Body::wrap(Body::new::<D>(request, self.endpoint.options)));
+        D::add_headers(encoded.headers_mut(), request.prefix, self.endpoint.options);
+        *encoded.body_mut() = Some(reqwest::Body::wrap(body.clone()));
         encoded
     }
 
-    async fn read(&self, mut response: Response, on_text: &(dyn Fn(&str) + Sync)) -> Result<Reply, ModelError> {
-        let idle_timeout = self.endpoint.idle_timeout;
-        if !response.status().is_success() {
-            let body = timeout(idle_timeout, read_bounded(&mut response, MAX_ERROR_BYTES)).await;
-            let body = body.ok().and_then(Result::ok).unwrap_or_default();
-            return Err(classify::from_status(
-                response.status().as_u16(),
-                response.headers(),
-                &String::from_utf8_lossy(&body),
-            ));
-        }
+    async fn read(
+        &self,
+        mut response: Response,
+        idle_timeout: Duration,
+        on_text: &(dyn Fn(&str) + Sync),
+    ) -> Result<Reply, ModelError> {
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
             return Box::pin(read_stream::<D::Reader>(self.bounded_chunks(response), idle_timeout, on_text)).await;
         }
         let body = read_bounded(&mut response, MAX_REPLY_BYTES).await.map_err(|error| match error {
             BodyError::TooLarge => too_large(MAX_REPLY_BYTES),
-            BodyError::Broken(error) => self.transport_error(error),
+            BodyError::Broken(error) => self.endpoint.transport_error(error),
         })?;
         // Some servers send a stream under another content type.
         if [b"data:".as_slice(), b"event:"].iter().any(|field| body.trim_ascii_start().starts_with(field)) {
@@ -127,35 +110,12 @@ impl<D: Dialect> HttpClient<D> {
         stream::poll_fn(move |context| {
             let chunk = match ready!(Pin::new(&mut body).poll_frame(context)) {
                 Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
-                Some(Err(error)) => return Poll::Ready(Some(Err(self.transport_error(error)))),
+                Some(Err(error)) => return Poll::Ready(Some(Err(self.endpoint.transport_error(error)))),
                 None => return Poll::Ready(None),
             };
             received += chunk.len();
             Poll::Ready(Some(if received > MAX_STREAM_BYTES { Err(too_large(MAX_STREAM_BYTES)) } else { Ok(chunk) }))
         })
-    }
-
-    /// Some providers quote the key that they refuse.
-    fn hide_secrets(&self, mut error: ModelError) -> ModelError {
-        for secret in self.endpoint.secrets.iter().map(ExposeSecret::expose_secret) {
-            if secret.len() >= SHORTEST_SECRET {
-                error.message = error.message.replace(secret, "[hidden]");
-            }
-        }
-        error
-    }
-
-    fn transport_error(&self, error: reqwest::Error) -> ModelError {
-        // The URL may hold credentials. Its origin does not.
-        let origin = self.endpoint.url.origin().ascii_serialization();
-        let never_sent = error.is_connect();
-        let is_local = is_out_of_descriptors(&error);
-        let cause = with_causes(&error.without_url());
-        if !never_sent {
-            return ModelError::broken(format!("the connection to {origin} broke: {cause}"));
-        }
-        let kind = if is_local { ModelErrorKind::NotSent } else { ModelErrorKind::Unreachable };
-        ModelError::new(kind, format!("cannot connect to {origin}: {cause}"))
     }
 }
 

@@ -4,14 +4,20 @@
 //! else, implement [`ModelClient`]; for tests, use [`Scripted`]. Retries, limits, prices and spans
 //! are applied by the runtime, around any of them.
 
+mod aws;
+pub(crate) mod batch;
 mod body;
+mod built_in;
 mod classify;
 mod client;
+mod cloud;
 mod connections;
 mod cost;
+mod credentials;
 mod declare;
 mod definition;
 mod dialect;
+mod endpoint;
 mod error;
 mod events;
 mod fit;
@@ -23,15 +29,19 @@ pub(crate) mod price_table;
 mod provider;
 mod scripted;
 mod stream;
+mod test_request;
 mod think_tags;
+mod tier;
 mod vendor;
 
+pub(crate) use self::built_in::BuiltIn;
 pub(crate) use self::client::{ClientState, ModelOptions, RequestPrefix};
 pub use self::client::{ModelClient, Request, ToolChoice};
 pub use self::definition::Model;
 pub use self::error::{ModelError, ModelErrorKind};
 pub(crate) use self::normalize_calls::normalize_calls;
 pub use self::price::Price;
-pub(crate) use self::provider::BuiltIn;
 pub use self::provider::{Api, Provider, ProviderError};
 pub use self::scripted::Scripted;
+pub use self::test_request::TestRequest;
+pub use self::tier::Tier;

@@ -145,7 +145,8 @@ mod tests {
         let whole: toml::Table = TABLE.parse().unwrap();
         let priced = search("").filter(|(_, facts)| facts.price.is_some()).count();
         assert_eq!(priced, whole["models"].as_table().unwrap().len());
-        for provider in BuiltIn::names().filter(|&name| name != "ollama") {
+        let has_own_prices = |&name: &&str| name != "ollama" && !BuiltIn::named(name).unwrap().is_cloud();
+        for provider in BuiltIn::names().filter(has_own_prices) {
             assert!(rows().any(|(name, _)| name.starts_with(&format!("{provider}/"))), "{provider}");
         }
     }

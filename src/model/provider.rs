@@ -1,20 +1,28 @@
-//! A server of models, and the ones that are built in.
+//! A server of models.
 
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
+use super::aws::AwsKeys;
+use super::batch::BatchClient;
+use super::built_in::BuiltIn;
+use super::cloud::Cloud;
 use super::connections::{self, Connections};
+use super::credentials::{Credential, Credentials, KeyCommand, KeyHeader};
 use super::definition::ProviderSettings;
 use super::dialect::{Anthropic, Chat, Dialect, DialectOptions, ReasoningPlaceholder, Responses};
-use super::http::{Endpoint, HttpClient};
+use super::endpoint::Endpoint;
+use super::http::HttpClient;
 use super::vendor::Vendor;
-use super::{Model, ModelClient, Price};
+use super::{Model, Price};
 use crate::env::setting;
+use crate::net::below;
 use crate::text::list;
 
 /// A wire format.
@@ -46,112 +54,15 @@ pub enum ProviderError {
     /// The variable that should hold the key is not set.
     #[error("the environment variable {0} is not set; it should hold the provider's key")]
     MissingKey(String),
+    /// A variable from which a cloud's address is made is not set, or is not valid.
+    #[error("set the environment variable {0}, or give the provider a base URL")]
+    MissingSetting(String),
     /// The address is not an HTTP URL.
     #[error("the base URL must start with http:// or https:// and name a host")]
     BaseUrl,
     /// The key, or the named header, holds what HTTP does not allow.
     #[error("{0} holds characters that a header cannot carry")]
     Header(String),
-}
-
-/// A provider that needs no configuration.
-pub(crate) struct BuiltIn {
-    pub(crate) name: &'static str,
-    pub(crate) api: Api,
-    default_url: &'static str,
-    url_variable: &'static str,
-    key_variables: &'static [&'static str],
-}
-
-#[rustfmt::skip]
-const BUILT_IN: &[BuiltIn] = &[
-    BuiltIn { name: "anthropic", api: Api::Anthropic, default_url: "https://api.anthropic.com",
-        url_variable: "ANTHROPIC_BASE_URL", key_variables: &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"] },
-    BuiltIn { name: "openai", api: Api::OpenAiResponses, default_url: "https://api.openai.com/v1",
-        url_variable: "OPENAI_BASE_URL", key_variables: &["OPENAI_API_KEY"] },
-    BuiltIn { name: "gemini", api: Api::OpenAiChat, default_url: "https://generativelanguage.googleapis.com/v1beta/openai",
-        url_variable: "GEMINI_BASE_URL", key_variables: &["GEMINI_API_KEY", "GOOGLE_API_KEY"] },
-    BuiltIn { name: "openrouter", api: Api::OpenAiChat, default_url: "https://openrouter.ai/api/v1",
-        url_variable: "OPENROUTER_BASE_URL", key_variables: &["OPENROUTER_API_KEY"] },
-    BuiltIn { name: "groq", api: Api::OpenAiChat, default_url: "https://api.groq.com/openai/v1",
-        url_variable: "GROQ_BASE_URL", key_variables: &["GROQ_API_KEY"] },
-    BuiltIn { name: "mistral", api: Api::OpenAiChat, default_url: "https://api.mistral.ai/v1",
-        url_variable: "MISTRAL_BASE_URL", key_variables: &["MISTRAL_API_KEY"] },
-    BuiltIn { name: "deepseek", api: Api::OpenAiChat, default_url: "https://api.deepseek.com",
-        url_variable: "DEEPSEEK_BASE_URL", key_variables: &["DEEPSEEK_API_KEY"] },
-    BuiltIn { name: "xai", api: Api::OpenAiChat, default_url: "https://api.x.ai/v1",
-        url_variable: "XAI_BASE_URL", key_variables: &["XAI_API_KEY"] },
-    BuiltIn { name: "ollama", api: Api::OpenAiChat, default_url: "http://localhost:11434/v1",
-        url_variable: "OLLAMA_BASE_URL", key_variables: &[] },
-];
-
-impl BuiltIn {
-    pub(crate) fn named(name: &str) -> Option<&'static Self> {
-        BUILT_IN.iter().find(|provider| provider.name == name)
-    }
-
-    pub(crate) fn names<'a>() -> impl Iterator<Item = &'a str> {
-        BUILT_IN.iter().map(|provider| provider.name)
-    }
-
-    pub(crate) fn base_url(&self) -> String {
-        if let Some(url) = setting(self.url_variable) {
-            // Groq's SDK takes this variable without the path.
-            if self.name == "groq" && !url.trim_end_matches('/').ends_with("/v1") {
-                return format!("{}/openai/v1", url.trim_end_matches('/'));
-            }
-            return url;
-        }
-        if self.name == "ollama"
-            && let Some(url) = url_from_ollama_host()
-        {
-            return url;
-        }
-        self.default_url.to_owned()
-    }
-
-    /// Gives `provider` the key and headers that this provider's SDK would read from the environment.
-    pub(crate) fn authorize(&self, mut provider: Provider) -> Result<Provider, ProviderError> {
-        if self.name == "openai" {
-            for (variable, header) in
-                [("OPENAI_ORG_ID", "openai-organization"), ("OPENAI_PROJECT_ID", "openai-project")]
-            {
-                if let Some(value) = setting(variable) {
-                    provider = provider.header(header, &value)?;
-                }
-            }
-        }
-        if self.name == "anthropic"
-            && let Some(headers) = setting("ANTHROPIC_CUSTOM_HEADERS")
-        {
-            for (header, value) in headers.lines().filter_map(|line| line.split_once(':')) {
-                provider = provider.header(header.trim(), value.trim())?;
-            }
-        }
-        for &variable in self.key_variables {
-            let Some(key) = setting(variable) else { continue };
-            if variable == "ANTHROPIC_AUTH_TOKEN" {
-                return provider.header("authorization", &format!("Bearer {key}"));
-            }
-            return provider.api_key(&key);
-        }
-        match self.key_variables.first() {
-            Some(&variable) => Err(ProviderError::MissingKey(variable.to_owned())),
-            None => Ok(provider),
-        }
-    }
-}
-
-/// The base URL that `OLLAMA_HOST` gives. It may leave out the scheme and the port.
-fn url_from_ollama_host() -> Option<String> {
-    let host = setting("OLLAMA_HOST")?;
-    let has_scheme = host.contains("://");
-    let address = if has_scheme { host } else { format!("http://{host}") };
-    let mut url = Url::parse(&address).ok()?;
-    if !has_scheme && url.port().is_none() {
-        url.set_port(Some(11434)).ok()?;
-    }
-    url.join("v1").ok().map(String::from)
 }
 
 /// A server of models. Its models share its connections and its limits.
@@ -163,6 +74,7 @@ pub struct Provider {
     base_url: Url,
     headers: HeaderMap,
     secrets: Vec<SecretString>,
+    credentials: Option<Arc<Credentials>>,
     options: DialectOptions,
     idle_timeout: Duration,
     h2c: bool,
@@ -179,10 +91,16 @@ impl Provider {
     ///
     /// If `base_url` is not an HTTP URL.
     pub fn new(name: &str, api: Api, base_url: &str) -> Result<Self, ProviderError> {
+        Self::at(name, api, base_url, None)
+    }
+
+    /// Without a `cloud`, the host tells whether it is one.
+    pub(super) fn at(name: &str, api: Api, base_url: &str, cloud: Option<Cloud>) -> Result<Self, ProviderError> {
         let url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let base_url = url.ok_or(ProviderError::BaseUrl)?;
         let host = base_url.host_str().unwrap_or_default();
-        let vendor = Vendor::of(name, host);
+        let cloud = cloud.or(Cloud::at(host, api));
+        let vendor = if cloud == Some(Cloud::Azure) { Vendor::Azure } else { Vendor::of(name, host) };
         let is_openai = matches!(vendor, Vendor::OpenAi | Vendor::Azure) && api != Api::Anthropic;
         let mut settings = ProviderSettings::new(name);
         settings.server = Some((host.into(), base_url.port_or_known_default().unwrap_or_default()));
@@ -194,6 +112,7 @@ impl Provider {
             options: DialectOptions {
                 api,
                 vendor,
+                cloud,
                 family: vendor,
                 stream: true,
                 prompt_cache: true,
@@ -205,6 +124,7 @@ impl Provider {
             base_url,
             headers: HeaderMap::new(),
             secrets: Vec::new(),
+            credentials: None,
             idle_timeout: Duration::from_secs(120),
             h2c: false,
             max_streams: 100,
@@ -213,15 +133,15 @@ impl Provider {
         })
     }
 
-    /// One of `anthropic`, `openai`, `gemini`, `openrouter`, `groq`, `mistral`, `deepseek`, `xai` and `ollama`,
-    /// with its key and address from the variables that its SDK reads.
+    /// One of `anthropic`, `openai`, `gemini`, `openrouter`, `groq`, `mistral`, `deepseek`, `xai`, `ollama`, `azure`,
+    /// `bedrock` and `vertex`, with its key and address from the variables that its SDK reads.
     ///
     /// # Errors
     ///
     /// If the name is another, or the key is not set.
     pub fn built_in(name: &str) -> Result<Self, ProviderError> {
         let built_in = BuiltIn::named(name).ok_or_else(|| ProviderError::Unknown(name.to_owned()))?;
-        built_in.authorize(Self::new(name, built_in.api, &built_in.base_url())?)
+        built_in.authorize(built_in.provider(built_in.api)?)
     }
 
     /// Sends this key in the header that the dialect expects.
@@ -230,11 +150,46 @@ impl Provider {
     ///
     /// If the key is not a valid header value.
     pub fn api_key(self, key: &str) -> Result<Self, ProviderError> {
-        let provider = match self.options.api {
-            Api::Anthropic => self.header("x-api-key", key.trim()),
-            Api::OpenAiChat | Api::OpenAiResponses => self.header("authorization", &format!("Bearer {}", key.trim())),
-        };
-        provider.map_err(|_| ProviderError::Header("the key".to_owned()))
+        let (name, value) = self.key_header(false).with(key.trim());
+        self.header(name, &value).map_err(|_| ProviderError::Header("the key".to_owned()))
+    }
+
+    /// What a command prints for Azure is a token, and not a key.
+    fn key_header(&self, is_from_command: bool) -> KeyHeader {
+        match (self.options.api, self.options.cloud) {
+            (Api::Anthropic, None) => KeyHeader::ApiKey,
+            (Api::Anthropic, Some(Cloud::Azure)) if !is_from_command => KeyHeader::ApiKey,
+            _ => KeyHeader::Bearer,
+        }
+    }
+
+    /// Takes the key from what a program prints, which is run in `folder`: before the first request, and once for
+    /// each key that is refused. For Bedrock it may print AWS credentials as JSON.
+    pub fn api_key_command(
+        mut self,
+        command: impl IntoIterator<Item = impl Into<String>>,
+        folder: impl Into<PathBuf>,
+    ) -> Self {
+        let command = KeyCommand { words: command.into_iter().map(Into::into).collect(), folder: folder.into() };
+        self.credentials = Some(Arc::new(Credentials::from_command(command)));
+        self
+    }
+
+    /// Runs the key's command now, if there is one.
+    pub(crate) async fn fetch_key(&self) -> Result<(), String> {
+        match &self.credentials {
+            Some(credentials) => credentials.current().await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// A copy that signs its requests, if this is Bedrock and AWS's variables hold credentials.
+    pub(crate) fn with_aws_variables(&self) -> Option<Self> {
+        if self.options.cloud != Some(Cloud::Bedrock) {
+            return None;
+        }
+        let credentials = Credentials::fixed(Credential::Aws(AwsKeys::from_variables()?));
+        Some(Self { credentials: Some(Arc::new(credentials)), ..self.clone() })
     }
 
     /// Reads the key from an environment variable.
@@ -347,16 +302,38 @@ impl Provider {
         self
     }
 
+    /// How often an open batch is looked at. Default: 30 seconds.
+    pub fn batch_poll(mut self, interval: Duration) -> Self {
+        self.settings.batches.poll = interval;
+        self
+    }
+
+    /// A batch goes when it is full, or when no request has joined it for this long. Default: 10 seconds.
+    pub fn batch_gather(mut self, silence: Duration) -> Self {
+        self.settings.batches.gather = silence;
+        self
+    }
+
+    /// Bounds the requests in a batch, within the provider's own limit. Default: 10,000.
+    pub fn batch_size(mut self, requests: usize) -> Self {
+        let most = if self.options.api == Api::Anthropic { 100_000 } else { 50_000 };
+        self.settings.batches.size = requests.clamp(1, most);
+        self
+    }
+
     /// One of this provider's models, with its built-in price if it has one.
     pub fn model(&self, id: &str) -> Model {
         let options = self.options_for(id);
-        let client = match options.api {
-            Api::OpenAiChat => self.client::<Chat>(options),
-            Api::OpenAiResponses => self.client::<Responses>(options),
-            Api::Anthropic => self.client::<Anthropic>(options),
+        let mut model = match options.api {
+            Api::OpenAiChat => self.model_in::<Chat>(id, options),
+            Api::OpenAiResponses => self.model_in::<Responses>(id, options),
+            Api::Anthropic => self.model_in::<Anthropic>(id, options),
         };
-        let settings = ProviderSettings { streams: self.options.stream, ..self.settings.clone() };
-        let model = Model { dialect: Some(options), ..Model::with_provider(settings, id, client) };
+        if let Some((facts, factor)) = options.cloud.and_then(|cloud| cloud.facts(id, &self.base_url)) {
+            model.price = facts.price_at(SystemTime::now()).map(|price| price.times(factor));
+            model.context_window = facts.context_window;
+            model.facts = facts.into();
+        }
         if &*self.settings.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
     }
 
@@ -375,19 +352,28 @@ impl Provider {
         }
     }
 
-    fn client<D: Dialect>(&self, options: DialectOptions) -> Arc<dyn ModelClient> {
-        let mut url = self.base_url.clone();
-        url.set_path(&format!("{}{}", self.base_url.path().trim_end_matches('/'), D::PATH));
-        let connections =
-            self.connections.get_or_init(|| Arc::new(Connections::new(url.clone(), self.h2c, self.max_streams)));
-        Arc::new(HttpClient::<D>::new(Endpoint {
-            url,
+    fn model_in<D: Dialect>(&self, id: &str, options: DialectOptions) -> Model {
+        let connections = || Arc::new(Connections::new(self.base_url.clone(), self.h2c, self.max_streams));
+        let base = Endpoint {
+            url: self.base_url.clone(),
             headers: self.headers.clone(),
             secrets: self.secrets.clone(),
+            credentials: self.credentials.clone(),
+            key_header: self.key_header(true),
             options,
             idle_timeout: self.idle_timeout,
-            connections: Arc::clone(connections),
-        }))
+            connections: Arc::clone(self.connections.get_or_init(connections)),
+        };
+        let url = if options.cloud == Some(Cloud::Vertex) {
+            let method = if options.stream { "streamRawPredict" } else { "rawPredict" };
+            below(&self.base_url, ["publishers", "anthropic", "models", &format!("{id}:{method}")])
+        } else {
+            below(&self.base_url, D::PATH.split('/').skip(1))
+        };
+        let client = Arc::new(HttpClient::<D>::new(Endpoint { url, ..base.clone() }));
+        let settings = ProviderSettings { streams: self.options.stream, ..self.settings.clone() };
+        let batches = Some(Arc::new(BatchClient::new::<D>(base)));
+        Model { dialect: Some(options), batches, ..Model::with_provider(settings, id, client) }
     }
 }
 

@@ -19,11 +19,9 @@ impl Vendor {
     /// By its host, or else by its name, so that it is known behind a proxy too. The name `openai` tells
     /// nothing, since `OPENAI_BASE_URL` is the usual way to reach any compatible server.
     pub(super) fn of(name: &str, host: &str) -> Self {
-        const AZURE: &[&str] = &[".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"];
         match host {
             "api.openai.com" => return Self::OpenAi,
             _ if is_regional_openai(host) => return Self::OpenAi,
-            _ if AZURE.iter().any(|domain| host.ends_with(domain)) => return Self::Azure,
             "generativelanguage.googleapis.com" => return Self::Gemini,
             "openrouter.ai" | "eu.openrouter.ai" => return Self::OpenRouter,
             "api.groq.com" => return Self::Groq,

@@ -90,6 +90,46 @@ impl Comparison {
     }
 }
 
+/// A task's result line in each store.
+#[cfg(feature = "server")]
+#[derive(Serialize)]
+pub(crate) struct DifferingTask {
+    id: String,
+    a: Value,
+    b: Value,
+}
+
+/// Up to `limit` of the tasks whose output or scores differ, in order of id, after the first `offset`.
+#[cfg(feature = "server")]
+pub(crate) fn differing_tasks(
+    a: &Archive,
+    b: &Archive,
+    offset: usize,
+    limit: usize,
+) -> Result<Vec<DifferingTask>, StoreError> {
+    let whole = |line: &str| serde_json::from_str(line).map_err(|error| StoreError::failed(&error));
+    let mut tasks = Vec::new();
+    let mut skipped = 0;
+    a.for_each_result(|id, line_a| {
+        if tasks.len() == limit {
+            return Ok(());
+        }
+        let Some(line_b) = b.result_line(id)? else { return Ok(()) };
+        let in_a = parse(line_a)?;
+        let in_b = parse(&line_b)?;
+        if in_a.output == in_b.output && in_a.scores == in_b.scores {
+            return Ok(());
+        }
+        if skipped < offset {
+            skipped += 1;
+        } else {
+            tasks.push(DifferingTask { id: id.to_owned(), a: whole(line_a)?, b: whole(&line_b)? });
+        }
+        Ok::<_, StoreError>(())
+    })?;
+    Ok(tasks)
+}
+
 #[derive(Default)]
 struct Fold {
     b_repeats: Repeats,

@@ -75,9 +75,15 @@ impl<K: Copy + PartialEq> FailureGroup<K> {
     }
 }
 
+/// A status stays, since it is part of the cause.
 fn without_numbers(message: &str) -> String {
-    let words = message.split_whitespace().filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
-    words.collect::<Vec<_>>().join(" ")
+    let mut words = Vec::new();
+    for word in message.split_whitespace() {
+        if words.last() == Some(&"HTTP") || !word.contains(|c: char| c.is_ascii_digit()) {
+            words.push(word);
+        }
+    }
+    words.join(" ")
 }
 
 #[cfg(test)]
@@ -93,6 +99,15 @@ mod tests {
         let found: Vec<_> =
             groups.iter().map(|group| (&*group.message, group.count, group.examples.concat())).collect();
         assert_eq!(found, [("no order 17", 3, "bc".to_owned()), ("no key", 1, "a".to_owned())]);
+    }
+
+    #[test]
+    fn each_status_has_its_own_group() {
+        let mut groups = Vec::new();
+        for message in ["HTTP 400: bad row 1", "HTTP 422: bad row 2", "HTTP 422: bad row 3"] {
+            FailureGroup::tally(&mut groups, (), message, None, "task");
+        }
+        assert_eq!(groups.iter().map(|group| group.count).collect::<Vec<_>>(), [2, 1]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What a run adds up to: its [`Progress`] while it goes, a [`Report`] from its store, and a [`Comparison`] of two.
 
-mod comparison;
+pub(crate) mod comparison;
 mod difference;
 mod failures;
 mod fingerprints;

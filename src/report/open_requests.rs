@@ -1,4 +1,4 @@
-//! Requests that have left and have not ended.
+//! Requests that have left and have not ended, but for those in batches.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ impl OpenRequests {
                 let request = OpenRequest { reserved: reserved.usd, written_at: entry.cursor };
                 self.0.entry(entry.key).or_default().insert(record.thread.clone(), request);
             }
-            Event::Replied { .. } | Event::RequestFailed { .. } | Event::Ended { .. } => {
+            Event::Replied { .. } | Event::RequestFailed { .. } | Event::Batched { .. } | Event::Ended { .. } => {
                 let Some(requests) = self.0.get_mut(&entry.key) else { return };
                 requests.remove(&record.thread);
                 if requests.is_empty() {

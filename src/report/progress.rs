@@ -36,6 +36,9 @@ pub struct Progress {
     pub unpriced: bool,
     /// The runtime.
     pub stats: Stats,
+    /// Why the run ended with work left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) stop_cause: Option<String>,
 }
 
 impl Progress {
@@ -62,6 +65,7 @@ impl Progress {
             projected_usd: None,
             unpriced,
             stats,
+            stop_cause: None,
         }
     }
 

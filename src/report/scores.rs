@@ -56,7 +56,7 @@ impl ScoreTotals {
 
     pub(crate) fn of(archive: &Archive) -> Result<Self, StoreError> {
         let mut totals = Self::new(Repeats::of(archive)?);
-        archive.for_each_scoring(|task, scoring| totals.add(task, scoring))?;
+        archive.for_each_scoring(archive.note(super::SCORES_NOTE)?, |task, scoring| totals.add(task, scoring))?;
         Ok(totals)
     }
 

@@ -15,7 +15,7 @@ use super::{
 use crate::agent::TaskState;
 use crate::limit::Wait;
 use crate::store::sqlite::{Holder, JournalCursor, JournalEntry, TaskKey};
-use crate::store::{Archive, StoreError};
+use crate::store::{Archive, OpenBatch, StoreError};
 use crate::usage::{Usage, Usd};
 
 /// Totals, failures by cause, and latencies.
@@ -42,12 +42,16 @@ pub struct Report {
     pub billed_usd: Usd,
     /// The part that is in doubt: the worst case of requests whose bill is unknown.
     pub estimated_usd: Usd,
-    /// The part that is the worst case of a live run's requests in flight.
+    /// The part that is the worst case of a live run's requests in flight, and of those in batches.
     pub reserved_usd: Usd,
     /// Whether any request went to a `sim/` model, whose cost nobody bills.
     pub simulated: bool,
     /// What the providers' caches saved.
     pub cache_saving_usd: f64,
+    /// What batches and flex saved.
+    pub tier_saving_usd: Usd,
+    /// The providers' batches that have yet to be collected.
+    pub open_batches: Vec<OpenBatch>,
     /// By score.
     pub scores: BTreeMap<String, ScoreSummary>,
     /// The whole job, if its last run left rows.
@@ -70,8 +74,13 @@ pub struct Report {
     timeline: Timeline,
     /// How the run is going, if there is one right now.
     pub live: Option<Progress>,
+    /// Where the last run stood when it last said so.
+    #[serde(skip)]
+    pub(crate) last_progress: Option<Progress>,
     #[serde(skip)]
     cursor: JournalCursor,
+    #[serde(skip)]
+    erased_tasks: u64,
     #[serde(skip)]
     totals: Totals,
     /// When each open task started.
@@ -92,7 +101,13 @@ impl Report {
     pub fn update(&mut self, archive: &Archive) -> Result<(), StoreError> {
         let holder = archive.holder()?;
         let _snapshot = archive.snapshot()?;
+        let erased_tasks = archive.count_erased()?;
+        if erased_tasks != self.erased_tasks {
+            // What was read may quote them.
+            *self = Self { erased_tasks, ..Self::default() };
+        }
         let last = archive.note::<Progress>(Progress::NOTE)?;
+        self.last_progress.clone_from(&last);
         self.budget_usd = last.as_ref().and_then(|progress| progress.budget_usd);
         self.total = last.as_ref().and_then(|progress| progress.total);
         self.live = match (last, holder) {
@@ -130,7 +145,7 @@ impl Report {
         self.totals.add_record(task, record);
         self.open_calls.add(entry);
         self.open_requests.add(entry);
-        self.timeline.add_record(record);
+        self.timeline.add_record(key, record);
         if record.task_start().is_some() {
             self.started_at.insert(key, record.at);
         }
@@ -145,6 +160,7 @@ impl Report {
         self.usage = self.totals.spending.usage;
         self.simulated = self.totals.models.keys().any(|model| model.starts_with("sim/"));
         self.cache_saving_usd = self.totals.cache_saving_usd;
+        self.tier_saving_usd = self.totals.tier_saving_usd;
         self.models.clone_from(&self.totals.models);
         self.tools.clone_from(&self.totals.tools);
         self.waited_ms.clone_from(&self.totals.waited_ms);
@@ -152,10 +168,10 @@ impl Report {
 
     fn split_cost(&mut self, archive: &Archive, spent: Usd, holder: Option<Holder>) -> Result<(), StoreError> {
         let unsettled = archive.unsettled()?.unwrap_or(self.totals.spending.unsettled.usd);
-        self.reserved_usd = match holder {
-            Some(holder) => self.open_requests.reserved_by(&holder),
-            None => Usd::ZERO,
-        };
+        (self.open_batches, self.reserved_usd) = archive.batches()?;
+        if let Some(holder) = holder {
+            self.reserved_usd += self.open_requests.reserved_by(&holder);
+        }
         self.estimated_usd = unsettled - self.reserved_usd;
         self.billed_usd = spent - unsettled;
         Ok(())

@@ -1,10 +1,11 @@
 //! Tasks ended and dollars billed, over time. Money in doubt is left out, since it may be written off.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
 use crate::agent::{Event, Record};
+use crate::store::sqlite::TaskKey;
 use crate::usage::Usd;
 
 const MAX_POINTS: usize = 240;
@@ -18,11 +19,21 @@ pub(super) struct Timeline {
     /// Zero until there is a point. It doubles whenever there are too many.
     #[serde(rename = "timeline_step_ms")]
     step_ms: u64,
+    /// So that a task which is run again counts once.
+    #[serde(skip)]
+    ended_at: HashMap<TaskKey, u64>,
 }
 
 impl Timeline {
-    pub(super) fn add_record(&mut self, record: &Record) {
+    pub(super) fn add_record(&mut self, task: TaskKey, record: &Record) {
+        if record.task_start().is_some()
+            && let Some(at) = self.ended_at.remove(&task)
+            && let Some((ended, _)) = self.points.get_mut(&(at - at % self.step_ms))
+        {
+            *ended = ended.saturating_sub(1);
+        }
         if record.ends_task() {
+            self.ended_at.insert(task, record.at);
             self.add(record.at, 1, Usd::ZERO);
         } else if let Event::Replied { cost_usd: Some(cost), reply, .. } = &record.event
             && reply.usage.is_some()

@@ -14,6 +14,7 @@ pub(crate) struct Totals {
     /// Tokens and money.
     pub(crate) spending: Spending,
     pub(crate) cache_saving_usd: f64,
+    pub(crate) tier_saving_usd: Usd,
     pub(crate) models: BTreeMap<Arc<str>, ModelTotals>,
     pub(crate) tools: BTreeMap<Arc<str>, ToolTotals>,
     pub(crate) waited_ms: BTreeMap<Wait, u64>,
@@ -29,7 +30,11 @@ impl Totals {
         ToolTotals::tally(&mut self.tools, event, task);
         match event {
             Event::Requested { waited_for: Some(wait), waited_ms, .. } => self.add_wait(*wait, *waited_ms),
-            Event::Replied { cache_saving_usd, .. } => self.cache_saving_usd += cache_saving_usd,
+            Event::Replied { cache_saving_usd, tier_saving_usd, .. } => {
+                self.cache_saving_usd += cache_saving_usd;
+                self.tier_saving_usd += *tier_saving_usd;
+            }
+            Event::Collected { waited_ms, .. } => self.add_wait(Wait::Batch, *waited_ms),
             Event::CallEnded { waited_ms, .. } => self.add_wait(Wait::ToolLimit, *waited_ms),
             _ => {}
         }

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use tokio::time::Instant;
 
 use super::actors::ActorTree;
 use super::approvals::{Approvals, Approver};
+use super::batches::Batches;
 use super::flow::Flow;
 use super::handle::Runtime;
 use super::registry::{BuildError, Registry};
@@ -16,7 +18,9 @@ use super::scorer::Scorer;
 use super::shared::Shared;
 use crate::agent::{Agent, Approval, Decision, Observer};
 use crate::limit::{Admission, Scheduler, Settings};
+use crate::model::{Model, Tier};
 use crate::store::Store;
+use crate::store::batch_log::{BatchLog, StoredBatch, batch_log_of};
 use crate::usage::Usd;
 
 /// The settings of a [`Runtime`].
@@ -27,6 +31,9 @@ pub struct RuntimeBuilder {
     pub(crate) scorer: Option<Arc<dyn Scorer>>,
     pub(crate) budget: Option<Usd>,
     store: Option<Arc<dyn Store>>,
+    batch_log: Option<Arc<dyn BatchLog>>,
+    deadline: Option<Duration>,
+    pub(crate) cancels_batches: bool,
     approver: Option<Arc<Approver>>,
     pub(crate) concurrency: usize,
     outage_timeout: Duration,
@@ -45,6 +52,9 @@ impl Default for RuntimeBuilder {
             scorer: None,
             budget: None,
             store: None,
+            batch_log: None,
+            deadline: None,
+            cancels_batches: false,
             approver: None,
             concurrency: Self::DEFAULT_CONCURRENCY,
             outage_timeout: Duration::from_secs(600),
@@ -88,7 +98,14 @@ impl RuntimeBuilder {
 
     /// Keeps every task's journal in `store`.
     pub fn store(mut self, store: impl Store) -> Self {
+        self.batch_log = batch_log_of(&store);
         self.store = Some(Arc::new(store));
+        self
+    }
+
+    /// This long after the start, cancels and collects the open batches, and sends the rest on the standard tier.
+    pub fn deadline(mut self, after: Duration) -> Self {
+        self.deadline = Some(after);
         self
     }
 
@@ -181,12 +198,24 @@ impl RuntimeBuilder {
             (None, None, Some(tool)) => return Err(BuildError::NoWayToAsk(tool.clone())),
             (None, ..) => {}
         }
+        let open_batches = self.open_batches(&mut scheduler).await?;
         let tree = ActorTree::start(&registry.pools).await;
         let tree = tree.map_err(|_| BuildError::Setting("the actors cannot be started"))?;
 
+        let admission = Admission::start(scheduler);
+        let deadline = if self.cancels_batches { Some(Duration::ZERO) } else { self.deadline };
+        let deadline = deadline.and_then(|after| Instant::now().checked_add(after));
+        let batches =
+            self.batch_log.map(|log| Batches::new(log, Arc::clone(&admission), self.outage_timeout, deadline));
+        if let (Some(batches), Some(open)) = (&batches, open_batches) {
+            batches.resume(open);
+        }
         let shared = Arc::new(Shared {
             registry,
-            admission: Admission::start(scheduler),
+            admission,
+            batches,
+            deadline,
+            cancels_batches: self.cancels_batches,
             agents: tree.agents.clone(),
             store: self.store,
             scorer: self.scorer,
@@ -203,6 +232,25 @@ impl RuntimeBuilder {
             actor_count: Arc::clone(&tree.actor_count),
         });
         Ok(Runtime::new(shared, tree, self.grace))
+    }
+
+    /// The batches of earlier runs, each with its model. `None` if nothing of theirs is awaited.
+    async fn open_batches(&self, scheduler: &mut Scheduler) -> Result<Option<Vec<(StoredBatch, Model)>>, BuildError> {
+        let Some(log) = &self.batch_log else {
+            if self.agents.iter().any(|agent| agent.tier == Tier::Batch) {
+                return Err(BuildError::Setting("the batch tier needs a store file; use -o FILE or --store FILE"));
+            }
+            return Ok(None);
+        };
+        let reserved = log.reserved().await?;
+        scheduler.add_awaited(reserved);
+        let mut open = Vec::new();
+        for batch in log.open_batches().await? {
+            let model = self.agents.iter().flat_map(Agent::all_models).find(|model| model.name == batch.model);
+            let model = model.ok_or_else(|| BuildError::OpenBatch(batch.model.to_string()))?;
+            open.push((batch, model.clone()));
+        }
+        Ok((reserved > Usd::ZERO || !open.is_empty()).then_some(open))
     }
 }
 

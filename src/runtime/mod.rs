@@ -31,6 +31,7 @@ mod journal;
 
 mod attachments;
 
+mod batches;
 mod branch;
 
 mod judges;

@@ -7,10 +7,12 @@ use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 use ractor::ActorRef;
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::actors::SupervisorMessage;
 use super::approvals::Approvals;
+use super::batches::Batches;
 use super::registry::Registry;
 use super::scorer::Scorer;
 use super::sessions::Sessions;
@@ -23,6 +25,12 @@ pub(super) struct Shared {
     pub(super) admission: Arc<Admission>,
     pub(super) agents: ActorRef<SupervisorMessage>,
     pub(super) store: Option<Arc<dyn Store>>,
+    /// `None` unless the store can keep them.
+    pub(super) batches: Option<Arc<Batches>>,
+    /// From then on, all requests go on the standard tier.
+    pub(super) deadline: Option<Instant>,
+    /// Whether the run only cancels and collects the open batches.
+    pub(super) cancels_batches: bool,
     pub(super) scorer: Option<Arc<dyn Scorer>>,
     pub(super) scratch_dir: Option<Arc<Path>>,
     pub(super) approvals: Arc<Approvals>,
@@ -40,6 +48,10 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    pub(super) fn is_past_deadline(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+
     pub(super) fn warn_once(&self, kind: &'static str, model: &Arc<str>, message: impl FnOnce() -> String) {
         if self.warned.lock().insert((kind, Arc::clone(model))) {
             let message = message();

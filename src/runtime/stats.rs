@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::batches::Batches;
 use super::shared::Shared;
 use crate::limit::Wait;
+use crate::store::OpenBatch;
 use crate::usage::Usd;
 
 /// A runtime at one moment.
@@ -41,6 +43,9 @@ pub struct Stats {
     /// Open tasks that have given up their slot until a model or a tool is known to be well.
     #[serde(skip)]
     pub(crate) held: usize,
+    /// The providers' batches that have yet to be collected, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open_batches: Vec<OpenBatch>,
     /// Supervisors, agents and workers that are alive.
     pub actors: usize,
 }
@@ -55,7 +60,12 @@ impl Stats {
             let wait = if scheduler.is_paused { Wait::Paused } else { Wait::ToolLimit };
             *scheduler.waiting.entry(wait).or_default() += calls_waiting;
         }
+        let batches = shared.batches.as_deref();
+        if let Some(waiting @ 1..) = batches.map(Batches::waiting) {
+            scheduler.waiting.insert(Wait::Batch, waiting);
+        }
         Self {
+            open_batches: batches.map(Batches::open_batches).unwrap_or_default(),
             open: shared.open_tasks.load(Relaxed),
             live: scheduler.live,
             parked,

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::error::ApiError;
+use super::names::Name;
 use super::service::Service;
 use super::users::{User, Users};
 use crate::report::Report;
@@ -31,10 +32,29 @@ pub(super) struct App {
     pub(super) users: Users,
     pub(super) jaeger_url: String,
     /// Locked before a reader is taken, so that those who wait for it keep no reader from others.
-    pub(super) report: Arc<tokio::sync::Mutex<Report>>,
-    store_path: PathBuf,
+    pub(super) report: Arc<tokio::sync::Mutex<OfStore<Report>>>,
+    /// Held while an admin's task is named and stored, so that two admins cannot take one name.
+    pub(super) naming: tokio::sync::Mutex<()>,
+    pub(super) store_path: PathBuf,
+    pub(super) compared_with: Option<PathBuf>,
     reader_permits: Arc<Semaphore>,
-    idle_readers: Mutex<Vec<Archive>>,
+    idle_readers: Mutex<OfStore<Vec<Archive>>>,
+}
+
+/// What was read from the store's file. It is forgotten when another file takes that one's place.
+#[derive(Default)]
+pub(super) struct OfStore<T> {
+    store_id: String,
+    value: T,
+}
+
+impl<T: Default> OfStore<T> {
+    pub(super) fn get(&mut self, store_id: &str) -> &mut T {
+        if self.store_id != store_id {
+            *self = Self { store_id: store_id.to_owned(), value: T::default() };
+        }
+        &mut self.value
+    }
 }
 
 impl App {
@@ -44,7 +64,9 @@ impl App {
             users,
             jaeger_url,
             report: Arc::default(),
+            naming: tokio::sync::Mutex::default(),
             store_path,
+            compared_with: None,
             reader_permits: Arc::new(Semaphore::new(MAX_READERS)),
             idle_readers: Mutex::default(),
         }
@@ -59,6 +81,17 @@ impl App {
         if takes_media { MAX_BODY_BYTES_WITH_MEDIA } else { MAX_BODY_BYTES }
     }
 
+    /// Tells the file at the store's path from one that `--fresh` has moved away.
+    pub(super) fn store_id(&self) -> String {
+        let Ok(file) = std::fs::metadata(&self.store_path) else { return String::new() };
+        #[cfg(unix)]
+        let id = std::os::unix::fs::MetadataExt::ino(&file);
+        #[cfg(not(unix))]
+        let id = 0;
+        let created = file.created().ok().and_then(|at| at.duration_since(std::time::UNIX_EPOCH).ok());
+        format!("{id:x}-{:x}", created.unwrap_or_default().as_micros())
+    }
+
     /// Runs a query on the store, off the async threads.
     pub(super) async fn read<T: Send + 'static>(
         self: &Arc<Self>,
@@ -69,13 +102,14 @@ impl App {
         let permit = Arc::clone(&self.reader_permits).acquire_owned().await;
         let reading = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            let idle = app.idle_readers.lock().pop();
+            let store_id = app.store_id();
+            let idle = app.idle_readers.lock().get(&store_id).pop();
             let archive = match idle {
                 Some(archive) => archive,
                 None => Archive::open(&app.store_path)?,
             };
             let answer = query(&archive);
-            app.idle_readers.lock().push(archive);
+            app.idle_readers.lock().get(&store_id).push(archive);
             answer
         });
         let answer = reading.await.unwrap_or_else(|panic| Err(StoreError::failed(&panic)));
@@ -84,7 +118,8 @@ impl App {
 
     /// The task that `user` calls `id`, if they may see it.
     pub(super) async fn find_task(self: &Arc<Self>, user: &User, id: &str) -> Result<TaskSummary, ApiError> {
-        let filter = TaskFilter { id: Some(user.store_key(id)), owner: user.owner_filter(), ..TaskFilter::default() };
+        let key = self.key_to_read(user, Name::Task(id)).await?;
+        let filter = TaskFilter { id: Some(key), owner: user.owner_filter(), ..TaskFilter::default() };
         let mut found = self.read(move |archive| archive.tasks(&filter)).await?;
         found.pop().ok_or_else(|| ApiError::not_found("task", id))
     }

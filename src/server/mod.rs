@@ -9,6 +9,7 @@ mod error;
 mod feed;
 mod metrics;
 mod middleware;
+mod names;
 mod new_task;
 mod page;
 mod routes;
@@ -17,7 +18,7 @@ mod sse;
 mod users;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -49,6 +50,8 @@ pub struct Settings {
     pub jaeger_url: String,
     /// Whether the money that is in doubt at the start [stops counting](SqliteStore::write_off). Default: false.
     pub write_off: bool,
+    /// A second store, which [`Server::view`] compares with the first. Default: none.
+    pub compare_with: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -58,6 +61,7 @@ impl Default for Settings {
             max_queue: 10_000,
             jaeger_url: "http://localhost:16686".to_owned(),
             write_off: false,
+            compare_with: None,
         }
     }
 }
@@ -95,9 +99,14 @@ impl Server {
     pub async fn view(store: &Path, settings: Settings) -> Result<Self, JobError> {
         // A store that cannot be read is refused now, not at the first request.
         Archive::open(store)?;
+        if let Some(second) = &settings.compare_with {
+            Archive::open(second)?;
+        }
         let users = Users::default();
         let listener = listen(settings.listen, &users)?;
-        Self::new(listener, App::new(store.to_owned(), None, users, settings.jaeger_url), Usd::ZERO)
+        let mut app = App::new(store.to_owned(), None, users, settings.jaeger_url);
+        app.compared_with = settings.compare_with;
+        Self::new(listener, app, Usd::ZERO)
     }
 
     fn new(listener: TcpListener, app: App, written_off: Usd) -> Result<Self, JobError> {

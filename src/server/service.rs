@@ -54,6 +54,14 @@ impl Service {
         users.load_spending(&archive)?;
         let unfinished = archive.tasks(&TaskFilter::open())?;
 
+        // Resumed without its agent, a task would fail for good.
+        if let Some(task) = unfinished.iter().find(|task| !job.task_factories.contains_key(&task.agent)) {
+            return Err(JobError::new(format!(
+                "the store's open task `{}` needs the agent `{}`, which the job lacks; put it back until its tasks have ended or are cancelled",
+                task.id, task.agent
+            )));
+        }
+
         let started = Instant::now();
         let metrics = Arc::new(Metrics::new());
         let mut job = job
@@ -191,7 +199,8 @@ impl Service {
         let _ = tokio::time::timeout(DRAIN_TIMEOUT, drained).await;
         self.runtime.shutdown().await;
         // A time of zero tells readers that the run is over.
-        let _ = self.store.set_note(Progress::NOTE, &Progress { at: 0, ..self.progress() }).await;
+        let last = Progress { at: 0, stop_cause: reason.as_ref().map(StopReason::to_string), ..self.progress() };
+        let _ = self.store.set_note(Progress::NOTE, &last).await;
         self.store.close().await;
         reason
     }

@@ -1,7 +1,7 @@
 //! Who may do what, and how much.
 //!
 //! A user's task ids and session names are kept as `USER/NAME`, so that no user can see or collide
-//! with another's. An admin's are kept as they are, so an admin can name anyone's.
+//! with another's. For an admin's, see `names`.
 
 use std::convert::Infallible;
 use std::num::NonZeroU32;
@@ -170,9 +170,15 @@ impl User {
         self.key_prefix() + name
     }
 
+    /// Where an admin with a token keeps a name that someone else has taken.
+    pub(super) fn admin_key(&self, name: &str) -> Option<String> {
+        if self.is_admin { self.name.as_ref().map(|admin| format!("{admin}/{name}")) } else { None }
+    }
+
     /// The user's name for what the store calls `key`.
     pub(super) fn visible_name(&self, key: &str) -> String {
-        key.strip_prefix(&self.key_prefix()).unwrap_or(key).to_owned()
+        let own = self.name.as_ref().and_then(|name| key.strip_prefix(name)?.strip_prefix('/'));
+        own.unwrap_or(key).to_owned()
     }
 
     pub(super) fn check_rate(&self) -> Result<(), ApiError> {

@@ -9,31 +9,37 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::rate_limit::RateLimit;
 use super::reply::Reply;
 use super::request::Request;
 use super::stats::Counters;
-use super::{Settings, script};
+use super::{Settings, batches, script};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 
-struct SimulatedModel {
-    settings: Settings,
+pub(super) struct SimulatedModel {
+    pub(super) settings: Settings,
     rate_limit: Option<RateLimit>,
     counters: Arc<Counters>,
 }
 
 pub(super) fn router(settings: Settings, counters: Arc<Counters>) -> Router {
     let rate_limit = settings.rate_limit.map(|rate| RateLimit::new(rate, settings.rate_headers));
+    let model = Arc::new(SimulatedModel { settings, rate_limit, counters });
     Router::new()
         .route("/v1/chat/completions", post(complete).layer(DefaultBodyLimit::max(MAX_BODY_BYTES)))
         .route("/stats", get(async |State(model): State<Arc<SimulatedModel>>| Json(model.counters.stats())))
         .fallback(async || {
-            error(StatusCode::NOT_FOUND, "unknown_url", "only POST /v1/chat/completions and GET /stats are served")
+            error(
+                StatusCode::NOT_FOUND,
+                "unknown_url",
+                "only /v1/chat/completions, /v1/files, /v1/batches and /stats are served",
+            )
         })
-        .with_state(Arc::new(SimulatedModel { settings, rate_limit, counters }))
+        .with_state(Arc::clone(&model))
+        .merge(batches::router(model))
 }
 
 async fn complete(State(model): State<Arc<SimulatedModel>>, body: Bytes) -> (HeaderMap, Response) {
@@ -73,13 +79,37 @@ impl SimulatedModel {
         ([(CONTENT_TYPE, HeaderValue::from_static(content_type))], encoded).into_response()
     }
 
+    /// The status and the JSON of the response.
+    pub(super) fn serve_in_batch(&self, body: &str) -> (StatusCode, String) {
+        let fail = |status, code, message: &str| {
+            self.counters.count_failed();
+            (status, error_body(code, message).to_string())
+        };
+        let request: Request<'_> = match serde_json::from_str(body) {
+            Ok(request) => request,
+            Err(why) => return fail(StatusCode::BAD_REQUEST, "invalid_request_error", &why.to_string()),
+        };
+        if request.streams() {
+            return fail(StatusCode::BAD_REQUEST, "invalid_request_error", "a batch cannot stream");
+        }
+        if fastrand::f64() < self.settings.error_rate {
+            return fail(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "the server had an error");
+        }
+        let reply = Reply::new(&request, script::next(&request, &self.settings), self.settings.output_tokens);
+        drop(self.counters.serve(reply.usage.prompt_tokens, reply.usage.completion_tokens));
+        (StatusCode::OK, String::from_utf8_lossy(&reply.encode(&request).1).into_owned())
+    }
+
     fn fail(&self, status: StatusCode, code: &str, message: &str) -> Response {
         self.counters.count_failed();
         error(status, code, message)
     }
 }
 
-fn error(status: StatusCode, code: &str, message: &str) -> Response {
-    let error = json!({"message": format!("{} {message}", super::MARK), "type": code, "param": null, "code": code});
-    (status, Json(json!({ "error": error }))).into_response()
+pub(super) fn error(status: StatusCode, code: &str, message: &str) -> Response {
+    (status, Json(error_body(code, message))).into_response()
+}
+
+fn error_body(code: &str, message: &str) -> Value {
+    json!({"error": {"message": format!("{} {message}", super::MARK), "type": code, "param": null, "code": code}})
 }

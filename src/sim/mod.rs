@@ -4,6 +4,7 @@
 //! keeps nothing between requests, and the same request gets the same calls and the same answer.
 
 mod api;
+mod batches;
 mod listen;
 mod rate_limit;
 mod reply;

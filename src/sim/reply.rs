@@ -50,6 +50,8 @@ struct Completion<'a> {
     object: &'static str,
     created: u64,
     model: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    service_tier: Option<&'a str>,
     choices: &'a [Choice<'a>],
     usage: Option<Usage>,
 }
@@ -105,7 +107,15 @@ impl Reply {
         let id = &format!("chatcmpl-sim-{:016x}", fastrand::u64(..));
         let created = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let model = &*request.model;
-        let chunk = Completion { id, object: "chat.completion.chunk", created, model, choices: &[], usage: None };
+        let chunk = Completion {
+            id,
+            object: "chat.completion.chunk",
+            created,
+            model,
+            service_tier: request.service_tier.as_deref(),
+            choices: &[],
+            usage: None,
+        };
         let finish_reason = Some(self.finish_reason);
         let usage = Some(self.usage);
         let choice = |content, finish_reason| [Choice { index: 0, content, finish_reason }];

@@ -15,6 +15,7 @@ const SCHEMA_REQUEST: &str = "Answer with one JSON value, and nothing else, that
 pub(super) struct Request<'a> {
     #[serde(borrow)]
     pub(super) model: Cow<'a, str>,
+    pub(super) service_tier: Option<String>,
     #[serde(borrow)]
     pub(super) messages: Vec<Message<'a>>,
     #[serde(borrow)]

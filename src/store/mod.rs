@@ -3,6 +3,7 @@
 //! With a store, a runtime survives `kill -9`. A task that is submitted again under the same id
 //! goes on from its last step, and one that has ended gives its result again.
 
+pub(crate) mod batch_log;
 mod memory;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
@@ -12,6 +13,7 @@ use std::error::Error;
 
 use async_trait::async_trait;
 
+pub use self::batch_log::OpenBatch;
 pub use self::memory::MemoryStore;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::{Archive, Session, SqliteStore, TaskFilter, TaskSummary};
@@ -77,6 +79,11 @@ pub struct Append {
 }
 
 impl Append {
+    /// As a runtime would make it, for the tests of a store. Records can be read from their JSON.
+    pub fn for_test(task: &str, position: usize, records: Vec<Record>) -> Self {
+        Self { task: task.into(), position, records, result: None }
+    }
+
     /// What the records add to the store's total, in picodollars. Negative when a reservation is settled.
     pub fn net_charge(&self) -> i64 {
         let mut net = 0_i64;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use opentelemetry::Context;
 use opentelemetry::metrics::MeterProvider;
 use opentelemetry::trace::TracerProvider;
-use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
@@ -21,6 +20,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::Metrics;
+use super::transport::{GrpcThread, Transport, variable};
 
 // The SDK's defaults of 2,048 and 512 drop most spans of a few thousand turns a second.
 const QUEUED_SPANS: usize = 32_768;
@@ -51,48 +51,21 @@ pub struct Telemetry {
     meters: Option<SdkMeterProvider>,
     /// Spans that have ended and have not been exported.
     unexported: Arc<AtomicU64>,
+    grpc_thread: GrpcThread,
 }
 
 /// An `OTEL_*` variable that cannot be followed.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot export telemetry: {0}")]
-pub struct TelemetryError(String);
-
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_lowercase()).filter(|value| !value.is_empty())
-}
-
-/// The protocol for `TRACES` or `METRICS`, if that signal is to be exported.
-fn protocol(signal: &str) -> Result<Option<Protocol>, TelemetryError> {
-    let setting = |name: &str| {
-        variable(&format!("OTEL_EXPORTER_OTLP_{signal}_{name}"))
-            .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
-    };
-    let is_wanted = match variable(&format!("OTEL_{signal}_EXPORTER")) {
-        Some(names) => names.split(',').any(|name| name.trim() == "otlp"),
-        None => setting("ENDPOINT").is_some(),
-    };
-    let is_disabled = variable("OTEL_SDK_DISABLED").as_deref() == Some("true");
-    if is_disabled || !is_wanted {
-        return Ok(None);
-    }
-    match setting("PROTOCOL").as_deref() {
-        None | Some("http/protobuf") => Ok(Some(Protocol::HttpBinary)),
-        Some("http/json") => Ok(Some(Protocol::HttpJson)),
-        Some(other) => Err(TelemetryError(format!(
-            "OTEL_EXPORTER_OTLP_PROTOCOL is `{other}`; use http/protobuf or http/json, usually on port 4318"
-        ))),
-    }
-}
+pub struct TelemetryError(pub(super) String);
 
 impl Telemetry {
     /// Reads the environment. With no endpoint set, nothing is exported.
     ///
     /// # Errors
     ///
-    /// If a variable asks for something that is not supported, such as gRPC.
+    /// If a variable asks for something that is not supported, or names a file that cannot be used.
     pub fn from_env() -> Result<Self, TelemetryError> {
-        let failed = |error: opentelemetry_otlp::ExporterBuildError| TelemetryError(error.to_string());
         let is_named = variable("OTEL_SERVICE_NAME").is_some()
             || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|attributes| attributes.contains("service.name="));
         let mut resource = Resource::builder();
@@ -100,14 +73,11 @@ impl Telemetry {
             resource = resource.with_service_name("regie");
         }
         let resource = resource.build();
-        let mut telemetry = Self { traces: None, meters: None, unexported: Arc::default() };
+        let mut telemetry =
+            Self { traces: None, meters: None, unexported: Arc::default(), grpc_thread: GrpcThread::default() };
 
-        if let Some(protocol) = protocol("TRACES")? {
-            let exporter = opentelemetry_otlp::SpanExporter::builder()
-                .with_http()
-                .with_protocol(protocol)
-                .build()
-                .map_err(failed)?;
+        if let Some(transport) = Transport::of("TRACES")? {
+            let exporter = transport.span_exporter(&mut telemetry.grpc_thread)?;
             let mut batches = BatchConfigBuilder::default();
             if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
                 batches = batches.with_max_queue_size(QUEUED_SPANS);
@@ -120,12 +90,8 @@ impl Telemetry {
             let traces = SdkTracerProvider::builder().with_span_processor(telemetry.counted(processor));
             telemetry.traces = Some(traces.with_resource(resource.clone()).build());
         }
-        if let Some(protocol) = protocol("METRICS")? {
-            let exporter = opentelemetry_otlp::MetricExporter::builder()
-                .with_http()
-                .with_protocol(protocol)
-                .build()
-                .map_err(failed)?;
+        if let Some(transport) = Transport::of("METRICS")? {
+            let exporter = transport.metric_exporter(&mut telemetry.grpc_thread)?;
             telemetry.meters =
                 Some(SdkMeterProvider::builder().with_periodic_exporter(exporter).with_resource(resource).build());
         }

@@ -14,6 +14,8 @@ mod metrics;
 mod content;
 mod propagation;
 mod spans;
+#[cfg(feature = "otel")]
+mod transport;
 
 #[cfg(feature = "otel")]
 pub use self::export::{Telemetry, TelemetryError};

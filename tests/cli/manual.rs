@@ -58,9 +58,18 @@ fn the_demo_runs_without_a_key() {
 
 #[test]
 fn the_worked_teams_run_on_the_simulated_model() {
-    each([("triage", "tickets.jsonl"), ("research", "questions.txt"), ("review", "files.txt")], |(name, tasks)| {
-        let line = format!("run '{0}/job.toml' '{0}/{tasks}' --limit 1", root().join("config").join(name).display());
-        let rows = Row::parse_all(&Rig::new().regie(&line).exits(0).stdout);
-        assert!(rows.len() == 1 && !rows[0].output().is_null(), "{rows:?}");
-    });
+    each(
+        [
+            ("triage", "tickets.jsonl"),
+            ("research", "questions.txt"),
+            ("review", "files.txt"),
+            ("evaluate", "questions.csv"),
+        ],
+        |(name, tasks)| {
+            let line =
+                format!("run '{0}/job.toml' '{0}/{tasks}' --limit 1", root().join("config").join(name).display());
+            let rows = Row::parse_all(&Rig::new().regie(&line).exits(0).stdout);
+            assert!(rows.len() == 1 && !rows[0].output().is_null(), "{rows:?}");
+        },
+    );
 }

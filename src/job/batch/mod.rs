@@ -134,6 +134,12 @@ impl Batch {
         self
     }
 
+    /// Only cancels and collects the providers' open batches, and sends no request.
+    pub fn cancel_batches(mut self, cancel: bool) -> Self {
+        self.rules.cancels_batches = cancel;
+        self
+    }
+
     pub(crate) fn accepts_changes(&self) -> bool {
         self.rules.accept_changes
     }
@@ -163,6 +169,7 @@ impl Batch {
         let Self { tasks, output, store, rules, fresh, write_off, copy } = self;
         let tasks = tasks.or_id_field(job.id_field());
         let repeats = rules.repeats;
+        let cancels_batches = rules.cancels_batches;
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let task_factory = task_factory.for_tasks_in(&tasks.folder());
         let fingerprints = job.fingerprints();
@@ -193,7 +200,8 @@ impl Batch {
         }
 
         let totals = Tally::new(repeats);
-        let job = job.with_scores().configure(|builder| builder.observer(totals.clone()));
+        let mut job = job.with_scores().configure(|builder| builder.observer(totals.clone()));
+        job.builder.cancels_batches = cancels_batches;
         let (job, executor) = launch(job, store.clone()).await?;
 
         let opened = async {

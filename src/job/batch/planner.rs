@@ -128,6 +128,20 @@ impl Planner {
         earlier_run: Option<&Archive>,
     ) -> Result<Option<RunMode>, JobError> {
         self.decided += 1;
+        let mode = self.mode_of(row, task, earlier_run)?;
+        if self.rules.cancels_batches && mode.is_some() {
+            let is_waiting = earlier_run.map(|archive| archive.waits_for_batch(task)).transpose()?;
+            return Ok((is_waiting == Some(true)).then_some(RunMode::Continue));
+        }
+        Ok(mode)
+    }
+
+    fn mode_of(
+        &self,
+        row: &CheckedRow,
+        task: &str,
+        earlier_run: Option<&Archive>,
+    ) -> Result<Option<RunMode>, JobError> {
         let Some(archive) = earlier_run else { return Ok(Some(RunMode::New)) };
         let Some(stored) = archive.stored_task(task)? else { return Ok(Some(RunMode::New)) };
         let is_changed = self.has_accepted_change(row, task, stored)?;

@@ -33,7 +33,7 @@ impl Pace {
             .any(|wait| totals.waited_ms.contains_key(wait));
         let ended = totals.ended.count();
         Self {
-            concurrency: job.concurrency(),
+            concurrency: limits().filter_map(|limits| limits.max_in_flight).fold(job.concurrency(), usize::min),
             requests: per_second(limits().filter_map(|limits| limits.requests_per_minute).min()),
             tokens: per_second(limits().filter_map(|limits| limits.tokens_per_minute).min()),
             limited_task_time: (was_limited && ended > 0).then(|| elapsed.as_secs_f64() / ended as f64),
@@ -67,7 +67,16 @@ struct Work {
 impl Work {
     /// Returns the attempt's bill in dollars.
     fn add(&mut self, attempt: &[Record]) -> f64 {
-        let spending = Spending::of(attempt);
+        // The judges of earlier definitions of the scores will not be asked about the rows that are left.
+        let is_scoring = |record: &Record| matches!(record.event, Event::Scored(_));
+        let before_last =
+            attempt.iter().rposition(is_scoring).and_then(|last| attempt[..last].iter().rposition(is_scoring));
+        let superseded = match (attempt.iter().position(Record::ends_task), before_last) {
+            (Some(end), Some(scored)) if Spending::of(&attempt[scored..]).replies > 0 => end + 1..scored,
+            _ => 0..0,
+        };
+        let current = attempt.iter().enumerate().filter(|(position, _)| !superseded.contains(position));
+        let spending = Spending::of(current.map(|(_, record)| record));
         self.tasks += 1;
         self.requests += spending.replies;
         self.tokens += spending.billed().tokens;

@@ -23,6 +23,7 @@ pub(super) struct Rules {
     pub(super) retry: Vec<Retry>,
     pub(super) redo: Option<Redo>,
     pub(super) accept_changes: bool,
+    pub(super) cancels_batches: bool,
 }
 
 impl Rules {

@@ -354,8 +354,12 @@ impl Run {
     }
 
     /// Notes in the store that the run is over, closes it, and sums up.
-    async fn close(self, ending: Ending, index: Arc<Mutex<Index>>, output_backups: Vec<PathBuf>) -> Summary {
-        let progress = Progress { at: 0, ..self.progress() };
+    async fn close(self, mut ending: Ending, index: Arc<Mutex<Index>>, output_backups: Vec<PathBuf>) -> Summary {
+        if ending == Ending::Finished && index.lock().planner.rules.cancels_batches && self.progress().left() > Some(0)
+        {
+            ending = Ending::Stopped(StopReason::BatchesCancelled);
+        }
+        let progress = Progress { at: 0, stop_cause: ending.stop_cause(), ..self.progress() };
         let elapsed = self.started.elapsed();
         let mut figures = JobFigures { scores: self.totals.lock().scores.clone().summaries(), projection: None };
         if let Some(store) = &self.store {
@@ -380,6 +384,7 @@ impl Run {
             usage: totals.spending.usage,
             cost_estimated: totals.ended.is_estimated,
             cache_saving_usd: totals.cache_saving_usd,
+            tier_saving_usd: totals.tier_saving_usd,
             output_backups,
             elapsed,
         }

@@ -27,6 +27,19 @@ pub enum Ending {
     Broken(String),
 }
 
+impl Ending {
+    /// Why work is left, in words.
+    pub(super) fn stop_cause(&self) -> Option<String> {
+        match self {
+            Self::Finished => None,
+            Self::Approvals => Some("calls wait for a person".to_owned()),
+            Self::FailureRate(most) => Some(format!("more than {:.0}% of the tasks failed", most * 100.0)),
+            Self::Stopped(reason) => Some(reason.to_string()),
+            Self::Refused(why) | Self::Broken(why) => Some(why.clone()),
+        }
+    }
+}
+
 /// How a run went.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -51,6 +64,8 @@ pub struct Summary {
     pub cost_estimated: bool,
     /// What the providers' caches saved in this run. Negative if they cost more than they saved.
     pub cache_saving_usd: f64,
+    /// What batches and flex saved in this run.
+    pub tier_saving_usd: Usd,
     /// The copies that were made of the output, because someone had edited it.
     pub output_backups: Vec<PathBuf>,
     /// How long it took.

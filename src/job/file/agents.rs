@@ -37,6 +37,7 @@ pub(in crate::job) struct AgentTable {
     pub(in crate::job) tool_choice: Option<ToolChoice>,
     pub(in crate::job) temperature: Option<f64>,
     pub(in crate::job) reasoning_effort: Option<String>,
+    pub(in crate::job) tier: Option<crate::model::Tier>,
     pub(in crate::job) extra_body: Option<Map<String, Value>>,
     pub(in crate::job) context: Option<Context>,
     pub(in crate::job) escalate_to: Option<String>,

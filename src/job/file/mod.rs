@@ -29,7 +29,7 @@ pub(super) use apply;
 
 /// A length of time above zero, written as in `"90s"` or `"1h 30m"`.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Time(Duration);
+pub(super) struct Time(pub(super) Duration);
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -73,6 +73,7 @@ pub(super) struct JobTable {
     pub(super) concurrency: Option<NonZeroUsize>,
     pub(super) budget_usd: Option<Usd>,
     pub(super) outage_timeout: Option<Time>,
+    pub(super) deadline: Option<Time>,
     pub(super) grace: Option<Time>,
     pub(super) max_failure_rate: Option<f64>,
     pub(super) mcp_config: Option<PathBuf>,

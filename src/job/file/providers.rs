@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::Time;
-use crate::model::{Api, Price};
+use crate::model::{Api, Price, Tier};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -14,6 +14,7 @@ pub(in crate::job) struct ProviderTable {
     pub(in crate::job) api: Option<Api>,
     pub(in crate::job) base_url: Option<String>,
     pub(in crate::job) api_key_env: Option<String>,
+    pub(in crate::job) api_key_command: Option<Vec<String>>,
     pub(in crate::job) headers: IndexMap<String, String>,
     pub(in crate::job) requests_per_minute: Option<NonZeroU64>,
     pub(in crate::job) tokens_per_minute: Option<NonZeroU64>,
@@ -27,12 +28,16 @@ pub(in crate::job) struct ProviderTable {
     pub(in crate::job) use_max_completion_tokens: Option<bool>,
     pub(in crate::job) h2c: Option<bool>,
     pub(in crate::job) max_streams: Option<NonZeroUsize>,
+    pub(in crate::job) batch_poll: Option<Time>,
+    pub(in crate::job) batch_gather: Option<Time>,
+    pub(in crate::job) batch_size: Option<NonZeroUsize>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(in crate::job) struct ModelTable {
     pub(in crate::job) price: Option<Price>,
+    pub(in crate::job) tiers: IndexMap<Tier, f64>,
     pub(in crate::job) context_window: Option<NonZeroU64>,
     pub(in crate::job) max_image_tokens: Option<NonZeroU64>,
     pub(in crate::job) max_page_tokens: Option<NonZeroU64>,

@@ -38,7 +38,8 @@ pub(in crate::job) async fn scores(
 
         definitions.push(json!([name, table, judge.as_ref().map(|judge| judge.version)]));
         let needed_inputs = needed_inputs(source, &value);
-        scores.push(Score { name: name.clone(), value, needed_inputs, on_failure: table.on_failure, judge });
+        let is_match = source.contains("==") && !source.contains("!=") && !source.contains("not");
+        scores.push(Score { name: name.clone(), value, needed_inputs, is_match, on_failure: table.on_failure, judge });
     }
     Ok((!scores.is_empty()).then(|| Scores { scores, version: fingerprint(&definitions.into()) }))
 }

@@ -166,8 +166,10 @@ impl Scheduler {
             output_limit = output_limit.min(limit);
         }
         let amount = demand.quote.worst_case(output_limit);
+        // A kill puts nothing of a batch in doubt.
+        let is_at_stake = !self.models[demand.route.model].declared.limits.is_batch;
         for (node, balance) in &path {
-            let has_room = balance.covers(amount) && !balance.is_too_much_at_stake(amount);
+            let has_room = balance.covers(amount) && !(is_at_stake && balance.is_too_much_at_stake(amount));
             if *node == self.job.id() && !has_room {
                 let needed = balance.reserved.usd + amount.usd;
                 return Funding::JobIsShort(Shortage { needed, is_final: balance.in_flight == 0 });

@@ -4,6 +4,7 @@
 //! named `handle_` take in what has happened, and [`Scheduler::poll`] answers whoever can now go on.
 
 mod admit;
+mod batches;
 mod lease;
 mod outages;
 mod settle;
@@ -57,6 +58,8 @@ pub(crate) struct Scheduler {
     lease: Option<LeaseTerms>,
     /// Set while a request or a new task waits for the job's money.
     shortage: Option<Shortage>,
+    /// The part of the job's money in doubt that batches will settle.
+    awaited: Usd,
     is_paused: bool,
     stopped: Option<StopReason>,
     arrivals: u64,
@@ -110,6 +113,7 @@ impl Scheduler {
             next_recheck_at: Instant::now(),
             lease: None,
             shortage: None,
+            awaited: Usd::ZERO,
             is_paused: false,
             stopped: None,
             arrivals: 0,
@@ -210,7 +214,7 @@ impl Scheduler {
     /// The job is short of money. It stops if nothing under way, and no lease, can change that.
     fn handle_shortage(&mut self, shortage: Shortage) {
         self.shortage.get_or_insert(shortage);
-        if shortage.is_final && self.lease.is_none() {
+        if shortage.is_final && self.lease.is_none() && self.awaited == Usd::ZERO {
             let spent = self.job.balance().spent().usd;
             let cap = self.settings.budget.unwrap_or_default();
             self.stop(StopReason::Budget { cap, spent, needed: shortage.needed });
@@ -240,11 +244,12 @@ impl Scheduler {
         count(Some(Wait::Budget), self.set_aside.values().map(Vec::len).sum());
 
         let job = self.job.balance();
+        let awaited = self.awaited.min(job.in_doubt.usd);
         Snapshot {
             settings: self.settings,
-            spent: job.spent().usd,
-            in_doubt: job.in_doubt.usd,
-            reserved: job.reserved.usd,
+            spent: job.spent().usd - awaited,
+            in_doubt: job.in_doubt.usd - awaited,
+            reserved: job.reserved.usd + awaited,
             live: self.slots.taken,
             held: self.slots.given_back,
             in_flight: job.in_flight,

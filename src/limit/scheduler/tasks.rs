@@ -16,6 +16,7 @@ use crate::limit::StopReason;
 use crate::limit::budget::{BudgetNode, NodeId, WhenSpent};
 use crate::limit::forecast::{CostGuess, Forecast};
 use crate::limit::obstacle::{Obstacle, Wait};
+use crate::limit::request::RouteId;
 use crate::usage::Usd;
 
 /// What a new task is likely to use.
@@ -23,6 +24,8 @@ use crate::usage::Usd;
 pub(crate) struct TaskNeeds {
     pub(crate) cost: CostGuess,
     pub(crate) tools: Arc<[ToolId]>,
+    /// The route of its first request.
+    pub(crate) route: Option<RouteId>,
 }
 
 /// How a task asks for its slot.
@@ -45,13 +48,15 @@ pub(super) struct TaskSlots {
     /// Every open task, parked ones too, by its number.
     tasks: HashMap<u64, OpenTask>,
     returning: VecDeque<(u64, SlotAnswer)>,
-    /// Tasks with the same tools and budget wait in one line, so that they hold up no others.
+    /// Tasks with the same tools, budget and model wait in one line, so that they hold up no others.
     lines: BTreeMap<LineKey, Line>,
+    /// How many have started, by the position of their first model.
+    started_by_model: HashMap<Option<usize>, usize>,
     /// What the newest task was guessed to cost, for a lease to go by.
     pub(super) last_guess: CostGuess,
 }
 
-type LineKey = (Arc<[ToolId]>, Option<NodeId>);
+type LineKey = (Arc<[ToolId]>, Option<NodeId>, Option<usize>);
 
 #[derive(Debug, Default)]
 struct Line {
@@ -74,6 +79,7 @@ struct OpenTask {
     cost: Usd,
     is_started: bool,
     guess: CostGuess,
+    first_model: Option<usize>,
     /// Whether it has given back its money with its slot, and needs both again as a new task does.
     is_new_again: bool,
     slot: Slot,
@@ -126,6 +132,7 @@ impl Scheduler {
                 cost: Usd::ZERO,
                 is_started: false,
                 guess: CostGuess::default(),
+                first_model: None,
                 is_new_again: false,
                 slot: Slot::None,
             },
@@ -160,7 +167,9 @@ impl Scheduler {
             && !open.is_started
         {
             open.guess = needs.cost;
+            open.first_model = needs.route.map(|route| route.model);
         }
+        let model = open.first_model;
         let is_new_again = std::mem::take(&mut open.is_new_again) && !open.is_started;
         let (tools, cost) = match arrival {
             Arrival::Returning if open.slot == Slot::Taken => {
@@ -179,7 +188,7 @@ impl Scheduler {
                 (needs.tools, Some(needs.cost))
             }
         };
-        self.slots.lines.entry((tools, budget)).or_default().tasks.insert(task, WaitingTask { cost, answer });
+        self.slots.lines.entry((tools, budget, model)).or_default().tasks.insert(task, WaitingTask { cost, answer });
         receiver
     }
 
@@ -216,6 +225,7 @@ impl Scheduler {
     fn start(&mut self, task: u64) {
         if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| !open.is_started) {
             open.is_started = true;
+            *self.slots.started_by_model.entry(open.first_model).or_default() += 1;
             update_forecasts(open, &self.job, |forecast| forecast.add_task(open.guess));
         }
     }
@@ -223,6 +233,7 @@ impl Scheduler {
     fn unstart(&mut self, task: u64, has_ended: bool) {
         if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| open.is_started) {
             open.is_started = false;
+            self.slots.started_by_model.entry(open.first_model).and_modify(|tasks| *tasks -= 1);
             let cost = std::mem::take(&mut open.cost);
             update_forecasts(open, &self.job, |forecast| forecast.remove_task(open.guess, cost, has_ended));
         }
@@ -279,7 +290,9 @@ impl Scheduler {
     }
 
     fn money_obstacle(&mut self, task: u64, cost: CostGuess, now: Instant) -> Option<Obstacle> {
-        let budget = self.slots.tasks.get(&task)?.budget.as_deref();
+        let open = self.slots.tasks.get(&task)?;
+        let budget = open.budget.as_deref();
+        let is_first_of_model = self.slots.started_by_model.get(&open.first_model).is_none_or(|&tasks| tasks == 0);
         let mut job_shortage = None;
         for node in BudgetNode::path(budget, &self.job) {
             let balance = node.balance();
@@ -288,7 +301,9 @@ impl Scheduler {
             let is_alone = forecast.started == 0;
             // With nobody to wait for, a task that cannot stop the job starts, and fails if the money runs out.
             let starts_anyway = is_alone && balance.when_spent == WhenSpent::FailTask;
-            if !balance.is_capped() || needed <= balance.left().usd || starts_anyway {
+            // Mere guesses about one model's tasks must not keep another model from being tried.
+            let is_kept_by_guesses = is_first_of_model && !is_alone && forecast.replies == 0;
+            if !balance.is_capped() || needed <= balance.left().usd || starts_anyway || is_kept_by_guesses {
                 continue;
             }
             if node.id() != self.job.id() {

@@ -15,22 +15,38 @@ use super::{
     write_result,
 };
 use crate::media::Contents;
+use crate::model::cloud::Cloud;
 use crate::model::declare::Declarations;
 use crate::model::{Api, ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
 
 pub(in crate::model) struct Anthropic;
 
+impl Anthropic {
+    pub(in crate::model) const CURRENT_VERSION: &str = "2026-10-21";
+
+    pub(in crate::model) fn version(prefix: &RequestPrefix, options: DialectOptions) -> &'static str {
+        // The current version refuses sampling parameters at any value, and Bedrock has it from Claude 4.7 on.
+        let sets_sampling = prefix.options.temperature.is_some()
+            || ["temperature", "top_p", "top_k"].iter().any(|&key| prefix.options.extra_body.contains_key(key));
+        let is_older = || ["-3-", "-4-1", "-4-5", "-4-6"].iter().any(|version| prefix.model_id.contains(version));
+        match options.cloud {
+            Some(Cloud::Vertex) if sets_sampling => "vertex-2023-10-16",
+            Some(Cloud::Bedrock) if is_older() => "2023-06-01",
+            _ if sets_sampling => "2023-06-01",
+            _ => Self::CURRENT_VERSION,
+        }
+    }
+}
+
 impl Dialect for Anthropic {
     const PATH: &'static str = "/v1/messages";
     type Reader = MessageReader;
 
-    fn add_headers(headers: &mut HeaderMap, prefix: &RequestPrefix) {
-        // The current version refuses sampling parameters at any value.
-        let sets_sampling = prefix.options.temperature.is_some()
-            || ["temperature", "top_p", "top_k"].iter().any(|&key| prefix.options.extra_body.contains_key(key));
-        let version = if sets_sampling { "2023-06-01" } else { "2026-10-21" };
-        headers.entry("anthropic-version").or_insert(HeaderValue::from_static(version));
+    fn add_headers(headers: &mut HeaderMap, prefix: &RequestPrefix, options: DialectOptions) {
+        if options.cloud != Some(Cloud::Vertex) {
+            headers.entry("anthropic-version").or_insert(HeaderValue::from_static(Self::version(prefix, options)));
+        }
     }
 
     fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value> {
@@ -48,8 +64,13 @@ impl Dialect for Anthropic {
             ("effort", prefix.options.reasoning_effort.as_deref().map(Value::from)),
             ("format", format),
         ]);
+        // At Vertex the address names the model, and the body the version.
+        let first = match options.cloud {
+            Some(Cloud::Vertex) => ("anthropic_version", Some(Self::version(prefix, options).into())),
+            _ => ("model", Some(prefix.model_id.as_str().into())),
+        };
         present_fields([
-            ("model", Some(prefix.model_id.as_str().into())),
+            first,
             ("stream", options.stream.then_some(true.into())),
             ("temperature", prefix.options.temperature.map(Value::from)),
             ("output_config", (!output.is_empty()).then(|| output.into())),

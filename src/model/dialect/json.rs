@@ -21,7 +21,7 @@ impl Json {
         self
     }
 
-    pub(super) fn value(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self {
+    pub(in crate::model) fn value(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self {
         serde_json::to_writer(&mut self.0, value).expect("strings and numbers serialise");
         self
     }

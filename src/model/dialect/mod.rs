@@ -20,9 +20,10 @@ pub(super) use self::chat::Chat;
 pub(super) use self::json::Json;
 pub(super) use self::parts::Files;
 pub(super) use self::responses::Responses;
+use super::cloud::Cloud;
 use super::declare::Declarations;
 use super::vendor::Vendor;
-use super::{Api, ModelError, Request, RequestPrefix, ToolChoice};
+use super::{Api, ModelError, Request, RequestPrefix, Tier, ToolChoice};
 use crate::media::Contents;
 use crate::transcript::{Reply, ToolCall, ToolResult, ToolSpec};
 
@@ -31,6 +32,7 @@ use crate::transcript::{Reply, ToolCall, ToolResult, ToolSpec};
 pub(super) struct DialectOptions {
     pub(super) api: Api,
     pub(super) vendor: Vendor,
+    pub(super) cloud: Option<Cloud>,
     /// Whose demands the model has: its maker's if it has any, or else the vendor's.
     pub(super) family: Vendor,
     pub(super) stream: bool,
@@ -64,7 +66,7 @@ pub(super) trait Dialect: Send + Sync + 'static {
     const PATH: &'static str;
     type Reader: Reader;
 
-    fn add_headers(_headers: &mut HeaderMap, _prefix: &RequestPrefix) {}
+    fn add_headers(_headers: &mut HeaderMap, _prefix: &RequestPrefix, _options: DialectOptions) {}
 
     /// The fields that are the same in every request.
     fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value>;
@@ -132,7 +134,10 @@ fn shared_cache_mark(prefix: &RequestPrefix) -> Value {
 
 /// Anthropic puts this breakpoint after the last block, so no earlier message has to change.
 fn write_moving_cache_mark(out: &mut Json, request: &Request<'_>) {
-    if may_have_later_turn(request) && !request.prefix.options.extra_body.contains_key("cache_control") {
+    let options = &request.prefix.options;
+    // In batches the next turn seldom comes while the entry lives, so writing it would only cost.
+    let may_be_read = may_have_later_turn(request) && options.tier != Tier::Batch;
+    if may_be_read && !options.extra_body.contains_key("cache_control") {
         out.raw(r#","cache_control":{"type":"ephemeral"}"#);
     }
 }

@@ -209,6 +209,7 @@ fn pairs(value: &Value, found: &mut Vec<(Value, Value)>) {
 }
 
 const OPTIONS: DialectOptions = DialectOptions {
+    cloud: None,
     api: Api::OpenAiChat,
     vendor: Vendor::Other,
     family: Vendor::Other,

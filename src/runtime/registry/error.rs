@@ -32,6 +32,9 @@ pub enum BuildError {
         "`{0}` needs a person's approval or answer, but there is no way to ask: no store, and no terminal or approver"
     )]
     NoWayToAsk(String),
+    /// The store has an open batch of this model, which no agent has.
+    #[error("the store has an open batch of {0}; collect or cancel it before that model leaves the job")]
+    OpenBatch(String),
     /// A setting of the runtime itself is not valid.
     #[error("{0}")]
     Setting(&'static str),

@@ -237,14 +237,16 @@ impl Registry {
     pub(super) fn needs(&self, start: &Start) -> TaskNeeds {
         let Some(profile) = self.profiles.get(&start.agent) else { return TaskNeeds::default() };
         let mut request = Usd::ZERO;
+        let mut route = None;
         if let Some(Entry::Agent(wired)) = profile.first_agent.as_ref().and_then(|name| self.entries.get(name)) {
             let input = InputSize::uncounted(&wired.compiled, start.prompt.len() as u64);
             let input = input.with_media(MediaCount::of(&start.attachments), &wired.compiled.agent.model);
-            let quote = wired.choices[0].routes[0].quote(input, wired.compiled.agent.max_output_tokens);
+            let quote = wired.choices[0].cheapest().routes[0].quote(input, wired.compiled.agent.max_output_tokens);
             request = quote.worst_case(quote.max_output).usd;
+            route = wired.choices[0].ids(0).first().copied();
         }
         let cost = CostGuess { request, requests: profile.requests, cap: Some(profile.cap) };
-        TaskNeeds { cost, tools: Arc::clone(&profile.tools) }
+        TaskNeeds { cost, tools: Arc::clone(&profile.tools), route }
     }
 
     pub(super) fn entry(&self, name: &str) -> Result<&Entry, String> {

@@ -1,10 +1,12 @@
 //! An agent's ways to its models.
 
+use std::sync::Arc;
+
 use tokio::sync::Semaphore;
 
 use crate::agent::{CompiledAgent, InputSize};
-use crate::limit::{Quote, RouteId, Scheduler};
-use crate::model::{Model, RequestPrefix};
+use crate::limit::{Limits, Quote, RouteId, Scheduler};
+use crate::model::{Model, RequestPrefix, Tier};
 use crate::transcript::Message;
 
 /// Providers cache nothing shorter than 512 to 1,024 tokens.
@@ -18,6 +20,8 @@ pub(in crate::runtime) struct ModelChoices {
     /// two are judged apart.
     first_turn_ids: Vec<RouteId>,
     later_turn_ids: Vec<RouteId>,
+    /// The same models on the agent's tier, unless that is the standard one.
+    cheaper: Option<Box<Self>>,
 }
 
 /// One agent's way to one model.
@@ -30,6 +34,18 @@ pub(in crate::runtime) struct Route {
 
 impl ModelChoices {
     pub(super) fn new(compiled: &CompiledAgent, first: &Model, scheduler: &mut Scheduler) -> Self {
+        let mut choices = Self::on_tier(compiled, first, Tier::Standard, scheduler);
+        if compiled.agent.tier != Tier::Standard {
+            choices.cheaper = Some(Box::new(Self::on_tier(compiled, first, compiled.agent.tier, scheduler)));
+        }
+        choices
+    }
+
+    pub(in crate::runtime) fn cheapest(&self) -> &Self {
+        self.cheaper.as_deref().unwrap_or(self)
+    }
+
+    fn on_tier(compiled: &CompiledAgent, first: &Model, tier: Tier, scheduler: &mut Scheduler) -> Self {
         let agent = &compiled.agent;
         let mut models = vec![first];
         if first.name == agent.model.name {
@@ -37,14 +53,9 @@ impl ModelChoices {
         }
         let pool_size = models.len();
         add_new(&mut models, &agent.fallback);
-        let routes: Vec<_> = models.into_iter().map(|model| Route::new(compiled, model)).collect();
-        let mut register = || {
-            let add = |Route { model, .. }: &Route| {
-                scheduler.add_route((&model.provider.name, model.provider.limits), (&model.name, model.limits))
-            };
-            routes.iter().map(add).collect()
-        };
-        Self { first_turn_ids: register(), later_turn_ids: register(), routes, pool_size }
+        let routes: Vec<_> = models.into_iter().map(|model| Route::new(compiled, model, tier)).collect();
+        let mut register = || routes.iter().map(|route| route.register(scheduler)).collect();
+        Self { first_turn_ids: register(), later_turn_ids: register(), routes, pool_size, cheaper: None }
     }
 
     /// The position of the pool's member that wrote the last reply among `messages`.
@@ -71,13 +82,32 @@ fn add_new<'a>(models: &mut Vec<&'a Model>, more: &'a [Model]) {
 }
 
 impl Route {
-    fn new(compiled: &CompiledAgent, model: &Model) -> Self {
+    fn new(compiled: &CompiledAgent, model: &Model, tier: Tier) -> Self {
+        // Only a fallback can lack the tier.
+        let tier = if model.check_tier(tier).is_ok() { tier } else { Tier::Standard };
         let warmup = Semaphore::new(1);
         let caching_pays = model.provider.caches_prompts && model.price.is_none_or(|price| price.rewards_caching());
-        if !caching_pays || compiled.fixed_bytes < CACHEABLE_BYTES {
+        if !caching_pays || compiled.fixed_bytes < CACHEABLE_BYTES || tier != Tier::Standard {
             warmup.close();
         }
-        Self { model: model.clone(), prefix: compiled.prefix(model), warmup }
+        let mut prefix = compiled.prefix(model);
+        prefix.options.tier = tier;
+        Self { model: model.clone().timeout(tier.at_least_its_wait(model.provider.timeout)), prefix, warmup }
+    }
+
+    pub(in crate::runtime) fn is_batched(&self) -> bool {
+        self.prefix.options.tier == Tier::Batch
+    }
+
+    fn register(&self, scheduler: &mut Scheduler) -> RouteId {
+        let model = &self.model;
+        if self.is_batched() {
+            // Batches are outside the provider's rates, and have a health of their own.
+            let name: Arc<str> = format!("{} in batches", model.name).into();
+            let limits = Limits { is_batch: true, ..Limits::default() };
+            return scheduler.add_route((&name, limits), (&name, limits));
+        }
+        scheduler.add_route((&model.provider.name, model.provider.limits), (&model.name, model.limits))
     }
 
     /// The most that a request can cost. Without a price only its tokens count.

@@ -14,16 +14,19 @@ pub(super) struct ReplyCost {
     /// `None` for a model without a price.
     pub(super) usd: Option<Usd>,
     pub(super) cache_saving_usd: f64,
+    pub(super) tier_saving_usd: Usd,
 }
 
 impl ReplyCost {
     /// A reply without usage costs all that was `reserved`.
     pub(super) fn of(reply: &Reply, model: &Model, reserved: Usd) -> Self {
         match model.cost_of(reply) {
-            Some(cost) if reply.usage.is_some() => {
-                Self { usd: Some(cost.usd), cache_saving_usd: cost.without_cache.dollars() - cost.usd.dollars() }
-            }
-            _ => Self { usd: model.price.map(|_| reserved), cache_saving_usd: 0.0 },
+            Some(cost) if reply.usage.is_some() => Self {
+                usd: Some(cost.usd),
+                cache_saving_usd: cost.without_cache.dollars() - cost.usd.dollars(),
+                tier_saving_usd: cost.tier_saving,
+            },
+            _ => Self { usd: model.price.map(|_| reserved), cache_saving_usd: 0.0, tier_saving_usd: Usd::ZERO },
         }
     }
 }

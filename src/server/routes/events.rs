@@ -12,6 +12,7 @@ use crate::agent::TaskResult;
 use crate::server::app::{AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::feed::{FeedItem, FeedReader};
+use crate::server::names::Name;
 use crate::server::sse::json_event;
 use crate::server::users::User;
 
@@ -34,7 +35,7 @@ pub(super) async fn events(
     headers: HeaderMap,
 ) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>, ApiError> {
     let first_wanted = first_wanted_position(&headers)?;
-    let key = user.store_key(&id);
+    let key = app.key_to_read(&user, Name::Task(&id)).await?;
     // The feed first: if the task ends in between, the store then has all of it.
     let feed = app.service.as_ref().and_then(|service| service.feed(&key));
     let task = app.find_task(&user, &id).await?;

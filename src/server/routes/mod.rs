@@ -3,12 +3,15 @@
 //! The names and doc comments of the handlers, and of the types that derive `ToSchema`, are part of that document.
 
 mod approvals;
+mod comparison;
+mod controls;
 mod events;
 mod health;
 mod metrics;
 mod openai;
 mod overview;
 mod sessions;
+mod submit;
 mod tasks;
 
 use std::sync::Arc;
@@ -31,7 +34,7 @@ struct Document;
 
 pub(super) fn router(app: Arc<App>) -> Router {
     let (router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
-        .routes(routes!(tasks::submit, tasks::list))
+        .routes(routes!(submit::submit, tasks::list))
         .routes(routes!(tasks::get))
         .routes(routes!(tasks::steps))
         .routes(routes!(tasks::attachment))
@@ -42,6 +45,8 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .routes(routes!(approvals::list))
         .routes(routes!(approvals::decide))
         .routes(routes!(overview::overview))
+        .routes(routes!(controls::control))
+        .routes(routes!(comparison::comparison))
         .routes(routes!(openai::complete))
         .routes(routes!(openai::models))
         .routes(routes!(metrics::metrics))

@@ -8,6 +8,7 @@ use utoipa::ToSchema;
 
 use crate::server::app::{AppState, Caller};
 use crate::server::error::{ApiError, Problem};
+use crate::server::names::Name;
 use crate::store::Session;
 
 #[derive(Serialize, ToSchema)]
@@ -43,7 +44,7 @@ pub(super) async fn delete(
 ) -> Result<StatusCode, ApiError> {
     // A server that only views a store erases nothing.
     app.service()?;
-    let key = user.store_key(&name);
+    let key = app.key_to_read(&user, Name::Session(&name)).await?;
     match app.read(move |archive| archive.delete_session(&key, false)).await? {
         None => Err(ApiError::new(StatusCode::CONFLICT, "one of the session's tasks is open; cancel it first")),
         Some(0) => Err(ApiError::not_found("session", &name)),

@@ -1,49 +1,27 @@
-//! Submitting, reading and cancelling tasks.
+//! Reading and cancelling tasks.
+
+use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::http::{HeaderName, header};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::agent::{Record, TaskError, TaskResult};
-use crate::server::app::{AppState, Caller};
+use crate::server::app::{App, AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::feed::EndedTask;
-use crate::server::new_task::{new_task, new_task_id, with_traceparent};
+use crate::server::names::Name;
 use crate::server::users::User;
-use crate::store::{StateFilter, TaskFilter, TaskSummary};
+use crate::store::sqlite::{Holder, Listing, TaskOrder};
+use crate::store::{Archive, StateFilter, TaskFilter, TaskSummary};
 use crate::usage::{Usage, Usd};
 
-const MAX_NAME_BYTES: usize = 200;
 const MAX_SEARCH_LENGTH: usize = 1000;
 const DEFAULT_PAGE_SIZE: u32 = 50;
 const MAX_PAGE_SIZE: u32 = 500;
-
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Submission {
-    /// A prompt, or an object with the fields of the agent's prompt template.
-    input: Value,
-    /// Images and PDFs: each a `data:` URL in Base64, or a path beneath the job's `attach_root`.
-    #[serde(default)]
-    attachments: Vec<String>,
-    /// The agent or workflow. Default: the job's.
-    agent: Option<String>,
-    /// The conversation to continue. Its tasks run in order.
-    session: Option<String>,
-    /// The same id twice runs once. Default: a random one.
-    id: Option<String>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub(super) struct SubmitParams {
-    /// Answer only once the task has ended.
-    wait: Option<bool>,
-}
 
 /// A task. Once it has ended, this is its result line with a few more fields.
 #[derive(Default, Serialize, ToSchema)]
@@ -51,6 +29,12 @@ pub(super) struct TaskView {
     id: String,
     /// `running`, `waiting` for a person, `completed` or `failed`.
     status: &'static str,
+    /// Until it has ended: `queued`, `running`, `waiting`, or `interrupted` while no run holds the store.
+    phase: Option<&'static str>,
+    /// In the answer to a submission: the id was used before, with another input, and this is that task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub(super) input_differs: bool,
     agent: String,
     session: Option<String>,
     /// Milliseconds since the Unix epoch.
@@ -79,8 +63,25 @@ pub(super) struct TaskView {
 }
 
 impl TaskView {
-    fn from_store(task: TaskSummary, user: &User) -> Self {
+    pub(super) async fn read(app: &Arc<App>, user: &User, id: &str) -> Result<Self, ApiError> {
+        let task = app.find_task(user, id).await?;
+        let holder = if task.result.is_none() { app.read(Archive::holder).await? } else { None };
+        Ok(Self::from_store(task, user, holder))
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.phase.is_none()
+    }
+
+    fn from_store(task: TaskSummary, user: &User, holder: Option<Holder>) -> Self {
+        let phase = match holder {
+            _ if task.waiting => "waiting",
+            None => "interrupted",
+            Some(holder) if task.last_step.is_some_and(|step| holder.wrote(step)) => "running",
+            Some(_) => "queued",
+        };
         let view = Self {
+            phase: Some(phase),
             id: user.visible_name(&task.id),
             status: if task.waiting { "waiting" } else { "running" },
             agent: task.agent,
@@ -94,7 +95,7 @@ impl TaskView {
         }
     }
 
-    fn from_feed(task: EndedTask, user: &User) -> Self {
+    pub(super) fn from_feed(task: EndedTask, user: &User) -> Self {
         let view = Self {
             id: user.visible_name(&task.result.id),
             agent: task.agent,
@@ -108,6 +109,7 @@ impl TaskView {
     fn with_result(self, result: TaskResult) -> Self {
         Self {
             status: result.status(),
+            phase: None,
             output: Some(result.output),
             error: result.error,
             scores: (!result.scores.is_empty()).then(|| result.scores.into()),
@@ -126,63 +128,25 @@ impl TaskView {
     }
 }
 
-/// Whether a task's id or a session's name can be a segment of a path.
-fn is_valid_name(name: &str) -> bool {
-    !matches!(name.trim(), "" | "." | "..") && name.len() <= MAX_NAME_BYTES && !name.contains(char::is_control)
-}
-
-/// Submits a task. Once it is accepted, it survives a restart.
-#[utoipa::path(post, path = "/v1/tasks", operation_id = "submit_task", params(SubmitParams), request_body = Submission, responses(
-    (status = 200, description = "It has ended", body = TaskView),
-    (status = 202, description = "It is accepted", body = TaskView),
-    (status = "4XX", description = "It is not valid, too large (413), or beyond the queue or the caller's rate (429)", body = Problem),
-    (status = 503, description = "The server is stopping", body = Problem),
-))]
-pub(super) async fn submit(
-    State(app): AppState,
-    user: Caller,
-    Query(params): Query<SubmitParams>,
-    headers: HeaderMap,
-    Json(submission): Json<Submission>,
-) -> Result<(StatusCode, Json<TaskView>), ApiError> {
-    let service = app.service()?;
-    if !submission.id.iter().chain(&submission.session).all(|name| is_valid_name(name)) {
-        return Err(ApiError::invalid(format!("`id` and `session` must be 1 to {MAX_NAME_BYTES} bytes of plain text")));
-    }
-    let task = new_task(service, submission.agent.as_deref(), submission.input, submission.attachments).await?;
-    let mut task = with_traceparent(task, &headers);
-    if let Some(session) = &submission.session {
-        task = task.session(user.store_key(session));
-    }
-    if submission.id.is_none() {
-        task = task.known_to_be_new();
-    }
-    let id = submission.id.unwrap_or_else(new_task_id);
-
-    let feed = service.submit(&user, user.store_key(&id), task).await?;
-    if params.wait == Some(true) {
-        feed.outcome().await.map_err(ApiError::stopping)?;
-    }
-    // Reading it from the store costs a hop to another thread, which a busy machine makes slow.
-    if let Some(ended) = feed.ended_task() {
-        return Ok((StatusCode::OK, Json(TaskView::from_feed(ended, &user))));
-    }
-    let stored = app.find_task(&user, &id).await?;
-    let status = if stored.result.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
-    Ok((status, Json(TaskView::from_store(stored, &user))))
-}
-
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ListParams {
     /// `open`, `waiting`, `completed`, `failed`, or a kind of failure.
     state: Option<String>,
-    /// Text that the id or the result holds.
+    /// Text that the id, the input, the output or the error holds, in any case.
     q: Option<String>,
     session: Option<String>,
-    /// The `next` of the page before.
+    /// Only tasks with a call that failed.
+    failed_calls: Option<bool>,
+    /// `oldest`, the default, or `newest`. Of ended tasks: `cost` or `time`, highest first, or `score:NAME`, lowest first.
+    sort: Option<String>,
+    /// The `next` of the page before, in the default order.
     after: Option<i64>,
+    /// The matches to skip, in any order.
+    offset: Option<usize>,
+    /// Count all matches, and put the task whose id is `q` first.
+    count: Option<bool>,
     /// Up to 500. Default: 50.
     limit: Option<u32>,
 }
@@ -191,11 +155,14 @@ pub(super) struct ListParams {
 #[schema(as = Page)]
 pub(super) struct TaskPage {
     tasks: Vec<TaskView>,
-    /// Null on the last page.
+    /// Null on the last page, and in any order but the default.
     next: Option<i64>,
+    /// With `count`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    matches: Option<usize>,
 }
 
-/// Lists tasks, oldest first.
+/// Lists tasks, oldest first unless they are sorted.
 #[utoipa::path(get, path = "/v1/tasks", operation_id = "list_tasks", params(ListParams), responses(
     (status = 200, description = "One page", body = TaskPage),
     (status = "4XX", description = "A parameter is not valid", body = Problem),
@@ -211,24 +178,37 @@ pub(super) async fn list(
         return Err(ApiError::invalid("`state` must be open, waiting, completed, failed or a kind of failure"));
     }
     let page_size = params.limit.unwrap_or(DEFAULT_PAGE_SIZE).clamp(1, MAX_PAGE_SIZE);
+    let text = non_empty(params.q).map(|text| crate::text::prefix(&text, MAX_SEARCH_LENGTH).to_owned());
+    let counts = params.count == Some(true);
+    let listing = Listing {
+        order: non_empty(params.sort).map_or(Ok(TaskOrder::Oldest), |sort| sort.parse()).map_err(ApiError::invalid)?,
+        offset: params.offset.unwrap_or(0),
+        only_with_failed_calls: params.failed_calls == Some(true),
+        counts,
+        first: if counts && params.after.is_none() { text.as_ref().map(|id| user.store_key(id)) } else { None },
+    };
+    let is_in_default_order = listing.order == TaskOrder::Oldest && listing.first.is_none();
+    let session = match non_empty(params.session) {
+        Some(name) => Some(app.key_to_read(&user, Name::Session(&name)).await?),
+        None => None,
+    };
     let filter = TaskFilter {
         id: None,
         state,
-        text: non_empty(params.q).map(|text| crate::text::prefix(&text, MAX_SEARCH_LENGTH).to_owned()),
-        session: non_empty(params.session).map(|name| user.store_key(&name)),
+        text,
+        session,
         owner: user.owner_filter(),
         after: params.after.unwrap_or(0),
         // One more shows whether there is a next page.
         limit: Some(page_size + 1),
     };
-    let mut tasks = app.read(move |archive| archive.tasks(&filter)).await?;
-    let mut next = None;
-    if tasks.len() > page_size as usize {
-        tasks.truncate(page_size as usize);
-        next = tasks.last().map(|last| last.cursor);
-    }
-    let tasks = tasks.into_iter().map(|task| TaskView::from_store(task, &user)).collect();
-    Ok(Json(TaskPage { tasks, next }))
+    let (found, holder) = app.read(move |archive| Ok((archive.search(&filter, &listing)?, archive.holder()?))).await?;
+    let mut tasks = found.tasks;
+    let has_more = tasks.len() > page_size as usize;
+    tasks.truncate(page_size as usize);
+    let next = if has_more && is_in_default_order { tasks.last().map(|last| last.cursor) } else { None };
+    let tasks = tasks.into_iter().map(|task| TaskView::from_store(task, &user, holder)).collect();
+    Ok(Json(TaskPage { tasks, next, matches: counts.then_some(found.count) }))
 }
 
 /// One task.
@@ -241,8 +221,7 @@ pub(super) async fn get(
     user: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<TaskView>, ApiError> {
-    let task = app.find_task(&user, &id).await?;
-    Ok(Json(TaskView::from_store(task, &user)))
+    Ok(Json(TaskView::read(&app, &user, &id).await?))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -302,7 +281,8 @@ pub(super) async fn cancel(
     user: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<TaskView>, ApiError> {
-    if let Some(feed) = app.service()?.feed(&user.store_key(&id)) {
+    let key = app.key_to_read(&user, Name::Task(&id)).await?;
+    if let Some(feed) = app.service()?.feed(&key) {
         feed.cancel.cancel();
         feed.outcome().await.map_err(ApiError::stopping)?;
     }

@@ -88,6 +88,7 @@ impl EncodedAppend {
             record.task_start().is_some()
                 || starts_judge(record)
                 || matches!(record.event, Event::Asked { .. } | Event::Decided { .. } | Event::Scored(_))
+                || matches!(record.event, Event::Batched { .. } | Event::Collected { .. })
         });
         Ok(Self { task: append.task, change, position: append.position, count, json, indexed, result })
     }
@@ -136,6 +137,13 @@ impl EncodedAppend {
                 Event::Decided { id, .. } => {
                     db.prepare_cached("DELETE FROM approvals WHERE id = ?")?.execute([id])?;
                 }
+                Event::Batched { member, reserved, .. } => {
+                    let row = (member, key, reserved.usd.picos());
+                    db.prepare_cached("REPLACE INTO batch_members VALUES (?, ?, ?, NULL, NULL)")?.execute(row)?;
+                }
+                Event::Collected { member, .. } => {
+                    db.prepare_cached("DELETE FROM batch_members WHERE id = ?")?.execute([member])?;
+                }
                 _ => {}
             }
         }
@@ -173,6 +181,7 @@ fn start_task(db: &Connection, key: Option<i64>, task: &str, start: &Start, at: 
     let Some(key) = key else { return Ok(db.last_insert_rowid()) };
     queries::raise_revision(db)?;
     db.prepare_cached("DELETE FROM results WHERE task = ?")?.execute([key])?;
+    db.prepare_cached("DELETE FROM batch_members WHERE task = ?")?.execute([key])?;
     db.prepare_cached("DELETE FROM scores WHERE task = ?")?.execute([key])?;
     db.prepare_cached("DELETE FROM approvals WHERE task = ?")?.execute([key])?;
     Ok(key)

@@ -6,6 +6,7 @@
 mod append;
 mod archive;
 mod attachments;
+mod batches;
 mod columns;
 mod controls;
 mod error;
@@ -24,12 +25,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rusqlite::Connection;
+use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
 use self::append::EncodedAppend;
 pub use self::archive::{Archive, Session, TaskFilter, TaskSummary};
-pub(crate) use self::archive::{JournalCursor, JournalEntry, StoredTask, TaskKey};
+pub(crate) use self::archive::{JournalCursor, JournalEntry, Listing, StoredTask, TaskKey, TaskOrder};
 use self::error::FileError;
 pub(crate) use self::holder::Holder;
 use self::lock::Lock;
@@ -188,7 +189,12 @@ impl SqliteStore {
     ) -> Result<(), StoreError> {
         let (reply, answer) = oneshot::channel();
         let run = move |connection: &Connection| {
-            let _ = reply.send(write(connection));
+            let in_one_commit = || {
+                let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+                write(&transaction)?;
+                Ok(transaction.commit()?)
+            };
+            let _ = reply.send(in_one_commit());
         };
         self.send(Command::Write(Box::new(run))).await;
         self.receive(answer).await

@@ -30,3 +30,24 @@ CREATE TABLE declarations (
 -- The content of each attachment by its SHA-256, and the ids of the tasks that have it.
 CREATE TABLE attachments (digest TEXT PRIMARY KEY, checksum INTEGER NOT NULL, content BLOB NOT NULL);
 CREATE TABLE attachment_uses (digest TEXT NOT NULL, task TEXT NOT NULL, PRIMARY KEY (digest, task)) WITHOUT ROWID;
+
+-- The providers' batches that are open. A row is written before its batch is sent.
+CREATE TABLE batches (
+    label       TEXT PRIMARY KEY,
+    model       TEXT NOT NULL,
+    requests    INTEGER NOT NULL,
+    sent_at     INTEGER NOT NULL,
+    file        TEXT,
+    provider_id TEXT,
+    is_lost     INTEGER NOT NULL DEFAULT 0
+);
+-- The requests that are meant for a batch. A row goes once its task has recorded the outcome.
+CREATE TABLE batch_members (
+    id       TEXT PRIMARY KEY,
+    task     INTEGER NOT NULL,
+    reserved INTEGER NOT NULL,  -- picodollars
+    batch    TEXT,
+    outcome  TEXT
+);
+CREATE INDEX batch_members_by_task ON batch_members (task);
+CREATE INDEX batch_members_by_batch ON batch_members (batch);

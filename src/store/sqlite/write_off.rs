@@ -7,7 +7,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 use super::append::{EncodedAppend, OpenTasks, TotalsChange};
 use super::error::FileError;
-use super::{CLUSTER_NOTE, queries, unix_millis};
+use super::{CLUSTER_NOTE, batches, queries, unix_millis};
 use crate::agent::{Event, Record, Spending, TaskResult, TaskState};
 use crate::store::Append;
 use crate::usage::Usd;
@@ -21,6 +21,10 @@ pub(super) fn write_off(db: &Connection) -> Result<Usd, FileError> {
     let before = queries::spent(db)?;
     let mut change = TotalsChange::default();
     for task in tasks_that_may_have_doubt(db)? {
+        // Its reservation is not in doubt: the batch will say what it cost.
+        if batches::waits_for_batch(db, &task)? {
+            continue;
+        }
         if let Some(append) = written_off(&task, queries::journal(db, &task)?) {
             let append = EncodedAppend::new(append)?;
             if append.write(db, &mut OpenTasks::new())? {
@@ -31,7 +35,7 @@ pub(super) fn write_off(db: &Connection) -> Result<Usd, FileError> {
     change.add(write_off_erased(db)?);
     change.write(db)?;
     queries::raise_revision(db)?;
-    let amount = before - queries::spent(db)?;
+    let amount = before - queries::spent(db)? + batches::write_off_lost(db)?;
     transaction.commit()?;
     Ok(amount)
 }

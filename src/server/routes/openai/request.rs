@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use crate::job::TaskFactory;
 use crate::runtime::Task;
 use crate::server::error::ApiError;
 use crate::server::new_task::new_task;
@@ -18,6 +19,10 @@ pub(in crate::server::routes) struct ChatRequest {
     messages: Vec<ChatMessage>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
+    /// JSON needs an agent whose output schema has the fields that are asked for.
+    response_format: Option<Value>,
+    /// Only 1.
+    n: Option<u32>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -48,10 +53,32 @@ impl ChatRequest {
         self.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true))
     }
 
+    fn check_format(&self, agent: &TaskFactory) -> Result<(), ApiError> {
+        if self.n.is_some_and(|choices| choices != 1) {
+            return Err(ApiError::invalid("`n` must be 1: an agent gives one answer"));
+        }
+        let format = self.response_format.as_ref().unwrap_or(&Value::Null);
+        if format.is_null() || format["type"] == "text" {
+            return Ok(());
+        }
+        let refusal =
+            |why: String| ApiError::invalid(format!("`response_format` cannot be met: `{}` {why}", self.model));
+        if agent.answer_fields.is_empty() {
+            return Err(refusal("has no `output_schema` in the job file".to_owned()));
+        }
+        let required = format["json_schema"]["schema"]["required"].as_array();
+        for field in required.into_iter().flatten().filter_map(Value::as_str) {
+            if !agent.answer_fields.contains_key(field) {
+                return Err(refusal(format!("answers by its own `output_schema`, which has no `{field}`")));
+            }
+        }
+        Ok(())
+    }
+
     /// The caller's system messages count as the user's, so they cannot replace the agent's. The images and files
     /// of all messages go with the last.
     pub(super) async fn to_task(&self, service: &Arc<Service>) -> Result<Task, ApiError> {
-        service.task_factory(Some(&self.model))?;
+        self.check_format(service.task_factory(Some(&self.model))?)?;
         let mut files = Vec::new();
         let mut earlier = Vec::new();
         let mut last = Exchange::default();

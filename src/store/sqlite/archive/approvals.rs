@@ -31,6 +31,20 @@ impl Archive {
         self.query(|db| Ok(db.execute(DECIDE, (serde_json::to_string(decision)?, id))? == 1))
     }
 
+    /// Answers a task's waiting question. Returns whether it had one.
+    #[cfg(feature = "server")]
+    pub(crate) fn answer(&self, task: &str, answer: String) -> Result<bool, StoreError> {
+        const WAITING: &str = "
+            SELECT approval FROM approvals JOIN tasks ON key = task
+            WHERE tasks.id = ? AND decision IS NULL ORDER BY approvals.rowid";
+        let waiting: Vec<Approval> = self
+            .query(|db| db.prepare_cached(WAITING)?.query_and_then([task], |row| columns::json(row, 0))?.collect())?;
+        match waiting.iter().find(|call| call.question.is_some()) {
+            Some(question) => self.decide(&question.id, &Decision::Answer(answer)),
+            None => Ok(false),
+        }
+    }
+
     pub(crate) fn count_waiting_calls(&self) -> Result<u64, StoreError> {
         const COUNT: &str = "SELECT count(*) FROM approvals WHERE decision IS NULL";
         self.query(|db| Ok(db.query_row(COUNT, [], |row| row.get(0))?))

@@ -7,6 +7,7 @@ mod declarations;
 mod results;
 mod resume;
 mod scores;
+mod search;
 mod sessions;
 mod tasks;
 mod totals;
@@ -17,6 +18,7 @@ use rusqlite::{Connection, Transaction};
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::resume::StoredTask;
+pub(crate) use self::search::{Listing, TaskOrder};
 pub use self::sessions::Session;
 pub use self::tasks::{TaskFilter, TaskSummary};
 pub(crate) use self::totals::{JournalCursor, JournalEntry, TaskKey};

@@ -24,8 +24,12 @@ struct StaleTask {
 }
 
 impl Archive {
-    /// Visits the scores of each ended task that has any, in order of id.
-    pub(crate) fn for_each_scoring(&self, mut visit: impl FnMut(&str, Scoring)) -> Result<(), StoreError> {
+    /// Visits the scores of each ended task that has any, in order of id. Those of another version are left out.
+    pub(crate) fn for_each_scoring(
+        &self,
+        version: Option<i64>,
+        mut visit: impl FnMut(&str, Scoring),
+    ) -> Result<(), StoreError> {
         const SCORES: &str = "SELECT id, scoring FROM tasks CROSS JOIN scores ON task = key ORDER BY id";
         self.query(|db| {
             if !format::is_current(db)? || !db.prepare_cached("SELECT 1 FROM scores")?.exists([])? {
@@ -34,7 +38,11 @@ impl Archive {
             let mut select = db.prepare_cached(SCORES)?;
             let mut rows = select.query([])?;
             while let Some(row) = rows.next()? {
-                visit(columns::text(row, 0)?, columns::json(row, 1)?);
+                let scoring: Scoring = columns::json(row, 1)?;
+                // Version zero is that of a task whose judge was cancelled.
+                if scoring.version == 0 || version.is_none_or(|version| version == scoring.version) {
+                    visit(columns::text(row, 0)?, scoring);
+                }
             }
             Ok(())
         })

@@ -52,13 +52,14 @@ impl Archive {
             if !format::is_current(db)? {
                 return Err(FileError::HeldByOlder);
             }
-            db.pragma_update(None, "secure_delete", true)?;
             let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
             if !even_open && has_open_task(&transaction, name)? {
                 return Ok(None);
             }
             let tasks = erase(&transaction, name)?;
             transaction.commit()?;
+            // The log holds earlier versions of the pages. This waits for other readers, up to the busy timeout.
+            db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
             Ok(Some(tasks))
         })
     }
@@ -95,7 +96,7 @@ fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
     queries::raise_revision(db)?;
     let empty_journals = format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}");
     db.execute(&empty_journals, (session, checksum("[]")))?;
-    for table in ["results", "scores", "approvals"] {
+    for table in ["results", "scores", "approvals", "batch_members"] {
         db.execute(&format!("DELETE FROM {table} WHERE {OF_SESSION}"), [session])?;
     }
     Ok(db.execute(MARK_DELETED, (TaskState::Deleted, session))?)

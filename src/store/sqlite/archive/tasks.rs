@@ -1,12 +1,13 @@
 //! Lists of tasks.
 
-use rusqlite::{Row, ToSql};
+use rusqlite::{Connection, Row, ToSql};
 use serde::Serialize;
 
 use super::Archive;
+use super::search::{Listing, TaskMatches};
 use crate::agent::{TaskResult, TaskState};
-use crate::store::sqlite::columns;
 use crate::store::sqlite::error::FileError;
+use crate::store::sqlite::{JournalCursor, columns};
 use crate::store::{StateFilter, StoreError};
 
 const IS_WAITING: &str = "EXISTS (SELECT 1 FROM approvals WHERE approvals.task = key AND decision IS NULL)";
@@ -19,7 +20,7 @@ pub struct TaskFilter {
     pub id: Option<String>,
     /// `open`, `waiting`, `completed`, `failed`, or one kind of failure.
     pub state: Option<String>,
-    /// Text that the id or the result holds, in any ASCII case.
+    /// Text that the id, the input, the output or the error holds, in any case.
     pub text: Option<String>,
     /// Only the tasks of this session.
     pub session: Option<String>,
@@ -58,37 +59,39 @@ pub struct TaskSummary {
     pub waiting: bool,
     /// Set once it has ended.
     pub result: Option<TaskResult>,
+    /// The last append of an open task, if it has done more than start.
+    #[serde(skip)]
+    pub(crate) last_step: Option<JournalCursor>,
 }
 
 impl Archive {
     /// The tasks that pass `filter`.
     pub fn tasks(&self, filter: &TaskFilter) -> Result<Vec<TaskSummary>, StoreError> {
-        let Some(Conditions { clauses, values }) = Conditions::of(filter) else { return Ok(Vec::new()) };
-        let sql = format!(
-            "SELECT key, id, agent, session, owner, started_at, {IS_WAITING}, checksum, line
-             FROM tasks LEFT JOIN results ON results.task = key
-             WHERE {} ORDER BY key LIMIT ?",
-            clauses.join(" AND ")
-        );
-        // To SQLite, a negative limit is none.
-        let limit = filter.limit.map_or(-1, i64::from);
-        let mut parameters: Vec<&dyn ToSql> = values.iter().map(|value| &**value).collect();
-        parameters.push(&limit);
-        self.query(|db| db.prepare_cached(&sql)?.query_and_then(parameters.as_slice(), read_summary)?.collect())
+        self.search(filter, &Listing::default()).map(|TaskMatches { tasks, .. }| tasks)
     }
+}
+
+pub(super) fn summary(db: &Connection, key: i64) -> Result<TaskSummary, FileError> {
+    const LAST_STEP: &str = "SELECT max(rowid) FROM journal WHERE journal.task = key AND position + count > 1";
+    let sql = format!(
+        "SELECT key, id, agent, session, owner, started_at, {IS_WAITING}, checksum, line,
+                iif(line IS NULL, ({LAST_STEP}), NULL)
+         FROM tasks LEFT JOIN results ON results.task = key WHERE key = ?"
+    );
+    db.prepare_cached(&sql)?.query_row([key], |row| Ok(read_summary(row)))?
 }
 
 /// The parts of a `WHERE`. Only those that apply are written, since SQLite uses no index for `? IS NULL OR ...`.
 #[derive(Default)]
-struct Conditions {
-    clauses: Vec<&'static str>,
+pub(super) struct Conditions {
+    pub(super) clauses: Vec<&'static str>,
     /// One for each `?` in the clauses, in order.
-    values: Vec<Box<dyn ToSql>>,
+    pub(super) values: Vec<Box<dyn ToSql>>,
 }
 
 impl Conditions {
     /// `None` if the filter names an unknown state, which no task has.
-    fn of(filter: &TaskFilter) -> Option<Self> {
+    pub(super) fn of(filter: &TaskFilter) -> Option<Self> {
         let mut conditions = Self::default();
         conditions.add("key > ?", filter.after);
         conditions.add("state != ?", TaskState::Deleted);
@@ -105,9 +108,6 @@ impl Conditions {
             && !state.is_empty()
         {
             conditions.add_state(state.parse().ok()?);
-        }
-        if let Some(text) = &filter.text {
-            conditions.add_text(text);
         }
         Some(conditions)
     }
@@ -130,14 +130,6 @@ impl Conditions {
             }
         }
     }
-
-    fn add_text(&mut self, text: &str) {
-        let escaped = text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
-        let pattern = format!("%{escaped}%");
-        self.clauses.push(r"(id LIKE ? ESCAPE '\' OR line LIKE ? ESCAPE '\')");
-        self.values.push(Box::new(pattern.clone()));
-        self.values.push(Box::new(pattern));
-    }
 }
 
 fn read_summary(row: &Row<'_>) -> Result<TaskSummary, FileError> {
@@ -150,5 +142,6 @@ fn read_summary(row: &Row<'_>) -> Result<TaskSummary, FileError> {
         started_at: row.get(5)?,
         waiting: row.get(6)?,
         result: columns::result(row, 8)?,
+        last_step: row.get::<_, Option<i64>>(9)?.map(JournalCursor),
     })
 }

@@ -81,6 +81,12 @@ impl Archive {
         })
     }
 
+    pub(crate) fn count_erased(&self) -> Result<u64, StoreError> {
+        // By the index of ids, which an erased task's begins with this word.
+        const COUNT: &str = "SELECT count(*) FROM tasks WHERE id GLOB 'deleted:*' AND state = ?";
+        self.query(|db| Ok(db.query_row(COUNT, [TaskState::Deleted], |row| row.get(0))?))
+    }
+
     /// Visits each record after `cursor`, in the order of writing, and moves the cursor on.
     pub(crate) fn for_each_new_record(
         &self,

@@ -3,6 +3,9 @@
 //!
 //! Each attempt is quoted, admitted with a [`Reservation`], recorded, sent, and settled by the event that ends it.
 
+mod batched;
+mod settle;
+
 use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,23 +14,19 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
-use super::billing::{self, ReplyCost};
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
-use super::outcome::{classify, is_cut_off, names_output_limit};
 use crate::agent::{Conversation, Event, FailureKind, InputSize, TaskError};
 use crate::limit::{
-    AttemptHistory, Demand, Failure, FailureClass, Hint, Hold, Refusal, Release, Reservation, RetryDecision, RetryPlan,
-    RouteId, Wait,
+    AttemptHistory, Demand, FailureClass, Hold, Refusal, Release, Reservation, RetryPlan, RouteId, StopReason, Wait,
 };
 use crate::media::Contents;
-use crate::model::{ClientState, ModelError, ModelErrorKind, Request, normalize_calls};
+use crate::model::{ClientState, ModelError, ModelErrorKind, Request, Tier};
 use crate::runtime::branch::Branch;
 use crate::runtime::halt::Halt;
 use crate::runtime::registry::{ModelChoices, Route, WiredAgent};
 use crate::telemetry::ChatSpan;
-use crate::transcript::{Message, Part, Reply, Stop};
-use crate::usage::Spend;
+use crate::transcript::{Message, Reply};
 
 /// No request waits longer than this for another to warm the cache.
 const WARMUP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,7 +40,7 @@ pub(super) struct EncodedHistory {
     holds_for: Option<(Arc<str>, u32)>,
 }
 
-/// Ends when the conversation has something new for the loop to judge.
+/// Ends when the loop has something new to judge, or is to ask again.
 pub(super) async fn request_reply(
     branch: &Branch,
     wired: &WiredAgent,
@@ -49,7 +48,10 @@ pub(super) async fn request_reply(
     encoded: &mut EncodedHistory,
 ) -> Result<(), Halt> {
     let context = StepContext { branch, wired, conversation };
-    let choices = &wired.choices[leading_model(context)];
+    let mut choices = &wired.choices[leading_model(context)];
+    if !branch.shared().is_past_deadline() {
+        choices = choices.cheapest();
+    }
     let rewritten = run_before_hooks(context).await?;
     let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
     let last_member = choices.last_member(&conversation.messages);
@@ -69,9 +71,17 @@ pub(super) async fn request_reply(
         waited_for: None,
         was_requeued: false,
     };
+    if let Some(left) = batched::left_in_batch(branch) {
+        return Box::pin(request.collect_left(left)).await;
+    }
+    if branch.shared().cancels_batches {
+        return Err(StopReason::BatchesCancelled.into());
+    }
     loop {
         match request.attempt().await? {
             Next::Done => return Ok(()),
+            // The loop asks again, and gets the standard tier.
+            _ if request.is_too_late_for_tier() => return Ok(()),
             Next::ChooseAgain => {}
             Next::Sleep { delay, frees_slot } => Box::pin(request.sleep(delay, frees_slot)).await?,
             Next::Hold(hold, wait) => Box::pin(request.wait_out(hold, wait)).await?,
@@ -158,6 +168,10 @@ impl<'a> PendingRequest<'a> {
         elapsed.as_millis() as u64
     }
 
+    fn is_too_late_for_tier(&self) -> bool {
+        self.choices.routes[0].prefix.options.tier != Tier::Standard && self.branch.shared().is_past_deadline()
+    }
+
     /// The positions of the models to queue for.
     fn choose(&self) -> Result<Vec<usize>, Halt> {
         Ok(self.branch.shared().admission.choose(self.ids, &self.plan)?)
@@ -212,6 +226,9 @@ impl<'a> PendingRequest<'a> {
             }
         };
         self.record_intent(route, &reservation);
+        if route.is_batched() {
+            return Box::pin(self.send_in_batch(position, reservation, contents)).await;
+        }
         let unanswered = InterruptGuard { branch, route };
         branch.journal().save().await?;
         // After a stall of the store, the requests that it held up must not leave all at once. They queue again,
@@ -380,100 +397,6 @@ impl<'a> PendingRequest<'a> {
             client_state: &mut encoded.client_state,
         };
         route.model.client.complete(request).await
-    }
-
-    /// Returns the reply's event. It is settled before the hooks see it, so that a slow hook holds no money.
-    fn settle_reply(&mut self, route: &Route, reservation: Reservation<'_>, mut reply: Reply) -> Event {
-        route.warmup.close();
-        let input = self.input_size(route);
-        let limit = reservation.output_limit();
-        normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
-        let cost = ReplyCost::of(&reply, &route.model, reservation.amount().usd);
-        billing::check_reply(&reply, &cost, &route.model, input, &reservation, self.branch.shared());
-        let usage = reply.usage;
-        let event = Event::Replied {
-            model: Arc::clone(&route.model.name),
-            cut_off_at: (reservation.is_lowered() && is_cut_off(&reply, limit)).then_some(limit),
-            reply: reply.into(),
-            reserved: reservation.amount(),
-            cost_usd: cost.usd,
-            cache_saving_usd: cost.cache_saving_usd,
-            duration_ms: self.take_elapsed_ms(),
-        };
-        reservation.settle_reply(event.bill(), usage, std::mem::take(&mut self.encoded.client_state.header_limits));
-        event
-    }
-
-    /// Lets the hooks see a reply. Its usage stays what the provider said.
-    async fn run_after_hooks(&self, mut event: Event) -> Event {
-        let agent = &self.wired.compiled.agent;
-        if let Event::Replied { reply, .. } = &mut event
-            && !agent.hooks.is_empty()
-        {
-            let reply = Arc::make_mut(reply);
-            let usage = reply.usage;
-            if let Err(veto) = hooks::run(&agent.hooks, self.context().turn(), HookPoint::AfterModel(reply)).await {
-                reply.parts = vec![Part::text(veto.to_string())];
-                reply.stop = Stop::Refusal;
-            }
-            reply.usage = usage;
-            normalize_calls(reply, agent.max_output_tokens, |id| self.conversation.has_call_id(id));
-        }
-        event
-    }
-
-    fn after_failure(
-        &mut self,
-        position: usize,
-        reservation: Reservation<'_>,
-        error: &ModelError,
-    ) -> Result<Next, Halt> {
-        let limit = reservation.output_limit();
-        let is_lowered = reservation.is_lowered() && self.too_low.is_none();
-        let mut class = classify(error);
-        if is_lowered && class == FailureClass::Rejected(Hint::Request) && names_output_limit(&error.message) {
-            self.too_low = Some(limit);
-            class = FailureClass::Unrelated;
-        }
-        let decision = self.settle_failure(position, reservation, error, class);
-        if let Some(timeout) = self.branch.timeout.filter(|&timeout| self.conversation.running() >= timeout) {
-            return Err(TaskError::timed_out(timeout).into());
-        }
-        let message = error.short_message();
-        match (error.kind, decision) {
-            (ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning, _) => Ok(Next::Done),
-            (ModelErrorKind::NotSent, _) => Ok(Next::Sleep { delay: SOCKET_WAIT, frees_slot: false }),
-            (_, RetryDecision::Retry { delay, .. }) if delay.is_zero() => Ok(Next::ChooseAgain),
-            (_, RetryDecision::Retry { delay, frees_slot }) => Ok(Next::Sleep { delay, frees_slot }),
-            (_, RetryDecision::Held(hold)) => Ok(Next::Hold(hold, Wait::Rejection)),
-            (_, RetryDecision::GiveUp(1)) => Err(TaskError::new(FailureKind::Model, message).into()),
-            (_, RetryDecision::GiveUp(attempts)) => {
-                Err(TaskError::new(FailureKind::Model, format!("{message} (tried {attempts} times)")).into())
-            }
-        }
-    }
-
-    fn settle_failure(
-        &mut self,
-        position: usize,
-        reservation: Reservation<'_>,
-        error: &ModelError,
-        class: FailureClass,
-    ) -> RetryDecision {
-        let model = &self.choices.routes[position].model;
-        let message = error.short_message();
-        let event = Event::RequestFailed {
-            model: Arc::clone(&model.name),
-            kind: error.kind,
-            message: message.clone(),
-            released: if error.maybe_billed { Spend::default() } else { reservation.amount() },
-            duration_ms: self.take_elapsed_ms(),
-        };
-        let failure = Failure { class, message: &message, retry_after: error.retry_after };
-        let header_limits = std::mem::take(&mut self.encoded.client_state.header_limits);
-        let judgement = reservation.settle_failure(event.bill(), failure, header_limits, self.plan.history(position));
-        self.record(event);
-        self.plan.after_failure(position, judgement, model.provider.max_retries)
     }
 }
 

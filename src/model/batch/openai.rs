@@ -1,0 +1,113 @@
+//! OpenAI's Files and Batch, for Chat Completions and Responses.
+
+use http::{HeaderMap, Method};
+use reqwest::multipart::{Form, Part};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{BatchClient, BatchState, Created, Found, HttpFailure, Intent, Member, Outcome};
+use crate::model::dialect::Json;
+use crate::model::{ModelError, ModelErrorKind, classify};
+use crate::net::below;
+
+/// The key of a batch's label in its metadata.
+const LABEL: &str = "regie";
+const QUEUE_FULL_CODES: &[&str] = &["token_limit_exceeded", "request_limit_exceeded"];
+const UNSERVED_CODES: &[&str] = &["batch_expired", "batch_cancelled"];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Batch {
+    id: String,
+    status: String,
+    created_at: Option<u64>,
+    metadata: Value,
+    errors: Value,
+    output_file_id: Option<String>,
+    error_file_id: Option<String>,
+}
+
+pub(super) async fn upload(client: &BatchClient, members: &[Member]) -> Result<String, HttpFailure> {
+    let mut lines = Json(Vec::new());
+    for member in members {
+        lines.raw(r#"{"custom_id":"#).value(&member.id);
+        lines.raw(r#","method":"POST","url":"/v1"#).raw(client.path).raw(r#"","body":"#);
+        // Arguments go back as the model wrote them, and a line break between their fields would end the line.
+        lines.0.extend(member.body.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
+        lines.raw("}\n");
+    }
+    let form = Form::new().text("purpose", "batch").part("file", Part::bytes(lines.0).file_name("requests.jsonl"));
+    let builder = client.endpoint.stream()?.client.post(below(&client.endpoint.url, ["files"]));
+    let request = builder.headers(client.endpoint.headers.clone()).multipart(form).build();
+    Ok(client.call::<Created>(request.map_err(|error| client.endpoint.transport_error(error))?).await?.id)
+}
+
+pub(super) async fn create(client: &BatchClient, intent: &Intent) -> Result<String, HttpFailure> {
+    let body = json!({
+        "input_file_id": intent.file,
+        "endpoint": format!("/v1{}", client.path),
+        "completion_window": "24h",
+        "metadata": {LABEL: intent.label},
+    });
+    Ok(client.call::<Created>(client.post_json(client.batch_url(&[]), body.to_string())).await?.id)
+}
+
+pub(super) async fn find(client: &BatchClient, intent: &Intent) -> Result<Found, HttpFailure> {
+    let mut found = Found::Perhaps(Vec::new());
+    let visit = |batch: Batch| {
+        if batch.metadata[LABEL] == intent.label {
+            found = Found::Certainly(batch.id);
+            return None;
+        }
+        batch.created_at.is_none_or(|at| at >= intent.earliest_creation()).then_some(batch.id)
+    };
+    client.list("after", visit).await?;
+    Ok(found)
+}
+
+pub(super) async fn state(client: &BatchClient, id: &str) -> Result<BatchState, HttpFailure> {
+    let batch: Batch = client.call(client.request(Method::GET, client.batch_url(&[id]))).await?;
+    let files: Vec<String> = [batch.output_file_id, batch.error_file_id].into_iter().flatten().collect();
+    let error = &batch.errors["data"][0];
+    Ok(match batch.status.as_str() {
+        "failed" if files.is_empty() && QUEUE_FULL_CODES.iter().any(|&code| error["code"] == code) => {
+            BatchState::QueueFull
+        }
+        "failed" if files.is_empty() => {
+            let why = error["message"].as_str().unwrap_or("it gives no reason");
+            BatchState::Refused(ModelError::new(ModelErrorKind::Rejected, format!("the batch was refused: {why}")))
+        }
+        "completed" | "expired" | "cancelled" | "failed" => BatchState::Ended(files),
+        _ => BatchState::Open,
+    })
+}
+
+pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        custom_id: String,
+        #[serde(borrow)]
+        response: Option<Response<'a>>,
+        #[serde(default)]
+        error: Value,
+    }
+
+    #[derive(Deserialize)]
+    struct Response<'a> {
+        status_code: u16,
+        #[serde(borrow)]
+        body: &'a RawValue,
+    }
+
+    let Line { custom_id, response, error } = serde_json::from_str(line)?;
+    let outcome = match response {
+        Some(Response { status_code: 200..300, body }) => Outcome::Reply(body.get().to_owned()),
+        Some(Response { status_code, body }) => {
+            classify::from_status(status_code, &HeaderMap::new(), body.get()).into()
+        }
+        None if UNSERVED_CODES.iter().any(|&code| error["code"] == code) => Outcome::Unserved,
+        None => classify::from_body(&json!({"error": error})).into(),
+    };
+    Ok((custom_id, outcome))
+}

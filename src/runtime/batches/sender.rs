@@ -1,0 +1,196 @@
+//! Gathers and sends one model's batches, one after another, as the provider's queue has room.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::Instant;
+
+use super::watcher::{BatchEnd, Watcher};
+use super::{Batches, store_failed};
+use crate::limit::StopReason;
+use crate::model::batch::{HttpFailure, Intent, Member, Outcome};
+use crate::model::{Model, ModelErrorKind};
+use crate::retry::backoff;
+use crate::runtime::unix_millis;
+use crate::store::batch_log::StoredBatch;
+
+/// A batch is held in memory until it is sent. With its last member it stays below every provider's limit.
+const FULL_AT_BYTES: usize = 32 << 20;
+/// Whatever fills a provider's queue has expired by then.
+const LONGEST_FULL_QUEUE: Duration = Duration::from_secs(25 * 3600);
+
+pub(super) struct Joining {
+    pub(super) member: Member,
+    pub(super) waiter: oneshot::Sender<()>,
+}
+
+pub(super) struct Sender {
+    batches: Arc<Batches>,
+    model: Model,
+    inbox: mpsc::Receiver<Joining>,
+    queue: watch::Sender<ProviderQueue>,
+}
+
+/// What the ends of batches have shown of the provider's queue.
+struct ProviderQueue {
+    /// The most requests for the next batch.
+    size: usize,
+    open_batches: usize,
+    /// Whether one of the open batches has to end first.
+    is_full: bool,
+    /// The batches in a row that were not taken while none was open, and when the first was not.
+    refusals: Option<(u32, Instant)>,
+    resume_at: Instant,
+}
+
+impl ProviderQueue {
+    fn handle_end(&mut self, end: &BatchEnd, requests: usize, most: usize) {
+        self.open_batches -= 1;
+        self.is_full = false;
+        match end {
+            BatchEnd::Collected => {
+                self.refusals = None;
+                self.size = most.min(self.size + self.size.div_ceil(4));
+            }
+            BatchEnd::QueueFull if self.open_batches > 0 => self.is_full = true,
+            BatchEnd::QueueFull | BatchEnd::NotCreated(_) => {
+                if matches!(end, BatchEnd::QueueFull) {
+                    self.size = self.size.min(requests.div_ceil(2));
+                }
+                let (count, _) = self.refusals.get_or_insert((0, Instant::now()));
+                *count += 1;
+                self.resume_at = self.resume_at.max(Instant::now() + backoff(*count));
+            }
+        }
+    }
+}
+
+impl Sender {
+    pub(super) fn new(batches: Arc<Batches>, model: Model, inbox: mpsc::Receiver<Joining>) -> Self {
+        let size = model.provider.batches.size;
+        let queue = ProviderQueue { size, open_batches: 0, is_full: false, refusals: None, resume_at: Instant::now() };
+        Self { batches, model, inbox, queue: watch::Sender::new(queue) }
+    }
+
+    pub(super) async fn run(mut self) -> Result<(), StopReason> {
+        let batches = Arc::clone(&self.batches);
+        while let Some(first) = self.inbox.recv().await {
+            let gathered = batches.before_deadline(self.gather(first)).await;
+            // Members that are dropped are unserved, and go again on the standard tier.
+            if let Some(gathered) = gathered.filter(|gathered| !gathered.is_empty() && !batches.is_past_deadline()) {
+                self.send(gathered).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn gather(&mut self, first: Joining) -> Vec<Joining> {
+        let _ = self.queue.subscribe().wait_for(|queue| !queue.is_full).await;
+        let resume_at = self.queue.borrow().resume_at;
+        tokio::time::sleep_until(resume_at).await;
+
+        let mut bytes = first.member.body.len();
+        let mut gathered = vec![first];
+        while gathered.len() < self.queue.borrow().size && bytes < FULL_AT_BYTES {
+            let Ok(Some(next)) = tokio::time::timeout(self.model.provider.batches.gather, self.inbox.recv()).await
+            else {
+                break;
+            };
+            bytes += next.member.body.len();
+            gathered.push(next);
+        }
+        self.batches.admission.until_resumed().await;
+        // The tasks of the others were cancelled.
+        gathered.retain(|joining| !joining.waiter.is_closed());
+        gathered
+    }
+
+    async fn send(&self, gathered: Vec<Joining>) -> Result<(), StopReason> {
+        let Some(client) = &self.model.batches else { return Ok(()) };
+        let (members, waiters): (Vec<_>, Vec<_>) = gathered.into_iter().map(|one| (one.member, one.waiter)).unzip();
+        let uploaded = client.upload(&members).await;
+        let intent = Intent {
+            label: format!("{:032x}", fastrand::u128(..)),
+            requests: members.len(),
+            sent_at: unix_millis(),
+            file: uploaded.as_ref().ok().cloned().flatten(),
+        };
+        let batch = StoredBatch { model: Arc::clone(&self.model.name), intent: intent.clone(), id: None };
+        let ids = members.iter().map(|member| member.id.clone()).collect();
+        self.batches.log.add_batch(&batch, ids).await.map_err(store_failed)?;
+        let mut watcher = Watcher::new(&self.batches, self.model.clone(), batch);
+        self.queue.send_modify(|queue| queue.open_batches += 1);
+
+        let failure = match uploaded {
+            Err(failure) => Some(failure),
+            Ok(_) => match client.create(&intent, &members).await {
+                Ok(id) => {
+                    watcher.set_id(id).await?;
+                    None
+                }
+                Err(failure) if may_have_created(&failure) => {
+                    watcher.creation_failure = failure.error.short_message();
+                    None
+                }
+                Err(failure) => Some(failure),
+            },
+        };
+        let on_end = self.on_end(intent.requests);
+        match failure {
+            Some(failure) => {
+                if let Some(wait) = failure.error.retry_after {
+                    self.queue.send_modify(|queue| queue.resume_at = Instant::now() + wait.min(LONGEST_FULL_QUEUE));
+                }
+                let (outcome, end) = judge_refusal(failure, intent.requests);
+                watcher.close(outcome, &[]).await?;
+                on_end(end)?;
+            }
+            None => self.batches.spawn(async move {
+                let _waiters = waiters;
+                on_end(watcher.run().await?)
+            }),
+        }
+        Ok(())
+    }
+
+    /// Takes in a batch's end, and stops the runtime if no batch has been taken for too long.
+    fn on_end(&self, requests: usize) -> impl FnOnce(BatchEnd) -> Result<(), StopReason> + use<> {
+        let queue = self.queue.clone();
+        let model = self.model.name.to_string();
+        let most = self.model.provider.batches.size;
+        let outage_timeout = self.batches.outage_timeout;
+        move |end| {
+            queue.send_modify(|queue| queue.handle_end(&end, requests, most));
+            let (after, message) = match end {
+                BatchEnd::Collected => return Ok(()),
+                BatchEnd::QueueFull => (LONGEST_FULL_QUEUE, "its queue of batches is full".to_owned()),
+                BatchEnd::NotCreated(why) => (outage_timeout, why),
+            };
+            match queue.borrow().refusals {
+                Some((_, since)) if since.elapsed() > after => Err(StopReason::Outage { model, after, message }),
+                _ => Ok(()),
+            }
+        }
+    }
+}
+
+fn may_have_created(failure: &HttpFailure) -> bool {
+    match failure.status {
+        Some(status) => !status.is_client_error() || status == StatusCode::REQUEST_TIMEOUT,
+        None => failure.error.maybe_billed,
+    }
+}
+
+/// What becomes of the members of a batch that the provider certainly does not have.
+fn judge_refusal(failure: HttpFailure, requests: usize) -> (Outcome, BatchEnd) {
+    let is_too_large = failure.status == Some(StatusCode::PAYLOAD_TOO_LARGE) && requests > 1;
+    match failure.error.kind {
+        _ if is_too_large => (Outcome::Unserved, BatchEnd::QueueFull),
+        ModelErrorKind::RateLimited => (Outcome::Unserved, BatchEnd::QueueFull),
+        // The usual rules tell a bad request from a bad account.
+        ModelErrorKind::Rejected | ModelErrorKind::Unusable => (failure.error.into(), BatchEnd::Collected),
+        _ => (Outcome::Unserved, BatchEnd::NotCreated(failure.error.short_message())),
+    }
+}

@@ -1,0 +1,112 @@
+//! Turns the end of an attempt into its event, and settles its reservation by that.
+
+use std::sync::Arc;
+
+use super::{Next, PendingRequest, SOCKET_WAIT};
+use crate::agent::{Event, FailureKind, TaskError};
+use crate::limit::{Failure, FailureClass, Hint, Reservation, RetryDecision, Wait};
+use crate::model::{ModelError, ModelErrorKind, normalize_calls};
+use crate::runtime::halt::Halt;
+use crate::runtime::registry::Route;
+use crate::runtime::steps::billing::{self, ReplyCost};
+use crate::runtime::steps::hooks::{self, HookPoint};
+use crate::runtime::steps::outcome::{classify, is_cut_off, names_output_limit};
+use crate::transcript::{Part, Reply, Stop};
+use crate::usage::Spend;
+
+impl PendingRequest<'_> {
+    /// Returns the reply's event. It is settled before the hooks see it, so that a slow hook holds no money.
+    pub(super) fn settle_reply(&mut self, route: &Route, reservation: Reservation<'_>, mut reply: Reply) -> Event {
+        route.warmup.close();
+        let input = self.input_size(route);
+        let limit = reservation.output_limit();
+        normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
+        let cost = ReplyCost::of(&reply, &route.model, reservation.amount().usd);
+        billing::check_reply(&reply, &cost, &route.model, input, &reservation, self.branch.shared());
+        let usage = reply.usage;
+        let event = Event::Replied {
+            model: Arc::clone(&route.model.name),
+            cut_off_at: (reservation.is_lowered() && is_cut_off(&reply, limit)).then_some(limit),
+            reply: reply.into(),
+            reserved: reservation.amount(),
+            cost_usd: cost.usd,
+            cache_saving_usd: cost.cache_saving_usd,
+            tier_saving_usd: cost.tier_saving_usd,
+            duration_ms: self.take_elapsed_ms(),
+        };
+        reservation.settle_reply(event.bill(), usage, std::mem::take(&mut self.encoded.client_state.header_limits));
+        event
+    }
+
+    /// Lets the hooks see a reply. Its usage stays what the provider said.
+    pub(super) async fn run_after_hooks(&self, mut event: Event) -> Event {
+        let agent = &self.wired.compiled.agent;
+        if let Event::Replied { reply, .. } = &mut event
+            && !agent.hooks.is_empty()
+        {
+            let reply = Arc::make_mut(reply);
+            let usage = reply.usage;
+            if let Err(veto) = hooks::run(&agent.hooks, self.context().turn(), HookPoint::AfterModel(reply)).await {
+                reply.parts = vec![Part::text(veto.to_string())];
+                reply.stop = Stop::Refusal;
+            }
+            reply.usage = usage;
+            normalize_calls(reply, agent.max_output_tokens, |id| self.conversation.has_call_id(id));
+        }
+        event
+    }
+
+    pub(super) fn after_failure(
+        &mut self,
+        position: usize,
+        reservation: Reservation<'_>,
+        error: &ModelError,
+    ) -> Result<Next, Halt> {
+        let limit = reservation.output_limit();
+        let is_lowered = reservation.is_lowered() && self.too_low.is_none();
+        let mut class = classify(error);
+        if is_lowered && class == FailureClass::Rejected(Hint::Request) && names_output_limit(&error.message) {
+            self.too_low = Some(limit);
+            class = FailureClass::Unrelated;
+        }
+        let decision = self.settle_failure(position, reservation, error, class);
+        if let Some(timeout) = self.branch.timeout.filter(|&timeout| self.conversation.running() >= timeout) {
+            return Err(TaskError::timed_out(timeout).into());
+        }
+        let message = error.short_message();
+        match (error.kind, decision) {
+            (ModelErrorKind::ContextOverflow | ModelErrorKind::StaleReasoning, _) => Ok(Next::Done),
+            (ModelErrorKind::NotSent, _) => Ok(Next::Sleep { delay: SOCKET_WAIT, frees_slot: false }),
+            (_, RetryDecision::Retry { delay, .. }) if delay.is_zero() => Ok(Next::ChooseAgain),
+            (_, RetryDecision::Retry { delay, frees_slot }) => Ok(Next::Sleep { delay, frees_slot }),
+            (_, RetryDecision::Held(hold)) => Ok(Next::Hold(hold, Wait::Rejection)),
+            (_, RetryDecision::GiveUp(1)) => Err(TaskError::new(FailureKind::Model, message).into()),
+            (_, RetryDecision::GiveUp(attempts)) => {
+                Err(TaskError::new(FailureKind::Model, format!("{message} (tried {attempts} times)")).into())
+            }
+        }
+    }
+
+    pub(super) fn settle_failure(
+        &mut self,
+        position: usize,
+        reservation: Reservation<'_>,
+        error: &ModelError,
+        class: FailureClass,
+    ) -> RetryDecision {
+        let model = &self.choices.routes[position].model;
+        let message = error.short_message();
+        let event = Event::RequestFailed {
+            model: Arc::clone(&model.name),
+            kind: error.kind,
+            message: message.clone(),
+            released: if error.maybe_billed { Spend::default() } else { reservation.amount() },
+            duration_ms: self.take_elapsed_ms(),
+        };
+        let failure = Failure { class, message: &message, retry_after: error.retry_after };
+        let header_limits = std::mem::take(&mut self.encoded.client_state.header_limits);
+        let judgement = reservation.settle_failure(event.bill(), failure, header_limits, self.plan.history(position));
+        self.record(event);
+        self.plan.after_failure(position, judgement, model.provider.max_retries)
+    }
+}

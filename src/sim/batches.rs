@@ -1,0 +1,183 @@
+//! OpenAI's Files and Batch. A batch is served whole when it is made, and ends after the latency.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::UNIX_EPOCH;
+
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, Multipart, Path, Query, State};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use http::StatusCode;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::api::{SimulatedModel, error};
+
+const MAX_FILE_BYTES: usize = 200 << 20;
+const MAX_STORED_BYTES: usize = 1 << 30;
+const MAX_BATCHES: usize = 100_000;
+
+struct Account {
+    model: Arc<SimulatedModel>,
+    files: Mutex<HashMap<String, Bytes>>,
+    /// Oldest first.
+    batches: Mutex<Vec<Batch>>,
+}
+
+struct Batch {
+    id: String,
+    /// As it is once it has ended.
+    ended: Value,
+    ends_at: Instant,
+}
+
+impl Batch {
+    fn view(&self) -> Value {
+        let mut view = self.ended.clone();
+        if Instant::now() < self.ends_at {
+            view["status"] = "in_progress".into();
+            view["output_file_id"] = Value::Null;
+        }
+        view
+    }
+}
+
+type Shared = State<Arc<Account>>;
+
+pub(super) fn router(model: Arc<SimulatedModel>) -> Router {
+    Router::new()
+        .route("/v1/files", post(upload).layer(DefaultBodyLimit::max(MAX_FILE_BYTES)))
+        .route("/v1/files/{id}", delete(delete_file))
+        .route("/v1/files/{id}/content", get(download))
+        .route("/v1/batches", post(create).get(list))
+        .route("/v1/batches/{id}", get(look))
+        .route("/v1/batches/{id}/cancel", post(cancel))
+        .with_state(Arc::new(Account { model, files: Mutex::default(), batches: Mutex::default() }))
+}
+
+fn not_found() -> Response {
+    error(StatusCode::NOT_FOUND, "not_found", "there is no such file or batch")
+}
+
+fn no_room() -> Response {
+    error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "too many files or batches are kept")
+}
+
+fn new_id(kind: &str) -> String {
+    format!("{kind}{:016x}", fastrand::u64(..))
+}
+
+fn now() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
+}
+
+async fn upload(State(account): Shared, mut form: Multipart) -> Response {
+    while let Ok(Some(field)) = form.next_field().await {
+        let Some(name) = field.file_name().map(str::to_owned) else { continue };
+        let Ok(content) = field.bytes().await else { break };
+        let mut files = account.files.lock();
+        if files.values().map(Bytes::len).sum::<usize>() > MAX_STORED_BYTES {
+            return no_room();
+        }
+        let id = new_id("file-");
+        let view = json!({
+            "id": id, "object": "file", "bytes": content.len(), "created_at": now(), "filename": name,
+            "purpose": "batch", "status": "processed",
+        });
+        files.insert(id, content);
+        return Json(view).into_response();
+    }
+    error(StatusCode::BAD_REQUEST, "invalid_request_error", "the form has no whole file")
+}
+
+async fn download(State(account): Shared, Path(id): Path<String>) -> Response {
+    account.files.lock().get(&id).cloned().map_or_else(not_found, IntoResponse::into_response)
+}
+
+async fn delete_file(State(account): Shared, Path(id): Path<String>) -> Response {
+    match account.files.lock().remove(&id) {
+        Some(_) => Json(json!({"id": id, "object": "file", "deleted": true})).into_response(),
+        None => not_found(),
+    }
+}
+
+#[derive(Deserialize)]
+struct NewBatch {
+    input_file_id: String,
+    endpoint: String,
+    metadata: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct InputLine<'a> {
+    custom_id: String,
+    #[serde(borrow)]
+    body: &'a RawValue,
+}
+
+async fn create(State(account): Shared, Json(new): Json<NewBatch>) -> Response {
+    let Some(input) = account.files.lock().get(&new.input_file_id).cloned() else { return not_found() };
+    if account.batches.lock().len() >= MAX_BATCHES {
+        return no_room();
+    }
+    let lines: Vec<InputLine<'_>> = match serde_json::Deserializer::from_slice(&input).into_iter().collect() {
+        Ok(lines) => lines,
+        Err(why) => return error(StatusCode::BAD_REQUEST, "invalid_request_error", &why.to_string()),
+    };
+    // Nothing here awaits, so a caller who leaves cannot cause a bill without a batch.
+    let mut output = String::new();
+    let mut failed = 0;
+    for line in &lines {
+        let (status, body) = account.model.serve_in_batch(line.body.get());
+        failed += usize::from(!status.is_success());
+        let id = Value::from(line.custom_id.as_str());
+        let response = format!(r#"{{"status_code":{},"request_id":{id},"body":{body}}}"#, status.as_u16());
+        output.push_str(&format!("{{\"id\":{id},\"custom_id\":{id},\"response\":{response},\"error\":null}}\n"));
+    }
+    let id = new_id("batch_");
+    let output_file = new_id("file-");
+    let ended = json!({
+        "id": id, "object": "batch", "endpoint": new.endpoint, "input_file_id": new.input_file_id,
+        "completion_window": "24h", "metadata": new.metadata, "created_at": now(), "status": "completed",
+        "output_file_id": output_file,
+        "request_counts": {"total": lines.len(), "completed": lines.len() - failed, "failed": failed},
+    });
+    account.files.lock().insert(output_file, output.into());
+    let batch = Batch { id, ended, ends_at: Instant::now() + account.model.settings.latency };
+    let view = batch.view();
+    account.batches.lock().push(batch);
+    Json(view).into_response()
+}
+
+#[derive(Deserialize)]
+struct Paging {
+    after: Option<String>,
+    limit: Option<usize>,
+}
+
+async fn list(State(account): Shared, Query(paging): Query<Paging>) -> Json<Value> {
+    let batches = account.batches.lock();
+    let end = batches.iter().position(|batch| Some(&batch.id) == paging.after.as_ref()).unwrap_or(batches.len());
+    let page: Vec<_> = batches[..end].iter().rev().take(paging.limit.unwrap_or(20).min(100)).map(Batch::view).collect();
+    Json(json!({"object": "list", "has_more": page.len() < end, "data": page}))
+}
+
+async fn look(State(account): Shared, Path(id): Path<String>) -> Response {
+    let batches = account.batches.lock();
+    batches.iter().rfind(|batch| batch.id == id).map_or_else(not_found, |batch| Json(batch.view()).into_response())
+}
+
+async fn cancel(State(account): Shared, Path(id): Path<String>) -> Response {
+    let mut batches = account.batches.lock();
+    let Some(batch) = batches.iter_mut().rfind(|batch| batch.id == id) else { return not_found() };
+    if Instant::now() < batch.ends_at {
+        batch.ends_at = Instant::now();
+        batch.ended["status"] = "cancelled".into();
+    }
+    Json(batch.view()).into_response()
+}

@@ -1,0 +1,80 @@
+//! What is kept of the providers' batches, beside the journals.
+//!
+//! A member is entered by its [`Batched`](crate::Event::Batched) record and removed by its
+//! [`Collected`](crate::Event::Collected) one. In between it gets a batch, and then an outcome.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use super::{Store, StoreError};
+use crate::model::batch::{Intent, Outcome};
+use crate::usage::Usd;
+
+/// A provider's batch that has been sent, and whose results have not been collected.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct OpenBatch {
+    /// The model, as `provider/id`.
+    pub model: Arc<str>,
+    /// How many requests it holds.
+    pub requests: usize,
+    /// Milliseconds since the Unix epoch.
+    pub sent_at: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoredBatch {
+    pub(crate) model: Arc<str>,
+    pub(crate) intent: Intent,
+    /// `None` until the provider is known to have it.
+    pub(crate) id: Option<String>,
+}
+
+impl StoredBatch {
+    pub(crate) fn summary(&self) -> OpenBatch {
+        OpenBatch { model: Arc::clone(&self.model), requests: self.intent.requests, sent_at: self.intent.sent_at }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct StoredMember {
+    /// The label of its batch.
+    pub(crate) batch: Option<String>,
+    pub(crate) outcome: Option<Outcome>,
+}
+
+#[async_trait]
+pub(crate) trait BatchLog: Send + Sync {
+    async fn open_batches(&self) -> Result<Vec<StoredBatch>, StoreError>;
+
+    /// The worst case of all members, but for those of lost batches.
+    async fn reserved(&self) -> Result<Usd, StoreError>;
+
+    /// Before it is sent.
+    async fn add_batch(&self, batch: &StoredBatch, members: Vec<String>) -> Result<(), StoreError>;
+
+    async fn set_id(&self, label: &str, id: &str) -> Result<(), StoreError>;
+
+    /// Whether the provider denies having it, which puts its money in doubt.
+    async fn set_lost(&self, label: &str, is_lost: bool) -> Result<(), StoreError>;
+
+    /// Those that are not members of this batch are ignored.
+    async fn set_outcomes(&self, label: &str, outcomes: Vec<(String, Outcome)>) -> Result<(), StoreError>;
+
+    /// Forgets a batch. Its members that have no outcome get `rest`.
+    async fn close_batch(&self, label: &str, rest: Outcome) -> Result<(), StoreError>;
+
+    async fn member(&self, id: &str) -> Result<StoredMember, StoreError>;
+}
+
+/// Only the embedded store keeps batches.
+pub(crate) fn batch_log_of(store: &impl Store) -> Option<Arc<dyn BatchLog>> {
+    let _store: &dyn std::any::Any = store;
+    #[cfg(feature = "sqlite")]
+    if let Some(store) = _store.downcast_ref::<super::SqliteStore>() {
+        return Some(Arc::new(store.clone()));
+    }
+    None
+}

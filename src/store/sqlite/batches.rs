@@ -1,0 +1,136 @@
+//! The tables of the providers' batches and their members.
+
+use async_trait::async_trait;
+use rusqlite::{Connection, OptionalExtension};
+
+use super::error::FileError;
+use super::{Archive, SqliteStore, columns, format};
+use crate::agent::TaskState;
+use crate::model::batch::{Intent, Outcome};
+use crate::store::batch_log::{BatchLog, StoredBatch, StoredMember};
+use crate::store::{OpenBatch, StoreError};
+use crate::usage::Usd;
+
+const IS_LOST: &str = "batch IN (SELECT label FROM batches WHERE is_lost)";
+
+#[async_trait]
+impl BatchLog for SqliteStore {
+    async fn open_batches(&self) -> Result<Vec<StoredBatch>, StoreError> {
+        self.read(|reader| open_batches(&reader.connection)).await
+    }
+
+    async fn reserved(&self) -> Result<Usd, StoreError> {
+        self.read(|reader| reserved(&reader.connection, false)).await
+    }
+
+    async fn add_batch(&self, batch: &StoredBatch, members: Vec<String>) -> Result<(), StoreError> {
+        let StoredBatch { model, intent, .. } = batch.clone();
+        self.write(move |db| {
+            let row = (&intent.label, model, intent.requests, intent.sent_at, intent.file);
+            db.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, NULL, FALSE)", row)?;
+            let mut assign = db.prepare_cached("UPDATE batch_members SET batch = ? WHERE id = ?")?;
+            for member in members {
+                assign.execute((&intent.label, member))?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn set_id(&self, label: &str, id: &str) -> Result<(), StoreError> {
+        let row = (id.to_owned(), label.to_owned());
+        self.write(move |db| Ok(db.execute("UPDATE batches SET provider_id = ? WHERE label = ?", row).map(drop)?)).await
+    }
+
+    async fn set_lost(&self, label: &str, is_lost: bool) -> Result<(), StoreError> {
+        let row = (is_lost, label.to_owned());
+        self.write(move |db| Ok(db.execute("UPDATE batches SET is_lost = ? WHERE label = ?", row).map(drop)?)).await
+    }
+
+    async fn set_outcomes(&self, label: &str, outcomes: Vec<(String, Outcome)>) -> Result<(), StoreError> {
+        let label = label.to_owned();
+        self.write(move |db| {
+            let mut update = db.prepare_cached("UPDATE batch_members SET outcome = ? WHERE id = ? AND batch = ?")?;
+            for (member, outcome) in outcomes {
+                update.execute((serde_json::to_string(&outcome)?, member, &label))?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn close_batch(&self, label: &str, rest: Outcome) -> Result<(), StoreError> {
+        let label = label.to_owned();
+        self.write(move |db| close_batch(db, &label, &rest)).await
+    }
+
+    async fn member(&self, id: &str) -> Result<StoredMember, StoreError> {
+        let id = id.to_owned();
+        self.read(move |reader| {
+            let mut select =
+                reader.connection.prepare_cached("SELECT batch, outcome FROM batch_members WHERE id = ?")?;
+            let row: Option<(_, Option<String>)> = select.query_row([id], |row| row.try_into()).optional()?;
+            let (batch, outcome) = row.unwrap_or_default();
+            Ok(StoredMember { batch, outcome: outcome.as_deref().map(serde_json::from_str).transpose()? })
+        })
+        .await
+    }
+}
+
+impl Archive {
+    /// The open batches, and the worst case of the requests that wait for a batch's result.
+    pub(crate) fn batches(&self) -> Result<(Vec<OpenBatch>, Usd), StoreError> {
+        self.query(|db| {
+            if !format::is_current(db)? {
+                return Ok(Default::default());
+            }
+            Ok((open_batches(db)?.iter().map(StoredBatch::summary).collect(), reserved(db, false)?))
+        })
+    }
+
+    pub(crate) fn waits_for_batch(&self, task: &str) -> Result<bool, StoreError> {
+        self.query(|db| waits_for_batch(db, task))
+    }
+}
+
+pub(super) fn waits_for_batch(db: &Connection, task: &str) -> Result<bool, FileError> {
+    const MEMBERS: &str = "SELECT 1 FROM batch_members WHERE task = (SELECT key FROM tasks WHERE id = ?)";
+    Ok(db.prepare_cached(MEMBERS)?.exists([task])?)
+}
+
+fn open_batches(db: &Connection) -> Result<Vec<StoredBatch>, FileError> {
+    let mut select =
+        db.prepare_cached("SELECT label, requests, sent_at, file, model, provider_id FROM batches ORDER BY rowid")?;
+    let batches = select.query_and_then([], |row| {
+        let intent = Intent { label: row.get(0)?, requests: row.get(1)?, sent_at: row.get(2)?, file: row.get(3)? };
+        Ok(StoredBatch { intent, model: columns::text(row, 4)?.into(), id: row.get(5)? })
+    })?;
+    batches.collect()
+}
+
+/// Of the members of lost batches, or of the others. A task that is over will not ask for its member.
+fn reserved(db: &Connection, is_lost: bool) -> Result<Usd, FileError> {
+    let sql = format!(
+        "SELECT coalesce(sum(reserved), 0) FROM batch_members CROSS JOIN tasks ON key = task
+         WHERE (state = ? OR scored IS NULL) AND coalesce({IS_LOST}, FALSE) = ?"
+    );
+    Ok(Usd::from_picos(db.prepare_cached(&sql)?.query_row((TaskState::Open, is_lost), |row| row.get(0))?))
+}
+
+fn close_batch(db: &Connection, label: &str, rest: &Outcome) -> Result<(), FileError> {
+    const REST: &str = "UPDATE batch_members SET outcome = ? WHERE batch = ? AND outcome IS NULL";
+    db.execute(REST, (serde_json::to_string(rest)?, label))?;
+    db.execute("DELETE FROM batches WHERE label = ?", [label])?;
+    Ok(())
+}
+
+/// Takes the lost batches as never served. Returns the money that their tasks will give back as they go on.
+pub(super) fn write_off_lost(db: &Connection) -> Result<Usd, FileError> {
+    let amount = reserved(db, true)?;
+    let mut select = db.prepare("SELECT label FROM batches WHERE is_lost")?;
+    let labels: Vec<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    for label in labels {
+        close_batch(db, &label, &Outcome::Unserved)?;
+    }
+    Ok(amount)
+}
