@@ -12,7 +12,11 @@ macro_rules! files {
 }
 
 pub(super) fn router<S: Clone + Send + Sync + 'static>() -> Router<S> {
-    let scripts = files!("text/javascript": "app.js", "api.js", "dom.js", "overview.js", "charts.js", "tasks.js", "conversation.js", "approvals.js");
+    let scripts = files!("text/javascript":
+        "actions.js", "address.js", "api.js", "app.js", "approvals.js", "attachments.js", "card.js", "charts.js",
+        "comparison.js", "composer.js", "controls.js", "conversation.js", "dom.js", "filters.js", "messages.js",
+        "notices.js", "overview.js", "reply.js", "requests.js", "sessions.js", "tasks.js", "text.js", "words.js"
+    );
     let index = ("/", "text/html; charset=utf-8", include_str!("page/index.html"));
     let styles = files!("text/css": "style.css");
     let mut router = Router::new();

@@ -1,6 +1,7 @@
 """The official OpenAI client, unchanged, with an agent as its model."""
 
 import openai
+import pydantic
 import pytest
 
 HELLO = [{"role": "user", "content": "Hello."}]
@@ -64,3 +65,24 @@ def test_mistakes_raise_the_clients_own_errors(client):
 def test_a_failed_task_raises(client, stream):
     with pytest.raises(openai.APIError, match="timeout"):
         list(client.chat.completions.create(model="dawdler", messages=HELLO, stream=stream))
+
+
+def test_a_response_format_is_honoured_or_refused(regie):
+    class City(pydantic.BaseModel):
+        name: str
+
+    class River(pydantic.BaseModel):
+        length: int
+
+    schema = '{ type = "object", properties = { name = { type = "string" } }, required = ["name"] }'
+    regie.add_to_job(f'[agents.atlas]\nmodel = "sim/demo"\noutput_schema = {schema}\n')
+    with openai.OpenAI(base_url=f"{regie.serve()}/v1", api_key="unused", max_retries=0, timeout=30) as client:
+        chat = client.chat.completions
+        assert isinstance(
+            chat.parse(model="atlas", messages=HELLO, response_format=City).choices[0].message.parsed, City
+        )
+        assert chat.create(model="greeter", messages=HELLO, response_format={"type": "text"}).choices
+        with pytest.raises(openai.BadRequestError, match="output_schema"):
+            chat.parse(model="greeter", messages=HELLO, response_format=City)
+        with pytest.raises(openai.BadRequestError, match="length"):
+            chat.parse(model="atlas", messages=HELLO, response_format=River)

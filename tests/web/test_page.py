@@ -3,25 +3,9 @@
 import json
 import re
 
-import httpx
 from playwright.sync_api import expect
 
-
-def rows(page):
-    return page.get_by_role("table", name="Tasks").get_by_role("link")
-
-
-def region(page, name):
-    return page.get_by_role("region", name=name, exact=True)
-
-
-def card(page, text):
-    return region(page, "Approvals").get_by_role("listitem").filter(has_text=text)
-
-
-def submit(url, token=None, **task):
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
-    httpx.post(f"{url}/v1/tasks", json={"input": "Hello.", **task}, headers=headers).raise_for_status()
+from screen import card, region, rows, submit
 
 
 def test_a_failure_is_found_and_read_and_a_call_approved(regie, page):
@@ -130,11 +114,7 @@ def test_a_running_task_is_cancelled(regie, page):
 
 
 def test_a_user_signs_in_and_sees_only_their_own_tasks(regie, page):
-    tokens = {"ada": "token-of-ada-0123456789abcdef0123456789", "bob": "token-of-bob-0123456789abcdef0123456789"}
-    with (regie.folder / "job.toml").open("a") as job:
-        for name, token in tokens.items():
-            job.write(f'[users.{name}]\ntoken_env = "TOKEN_{name}"\n')
-            regie.env[f"TOKEN_{name}"] = token
+    tokens = {name: regie.add_user(name) for name in ("ada", "bob")}
     url = regie.serve()
     for name, token in tokens.items():
         submit(url, token, id=f"of-{name}", agent="clerk")
@@ -150,7 +130,9 @@ def test_a_user_signs_in_and_sees_only_their_own_tasks(regie, page):
     expect(card(page, "in full")).to_contain_text("Someone with the right to approve")
     expect(card(page, "A question").get_by_role("button", name="Answer")).to_be_visible()
     expect(region(page, "Overview")).to_be_hidden()
+    expect(region(page, "Sessions")).to_be_visible()
     expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+    expect(page.get_by_role("button", name="Pause")).to_have_count(0)
 
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token", exact=True)).to_be_visible()
@@ -197,4 +179,4 @@ def test_a_lost_server_is_reported(regie, page):
     page.goto(regie.serve())
     expect(region(page, "Tasks")).to_contain_text("No tasks yet.")
     regie.close()
-    expect(page.get_by_role("alert")).to_be_visible()
+    expect(page.get_by_role("alert").filter(has_text="No reply from the server")).to_be_visible()

@@ -1,103 +1,10 @@
-// The server's API, and the shapes of what it returns.
+// The server's API.
 
-/**
- * @typedef {{input_tokens: number, output_tokens: number, cache_read_tokens: number}} Usage
- * @typedef {{kind: string, message: string}} Failure
- * @typedef {Failure & {count: number, examples: string[], detail?: string | null}} FailureGroup
- * @typedef {{p50_ms: number, p90_ms: number, p99_ms: number, buckets: [number, number][]}} Latencies
- * @typedef {{id: string, task: string, tool: string, arguments: unknown, preview?: string, question?: string}} Approval
- * @typedef {{name: string, arguments: string}} Call
- * @typedef {{parts: {text?: {text: string}, call?: Call}[], stop?: unknown, usage?: Usage}} Reply
- * @typedef {"approve" | {deny?: string | null, answer?: string}} Decision
- */
-
-/**
- * @typedef {object} Progress
- * @property {number | null} total
- * @property {number} tasks_per_second
- * @property {number | null} budget_usd
- * @property {number | null} projected_usd
- * @property {{live: number, in_flight: number, waiting: Record<string, number>}} stats
- */
-
-/**
- * @typedef {object} Report
- * @property {number | null} total
- * @property {number} tasks
- * @property {number} completed
- * @property {number} failed
- * @property {number} waiting_calls
- * @property {Usage} usage
- * @property {number | null} cost_usd
- * @property {number} billed_usd
- * @property {number} estimated_usd In doubt.
- * @property {number} reserved_usd
- * @property {boolean} simulated
- * @property {number | null} [budget_usd]
- * @property {Record<string, {requests: number, errors: Record<string, number>, latency: Latencies}>} models
- * @property {Record<string, {calls: number, errors: number, failures: FailureGroup[], latency: Latencies}>} tools
- * @property {Record<string, number>} cost_by_cause
- * @property {FailureGroup[]} failures
- * @property {Latencies} task_latency
- * @property {Record<string, number>} waited_ms
- * @property {{task: string, tool: string, arguments: unknown}[]} unknown_outcomes
- * @property {Record<string, [number, number]>} timeline
- * @property {number} timeline_step_ms
- * @property {Progress | null} live
- */
-
-/**
- * @typedef {object} Overview
- * @property {string[]} agents
- * @property {boolean} read_only
- * @property {boolean} can_approve
- * @property {string} jaeger_url
- * @property {boolean} paused
- * @property {Record<string, string | null>} unavailable
- * @property {Report | null} report
- */
-
-/**
- * From `output` on, the fields are null until the task has ended.
- * @typedef {object} Task
- * @property {string} id
- * @property {string} agent
- * @property {string | null} session
- * @property {number} started_at
- * @property {"running" | "waiting" | "completed" | "failed"} status
- * @property {unknown} output
- * @property {Failure | null} error
- * @property {number | null} tool_errors
- * @property {Usage | null} usage
- * @property {number | null} cost_usd
- * @property {boolean | null} cost_estimated
- * @property {number | null} duration_ms
- */
-
-/**
- * @typedef {{at: number, thread?: string} & (
- *   | {type: "started", agent: string, prompt: string, history?: string[], call?: Call, input?: unknown}
- *   | {type: "traced", traceparent: string}
- *   | {type: "requested", model: string, reserved: {usd: number}, waited_ms?: number, waited_for?: string}
- *   | {type: "replied", model: string, reply: Reply, cost_usd: number | null, cut_off_at?: number,
- *      duration_ms: number}
- *   | {type: "request_failed", model: string, kind: string, message: string, released?: {tokens: number},
- *      duration_ms: number}
- *   | {type: "written_off", model: string, requests: number, released: {usd: number}}
- *   | {type: "call_started", call: number}
- *   | {type: "call_ended", call: number, tool: string, result: string, fault?: string, duration_ms?: number,
- *      waited_ms?: number, outcome_unknown?: boolean, detail?: string}
- *   | {type: "asked", call: number, approval: Approval}
- *   | {type: "decided", call: number, id: string, decision: Decision}
- *   | {type: "nudged", text: string}
- *   | {type: "compacted", messages: number, note: string}
- *   | {type: "escalated", trigger: unknown}
- *   | {type: "handed_off", agent: string}
- *   | {type: "ended", output?: unknown, error?: Failure}
- * )} Step
- */
+/** @import {Approval, Comparison, Controls, Overview, Session, Step, Submission, Task} from "./shapes.js" */
 
 const TOKEN_KEY = "regie.token";
+/** Long enough for the first reading of a very large store. */
+const TIMEOUT_MS = 120_000;
 
 /** A reply that is not a success. */
 export class ApiError extends Error {
@@ -130,21 +37,21 @@ export function parseJson(text) {
   return JSON.parse(text, keepDigits);
 }
 
+/** @param {string} path @param {RequestInit} [options] */
+async function send(path, options = {}) {
+  const headers = new Headers(options.headers);
+  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
+  const signal = options.signal ?? AbortSignal.timeout(TIMEOUT_MS);
+  const response = await fetch(`v1/${path}`, { ...options, headers, signal, cache: "no-store" });
+  if (response.ok) return response;
+  const reply = await response.json().catch(() => null);
+  throw new ApiError(response.status, reply?.error?.message ?? `the server answered ${response.status}`);
+}
+
 /** @param {string} path @param {object} [body] Makes it a POST. */
 async function request(path, body) {
-  const headers = new Headers();
-  if (hasToken()) headers.set("Authorization", `Bearer ${sessionStorage.getItem(TOKEN_KEY)}`);
-  if (body) headers.set("Content-Type", "application/json");
-  const response = await fetch(`v1/${path}`, {
-    method: body ? "POST" : "GET",
-    headers,
-    body: JSON.stringify(body),
-    cache: "no-store",
-  });
-  if (!response.ok) {
-    const reply = await response.json().catch(() => null);
-    throw new ApiError(response.status, reply?.error?.message ?? `the server answered ${response.status}`);
-  }
+  const post = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await send(path, body && post);
   return parseJson((await response.text()) || "null");
 }
 
@@ -154,7 +61,7 @@ const taskPath = (id) => `tasks/${encodeURIComponent(id)}`;
 /** @returns {Promise<Overview>} */
 export const getOverview = () => request("overview");
 
-/** @param {Record<string, string>} query @returns {Promise<{tasks: Task[], next: string | number | null}>} */
+/** @param {Record<string, string>} query @returns {Promise<{tasks: Task[], matches: number}>} */
 export const getTasks = (query) =>
   request(`tasks?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`);
 
@@ -173,3 +80,44 @@ export const getApprovals = async () => (await request("approvals")).approvals;
 /** @param {string} id @param {string} decision @param {string} text */
 export const decide = (id, decision, text) =>
   request(`approvals/${encodeURIComponent(id)}`, { decision, text: text || undefined });
+
+/** @param {Submission} submission @returns {Promise<Task>} */
+export const submitTask = (submission) => request("tasks", submission);
+
+/** @param {string} id @param {string} sha256 */
+export const getAttachment = async (id, sha256) =>
+  (await send(`${taskPath(id)}/attachments/${encodeURIComponent(sha256)}`)).blob();
+
+/** @returns {Promise<Session[]>} */
+export const getSessions = async () => (await request("sessions")).sessions;
+
+/** @param {string} name */
+export const eraseSession = (name) => send(`sessions/${encodeURIComponent(name)}`, { method: "DELETE" });
+
+/** @param {Controls} controls */
+export const setControls = (controls) => request("controls", controls);
+
+/** @param {number} offset @returns {Promise<Comparison>} */
+export const getComparison = (offset) => request(`comparison?offset=${offset}`);
+
+/**
+ * A task's events after its first `known` steps. An `EventSource` could not send the token.
+ * @param {string} id @param {number} known @param {AbortSignal} signal
+ */
+export async function* getEvents(id, known, signal) {
+  const headers = known > 0 ? { "Last-Event-ID": String(known - 1) } : undefined;
+  const response = await send(`${taskPath(id)}/events`, { headers, signal });
+  const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  while (reader) {
+    const { done, value } = await reader.read();
+    if (done) return;
+    const events = (unfinished + value).split("\n\n");
+    unfinished = events.pop() ?? "";
+    for (const event of events) {
+      const name = event.match(/^event: ?(\w+)/m)?.[1];
+      const data = event.match(/^data: ?([^\n]*)/m)?.[1];
+      if (name && data) yield { name, data: parseJson(data) };
+    }
+  }
+}

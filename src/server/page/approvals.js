@@ -1,107 +1,117 @@
-// Calls and questions that wait for a person.
+// The calls and questions that wait for a person.
 
-import { decide, getApprovals } from "./api.js";
-import { asText, byId, html, number, quiet, reason, say, taskLink } from "./dom.js";
+import { getApprovals } from "./api.js";
+import { Card } from "./card.js";
+import { byId, inputById, say } from "./dom.js";
+import { asText, number } from "./words.js";
 
-/** @typedef {import("./api.js").Approval} Approval */
+/** @import {Approval} from "./shapes.js" */
 
-const MAX_SHOWN = 5;
+const FIRST_SHOWN = 5;
+const MORE_SHOWN = 20;
 /** The most that the server lists. */
 const MAX_LISTED = 1000;
+/** How long a card that was decided elsewhere stays, at least. */
+const LINGER_MS = 10_000;
 
-const list = byId("approval-list");
+const section = byId("approvals");
 const note = byId("approval-note");
+const search = inputById("approval-search");
 
-/** Cards are never redrawn or reordered, so what is being typed or read stays put. @type {Map<string, HTMLElement>} */
+/** Cards are never redrawn or reordered, so what is being typed or read stays put. @type {Map<string, Card>} */
 const cards = new Map();
 /** Decided on this page. A reply that was already on its way may still list them. @type {Set<string>} */
 const decided = new Set();
+/** @type {Approval[]} */
+let listed = [];
+let canApprove = false;
+let maxShown = FIRST_SHOWN;
+/** Counts requests, so that a slow reply cannot replace a newer one. */
+let latest = 0;
 
-/**
- * Spells out characters that are invisible or reorder their neighbours, with which a model could
- * make a call look like another.
- * @param {string} text
- */
-const unmasked = (text) =>
-  text.replace(/(?![\n\t])[\p{Cc}\p{Cf}]/gu, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
+/** @param {string} id */
+function remove(id) {
+  cards.get(id)?.element.remove();
+  cards.delete(id);
+}
 
-/** @param {Approval} approval @param {() => void} onDecided */
-function controls({ id, task, tool, question }, onDecided) {
-  const isQuestion = question !== undefined;
-  const label = isQuestion ? "Your answer" : "Reason, if you deny";
-  const text = html("input", { type: "text", "aria-label": label, placeholder: label, required: isQuestion });
-  const accept = html(
-    "button",
-    { type: isQuestion ? "submit" : "button", class: "primary" },
-    isQuestion ? "Answer" : "Approve",
-  );
-  const deny = html("button", { type: "button" }, "Deny");
-  const fields = html("fieldset", { class: "toolbar" }, text, accept, deny);
-  const problem = html("p", { class: "problem", role: "alert", hidden: true });
-
-  /** @param {string} decision @param {string} done */
-  const send = async (decision, done) => {
-    fields.disabled = true;
-    try {
-      await decide(id, decision, decision === "approve" ? "" : text.value.trim());
-      decided.add(id);
-      say(note, `${done} ${tool} for task ${task}.`);
-      // Not the next card's button, where a second Enter would approve a call unread.
-      note.focus({ preventScroll: true });
-      onDecided();
-    } catch (error) {
-      fields.disabled = false;
-      problem.hidden = false;
-      say(problem, reason(error));
-    }
-  };
-  const form = html("form", {}, fields, problem);
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    if (isQuestion) send("answer", "Answered");
+/** @param {Approval} approval */
+function add(approval) {
+  const card = new Card(approval, canApprove, (words, counted) => {
+    decided.add(approval.id);
+    if (counted) remove(approval.id);
+    note.className = counted ? "quiet" : "problem";
+    say(note, words);
+    // Not the next card's button, where a second Enter would approve a call unread.
+    note.focus({ preventScroll: true });
+    show();
   });
-  // The second half of a double click would land on the card that has moved up.
-  if (!isQuestion) accept.addEventListener("click", ({ detail }) => detail < 2 && send("approve", "Approved"));
-  deny.addEventListener("click", ({ detail }) => detail < 2 && send("deny", "Denied"));
-  return form;
+  cards.set(approval.id, card);
+  byId("approval-list").append(card.element);
 }
 
-/** @param {Approval} approval @param {boolean} canApprove @param {() => void} onDecided */
-function card(approval, canApprove, onDecided) {
-  const { tool, task, question, preview } = approval;
-  const words = question ?? preview;
-  return html(
-    "li",
-    {},
-    html(
-      "div",
-      {},
-      html("p", {}, html("strong", {}, question === undefined ? tool : "A question"), " in task ", taskLink(task)),
-      words && html("pre", { class: "said" }, unmasked(words)),
-      question === undefined && html("pre", { class: "code" }, unmasked(asText(approval.arguments, 2))),
-    ),
-    canApprove || question !== undefined
-      ? controls(approval, onDecided)
-      : quiet("Someone with the right to approve has to decide this."),
-  );
+function holdMovedCards() {
+  for (const card of cards.values()) card.holdIfMoved();
 }
 
-/** @param {boolean} canApprove @param {() => void} onDecided */
-export async function refreshApprovals(canApprove, onDecided) {
-  const listed = await getApprovals();
-  const waiting = listed.filter(({ id }) => !decided.has(id));
+/** @param {Approval} approval */
+function isWanted({ task, tool, question, preview, arguments: given }) {
+  const wanted = search.value.trim().toLowerCase();
+  return !wanted || [task, tool, question, preview, asText(given)].some((text) => text?.toLowerCase().includes(wanted));
+}
+
+/** @param {Approval[]} waiting */
+function retireCards(waiting) {
   const ids = new Set(waiting.map(({ id }) => id));
-  for (const [id, element] of cards) {
-    if (ids.has(id)) continue;
-    element.remove();
-    cards.delete(id);
+  const isPointedAt = matchMedia("(hover: hover)").matches && section.matches(":hover");
+  for (const [id, card] of cards) {
+    if (ids.has(id) || card.isSending) continue;
+    if (!card.settledAt) card.settle("It was decided elsewhere, or cancelled.");
+    else if (!isPointedAt && performance.now() - card.settledAt > LINGER_MS) remove(id);
   }
-  for (const approval of waiting) {
-    if (cards.size >= MAX_SHOWN) break;
-    if (!cards.has(approval.id)) cards.set(approval.id, list.appendChild(card(approval, canApprove, onDecided)));
+}
+
+function show() {
+  const waiting = listed.filter(({ id }) => !decided.has(id));
+  retireCards(waiting);
+  const found = waiting.filter(isWanted);
+  let shown = found.filter(({ id }) => cards.has(id)).length;
+  for (const approval of found) {
+    // Cards that linger count too, or a busy queue would add them without end.
+    if (shown >= maxShown || cards.size >= 2 * maxShown) break;
+    if (cards.has(approval.id)) continue;
+    add(approval);
+    shown++;
   }
   const all = listed.length < MAX_LISTED ? number(waiting.length) : `${number(MAX_LISTED)} or more`;
-  say(byId("approval-count"), waiting.length > cards.size ? `the first ${cards.size} of ${all}` : all);
-  byId("approvals").hidden = !waiting.length && !decided.size;
-  document.title = waiting.length ? `(${all}) Regie` : "Regie";
+  say(byId("approval-count"), waiting.length > shown ? `${shown} of ${all}` : all);
+  byId("more-approvals").hidden = shown >= found.length;
+  section.hidden = !waiting.length && !cards.size && !note.textContent;
+  holdMovedCards();
+  return waiting.length ? all : "";
 }
+
+/** @param {import("./shapes.js").Overview} overview */
+export async function refreshApprovals({ can_approve, job }) {
+  const request = ++latest;
+  const approvals = await getApprovals();
+  if (request !== latest) return;
+  listed = approvals;
+  canApprove = can_approve;
+  for (const id of decided) {
+    if (!listed.some((approval) => approval.id === id)) decided.delete(id);
+  }
+  const waiting = show();
+  document.title = `${waiting && `(${waiting}) `}${job} · Regie`;
+}
+
+search.addEventListener("input", () => {
+  for (const id of cards.keys()) remove(id);
+  show();
+});
+byId("more-approvals").addEventListener("click", () => {
+  maxShown += MORE_SHOWN;
+  show();
+});
+// Whatever grows or shrinks above the cards moves them too.
+new ResizeObserver(holdMovedCards).observe(document.body);

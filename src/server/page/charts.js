@@ -1,11 +1,12 @@
 // The charts, as SVG. Positions are percentages, so they fit any width without stretching their text.
 
-import { clock, compact, count, dollars, duration, facts, html, number, quiet, svg } from "./dom.js";
+import { html, quiet, svg } from "./dom.js";
+import { clock, compact, count, dollars, duration, facts, number } from "./words.js";
 
 /**
- * @typedef {import("./api.js").Report} Report
+ * @typedef {import("./shapes.js").Report} Report
  * @typedef {{value: number, title: string}} Point
- * @typedef {{label: string, kind: string, from: number, to: number, waited: number}} Span
+ * @typedef {{label: string, kind: string, from: number, to: number, waited: number, note?: string}} Span
  */
 
 const MAX_POINTS = 60;
@@ -161,7 +162,7 @@ export function timeline(spans) {
       height: "100%",
       rx: 2,
     });
-  const rows = shown.map(({ label, kind, from, to, waited }) => {
+  const rows = shown.map(({ label, kind, from, to, waited, note }) => {
     const title = facts(label, `from ${duration(from - start)}`, waited > 0 && `after waiting ${duration(waited)}`);
     return html(
       "li",
@@ -173,7 +174,7 @@ export function timeline(spans) {
         waited > 0 && stretch("waited", from - waited, waited),
         stretch(kind, from, to - from),
       ),
-      html("span", { class: "number quiet" }, duration(to - from)),
+      html("span", { class: "number quiet" }, note ?? duration(to - from)),
     );
   });
   return html(

@@ -1,31 +1,30 @@
-// The job as a whole: totals, charts, failures and waits.
+// The job as a whole: totals, charts, scores, failures and waits.
 
+import { link, NO_FILTERS, route, taskLink } from "./address.js";
 import { charts, meter } from "./charts.js";
+import { byId, draw, folded, html, quiet, table } from "./dom.js";
+import { inline } from "./text.js";
 import {
   asText,
-  byId,
+  billedWord,
   compact,
   count,
+  date,
   dollars,
-  draw,
   duration,
   facts,
-  folded,
-  html,
-  link,
   number,
-  quiet,
-  route,
-  taskLink,
+  score,
   waitName,
-} from "./dom.js";
+} from "./words.js";
 
-/** @typedef {import("./api.js").Report} Report */
+/** @import {FailureGroup, Report} from "./shapes.js" */
 
 const MAX_MESSAGES = 3;
 const MAX_UNKNOWN = 50;
+const MAX_BATCHES = 10;
 
-/** @param {string} title @param {string} figure @param {string} beside @param {Element} bar @param {string} note */
+/** @param {string} title @param {string} figure @param {string} beside @param {Element | false} bar @param {string} note */
 const total = (title, figure, beside, bar, note) =>
   html(
     "section",
@@ -49,31 +48,37 @@ function progress({ total: given, tasks, completed, failed, live }) {
     facts(
       `${number(completed)} completed`,
       `${number(failed)} failed`,
-      left > 0 && (rate > 0 ? `about ${duration((1000 * left) / rate)} left` : `${number(left)} open`),
+      left > 0 && (rate > 0 ? `about ${duration((1000 * left) / rate)} left` : `${number(left)} left`),
     ),
   );
 }
 
 /** @param {Report} report */
 function spend(report) {
-  const { billed_usd: billed, estimated_usd: inDoubt, reserved_usd: reserved, live } = report;
+  const { billed_usd: billed, live, projection } = report;
+  // Only a live run can have requests in flight.
+  const reserved = live ? report.reserved_usd : 0;
+  const inDoubt = report.estimated_usd + (live ? 0 : report.reserved_usd);
   const cap = live?.budget_usd ?? report.budget_usd ?? null;
   const ofCap = cap === null ? "with no cap" : `of a ${dollars(cap)} cap`;
   if (report.cost_usd === null) return total("Spend", dollars(null), ofCap, meter(), "A model has no price.");
   const ended = report.completed + report.failed;
-  return total(
+  const section = total(
     "Spend",
     dollars(billed),
-    `billed, ${ofCap}`,
+    `${billedWord(Object.keys(report.models))}, ${ofCap}`,
     cap ? meter([billed / cap, "bar"], [inDoubt / cap, "waiting"], [reserved / cap, "waited"]) : meter(),
     facts(
-      report.simulated && "simulated",
       inDoubt > 0 && `${dollars(inDoubt)} in doubt`,
       reserved > 0 && `${dollars(reserved)} reserved`,
       ended > 0 && `${dollars(billed / ended)} a task`,
       !!live?.projected_usd && `heading for ${dollars(live.projected_usd)}`,
+      !live && projection && `about ${dollars(projection.cost_usd)} for all ${count(projection.rows, "row")}`,
+      !!report.tier_saving_usd && `${dollars(report.tier_saving_usd)} saved by cheaper tiers`,
     ),
   );
+  if (report.simulated) section.append(quiet("Simulated money is not billed."));
+  return section;
 }
 
 /** @param {Report} report */
@@ -88,23 +93,70 @@ function tokenUse({ usage: { input_tokens: input, output_tokens: output, cache_r
   );
 }
 
+/** @param {FailureGroup[]} groups */
+const sizeOf = (groups) => groups.reduce((sum, group) => sum + group.count, 0);
+
+/** Says what is left out after the first `shown` groups. @param {FailureGroup[]} groups @param {number} shown @param {string} noun */
+function others(groups, shown, noun) {
+  const rest = groups.slice(shown);
+  return rest.length > 0 && `and ${count(sizeOf(rest), noun)} with ${count(rest.length, "other message")}`;
+}
+
+/** @param {Report} report */
+function scores({ scores: all }) {
+  return Object.entries(all).map(([name, { mean, low, high, rows, correct, unscored }]) => {
+    const isRate = correct !== null;
+    const href = link({ ...NO_FILTERS, sort: `score:${name}`, task: "" });
+    const interval = low !== null && `95% interval ${score(low, isRate)} to ${score(high, isRate)}`;
+    const section = total(
+      `Score ${name}`,
+      score(mean, isRate),
+      `over ${count(rows, "row")}`,
+      isRate && meter([mean ?? 0, "completed"]),
+      facts(interval, unscored > 0 && `${number(unscored)} could not be scored`),
+    );
+    section.append(quiet(html("a", { href, "data-key": name }, "Lowest first")));
+    return section;
+  });
+}
+
+/** @param {Report} report */
+function openBatches({ open_batches: batches = [] }) {
+  const items = batches
+    .slice(0, MAX_BATCHES)
+    .map(({ model, requests, sent_at }) =>
+      html("li", {}, facts(model, count(requests, "request"), `sent ${date(sent_at)}`)),
+    );
+  return [
+    html("h2", {}, "Open batches ", html("span", { class: "quiet" }, "at the provider")),
+    html("ul", {}, ...items),
+    batches.length > MAX_BATCHES && quiet(`and ${number(batches.length - MAX_BATCHES)} more`),
+  ];
+}
+
 /** One link for each kind, since that is what the list can be filtered by. @param {Report} report */
 function failures({ failures: groups, cost_by_cause: costs, cost_usd }) {
   if (!groups.length) return quiet("No task has failed.");
   const kinds = [...new Set(groups.map((group) => group.kind))].map((kind) => {
     const own = groups.filter((group) => group.kind === kind);
-    return { kind, own, tasks: own.reduce((sum, group) => sum + group.count, 0) };
+    return { kind, own, tasks: sizeOf(own) };
   });
   const items = kinds
     .sort((a, b) => b.tasks - a.tasks)
     .map(({ kind, own, tasks }) => {
       const chosen = route().state === kind;
-      const href = link({ state: chosen ? "" : kind, q: "", session: "", task: "" });
+      const href = link({ ...NO_FILTERS, state: chosen ? "" : kind, task: "" });
       const messages = own
         .slice(0, MAX_MESSAGES)
         .map(({ message, count: times }) =>
-          html("span", { class: "quiet clip", title: message }, own.length > 1 && `${number(times)} × `, message),
+          html(
+            "span",
+            { class: "quiet clip", title: message },
+            own.length > 1 && `${number(times)} × `,
+            inline(message),
+          ),
         );
+      const rest = others(own, MAX_MESSAGES, "task");
       return html(
         "li",
         {},
@@ -118,22 +170,11 @@ function failures({ failures: groups, cost_by_cause: costs, cost_usd }) {
             facts(count(tasks, "task"), cost_usd !== null && dollars(costs[kind] ?? 0)),
           ),
           ...messages,
+          rest && html("span", { class: "quiet" }, rest),
         ),
       );
     });
   return html("ul", {}, ...items);
-}
-
-/** A name and its figures in each row. @param {string[]} headings @param {string[][]} rows */
-function table(headings, rows) {
-  const cells = (/** @type {"th" | "td"} */ tag, /** @type {string[]} */ texts) =>
-    html("tr", {}, ...texts.map((text, i) => html(tag, i ? { class: "number" } : { title: text }, text)));
-  return html(
-    "table",
-    { class: "small" },
-    html("thead", {}, cells("th", headings)),
-    html("tbody", {}, ...rows.map((row) => cells("td", row))),
-  );
 }
 
 /** @param {Report} report */
@@ -146,8 +187,7 @@ function waits({ waited_ms: waited, waiting_calls: asked, live }) {
   return [
     rows.length ? table(["Cause", "Now", "In all"], rows) : quiet("Nothing has had to wait."),
     live && quiet(facts(count(live.stats.live, "live task"), `${count(live.stats.in_flight, "request")} in flight`)),
-    now.budget > 0 &&
-      quiet("A higher budget would help (`regie set`), and so would a lower `max_output_tokens` or `max_turns`."),
+    now.budget > 0 && quiet("A higher budget would help, and so would a lower `max_output_tokens` or `max_turns`."),
   ];
 }
 
@@ -169,12 +209,18 @@ function parts({ models, tools }) {
     groups
       .slice(0, 1)
       .flatMap(({ message, detail, examples: [task = ""] }) => [
-        html("p", { class: "quiet clip", title: message }, taskLink(task), ` ${name}: ${message}`),
+        html("p", { class: "quiet clip", title: message }, taskLink(task), ` ${name}: `, inline(message)),
+        groups.length > 1 && quiet(others(groups, 1, "call")),
         detail && folded(`More from ${name}`, detail, `detail ${name}`),
       ]),
   );
   if (!rows.length) return [quiet("Nothing has been called.")];
-  return [table(["Name", "Calls", "Errors", "p90"], rows), ...commonest];
+  const href = link({ ...NO_FILTERS, calls: "failed", task: "" });
+  return [
+    table(["Name", "Calls", "Errors", "p90"], rows),
+    ...commonest,
+    commonest.length > 0 && quiet(html("a", { href, "data-key": "failed calls" }, "List the tasks with failed calls")),
+  ];
 }
 
 /** @param {Report} report */
@@ -196,31 +242,17 @@ function unknownOutcomes({ unknown_outcomes: calls }) {
   );
 }
 
-/** What holds work up. Every user sees it. @param {import("./api.js").Overview | null} overview */
-export function showNotices(overview) {
-  const unavailable = Object.entries(overview?.unavailable ?? {});
-  byId("notices").hidden = !overview?.paused && !unavailable.length;
-  draw(byId("notices"), [overview?.paused, unavailable], () => [
-    overview?.paused &&
-      html("p", {}, html("span", { class: "status waiting" }, "Paused"), " Nothing new is sent until `regie resume`."),
-    ...unavailable.map(([name, why]) =>
-      html(
-        "p",
-        { class: "clip", title: why ?? undefined },
-        html("span", { class: "status failed" }, `${name} is unavailable`),
-        why && `: ${why}`,
-      ),
-    ),
-  ]);
-}
-
 /** @param {Report | null} report Null for a user who may not see it. */
 export function showOverview(report) {
   byId("overview").hidden = !report;
   if (!report) return;
   draw(byId("totals"), report, () => [progress(report), spend(report), tokenUse(report)]);
+  byId("scores").hidden = !Object.keys(report.scores).length;
+  draw(byId("scores"), [report.scores, route()], () => scores(report));
+  byId("batches").hidden = !report.open_batches?.length;
+  draw(byId("batches"), report.open_batches ?? [], () => openBatches(report));
   draw(byId("charts"), [report.timeline, report.task_latency], () => charts(report));
-  draw(byId("failures"), [report.failures, route().state], () => [failures(report)]);
+  draw(byId("failures"), [report.failures, report.cost_by_cause, route()], () => [failures(report)]);
   draw(byId("waits"), report, () => waits(report));
   draw(byId("parts"), [report.models, report.tools, route()], () => parts(report));
   byId("unknown").hidden = !report.unknown_outcomes.length;
