@@ -35,7 +35,12 @@ def follow(title):
 
 
 def test_every_recipe_has_a_test():
-    assert list(RECIPES) == ["Enrich a table with a Python tool", "Evaluate and compare", "Extract from scans"]
+    assert list(RECIPES) == [
+        "Enrich a table with a Python tool",
+        "Evaluate and compare",
+        "Extract from scans",
+        "Overnight at half price",
+    ]
 
 
 def test_a_table_is_enriched_by_a_python_tool():
@@ -57,6 +62,15 @@ def test_fields_are_extracted_from_scans():
     table = pandas.read_excel("receipts.xlsx")
     assert list(table["path"]) == RECEIPTS
     assert table[["output.shop", "output.total"]].notna().all(axis=None)
+
+
+def test_a_night_in_batches_costs_half():
+    shown = follow("Overnight at half price")
+    shell("regie run overnight.toml tickets.txt -o live.jsonl")
+    batched, live = (pandas.read_json(name, lines=True) for name in ["answers.jsonl", "live.jsonl"])
+    assert list(batched["turns"]) == [3] * 200 and (batched["tool_errors"] == 0).all()
+    assert batched["cost_usd"].sum() == pytest.approx(live["cost_usd"].sum() / 2, rel=0.01)
+    assert "the tier saved" in shown
 
 
 def test_the_job_of_scans_runs_as_its_comment_says():
