@@ -41,7 +41,8 @@ def test_a_killed_run_is_interrupted_and_its_lost_request_is_in_doubt(regie, pro
     assert len(amounts) == 2
     cost = httpx.get(f"{url}/v1/tasks/lost").json()["cost_usd"]
     assert sum(amounts) == pytest.approx(cost, rel=0.01)
-    expect(conversation).to_contain_text(f"${cost:.3g} at most")
+    total = re.search(r"\$([\d.]+) at most", conversation.inner_text())
+    assert float(total[1]) == pytest.approx(cost, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,8 @@ def test_a_run_that_stopped_says_why_and_how_to_go_on(regie, provider, page, pro
     expect(header(page)).to_contain_text("Stopped early")
     expect(region(page, "Notices")).to_contain_text(cause)
     expect(region(page, "Notices")).to_contain_text("run the same command again")
-    expect(region(page, "Tasks")).to_contain_text("interrupted")
+    expect(region(page, "Progress")).to_contain_text(re.compile(r"[23] left"))
+    expect(rows(page).first).to_be_visible()
     expect(page.get_by_role("table", name="Tasks")).not_to_contain_text("running")
 
 

@@ -27,13 +27,15 @@ function judgement({ low, high }) {
 /** @param {string} title @param {Difference} figures @param {(value: number | null) => string} word */
 function measure(title, figures, word) {
   const { a, b, difference, low, high, higher, lower, missing, rows_to_settle: needed } = figures;
-  const interval = low === null ? "" : ` (95% interval ${word(low)} to ${word(high)})`;
+  // A difference of two shares is in points, not in per cent of either.
+  const change = (/** @type {number | null} */ value) => word(value).replace("%", " points");
+  const interval = low === null ? "" : ` (95% interval ${change(low)} to ${change(high)})`;
   return html(
     "section",
     { "aria-label": title },
     html("h2", {}, title),
     html("p", {}, `${word(a)} in A, ${word(b)} in B`),
-    html("p", {}, html("strong", {}, judgement(figures)), difference !== null && `: ${word(difference)}${interval}`),
+    html("p", {}, html("strong", {}, judgement(figures)), difference !== null && `: ${change(difference)}${interval}`),
     quiet(
       facts(
         `Up in ${count(higher, "row")}, down in ${number(lower)}`,

@@ -88,7 +88,8 @@ export function messages(task, steps, isLive) {
       }
       case "request_failed": {
         const bill = step.released?.tokens ? "not billed" : `${dollars(reserved.get(step.thread))} in doubt`;
-        add("fault", step.model, facts(step.kind, duration(step.duration_ms), bill), block(step.message, key));
+        const took = step.kind !== "interrupted" && duration(step.duration_ms);
+        add("fault", step.model, facts(step.kind, took, bill), block(step.message, key));
         break;
       }
       case "written_off":

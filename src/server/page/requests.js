@@ -61,7 +61,10 @@ export function spans(steps, isLive) {
       if (state !== "ended") add(step.model, state === "lost" ? "failed" : "bar", 0, step.waited_ms, state);
     }
     if (step.type === "replied") add(step.model, "bar", step.duration_ms, admitted.get(step.thread));
-    if (step.type === "request_failed") add(step.model, "failed", step.duration_ms, admitted.get(step.thread));
+    if (step.type === "request_failed") {
+      const note = step.kind === "interrupted" ? "lost" : undefined;
+      add(step.model, "failed", step.duration_ms, admitted.get(step.thread), note);
+    }
     if (step.type === "call_ended")
       add(step.tool, step.fault ? "failed" : "completed", step.duration_ms, step.waited_ms);
   }
