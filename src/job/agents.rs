@@ -154,7 +154,7 @@ pub(super) fn agent_task_factory(job: &Job, agent: &Agent, table: &AgentTable) -
 }
 
 pub(super) fn attach_templates(job: &Job, agent: &str) -> Result<AttachTemplates, JobError> {
-    AttachTemplates::compile(&job.file.agents[agent].attach)
+    AttachTemplates::compile(job.file.agents[agent].attach.as_slice())
         .map_err(|error| job.error(&["agents", agent, "attach"], format!("`attach` is not valid: {error}")))
 }
 
@@ -206,7 +206,7 @@ async fn step(
         (Some(agent), None) if table.arguments.is_none() => {
             let agent_table = job.agent_table(agent, &at("agent"))?;
             let prompt = table.prompt.as_deref().or(agent_table.prompt.as_deref()).unwrap_or(DEFAULT_PROMPT);
-            let attach = table.attach.as_ref().unwrap_or(&agent_table.attach);
+            let attach = table.attach.as_ref().unwrap_or(&agent_table.attach).as_slice();
             attach.iter().fold(Step::agent(name, agent, prompt), Step::attach)
         }
         (None, Some(tool)) if table.prompt.is_none() && table.attach.is_none() && !tool.contains('*') => {

@@ -84,7 +84,7 @@ pub(super) fn agent_parts(job: &Job, agent: &Agent) -> Fingerprints {
     add("the output_schema", json!(agent.options.output_schema));
     add("the list of tools", json!([tools, agent.subagents, agent.handoffs, agent.ask_user]));
 
-    let attach = &job.file.agents[name].attach;
+    let attach = job.file.agents[name].attach.as_slice();
     if !attach.is_empty() {
         add("`attach`", json!(attach));
     }

@@ -115,11 +115,15 @@ impl PreparedJob {
     }
 
     pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<TaskSizes, JobError> {
-        super::batch::check_tasks(self.task_factory()?, tasks.or_id_field(self.id_field()))
+        super::batch::check_tasks(self.task_factory()?, self.fit(tasks))
     }
 
-    pub(super) fn id_field(&self) -> Option<&str> {
-        self.job.file.job.id_field.as_deref()
+    /// The tasks as this job reads them.
+    pub(super) fn fit(&self, mut tasks: Tasks) -> Tasks {
+        if self.tools.is_empty() && !self.task_factories.values().any(TaskFactory::attaches) {
+            tasks.warn_if_files();
+        }
+        tasks.or_id_field(self.job.file.job.id_field.as_deref())
     }
 
     /// Stops the MCP servers and Python workers of a job that will not be started.

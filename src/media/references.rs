@@ -106,7 +106,9 @@ pub(crate) fn resolve(
     let why = match root.map(|root| (root.find(Path::new(name)), root)) {
         Some((Some(path), _)) => return Attachment::from_named_file(name, &path),
         _ if name.contains("://") => "is a URL, which is not fetched; give a path or the bytes".to_owned(),
-        Some((None, root)) => format!("is missing, or does not lie beneath {} (`attach_root`)", root.folder.display()),
+        Some((None, _)) => {
+            "is missing, or lies outside `attach_root`, which by default is the tasks' folder".to_owned()
+        }
         None => "is a path, which is allowed here only beneath an `attach_root` that the job sets".to_owned(),
     };
     Err(AttachmentError(format!("the attachment `{}` {why}", excerpt(name, MAX_PATH_CHARS))))

@@ -43,6 +43,7 @@ mod store;
 mod store_trust;
 mod task_files;
 mod teams;
+mod tiers;
 mod tool_failures;
 mod tools;
 mod traces;

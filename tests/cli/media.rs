@@ -1,1 +1,86 @@
-//! To come.
+//! Images and PDFs: sent in every dialect, bounded under a cap, and kept across a kill.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use crate::support::*;
+
+/// One pixel.
+const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+const PDF: &str = "%PDF-1.4
+1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj
+2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj
+3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 9 9]>>endobj
+trailer<</Root 1 0 R>>
+%%EOF";
+
+fn attaching(dialect: Dialect, files: Value) -> Rig {
+    let mut rig = Rig::on(dialect).with_work();
+    rig.agent("attach = ['{{ files }}']");
+    // By their content, and not their names.
+    rig.write("scan.jpg", STANDARD.decode(PNG).unwrap());
+    rig.write("letter.bin", PDF);
+    rig.write("tasks.jsonl", json!({"prompt": "task 1", "files": files}).to_string());
+    rig
+}
+
+#[test]
+fn an_image_and_a_pdf_go_with_every_turn() {
+    each(Dialect::ALL, |dialect| {
+        let rig = attaching(dialect, json!(["scan.jpg", "letter.bin"]));
+        rig.mock.script(|request| work(request, 1));
+        rig.completes();
+        let expected =
+            [format!("data:image/png;base64,{PNG}"), format!("data:application/pdf;base64,{}", STANDARD.encode(PDF))];
+        assert_eq!(rig.mock.requests_where(|request| request.files == expected).len(), 2);
+    });
+}
+
+#[test]
+fn a_file_that_is_missing_outside_or_of_another_type_is_a_bad_row() {
+    each(["gone.png", "../scan.jpg", "job.toml", "https://example.com/a.png"], |file| {
+        assert_contains(attaching(Dialect::Chat, json!(file)).is_refused(), file);
+    });
+}
+
+#[test]
+fn a_cap_reserves_by_the_image_and_needs_that_bound() {
+    let mut rig = attaching(Dialect::Chat, json!("scan.jpg"));
+    rig.job("job.budget_usd = 1.0");
+    assert_contains(rig.is_refused(), "max_image_tokens");
+    rig.job("models.'mock/small'.max_image_tokens = 300000").start("").exits(3);
+    assert_eq!(rig.mock.requests().len(), 0);
+    rig.job("models.'mock/small'.max_image_tokens = 3000").completes();
+}
+
+#[test]
+fn a_changed_file_is_a_changed_row() {
+    let rig = attaching(Dialect::Chat, json!("scan.jpg"));
+    rig.completes();
+    rig.write("scan.jpg", PDF);
+    assert_contains(rig.is_refused(), "has changed");
+}
+
+#[test]
+fn a_servers_task_keeps_its_bytes_across_a_kill_and_may_name_no_path() {
+    let rig = attaching(Dialect::Chat, json!([]));
+    rig.mock.script(at_first(Reply::never()));
+    let server = rig.serve("");
+    let task = |file: &str| json!({"id": "a", "input": {"prompt": "task 1", "files": file}});
+    assert_contains(server.post("/v1/tasks", task("scan.jpg")).error(400), "attach_root");
+    let url = format!("data:image/png;base64,{PNG}");
+    server.submit(task(&url));
+    wait_until("the request", || rig.mock.requests().len() == 1);
+    server.kill();
+    assert_eq!(rig.serve("").result("a").output(), "done");
+    assert_eq!(rig.mock.last_request().files, [url]);
+}
+
+#[test]
+fn a_folder_whose_files_nothing_reads_is_warned_of() {
+    let mut rig = Rig::new();
+    rig.agent("prompt = 'Read {{ name }}.'").write("scans/a.png", STANDARD.decode(PNG).unwrap());
+    assert_contains(rig.regie("run job.toml scans").exits(0).stderr, "attach = ");
+    rig.agent("attach = '{{ path }}'");
+    assert_lacks(rig.regie("run job.toml scans").exits(0).stderr, "attach = ");
+}

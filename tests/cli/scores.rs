@@ -206,3 +206,12 @@ fn a_tool_gives_a_score() {
     assert_eq!(column(&rig.job("scores.length.value = 'verdict.points / 2'").run("", 0), "length"), json!([1.5, 1.0]));
     assert_eq!(rig.mock.hits("grade").len(), 2);
 }
+
+#[test]
+fn a_number_equals_the_cell_of_a_csv_that_spells_it() {
+    let mut rig = Rig::new();
+    rig.job("scores.right.value = 'last_number(output) == input.gold'").mock.script(|_| Reply::say("It is 18."));
+    rig.write("rows.csv", "prompt,gold\na,18\nb,19\n");
+    rig.regie(&format!("run job.toml rows.csv -o {OUTPUT}")).exits(0);
+    assert_eq!(rig.rows().iter().map(|row| row["scores"]["right"].clone()).collect::<Vec<_>>(), [1, 0]);
+}

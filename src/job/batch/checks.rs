@@ -73,6 +73,7 @@ impl Checks {
         };
 
         if self.fresh {
+            self.files.check_no_batch_is_open()?;
             self.files.set_aside()?;
         }
         let output_backup = match &self.files.output {

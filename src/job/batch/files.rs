@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::job::JobError;
 use crate::job::results::Format;
-use crate::store::SqliteStore;
 use crate::store::sqlite::{follow_links, with_suffix};
+use crate::store::{Archive, SqliteStore};
+use crate::usage::Usd;
 
 /// In bytes. A longer output is taken to hold results without being read.
 const LONGEST_HEADER: u64 = 1 << 20;
@@ -47,6 +48,18 @@ impl Files {
         match &self.store {
             Some(path) if !fresh && path.exists() => Ok(Some(SqliteStore::open(path)?)),
             _ => Ok(None),
+        }
+    }
+
+    /// A store that cannot be read may still be set aside.
+    pub(super) fn check_no_batch_is_open(&self) -> Result<(), JobError> {
+        let Some(path) = &self.store else { return Ok(()) };
+        match Archive::open(path).and_then(|archive| archive.batches()) {
+            Ok((open, reserved)) if !open.is_empty() && reserved > Usd::ZERO => Err(JobError::file(
+                path,
+                "it has open batches, which would run on and be billed; use --cancel-batches first",
+            )),
+            _ => Ok(()),
         }
     }
 

@@ -167,7 +167,7 @@ impl Batch {
         launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
     ) -> Result<Running, JobError> {
         let Self { tasks, output, store, rules, fresh, write_off, copy } = self;
-        let tasks = tasks.or_id_field(job.id_field());
+        let tasks = job.fit(tasks);
         let repeats = rules.repeats;
         let cancels_batches = rules.cancels_batches;
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };

@@ -115,10 +115,18 @@ impl Running {
             let _store = store;
             sink.drain(to_write)
         }));
+        let cancels_batches = index.lock().planner.rules.cancels_batches;
         let tasks = feed::spawn(Arc::clone(&index), stream);
 
         let run_to_end = async {
             let cut_short = run.run_tasks(tasks, &results, &mut on_progress).await;
+            // A batch whose tasks are gone is cancelled too.
+            while cancels_batches
+                && run.executor.stop_reason().is_none()
+                && !run.executor.stats().open_batches.is_empty()
+            {
+                tokio::time::sleep(TICK).await;
+            }
             run.executor.shutdown().await;
             cut_short
         };

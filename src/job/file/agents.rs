@@ -21,7 +21,7 @@ pub(in crate::job) struct AgentTable {
     pub(in crate::job) prompt: Option<String>,
     pub(in crate::job) prompt_file: Option<PathBuf>,
     #[serde(default)]
-    pub(in crate::job) attach: Vec<String>,
+    pub(in crate::job) attach: Templates,
     #[serde(default)]
     pub(in crate::job) tools: Vec<String>,
     pub(in crate::job) max_turns: Option<u32>,
@@ -76,7 +76,7 @@ pub(in crate::job) struct StepTable {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(in crate::job) optional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(in crate::job) attach: Option<Vec<String>>,
+    pub(in crate::job) attach: Option<Templates>,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -104,6 +104,28 @@ pub(in crate::job) struct ScoreTable {
 pub(in crate::job) enum ModelNames {
     One(String),
     Pool(Vec<String>),
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+#[serde(untagged, expecting = "expected a template, such as \"{{ path }}\", or a list of them")]
+pub(in crate::job) enum Templates {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Default for Templates {
+    fn default() -> Self {
+        Self::Many(Vec::new())
+    }
+}
+
+impl Templates {
+    pub(in crate::job) fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(template) => std::slice::from_ref(template),
+            Self::Many(templates) => templates,
+        }
+    }
 }
 
 impl ModelNames {

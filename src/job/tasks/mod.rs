@@ -163,6 +163,18 @@ impl Tasks {
         if folder.as_os_str().is_empty() { ".".into() } else { folder.to_owned() }
     }
 
+    /// To be called for a job that can open no file.
+    pub(super) fn warn_if_files(&mut self) {
+        if self.path().is_some_and(folder::is_folder_or_glob) {
+            let warning = format!(
+                "{}: each file is a task, but the model is told only its name; give the agent `attach = \"{{{{ path }}}}\"` \
+                 or a tool that reads files",
+                self.name()
+            );
+            (self.on_warning)(&warning);
+        }
+    }
+
     pub(super) fn name(&self) -> String {
         match &self.source {
             Source::File(path) => path.display().to_string(),

@@ -45,7 +45,8 @@ pub(super) async fn find(client: &BatchClient, intent: &Intent) -> Result<Found,
         if created.is_some_and(|at| at.as_secs() < intent.earliest_creation()) {
             return None;
         }
-        if batch.request_counts.values().fold(0_usize, |sum, &count| sum.saturating_add(count)) == intent.requests {
+        let requests = batch.request_counts.values().fold(0_usize, |sum, &count| sum.saturating_add(count));
+        if requests == intent.requests && created.is_none_or(|at| at.as_secs() <= intent.latest_creation()) {
             candidates.push(batch.id.clone());
         }
         Some(batch.id)

@@ -13,6 +13,11 @@ const MAX_LINE_BYTES: usize = 32 << 20;
 /// Gives a member's id and its outcome.
 type ReadLine = fn(&str) -> serde_json::Result<(String, Outcome)>;
 
+#[derive(serde::Deserialize)]
+struct AnyLine {
+    custom_id: String,
+}
+
 pub(crate) struct ResultLines<'a> {
     client: &'a BatchClient,
     _stream: Stream<'a>,
@@ -34,7 +39,12 @@ impl<'a> ResultLines<'a> {
             let line = String::from_utf8_lossy(&line);
             if !line.trim().is_empty() {
                 let unreadable = |error| ModelError::broken(format!("a result of a batch cannot be read: {error}"));
-                return (self.read_line)(&line).map(Some).map_err(unreadable);
+                // A whole line of an unknown shape is its member's unreadable reply, and holds up no other.
+                let as_reply = |_| {
+                    serde_json::from_str(&line)
+                        .map(|AnyLine { custom_id }| (custom_id, Outcome::Reply(line.to_string())))
+                };
+                return (self.read_line)(&line).or_else(as_reply).map(Some).map_err(unreadable);
             }
         }
         Ok(None)

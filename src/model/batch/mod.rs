@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::lines::ResultLines;
 use super::body::{Body, EncodedPrefix, encode_prefix};
+use super::cloud::Cloud;
 use super::dialect::{Anthropic, Dialect, DialectOptions, Reader};
 use super::endpoint::Endpoint;
 pub(crate) use super::endpoint::HttpFailure;
@@ -27,7 +28,7 @@ use crate::transcript::Reply;
 /// For one call, which may carry a whole batch.
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_ANSWER_BYTES: usize = 16 << 20;
-/// How far the provider's clock may be behind this machine's.
+/// How far the provider's clock may be from this machine's.
 const CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
 /// Of a hundred batches each.
 const MAX_LISTED_PAGES: usize = 500;
@@ -90,6 +91,10 @@ impl Intent {
     fn earliest_creation(&self) -> u64 {
         (self.sent_at / 1000).saturating_sub(CLOCK_SKEW.as_secs())
     }
+
+    fn latest_creation(&self) -> u64 {
+        self.sent_at / 1000 + (CALL_TIMEOUT + CLOCK_SKEW).as_secs()
+    }
 }
 
 /// What a provider's list says of a batch whose creation was not acknowledged.
@@ -129,9 +134,10 @@ impl BatchClient {
         }
     }
 
-    /// These vendors' batches have other routes.
+    /// These vendors' and clouds' batches have other routes.
     pub(super) fn is_offered(&self) -> bool {
         !matches!(self.endpoint.options.vendor, Vendor::Gemini | Vendor::OpenRouter | Vendor::Mistral)
+            && !matches!(self.endpoint.options.cloud, Some(Cloud::Bedrock | Cloud::Vertex))
     }
 
     fn is_anthropic(&self) -> bool {

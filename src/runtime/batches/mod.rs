@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
+use tokio::sync::{RwLock, Semaphore, SemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -31,6 +31,9 @@ const JOINING: usize = 32;
 /// How long the tasks of an earlier run get to take their outcomes, before their money counts as in doubt.
 const CLAIM_TIME: Duration = Duration::from_secs(30);
 
+/// How long a stop waits for the id of a batch that is being sent. Without it, the next run has to search.
+const ACKNOWLEDGEMENT_TIME: Duration = Duration::from_secs(5);
+
 /// A model and the version of its API.
 type SenderKey = (Arc<str>, &'static str);
 
@@ -43,12 +46,16 @@ pub(super) struct Batches {
     senders: Mutex<HashMap<SenderKey, mpsc::Sender<Joining>>>,
     /// By label.
     open: Mutex<HashMap<String, Watched>>,
+    /// Shared by the batches that are being sent.
+    sending: RwLock<()>,
     room: Semaphore,
     waiting: AtomicUsize,
 }
 
 struct Watched {
     summary: OpenBatch,
+    /// The provider's, once it is known.
+    id: Option<String>,
     closed: CancellationToken,
 }
 
@@ -77,6 +84,7 @@ impl Batches {
             deadline,
             senders: Mutex::default(),
             open: Mutex::default(),
+            sending: RwLock::default(),
             room: Semaphore::new(MAX_WAITING),
             waiting: AtomicUsize::new(0),
         })
@@ -108,7 +116,7 @@ impl Batches {
     pub(super) async fn join(self: &Arc<Self>, model: &Model, member: Member) -> Result<Ticket<'_>, StopReason> {
         let start_sender = || {
             let (sender, inbox) = mpsc::channel(JOINING);
-            self.spawn(Sender::new(Arc::clone(self), model.clone(), inbox).run());
+            tokio::spawn(Sender::new(Arc::clone(self), model.clone(), inbox).run());
             sender
         };
         let key = (Arc::clone(&model.name), member.version);
@@ -127,17 +135,25 @@ impl Batches {
     pub(super) async fn outcome(&self, member: &str, ticket: Option<Ticket<'_>>) -> Result<Outcome, StopReason> {
         self.waiting.fetch_add(1, Relaxed);
         let _counted = WaitingGuard(&self.waiting);
-        if let Some(mut ticket) = ticket {
-            let _ = self.admission.unless_stopped(&mut ticket.done).await?;
+        // It cannot wait for room, since it is in a batch already, but it keeps new ones from joining.
+        let _room = if ticket.is_none() { self.room.try_acquire().ok() } else { None };
+        if let Some(mut ticket) = ticket
+            && let Err(reason) = self.admission.unless_stopped(&mut ticket.done).await
+        {
+            let _ = tokio::time::timeout(ACKNOWLEDGEMENT_TIME, self.sending.write()).await;
+            return Err(reason);
         }
         let read = async || self.log.member(member).await.map_err(|error| self.admission.stop(store_failed(error)));
         let mut stored = read().await?;
-        if let (None, Some(label)) = (&stored.outcome, &stored.batch) {
+        if let Some(label) = &stored.batch {
             let closed = self.open.lock().get(label).map(|batch| batch.closed.clone());
+            // Even with its outcome there, or the run could end before the batch is closed.
             if let Some(closed) = closed {
                 self.admission.unless_stopped(closed.cancelled()).await?;
             }
-            stored = read().await?;
+            if stored.outcome.is_none() {
+                stored = read().await?;
+            }
         }
         match (stored.outcome, stored.batch) {
             (Some(outcome), _) => Ok(outcome),

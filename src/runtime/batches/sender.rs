@@ -74,16 +74,20 @@ impl Sender {
         Self { batches, model, inbox, queue: watch::Sender::new(queue) }
     }
 
-    pub(super) async fn run(mut self) -> Result<(), StopReason> {
+    pub(super) async fn run(mut self) {
         let batches = Arc::clone(&self.batches);
-        while let Some(first) = self.inbox.recv().await {
-            let gathered = batches.before_deadline(self.gather(first)).await;
-            // Members that are dropped are unserved, and go again on the standard tier.
-            if let Some(gathered) = gathered.filter(|gathered| !gathered.is_empty() && !batches.is_past_deadline()) {
-                self.send(gathered).await?;
+        while let Ok(Some(first)) = batches.admission.unless_stopped(self.inbox.recv()).await {
+            let gathered = batches.admission.unless_stopped(batches.before_deadline(self.gather(first))).await;
+            // Members that are dropped here are unserved. After the deadline they go again on the standard tier.
+            let Ok(Some(gathered)) = gathered else { continue };
+            // A stop does not cut the sending off, so that the batch's id is kept.
+            let _sending = batches.sending.read().await;
+            let is_wanted =
+                !gathered.is_empty() && !batches.is_past_deadline() && batches.admission.stop_reason().is_none();
+            if is_wanted && let Err(reason) = self.send(gathered).await {
+                batches.admission.stop(reason);
             }
         }
-        Ok(())
     }
 
     async fn gather(&mut self, first: Joining) -> Vec<Joining> {

@@ -17,6 +17,8 @@ use crate::store::batch_log::StoredBatch;
 
 /// A new batch may take a moment to show, so its absence is believed only at this look.
 const LOOKS_BEFORE_ABSENT: u32 = 3;
+/// Before a loss stops the run, so that the other batches that are lost with it are marked too.
+const LOSS_PAUSE: Duration = Duration::from_secs(2);
 const SHORTEST_SEARCH_PAUSE: Duration = Duration::from_secs(1);
 /// After the deadline, the rest of the job waits for the cancelled batches.
 const LONGEST_POLL_ONCE_CANCELLED: Duration = Duration::from_secs(5);
@@ -41,7 +43,7 @@ pub(super) struct Watcher {
 
 impl Watcher {
     pub(super) fn new(batches: &Arc<Batches>, model: Model, batch: StoredBatch) -> Self {
-        let watched = Watched { summary: batch.summary(), closed: CancellationToken::new() };
+        let watched = Watched { summary: batch.summary(), id: batch.id.clone(), closed: CancellationToken::new() };
         batches.open.lock().insert(batch.intent.label.clone(), watched);
         Self { batches: Arc::clone(batches), model, batch, creation_failure: String::new() }
     }
@@ -63,6 +65,7 @@ impl Watcher {
 
     pub(super) async fn set_id(&mut self, id: String) -> Result<(), StopReason> {
         self.batches.log.set_id(self.label(), &id).await.map_err(store_failed)?;
+        self.batches.open.lock().entry(self.label().to_owned()).and_modify(|watched| watched.id = Some(id.clone()));
         self.batch.id = Some(id);
         Ok(())
     }
@@ -113,6 +116,7 @@ impl Watcher {
                 Found::Certainly(id) => return Ok(Some(id)),
                 Found::Perhaps(ids) => ids,
             };
+            others.extend(self.batches.open.lock().values().filter_map(|watched| watched.id.clone()));
             candidates.retain(|id| !others.contains(id));
             empty_looks += u32::from(candidates.is_empty());
             // They may be other people's, so they are only read, and never cancelled.
@@ -203,6 +207,7 @@ impl Watcher {
             return self.close(Outcome::Unserved, &[]).await.map(|()| BatchEnd::Collected);
         }
         self.batches.log.set_lost(self.label(), true).await.map_err(store_failed)?;
+        tokio::time::sleep(LOSS_PAUSE).await;
         self.batches.admission.await_no_more();
         Err(self.stop(format!(
             "its batch `{id}` or the results cannot be found, so that money is in doubt. Go on with the key of the \

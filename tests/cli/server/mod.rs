@@ -7,6 +7,7 @@ mod limits;
 mod metrics;
 mod openai;
 mod restarts;
+mod search;
 mod sessions;
 mod tasks;
 mod users;

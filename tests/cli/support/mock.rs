@@ -12,10 +12,11 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::serve::ListenerExt;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
+use super::batches::Batches;
 use super::gate::InFlight;
 use super::provider::{Provider, refusal};
 use super::{Answer, Dialect, Hit, Reply, Request, Span, collector, wait_until};
@@ -30,6 +31,7 @@ pub struct Mock {
 #[derive(Default)]
 struct Shared {
     provider: Mutex<Provider>,
+    batches: Mutex<Batches>,
     in_flight: Arc<AtomicUsize>,
     endpoints: Mutex<HashMap<String, Endpoint>>,
     exports: Mutex<Vec<Bytes>>,
@@ -56,6 +58,10 @@ impl Mock {
     /// Decides the provider's replies from now on. Without a script it says "done".
     pub fn script(&self, script: impl FnMut(&Request) -> Reply + Send + 'static) {
         self.shared.provider.lock().script = Some(Box::new(script));
+    }
+
+    pub fn batches(&self) -> MutexGuard<'_, Batches> {
+        self.shared.batches.lock()
     }
 
     /// Serves `/tools/NAME` and everything below it.
@@ -127,6 +133,9 @@ async fn route(State(shared): State<Arc<Shared>>, http: Parts, body: Bytes) -> R
     let path = http.uri.path().to_owned();
     if let Some(dialect) = Dialect::at(&path) {
         return serve_model(&shared, dialect, &http, &body).await;
+    }
+    if let Some(response) = shared.batches.lock().route(&mut shared.provider.lock(), &http, &body) {
+        return response;
     }
     let tool = path.strip_prefix("/tools/").and_then(|rest| rest.split('/').next());
     if let Some((answer, _in_flight)) = tool.and_then(|tool| hit(&shared, tool, http, &body)) {

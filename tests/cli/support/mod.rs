@@ -4,6 +4,7 @@
 //! Tests must pass on a busy machine: they wait for conditions, hold replies behind a [`Gate`], and
 //! never assert that something was fast.
 
+mod batches;
 mod client;
 mod collector;
 mod dialect;

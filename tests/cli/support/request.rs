@@ -59,6 +59,8 @@ pub struct Request {
     pub system: String,
     pub tools: Vec<Offer>,
     pub items: Vec<Item>,
+    /// Its images and PDFs, as data URLs.
+    pub files: Vec<String>,
     pub at: Instant,
     /// How many requests with the same prompt and turn came before.
     pub attempt: usize,

@@ -30,6 +30,9 @@ pub(super) fn read(file: &TaskFile, wanted: &[String], sink: &mut Sink<'_>) -> i
     check_size(reader.metadata(), file.unpack_limit())?;
     let schema = reader.metadata().file_metadata().schema_descr();
     let fields = name_fields(schema::fields(schema.root_schema())?, Wanted { fields: wanted, id: sink.ids.field() })?;
+    for (column, kind) in counted_columns(reader.metadata()) {
+        sink.warn(&format!("the column `{column}` is pandas' {kind}, and is read as a count of that unit"));
+    }
 
     // The values are counted too, since any number of rows can point to one long text.
     let mut limit = file.unpack_limit();
@@ -61,6 +64,22 @@ pub(super) fn read(file: &TaskFile, wanted: &[String], sink: &mut Sink<'_>) -> i
         }
     }
     Ok(())
+}
+
+/// The name and type of each duration and period, which pandas writes as plain integers.
+fn counted_columns(metadata: &ParquetMetaData) -> Vec<(String, String)> {
+    let mut notes = metadata.file_metadata().key_value_metadata().into_iter().flatten();
+    let note = notes.find(|note| note.key == "pandas").and_then(|note| note.value.as_deref());
+    let note: Value = serde_json::from_str(note.unwrap_or_default()).unwrap_or_default();
+    let mut found = Vec::new();
+    for column in note["columns"].as_array().into_iter().flatten() {
+        if let (Some(name), Some(kind)) = (column["name"].as_str(), column["numpy_type"].as_str())
+            && (kind.starts_with("timedelta") || kind.starts_with("period"))
+        {
+            found.push((name.to_owned(), kind.to_owned()));
+        }
+    }
+    found
 }
 
 fn unreadable(why: impl Display) -> io::Error {

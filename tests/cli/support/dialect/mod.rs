@@ -103,18 +103,48 @@ impl Dialect {
             system: String::new(),
             tools: Vec::new(),
             items: Vec::new(),
+            files: Vec::new(),
             at: Instant::now(),
             attempt: 0,
             in_flight: 0,
             cost: 0.0,
         };
+        let mut text_only = body.clone();
+        self.take_files(&mut text_only, &mut request.files)?;
         match self {
-            Self::Messages => messages::read(&body, header("anthropic-version"), &mut request)?,
-            Self::Chat => chat::read(&body, &mut request)?,
-            Self::Responses => responses::read(&body, &mut request)?,
+            Self::Messages => messages::read(&text_only, header("anthropic-version"), &mut request)?,
+            Self::Chat => chat::read(&text_only, &mut request)?,
+            Self::Responses => responses::read(&text_only, &mut request)?,
         }
         ensure!(request.max_output > 0, "there is no output limit");
         Ok(Request { body, ..request })
+    }
+
+    /// Removes the image and PDF parts beneath `value`, and gives each as a data URL.
+    fn take_files(self, value: &mut Value, files: &mut Vec<String>) -> Checked {
+        if let Value::Object(fields) = value {
+            let conversation = ["messages", "input", "content", "output"];
+            let mut lists = fields.iter_mut().filter(|(key, _)| conversation.contains(&key.as_str()));
+            return lists.try_for_each(|(_, list)| self.take_files(list, files));
+        }
+        let Value::Array(parts) = value else { return Ok(()) };
+        for mut part in std::mem::take(parts) {
+            match (self, part["type"].as_str().unwrap_or_default()) {
+                (Self::Messages, "image" | "document") => {
+                    let source = &part["source"];
+                    files.push(format!("data:{};base64,{}", string(source, "media_type")?, string(source, "data")?));
+                }
+                (Self::Chat, "image_url") => files.push(string(&part["image_url"], "url")?),
+                (Self::Chat, "file") => files.push(string(&part["file"], "file_data")?),
+                (Self::Responses, "input_image") => files.push(string(&part, "image_url")?),
+                (Self::Responses, "input_file") => files.push(string(&part, "file_data")?),
+                _ => {
+                    self.take_files(&mut part, files)?;
+                    parts.push(part);
+                }
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn write(self, draft: &Draft, streamed: bool) -> Vec<Value> {

@@ -1,0 +1,173 @@
+//! The providers' batch routes. A batch is served, and billed, at the first look after it may end.
+
+use std::collections::HashMap;
+use std::time::SystemTime;
+
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use futures::FutureExt;
+use serde_json::{Value, json};
+
+use super::Dialect;
+use super::provider::Provider;
+
+#[derive(Default)]
+pub struct Batches {
+    pub all: Vec<Batch>,
+    /// Keeps batches open until they are cancelled.
+    pub holds: bool,
+    /// If set, the first batch serves only this many of its members, as one that expires or is cancelled does.
+    pub first_serves: Option<usize>,
+    /// What the next creation is answered with, although its batch is made.
+    pub lost_acknowledgement: Option<StatusCode>,
+    /// The most requests that may be in open batches.
+    pub queue: Option<usize>,
+    /// Denies having any batch, as another account would.
+    pub denies: bool,
+    pub files: HashMap<String, String>,
+    uploads: usize,
+}
+
+pub struct Batch {
+    pub is_cancelled: bool,
+    dialect: Dialect,
+    headers: HeaderMap,
+    metadata: Value,
+    members: Vec<(Value, Value)>,
+    is_refused: bool,
+    /// Lines, once it has ended.
+    results: Option<String>,
+}
+
+impl Batches {
+    /// Adds someone else's batch of this size, which has ended.
+    pub fn add_foreign(&mut self, dialect: Dialect, size: usize) {
+        let members: Vec<_> = (0..size).map(|n| (json!(format!("other-{n}")), Value::Null)).collect();
+        let results = members.iter().map(|(id, _)| line(dialect, id, None)).collect();
+        self.all.push(Batch { results: Some(results), ..Batch::new(dialect, HeaderMap::new(), Value::Null, members) });
+    }
+
+    pub fn members(&self) -> usize {
+        self.all.iter().map(|batch| batch.members.len()).sum()
+    }
+
+    /// `None` if the path is none of these routes.
+    pub(super) fn route(&mut self, provider: &mut Provider, http: &Parts, body: &[u8]) -> Option<Response> {
+        let path = http.uri.path().replace("/v1/messages/batches", "/v1/batches");
+        let segments: Vec<_> = path.split('/').skip(2).collect();
+        let body = String::from_utf8_lossy(body);
+        let answer = match (http.method.as_str(), &segments[..]) {
+            ("POST", ["files"]) => {
+                let lines: Vec<_> = body.lines().filter(|line| line.starts_with('{')).collect();
+                self.uploads += 1;
+                self.files.insert(format!("input-{}", self.uploads), lines.join("\n"));
+                json!({"id": format!("input-{}", self.uploads)})
+            }
+            ("DELETE", ["files", id]) => json!({"deleted": self.files.remove(*id).is_some()}),
+            ("POST", ["batches"]) => return Some(self.create(&http.headers, serde_json::from_str(&body).unwrap())),
+            ("GET", ["batches"]) => json!({"data": (0..self.all.len()).rev().map(|n| self.view(n)).collect::<Value>()}),
+            (_, ["batches", ..]) if self.denies => return Some(StatusCode::NOT_FOUND.into_response()),
+            ("GET", ["batches", id]) => {
+                self.end_if_due(id.parse().unwrap(), provider);
+                self.view(id.parse().unwrap())
+            }
+            ("POST", ["batches", id, "cancel"]) => {
+                self.all[id.parse::<usize>().unwrap()].is_cancelled = true;
+                self.view(id.parse().unwrap())
+            }
+            ("GET", ["batches", id, "results"] | ["files", id, "content"]) => {
+                return Some(self.all[id.parse::<usize>().unwrap()].results.clone().unwrap().into_response());
+            }
+            _ => return None,
+        };
+        Some(axum::Json(answer).into_response())
+    }
+
+    fn create(&mut self, headers: &HeaderMap, body: Value) -> Response {
+        let (dialect, members): (_, Vec<_>) = match body["requests"].as_array() {
+            Some(requests) => (
+                Dialect::Messages,
+                requests.iter().map(|one| (one["custom_id"].clone(), one["params"].clone())).collect(),
+            ),
+            None => {
+                let lines = self.files[body["input_file_id"].as_str().unwrap()].lines();
+                let lines = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+                let members = lines.map(|one| (one["custom_id"].clone(), one["body"].clone())).collect();
+                (Dialect::at(body["endpoint"].as_str().unwrap()).unwrap(), members)
+            }
+        };
+        let open = self.all.iter().filter(|batch| batch.results.is_none() && !batch.is_refused);
+        let queued: usize = open.map(|batch| batch.members.len()).sum();
+        let is_refused = self.queue.is_some_and(|most| queued + members.len() > most);
+        if is_refused && dialect == Dialect::Messages {
+            return StatusCode::TOO_MANY_REQUESTS.into_response();
+        }
+        self.all.push(Batch { is_refused, ..Batch::new(dialect, headers.clone(), body["metadata"].clone(), members) });
+        match self.lost_acknowledgement.take() {
+            Some(status) => status.into_response(),
+            None => axum::Json(self.view(self.all.len() - 1)).into_response(),
+        }
+    }
+
+    fn end_if_due(&mut self, number: usize, provider: &mut Provider) {
+        let batch = &mut self.all[number];
+        if batch.results.is_some() || batch.is_refused || (self.holds && !batch.is_cancelled) {
+            return;
+        }
+        let served = self.first_serves.take().unwrap_or(usize::MAX);
+        let mut results = String::new();
+        for (position, (id, request)) in batch.members.iter().enumerate() {
+            let response = (position < served).then(|| {
+                assert_ne!(request["stream"], true);
+                let (_, response) =
+                    provider.serve(batch.dialect, &batch.headers, request.to_string().as_bytes(), 1).unwrap();
+                let status = response.status().as_u16();
+                let body = axum::body::to_bytes(response.into_body(), usize::MAX).now_or_never().unwrap().unwrap();
+                (status, serde_json::from_slice(&body).unwrap())
+            });
+            // Results come in any order.
+            results.insert_str(0, &line(batch.dialect, id, response));
+        }
+        batch.results = Some(results);
+    }
+
+    fn view(&self, number: usize) -> Value {
+        let batch = &self.all[number];
+        let has_ended = batch.results.is_some();
+        let id = number.to_string();
+        if batch.dialect == Dialect::Messages {
+            return json!({
+                "id": id, "processing_status": if has_ended { "ended" } else { "in_progress" },
+                "created_at": humantime::format_rfc3339(SystemTime::now()).to_string(),
+                "request_counts": {"processing": batch.members.len()},
+            });
+        }
+        if batch.is_refused {
+            return json!({"id": id, "status": "failed", "errors": {"data": [{"code": "token_limit_exceeded"}]}});
+        }
+        let status = if has_ended { "completed" } else { "in_progress" };
+        json!({"id": id, "status": status, "metadata": batch.metadata, "output_file_id": has_ended.then_some(&id)})
+    }
+}
+
+impl Batch {
+    fn new(dialect: Dialect, headers: HeaderMap, metadata: Value, members: Vec<(Value, Value)>) -> Self {
+        Self { is_cancelled: false, dialect, headers, metadata, members, is_refused: false, results: None }
+    }
+}
+
+fn line(dialect: Dialect, id: &Value, response: Option<(u16, Value)>) -> String {
+    let line = match (dialect, response) {
+        (Dialect::Messages, Some((200, message))) => {
+            json!({"custom_id": id, "result": {"type": "succeeded", "message": message}})
+        }
+        (Dialect::Messages, Some((_, error))) => {
+            json!({"custom_id": id, "result": {"type": "errored", "error": error}})
+        }
+        (Dialect::Messages, None) => json!({"custom_id": id, "result": {"type": "expired"}}),
+        (_, Some((status, body))) => json!({"custom_id": id, "response": {"status_code": status, "body": body}}),
+        (_, None) => json!({"custom_id": id, "response": null, "error": {"code": "batch_expired"}}),
+    };
+    format!("{line}\n")
+}
