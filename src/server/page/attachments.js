@@ -16,6 +16,12 @@ const SAVE_MS = 60_000;
 const previews = new Map();
 let previewedTask = "";
 
+/** One that came as bytes is named by its digest, which tells a person nothing. @param {Attachment} attachment */
+function title({ name, sha256, width }) {
+  if (!name.endsWith(sha256)) return name;
+  return width > 0 ? "image" : "PDF";
+}
+
 /** @param {string} task @param {string} sha256 */
 async function loadPreview(task, sha256) {
   const image = await createImageBitmap(await getAttachment(task, sha256));
@@ -25,11 +31,12 @@ async function loadPreview(task, sha256) {
 }
 
 /** On a canvas, since the page's security policy allows no `blob:` image. @param {string} task @param {Attachment} attachment */
-function preview(task, { sha256, name }) {
+function preview(task, attachment) {
+  const { sha256 } = attachment;
   if (task !== previewedTask) previews.clear();
   previewedTask = task;
   if (!previews.has(sha256) && previews.size < MAX_PREVIEWS) previews.set(sha256, loadPreview(task, sha256));
-  const canvas = html("canvas", { role: "img", "aria-label": name || "Attached image", hidden: true });
+  const canvas = html("canvas", { role: "img", "aria-label": title(attachment), hidden: true });
   previews.get(sha256)?.then(
     (image) => {
       Object.assign(canvas, { width: image.width, height: image.height, hidden: false });
@@ -42,15 +49,15 @@ function preview(task, { sha256, name }) {
 }
 
 /** @param {string} task @param {Attachment} attachment */
-async function save(task, { sha256, name }) {
-  const href = URL.createObjectURL(await getAttachment(task, sha256));
-  html("a", { href, download: name || "attachment" }).click();
+async function save(task, attachment) {
+  const href = URL.createObjectURL(await getAttachment(task, attachment.sha256));
+  html("a", { href, download: title(attachment) }).click();
   setTimeout(() => URL.revokeObjectURL(href), SAVE_MS);
 }
 
 /** @param {string} task @param {Attachment} attachment */
 function item(task, attachment) {
-  const label = `Save ${attachment.name || "attachment"} (${compact(attachment.bytes / 1000)} kB)`;
+  const label = `Save ${title(attachment)} (${compact(attachment.bytes / 1000)} kB)`;
   const button = html("button", { type: "button", class: "clip", "data-key": attachment.sha256 }, label);
   const problem = problemLine();
   button.addEventListener("click", () => act(button, problem, () => save(task, attachment)));
