@@ -55,9 +55,12 @@ impl Transport {
         };
         let file = |name: &str| {
             let Some(path) = option(name) else { return Ok(None) };
-            std::fs::read(&path)
-                .map(Some)
-                .map_err(|error| failed(format!("OTEL_EXPORTER_OTLP_{name}: {path}: {error}")))
+            let unusable = |why: &dyn Display| failed(format!("OTEL_EXPORTER_OTLP_{name}: {path}: {why}"));
+            let pem = std::fs::read_to_string(&path).map_err(|error| unusable(&error))?;
+            if name.ends_with("CERTIFICATE") && !pem.contains("BEGIN CERTIFICATE") {
+                return Err(unusable(&"it holds no certificate in PEM"));
+            }
+            Ok(Some(pem.into_bytes()))
         };
         let client_certificate_and_key = match (file("CLIENT_CERTIFICATE")?, file("CLIENT_KEY")?) {
             (Some(certificate), Some(key)) => Some((certificate, key)),

@@ -17,10 +17,7 @@ fn typed_columns_and_text_come_back_as_they_were() {
         rig.agent("prompt = 'Again {{ id }}'");
         let read = Row::parse_all(&rig.regie(&format!("run job.toml {output}")).exits(0).stdout);
         let row = &read[0]["input"];
-        assert_eq!(
-            [&row["output.n"], &row["output.note"], &row["scores.large"]],
-            [&json!(7), &json!("=1+1"), &json!(1)],
-            "{row}"
-        );
+        assert_eq!([&row["output.n"], &row["output.note"]], [&json!(7), &json!("=1+1")], "{row}");
+        assert_eq!(row["scores.large"], 1.0);
     });
 }

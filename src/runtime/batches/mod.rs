@@ -25,7 +25,7 @@ use crate::store::batch_log::{BatchLog, StoredBatch};
 use crate::store::{OpenBatch, StoreError};
 
 /// Each keeps its task in memory.
-const MAX_WAITING: usize = 100_000;
+const MAX_WAITING: usize = 50_000;
 /// The members, with their bodies, that may stand in line for one model's next batch.
 const JOINING: usize = 32;
 /// How long the tasks of an earlier run get to take their outcomes, before their money counts as in doubt.

@@ -18,6 +18,8 @@ use crate::store::batch_log::StoredBatch;
 
 /// A batch is held in memory until it is sent. With its last member it stays below every provider's limit.
 const FULL_AT_BYTES: usize = 32 << 20;
+/// In times the provider's `gather`, so that a trickle of requests does not hold the first for hours.
+const LONGEST_GATHERING: u32 = 60;
 /// Whatever fills a provider's queue has expired by then.
 const LONGEST_FULL_QUEUE: Duration = Duration::from_secs(25 * 3600);
 
@@ -97,7 +99,9 @@ impl Sender {
 
         let mut bytes = first.member.body.len();
         let mut gathered = vec![first];
-        while gathered.len() < self.queue.borrow().size && bytes < FULL_AT_BYTES {
+        let since = Instant::now();
+        let longest = self.model.provider.batches.gather.saturating_mul(LONGEST_GATHERING);
+        while gathered.len() < self.queue.borrow().size && bytes < FULL_AT_BYTES && since.elapsed() < longest {
             let Ok(Some(next)) = tokio::time::timeout(self.model.provider.batches.gather, self.inbox.recv()).await
             else {
                 break;
@@ -115,6 +119,10 @@ impl Sender {
         let Some(client) = &self.model.batches else { return Ok(()) };
         let (members, waiters): (Vec<_>, Vec<_>) = gathered.into_iter().map(|one| (one.member, one.waiter)).unzip();
         let uploaded = client.upload(&members).await;
+        // The stop may be over by now, and another run may have taken the members as unserved.
+        if self.batches.admission.stop_reason().is_some() {
+            return Ok(());
+        }
         let intent = Intent {
             label: format!("{:032x}", fastrand::u128(..)),
             requests: members.len(),

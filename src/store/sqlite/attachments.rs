@@ -6,12 +6,11 @@ use super::error::FileError;
 use super::format;
 
 pub(super) fn keep(db: &Connection, task: &str, digest: &str, content: &[u8]) -> Result<(), FileError> {
-    let transaction = db.unchecked_transaction()?;
     if !db.prepare_cached("SELECT 1 FROM attachments WHERE digest = ?")?.exists([digest])? {
         db.prepare_cached("INSERT INTO attachments VALUES (?, ?, ?)")?.execute((digest, checksum(content), content))?;
     }
     db.prepare_cached("INSERT OR IGNORE INTO attachment_uses VALUES (?, ?)")?.execute((digest, task))?;
-    Ok(transaction.commit()?)
+    Ok(())
 }
 
 pub(super) fn read(db: &Connection, digest: &str) -> Result<Option<Vec<u8>>, FileError> {

@@ -48,10 +48,12 @@ fn the_same_id_runs_once_with_its_first_input() {
     gate.open();
     let row = server.result("order");
     assert_eq!(row.prompt(), "first");
-    assert_eq!(server.run(json!({"id": "order", "input": "once it has ended"})), row);
+    let mut marked = (*row).clone();
+    marked["input_differs"] = true.into();
+    assert_eq!(*server.run(json!({"id": "order", "input": "once it has ended"})), marked);
 
     server.kill();
-    assert_eq!(rig.serve("").run(json!({"id": "order", "input": "after a restart"})), row);
+    assert_eq!(*rig.serve("").run(json!({"id": "order", "input": "after a restart"})), marked);
     assert_eq!(rig.mock.requests().len(), 1);
 }
 

@@ -52,7 +52,9 @@ pub(super) async fn request_reply(
     if !branch.shared().is_past_deadline() {
         choices = choices.cheapest();
     }
-    let rewritten = run_before_hooks(context).await?;
+    let left = batched::left_in_batch(branch);
+    // The hooks have seen a request that is in a batch already.
+    let rewritten = if left.is_none() { run_before_hooks(context).await? } else { None };
     let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
     let last_member = choices.last_member(&conversation.messages);
     let mut request = PendingRequest {
@@ -71,7 +73,7 @@ pub(super) async fn request_reply(
         waited_for: None,
         was_requeued: false,
     };
-    if let Some(left) = batched::left_in_batch(branch) {
+    if let Some(left) = left {
         return Box::pin(request.collect_left(left)).await;
     }
     if branch.shared().cancels_batches {
