@@ -1,5 +1,6 @@
 //! JSON Schema: derived from Rust types, compiled once, and explained to a model when broken.
 
+pub(crate) mod repair;
 mod size;
 
 use jsonschema::{PatternOptions, Validator};
@@ -20,10 +21,12 @@ impl Schema {
     /// Schemas may come from third parties, so no `$ref` is fetched and no pattern backtracks.
     pub(crate) fn compile(schema: &Value) -> Result<Self, String> {
         size::check(schema)?;
+        let mut schema = schema.clone();
+        repair::allow_nullable(&mut schema);
         jsonschema::options()
             .offline()
             .with_pattern_options(PatternOptions::regex())
-            .build(schema)
+            .build(&schema)
             .map(Self)
             .map_err(|error| error.to_string())
     }

@@ -13,10 +13,10 @@ const MAX_LEVELS: usize = 250;
 
 const REFERENCES: [&str; 3] = ["$ref", "$dynamicRef", "$recursiveRef"];
 /// Keywords whose subschemas check the same value as their parent.
-const ON_SAME_VALUE: [&str; 9] =
+pub(super) const ON_SAME_VALUE: [&str; 9] =
     ["allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies"];
 /// Keywords whose subschemas check something inside it.
-const ON_INNER_VALUES: [&str; 11] = [
+pub(super) const ON_INNER_VALUES: [&str; 11] = [
     "properties",
     "patternProperties",
     "additionalProperties",
@@ -30,7 +30,7 @@ const ON_INNER_VALUES: [&str; 11] = [
     "contentSchema",
 ];
 /// Of both, those that hold their subschemas by name.
-const BY_NAME: [&str; 4] = ["properties", "patternProperties", "dependentSchemas", "dependencies"];
+pub(super) const BY_NAME: [&str; 4] = ["properties", "patternProperties", "dependentSchemas", "dependencies"];
 
 /// Refuses a schema that is too large or too deep. Any other fault is left to the validator, which says it better.
 pub(super) fn check(schema: &Value) -> Result<(), String> {

@@ -1,5 +1,5 @@
-//! A run of the first release was killed, and this version goes on with its store.
-//! `tests/fixtures/store-v1-interrupted.toml` says what became of each task.
+//! Stores that earlier versions wrote open and go on. `tests/fixtures/store-v1-interrupted.toml` says what became of
+//! each task of the first, whose run was killed.
 
 use crate::support::*;
 
@@ -133,4 +133,22 @@ fn its_output_gains_tool_errors_and_is_not_taken_for_an_edited_one() {
     rig.write(OUTPUT, lines);
     assert_eq!(rig.run("", 3)[0]["tool_errors"], 0);
     assert_lacks(rig.files().join(" "), ".bak");
+}
+
+/// `tests/fixtures/store-v2.toml` says how it was made.
+#[test]
+fn a_store_of_format_2_has_its_score_its_attachment_and_its_open_batch() {
+    let rig = Rig::new();
+    rig.write("job.toml", include_str!("../fixtures/store-v2.toml"));
+    rig.write(STORE, include_bytes!("../fixtures/store-v2.db"));
+    let scored = json!({"id": "scored", "prompt": "Read.", "scan": "data:image/gif;base64,R0lGODlhAQABAAAAADs="});
+    rig.write("tasks.jsonl", format!("{scored}\n{}", json!({"id": "batched", "prompt": "Wait.", "scan": ""})));
+    let report = rig.json(&format!("report {STORE}"));
+    assert_eq!([&report["billed_usd"], &report["reserved_usd"]], [0.001_572, 0.020_543]);
+    assert_eq!(report["open_batches"][0]["requests"], 1);
+    assert_contains(rig.regie(&format!("show {STORE} scored")).exits(0).stdout, "image/gif");
+
+    let rows = rig.run("", 0);
+    assert!(rows.len() == 2 && rows.iter().all(|row| row["scores"]["answered"] == 1), "{rows:?}");
+    assert_eq!(rig.json(&format!("report {STORE}"))["reserved_usd"], 0.0);
 }

@@ -186,6 +186,15 @@ fn a_batch_that_cannot_be_found_stops_the_run_until_it_is_written_off() {
 }
 
 #[test]
+fn a_long_loop_that_would_be_cheaper_live_is_warned_of() {
+    each([(1, false), (5, true)], |(turns, is_warned)| {
+        let mut rig = in_batches(Dialect::Chat, 1);
+        rig.prompts([noise(20_000)]).provider("batch_gather = '1ms'").mock.script(move |request| work(request, turns));
+        assert_eq!(rig.start("").exits(0).stderr.contains("on the standard tier"), is_warned);
+    });
+}
+
+#[test]
 fn a_tier_needs_its_price_and_a_batch_needs_a_store() {
     assert_contains(Rig::new().agent("tier = 'flex'").is_refused(), "tiers = { flex = 0.5 }");
     let rig = in_batches(Dialect::Chat, 1);

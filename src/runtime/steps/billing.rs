@@ -4,11 +4,13 @@ use crate::agent::InputSize;
 use crate::limit::Reservation;
 use crate::model::Model;
 use crate::runtime::shared::Shared;
-use crate::transcript::Reply;
-use crate::usage::Usd;
+use crate::transcript::{Message, Reply};
+use crate::usage::{Usage, Usd};
 
 /// Below this size, the estimate of a prompt is too rough to tell that it was cut.
 const CHECKABLE_PROMPT_TOKENS: u64 = 1000;
+/// Providers cache nothing shorter.
+const SHORTEST_CACHED_TOKENS: u64 = 1024;
 
 pub(super) struct ReplyCost {
     /// `None` for a model without a price.
@@ -67,6 +69,31 @@ pub(super) fn check_reply(
             format!(
                 "{name} counted {} tokens of a prompt of about {}; it may have silently truncated it to fit its context",
                 usage.input_tokens, input.likely
+            )
+        });
+    }
+}
+
+/// Warns once a conversation's replies in batches have cost more than live ones would have, with the cache.
+pub(super) fn check_batches_pay(messages: &[Message], model: &Model, shared: &Shared) {
+    let Some(price) = model.price else { return };
+    let mut billed = Usd::ZERO;
+    let mut live = Usd::ZERO;
+    let mut cached = 0;
+    for message in messages {
+        let Message::Assistant { reply, .. } = message else { continue };
+        let (Some(usage), Some(cost)) = (reply.usage, model.cost_of(reply)) else { return };
+        let cache_read_tokens = cached.min(usage.input_tokens);
+        billed += cost.usd;
+        live +=
+            price.of(&Usage { cache_read_tokens, cache_write_tokens: usage.input_tokens - cache_read_tokens, ..usage });
+        cached = if usage.input_tokens >= SHORTEST_CACHED_TOKENS { usage.input_tokens } else { 0 };
+    }
+    if live < billed {
+        shared.warn_once("live is cheaper", &model.name, || {
+            format!(
+                "a task has cost {billed} in batches of {}, and with a warm cache would have cost {live} on the standard tier",
+                model.name
             )
         });
     }

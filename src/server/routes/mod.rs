@@ -49,6 +49,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .routes(routes!(comparison::comparison))
         .routes(routes!(openai::complete))
         .routes(routes!(openai::models))
+        .routes(routes!(openai::model))
         .routes(routes!(metrics::metrics))
         // This covers the routes above it. Those below need no token.
         .route_layer(from_fn_with_state(Arc::clone(&app), middleware::authenticate))

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde_json::Value;
 
+use crate::schema::Schema;
+use crate::schema::repair::repair;
 use crate::text::excerpt;
 use crate::tool::{ResultChecks, Tool, ToolHandler};
 use crate::transcript::ToolSpec;
@@ -40,7 +42,11 @@ impl Catalog {
         let mut tools = Vec::new();
         for ((own_name, entry), name) in entries.into_iter().zip(names) {
             let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or_default();
-            let tool = Tool::new(name, description, entry["inputSchema"].clone(), handler(own_name));
+            let mut schema = entry["inputSchema"].clone();
+            if Schema::compile(&schema).is_err() {
+                repair(&mut schema);
+            }
+            let tool = Tool::new(name, description, schema, handler(own_name));
             let tool = Tool { mcp_method: Some("tools/call"), ..tool };
             match ResultChecks::compile(&tool) {
                 Ok(_) => tools.push((own_name.to_owned(), tool)),

@@ -91,6 +91,7 @@ fn a_response_format_is_met_or_refused() {
     };
     assert_eq!(ask("typed", "n").json(200)["choices"][0]["message"]["content"], r#"{"n":1}"#);
     assert_contains(ask("typed", "m").error(400), "has no `m`");
+    assert_eq!(server.get("/v1/models/typed").json(200)["id"], "typed");
     assert_contains(ask("main", "n").error(400), "output_schema");
 }
 

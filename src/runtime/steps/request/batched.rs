@@ -12,7 +12,7 @@ use crate::runtime::batches::Batches;
 use crate::runtime::branch::Branch;
 use crate::runtime::halt::Halt;
 use crate::runtime::registry::Route;
-use crate::runtime::steps::billing::ReplyCost;
+use crate::runtime::steps::billing::{ReplyCost, check_batches_pay};
 use crate::runtime::steps::outcome::is_cut_off;
 use crate::usage::Spend;
 
@@ -84,6 +84,7 @@ impl<'a> PendingRequest<'a> {
                 let event = self.settle_reply(route, reservation, reply);
                 let event = self.run_after_hooks(event).await;
                 self.record(event);
+                check_batches_pay(&self.conversation.messages, &route.model, branch.shared());
                 Ok(Next::Done)
             }
             Err(error) => self.after_failure(position, reservation, &error),

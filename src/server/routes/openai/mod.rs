@@ -7,7 +7,7 @@ mod request;
 mod response;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
@@ -62,7 +62,19 @@ fn first_answer_is_final(agent: &Agent) -> bool {
     (status = "4XX", description = "Not allowed", body = Problem),
 ))]
 pub(super) async fn models(State(app): AppState) -> Json<Value> {
-    let describe = |name| json!({"id": name, "object": "model", "created": 0, "owned_by": "regie"});
-    let models: Value = app.agent_names().into_iter().map(describe).collect();
+    let models: Value = app.agent_names().iter().map(|name| describe(name)).collect();
     Json(json!({"object": "list", "data": models}))
+}
+
+/// One of them.
+#[utoipa::path(get, path = "/v1/models/{id}", params(("id" = String, Path)), responses(
+    (status = 200, description = "The model", body = Object),
+    (status = "4XX", description = "There is no such agent or workflow", body = Problem),
+))]
+pub(super) async fn model(State(app): AppState, Path(id): Path<String>) -> Result<Json<Value>, ApiError> {
+    if app.agent_names().contains(&id) { Ok(Json(describe(&id))) } else { Err(ApiError::not_found("agent", &id)) }
+}
+
+fn describe(name: &str) -> Value {
+    json!({"id": name, "object": "model", "created": 0, "owned_by": "regie"})
 }
