@@ -16,12 +16,15 @@ prompt = "Hello."
 """
 
 # A random name is never an agent's, so most are replaced, or no request would get past that check.
+# The server is never paused, or the requests that wait for their task would not end.
 HOOKS = """
 import schemathesis
 
 @schemathesis.hook
 def map_body(context, body):
     if isinstance(body, dict):
+        if body.get("paused") is True:
+            body = {**body, "paused": False}
         return {
             key: "greeter" if key in ("agent", "model") and isinstance(value, str) and len(value) % 4 != 3 else value
             for key, value in body.items()
