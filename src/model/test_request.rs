@@ -10,7 +10,7 @@ use crate::transcript::{Message, ToolSpec};
 ///
 /// ```
 /// use regie::model::{ModelClient, Scripted, TestRequest};
-/// use regie::transcript::{Message, Reply};
+/// use regie::{Message, Reply};
 ///
 /// # #[tokio::main] async fn main() {
 /// let client = Scripted::new([Reply::answer("Hello.")]);
