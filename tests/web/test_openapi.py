@@ -16,15 +16,12 @@ prompt = "Hello."
 """
 
 # A random name is never an agent's, so most are replaced, or no request would get past that check.
-# The server is never paused, or the requests that wait for their task would not end.
 HOOKS = """
 import schemathesis
 
 @schemathesis.hook
 def map_body(context, body):
     if isinstance(body, dict):
-        if body.get("paused") is True:
-            body = {**body, "paused": False}
         return {
             key: "greeter" if key in ("agent", "model") and isinstance(value, str) and len(value) % 4 != 3 else value
             for key, value in body.items()
@@ -53,6 +50,8 @@ def test_schemathesis_finds_no_server_error(regie):
     url = regie.serve()
     command = [sys.executable, "-m", "schemathesis.cli", "run", f"{url}/openapi.json"]
     command += ["--max-examples", "30", "--seed", "1", "--generation-database", "none", "--request-timeout", "30"]
+    # A generated pause would keep the requests that wait for their task from ending.
+    command += ["--exclude-path", "/v1/controls"]
     env = {**regie.env, "SCHEMATHESIS_HOOKS": "hooks", "PYTHONPATH": str(regie.folder)}
     run = subprocess.run(command, cwd=regie.folder, env=env, capture_output=True, text=True, timeout=600)
     print(run.stdout, run.stderr)
