@@ -54,7 +54,7 @@ impl Condition {
     /// `scores` are the names that it may use.
     pub(super) fn new(source: &str, scores: &[&str]) -> Result<Self, String> {
         let invalid = |why: String| format!("the condition `{source}` is not valid: {why}");
-        let formula = Formula::new(source).map_err(|error| invalid(error.to_string()))?;
+        let formula = Formula::comparing_loosely(source).map_err(|error| invalid(error.to_string()))?;
         check_names(formula.paths(), &["changed"], scores).map_err(invalid)?;
         Ok(Self(formula))
     }

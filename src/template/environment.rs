@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, State, UndefinedBehavior, Value};
 
-use super::{scoring, text};
+use super::{equality, scoring, text};
 
 /// Starts the name under which a function is known to the engine.
 pub(super) const FUNCTION_PREFIX: &str = "__function_";
@@ -63,6 +63,7 @@ fn extended(undefined: UndefinedBehavior) -> Environment<'static> {
     }
     text::add_to(&mut environment);
     scoring::add_to(&mut environment);
+    equality::add_to(&mut environment);
 
     let functions: Vec<_> = environment.globals().map(|(name, function)| (name.to_owned(), function)).collect();
     for (name, function) in functions {

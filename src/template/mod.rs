@@ -2,6 +2,7 @@
 
 mod data;
 mod environment;
+mod equality;
 mod json;
 mod scoring;
 mod source;
@@ -107,6 +108,13 @@ impl Formula {
             Err(_) => expression.undeclared_variables(true),
         };
         Ok(Self { expression: Arc::new(expression), paths: paths_among(variables, &source) })
+    }
+
+    /// A formula in which a number equals the text that spells it.
+    pub(crate) fn comparing_loosely(source: &str) -> Result<Self, TemplateError> {
+        // So that a mistake is reported as it was written.
+        Self::new(source)?;
+        Self::new(&equality::rewrite(Self::within(source).unwrap_or(source)))
     }
 
     /// The expression inside a text that is one `{{ ... }}` and nothing else.

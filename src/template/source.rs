@@ -138,9 +138,9 @@ impl Source {
 
 /// A word, a quoted string or one other character, with the whitespace before it.
 #[derive(Clone, Copy)]
-struct Token<'a> {
-    space: &'a str,
-    text: &'a str,
+pub(super) struct Token<'a> {
+    pub(super) space: &'a str,
+    pub(super) text: &'a str,
 }
 
 impl Token<'_> {
@@ -191,7 +191,7 @@ impl Level {
 }
 
 /// Takes tokens off `rest`, up to an `end` that is outside brackets and strings.
-fn take_tokens<'a>(rest: &mut &'a str, end: Option<&str>) -> Vec<Token<'a>> {
+pub(super) fn take_tokens<'a>(rest: &mut &'a str, end: Option<&str>) -> Vec<Token<'a>> {
     let mut tokens = Vec::new();
     let mut open_brackets = 0_usize;
     loop {

@@ -28,8 +28,6 @@ struct Score {
     value: Formula,
     /// The fields of the row that `value` cannot do without.
     needed_inputs: Vec<String>,
-    /// Whether `value` asks for things to be equal, and negates nothing.
-    is_match: bool,
     on_failure: f64,
     judge: Option<Judge>,
 }
@@ -103,30 +101,11 @@ impl Score {
             let fields = input.as_object().into_iter().flat_map(|fields| fields.keys()).take(FIELDS_IN_PROBLEM);
             return Err(format!("the row has no field `{field}`; its fields are: {}", list(fields)));
         }
-        let mut value = self.value.value(line).map_err(|error| error.to_string())?;
-        // Every cell of a CSV is text, so a right answer of 18 would never equal its "18".
-        if self.is_match
-            && value == false
-            && let Some(line) = with_numbers(line, &self.needed_inputs)
-        {
-            value = self.value.holds(&line).unwrap_or(false).into();
-        }
+        let value = self.value.value(line).map_err(|error| error.to_string())?;
         as_score(&value).ok_or_else(|| {
             format!("its value is neither a number, true nor false: {}", excerpt(&value.to_string(), MAX_VALUE_CHARS))
         })
     }
-}
-
-/// The line with numbers for those of the input's `fields` that spell one, if any does.
-fn with_numbers(line: &Value, fields: &[String]) -> Option<Value> {
-    let mut changed = None;
-    for field in fields {
-        let text = line["input"][field].as_str().unwrap_or_default();
-        if let Ok(number) = text.parse::<serde_json::Number>() {
-            changed.get_or_insert_with(|| line.clone())["input"][field] = number.into();
-        }
-    }
-    changed
 }
 
 /// Text counts too, since that is how a judge without an output schema answers.

@@ -31,15 +31,14 @@ pub(in crate::job) async fn scores(
             (None, Some(_)) => "verdict",
             (None, None) => return Err(invalid(job, name, "", "it needs a `value`, an `agent` or a `tool`")),
         };
-        let value = Formula::new(source).map_err(|error| invalid(job, name, "value", error))?;
+        let value = Formula::comparing_loosely(source).map_err(|error| invalid(job, name, "value", error))?;
         let earlier: Vec<&str> = scores.iter().map(|score| score.name.as_str()).collect();
         let more: &[&str] = if judge.is_some() { &["verdict"] } else { &[] };
         check_names(value.paths(), more, &earlier).map_err(|why| invalid(job, name, "value", why))?;
 
         definitions.push(json!([name, table, judge.as_ref().map(|judge| judge.version)]));
         let needed_inputs = needed_inputs(source, &value);
-        let is_match = source.contains("==") && !source.contains("!=") && !source.contains("not");
-        scores.push(Score { name: name.clone(), value, needed_inputs, is_match, on_failure: table.on_failure, judge });
+        scores.push(Score { name: name.clone(), value, needed_inputs, on_failure: table.on_failure, judge });
     }
     Ok((!scores.is_empty()).then(|| Scores { scores, version: fingerprint(&definitions.into()) }))
 }
