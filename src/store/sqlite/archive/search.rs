@@ -1,5 +1,6 @@
 //! Searches and sorts tasks, in one pass over the store.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::str::FromStr;
@@ -78,9 +79,10 @@ impl Archive {
             while let Some(row) = rows.next()? {
                 let Some(rank) = search.rank(db, row)? else { continue };
                 count += 1;
-                best.push(rank);
-                if best.len() > wanted {
-                    best.pop();
+                if best.len() < wanted {
+                    best.push(rank);
+                } else if let Some(mut worst) = best.peek_mut().filter(|worst| rank < **worst) {
+                    *worst = rank;
                 }
                 if count >= wanted && search.may_stop_early() {
                     break;
@@ -107,12 +109,20 @@ struct Line<'a> {
     output: Option<&'a RawValue>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
-    #[serde(default)]
-    scores: BTreeMap<String, Option<f64>>,
+    #[serde(borrow)]
+    scores: Option<&'a RawValue>,
     #[serde(default)]
     tool_errors: u32,
     cost_usd: Option<f64>,
     duration_ms: u64,
+}
+
+impl Line<'_> {
+    fn score(&self, name: &str) -> serde_json::Result<Option<f64>> {
+        let Some(scores) = self.scores else { return Ok(None) };
+        let scores: BTreeMap<Cow<'_, str>, Option<f64>> = serde_json::from_str(scores.get())?;
+        Ok(scores.get(name).copied().flatten())
+    }
 }
 
 impl Search<'_> {
@@ -142,15 +152,19 @@ impl Search<'_> {
         let key = row.get(0)?;
         let id = columns::text(row, 1)?;
         let line = columns::text(row, 2).ok();
-        if let Some(text) = &self.text
-            && !text.is_in_task(db, id, line)?
+        let text = self.text.as_ref().filter(|text| !text.pattern.is_match(id));
+        if text.zip(line).is_some_and(|(text, line)| !text.may_be_in(line)) {
+            return Ok(None);
+        }
+        let line: Option<Line<'_>> = line.map(serde_json::from_str).transpose()?;
+        if let Some(text) = text
+            && !text.is_in_task(db, id, line.as_ref())?
         {
             return Ok(None);
         }
         let mut value = if self.listing.order == TaskOrder::Newest { -(key as f64) } else { key as f64 };
         if self.needs_result() {
             let Some(line) = line else { return Ok(None) };
-            let line: Line<'_> = serde_json::from_str(line)?;
             if self.listing.only_with_failed_calls && line.tool_errors == 0 {
                 return Ok(None);
             }
@@ -158,7 +172,7 @@ impl Search<'_> {
                 TaskOrder::Oldest | TaskOrder::Newest => value,
                 TaskOrder::Dearest => -line.cost_usd.unwrap_or_default(),
                 TaskOrder::Slowest => -(line.duration_ms as f64),
-                TaskOrder::Score(name) => line.scores.get(name).copied().flatten().unwrap_or(f64::INFINITY),
+                TaskOrder::Score(name) => line.score(name)?.unwrap_or(f64::INFINITY),
             };
         }
         if self.listing.first.as_deref() == Some(id) {
@@ -181,22 +195,18 @@ impl SearchText {
         Ok(Self { pattern: pattern.map_err(|error| StoreError::failed(&error))?, is_verbatim })
     }
 
-    fn is_in_task(&self, db: &Connection, id: &str, line: Option<&str>) -> Result<bool, FileError> {
-        if self.pattern.is_match(id) {
-            return Ok(true);
-        }
+    fn may_be_in(&self, json: &str) -> bool {
+        !self.is_verbatim || self.pattern.is_match(json)
+    }
+
+    fn is_in_task(&self, db: &Connection, id: &str, line: Option<&Line<'_>>) -> Result<bool, FileError> {
         let Some(line) = line else {
             let journal = queries::journal(db, id)?;
             let start = journal.iter().rev().find_map(|record| record.task_start());
             return Ok(start.is_some_and(|start| self.is_in(&start.input)));
         };
-        if self.is_verbatim && !self.pattern.is_match(line) {
-            return Ok(false);
-        }
-        let line: Line<'_> = serde_json::from_str(line)?;
         for part in [line.input, line.output, line.error].into_iter().flatten() {
-            let may_hold_it = !self.is_verbatim || self.pattern.is_match(part.get());
-            if may_hold_it && self.is_in(&serde_json::from_str(part.get())?) {
+            if self.may_be_in(part.get()) && self.is_in(&serde_json::from_str(part.get())?) {
                 return Ok(true);
             }
         }
