@@ -48,6 +48,7 @@ mod agent;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod clock;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod env;

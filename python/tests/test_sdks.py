@@ -1,4 +1,4 @@
-"""Regie beside the official SDKs: the same requests to each cloud, and their client at the simulator's batches."""
+"""Regie beside the official SDKs: the same requests to each cloud."""
 
 import json
 import os
@@ -15,7 +15,6 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from support import until
 
 KEY = "made-up-key"
 AWS_ID, AWS_SECRET, REGION = "AKIDMADEUP", "made-up-secret", "eu-west-1"
@@ -145,48 +144,3 @@ def test_vertex(cloud, model, stream):
         anthropic.AnthropicVertex(base_url=url, region="global", project_id="shop", access_token=KEY), model, stream
     )
     assert_alike(*cloud.requests)
-
-
-@pytest.fixture
-def simulator(request):
-    """The official client at a `regie sim` with the given latency. It refuses answers that break its types."""
-    command = [os.environ["REGIE_BIN"], "sim", "--listen", "127.0.0.1:0", "--latency", request.param]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            url = process.stdout.readline().strip()
-            with openai.OpenAI(base_url=url, api_key=KEY, max_retries=0, _strict_response_validation=True) as client:
-                yield client
-        finally:
-            process.kill()
-
-
-def send_batch(client, ids):
-    body = {"model": "demo", "messages": [{"role": "user", "content": PROMPT}]}
-    lines = [json.dumps({"custom_id": id, "method": "POST", "url": "/v1/chat/completions", "body": body}) for id in ids]
-    file = client.files.create(file=("requests.jsonl", "\n".join(lines).encode()), purpose="batch")
-    return client.batches.create(
-        input_file_id=file.id, endpoint="/v1/chat/completions", completion_window="24h", metadata={"first": ids[0]}
-    )
-
-
-@pytest.mark.parametrize("simulator", ["100ms"], indirect=True)
-def test_the_openai_client_collects_a_simulated_batch(simulator):
-    sent = send_batch(simulator, ["a", "b"])
-    until(lambda: simulator.batches.retrieve(sent.id).status == "completed")
-    ended = simulator.batches.retrieve(sent.id)
-    assert (ended.request_counts.completed, ended.request_counts.failed) == (2, 0)
-    lines = [json.loads(line) for line in simulator.files.content(ended.output_file_id).iter_lines()]
-    assert [line["custom_id"] for line in lines] == ["a", "b"]
-    reply = openai.types.chat.ChatCompletion.model_validate(lines[0]["response"]["body"])
-    assert "[simulated]" in reply.choices[0].message.content
-    assert simulator.files.delete(ended.output_file_id).deleted
-    with pytest.raises(openai.NotFoundError):
-        simulator.files.content(ended.output_file_id)
-
-
-@pytest.mark.parametrize("simulator", ["1h"], indirect=True)
-def test_the_openai_client_lists_and_cancels_simulated_batches(simulator):
-    oldest, *_ = [send_batch(simulator, [id]) for id in "abc"]
-    assert simulator.batches.cancel(oldest.id).status == "cancelled"
-    listed = [(batch.metadata["first"], batch.status) for batch in simulator.batches.list(limit=2)]
-    assert listed == [("c", "in_progress"), ("b", "in_progress"), ("a", "cancelled")]

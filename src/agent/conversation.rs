@@ -11,6 +11,7 @@ use super::{CallFault, CompiledAgent, Escalation, Event, FailureKind, Nudge, Sta
 use crate::media::MediaCount;
 use crate::model::{Model, ModelErrorKind};
 use crate::transcript::{Message, Part, Reply, Stop, ToolResult};
+use crate::usage::Spend;
 
 pub(crate) const BYTES_PER_TOKEN: u64 = 4;
 /// What a provider may add to a request that it has counted before.
@@ -79,6 +80,16 @@ pub(super) struct TurnState {
     /// The lowered output limit at which the last attempt at the reply was cut off.
     cut_off_at: Option<u64>,
     was_rejected: bool,
+    batched: Option<Box<BatchedRequest>>,
+}
+
+/// A request that is in a provider's batch, as its [`Event::Batched`] has it.
+#[derive(Clone, Debug)]
+pub(crate) struct BatchedRequest {
+    pub(crate) model: Arc<str>,
+    pub(crate) member: Arc<str>,
+    pub(crate) reserved: Spend,
+    pub(crate) lowered_to: Option<u64>,
 }
 
 /// What a model counted for the last request.
@@ -142,6 +153,7 @@ impl Conversation {
         match event {
             Event::Started(start) => self.start(start),
             Event::Replied { model, reply, cut_off_at, duration_ms, .. } => {
+                self.task.turn.batched = None;
                 self.task.running += Duration::from_millis(*duration_ms);
                 self.longest_reply = self.longest_reply.max(reply.usage.map(|usage| usage.output_tokens));
                 match cut_off_at {
@@ -182,12 +194,16 @@ impl Conversation {
                 self.start_segment();
             }
             Event::Ended { error, .. } => self.end(error.as_ref().map(|error| error.kind)),
-            Event::Requested { .. }
-            | Event::Batched { .. }
-            | Event::Collected { .. }
-            | Event::Traced { .. }
-            | Event::WrittenOff { .. }
-            | Event::Scored(_) => {}
+            Event::Batched { model, member, reserved, lowered_to } => {
+                self.task.turn.batched = Some(Box::new(BatchedRequest {
+                    model: Arc::clone(model),
+                    member: Arc::clone(member),
+                    reserved: *reserved,
+                    lowered_to: *lowered_to,
+                }));
+            }
+            Event::Collected { .. } => self.task.turn.batched = None,
+            Event::Requested { .. } | Event::Traced { .. } | Event::WrittenOff { .. } | Event::Scored(_) => {}
         }
     }
 
@@ -268,6 +284,7 @@ impl Conversation {
     }
 
     fn apply_failure(&mut self, kind: ModelErrorKind, message: &str, duration_ms: u64) {
+        self.task.turn.batched = None;
         // These failures are part of waiting for a limit or an outage, so they are not running time.
         use ModelErrorKind::{NotSent, Overloaded, RateLimited, Unreachable};
         if !matches!(kind, RateLimited | Overloaded | Unreachable | NotSent) {
@@ -404,6 +421,11 @@ impl Conversation {
     /// Whether the request for the next reply has been rejected before.
     pub(crate) fn was_rejected(&self) -> bool {
         self.task.turn.was_rejected
+    }
+
+    /// The request for the next reply, if it waits in a batch.
+    pub(crate) fn batched(&self) -> Option<&BatchedRequest> {
+        self.task.turn.batched.as_deref()
     }
 
     pub(crate) fn nonce(&self) -> u64 {

@@ -116,6 +116,9 @@ pub enum Event {
         member: Arc<str>,
         /// Its worst case.
         reserved: Spend,
+        /// Its output limit, if a budget lowered that.
+        #[serde(default, skip_serializing_if = "is_default")]
+        lowered_to: Option<u64>,
     },
     /// The outcome of a request in a batch has been recorded.
     #[non_exhaustive]

@@ -24,7 +24,7 @@ mod tests;
 pub(crate) use self::calls::{Action, PendingCall};
 pub(crate) use self::compaction::Compaction;
 pub(crate) use self::compiled::{Callable, CompiledAgent, Declaration, Target};
-pub(crate) use self::conversation::{BYTES_PER_TOKEN, Conversation, InputSize};
+pub(crate) use self::conversation::{BYTES_PER_TOKEN, BatchedRequest, Conversation, InputSize};
 pub use self::definition::{Agent, Context, Escalation, Turn};
 pub use self::event::{Approval, CallFault, Charge, Decision, Event, Nudge, Record, Start};
 pub(crate) use self::event::{current_attempt, open_requests};

@@ -43,6 +43,10 @@ impl Conversation {
         if task.ended {
             return Step::Done;
         }
+        // It is paid for, whatever has changed since it was sent.
+        if self.batched().is_some() {
+            return Step::Request;
+        }
         if let Some(error) = self.fatal_call(compiled) {
             return self.finish(None, Some(error));
         }

@@ -134,7 +134,7 @@ pub(super) fn tier_saving(saving: Usd) -> Option<String> {
 
 /// They are oldest first.
 pub(super) fn open_batches(batches: &[crate::store::OpenBatch]) -> Option<String> {
-    let age = millis(crate::runtime::unix_millis().saturating_sub(batches.first()?.sent_at));
+    let age = millis(crate::clock::unix_millis().saturating_sub(batches.first()?.sent_at));
     let requests = count(batches.iter().map(|batch| batch.requests as u64).sum(), "request");
     let noun = if batches.len() == 1 { "batch" } else { "batches" };
     Some(format!("{} open {noun} with {requests}, for up to {age}", batches.len()))

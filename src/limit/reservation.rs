@@ -1,7 +1,9 @@
 //! What an admitted request holds until it is settled: money in each of its budgets, rates, and a place in flight.
 
+use std::sync::Arc;
+
 use super::admission::Admission;
-use super::budget::Bill;
+use super::budget::{Bill, BudgetNode};
 use super::declared_limits::HeaderLimits;
 use super::failure::{AttemptHistory, Failure};
 use super::obstacle::Wait;
@@ -11,19 +13,24 @@ use crate::usage::{Spend, Usage};
 
 /// If it is dropped unsettled, its bill is unknown.
 #[derive(Debug)]
-pub(crate) struct Reservation<'a> {
-    admission: &'a Admission,
+pub(crate) struct Reservation {
+    admission: Arc<Admission>,
     grant: Grant,
     is_settled: bool,
 }
 
-impl<'a> Reservation<'a> {
-    pub(super) fn new(admission: &'a Admission, grant: Grant) -> Self {
+impl Reservation {
+    pub(super) fn new(admission: Arc<Admission>, grant: Grant) -> Self {
         Self { admission, grant, is_settled: false }
     }
 
     pub(crate) fn route(&self) -> RouteId {
         self.grant.demand.route
+    }
+
+    /// The lowest budget that holds it, unless that is the job's.
+    pub(crate) fn budget(&self) -> Option<&Arc<BudgetNode>> {
+        self.grant.demand.budget.as_ref()
     }
 
     /// The limit that the request must be sent with.
@@ -91,7 +98,7 @@ impl<'a> Reservation<'a> {
     }
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for Reservation {
     fn drop(&mut self) {
         if !self.is_settled {
             self.admission.update(|scheduler, _| scheduler.settle(&self.grant, Bill::Unknown, None));

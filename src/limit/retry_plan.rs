@@ -37,7 +37,7 @@ pub(crate) enum RetryDecision {
 
 /// One request's way through an agent's models, which it knows by position: first the members of its pool,
 /// or its one model, and then the fallbacks.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct RetryPlan {
     model_count: usize,
     pool_size: usize,

@@ -80,12 +80,12 @@ impl TaskEntry {
 
     /// Waits until the request may go to one of its models, for each of which it has a demand. Dropping the
     /// future gives up its place and loses nothing.
-    pub(crate) async fn admit_any(&self, demands: Vec<Demand>) -> Result<Reservation<'_>, Refusal> {
+    pub(crate) async fn admit_any(&self, demands: Vec<Demand>) -> Result<Reservation, Refusal> {
         let (key, answers) =
             self.admission.update(|scheduler, now| scheduler.handle_request(self.number, demands, now))?;
         let mut queued = QueueGuard { admission: &self.admission, key, answers };
         let grant = std::future::poll_fn(|context| queued.poll_answer(context)).await?;
-        Ok(Reservation::new(&self.admission, grant))
+        Ok(Reservation::new(Arc::clone(&self.admission), grant))
     }
 
     /// Holds a call that has failed this often, if its tool is down.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::body::{EncodedMessages, EncodedPrefix};
 use super::{ModelError, Tier};
@@ -52,6 +52,24 @@ pub(crate) struct ModelOptions {
     pub(crate) output_schema: Option<Value>,
     pub(crate) extra_body: Map<String, Value>,
     pub(crate) tier: Tier,
+    /// Whether what all tasks share is cached for an hour.
+    pub(crate) caches_long: bool,
+}
+
+impl ModelOptions {
+    /// Anthropic's mark for the end of what all tasks share. The agent's own setting is used if it has one, since a
+    /// longer cache lifetime may not follow a shorter one.
+    pub(super) fn cache_mark(&self) -> Value {
+        match self.extra_body.get("cache_control") {
+            Some(mark) => mark.clone(),
+            None if self.caches_long => json!({"type": "ephemeral", "ttl": "1h"}),
+            None => json!({"type": "ephemeral"}),
+        }
+    }
+
+    pub(super) fn asks_for_long_cache(&self) -> bool {
+        self.extra_body.get("cache_control").map_or(self.caches_long, |mark| mark["ttl"] == "1h")
+    }
 }
 
 /// The part of a request that is the same for every turn and task of one agent on one model.

@@ -45,9 +45,11 @@ impl Model {
         let factor = self.factor(billing.tier.as_deref(), billing.region.as_deref());
         self.highest_factor.raise_to(factor);
         let by_price = self.price.zip(reply.usage).map(|(price, usage)| {
-            let at_standard = price.times(self.factor(None, billing.region.as_deref())).of(&usage);
+            let long_writes = billing.long_cache_write_tokens.unwrap_or(0);
+            let cost_at = |price: Price| price.of(&usage) + price.long_cache_surcharge(&usage, long_writes);
+            let at_standard = cost_at(price.times(self.factor(None, billing.region.as_deref())));
             let price = price.times(factor);
-            let usd = price.of(&usage);
+            let usd = cost_at(price);
             Cost { usd, without_cache: price.without_cache(&usage), tier_saving: at_standard - usd }
         });
 
@@ -72,7 +74,8 @@ impl Model {
         // A request for a cheaper tier may be served at the standard one.
         let factor = asked.max(self.factor(None, field("inference_geo"))).max(self.highest_factor.get());
         let share = if options.tier == Tier::Batch { self.facts.tiers.get(Tier::Batch.as_str()) } else { None };
-        self.price.map(|price| price.times(factor * share.unwrap_or(&1.0)))
+        let price = self.price?.times(factor * share.unwrap_or(&1.0));
+        Some(if options.asks_for_long_cache() { price.with_long_cache() } else { price })
     }
 
     fn factor(&self, tier: Option<&str>, region: Option<&str>) -> f64 {
@@ -113,7 +116,7 @@ mod tests {
     }
 
     fn served(tier: &str, region: &str) -> Billing {
-        Billing { tier: Some(tier.into()), region: Some(region.into()), reported_usd: None }
+        Billing { tier: Some(tier.into()), region: Some(region.into()), ..Billing::default() }
     }
 
     #[test]
@@ -145,6 +148,17 @@ mod tests {
         assert_eq!([reserved("auto"), reserved("flex"), reserved("priority")], [1.0, 1.0, 2.5]);
         cost(&model.clone(), served("priority", "global"));
         assert_eq!(reserved("auto"), 2.5);
+    }
+
+    #[test]
+    fn a_write_for_an_hour_is_reserved_and_billed_at_twice_the_input() {
+        let model = at_one_dollar("local", "tiny").price(Price::per_million(1.0, 0.0).cache(0.1, 1.25));
+        let usage = Usage { cache_write_tokens: 1_000_000, ..Usage::new(1_000_000, 0) };
+        let billing = Billing { long_cache_write_tokens: Some(400_000), ..Billing::default() }.if_unusual();
+        let reply = Reply { billing, ..Reply::default().with_usage(usage) };
+        assert_eq!(model.cost_of(&reply).unwrap().usd, Usd::new(0.4 * 2.0 + 0.6 * 1.25));
+        let price = model.price_to_reserve(&ModelOptions { caches_long: true, ..ModelOptions::default() });
+        assert_eq!(price.unwrap().worst_case(1_000_000).0, Usd::new(2.0));
     }
 
     #[test]

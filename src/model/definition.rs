@@ -80,6 +80,10 @@ impl Model {
         Ok(Provider::built_in(provider)?.model(id))
     }
 
+    pub(crate) fn speaks(&self, api: super::Api) -> bool {
+        self.dialect.is_some_and(|dialect| dialect.api == api)
+    }
+
     pub(crate) fn split(name: &str) -> Result<(&str, &str), ProviderError> {
         let parts = name.split_once('/').filter(|(provider, id)| !provider.is_empty() && !id.is_empty());
         parts.ok_or_else(|| ProviderError::ModelName(name.to_owned()))

@@ -103,6 +103,7 @@ mod tests {
             reasoning_effort: Some("minimal".into()),
             output_schema: None,
             tier: Default::default(),
+            caches_long: false,
             extra_body: [("seed".to_owned(), 7.into())].into_iter().collect(),
         };
         for (name, api, temperature, effort, has_extra, is_forced) in [

@@ -4,6 +4,9 @@ use serde::Deserialize;
 
 use crate::usage::{Usage, Usd};
 
+/// In times the price of input.
+const LONG_CACHE_WRITE_FACTOR: u64 = 2;
+
 /// A model's prices.
 ///
 /// ```
@@ -85,6 +88,17 @@ impl Price {
             cache_write: self.cache_write.map(scaled),
             long: self.long,
         }
+    }
+
+    /// The price if what is written to the cache is kept for an hour.
+    pub(crate) fn with_long_cache(self) -> Self {
+        Self { cache_write: self.cache_write.max(Some(self.input * LONG_CACHE_WRITE_FACTOR)), ..self }
+    }
+
+    /// What it adds to the cost of a request that `tokens` of its writes to the cache are kept for an hour.
+    pub(crate) fn long_cache_surcharge(&self, usage: &Usage, tokens: u64) -> Usd {
+        let per_token = |price: &Self| price.per_token(usage.input_tokens).cache_write;
+        (per_token(&self.with_long_cache()) - per_token(self)) * tokens.min(usage.cache_write_tokens)
     }
 
     pub(crate) fn rewards_caching(&self) -> bool {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::EndedTasks;
-use crate::runtime::{Stats, unix_millis};
+use crate::clock::unix_millis;
+use crate::runtime::Stats;
 use crate::usage::Usd;
 
 /// A run at one moment. It leaves one in its store every second, for other processes to read.

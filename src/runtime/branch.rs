@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -15,6 +16,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 use super::actors::{AgentWork, SupervisorMessage};
+use super::batched_attempt::Awaited;
 use super::flow::StepRunner;
 use super::halt::Halt;
 use super::inbox::{Inbox, WakeUps};
@@ -45,6 +47,17 @@ pub(super) struct LiveTask {
     pub(super) began: Instant,
     /// Whether an earlier attempt at the task failed as `model`.
     pub(super) failed_before: bool,
+    /// What its own branch parks for, or was parked for.
+    pub(super) awaited: Mutex<Awaited>,
+}
+
+impl LiveTask {
+    fn budget_of_batched_request(&self) -> Option<Arc<BudgetNode>> {
+        match &*self.awaited.lock() {
+            Awaited::Batch(attempt) => attempt.budget(),
+            Awaited::Decision | Awaited::Slot => None,
+        }
+    }
 }
 
 /// Everything that an agent actor is given.
@@ -129,7 +142,10 @@ impl Branch {
             // The driver reports it.
             Err(_) => {}
         }
-        if cap != Spend::UNLIMITED {
+        // A reservation is settled in the node that it was made in.
+        if let Some(kept) = task.budget_of_batched_request().filter(|_| path.is_none()) {
+            budget = Some(kept);
+        } else if cap != Spend::UNLIMITED {
             let spent = journal.read(|records| Spending::of(records.subtree(path.as_deref())).spent);
             budget = Some(BudgetNode::for_branch(budget, cap, spent));
         }

@@ -6,7 +6,7 @@ use crate::limit::StopReason;
 #[derive(Clone, Debug)]
 pub(crate) enum Halt {
     Failed(TaskError),
-    /// It can go on only after a wake-up, such as a person's decision.
+    /// It can go on only after a wake-up, such as a person's decision or the end of a batch.
     Parked,
     Stopped(StopReason),
     Cancelled,

@@ -216,6 +216,9 @@ async fn run_until_stopped(shared: Arc<Shared>, tree: ActorTree, grace: Duration
         // Only a store that hangs can outlast this.
         let _ = tokio::time::timeout(grace.max(Duration::from_secs(5)), shared.lifecycles.wait()).await;
     }
+    if let Some(batches) = &shared.batches {
+        batches.finish_sending().await;
+    }
     tree.stop().await;
     futures::future::join_all(shared.registry.pools.iter().map(|pool| pool.close())).await;
 }

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use super::shared::Shared;
 use crate::agent::{Event, Observer, Record, TaskResult};
+use crate::clock::unix_millis;
 use crate::limit::StopReason;
 use crate::store::{Append, StoreError};
 
@@ -187,9 +188,4 @@ impl Journal {
         }
         reason
     }
-}
-
-/// The time of day, as records hold it.
-pub(crate) fn unix_millis() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
 }

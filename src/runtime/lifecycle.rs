@@ -1,30 +1,33 @@
 //! A task from its submission to its result: load it, wait for its slot, run it, park it, finish it.
 //!
 //! A live task is a future here, which owns its journal and waits for its agent actor. A parked task has
-//! neither: it is an [`OpenTask`] in its own inbox, until a message starts the future again.
+//! neither. It is an [`OpenTask`] in its own inbox until a decision comes, or in a small future that waits for its
+//! batch or its slot.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::batched_attempt::{Awaited, BatchedAttempt};
 use super::branch::{Branch, FromParent, LiveTask};
 use super::halt::Halt;
-use super::inbox::{Inbox, WakeUps};
-use super::journal::{Journal, TaskObservers};
+use super::inbox::WakeUps;
+use super::journal::Journal;
 use super::judges::Judges;
+use super::open_task::{OpenTask, Slot, Submission, result_so_far};
 use super::scorer::Verdicts;
-use super::sessions::SessionPosition;
 use super::shared::Shared;
 use super::steps;
 use super::task::{Past, Task, TaskHandle, TaskOutcome, Unfinished};
 use crate::agent::{
     Event, FailureKind, Record, Scoring, Spending, Start, TaskError, TaskResult, is_scored, open_requests,
 };
-use crate::limit::{Arrival, BudgetNode, StopReason, TaskEntry};
+use crate::limit::{Arrival, StopReason};
 use crate::telemetry::traceparent;
 use crate::tool::Scratch;
 
@@ -40,49 +43,15 @@ pub(super) async fn submit(shared: &Arc<Shared>, task: Task) -> TaskHandle {
     };
     let slot = if matches!(arrival, Arrival::New(_)) { Slot::Taken } else { Slot::Provisional };
     let _ = open.entry.take_slot(arrival).await;
-    open.begin(Submission { slot, ..submission });
+    spawn(open, Submission { slot, ..submission });
     handle
 }
 
 /// Starts a task that waits for its slot by itself. `accepted` is told once its start is in the store.
 pub(super) fn enqueue(shared: &Arc<Shared>, task: Task, accepted: oneshot::Sender<()>) -> TaskHandle {
     let (open, submission, handle) = OpenTask::new(shared, task);
-    open.begin(Submission { accepted: Some(accepted), ..submission });
+    spawn(open, Submission { accepted: Some(accepted), ..submission });
     handle
-}
-
-/// All that a parked task keeps in memory.
-struct OpenTask {
-    shared: Arc<Shared>,
-    id: Arc<str>,
-    inbox: Arc<Inbox>,
-    entry: Arc<TaskEntry>,
-    budget: Option<Arc<BudgetNode>>,
-    observers: TaskObservers,
-    session: Option<Box<SessionPosition>>,
-    /// `None` once it has been told.
-    handle: Option<oneshot::Sender<TaskOutcome>>,
-    /// These two are kept over a park only if they could not be found again.
-    journal: Option<Arc<Journal>>,
-    scratch: Option<Arc<Scratch>>,
-}
-
-/// What is needed only until a task first runs.
-struct Submission {
-    start: Arc<Start>,
-    past: Past,
-    known_failure: Option<TaskError>,
-    traceparent: Option<String>,
-    accepted: Option<oneshot::Sender<()>>,
-    slot: Slot,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Slot {
-    None,
-    /// Taken before it was known whether the task is new, and so without the checks of a new one.
-    Provisional,
-    Taken,
 }
 
 /// How a live task leaves its future, unless the runtime stops.
@@ -92,88 +61,80 @@ enum Exit {
     Parked(u32),
 }
 
-impl OpenTask {
-    fn new(shared: &Arc<Shared>, mut task: Task) -> (Self, Submission, TaskHandle) {
-        if task.start.agent.is_empty() {
-            task.start.agent = Arc::clone(&shared.registry.first);
-        }
-        if let Err(why) = crate::schema::check_depth(&task.start.input) {
-            task.start.input = serde_json::Value::Null;
-            task.known_failure = Some(TaskError::bad_task(format!("the input cannot be kept: {why}")));
-        }
-        if task.start.session.is_some() && shared.store.is_none() {
-            task.known_failure.get_or_insert(TaskError::bad_task("a session needs a store"));
-        }
-        let Task { id, start, past, traceparent, budget, observers, known_failure } = task;
-        let budget = budget.map(|budget| budget.0);
-        let inbox = Arc::new(Inbox::new(Arc::clone(&shared.admission)));
-        let (sender, outcome) = oneshot::channel();
-        let handle = TaskHandle { id: Arc::clone(&id), outcome, inbox: Some(Arc::clone(&inbox)) };
-        shared.open_tasks.fetch_add(1, Relaxed);
-        let open = Self {
-            shared: Arc::clone(shared),
-            id,
-            inbox,
-            entry: Arc::new(TaskEntry::new(&shared.admission, budget.clone())),
-            budget,
-            observers: if observers.is_empty() { None } else { Some(observers.into()) },
-            session: None,
-            handle: Some(sender),
-            journal: None,
-            scratch: None,
-        };
-        let start = Arc::new(start);
-        (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: Slot::None }, handle)
+fn spawn(mut open: OpenTask, submission: Submission) {
+    // Here and not in the future, so that a session's tasks keep the order of their submission.
+    if let Some(name) = &submission.start.session {
+        open.session = Some(Box::new(open.shared.sessions.join(name)));
     }
+    let shared = Arc::clone(&open.shared);
+    let wake_ups = open.inbox.go_live();
+    let mut lifecycle = Lifecycle::new(open, wake_ups);
+    let live = async move {
+        let exit = AssertUnwindSafe(lifecycle.begin(submission)).catch_unwind().await;
+        lifecycle.leave(exit);
+    };
+    shared.lifecycles.spawn_on(live, &shared.tokio);
+}
 
-    fn begin(mut self, submission: Submission) {
-        // Here and not in the future, so that a session's tasks keep the order of their submission.
-        if let Some(name) = &submission.start.session {
-            self.session = Some(Box::new(self.shared.sessions.join(name)));
-        }
-        let shared = Arc::clone(&self.shared);
-        let mut lifecycle = Lifecycle::new(self);
-        let live = async move {
-            let exit = AssertUnwindSafe(lifecycle.begin(submission)).catch_unwind().await;
-            lifecycle.leave(exit);
-        };
-        shared.lifecycles.spawn_on(live, &shared.tokio);
-    }
-
-    /// Takes up a parked task.
-    fn resume(self) {
-        let shared = Arc::clone(&self.shared);
-        if let Some(reason) = shared.admission.stop_reason() {
-            shared.parked_tasks.fetch_sub(1, Relaxed);
-            let so_far = self.journal.as_ref().and_then(|journal| result_so_far(journal, reason));
-            return self.finish(TaskOutcome::Unfinished(Box::new(Unfinished { reason: reason.clone(), so_far })));
-        }
-        // The slot comes before the journal, so that a flood of decisions loads no more than can run.
-        let slot = self.entry.take_slot(Arrival::Returning);
-        shared.parked_tasks.fetch_sub(1, Relaxed);
-        let is_loaded = self.journal.is_some();
-        let mut lifecycle = Lifecycle::new(self);
-        let live = async move {
-            let exit = AssertUnwindSafe(lifecycle.resume(slot, is_loaded)).catch_unwind().await;
-            lifecycle.leave(exit);
-        };
-        shared.lifecycles.spawn_on(live, &shared.tokio);
-    }
-
-    /// The task is dropped first, so that whoever hears of its end finds it gone.
-    fn finish(mut self, outcome: TaskOutcome) {
-        let handle = self.handle.take();
-        drop(self);
-        if let Some(handle) = handle {
-            let _ = handle.send(outcome);
-        }
+/// Takes up a task that was parked for a decision.
+fn wake(open: OpenTask) {
+    let slot = open.entry.take_slot(Arrival::Returning);
+    open.shared.parked_tasks.fetch_sub(1, Relaxed);
+    match open.shared.admission.stop_reason().cloned() {
+        Some(reason) => open.finish_stopped(reason),
+        None => resume_with_slot(open, slot),
     }
 }
 
-impl Drop for OpenTask {
-    fn drop(&mut self) {
-        self.shared.approvals.withdraw(&self.inbox);
-        self.shared.open_tasks.fetch_sub(1, Relaxed);
+/// The slot comes before the journal, so that a flood of wake-ups loads no more than can run.
+fn resume_with_slot(open: OpenTask, slot: impl Future<Output = Result<(), StopReason>> + Send + 'static) {
+    let shared = Arc::clone(&open.shared);
+    let wake_ups = open.inbox.go_live();
+    let parked = async move {
+        let ready = wait(&open.shared, &wake_ups, slot).await.and_then(|slot| Ok(slot?));
+        match ready {
+            Err(Halt::Stopped(reason)) => open.finish_stopped(reason),
+            ready => Box::pin(resume(open, wake_ups, Awaited::Slot, ready)).await,
+        }
+    };
+    shared.lifecycles.spawn_on(parked, &shared.tokio);
+}
+
+fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedAttempt>) {
+    let shared = Arc::clone(&open.shared);
+    let wake_ups = open.inbox.go_live();
+    let parked = async move {
+        let turn = async {
+            attempt.ticket.until_done().await;
+            if let Some(batches) = &open.shared.batches {
+                attempt.collector = Box::pin(batches.collector()).await;
+            }
+        };
+        match wait(&open.shared, &wake_ups, turn).await {
+            Err(Halt::Stopped(reason)) => {
+                attempt.leave_in_batch();
+                open.finish_stopped(reason);
+            }
+            ready => Box::pin(resume(open, wake_ups, Awaited::Batch(attempt), ready)).await,
+        }
+    };
+    shared.lifecycles.spawn_on(parked, &shared.tokio);
+}
+
+async fn resume(open: OpenTask, wake_ups: Arc<WakeUps>, awaited: Awaited, ready: Result<(), Halt>) {
+    let is_loaded = open.journal.is_some();
+    let mut lifecycle = Lifecycle { awaited, ..Lifecycle::new(open, wake_ups) };
+    let exit = AssertUnwindSafe(lifecycle.resume(ready, is_loaded)).catch_unwind().await;
+    lifecycle.leave(exit);
+}
+
+/// Waits for `work`, unless the task is cancelled or the runtime stops.
+async fn wait<T>(shared: &Shared, wake_ups: &WakeUps, work: impl Future<Output = T>) -> Result<T, Halt> {
+    tokio::select! {
+        biased;
+        () = wake_ups.cancel.cancelled() => Err(Halt::Cancelled),
+        reason = shared.admission.stopped() => Err(reason.into()),
+        output = work => Ok(output),
     }
 }
 
@@ -181,14 +142,16 @@ struct Lifecycle {
     open: OpenTask,
     journal: Arc<Journal>,
     wake_ups: Arc<WakeUps>,
+    /// What the task was parked for, and then what it parks for.
+    awaited: Awaited,
 }
 
 impl Lifecycle {
-    fn new(mut open: OpenTask) -> Self {
+    fn new(mut open: OpenTask, wake_ups: Arc<WakeUps>) -> Self {
         let journal = open.journal.take().unwrap_or_else(|| {
             Arc::new(Journal::new(Arc::clone(&open.shared), Arc::clone(&open.id), open.observers.clone()))
         });
-        Self { wake_ups: open.inbox.go_live(), open, journal }
+        Self { open, journal, wake_ups, awaited: Awaited::default() }
     }
 
     async fn begin(&mut self, submission: Submission) -> Result<Exit, Unfinished> {
@@ -254,24 +217,15 @@ impl Lifecycle {
         self.run(&start, traceparent.as_deref(), ready).await
     }
 
-    async fn resume(
-        &mut self,
-        slot: impl Future<Output = Result<(), StopReason>>,
-        is_loaded: bool,
-    ) -> Result<Exit, Unfinished> {
-        let ready = self.wait_for_slot(slot).await;
-        // Boxed, since any number of woken tasks may be waiting above.
-        let resumed = Box::pin(async {
-            if let Err(Halt::Stopped(reason)) = ready {
-                return Err(reason);
-            }
+    async fn resume(&mut self, ready: Result<(), Halt>, is_loaded: bool) -> Result<Exit, Unfinished> {
+        let resumed = async {
             if !is_loaded {
                 self.journal.load().await?;
             }
             let missing = || StopReason::Store(format!("the store has lost the parked task `{}`", self.open.id));
             let start = self.stored_start().ok_or_else(missing)?;
             self.run(&start, None, ready).await
-        });
+        };
         match resumed.await {
             Ok(exit) => Ok(exit),
             Err(reason) => Err(Box::pin(self.give_up(reason)).await),
@@ -319,26 +273,14 @@ impl Lifecycle {
                 entry.return_to_unstarted()
             }
             slot = Slot::None;
-            self.wait(position.until_first()).await?;
+            wait(&self.open.shared, &self.wake_ups, position.until_first()).await?;
         }
         let arrival = match slot {
             Slot::Taken => return Ok(()),
             _ if has_acted => Arrival::Returning,
             Slot::None | Slot::Provisional => Arrival::New(self.open.shared.registry.needs(start)),
         };
-        self.wait_for_slot(entry.take_slot(arrival)).await
-    }
-
-    async fn wait_for_slot(&self, slot: impl Future<Output = Result<(), StopReason>>) -> Result<(), Halt> {
-        Ok(self.wait(slot).await??)
-    }
-
-    async fn wait<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
-        let unless_stopped = self.open.shared.admission.unless_stopped(work);
-        match self.wake_ups.cancel.run_until_cancelled(unless_stopped).await {
-            Some(output) => Ok(output?),
-            None => Err(Halt::Cancelled),
-        }
+        Ok(wait(&self.open.shared, &self.wake_ups, entry.take_slot(arrival)).await??)
     }
 
     /// Runs the task's own branch if it is `ready`, and records how it ended.
@@ -356,13 +298,14 @@ impl Lifecycle {
             Ok(()) => self.run_own_branch(start, trace, &scratch).await,
             Err(halt) => Err(halt),
         };
+        if let Err(Halt::Parked) = outcome {
+            self.journal.save().await?;
+            return Ok(Exit::Parked(seen));
+        }
+        self.abandon_batched_request();
         match outcome {
-            Ok(()) => {}
+            Ok(()) | Err(Halt::Parked) => {}
             Err(Halt::Stopped(reason)) => return Err(reason),
-            Err(Halt::Parked) => {
-                self.journal.save().await?;
-                return Ok(Exit::Parked(seen));
-            }
             Err(Halt::Failed(error)) => self.fail(error),
             Err(Halt::Cancelled) => self.fail(TaskError::cancelled()),
         }
@@ -376,6 +319,13 @@ impl Lifecycle {
             observer.on_result(&start.agent, &result);
         }
         Ok(Exit::Ended(Box::new(result)))
+    }
+
+    /// For a task that ends before it has taken the outcome that it was parked for.
+    fn abandon_batched_request(&mut self) {
+        if let Some(attempt) = self.awaited.take_attempt() {
+            attempt.abandon(&self.journal, None);
+        }
     }
 
     /// A task that was only being judged keeps the end that it has.
@@ -396,7 +346,7 @@ impl Lifecycle {
 
     /// `Ok` means that the task's end is in its journal.
     async fn run_own_branch(
-        &self,
+        &mut self,
         start: &Arc<Start>,
         trace: Option<&str>,
         scratch: &Arc<Scratch>,
@@ -415,6 +365,7 @@ impl Lifecycle {
             history,
             began: Instant::now(),
             failed_before: self.journal.read(|records| records.all().iter().any(is_model_failure)),
+            awaited: Mutex::new(std::mem::take(&mut self.awaited)),
         });
         // A task that goes on after a pause stays in its trace.
         let earlier_trace = self.journal.read(|records| {
@@ -432,7 +383,9 @@ impl Lifecycle {
         {
             branch.record(Event::Traced { traceparent });
         }
-        branch.run_supervised().await?;
+        let outcome = branch.run_supervised().await;
+        self.awaited = std::mem::take(&mut branch.task.awaited.lock());
+        outcome?;
         if let Some(scorer) = &self.open.shared.scorer
             && let Some(result) = self.result()
         {
@@ -442,7 +395,8 @@ impl Lifecycle {
         Ok(())
     }
 
-    async fn give_up(&self, reason: StopReason) -> Unfinished {
+    async fn give_up(&mut self, reason: StopReason) -> Unfinished {
+        self.abandon_batched_request();
         let so_far = result_so_far(&self.journal, &reason);
         // A task that has done nothing leaves nothing behind, and is new again next time.
         let saved = if self.has_acted() { self.journal.save().await } else { Ok(()) };
@@ -464,17 +418,25 @@ impl Lifecycle {
 
     /// Gives back the slot. The money that the task is expected to need stays set aside.
     fn park(self, seen: u32) {
-        let Self { mut open, journal, .. } = self;
+        let Self { mut open, journal, awaited, .. } = self;
         if open.shared.store.is_none() {
             open.journal = Some(journal);
         }
         if open.shared.scratch_dir.is_some() {
             open.scratch = None;
         }
-        open.shared.parked_tasks.fetch_add(1, Relaxed);
+        if let Awaited::Decision = awaited {
+            open.shared.parked_tasks.fetch_add(1, Relaxed);
+        }
         open.entry.free_slot();
-        let inbox = Arc::clone(&open.inbox);
-        inbox.park(seen, Box::new(move || open.resume()));
+        match awaited {
+            Awaited::Decision => Arc::clone(&open.inbox).park(seen, Box::new(move || wake(open))),
+            Awaited::Batch(attempt) => resume_after_batch(open, attempt),
+            Awaited::Slot => {
+                let slot = open.entry.take_slot(Arrival::Returning);
+                resume_with_slot(open, slot);
+            }
+        }
     }
 }
 
@@ -482,15 +444,4 @@ fn is_model_failure(record: &Record) -> bool {
     let is_failure =
         matches!(&record.event, Event::Ended { error: Some(error), .. } if error.kind == FailureKind::Model);
     is_failure && record.ends_task()
-}
-
-/// The tokens and cost of a task that a stop has cut short, if it has sent a request.
-fn result_so_far(journal: &Journal, reason: &StopReason) -> Option<Box<TaskResult>> {
-    journal.read(|records| {
-        if !records.all().iter().any(|record| matches!(record.event, Event::Requested { .. })) {
-            return None;
-        }
-        let stopped = Err(TaskError::new(FailureKind::Cancelled, reason));
-        Some(Box::new(TaskResult::new(&journal.task, records.all(), stopped)))
-    })
 }

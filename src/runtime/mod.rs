@@ -32,6 +32,8 @@ mod journal;
 mod attachments;
 
 mod batches;
+
+mod batched_attempt;
 mod branch;
 
 mod judges;
@@ -39,6 +41,8 @@ mod steps;
 
 // A task from its submission to its result.
 mod task;
+
+mod open_task;
 
 mod lifecycle;
 
@@ -54,7 +58,6 @@ pub(crate) use self::flow::{Flow, FlowNeeds, StepRunner};
 pub(crate) use self::halt::{Halt, WorstHalt};
 pub use self::handle::Runtime;
 pub(crate) use self::handle::results_first;
-pub(crate) use self::journal::unix_millis;
 pub use self::registry::BuildError;
 pub(crate) use self::scorer::{Scorer, Verdicts};
 pub(crate) use self::siblings::{Attempted, Siblings};

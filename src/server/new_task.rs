@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::error::ApiError;
 use super::service::Service;
+use crate::clock::unix_millis;
 use crate::job::TaskFactory;
-use crate::runtime::{Task, unix_millis};
+use crate::runtime::Task;
 
 const MAX_ATTACHMENTS: usize = 100;
 

@@ -16,9 +16,9 @@ use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 
 use super::error::ApiError;
+use crate::clock::unix_millis;
 use crate::job::{JobError, UserTable};
 use crate::limit::Budget;
-use crate::runtime::unix_millis;
 use crate::store::Archive;
 use crate::transcript::ToolSpec;
 use crate::usage::Usd;

@@ -15,7 +15,7 @@ use super::rate_limit::RateLimit;
 use super::reply::Reply;
 use super::request::Request;
 use super::stats::Counters;
-use super::{Settings, batches, script};
+use super::{Settings, batches, message_batches, script};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 
@@ -35,11 +35,12 @@ pub(super) fn router(settings: Settings, counters: Arc<Counters>) -> Router {
             error(
                 StatusCode::NOT_FOUND,
                 "unknown_url",
-                "only /v1/chat/completions, /v1/files, /v1/batches and /stats are served",
+                "only /v1/chat/completions, /v1/files, /v1/batches, /v1/messages/batches and /stats are served",
             )
         })
         .with_state(Arc::clone(&model))
-        .merge(batches::router(model))
+        .merge(batches::router(Arc::clone(&model)))
+        .merge(message_batches::router(model))
 }
 
 async fn complete(State(model): State<Arc<SimulatedModel>>, body: Bytes) -> (HeaderMap, Response) {

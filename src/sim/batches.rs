@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
 
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Multipart, Path, Query, State};
@@ -17,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::api::{SimulatedModel, error};
+use crate::clock::unix_millis;
 
 const MAX_FILE_BYTES: usize = 200 << 20;
 const MAX_STORED_BYTES: usize = 1 << 30;
@@ -68,12 +68,8 @@ fn no_room() -> Response {
     error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "too many files or batches are kept")
 }
 
-fn new_id(kind: &str) -> String {
+pub(super) fn new_id(kind: &str) -> String {
     format!("{kind}{:016x}", fastrand::u64(..))
-}
-
-fn now() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 async fn upload(State(account): Shared, mut form: Multipart) -> Response {
@@ -86,7 +82,7 @@ async fn upload(State(account): Shared, mut form: Multipart) -> Response {
         }
         let id = new_id("file-");
         let view = json!({
-            "id": id, "object": "file", "bytes": content.len(), "created_at": now(), "filename": name,
+            "id": id, "object": "file", "bytes": content.len(), "created_at": unix_millis() / 1000, "filename": name,
             "purpose": "batch", "status": "processed",
         });
         files.insert(id, content);
@@ -143,8 +139,8 @@ async fn create(State(account): Shared, Json(new): Json<NewBatch>) -> Response {
     let output_file = new_id("file-");
     let ended = json!({
         "id": id, "object": "batch", "endpoint": new.endpoint, "input_file_id": new.input_file_id,
-        "completion_window": "24h", "metadata": new.metadata, "created_at": now(), "status": "completed",
-        "output_file_id": output_file,
+        "completion_window": "24h", "metadata": new.metadata, "created_at": unix_millis() / 1000,
+        "status": "completed", "output_file_id": output_file,
         "request_counts": {"total": lines.len(), "completed": lines.len() - failed, "failed": failed},
     });
     account.files.lock().insert(output_file, output.into());

@@ -1,4 +1,5 @@
 //! The simulated model: a server that speaks OpenAI Chat Completions, to rehearse and load-test a job for free.
+//! It also serves the batches of OpenAI and of Anthropic.
 //!
 //! It calls the tools that it is offered with arguments that fit their schemas, then answers. It
 //! keeps nothing between requests, and the same request gets the same calls and the same answer.
@@ -6,6 +7,8 @@
 mod api;
 mod batches;
 mod listen;
+mod message_batches;
+mod messages;
 mod rate_limit;
 mod reply;
 mod request;

@@ -1,12 +1,11 @@
 //! A turn as it is billed and sent: cut to the output limit, plain or as a stream.
 
-use std::time::UNIX_EPOCH;
-
 use serde::Serialize;
 
 use super::BYTES_PER_TOKEN;
 use super::request::Request;
 use super::script::Turn;
+use crate::clock::unix_millis;
 
 pub(super) struct Reply {
     message: Message,
@@ -105,7 +104,7 @@ impl Reply {
     /// The content type and the body. A stream's events are one body, which costs one write.
     pub(super) fn encode(&self, request: &Request<'_>) -> (&'static str, Vec<u8>) {
         let id = &format!("chatcmpl-sim-{:016x}", fastrand::u64(..));
-        let created = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let created = unix_millis() / 1000;
         let model = &*request.model;
         let chunk = Completion {
             id,

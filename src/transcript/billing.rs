@@ -14,6 +14,9 @@ pub(crate) struct Billing {
     /// The region to which processing was confined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) region: Option<String>,
+    /// Those of the tokens written to the cache that are kept for an hour, which costs more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) long_cache_write_tokens: Option<u64>,
 }
 
 impl Billing {

@@ -78,7 +78,7 @@ impl Rig {
         }
     }
 
-    async fn admit<'a>(&self, entry: &'a TaskEntry) -> Reservation<'a> {
+    async fn admit(&self, entry: &TaskEntry) -> Reservation {
         entry.admit(self.demand(0)).await.unwrap()
     }
 
@@ -93,7 +93,7 @@ impl Rig {
 }
 
 impl TaskEntry {
-    async fn admit(&self, demand: Demand) -> Result<Reservation<'_>, Refusal> {
+    async fn admit(&self, demand: Demand) -> Result<Reservation, Refusal> {
         self.admit_any(vec![demand]).await
     }
 }
@@ -112,7 +112,7 @@ fn new_task(dollars: u64) -> Arrival {
     Arrival::New(TaskNeeds { cost, ..TaskNeeds::default() })
 }
 
-fn succeed(reservation: Reservation<'_>, cost: u64) {
+fn succeed(reservation: Reservation, cost: u64) {
     reservation.settle_reply(Bill::Known(dollars(cost)), None, HeaderLimits::default());
 }
 
@@ -120,11 +120,11 @@ fn failure(class: FailureClass) -> Failure<'static> {
     Failure { class, message: "no", retry_after: None }
 }
 
-fn fail(reservation: Reservation<'_>, class: FailureClass, history: &mut AttemptHistory) -> Judgement {
+fn fail(reservation: Reservation, class: FailureClass, history: &mut AttemptHistory) -> Judgement {
     reservation.settle_failure(Bill::Nothing, failure(class), HeaderLimits::default(), history)
 }
 
-fn fail_once(reservation: Reservation<'_>, class: FailureClass) -> Judgement {
+fn fail_once(reservation: Reservation, class: FailureClass) -> Judgement {
     fail(reservation, class, &mut AttemptHistory::default())
 }
 

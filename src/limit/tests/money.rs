@@ -8,7 +8,7 @@ fn wordy(rig: &Rig) -> Demand {
     Demand { quote: Quote { usd_per_output_token: Usd::new(0.01), ..demand.quote }, ..demand }
 }
 
-fn reply_with(reservation: Reservation<'_>, output_tokens: u64) {
+fn reply_with(reservation: Reservation, output_tokens: u64) {
     let cost = Spend { usd: Usd::new(0.01) * output_tokens, tokens: output_tokens };
     reservation.settle_reply(Bill::Known(cost), Some(Usage::new(0, output_tokens)), HeaderLimits::default());
 }

@@ -11,8 +11,7 @@ use super::json::{
     Field, counts_output, echo_of, parse, plausible_usage, sendable_arguments, sendable_name, unexpected,
 };
 use super::{
-    Dialect, DialectOptions, Json, Reader, declare_tools, present_fields, shared_cache_mark, write_moving_cache_mark,
-    write_result,
+    Dialect, DialectOptions, Json, Reader, declare_tools, present_fields, write_moving_cache_mark, write_result,
 };
 use crate::media::Contents;
 use crate::model::cloud::Cloud;
@@ -57,7 +56,7 @@ impl Dialect for Anthropic {
         if options.prompt_cache
             && let Some(block) = last_static
         {
-            block["cache_control"] = shared_cache_mark(prefix);
+            block["cache_control"] = prefix.options.cache_mark();
         }
         let format = declared.format.as_ref().map(|format| json!({"type": "json_schema", "schema": format.schema}));
         let output = present_fields([
@@ -196,11 +195,17 @@ struct Counts<'a> {
     input_tokens: Field<'a>,
     cache_read_input_tokens: Field<'a>,
     cache_creation_input_tokens: Field<'a>,
+    cache_creation: Field<'a>,
     output_tokens: Field<'a>,
     iterations: Field<'a>,
     service_tier: Field<'a>,
     speed: Field<'a>,
     inference_geo: Field<'a>,
+}
+
+#[derive(Deserialize)]
+struct CacheWrites {
+    ephemeral_1h_input_tokens: u64,
 }
 
 /// A block that deltas may still add to.
@@ -366,6 +371,9 @@ impl MessageReader {
         update_count(&mut self.tokens.cache_read, counts.cache_read_input_tokens);
         update_count(&mut self.tokens.cache_write, counts.cache_creation_input_tokens);
         update_count(&mut self.tokens.output, counts.output_tokens);
+        if let Some(CacheWrites { ephemeral_1h_input_tokens: tokens @ 1.. }) = counts.cache_creation.parse() {
+            self.billing.long_cache_write_tokens = Some(tokens);
+        }
         // The counts above leave out what the server spent on compaction.
         if let Some(iterations) = counts.iterations.parse::<Vec<Counts<'_>>>().filter(|all| !all.is_empty()) {
             self.tokens = Tokens::sum(&iterations);

@@ -12,7 +12,7 @@ use super::json::{
 };
 use super::{
     Dialect, DialectOptions, Files, Json, Reader, ReasoningPlaceholder, declare_tools, marks_prefix, present_fields,
-    shared_cache_mark, write_moving_cache_mark,
+    write_moving_cache_mark,
 };
 use crate::media::Contents;
 use crate::model::declare::Declarations;
@@ -54,7 +54,7 @@ impl Dialect for Chat {
         let Some(system) = &prefix.system else { return };
         out.raw(r#"{"role":"system","content":"#);
         if marks_prefix(options) {
-            out.value(&json!([{"type": "text", "text": system, "cache_control": shared_cache_mark(prefix)}]));
+            out.value(&json!([{"type": "text", "text": system, "cache_control": prefix.options.cache_mark()}]));
         } else {
             out.value(system);
         }

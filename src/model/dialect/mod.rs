@@ -13,7 +13,7 @@ mod tests;
 use std::ops::ControlFlow;
 
 use http::HeaderMap;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 pub(super) use self::anthropic::Anthropic;
 pub(super) use self::chat::Chat;
@@ -124,12 +124,6 @@ fn declare_tools(declared: &Declarations, declare: impl Fn(&ToolSpec) -> Value) 
         return None;
     }
     Some(declared.tools.iter().map(declare).collect())
-}
-
-/// Anthropic's mark for the end of what all tasks share. The agent's own setting is used if it has one, since a
-/// longer cache lifetime may not follow a shorter one.
-fn shared_cache_mark(prefix: &RequestPrefix) -> Value {
-    prefix.options.extra_body.get("cache_control").cloned().unwrap_or_else(|| json!({"type": "ephemeral"}))
 }
 
 /// Anthropic puts this breakpoint after the last block, so no earlier message has to change.

@@ -313,7 +313,8 @@ impl ResponseReader {
         }
         self.reply.usage = openai_usage(response.usage);
         let tier = response.service_tier.text().map(String::from);
-        self.reply.billing = Billing { reported_usd: reported_cost(response.usage), tier, region: None }.if_unusual();
+        self.reply.billing =
+            Billing { reported_usd: reported_cost(response.usage), tier, ..Billing::default() }.if_unusual();
         self.reply.model = response.model.text().map(String::from);
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! the outcomes before any task sees them. So a run goes on with the batches of the last one as with its own.
 
 mod sender;
+mod ticket;
 mod watcher;
 
 use std::collections::HashMap;
@@ -12,20 +13,24 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{RwLock, Semaphore, SemaphorePermit, mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, RwLock, Semaphore, mpsc};
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use self::sender::{Joining, Sender};
+pub(super) use self::ticket::Ticket;
+use self::ticket::Waiter;
 use self::watcher::Watcher;
 use crate::limit::{Admission, StopReason};
 use crate::model::Model;
 use crate::model::batch::{Member, Outcome};
-use crate::store::batch_log::{BatchLog, StoredBatch};
+use crate::store::batch_log::{BatchLog, StoredBatch, StoredMember};
 use crate::store::{OpenBatch, StoreError};
 
-/// Each keeps its task in memory.
-const MAX_WAITING: usize = 50_000;
+/// Bounds the memory of the members that wait. One whose task is parked takes one place.
+const PLACES: usize = 100_000;
+const PLACES_OF_A_LIVE_TASK: u32 = 4;
+/// The parked tasks that take their outcomes at once.
+const COLLECTORS: usize = 256;
 /// The members, with their bodies, that may stand in line for one model's next batch.
 const JOINING: usize = 32;
 /// How long the tasks of an earlier run get to take their outcomes, before their money counts as in doubt.
@@ -48,22 +53,20 @@ pub(super) struct Batches {
     open: Mutex<HashMap<String, Watched>>,
     /// Shared by the batches that are being sent.
     sending: RwLock<()>,
-    room: Semaphore,
-    waiting: AtomicUsize,
+    room: Arc<Semaphore>,
+    collectors: Arc<Semaphore>,
+    waiting: Arc<AtomicUsize>,
 }
 
 struct Watched {
     summary: OpenBatch,
     /// The provider's, once it is known.
     id: Option<String>,
-    closed: CancellationToken,
+    waiters: Vec<Waiter>,
 }
 
-/// A member's place in a batch.
-pub(super) struct Ticket<'a> {
-    /// Its sender is dropped when the member has an outcome, or will get none.
-    done: oneshot::Receiver<()>,
-    _room: Option<SemaphorePermit<'a>>,
+fn places(parks: bool) -> u32 {
+    if parks { 1 } else { PLACES_OF_A_LIVE_TASK }
 }
 
 fn store_failed(error: StoreError) -> StopReason {
@@ -85,14 +88,16 @@ impl Batches {
             senders: Mutex::default(),
             open: Mutex::default(),
             sending: RwLock::default(),
-            room: Semaphore::new(MAX_WAITING),
-            waiting: AtomicUsize::new(0),
+            room: Arc::new(Semaphore::new(PLACES)),
+            collectors: Arc::new(Semaphore::new(COLLECTORS)),
+            waiting: Arc::default(),
         })
     }
 
     /// Goes on with the batches that earlier runs left open.
     pub(super) fn resume(self: &Arc<Self>, batches: Vec<(StoredBatch, Model)>) {
-        let watchers: Vec<_> = batches.into_iter().map(|(batch, model)| Watcher::new(self, model, batch)).collect();
+        let watchers: Vec<_> =
+            batches.into_iter().map(|(batch, model)| Watcher::new(self, model, batch, Vec::new())).collect();
         let admission = Arc::clone(&self.admission);
         self.spawn(async move {
             futures::future::try_join_all(watchers.into_iter().map(Watcher::run)).await?;
@@ -113,7 +118,12 @@ impl Batches {
     }
 
     /// Waits until the next batch for `model` has taken a member that is in the store.
-    pub(super) async fn join(self: &Arc<Self>, model: &Model, member: Member) -> Result<Ticket<'_>, StopReason> {
+    pub(super) async fn join(
+        self: &Arc<Self>,
+        model: &Model,
+        member: Member,
+        parks: bool,
+    ) -> Result<Ticket, StopReason> {
         let start_sender = || {
             let (sender, inbox) = mpsc::channel(JOINING);
             tokio::spawn(Sender::new(Arc::clone(self), model.clone(), inbox).run());
@@ -122,39 +132,37 @@ impl Batches {
         let key = (Arc::clone(&model.name), member.version);
         let sender = self.senders.lock().entry(key).or_insert_with(start_sender).clone();
         let joining = async {
-            let room = self.room.acquire().await.ok();
-            let (waiter, done) = oneshot::channel();
+            let room = Arc::clone(&self.room).acquire_many_owned(places(parks)).await.ok();
+            let (ticket, waiter) = Ticket::new(room, &self.waiting);
             // It fails only at a stop, which the ticket's holder then learns of.
             let _ = sender.send(Joining { member, waiter }).await;
-            Ticket { done, _room: room }
+            ticket
         };
         self.admission.unless_stopped(joining).await
     }
 
-    /// Waits for a member's outcome. One that an earlier run sent has no ticket.
-    pub(super) async fn outcome(&self, member: &str, ticket: Option<Ticket<'_>>) -> Result<Outcome, StopReason> {
-        self.waiting.fetch_add(1, Relaxed);
-        let _counted = WaitingGuard(&self.waiting);
+    /// For a member that an earlier run sent. It waits even if its outcome is there, or the run could end before
+    /// its batch is closed.
+    pub(super) async fn rejoin(&self, member: &str, parks: bool) -> Result<Ticket, StopReason> {
+        let label = self.member(member).await?.batch;
+        let mut open = self.open.lock();
+        let Some(batch) = label.and_then(|label| open.get_mut(&label)) else { return Ok(Ticket::default()) };
         // It cannot wait for room, since it is in a batch already, but it keeps new ones from joining.
-        let _room = if ticket.is_none() { self.room.try_acquire().ok() } else { None };
-        if let Some(mut ticket) = ticket
-            && let Err(reason) = self.admission.unless_stopped(&mut ticket.done).await
-        {
-            let _ = tokio::time::timeout(ACKNOWLEDGEMENT_TIME, self.sending.write()).await;
-            return Err(reason);
-        }
-        let read = async || self.log.member(member).await.map_err(|error| self.admission.stop(store_failed(error)));
-        let mut stored = read().await?;
-        if let Some(label) = &stored.batch {
-            let closed = self.open.lock().get(label).map(|batch| batch.closed.clone());
-            // Even with its outcome there, or the run could end before the batch is closed.
-            if let Some(closed) = closed {
-                self.admission.unless_stopped(closed.cancelled()).await?;
-            }
-            if stored.outcome.is_none() {
-                stored = read().await?;
-            }
-        }
+        let room = Arc::clone(&self.room).try_acquire_many_owned(places(parks)).ok();
+        let (ticket, waiter) = Ticket::new(room, &self.waiting);
+        batch.waiters.push(waiter);
+        Ok(ticket)
+    }
+
+    /// Waits until a parked task may load its journal, to take its outcome. That needs no slot, since the tasks
+    /// which have the slots may be waiting for the money that it frees.
+    pub(super) async fn collector(&self) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.collectors).acquire_owned().await.ok()
+    }
+
+    /// The outcome of a member whose ticket is done.
+    pub(super) async fn outcome(&self, member: &str) -> Result<Outcome, StopReason> {
+        let stored = self.member(member).await?;
         match (stored.outcome, stored.batch) {
             (Some(outcome), _) => Ok(outcome),
             // At a stop, its batch may be on its way into the store.
@@ -162,6 +170,15 @@ impl Batches {
             // A batch is left without outcomes only by a failure that stops the runtime.
             (None, _) => Err(self.admission.stopped().await),
         }
+    }
+
+    async fn member(&self, id: &str) -> Result<StoredMember, StopReason> {
+        self.log.member(id).await.map_err(|error| self.admission.stop(store_failed(error)))
+    }
+
+    /// After a stop, waits for the ids of the batches that are being sent.
+    pub(super) async fn finish_sending(&self) {
+        let _ = tokio::time::timeout(ACKNOWLEDGEMENT_TIME, self.sending.write()).await;
     }
 
     /// Oldest first.
@@ -186,13 +203,5 @@ impl Batches {
             Some(deadline) => tokio::time::timeout_at(deadline, work).await.ok(),
             None => Some(work.await),
         }
-    }
-}
-
-struct WaitingGuard<'a>(&'a AtomicUsize);
-
-impl Drop for WaitingGuard<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }

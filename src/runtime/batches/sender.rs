@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use super::ticket::Waiter;
 use super::watcher::{BatchEnd, Watcher};
 use super::{Batches, store_failed};
+use crate::clock::unix_millis;
 use crate::limit::StopReason;
 use crate::model::batch::{HttpFailure, Intent, Member, Outcome};
 use crate::model::{Model, ModelErrorKind};
 use crate::retry::backoff;
-use crate::runtime::unix_millis;
 use crate::store::batch_log::StoredBatch;
 
 /// A batch is held in memory until it is sent. With its last member it stays below every provider's limit.
@@ -25,7 +26,7 @@ const LONGEST_FULL_QUEUE: Duration = Duration::from_secs(25 * 3600);
 
 pub(super) struct Joining {
     pub(super) member: Member,
-    pub(super) waiter: oneshot::Sender<()>,
+    pub(super) waiter: Waiter,
 }
 
 pub(super) struct Sender {
@@ -132,7 +133,7 @@ impl Sender {
         let batch = StoredBatch { model: Arc::clone(&self.model.name), intent: intent.clone(), id: None };
         let ids = members.iter().map(|member| member.id.clone()).collect();
         self.batches.log.add_batch(&batch, ids).await.map_err(store_failed)?;
-        let mut watcher = Watcher::new(&self.batches, self.model.clone(), batch);
+        let mut watcher = Watcher::new(&self.batches, self.model.clone(), batch, waiters);
         self.queue.send_modify(|queue| queue.open_batches += 1);
 
         let failure = match uploaded {
@@ -159,10 +160,7 @@ impl Sender {
                 watcher.close(outcome, &[]).await?;
                 on_end(end)?;
             }
-            None => self.batches.spawn(async move {
-                let _waiters = waiters;
-                on_end(watcher.run().await?)
-            }),
+            None => self.batches.spawn(async move { on_end(watcher.run().await?) }),
         }
         Ok(())
     }

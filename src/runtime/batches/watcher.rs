@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use http::StatusCode;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
+use super::ticket::Waiter;
 use super::{Batches, Watched, store_failed};
 use crate::limit::StopReason;
 use crate::model::batch::{BatchClient, BatchState, Found, HttpFailure, Outcome};
@@ -42,8 +42,8 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub(super) fn new(batches: &Arc<Batches>, model: Model, batch: StoredBatch) -> Self {
-        let watched = Watched { summary: batch.summary(), id: batch.id.clone(), closed: CancellationToken::new() };
+    pub(super) fn new(batches: &Arc<Batches>, model: Model, batch: StoredBatch, waiters: Vec<Waiter>) -> Self {
+        let watched = Watched { summary: batch.summary(), id: batch.id.clone(), waiters };
         batches.open.lock().insert(batch.intent.label.clone(), watched);
         Self { batches: Arc::clone(batches), model, batch, creation_failure: String::new() }
     }
@@ -195,9 +195,7 @@ impl Watcher {
         for file in self.batch.intent.file.iter().chain(result_files) {
             self.client()?.delete_file(file).await;
         }
-        if let Some(watched) = self.batches.open.lock().remove(self.label()) {
-            watched.closed.cancel();
-        }
+        self.batches.open.lock().remove(self.label());
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use tokio::sync::Semaphore;
 
 use crate::agent::{CompiledAgent, InputSize};
 use crate::limit::{Limits, Quote, RouteId, Scheduler};
-use crate::model::{Model, RequestPrefix, Tier};
+use crate::model::{Api, Model, RequestPrefix, Tier};
 use crate::transcript::Message;
 
 /// Providers cache nothing shorter than 512 to 1,024 tokens.
@@ -87,11 +87,14 @@ impl Route {
         let tier = if model.check_tier(tier).is_ok() { tier } else { Tier::Standard };
         let warmup = Semaphore::new(1);
         let caching_pays = model.provider.caches_prompts && model.price.is_none_or(|price| price.rewards_caching());
-        if !caching_pays || compiled.fixed_bytes < CACHEABLE_BYTES || tier != Tier::Standard {
+        let is_worth_caching = caching_pays && compiled.fixed_bytes >= CACHEABLE_BYTES;
+        if !is_worth_caching || tier != Tier::Standard {
             warmup.close();
         }
         let mut prefix = compiled.prefix(model);
         prefix.options.tier = tier;
+        // The requests of a batch are served minutes apart, by when an ordinary entry is gone.
+        prefix.options.caches_long = is_worth_caching && tier == Tier::Batch && model.speaks(Api::Anthropic);
         Self { model: model.clone().timeout(tier.at_least_its_wait(model.provider.timeout)), prefix, warmup }
     }
 

@@ -1,16 +1,25 @@
 //! What a reply cost, and whether its provider kept to what was reserved.
 
 use crate::agent::InputSize;
-use crate::limit::Reservation;
 use crate::model::Model;
 use crate::runtime::shared::Shared;
 use crate::transcript::{Message, Reply};
-use crate::usage::{Usage, Usd};
+use crate::usage::{Spend, Usage, Usd};
 
 /// Below this size, the estimate of a prompt is too rough to tell that it was cut.
 const CHECKABLE_PROMPT_TOKENS: u64 = 1000;
 /// Providers cache nothing shorter.
 const SHORTEST_CACHED_TOKENS: u64 = 1024;
+
+/// What a request was sent with.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) input: InputSize,
+    pub(super) output_limit: u64,
+    /// Whether a budget made that limit lower than the request's own.
+    pub(super) is_lowered: bool,
+    pub(super) reserved: Spend,
+}
 
 pub(super) struct ReplyCost {
     /// `None` for a model without a price.
@@ -34,14 +43,7 @@ impl ReplyCost {
 }
 
 /// Warns of a server that does not seem to do as it says.
-pub(super) fn check_reply(
-    reply: &Reply,
-    cost: &ReplyCost,
-    model: &Model,
-    input: InputSize,
-    reservation: &Reservation<'_>,
-    shared: &Shared,
-) {
+pub(super) fn check_reply(reply: &Reply, cost: &ReplyCost, model: &Model, terms: Terms, shared: &Shared) {
     let name = &model.name;
     if let Some(answered) = reply.model.as_deref().filter(|answered| !is_same_model(model.id(), answered)) {
         shared.warn_once("other model", name, || {
@@ -54,8 +56,8 @@ pub(super) fn check_reply(
         });
         return;
     };
-    let limit = reservation.output_limit();
-    let is_overpriced = model.price.is_some() && cost.usd > Some(reservation.amount().usd);
+    let Terms { input, output_limit: limit, reserved, .. } = terms;
+    let is_overpriced = model.price.is_some() && cost.usd > Some(reserved.usd);
     if is_overpriced || usage.output_tokens > limit {
         shared.warn_once("overbilled", name, || {
             format!(

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::error::FileError;
-use super::{Archive, SqliteStore, format, lock, unix_millis};
+use super::{Archive, SqliteStore, format, lock};
+use crate::clock::unix_millis;
 use crate::limit::{Control, ControlError};
 use crate::store::StoreError;
 

@@ -4,7 +4,8 @@ use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::error::FileError;
-use super::{Archive, JournalCursor, format, lock, queries, unix_millis};
+use super::{Archive, JournalCursor, format, lock, queries};
+use crate::clock::unix_millis;
 use crate::store::StoreError;
 
 const NOTE: &str = "holder";

@@ -7,8 +7,9 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 use super::append::{EncodedAppend, OpenTasks, TotalsChange};
 use super::error::FileError;
-use super::{CLUSTER_NOTE, batches, queries, unix_millis};
+use super::{CLUSTER_NOTE, batches, queries};
 use crate::agent::{Event, Record, Spending, TaskResult, TaskState};
+use crate::clock::unix_millis;
 use crate::store::Append;
 use crate::usage::Usd;
 

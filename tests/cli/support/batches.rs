@@ -1,6 +1,8 @@
 //! The providers' batch routes. A batch is served, and billed, at the first look after it may end.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use axum::http::request::Parts;
@@ -9,8 +11,8 @@ use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
 use serde_json::{Value, json};
 
-use super::Dialect;
 use super::provider::Provider;
+use super::{Dialect, Request};
 
 #[derive(Default)]
 pub struct Batches {
@@ -27,8 +29,21 @@ pub struct Batches {
     pub denies: bool,
     pub files: HashMap<String, String>,
     uploads: usize,
+    /// If set, each change of the account is added to `history`, with the length that this file then has.
+    pub watched: Option<PathBuf>,
+    pub history: Vec<(u64, Account)>,
 }
 
+/// What the provider has at one moment.
+#[derive(Clone, Default)]
+pub struct Account {
+    batches: Vec<Batch>,
+    files: HashMap<String, String>,
+    uploads: usize,
+    served: Vec<Arc<Request>>,
+}
+
+#[derive(Clone)]
 pub struct Batch {
     pub is_cancelled: bool,
     dialect: Dialect,
@@ -52,8 +67,26 @@ impl Batches {
         self.all.iter().map(|batch| batch.members.len()).sum()
     }
 
+    pub(super) fn restore(&mut self, provider: &mut Provider, account: Account) {
+        (self.all, self.files, self.uploads) = (account.batches, account.files, account.uploads);
+        provider.requests = account.served;
+    }
+
     /// `None` if the path is none of these routes.
     pub(super) fn route(&mut self, provider: &mut Provider, http: &Parts, body: &[u8]) -> Option<Response> {
+        let before = (self.all.len(), self.files.len(), provider.requests.len());
+        let response = self.answer(provider, http, body);
+        if let Some(watched) = &self.watched
+            && before != (self.all.len(), self.files.len(), provider.requests.len())
+        {
+            let (batches, files, served) = (self.all.clone(), self.files.clone(), provider.requests.clone());
+            let account = Account { batches, files, uploads: self.uploads, served };
+            self.history.push((watched.metadata().unwrap().len(), account));
+        }
+        response
+    }
+
+    fn answer(&mut self, provider: &mut Provider, http: &Parts, body: &[u8]) -> Option<Response> {
         let path = http.uri.path().replace("/v1/messages/batches", "/v1/batches");
         let segments: Vec<_> = path.split('/').skip(2).collect();
         let body = String::from_utf8_lossy(body);

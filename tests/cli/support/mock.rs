@@ -16,7 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use super::batches::Batches;
+use super::batches::{Account, Batches};
 use super::gate::InFlight;
 use super::provider::{Provider, refusal};
 use super::{Answer, Dialect, Hit, Reply, Request, Span, collector, wait_until};
@@ -62,6 +62,11 @@ impl Mock {
 
     pub fn batches(&self) -> MutexGuard<'_, Batches> {
         self.shared.batches.lock()
+    }
+
+    /// Takes over another mock's batches, files and bill.
+    pub fn restore(&self, account: Account) {
+        self.batches().restore(&mut self.shared.provider.lock(), account);
     }
 
     /// Serves `/tools/NAME` and everything below it.

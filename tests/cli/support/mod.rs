@@ -23,6 +23,7 @@ mod server;
 use std::fmt::{Debug, Display};
 use std::thread;
 
+pub use batches::Account;
 pub use client::{Client, Event};
 pub use collector::Span;
 pub use dialect::{Dialect, Wire};

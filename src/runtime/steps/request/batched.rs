@@ -1,39 +1,32 @@
 //! An attempt that goes in a provider's batch, and may end in another run than it began in.
+//!
+//! A task whose own branch waits for a batch parks. A branch beneath that one waits with its task live.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Next, PendingRequest};
-use crate::agent::{Event, FailureKind, TaskError};
+use crate::agent::{BatchedRequest, Event, FailureKind, TaskError};
 use crate::limit::{Arrival, Reservation};
 use crate::media::Contents;
 use crate::model::batch::{BatchClient, Outcome};
-use crate::model::{ClientState, Request, normalize_calls};
+use crate::model::{ClientState, ModelError, Request};
+use crate::runtime::batched_attempt::{Admitted, Awaited, BatchedAttempt};
 use crate::runtime::batches::Batches;
 use crate::runtime::branch::Branch;
 use crate::runtime::halt::Halt;
 use crate::runtime::registry::Route;
-use crate::runtime::steps::billing::{ReplyCost, check_batches_pay};
-use crate::runtime::steps::outcome::is_cut_off;
-use crate::usage::Spend;
+use crate::runtime::steps::billing::{Terms, check_batches_pay};
+use crate::transcript::Reply;
 
-#[derive(Clone)]
-pub(super) struct BatchedRequest {
-    model: Arc<str>,
-    member: Arc<str>,
-    reserved: Spend,
-}
-
-/// The request that the branch's last record left in a batch.
-pub(super) fn left_in_batch(branch: &Branch) -> Option<BatchedRequest> {
-    branch.journal().read(|records| {
-        let own = records.attempt().iter().rev().filter(|record| record.thread == branch.path);
-        let mut steps = own.filter(|record| !matches!(record.event, Event::Traced { .. } | Event::WrittenOff { .. }));
-        let Event::Batched { model, member, reserved } = steps.next()?.event.clone() else { return None };
-        Some(BatchedRequest { model, member, reserved })
-    })
-}
+/// How long a task that has taken its outcome waits for a slot, before it parks until it gets one.
+const SLOT_PATIENCE: Duration = Duration::from_millis(200);
 
 impl<'a> PendingRequest<'a> {
+    fn parks(&self) -> bool {
+        self.branch.path.is_none()
+    }
+
     fn batches_of(&self, route: &'a Route) -> Option<(&'a Arc<Batches>, &'a BatchClient)> {
         self.branch.shared().batches.as_ref().zip(route.model.batches.as_deref())
     }
@@ -42,7 +35,7 @@ impl<'a> PendingRequest<'a> {
     pub(super) async fn send_in_batch(
         &mut self,
         position: usize,
-        reservation: Reservation<'_>,
+        reservation: Reservation,
         contents: Contents,
     ) -> Result<Next, Halt> {
         let branch = self.branch;
@@ -54,6 +47,7 @@ impl<'a> PendingRequest<'a> {
             model: Arc::clone(&route.model.name),
             member: id.as_str().into(),
             reserved: reservation.amount(),
+            lowered_to: reservation.is_lowered().then_some(reservation.output_limit()),
         };
         let request = Request {
             prefix: &route.prefix,
@@ -62,117 +56,166 @@ impl<'a> PendingRequest<'a> {
             max_output_tokens: reservation.output_limit(),
             is_first_turn: self.conversation.turns() == 0,
             on_text: &|_| {},
-            // Nothing encoded is kept, since very many tasks may wait for very long.
             client_state: &mut ClientState::default(),
         };
         let member = client.encode(id, request);
         drop(contents);
 
-        let BatchedRequest { model, member: id, reserved } = batched.clone();
-        self.record(Event::Batched { model, member: id, reserved });
-        let mut unanswered = MemberGuard { branch, request: Some(batched.clone()), reservation: Some(reservation) };
-        branch.journal().save().await?;
-        let ticket = batches.join(&route.model, member).await?;
-        branch.task.entry.free_slot();
-        let outcome = batches.outcome(&batched.member, Some(ticket)).await?;
-
-        let waited_ms = self.take_elapsed_ms();
-        let is_unserved = matches!(outcome, Outcome::Unserved);
-        let Some(reservation) = unanswered.reservation.take() else { return Ok(Next::ChooseAgain) };
-        let next = match client.decode(&route.prefix, outcome) {
-            Ok(reply) => {
-                let event = self.settle_reply(route, reservation, reply);
-                let event = self.run_after_hooks(event).await;
-                self.record(event);
-                check_batches_pay(&self.conversation.messages, &route.model, branch.shared());
-                Ok(Next::Done)
-            }
-            Err(error) => self.after_failure(position, reservation, &error),
+        let BatchedRequest { model, member: id, reserved, lowered_to } = batched.clone();
+        self.record(Event::Batched { model, member: id, reserved, lowered_to });
+        let admitted = Admitted {
+            reservation,
+            plan: self.plan.clone(),
+            leading: self.leading,
+            position,
+            input: self.input_size(route),
+            too_low: self.too_low,
         };
-        unanswered.request = None;
-        self.finish(batched, waited_ms).await;
-        if is_unserved { Ok(Next::ChooseAgain) } else { next }
+        let mut attempt = AttemptGuard::new(branch, BatchedAttempt::new(batched, Some(admitted)));
+        branch.journal().save().await?;
+        attempt.get().ticket = batches.join(&route.model, member, self.parks()).await?;
+        self.collect(route, attempt).await
     }
 
-    /// Waits for the outcome of a request of an earlier run. After a failure the loop asks again.
-    pub(super) async fn collect_left(&mut self, left: BatchedRequest) -> Result<(), Halt> {
-        let branch = self.branch;
-        let mut unanswered = MemberGuard { branch, request: Some(left.clone()), reservation: None };
+    /// Goes on with a request that was in a batch when its task parked, or when an earlier run ended.
+    pub(super) async fn rejoin_batch(&mut self, attempt: Box<BatchedAttempt>) -> Result<Next, Halt> {
+        let mut attempt = AttemptGuard::new(self.branch, attempt);
+        let BatchedAttempt { request, admitted, ticket, collector, .. } = attempt.get();
         let mut routes = self.wired.choices.iter().flat_map(|choices| &choices.routes);
-        // Without its model or its store, the guard puts it in doubt.
-        let Some(route) = routes.find(|route| route.model.name == left.model) else { return Ok(()) };
-        let Some((batches, client)) = self.batches_of(route) else { return Ok(()) };
-        branch.task.entry.free_slot();
-        let outcome = batches.outcome(&left.member, None).await?;
+        let route = match admitted {
+            Some(admitted) => self.choices.routes.get(admitted.position),
+            None => routes.find(|route| route.model.name == request.model),
+        };
+        let Some((route, (batches, _))) = route.and_then(|route| Some((route, self.batches_of(route)?))) else {
+            // Without its model or its store, the guard puts it in doubt.
+            self.conversation.apply(&Event::Collected { member: Arc::clone(&request.member), waited_ms: 0 });
+            return Ok(Next::Done);
+        };
+        let was_parked = collector.is_some();
+        if !was_parked {
+            *ticket = batches.rejoin(&request.member, self.parks()).await?;
+        }
+        self.collect(route, attempt).await
+    }
 
-        let BatchedRequest { model, reserved, .. } = left.clone();
-        let event = match client.decode(&route.prefix, outcome) {
-            Ok(mut reply) => {
-                // A reservation's tokens are the bound of the input and the output limit.
-                let own_limit = self.wired.compiled.agent.max_output_tokens;
-                let used = reply.usage.map_or(own_limit, |usage| usage.output_tokens);
-                let limit = reserved
-                    .tokens
-                    .saturating_sub(self.input_size(route).at_most)
-                    .clamp(used.min(own_limit), own_limit);
-                normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
-                let cost = ReplyCost::of(&reply, &route.model, reserved.usd);
-                Event::Replied {
-                    model,
-                    cut_off_at: (limit < own_limit && is_cut_off(&reply, limit)).then_some(limit),
-                    reply: reply.into(),
-                    reserved,
-                    cost_usd: cost.usd,
-                    cache_saving_usd: cost.cache_saving_usd,
-                    tier_saving_usd: cost.tier_saving_usd,
-                    duration_ms: 0,
-                }
+    /// Waits for the attempt's outcome, and records it.
+    async fn collect(&mut self, route: &'a Route, mut attempt: AttemptGuard<'_>) -> Result<Next, Halt> {
+        let branch = self.branch;
+        let Some((batches, client)) = self.batches_of(route) else { return Ok(Next::Done) };
+        if !attempt.get().ticket.is_done() {
+            if self.parks() {
+                return Err(self.park(Awaited::Batch(attempt.dismiss())));
             }
-            Err(error) => {
-                let released = if error.maybe_billed { Spend::default() } else { reserved };
-                Event::RequestFailed {
-                    model,
-                    kind: error.kind,
-                    message: error.short_message(),
-                    released,
-                    duration_ms: 0,
-                }
+            branch.task.entry.free_slot();
+            branch.shared().admission.unless_stopped(attempt.get().ticket.until_done()).await?;
+        }
+        let outcome = batches.outcome(&attempt.get().request.member).await?;
+
+        let is_unserved = matches!(outcome, Outcome::Unserved);
+        let answer = client.decode(&route.prefix, outcome);
+        let waited_ms = attempt.get().since.elapsed().as_millis() as u64;
+        self.take_elapsed_ms();
+        let next = self.settle_batched(route, attempt.get(), answer).await;
+        let BatchedAttempt { request, collector, .. } = *attempt.dismiss();
+        self.record(Event::Collected { member: request.member, waited_ms });
+        self.span = None;
+
+        // The loop asks again for a request that no batch has served.
+        let next = if is_unserved { Ok(Next::Done) } else { next };
+        let slot = branch.task.entry.take_slot(Arrival::Returning);
+        // After a stop the task goes on without a slot, so that one whose answer has come still ends.
+        if self.parks() && matches!(next, Ok(Next::Done)) {
+            if tokio::time::timeout(SLOT_PATIENCE, slot).await.is_err() {
+                return Err(self.park(Awaited::Slot));
+            }
+        } else {
+            drop(collector);
+            let _ = slot.await;
+        }
+        next
+    }
+
+    fn park(&self, awaited: Awaited) -> Halt {
+        *self.branch.task.awaited.lock() = awaited;
+        Halt::Parked
+    }
+
+    /// After the failure of an earlier run's request, the loop asks again.
+    async fn settle_batched(
+        &mut self,
+        route: &Route,
+        attempt: &mut BatchedAttempt,
+        answer: Result<Reply, ModelError>,
+    ) -> Result<Next, Halt> {
+        let BatchedRequest { reserved, lowered_to, .. } = attempt.request;
+        let event = match (attempt.admitted.take(), answer) {
+            (Some(admitted), Ok(reply)) => {
+                self.open_span_late(route, admitted.reservation.output_limit());
+                self.settle_reply(route, admitted.reservation, admitted.input, reply)
+            }
+            (Some(Admitted { reservation, plan, position, too_low, .. }), Err(error)) => {
+                self.open_span_late(route, reservation.output_limit());
+                self.plan = plan;
+                self.too_low = too_low;
+                return self.after_failure(position, reservation, &error);
+            }
+            (None, answer) => {
+                let input = self.input_size(route);
+                let own_limit = || route.quote(input, self.wired.compiled.agent.max_output_tokens).max_output;
+                let output_limit = lowered_to.unwrap_or_else(own_limit);
+                self.open_span_late(route, output_limit);
+                let terms = Terms { reserved, output_limit, is_lowered: lowered_to.is_some(), input };
+                let event = match answer {
+                    Ok(reply) => self.reply_event(route, terms, reply),
+                    Err(error) => self.failure_event(route, reserved, &error),
+                };
+                self.branch.task.entry.settle_awaited(self.branch.budget.as_deref(), reserved, event.bill());
+                event
             }
         };
         let event = self.run_after_hooks(event).await;
-        branch.task.entry.settle_awaited(branch.budget.as_deref(), reserved, event.bill());
         self.record(event);
-        unanswered.request = None;
-        let waited_ms = self.take_elapsed_ms();
-        self.finish(left, waited_ms).await;
-        Ok(())
+        check_batches_pay(&self.conversation.messages, &route.model, self.branch.shared());
+        Ok(Next::Done)
     }
 
-    /// Follows the record of the outcome.
-    async fn finish(&mut self, request: BatchedRequest, waited_ms: u64) {
-        self.record(Event::Collected { member: request.member, waited_ms });
-        // After a stop the task goes on without a slot, so that one whose answer has come still ends.
-        let _ = self.branch.task.entry.take_slot(Arrival::Returning).await;
+    /// A span that opened with the request would not last over a park.
+    fn open_span_late(&mut self, route: &Route, output_limit: u64) {
+        self.open_span(route, output_limit);
+        let Some(span) = &mut self.span else { return };
+        self.branch.journal().read(|records| {
+            let mut events = records.branch(self.branch.path.as_deref());
+            if let Some(intent) = events.rfind(|event| matches!(event, Event::Requested { .. })) {
+                span.take(intent);
+            }
+        });
     }
 }
 
-/// At a stop, leaves a request in its batch for the next run. Dropped otherwise, it gives the request up, and
-/// its money is in doubt.
-struct MemberGuard<'a, 'r> {
+/// [Abandons](BatchedAttempt::abandon) an attempt that is dropped before its outcome is recorded.
+struct AttemptGuard<'a> {
     branch: &'a Branch,
-    /// `None` once its outcome is recorded.
-    request: Option<BatchedRequest>,
-    reservation: Option<Reservation<'r>>,
+    attempt: Option<Box<BatchedAttempt>>,
 }
 
-impl Drop for MemberGuard<'_, '_> {
+impl<'a> AttemptGuard<'a> {
+    fn new(branch: &'a Branch, attempt: Box<BatchedAttempt>) -> Self {
+        Self { branch, attempt: Some(attempt) }
+    }
+
+    fn get(&mut self) -> &mut BatchedAttempt {
+        self.attempt.as_mut().expect("only the end of the guard takes it")
+    }
+
+    fn dismiss(mut self) -> Box<BatchedAttempt> {
+        self.attempt.take().expect("only the end of the guard takes it")
+    }
+}
+
+impl Drop for AttemptGuard<'_> {
     fn drop(&mut self) {
-        let Some(BatchedRequest { model, member, .. }) = self.request.take() else { return };
-        if self.branch.shared().admission.stop_reason().is_none() {
-            self.branch.record(Event::interrupted(model, "the request was given up in its batch"));
-            self.branch.record(Event::Collected { member, waited_ms: 0 });
-        } else if let Some(reservation) = self.reservation.take() {
-            reservation.leave_in_batch();
+        if let Some(attempt) = self.attempt.take() {
+            attempt.abandon(self.branch.journal(), self.branch.path.as_ref());
         }
     }
 }

@@ -22,6 +22,7 @@ use crate::limit::{
 };
 use crate::media::Contents;
 use crate::model::{ClientState, ModelError, ModelErrorKind, Request, Tier};
+use crate::runtime::batched_attempt::BatchedAttempt;
 use crate::runtime::branch::Branch;
 use crate::runtime::halt::Halt;
 use crate::runtime::registry::{ModelChoices, Route, WiredAgent};
@@ -48,39 +49,48 @@ pub(super) async fn request_reply(
     encoded: &mut EncodedHistory,
 ) -> Result<(), Halt> {
     let context = StepContext { branch, wired, conversation };
-    let mut choices = &wired.choices[leading_model(context)];
-    if !branch.shared().is_past_deadline() {
+    let in_batch = conversation.batched().map(|request| {
+        let parked = if branch.path.is_none() { branch.task.awaited.lock().take_attempt() } else { None };
+        parked.unwrap_or_else(|| BatchedAttempt::new(request.clone(), None))
+    });
+    let admitted = in_batch.as_ref().and_then(|attempt| attempt.admitted.as_ref());
+    let leading = admitted.map_or_else(|| leading_model(context), |admitted| admitted.leading);
+    let mut choices = &wired.choices[leading];
+    if admitted.is_some() || !branch.shared().is_past_deadline() {
         choices = choices.cheapest();
     }
-    let left = batched::left_in_batch(branch);
-    // The hooks have seen a request that is in a batch already.
-    let rewritten = if left.is_none() { run_before_hooks(context).await? } else { None };
     let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
     let last_member = choices.last_member(&conversation.messages);
     let mut request = PendingRequest {
         branch,
         wired,
+        leading,
         choices,
         ids: choices.ids(conversation.turns()),
         plan: RetryPlan::new(choices.routes.len(), untried).with_pool(choices.pool_size, last_member),
         too_low: conversation.cut_off_at(),
         conversation,
         encoded,
-        rewritten,
+        rewritten: None,
         span: None,
         position: None,
         since: Instant::now(),
         waited_for: None,
         was_requeued: false,
     };
-    if let Some(left) = left {
-        return Box::pin(request.collect_left(left)).await;
+    let mut next = Next::ChooseAgain;
+    if let Some(attempt) = in_batch {
+        next = Box::pin(request.rejoin_batch(attempt)).await?;
+        if matches!(next, Next::Done) {
+            return Ok(());
+        }
     }
     if branch.shared().cancels_batches {
         return Err(StopReason::BatchesCancelled.into());
     }
+    request.rewritten = run_before_hooks(request.context()).await?;
     loop {
-        match request.attempt().await? {
+        match next {
             Next::Done => return Ok(()),
             // The loop asks again, and gets the standard tier.
             _ if request.is_too_late_for_tier() => return Ok(()),
@@ -88,6 +98,7 @@ pub(super) async fn request_reply(
             Next::Sleep { delay, frees_slot } => Box::pin(request.sleep(delay, frees_slot)).await?,
             Next::Hold(hold, wait) => Box::pin(request.wait_out(hold, wait)).await?,
         }
+        next = request.attempt().await?;
     }
 }
 
@@ -133,6 +144,8 @@ struct PendingRequest<'a> {
     wired: &'a WiredAgent,
     conversation: &'a mut Conversation,
     encoded: &'a mut EncodedHistory,
+    /// The position of `choices` among the agent's.
+    leading: usize,
     choices: &'a ModelChoices,
     ids: &'a [RouteId],
     plan: RetryPlan,
@@ -227,10 +240,12 @@ impl<'a> PendingRequest<'a> {
                 return Err(halt);
             }
         };
-        self.record_intent(route, &reservation);
         if route.is_batched() {
+            self.record_intent(route, &reservation);
             return Box::pin(self.send_in_batch(position, reservation, contents)).await;
         }
+        self.open_span(route, reservation.output_limit());
+        self.record_intent(route, &reservation);
         let unanswered = InterruptGuard { branch, route };
         branch.journal().save().await?;
         // After a stall of the store, the requests that it held up must not leave all at once. They queue again,
@@ -246,7 +261,7 @@ impl<'a> PendingRequest<'a> {
         let timeout = self.context().time_left().map_or(provider_timeout, |left| left.min(provider_timeout));
         let error = match tokio::time::timeout(timeout, self.send(route, contents, reservation.output_limit())).await {
             Ok(Ok(reply)) => {
-                let event = self.settle_reply(route, reservation, reply);
+                let event = self.settle_reply(route, reservation, self.input_size(route), reply);
                 let event = self.run_after_hooks(event).await;
                 unanswered.dismiss();
                 self.record(event);
@@ -335,17 +350,21 @@ impl<'a> PendingRequest<'a> {
         })
     }
 
-    fn record_intent(&mut self, route: &Route, reservation: &Reservation<'_>) {
-        if self.span.is_none() {
-            let mut span =
-                ChatSpan::open(self.context().span_context(), &route.model, &route.prefix, reservation.output_limit());
-            if let Some(span) = &mut span
-                && self.branch.shared().capture_content
-            {
-                span.capture(&route.prefix, self.messages());
-            }
-            self.span = span;
+    /// The attempts on one model share a span.
+    fn open_span(&mut self, route: &Route, output_limit: u64) {
+        if self.span.is_some() {
+            return;
         }
+        let mut span = ChatSpan::open(self.context().span_context(), &route.model, &route.prefix, output_limit);
+        if let Some(span) = &mut span
+            && self.branch.shared().capture_content
+        {
+            span.capture(&route.prefix, self.messages());
+        }
+        self.span = span;
+    }
+
+    fn record_intent(&mut self, route: &Route, reservation: &Reservation) {
         let waited_ms = self.take_elapsed_ms();
         let waited_for = reservation.waited_for().or(self.waited_for.take());
         self.record(Event::Requested {
@@ -358,7 +377,7 @@ impl<'a> PendingRequest<'a> {
     }
 
     /// Records that a request whose intent was recorded never left.
-    fn record_unsent(&mut self, route: &Route, reservation: Reservation<'_>) {
+    fn record_unsent(&mut self, route: &Route, reservation: Reservation) {
         let event = Event::RequestFailed {
             model: Arc::clone(&route.model.name),
             kind: ModelErrorKind::NotSent,

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Next, PendingRequest, SOCKET_WAIT};
-use crate::agent::{Event, FailureKind, TaskError};
+use crate::agent::{Event, FailureKind, InputSize, TaskError};
 use crate::limit::{Failure, FailureClass, Hint, Reservation, RetryDecision, Wait};
 use crate::model::{ModelError, ModelErrorKind, normalize_calls};
 use crate::runtime::halt::Halt;
 use crate::runtime::registry::Route;
-use crate::runtime::steps::billing::{self, ReplyCost};
+use crate::runtime::steps::billing::{self, ReplyCost, Terms};
 use crate::runtime::steps::hooks::{self, HookPoint};
 use crate::runtime::steps::outcome::{classify, is_cut_off, names_output_limit};
 use crate::transcript::{Part, Reply, Stop};
@@ -16,26 +16,51 @@ use crate::usage::Spend;
 
 impl PendingRequest<'_> {
     /// Returns the reply's event. It is settled before the hooks see it, so that a slow hook holds no money.
-    pub(super) fn settle_reply(&mut self, route: &Route, reservation: Reservation<'_>, mut reply: Reply) -> Event {
+    pub(super) fn settle_reply(
+        &mut self,
+        route: &Route,
+        reservation: Reservation,
+        input: InputSize,
+        reply: Reply,
+    ) -> Event {
         route.warmup.close();
-        let input = self.input_size(route);
-        let limit = reservation.output_limit();
-        normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
-        let cost = ReplyCost::of(&reply, &route.model, reservation.amount().usd);
-        billing::check_reply(&reply, &cost, &route.model, input, &reservation, self.branch.shared());
-        let usage = reply.usage;
-        let event = Event::Replied {
-            model: Arc::clone(&route.model.name),
-            cut_off_at: (reservation.is_lowered() && is_cut_off(&reply, limit)).then_some(limit),
-            reply: reply.into(),
+        let terms = Terms {
             reserved: reservation.amount(),
+            output_limit: reservation.output_limit(),
+            is_lowered: reservation.is_lowered(),
+            input,
+        };
+        let usage = reply.usage;
+        let event = self.reply_event(route, terms, reply);
+        reservation.settle_reply(event.bill(), usage, std::mem::take(&mut self.encoded.client_state.header_limits));
+        event
+    }
+
+    pub(super) fn reply_event(&mut self, route: &Route, terms: Terms, mut reply: Reply) -> Event {
+        let limit = terms.output_limit;
+        normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
+        let cost = ReplyCost::of(&reply, &route.model, terms.reserved.usd);
+        billing::check_reply(&reply, &cost, &route.model, terms, self.branch.shared());
+        Event::Replied {
+            model: Arc::clone(&route.model.name),
+            cut_off_at: (terms.is_lowered && is_cut_off(&reply, limit)).then_some(limit),
+            reply: reply.into(),
+            reserved: terms.reserved,
             cost_usd: cost.usd,
             cache_saving_usd: cost.cache_saving_usd,
             tier_saving_usd: cost.tier_saving_usd,
             duration_ms: self.take_elapsed_ms(),
-        };
-        reservation.settle_reply(event.bill(), usage, std::mem::take(&mut self.encoded.client_state.header_limits));
-        event
+        }
+    }
+
+    pub(super) fn failure_event(&mut self, route: &Route, reserved: Spend, error: &ModelError) -> Event {
+        Event::RequestFailed {
+            model: Arc::clone(&route.model.name),
+            kind: error.kind,
+            message: error.short_message(),
+            released: if error.maybe_billed { Spend::default() } else { reserved },
+            duration_ms: self.take_elapsed_ms(),
+        }
     }
 
     /// Lets the hooks see a reply. Its usage stays what the provider said.
@@ -59,7 +84,7 @@ impl PendingRequest<'_> {
     pub(super) fn after_failure(
         &mut self,
         position: usize,
-        reservation: Reservation<'_>,
+        reservation: Reservation,
         error: &ModelError,
     ) -> Result<Next, Halt> {
         let limit = reservation.output_limit();
@@ -90,23 +115,17 @@ impl PendingRequest<'_> {
     pub(super) fn settle_failure(
         &mut self,
         position: usize,
-        reservation: Reservation<'_>,
+        reservation: Reservation,
         error: &ModelError,
         class: FailureClass,
     ) -> RetryDecision {
-        let model = &self.choices.routes[position].model;
+        let route = &self.choices.routes[position];
+        let event = self.failure_event(route, reservation.amount(), error);
         let message = error.short_message();
-        let event = Event::RequestFailed {
-            model: Arc::clone(&model.name),
-            kind: error.kind,
-            message: message.clone(),
-            released: if error.maybe_billed { Spend::default() } else { reservation.amount() },
-            duration_ms: self.take_elapsed_ms(),
-        };
         let failure = Failure { class, message: &message, retry_after: error.retry_after };
         let header_limits = std::mem::take(&mut self.encoded.client_state.header_limits);
         let judgement = reservation.settle_failure(event.bill(), failure, header_limits, self.plan.history(position));
         self.record(event);
-        self.plan.after_failure(position, judgement, model.provider.max_retries)
+        self.plan.after_failure(position, judgement, route.model.provider.max_retries)
     }
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use self::request::ChatRequest;
 use self::response::{ChunkOptions, ChunkStream, whole_response};
 use crate::agent::{Agent, Escalation};
-use crate::runtime::unix_millis;
+use crate::clock::unix_millis;
 use crate::server::app::{AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::new_task::{new_task_id, with_traceparent};

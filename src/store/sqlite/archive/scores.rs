@@ -8,11 +8,12 @@ use serde_json::value::RawValue;
 
 use super::Archive;
 use crate::agent::{Event, Record, Scoring, TaskState};
+use crate::clock::unix_millis;
 use crate::store::StoreError;
 use crate::store::sqlite::append::keep_scores;
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::format::{self, checksum};
-use crate::store::sqlite::{columns, queries, unix_millis};
+use crate::store::sqlite::{columns, queries};
 
 /// Bounds the log, and the work that a kill loses.
 const TASKS_PER_COMMIT: usize = 20_000;

@@ -1,5 +1,8 @@
 //! Batches and flex: half the price, nothing paid for twice, and nothing in doubt after a kill.
 
+mod crashes;
+mod parking;
+
 use std::collections::HashSet;
 
 use axum::http::StatusCode;

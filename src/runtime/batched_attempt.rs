@@ -1,0 +1,80 @@
+//! What is kept in memory of a request in a provider's batch. It outlasts its task's actor and journal.
+
+use std::sync::Arc;
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
+
+use super::batches::Ticket;
+use super::journal::Journal;
+use crate::agent::{BatchedRequest, Event, InputSize};
+use crate::limit::{BudgetNode, Reservation, RetryPlan};
+
+pub(super) struct BatchedAttempt {
+    pub(super) request: BatchedRequest,
+    pub(super) ticket: Ticket,
+    /// When this run began to wait for it.
+    pub(super) since: Instant,
+    /// `None` if an earlier run sent it.
+    pub(super) admitted: Option<Admitted>,
+    /// Held while a task that was parked takes its outcome.
+    pub(super) collector: Option<OwnedSemaphorePermit>,
+}
+
+/// What it takes to settle the attempt, and to go on with its request after a failure.
+pub(super) struct Admitted {
+    pub(super) reservation: Reservation,
+    pub(super) plan: RetryPlan,
+    /// The position of its leading model among the agent's, and of its own model among those of that one.
+    pub(super) leading: usize,
+    pub(super) position: usize,
+    pub(super) input: InputSize,
+    pub(super) too_low: Option<u64>,
+}
+
+impl BatchedAttempt {
+    pub(super) fn new(request: BatchedRequest, admitted: Option<Admitted>) -> Box<Self> {
+        Box::new(Self { request, ticket: Ticket::default(), since: Instant::now(), admitted, collector: None })
+    }
+
+    /// The budget that holds its reservation.
+    pub(super) fn budget(&self) -> Option<Arc<BudgetNode>> {
+        self.admitted.as_ref()?.reservation.budget().cloned()
+    }
+
+    /// For the next run to collect.
+    pub(super) fn leave_in_batch(self) {
+        if let Some(admitted) = self.admitted {
+            admitted.reservation.leave_in_batch();
+        }
+    }
+
+    /// Gives the request up, which puts its money in doubt. After a stop it is left in its batch instead.
+    pub(super) fn abandon(self, journal: &Journal, branch: Option<&Arc<str>>) {
+        if journal.shared.admission.stop_reason().is_some() {
+            return self.leave_in_batch();
+        }
+        let BatchedRequest { model, member, .. } = self.request;
+        journal.record(branch, Event::interrupted(model, "the request was given up in its batch"));
+        journal.record(branch, Event::Collected { member, waited_ms: 0 });
+    }
+}
+
+/// What a task parks for.
+#[derive(Default)]
+pub(super) enum Awaited {
+    #[default]
+    Decision,
+    Batch(Box<BatchedAttempt>),
+    /// It has taken its outcome, and found no slot to go on with.
+    Slot,
+}
+
+impl Awaited {
+    pub(super) fn take_attempt(&mut self) -> Option<Box<BatchedAttempt>> {
+        match std::mem::take(self) {
+            Self::Batch(attempt) => Some(attempt),
+            Self::Decision | Self::Slot => None,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A task between its submission and its result, apart from what it needs only while it is live.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::sync::oneshot;
+
+use super::inbox::Inbox;
+use super::journal::{Journal, TaskObservers};
+use super::sessions::SessionPosition;
+use super::shared::Shared;
+use super::task::{Past, Task, TaskHandle, TaskOutcome, Unfinished};
+use crate::agent::{Event, FailureKind, Start, TaskError, TaskResult};
+use crate::limit::{BudgetNode, StopReason, TaskEntry};
+use crate::tool::Scratch;
+
+/// All that a parked task keeps in memory.
+pub(super) struct OpenTask {
+    pub(super) shared: Arc<Shared>,
+    pub(super) id: Arc<str>,
+    pub(super) inbox: Arc<Inbox>,
+    pub(super) entry: Arc<TaskEntry>,
+    pub(super) budget: Option<Arc<BudgetNode>>,
+    pub(super) observers: TaskObservers,
+    pub(super) session: Option<Box<SessionPosition>>,
+    /// `None` once it has been told.
+    handle: Option<oneshot::Sender<TaskOutcome>>,
+    /// These two are kept over a park only if they could not be found again.
+    pub(super) journal: Option<Arc<Journal>>,
+    pub(super) scratch: Option<Arc<Scratch>>,
+}
+
+/// What is needed only until a task first runs.
+pub(super) struct Submission {
+    pub(super) start: Arc<Start>,
+    pub(super) past: Past,
+    pub(super) known_failure: Option<TaskError>,
+    pub(super) traceparent: Option<String>,
+    pub(super) accepted: Option<oneshot::Sender<()>>,
+    pub(super) slot: Slot,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Slot {
+    None,
+    /// Taken before it was known whether the task is new, and so without the checks of a new one.
+    Provisional,
+    Taken,
+}
+
+impl OpenTask {
+    pub(super) fn new(shared: &Arc<Shared>, mut task: Task) -> (Self, Submission, TaskHandle) {
+        if task.start.agent.is_empty() {
+            task.start.agent = Arc::clone(&shared.registry.first);
+        }
+        if let Err(why) = crate::schema::check_depth(&task.start.input) {
+            task.start.input = serde_json::Value::Null;
+            task.known_failure = Some(TaskError::bad_task(format!("the input cannot be kept: {why}")));
+        }
+        if task.start.session.is_some() && shared.store.is_none() {
+            task.known_failure.get_or_insert(TaskError::bad_task("a session needs a store"));
+        }
+        let Task { id, start, past, traceparent, budget, observers, known_failure } = task;
+        let budget = budget.map(|budget| budget.0);
+        let inbox = Arc::new(Inbox::new(Arc::clone(&shared.admission)));
+        let (sender, outcome) = oneshot::channel();
+        let handle = TaskHandle { id: Arc::clone(&id), outcome, inbox: Some(Arc::clone(&inbox)) };
+        shared.open_tasks.fetch_add(1, Relaxed);
+        let open = Self {
+            shared: Arc::clone(shared),
+            id,
+            inbox,
+            entry: Arc::new(TaskEntry::new(&shared.admission, budget.clone())),
+            budget,
+            observers: if observers.is_empty() { None } else { Some(observers.into()) },
+            session: None,
+            handle: Some(sender),
+            journal: None,
+            scratch: None,
+        };
+        let start = Arc::new(start);
+        (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: Slot::None }, handle)
+    }
+
+    /// Gives a parked task back, since the runtime has stopped.
+    pub(super) fn finish_stopped(self, reason: StopReason) {
+        let so_far = self.journal.as_ref().and_then(|journal| result_so_far(journal, &reason));
+        self.finish(TaskOutcome::Unfinished(Box::new(Unfinished { reason, so_far })));
+    }
+
+    /// The task is dropped first, so that whoever hears of its end finds it gone.
+    pub(super) fn finish(mut self, outcome: TaskOutcome) {
+        let handle = self.handle.take();
+        drop(self);
+        if let Some(handle) = handle {
+            let _ = handle.send(outcome);
+        }
+    }
+}
+
+impl Drop for OpenTask {
+    fn drop(&mut self) {
+        self.shared.approvals.withdraw(&self.inbox);
+        self.shared.open_tasks.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The tokens and cost of a task that a stop has cut short, if it has sent a request.
+pub(super) fn result_so_far(journal: &Journal, reason: &StopReason) -> Option<Box<TaskResult>> {
+    journal.read(|records| {
+        if !records.all().iter().any(|record| matches!(record.event, Event::Requested { .. })) {
+            return None;
+        }
+        let stopped = Err(TaskError::new(FailureKind::Cancelled, reason));
+        Some(Box::new(TaskResult::new(&journal.task, records.all(), stopped)))
+    })
+}
