@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use axum::serve::ListenerExt;
+use bytes::Bytes;
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, SamplingMode, Throughput};
 use futures::future::join_all;
@@ -12,6 +14,8 @@ use regie::model::{Api, Model, ModelClient, ModelError, Price, Provider, Request
 use regie::sim::{Settings, Simulator};
 use regie::tool::Tool;
 use regie::{Agent, Reply, Runtime, Task, Usage, Usd};
+use serde_json::json;
+use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime as Tokio};
 use tokio::sync::Barrier;
 use tracing_subscriber::filter::Targets;
@@ -46,7 +50,7 @@ impl ModelClient for InProcess {
 }
 
 fn in_process(live: usize, calls: usize) -> Model {
-    let add = |reply: Reply, _| reply.and_call("get_weather", serde_json::json!({"city": "Bonn"}));
+    let add = |reply: Reply, _| reply.and_call("get_weather", json!({"city": "Bonn"}));
     Model::new("bench", "model", InProcess { calls: (0..calls).fold(Reply::default(), add), batch: Barrier::new(live) })
 }
 
@@ -127,6 +131,63 @@ fn history(criterion: &mut Criterion) {
     }
 }
 
+const STREAM_EVENTS: usize = 10_000;
+
+/// One reply in a dialect: what comes before its text, an event with one token, and what ends it.
+fn stream_of(api: Api) -> String {
+    let (start, token, end) = match api {
+        Api::Anthropic => (
+            vec![
+                json!({"type": "message_start", "message": {"model": "model", "usage": {"input_tokens": 9}}}),
+                json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}}),
+            ],
+            json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": " word"}}),
+            vec![
+                json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": 9}}),
+                json!({"type": "message_stop"}),
+            ],
+        ),
+        Api::OpenAiResponses => (
+            vec![],
+            json!({
+                "type": "response.output_text.delta", "sequence_number": 7, "item_id": "msg_0123456789abcdef",
+                "output_index": 0, "content_index": 0, "delta": " word", "logprobs": [],
+            }),
+            vec![json!({"type": "response.completed", "response": {
+                "status": "completed", "usage": {"input_tokens": 9, "output_tokens": 9},
+                "output": [{"type": "message", "content": [{"type": "output_text", "text": " word".repeat(STREAM_EVENTS)}]}],
+            }})],
+        ),
+        _ => (
+            vec![],
+            json!({
+                "id": "chatcmpl-0123456789abcdef", "object": "chat.completion.chunk", "created": 1_798_000_000, "model": "model",
+                "choices": [{"index": 0, "delta": {"content": " word"}, "finish_reason": null}],
+            }),
+            vec![
+                json!({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 9, "completion_tokens": 9}}),
+            ],
+        ),
+    };
+    let events = start.iter().chain(std::iter::repeat_n(&token, STREAM_EVENTS)).chain(&end);
+    events.map(|event| format!("data: {event}\n\n")).collect()
+}
+
+/// The stream comes in one write, so that reading it counts and the socket hardly does.
+fn streams(criterion: &mut Criterion) {
+    let tokio = one_thread();
+    let mut group = criterion.benchmark_group("events_of_a_stream");
+    group.throughput(Throughput::Elements(STREAM_EVENTS as u64));
+    for (name, api) in [("chat", Api::OpenAiChat), ("responses", Api::OpenAiResponses), ("anthropic", Api::Anthropic)] {
+        let reply = ([("content-type", "text/event-stream")], Bytes::from(stream_of(api)));
+        let listener = tokio.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let provider = Provider::new("bench", api, &format!("http://{}", listener.local_addr().unwrap())).unwrap();
+        let server = axum::Router::new().fallback(move |_: Bytes| std::future::ready(reply.clone()));
+        tokio.spawn(async move { axum::serve(listener.tap_io(|socket| drop(socket.set_nodelay(true))), server).await });
+        Load { model: provider.model("model"), live: 1, history: 0 }.measure(&mut group, name, &tokio);
+    }
+}
+
 fn threads(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("tasks_at_worker_threads");
     for threads in [1, 2] {
@@ -153,7 +214,7 @@ fn main() {
     let quick = Criterion::default().sample_size(10).warm_up_time(Duration::from_millis(500));
     let mut criterion = quick.measurement_time(Duration::from_secs(2)).configure_from_args();
     // Tracing comes last, since spans stay a little dearer once there has been a subscriber.
-    for bench in [live_agents, fan_out, history, threads, traces] {
+    for bench in [live_agents, fan_out, history, streams, threads, traces] {
         bench(&mut criterion);
     }
     criterion.final_summary();
