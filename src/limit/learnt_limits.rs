@@ -20,6 +20,9 @@ use crate::retry::backoff;
 const FIRST_WINDOW: f64 = 8.0;
 /// While nothing has failed the window doubles this often, so slow replies do not slow the start.
 const DOUBLING: Duration = Duration::from_millis(250);
+/// A window that has reached this with no refusal grows much faster, so that thousands of agents start in seconds.
+const PROVEN_WINDOW: f64 = 128.0;
+const PROVEN_GROWTH: f64 = 16.0;
 /// After an overload, it doubles once there has been none for this long.
 const RECOVERY: Duration = Duration::from_secs(5);
 /// Fewer accepted requests than this between two bursts say little about the rate.
@@ -97,7 +100,7 @@ impl LearntLimits {
             return Some(Obstacle::new(Wait::InFlight));
         }
         if in_flight as f64 >= self.window && self.doubles_at.is_some_and(|at| at <= now) {
-            self.window *= 2.0;
+            self.window *= if self.shrunk_at.is_none() && self.window >= PROVEN_WINDOW { PROVEN_GROWTH } else { 2.0 };
             self.doubles_at = Some(now + if self.shrunk_at.is_some() { RECOVERY } else { DOUBLING });
         }
         if in_flight as f64 >= self.window {

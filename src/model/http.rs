@@ -54,11 +54,15 @@ impl<D: Dialect> HttpClient<D> {
         let response = match self.endpoint.send(&stream.client, self.encode(request, &body), body.parts()).await {
             Ok(response) => response,
             Err(failure) => {
+                if failure.status.is_none() {
+                    stream.handle_broken_connection();
+                }
                 request.client_state.header_limits = classify::header_limits(&failure.headers);
                 return Err(failure.error);
             }
         };
         drop(body);
+        stream.handle_response(response.version());
         request.client_state.header_limits = classify::header_limits(response.headers());
         let idle_timeout = request.prefix.options.tier.at_least_its_wait(self.endpoint.idle_timeout);
         // Boxed, because a request that waits for its response should not hold the memory to read one.

@@ -10,8 +10,19 @@ use crate::transcript::{Part, Reply, Stop, ToolCall};
 /// delivered twice.
 pub(crate) fn normalize_calls(reply: &mut Reply, max_output_tokens: u64, is_taken: impl Fn(&str) -> bool) {
     fill_arguments(reply, max_output_tokens);
-    drop_repeats(reply);
-    make_ids_unique(reply, is_taken);
+    if !has_few_good_ids(reply, &is_taken) {
+        drop_repeats(reply);
+        make_ids_unique(reply, is_taken);
+    }
+}
+
+/// True of nearly every reply, and found without an allocation.
+fn has_few_good_ids(reply: &Reply, is_taken: impl Fn(&str) -> bool) -> bool {
+    const FEW: usize = 16;
+    reply.calls().enumerate().all(|(position, call)| {
+        let is_repeated = || reply.calls().take(position).any(|earlier| earlier.id == call.id);
+        position < FEW && !call.id.trim().is_empty() && !is_repeated() && !is_taken(&call.id)
+    })
 }
 
 fn fill_arguments(reply: &mut Reply, max_output_tokens: u64) {
@@ -30,11 +41,6 @@ fn fill_arguments(reply: &mut Reply, max_output_tokens: u64) {
 }
 
 fn drop_repeats(reply: &mut Reply) {
-    // Nearly every reply ends here, with no arguments parsed.
-    let mut ids = HashSet::new();
-    if reply.calls().all(|call| call.id.is_empty() || ids.insert(&call.id)) {
-        return;
-    }
     let mut seen = HashSet::new();
     reply.parts.retain(|part| match part {
         Part::Call(call) if !call.id.is_empty() => {
