@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::digest::Digest;
+use super::digest::{Digest, WrittenStart};
 use crate::agent::{Record, Spending};
 use crate::job::results::{Format, is_cell_of};
 use crate::job::{JobError, Tasks};
@@ -41,20 +41,24 @@ pub(super) enum Finding {
 
 /// `name` is the output's, as the store knows it. It blocks.
 pub(super) fn audit(output: &Path, name: Option<&str>, archive: &Archive) -> Result<Finding, JobError> {
-    let digest = match Digest::of_file(output) {
-        Ok(digest) => digest,
+    let unreadable = |error| JobError::file(output, error);
+    let file = match File::open(output) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Finding::Intact),
-        Err(error) => return Err(JobError::file(output, error)),
+        file => file.map_err(unreadable)?,
     };
     let _snapshot = archive.snapshot()?;
-    let mut audit = Audit { output, archive, finding: Finding::Intact };
+    let mut audit = Audit { output, archive, known_bytes: 0, finding: Finding::Intact };
     match archive.note::<FinalOutput>(FinalOutput::NOTE)? {
-        Some(last) if last.digest == digest => return Ok(Finding::Intact),
+        Some(last) if last.digest == Digest::of_file(output).map_err(unreadable)? => return Ok(Finding::Intact),
         // Only this shows that lines were removed or sorted.
         Some(last) if last.name.as_deref() == name => audit.finding = Finding::Edited,
         _ => {}
     }
-    let file = File::open(output).map_err(|error| JobError::file(output, error))?;
+    if let Some(start) = archive.note::<WrittenStart>(WrittenStart::NOTE)?
+        && start.is_start_of(output).map_err(unreadable)?
+    {
+        audit.known_bytes = start.length;
+    }
     match Format::of(output)? {
         Format::Csv => audit.read_table(file)?,
         Format::Parquet | Format::Workbook => audit.read_typed_table()?,
@@ -75,6 +79,8 @@ struct Claim {
 struct Audit<'a> {
     output: &'a Path,
     archive: &'a Archive,
+    /// The length of a start that is known to be the store's. It may end within a line.
+    known_bytes: u64,
     /// The gravest so far.
     finding: Finding,
 }
@@ -83,7 +89,13 @@ impl Audit<'_> {
     fn read_lines(&mut self, file: File) -> Result<(), JobError> {
         let mut file = BufReader::new(file);
         let mut line = Vec::new();
+        let mut end = 0;
         while file.read_until(b'\n', &mut line).map_err(|error| self.unreadable(error))? > 0 {
+            end += line.len() as u64;
+            if end <= self.known_bytes {
+                line.clear();
+                continue;
+            }
             match serde_json::from_slice(&line) {
                 Ok(claim) => self.judge(&claim, |stored| is_line_of(line.trim_ascii_end(), stored))?,
                 // A crash may have torn the last line.
@@ -101,6 +113,10 @@ impl Audit<'_> {
         let header = csv::StringRecord::from_byte_record_lossy(header.clone());
         let mut rows = table.into_byte_records().peekable();
         while let Some(row) = rows.next() {
+            let next_start = rows.peek().and_then(|next| next.as_ref().ok()?.position());
+            if next_start.is_some_and(|start| start.byte() <= self.known_bytes) {
+                continue;
+            }
             let row = csv::StringRecord::from_byte_record_lossy(row.map_err(|error| self.unreadable(error.into()))?);
             // A crash may have torn the last row.
             if row.len() < header.len() && rows.peek().is_none() {

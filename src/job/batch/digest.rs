@@ -1,16 +1,35 @@
 //! Hashes of an output, which tell whether anyone else has changed it.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 /// A hash of the bytes that are written to it. Clones share it.
 #[derive(Clone, Default)]
-pub(super) struct Digest(Arc<Mutex<Xxh3Default>>);
+pub(super) struct Digest(Arc<Mutex<(Xxh3Default, u64)>>);
+
+/// The start of an output, as a run wrote it.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct WrittenStart {
+    pub(super) length: u64,
+    digest: u64,
+}
+
+impl WrittenStart {
+    /// A run renews it as it goes, so that after a kill only the lines beyond it are compared with the store.
+    pub(super) const NOTE: &str = "written output";
+
+    pub(super) fn is_start_of(self, path: &Path) -> io::Result<bool> {
+        let mut digest = Digest::default();
+        io::copy(&mut File::open(path)?.take(self.length), &mut digest)?;
+        Ok(digest.so_far() == self)
+    }
+}
 
 impl Digest {
     pub(super) fn of_file(path: &Path) -> io::Result<u64> {
@@ -20,13 +39,20 @@ impl Digest {
     }
 
     pub(super) fn value(&self) -> u64 {
-        self.0.lock().digest()
+        self.so_far().digest
+    }
+
+    pub(super) fn so_far(&self) -> WrittenStart {
+        let (hasher, length) = &*self.0.lock();
+        WrittenStart { length: *length, digest: hasher.digest() }
     }
 }
 
 impl Write for Digest {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().update(bytes);
+        let (hasher, length) = &mut *self.0.lock();
+        hasher.update(bytes);
+        *length += bytes.len() as u64;
         Ok(bytes.len())
     }
 

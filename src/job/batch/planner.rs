@@ -68,13 +68,15 @@ pub(super) struct Planner {
     pub(super) scores: Option<Arc<Scores>>,
     /// The tasks that have been decided.
     decided: u64,
+    /// Whether any of them has a result, and is to run again or be judged.
+    pub(super) reruns_ended: bool,
     /// Under a lock of their own, since the index's is held while files are read and written.
     pub(super) counts: Arc<Mutex<Counts>>,
 }
 
 impl Planner {
     pub(super) fn new(rules: Rules, source: String, redo: Option<ActiveRedo>, scores: Option<Arc<Scores>>) -> Self {
-        Self { rules, source, redo, scores, decided: 0, counts: Arc::default() }
+        Self { rules, source, redo, scores, decided: 0, reruns_ended: false, counts: Arc::default() }
     }
 
     /// Whether every row has been read.
@@ -128,10 +130,14 @@ impl Planner {
         earlier_run: Option<&Archive>,
     ) -> Result<Option<RunMode>, JobError> {
         self.decided += 1;
-        let mode = self.mode_of(row, task, earlier_run)?;
+        let stored = earlier_run.map(|archive| archive.stored_task(task)).transpose()?.flatten();
+        let Some((archive, stored)) = earlier_run.zip(stored) else {
+            return Ok((!self.rules.cancels_batches).then_some(RunMode::New));
+        };
+        let mode = self.mode_of(row, task, archive, stored)?;
+        self.reruns_ended |= mode.is_some() && stored.state != TaskState::Open;
         if self.rules.cancels_batches && mode.is_some() {
-            let is_waiting = earlier_run.map(|archive| archive.waits_for_batch(task)).transpose()?;
-            return Ok((is_waiting == Some(true)).then_some(RunMode::Continue));
+            return Ok(archive.waits_for_batch(task)?.then_some(RunMode::Continue));
         }
         Ok(mode)
     }
@@ -140,10 +146,9 @@ impl Planner {
         &self,
         row: &CheckedRow,
         task: &str,
-        earlier_run: Option<&Archive>,
+        archive: &Archive,
+        stored: StoredTask,
     ) -> Result<Option<RunMode>, JobError> {
-        let Some(archive) = earlier_run else { return Ok(Some(RunMode::New)) };
-        let Some(stored) = archive.stored_task(task)? else { return Ok(Some(RunMode::New)) };
         let is_changed = self.has_accepted_change(row, task, stored)?;
         if is_changed {
             archive.set_fingerprint(task, row.fingerprint())?;

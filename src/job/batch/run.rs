@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::audit::FinalOutput;
+use super::digest::{Digest, WrittenStart};
 use super::executor::StopOnDrop;
 use super::index::Index;
 use super::planner::Counts;
@@ -107,7 +108,7 @@ impl Running {
     /// Runs the tasks, and calls `on_progress` ten times a second.
     pub async fn finish(self, mut on_progress: impl FnMut(&Progress)) -> Summary {
         let Self { executor, job, store, index, counts, stream, sink, totals, output_name, output_backup, .. } = self;
-        let run = Run::new(job, Arc::clone(&executor.0), store, counts, totals);
+        let run = Run::new(job, Arc::clone(&executor.0), store, counts, totals, sink.digest.clone());
         let (results, to_write) = mpsc::channel(RESULTS_QUEUE);
         let store = run.store.clone();
         let writer = tokio::spawn(blocking(move || {
@@ -164,6 +165,8 @@ struct Run {
     store: Option<SqliteStore>,
     counts: Arc<Mutex<Counts>>,
     totals: Tally,
+    /// Of what has been appended to the output.
+    output: Digest,
     started: Instant,
     spent_before: Usd,
     /// Why the run stopped its executor, if it did so before anything else.
@@ -179,6 +182,7 @@ impl Run {
         store: Option<SqliteStore>,
         counts: Arc<Mutex<Counts>>,
         totals: Tally,
+        output: Digest,
     ) -> Self {
         Self {
             started: Instant::now(),
@@ -188,6 +192,7 @@ impl Run {
             store,
             counts,
             totals,
+            output,
             own_ending: Mutex::new(None),
             any_submitted: AtomicBool::new(false),
             all_submitted: AtomicBool::new(false),
@@ -291,8 +296,12 @@ impl Run {
         if tick.is_multiple_of(TICKS_PER_NOTE)
             && let Some(store) = self.store.clone()
         {
+            let written = self.output.so_far();
             // An error is ignored, since a store that cannot be written also stops the tasks.
-            tokio::spawn(async move { store.set_note(Progress::NOTE, &progress).await });
+            tokio::spawn(async move {
+                store.set_note(Progress::NOTE, &progress).await?;
+                store.set_note(WrittenStart::NOTE, &written).await
+            });
         }
     }
 

@@ -1,4 +1,4 @@
-//! Writes a run's results. They are appended as they come, and a file is put in input order before and after.
+//! Writes a run's results. They are appended as they come, and a file is put in input order at the end.
 
 use std::fs::File;
 use std::io;
@@ -30,7 +30,7 @@ pub(super) struct Sink {
     /// `None` if the file can only be written whole.
     writer: Option<ResultWriter>,
     /// Of what has been written to the file.
-    digest: Digest,
+    pub(super) digest: Digest,
     /// Whether the file has to be put in order at the end, even if no result comes.
     needs_rewrite: bool,
     index: Arc<Mutex<Index>>,
@@ -180,13 +180,12 @@ fn rewrite_file(
     let mut writer = ResultWriter::new(Box::new(file), Format::of(path)?, fields).map_err(failed)?;
     let mut is_empty = true;
     if let Some(results) = results {
-        let mut write = |line: &str| {
+        let write = |line: &str| {
             is_empty = false;
             writer.write(line).map_err(failed)
         };
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
-        let written = results.for_each_in_input(&mut write)?;
-        results.for_each_not_in_input(written, &mut write)?;
+        results.for_each(write)?;
     }
     let writer = writer.finish().map_err(failed)?;
     // The next run could not tell such a file without results from somebody's own, and would refuse to replace it.
@@ -215,6 +214,24 @@ struct Results<'a> {
 }
 
 impl Results<'_> {
+    fn for_each(self, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<(), JobError> {
+        // The file is then put in order at the end, and the store's own order is several times faster to read.
+        if let Some(archive) = self.archive
+            && self.selection == Selection::Lasting
+            && self.index.planner.is_finished()
+            && self.index.rows.has_queued()?
+        {
+            return archive.for_each_stored_result(|id, line| if self.is_selected(id)? { visit(line) } else { Ok(()) });
+        }
+        let in_input = self.for_each_in_input(&mut visit)?;
+        self.for_each_not_in_input(in_input, &mut visit)
+    }
+
+    fn is_selected(self, id: &str) -> Result<bool, JobError> {
+        let may_be_queued = self.selection == Selection::Lasting && self.index.planner.reruns_ended;
+        Ok(!(may_be_queued && self.index.rows.is_queued(id)?))
+    }
+
     /// Visits the line of each row's result, in input order, and returns how many rows have one, selected or not.
     fn for_each_in_input(self, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<u64, JobError> {
         let rows = &self.index.rows;
@@ -226,7 +243,7 @@ impl Results<'_> {
             };
             let Some(line) = line else { return Ok(()) };
             found += 1;
-            if self.selection == Selection::All || !rows.is_queued(id)? {
+            if self.is_selected(id)? {
                 visit(&line)?;
             }
             Ok(())

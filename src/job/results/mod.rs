@@ -94,7 +94,7 @@ pub(super) enum ResultWriter {
 impl ResultWriter {
     pub(super) fn new(mut out: Destination, format: Format, fields: Fields<'_>) -> io::Result<Self> {
         match format {
-            Format::JsonLines | Format::Answers => Ok(Self::Text(BufWriter::new(out), format)),
+            Format::JsonLines | Format::Answers => Ok(Self::Text(BufWriter::with_capacity(64 << 10, out), format)),
             Format::Parquet | Format::Workbook => Ok(Self::Whole(Spool::new(columns(fields))?, format, out)),
             Format::Csv => {
                 // Without a byte order mark, Excel reads UTF-8 as the system's own encoding.
