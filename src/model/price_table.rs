@@ -134,7 +134,7 @@ mod tests {
         let small = Usage::new(1000, 0);
         assert_eq!(cost("anthropic/claude-haiku-4-5-20251001", "2026-12-25", small), Some(Usd::new(0.001)));
         assert_eq!(cost("openai/gpt-4.1-2025-04-14", "2026-12-25", small), Some(Usd::new(0.002)));
-        assert_eq!(cost("anthropic/claude-sonnet-5-6", "2026-12-25", small), None);
+        assert_eq!(cost("anthropic/claude-haiku-4-5-1", "2026-12-25", small), None);
         assert_eq!(cost("openai/gpt-6.1-terra", "2026-12-25", Usage::new(300_000, 1000)), Some(Usd::new(0.6075)));
         assert_eq!(cost("gemini/gemini-3.8-flash", "2026-12-31", small), Some(Usd::new(0.00075)));
         assert_eq!(cost("gemini/gemini-3.8-flash", "2027-01-01", small), Some(Usd::new(0.0015)));
