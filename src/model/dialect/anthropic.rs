@@ -28,7 +28,9 @@ impl Anthropic {
         // The current version refuses sampling parameters at any value, and Bedrock has it from Claude 4.7 on.
         let sets_sampling = prefix.options.temperature.is_some()
             || ["temperature", "top_p", "top_k"].iter().any(|&key| prefix.options.extra_body.contains_key(key));
-        let is_older = || ["-3-", "-4-1", "-4-5", "-4-6"].iter().any(|version| prefix.model_id.contains(version));
+        // Claude 4.0 has its date where the others have a minor version.
+        let is_older =
+            || ["-3-", "-4-2025", "-4-1", "-4-5", "-4-6"].iter().any(|version| prefix.model_id.contains(version));
         match options.cloud {
             Some(Cloud::Vertex) if sets_sampling => "vertex-2023-10-16",
             Some(Cloud::Bedrock) if is_older() => "2023-06-01",

@@ -304,6 +304,29 @@ fn anthropic_gets_a_top_level_combinator_in_words() {
 }
 
 #[test]
+fn bedrock_gets_the_current_version_only_from_claude_4_7_on() {
+    let version = |model_id: &str, cloud: Option<Cloud>| {
+        let prefix = RequestPrefix { model_id: model_id.into(), ..prefix(Vec::new()) };
+        Anthropic::version(&prefix, DialectOptions { cloud, ..OPTIONS })
+    };
+    for older in ["anthropic.claude-sonnet-4-20250514-v1:0", "anthropic.claude-haiku-4-5", "anthropic.claude-opus-4-6"]
+    {
+        assert_eq!(version(older, Some(Cloud::Bedrock)), "2023-06-01", "{older}");
+        assert_eq!(version(older, None), Anthropic::CURRENT_VERSION, "{older}");
+    }
+    assert_eq!(version("anthropic.claude-opus-4-7", Some(Cloud::Bedrock)), Anthropic::CURRENT_VERSION);
+}
+
+#[test]
+fn mistral_is_not_asked_for_the_usage_of_a_stream() {
+    let prompt = [Message::User("Go.".into())];
+    let is_asked = |vendor: Vendor| {
+        sent::<Chat>(Vec::new(), DialectOptions { vendor, ..OPTIONS }, &prompt).get("stream_options").is_some()
+    };
+    assert!(is_asked(Vendor::Other) && !is_asked(Vendor::Mistral));
+}
+
+#[test]
 fn a_reply_keeps_what_its_provider_says_of_the_bill() {
     let billing = |reply: Result<Reply, ModelError>| json!(reply.unwrap().billing);
     let chat =

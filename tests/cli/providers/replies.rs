@@ -86,3 +86,14 @@ fn comments_keep_a_slow_start_alive_but_only_up_to_the_timeout() {
     rig.provider("timeout = '2s'").mock.script(at_first(Reply::say("late").after_comments(usize::MAX)));
     assert_eq!(rig.completes().output(), "done");
 }
+
+#[test]
+fn a_bill_above_what_was_reserved_is_counted_and_warned_of_once() {
+    each([("prompt_tokens", "input_tokens"), ("completion_tokens", "output_tokens")], |(reported, counted)| {
+        let mut rig = Rig::new();
+        rig.tasks(3).agent("max_output_tokens = 16").mock.script(move |_| Reply::say("done").set(reported, 5000));
+        let log = rig.start("").exits(0).stderr;
+        assert_eq!(log.matches("billed more than was reserved").count(), 1, "{log}");
+        assert_eq!(rig.rows()[0]["usage"][counted], 5000);
+    });
+}

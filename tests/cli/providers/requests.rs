@@ -32,6 +32,16 @@ fn a_built_in_provider_needs_only_its_key_to_take_a_budget() {
 }
 
 #[test]
+fn a_price_can_be_looked_up_and_a_misspelt_model_is_told_the_nearest() {
+    let mut rig = Rig::new();
+    assert_contains(rig.regie("prices haiku-4-5").exits(0).stdout, "anthropic/claude-haiku-4-5");
+
+    rig.env("ANTHROPIC_API_KEY", KEY).env("ANTHROPIC_BASE_URL", "$URL");
+    rig.agent("model = 'anthropic/claude-hiaku-4-5'").job("job.budget_usd = 5");
+    assert_contains(rig.is_refused(), "did you mean anthropic/claude-haiku-4-5?");
+}
+
+#[test]
 fn only_claude_is_marked_for_the_cache_at_openrouter() {
     let cases = [("anthropic/big", true, true), ("anthropic/big", false, false), ("other/big", true, false)];
     each(cases, |(model, prompt_cache, is_marked)| {
