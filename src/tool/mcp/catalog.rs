@@ -124,6 +124,13 @@ mod tests {
     }
 
     #[test]
+    fn a_tool_with_a_look_ahead_or_an_old_keyword_is_kept() {
+        let email = json!({"type": "string", "pattern": "^(?!x).+$", "required": true});
+        let listed = json!([{"name": "mail", "inputSchema": {"type": "object", "properties": {"to": email}}}]);
+        assert_eq!(catalog(listed).tools.len(), 1);
+    }
+
+    #[test]
     fn a_tool_that_cannot_be_used_is_left_out_alone() {
         let Catalog { tools, warnings } = catalog(json!([
             {"name": "good", "description": "Works.", "inputSchema": {"type": "object"}},
