@@ -17,7 +17,8 @@ class Panel(NamedTuple):
     unit: str
 
 
-PANELS = [
+HEADLINE = Panel("real", "cpu_us_per_turn", "CPU per turn: 1,000 agents, streamed over TLS and HTTP/2", "µs")
+BENEATH = [
     Panel("burst", "cpu_us_per_turn", "CPU per turn, short tasks", "µs"),
     Panel("long", "cpu_us_per_turn", "CPU per turn, long tasks", "µs"),
     Panel("hold", "kib_per_task", "Memory per live agent", "KiB"),
@@ -26,12 +27,13 @@ FLOOR = "floor"
 LABELS = {
     FLOOR: "Bare loop",
     "regie": "Regie",
+    "regie-bin": "Regie with its store",
     "regie-stream": "Regie, streamed",
     "rig": "Rig",
     "autoagents": "AutoAgents",
 }
 
-MARGIN, NAMES, PANEL, LONGEST_BAR, TOP, ROW, BAR = 16, 136, 232, 170, 62, 26, 14
+MARGIN, NAMES, WIDTH, FIGURE, HEAD, ROW, BAR = 16, 152, 880, 62, 62, 26, 14
 
 # The chart brings its own background, because a page's theme need not match the system's.
 STYLE = """
@@ -61,34 +63,46 @@ def text(x: float, y: float, style: str, words: str) -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" class="{style}">{escape(words)}</text>'
 
 
-def draw(report: dict[str, Any]) -> str:
-    columns = [figures(report, panel) for panel in PANELS]
+def band(report: dict[str, Any], panels: list[Panel], top: int) -> tuple[list[str], int]:
+    """Panels side by side, after the names of their runners, and where they end."""
+    columns = [figures(report, panel) for panel in panels]
     found = dict.fromkeys(name for values in columns for name in values)
     names = [name for name in LABELS if name in found] + [name for name in found if name not in LABELS]
-    width, height = 2 * MARGIN + NAMES + PANEL * len(PANELS), TOP + ROW * len(names) + 36
-    rows = [(name, TOP + ROW * index, "own" if name.startswith("regie") else "") for index, name in enumerate(names)]
-    caption = "Multiples of a bare HTTP loop. Shorter is better. Each panel has its own scale."
+    rows = [(name, top + HEAD + ROW * at, "own" if name.startswith("regie") else "") for at, name in enumerate(names)]
+    width = (WIDTH - 2 * MARGIN - NAMES) // len(panels)
 
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" role="img">',
-        f"<title>CPU and memory of agent runtimes. {caption}</title>",
-        f"<style>{STYLE}</style>",
-        f'<rect class="back" width="{width}" height="{height}" rx="6"/>',
-        *(text(MARGIN, y + BAR - 2, style, LABELS.get(name, name)) for name, y, style in rows),
-    ]
-    for index, (panel, values) in enumerate(zip(PANELS, columns, strict=True)):
-        x = MARGIN + NAMES + PANEL * index
-        parts.append(text(x, 28, "title", panel.title))
-        parts.append(text(x, 46, "note", f"{panel.workload}: 1× is {values[FLOOR]:,.1f} {panel.unit}"))
+    parts = [text(MARGIN, y + BAR - 2, style, LABELS.get(name, name)) for name, y, style in rows]
+    for index, (panel, values) in enumerate(zip(panels, columns, strict=True)):
+        x = MARGIN + NAMES + width * index
+        parts.append(text(x, top + 28, "title", panel.title))
+        parts.append(text(x, top + 46, "note", f"{panel.workload}: 1× is {values[FLOOR]:,.1f} {panel.unit}"))
         for name, y, style in rows:
             if name not in values:
                 parts.append(text(x, y + BAR - 2, "note", "no result"))
                 continue
-            length = max(1.0, LONGEST_BAR * values[name] / max(values.values()))
+            length = max(1.0, (width - FIGURE) * values[name] / max(values.values()))
             parts.append(f'<rect class="bar {style}" x="{x}" y="{y}" width="{length:.1f}" height="{BAR}" rx="2"/>')
-            parts.append(text(x + length + 6, y + BAR - 2, style, f"{values[name] / values[FLOOR]:.1f}×"))
-    return "\n".join([*parts, text(MARGIN, height - MARGIN, "note", caption), "</svg>\n"])
+            parts.append(text(x + length + 6, y + BAR - 2, style, f"{values[name] / values[FLOOR]:.2f}×"))
+    return parts, top + HEAD + ROW * len(names)
+
+
+def draw(report: dict[str, Any]) -> str:
+    headline, middle = band(report, [HEADLINE], 0)
+    beneath, bottom = band(report, BENEATH, middle)
+    height = bottom + 36
+    caption = "Multiples of a bare HTTP loop. Shorter is better. Each panel has its own scale."
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
+        f'viewBox="0 0 {WIDTH} {height}" role="img">',
+        f"<title>CPU and memory of agent runtimes. {caption}</title>",
+        f"<style>{STYLE}</style>",
+        f'<rect class="back" width="{WIDTH}" height="{height}" rx="6"/>',
+        *headline,
+        *beneath,
+        text(MARGIN, height - MARGIN, "note", caption),
+        "</svg>\n",
+    ]
+    return "\n".join(parts)
 
 
 def main() -> None:
