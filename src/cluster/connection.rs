@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::{PullConsumer, pull};
-use async_nats::jetstream::context::{GetStreamError, GetStreamErrorKind, PublishErrorKind};
+use async_nats::jetstream::context::{
+    CreateStreamError, CreateStreamErrorKind, GetStreamError, GetStreamErrorKind, PublishErrorKind,
+};
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{self, DiscardPolicy, RetentionPolicy, Stream};
 use async_nats::jetstream::{self, ErrorCode, kv};
@@ -83,11 +85,21 @@ impl Connection {
             subjects: vec![format!("$KV.{}.>", self.bucket_name())],
             max_messages_per_subject: 1,
             discard: DiscardPolicy::New,
-            num_replicas: self.replicas,
             ..Default::default()
         };
-        with_retries(|| self.context.get_or_create_stream(config.clone())).await?;
+        self.create_stream(config).await?;
         with_retries(|| self.context.get_key_value(self.bucket_name())).await
+    }
+
+    async fn create_stream(&self, config: stream::Config) -> Result<Stream, StoreError> {
+        let create =
+            |num_replicas| self.context.get_or_create_stream(stream::Config { num_replicas, ..config.clone() });
+        with_retries(async || match create(self.replicas).await {
+            // A lone leaf node names a cluster too.
+            Err(error) if is_not_clustered(&error) => create(1).await,
+            outcome => outcome,
+        })
+        .await
     }
 
     pub(super) async fn delete_bucket(&self) {
@@ -109,14 +121,9 @@ impl Connection {
             [(StreamKind::Tasks, RetentionPolicy::WorkQueue), (StreamKind::Journal, RetentionPolicy::Limits)]
         {
             let JobStream { name, prefix, .. } = self.stream(epoch, kind);
-            let config = stream::Config {
-                name,
-                subjects: vec![format!("{prefix}.*")],
-                retention,
-                num_replicas: self.replicas,
-                ..Default::default()
-            };
-            with_retries(|| self.context.get_or_create_stream(config.clone())).await?;
+            let config =
+                stream::Config { name, subjects: vec![format!("{prefix}.*")], retention, ..Default::default() };
+            self.create_stream(config).await?;
         }
         let tasks = self.stream(epoch, StreamKind::Tasks).handle().await?;
         let config = pull::Config {
@@ -181,6 +188,10 @@ async fn connect_options(servers: &[ServerAddr]) -> Result<ConnectOptions, JobEr
 
 fn is_not_found(error: &GetStreamError) -> bool {
     matches!(error.kind(), GetStreamErrorKind::JetStream(why) if why.error_code() == ErrorCode::STREAM_NOT_FOUND)
+}
+
+fn is_not_clustered(error: &CreateStreamError) -> bool {
+    matches!(error.kind(), CreateStreamErrorKind::JetStream(why) if why.error_code() == ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED)
 }
 
 /// A value of the bucket and its revision.

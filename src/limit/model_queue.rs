@@ -72,6 +72,8 @@ pub(super) struct ModelQueue {
     /// Running means, from which the next request's tokens are estimated.
     pub(super) mean_reply: Option<f64>,
     input_per_estimate: f64,
+    /// Of the input. What is read from the cache does not count against Anthropic's input limit.
+    cached_share: f64,
     prompt_retries: f64,
 }
 
@@ -97,6 +99,7 @@ impl ModelQueue {
             longest_replies: [None; 2],
             mean_reply: None,
             input_per_estimate: 1.0,
+            cached_share: 0.0,
             prompt_retries: SAVED_RETRIES,
         }
     }
@@ -123,7 +126,7 @@ impl ModelQueue {
     pub(super) fn estimate(&self, demand: &Demand, output_limit: u64, provider: &Limits) -> Load {
         let input = demand.likely_input as f64 * self.input_per_estimate;
         let output = self.mean_reply.unwrap_or(ASSUMED_OUTPUT).min(output_limit as f64);
-        Load::new(input, 0.0, output, output_limit, provider)
+        Load::new(input, input * self.cached_share, output, output_limit, provider)
     }
 
     pub(super) fn learn_from_reply(&mut self, demand: &Demand, usage: Option<Usage>) {
@@ -133,6 +136,8 @@ impl ModelQueue {
         let blend = |mean: f64, sample: f64| mean + (sample - mean) * 0.2;
         let ratio = usage.input_tokens as f64 / demand.likely_input.max(1) as f64;
         self.input_per_estimate = blend(self.input_per_estimate, ratio.min(8.0));
+        let cached = usage.cache_read_tokens as f64 / usage.input_tokens.max(1) as f64;
+        self.cached_share = blend(self.cached_share, cached.min(1.0));
         let output = usage.output_tokens as f64;
         self.mean_reply = Some(self.mean_reply.map_or(output, |mean| blend(mean, output)));
         // A limit that this request found too low counts like a reply of that length, so no later one gets it.

@@ -75,6 +75,7 @@ impl AgentSpan {
             otel.name = format!("{operation} {agent}"),
             gen_ai.operation.name = operation,
             gen_ai.agent.name = agent,
+            gen_ai.workflow.name = (operation == "invoke_workflow").then_some(agent),
             gen_ai.conversation.id = session,
             regie.task.id = task,
             gen_ai.usage.input_tokens = Empty,

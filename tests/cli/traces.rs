@@ -81,6 +81,15 @@ fn a_sub_agent_is_nested_under_the_call_that_started_it() {
 }
 
 #[test]
+fn a_workflow_is_named_on_its_own_span_only() {
+    let mut rig = traced();
+    rig.job("job.agent = 'flow'").job("workflows.flow.steps.only = { agent = 'main', prompt = 'go' }").completes();
+    let spans = rig.mock.spans();
+    assert_eq!(named(&spans, "invoke_workflow flow").attributes["gen_ai.workflow.name"], "flow");
+    assert!(named(&spans, "invoke_agent main").attributes.get("gen_ai.workflow.name").is_none());
+}
+
+#[test]
 fn content_is_exported_only_on_request() {
     each([("NO_CONTENT", false), ("", false), ("true", false), ("SPAN_ONLY", true)], |(capture, is_exported)| {
         let mut rig = traced();

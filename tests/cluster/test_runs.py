@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rig import until
+from rig import NATS_SERVER, free_ports, until
 
 VARIES = re.compile("_ms$|latency$|^(timeline|at|nonce|waited_for)$")
 
@@ -191,3 +191,17 @@ def test_an_approval_reaches_a_worker_in_a_live_run(rig):
     until(lambda: len(rig.tool.calls) == 2, "the second call")
     rig.tool.held.clear()
     run.ends(3)
+
+
+def test_a_lone_leaf_node_serves_a_run(rig):
+    (port,) = free_ports(1)
+    (rig.folder / "hub.conf").write_text(f"listen: '127.0.0.1:-1'\nleafnodes {{ listen: '127.0.0.1:{port}' }}")
+    rig.start("hub", NATS_SERVER, "-c", "hub.conf")
+    remote = f"{{ url: 'nats://127.0.0.1:{port}' }}"
+    (rig.folder / "leaf.conf").write_text(f"jetstream {{ domain: leaf }}\nleafnodes {{ remotes: [{remote}] }}")
+    rig.start_nats("-c", "leaf.conf")
+    rig.tasks(3)
+    run = rig.coordinator()
+    rig.worker("a")
+    run.ends()
+    rig.assert_all_done_once()

@@ -38,6 +38,23 @@ async fn an_estimate_of_tokens_is_settled_by_the_count() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn input_that_has_been_coming_from_the_cache_is_not_reserved_against_the_input_limit() {
+    for (cache_read_tokens, millis) in [(0, 9000..=10_000), (900, 900..=1200)] {
+        let rig = Rig::new(SETTINGS, Limits::default());
+        let entry = rig.entry();
+        let headers = HeaderLimits { input_tokens: Some(60_000), ..HeaderLimits::default() };
+        for _ in 0..30 {
+            let usage = Usage { cache_read_tokens, ..Usage::new(1000, 10) };
+            rig.admit(&entry).await.settle_reply(Bill::Nothing, Some(usage), headers);
+        }
+        let before = rig.millis();
+        // None of these is settled, so the estimate alone paces them.
+        let _in_flight = join_all([(); 10].map(|()| rig.admit(&entry))).await;
+        assert!(millis.contains(&(rig.millis() - before)), "{} ms", rig.millis() - before);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_freed_place_goes_to_the_older_task() {
     let rig = Rig::new(SETTINGS, Limits { max_in_flight: Some(1), ..Limits::default() });
     let [holder, older, newer] = [(); 3].map(|()| rig.entry());

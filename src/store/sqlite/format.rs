@@ -57,6 +57,8 @@ fn connect(path: &Path, create: bool) -> Result<Connection, FileError> {
     }
     // FULL: a commit is on the disk before anything acts on it, so a power cut is just another crash.
     connection.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -8000")?;
+    // On macOS a plain sync leaves the data in the drive's cache.
+    connection.pragma_update(None, "fullfsync", true)?;
     // Text that was moved or replaced must not outlast the erasure of its session.
     connection.pragma_update(None, "secure_delete", true)?;
     Ok(connection)

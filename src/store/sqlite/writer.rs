@@ -17,7 +17,7 @@ use crate::store::StoreError;
 use crate::usage::Usd;
 
 /// Bounds the cache of open tasks, since any number of them can be parked.
-const CACHED_TASKS: usize = 100_000;
+const CACHED_TASKS: usize = 20_000;
 
 /// After a commit of up to this many appends the writer is keeping up, so a pause would only add latency.
 const SMALL_COMMIT: usize = 16;
