@@ -13,6 +13,7 @@ use utoipa::ToSchema;
 pub(super) struct ApiError {
     status: StatusCode,
     message: String,
+    code: Option<String>,
     retry_after: Option<Duration>,
 }
 
@@ -27,11 +28,17 @@ struct Detail {
     message: String,
     /// The status in words, such as `not_found`.
     r#type: String,
+    /// For a failed task, the kind of its failure, such as `budget`. Otherwise the same as `type`.
+    code: String,
 }
 
 impl ApiError {
     pub(super) fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status, message: message.to_string(), retry_after: None }
+        Self { status, message: message.to_string(), code: None, retry_after: None }
+    }
+
+    pub(super) fn with_code(self, code: impl Display) -> Self {
+        Self { code: Some(code.to_string()), ..self }
     }
 
     pub(super) fn invalid(message: impl Display) -> Self {
@@ -55,7 +62,8 @@ impl ApiError {
 
     pub(super) fn problem(&self) -> Problem {
         let kind = self.status.canonical_reason().unwrap_or("error").to_lowercase().replace(' ', "_");
-        Problem { error: Detail { message: self.message.clone(), r#type: kind } }
+        let code = self.code.clone().unwrap_or_else(|| kind.clone());
+        Problem { error: Detail { message: self.message.clone(), r#type: kind, code } }
     }
 }
 

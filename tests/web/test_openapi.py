@@ -38,7 +38,7 @@ content_type_conformance.enabled = true
 response_schema_conformance.enabled = true
 
 [[operations]]
-include-path-regex = "/events$|/chat/completions$"
+include-path-regex = "/events$|/chat/completions$|/responses$"
 checks.response_schema_conformance.enabled = false
 """
 

@@ -48,6 +48,7 @@ pub(super) fn router(app: Arc<App>) -> Router {
         .routes(routes!(controls::control))
         .routes(routes!(comparison::comparison))
         .routes(routes!(openai::complete))
+        .routes(routes!(openai::respond))
         .routes(routes!(openai::models))
         .routes(routes!(openai::model))
         .routes(routes!(metrics::metrics))

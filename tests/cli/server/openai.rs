@@ -3,6 +3,7 @@
 use crate::support::*;
 
 const COMPLETIONS: &str = "/v1/chat/completions";
+const RESPONSES: &str = "/v1/responses";
 
 fn chat(prompt: &str, stream: bool) -> Value {
     json!({"model": "main", "stream": stream, "messages": [{"role": "user", "content": prompt}]})
@@ -78,6 +79,13 @@ fn a_failed_task_is_an_error_that_clients_do_not_retry() {
 
         let last = server.post(COMPLETIONS, chat(&prompt, true)).events().last().unwrap();
         assert_contains(&last.json()["error"]["message"], kind);
+        assert_eq!(last.json()["error"]["code"], kind);
+
+        let ask = |stream: bool| server.post(RESPONSES, json!({"model": "main", "input": prompt, "stream": stream}));
+        assert_eq!(ask(false).json(status)["error"]["code"], kind);
+        let last = ask(true).events().last().unwrap();
+        assert_eq!(last.name, "response.failed");
+        assert_eq!(last.json()["response"]["error"]["code"], kind);
     }
 }
 
@@ -91,4 +99,44 @@ fn a_caller_who_leaves_cancels_the_task() {
     wait_until("the request", || rig.mock.billed() == 1);
     drop(events);
     assert_eq!(server.result(opening["id"].as_str().unwrap()).kind(), "cancelled");
+}
+
+#[test]
+fn a_response_continues_the_callers_input() {
+    let rig = Rig::new();
+    rig.mock.script(|_| Reply::say("On Sunday.").output_tokens(9));
+    let server = rig.serve("");
+    let input = json!([
+        {"role": "user", "content": "A picnic?"},
+        {"type": "reasoning", "summary": []},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Gladly."}]},
+        {"role": "user", "content": [{"type": "input_text", "text": "When?"}]},
+    ]);
+    let ask = |stream: bool| {
+        server.post(RESPONSES, json!({"model": "main", "instructions": "Be brief.", "input": input, "stream": stream}))
+    };
+    let response = ask(false).json(200);
+    assert_eq!(response["output"][0]["content"][0]["text"], "On Sunday.");
+    assert_eq!(response["usage"]["output_tokens"], 9);
+    assert_eq!(rig.mock.last_request().transcript(), "Be brief.\n\nA picnic?\nGladly.\nWhen?");
+
+    let events: Vec<_> = ask(true).events().collect();
+    let delta = events.iter().find(|event| event.name == "response.output_text.delta").unwrap();
+    assert_eq!(delta.json()["delta"], "On Sunday.");
+    assert_eq!(events[0].name, "response.created");
+    assert_eq!(events.last().unwrap().json()["response"]["usage"], response["usage"]);
+}
+
+#[test]
+fn what_an_agent_cannot_do_is_refused_and_not_ignored() {
+    let rig = Rig::new();
+    let server = rig.serve("");
+    let mut two_answers = chat("Hello.", false);
+    two_answers["n"] = json!(2);
+    assert_contains(server.post(COMPLETIONS, two_answers).error(400), "`n` must be 1");
+    let follow_up = json!({"model": "main", "input": "And?", "previous_response_id": "resp_1"});
+    assert_contains(server.post(RESPONSES, follow_up).error(400), "whole conversation");
+    let typed = json!({"model": "main", "input": "Count.", "text": {"format": {"type": "json_object"}}});
+    assert_contains(server.post(RESPONSES, typed).error(400), "output_schema");
+    assert!(rig.mock.requests().is_empty());
 }

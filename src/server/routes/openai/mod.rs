@@ -5,6 +5,7 @@
 
 mod request;
 mod response;
+mod responses_api;
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -13,7 +14,8 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use self::request::ChatRequest;
-use self::response::{ChunkOptions, ChunkStream, whole_response};
+use self::response::{Answer, ChunkOptions, ChunkStream, whole_response};
+use self::responses_api::ResponsesRequest;
 use crate::agent::{Agent, Escalation};
 use crate::clock::unix_millis;
 use crate::server::app::{AppState, Caller};
@@ -48,6 +50,37 @@ pub(super) async fn complete(
         with_usage: request.wants_usage_chunk(),
     };
     Ok(ChunkStream::new(feed.read_from(0), template, options, cancel_on_drop).into_response())
+}
+
+/// OpenAI's Responses. The task is cancelled if the caller leaves.
+#[utoipa::path(post, path = "/v1/responses", operation_id = "create_response", request_body = ResponsesRequest, responses(
+    (status = 200, description = "A response, or a stream of its events", content((Object = "application/json"), (String = "text/event-stream"))),
+    (status = "4XX", description = "The request is not valid, or the task failed (402, 422)", body = Problem),
+    (status = 503, description = "The server is stopping", body = Problem),
+))]
+pub(super) async fn respond(
+    State(app): AppState,
+    user: Caller,
+    headers: HeaderMap,
+    Json(request): Json<ResponsesRequest>,
+) -> Result<Response, ApiError> {
+    let service = app.service()?;
+    let request = request.into_chat()?;
+    let id = format!("resp_{}", new_task_id());
+    let task = request.to_task(service).await?;
+    let feed = service.submit(&user, user.store_key(&id), with_traceparent(task, &headers)).await?;
+    let cancel_on_drop = feed.cancel.clone().drop_guard();
+    let answer = async move {
+        let outcome = feed.outcome().await;
+        drop(cancel_on_drop);
+        Answer::from_outcome(outcome)
+    };
+
+    let response = responses_api::in_progress(&id, &request.model);
+    if request.wants_stream() {
+        return Ok(responses_api::streamed(response, answer));
+    }
+    Ok(responses_api::whole(response, answer.await))
 }
 
 /// An answer that may yet be repaired or replaced cannot be streamed as it is written.

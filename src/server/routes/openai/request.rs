@@ -122,7 +122,9 @@ impl ChatMessage {
             Some(Value::Array(parts)) => {
                 let mut texts = Vec::new();
                 for part in parts {
-                    let url = part["image_url"]["url"].as_str().or(part["file"]["file_data"].as_str());
+                    // Responses has the last two.
+                    let places = ["/image_url/url", "/file/file_data", "/image_url", "/file_data"];
+                    let url = places.into_iter().find_map(|place| part.pointer(place)?.as_str());
                     match url.filter(|url| url.starts_with("data:")) {
                         Some(url) => files.push(url.to_owned()),
                         None => texts.push(part["text"].as_str().ok_or_else(not_text)?),

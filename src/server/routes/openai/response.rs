@@ -17,14 +17,14 @@ use crate::server::error::ApiError;
 use crate::server::feed::{FeedItem, FeedReader};
 use crate::server::sse::json_event;
 
-struct Answer {
-    text: String,
-    /// In OpenAI's shape.
-    usage: Value,
+pub(super) struct Answer {
+    pub(super) text: String,
+    /// In the shape of Chat Completions.
+    pub(super) usage: Value,
 }
 
 impl Answer {
-    fn from_outcome(outcome: Result<TaskResult, StopReason>) -> Result<Self, ApiError> {
+    pub(super) fn from_outcome(outcome: Result<TaskResult, StopReason>) -> Result<Self, ApiError> {
         let result = outcome.map_err(ApiError::stopping)?;
         let text = result.answer().map_err(|error| {
             let status = match error.kind {
@@ -33,7 +33,7 @@ impl Answer {
                 // No 5xx: clients would run, and pay for, the whole task again.
                 _ => StatusCode::UNPROCESSABLE_ENTITY,
             };
-            ApiError::new(status, format!("task {} failed, {error}", result.id))
+            ApiError::new(status, format!("task {} failed, {error}", result.id)).with_code(error.kind)
         })?;
         let usage = json!({
             "prompt_tokens": result.usage.input_tokens,
@@ -54,8 +54,13 @@ pub(super) fn whole_response(mut completion: Value, outcome: Result<TaskResult, 
             completion["usage"] = usage;
             Json(completion).into_response()
         }
-        Err(error) => ([("x-should-retry", HeaderValue::from_static("false"))], error).into_response(),
+        Err(error) => final_error(error),
     }
+}
+
+/// An error that OpenAI's clients do not retry.
+pub(super) fn final_error(error: ApiError) -> Response {
+    ([("x-should-retry", HeaderValue::from_static("false"))], error).into_response()
 }
 
 /// Turns a task's feed into a stream of chunks.
