@@ -1,6 +1,6 @@
 //! What goes over NATS, as JSON. No API key and no tool's command is among it.
 //!
-//! Workers and coordinators of the released version read these, so renamed fields keep their JSON names.
+//! A run that the released version began goes on from its streams, so renamed fields keep their JSON names.
 
 use std::collections::HashMap;
 

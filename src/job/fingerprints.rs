@@ -12,7 +12,7 @@ use crate::agent::Agent;
 use crate::model::Model;
 use crate::report::Fingerprints;
 use crate::runtime::Scorer;
-use crate::store::sqlite::format::fingerprint;
+use crate::store::sqlite::format::{self, fingerprint};
 use crate::tool::Tool;
 
 const SETTINGS: [&str; 4] = ["the temperature", "the reasoning_effort", "the tool_choice", "the extra_body"];
@@ -41,6 +41,8 @@ impl PreparedJob {
     pub(crate) fn terms(&self) -> Fingerprints {
         let mut parts = self.fingerprints();
         let mut add = |what: String, value: Value| parts.insert(what, fingerprint(&value));
+        // A worker has to write the records of the coordinator's format. One that lacks this part prints its name.
+        add("Regie's release".to_owned(), json!(format::VERSION));
         add("the scores".to_owned(), json!(self.scores().map(Scorer::version)));
         for agent in self.agents.iter().chain(&self.judges) {
             let limits = json!([agent.cap.usd, agent.cap.tokens, agent.max_turns, agent.max_output_tokens]);

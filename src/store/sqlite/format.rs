@@ -11,7 +11,7 @@ use super::lock::Lock;
 use super::migrations::MIGRATIONS;
 use crate::media::Attachment;
 
-pub(super) const VERSION: usize = MIGRATIONS.len();
+pub(crate) const VERSION: usize = MIGRATIONS.len();
 /// "RGIE", which tells a store from any other database.
 const APPLICATION_ID: i32 = 0x5247_4945;
 /// A decision from another process waits this long for a gap between a run's commits.
