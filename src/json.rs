@@ -223,4 +223,17 @@ mod tests {
         }
         assert!(matches!(normalize(br#"{"a": [1, -2.5e3, "\ud83d\ude00"]}"#), Cow::Borrowed(_)));
     }
+
+    #[test]
+    fn fuzz_json_of_other_programs() {
+        let texts = [r#"{"a":[NaN,-Infinity,123456789012345678901234,1.5e3],"b":"NaN \" \ud83c \ud83c\udf27"}"#];
+        crate::fuzz::fuzz(&texts, |bytes| {
+            let read = parse_data(bytes);
+            match serde_json::from_slice::<Value>(bytes) {
+                Ok(plain) if !may_be_rounded(&plain) => assert_eq!(*normalize(bytes), *bytes),
+                Ok(_) => assert!(read.is_ok()),
+                Err(_) => assert!(read.is_ok() || parse_exact(bytes).is_err()),
+            }
+        });
+    }
 }

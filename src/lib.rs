@@ -52,6 +52,8 @@ mod clock;
 #[cfg(feature = "cluster")]
 pub mod cluster;
 mod env;
+#[cfg(test)]
+mod fuzz;
 #[cfg(feature = "job")]
 pub mod job;
 mod json;

@@ -195,3 +195,20 @@ fn normalize_drops_case_punctuation_and_extra_space() {
     assert_eq!(value("normalize(x)", "  The “Café’s”\n **door**! "), "the cafés door");
     assert_eq!(value("x | normalize", "-1,000.5."), "-1000.5");
 }
+
+#[test]
+fn fuzz_expressions_and_the_text_that_they_read() {
+    let sources = [
+        r#"last_number(x) == 1234.5 and normalize(x) != "the end" or x | regex_search("(?P<n>[0-9]+)", "n") == 7"#,
+        r#"{% for part in x.split(",") %}{{ part | trim | tojson }} {{ rows[0].a ~ 1 }}{% endfor %}"#,
+        "So it costs -$1,234.50, or 3/4 of 1e3: **18**.",
+    ];
+    crate::fuzz::fuzz_text(&sources, |text| {
+        let data = json!({"x": text, "rows": [{"a": 1}]});
+        let number = value("last_number(x)", text);
+        assert!(number.is_number() || number.is_null(), "{number}");
+        assert!(value("normalize(x)", text).is_string());
+        let _ = Formula::comparing_loosely(text).map(|formula| formula.value(&data));
+        let _ = Template::new(text).map(|template| template.render(&data));
+    });
+}

@@ -97,3 +97,29 @@ fn a_model_says_what_its_provider_does_not_enforce() {
     assert!(gaps("deepseek", Api::OpenAiChat, person(), false).contains("`native_output` is off"));
     assert!(gaps("a", Api::OpenAiResponses, json!({"type": "string"}), false).contains("of an object"));
 }
+
+#[test]
+fn fuzz_schemas() {
+    let schemas = [
+        r##"{"type":"object","required":["home"],"properties":{"home":{"allOf":[{"$ref":"#/$defs/city"}]},"days":{
+            "type":["array","null"],"minItems":1,"items":{"type":"string","format":"date","pattern":"^a(?=b)"}}},
+            "$defs":{"city":{"type":"object","properties":{"name":{"enum":["a",null]},"twin":{"type":"integer"}}}}}"##,
+        r##"{"oneOf":[{"properties":{"a":{"const":1}},"required":true},{"$ref":"#/definitions/b"}],"definitions":{"b":{
+            "type":"number","minimum":0,"exclusiveMinimum":true,"nullable":true,"items":[{"$ref":"#"}]}}}"##,
+    ];
+    crate::fuzz::fuzz(&schemas, |bytes| {
+        let Ok(mut schema) = serde_json::from_slice::<Value>(bytes) else { return };
+        crate::schema::repair::repair(&mut schema);
+        let Ok(compiled) = crate::schema::Schema::compile(&schema) else { return };
+        let _ = compiled.check(&json!({"home": {"name": "a"}, "days": null}));
+        for strict in [Rules::Anthropic, Rules::OpenAi].into_iter().flat_map(|rules| rewrite(&schema, rules)) {
+            let mut answer = r#"{"home":{"name":null},"days":[null]}"#.to_owned();
+            strict.format.added_nulls.remove_from(&mut answer);
+            assert!(serde_json::from_str::<Value>(&answer).is_ok(), "{answer}");
+        }
+        let tool = ToolSpec { name: "look".into(), description: "Looks.".into(), input_schema: schema };
+        for api in [Api::Anthropic, Api::OpenAiChat] {
+            tool_schema::rewrite(&mut tool.clone(), api);
+        }
+    });
+}

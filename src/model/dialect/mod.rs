@@ -4,6 +4,8 @@ mod anthropic;
 mod chat;
 mod chat_calls;
 mod chat_reasoning;
+#[cfg(test)]
+mod fuzz_tests;
 mod json;
 mod parts;
 mod responses;

@@ -22,7 +22,7 @@ const MODEL: &str = "provider/model";
 const SIGNATURE: &str = "signed-reasoning";
 
 // The three streams hold the same reply, with characters of two, three and four bytes.
-const CHAT: &[&str] = &[
+pub(super) const CHAT: &[&str] = &[
     r#"{"choices":[{"delta":{"reasoning_content":"signed-"}}]}"#,
     r#"{"choices":[{"delta":{"reasoning_content":"reasoning","content":"Grüße, "}}]}"#,
     r#"{"choices":[{"delta":{"content":"世界\n🌧"}}]}"#,
@@ -32,7 +32,7 @@ const CHAT: &[&str] = &[
     r#"{"choices":[],"usage":{"prompt_tokens":30,"completion_tokens":7}}"#,
     "[DONE]",
 ];
-const ANTHROPIC: &[&str] = &[
+pub(super) const ANTHROPIC: &[&str] = &[
     r#"{"type":"message_start","message":{"content":[],"usage":{"input_tokens":30,"output_tokens":1}}}"#,
     r#"{"type":"content_block_start","index":0,"content_block":{"type":"thinking","thinking":""}}"#,
     r#"{"type":"content_block_delta","index":0,"delta":{"signature":"signed-reasoning"}}"#,
@@ -45,7 +45,7 @@ const ANTHROPIC: &[&str] = &[
     r#"{"type":"message_delta","delta":{"stop_reason":"tool_use"},"usage":{"output_tokens":7}}"#,
     r#"{"type":"message_stop"}"#,
 ];
-const RESPONSES: &[&str] = &[
+pub(super) const RESPONSES: &[&str] = &[
     r#"{"type":"response.output_item.done","item":{"type":"reasoning","encrypted_content":"signed-reasoning"}}"#,
     r#"{"type":"response.output_text.delta","delta":"Grüße, "}"#,
     r#"{"type":"response.output_text.delta","delta":"世界\n🌧"}"#,
@@ -54,12 +54,12 @@ const RESPONSES: &[&str] = &[
     r#"{"type":"response.completed","response":{"usage":{"input_tokens":30,"output_tokens":7}}}"#,
 ];
 
-fn sse(events: &[&str], newline: &str) -> Vec<u8> {
+pub(super) fn sse(events: &[&str], newline: &str) -> Vec<u8> {
     events.iter().flat_map(|data| format!(": ping{newline}data: {data}{newline}{newline}").into_bytes()).collect()
 }
 
 /// The reply, and the text that was passed on while it came.
-fn read<D: Dialect>(chunks: Vec<&[u8]>) -> Result<(Reply, String), ModelError> {
+pub(super) fn read<D: Dialect>(chunks: Vec<&[u8]>) -> Result<(Reply, String), ModelError> {
     let chunks = stream::iter(chunks).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).boxed();
     let heard = Mutex::new(String::new());
     let on_text = |text: &str| heard.lock().push_str(text);

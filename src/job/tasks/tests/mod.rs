@@ -1,6 +1,7 @@
 //! Task files as people save them.
 
 mod formats;
+mod fuzz;
 mod unchanged;
 
 use super::*;
