@@ -47,7 +47,7 @@ pub(super) struct LiveTask {
     pub(super) began: Instant,
     /// Whether an earlier attempt at the task failed as `model`.
     pub(super) failed_before: bool,
-    /// What its own branch parks for, or was parked for.
+    /// What its own branch parks for, or the request in a batch that it has come back for.
     pub(super) awaited: Mutex<Awaited>,
 }
 

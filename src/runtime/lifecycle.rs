@@ -94,7 +94,7 @@ fn resume_with_slot(open: OpenTask, slot: impl Future<Output = Result<(), StopRe
         let ready = wait(&open.shared, &wake_ups, slot).await.and_then(|slot| Ok(slot?));
         match ready {
             Err(Halt::Stopped(reason)) => open.finish_stopped(reason),
-            ready => Box::pin(resume(open, wake_ups, Awaited::Slot, ready)).await,
+            ready => Box::pin(resume(open, wake_ups, None, ready)).await,
         }
     };
     shared.lifecycles.spawn_on(parked, &shared.tokio);
@@ -115,14 +115,15 @@ fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedAttempt>) {
                 attempt.leave_in_batch();
                 open.finish_stopped(reason);
             }
-            ready => Box::pin(resume(open, wake_ups, Awaited::Batch(attempt), ready)).await,
+            ready => Box::pin(resume(open, wake_ups, Some(attempt), ready)).await,
         }
     };
     shared.lifecycles.spawn_on(parked, &shared.tokio);
 }
 
-async fn resume(open: OpenTask, wake_ups: Arc<WakeUps>, awaited: Awaited, ready: Result<(), Halt>) {
+async fn resume(open: OpenTask, wake_ups: Arc<WakeUps>, attempt: Option<Box<BatchedAttempt>>, ready: Result<(), Halt>) {
     let is_loaded = open.journal.is_some();
+    let awaited = attempt.map(Awaited::Batch).unwrap_or_default();
     let mut lifecycle = Lifecycle { awaited, ..Lifecycle::new(open, wake_ups) };
     let exit = AssertUnwindSafe(lifecycle.resume(ready, is_loaded)).catch_unwind().await;
     lifecycle.leave(exit);
@@ -142,7 +143,7 @@ struct Lifecycle {
     open: OpenTask,
     journal: Arc<Journal>,
     wake_ups: Arc<WakeUps>,
-    /// What the task was parked for, and then what it parks for.
+    /// The request in a batch that the task comes back for, if any, and then what it parks for.
     awaited: Awaited,
 }
 

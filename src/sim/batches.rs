@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Multipart, Path, Query, State};
+use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Path, Query, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use http::StatusCode;
+use http::request::Parts;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -72,7 +73,12 @@ pub(super) fn new_id(kind: &str) -> String {
     format!("{kind}{:016x}", fastrand::u64(..))
 }
 
-async fn upload(State(account): Shared, mut form: Multipart) -> Response {
+async fn upload(State(account): Shared, head: Parts, body: Bytes) -> Response {
+    // The body is read first, since the form's parser fails if all of it arrives between two of its looks.
+    let mut form = match Multipart::from_request(Request::from_parts(head, body.into()), &()).await {
+        Ok(form) => form,
+        Err(rejection) => return rejection.into_response(),
+    };
     while let Ok(Some(field)) = form.next_field().await {
         let Some(name) = field.file_name().map(str::to_owned) else { continue };
         let Ok(content) = field.bytes().await else { break };
