@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use async_nats::jetstream::kv;
 use async_trait::async_trait;
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
 use tokio::time::{sleep, timeout};
@@ -21,7 +20,7 @@ use super::nats_store::NatsStore;
 use crate::agent::{Decision, Record, TaskResult, current_attempt, is_scored};
 use crate::job::{CLUSTER_NOTE, Executor, JobError, PreparedJob};
 use crate::limit::{Control, ControlError, StopReason, Wait};
-use crate::runtime::{Past, Scorer, Stats, Task, Unfinished};
+use crate::runtime::{OutcomeQueue, Past, Scorer, Stats, Task, TaskOutcome};
 use crate::store::{SqliteStore, Store, StoreError};
 use crate::usage::Usd;
 
@@ -363,7 +362,7 @@ impl Inner {
 
 #[async_trait]
 impl Executor for Coordinator {
-    async fn submit(&self, task: Task) -> BoxFuture<'static, Result<TaskResult, Unfinished>> {
+    async fn submit_to(&self, task: Task, outcomes: OutcomeQueue) {
         while self.stop_reason().is_none() && self.is_full() {
             sleep(TICK).await;
         }
@@ -372,13 +371,14 @@ impl Executor for Coordinator {
         // The waiter comes first, so that a result is found either in the store or by the copier.
         let result = inner.copier.add_waiter(Arc::clone(&task.id));
         tokio::spawn(Arc::clone(&inner).dispatch(task, permit));
-        Box::pin(async move {
-            tokio::select! {
+        tokio::spawn(async move {
+            let outcome = tokio::select! {
                 biased;
-                Ok(result) = result => Ok(result),
-                () = inner.finished.cancelled() => Err(Unfinished { reason: inner.stop_reason(), so_far: None }),
-            }
-        })
+                Ok(result) = result => TaskOutcome::Ended(Box::new(result)),
+                () = inner.finished.cancelled() => TaskOutcome::stopped(inner.stop_reason()),
+            };
+            let _ = outcomes.send(outcome);
+        });
     }
 
     async fn collect_decisions(&self) {

@@ -13,7 +13,7 @@ use super::actors::{ActorTree, SupervisorMessage};
 use super::lifecycle;
 use super::shared::Shared;
 use super::stats::Stats;
-use super::task::{Task, TaskHandle, Unfinished};
+use super::task::{OutcomeQueue, Task, TaskHandle, Unfinished};
 use crate::agent::{Decision, TaskResult};
 use crate::limit::{Admission, Control, ControlError, StopReason};
 
@@ -71,6 +71,11 @@ impl Runtime {
     /// beyond what the started tasks are expected to need. Parked tasks need theirs too.
     pub async fn submit(&self, task: impl Into<Task>) -> TaskHandle {
         lifecycle::submit(&self.0.shared, task.into()).await
+    }
+
+    /// As [`submit`](Self::submit), for a task that nobody will cancel or wait for alone.
+    pub(crate) async fn submit_to(&self, task: Task, outcomes: OutcomeQueue) {
+        lifecycle::submit_to(&self.0.shared, task, outcomes).await;
     }
 
     /// Accepts a task without waiting for room, which the task then does by itself. With a store,
@@ -182,7 +187,7 @@ impl Runtime {
 
 /// Awaits the futures all at once, and takes another only while no output is ready. So task slots
 /// alone bound the tasks, parked ones keep none from starting, and a slow reader holds new ones back.
-pub(crate) fn results_first<F: Future>(futures: impl Stream<Item = F>) -> impl Stream<Item = F::Output> {
+fn results_first<F: Future>(futures: impl Stream<Item = F>) -> impl Stream<Item = F::Output> {
     let (mut futures, mut running) = (Box::pin(futures.fuse()), FuturesUnordered::new());
     stream::poll_fn(move |context| {
         loop {

@@ -19,11 +19,11 @@ use super::halt::Halt;
 use super::inbox::WakeUps;
 use super::journal::Journal;
 use super::judges::Judges;
-use super::open_task::{OpenTask, Slot, Submission, result_so_far};
+use super::open_task::{OpenTask, Recipient, Slot, Submission, result_so_far};
 use super::scorer::Verdicts;
 use super::shared::Shared;
 use super::steps;
-use super::task::{Past, Task, TaskHandle, TaskOutcome, Unfinished};
+use super::task::{OutcomeQueue, Past, Task, TaskHandle, TaskOutcome, Unfinished};
 use crate::agent::{
     Event, FailureKind, Record, Scoring, Spending, Start, TaskError, TaskResult, is_scored, open_requests,
 };
@@ -33,7 +33,19 @@ use crate::tool::Scratch;
 
 /// Starts a task once it has a slot. If the runtime stops first, the handle says so.
 pub(super) async fn submit(shared: &Arc<Shared>, task: Task) -> TaskHandle {
-    let (open, submission, handle) = OpenTask::new(shared, task);
+    let (open, submission, handle) = OpenTask::with_handle(shared, task);
+    spawn_with_slot(open, submission).await;
+    handle
+}
+
+/// The same for a task that needs no handle.
+pub(super) async fn submit_to(shared: &Arc<Shared>, task: Task, outcomes: OutcomeQueue) {
+    let (open, submission) = OpenTask::new(shared, task, Recipient::Queue(outcomes));
+    spawn_with_slot(open, submission).await;
+}
+
+async fn spawn_with_slot(open: OpenTask, submission: Submission) {
+    let shared = &open.shared;
     let arrival = if submission.known_failure.is_some() {
         Arrival::Returning
     } else if submission.past == Past::Continue && shared.store.is_some() {
@@ -44,12 +56,11 @@ pub(super) async fn submit(shared: &Arc<Shared>, task: Task) -> TaskHandle {
     let slot = if matches!(arrival, Arrival::New(_)) { Slot::Taken } else { Slot::Provisional };
     let _ = open.entry.take_slot(arrival).await;
     spawn(open, Submission { slot, ..submission });
-    handle
 }
 
 /// Starts a task that waits for its slot by itself. `accepted` is told once its start is in the store.
 pub(super) fn enqueue(shared: &Arc<Shared>, task: Task, accepted: oneshot::Sender<()>) -> TaskHandle {
-    let (open, submission, handle) = OpenTask::new(shared, task);
+    let (open, submission, handle) = OpenTask::with_handle(shared, task);
     spawn(open, Submission { accepted: Some(accepted), ..submission });
     handle
 }

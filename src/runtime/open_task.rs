@@ -9,7 +9,7 @@ use super::inbox::Inbox;
 use super::journal::{Journal, TaskObservers};
 use super::sessions::SessionPosition;
 use super::shared::Shared;
-use super::task::{Past, Task, TaskHandle, TaskOutcome, Unfinished};
+use super::task::{OutcomeQueue, Past, Task, TaskHandle, TaskOutcome, Unfinished};
 use crate::agent::{Event, FailureKind, Start, TaskError, TaskResult};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
 use crate::tool::Scratch;
@@ -24,10 +24,25 @@ pub(super) struct OpenTask {
     pub(super) observers: TaskObservers,
     pub(super) session: Option<Box<SessionPosition>>,
     /// `None` once it has been told.
-    handle: Option<oneshot::Sender<TaskOutcome>>,
+    recipient: Option<Recipient>,
     /// These two are kept over a park only if they could not be found again.
     pub(super) journal: Option<Arc<Journal>>,
     pub(super) scratch: Option<Arc<Scratch>>,
+}
+
+/// Who is told a task's outcome.
+pub(super) enum Recipient {
+    Handle(oneshot::Sender<TaskOutcome>),
+    Queue(OutcomeQueue),
+}
+
+impl Recipient {
+    fn tell(self, outcome: TaskOutcome) {
+        match self {
+            Self::Handle(handle) => drop(handle.send(outcome)),
+            Self::Queue(queue) => drop(queue.send(outcome)),
+        }
+    }
 }
 
 /// What is needed only until a task first runs.
@@ -49,7 +64,14 @@ pub(super) enum Slot {
 }
 
 impl OpenTask {
-    pub(super) fn new(shared: &Arc<Shared>, mut task: Task) -> (Self, Submission, TaskHandle) {
+    pub(super) fn with_handle(shared: &Arc<Shared>, task: Task) -> (Self, Submission, TaskHandle) {
+        let (sender, outcome) = oneshot::channel();
+        let (open, submission) = Self::new(shared, task, Recipient::Handle(sender));
+        let handle = TaskHandle { id: Arc::clone(&open.id), outcome, inbox: Some(Arc::clone(&open.inbox)) };
+        (open, submission, handle)
+    }
+
+    pub(super) fn new(shared: &Arc<Shared>, mut task: Task, recipient: Recipient) -> (Self, Submission) {
         if task.start.agent.is_empty() {
             task.start.agent = Arc::clone(&shared.registry.first);
         }
@@ -62,24 +84,21 @@ impl OpenTask {
         }
         let Task { id, start, past, traceparent, budget, observers, known_failure } = task;
         let budget = budget.map(|budget| budget.0);
-        let inbox = Arc::new(Inbox::new(Arc::clone(&shared.admission)));
-        let (sender, outcome) = oneshot::channel();
-        let handle = TaskHandle { id: Arc::clone(&id), outcome, inbox: Some(Arc::clone(&inbox)) };
         shared.open_tasks.fetch_add(1, Relaxed);
         let open = Self {
             shared: Arc::clone(shared),
             id,
-            inbox,
+            inbox: Arc::new(Inbox::new(Arc::clone(&shared.admission))),
             entry: Arc::new(TaskEntry::new(&shared.admission, budget.clone())),
             budget,
             observers: if observers.is_empty() { None } else { Some(observers.into()) },
             session: None,
-            handle: Some(sender),
+            recipient: Some(recipient),
             journal: None,
             scratch: None,
         };
         let start = Arc::new(start);
-        (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: Slot::None }, handle)
+        (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: Slot::None })
     }
 
     /// Gives a parked task back, since the runtime has stopped.
@@ -90,10 +109,10 @@ impl OpenTask {
 
     /// The task is dropped first, so that whoever hears of its end finds it gone.
     pub(super) fn finish(mut self, outcome: TaskOutcome) {
-        let handle = self.handle.take();
+        let recipient = self.recipient.take();
         drop(self);
-        if let Some(handle) = handle {
-            let _ = handle.send(outcome);
+        if let Some(recipient) = recipient {
+            recipient.tell(outcome);
         }
     }
 }
@@ -102,6 +121,9 @@ impl Drop for OpenTask {
     fn drop(&mut self) {
         self.shared.approvals.withdraw(&self.inbox);
         self.shared.open_tasks.fetch_sub(1, Relaxed);
+        if let Some(recipient) = self.recipient.take() {
+            recipient.tell(TaskOutcome::stopped(StopReason::Requested));
+        }
     }
 }
 

@@ -187,13 +187,31 @@ pub struct Unfinished {
     pub so_far: Option<Box<TaskResult>>,
 }
 
-/// What a task's lifecycle tells its handle. It is boxed, since a parked task keeps room for it.
-pub(super) enum TaskOutcome {
+/// What a task's lifecycle tells its submitter. It is boxed, since a handle keeps room for it.
+pub(crate) enum TaskOutcome {
     Ended(Box<TaskResult>),
     Unfinished(Box<Unfinished>),
     /// Only a store or an observer of the caller's can panic there.
     Panicked(Box<dyn Any + Send>),
 }
+
+impl TaskOutcome {
+    pub(crate) fn stopped(reason: StopReason) -> Self {
+        Self::Unfinished(Box::new(Unfinished { reason, so_far: None }))
+    }
+
+    pub(crate) fn into_result(self) -> Result<TaskResult, Unfinished> {
+        match self {
+            Self::Ended(result) => Ok(*result),
+            Self::Unfinished(unfinished) => Err(*unfinished),
+            Self::Panicked(panic) => std::panic::resume_unwind(panic),
+        }
+    }
+}
+
+/// Takes the outcomes of many tasks, whose handles would be a quarter of the memory of those that are parked. It is
+/// bounded by the open tasks, as long as its reader submits only while it is empty.
+pub(crate) type OutcomeQueue = mpsc::UnboundedSender<TaskOutcome>;
 
 /// A submitted task. Await it for the result.
 ///
@@ -229,12 +247,8 @@ impl Future for TaskHandle {
     type Output = Result<TaskResult, Unfinished>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Poll::Ready(match ready!(Pin::new(&mut self.outcome).poll(context)) {
-            Ok(TaskOutcome::Ended(result)) => Ok(*result),
-            Ok(TaskOutcome::Unfinished(unfinished)) => Err(*unfinished),
-            Ok(TaskOutcome::Panicked(panic)) => std::panic::resume_unwind(panic),
-            Err(_) => Err(Unfinished { reason: StopReason::Requested, so_far: None }),
-        })
+        let outcome = ready!(Pin::new(&mut self.outcome).poll(context));
+        Poll::Ready(outcome.unwrap_or_else(|_| TaskOutcome::stopped(StopReason::Requested)).into_result())
     }
 }
 

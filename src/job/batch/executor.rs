@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use futures::future::BoxFuture;
 
-use crate::agent::TaskResult;
 use crate::limit::{Control, ControlError, StopReason};
-use crate::runtime::{Runtime, Stats, Task, Unfinished};
+use crate::runtime::{OutcomeQueue, Runtime, Stats, Task};
 
 /// Each method is as on [`Runtime`].
 #[async_trait]
 pub(crate) trait Executor: Send + Sync {
-    async fn submit(&self, task: Task) -> BoxFuture<'static, Result<TaskResult, Unfinished>>;
+    async fn submit_to(&self, task: Task, outcomes: OutcomeQueue);
     async fn collect_decisions(&self);
     fn stats(&self) -> Stats;
     fn control(&self, control: Control) -> Result<(), ControlError>;
@@ -33,8 +30,8 @@ impl Drop for StopOnDrop {
 
 #[async_trait]
 impl Executor for Runtime {
-    async fn submit(&self, task: Task) -> BoxFuture<'static, Result<TaskResult, Unfinished>> {
-        self.submit(task).await.boxed()
+    async fn submit_to(&self, task: Task, outcomes: OutcomeQueue) {
+        self.submit_to(task, outcomes).await;
     }
 
     async fn collect_decisions(&self) {

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use futures::{StreamExt, stream};
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::Instant;
 
 use super::audit::FinalOutput;
 use super::digest::{Digest, WrittenStart};
@@ -30,7 +29,7 @@ use crate::agent::TaskResult;
 use crate::job::{JobError, PreparedJob, Tasks};
 use crate::limit::{Control, ControlError, StopReason};
 use crate::report::{Progress, Projection, ScoreSummary, ScoreTotals};
-use crate::runtime::{Task, Unfinished, results_first};
+use crate::runtime::{OutcomeQueue, Task, TaskOutcome, Unfinished};
 use crate::store::{Archive, SqliteStore};
 use crate::usage::Usd;
 
@@ -39,8 +38,6 @@ const TICKS_PER_NOTE: u64 = 10;
 /// Fewer tasks than this say little about the rate of failure.
 const SAMPLE_FOR_FAILURE_RATE: u64 = 20;
 const RESULTS_QUEUE: usize = 1024;
-
-type Outcome = Result<TaskResult, Unfinished>;
 
 /// A batch that has passed its checks. No task starts until [`finish`](Self::finish) is awaited.
 ///
@@ -206,21 +203,23 @@ impl Run {
         results: &mpsc::Sender<TaskResult>,
         on_progress: &mut impl FnMut(&Progress),
     ) -> Option<StopReason> {
-        let submitted = stream::unfold(tasks, async |mut tasks| {
-            let outcome = self.submit_next(&mut tasks).await?;
-            Some((outcome, tasks))
-        });
-        let mut outcomes = pin!(results_first(submitted));
-        // Declared after the tasks' handles, so dropped before them: a stopped executor does not cancel their tasks.
-        let _stop_first = StopOnDrop(Arc::clone(&self.executor));
+        let (queue, mut outcomes) = mpsc::unbounded_channel();
+        let mut submit_all = pin!(self.submit_all(tasks, queue).fuse());
         let mut stall = None;
         let mut ticks = tokio::time::interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut tick = 0;
         let mut cut_short = None;
         loop {
             tokio::select! {
-                outcome = outcomes.next() => match outcome {
+                // Outcomes come before new tasks, so that a slow writer holds those back.
+                biased;
+                _ = ticks.tick() => {
+                    self.report_progress(tick, on_progress);
+                    tick += 1;
+                    stall = self.stop_if_stalled(stall).await;
+                    ticks.reset();
+                }
+                outcome = outcomes.recv() => match outcome.map(TaskOutcome::into_result) {
                     Some(Ok(result)) => self.handle_result(result, results).await,
                     Some(Err(Unfinished { reason, so_far })) => {
                         cut_short.get_or_insert(reason);
@@ -231,11 +230,7 @@ impl Run {
                     }
                     None => break,
                 },
-                _ = ticks.tick() => {
-                    self.report_progress(tick, on_progress);
-                    tick += 1;
-                    stall = self.stop_if_stalled(stall).await;
-                }
+                () = &mut submit_all => {}
             }
         }
         if cut_short.is_none() && !self.all_submitted.load(Relaxed) {
@@ -244,11 +239,12 @@ impl Run {
         cut_short
     }
 
-    /// Submits a task once there is room for it. `None` if no more are to be submitted.
-    async fn submit_next(&self, tasks: &mut feed::Receiver) -> Option<BoxFuture<'static, Outcome>> {
-        let task = self.next_task(tasks).await?;
-        self.any_submitted.store(true, Relaxed);
-        Some(self.executor.submit(task).await)
+    /// Submits each task once there is room for it.
+    async fn submit_all(&self, mut tasks: feed::Receiver, outcomes: OutcomeQueue) {
+        while let Some(task) = self.next_task(&mut tasks).await {
+            self.any_submitted.store(true, Relaxed);
+            self.executor.submit_to(task, outcomes.clone()).await;
+        }
     }
 
     async fn next_task(&self, tasks: &mut feed::Receiver) -> Option<Task> {

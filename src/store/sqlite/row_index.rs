@@ -5,7 +5,7 @@ use rusqlite::{Connection, OptionalExtension, Result};
 
 /// Nothing here outlives the process, so it is all one transaction that is never committed.
 const SCHEMA: &str = "
-    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -8000;
+    PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -4000;
     CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, line INTEGER NOT NULL, size INTEGER);
     CREATE TABLE candidates (number INTEGER PRIMARY KEY, rank INTEGER, id TEXT, line INTEGER, fields TEXT);
     CREATE TABLE queue (turn INTEGER PRIMARY KEY, id TEXT NOT NULL, mode INTEGER NOT NULL, fields TEXT NOT NULL);
