@@ -265,3 +265,13 @@ def test_an_exception_has_a_message_and_a_traceback_of_the_users_code(error, mes
     assert (reply["error"], reply["transient"]) == (message, transient)
     assert "in fail" in reply["traceback"]
     assert "_worker" not in reply["traceback"]
+
+
+@pytest.mark.parametrize(
+    ("cause", "unknown"), [(ConnectionResetError(), True), (TimeoutError(), True), (ConnectionRefusedError(), False)]
+)
+def test_a_call_may_have_had_its_effect_unless_it_never_connected(cause, unknown):
+    def fail():
+        raise urllib.error.URLError(cause) from cause
+
+    assert answer(Function(fail))["unknown"] == unknown

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import functools
 import inspect
+import socket
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from .values import image_of, is_a, plain, whole_text
 CONTEXT = {"idempotency_key": "idempotency_key", "traceparent": "traceparent", "regie_task_id": "task"}
 # By name, since those of requests, httpx and aiohttp do not derive from Python's own.
 TRANSIENT = {"ConnectionError", "TimeoutError", "Timeout", "NetworkError", "TimeoutException", "ClientConnectionError"}
+MAX_CAUSES = 10
 MAX_MESSAGE_CHARS = 2000
 MAX_TRACEBACK_CHARS = 16000
 OWN_FOLDER = (lambda: None).__code__.co_filename.removesuffix("function.py")
@@ -99,11 +101,23 @@ def failure(error: BaseException) -> Message:
             message += f": {error}"
     # urllib wraps the cause.
     kinds = type(error).__mro__ + type(getattr(error, "reason", None)).__mro__
+    is_transient = any(kind.__name__ in TRANSIENT for kind in kinds)
     return {
         "error": whole_text(message)[:MAX_MESSAGE_CHARS],
         "traceback": whole_text("".join(traceback.format_exception(type(error), error, frames)))[-MAX_TRACEBACK_CHARS:],
-        "transient": any(kind.__name__ in TRANSIENT for kind in kinds),
+        "transient": is_transient,
+        "unknown": is_transient and not _never_connected(error),
     }
+
+
+def _never_connected(error: BaseException) -> bool:
+    """HTTP libraries raise errors of their own, with the system's among the causes."""
+    cause: BaseException | None = error
+    for _ in range(MAX_CAUSES):
+        if cause is None or isinstance(cause, (ConnectionRefusedError, socket.gaierror)):
+            return cause is not None
+        cause = cause.__cause__ or cause.__context__
+    return False
 
 
 def _success(call: Message, result: Any) -> Message:

@@ -21,10 +21,10 @@ Each call gets exactly one reply, whose line has at most 8 MiB:
 
     {"id": 7, "data": ...}          any JSON; text is a string, and is not to be parsed again
     {"id": 7, "image": "..."}       a PNG, JPEG, GIF or WebP file in standard Base64
-    {"id": 7, "error": "...", "traceback": "...", "transient": false}
+    {"id": 7, "error": "...", "traceback": "...", "transient": false, "unknown": false}
 
 `error` is for the model. `traceback` is for a person, and may be empty. `transient` marks a timeout or a failed
-connection, which is a sign that the tool is down.
+connection, which is a sign that the tool is down. `unknown` adds that the call may have had its effect.
 
 A worker that is not async answers one call at a time, in order, and the only way to end a call is to kill it. An async
 one takes any number, and replies in any order. It also takes this, which it ignores for a call that has ended:

@@ -136,6 +136,7 @@ pub(super) fn outcome(mut reply: Value, context: &CallContext, redactor: &Redact
         let message = redactor.hide(message.to_owned());
         let error =
             if reply["transient"] == true { ToolError::transient(message, None) } else { ToolError::new(message) };
+        let error = if reply["unknown"] == true { error.outcome_unknown() } else { error };
         return Err(error.detail(redactor.hide(reply["traceback"].as_str().unwrap_or_default().to_owned())));
     }
     let Some(image) = reply["image"].as_str() else { return Ok(reply["data"].take()) };
