@@ -84,6 +84,7 @@ class Model:
             return 400, {"error": {"message": "This ticket is not allowed."}}
 
         calls = [message["tool_calls"][0] for message in messages if message["role"] == "assistant"]
+        after: int | None
         if request["model"] == JUDGE:
             name, after = JUDGE, number_of(prompt)
         else:
