@@ -93,6 +93,11 @@ pub(crate) struct ClientState {
     pub(crate) header_limits: HeaderLimits,
 }
 
+/// Takes a reply's text as it is written.
+pub(crate) trait TextListener: Send + Sync {
+    fn hear(&self, text: &str);
+}
+
 /// What a model is asked.
 pub struct Request<'a> {
     pub(crate) prefix: &'a RequestPrefix,
@@ -100,7 +105,7 @@ pub struct Request<'a> {
     pub(crate) contents: &'a Contents,
     pub(crate) max_output_tokens: u64,
     pub(crate) is_first_turn: bool,
-    pub(crate) on_text: &'a (dyn Fn(&str) + Sync),
+    pub(crate) listener: Option<&'a Arc<dyn TextListener>>,
     pub(crate) client_state: &'a mut ClientState,
 }
 
@@ -167,7 +172,9 @@ impl<'a> Request<'a> {
 
     /// Passes a piece of the reply's text to the task's subscribers as it is written.
     pub fn stream_text(&self, text: &str) {
-        (self.on_text)(text);
+        if let Some(listener) = self.listener {
+            listener.hear(text);
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! One attempt at a reply over HTTP, in any dialect.
 
 use std::marker::PhantomData;
-use std::pin::Pin;
+use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
@@ -10,15 +11,16 @@ use bytes::Bytes;
 use futures::stream::{self, Stream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
-use http_body::Body as _;
 use reqwest::Response;
+use tokio::task::JoinError;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::body::Body;
 use super::dialect::{Dialect, Reader};
 use super::endpoint::Endpoint;
 use super::stream::read_stream;
 use super::think_tags;
-use super::{ModelClient, ModelError, ModelErrorKind, Request, classify};
+use super::{ModelClient, ModelError, ModelErrorKind, Request, TextListener, classify};
 use crate::net::{BodyError, read_bounded};
 use crate::transcript::Reply;
 
@@ -27,7 +29,7 @@ const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_STREAM_BYTES: usize = 64 << 20;
 
 pub(super) struct HttpClient<D> {
-    endpoint: Endpoint,
+    endpoint: Arc<Endpoint>,
     dialect: PhantomData<D>,
 }
 
@@ -45,7 +47,7 @@ impl<D: Dialect> ModelClient for HttpClient<D> {
 impl<D: Dialect> HttpClient<D> {
     pub(super) fn new(mut endpoint: Endpoint) -> Self {
         endpoint.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Self { endpoint, dialect: PhantomData }
+        Self { endpoint: Arc::new(endpoint), dialect: PhantomData }
     }
 
     async fn attempt(&self, request: &mut Request<'_>) -> Result<Reply, ModelError> {
@@ -66,7 +68,7 @@ impl<D: Dialect> HttpClient<D> {
         request.client_state.header_limits = classify::header_limits(response.headers());
         let idle_timeout = request.prefix.options.tier.at_least_its_wait(self.endpoint.idle_timeout);
         // Boxed, because a request that waits for its response should not hold the memory to read one.
-        let mut reply = Box::pin(self.read(response, idle_timeout, request.on_text)).await?;
+        let mut reply = Box::pin(self.read(response, idle_timeout, request.listener)).await?;
         if let Some(encoded) = request.prefix.encoded.get() {
             encoded.declared.restore(&mut reply);
         }
@@ -85,10 +87,11 @@ impl<D: Dialect> HttpClient<D> {
         &self,
         mut response: Response,
         idle_timeout: Duration,
-        on_text: &(dyn Fn(&str) + Sync),
+        listener: Option<&Arc<dyn TextListener>>,
     ) -> Result<Reply, ModelError> {
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
-            return Box::pin(read_stream::<D::Reader>(self.bounded_chunks(response), idle_timeout, on_text)).await;
+            let chunks = bounded_chunks(response, Arc::clone(&self.endpoint));
+            return Box::pin(spawn_reader::<D::Reader>(chunks, idle_timeout, listener.cloned())).await;
         }
         let body = read_bounded(&mut response, MAX_REPLY_BYTES).await.map_err(|error| match error {
             BodyError::TooLarge => too_large(MAX_REPLY_BYTES),
@@ -96,30 +99,52 @@ impl<D: Dialect> HttpClient<D> {
         })?;
         // Some servers send a stream under another content type.
         if [b"data:".as_slice(), b"event:"].iter().any(|field| body.trim_ascii_start().starts_with(field)) {
-            return Box::pin(read_stream::<D::Reader>(stream::iter([Ok(body)]), idle_timeout, on_text)).await;
+            return spawn_reader::<D::Reader>(stream::iter([Ok(body)]), idle_timeout, listener.cloned()).await;
         }
         let mut reply = match std::str::from_utf8(&body) {
             Ok(text) => D::Reader::whole(text)?,
             Err(error) => return Err(ModelError::broken(format!("the reply is not UTF-8: {error}"))),
         };
         think_tags::remove(&mut reply);
-        on_text(&reply.text());
+        if let Some(listener) = listener {
+            listener.hear(&reply.text());
+        }
         Ok(reply)
     }
+}
 
-    /// The chunks of a streamed body, which turn into errors beyond [`MAX_STREAM_BYTES`].
-    fn bounded_chunks(&self, response: Response) -> impl Stream<Item = Result<Bytes, ModelError>> + Unpin {
-        let mut body = reqwest::Body::from(response);
-        let mut received = 0;
-        stream::poll_fn(move |context| {
-            let chunk = match ready!(Pin::new(&mut body).poll_frame(context)) {
-                Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
-                Some(Err(error)) => return Poll::Ready(Some(Err(self.endpoint.transport_error(error)))),
-                None => return Poll::Ready(None),
-            };
-            received += chunk.len();
-            Poll::Ready(Some(if received > MAX_STREAM_BYTES { Err(too_large(MAX_STREAM_BYTES)) } else { Ok(chunk) }))
-        })
+/// The chunks of a streamed body, which turn into errors beyond [`MAX_STREAM_BYTES`].
+fn bounded_chunks(
+    mut response: Response,
+    endpoint: Arc<Endpoint>,
+) -> impl Stream<Item = Result<Bytes, ModelError>> + Unpin {
+    let mut received = 0;
+    stream::poll_fn(move |context| {
+        let chunk = match ready!(pin!(response.chunk()).poll(context)) {
+            Ok(Some(chunk)) => chunk,
+            Ok(None) => return Poll::Ready(None),
+            Err(error) => return Poll::Ready(Some(Err(endpoint.transport_error(error)))),
+        };
+        received += chunk.len();
+        Poll::Ready(Some(if received > MAX_STREAM_BYTES { Err(too_large(MAX_STREAM_BYTES)) } else { Ok(chunk) }))
+    })
+}
+
+/// Reads in a tokio task of its own. Each of a reply's hundreds of events would otherwise wake the agent's actor, and
+/// pass through all the futures between that and here.
+async fn spawn_reader<R: Reader + 'static>(
+    chunks: impl Stream<Item = Result<Bytes, ModelError>> + Unpin + Send + 'static,
+    idle_timeout: Duration,
+    listener: Option<Arc<dyn TextListener>>,
+) -> Result<Reply, ModelError> {
+    let reader = tokio::spawn(async move {
+        let on_text = |text: &str| listener.iter().for_each(|listener| listener.hear(text));
+        read_stream::<R>(chunks, idle_timeout, &on_text).await
+    });
+    match AbortOnDropHandle::new(reader).await.map_err(JoinError::try_into_panic) {
+        Ok(reply) => reply,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        Err(Err(shutdown)) => Err(ModelError::broken(shutdown.to_string())),
     }
 }
 

@@ -35,7 +35,7 @@ mod tier;
 mod vendor;
 
 pub(crate) use self::built_in::BuiltIn;
-pub(crate) use self::client::{ClientState, ModelOptions, RequestPrefix};
+pub(crate) use self::client::{ClientState, ModelOptions, RequestPrefix, TextListener};
 pub use self::client::{ModelClient, Request, ToolChoice};
 pub use self::definition::Model;
 pub use self::error::{ModelError, ModelErrorKind};

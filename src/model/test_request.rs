@@ -61,7 +61,7 @@ impl TestRequest {
             contents: &self.contents,
             max_output_tokens: 1024,
             is_first_turn: self.messages.len() <= 1,
-            on_text: &|_| {},
+            listener: None,
             client_state: &mut self.client_state,
         }
     }

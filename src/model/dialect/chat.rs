@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::chat_calls::{CallPiece, Calls};
 use super::chat_reasoning::{Reasoning, THINKING_CHUNK};
 use super::json::{
-    Field, counts_output, openai_usage, parse, reported_cost, sendable_arguments, sendable_name, unexpected,
+    Field, First, counts_output, openai_usage, parse, reported_cost, sendable_arguments, sendable_name, unexpected,
 };
 use super::{
     Dialect, DialectOptions, Files, Json, Reader, ReasoningPlaceholder, declare_tools, marks_prefix, present_fields,
@@ -153,7 +153,7 @@ fn write_calls(out: &mut Json, reply: &Reply, with_echoes: bool, options: Dialec
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Completion<'a> {
-    choices: Option<Vec<Choice<'a>>>,
+    choices: Option<First<Choice<'a>>>,
     usage: Field<'a>,
     x_groq: Field<'a>,
     service_tier: Field<'a>,
@@ -262,7 +262,7 @@ impl ChatReader {
         if self.model.is_none() {
             self.model = completion.model.text().filter(|model| !model.is_empty()).map(String::from);
         }
-        let choice = completion.choices.into_iter().flatten().next().unwrap_or_default();
+        let choice = completion.choices.and_then(|choices| choices.0).unwrap_or_default();
         let delta = if streamed { choice.delta.or(choice.message) } else { choice.message };
         let has_message = delta.is_some();
         if let Some(delta) = delta {

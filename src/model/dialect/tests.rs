@@ -240,7 +240,6 @@ fn body<D: Dialect>(
     };
     let options = DialectOptions { api, ..options };
     let max_output_tokens = messages.len() as u64;
-    let on_text = &|_: &str| ();
     Body::new::<D>(
         &mut Request {
             prefix,
@@ -248,7 +247,7 @@ fn body<D: Dialect>(
             contents: &Default::default(),
             max_output_tokens,
             is_first_turn: false,
-            on_text,
+            listener: None,
             client_state,
         },
         options,

@@ -55,7 +55,7 @@ impl<'a> PendingRequest<'a> {
             contents: &contents,
             max_output_tokens: reservation.output_limit(),
             is_first_turn: self.conversation.turns() == 0,
-            on_text: &|_| {},
+            listener: None,
             client_state: &mut ClientState::default(),
         };
         let member = client.encode(id, request);

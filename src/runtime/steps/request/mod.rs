@@ -5,6 +5,7 @@
 
 mod batched;
 mod settle;
+mod text;
 
 use std::borrow::Cow;
 use std::pin::pin;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
+use self::text::AttemptText;
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
 use crate::agent::{Conversation, Event, FailureKind, InputSize, TaskError};
@@ -400,21 +402,15 @@ impl<'a> PendingRequest<'a> {
             let holds_for = Some((Arc::clone(&route.model.name), segment));
             *encoded = EncodedHistory { client_state: ClientState::default(), holds_for };
         }
-        let branch = self.branch;
-        let on_text = move |text: &str| {
-            if !text.is_empty() && branch.path.is_none() {
-                for observer in branch.journal().observers() {
-                    observer.on_text(&branch.journal().task, text);
-                }
-            }
-        };
+        let text = AttemptText::of(self.branch);
+        let listener = text.as_ref().map(AttemptText::listener);
         let request = Request {
             prefix: &route.prefix,
             messages: self.rewritten.as_deref().unwrap_or(&self.conversation.messages),
             contents: &contents,
             max_output_tokens,
             is_first_turn: self.conversation.turns() == 0,
-            on_text: &on_text,
+            listener: listener.as_ref(),
             client_state: &mut encoded.client_state,
         };
         route.model.client.complete(request).await
