@@ -1,6 +1,5 @@
 //! What a run says when it is over.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -184,9 +183,7 @@ fn left_for_approval(progress: &Progress, details: &RunDetails) -> String {
 }
 
 fn waiting_tasks(store: &Path) -> Option<u64> {
-    let calls = Archive::open(store).ok()?.approvals(None).ok()?;
-    let tasks: HashSet<_> = calls.into_iter().map(|call| call.task).collect();
-    Some(tasks.len() as u64)
+    Some(Archive::open(store).ok()?.count_waiting_tasks().ok()? as u64)
 }
 
 /// It goes by billed money alone, since money in doubt says nothing about what tasks cost.

@@ -164,7 +164,8 @@ struct Completion<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Choice<'a> {
-    message: Option<Delta<'a>>,
+    /// Boxed, since the events of a stream do not have it.
+    message: Option<Box<Delta<'a>>>,
     delta: Option<Delta<'a>>,
     finish_reason: Field<'a>,
     error: Field<'a>,
@@ -200,7 +201,7 @@ impl Reader for ChatReader {
     fn whole(body: &str) -> Result<Reply, ModelError> {
         let mut reader = Self::default();
         let has_message = reader
-            .read_completion(parse(body)?, false, &|_| ())
+            .read_completion(&parse(body)?, false, &|_| ())
             .map_err(|error| error.after_output(reader.has_output()))?;
         if !has_message {
             return Err(unexpected("it has no message", body));
@@ -215,7 +216,7 @@ impl Reader for ChatReader {
             }
             return Ok(ControlFlow::Break(()));
         }
-        self.read_completion(parse(data)?, true, on_text)?;
+        self.read_completion(&parse(data)?, true, on_text)?;
         Ok(ControlFlow::Continue(()))
     }
 
@@ -247,11 +248,13 @@ impl ChatReader {
     /// Returns whether there was a message.
     fn read_completion(
         &mut self,
-        completion: Completion<'_>,
+        completion: &Completion<'_>,
         streamed: bool,
         on_text: &dyn Fn(&str),
     ) -> Result<bool, ModelError> {
-        self.read_usage(completion.x_groq.parse::<Completion<'_>>().unwrap_or_default().usage);
+        if let Some(groq) = completion.x_groq.parse::<Completion<'_>>() {
+            self.read_usage(groq.usage);
+        }
         self.read_usage(completion.usage);
         // Every chunk names the tier.
         if let Some(tier) = completion.service_tier.text()
@@ -262,9 +265,10 @@ impl ChatReader {
         if self.model.is_none() {
             self.model = completion.model.text().filter(|model| !model.is_empty()).map(String::from);
         }
-        let choice = completion.choices.and_then(|choices| choices.0).unwrap_or_default();
-        let delta = if streamed { choice.delta.or(choice.message) } else { choice.message };
-        let has_message = delta.is_some();
+        let Some(First(Some(choice))) = &completion.choices else {
+            return completion.error.check_error().map(|()| false);
+        };
+        let delta = choice.delta.as_ref().filter(|_| streamed).or(choice.message.as_deref());
         if let Some(delta) = delta {
             self.read_delta(delta, streamed, on_text);
         }
@@ -272,42 +276,46 @@ impl ChatReader {
         completion.error.check_error()?;
         choice.error.check_error()?;
         self.read_finish_reason(choice.finish_reason)?;
-        Ok(has_message)
+        Ok(delta.is_some())
     }
 
     /// Some servers repeat a running total in every chunk, so the latest holds.
     fn read_usage(&mut self, usage: Field<'_>) {
+        if usage.json().is_none() {
+            return;
+        }
         self.usage = openai_usage(usage).or(self.usage);
         self.billing.reported_usd = reported_cost(usage).or(self.billing.reported_usd);
         self.counted_output = self.counted_output || counts_output(usage);
     }
 
     fn read_finish_reason(&mut self, reason: Field<'_>) -> Result<(), ModelError> {
-        self.stop = match reason.text().map(|reason| reason.to_ascii_lowercase()).as_deref() {
-            None | Some("" | "null") => self.stop.take(),
-            Some("stop" | "tool_calls" | "function_call" | "end_turn" | "tool_use" | "eos") => {
+        let Some(reason) = reason.text() else { return Ok(()) };
+        self.stop = match reason.to_ascii_lowercase().as_str() {
+            "" | "null" => self.stop.take(),
+            "stop" | "tool_calls" | "function_call" | "end_turn" | "tool_use" | "eos" => {
                 self.stop.take().or(Some(Stop::End))
             }
-            Some("length" | "max_tokens") => Some(Stop::Length),
-            Some("content_filter") => Some(Stop::Refusal),
-            Some("model_length") => Some(Stop::ContextFull),
-            Some(reason @ "insufficient_system_resource") => {
+            "length" | "max_tokens" => Some(Stop::Length),
+            "content_filter" => Some(Stop::Refusal),
+            "model_length" => Some(Stop::ContextFull),
+            reason @ "insufficient_system_resource" => {
                 return Err(ModelError::new(ModelErrorKind::Overloaded, format!("the reply broke off: {reason}")));
             }
-            Some(reason @ ("error" | "aborted")) => {
+            reason @ ("error" | "aborted") => {
                 return Err(ModelError::broken(format!("the reply broke off: {reason}")));
             }
             // Gemini says only this of a call that it could not read.
-            Some(reason) if reason.contains("malformed_function_call") => {
+            reason if reason.contains("malformed_function_call") => {
                 self.had_malformed_call = true;
                 Some(Stop::End)
             }
-            Some(other) => Some(Stop::Other(other.to_owned())),
+            other => Some(Stop::Other(other.to_owned())),
         };
         Ok(())
     }
 
-    fn read_delta(&mut self, delta: Delta<'_>, streamed: bool, on_text: &dyn Fn(&str)) {
+    fn read_delta(&mut self, delta: &Delta<'_>, streamed: bool, on_text: &dyn Fn(&str)) {
         let start = self.text.len();
         match delta.content.text() {
             Some(text) => self.text.push_str(&text),
@@ -329,8 +337,8 @@ impl ChatReader {
         self.reasoning.add_text("reasoning_content", delta.reasoning_content);
         self.reasoning.add_text("reasoning", delta.reasoning);
         self.reasoning.add_details(delta.reasoning_details, streamed);
-        if let Some(pieces) = delta.tool_calls {
-            for piece in &pieces {
+        if let Some(pieces) = &delta.tool_calls {
+            for piece in pieces {
                 self.calls.add(piece, streamed);
             }
         } else if let Some(function) = delta.function_call.parse() {

@@ -3,7 +3,7 @@
 use super::Archive;
 use crate::agent::{Approval, Decision};
 use crate::store::StoreError;
-use crate::store::sqlite::columns;
+use crate::store::sqlite::{columns, queries};
 
 impl Archive {
     /// The calls that wait for a person, oldest first: those of `owner`, or all.
@@ -15,6 +15,10 @@ impl Archive {
             )?;
             waiting.query_and_then([owner], |row| columns::json(row, 0))?.collect()
         })
+    }
+
+    pub(crate) fn count_waiting_tasks(&self) -> Result<usize, StoreError> {
+        self.query(queries::count_waiting_tasks)
     }
 
     /// The call with this id, if it waits for a person.
