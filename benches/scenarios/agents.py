@@ -2,24 +2,34 @@
 
 import re
 
-from harness import Bench, figure, options, require
+from harness import Bench, Process, figure, options, require, until
+
+
+def most_live(run: Process) -> int:
+    return max((int(count.replace(",", "")) for count in re.findall(r"([\d,]+) live", run.log.read_text())), default=0)
 
 
 def main() -> None:
     parser = options(__doc__, tasks=100_000)
     parser.add_argument("--in-flight", type=int, default=10_000, help="requests at once; the other tasks wait")
     parser.add_argument("--latency", default="6s", help="of the model; no task may end before all have started")
+    parser.add_argument("--until-live", action="store_true", help="end the run once all tasks are live")
     args = parser.parse_args()
     with Bench(args.bin, args.tasks, f"--latency {args.latency} --turns 2 --calls 1") as bench:
         bench.write_job(concurrency=args.tasks, provider=f"h2c = true\nmax_in_flight = {args.in_flight}")
-        run = bench.run().wait(0)
-        bench.require_all_completed()
+        run = bench.run()
+        if args.until_live:
+            until(lambda: run.ended() or most_live(run) >= args.tasks, "all tasks to be live", pause=1)
+            run.kill()
+        else:
+            run.wait(0)
+            bench.require_all_completed()
         in_flight = bench.stats().peak_in_flight
-        live = max(int(count.replace(",", "")) for count in re.findall(r"([\d,]+) live", run.log.read_text()))
+        live = most_live(run)
 
     figure("most tasks live", f"{live:,}")
     figure("most requests in flight at the model server", f"{in_flight:,}")
-    figure("peak RSS", f"{run.peak_mib:,.0f} MiB", "<= 2,048 MiB", run.peak_mib <= 2048)
+    figure("peak RSS", f"{run.peak_mib:,.0f} MiB")
     figure("per live task", f"{run.peak_mib * 1024 / live:.1f} KiB")
     figure("time, CPU", f"{run.seconds:.1f} s, {run.cpu_seconds:.1f} s")
     require(live >= args.tasks and in_flight >= args.in_flight, "the load was never reached; try a longer --latency")

@@ -92,8 +92,7 @@ struct Saver {
 
 impl Journal {
     pub(super) fn new(shared: Arc<Shared>, task: Arc<str>, observers: TaskObservers) -> Self {
-        let records = Records { all: Vec::with_capacity(16), ..Records::default() };
-        Self { shared, task, observers, records: Mutex::new(records), saver: Default::default() }
+        Self { shared, task, observers, records: Mutex::default(), saver: Default::default() }
     }
 
     pub(super) fn observers(&self) -> impl Iterator<Item = &dyn Observer> {
