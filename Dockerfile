@@ -3,14 +3,14 @@
 FROM rust:1-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --bin regie
+RUN cargo build --profile dist --locked --bin regie
 
 FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home regie
-COPY --from=build /src/target/release/regie /usr/local/bin/
+COPY --from=build /src/target/dist/regie /usr/local/bin/
 USER regie
 WORKDIR /home/regie
 ENTRYPOINT ["regie"]

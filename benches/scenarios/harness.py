@@ -19,7 +19,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 HOST = "127.0.0.1"
-BINARY = Path(__file__).resolve().parents[2] / "target/release/regie"
+BINARY = Path(__file__).resolve().parents[2] / "target/dist/regie"
 TIMEOUT = 3600
 # US dollars per million tokens.
 INPUT_PRICE, OUTPUT_PRICE = 1, 5

@@ -120,7 +120,9 @@ pub(super) async fn work(
 fn check_same_job(connection: &Connection, manifest: &Manifest, own: &Fingerprints) -> Result<(), JobError> {
     let Some(changed) = changes(&manifest.fingerprints, own) else { return Ok(()) };
     let name = &connection.job_name;
-    Err(JobError::new(format!("this worker's job `{name}` differs from the coordinator's in: {changed}")))
+    // A manifest outlasts a coordinator that was killed.
+    let advice = "If that coordinator has died, start its successor before the workers";
+    Err(JobError::new(format!("this worker's job `{name}` differs from the coordinator's in: {changed}. {advice}")))
 }
 
 async fn wait_for_job(connection: &Connection) -> (kv::Store, Manifest) {
