@@ -20,6 +20,7 @@ def main() -> None:
         run = bench.run()
         if args.until_live:
             until(lambda: run.ended() or most_live(run) >= args.tasks, "all tasks to be live", pause=1)
+            until(lambda: run.ended() or bench.stats().peak_in_flight >= args.in_flight, "the requests", pause=1)
             run.kill()
         else:
             run.wait(0)
