@@ -196,17 +196,26 @@ fn normalize_drops_case_punctuation_and_extra_space() {
     assert_eq!(value("x | normalize", "-1,000.5."), "-1000.5");
 }
 
+fn is_integer_past_64_bits(text: &str) -> bool {
+    let is_integer = text.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
+    is_integer && text.len() >= 20 && text.parse::<i64>().is_err() && text.parse::<u64>().is_err()
+}
+
 #[test]
 fn fuzz_expressions_and_the_text_that_they_read() {
     let sources = [
         r#"last_number(x) == 1234.5 and normalize(x) != "the end" or x | regex_search("(?P<n>[0-9]+)", "n") == 7"#,
         r#"{% for part in x.split(",") %}{{ part | trim | tojson }} {{ rows[0].a ~ 1 }}{% endfor %}"#,
         "So it costs -$1,234.50, or 3/4 of 1e3: **18**.",
+        "One more than fits is 18446744073709551616.",
     ];
     crate::fuzz::fuzz_text(&sources, |text| {
         let data = json!({"x": text, "rows": [{"a": 1}]});
         let number = value("last_number(x)", text);
-        assert!(number.is_number() || number.is_null(), "{number}");
+        match number.as_str() {
+            Some(digits) => assert!(is_integer_past_64_bits(digits), "{number}"),
+            None => assert!(number.is_number() || number.is_null(), "{number}"),
+        }
         assert!(value("normalize(x)", text).is_string());
         let _ = Formula::comparing_loosely(text).map(|formula| formula.value(&data));
         let _ = Template::new(text).map(|template| template.render(&data));
