@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+from collections import Counter
 
 import trustme
 from hypercorn.asyncio import serve
@@ -46,4 +47,10 @@ def test_more_requests_are_in_flight_than_a_tls_connection_has_streams(regie):
 
     assert [json.loads(line)["output"] for line in asyncio.run(run()).splitlines()] == ["done"] * TASKS
     assert {request["http_version"] for request in requests} == {"2"}
-    assert len({request["client"] for request in requests}) == 3
+    assert len(requests) == TASKS
+    # Until a reply shows that the server speaks HTTP/2, each request starts a handshake. Now and then one ends just
+    # as the shared connection stands, and hyper then uses it for that request alone.
+    shared = [count for count in Counter(request["client"] for request in requests).values() if count > 1]
+    assert len(shared) == 3
+    assert max(shared) <= STREAMS
+    assert sum(shared) >= 0.9 * TASKS
