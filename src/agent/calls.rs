@@ -56,16 +56,17 @@ pub(crate) struct PendingCall<'a> {
     pub(crate) action: Action<'a>,
 }
 
+/// It is kept small, since each call's future has room for it several times.
 #[derive(Debug)]
 pub(crate) enum Action<'a> {
     /// The loop has the result already.
-    Settle { tool: &'a str, outcome: Result<Value, (CallFault, String)> },
+    Settle { tool: &'a str, outcome: Box<Result<Value, (CallFault, String)>> },
     /// The arguments are valid. Hooks and any approval are still to come.
-    Propose(&'a Callable, Value),
+    Propose(&'a Callable),
     /// A person has been asked, and their decision is not yet recorded.
     Await(&'a Callable, Arc<Approval>),
     /// Exactly these arguments have passed the hooks and any approval.
-    Run(&'a Callable, Value),
+    Run(&'a Callable, Box<Value>),
 }
 
 impl Event {
@@ -110,8 +111,8 @@ impl Conversation {
                 (CallState::Open, _) if is_handoff(call, compiled) && has_handoff_before(position, reply, compiled) => {
                     refuse(call, CallFault::Denied, "the conversation is already being handed to another agent")
                 }
-                (CallState::Open, Some(callable)) => match parse_arguments(call, callable) {
-                    Ok(arguments) => Action::Propose(callable, arguments),
+                (CallState::Open, Some(callable)) => match check_arguments(call, callable) {
+                    Ok(()) => Action::Propose(callable),
                     Err(why) => refuse(call, CallFault::InvalidArguments, why),
                 },
             };
@@ -134,7 +135,7 @@ impl Conversation {
 }
 
 fn refuse(call: &ToolCall, fault: CallFault, message: impl Into<String>) -> Action<'_> {
-    Action::Settle { tool: &call.name, outcome: Err((fault, message.into())) }
+    Action::Settle { tool: &call.name, outcome: Box::new(Err((fault, message.into()))) }
 }
 
 fn refuse_unknown_tool<'a>(call: &'a ToolCall, compiled: &CompiledAgent) -> Action<'a> {
@@ -151,15 +152,14 @@ fn has_handoff_before(position: usize, reply: &Reply, compiled: &CompiledAgent) 
     reply.calls().take(position).any(|call| is_handoff(call, compiled))
 }
 
-fn parse_arguments(call: &ToolCall, callable: &Callable) -> Result<Value, String> {
+fn check_arguments(call: &ToolCall, callable: &Callable) -> Result<(), String> {
     let arguments = crate::json::parse_exact(&call.arguments).map_err(|error| match error {
         ExactError::Invalid(error) => {
             format!("the arguments are not valid JSON ({error}): {}", excerpt(&call.arguments, 200))
         }
         ExactError::LongInteger(_) => format!("{error}; pass it as a string"),
     })?;
-    callable.check(&arguments)?;
-    Ok(arguments)
+    callable.check(&arguments)
 }
 
 impl Callable {
@@ -178,12 +178,12 @@ impl<'a> Action<'a> {
             }
         } else {
             match decision {
-                Decision::Approve => return Action::Run(callable, approval.arguments.clone()),
+                Decision::Approve => return Action::Run(callable, Box::new(approval.arguments.clone())),
                 Decision::Deny(reason) => Err(denial("a person denied this call", reason.as_deref())),
                 Decision::Answer(reason) => Err(denial("a person denied this call", Some(reason.as_str()))),
             }
         };
-        Action::Settle { tool: &callable.name, outcome }
+        Action::Settle { tool: &callable.name, outcome: Box::new(outcome) }
     }
 }
 

@@ -1,7 +1,8 @@
 //! The state of one branch: a fold over its events. A restarted actor, a resumed job and the next
 //! message of a session all get theirs the same way.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,8 +33,8 @@ pub(crate) struct Conversation {
     /// The attachments among them.
     pub(crate) media: MediaCount,
     counted: Option<TokenCount>,
-    /// Of all calls that have been among the messages.
-    call_ids: HashSet<Box<str>>,
+    /// The hashes of the ids of all calls that have been among the messages. A collision only gets a call a new id.
+    call_ids: BTreeSet<u64>,
     /// The most output tokens of any reply.
     longest_reply: Option<u64>,
     pub(super) task: CurrentTask,
@@ -209,7 +210,7 @@ impl Conversation {
 
     fn push(&mut self, message: Message) {
         if let Message::Assistant { reply, .. } = &message {
-            self.call_ids.extend(reply.calls().map(|call| call.id.as_str().into()));
+            self.call_ids.extend(reply.calls().map(|call| hash_of(&call.id)));
         }
         self.size += message.token_bound();
         self.media += message.media();
@@ -403,7 +404,7 @@ impl Conversation {
     }
 
     pub(crate) fn has_call_id(&self, id: &str) -> bool {
-        self.call_ids.contains(id)
+        self.call_ids.contains(&hash_of(id))
     }
 
     pub(crate) fn turns(&self) -> u32 {
@@ -439,4 +440,8 @@ impl Conversation {
     pub(crate) fn is_escalated(&self) -> bool {
         self.task.escalated
     }
+}
+
+fn hash_of(id: &str) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(id)
 }

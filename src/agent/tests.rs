@@ -104,11 +104,12 @@ impl Harness {
 
 fn run(call: PendingCall<'_>) -> Option<Event> {
     match call.action {
-        Action::Settle { tool, outcome } => Some(Event::settled(call.position, tool, outcome)),
+        Action::Settle { tool, outcome } => Some(Event::settled(call.position, tool, *outcome)),
         Action::Await(..) => None,
-        Action::Propose(callable, data) | Action::Run(callable, data) => {
-            Some(Event::settled(call.position, &callable.name, Ok(data)))
+        Action::Propose(callable) => {
+            Some(Event::settled(call.position, &callable.name, Ok(call.call.arguments.parse().unwrap())))
         }
+        Action::Run(callable, data) => Some(Event::settled(call.position, &callable.name, Ok(*data))),
     }
 }
 

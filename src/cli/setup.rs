@@ -24,7 +24,7 @@ pub(super) fn raise_file_limit() {
 /// Prepares a job with its warnings shown and its telemetry on.
 pub(super) async fn prepare(job: Job) -> Result<(PreparedJob, Exporters), JobError> {
     let (job, exporters) = prepare_without_metrics(job).await?;
-    Ok((job.configure(|builder| builder.observer(exporters.0.metrics())), exporters))
+    Ok((job.configure(|builder| builder.observer_without_text(exporters.0.metrics())), exporters))
 }
 
 /// For a cluster's coordinator, which sees every record that its workers have counted already.
@@ -42,7 +42,8 @@ pub(super) async fn prepare_without_metrics(job: Job) -> Result<(PreparedJob, Ex
     if let Some(warning) = telemetry.warning() {
         warn(warning);
     }
-    let job = job.configure(|builder| builder.observer(WarningPrinter).capture_content(telemetry.wants_content()));
+    let job = job
+        .configure(|builder| builder.observer_without_text(WarningPrinter).capture_content(telemetry.wants_content()));
     Ok((job, Exporters(telemetry)))
 }
 

@@ -20,9 +20,11 @@ use crate::retry::backoff;
 const FIRST_WINDOW: f64 = 8.0;
 /// While nothing has failed the window doubles this often, so slow replies do not slow the start.
 const DOUBLING: Duration = Duration::from_millis(250);
-/// A window that has reached this with no refusal grows much faster, so that thousands of agents start in seconds.
+/// With no refusal so far, a window grows much faster once it has reached this size, or while this many requests
+/// wait: whoever runs so many agents has limits to match. Tens of thousands then start within a second.
 const PROVEN_WINDOW: f64 = 128.0;
-const PROVEN_GROWTH: f64 = 16.0;
+const LONG_QUEUE: usize = 4096;
+const FAST_GROWTH: f64 = 16.0;
 /// After an overload, it doubles once there has been none for this long.
 const RECOVERY: Duration = Duration::from_secs(5);
 /// Fewer accepted requests than this between two bursts say little about the rate.
@@ -91,7 +93,7 @@ impl LearntLimits {
         self.paused_until.is_some_and(|until| until > now)
     }
 
-    pub(super) fn obstacle(&mut self, in_flight: usize, now: Instant) -> Option<Obstacle> {
+    pub(super) fn obstacle(&mut self, in_flight: usize, queued: usize, now: Instant) -> Option<Obstacle> {
         if self.is_paused(now) {
             return Obstacle::until(Wait::RetryAfter, self.paused_until, now);
         }
@@ -100,7 +102,8 @@ impl LearntLimits {
             return Some(Obstacle::new(Wait::InFlight));
         }
         if in_flight as f64 >= self.window && self.doubles_at.is_some_and(|at| at <= now) {
-            self.window *= if self.shrunk_at.is_none() && self.window >= PROVEN_WINDOW { PROVEN_GROWTH } else { 2.0 };
+            let grows_fast = self.shrunk_at.is_none() && (self.window >= PROVEN_WINDOW || queued >= LONG_QUEUE);
+            self.window *= if grows_fast { FAST_GROWTH } else { 2.0 };
             self.doubles_at = Some(now + if self.shrunk_at.is_some() { RECOVERY } else { DOUBLING });
         }
         if in_flight as f64 >= self.window {

@@ -106,7 +106,7 @@ impl ModelQueue {
 
     pub(super) fn obstacle(&mut self, now: Instant) -> Option<Obstacle> {
         Obstacle::until(Wait::Outage, self.health.probe_at(), now)
-            .or_else(|| self.learnt.obstacle(self.declared.in_flight, now))
+            .or_else(|| self.learnt.obstacle(self.declared.in_flight, self.requests.len(), now))
             .or_else(|| self.declared.obstacle(now))
     }
 

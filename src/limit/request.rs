@@ -69,4 +69,5 @@ pub(super) struct Grant {
     pub(super) successes_before: u64,
 }
 
-pub(super) type Answer = Result<Grant, Refusal>;
+/// The grant is boxed, or each request's channel and futures would have room for it while it only waits.
+pub(super) type Answer = Result<Box<Grant>, Refusal>;

@@ -15,12 +15,12 @@ use crate::usage::{Spend, Usage};
 #[derive(Debug)]
 pub(crate) struct Reservation {
     admission: Arc<Admission>,
-    grant: Grant,
+    grant: Box<Grant>,
     is_settled: bool,
 }
 
 impl Reservation {
-    pub(super) fn new(admission: Arc<Admission>, grant: Grant) -> Self {
+    pub(super) fn new(admission: Arc<Admission>, grant: Box<Grant>) -> Self {
         Self { admission, grant, is_settled: false }
     }
 

@@ -32,7 +32,7 @@ impl AwsKeys {
     }
 
     #[cfg(feature = "aws")]
-    pub(super) fn sign(&self, request: &mut reqwest::Request, body: &[bytes::Bytes]) -> Result<(), String> {
+    pub(super) fn sign(&self, request: &mut reqwest::Request, body: &[u8]) -> Result<(), String> {
         use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
         use secrecy::ExposeSecret;
 
@@ -52,14 +52,9 @@ impl AwsKeys {
             .build()
             .map_err(|error| error.to_string())?;
 
-        let body = body.concat();
         let headers = request.headers().iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-        let signable = SignableRequest::new(
-            request.method().as_str(),
-            request.url().as_str(),
-            headers,
-            SignableBody::Bytes(&body),
-        );
+        let signable =
+            SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, SignableBody::Bytes(body));
         let signed = signable.and_then(|signable| sign(signable, &parameters.into()));
         let (instructions, _) = signed.map_err(|error| error.to_string())?.into_parts();
         for header in instructions.into_parts().0 {
@@ -69,7 +64,7 @@ impl AwsKeys {
     }
 
     #[cfg(not(feature = "aws"))]
-    pub(super) fn sign(&self, _: &mut reqwest::Request, _: &[bytes::Bytes]) -> Result<(), String> {
+    pub(super) fn sign(&self, _: &mut reqwest::Request, _: &[u8]) -> Result<(), String> {
         Err(format!("signing as {} needs Regie's feature `aws`", self.id))
     }
 }

@@ -1,9 +1,10 @@
 //! A request's body, in which each message is encoded once and never copied.
 //!
-//! The body has two parts. The first is shared by all tasks of an agent and ends inside the list
-//! of messages. The second is one buffer for the conversation, which is lent to the connection,
-//! taken back and extended.
+//! The body's head is shared by all tasks of an agent and ends inside the list of messages. The
+//! conversation follows in buffers of its own. The last of them is lent to the connection, taken
+//! back and extended.
 
+use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -18,7 +19,11 @@ use super::dialect::{Dialect, DialectOptions, Files, Json};
 use super::{Request, RequestPrefix, Tier};
 use crate::transcript::Message;
 
-/// The first part of a body: an object that is still open, inside its list of messages.
+/// Beyond this a buffer is not doubled, and the next one begins. So a long conversation is neither moved nor
+/// given twice the memory that it needs.
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// The head of a body: an object that is still open, inside its list of messages.
 #[derive(Debug)]
 pub(crate) struct EncodedPrefix {
     head: Bytes,
@@ -28,32 +33,49 @@ pub(crate) struct EncodedPrefix {
 /// The encoded messages of one conversation, each followed by a comma.
 #[derive(Debug, Default)]
 pub(super) struct EncodedMessages {
-    /// The second part of the last body, in which `]` replaces the last comma.
+    full: VecDeque<Bytes>,
+    /// The last buffer of the last body, in which `]` replaces the last comma.
     sent: Bytes,
     /// Where the messages end in `sent`. The fields of that turn follow.
     end: usize,
-    /// How many messages `sent` holds.
+    /// How many messages they all hold.
     count: usize,
 }
 
-#[derive(Clone)]
-pub(super) struct Body([Bytes; 2]);
+impl EncodedMessages {
+    /// The buffer in which the list of messages goes on, with `room` for more.
+    fn reopen(&mut self, room: usize) -> Json {
+        // No copy, unless a connection still holds the buffer.
+        let mut buffer = Vec::from(std::mem::take(&mut self.sent));
+        if self.end > 0 {
+            buffer.truncate(self.end - 1);
+            if self.end > BUFFER_BYTES / 2 && self.end + room > buffer.capacity() {
+                let next = Vec::with_capacity(room.max(BUFFER_BYTES));
+                self.full.push_back(std::mem::replace(&mut buffer, next).into());
+            }
+            buffer.push(b',');
+        }
+        buffer.reserve(room);
+        Json(buffer)
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Body {
+    head: Bytes,
+    full: VecDeque<Bytes>,
+    last: Bytes,
+}
 
 impl Body {
     pub(super) fn new<D: Dialect>(request: &mut Request<'_>, options: DialectOptions) -> Self {
         let prefix = request.prefix;
         let EncodedPrefix { head, declared } = prefix.encoded.get_or_init(|| encode_prefix::<D>(prefix, options));
 
-        let history = std::mem::take(&mut request.client_state.history);
-        // No copy, unless a connection still holds the buffer.
-        let mut out = Json(history.sent.into());
-        // Room for a short turn, so that the buffer is not moved for each piece of it.
-        out.0.reserve(1024);
-        if history.end > 0 {
-            // Reopens the list of messages.
-            out.0.truncate(history.end - 1);
-            out.raw(",");
-        }
+        let mut history = std::mem::take(&mut request.client_state.history);
+        // With escapes and keys, so that the buffer is not moved for each piece of the turn.
+        let new_bytes: u64 = request.messages.iter().skip(history.count).map(Message::token_bound).sum();
+        let mut out = history.reopen(new_bytes as usize / 8 * 9 + 256);
         for position in history.count..request.messages.len() {
             encode_message::<D>(&mut out, request, position, &declared.aliases, options);
         }
@@ -61,21 +83,26 @@ impl Body {
         out.end_list("]");
         D::turn_fields(&mut out, request, &declared.aliases.tool_choice(request.tool_choice()), options);
         out.raw("}");
-        let sent = Bytes::from(out.0);
+        let body = Self { head: head.clone(), full: history.full, last: out.0.into() };
         // Attachments are encoded again each time, since the task would otherwise hold them while it waits.
         if request.contents.is_empty() {
-            request.client_state.history = EncodedMessages { sent: sent.clone(), end, count: request.messages.len() };
+            let (full, sent) = (body.full.clone(), body.last.clone());
+            request.client_state.history = EncodedMessages { full, sent, end, count: request.messages.len() };
         }
-        Self([head.clone(), sent])
+        body
     }
 
-    pub(super) fn parts(&self) -> &[Bytes] {
-        &self.0
+    fn parts(&self) -> impl Iterator<Item = &Bytes> {
+        [&self.head].into_iter().chain(&self.full).chain([&self.last])
+    }
+
+    pub(super) fn to_vec(&self) -> Vec<u8> {
+        Vec::from_iter(self.parts().map(|part| &**part)).concat()
     }
 
     #[cfg(test)]
     pub(super) fn to_value(&self) -> Value {
-        serde_json::from_slice(&self.0.concat()).unwrap()
+        serde_json::from_slice(&self.to_vec()).unwrap()
     }
 }
 
@@ -134,15 +161,16 @@ impl http_body::Body for Body {
     type Error = Infallible;
 
     fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        let next = self.0.iter_mut().find(|part| !part.is_empty()).map(std::mem::take);
+        let take = |part: &mut Bytes| Some(std::mem::take(part)).filter(|part| !part.is_empty());
+        let next = take(&mut self.head).or_else(|| self.full.pop_front()).or_else(|| take(&mut self.last));
         Poll::Ready(next.map(|part| Ok(Frame::data(part))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.iter().all(Bytes::is_empty)
+        self.parts().all(Bytes::is_empty)
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.iter().map(|part| part.len() as u64).sum())
+        SizeHint::with_exact(self.parts().map(|part| part.len() as u64).sum())
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::HeaderValue;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -14,6 +13,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::aws::AwsKeys;
+use super::body::Body;
 use super::built_in::BuiltIn;
 use crate::text::excerpt;
 
@@ -47,18 +47,13 @@ impl KeyHeader {
 }
 
 impl Credential {
-    pub(super) fn apply(
-        &self,
-        request: &mut reqwest::Request,
-        body: &[Bytes],
-        header: KeyHeader,
-    ) -> Result<(), String> {
+    pub(super) fn apply(&self, request: &mut reqwest::Request, body: &Body, header: KeyHeader) -> Result<(), String> {
         match self {
             Self::Key(key) => {
                 let (name, value) = header.with(key.expose_secret());
                 set_secret_header(request, name, &value)
             }
-            Self::Aws(keys) => keys.sign(request, body),
+            Self::Aws(keys) => keys.sign(request, &body.to_vec()),
         }
     }
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::{HeaderMap, StatusCode};
 use reqwest::{Client, Request, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::body::Body;
 use super::connections::{Connections, Stream};
 use super::credentials::{Credentials, KeyHeader};
 use super::dialect::DialectOptions;
@@ -54,12 +54,7 @@ impl Endpoint {
     }
 
     /// Gives the response if its status is a success. A signature needs the request's `body` once more.
-    pub(super) async fn send(
-        &self,
-        client: &Client,
-        request: Request,
-        body: &[Bytes],
-    ) -> Result<Response, HttpFailure> {
+    pub(super) async fn send(&self, client: &Client, request: Request, body: &Body) -> Result<Response, HttpFailure> {
         match &self.credentials {
             Some(credentials) => Box::pin(self.send_with(credentials, client, request, body)).await,
             None => self.execute(client, request, &[]).await,
@@ -71,7 +66,7 @@ impl Endpoint {
         credentials: &Credentials,
         client: &Client,
         mut request: Request,
-        body: &[Bytes],
+        body: &Body,
     ) -> Result<Response, HttpFailure> {
         let unusable = |why: String| ModelError::new(ModelErrorKind::Unusable, why);
         let credential = credentials.current().await.map_err(unusable)?;

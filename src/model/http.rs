@@ -7,18 +7,15 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures::stream::{self, Stream};
+use futures::stream;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
 use reqwest::Response;
-use tokio::task::JoinError;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::body::Body;
 use super::dialect::{Dialect, Reader};
 use super::endpoint::Endpoint;
-use super::stream::read_stream;
+use super::stream::{Chunks, read_stream};
 use super::think_tags;
 use super::{ModelClient, ModelError, ModelErrorKind, Request, TextListener, classify};
 use crate::net::{BodyError, read_bounded};
@@ -53,7 +50,7 @@ impl<D: Dialect> HttpClient<D> {
     async fn attempt(&self, request: &mut Request<'_>) -> Result<Reply, ModelError> {
         let stream = self.endpoint.stream()?;
         let body = Body::new::<D>(request, self.endpoint.options);
-        let response = match self.endpoint.send(&stream.client, self.encode(request, &body), body.parts()).await {
+        let response = match self.endpoint.send(&stream.client, self.encode(request, &body), &body).await {
             Ok(response) => response,
             Err(failure) => {
                 if failure.status.is_none() {
@@ -91,7 +88,7 @@ impl<D: Dialect> HttpClient<D> {
     ) -> Result<Reply, ModelError> {
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
             let chunks = bounded_chunks(response, Arc::clone(&self.endpoint));
-            return Box::pin(spawn_reader::<D::Reader>(chunks, idle_timeout, listener.cloned())).await;
+            return Box::pin(read_stream::<D::Reader>(chunks, idle_timeout, listener.cloned())).await;
         }
         let body = read_bounded(&mut response, MAX_REPLY_BYTES).await.map_err(|error| match error {
             BodyError::TooLarge => too_large(MAX_REPLY_BYTES),
@@ -99,7 +96,7 @@ impl<D: Dialect> HttpClient<D> {
         })?;
         // Some servers send a stream under another content type.
         if [b"data:".as_slice(), b"event:"].iter().any(|field| body.trim_ascii_start().starts_with(field)) {
-            return spawn_reader::<D::Reader>(stream::iter([Ok(body)]), idle_timeout, listener.cloned()).await;
+            return Box::pin(read_stream::<D::Reader>(stream::iter([Ok(body)]), idle_timeout, listener.cloned())).await;
         }
         let mut reply = match std::str::from_utf8(&body) {
             Ok(text) => D::Reader::whole(text)?,
@@ -114,10 +111,7 @@ impl<D: Dialect> HttpClient<D> {
 }
 
 /// The chunks of a streamed body, which turn into errors beyond [`MAX_STREAM_BYTES`].
-fn bounded_chunks(
-    mut response: Response,
-    endpoint: Arc<Endpoint>,
-) -> impl Stream<Item = Result<Bytes, ModelError>> + Unpin {
+fn bounded_chunks(mut response: Response, endpoint: Arc<Endpoint>) -> impl Chunks {
     let mut received = 0;
     stream::poll_fn(move |context| {
         let chunk = match ready!(pin!(response.chunk()).poll(context)) {
@@ -128,24 +122,6 @@ fn bounded_chunks(
         received += chunk.len();
         Poll::Ready(Some(if received > MAX_STREAM_BYTES { Err(too_large(MAX_STREAM_BYTES)) } else { Ok(chunk) }))
     })
-}
-
-/// Reads in a tokio task of its own. Each of a reply's hundreds of events would otherwise wake the agent's actor, and
-/// pass through all the futures between that and here.
-async fn spawn_reader<R: Reader + 'static>(
-    chunks: impl Stream<Item = Result<Bytes, ModelError>> + Unpin + Send + 'static,
-    idle_timeout: Duration,
-    listener: Option<Arc<dyn TextListener>>,
-) -> Result<Reply, ModelError> {
-    let reader = tokio::spawn(async move {
-        let on_text = |text: &str| listener.iter().for_each(|listener| listener.hear(text));
-        read_stream::<R>(chunks, idle_timeout, &on_text).await
-    });
-    match AbortOnDropHandle::new(reader).await.map_err(JoinError::try_into_panic) {
-        Ok(reply) => reply,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        Err(Err(shutdown)) => Err(ModelError::broken(shutdown.to_string())),
-    }
 }
 
 fn too_large(limit: usize) -> ModelError {

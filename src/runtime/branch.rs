@@ -186,12 +186,12 @@ impl Branch {
     pub(super) async fn run_supervised(self: &Arc<Self>) -> Result<(), Halt> {
         let (report, outcome) = oneshot::channel();
         let _ = self.shared().agents.cast(SupervisorMessage::Run(Arc::clone(self) as _, report));
-        let outcome = match outcome.await {
+        let outcome = match outcome.await.unwrap_or_else(|_| Err(StopReason::Requested.into())) {
             // The actors are going, so the runtime must stop. An earlier reason for that stands.
-            Ok(Err(Halt::Stopped(StopReason::Requested))) | Err(_) => {
-                Err(self.shared().admission.stop(StopReason::Requested).into())
+            Err(Halt::Stopped(reason)) if *reason == StopReason::Requested => {
+                Err(self.shared().admission.stop(*reason).into())
             }
-            Ok(outcome) => outcome,
+            outcome => outcome,
         };
         self.descendants_gone().await;
         let failure = match outcome {

@@ -41,6 +41,7 @@ pub struct RuntimeBuilder {
     grace: Duration,
     scratch_dir: Option<PathBuf>,
     pub(crate) observers: Vec<Box<dyn Observer>>,
+    observes_text: bool,
     capture_content: bool,
 }
 
@@ -63,6 +64,7 @@ impl Default for RuntimeBuilder {
             grace: Duration::from_secs(25),
             scratch_dir: None,
             observers: Vec::new(),
+            observes_text: false,
             capture_content: false,
         }
     }
@@ -122,6 +124,12 @@ impl RuntimeBuilder {
 
     /// Tells `observer` of every task's steps.
     pub fn observer(mut self, observer: impl Observer) -> Self {
+        self.observes_text = true;
+        self.observer_without_text(observer)
+    }
+
+    /// The same for one that ignores text. While no other is there, the events of a stream are not passed on.
+    pub(crate) fn observer_without_text(mut self, observer: impl Observer) -> Self {
         self.observers.push(Box::new(observer));
         self
     }
@@ -223,6 +231,7 @@ impl RuntimeBuilder {
             approvals: Approvals::new(self.approver),
             sessions: Default::default(),
             observers: self.observers,
+            observes_text: self.observes_text,
             capture_content: self.capture_content,
             warned: Default::default(),
             tokio: tokio::runtime::Handle::current(),

@@ -8,7 +8,8 @@ pub(crate) enum Halt {
     Failed(TaskError),
     /// It can go on only after a wake-up, such as a person's decision or the end of a batch.
     Parked,
-    Stopped(StopReason),
+    /// Boxed, since a task's futures have room for a halt many times.
+    Stopped(Box<StopReason>),
     Cancelled,
 }
 
@@ -20,7 +21,7 @@ impl From<TaskError> for Halt {
 
 impl From<StopReason> for Halt {
     fn from(reason: StopReason) -> Self {
-        Self::Stopped(reason)
+        Self::Stopped(Box::new(reason))
     }
 }
 

@@ -39,6 +39,10 @@ pub(super) struct Records {
 impl Records {
     fn push(&mut self, record: Record) {
         let position = self.all.len();
+        if position == 0 {
+            // A task that waits for its first request has no more.
+            self.all.reserve_exact(1);
+        }
         if let Some(path) = &record.thread {
             self.branches.entry(Arc::clone(path)).or_default().push(position);
         } else if record.task_start().is_some() {
@@ -98,6 +102,10 @@ impl Journal {
     pub(super) fn observers(&self) -> impl Iterator<Item = &dyn Observer> {
         let own = self.observers.as_deref().unwrap_or_default();
         self.shared.observers.iter().chain(own).map(|observer| &**observer)
+    }
+
+    pub(super) fn is_text_observed(&self) -> bool {
+        self.shared.observes_text || self.observers.is_some()
     }
 
     pub(super) fn read<T>(&self, reader: impl FnOnce(&Records) -> T) -> T {

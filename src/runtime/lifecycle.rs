@@ -20,7 +20,7 @@ use super::inbox::WakeUps;
 use super::journal::Journal;
 use super::judges::Judges;
 use super::open_task::{OpenTask, Recipient, Slot, Submission, result_so_far};
-use super::scorer::Verdicts;
+use super::scorer::{Scorer, Verdicts};
 use super::shared::Shared;
 use super::steps;
 use super::task::{OutcomeQueue, Past, Task, TaskHandle, TaskOutcome, Unfinished};
@@ -80,6 +80,7 @@ fn spawn(mut open: OpenTask, submission: Submission) {
     let shared = Arc::clone(&open.shared);
     let wake_ups = open.inbox.go_live();
     let mut lifecycle = Lifecycle::new(open, wake_ups);
+    let submission = Box::new(submission);
     let live = async move {
         let exit = AssertUnwindSafe(lifecycle.begin(submission)).catch_unwind().await;
         lifecycle.leave(exit);
@@ -104,7 +105,7 @@ fn resume_with_slot(open: OpenTask, slot: impl Future<Output = Result<(), StopRe
     let parked = async move {
         let ready = wait(&open.shared, &wake_ups, slot).await.and_then(|slot| Ok(slot?));
         match ready {
-            Err(Halt::Stopped(reason)) => open.finish_stopped(reason),
+            Err(Halt::Stopped(reason)) => open.finish_stopped(*reason),
             ready => Box::pin(resume(open, wake_ups, None, ready)).await,
         }
     };
@@ -124,7 +125,7 @@ fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedAttempt>) {
         match wait(&open.shared, &wake_ups, turn).await {
             Err(Halt::Stopped(reason)) => {
                 attempt.leave_in_batch();
-                open.finish_stopped(reason);
+                open.finish_stopped(*reason);
             }
             ready => Box::pin(resume(open, wake_ups, Some(attempt), ready)).await,
         }
@@ -150,6 +151,14 @@ async fn wait<T>(shared: &Shared, wake_ups: &WakeUps, work: impl Future<Output =
     }
 }
 
+/// What the journal of a submitted task calls for.
+enum Beginning {
+    EndedBefore(Box<TaskResult>),
+    Run { start: Arc<Start>, traceparent: Option<String>, ready: Result<(), Halt> },
+}
+
+/// Its future lasts as long as the task is live, and a million may be. So all that comes before or after the wait for
+/// the agent's actor is boxed, or is no future.
 struct Lifecycle {
     open: OpenTask,
     journal: Arc<Journal>,
@@ -166,14 +175,19 @@ impl Lifecycle {
         Self { open, journal, wake_ups, awaited: Awaited::default() }
     }
 
-    async fn begin(&mut self, submission: Submission) -> Result<Exit, Unfinished> {
-        match self.begin_unless_stopped(submission).await {
+    async fn begin(&mut self, submission: Box<Submission>) -> Result<Exit, Unfinished> {
+        let exit = match Box::pin(self.prepare(*submission)).await {
+            Ok(Beginning::EndedBefore(result)) => Ok(Exit::Ended(result)),
+            Ok(Beginning::Run { start, traceparent, ready }) => self.run(&start, traceparent.as_deref(), ready).await,
+            Err(reason) => Err(reason),
+        };
+        match exit {
             Ok(exit) => Ok(exit),
             Err(reason) => Err(Box::pin(self.give_up(reason)).await),
         }
     }
 
-    async fn begin_unless_stopped(&mut self, submission: Submission) -> Result<Exit, StopReason> {
+    async fn prepare(&mut self, submission: Submission) -> Result<Beginning, StopReason> {
         let Submission { mut start, past, mut known_failure, traceparent, accepted, slot } = submission;
         if let Some(reason) = self.open.shared.admission.stop_reason() {
             return Err(reason.clone());
@@ -181,7 +195,7 @@ impl Lifecycle {
         if past != Past::None {
             Box::pin(self.journal.load()).await?;
         }
-        let earlier_result = if self.is_scored() { self.result() } else { None };
+        let earlier_result = if self.is_scored() { self.result().map(Box::new) } else { None };
         if earlier_result.is_none() {
             self.close_lost_requests();
         }
@@ -191,7 +205,7 @@ impl Lifecycle {
             _ => {
                 if !start.attachments.is_empty() {
                     match Box::pin(self.journal.keep_attachments(&mut Arc::make_mut(&mut start).attachments)).await {
-                        Err(Halt::Stopped(reason)) => return Err(reason),
+                        Err(Halt::Stopped(reason)) => return Err(*reason),
                         Err(Halt::Failed(error)) => known_failure = Some(error),
                         _ => {}
                     }
@@ -215,7 +229,7 @@ impl Lifecycle {
             let _ = accepted.send(());
         }
         if let Some(result) = earlier_result {
-            return Ok(Exit::Ended(Box::new(result)));
+            return Ok(Beginning::EndedBefore(result));
         }
 
         let mut ready = match known_failure {
@@ -226,7 +240,7 @@ impl Lifecycle {
         if ready.is_ok() && (slot != Slot::Taken || start.session.is_some()) {
             ready = Box::pin(self.take_turn(&start, slot, has_acted)).await;
         }
-        self.run(&start, traceparent.as_deref(), ready).await
+        Ok(Beginning::Run { start, traceparent, ready })
     }
 
     async fn resume(&mut self, ready: Result<(), Halt>, is_loaded: bool) -> Result<Exit, Unfinished> {
@@ -317,7 +331,7 @@ impl Lifecycle {
         self.abandon_batched_request();
         match outcome {
             Ok(()) | Err(Halt::Parked) => {}
-            Err(Halt::Stopped(reason)) => return Err(reason),
+            Err(Halt::Stopped(reason)) => return Err(*reason),
             Err(Halt::Failed(error)) => self.fail(error),
             Err(Halt::Cancelled) => self.fail(TaskError::cancelled()),
         }
@@ -398,13 +412,15 @@ impl Lifecycle {
         let outcome = branch.run_supervised().await;
         self.awaited = std::mem::take(&mut branch.task.awaited.lock());
         outcome?;
-        if let Some(scorer) = &self.open.shared.scorer
-            && let Some(result) = self.result()
-        {
-            let judges = Judges { branch: &branch, budget: self.open.budget.clone() };
-            Box::pin(judges.score(&**scorer, &result)).await?;
+        match &self.open.shared.scorer {
+            Some(scorer) => Box::pin(self.judge(&branch, &**scorer)).await,
+            None => Ok(()),
         }
-        Ok(())
+    }
+
+    async fn judge(&self, branch: &Arc<Branch>, scorer: &dyn Scorer) -> Result<(), Halt> {
+        let Some(result) = self.result() else { return Ok(()) };
+        Judges { branch, budget: self.open.budget.clone() }.score(scorer, &result).await
     }
 
     async fn give_up(&mut self, reason: StopReason) -> Unfinished {

@@ -36,6 +36,8 @@ pub(super) struct Shared {
     pub(super) approvals: Arc<Approvals>,
     pub(super) sessions: Sessions,
     pub(super) observers: Vec<Box<dyn Observer>>,
+    /// Whether any of them may want the text of replies.
+    pub(super) observes_text: bool,
     pub(super) capture_content: bool,
     pub(super) warned: Mutex<HashSet<(&'static str, Arc<str>)>>,
     /// A parked task may be woken from any thread.

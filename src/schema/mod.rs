@@ -74,5 +74,17 @@ pub(crate) fn check_depth(value: &Value) -> Result<(), String> {
             _ => true,
         }
     }
-    if fits(value, MAX_DEPTH) { Ok(()) } else { Err(format!("it is nested more than {MAX_DEPTH} levels deep")) }
+    if fits(value, MAX_DEPTH) { Ok(()) } else { Err(too_deep()) }
+}
+
+/// The same for valid JSON text, which is parsed only if it has enough brackets to be too deep.
+pub(crate) fn check_depth_of_text(json: &str) -> Result<(), String> {
+    if memchr::memchr2_iter(b'[', b'{', json.as_bytes()).nth(MAX_DEPTH).is_none() {
+        return Ok(());
+    }
+    check_depth(&crate::json::parse_data(json).map_err(|_| too_deep())?)
+}
+
+fn too_deep() -> String {
+    format!("it is nested more than {MAX_DEPTH} levels deep")
 }

@@ -66,7 +66,7 @@ impl Service {
         let metrics = Arc::new(Metrics::new());
         let mut job = job
             .with_store(store.clone())?
-            .configure(|builder| builder.observer(Arc::clone(&metrics)).keep_running(true));
+            .configure(|builder| builder.observer_without_text(Arc::clone(&metrics)).keep_running(true));
         let runtime = job.start().await?;
         let service = Arc::new(Self {
             job,

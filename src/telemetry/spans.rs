@@ -137,9 +137,10 @@ impl ChatSpan {
         prefix: &RequestPrefix,
         max_output_tokens: u64,
     ) -> Option<Box<Self>> {
+        let parent = span_context.parent.id()?;
         let span = info_span!(
             target: "regie",
-            parent: span_context.parent.id()?,
+            parent: parent,
             "chat",
             otel.name = format!("chat {}", model.id()),
             otel.kind = "client",

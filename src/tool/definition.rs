@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::ToolHandler;
+use super::{TextHandler, ToolHandler};
 use crate::limit::Rate;
 use crate::transcript::ToolSpec;
 
@@ -36,6 +36,8 @@ use crate::transcript::ToolSpec;
 pub struct Tool {
     pub(crate) spec: ToolSpec,
     pub(crate) handler: Arc<dyn ToolHandler>,
+    /// The same handler, if it is one.
+    pub(crate) text_handler: Option<Arc<dyn TextHandler>>,
     pub(crate) policy: Policy,
     /// The MCP method behind it, which its spans name.
     pub(crate) mcp_method: Option<&'static str>,
@@ -118,7 +120,7 @@ impl Tool {
             preview: None,
         };
         let spec = ToolSpec { name: name.into(), description: description.into(), input_schema };
-        Self { spec, handler: Arc::new(handler), policy, mcp_method: None, backend: None }
+        Self { spec, handler: Arc::new(handler), text_handler: None, policy, mcp_method: None, backend: None }
     }
 
     /// What the model is told.

@@ -9,8 +9,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{CallContext, Tool, ToolError, ToolHandler};
+use super::{CallContext, TextHandler, Tool, ToolError, ToolHandler};
 use crate::schema;
+use crate::transcript::ToolResult;
 
 impl Tool {
     /// An async function as a tool. The schema is derived from its argument type, whose doc
@@ -22,7 +23,9 @@ impl Tool {
         F: Fn(A, CallContext) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<R, ToolError>> + Send,
     {
-        Self::new(name, description, schema::of::<A>(), Function { function, arguments: PhantomData })
+        let function = Function { function: Arc::new(function), arguments: PhantomData };
+        let text_handler = Function { function: Arc::clone(&function.function), arguments: PhantomData };
+        Self { text_handler: Some(Arc::new(text_handler)), ..Self::new(name, description, schema::of::<A>(), function) }
     }
 
     /// A blocking function as a tool, run off the async threads.
@@ -44,7 +47,7 @@ impl Tool {
 }
 
 struct Function<F, A> {
-    function: F,
+    function: Arc<F>,
     arguments: PhantomData<fn(A)>,
 }
 
@@ -57,10 +60,30 @@ where
     Fut: Future<Output = Result<R, ToolError>> + Send,
 {
     async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
-        let running = match serde_json::from_value(arguments) {
-            Ok(arguments) => (self.function)(arguments, context),
-            Err(error) => return Err(ToolError::new(format!("invalid arguments: {error}"))),
-        };
+        let running = (self.function)(from_tree(arguments)?, context);
         Ok(serde_json::to_value(running.await?)?)
     }
+}
+
+#[async_trait]
+impl<A, R, F, Fut> TextHandler for Function<F, A>
+where
+    A: DeserializeOwned + 'static,
+    R: Serialize,
+    F: Fn(A, CallContext) -> Fut + Send + Sync + 'static,
+    Fut: Future<Output = Result<R, ToolError>> + Send,
+{
+    async fn call_with_text(&self, arguments: String, context: CallContext) -> Result<ToolResult, ToolError> {
+        let running = (self.function)(from_text(&arguments)?, context);
+        Ok(ToolResult::of(&running.await?)?)
+    }
+}
+
+fn from_tree<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
+    serde_json::from_value(arguments).map_err(|error| ToolError::new(format!("invalid arguments: {error}")))
+}
+
+/// What was validated is the tree, which also takes `NaN`, half a surrogate pair and a repeated key.
+fn from_text<A: DeserializeOwned>(arguments: &str) -> Result<A, ToolError> {
+    serde_json::from_str(arguments).or_else(|_| from_tree(crate::json::parse_exact(arguments)?))
 }

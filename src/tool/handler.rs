@@ -12,6 +12,7 @@ use super::Scratch;
 use super::tail::ending;
 use crate::media::Attachment;
 use crate::text::excerpt;
+use crate::transcript::ToolResult;
 
 /// The most that is read of a command's output, a response or a file.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 8 << 20;
@@ -31,6 +32,12 @@ pub trait ToolHandler: Send + Sync + 'static {
 
     /// Stops what the handler keeps running between calls. The runtime calls it as it shuts down.
     async fn close(&self) {}
+}
+
+/// A handler that can also go from JSON text to JSON text, which spares a call two trees.
+#[async_trait]
+pub(crate) trait TextHandler: Send + Sync {
+    async fn call_with_text(&self, arguments: String, context: CallContext) -> Result<ToolResult, ToolError>;
 }
 
 /// What a tool may know about the call that it serves.

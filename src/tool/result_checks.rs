@@ -15,16 +15,7 @@ pub(crate) struct ResultChecks {
     output: Option<Schema>,
     error_when: Option<Formula>,
     selection: Selection,
-    max_result_chars: usize,
     pub(crate) preview: Option<Template>,
-}
-
-/// Data that has passed its checks.
-#[derive(Debug)]
-pub(crate) enum Shaped {
-    Fits(ToolResult),
-    /// The serialised data, which is longer than the tool allows.
-    TooLong(String),
 }
 
 impl ResultChecks {
@@ -49,15 +40,24 @@ impl ResultChecks {
             output: output.map_err(|error| invalid("output_schema", &error))?,
             error_when: error_when.map_err(|error| invalid("error_when", &error))?,
             selection: Selection::new(&policy.select),
-            max_result_chars: policy.max_result_chars,
             preview,
         })
     }
 
+    /// Whether there is more to do than [`check_text`](Self::check_text) does.
+    pub(crate) fn needs_tree(&self) -> bool {
+        self.error_when.is_some() || self.output.is_some() || !self.selection.keeps_all()
+    }
+
+    /// Checks data that its tool has serialised.
+    pub(crate) fn check_text(&self, result: ToolResult) -> Result<ToolResult, ToolError> {
+        crate::schema::check_depth_of_text(result.data().unwrap_or_default()).map_err(unusable)?;
+        Ok(result)
+    }
+
     /// Checks a call's data, keeps the selected fields, and serialises it.
-    pub(crate) fn shape(&self, mut data: Value) -> Result<Shaped, ToolError> {
-        crate::schema::check_depth(&data)
-            .map_err(|why| ToolError::new(format!("the tool returned unusable data: {why}")))?;
+    pub(crate) fn shape(&self, mut data: Value) -> Result<ToolResult, ToolError> {
+        crate::schema::check_depth(&data).map_err(unusable)?;
         if let Some(condition) = &self.error_when {
             check_error_when(condition, &data)?;
         }
@@ -65,11 +65,12 @@ impl ResultChecks {
             schema.check(&data).map_err(|why| ToolError::new(format!("the tool returned unexpected data: {why}")))?;
         }
         self.selection.apply(&mut data);
-        match ToolResult::within(&data, self.max_result_chars) {
-            Ok(result) => Ok(Shaped::Fits(result)),
-            Err(text) => Ok(Shaped::TooLong(text)),
-        }
+        Ok(ToolResult::success(&data))
     }
+}
+
+fn unusable(why: String) -> ToolError {
+    ToolError::new(format!("the tool returned unusable data: {why}"))
 }
 
 fn check_settings(tool: &Tool) -> Result<(), SetupError> {

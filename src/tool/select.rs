@@ -25,8 +25,12 @@ impl Selection {
         root
     }
 
+    pub(super) fn keeps_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn apply(&self, data: &mut Value) {
-        if self.0.is_empty() {
+        if self.keeps_all() {
             return;
         }
         match data {

@@ -1,5 +1,6 @@
 //! The envelope in which a model sees every tool result.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,12 @@ pub struct ToolResult {
 const SUCCESS: &str = r#"{"success":true,"data":"#;
 const NO_ERROR: &str = r#","error":null}"#;
 
+thread_local! {
+    /// A result is written here and then copied, so that it costs one allocation of its own size.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+const MAX_KEPT_BYTES: usize = 64 << 10;
+
 impl ToolResult {
     fn new(text: String) -> Self {
         Self { text: text.into(), attachments: None }
@@ -28,7 +35,7 @@ impl ToolResult {
 
     /// A success that carries `data`.
     pub fn success(data: &Value) -> Self {
-        Self::within(data, usize::MAX).unwrap_or_else(|_| unreachable!("no text is that long"))
+        Self::of(data).expect("a value serialises")
     }
 
     /// A failure, with a message that the model can act on.
@@ -36,18 +43,31 @@ impl ToolResult {
         Self::new(json!({"success": false, "data": null, "error": error}).to_string())
     }
 
-    /// A success if `data` serialises to at most `max_chars` characters, else that serialised data.
-    pub(crate) fn within(data: &Value, max_chars: usize) -> Result<Self, String> {
-        let mut bytes = Vec::with_capacity(128 + size_hint(data));
+    /// A success that carries any `data`.
+    pub(crate) fn of(data: &impl Serialize) -> Result<Self, serde_json::Error> {
+        let mut bytes = BUFFER.take();
+        bytes.clear();
         bytes.extend_from_slice(SUCCESS.as_bytes());
-        serde_json::to_writer(&mut bytes, data).expect("a value serialises");
-        let mut text = String::from_utf8(bytes).expect("JSON is UTF-8");
-        let serialised = &text[SUCCESS.len()..];
-        if serialised.len() > max_chars && serialised.chars().count() > max_chars {
-            return Err(text.split_off(SUCCESS.len()));
+        serde_json::to_writer(&mut bytes, data)?;
+        bytes.extend_from_slice(NO_ERROR.as_bytes());
+        let text = str::from_utf8(&bytes).expect("JSON is UTF-8").into();
+        if bytes.capacity() <= MAX_KEPT_BYTES {
+            BUFFER.set(bytes);
         }
-        text.push_str(NO_ERROR);
-        Ok(Self::new(text))
+        Ok(Self { text, attachments: None })
+    }
+
+    /// The serialised data of a success without a note.
+    pub(crate) fn data(&self) -> Option<&str> {
+        self.text.strip_prefix(SUCCESS)?.strip_suffix(NO_ERROR)
+    }
+
+    /// The same result if its data has at most `max_chars` characters, else that serialised data.
+    pub(crate) fn within(self, max_chars: usize) -> Result<Self, String> {
+        match self.data() {
+            Some(data) if data.len() > max_chars && data.chars().count() > max_chars => Err(data.to_owned()),
+            _ => Ok(self),
+        }
     }
 
     /// The start of `serialised` data that was too long.
@@ -105,19 +125,10 @@ impl ToolResult {
     ///
     /// The message of a failure.
     pub fn outcome(&self) -> Result<Value, String> {
-        let mut envelope: serde_json::Map<_, _> = serde_json::from_str(&self.text).unwrap_or_default();
+        let mut envelope = crate::json::parse_data(self.as_str()).unwrap_or_default();
         if self.is_success() {
-            return Ok(envelope.remove("data").unwrap_or_default());
+            return Ok(envelope.get_mut("data").map(Value::take).unwrap_or_default());
         }
-        Err(envelope.get("error").and_then(Value::as_str).unwrap_or_default().to_owned())
-    }
-}
-
-/// The length of the top-level strings of `data`, which are most of a large result.
-/// A buffer of that size seldom has to grow.
-fn size_hint(data: &Value) -> usize {
-    match data {
-        Value::Object(fields) => fields.values().filter_map(Value::as_str).map(str::len).sum(),
-        other => other.as_str().map_or(0, str::len),
+        Err(envelope["error"].as_str().unwrap_or_default().to_owned())
     }
 }

@@ -94,3 +94,18 @@ async fn a_veto_fails_the_task_at_the_model_and_the_call_at_a_tool() {
         assert!(json!(result).to_string().contains("not today"), "{result:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_runtimes_observer_hears_the_text() {
+    #[derive(Default)]
+    struct Listener(Mutex<String>);
+    impl regie::Observer for Listener {
+        fn on_text(&self, _: &str, text: &str) {
+            self.0.lock().unwrap().push_str(text);
+        }
+    }
+    let listener = Arc::new(Listener::default());
+    let runtime = Runtime::builder().agent(parrot()).observer(Arc::clone(&listener)).start().await.unwrap();
+    runtime.run("Hello").await.unwrap();
+    assert_eq!(*listener.0.lock().unwrap(), "Hello");
+}

@@ -73,3 +73,47 @@ async fn a_blocking_tool_runs_off_the_async_thread_and_may_panic() {
     let outcomes = outcomes(&run(Probe::new().agent_with(blocking), "1s boom").await);
     assert!(outcomes[0] == "elsewhere" && outcomes[1].starts_with("error"), "{outcomes:?}");
 }
+
+/// What the model is told of one call with these arguments.
+async fn outcome_of(tool: Tool, arguments: &'static str) -> Result<Value, String> {
+    let model = scripted(move |request| match last_outcomes(request) {
+        Some(outcomes) => Reply::answer(json!(outcomes[0]).to_string()),
+        None => {
+            let mut reply = Reply::default();
+            reply.parts.push(regie::Part::Call(regie::ToolCall::new("c", "nap", arguments)));
+            reply
+        }
+    });
+    let answer = run(Agent::new("caller", priced(model)).tool(tool), "Go.").await.answer().unwrap();
+    serde_json::from_str(&answer).unwrap()
+}
+
+/// A function goes from text to text unless a setting, such as an output schema, needs its data as a tree.
+#[tokio::test]
+async fn a_function_is_called_alike_with_and_without_checks_of_its_data() {
+    let echo = Tool::function("nap", "Echoes.", |nap: Nap, _| async move {
+        Ok(match nap.time.as_str() {
+            "deep" => (0..101).fold(json!(1), |inner, _| json!([inner])),
+            "deeper" => (0..200).fold(json!(1), |inner, _| json!([inner])),
+            "wide" => json!(vec![["[{"]; 200]),
+            "long" => json!("é".repeat(8000)),
+            time => json!(time),
+        })
+    });
+    for tool in [echo.clone(), echo.output_schema(json!({}))] {
+        let outcome = |arguments| outcome_of(tool.clone(), arguments);
+        assert_eq!(outcome(r#"{"time": 1, "time": "last", "odd": NaN}"#).await, Ok(json!("last")));
+        assert_eq!(outcome(r#"{"time": "half \ud83d"}"#).await, Ok(json!("half \u{fffd}")));
+        assert_eq!(outcome(r#"{"time": "wide"}"#).await, Ok(json!(vec![["[{"]; 200])));
+        assert_eq!(outcome(r#"{"time": "long"}"#).await.unwrap()["chars_omitted"], 2);
+        for deep in [r#"{"time": "deep"}"#, r#"{"time": "deeper"}"#] {
+            assert!(outcome(deep).await.unwrap_err().contains("nested more than 100 levels"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_functions_long_integer_keeps_every_digit() {
+    let tool = Tool::function("nap", "Counts.", |_: Nap, _| async { Ok(u128::MAX) });
+    assert_eq!(outcome_of(tool, r#"{"time": ""}"#).await, Ok(json!(u128::MAX.to_string())));
+}

@@ -222,7 +222,7 @@ impl Scheduler {
             successes_before: queue.successes,
         };
         // A waiter withdraws before it drops its receiver, so the grant always arrives.
-        let _ = answer.send(Ok(grant));
+        let _ = answer.send(Ok(Box::new(grant)));
         if is_probe {
             self.send_back_to_choose();
         }

@@ -3,9 +3,10 @@
 //! Tasks that have started go first. A new one also needs its tools to be up, and its budgets to cover it
 //! beside the started ones. It waits for that without a slot, so it holds nothing that they need.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 

@@ -146,3 +146,15 @@ async fn a_pause_holds_requests_and_new_tasks_until_it_ends() {
     rig.admission.control(Control::Resume);
     assert!(both.now_or_never().is_some());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_start_is_slow_but_not_for_long_if_thousands_wait() {
+    for (requests, at_250_ms, last_at) in [(64, 16, 750), (1000, 16, 1250), (10_000, 128, 750)] {
+        let rig = Rig::new(SETTINGS, Limits { slow_start: true, ..Limits::default() });
+        let entry = rig.entry();
+        let sent = join_all((0..requests).map(async |_| (rig.admit(&entry).await, rig.millis()))).await;
+        let sent_by = |millis| sent.iter().filter(|(_, at)| *at <= millis).count();
+        assert_eq!((sent_by(0), sent_by(250)), (8, at_250_ms));
+        assert_eq!(sent.iter().map(|(_, at)| *at).max(), Some(last_at));
+    }
+}

@@ -147,7 +147,7 @@ impl BatchClient {
     /// `request` must have a prefix that is used for batches alone.
     pub(crate) fn encode(&self, id: String, mut request: Request<'_>) -> Member {
         let options = self.endpoint.options;
-        let body = (self.encode_body)(&mut request, options).parts().concat();
+        let body = (self.encode_body)(&mut request, options).to_vec();
         Member { id, body, version: if self.is_anthropic() { Anthropic::version(request.prefix, options) } else { "" } }
     }
 
@@ -233,7 +233,7 @@ impl BatchClient {
             let version = HeaderValue::from_static(Anthropic::CURRENT_VERSION);
             request.headers_mut().entry("anthropic-version").or_insert(version);
         }
-        let sent = tokio::time::timeout(CALL_TIMEOUT, self.endpoint.send(client, request, &[])).await;
+        let sent = tokio::time::timeout(CALL_TIMEOUT, self.endpoint.send(client, request, &Body::default())).await;
         sent.map_err(|_| ModelError::timed_out("the provider did not answer about a batch"))?
     }
 

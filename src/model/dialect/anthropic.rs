@@ -7,9 +7,8 @@ use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::json::{
-    Field, counts_output, echo_of, parse, plausible_usage, sendable_arguments, sendable_name, unexpected,
-};
+use super::json::{Field, echo_of, parse, sendable_arguments, sendable_name, unexpected};
+use super::usage::{ReportedUsage, plausible_usage};
 use super::{
     Dialect, DialectOptions, Json, Reader, declare_tools, present_fields, write_moving_cache_mark, write_result,
 };
@@ -265,7 +264,10 @@ impl Reader for MessageReader {
 
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError> {
         let event: MessageOrEvent<'_> = parse(data)?;
-        event.error.check_error().map_err(|error| error.after_output(counts_output(event.usage)))?;
+        event
+            .error
+            .check_error()
+            .map_err(|error| error.after_output(ReportedUsage::of(event.usage).counts_output()))?;
         match event.r#type.text().as_deref() {
             Some("message_start") => {
                 self.read_message(&event.message.parse().unwrap_or_default());

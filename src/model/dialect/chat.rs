@@ -1,15 +1,16 @@
 //! OpenAI Chat Completions.
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::chat_calls::{CallPiece, Calls};
+use super::chat_completion::{Completion, Delta};
 use super::chat_reasoning::{Reasoning, THINKING_CHUNK};
-use super::json::{
-    Field, First, counts_output, openai_usage, parse, reported_cost, sendable_arguments, sendable_name, unexpected,
-};
+use super::in_place::Place;
+use super::json::{Field, parse_with, sendable_arguments, sendable_name, unexpected};
+use super::usage::ReportedUsage;
 use super::{
     Dialect, DialectOptions, Files, Json, Reader, ReasoningPlaceholder, declare_tools, marks_prefix, present_fields,
     write_moving_cache_mark,
@@ -104,7 +105,8 @@ impl Dialect for Chat {
         let mut attachments = Vec::new();
         for (call, result) in results {
             attachments.extend_from_slice(result.attachments());
-            out.raw(r#"{"role":"tool","tool_call_id":"#).value(&call.id).raw(r#","content":"#).value(result).raw("},");
+            out.raw(r#"{"role":"tool","tool_call_id":"#).value(&call.id).raw(r#","content":"#);
+            out.json_as_string(result.as_str()).raw("},");
         }
         // A tool's message holds only text.
         if !attachments.is_empty() {
@@ -149,43 +151,12 @@ fn write_calls(out: &mut Json, reply: &Reply, with_echoes: bool, options: Dialec
     out.end_list("]");
 }
 
-/// A whole reply or one chunk of a stream.
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Completion<'a> {
-    choices: Option<First<Choice<'a>>>,
-    usage: Field<'a>,
-    x_groq: Field<'a>,
-    service_tier: Field<'a>,
-    model: Field<'a>,
-    error: Field<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Choice<'a> {
-    /// Boxed, since the events of a stream do not have it.
-    message: Option<Box<Delta<'a>>>,
-    delta: Option<Delta<'a>>,
-    finish_reason: Field<'a>,
-    error: Field<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
-struct Delta<'a> {
-    content: Field<'a>,
-    refusal: Field<'a>,
-    tool_calls: Option<Vec<CallPiece<'a>>>,
-    function_call: Field<'a>,
-    reasoning: Field<'a>,
-    reasoning_content: Field<'a>,
-    reasoning_details: Field<'a>,
-}
-
+/// What most events touch comes first.
 #[derive(Default)]
+#[repr(C)]
 pub(in crate::model) struct ChatReader {
     text: String,
+    model: Option<String>,
     refused: bool,
     calls: Calls,
     had_malformed_call: bool,
@@ -194,15 +165,13 @@ pub(in crate::model) struct ChatReader {
     usage: Option<Usage>,
     counted_output: bool,
     billing: Billing,
-    model: Option<String>,
 }
 
 impl Reader for ChatReader {
     fn whole(body: &str) -> Result<Reply, ModelError> {
         let mut reader = Self::default();
-        let has_message = reader
-            .read_completion(&parse(body)?, false, &|_| ())
-            .map_err(|error| error.after_output(reader.has_output()))?;
+        let has_message =
+            reader.read_completion(body, false, &|_| ()).map_err(|error| error.after_output(reader.has_output()))?;
         if !has_message {
             return Err(unexpected("it has no message", body));
         }
@@ -216,7 +185,7 @@ impl Reader for ChatReader {
             }
             return Ok(ControlFlow::Break(()));
         }
-        self.read_completion(&parse(data)?, true, on_text)?;
+        self.read_completion(data, true, on_text)?;
         Ok(ControlFlow::Continue(()))
     }
 
@@ -246,14 +215,12 @@ impl Reader for ChatReader {
 
 impl ChatReader {
     /// Returns whether there was a message.
-    fn read_completion(
-        &mut self,
-        completion: &Completion<'_>,
-        streamed: bool,
-        on_text: &dyn Fn(&str),
-    ) -> Result<bool, ModelError> {
-        if let Some(groq) = completion.x_groq.parse::<Completion<'_>>() {
-            self.read_usage(groq.usage);
+    fn read_completion(&mut self, json: &str, streamed: bool, on_text: &dyn Fn(&str)) -> Result<bool, ModelError> {
+        let mut completion: Option<Completion<'_>> = None;
+        parse_with(json, Place(&mut completion))?;
+        let Some(completion) = &completion else { return Ok(false) };
+        if let Some(groq) = completion.x_groq.parse::<HashMap<&str, Field<'_>>>() {
+            self.read_usage(groq.get("usage").copied().unwrap_or_default());
         }
         self.read_usage(completion.usage);
         // Every chunk names the tier.
@@ -265,10 +232,10 @@ impl ChatReader {
         if self.model.is_none() {
             self.model = completion.model.text().filter(|model| !model.is_empty()).map(String::from);
         }
-        let Some(First(Some(choice))) = &completion.choices else {
+        let Some(choice) = &completion.choice else {
             return completion.error.check_error().map(|()| false);
         };
-        let delta = choice.delta.as_ref().filter(|_| streamed).or(choice.message.as_deref());
+        let delta = choice.delta.as_ref().filter(|_| streamed).or(choice.message.as_ref());
         if let Some(delta) = delta {
             self.read_delta(delta, streamed, on_text);
         }
@@ -284,9 +251,10 @@ impl ChatReader {
         if usage.json().is_none() {
             return;
         }
-        self.usage = openai_usage(usage).or(self.usage);
-        self.billing.reported_usd = reported_cost(usage).or(self.billing.reported_usd);
-        self.counted_output = self.counted_output || counts_output(usage);
+        let usage = ReportedUsage::of(usage);
+        self.usage = usage.openai_tokens().or(self.usage);
+        self.billing.reported_usd = usage.cost().or(self.billing.reported_usd);
+        self.counted_output |= usage.counts_output();
     }
 
     fn read_finish_reason(&mut self, reason: Field<'_>) -> Result<(), ModelError> {
@@ -316,13 +284,16 @@ impl ChatReader {
     }
 
     fn read_delta(&mut self, delta: &Delta<'_>, streamed: bool, on_text: &dyn Fn(&str)) {
-        let start = self.text.len();
+        let mut add_text = |more: &str| {
+            self.text.push_str(more);
+            on_text(more);
+        };
         match delta.content.text() {
-            Some(text) => self.text.push_str(&text),
+            Some(text) => add_text(&text),
             None => {
                 for chunk in delta.content.parse::<Vec<Value>>().unwrap_or_default() {
                     match chunk["type"].as_str() {
-                        Some("text") => self.text.push_str(chunk["text"].as_str().unwrap_or_default()),
+                        Some("text") => add_text(chunk["text"].as_str().unwrap_or_default()),
                         Some("thinking") => self.reasoning.add_chunk(&chunk),
                         _ => {}
                     }
@@ -331,9 +302,8 @@ impl ChatReader {
         }
         if let Some(refusal) = delta.refusal.text().filter(|refusal| !refusal.is_empty()) {
             self.refused = true;
-            self.text.push_str(&refusal);
+            add_text(&refusal);
         }
-        on_text(&self.text[start..]);
         self.reasoning.add_text("reasoning_content", delta.reasoning_content);
         self.reasoning.add_text("reasoning", delta.reasoning);
         self.reasoning.add_details(delta.reasoning_details, streamed);

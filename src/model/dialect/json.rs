@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::marker::PhantomData;
 
-use serde::de::{IgnoredAny, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -11,7 +12,6 @@ use serde_json::value::RawValue;
 use crate::model::{ModelError, classify};
 use crate::text::excerpt;
 use crate::transcript::{Echo, ToolCall, ToolSpec};
-use crate::usage::{Usage, Usd};
 
 /// JSON text under construction.
 pub(in crate::model) struct Json(pub(in crate::model) Vec<u8>);
@@ -26,6 +26,21 @@ impl Json {
     pub(in crate::model) fn value(&mut self, value: &(impl Serialize + ?Sized)) -> &mut Self {
         serde_json::to_writer(&mut self.0, value).expect("strings and numbers serialise");
         self
+    }
+
+    /// Appends a string that holds JSON, such as a tool's result. Compact JSON has no control characters, so only two
+    /// bytes need an escape. In a long text, a search for those is several times faster than serde's look at each byte.
+    pub(super) fn json_as_string(&mut self, json: &str) -> &mut Self {
+        if json.len() < 256 || json.bytes().fold(u8::MAX, u8::min) < b' ' {
+            return self.value(json);
+        }
+        self.raw("\"");
+        let mut start = 0;
+        for special in memchr::memchr2_iter(b'"', b'\\', json.as_bytes()) {
+            self.raw(&json[start..special]).raw("\\");
+            start = special;
+        }
+        self.raw(&json[start..]).raw("\"")
     }
 
     /// Appends the provider's own fields to the object that is open.
@@ -45,8 +60,8 @@ impl Json {
 
 /// A call's arguments as they may stand in the history, where servers refuse all but an object.
 pub(super) fn sendable_arguments(call: &ToolCall) -> &str {
-    let parsed = serde_json::from_str::<&RawValue>(&call.arguments).map(RawValue::get);
-    parsed.ok().filter(|json| json.starts_with('{')).unwrap_or("{}")
+    let json = call.arguments.trim_ascii();
+    if json.starts_with('{') && serde_json::from_str::<IgnoredAny>(json).is_ok() { json } else { "{}" }
 }
 
 /// A call's name as it may stand in the history. The result tells the model what it really wrote.
@@ -70,11 +85,10 @@ impl<'a> Field<'a> {
 
     pub(super) fn text(self) -> Option<Cow<'a, str>> {
         let inner = self.json()?.strip_prefix('"')?.strip_suffix('"')?;
-        if inner.contains('\\') {
-            self.parse::<LossyString>().map(|text| Cow::Owned(text.0))
-        } else {
-            Some(inner.into())
+        if !inner.contains('\\') {
+            return Some(inner.into());
         }
+        unescape_common(inner).or_else(|| Some(self.parse::<LossyString>()?.0)).map(Cow::Owned)
     }
 
     /// A string's text or any other value's JSON, as for arguments that come as an object.
@@ -105,27 +119,21 @@ impl<'a> Field<'a> {
     }
 }
 
-/// The first item of a list. A `Vec` would cost each event of a stream an allocation.
-pub(super) struct First<T>(pub(super) Option<T>);
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for First<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(None))
+/// A string's text, if it has only the escapes that nearly all have. serde would take four allocations for it.
+fn unescape_common(escaped: &str) -> Option<String> {
+    let mut text = Vec::with_capacity(escaped.len());
+    let mut bytes = escaped.bytes();
+    while let Some(byte) = bytes.next() {
+        text.push(match byte {
+            b'\\' => match bytes.next()? {
+                b'n' => b'\n',
+                itself @ (b'"' | b'\\') => itself,
+                _ => return None,
+            },
+            plain => plain,
+        });
     }
-}
-
-impl<'de, T: Deserialize<'de>> Visitor<'de> for First<T> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        let first = items.next_element()?;
-        while items.next_element::<IgnoredAny>()?.is_some() {}
-        Ok(Self(first))
-    }
+    String::from_utf8(text).ok()
 }
 
 /// A string that may hold half of a surrogate pair, as when a server splits an emoji between two
@@ -156,98 +164,21 @@ impl<'de> Deserialize<'de> for LossyString {
 
 /// Reads a body or an event.
 pub(super) fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ModelError> {
+    parse_with(text, PhantomData)
+}
+
+pub(super) fn parse_with<'a, S: DeserializeSeed<'a>>(text: &'a str, seed: S) -> Result<S::Value, ModelError> {
     if text.trim_start().starts_with('[') {
         // Gemini wraps its errors in a list.
         return Err(classify::from_body(&serde_json::from_str(text).unwrap_or_else(|_| text.into())));
     }
-    serde_json::from_str(text).map_err(|error| unexpected(&error.to_string(), text))
+    let mut json = serde_json::Deserializer::from_str(text);
+    let value = seed.deserialize(&mut json).and_then(|value| json.end().map(|()| value));
+    value.map_err(|error| unexpected(&error.to_string(), text))
 }
 
 pub(super) fn unexpected(why: &str, text: &str) -> ModelError {
     ModelError::broken(format!("the reply makes no sense ({why}): {}", excerpt(text, 200)))
-}
-
-/// Usage that can be believed: it has both counts, some input, and no more than any model takes.
-pub(super) fn plausible_usage(
-    input: Option<u64>,
-    output: Option<u64>,
-    read: Option<u64>,
-    written: Option<u64>,
-) -> Option<Usage> {
-    const MAX_TOKENS: u64 = 100_000_000;
-    let input_tokens = input.filter(|tokens| (1..MAX_TOKENS).contains(tokens))?;
-    let output_tokens = output.filter(|&tokens| tokens < MAX_TOKENS)?;
-    let cache_read_tokens = read.unwrap_or(0).min(input_tokens);
-    let cache_write_tokens = written.unwrap_or(0).min(input_tokens - cache_read_tokens);
-    Some(Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens })
-}
-
-/// Usage as both OpenAI dialects report it, with the cached tokens included in the input.
-pub(super) fn openai_usage(field: Field<'_>) -> Option<Usage> {
-    #[derive(Default, Deserialize)]
-    #[serde(default, bound(deserialize = "'de: 'a"))]
-    struct Counts<'a> {
-        prompt_tokens: Field<'a>,
-        input_tokens: Field<'a>,
-        completion_tokens: Field<'a>,
-        output_tokens: Field<'a>,
-        total_tokens: Field<'a>,
-        prompt_tokens_details: Field<'a>,
-        input_tokens_details: Field<'a>,
-        prompt_cache_hit_tokens: Field<'a>,
-        num_cached_tokens: Field<'a>,
-    }
-    #[derive(Default, Deserialize)]
-    #[serde(default, bound(deserialize = "'de: 'a"))]
-    struct Details<'a> {
-        cached_tokens: Field<'a>,
-        cache_write_tokens: Field<'a>,
-    }
-
-    let counts: Counts<'_> = field.parse()?;
-    let details: Details<'_> =
-        counts.prompt_tokens_details.parse().or(counts.input_tokens_details.parse()).unwrap_or_default();
-    let input = counts.prompt_tokens.count().or(counts.input_tokens.count());
-    // Gemini leaves thinking out of the completion, but not out of the total or the bill.
-    let rest_of_total = counts.total_tokens.count().zip(input).and_then(|(total, input)| total.checked_sub(input));
-    let output =
-        counts.completion_tokens.count().or(counts.output_tokens.count()).max(rest_of_total.filter(|&rest| rest > 0));
-    let read =
-        details.cached_tokens.count().or(counts.prompt_cache_hit_tokens.count()).or(counts.num_cached_tokens.count());
-    plausible_usage(input, output, read, details.cache_write_tokens.count())
-}
-
-/// The cost that OpenRouter adds to usage. With the user's own key that is only its fee, and the provider's bill
-/// comes on top.
-pub(super) fn reported_cost(usage: Field<'_>) -> Option<Usd> {
-    #[derive(Default, Deserialize)]
-    #[serde(default, bound(deserialize = "'de: 'a"))]
-    struct Costs<'a> {
-        cost: Field<'a>,
-        is_byok: Field<'a>,
-        cost_details: Field<'a>,
-    }
-
-    let costs: Costs<'_> = usage.parse()?;
-    let cost: Usd = costs.cost.parse()?;
-    if costs.is_byok.parse() != Some(true) {
-        return Some(cost);
-    }
-    let details: Value = costs.cost_details.parse()?;
-    Some(cost + Usd::new(details["upstream_inference_cost"].as_f64()?))
-}
-
-/// Whether usage, in any dialect, counts some output. Beside an error the other counts may be missing.
-pub(super) fn counts_output(usage: Field<'_>) -> bool {
-    #[derive(Default, Deserialize)]
-    #[serde(default, bound(deserialize = "'de: 'a"))]
-    struct Counts<'a> {
-        completion_tokens: Field<'a>,
-        output_tokens: Field<'a>,
-    }
-
-    let counts: Counts<'_> = usage.parse().unwrap_or_default();
-    counts.completion_tokens.count() > Some(0) || counts.output_tokens.count() > Some(0)
 }
 
 /// The fields that have a value, to be sent back.

@@ -3,14 +3,17 @@
 mod anthropic;
 mod chat;
 mod chat_calls;
+mod chat_completion;
 mod chat_reasoning;
 #[cfg(test)]
 mod fuzz_tests;
+mod in_place;
 mod json;
 mod parts;
 mod responses;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::ops::ControlFlow;
 
@@ -92,7 +95,7 @@ pub(super) trait Dialect: Send + Sync + 'static {
 }
 
 /// How replies are read: whole, or event by event.
-pub(super) trait Reader: Default + Send {
+pub(super) trait Reader: Default + Send + 'static {
     fn whole(body: &str) -> Result<Reply, ModelError>;
 
     /// Takes the data of one event, and breaks after the last.
@@ -110,7 +113,7 @@ pub(super) trait Reader: Default + Send {
 /// A result as text, or as a list of parts if it has attachments.
 fn write_result(out: &mut Json, api: Api, result: &ToolResult, contents: &Contents) {
     match result.attachments() {
-        [] => out.value(result),
+        [] => out.json_as_string(result.as_str()),
         attachments => out.parts(api, Files { attachments, contents }, result.as_str()),
     };
 }

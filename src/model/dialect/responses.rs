@@ -5,9 +5,8 @@ use std::ops::ControlFlow;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::json::{
-    Field, counts_output, echo_of, openai_usage, parse, reported_cost, sendable_arguments, sendable_name, unexpected,
-};
+use super::json::{Field, echo_of, parse, sendable_arguments, sendable_name, unexpected};
+use super::usage::ReportedUsage;
 use super::{
     Dialect, DialectOptions, Json, Reader, declare_tools, marks_prefix, may_have_later_turn, present_fields,
     write_result,
@@ -143,7 +142,7 @@ impl Response<'_> {
     fn check_error(&self) -> Result<(), ModelError> {
         self.error.check_error().map_err(|error| {
             let has_items = self.output.as_ref().is_some_and(|items| !items.is_empty());
-            error.after_output(has_items || counts_output(self.usage))
+            error.after_output(has_items || ReportedUsage::of(self.usage).counts_output())
         })
     }
 }
@@ -311,10 +310,10 @@ impl ResponseReader {
             }
             (Some(status), reason) => self.reply.stop = Stop::Other(reason.unwrap_or(status).to_owned()),
         }
-        self.reply.usage = openai_usage(response.usage);
+        let usage = ReportedUsage::of(response.usage);
+        self.reply.usage = usage.openai_tokens();
         let tier = response.service_tier.text().map(String::from);
-        self.reply.billing =
-            Billing { reported_usd: reported_cost(response.usage), tier, ..Billing::default() }.if_unusual();
+        self.reply.billing = Billing { reported_usd: usage.cost(), tier, ..Billing::default() }.if_unusual();
         self.reply.model = response.model.text().map(String::from);
         Ok(())
     }

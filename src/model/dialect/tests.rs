@@ -1,6 +1,6 @@
 //! What holds in every dialect, however its bytes arrive and whatever the conversation.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -60,12 +60,17 @@ pub(super) fn sse(events: &[&str], newline: &str) -> Vec<u8> {
 
 /// The reply, and the text that was passed on while it came.
 pub(super) fn read<D: Dialect>(chunks: Vec<&[u8]>) -> Result<(Reply, String), ModelError> {
-    let chunks = stream::iter(chunks).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).boxed();
-    let heard = Mutex::new(String::new());
-    let on_text = |text: &str| heard.lock().push_str(text);
+    let chunks = stream::iter(Vec::from_iter(chunks.into_iter().map(Bytes::copy_from_slice))).map(Ok);
+    let heard = Arc::new(Mutex::new(String::new()));
     let tokio = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let reply = tokio.block_on(read_stream::<D::Reader>(chunks, Duration::from_secs(1), &on_text))?;
-    Ok((reply, heard.into_inner()))
+    let reply = tokio.block_on(read_stream::<D::Reader>(chunks, Duration::from_secs(1), Some(heard.clone())))?;
+    Ok((reply, heard.lock().clone()))
+}
+
+impl crate::model::TextListener for Mutex<String> {
+    fn hear(&self, text: &str) {
+        self.lock().push_str(text);
+    }
 }
 
 fn assert_whole((reply, heard): &(Reply, String)) {
@@ -256,6 +261,29 @@ fn body<D: Dialect>(
 
 fn sent<D: Dialect>(tools: Vec<ToolSpec>, options: DialectOptions, messages: &[Message]) -> Value {
     body::<D>(&prefix(tools), options, messages, &mut ClientState::default()).to_value()
+}
+
+#[test]
+fn a_body_that_grows_over_many_buffers_equals_a_fresh_one() {
+    let (prefix, mut state, mut messages) = (prefix(Vec::new()), ClientState::default(), Vec::new());
+    for bytes in [10, 9000, 30_000, 1, 70_000, 200_000, 5].repeat(2) {
+        messages.push(Message::User("\"x".repeat(bytes).into()));
+        // The second is a retry.
+        for _ in 0..2 {
+            let grown = body::<Chat>(&prefix, OPTIONS, &messages, &mut state);
+            let length = http_body::Body::size_hint(&grown).exact();
+            let fresh = body::<Chat>(&prefix, OPTIONS, &messages, &mut ClientState::default()).to_vec();
+            assert!(grown.to_vec() == fresh && length == Some(fresh.len() as u64), "at {} messages", messages.len());
+        }
+    }
+}
+
+#[test]
+fn a_result_is_escaped_as_serde_would() {
+    for piece in [r#"{"a":"é\\\"b"}"#, "\"", "\\", "line\n", "\u{1f}\u{7f}"] {
+        let text = piece.repeat(300);
+        assert_eq!(Json(Vec::new()).json_as_string(&text).0, serde_json::to_vec(&text).unwrap(), "{piece:?}");
+    }
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Spawns one agent actor for each branch, restarts it if it crashes, and reports its outcome.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::sync::oneshot;
 
@@ -74,12 +74,12 @@ impl Actor for AgentSupervisor {
         match event {
             SupervisionEvent::ActorTerminated(actor, state, _) => {
                 let Some(child) = children.live.remove(&actor.get_id()) else { return Ok(()) };
-                let stopped = Err(Halt::Stopped(StopReason::Requested));
+                let stopped = || Err(StopReason::Requested.into());
                 let outcome = state.and_then(|mut state| state.take::<Option<Result<(), Halt>>>().ok().flatten());
                 child.finish(match outcome {
-                    Some(Err(Halt::Cancelled)) if children.aborted => stopped,
+                    Some(Err(Halt::Cancelled)) if children.aborted => stopped(),
                     Some(outcome) => outcome,
-                    None => stopped,
+                    None => stopped(),
                 });
             }
             SupervisionEvent::ActorFailed(actor, cause) => match children.live.remove(&actor.get_id()) {

@@ -12,4 +12,4 @@ pub(super) use self::agent::AgentWork;
 pub(super) use self::agent_supervisor::SupervisorMessage;
 pub(super) use self::root::ActorTree;
 pub(super) use self::tool_pool::{BackendLimits, ToolPool};
-pub(super) use self::tool_worker::{CallPermit, WorkerError};
+pub(super) use self::tool_worker::{Arguments, CallPermit, Data, WorkerError};

@@ -9,12 +9,11 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
-use serde_json::Value;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
 use super::count::ActorGuard;
-use super::tool_worker::{CallPermit, IdleWorkers, ToolJob, Worker, WorkerError};
+use super::tool_worker::{Arguments, CallPermit, Data, IdleWorkers, ToolJob, Worker, WorkerError};
 use crate::limit::{Admission, StopReason, ToolHealth, ToolPacer};
 use crate::tool::{Backend, CallContext, ResultChecks, SetupError, Tool, ToolHandler};
 
@@ -164,10 +163,10 @@ impl ToolPool {
     pub(in crate::runtime) fn call(
         &self,
         permit: CallPermit,
-        arguments: Value,
+        arguments: Arguments,
         context: CallContext,
         timeout: Duration,
-    ) -> impl Future<Output = (Result<Value, WorkerError>, Duration)> {
+    ) -> impl Future<Output = (Result<Data, WorkerError>, Duration)> {
         let (reply, outcome) = oneshot::channel();
         let idle = self.idle.lock().pop();
         if let Some(actor) = idle.as_ref().or(self.supervisor.get()) {

@@ -10,16 +10,29 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
 use super::count::ActorGuard;
-use crate::tool::{CallContext, ToolError, ToolHandler};
+use crate::tool::{CallContext, TextHandler, ToolError, ToolHandler};
+use crate::transcript::ToolResult;
 
 /// The workers of one tool that have no job. The last to come back goes first, while it is warm.
 pub(super) type IdleWorkers = Arc<Mutex<Vec<ActorRef<ToolJob>>>>;
 
+pub(in crate::runtime) enum Arguments {
+    Tree(Box<Value>),
+    /// As the model wrote them, for a handler that takes them so.
+    Text(Arc<dyn TextHandler>, String),
+}
+
+/// What a call returned, in the form in which it got its [`Arguments`].
+pub(in crate::runtime) enum Data {
+    Tree(Box<Value>),
+    Text(ToolResult),
+}
+
 pub(super) struct ToolJob {
-    pub(super) arguments: Value,
+    pub(super) arguments: Arguments,
     pub(super) context: CallContext,
     pub(super) timeout: Duration,
-    pub(super) reply: oneshot::Sender<(Result<Value, WorkerError>, Duration)>,
+    pub(super) reply: oneshot::Sender<(Result<Data, WorkerError>, Duration)>,
     /// It travels with the job, so it is freed however the worker ends.
     pub(super) permit: CallPermit,
 }
@@ -42,6 +55,15 @@ pub(super) struct Worker {
     pub(super) _guard: ActorGuard,
 }
 
+impl Worker {
+    async fn call(&self, arguments: Arguments, context: CallContext) -> Result<Data, ToolError> {
+        Ok(match arguments {
+            Arguments::Tree(tree) => Data::Tree(Box::new(self.handler.call(*tree, context).await?)),
+            Arguments::Text(handler, text) => Data::Text(handler.call_with_text(text, context).await?),
+        })
+    }
+}
+
 impl Actor for Worker {
     type Msg = ToolJob;
     type State = ();
@@ -58,7 +80,7 @@ impl Actor for Worker {
             biased;
             // A call whose task has left is not started, or is dropped, which ends its processes.
             () = reply.closed() => None,
-            outcome = tokio::time::timeout(timeout, self.handler.call(arguments, context)) => Some(outcome),
+            outcome = tokio::time::timeout(timeout, self.call(arguments, context)) => Some(outcome),
         };
         // Back on the list before the permit is freed, so that the next call finds a worker.
         self.idle.lock().push(myself);

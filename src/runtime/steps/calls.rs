@@ -9,13 +9,14 @@ use super::context::StepContext;
 use super::hooks::{self, HookPoint};
 use super::tool_attempts::{CallFailure, RunningCall};
 use crate::agent::{Action, Approval, BranchEnd, CallFault, Callable, Event, FailureKind, Hooks, PendingCall, Target};
-use crate::runtime::actors::ToolPool;
-use crate::runtime::branch::ChildBranch;
+use crate::limit::StopReason;
+use crate::runtime::actors::{Data, ToolPool};
+use crate::runtime::branch::{Branch, ChildBranch};
 use crate::runtime::halt::{Halt, WorstHalt};
 use crate::runtime::siblings::{Attempted, Siblings};
 use crate::telemetry::ToolSpan;
 use crate::text::{excerpt, list, prefix};
-use crate::tool::{CallContext, Shaped, Tool};
+use crate::tool::{CallContext, Tool};
 use crate::transcript::ToolResult;
 
 const MAX_PREVIEW_CHARS: usize = 8000;
@@ -70,18 +71,17 @@ async fn run_call<'a>(
         Ok(Attempted::Parked(action)) => return Attempted::Parked(PendingCall { position, ordinal, call, action }),
         Err(halt) => return Attempted::Done(Err(halt)),
     };
-    let branch = context.branch;
-    branch.record(event.clone());
-    if branch.shared().store.is_some() {
-        // A result is saved now only if another call keeps the turn waiting.
-        tokio::task::yield_now().await;
-        if running.load(Relaxed) > 0
-            && let Err(reason) = branch.journal().save().await
-        {
-            return Attempted::Done(Err(reason.into()));
-        }
+    context.branch.record(event.clone());
+    Attempted::Done(save_result(context.branch, running).await.map(|()| event).map_err(Halt::from))
+}
+
+/// A result is saved now only if another call keeps the turn waiting.
+async fn save_result(branch: &Branch, running: &AtomicUsize) -> Result<(), StopReason> {
+    if branch.shared().store.is_none() {
+        return Ok(());
     }
-    Attempted::Done(Ok(event))
+    tokio::task::yield_now().await;
+    if running.load(Relaxed) > 0 { branch.journal().save().await } else { Ok(()) }
 }
 
 /// A call's end, or the action with which to take it up again.
@@ -91,19 +91,15 @@ impl<'a> RunningCall<'_, 'a> {
     async fn take_action(&mut self, mut action: Action<'a>) -> Result<CallProgress<'a>, Halt> {
         loop {
             action = match action {
-                Action::Settle { tool, outcome } => return Ok(Attempted::Done(self.settle(tool, outcome))),
-                Action::Propose(callable, arguments) if self.runs_at_once(callable) => {
-                    self.arguments = arguments;
-                    self.has_own_arguments = true;
-                    return self.run(callable).await;
-                }
-                Action::Propose(callable, arguments) => Box::pin(self.propose(callable, arguments)).await?,
+                Action::Settle { tool, outcome } => return Ok(Attempted::Done(self.settle(tool, *outcome))),
+                Action::Propose(callable) if self.runs_at_once(callable) => return self.run(callable).await,
+                Action::Propose(callable) => Box::pin(self.propose(callable)).await?,
                 Action::Await(callable, approval) => match Box::pin(self.take_decision(callable, &approval)).await? {
                     Some(action) => action,
                     None => return Ok(Attempted::Parked(Action::Await(callable, approval))),
                 },
                 Action::Run(callable, arguments) => {
-                    self.arguments = arguments;
+                    self.passed_arguments = Some(arguments);
                     return Box::pin(self.run(callable)).await;
                 }
             };
@@ -130,8 +126,9 @@ impl<'a> RunningCall<'_, 'a> {
     }
 
     /// Lets the hooks refuse the call or rewrite its arguments, and then asks a person if it needs one.
-    async fn propose(&mut self, callable: &'a Callable, mut arguments: Value) -> Result<Action<'a>, Halt> {
-        let refuse = |fault, why| Ok(Action::Settle { tool: &callable.name, outcome: Err((fault, why)) });
+    async fn propose(&mut self, callable: &'a Callable) -> Result<Action<'a>, Halt> {
+        let mut arguments = self.arguments();
+        let refuse = |fault, why| Ok(Action::Settle { tool: &callable.name, outcome: Box::new(Err((fault, why))) });
         let point = HookPoint::BeforeTool(&callable.name, &mut arguments);
         if let Err(veto) = hooks::run(self.hooks(), self.context.turn(), point).await {
             return refuse(CallFault::Denied, format!("the call was refused: {veto}"));
@@ -153,7 +150,7 @@ impl<'a> RunningCall<'_, 'a> {
             tool: callable.name.to_string(),
             question,
             preview: preview.map(|preview| excerpt(&preview, MAX_PREVIEW_CHARS).into_owned()),
-            arguments,
+            arguments: *arguments,
         });
         self.context.branch.record(Event::Asked { call: self.position, approval: Arc::clone(&approval) });
         Ok(Action::Await(callable, approval))
@@ -165,10 +162,10 @@ impl<'a> RunningCall<'_, 'a> {
             template.render(arguments).map_err(|error| error.to_string())
         } else if let Some(previewer) = &pool.previewer {
             let mut call = RunningCall::new(self.context, self.position, self.ordinal, self.call);
-            call.arguments = arguments.clone();
+            call.passed_arguments = Some(Box::new(arguments.clone()));
             match call.execute(previewer).await? {
-                Ok(Value::String(text)) => Ok(text),
-                Ok(data) => Ok(data.to_string()),
+                Ok(Data::Tree(data)) => Ok(data.as_str().map_or_else(|| data.to_string(), str::to_owned)),
+                Ok(Data::Text(result)) => Ok(result.data().unwrap_or_default().to_owned()),
                 Err(failure) => Err(failure.message),
             }
         } else {
@@ -206,7 +203,7 @@ impl<'a> RunningCall<'_, 'a> {
         let outcome = match &callable.target {
             Target::Tool(position) => self.run_tool(&self.context.wired.pools[*position]).await?,
             Target::Subagent => match Box::pin(self.delegate(callable)).await {
-                Err(Halt::Parked) => return Ok(Attempted::Parked(Action::Run(callable, self.arguments.take()))),
+                Err(Halt::Parked) => return Ok(Attempted::Parked(Action::Run(callable, self.arguments()))),
                 outcome => outcome?,
             },
             Target::Handoff(agent) => {
@@ -251,9 +248,10 @@ impl<'a> RunningCall<'_, 'a> {
             let why = format!("this task has used its {most} sub-agents (`max_subagents`); do this yourself");
             return Ok(Err(CallFailure::new(CallFault::Denied, why)));
         }
-        let prompt = self.arguments["prompt"].as_str().unwrap_or_default().to_owned();
+        let prompt = self.arguments()["prompt"].as_str().unwrap_or_default().to_owned();
         match self.run_child(&callable.name, &name, &callable.name, &prompt).await?.outcome {
-            Ok(answer) => Ok(Ok(ToolResult::within(&answer, MAX_ANSWER_CHARS)
+            Ok(answer) => Ok(Ok(ToolResult::success(&answer)
+                .within(MAX_ANSWER_CHARS)
                 .unwrap_or_else(|long| ToolResult::truncated(&long, MAX_ANSWER_CHARS)))),
             // The tool is set to fail the task, wherever in the task it is called.
             Err(error) if error.kind == FailureKind::Tool => Err(error.into()),
@@ -273,18 +271,21 @@ impl<'a> RunningCall<'_, 'a> {
 
     /// Runs a tool, and makes of its data what the model is to see.
     async fn run_tool(&mut self, pool: &ToolPool) -> Result<Result<ToolResult, CallFailure>, Halt> {
-        let mut data = match self.execute(pool).await? {
-            Ok(data) => data,
+        let checked = match self.execute(pool).await? {
+            Ok(Data::Text(result)) => pool.result_checks.check_text(result),
+            Ok(Data::Tree(mut data)) => {
+                let point = HookPoint::AfterTool(&pool.tool.spec.name, &mut data);
+                if let Err(veto) = hooks::run(self.hooks(), self.context.turn(), point).await {
+                    let why = format!("the call ran, but its result is withheld: {veto}");
+                    return Ok(Err(CallFailure::new(CallFault::Denied, why)));
+                }
+                pool.result_checks.shape(*data)
+            }
             Err(failure) => return Ok(Err(failure)),
         };
-        let point = HookPoint::AfterTool(&pool.tool.spec.name, &mut data);
-        if let Err(veto) = hooks::run(self.hooks(), self.context.turn(), point).await {
-            let why = format!("the call ran, but its result is withheld: {veto}");
-            return Ok(Err(CallFailure::new(CallFault::Denied, why)));
-        }
-        let result = match pool.result_checks.shape(data) {
-            Ok(Shaped::Fits(result)) => result,
-            Ok(Shaped::TooLong(long)) => Box::pin(self.shorten(&pool.tool, long)).await,
+        let result = match checked.map(|result| result.within(pool.tool.policy.max_result_chars)) {
+            Ok(Ok(result)) => result,
+            Ok(Err(long)) => Box::pin(self.shorten(&pool.tool, long)).await,
             Err(error) => return Ok(Err(CallFailure::new(CallFault::Error, error.message))),
         };
         if self.attachments.is_empty() { Ok(Ok(result)) } else { Box::pin(self.keep_attachments(result)).await }

@@ -1,5 +1,6 @@
 //! Runs one call on its tool's workers: limits, outages, retries, and whether its outcome is known.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::agent::{CallFault, Event, FailureKind, TaskError};
 use crate::limit::{ADMISSION_LIFETIME, AttemptHistory, Blame, Failure, FailureClass, Release};
 use crate::media::Attachment;
 use crate::retry::backoff;
-use crate::runtime::actors::{CallPermit, ToolPool, WorkerError};
+use crate::runtime::actors::{Arguments, CallPermit, Data, ToolPool, WorkerError};
 use crate::runtime::halt::Halt;
 use crate::telemetry::ToolSpan;
 use crate::tool::{CallContext, Reach, ToolError};
@@ -46,9 +47,8 @@ pub(super) struct RunningCall<'s, 'a> {
     pub(super) position: u32,
     pub(super) ordinal: u32,
     pub(super) call: &'a ToolCall,
-    pub(super) arguments: Value,
-    /// Whether they are the model's own, which can be read again for a retry and so need no copy.
-    pub(super) has_own_arguments: bool,
+    /// As hooks or a person have passed them. Without, they are the model's own.
+    pub(super) passed_arguments: Option<Box<Value>>,
     /// What the tool returned beside its data.
     pub(super) attachments: Vec<Attachment>,
     pub(super) span: Option<ToolSpan>,
@@ -86,8 +86,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
             position,
             ordinal,
             call,
-            arguments: Value::Null,
-            has_own_arguments: false,
+            passed_arguments: None,
             attachments: Vec::new(),
             span: None,
             waited: Duration::ZERO,
@@ -97,23 +96,34 @@ impl<'s, 'a> RunningCall<'s, 'a> {
 
     /// The call's span, which its first attempt opens.
     pub(super) fn span(&mut self, tool: &str) -> &ToolSpan {
-        let arguments = self.context.branch.shared().capture_content.then_some(&self.arguments);
-        self.span.get_or_insert_with(|| ToolSpan::open(self.context.span_context(), tool, &self.call.id, arguments))
+        let span = self.span.take().unwrap_or_else(|| {
+            let arguments = self.context.branch.shared().capture_content.then(|| self.arguments());
+            ToolSpan::open(self.context.span_context(), tool, &self.call.id, arguments.as_deref())
+        });
+        self.span.insert(span)
     }
 
     pub(super) fn time_left(&self) -> Option<Duration> {
         self.context.time_left().map(|left| left.saturating_sub(self.running))
     }
 
-    fn arguments_for_attempt(&mut self) -> Value {
-        match (self.has_own_arguments, &self.arguments) {
-            (false, _) => self.arguments.clone(),
-            (true, Value::Null) => crate::json::parse_exact(&self.call.arguments).unwrap_or_default(),
-            (true, _) => self.arguments.take(),
+    /// The model's own are read again, which costs less than to keep their tree while the call waits.
+    pub(super) fn arguments(&self) -> Box<Value> {
+        let own = || Box::new(crate::json::parse_exact(&self.call.arguments).unwrap_or_default());
+        self.passed_arguments.clone().unwrap_or_else(own)
+    }
+
+    /// With hooks, which want to see trees, a call always has passed arguments.
+    fn arguments_for(&self, pool: &ToolPool) -> Arguments {
+        match &pool.tool.text_handler {
+            Some(handler) if self.passed_arguments.is_none() && !pool.result_checks.needs_tree() => {
+                Arguments::Text(Arc::clone(handler), self.call.arguments.clone())
+            }
+            _ => Arguments::Tree(self.arguments()),
         }
     }
 
-    pub(super) async fn execute(&mut self, pool: &ToolPool) -> Result<Result<Value, CallFailure>, Halt> {
+    pub(super) async fn execute(&mut self, pool: &ToolPool) -> Result<Result<Data, CallFailure>, Halt> {
         let branch = self.context.branch;
         let policy = &pool.tool.policy;
         let health = &pool.backend.health;
@@ -129,7 +139,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
             };
             let timeout = self.time_left().map_or(policy.timeout, |left| left.min(policy.timeout));
             let attempt = branch.task.entry.begin_call(health);
-            let (outcome, running) = pool.call(permit, self.arguments_for_attempt(), context, timeout).await;
+            let (outcome, running) = pool.call(permit, self.arguments_for(pool), context, timeout).await;
             let attachments = branch.task.scratch.take_attachments((self.context.conversation.nonce(), self.ordinal));
             let (fault, error) = match outcome {
                 Ok(data) => {
@@ -209,7 +219,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         let journal = branch.journal();
         let admission = &branch.shared().admission;
         let since = Instant::now();
-        let mut admitted = journal.saving(Box::pin(pool.admit(attempts.pause, admission))).await??;
+        let mut admitted = journal.saving(pin!(pool.admit(attempts.pause, admission))).await??;
         // Asked only now, since the tool may have gone down while the call stood in line.
         if let Some(hold) = branch.task.entry.hold_call(&pool.backend.health, attempts.history.failures) {
             drop(admitted);
@@ -218,7 +228,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
                 Release::GiveUp(message) => return Err(TaskError::new(FailureKind::Tool, message).into()),
                 Release::Stopped(reason) => return Err(reason.into()),
             }
-            admitted = pool.admit(Duration::ZERO, admission).await?;
+            admitted = Box::pin(pool.admit(Duration::ZERO, admission)).await?;
         }
         self.waited += admitted.1 - since;
         Ok(admitted)

@@ -148,7 +148,7 @@ impl<'a> PendingRequest<'a> {
         answer: Result<Reply, ModelError>,
     ) -> Result<Next, Halt> {
         let BatchedRequest { reserved, lowered_to, .. } = attempt.request;
-        let event = match (attempt.admitted.take(), answer) {
+        let mut event = match (attempt.admitted.take(), answer) {
             (Some(admitted), Ok(reply)) => {
                 self.open_span_late(route, admitted.reservation.output_limit());
                 self.settle_reply(route, admitted.reservation, admitted.input, reply)
@@ -173,7 +173,7 @@ impl<'a> PendingRequest<'a> {
                 event
             }
         };
-        let event = self.run_after_hooks(event).await;
+        self.run_after_hooks(&mut event).await;
         self.record(event);
         check_batches_pay(&self.conversation.messages, &route.model, self.branch.shared());
         Ok(Next::Done)

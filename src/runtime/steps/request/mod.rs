@@ -263,8 +263,10 @@ impl<'a> PendingRequest<'a> {
         let timeout = self.context().time_left().map_or(provider_timeout, |left| left.min(provider_timeout));
         let error = match tokio::time::timeout(timeout, self.send(route, contents, reservation.output_limit())).await {
             Ok(Ok(reply)) => {
-                let event = self.settle_reply(route, reservation, self.input_size(route), reply);
-                let event = self.run_after_hooks(event).await;
+                let mut event = self.settle_reply(route, reservation, self.input_size(route), reply);
+                if !self.wired.compiled.agent.hooks.is_empty() {
+                    Box::pin(self.run_after_hooks(&mut event)).await;
+                }
                 unanswered.dismiss();
                 self.record(event);
                 return Ok(Next::Done);

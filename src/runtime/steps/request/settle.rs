@@ -64,9 +64,9 @@ impl PendingRequest<'_> {
     }
 
     /// Lets the hooks see a reply. Its usage stays what the provider said.
-    pub(super) async fn run_after_hooks(&self, mut event: Event) -> Event {
+    pub(super) async fn run_after_hooks(&self, event: &mut Event) {
         let agent = &self.wired.compiled.agent;
-        if let Event::Replied { reply, .. } = &mut event
+        if let Event::Replied { reply, .. } = event
             && !agent.hooks.is_empty()
         {
             let reply = Arc::make_mut(reply);
@@ -78,7 +78,6 @@ impl PendingRequest<'_> {
             reply.usage = usage;
             normalize_calls(reply, agent.max_output_tokens, |id| self.conversation.has_call_id(id));
         }
-        event
     }
 
     pub(super) fn after_failure(

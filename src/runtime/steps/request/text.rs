@@ -16,7 +16,7 @@ struct Observers(Mutex<Option<Arc<Journal>>>);
 impl AttemptText {
     /// `None` if nobody would hear it. Only the task's own branch is streamed.
     pub(super) fn of(branch: &Branch) -> Option<Self> {
-        let is_heard = branch.path.is_none() && branch.journal().observers().next().is_some();
+        let is_heard = branch.path.is_none() && branch.journal().is_text_observed();
         is_heard.then(|| Self(Arc::new(Observers(Mutex::new(Some(Arc::clone(&branch.task.journal)))))))
     }
 
