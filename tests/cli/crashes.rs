@@ -48,6 +48,30 @@ fn kills_lose_no_task_and_repeat_no_effect() {
     assert_no_effect_twice(&rig);
 }
 
+/// So many earlier results are written to the output while the first tasks run.
+#[test]
+fn a_long_job_goes_on_with_each_result_once_in_its_output() {
+    let mut rig = Rig::new();
+    rig.tasks(10_100).mock.script(|_| Reply::say("done"));
+    rig.run("--limit 10000", 0);
+    std::fs::remove_file(rig.path(OUTPUT)).unwrap();
+    let (never, mut served) = (Gate::closed(), 0);
+    rig.mock.script(move |_| {
+        served += 1;
+        if served > 50 { Reply::say("done").behind(&never) } else { Reply::say("done") }
+    });
+    let lines = || std::fs::read_to_string(rig.path(OUTPUT)).unwrap_or_default().matches('\n').count();
+    rig.start("").until("the old and the new results", || lines() >= 10_050).kill();
+    let distinct = |rows: &[Row]| rows.iter().map(Row::prompt).collect::<HashSet<_>>().len();
+    let rows = rig.rows();
+    assert_eq!((rows.len(), distinct(&rows)), (10_050, 10_050));
+
+    rig.mock.script(|_| Reply::say("done"));
+    let rows = rig.run("", 0);
+    assert_eq!((rows.len(), distinct(&rows)), (10_100, 10_100));
+    assert!(!rig.files().iter().any(|name| name.ends_with(".bak") || name.ends_with(".tmp")), "{:?}", rig.files());
+}
+
 #[test]
 fn an_interrupted_effect_is_reported_as_unknown_and_not_repeated() {
     let rig = interrupt_a_call("");

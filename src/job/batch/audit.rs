@@ -87,7 +87,7 @@ struct Audit<'a> {
 
 impl Audit<'_> {
     fn read_lines(&mut self, file: File) -> Result<(), JobError> {
-        let mut file = BufReader::new(file);
+        let mut file = BufReader::with_capacity(128 << 10, file);
         let mut line = Vec::new();
         let mut end = 0;
         while file.read_until(b'\n', &mut line).map_err(|error| self.unreadable(error))? > 0 {

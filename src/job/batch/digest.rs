@@ -1,7 +1,7 @@
 //! Hashes of an output, which tell whether anyone else has changed it.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ impl WrittenStart {
 
     pub(super) fn is_start_of(self, path: &Path) -> io::Result<bool> {
         let mut digest = Digest::default();
-        io::copy(&mut File::open(path)?.take(self.length), &mut digest)?;
+        io::copy(&mut read_long(path)?.take(self.length), &mut digest)?;
         Ok(digest.so_far() == self)
     }
 }
@@ -34,7 +34,7 @@ impl WrittenStart {
 impl Digest {
     pub(super) fn of_file(path: &Path) -> io::Result<u64> {
         let mut digest = Self::default();
-        io::copy(&mut File::open(path)?, &mut digest)?;
+        io::copy(&mut read_long(path)?, &mut digest)?;
         Ok(digest.value())
     }
 
@@ -46,6 +46,11 @@ impl Digest {
         let (hasher, length) = &*self.0.lock();
         WrittenStart { length: *length, digest: hasher.digest() }
     }
+}
+
+/// An output may have gigabytes.
+fn read_long(path: &Path) -> io::Result<BufReader<File>> {
+    Ok(BufReader::with_capacity(128 << 10, File::open(path)?))
 }
 
 impl Write for Digest {

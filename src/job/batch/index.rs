@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::bad_rows::BadRows;
-use super::planner::{CheckedRow, Planner};
+use super::planner::Planner;
+use super::row::{CheckedRow, for_each_row};
 use crate::agent::TaskError;
 use crate::job::quote::TaskSizes;
-use crate::job::task_factory::{CheckedTask, TaskFactory};
+use crate::job::task_factory::TaskFactory;
 use crate::job::tasks::Row;
 use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
@@ -86,10 +87,10 @@ impl Index {
         let earlier_run = earlier_run.as_deref();
         let snapshot = earlier_run.map(Archive::snapshot).transpose()?;
 
-        let wanted_fields = self.task_factory.fields.clone();
+        let task_factory = self.task_factory.clone();
         let mut bad_rows = BadRows::default();
         let mut outcome = Ok(());
-        let read = tasks.read(&wanted_fields, &mut |row| {
+        let read = for_each_row(tasks, &task_factory, earlier_run.is_some(), |row| {
             outcome = self.add_file_row(row, earlier_run, &mut bad_rows);
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
@@ -109,13 +110,13 @@ impl Index {
 
     fn add_file_row(
         &mut self,
-        row: Row,
+        mut row: CheckedRow,
         earlier_run: Option<&Archive>,
         bad_rows: &mut BadRows,
     ) -> Result<(), JobError> {
-        let (row, problem) = self.register(row, earlier_run)?;
-        if let Some(problem) = problem {
-            bad_rows.add(row.line, &problem, &row.fields);
+        self.register(&mut row, earlier_run)?;
+        if let Some(problem) = &row.problem {
+            bad_rows.add(row.line, problem, &row.fields);
         }
         if !bad_rows.is_empty() {
             return Ok(());
@@ -146,8 +147,11 @@ impl Index {
         while let Some(candidate) = self.rows.next_candidate(after, highest_rank)? {
             let Candidate { number, id, line, fields } = candidate;
             after = number;
-            let mut row = CheckedRow::new(number, id, line, serde_json::from_str(&fields).map_err(JobError::new)?);
-            self.check_task(&mut row).map_err(JobError::new)?;
+            let fields = Ok(serde_json::from_str(&fields).map_err(JobError::new)?);
+            let row = CheckedRow::new(number, Row { line, id: Ok(Some(id)), fields }, &self.task_factory);
+            if let Some(problem) = &row.problem {
+                return Err(JobError::new(problem));
+            }
             self.queue(&row, earlier_run)?;
         }
         Ok(())
@@ -166,11 +170,12 @@ impl Index {
     pub(super) fn add_streamed_row(&mut self, row: Row) -> Result<Vec<Task>, JobError> {
         let earlier_run = self.earlier_run.clone();
         let earlier_run = earlier_run.as_ref().map(|archive| archive.lock());
-        let (row, problem) = self.register(row, earlier_run.as_deref())?;
+        let mut row = CheckedRow::new(self.row_count + 1, row, &self.task_factory);
+        self.register(&mut row, earlier_run.as_deref())?;
         let mut tasks = Vec::new();
         for (_, id) in self.tasks_of(&row) {
             let Some(mode) = self.planner.decide(&row, &id, earlier_run.as_deref())? else { continue };
-            let task = match &problem {
+            let task = match &row.problem {
                 Some(problem) => {
                     let error = TaskError::bad_task(format!("line {}: {problem}", row.line));
                     Task::new("").agent(self.task_factory.name()).input(row.fields.clone()).failing(error)
@@ -208,60 +213,32 @@ impl Index {
         (first..).zip(repeats.task_ids(&row.id)).collect()
     }
 
-    /// Gives the row its number and a unique id, and finds what is wrong with it.
-    fn register(&mut self, row: Row, earlier_run: Option<&Archive>) -> Result<(CheckedRow, Option<String>), JobError> {
+    /// Counts the row, and gives it a unique id. A repeated one is its problem.
+    fn register(&mut self, row: &mut CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
         self.row_count += 1;
-        let (mut row, size) = self.check(row);
-        let (size, mut problem) = match size {
-            Ok(size) => (size, None),
-            Err(problem) => (0, Some(problem)),
-        };
-        self.prompt_bytes += size;
+        self.prompt_bytes += row.size;
         if self.has_float_ids
             && let Some(archive) = earlier_run
         {
-            row.id = archive.id_as_stored(row.id)?;
+            row.id = archive.id_as_stored(std::mem::take(&mut row.id))?;
         }
-        while let Some(first_line) = self.insert(&row, size)? {
-            problem.get_or_insert(format!("the id `{}` is repeated; it is also on line {first_line}", row.id));
+        while let Some(first_line) = self.insert(row)? {
+            row.problem.get_or_insert(format!("the id `{}` is repeated; it is also on line {first_line}", row.id));
             row.id = format!("{}#{}", row.id, row.number);
         }
         self.add_columns(&row.fields);
-        Ok((row, problem))
+        Ok(())
     }
 
     /// If the row's id is taken, adds nothing and gives the line that has it.
-    fn insert(&mut self, row: &CheckedRow, size: u64) -> Result<Option<u64>, JobError> {
+    fn insert(&mut self, row: &CheckedRow) -> Result<Option<u64>, JobError> {
         for (position, id) in self.tasks_of(row) {
-            if !self.rows.insert(position, &id, row.line, size)? {
+            if !self.rows.insert(position, &id, row.line, row.size)? {
                 return Ok(Some(self.rows.line_of(&id)?));
             }
             self.planner.see(&row.id, &id);
         }
         Ok(None)
-    }
-
-    /// Gives the size of its prompt too, or its problem. A row without a usable id is named by its number.
-    fn check(&self, row: Row) -> (CheckedRow, Result<u64, String>) {
-        let mut checked = CheckedRow::new(self.row_count, self.row_count.to_string(), row.line, Value::Null);
-        match row.fields {
-            Ok(fields) => checked.fields = fields,
-            Err(problem) => return (checked, Err(problem)),
-        }
-        match row.id {
-            Ok(Some(id)) => checked.id = id,
-            Ok(None) => {}
-            Err(problem) => return (checked, Err(problem)),
-        }
-        let size = self.check_task(&mut checked);
-        (checked, size)
-    }
-
-    fn check_task(&self, row: &mut CheckedRow) -> Result<u64, String> {
-        row.source_fields = self.task_factory.attaches().then(|| row.fields.clone());
-        let CheckedTask { size, attachments } = self.task_factory.check(&mut row.fields)?;
-        row.attachments = attachments;
-        Ok(size)
     }
 
     fn add_columns(&mut self, fields: &Value) {

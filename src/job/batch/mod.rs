@@ -4,6 +4,7 @@ mod audit;
 mod bad_rows;
 mod checks;
 mod digest;
+mod draft;
 mod executor;
 mod feed;
 mod files;
@@ -12,6 +13,7 @@ mod planner;
 mod projection;
 mod redo;
 mod rehearsal;
+mod row;
 mod rules;
 mod run;
 mod sink;
@@ -200,7 +202,7 @@ impl Batch {
         }
 
         let totals = Tally::new(repeats);
-        let mut job = job.with_scores().configure(|builder| builder.observer(totals.clone()));
+        let mut job = job.with_scores().configure(|builder| builder.observer_without_text(totals.clone()));
         job.builder.cancels_batches = cancels_batches;
         let (job, executor) = launch(job, store.clone()).await?;
 

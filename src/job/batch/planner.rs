@@ -1,21 +1,18 @@
 //! Decides for each task whether it runs, and how, by what the store has of it.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::redo::ActiveRedo;
+use super::row::CheckedRow;
 use super::rules::{Rules, changed_row_error};
 use crate::agent::{Event, TaskState};
 use crate::job::JobError;
 use crate::job::scores::Scores;
-use crate::media::Attachment;
 use crate::runtime::{Scorer, Task};
 use crate::store::Archive;
 use crate::store::sqlite::StoredTask;
-use crate::store::sqlite::format::row_fingerprint;
 use crate::store::sqlite::row_index::RunMode;
 
 /// Counts of the tasks within the limit or the sample.
@@ -28,36 +25,6 @@ pub(super) struct Counts {
     pub(super) failed_before: u64,
     /// Ended tasks that only go to a judge.
     pub(super) to_judge: u64,
-}
-
-/// A row that has its place in the index.
-pub(super) struct CheckedRow {
-    /// Counting from one.
-    pub(super) number: u64,
-    pub(super) id: String,
-    pub(super) line: u64,
-    /// As its result will have them.
-    pub(super) fields: Value,
-    /// As the file has them, if that differs: with the bytes of attachments.
-    pub(super) source_fields: Option<Value>,
-    pub(super) attachments: Vec<Attachment>,
-    /// Only a row that the store knows needs one.
-    fingerprint: OnceCell<i64>,
-}
-
-impl CheckedRow {
-    pub(super) fn new(number: u64, id: String, line: u64, fields: Value) -> Self {
-        Self { number, id, line, fields, source_fields: None, attachments: Vec::new(), fingerprint: OnceCell::new() }
-    }
-
-    /// The fields from which its task is made.
-    pub(super) fn source(&self) -> &Value {
-        self.source_fields.as_ref().unwrap_or(&self.fields)
-    }
-
-    pub(super) fn fingerprint(&self) -> i64 {
-        *self.fingerprint.get_or_init(|| row_fingerprint(&self.fields, &self.attachments))
-    }
 }
 
 pub(super) struct Planner {

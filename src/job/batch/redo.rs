@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::planner::CheckedRow;
+use super::row::CheckedRow;
 use crate::agent::{Record, current_attempt};
 use crate::job::JobError;
 use crate::job::condition::Condition;

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use tempfile::TempPath;
 use tokio::sync::mpsc;
 
-use super::digest::{Digest, DigestedFile};
+use super::digest::Digest;
+use super::draft::{Draft, unwritable};
 use super::files::back_up;
 use super::index::Index;
 use super::planner::Planner;
@@ -21,14 +22,19 @@ use crate::store::sqlite::{Archive, TaskFilter, follow_links, with_suffix};
 
 const RESULTS_PER_FLUSH: usize = 1024;
 const TASKS_PER_PAGE: u32 = 256;
+/// So many earlier results are written while the first tasks run. With fewer, it is worth more that an error in
+/// writing them shows before any request.
+const MANY_RESULTS: u64 = 10_000;
 
 pub(super) struct Sink {
     /// `None` if the output is a stream.
     pub(super) path: Option<PathBuf>,
     /// A JSON Lines file that gets all results too, at the end.
     copy: Option<PathBuf>,
-    /// `None` if the file can only be written whole.
+    /// `None` if the file can only be written whole, or has yet to be started.
     writer: Option<ResultWriter>,
+    /// A file that has yet to get the earlier results. The archive is then frozen, so that it shows only those.
+    unstarted: Option<Draft>,
     /// Of what has been written to the file.
     pub(super) digest: Digest,
     /// Whether the file has to be put in order at the end, even if no result comes.
@@ -64,9 +70,18 @@ impl Sink {
         let results = Results { index: &locked, archive: archive.as_ref(), selection: Selection::Lasting };
         let earlier = locked.has_earlier_run().then_some(results);
         let digest = Digest::default();
+        let mut unstarted = None;
         let (path, writer) = match output.0 {
             Target::File(path) if !Format::of(&path)?.can_append() => {
                 check_whole_file(&path, &locked, &digest)?;
+                (Some(path), None)
+            }
+            Target::File(path)
+                if let Some(archive) = &archive
+                    && may_start_late(&locked)? =>
+            {
+                unstarted = Some(Draft::create(&path, &locked, &digest)?);
+                archive.freeze()?;
                 (Some(path), None)
             }
             Target::File(path) => {
@@ -87,11 +102,16 @@ impl Sink {
         // Rows that are yet to be read will change a file's order and its columns, and a queued task may never start.
         let needs_rewrite = writer.is_none() || !locked.planner.is_finished() || locked.rows.has_queued()?;
         drop(locked);
-        Ok(Self { path, copy, writer, digest, needs_rewrite, index, archive })
+        Ok(Self { path, copy, writer, unstarted, digest, needs_rewrite, index, archive })
     }
 
     /// Writes results until their channel closes. It blocks.
     pub(super) fn drain(mut self, mut results: mpsc::Receiver<TaskResult>) -> Result<Option<WrittenFile>, JobError> {
+        if let (Some(mut draft), Some(archive)) = (self.unstarted.take(), &self.archive) {
+            archive.for_each_stored_result(|_, line| draft.write(line))?;
+            archive.unfreeze()?;
+            self.writer = draft.finish()?;
+        }
         let mut batch = Vec::new();
         while results.blocking_recv_many(&mut batch, RESULTS_PER_FLUSH) > 0 {
             self.needs_rewrite = true;
@@ -159,41 +179,25 @@ fn check_whole_file(path: &Path, index: &Index, digest: &Digest) -> Result<(), J
 }
 
 /// Replaces the file with one that holds `results`, and returns a writer that appends to it, if one can.
-/// The new file is written beside the old and then moved, so a crash leaves a whole one.
 fn rewrite_file(
     path: &Path,
     index: &Index,
     results: Option<Results<'_>>,
     digest: &Digest,
 ) -> Result<Option<ResultWriter>, JobError> {
-    let failed = |error: io::Error| unwritable(Some(path), &error);
-    // A link is followed, so that it is not replaced by a file.
-    let target = follow_links(path);
-    let draft = TempPath::try_from_path(with_suffix(&target, ".tmp")).map_err(failed)?;
-    let file = File::create(&draft).map_err(failed)?;
-    if let Ok(old) = target.metadata() {
-        file.set_permissions(old.permissions()).map_err(failed)?;
-    }
-    let file = DigestedFile { file, digest: digest.clone() };
-    let scores = index.planner.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
-    let fields = Fields { input: &index.columns, answer: &index.task_factory.answer_fields, scores: &scores };
-    let mut writer = ResultWriter::new(Box::new(file), Format::of(path)?, fields).map_err(failed)?;
-    let mut is_empty = true;
+    let mut draft = Draft::create(path, index, digest)?;
     if let Some(results) = results {
-        let write = |line: &str| {
-            is_empty = false;
-            writer.write(line).map_err(failed)
-        };
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
-        results.for_each(write)?;
+        results.for_each(|line| draft.write(line))?;
     }
-    let writer = writer.finish().map_err(failed)?;
-    // The next run could not tell such a file without results from somebody's own, and would refuse to replace it.
-    if is_empty && writer.is_none() {
-        return Ok(None);
-    }
-    draft.persist(target).map_err(|error| failed(error.error))?;
-    Ok(writer)
+    draft.finish()
+}
+
+/// Whether the earlier results are many, and none of them will change in this run.
+fn may_start_late(index: &Index) -> Result<bool, JobError> {
+    let counts = *index.planner.counts.lock();
+    let are_many = counts.completed_before + counts.failed_before >= MANY_RESULTS;
+    Ok(are_many && index.planner.is_finished() && !index.planner.reruns_ended && index.rows.has_queued()?)
 }
 
 fn start_stream(writer: &mut ResultWriter, earlier: Option<Results<'_>>) -> Result<(), JobError> {
@@ -285,9 +289,4 @@ impl Results<'_> {
         let is_retried = result.error.as_ref().is_some_and(|error| rules.retries(error.kind));
         !self.index.planner.is_finished() && (is_retried || redo.is_some())
     }
-}
-
-fn unwritable(path: Option<&Path>, error: &io::Error) -> JobError {
-    let name = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
-    JobError::new(format!("the output{name} cannot be written: {error}"))
 }

@@ -68,6 +68,16 @@ impl Archive {
         Ok(Snapshot { transaction, path: &self.path })
     }
 
+    /// As [`snapshot`](Self::snapshot), from this moment on and for an owner that moves meanwhile.
+    pub(crate) fn freeze(&self) -> Result<(), StoreError> {
+        // Only the first read of a transaction fixes what it sees.
+        self.query(|db| Ok(db.execute_batch("BEGIN; SELECT 1 FROM totals WHERE 0")?))
+    }
+
+    pub(crate) fn unfreeze(&self) -> Result<(), StoreError> {
+        self.query(|db| Ok(db.execute_batch("COMMIT")?))
+    }
+
     pub(super) fn query<'a, T>(
         &'a self,
         query: impl FnOnce(&'a Connection) -> Result<T, FileError>,
