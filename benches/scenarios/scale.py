@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import Bench, figure, options
 
 
-def peak_mib(binary: Path, tasks: int, resume_target: bool) -> float:
+def peak_mib(binary: Path, tasks: int, resume_seconds: int) -> float:
     with Bench(binary, tasks, "--latency 0ms --turns 1") as bench:
         bench.write_job(concurrency=256)
         first = bench.run()
@@ -28,7 +28,7 @@ def peak_mib(binary: Path, tasks: int, resume_target: bool) -> float:
     figure(f"{name}: before the kill", f"{first.seconds:.1f} s, {first.peak_mib:.0f} MiB")
     figure(f"{name}: after it", f"{second.seconds:.1f} s, {second.peak_mib:.0f} MiB")
     figure(f"{name}: store", f"{store_mib:,.0f} MiB")
-    figure(f"{name}: restart to first request", f"{resumed:.2f} s", "< 5 s" if resume_target else "", resumed < 5)
+    figure(f"{name}: restart to first request", f"{resumed:.2f} s", f"< {resume_seconds} s", resumed < resume_seconds)
     return max(first.peak_mib, second.peak_mib)
 
 
@@ -36,10 +36,10 @@ def main() -> None:
     parser = options(__doc__, tasks=200_000)
     parser.add_argument("--large", action="store_true", help="also run ten times as many")
     args = parser.parse_args()
-    peak = peak_mib(args.bin, args.tasks, resume_target=True)
+    peak = peak_mib(args.bin, args.tasks, resume_seconds=5)
     figure("peak RSS", f"{peak:.0f} MiB", "< 150 MiB", peak < 150)
     if args.large:
-        ratio = peak_mib(args.bin, args.tasks * 10, resume_target=False) / peak
+        ratio = peak_mib(args.bin, args.tasks * 10, resume_seconds=10) / peak
         figure("peak RSS with ten times the tasks", f"{ratio:.2f}x", "<= 1.5x", ratio <= 1.5)
 
 

@@ -116,3 +116,27 @@ fn a_store_serves_one_run_at_a_time() {
     run.exits(0);
     assert_eq!(rig.rows()[0].output(), "first");
 }
+
+/// The store is read ahead in its own order, some thousand tasks at a time.
+#[test]
+fn a_long_file_in_another_order_repeats_no_row_and_hides_no_change() {
+    let rig = Rig::new();
+    rig.mock.script(|_| Reply::say("done"));
+    let write = |ids: &[usize], changed: Option<usize>| {
+        let prompt = |id| if changed == Some(id) { "another".to_owned() } else { format!("task {id}") };
+        let lines = ids.iter().map(|&id| json!({"id": id, "prompt": prompt(id)}).to_string());
+        rig.write("tasks.jsonl", lines.collect::<Vec<_>>().join("\n"));
+    };
+    let mut ids: Vec<usize> = (0..2100).collect();
+    write(&ids, None);
+    rig.run("", 0);
+    for changed in [1, 1025, 2099] {
+        write(&ids, Some(changed));
+        assert_contains(rig.is_refused(), "has changed");
+    }
+
+    ids.push(2100);
+    fastrand::Rng::with_seed(1).shuffle(&mut ids);
+    write(&ids, None);
+    assert_eq!((rig.run("", 0).len(), rig.mock.requests().len()), (2101, 2101));
+}

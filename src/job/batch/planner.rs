@@ -12,8 +12,8 @@ use crate::job::JobError;
 use crate::job::scores::Scores;
 use crate::runtime::{Scorer, Task};
 use crate::store::Archive;
-use crate::store::sqlite::StoredTask;
 use crate::store::sqlite::row_index::RunMode;
+use crate::store::sqlite::{ReadAhead, StoredTask};
 
 /// Counts of the tasks within the limit or the sample.
 #[derive(Clone, Copy, Default)]
@@ -35,6 +35,7 @@ pub(super) struct Planner {
     pub(super) scores: Option<Arc<Scores>>,
     /// The tasks that have been decided.
     decided: u64,
+    stored: ReadAhead,
     /// Whether any of them has a result, and is to run again or be judged.
     pub(super) reruns_ended: bool,
     /// Under a lock of their own, since the index's is held while files are read and written.
@@ -43,7 +44,16 @@ pub(super) struct Planner {
 
 impl Planner {
     pub(super) fn new(rules: Rules, source: String, redo: Option<ActiveRedo>, scores: Option<Arc<Scores>>) -> Self {
-        Self { rules, source, redo, scores, decided: 0, reruns_ended: false, counts: Arc::default() }
+        Self {
+            rules,
+            source,
+            redo,
+            scores,
+            decided: 0,
+            stored: ReadAhead::default(),
+            reruns_ended: false,
+            counts: Arc::default(),
+        }
     }
 
     /// Whether every row has been read.
@@ -97,7 +107,7 @@ impl Planner {
         earlier_run: Option<&Archive>,
     ) -> Result<Option<RunMode>, JobError> {
         self.decided += 1;
-        let stored = earlier_run.map(|archive| archive.stored_task(task)).transpose()?.flatten();
+        let stored = earlier_run.map(|archive| self.stored.take(archive, task)).transpose()?.flatten();
         let Some((archive, stored)) = earlier_run.zip(stored) else {
             return Ok((!self.rules.cancels_batches).then_some(RunMode::New));
         };

@@ -13,11 +13,7 @@ use crate::media::Attachment;
 use crate::store::sqlite::format::row_fingerprint;
 
 /// Rows change threads in pages, since a wake-up takes longer than a row.
-const PAGE_ROWS: usize = 128;
-/// Such a row may hold their bytes.
-const PAGE_ROWS_WITH_ATTACHMENTS: usize = 2;
-/// Of prompts.
-const PAGE_BYTES: u64 = 1 << 20;
+const PAGE_BYTES: usize = 256 << 10;
 
 pub(super) struct CheckedRow {
     /// Counting from one.
@@ -82,7 +78,6 @@ pub(super) fn for_each_row(
     needs_fingerprints: bool,
     visit: impl FnMut(CheckedRow) -> ControlFlow<()>,
 ) -> Result<(), JobError> {
-    let page_rows = if task_factory.attaches() { PAGE_ROWS_WITH_ATTACHMENTS } else { PAGE_ROWS };
     let (sender, pages) = mpsc::sync_channel(1);
     let read = move || {
         let (mut number, mut page, mut page_bytes) = (0, Vec::new(), 0);
@@ -92,14 +87,17 @@ pub(super) fn for_each_row(
             if needs_fingerprints {
                 row.fingerprint();
             }
-            page_bytes += row.size;
+            page_bytes += size_of::<CheckedRow>() + bytes_in(row.source());
             page.push(row);
-            if page.len() < page_rows && page_bytes < PAGE_BYTES {
+            if page_bytes < PAGE_BYTES {
                 return ControlFlow::Continue(());
             }
             page_bytes = 0;
-            let full = std::mem::replace(&mut page, Vec::with_capacity(page_rows));
-            if sender.send(full).is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if sender.send(std::mem::take(&mut page)).is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         });
         let _ = sender.send(page);
         outcome
@@ -110,4 +108,15 @@ pub(super) fn for_each_row(
         let _ = pages.into_iter().flatten().try_for_each(visit);
         reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+}
+
+/// Roughly, in memory.
+fn bytes_in(value: &Value) -> usize {
+    let within = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(bytes_in).sum(),
+        Value::Object(members) => members.iter().map(|(key, value)| key.len() + bytes_in(value)).sum(),
+        _ => 0,
+    };
+    size_of::<Value>() + within
 }

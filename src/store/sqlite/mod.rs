@@ -30,7 +30,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::append::EncodedAppend;
 pub use self::archive::{Archive, Session, TaskFilter, TaskSummary};
-pub(crate) use self::archive::{JournalCursor, JournalEntry, Listing, StoredTask, TaskKey, TaskOrder};
+pub(crate) use self::archive::{JournalCursor, JournalEntry, Listing, ReadAhead, StoredTask, TaskKey, TaskOrder};
 use self::error::FileError;
 pub(crate) use self::holder::Holder;
 use self::lock::Lock;

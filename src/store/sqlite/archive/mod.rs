@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, Transaction};
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::resume::StoredTask;
+pub(crate) use self::resume::{ReadAhead, StoredTask};
 pub(crate) use self::search::{Listing, TaskOrder};
 pub use self::sessions::Session;
 pub use self::tasks::{TaskFilter, TaskSummary};

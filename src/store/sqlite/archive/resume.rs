@@ -1,11 +1,14 @@
 //! What a batch needs in order to continue an earlier run.
 
-use rusqlite::OptionalExtension;
+use foldhash::HashMap;
+use rusqlite::{OptionalExtension, Row};
 
 use super::Archive;
 use crate::agent::TaskState;
 use crate::store::StoreError;
 use crate::store::sqlite::columns;
+
+const TASKS_READ_AHEAD: u32 = 1024;
 
 /// What the store knows of a task without reading its journal.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +18,51 @@ pub(crate) struct StoredTask {
     pub(crate) fingerprint: i64,
     /// The version of its scores. `None` if a judge was cut off.
     pub(crate) scored: Option<i64>,
+    key: i64,
+}
+
+impl StoredTask {
+    fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+        Ok(Self { state: row.get(0)?, fingerprint: row.get(1)?, scored: row.get(2)?, key: row.get(3)? })
+    }
+}
+
+/// Looks up each task of a file once, before it runs. They were mostly stored in that order too, so a task that is
+/// searched for brings the next ones along, which costs far less than a search for each.
+#[derive(Default)]
+pub(crate) struct ReadAhead {
+    tasks: HashMap<String, StoredTask>,
+    /// No task is read ahead twice, which bounds the waste if the file has another order.
+    last_key: i64,
+}
+
+impl ReadAhead {
+    pub(crate) fn take(&mut self, archive: &Archive, task: &str) -> Result<Option<StoredTask>, StoreError> {
+        if let Some(stored) = self.tasks.remove(task) {
+            return Ok(Some(stored));
+        }
+        let stored = archive.stored_task(task)?;
+        if let Some(stored) = stored.filter(|stored| stored.key > self.last_key) {
+            self.read_after(archive, stored.key)?;
+        }
+        Ok(stored)
+    }
+
+    fn read_after(&mut self, archive: &Archive, key: i64) -> Result<(), StoreError> {
+        const NEXT: &str = "SELECT state, fingerprint, scored, key, id FROM tasks WHERE key > ? ORDER BY key LIMIT ?";
+        self.tasks.clear();
+        self.last_key = key;
+        archive.query(|db| {
+            let mut select = db.prepare_cached(NEXT)?;
+            let mut rows = select.query((key, TASKS_READ_AHEAD))?;
+            while let Some(row) = rows.next()? {
+                let stored = StoredTask::from_row(row)?;
+                self.last_key = stored.key;
+                self.tasks.insert(row.get(4)?, stored);
+            }
+            Ok(())
+        })
+    }
 }
 
 impl Archive {
@@ -24,11 +72,8 @@ impl Archive {
 
     pub(crate) fn stored_task(&self, task: &str) -> Result<Option<StoredTask>, StoreError> {
         self.query(|db| {
-            let mut select = db.prepare_cached("SELECT state, fingerprint, scored FROM tasks WHERE id = ?")?;
-            let stored = select.query_row([task], |row| {
-                Ok(StoredTask { state: row.get(0)?, fingerprint: row.get(1)?, scored: row.get(2)? })
-            });
-            Ok(stored.optional()?)
+            let mut select = db.prepare_cached("SELECT state, fingerprint, scored, key FROM tasks WHERE id = ?")?;
+            Ok(select.query_row([task], StoredTask::from_row).optional()?)
         })
     }
 
