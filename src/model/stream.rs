@@ -108,12 +108,17 @@ impl<R: Reader, S: Chunks> Reading<R, S> {
     }
 }
 
+struct FilteredListener {
+    listener: Arc<dyn TextListener>,
+    filter: RefCell<StreamFilter>,
+}
+
 #[repr(C)]
 struct PartialReply<R> {
     /// Whether an event has come since the timer last looked.
     is_alive: Arc<AtomicBool>,
     has_started: bool,
-    listener: Option<Box<(Arc<dyn TextListener>, RefCell<StreamFilter>)>>,
+    listener: Option<Box<FilteredListener>>,
     /// An event with a string that ends in half a surrogate pair, and where that is. The next may bring the rest.
     held: Option<Box<(String, usize)>>,
     reader: R,
@@ -124,7 +129,7 @@ impl<R: Reader> PartialReply<R> {
         Self {
             is_alive: Arc::clone(is_alive),
             has_started: false,
-            listener: listener.map(|listener| Box::new((listener, RefCell::default()))),
+            listener: listener.map(|listener| Box::new(FilteredListener { listener, filter: RefCell::default() })),
             held: None,
             reader: R::default(),
         }
@@ -166,7 +171,7 @@ impl<R: Reader> PartialReply<R> {
 
     fn read(&mut self, data: &str) -> Result<ControlFlow<()>, ModelError> {
         let flow = self.reader.event(data, &|text| {
-            if let Some((listener, filter)) = self.listener.as_deref() {
+            if let Some(FilteredListener { listener, filter }) = self.listener.as_deref() {
                 filter.borrow_mut().pass(text, &|text| listener.hear(text));
             }
         });
@@ -174,7 +179,7 @@ impl<R: Reader> PartialReply<R> {
     }
 
     fn finish(self) -> Result<Reply, ModelError> {
-        if let Some((listener, filter)) = self.listener.map(|boxed| *boxed) {
+        if let Some(FilteredListener { listener, filter }) = self.listener.map(|boxed| *boxed) {
             filter.into_inner().finish(&|text| listener.hear(text));
         }
         let mut reply = self.reader.finish()?;

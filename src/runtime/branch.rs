@@ -43,7 +43,7 @@ pub(super) struct LiveTask {
     pub(super) scratch: Arc<Scratch>,
     pub(super) driver: Driver,
     /// The earlier tasks of its session.
-    pub(super) history: Vec<Vec<Record>>,
+    pub(super) history: Box<[Vec<Record>]>,
     pub(super) began: Instant,
     /// Whether an earlier attempt at the task failed as `model`.
     pub(super) failed_before: bool,

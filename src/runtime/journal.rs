@@ -91,7 +91,7 @@ struct Saver {
     /// A write that is under way, and how far it reaches. It is kept here so that a caller who is
     /// cancelled leaves no doubt about whether it happened: the next caller finishes it.
     writing: Option<(usize, BoxFuture<'static, Result<(), StoreError>>)>,
-    failure: Option<StopReason>,
+    failure: Option<Box<StopReason>>,
 }
 
 impl Journal {
@@ -153,11 +153,11 @@ impl Journal {
             });
             match write.await {
                 Ok(()) => saver.saved = *reach,
-                Err(error) => saver.failure = Some(self.failed(&error)),
+                Err(error) => saver.failure = Some(Box::new(self.failed(&error))),
             }
             saver.writing = None;
         }
-        match &saver.failure {
+        match saver.failure.as_deref() {
             Some(reason) => Err(reason.clone()),
             None => Ok(()),
         }

@@ -176,15 +176,16 @@ impl Lifecycle {
     }
 
     async fn begin(&mut self, submission: Box<Submission>) -> Result<Exit, Unfinished> {
-        let exit = match Box::pin(self.prepare(*submission)).await {
-            Ok(Beginning::EndedBefore(result)) => Ok(Exit::Ended(result)),
-            Ok(Beginning::Run { start, traceparent, ready }) => self.run(&start, traceparent.as_deref(), ready).await,
-            Err(reason) => Err(reason),
+        let (start, traceparent, ready) = match Box::pin(self.prepare(*submission)).await {
+            Ok(Beginning::EndedBefore(result)) => return Ok(Exit::Ended(result)),
+            Ok(Beginning::Run { start, traceparent, ready }) => (start, traceparent, ready),
+            Err(reason) => return Err(Box::pin(self.give_up(reason)).await),
         };
-        match exit {
-            Ok(exit) => Ok(exit),
-            Err(reason) => Err(Box::pin(self.give_up(reason)).await),
-        }
+        let reason = match self.run(&start, traceparent.as_deref(), ready).await {
+            Ok(exit) => return Ok(exit),
+            Err(reason) => reason,
+        };
+        Err(Box::pin(self.give_up(reason)).await)
     }
 
     async fn prepare(&mut self, submission: Submission) -> Result<Beginning, StopReason> {
@@ -377,6 +378,22 @@ impl Lifecycle {
         trace: Option<&str>,
         scratch: &Arc<Scratch>,
     ) -> Result<(), Halt> {
+        let branch = self.open_own_branch(start, trace, scratch).await?;
+        let outcome = branch.run_supervised().await;
+        self.awaited = std::mem::take(&mut branch.task.awaited.lock());
+        outcome?;
+        match &self.open.shared.scorer {
+            Some(scorer) => Box::pin(self.judge(&branch, &**scorer)).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn open_own_branch(
+        &mut self,
+        start: &Arc<Start>,
+        trace: Option<&str>,
+        scratch: &Arc<Scratch>,
+    ) -> Result<Arc<Branch>, Halt> {
         let mut history = Vec::new();
         if let (Some(name), Some(store)) = (&start.session, &self.open.shared.store) {
             history = store.history(name, &self.open.id).await.map_err(|error| self.journal.failed(&error))?;
@@ -388,7 +405,7 @@ impl Lifecycle {
             wake_ups: Arc::clone(&self.wake_ups),
             scratch: Arc::clone(scratch),
             driver: steps::drive,
-            history,
+            history: history.into(),
             began: Instant::now(),
             failed_before: self.journal.read(|records| records.all().iter().any(is_model_failure)),
             awaited: Mutex::new(std::mem::take(&mut self.awaited)),
@@ -409,13 +426,7 @@ impl Lifecycle {
         {
             branch.record(Event::Traced { traceparent });
         }
-        let outcome = branch.run_supervised().await;
-        self.awaited = std::mem::take(&mut branch.task.awaited.lock());
-        outcome?;
-        match &self.open.shared.scorer {
-            Some(scorer) => Box::pin(self.judge(&branch, &**scorer)).await,
-            None => Ok(()),
-        }
+        Ok(branch)
     }
 
     async fn judge(&self, branch: &Arc<Branch>, scorer: &dyn Scorer) -> Result<(), Halt> {

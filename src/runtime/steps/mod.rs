@@ -34,28 +34,46 @@ pub(super) fn drive(branch: &Branch) -> BoxFuture<'_, Result<(), Halt>> {
 async fn take_steps(branch: &Branch) -> Result<(), Halt> {
     // After a restart, the children of the crashed actor may still be on their way out.
     branch.descendants_gone().await;
-    let registry = &branch.shared().registry;
-    let mut wired = match registry.entry(&branch.start.agent).map_err(TaskError::bad_task)? {
+    let mut wired = match branch.shared().registry.entry(&branch.start.agent).map_err(TaskError::bad_task)? {
         Entry::Agent(wired) => &**wired,
         Entry::Flow { flow, .. } => return run_flow(branch, &**flow).await,
     };
-    let limits = TaskLimits { max_turns: wired.compiled.agent.max_turns, timeout: branch.timeout };
+    let max_turns = wired.compiled.agent.max_turns;
     let mut conversation = replay(branch);
     let mut encoded = EncodedHistory::default();
+    while let Some(asker) = steps_until_request(branch, wired, &mut conversation, max_turns).await? {
+        wired = asker;
+        match request::request_reply(branch, wired, &mut conversation, &mut encoded).await {
+            Ok(()) => {}
+            Err(Halt::Failed(error)) => {
+                let event = conversation.ending(None, Some(error));
+                conversation.apply(&event);
+                branch.record(event);
+            }
+            Err(halt) => return Err(halt),
+        }
+    }
+    Ok(())
+}
+
+/// Gives the agent whose model is to be asked next, or `None` once the branch has ended. Requests are left to the
+/// caller, so that a task which waits for one keeps no room for a [`Step`].
+async fn steps_until_request<'a>(
+    branch: &'a Branch,
+    mut wired: &'a WiredAgent,
+    conversation: &mut Conversation,
+    max_turns: u32,
+) -> Result<Option<&'a WiredAgent>, Halt> {
     loop {
         if let Some(agent) = conversation.agent.as_ref().filter(|&agent| *agent != wired.compiled.agent.name) {
-            wired = registry.agent(agent).map_err(TaskError::bad_task)?;
+            wired = branch.shared().registry.agent(agent).map_err(TaskError::bad_task)?;
         }
-        let event = match conversation.next_step(&wired.compiled, limits) {
+        let event = match conversation.next_step(&wired.compiled, TaskLimits { max_turns, timeout: branch.timeout }) {
             Step::Record(event) => event,
             Step::Compact(compaction) => Box::pin(compact(branch, wired, compaction)).await?,
-            Step::Request => match request::request_reply(branch, wired, &mut conversation, &mut encoded).await {
-                Ok(()) => continue,
-                Err(Halt::Failed(error)) => conversation.ending(None, Some(error)),
-                Err(halt) => return Err(halt),
-            },
+            Step::Request => return Ok(Some(wired)),
             Step::Calls(pending) => {
-                let context = StepContext { branch, wired, conversation: &conversation };
+                let context = StepContext { branch, wired, conversation };
                 let (ended, outcome) = calls::run_calls(context, pending).await;
                 for event in &ended {
                     conversation.apply(event);
@@ -68,7 +86,7 @@ async fn take_steps(branch: &Branch) -> Result<(), Halt> {
                     Err(halt) => return Err(halt),
                 }
             }
-            Step::Done => return Ok(()),
+            Step::Done => return Ok(None),
         };
         conversation.apply(&event);
         branch.record(event);
@@ -89,7 +107,7 @@ async fn run_flow(branch: &Branch, flow: &dyn Flow) -> Result<(), Halt> {
 
 fn replay(branch: &Branch) -> Conversation {
     // Only the task's own branch continues its session.
-    let earlier_tasks = if branch.path.is_none() { branch.task.history.as_slice() } else { &[] };
+    let earlier_tasks = if branch.path.is_none() { &*branch.task.history } else { &[] };
     branch.journal().read(|records| {
         let earlier = earlier_tasks.iter().flat_map(|records| current_attempt(records));
         let earlier = earlier.filter(|record| record.thread.is_none()).map(|record| &record.event);

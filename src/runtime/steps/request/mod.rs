@@ -50,36 +50,11 @@ pub(super) async fn request_reply(
     conversation: &mut Conversation,
     encoded: &mut EncodedHistory,
 ) -> Result<(), Halt> {
-    let context = StepContext { branch, wired, conversation };
     let in_batch = conversation.batched().map(|request| {
         let parked = if branch.path.is_none() { branch.task.awaited.lock().take_attempt() } else { None };
         parked.unwrap_or_else(|| BatchedAttempt::new(request.clone(), None))
     });
-    let admitted = in_batch.as_ref().and_then(|attempt| attempt.admitted.as_ref());
-    let leading = admitted.map_or_else(|| leading_model(context), |admitted| admitted.leading);
-    let mut choices = &wired.choices[leading];
-    if admitted.is_some() || !branch.shared().is_past_deadline() {
-        choices = choices.cheapest();
-    }
-    let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
-    let last_member = choices.last_member(&conversation.messages);
-    let mut request = PendingRequest {
-        branch,
-        wired,
-        leading,
-        choices,
-        ids: choices.ids(conversation.turns()),
-        plan: RetryPlan::new(choices.routes.len(), untried).with_pool(choices.pool_size, last_member),
-        too_low: conversation.cut_off_at(),
-        conversation,
-        encoded,
-        rewritten: None,
-        span: None,
-        position: None,
-        since: Instant::now(),
-        waited_for: None,
-        was_requeued: false,
-    };
+    let mut request = PendingRequest::new(branch, wired, conversation, encoded, in_batch.as_deref());
     let mut next = Next::ChooseAgain;
     if let Some(attempt) = in_batch {
         next = Box::pin(request.rejoin_batch(attempt)).await?;
@@ -165,6 +140,41 @@ struct PendingRequest<'a> {
 }
 
 impl<'a> PendingRequest<'a> {
+    fn new(
+        branch: &'a Branch,
+        wired: &'a WiredAgent,
+        conversation: &'a mut Conversation,
+        encoded: &'a mut EncodedHistory,
+        in_batch: Option<&BatchedAttempt>,
+    ) -> Self {
+        let context = StepContext { branch, wired, conversation };
+        let admitted = in_batch.and_then(|attempt| attempt.admitted.as_ref());
+        let leading = admitted.map_or_else(|| leading_model(context), |admitted| admitted.leading);
+        let mut choices = &wired.choices[leading];
+        if admitted.is_some() || !branch.shared().is_past_deadline() {
+            choices = choices.cheapest();
+        }
+        let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
+        let last_member = choices.last_member(&conversation.messages);
+        Self {
+            branch,
+            wired,
+            leading,
+            choices,
+            ids: choices.ids(conversation.turns()),
+            plan: RetryPlan::new(choices.routes.len(), untried).with_pool(choices.pool_size, last_member),
+            too_low: conversation.cut_off_at(),
+            conversation,
+            encoded,
+            rewritten: None,
+            span: None,
+            position: None,
+            since: Instant::now(),
+            waited_for: None,
+            was_requeued: false,
+        }
+    }
+
     fn context(&self) -> StepContext<'_> {
         StepContext { branch: self.branch, wired: self.wired, conversation: self.conversation }
     }
@@ -217,12 +227,7 @@ impl<'a> PendingRequest<'a> {
 
     async fn attempt(&mut self) -> Result<Next, Halt> {
         let branch = self.branch;
-        let positions = self.choose()?;
-        let _warming = match positions[..] {
-            [only] if self.may_wait_for_cache(only) => Box::pin(self.warm_up(&self.choices.routes[only])).await?,
-            _ => None,
-        };
-        let demands = positions.into_iter().map(|position| self.demand(position)).collect::<Result<_, _>>()?;
+        let (demands, _warming) = self.demands().await?;
         let reservation = match branch.journal().saving(pin!(branch.task.entry.admit_any(demands))).await? {
             Ok(reservation) => reservation,
             Err(Refusal::ChooseAgain) => return Ok(Next::ChooseAgain),
@@ -259,34 +264,48 @@ impl<'a> PendingRequest<'a> {
             return Ok(Next::ChooseAgain);
         }
 
-        let provider_timeout = route.model.provider.timeout;
-        let timeout = self.context().time_left().map_or(provider_timeout, |left| left.min(provider_timeout));
-        let error = match tokio::time::timeout(timeout, self.send(route, contents, reservation.output_limit())).await {
-            Ok(Ok(reply)) => {
-                let mut event = self.settle_reply(route, reservation, self.input_size(route), reply);
-                if !self.wired.compiled.agent.hooks.is_empty() {
-                    Box::pin(self.run_after_hooks(&mut event)).await;
-                }
-                unanswered.dismiss();
-                self.record(event);
-                return Ok(Next::Done);
-            }
-            Ok(Err(error)) => error,
-            Err(_) => {
-                let error = ModelError::timed_out(format!("no reply within {}", humantime::format_duration(timeout)));
-                // The task's own timeout says nothing about the model.
-                if let Some(own) = branch.timeout
-                    && timeout < provider_timeout
-                {
+        let timeout = self.context().time_left().unwrap_or(Duration::MAX).min(route.model.provider.timeout);
+        let mut event =
+            match tokio::time::timeout(timeout, self.send(route, &contents, reservation.output_limit())).await {
+                Ok(Ok(reply)) => self.settle_reply(route, reservation, self.input_size(route), reply),
+                Ok(Err(error)) => {
                     unanswered.dismiss();
-                    self.settle_failure(position, reservation, &error, FailureClass::Unrelated);
-                    return Err(TaskError::timed_out(own).into());
+                    return self.after_failure(position, reservation, &error);
                 }
-                error
-            }
-        };
+                Err(_) => {
+                    unanswered.dismiss();
+                    return self.after_timeout(position, reservation, timeout);
+                }
+            };
+        if !self.wired.compiled.agent.hooks.is_empty() {
+            Box::pin(self.run_after_hooks(&mut event)).await;
+        }
         unanswered.dismiss();
-        self.after_failure(position, reservation, &error)
+        self.record(event);
+        Ok(Next::Done)
+    }
+
+    fn after_timeout(&mut self, position: usize, reservation: Reservation, timeout: Duration) -> Result<Next, Halt> {
+        let error = ModelError::timed_out(format!("no reply within {}", humantime::format_duration(timeout)));
+        match self.branch.timeout {
+            // The task's own timeout says nothing about the model.
+            Some(own) if timeout < self.choices.routes[position].model.provider.timeout => {
+                self.settle_failure(position, reservation, &error, FailureClass::Unrelated);
+                Err(TaskError::timed_out(own).into())
+            }
+            _ => self.after_failure(position, reservation, &error),
+        }
+    }
+
+    /// What the attempt would take of each model that it may go to, and any permit to [warm its cache](Self::warm_up).
+    async fn demands(&mut self) -> Result<(Vec<Demand>, Option<SemaphorePermit<'a>>), Halt> {
+        let positions = self.choose()?;
+        let warming = match positions[..] {
+            [only] if self.may_wait_for_cache(only) => Box::pin(self.warm_up(&self.choices.routes[only])).await?,
+            _ => None,
+        };
+        let demands = positions.into_iter().map(|position| self.demand(position)).collect::<Result<_, _>>()?;
+        Ok((demands, warming))
     }
 
     /// Only a first attempt at a first request waits for another to write the cache.
@@ -393,7 +412,7 @@ impl<'a> PendingRequest<'a> {
         self.record(event);
     }
 
-    async fn send(&mut self, route: &Route, contents: Contents, max_output_tokens: u64) -> Result<Reply, ModelError> {
+    async fn send(&mut self, route: &Route, contents: &Contents, max_output_tokens: u64) -> Result<Reply, ModelError> {
         let segment = self.conversation.segment;
         let encoded = &mut *self.encoded;
         let is_current =
@@ -409,7 +428,7 @@ impl<'a> PendingRequest<'a> {
         let request = Request {
             prefix: &route.prefix,
             messages: self.rewritten.as_deref().unwrap_or(&self.conversation.messages),
-            contents: &contents,
+            contents,
             max_output_tokens,
             is_first_turn: self.conversation.turns() == 0,
             listener: listener.as_ref(),
