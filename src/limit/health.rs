@@ -246,10 +246,32 @@ impl FailureStreak {
     fn is_ended_by(&self, answered: Attempt, now: Instant) -> bool {
         let is_newer = answered.number > self.last;
         // In an outage at least four in five of the attempts fail, allowing for some that race.
-        let is_scattered = u64::from(self.failures) * 5 < (self.last - self.first + 1) * 4;
+        let has_gaps = u64::from(self.failures) * 5 < (self.last - self.first + 1) * 4;
+        // The gaps may be failures that have yet to arrive, so a reply from before them all ends no outage.
+        let is_scattered = has_gaps && (self.probes.is_none() || answered.number > self.first);
         let is_outlived = self.last_sent.is_some_and(|(number, sent_at)| {
             number > self.last && now - sent_at > self.time_to_fail * 2 + FAILURE_JITTER
         });
         is_newer || is_scattered || is_outlived
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn failures_with_gaps_are_an_outage_until_a_gap_turns_out_a_success() {
+        let now = Instant::now();
+        let attempt = |number| Attempt { number, task: number, task_began: now, sent_at: now };
+        let mut health = Health::new(OutageThreshold::MODEL, Duration::from_secs(600));
+        for number in [10, 14, 18, 22, 26] {
+            let failure = Failure { class: FailureClass::Failed, message: "502", retry_after: None };
+            health.handle_failure(failure, attempt(number), &mut AttemptHistory::default(), now);
+        }
+        health.handle_success(attempt(9), now);
+        assert!(health.is_down());
+        health.handle_success(attempt(20), now);
+        assert!(!health.is_down());
     }
 }
