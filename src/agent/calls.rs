@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Approval, CallFault, Callable, CompiledAgent, Conversation, Decision, Event, FailureKind, Target, TaskError,
+    Approval, CallFault, Callable, CompiledAgent, Conversation, Decision, Event, FailureKind, Record, Target, TaskError,
 };
 use crate::json::ExactError;
 use crate::text::{excerpt, list};
-use crate::tool::OnError;
+use crate::tool::{CallContext, OnError};
 use crate::transcript::{Reply, ToolCall, ToolResult};
 
 /// More calls in one reply than any task needs. Beyond it, a reply could flood the tools.
@@ -90,7 +90,40 @@ impl Event {
     }
 }
 
+/// The name of the branch in which a call to the sub-agent `agent` runs.
+pub(crate) fn subagent_branch(agent: &str, ordinal: u32) -> String {
+    format!("{agent}#{ordinal}")
+}
+
 impl Conversation {
+    /// The place among all calls of the branch of the call at `position` in the last reply.
+    fn ordinal(&self, position: u32) -> u32 {
+        self.task.earlier_calls + position
+    }
+
+    /// The idempotency key of the call at `position` in the last reply, which is also the id of its approval.
+    pub(crate) fn call_key(&self, position: u32) -> String {
+        CallContext::key(self.nonce(), self.ordinal(position))
+    }
+
+    /// The calls of the last reply with their positions, for as long as one of them has no result.
+    pub(super) fn calls(&self) -> impl Iterator<Item = (u32, &ToolCall, &CallState)> {
+        let calls = self.task.reply.iter().flat_map(|reply| reply.calls()).zip(&self.task.calls);
+        (0..).zip(calls).map(|(position, (call, state))| (position, call, state))
+    }
+
+    /// Takes in the start of a call beneath a sub-agent of a task that is over. The call to that sub-agent may then
+    /// have had an effect too, which the model must be told if it never got its result.
+    pub(super) fn mark_delegation_as_started(&mut self, started: &Record) {
+        let delegation = self.calls().find_map(|(position, call, state)| {
+            let is_beneath = started.is_within(Some(&subagent_branch(&call.name, self.ordinal(position))));
+            (is_beneath && !matches!(state, CallState::Ended(_))).then_some(position)
+        });
+        if let Some(position) = delegation {
+            self.task.calls[position as usize] = CallState::Started;
+        }
+    }
+
     /// What to do for each call of `reply` that has no result yet.
     pub(super) fn pending_calls<'a>(&self, reply: &'a Reply, compiled: &'a CompiledAgent) -> Vec<PendingCall<'a>> {
         let mut pending = Vec::new();
@@ -117,7 +150,7 @@ impl Conversation {
                 },
             };
             let position = position as u32;
-            pending.push(PendingCall { position, ordinal: self.task.earlier_calls + position, call, action });
+            pending.push(PendingCall { position, ordinal: self.ordinal(position), call, action });
         }
         pending
     }

@@ -19,6 +19,7 @@ const SUMMARY_INPUT_SHARE_AFTER_OVERFLOW: f64 = 0.5;
 /// The oldest messages, which are to leave the model's view.
 #[derive(Debug)]
 pub(crate) struct Compaction {
+    /// How many, as the journal counts them.
     messages: usize,
     /// Names the compaction within its task, so that its summary is found again after a crash.
     pub(crate) name: String,
@@ -71,7 +72,7 @@ impl Conversation {
             }
         };
         let name = format!("summary#{}.{}", self.task.turns, turn.compactions);
-        Some(Compaction { messages: first_kept, name, material })
+        Some(Compaction { messages: self.with_left_out(first_kept), name, material })
     }
 
     /// The size of the messages before `first_kept`, without the task's own request, which stays.

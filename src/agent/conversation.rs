@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::calls::CallState;
 use super::repeats::Repeats;
-use super::{CallFault, CompiledAgent, Escalation, Event, FailureKind, Nudge, Start};
+use super::{CallFault, CompiledAgent, Escalation, Event, FailureKind, Nudge, Record, Start, current_attempt};
 use crate::media::MediaCount;
 use crate::model::{Model, ModelErrorKind};
 use crate::transcript::{Message, Part, Reply, Stop, ToolResult};
@@ -37,6 +37,8 @@ pub(crate) struct Conversation {
     call_ids: BTreeSet<u64>,
     /// The most output tokens of any reply.
     longest_reply: Option<u64>,
+    /// For each message that was left out because its task never ran, how many of `messages` come before it.
+    left_out: Vec<usize>,
     pub(super) task: CurrentTask,
 }
 
@@ -48,6 +50,10 @@ pub(super) struct CurrentTask {
     pub(super) request_position: usize,
     /// Whether this is a workflow's tool step, which ends with its one call.
     pub(super) is_tool_step: bool,
+    /// The task's requests, without those that are known not to have reached a model.
+    sent_requests: u32,
+    /// Who had the session before the task asked for another agent.
+    agents_before: Option<Box<Agents>>,
     pub(super) turns: u32,
     /// The calls of earlier turns.
     pub(super) earlier_calls: u32,
@@ -63,6 +69,12 @@ pub(super) struct CurrentTask {
     pub(super) escalated: bool,
     pub(super) turn: TurnState,
     pub(super) ended: bool,
+}
+
+#[derive(Debug)]
+struct Agents {
+    first: Arc<str>,
+    current: Arc<str>,
 }
 
 /// What has happened on the way to the next reply.
@@ -139,7 +151,19 @@ impl InputSize {
 
 impl Conversation {
     pub(crate) fn replay<'a>(events: impl IntoIterator<Item = &'a Event>) -> Self {
+        Self::replay_after(&[], events)
+    }
+
+    /// Replays a task's own `events` after the journals of the `earlier_tasks` of its session.
+    pub(crate) fn replay_after<'a>(earlier_tasks: &[Vec<Record>], events: impl IntoIterator<Item = &'a Event>) -> Self {
         let mut conversation = Self::default();
+        for record in earlier_tasks.iter().flat_map(|journal| current_attempt(journal)) {
+            match record.event {
+                _ if record.thread.is_none() => conversation.apply(&record.event),
+                Event::CallStarted { .. } => conversation.mark_delegation_as_started(record),
+                _ => {}
+            }
+        }
         for event in events {
             conversation.apply(event);
         }
@@ -204,7 +228,8 @@ impl Conversation {
                 }));
             }
             Event::Collected { .. } => self.task.turn.batched = None,
-            Event::Requested { .. } | Event::Traced { .. } | Event::WrittenOff { .. } | Event::Scored(_) => {}
+            Event::Requested { .. } => self.task.sent_requests += 1,
+            Event::Traced { .. } | Event::WrittenOff { .. } | Event::Scored(_) => {}
         }
     }
 
@@ -227,9 +252,11 @@ impl Conversation {
     fn start(&mut self, start: &Start) {
         self.close_turn();
         // A session stays with the agent that it was handed to, unless another is asked for.
+        let mut agents_before = None;
         if self.first_agent.as_ref() != Some(&start.agent) {
-            self.first_agent = Some(Arc::clone(&start.agent));
-            self.agent = Some(Arc::clone(&start.agent));
+            let first = self.first_agent.replace(Arc::clone(&start.agent));
+            let current = self.agent.replace(Arc::clone(&start.agent));
+            agents_before = first.zip(current).map(|(first, current)| Box::new(Agents { first, current }));
             self.start_segment();
         }
         for (position, text) in start.history.iter().enumerate().filter(|(_, text)| !text.trim().is_empty()) {
@@ -238,7 +265,8 @@ impl Conversation {
                 _ => Message::Assistant { reply: Reply::answer(&**text).into(), echo_to: None },
             });
         }
-        self.task = CurrentTask { nonce: start.nonce, request_position: self.messages.len(), ..CurrentTask::default() };
+        let request_position = self.messages.len();
+        self.task = CurrentTask { nonce: start.nonce, request_position, agents_before, ..CurrentTask::default() };
         let text = Arc::clone(&start.prompt);
         self.push(match start.attachments.as_slice() {
             [] => Message::User(text),
@@ -286,9 +314,11 @@ impl Conversation {
 
     fn apply_failure(&mut self, kind: ModelErrorKind, message: &str, duration_ms: u64) {
         self.task.turn.batched = None;
-        // These failures are part of waiting for a limit or an outage, so they are not running time.
+        // No model worked on these requests: they are part of waiting for a limit or an outage.
         use ModelErrorKind::{NotSent, Overloaded, RateLimited, Unreachable};
-        if !matches!(kind, RateLimited | Overloaded | Unreachable | NotSent) {
+        if matches!(kind, RateLimited | Overloaded | Unreachable | NotSent) {
+            self.task.sent_requests = self.task.sent_requests.saturating_sub(1);
+        } else {
             self.task.running += Duration::from_millis(duration_ms);
         }
         let has_echoes = |message: &Message| matches!(message, Message::Assistant { echo_to: Some(_), .. });
@@ -328,8 +358,17 @@ impl Conversation {
         self.push(Message::Results(results));
     }
 
-    fn compact(&mut self, count: usize, note: &Arc<str>) {
-        let kept = self.messages.split_off(count.min(self.messages.len()));
+    /// What an [`Event::Compacted`] records for the first `count` messages. That number includes the messages that
+    /// were left out among them, as it does in the stores of releases that still sent those.
+    pub(super) fn with_left_out(&self, count: usize) -> usize {
+        count + self.left_out.iter().filter(|&&before| before < count).count()
+    }
+
+    fn compact(&mut self, recorded_count: usize, note: &Arc<str>) {
+        let left_out =
+            self.left_out.iter().enumerate().filter(|&(rank, before)| before + rank < recorded_count).count();
+        let count = (recorded_count - left_out).min(self.messages.len());
+        let kept = self.messages.split_off(count);
         let dropped = std::mem::take(&mut self.messages);
         // The task's own request always stays. If it was among the dropped, it goes before the note.
         match dropped.get(self.task.request_position) {
@@ -340,6 +379,10 @@ impl Conversation {
             None => self.task.request_position = self.task.request_position - dropped.len() + 1,
         }
         self.messages.push(Message::User(Arc::clone(note)));
+        self.left_out.drain(..left_out);
+        for before in &mut self.left_out {
+            *before = before.saturating_sub(count) + self.messages.len();
+        }
         self.messages.extend(kept);
         self.size = self.messages.iter().map(Message::token_bound).sum();
         self.media = MediaCount::of(self.messages.iter().flat_map(Message::attachments));
@@ -367,9 +410,19 @@ impl Conversation {
             failure,
             Some(FailureKind::Context | FailureKind::Model | FailureKind::Refusal | FailureKind::BadTask)
         );
-        if refused && self.task.request_position + 1 == self.messages.len() {
-            self.pop();
-            self.counted = None;
+        let never_ran = failure.is_some() && self.task.sent_requests == 0 && self.task.turns == 0;
+        if !(refused || never_ran) || self.task.request_position + 1 != self.messages.len() {
+            return;
+        }
+        self.pop();
+        self.counted = None;
+        // A message that was cancelled before it ran must not be acted on with the next one.
+        if !refused {
+            self.left_out.push(self.messages.len());
+            if let Some(agents) = self.task.agents_before.take() {
+                self.first_agent = Some(agents.first);
+                self.agent = Some(agents.current);
+            }
         }
     }
 

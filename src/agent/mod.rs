@@ -20,8 +20,9 @@ mod state;
 mod step;
 #[cfg(test)]
 mod tests;
+mod unknown_calls;
 
-pub(crate) use self::calls::{Action, PendingCall};
+pub(crate) use self::calls::{Action, PendingCall, subagent_branch};
 pub(crate) use self::compaction::Compaction;
 pub(crate) use self::compiled::{Callable, CompiledAgent, Declaration, Target};
 pub(crate) use self::conversation::{BYTES_PER_TOKEN, BatchedRequest, Conversation, InputSize};
@@ -37,3 +38,4 @@ pub(crate) use self::scoring::{JUDGE_PREFIX, is_scored};
 pub(crate) use self::spending::Spending;
 pub(crate) use self::state::TaskState;
 pub(crate) use self::step::{Step, TaskLimits};
+pub(crate) use self::unknown_calls::{UnknownCall, UnknownCalls};

@@ -413,3 +413,73 @@ proptest! {
         prop_assert_eq!(Conversation::replay(&harness.events).messages, harness.conversation.messages);
     }
 }
+
+fn own(event: Event) -> Record {
+    Record { at: 0, thread: None, event }
+}
+
+fn texts(conversation: &Conversation) -> Vec<String> {
+    let text = |message: &Message| match message {
+        Message::User(text) => text.to_string(),
+        Message::Assistant { reply, .. } => reply.text().into_owned(),
+        _ => "results".to_owned(),
+    };
+    conversation.messages.iter().map(text).collect()
+}
+
+/// Released stores have compactions that counted a cancelled message, and those must cut at the same place.
+#[test]
+fn a_compaction_counts_the_messages_that_were_left_out() {
+    let answered = |prompt, answer| [started(prompt), replied(Reply::answer(answer)), Event::ended(Ok(json!(answer)))];
+    let cancelled = |prompt| [started(prompt), Event::ended(Err(TaskError::cancelled()))];
+    let mut conversation = Conversation::default();
+    let mut apply = |events: &[Event]| {
+        events.iter().for_each(|event| conversation.apply(event));
+        (texts(&conversation).join(" "), conversation.with_left_out(conversation.messages.len() - 1))
+    };
+    apply(&answered("a", "A"));
+    apply(&cancelled("x"));
+    apply(&answered("b", "B"));
+    apply(&cancelled("y"));
+    apply(&answered("c", "C"));
+    assert_eq!(apply(&[started("d")]), ("a A b B c C d".to_owned(), 8));
+    assert_eq!(apply(&[Event::Compacted { messages: 3, note: "note".into() }]), ("note b B c C d".to_owned(), 6));
+    assert_eq!(apply(&[Event::Compacted { messages: 4, note: "note".into() }]), ("note c C d".to_owned(), 3));
+}
+
+#[test]
+fn a_cancelled_message_to_another_agent_does_not_undo_a_handoff() {
+    let to_third = Event::Started(Arc::new(Start { agent: "third".into(), ..Start::default() }));
+    let events = [
+        started("a"),
+        Event::HandedOff { agent: "other".into() },
+        to_third,
+        Event::ended(Err(TaskError::cancelled())),
+        started("b"),
+    ];
+    assert_eq!(Conversation::replay(&events).agent.as_deref(), Some("other"));
+}
+
+#[test]
+fn an_unknown_call_has_the_key_that_the_loop_gave_it() {
+    let call = || Reply::call("work", json!({"a": 1}));
+    let start = |nonce| Event::Started(Arc::new(Start { agent: "main".into(), nonce, ..Start::default() }));
+    // The calls of the second reply are discarded, and get no key.
+    let branch = |nonce| {
+        [
+            start(nonce),
+            replied(call()),
+            Event::settled(0, "work", Ok(json!(1))),
+            replied(call().with_stop(Stop::ContextFull)),
+            replied(call()),
+            Event::CallStarted { call: 0 },
+        ]
+    };
+    let mut records: Vec<_> = branch(1).map(own).into();
+    // The task starts over, and then has a sub-agent.
+    records.extend(branch(2).map(own));
+    records.extend(branch(3).map(|event| Record { thread: Some("aide#0".into()), ..own(event) }));
+    records.push(own(Event::ended(Err(TaskError::cancelled()))));
+    let keys: Vec<_> = UnknownCalls::of(&records).settled.into_iter().map(|call| call.idempotency_key).collect();
+    assert_eq!(keys, [1, 2, 3].map(|nonce| crate::tool::CallContext::key(nonce, 1)));
+}

@@ -13,6 +13,7 @@ use super::terminal::say;
 use super::{Exit, Outcome, decide, setup};
 use crate::job::JobError;
 use crate::store::sqlite::with_suffix;
+use crate::{FailureKind, TaskResult};
 
 pub(super) async fn chat(args: ChatArgs) -> Outcome {
     let (mut job, exporters) = setup::prepare(args.job.load()?).await?;
@@ -44,15 +45,10 @@ async fn answer_messages(session: &OpenSession) -> Outcome {
         let printer = Arc::new(ReplyPrinter::default());
         let task = session.task_for(&text).await?.observer(Arc::clone(&printer));
         let handle = session.runtime.submit(task).await;
-        let outcome = tokio::select! {
-            outcome = session.wait_for(handle) => outcome,
-            // The handle is dropped, which cancels the task. The session's next task waits for that.
-            Ok(()) = tokio::signal::ctrl_c() => {
-                say("\nInterrupted.");
-                continue;
+        match session.wait_or_cancel(handle, ctrl_c()).await {
+            MessageOutcome::Ended(result) if is_cancelled(&result) => {
+                say(format!("\nInterrupted: {}.", result.error.map(|error| error.message).unwrap_or_default()));
             }
-        };
-        match outcome {
             MessageOutcome::Ended(result) => {
                 let message_exit = print_result(&result, printer.is_mid_line());
                 if message_exit != Exit::Done {
@@ -65,6 +61,17 @@ async fn answer_messages(session: &OpenSession) -> Outcome {
         }
     }
     Ok(exit)
+}
+
+/// Never completes if the signal cannot be watched.
+async fn ctrl_c() {
+    if tokio::signal::ctrl_c().await.is_err() {
+        std::future::pending().await
+    }
+}
+
+fn is_cancelled(result: &TaskResult) -> bool {
+    result.error.as_ref().is_some_and(|error| error.kind == FailureKind::Cancelled)
 }
 
 /// The next line that is not blank, or `None` at the end of input.

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::io::Write;
 use std::path::Path;
+use std::pin::pin;
 use std::time::Duration;
 
 use tokio_util::task::AbortOnDropHandle;
@@ -79,15 +80,35 @@ impl OpenSession {
                 return Ok(task.id(&open.id));
             }
             let cancellation = Task::new("").id(&open.id).failing(TaskError::cancelled());
-            self.runtime.run(cancellation).await.map_err(JobError::new)?;
+            let cancelled = self.runtime.run(cancellation).await.map_err(JobError::new)?;
+            if let Some(error) = cancelled.error {
+                say(format!("An earlier message was still open: {}", error.message));
+            }
         }
         Ok(task)
     }
 
     /// Waits until the task ends, or needs a decision that this process is not asking for.
-    pub(super) async fn wait_for(&self, mut handle: TaskHandle) -> MessageOutcome {
+    pub(super) async fn wait_for(&self, handle: TaskHandle) -> MessageOutcome {
+        self.wait_or_cancel(handle, std::future::pending()).await
+    }
+
+    /// The same, but the task is cancelled once `interrupt` completes.
+    pub(super) async fn wait_or_cancel(
+        &self,
+        mut handle: TaskHandle,
+        interrupt: impl Future<Output = ()>,
+    ) -> MessageOutcome {
+        let mut interrupt = pin!(interrupt);
         loop {
-            match tokio::time::timeout(POLL_INTERVAL, &mut handle).await {
+            let polled = tokio::select! {
+                polled = tokio::time::timeout(POLL_INTERVAL, &mut handle) => polled,
+                () = &mut interrupt => {
+                    handle.cancel();
+                    Ok((&mut handle).await)
+                }
+            };
+            match polled {
                 Ok(Ok(result)) => return MessageOutcome::Ended(Box::new(result)),
                 Ok(Err(unfinished)) => {
                     say(format!("Stopped: {unfinished}"));

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::agent::{CallFault, Event, Record};
+use crate::agent::{Event, Record, UnknownCalls};
 use crate::store::sqlite::{Holder, JournalCursor, JournalEntry, TaskKey};
 use crate::store::{Archive, StoreError};
-use crate::tool::CallContext;
-use crate::transcript::ToolCall;
 
 /// A call that may or may not have had its effect.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -50,7 +48,7 @@ impl OpenCalls {
                 self.running.entry(key).or_default().insert(place(call), cursor);
             }
             Event::CallEnded { call, .. } => {
-                if leaves_outcome_unknown(&record.event) {
+                if record.event.leaves_outcome_unknown() {
                     self.unknown.insert(key);
                 }
                 let Some(calls) = self.running.get_mut(&key) else { return };
@@ -59,7 +57,7 @@ impl OpenCalls {
                     self.running.remove(&key);
                 }
             }
-            _ if abandons_calls(record) && self.running.contains_key(&key) => {
+            _ if record.abandons_calls() && self.running.contains_key(&key) => {
                 self.running.remove(&key);
                 self.unknown.insert(key);
             }
@@ -89,85 +87,13 @@ impl OpenCalls {
     }
 }
 
-/// Format 1 has only the fault.
-fn leaves_outcome_unknown(event: &Event) -> bool {
-    matches!(
-        event,
-        Event::CallEnded { outcome_unknown: true, .. }
-            | Event::CallEnded { fault: Some(CallFault::OutcomeUnknown), .. }
-    )
-}
-
-/// A call that was running when its task ended or started over will never have a result.
-fn abandons_calls(record: &Record) -> bool {
-    record.task_start().is_some() || record.ends_task()
-}
-
-fn find_in_journal(task: &str, records: &[Record], is_interrupted: bool) -> Vec<UnknownOutcome> {
-    let mut branches = BTreeMap::<_, BranchCalls>::new();
-    let mut unknown = Vec::new();
-    for record in records {
-        if abandons_calls(record) {
-            unknown.extend(std::mem::take(&mut branches).values().flat_map(|calls| calls.describe_running(task)));
-        }
-        let calls = branches.entry(&record.thread).or_default();
-        calls.apply(&record.event);
-        if let Event::CallEnded { call, .. } = record.event
-            && leaves_outcome_unknown(&record.event)
-        {
-            unknown.extend(calls.describe(task, call));
-        }
-    }
-    if is_interrupted {
-        unknown.extend(branches.values().flat_map(|calls| calls.describe_running(task)));
-    }
-    unknown
-}
-
-/// What a branch's records have said so far about its calls.
-#[derive(Default)]
-struct BranchCalls {
-    nonce: u64,
-    /// How many calls came before `latest`.
-    earlier: u32,
-    /// The calls of the last reply.
-    latest: Vec<ToolCall>,
-    /// Positions in `latest`.
-    running: BTreeSet<u32>,
-}
-
-impl BranchCalls {
-    fn apply(&mut self, event: &Event) {
-        match event {
-            Event::Started(start) => {
-                self.nonce = start.nonce;
-                self.latest = start.call.as_deref().cloned().into_iter().collect();
-            }
-            Event::Replied { reply, cut_off_at: None, .. } => {
-                self.earlier += self.latest.len() as u32;
-                self.latest = reply.calls().cloned().collect();
-            }
-            Event::CallStarted { call } => {
-                self.running.insert(*call);
-            }
-            Event::CallEnded { call, .. } => {
-                self.running.remove(call);
-            }
-            _ => {}
-        }
-    }
-
-    fn describe(&self, task: &str, position: u32) -> Option<UnknownOutcome> {
-        let call = self.latest.get(position as usize)?;
-        Some(UnknownOutcome {
-            task: task.to_owned(),
-            tool: call.name.clone(),
-            arguments: serde_json::from_str(&call.arguments).unwrap_or_default(),
-            idempotency_key: CallContext::key(self.nonce, self.earlier + position),
-        })
-    }
-
-    fn describe_running(&self, task: &str) -> Vec<UnknownOutcome> {
-        self.running.iter().filter_map(|&position| self.describe(task, position)).collect()
-    }
+fn find_in_journal(task: &str, records: &[Record], is_interrupted: bool) -> impl Iterator<Item = UnknownOutcome> {
+    let calls = UnknownCalls::of(records);
+    let interrupted = if is_interrupted { calls.running() } else { Vec::new() };
+    calls.settled.into_iter().chain(interrupted).map(|call| UnknownOutcome {
+        task: task.to_owned(),
+        tool: call.tool,
+        arguments: call.arguments,
+        idempotency_key: call.idempotency_key,
+    })
 }

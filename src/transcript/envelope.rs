@@ -91,11 +91,13 @@ impl ToolResult {
         Self::new(json!({"success": true, "data": data, "error": note}).to_string())
     }
 
-    /// Adds a note to a success, unless it has one.
+    /// Adds a note to a success, after any that it has.
     pub(crate) fn with_note(self, note: &str) -> Self {
-        match self.text.strip_suffix(NO_ERROR) {
-            Some(start) => Self::new(format!(r#"{start},"error":{}}}"#, json!(note))),
-            None => self,
+        let quoted = json!(note).to_string();
+        match (self.text.strip_suffix(NO_ERROR), self.text.strip_suffix("\"}")) {
+            (Some(start), _) => Self::new(format!(r#"{start},"error":{quoted}}}"#)),
+            (None, Some(open_note)) => Self::new(format!("{open_note}; {}}}", &quoted[1..])),
+            (None, None) => self,
         }
     }
 

@@ -84,3 +84,73 @@ fn a_folder_whose_files_nothing_reads_is_warned_of() {
     rig.agent("attach = '{{ path }}'");
     assert_lacks(rig.regie("run job.toml scans").exits(0).stderr, "attach = ");
 }
+
+/// `main` reads an image with its tool. Only `mock/small` is known to take one.
+fn with_camera(settings: &str) -> Rig {
+    let mut rig = Rig::new();
+    rig.write("files/photo.png", STANDARD.decode(PNG).unwrap());
+    rig.model("spare", "large", Dialect::Messages).job("models.'mock/small'.max_image_tokens = 3000");
+    rig.job("tools.photo = { builtin = 'read_file', root = 'files' }").job("agents.blind.model = 'spare/large'");
+    rig.provider("max_retries = 0").agent("tools = ['photo']").agent(settings);
+    rig
+}
+
+fn files_sent_to(rig: &Rig, model: &str) -> usize {
+    rig.mock.requests_where(|request| request.model == model).iter().map(|request| request.files.len()).sum()
+}
+
+#[test]
+fn a_tools_image_goes_only_to_the_models_that_are_known_to_take_it() {
+    let ways = [
+        ("escalate_to = 'spare/large'\nescalate_on = ['answer']", Reply::say("A dot.")),
+        ("fallback = ['spare/large']", Reply::error(500, "server_error", "Down.")),
+        ("handoffs = ['blind']", Reply::call("transfer_to_blind", "{}")),
+    ];
+    each(ways.iter().map(|(settings, _)| *settings), |settings| {
+        let second = ways.iter().find(|way| way.0 == settings).unwrap().1.clone();
+        let rig = with_camera(settings);
+        rig.mock.script(move |request| match (request.model.as_str(), request.turn()) {
+            ("large", _) => Reply::say("done"),
+            (_, 0) => Reply::call("photo", json!({"path": "photo.png"})),
+            _ => second.clone(),
+        });
+        assert_eq!(rig.completes().output(), "done");
+        assert_eq!((files_sent_to(&rig, "small") > 0, files_sent_to(&rig, "large")), (true, 0));
+        assert_contains(rig.mock.last_request().transcript(), "not shown");
+    });
+}
+
+#[test]
+fn a_tools_image_is_kept_for_a_later_model_that_takes_it() {
+    let rig = with_camera("model = 'spare/large'\nescalate_to = 'mock/small'\nescalate_on = ['answer']");
+    rig.mock.script(in_turn([Reply::call("photo", json!({"path": "photo.png"}))]));
+    rig.completes();
+    assert_eq!((files_sent_to(&rig, "large"), files_sent_to(&rig, "small")), (0, 1));
+    assert_lacks(rig.mock.last_request().transcript(), "not shown");
+}
+
+#[test]
+fn under_a_cap_a_tasks_image_goes_to_no_model_without_a_bound() {
+    let capped = |settings| {
+        let mut rig = attaching(Dialect::Chat, json!("scan.jpg"));
+        rig.model("spare", "large", Dialect::Messages).agent(settings);
+        rig.job("job.budget_usd = 100.0").job("models.'mock/small'.max_image_tokens = 3000");
+        rig
+    };
+    let rig = capped("escalate_to = 'spare/large'\nescalate_on = ['answer']");
+    assert_contains(rig.is_refused(), "spare/large");
+
+    let mut rig = capped("handoffs = ['blind']");
+    rig.job("agents.blind.model = 'spare/large'").mock.script(in_turn([Reply::call("transfer_to_blind", "{}")]));
+    assert_contains(&rig.fails()["error"]["message"], "`max_image_tokens` for spare/large");
+    assert_eq!(files_sent_to(&rig, "large"), 0);
+
+    // The request stays with its own model, instead of failing at the fallback.
+    let mut rig = capped("fallback = ['spare/large']");
+    rig.provider("max_retries = 1").mock.script(|request| match request.attempt {
+        0..2 => Reply::error(503, "overloaded", "Down."),
+        _ => Reply::say("done"),
+    });
+    assert_eq!(rig.completes().output(), "done");
+    assert_eq!(files_sent_to(&rig, "large"), 0);
+}

@@ -1,5 +1,9 @@
 //! Conversations that are kept in the store and continued by name.
 
+use std::time::Duration;
+
+use rustix::process::Signal;
+
 use crate::support::*;
 
 fn message(session: &str, text: &str) -> String {
@@ -63,4 +67,32 @@ fn chat_answers_line_by_line_and_its_session_can_be_continued() {
     let printed = rig.regie_with("", "chat job.toml --session s --store talk.db", "ping\npong\n").exits(0).stdout;
     ["PING", "PONG"].iter().for_each(|answer| assert_contains(&printed, answer));
     assert_eq!(send(&rig, "s", "more"), "ping\nPING\npong\nPONG\nmore");
+}
+
+#[test]
+fn chat_says_that_an_interrupted_call_may_have_run() {
+    let mut rig = Rig::new();
+    rig.http_tool("refund", "", |_| Answer::never());
+    rig.mock.script(|request| if request.latest() == "pay" { Reply::call("refund", "{}") } else { Reply::say("done") });
+    let mut chat = rig
+        .regie_with("", "chat job.toml", "pay\nand now?\n")
+        .until("the call", || !rig.mock.hits("refund").is_empty());
+    chat.signal(Signal::INT);
+    assert_contains(chat.exits(0).stderr, "`refund` was running, and its outcome is unknown");
+    assert_contains(rig.mock.last_request().transcript(), "its outcome is unknown");
+}
+
+#[test]
+fn chat_leaves_out_a_message_that_was_interrupted_while_it_waited_for_a_limit() {
+    let rig = Rig::new();
+    rig.mock.script(|request| match request.latest() {
+        "Oslo" => Reply::error(429, "rate_limit_exceeded", "Slow down.").header("retry-after", 3),
+        _ => Reply::say("done"),
+    });
+    let mut chat =
+        rig.regie_with("", "chat job.toml", "Paris\nOslo\nhotel\n").until("the 429", || rig.mock.requests().len() == 2);
+    rig.mock.wait_for_quiet(Duration::from_millis(500));
+    chat.signal(Signal::INT);
+    chat.exits(0);
+    assert_eq!(rig.mock.last_request().transcript(), "Paris\ndone\nhotel");
 }

@@ -35,3 +35,14 @@ async fn without_a_store_the_caller_keeps_the_history() {
     assert_eq!(failure(&runtime.run(Task::new("b").session("one")).await.unwrap()), Some(FailureKind::BadTask));
     assert_eq!(runtime.run(Task::new("b").after("a", "Yes.")).await.unwrap().output, "a b");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_is_cancelled_before_it_ran_is_left_out() {
+    let runtime = with_store(&MemoryStore::default()).await;
+    let send = async |prompt| runtime.enqueue(Task::new(prompt).session("one")).await.unwrap();
+    let (running, queued, last) = (send("a").await, send("b").await, send("c").await);
+    settle().await;
+    queued.cancel();
+    running.cancel();
+    assert_eq!(last.await.unwrap().output, "a c");
+}

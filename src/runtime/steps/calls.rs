@@ -7,16 +7,20 @@ use serde_json::{Value, json};
 
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
+use super::media::{MAX_ATTACHMENTS, note_left_out, takes_from_tool};
 use super::tool_attempts::{CallFailure, RunningCall};
-use crate::agent::{Action, Approval, BranchEnd, CallFault, Callable, Event, FailureKind, Hooks, PendingCall, Target};
+use crate::agent::{
+    Action, Approval, BranchEnd, CallFault, Callable, Event, FailureKind, Hooks, PendingCall, Record, Target,
+    subagent_branch,
+};
 use crate::limit::StopReason;
 use crate::runtime::actors::{Data, ToolPool};
 use crate::runtime::branch::{Branch, ChildBranch};
 use crate::runtime::halt::{Halt, WorstHalt};
 use crate::runtime::siblings::{Attempted, Siblings};
 use crate::telemetry::ToolSpan;
-use crate::text::{excerpt, list, prefix};
-use crate::tool::{CallContext, Tool};
+use crate::text::{excerpt, prefix};
+use crate::tool::Tool;
 use crate::transcript::ToolResult;
 
 const MAX_PREVIEW_CHARS: usize = 8000;
@@ -24,8 +28,8 @@ const MAX_PREVIEW_CHARS: usize = 8000;
 const MAX_ANSWER_CHARS: usize = 100_000;
 /// The most of a result that a summarizer is given: about 100,000 tokens.
 const MAX_MATERIAL_CHARS: usize = 400_000;
-/// Of one call. Above this many in a request, Anthropic takes only small images.
-const MAX_ATTACHMENTS: usize = 20;
+/// A model that is told of a plain failure delegates again, which could repeat an effect.
+const SUBAGENT_EFFECTS: &str = ". Calls that it made may have taken effect; check before you repeat them";
 
 /// Returns the ends of calls that were recorded, and what kept any call from its result.
 pub(super) async fn run_calls<'a>(
@@ -145,7 +149,7 @@ impl<'a> RunningCall<'_, 'a> {
         };
         let preview = self.preview(callable, &arguments).await?;
         let approval = Arc::new(Approval {
-            id: CallContext::key(self.context.conversation.nonce(), self.ordinal),
+            id: self.context.conversation.call_key(self.position),
             task: self.context.branch.journal().task.to_string(),
             tool: callable.name.to_string(),
             question,
@@ -239,7 +243,7 @@ impl<'a> RunningCall<'_, 'a> {
     async fn delegate(&mut self, callable: &Callable) -> Result<Result<ToolResult, CallFailure>, Halt> {
         self.span(&callable.name);
         let branch = self.context.branch;
-        let name = format!("{}#{}", callable.name, self.ordinal);
+        let name = subagent_branch(&callable.name, self.ordinal);
         if branch.depth_left == 0 {
             let why = "sub-agents may not nest deeper (`max_depth`); do this yourself";
             return Ok(Err(CallFailure::new(CallFault::Denied, why)));
@@ -255,8 +259,19 @@ impl<'a> RunningCall<'_, 'a> {
                 .unwrap_or_else(|long| ToolResult::truncated(&long, MAX_ANSWER_CHARS)))),
             // The tool is set to fail the task, wherever in the task it is called.
             Err(error) if error.kind == FailureKind::Tool => Err(error.into()),
-            Err(error) => Ok(Err(CallFailure::new(CallFault::Error, format!("the agent failed ({error})")))),
+            Err(error) => {
+                let caution = if self.may_have_had_effect(&name) { SUBAGENT_EFFECTS } else { "" };
+                Ok(Err(CallFailure::new(CallFault::Error, format!("the agent failed ({error}){caution}"))))
+            }
         }
+    }
+
+    /// Whether a call that is not idempotent has started in the child branch `name`, or beneath it.
+    fn may_have_had_effect(&self, name: &str) -> bool {
+        let branch = self.context.branch;
+        let path = branch.path.as_ref().map_or_else(|| name.to_owned(), |parent| format!("{parent}/{name}"));
+        let is_start = |record: &Record| matches!(record.event, Event::CallStarted { .. });
+        branch.journal().read(|records| records.subtree(Some(&path)).any(is_start))
     }
 
     /// Runs `agent` in the branch `name`, beneath the span of the call to `tool`.
@@ -291,38 +306,32 @@ impl<'a> RunningCall<'_, 'a> {
         if self.attachments.is_empty() { Ok(Ok(result)) } else { Box::pin(self.keep_attachments(result)).await }
     }
 
-    /// Stores the attachments that the model is known to take, and tells it of the others. One that it refused
-    /// would fail every later request of the task.
+    /// Stores the attachments that some model of the conversation is known to take, and tells of the others.
     async fn keep_attachments(&mut self, result: ToolResult) -> Result<Result<ToolResult, CallFailure>, Halt> {
-        let model = &self.context.wired.compiled.agent.model;
-        let mut left_out = Vec::new();
-        let mut shown = 0;
-        self.attachments.retain(|attachment| {
-            let is_taken = model.missing_bound(attachment).is_none() && model.check_attachment(attachment).is_ok();
-            shown += usize::from(is_taken);
-            let is_shown = is_taken && shown <= MAX_ATTACHMENTS;
-            if !is_shown {
-                left_out.push(attachment.to_string());
+        let models = self.context.possible_models();
+        for model in &models {
+            if !self.attachments.iter().any(|attachment| takes_from_tool(model, attachment)) {
+                self.context.branch.shared().warn_once("left out", &model.name, || {
+                    let name = &model.name;
+                    format!("a tool's image or PDF is not shown to {name}; if it can see, set its `max_image_tokens`")
+                });
             }
-            is_shown
-        });
+        }
+        let mut left_out = Vec::new();
+        for attachment in std::mem::take(&mut self.attachments) {
+            let is_taken = models.iter().any(|model| takes_from_tool(model, &attachment));
+            if is_taken && self.attachments.len() < MAX_ATTACHMENTS {
+                self.attachments.push(attachment);
+            } else {
+                left_out.push(attachment);
+            }
+        }
         match self.context.branch.journal().keep_attachments(&mut self.attachments).await {
-            Ok(()) => {}
-            Err(Halt::Failed(error)) => return Ok(Err(CallFailure::new(CallFault::Error, error.message))),
-            Err(halt) => return Err(halt),
+            Ok(()) if left_out.is_empty() => Ok(Ok(result)),
+            Ok(()) => Ok(Ok(note_left_out(result, &left_out))),
+            Err(Halt::Failed(error)) => Ok(Err(CallFailure::new(CallFault::Error, error.message))),
+            Err(halt) => Err(halt),
         }
-        if left_out.is_empty() {
-            return Ok(Ok(result));
-        }
-        if shown == 0 {
-            self.context.branch.shared().warn_once("left out", &model.name, || {
-                let name = &model.name;
-                format!("a tool's image or PDF was not shown to {name}; if it can see, set its `max_image_tokens`")
-            });
-        }
-        let note =
-            format!("not shown, since this model cannot take it: {}", list(left_out.iter().take(MAX_ATTACHMENTS)));
-        Ok(Ok(result.with_note(&note)))
     }
 
     async fn shorten(&mut self, tool: &Tool, long: String) -> ToolResult {

@@ -4,6 +4,7 @@ mod billing;
 mod calls;
 mod context;
 mod hooks;
+mod media;
 mod outcome;
 mod request;
 mod tool_attempts;
@@ -16,7 +17,7 @@ use super::branch::{Branch, ChildBranch};
 use super::flow::Flow;
 use super::halt::Halt;
 use super::registry::{Entry, WiredAgent};
-use crate::agent::{Compaction, Conversation, Event, Step, TaskError, TaskLimits, current_attempt};
+use crate::agent::{Compaction, Conversation, Event, Step, TaskError, TaskLimits};
 
 /// Drives a branch from wherever its journal stands. `Ok` means that its end is recorded.
 ///
@@ -108,11 +109,7 @@ async fn run_flow(branch: &Branch, flow: &dyn Flow) -> Result<(), Halt> {
 fn replay(branch: &Branch) -> Conversation {
     // Only the task's own branch continues its session.
     let earlier_tasks = if branch.path.is_none() { &*branch.task.history } else { &[] };
-    branch.journal().read(|records| {
-        let earlier = earlier_tasks.iter().flat_map(|records| current_attempt(records));
-        let earlier = earlier.filter(|record| record.thread.is_none()).map(|record| &record.event);
-        Conversation::replay(earlier.chain(records.branch(branch.path.as_deref())))
-    })
+    branch.journal().read(|records| Conversation::replay_after(earlier_tasks, records.branch(branch.path.as_deref())))
 }
 
 /// If no summary can be had, the messages are dropped without one, and the task goes on.
