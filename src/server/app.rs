@@ -10,11 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::error::ApiError;
-use super::names::Name;
 use super::service::Service;
 use super::users::{User, Users};
 use crate::report::Report;
-use crate::store::{Archive, StoreError, TaskFilter, TaskSummary};
+use crate::store::{Archive, StoreError};
 
 /// Queries on the store that may run at once. Each takes a connection and a thread.
 const MAX_READERS: usize = 4;
@@ -114,14 +113,6 @@ impl App {
         });
         let answer = reading.await.unwrap_or_else(|panic| Err(StoreError::failed(&panic)));
         answer.map_err(|error| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, error))
-    }
-
-    /// The task that `user` calls `id`, if they may see it.
-    pub(super) async fn find_task(self: &Arc<Self>, user: &User, id: &str) -> Result<TaskSummary, ApiError> {
-        let key = self.key_to_read(user, Name::Task(id)).await?;
-        let filter = TaskFilter { id: Some(key), owner: user.owner_filter(), ..TaskFilter::default() };
-        let mut found = self.read(move |archive| archive.tasks(&filter)).await?;
-        found.pop().ok_or_else(|| ApiError::not_found("task", id))
     }
 
     /// The agents and workflows that take tasks.

@@ -9,6 +9,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::limit::StopReason;
+
 #[derive(Clone, Debug)]
 pub(super) struct ApiError {
     status: StatusCode,
@@ -53,7 +55,16 @@ impl ApiError {
         Self { retry_after: Some(retry_after), ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
     }
 
-    pub(super) fn stopping(why: impl Display) -> Self {
+    /// The reason's own words are for the operator: they may quote any user's text or name their tasks.
+    pub(super) fn stopped(reason: StopReason) -> Self {
+        Self::stopping(match reason {
+            StopReason::Requested => "it was told to",
+            StopReason::Store(_) => "its store cannot be used",
+            _ => "its runtime has stopped",
+        })
+    }
+
+    pub(super) fn stopping(why: &'static str) -> Self {
         Self::new(
             StatusCode::SERVICE_UNAVAILABLE,
             format!("the server is stopping ({why}); a task that it accepted goes on when it is back"),
@@ -95,4 +106,17 @@ pub(super) async fn rejection_as_json(response: Response) -> Response {
         response.headers_mut().insert(header::ALLOW, methods.clone());
     }
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stop_does_not_quote_its_reason() {
+        let quote = || "Ann's secret".to_owned();
+        for reason in [StopReason::Store(quote()), StopReason::Provider { model: "a/b".to_owned(), message: quote() }] {
+            assert!(!ApiError::stopped(reason).message.contains("secret"));
+        }
+    }
 }

@@ -75,6 +75,7 @@ impl Observer for Feed {
 pub(super) struct EndedTask {
     pub(super) agent: String,
     pub(super) session: Option<String>,
+    pub(super) owner: Option<String>,
     pub(super) started_at: u64,
     pub(super) result: TaskResult,
 }
@@ -134,6 +135,7 @@ impl Feed {
         Some(EndedTask {
             agent: start.agent.to_string(),
             session: start.session.clone(),
+            owner: start.owner.clone(),
             started_at: first.at,
             result: result.clone(),
         })

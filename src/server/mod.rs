@@ -7,6 +7,7 @@
 mod app;
 mod error;
 mod feed;
+mod idempotency;
 mod metrics;
 mod middleware;
 mod names;

@@ -27,6 +27,10 @@ pub(super) async fn new_task(
     if references.is_empty() && !task_factory.attaches() {
         return task_from(task_factory, input);
     }
+    if !task_factory.attaches() && service.is_workflow(task_factory) {
+        let name = task_factory.name();
+        return Err(ApiError::invalid(format!("the workflow `{name}` takes no attachments: no step has `attach`")));
+    }
     let task_factory = task_factory.clone();
     let service = Arc::clone(service);
     let reading = tokio::task::spawn_blocking(move || {
@@ -52,9 +56,25 @@ pub(super) fn new_task_id() -> String {
     format!("{:012x}{:020x}", unix_millis(), fastrand::u128(..1 << 80))
 }
 
+/// Gives the task a key that was made from [`new_task_id`], so that the store is not asked for its journal.
+pub(super) fn with_new_key(task: Task, key: &str) -> Task {
+    task.id(key).known_to_be_new()
+}
+
 pub(super) fn with_traceparent(task: Task, headers: &HeaderMap) -> Task {
     match headers.get("traceparent").and_then(|value| value.to_str().ok()) {
         Some(traceparent) => task.traceparent(traceparent),
         None => task,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::Past;
+
+    #[test]
+    fn a_task_with_a_new_key_is_not_looked_up() {
+        assert_eq!(with_new_key(Task::new("Hello."), &new_task_id()).past, Past::None);
     }
 }

@@ -88,7 +88,7 @@ impl Service {
     /// Goes on with a task that the store holds open.
     async fn resume(self: &Arc<Self>, summary: TaskSummary, users: &Users) -> Result<(), StopReason> {
         // Its prompt is in its journal.
-        let mut task = Task::new("");
+        let mut task = Task::new("").id(summary.id);
         if let Some(session) = summary.session {
             task = task.session(session);
         }
@@ -96,7 +96,7 @@ impl Service {
         if let Some(budget) = owner.and_then(User::budget) {
             task = task.budget(budget);
         }
-        let feed = self.launch(&mut self.open.lock(), summary.id, task);
+        let feed = self.launch(&mut self.open.lock(), task);
         feed.accepted().await
     }
 
@@ -124,24 +124,35 @@ impl Service {
         self.open.lock().get(key).cloned()
     }
 
+    /// A feed that has only the result of a task which has ended.
+    pub(super) fn ended_feed(&self, result: TaskResult) -> Arc<Feed> {
+        let feed = Feed::new(self.store.clone(), result.id.clone());
+        feed.set_outcome(Ok(result));
+        Arc::new(feed)
+    }
+
+    pub(super) fn is_workflow(&self, task_factory: &TaskFactory) -> bool {
+        self.job.agents.iter().all(|agent| agent.name() != task_factory.name())
+    }
+
     pub(super) fn is_draining(&self) -> bool {
         self.is_draining.load(Relaxed)
     }
 
-    /// Starts a task under `key`, unless it is open already or has ended. Returns once it is in the store.
-    pub(super) async fn submit(self: &Arc<Self>, user: &User, key: String, task: Task) -> Result<Arc<Feed>, ApiError> {
+    /// Starts a task, whose id is its key in the store, unless it is open already or has ended. Returns once it is in the store.
+    pub(super) async fn submit(self: &Arc<Self>, user: &User, task: Task) -> Result<Arc<Feed>, ApiError> {
         if self.is_draining() {
             return Err(ApiError::stopping("it takes no new tasks"));
         }
-        let feed = self.find_or_launch(user, key, task)?;
-        feed.accepted().await.map_err(ApiError::stopping)?;
+        let feed = self.find_or_launch(user, task)?;
+        feed.accepted().await.map_err(ApiError::stopped)?;
         Ok(feed)
     }
 
     /// Holds the lock throughout, so that two requests with one key share one task.
-    fn find_or_launch(self: &Arc<Self>, user: &User, key: String, mut task: Task) -> Result<Arc<Feed>, ApiError> {
+    fn find_or_launch(self: &Arc<Self>, user: &User, mut task: Task) -> Result<Arc<Feed>, ApiError> {
         let mut open = self.open.lock();
-        if let Some(feed) = open.get(&key) {
+        if let Some(feed) = open.get(&*task.id) {
             return Ok(Arc::clone(feed));
         }
         if self.is_full(open.len()) {
@@ -154,14 +165,15 @@ impl Service {
         if let Some(budget) = user.budget() {
             task = task.budget(budget);
         }
-        Ok(self.launch(&mut open, key, task))
+        Ok(self.launch(&mut open, task))
     }
 
     /// The task runs apart from the request that brought it, so a caller who leaves does not cancel it.
-    fn launch(self: &Arc<Self>, open: &mut HashMap<String, Arc<Feed>>, key: String, task: Task) -> Arc<Feed> {
+    fn launch(self: &Arc<Self>, open: &mut HashMap<String, Arc<Feed>>, task: Task) -> Arc<Feed> {
+        let key = task.id.to_string();
         let feed = Arc::new(Feed::new(self.store.clone(), key.clone()));
         open.insert(key.clone(), Arc::clone(&feed));
-        let task = task.id(&key).observer(Arc::clone(&feed));
+        let task = task.observer(Arc::clone(&feed));
         let service = Arc::clone(self);
         let task_feed = Arc::clone(&feed);
         tokio::spawn(async move {

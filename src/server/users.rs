@@ -1,7 +1,4 @@
 //! Who may do what, and how much.
-//!
-//! A user's task ids and session names are kept as `USER/NAME`, so that no user can see or collide
-//! with another's. For an admin's, see `names`.
 
 use std::convert::Infallible;
 use std::num::NonZeroU32;
@@ -155,30 +152,6 @@ impl User {
     /// The owner whose tasks the user may see, or `None` if they may see everyone's.
     pub(super) fn owner_filter(&self) -> Option<String> {
         if self.is_admin { None } else { self.name.clone() }
-    }
-
-    /// What the store's names for the user's tasks and sessions start with.
-    pub(super) fn key_prefix(&self) -> String {
-        match self.owner_filter() {
-            Some(owner) => owner + "/",
-            None => String::new(),
-        }
-    }
-
-    /// The store's name for one of the user's tasks or sessions.
-    pub(super) fn store_key(&self, name: &str) -> String {
-        self.key_prefix() + name
-    }
-
-    /// Where an admin with a token keeps a name that someone else has taken.
-    pub(super) fn admin_key(&self, name: &str) -> Option<String> {
-        if self.is_admin { self.name.as_ref().map(|admin| format!("{admin}/{name}")) } else { None }
-    }
-
-    /// The user's name for what the store calls `key`.
-    pub(super) fn visible_name(&self, key: &str) -> String {
-        let own = self.name.as_ref().and_then(|name| key.strip_prefix(name)?.strip_prefix('/'));
-        own.unwrap_or(key).to_owned()
     }
 
     pub(super) fn check_rate(&self) -> Result<(), ApiError> {

@@ -164,3 +164,25 @@ def test_open_batches_and_a_tiers_saving_are_shown(regie, page):
     page.route("**/overview", add_batches)
     expect(region(page, "Open batches")).to_contain_text("far/demo · 1,200 requests")
     expect(region(page, "Spend")).to_contain_text("$4.50 saved")
+
+
+def test_a_cancelled_task_says_that_its_call_may_have_taken_effect(regie, page):
+    regie.add_to_job("""
+[agents.sender]
+model = "sim/demo"
+tools = ["send"]
+
+[tools.send]
+description = "Sends, slowly."
+input_schema = { type = "object" }
+command = ["sleep", "60"]
+timeout = "2m"
+""")
+    url = regie.serve()
+    submit(url, id="letter", agent="sender")
+    with httpx.stream("GET", f"{url}/v1/tasks/letter/events", timeout=30) as events:
+        next(line for line in events.iter_lines() if "call_started" in line)
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto(f"{url}/#task=letter")
+    button(page, "Cancel task").click()
+    expect(page.get_by_text("A call to send may have taken effect").first).to_be_visible()

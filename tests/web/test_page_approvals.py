@@ -106,3 +106,15 @@ def test_any_waiting_call_can_be_read_exactly_and_decided(url, page):
     button(card(page, "order-6"), "Deny").click()
     expect(card(page, "order-")).to_have_count(6)
     assert [approval["task"] for approval in waiting(url, 6)] == [f"order-{number}" for number in range(6)]
+
+
+def test_a_call_behind_a_thousand_others_can_be_found_and_decided(url, page):
+    with httpx.Client() as client:
+        for number in range(1005):
+            client.post(f"{url}/v1/tasks", json={"id": f"old-{number}", "agent": "payer", "input": "Pay."})
+    page.goto(url)
+    expect(region(page, "Approvals")).to_contain_text("5 of 1,005")
+    submit(url, id="newest", agent="payer")
+    page.get_by_label("Search what waits").fill("newest")
+    button(card(page, "newest"), "Approve").click()
+    expect(region(page, "Approvals")).to_contain_text("Approved pay for task newest.")

@@ -74,8 +74,23 @@ export const getSteps = async (id) => (await request(`${taskPath(id)}/steps`)).s
 /** @param {string} id */
 export const cancelTask = (id) => request(`${taskPath(id)}/cancel`, {});
 
-/** @returns {Promise<Approval[]>} */
-export const getApprovals = async () => (await request("approvals")).approvals;
+/**
+ * The oldest `count` that hold the text `q`, whether there are more of those, and how many wait in all.
+ * @param {string} q @param {number} count
+ */
+export async function getApprovals(q, count) {
+  /** @type {Approval[]} */
+  const approvals = [];
+  for (let after = 0; ; ) {
+    const query = new URLSearchParams({ q, after: String(after), limit: String(count - approvals.length) });
+    /** @type {{approvals: Approval[], next: number | null, waiting: number}} */
+    const page = await request(`approvals?${query}`);
+    approvals.push(...page.approvals);
+    if (page.next === null || approvals.length >= count)
+      return { approvals, hasMore: page.next !== null, waiting: page.waiting };
+    after = page.next;
+  }
+}
 
 /** @param {string} id @param {string} decision @param {string} text */
 export const decide = (id, decision, text) =>

@@ -1,16 +1,15 @@
 // The calls and questions that wait for a person.
 
+import { ACTED } from "./actions.js";
 import { getApprovals } from "./api.js";
 import { Card } from "./card.js";
 import { byId, inputById, say } from "./dom.js";
-import { asText, number } from "./words.js";
+import { number } from "./words.js";
 
 /** @import {Approval} from "./shapes.js" */
 
 const FIRST_SHOWN = 5;
 const MORE_SHOWN = 20;
-/** The most that the server lists. */
-const MAX_LISTED = 1000;
 /** How long a card that was decided elsewhere stays, at least. */
 const LINGER_MS = 10_000;
 
@@ -22,8 +21,8 @@ const search = inputById("approval-search");
 const cards = new Map();
 /** Decided on this page. A reply that was already on its way may still list them. @type {Set<string>} */
 const decided = new Set();
-/** @type {Approval[]} */
-let listed = [];
+/** What the server last listed. @type {Awaited<ReturnType<typeof getApprovals>>} */
+let listed = { approvals: [], hasMore: false, waiting: 0 };
 let canApprove = false;
 let maxShown = FIRST_SHOWN;
 /** Counts requests, so that a slow reply cannot replace a newer one. */
@@ -54,12 +53,6 @@ function holdMovedCards() {
   for (const card of cards.values()) card.holdIfMoved();
 }
 
-/** @param {Approval} approval */
-function isWanted({ task, tool, question, preview, arguments: given }) {
-  const wanted = search.value.trim().toLowerCase();
-  return !wanted || [task, tool, question, preview, asText(given)].some((text) => text?.toLowerCase().includes(wanted));
-}
-
 /** @param {Approval[]} waiting */
 function retireCards(waiting) {
   const ids = new Set(waiting.map(({ id }) => id));
@@ -72,9 +65,9 @@ function retireCards(waiting) {
 }
 
 function show() {
-  const waiting = listed.filter(({ id }) => !decided.has(id));
-  retireCards(waiting);
-  const found = waiting.filter(isWanted);
+  const found = listed.approvals.filter(({ id }) => !decided.has(id));
+  const waiting = listed.waiting - (listed.approvals.length - found.length);
+  retireCards(found);
   let shown = found.filter(({ id }) => cards.has(id)).length;
   for (const approval of found) {
     // Cards that linger count too, or a busy queue would add them without end.
@@ -83,23 +76,23 @@ function show() {
     add(approval);
     shown++;
   }
-  const all = listed.length < MAX_LISTED ? number(waiting.length) : `${number(MAX_LISTED)} or more`;
-  say(byId("approval-count"), waiting.length > shown ? `${shown} of ${all}` : all);
-  byId("more-approvals").hidden = shown >= found.length;
-  section.hidden = !waiting.length && !cards.size && !note.textContent;
+  say(byId("approval-count"), waiting > shown ? `${shown} of ${number(waiting)}` : number(waiting));
+  byId("more-approvals").hidden = shown >= found.length && !listed.hasMore;
+  section.hidden = !waiting && !cards.size && !note.textContent;
   holdMovedCards();
-  return waiting.length ? all : "";
+  return waiting ? number(waiting) : "";
 }
 
 /** @param {import("./shapes.js").Overview} overview */
 export async function refreshApprovals({ can_approve, job }) {
   const request = ++latest;
-  const approvals = await getApprovals();
+  // More than are shown, so that "Show more" and a decision have the next cards at hand.
+  const approvals = await getApprovals(search.value.trim(), maxShown + MORE_SHOWN + decided.size);
   if (request !== latest) return;
   listed = approvals;
   canApprove = can_approve;
   for (const id of decided) {
-    if (!listed.some((approval) => approval.id === id)) decided.delete(id);
+    if (!listed.approvals.some((approval) => approval.id === id)) decided.delete(id);
   }
   const waiting = show();
   document.title = `${waiting && `(${waiting}) `}${job} · Regie`;
@@ -107,7 +100,11 @@ export async function refreshApprovals({ can_approve, job }) {
 
 search.addEventListener("input", () => {
   for (const id of cards.keys()) remove(id);
+  listed = { ...listed, approvals: [], hasMore: false };
+  // A reply that is on its way is for the text before.
+  latest++;
   show();
+  dispatchEvent(new Event(ACTED));
 });
 byId("more-approvals").addEventListener("click", () => {
   maxShown += MORE_SHOWN;

@@ -49,6 +49,14 @@ function continueButton(session, agent) {
   return html("p", { class: "after" }, button);
 }
 
+/** @param {import("./shapes.js").UnknownOutcome} call */
+const unknownOutcome = ({ tool, idempotency_key }) =>
+  html(
+    "p",
+    { class: "problem" },
+    `A call to ${tool} may have taken effect. Check before you repeat it; its idempotency key is ${idempotency_key}.`,
+  );
+
 /** @param {string} id @param {Child[]} controls */
 const heading = (id, ...controls) =>
   html(
@@ -95,6 +103,7 @@ function describe(task, steps, overview) {
     ),
     !ended && cancelProblem,
     quiet(books),
+    ...(task.unknown_outcomes ?? []).map(unknownOutcome),
     task.session &&
       quiet(
         "Session ",

@@ -7,6 +7,7 @@
  * @typedef {{p50_ms: number, p90_ms: number, p99_ms: number, buckets: [number, number][]}} Latencies
  * @typedef {{id: string, task: string, tool: string, arguments: unknown, preview?: string, question?: string}} Approval
  * @typedef {{name: string, arguments: string}} Call
+ * @typedef {{tool: string, arguments: unknown, idempotency_key: string}} UnknownOutcome
  * @typedef {{parts: {text?: {text: string}, call?: Call}[], stop?: unknown, usage?: Usage}} Reply
  * @typedef {{sha256: string, name: string, bytes: number, width: number}} Attachment
  * @typedef {{name: string, tasks: number, last_at: number, cost_usd: number}} Session
@@ -86,6 +87,7 @@
  * @property {unknown} output
  * @property {Scores} [scores]
  * @property {Failure | null} error
+ * @property {UnknownOutcome[]} [unknown_outcomes] Not in a list of tasks.
  * @property {number | null} tool_errors
  * @property {Usage | null} usage
  * @property {number | null} cost_usd

@@ -12,9 +12,7 @@ use crate::agent::TaskResult;
 use crate::server::app::{AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::feed::{FeedItem, FeedReader};
-use crate::server::names::Name;
 use crate::server::sse::json_event;
-use crate::server::users::User;
 
 /// A task's steps as they happen.
 ///
@@ -35,10 +33,11 @@ pub(super) async fn events(
     headers: HeaderMap,
 ) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>, ApiError> {
     let first_wanted = first_wanted_position(&headers)?;
-    let key = app.key_to_read(&user, Name::Task(&id)).await?;
+    let task = app.find_task(&user, &id).await?;
+    let key = task.id.clone();
+    let id = user.visible_name(&key, task.owner.as_deref());
     // The feed first: if the task ends in between, the store then has all of it.
     let feed = app.service.as_ref().and_then(|service| service.feed(&key));
-    let task = app.find_task(&user, &id).await?;
     let stored = app.read(move |archive| archive.records(&task.id)).await?;
 
     let rest = match feed {
@@ -50,7 +49,7 @@ pub(super) async fn events(
     };
     let past = stored.into_iter().enumerate().skip(first_wanted);
     let past = stream::iter(past).map(|(position, record)| FeedItem::Record(position, record));
-    let events = past.chain(rest).map(move |item| Ok(encode(item, &user)));
+    let events = past.chain(rest).map(move |item| Ok(encode(item, &id)));
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
@@ -73,14 +72,13 @@ fn live_items(reader: FeedReader) -> impl Stream<Item = FeedItem> {
     })
 }
 
-fn encode(item: FeedItem, user: &User) -> Event {
+/// `id` is the caller's name for the task.
+fn encode(item: FeedItem, id: &str) -> Event {
     let named = |name| Event::default().event(name);
     match item {
         FeedItem::Record(position, record) => json_event(named("step").id(position.to_string()), &record),
         FeedItem::Text(text) => json_event(named("text"), &json!({"text": text})),
-        FeedItem::Outcome(Ok(result)) => {
-            json_event(named("result"), &TaskResult { id: user.visible_name(&result.id), ..*result })
-        }
-        FeedItem::Outcome(Err(reason)) => json_event(named("error"), &ApiError::stopping(reason).problem()),
+        FeedItem::Outcome(Ok(result)) => json_event(named("result"), &TaskResult { id: id.to_owned(), ..*result }),
+        FeedItem::Outcome(Err(reason)) => json_event(named("error"), &ApiError::stopped(reason).problem()),
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The names and doc comments of the handlers, and of the types that derive `ToSchema`, are part of that document.
 
+mod answers;
 mod approvals;
 mod comparison;
 mod controls;

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use crate::server::app::{AppState, Caller};
 use crate::server::error::{ApiError, Problem};
-use crate::server::names::Name;
+use crate::server::names::Kind;
 use crate::store::Session;
 
 #[derive(Serialize, ToSchema)]
@@ -27,7 +27,7 @@ pub(super) async fn list(State(app): AppState, user: Caller) -> Result<Json<Sess
     let owner = user.owner_filter();
     let mut sessions = app.read(move |archive| archive.sessions(owner.as_deref())).await?;
     for session in &mut sessions {
-        session.name = user.visible_name(&session.name);
+        session.name = user.visible_name(&session.name, session.owner.as_deref());
     }
     Ok(Json(Sessions { sessions }))
 }
@@ -44,7 +44,7 @@ pub(super) async fn delete(
 ) -> Result<StatusCode, ApiError> {
     // A server that only views a store erases nothing.
     app.service()?;
-    let key = app.key_to_read(&user, Name::Session(&name)).await?;
+    let key = app.find_to_change(&user, Kind::Session, &name).await?.key;
     match app.read(move |archive| archive.delete_session(&key, false)).await? {
         None => Err(ApiError::new(StatusCode::CONFLICT, "one of the session's tasks is open; cancel it first")),
         Some(0) => Err(ApiError::not_found("session", &name)),

@@ -9,15 +9,18 @@ use serde::Deserialize;
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
+use super::answers::Answer;
 use super::tasks::TaskView;
-use crate::agent::Record;
+use crate::agent::{Record, Start};
+use crate::media::Attachment;
+use crate::runtime::Task;
 use crate::server::app::{App, AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::feed::Feed;
-use crate::server::names::Name;
-use crate::server::new_task::{new_task, new_task_id, with_traceparent};
+use crate::server::idempotency::{IdPrefix, IdempotencyKey, Keyed};
+use crate::server::names::Kind;
+use crate::server::new_task::{new_task, new_task_id, with_new_key, with_traceparent};
 use crate::server::users::User;
-use crate::store::{Archive, StateFilter, StoreError, TaskFilter};
 
 const MAX_NAME_BYTES: usize = 200;
 
@@ -51,10 +54,12 @@ fn is_valid_name(name: &str) -> bool {
 }
 
 /// Submits a task. Once it is accepted, it survives a restart.
-#[utoipa::path(post, path = "/v1/tasks", operation_id = "submit_task", params(SubmitParams), request_body = Submission, responses(
+#[utoipa::path(post, path = "/v1/tasks", operation_id = "submit_task", request_body = Submission,
+    params(SubmitParams, ("Idempotency-Key" = Option<String>, Header, description = "Without an `id`: a repeat with this key runs once")),
+    responses(
     (status = 200, description = "It has ended", body = TaskView),
     (status = 202, description = "It is accepted", body = TaskView),
-    (status = "4XX", description = "It is not valid, too large (413), or beyond the queue or the caller's rate (429)", body = Problem),
+    (status = "4XX", description = "It is not valid, too large (413), at odds with an earlier request (409, 422), or beyond the queue or the caller's rate (429)", body = Problem),
     (status = 503, description = "The server is stopping", body = Problem),
 ))]
 pub(super) async fn submit(
@@ -62,21 +67,23 @@ pub(super) async fn submit(
     user: Caller,
     Query(params): Query<SubmitParams>,
     headers: HeaderMap,
-    Json(submission): Json<Submission>,
+    Keyed(submission, idempotency_key): Keyed<Submission>,
 ) -> Result<(StatusCode, Json<TaskView>), ApiError> {
     if !submission.id.iter().chain(&submission.session).all(|name| is_valid_name(name)) {
         return Err(ApiError::invalid(format!("`id` and `session` must be 1 to {MAX_NAME_BYTES} bytes of plain text")));
     }
-    let accepted = accept(&app, &user, &headers, submission).await?;
+    // An `id` makes the request safe to repeat by itself.
+    let idempotency_key = idempotency_key.filter(|_| submission.id.is_none());
+    let accepted = accept(&app, &user, &headers, submission, idempotency_key).await?;
     if params.wait == Some(true)
         && let Some(feed) = &accepted.feed
     {
-        feed.outcome().await.map_err(ApiError::stopping)?;
+        feed.outcome().await.map_err(ApiError::stopped)?;
     }
     // Reading it from the store costs a hop to another thread, which a busy machine makes slow.
     let mut view = match accepted.feed.and_then(|feed| feed.ended_task()) {
-        Some(ended) => TaskView::from_feed(ended, &user),
-        None => TaskView::read(&app, &user, &user.visible_name(&accepted.key)).await?,
+        Some(ended) if !TaskView::needs_journal(&ended.result) => TaskView::from_feed(ended, &user),
+        _ => TaskView::read_by_key(&app, &user, accepted.key).await?,
     };
     view.input_differs = accepted.input_differs;
     Ok((if view.has_ended() { StatusCode::OK } else { StatusCode::ACCEPTED }, Json(view)))
@@ -91,56 +98,63 @@ struct Accepted {
 
 async fn accept(
     app: &Arc<App>,
-    user: &User,
+    user: &Arc<User>,
     headers: &HeaderMap,
     submission: Submission,
+    idempotency_key: Option<IdempotencyKey>,
 ) -> Result<Accepted, ApiError> {
     let service = app.service()?;
     let Submission { input, attachments, agent, session, id } = submission;
     let text = input.as_str().map(str::to_owned);
+    let has_attachments = !attachments.is_empty();
     let mut task = with_traceparent(new_task(service, agent.as_deref(), input, attachments).await?, headers);
 
-    let may_collide = user.admin_key("").is_some() && (id.is_some() || session.is_some());
+    let may_collide = user.is_admin && user.name.is_some() && (id.is_some() || session.is_some());
     let _naming = if may_collide { Some(app.naming.lock().await) } else { None };
-    let mut earlier_input = None;
-    let key = match &id {
-        Some(id) => {
-            let key = app.key_to_submit(user, Name::Task(id)).await?;
-            let task_id = key.clone();
-            earlier_input = app.read(move |archive| stored_input(archive, &task_id)).await?;
-            key
-        }
-        None => {
-            task = task.known_to_be_new();
-            user.store_key(&new_task_id())
-        }
-    };
     if let Some(session) = &session {
-        let session = app.key_to_submit(user, Name::Session(session)).await?;
-        task = task.session(&session);
-        if earlier_input.is_none()
-            && let Some(text) = text
-            && let Some(key) = app.read(move |archive| answer_question(archive, session, text)).await?
-        {
-            let feed = service.feed(&key);
+        task = task.session(app.key_to_submit(user, Kind::Session, session).await?);
+    }
+    let mut is_repeat = false;
+    let mut input_differs = false;
+    if let Some(id) = &id {
+        task = task.id(app.key_to_submit(user, Kind::Task, id).await?);
+        if let Some(earlier) = stored_start(app, &task).await? {
+            is_repeat = true;
+            input_differs = !asks_the_same(&earlier, &task.start);
+        }
+    } else if let Some(key) = &idempotency_key {
+        task = key.name(task, user, IdPrefix::Task);
+        is_repeat = key.task(app, user).await?.is_some();
+    } else {
+        task = with_new_key(task, &user.plain_key(&new_task_id()));
+    }
+
+    if !is_repeat && let Some((session, text)) = task.start.session.clone().zip(text) {
+        let id = id.or_else(|| idempotency_key.as_ref().map(|key| key.task_id(IdPrefix::Task)));
+        if let Some(asker) = (Answer { session, id, text, agent, has_attachments }).deliver(app).await? {
+            if asker.text_differs && idempotency_key.is_some() {
+                return Err(IdempotencyKey::reused());
+            }
+            let feed = service.feed(&asker.key);
             service.runtime.collect_decisions().await;
-            return Ok(Accepted { key, feed, input_differs: false });
+            return Ok(Accepted { key: asker.key, feed, input_differs: asker.text_differs });
         }
     }
-    let input_differs = earlier_input.is_some_and(|earlier| earlier != task.start.input);
-    let feed = service.submit(user, key.clone(), task).await?;
+    let key = task.id.to_string();
+    let feed = service.submit(user, task).await?;
+    if let Some(idempotency_key) = idempotency_key.filter(|_| !is_repeat) {
+        // Another request with the key may have come first meanwhile.
+        idempotency_key.task(app, user).await?;
+    }
     Ok(Accepted { key, feed: Some(feed), input_differs })
 }
 
-fn stored_input(archive: &Archive, task: &str) -> Result<Option<Value>, StoreError> {
-    let records = archive.records(task)?;
-    Ok(records.iter().rev().find_map(Record::task_start).map(|start| start.input.clone()))
+async fn stored_start(app: &Arc<App>, task: &Task) -> Result<Option<Start>, ApiError> {
+    let key = Arc::clone(&task.id);
+    app.read(move |archive| Ok(archive.records(&key)?.iter().rev().find_map(Record::task_start).cloned())).await
 }
 
-/// Answers the session's waiting question, if it has one, and returns the task that asked.
-fn answer_question(archive: &Archive, session: String, answer: String) -> Result<Option<String>, StoreError> {
-    let state = Some(StateFilter::Waiting.to_string());
-    let filter = TaskFilter { session: Some(session), state, limit: Some(1), ..TaskFilter::default() };
-    let Some(task) = archive.tasks(&filter)?.pop() else { return Ok(None) };
-    Ok(archive.answer(&task.id, answer)?.then_some(task.id))
+fn asks_the_same(earlier: &Start, repeat: &Start) -> bool {
+    (&earlier.input, &earlier.agent, &earlier.session) == (&repeat.input, &repeat.agent, &repeat.session)
+        && earlier.attachments.iter().map(Attachment::digest).eq(repeat.attachments.iter().map(Attachment::digest))
 }

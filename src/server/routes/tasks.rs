@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::agent::{Record, TaskError, TaskResult};
+use crate::agent::{Record, TaskError, TaskResult, UnknownCall, UnknownCalls};
 use crate::server::app::{App, AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::feed::EndedTask;
-use crate::server::names::Name;
+use crate::server::names::Kind;
 use crate::server::users::User;
 use crate::store::sqlite::{Holder, Listing, TaskOrder};
 use crate::store::{Archive, StateFilter, TaskFilter, TaskSummary};
@@ -31,7 +31,8 @@ pub(super) struct TaskView {
     status: &'static str,
     /// Until it has ended: `queued`, `running`, `waiting`, or `interrupted` while no run holds the store.
     phase: Option<&'static str>,
-    /// In the answer to a submission: the id was used before, with another input, and this is that task.
+    /// In the answer to a submission: the id was used before, with another input, agent, session or attachments,
+    /// and this is that task.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub(super) input_differs: bool,
@@ -44,6 +45,11 @@ pub(super) struct TaskView {
     /// `{kind, message}`.
     #[schema(value_type = Option<Object>)]
     error: Option<TaskError>,
+    /// Of one task that has ended, and not in a list: the calls that may or may not have had their effect. Each has
+    /// `tool`, `arguments` and `idempotency_key`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<Object>, required = false)]
+    unknown_outcomes: Vec<UnknownCall>,
     /// By name, if the job's run had any.
     #[serde(skip_serializing_if = "Option::is_none")]
     scores: Option<Value>,
@@ -63,10 +69,27 @@ pub(super) struct TaskView {
 }
 
 impl TaskView {
-    pub(super) async fn read(app: &Arc<App>, user: &User, id: &str) -> Result<Self, ApiError> {
-        let task = app.find_task(user, id).await?;
+    async fn read(app: &Arc<App>, user: &User, task: TaskSummary) -> Result<Self, ApiError> {
         let holder = if task.result.is_none() { app.read(Archive::holder).await? } else { None };
-        Ok(Self::from_store(task, user, holder))
+        let mut unknown_outcomes = Vec::new();
+        if task.result.as_ref().is_some_and(Self::needs_journal) {
+            let key = task.id.clone();
+            unknown_outcomes = app.read(move |archive| Ok(UnknownCalls::of(&archive.records(&key)?).settled)).await?;
+        }
+        Ok(Self { unknown_outcomes, ..Self::from_store(task, user, holder) })
+    }
+
+    /// For a task that `user` is known to have the right to see.
+    pub(super) async fn read_by_key(app: &Arc<App>, user: &User, key: String) -> Result<Self, ApiError> {
+        let erased = ApiError::not_found("task", &key);
+        let filter = TaskFilter { id: Some(key), owner: user.owner_filter(), ..TaskFilter::default() };
+        let task = app.read(move |archive| archive.tasks(&filter)).await?.pop().ok_or(erased)?;
+        Self::read(app, user, task).await
+    }
+
+    /// Whether the task can have calls with an unknown outcome, which only its journal lists.
+    pub(super) fn needs_journal(result: &TaskResult) -> bool {
+        result.error.is_some() || result.tool_errors > 0
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -82,10 +105,10 @@ impl TaskView {
         };
         let view = Self {
             phase: Some(phase),
-            id: user.visible_name(&task.id),
+            id: user.visible_name(&task.id, task.owner.as_deref()),
             status: if task.waiting { "waiting" } else { "running" },
             agent: task.agent,
-            session: task.session.map(|session| user.visible_name(&session)),
+            session: task.session.map(|session| user.visible_name(&session, task.owner.as_deref())),
             started_at: task.started_at,
             ..Self::default()
         };
@@ -97,9 +120,9 @@ impl TaskView {
 
     pub(super) fn from_feed(task: EndedTask, user: &User) -> Self {
         let view = Self {
-            id: user.visible_name(&task.result.id),
+            id: user.visible_name(&task.result.id, task.owner.as_deref()),
             agent: task.agent,
-            session: task.session.map(|session| user.visible_name(&session)),
+            session: task.session.map(|session| user.visible_name(&session, task.owner.as_deref())),
             started_at: task.started_at,
             ..Self::default()
         };
@@ -180,16 +203,26 @@ pub(super) async fn list(
     let page_size = params.limit.unwrap_or(DEFAULT_PAGE_SIZE).clamp(1, MAX_PAGE_SIZE);
     let text = non_empty(params.q).map(|text| crate::text::prefix(&text, MAX_SEARCH_LENGTH).to_owned());
     let counts = params.count == Some(true);
+    let first = match &text {
+        Some(id) if counts && params.after.is_none() => {
+            Some(app.find_to_read(&user, Kind::Task, id).await?.map_or_else(|| user.plain_key(id), |found| found.key))
+        }
+        _ => None,
+    };
     let listing = Listing {
         order: non_empty(params.sort).map_or(Ok(TaskOrder::Oldest), |sort| sort.parse()).map_err(ApiError::invalid)?,
         offset: params.offset.unwrap_or(0),
         only_with_failed_calls: params.failed_calls == Some(true),
         counts,
-        first: if counts && params.after.is_none() { text.as_ref().map(|id| user.store_key(id)) } else { None },
+        first,
     };
     let is_in_default_order = listing.order == TaskOrder::Oldest && listing.first.is_none();
     let session = match non_empty(params.session) {
-        Some(name) => Some(app.key_to_read(&user, Name::Session(&name)).await?),
+        Some(name) => Some(
+            app.find_to_read(&user, Kind::Session, &name)
+                .await?
+                .map_or_else(|| user.plain_key(&name), |found| found.key),
+        ),
         None => None,
     };
     let filter = TaskFilter {
@@ -221,7 +254,8 @@ pub(super) async fn get(
     user: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<TaskView>, ApiError> {
-    Ok(Json(TaskView::read(&app, &user, &id).await?))
+    let task = app.find_task(&user, &id).await?;
+    Ok(Json(TaskView::read(&app, &user, task).await?))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -281,10 +315,11 @@ pub(super) async fn cancel(
     user: Caller,
     Path(id): Path<String>,
 ) -> Result<Json<TaskView>, ApiError> {
-    let key = app.key_to_read(&user, Name::Task(&id)).await?;
-    if let Some(feed) = app.service()?.feed(&key) {
+    let service = app.service()?;
+    let key = app.find_to_change(&user, Kind::Task, &id).await?.key;
+    if let Some(feed) = service.feed(&key) {
         feed.cancel.cancel();
-        feed.outcome().await.map_err(ApiError::stopping)?;
+        feed.outcome().await.map_err(ApiError::stopped)?;
     }
-    get(State(app), user, Path(id)).await
+    Ok(Json(TaskView::read_by_key(&app, &user, key).await?))
 }

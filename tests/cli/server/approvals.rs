@@ -108,3 +108,46 @@ fn an_approved_call_runs_before_its_slow_sibling_ends() {
     server.result("both");
     assert_eq!(rig.outcomes(), [Ok(json!({})), Ok(json!("at last"))]);
 }
+
+#[test]
+fn an_approval_with_a_condition_is_refused() {
+    let mut rig = Rig::new();
+    add_refund(&mut rig);
+    let server = rig.serve("");
+    server.submit(task("claim"));
+    let conditional = json!({"decision": "approve", "text": "Only half of it."});
+    assert_contains(server.post(&server.approval_path("claim"), conditional).error(400), "no `text`");
+    assert_eq!(server.approvals().len(), 1);
+}
+
+#[test]
+fn every_waiting_call_can_be_reached_by_those_who_may_see_it() {
+    let mut rig = with_users();
+    rig.http_tool("refund", "approval = true", Answer::echo).agent("max_output_tokens = 20000");
+    rig.mock.script(|request| {
+        let add =
+            |reply: Reply, number| reply.and_call("refund", json!({"order": format!("{}-{number}", request.prompt())}));
+        (0..220).fold(Reply::default(), add)
+    });
+    let server = rig.serve("");
+    let [ann, bob, admin] = [ANN, BOB, ADMIN].map(|token| server.with_token(token));
+    let page = |user: &Client, query: &str| user.get(&format!("/v1/approvals?{query}")).json(200);
+    let length = |page: &Value| page["approvals"].as_array().unwrap().len();
+    for id in ["a", "b", "c", "d", "e"] {
+        ann.submit(task(id));
+    }
+    wait_until("Ann's calls", || page(&ann, "limit=1")["waiting"] == 1100);
+    bob.submit(task("late"));
+    wait_until("Bob's calls", || page(&admin, "limit=1")["waiting"] == 1320);
+
+    for (user, rest) in [(&ann, 100), (&admin, 320)] {
+        let first = page(user, "");
+        let second = page(user, &format!("after={}", first["next"]));
+        assert_eq!((length(&first), length(&second), &second["next"]), (1000, rest, &Value::Null));
+        assert_eq!(page(user, "offset=1000"), second);
+    }
+    assert_eq!(length(&page(&bob, "")), 220);
+    assert_eq!(page(&admin, "q=LATE-219")["approvals"][0]["task"], "bob/late");
+    assert_eq!(length(&page(&ann, "q=late")), 0);
+    assert_eq!(rig.json(&format!("approvals {STORE}")).as_array().unwrap().len(), 1320);
+}

@@ -3,6 +3,7 @@
 mod approvals;
 mod budgets;
 mod events;
+mod idempotency;
 mod limits;
 mod metrics;
 mod openai;

@@ -140,3 +140,41 @@ fn what_an_agent_cannot_do_is_refused_and_not_ignored() {
     assert_contains(server.post(RESPONSES, typed).error(400), "output_schema");
     assert!(rig.mock.requests().is_empty());
 }
+
+#[test]
+fn a_greeting_and_the_callers_own_calls_reach_the_model() {
+    let rig = Rig::new();
+    let server = rig.serve("");
+    let expected =
+        "[The conversation begins.]\nHello.\nRain?\n\n[A tool was called: sky {}]\n\n[A tool returned: Dry.]";
+    let [greeting, question] =
+        [("assistant", "Hello."), ("user", "Rain?")].map(|(role, text)| json!({"role": role, "content": text}));
+    let call =
+        json!({"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "sky", "arguments": "{}"}}]});
+    let messages = json!([greeting, question, call, {"role": "tool", "tool_call_id": "1", "content": "Dry."}]);
+    server.post(COMPLETIONS, json!({"model": "main", "messages": messages})).json(200);
+    assert_eq!(rig.mock.last_request().transcript(), expected);
+
+    let call = json!({"type": "function_call", "call_id": "1", "name": "sky", "arguments": "{}"});
+    let input = json!([greeting, question, call, {"type": "function_call_output", "call_id": "1", "output": "Dry."}]);
+    server.post(RESPONSES, json!({"model": "main", "input": input})).json(200);
+    assert_eq!(rig.mock.last_request().transcript(), expected);
+    server
+        .post(RESPONSES, json!({"model": "main", "input": [{"type": "item_reference", "id": "1"}, question]}))
+        .error(400);
+}
+
+#[test]
+fn a_workflow_refuses_what_it_would_not_see() {
+    let mut rig = Rig::new();
+    let server = rig.job("workflows.flow.steps.only.agent = 'main'").serve("");
+    let messages = ["user", "assistant", "user"].map(|role| json!({"role": role, "content": "Hello."}));
+    assert_contains(
+        server.post(COMPLETIONS, json!({"model": "flow", "messages": messages})).error(400),
+        "earlier turns",
+    );
+    let image = "data:image/gif;base64,R0lGODlhAQABAAAAADs=";
+    let with_image = json!({"agent": "flow", "input": "Hello.", "attachments": [image]});
+    assert_contains(server.post("/v1/tasks", with_image).error(400), "attach");
+    server.post(COMPLETIONS, json!({"model": "flow", "messages": [messages[0]]})).json(200);
+}

@@ -149,3 +149,29 @@ fn a_bad_request_is_explained_and_starts_nothing() {
     assert_contains(server.get("/v1/tasks/missing").error(404), "missing");
     assert_eq!((server.ids("").len(), rig.mock.requests().len()), (0, 0));
 }
+
+#[test]
+fn the_model_is_told_that_a_failed_sub_agent_may_have_had_an_effect() {
+    let mut rig = Rig::new();
+    rig.http_tool("refund", "", Answer::echo).agent("subagents = ['aide']");
+    rig.job("agents.aide = { model = 'mock/small', tools = ['refund'] }");
+    rig.mock.script(|request| match (request.prompt(), request.turn()) {
+        ("claim", 0) => Reply::call("aide", json!({"prompt": "pay"})),
+        ("pay", 0) => Reply::call("refund", "{}"),
+        ("pay", _) => Reply::say("No.").stop(Stop::Refusal),
+        _ => Reply::say("done"),
+    });
+    rig.serve("").run(json!({"input": "claim"}));
+    let [outcome] = rig.outcomes();
+    assert_contains(outcome.unwrap_err(), "may have taken effect");
+}
+
+#[test]
+fn an_id_that_is_repeated_in_another_session_says_that_it_differs() {
+    let rig = Rig::new();
+    let server = rig.serve("");
+    let send = |session| server.run(json!({"id": "a", "input": "Hello.", "session": session}));
+    send("one");
+    assert!(send("one").get("input_differs").is_none());
+    assert_eq!(send("two")["input_differs"], true);
+}

@@ -88,3 +88,61 @@ fn without_users_a_foreign_host_or_origin_is_refused() {
     }
     assert_eq!(server.ids("").len(), 0);
 }
+
+fn session_names(client: &Client) -> Vec<String> {
+    let listed = client.get("/v1/sessions").json(200);
+    let names = listed["sessions"].as_array().unwrap().iter().map(|session| session["name"].as_str().unwrap().into());
+    let mut names: Vec<_> = names.collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn a_name_means_one_thing_to_an_admin() {
+    let mut rig = with_users();
+    rig.job("users.bob.admin = true").mock.script(|request| Reply::say(request.latest()));
+    let server = rig.serve("");
+    let [ann, bob, admin] = [ANN, BOB, ADMIN].map(|token| server.with_token(token));
+    let say = |user: &Client, name, input| user.run(json!({"id": name, "session": name, "input": input}));
+    say(&ann, "trip", "Ann's");
+    say(&bob, "trip", "Bob's");
+    say(&admin, "trip", "mine");
+    assert_eq!(say(&admin, "ann/trip", "also mine").id(), "admin/ann/trip");
+
+    let names = ["ann/trip", "bob/trip", "trip", "admin/ann/trip"];
+    assert_eq!(admin.ids(""), names);
+    for (name, output) in names.into_iter().zip(["Ann's", "Bob's", "mine", "also mine"]) {
+        let task = admin.task(&name.replace('/', "%2F"));
+        assert_eq!(json!([task["id"], task["session"], task["output"]]), json!([name, name, output]));
+    }
+
+    // Erasing twice must not reach the other admin's session of that name.
+    assert_eq!(admin.delete("/v1/sessions/trip").status, 204);
+    admin.delete("/v1/sessions/trip").error(404);
+    admin.post("/v1/tasks/trip/cancel", json!({})).error(404);
+    assert_eq!(admin.delete("/v1/sessions/ann%2Ftrip").status, 204);
+    assert_eq!(session_names(&ann).len(), 0);
+    assert_eq!(session_names(&admin), ["admin/ann/trip", "bob/trip"]);
+    assert_eq!(admin.delete("/v1/sessions/bob%2Ftrip").status, 204);
+    assert_eq!(session_names(&bob), ["admin/ann/trip"]);
+}
+
+#[test]
+fn a_new_user_does_not_inherit_what_was_named_like_theirs() {
+    let mut rig = with_users();
+    rig.http_tool("pay", "approval = true", Answer::echo).mock.script(in_turn([Reply::call("pay", "{}")]));
+    let server = rig.serve("");
+    server.with_token(ADMIN).submit(message("cat/diary", "cat/secret"));
+    let approval = server.with_token(ADMIN).approval_path("cat/secret");
+    server.kill();
+
+    let token = "token-of-cat-0123456789";
+    let server = rig.env("CAT_TOKEN", token).job("users.cat = { token_env = 'CAT_TOKEN', approve = true }").serve("");
+    let cat = server.with_token(token);
+    cat.post("/v1/tasks", message("diary", "hello")).error(409);
+    cat.post("/v1/tasks", task("secret")).error(409);
+    cat.post("/v1/tasks/secret/cancel", json!({})).error(404);
+    cat.post(&approval, json!({"decision": "approve"})).error(404);
+    cat.delete("/v1/sessions/diary").error(404);
+    assert_eq!(server.with_token(ADMIN).task("cat%2Fsecret")["status"], "waiting");
+}

@@ -38,6 +38,7 @@ pub use rig::{OUTPUT, Rig, STORE};
 pub use row::{Row, assert_dollars};
 pub use script::{at_first, in_turn, work};
 pub use serde_json::{Value, json};
+pub use server::Server;
 
 /// Tests all cases at once, since most of their time is spent waiting. A failure names its case.
 pub fn each<C: Debug + Send>(cases: impl IntoIterator<Item = C>, test: impl Fn(C) + Sync) {

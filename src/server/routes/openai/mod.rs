@@ -6,6 +6,7 @@
 mod request;
 mod response;
 mod responses_api;
+mod started;
 
 use axum::Json;
 use axum::extract::{Path, State};
@@ -16,32 +17,32 @@ use serde_json::{Value, json};
 use self::request::ChatRequest;
 use self::response::{Answer, ChunkOptions, ChunkStream, whole_response};
 use self::responses_api::ResponsesRequest;
+use self::started::Started;
 use crate::agent::{Agent, Escalation};
-use crate::clock::unix_millis;
 use crate::server::app::{AppState, Caller};
 use crate::server::error::{ApiError, Problem};
-use crate::server::new_task::{new_task_id, with_traceparent};
+use crate::server::idempotency::{IdPrefix, Keyed};
 
-/// OpenAI's Chat Completions. The task is cancelled if the caller leaves.
-#[utoipa::path(post, path = "/v1/chat/completions", operation_id = "chat_completion", request_body = ChatRequest, responses(
+/// OpenAI's Chat Completions. Without an `Idempotency-Key`, the task is cancelled if the caller leaves.
+#[utoipa::path(post, path = "/v1/chat/completions", operation_id = "chat_completion", request_body = ChatRequest,
+    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat with this key runs once")),
+    responses(
     (status = 200, description = "A chat completion, or a stream of its chunks", content((Object = "application/json"), (String = "text/event-stream"))),
-    (status = "4XX", description = "The request is not valid, or the task failed (402, 422)", body = Problem),
+    (status = "4XX", description = "The request is not valid, its key was used for another (422), or the task failed (402, 422)", body = Problem),
     (status = 503, description = "The server is stopping", body = Problem),
 ))]
 pub(super) async fn complete(
     State(app): AppState,
     user: Caller,
     headers: HeaderMap,
-    Json(request): Json<ChatRequest>,
+    Keyed(request, key): Keyed<ChatRequest>,
 ) -> Result<Response, ApiError> {
     let service = app.service()?;
-    let id = format!("chatcmpl-{}", new_task_id());
-    let task = request.to_task(service).await?;
-    let feed = service.submit(&user, user.store_key(&id), with_traceparent(task, &headers)).await?;
-    let cancel_on_drop = feed.cancel.clone().drop_guard();
+    let Started { id, created, feed, cancel_on_drop } =
+        Started::by(&request, &app, &user, &headers, key, IdPrefix::Chat).await?;
 
     let object = if request.wants_stream() { "chat.completion.chunk" } else { "chat.completion" };
-    let template = json!({"id": id, "object": object, "created": unix_millis() / 1000, "model": request.model});
+    let template = json!({"id": id, "object": object, "created": created, "model": request.model});
     if !request.wants_stream() {
         return Ok(whole_response(template, feed.outcome().await));
     }
@@ -52,31 +53,29 @@ pub(super) async fn complete(
     Ok(ChunkStream::new(feed.read_from(0), template, options, cancel_on_drop).into_response())
 }
 
-/// OpenAI's Responses. The task is cancelled if the caller leaves.
-#[utoipa::path(post, path = "/v1/responses", operation_id = "create_response", request_body = ResponsesRequest, responses(
+/// OpenAI's Responses. Without an `Idempotency-Key`, the task is cancelled if the caller leaves.
+#[utoipa::path(post, path = "/v1/responses", operation_id = "create_response", request_body = ResponsesRequest,
+    params(("Idempotency-Key" = Option<String>, Header, description = "A repeat with this key runs once")),
+    responses(
     (status = 200, description = "A response, or a stream of its events", content((Object = "application/json"), (String = "text/event-stream"))),
-    (status = "4XX", description = "The request is not valid, or the task failed (402, 422)", body = Problem),
+    (status = "4XX", description = "The request is not valid, its key was used for another (422), or the task failed (402, 422)", body = Problem),
     (status = 503, description = "The server is stopping", body = Problem),
 ))]
 pub(super) async fn respond(
     State(app): AppState,
     user: Caller,
     headers: HeaderMap,
-    Json(request): Json<ResponsesRequest>,
+    Keyed(request, key): Keyed<ResponsesRequest>,
 ) -> Result<Response, ApiError> {
-    let service = app.service()?;
     let request = request.into_chat()?;
-    let id = format!("resp_{}", new_task_id());
-    let task = request.to_task(service).await?;
-    let feed = service.submit(&user, user.store_key(&id), with_traceparent(task, &headers)).await?;
-    let cancel_on_drop = feed.cancel.clone().drop_guard();
+    let Started { id, created, feed, cancel_on_drop } =
+        Started::by(&request, &app, &user, &headers, key, IdPrefix::Response).await?;
+    let response = responses_api::in_progress(&id, created, &request.model);
     let answer = async move {
         let outcome = feed.outcome().await;
         drop(cancel_on_drop);
         Answer::from_outcome(outcome)
     };
-
-    let response = responses_api::in_progress(&id, &request.model);
     if request.wants_stream() {
         return Ok(responses_api::streamed(response, answer));
     }

@@ -35,7 +35,12 @@ struct ChatMessage {
     role: String,
     /// Text, or a list of text, `image_url` and `file` parts. Those two hold `data:` URLs.
     content: Option<Value>,
+    /// Calls to the caller's own tools. They and their results reach the model as the user's words.
+    tool_calls: Option<Vec<Value>>,
 }
+
+/// Stands before an assistant's greeting, since a conversation starts with the user.
+const OPENING: &str = "[The conversation begins.]";
 
 /// What the user said, and what the assistant answered.
 #[derive(Default)]
@@ -75,24 +80,29 @@ impl ChatRequest {
         Ok(())
     }
 
-    /// The caller's system messages count as the user's, so they cannot replace the agent's. The images and files
-    /// of all messages go with the last.
+    /// The caller's system messages and tools count as the user's words, so they cannot pass for the agent's own. The
+    /// images and files of all messages go with the last.
     pub(super) async fn to_task(&self, service: &Arc<Service>) -> Result<Task, ApiError> {
-        self.check_format(service.task_factory(Some(&self.model))?)?;
+        let task_factory = service.task_factory(Some(&self.model))?;
+        self.check_format(task_factory)?;
         let mut files = Vec::new();
         let mut earlier = Vec::new();
         let mut last = Exchange::default();
         for message in &self.messages {
-            match message.role.as_str() {
-                "tool" => {}
-                "assistant" => add_paragraph(&mut last.assistant, &message.text(&mut files)?),
-                _ => {
-                    if !last.assistant.is_empty() {
-                        earlier.push(std::mem::take(&mut last));
-                    }
-                    add_paragraph(&mut last.user, &message.text(&mut files)?);
+            let text = message.text(&mut files)?;
+            let said = match message.role.as_str() {
+                "assistant" => {
+                    add_paragraph(&mut last.assistant, &text);
+                    let Some(calls) = message.describe_calls() else { continue };
+                    calls
                 }
+                "tool" => format!("[A tool returned: {text}]"),
+                _ => text,
+            };
+            if !last.assistant.is_empty() {
+                earlier.push(std::mem::take(&mut last));
             }
+            add_paragraph(&mut last.user, &said);
         }
         if last.user.is_empty() && !files.is_empty() {
             last.user = "See the attachment.".to_owned();
@@ -100,19 +110,30 @@ impl ChatRequest {
         if last.user.is_empty() || !last.assistant.is_empty() {
             return Err(ApiError::invalid("the last message must be the user's"));
         }
+        if !earlier.is_empty() && service.is_workflow(task_factory) {
+            let why = format!("`{}` is a workflow, which cannot see earlier turns; send it one message", self.model);
+            return Err(ApiError::invalid(why));
+        }
 
         let mut task = new_task(service, Some(&self.model), last.user.into(), files).await?;
-        for exchange in earlier {
-            // A greeting with nothing before it is dropped, since a conversation starts with the user.
-            if !exchange.user.is_empty() {
-                task = task.after(exchange.user, exchange.assistant);
-            }
+        for Exchange { user, assistant } in &earlier {
+            task = task.after(if user.is_empty() { OPENING } else { user }, assistant);
         }
         Ok(task)
     }
 }
 
 impl ChatMessage {
+    fn describe_calls(&self) -> Option<String> {
+        let calls = self.tool_calls.as_ref().filter(|calls| !calls.is_empty())?;
+        let describe =
+            |call: &Value| match call["function"]["name"].as_str().zip(call["function"]["arguments"].as_str()) {
+                Some((name, arguments)) => format!("[A tool was called: {name} {arguments}]"),
+                None => format!("[A tool was called: {call}]"),
+            };
+        Some(calls.iter().map(describe).collect::<Vec<_>>().join("\n"))
+    }
+
     /// The data URLs of its images and files are added to `files`.
     fn text(&self, files: &mut Vec<String>) -> Result<String, ApiError> {
         let not_text = || ApiError::invalid("a message can hold only text, and images and PDFs as `data:` URLs");

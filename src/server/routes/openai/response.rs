@@ -25,7 +25,7 @@ pub(super) struct Answer {
 
 impl Answer {
     pub(super) fn from_outcome(outcome: Result<TaskResult, StopReason>) -> Result<Self, ApiError> {
-        let result = outcome.map_err(ApiError::stopping)?;
+        let result = outcome.map_err(ApiError::stopped)?;
         let text = result.answer().map_err(|error| {
             let status = match error.kind {
                 FailureKind::Budget => StatusCode::PAYMENT_REQUIRED,
@@ -74,7 +74,7 @@ pub(super) struct ChunkStream {
     /// Whether an earlier reply's text has gone out, so that a blank line must come before the next.
     needs_separator: bool,
     has_ended: bool,
-    _cancel_on_drop: DropGuard,
+    _cancel_on_drop: Option<DropGuard>,
 }
 
 pub(super) struct ChunkOptions {
@@ -84,7 +84,12 @@ pub(super) struct ChunkOptions {
 }
 
 impl ChunkStream {
-    pub(super) fn new(reader: FeedReader, template: Value, options: ChunkOptions, cancel_on_drop: DropGuard) -> Self {
+    pub(super) fn new(
+        reader: FeedReader,
+        template: Value,
+        options: ChunkOptions,
+        cancel_on_drop: Option<DropGuard>,
+    ) -> Self {
         Self {
             reader,
             template,

@@ -12,7 +12,6 @@ use utoipa::ToSchema;
 
 use super::request::ChatRequest;
 use super::response::{Answer, final_error};
-use crate::clock::unix_millis;
 use crate::server::error::ApiError;
 use crate::server::sse::json_event;
 
@@ -30,6 +29,8 @@ pub(in crate::server::routes) struct ResponsesRequest {
     previous_response_id: Option<String>,
     /// Refused likewise.
     conversation: Option<Value>,
+    /// Refused: there are no stored prompts.
+    prompt: Option<Value>,
 }
 
 impl ResponsesRequest {
@@ -37,10 +38,16 @@ impl ResponsesRequest {
         if self.previous_response_id.is_some() || self.conversation.is_some() {
             return Err(ApiError::invalid("earlier responses cannot be named: send the whole conversation as `input`"));
         }
+        if self.prompt.is_some() {
+            return Err(ApiError::invalid("a stored `prompt` cannot be named: send its text as `input`"));
+        }
         let mut messages = vec![json!({"role": "system", "content": self.instructions})];
         match self.input {
-            // Calls, their results and reasoning have no role.
-            Value::Array(items) => messages.extend(items.into_iter().filter(|item| item.get("role").is_some())),
+            Value::Array(items) => {
+                for item in items {
+                    messages.extend(as_message(item)?);
+                }
+            }
             text => messages.push(json!({"role": "user", "content": text})),
         }
         let text = self.text.unwrap_or_default();
@@ -50,11 +57,24 @@ impl ResponsesRequest {
     }
 }
 
-pub(super) fn in_progress(id: &str, model: &str) -> Value {
+/// An item of the input as a chat message. Reasoning is of use only to the model that wrote it.
+fn as_message(item: Value) -> Result<Option<Value>, ApiError> {
+    if item.get("role").is_some() {
+        return Ok(Some(item));
+    }
+    match item["type"].as_str() {
+        Some("reasoning") => Ok(None),
+        Some("function_call") => Ok(Some(json!({"role": "assistant", "tool_calls": [{"function": item}]}))),
+        Some("function_call_output") => Ok(Some(json!({"role": "tool", "content": item["output"]}))),
+        _ => Err(ApiError::invalid("`input` can hold only messages, reasoning, and function calls and their output")),
+    }
+}
+
+pub(super) fn in_progress(id: &str, created: u64, model: &str) -> Value {
     json!({
         "id": id,
         "object": "response",
-        "created_at": unix_millis() / 1000,
+        "created_at": created,
         "model": model,
         "status": "in_progress",
         "output": [],

@@ -1,19 +1,77 @@
 //! The calls that wait for a person, and their decisions.
 
+use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
+use serde::{Deserialize, Serialize};
+
 use super::Archive;
 use crate::agent::{Approval, Decision};
 use crate::store::StoreError;
+use crate::store::sqlite::error::FileError;
+use crate::store::sqlite::format::checksum;
 use crate::store::sqlite::{columns, queries};
+
+/// A call that waits for a person, with its place in the list and the owner of its task.
+pub(crate) struct WaitingCall {
+    pub(crate) cursor: i64,
+    pub(crate) owner: Option<String>,
+    pub(crate) approval: Approval,
+}
+
+/// A session's message that answered a question, and so has no task of its own to show that its id is used.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NamedAnswer {
+    session: String,
+    /// The task that asked.
+    pub(crate) task: String,
+    /// Of the answer.
+    checksum: u32,
+}
+
+impl NamedAnswer {
+    pub(crate) fn says(&self, text: &str) -> bool {
+        self.checksum == checksum(text)
+    }
+}
+
+fn answer_note(session: &str, id: &str) -> String {
+    format!("answer:{}", serde_json::json!([session, id]))
+}
+
+/// Frees the ids of the answers that a session was sent.
+pub(super) fn forget_answers(db: &Connection, session: &str) -> Result<(), FileError> {
+    db.execute("DELETE FROM notes WHERE name GLOB 'answer:*' AND value ->> 'session' = ?", [session])?;
+    Ok(())
+}
+
+fn decide(db: &Connection, id: &str, decision: &Decision) -> Result<bool, FileError> {
+    const DECIDE: &str = "UPDATE approvals SET decision = ? WHERE id = ? AND decision IS NULL";
+    Ok(db.execute(DECIDE, (serde_json::to_string(decision)?, id))? == 1)
+}
 
 impl Archive {
     /// The calls that wait for a person, oldest first: those of `owner`, or all.
     pub fn approvals(&self, owner: Option<&str>) -> Result<Vec<Approval>, StoreError> {
+        let waiting = self.waiting_calls(owner, 0, usize::MAX, |_| true)?;
+        Ok(waiting.into_iter().map(|call| call.approval).collect())
+    }
+
+    /// Up to `limit` of those, from `after` a cursor on, that are wanted.
+    pub(crate) fn waiting_calls(
+        &self,
+        owner: Option<&str>,
+        after: i64,
+        limit: usize,
+        mut is_wanted: impl FnMut(&WaitingCall) -> bool,
+    ) -> Result<Vec<WaitingCall>, StoreError> {
+        const WAITING: &str = "
+            SELECT approvals.rowid, owner, approval FROM approvals JOIN tasks ON key = task
+            WHERE decision IS NULL AND (?1 IS NULL OR owner = ?1) AND approvals.rowid > ?2 ORDER BY approvals.rowid";
         self.query(|db| {
-            let mut waiting = db.prepare_cached(
-                "SELECT approval FROM approvals JOIN tasks ON key = task
-                 WHERE decision IS NULL AND (?1 IS NULL OR owner = ?1) ORDER BY approvals.rowid",
-            )?;
-            waiting.query_and_then([owner], |row| columns::json(row, 0))?.collect()
+            let mut select = db.prepare_cached(WAITING)?;
+            let calls = select.query_and_then((owner, after), |row| {
+                Ok(WaitingCall { cursor: row.get(0)?, owner: row.get(1)?, approval: columns::json(row, 2)? })
+            })?;
+            calls.filter(|call| call.as_ref().map_or(true, &mut is_wanted)).take(limit).collect()
         })
     }
 
@@ -23,30 +81,76 @@ impl Archive {
 
     /// The call with this id, if it waits for a person.
     pub fn approval(&self, id: &str) -> Result<Option<Approval>, StoreError> {
+        self.approval_of(None, id)
+    }
+
+    /// The same, among the calls of `owner`, or all.
+    pub(crate) fn approval_of(&self, owner: Option<&str>, id: &str) -> Result<Option<Approval>, StoreError> {
+        const WAITING: &str = "
+            SELECT approval FROM approvals JOIN tasks ON key = task
+            WHERE approvals.id = ?2 AND decision IS NULL AND (?1 IS NULL OR owner = ?1)";
         self.query(|db| {
-            let mut waiting = db.prepare_cached("SELECT approval FROM approvals WHERE id = ? AND decision IS NULL")?;
-            waiting.query_and_then([id], |row| columns::json(row, 0))?.next().transpose()
+            db.prepare_cached(WAITING)?.query_row((owner, id), |row| Ok(columns::json(row, 0))).optional()?.transpose()
         })
     }
 
     /// Decides a waiting call, for a live run or the next one. Returns whether it was waiting.
     pub fn decide(&self, id: &str, decision: &Decision) -> Result<bool, StoreError> {
-        const DECIDE: &str = "UPDATE approvals SET decision = ? WHERE id = ? AND decision IS NULL";
-        self.query(|db| Ok(db.execute(DECIDE, (serde_json::to_string(decision)?, id))? == 1))
+        self.query(|db| decide(db, id, decision))
     }
 
-    /// Answers a task's waiting question. Returns whether it had one.
-    #[cfg(feature = "server")]
-    pub(crate) fn answer(&self, task: &str, answer: String) -> Result<bool, StoreError> {
+    /// The oldest waiting question of a task.
+    pub(crate) fn question(&self, task: &str) -> Result<Option<Approval>, StoreError> {
         const WAITING: &str = "
             SELECT approval FROM approvals JOIN tasks ON key = task
             WHERE tasks.id = ? AND decision IS NULL ORDER BY approvals.rowid";
         let waiting: Vec<Approval> = self
             .query(|db| db.prepare_cached(WAITING)?.query_and_then([task], |row| columns::json(row, 0))?.collect())?;
-        match waiting.iter().find(|call| call.question.is_some()) {
+        Ok(waiting.into_iter().find(|call| call.question.is_some()))
+    }
+
+    /// Answers a task's waiting question. Returns whether it had one.
+    pub(crate) fn answer(&self, task: &str, answer: String) -> Result<bool, StoreError> {
+        match self.question(task)? {
             Some(question) => self.decide(&question.id, &Decision::Answer(answer)),
             None => Ok(false),
         }
+    }
+
+    /// The answer that `session` was sent under `id`, if any.
+    pub(crate) fn named_answer(&self, session: &str, id: &str) -> Result<Option<NamedAnswer>, StoreError> {
+        self.query(|db| queries::note(db, &answer_note(session, id)))
+    }
+
+    /// Answers `question` with the session's message `id`, unless that message has answered one already.
+    /// Returns the answer that has this id, or `None` if there is none and the question no longer waits.
+    pub(crate) fn answer_once(
+        &self,
+        session: &str,
+        id: &str,
+        question: &Approval,
+        text: &str,
+    ) -> Result<Option<NamedAnswer>, StoreError> {
+        let name = answer_note(session, id);
+        self.query(|db| {
+            let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+            let earlier = queries::note(&transaction, &name)?;
+            if earlier.is_some() || !decide(&transaction, &question.id, &Decision::Answer(text.to_owned()))? {
+                return Ok(earlier);
+            }
+            let answer =
+                NamedAnswer { session: session.to_owned(), task: question.task.clone(), checksum: checksum(text) };
+            queries::set_note(&transaction, &name, &serde_json::to_string(&answer)?)?;
+            transaction.commit()?;
+            Ok(Some(answer))
+        })
+    }
+
+    /// How many calls of `owner` wait.
+    pub(crate) fn count_waiting_calls_of(&self, owner: &str) -> Result<u64, StoreError> {
+        const COUNT: &str =
+            "SELECT count(*) FROM approvals JOIN tasks ON key = task WHERE decision IS NULL AND owner = ?";
+        self.query(|db| Ok(db.query_row(COUNT, [owner], |row| row.get(0))?))
     }
 
     pub(crate) fn count_waiting_calls(&self) -> Result<u64, StoreError> {

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 use serde::Serialize;
 
-use super::Archive;
+use super::{Archive, approvals};
 use crate::agent::{Spending, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::error::FileError;
@@ -23,6 +23,9 @@ pub struct Session {
     pub last_at: u64,
     /// What they have cost.
     pub cost_usd: Usd,
+    /// Whose its first task is.
+    #[serde(skip)]
+    pub(crate) owner: Option<String>,
 }
 
 impl Archive {
@@ -30,13 +33,20 @@ impl Archive {
     pub fn sessions(&self, owner: Option<&str>) -> Result<Vec<Session>, StoreError> {
         const SESSIONS: &str = "
             SELECT session, count(*), max(started_at),
-                   coalesce(sum((SELECT sum(charge) FROM journal WHERE task = key)), 0)
+                   coalesce(sum((SELECT sum(charge) FROM journal WHERE task = key)), 0),
+                   (SELECT owner FROM tasks AS first WHERE first.session = tasks.session ORDER BY first.key LIMIT 1)
             FROM tasks WHERE session IS NOT NULL AND (?1 IS NULL OR owner = ?1) GROUP BY session";
         self.query(|db| {
             let mut select = db.prepare_cached(SESSIONS)?;
             let sessions = select.query_and_then([owner], |row| {
                 let cost_usd = Usd::from_picos(row.get(3)?);
-                Ok(Session { name: row.get(0)?, tasks: row.get(1)?, last_at: row.get(2)?, cost_usd })
+                Ok(Session {
+                    name: row.get(0)?,
+                    tasks: row.get(1)?,
+                    last_at: row.get(2)?,
+                    cost_usd,
+                    owner: row.get(4)?,
+                })
             })?;
             sessions.collect()
         })
@@ -93,6 +103,7 @@ fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
         WHERE session = ?";
     keep_doubt(db, session)?;
     attachments::erase_of_session(db, session)?;
+    approvals::forget_answers(db, session)?;
     queries::raise_revision(db)?;
     let empty_journals = format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}");
     db.execute(&empty_journals, (session, checksum("[]")))?;
