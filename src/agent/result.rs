@@ -82,7 +82,7 @@ impl TaskResult {
         }
         let (output, error) = match outcome {
             Ok(output) => (output, None),
-            Err(error) => (Value::Null, Some(error)),
+            Err(error) => (Value::Null, Some(error.with_abandoned_calls(attempt))),
         };
         let duration_ms = match (attempt.first(), attempt.iter().rfind(|record| is_step(&record.event))) {
             (Some(first), Some(last)) => last.at.saturating_sub(first.at),

@@ -158,13 +158,19 @@ pub(super) fn attach_templates(job: &Job, agent: &str) -> Result<AttachTemplates
         .map_err(|error| job.error(&["agents", agent, "attach"], format!("`attach` is not valid: {error}")))
 }
 
+/// The model to escalate to, if it writes every answer.
+fn answering_model(agent: &Agent) -> Option<&crate::model::Model> {
+    let (model, triggers) = agent.escalation.as_ref()?;
+    triggers.contains(&crate::agent::Escalation::Answer).then_some(model)
+}
+
 fn attacher<'a>(job: &Job, references: Arc<ReferencesFn>, readers: impl IntoIterator<Item = &'a Agent>) -> Attacher {
     let readers: Vec<_> = readers.into_iter().collect();
     let has_own_budget = readers.iter().any(|agent| agent.cap.usd < Usd::MAX);
     Attacher {
         references,
         root: job.attach_root().map(AttachRoot::at),
-        models: readers.iter().flat_map(|agent| agent.members()).cloned().collect(),
+        models: readers.iter().flat_map(|agent| agent.members().chain(answering_model(agent))).cloned().collect(),
         has_budget: has_own_budget || job.file.job.budget_usd.is_some(),
     }
 }

@@ -51,7 +51,7 @@ impl<'a> PendingRequest<'a> {
         };
         let request = Request {
             prefix: &route.prefix,
-            messages: self.messages(),
+            messages: &self.messages_for(route),
             contents: &contents,
             max_output_tokens: reservation.output_limit(),
             is_first_turn: self.conversation.turns() == 0,

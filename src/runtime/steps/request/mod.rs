@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use self::text::AttemptText;
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
+use super::media;
 use crate::agent::{Conversation, Event, FailureKind, InputSize, TaskError};
 use crate::limit::{
     AttemptHistory, Demand, FailureClass, Hold, Refusal, Release, Reservation, RetryPlan, RouteId, StopReason, Wait,
@@ -156,13 +157,14 @@ impl<'a> PendingRequest<'a> {
         }
         let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
         let last_member = choices.last_member(&conversation.messages);
+        let usable = context.usable_routes(choices);
         Self {
             branch,
             wired,
             leading,
             choices,
-            ids: choices.ids(conversation.turns()),
-            plan: RetryPlan::new(choices.routes.len(), untried).with_pool(choices.pool_size, last_member),
+            ids: &choices.ids(conversation.turns())[..usable],
+            plan: RetryPlan::new(usable, untried).with_pool(choices.pool_size, last_member),
             too_low: conversation.cut_off_at(),
             conversation,
             encoded,
@@ -328,6 +330,11 @@ impl<'a> PendingRequest<'a> {
         self.rewritten.as_deref().unwrap_or(&self.conversation.messages)
     }
 
+    /// The messages as they are sent on `route`.
+    fn messages_for(&self, route: &Route) -> Cow<'_, [Message]> {
+        media::shown_to(&route.model, self.messages(), self.conversation.media)
+    }
+
     async fn read_attachments(&self) -> Result<Contents, Halt> {
         if self.conversation.media.is_zero() {
             return Ok(Contents::new());
@@ -337,11 +344,12 @@ impl<'a> PendingRequest<'a> {
 
     fn input_size(&self, route: &Route) -> InputSize {
         let compiled = &self.wired.compiled;
-        if compiled.agent.hooks.is_empty() {
+        let messages = self.messages_for(route);
+        if compiled.agent.hooks.is_empty() && matches!(messages, Cow::Borrowed(_)) {
             self.conversation.input_size(compiled, &route.model)
         } else {
-            // What the model last counted may have been a hook's rewriting.
-            InputSize::of(compiled, self.messages(), &route.model)
+            // What the model last counted may have been a hook's rewriting, or have had other attachments.
+            InputSize::of(compiled, &messages, &route.model)
         }
     }
 
@@ -354,9 +362,7 @@ impl<'a> PendingRequest<'a> {
             return Err(TaskError::new(FailureKind::Budget, message));
         }
         if input.has_media {
-            for attachment in self.messages().iter().flat_map(Message::attachments) {
-                model.check_attachment(attachment).map_err(TaskError::bad_task)?;
-            }
+            self.context().check_own_attachments(model, self.messages())?;
         }
         Ok(Demand {
             route: self.ids[position],
@@ -382,7 +388,7 @@ impl<'a> PendingRequest<'a> {
         if let Some(span) = &mut span
             && self.branch.shared().capture_content
         {
-            span.capture(&route.prefix, self.messages());
+            span.capture(&route.prefix, &self.messages_for(route));
         }
         self.span = span;
     }
@@ -425,9 +431,10 @@ impl<'a> PendingRequest<'a> {
         }
         let text = AttemptText::of(self.branch);
         let listener = text.as_ref().map(AttemptText::listener);
+        let messages = self.rewritten.as_deref().unwrap_or(&self.conversation.messages);
         let request = Request {
             prefix: &route.prefix,
-            messages: self.rewritten.as_deref().unwrap_or(&self.conversation.messages),
+            messages: &media::shown_to(&route.model, messages, self.conversation.media),
             contents,
             max_output_tokens,
             is_first_turn: self.conversation.turns() == 0,
