@@ -67,6 +67,8 @@ const TOO_LONG: &[&str] = &[
     "`inputs` must have less than",
 ];
 const STALE_REASONING: &[&str] = &["bound to a different conversation", "invalid_encrypted_content"];
+const GATEWAY_GAVE_UP: &[&str] =
+    &["timeout", "timed out", "connection termination", "connection reset", "disconnected"];
 const MODERATED: &[&str] =
     &["moderation", "flagged", "content_policy", "content_filter", "bio_policy", "policy_violation"];
 
@@ -76,7 +78,9 @@ const LONGEST_INFERRED_WAIT: Duration = Duration::from_secs(60);
 /// The error behind a status other than success.
 pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> ModelError {
     let body = serde_json::from_str(body).unwrap_or_else(|_| body.into());
-    let mut error = Report::new(Some(status), &body).into_error();
+    let report = Report::new(Some(status), &body);
+    let maybe_billed = !report.says_it_was_not_served() || shows_work(&body);
+    let mut error = ModelError { maybe_billed, ..report.into_error() };
     error.message = format!("HTTP {status}: {}", error.message);
     if status == 404 {
         error.message.push_str(" (check the model's name, and whether `base_url` lacks or repeats a part such as /v1)");
@@ -90,8 +94,6 @@ pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Model
     if status == 429 && error.retry_after.is_none() {
         error.retry_after = time_until_reset(headers);
     }
-    // A gateway that gave up does not know what the model behind it did.
-    error.maybe_billed = matches!(status, 502 | 504 | 520 | 524);
     error.kind = match (headers.get("x-should-retry").map(|value| value.as_bytes()), error.kind) {
         (Some(b"false"), Kind::Failed | Kind::Overloaded) => Kind::Rejected,
         (Some(b"true"), Kind::Rejected) => Kind::Failed,
@@ -117,8 +119,14 @@ fn time_until_reset(headers: &HeaderMap) -> Option<Duration> {
 pub(super) fn from_body(body: &Value) -> ModelError {
     let report = Report::new(None, body);
     let is_unexplained = report.kind() == Kind::Failed && !report.has_code(MALFORMED_CALL_CODES);
-    let error = report.into_error();
-    if is_unexplained { error.maybe_billed() } else { error }
+    report.into_error().after_output(is_unexplained || shows_work(body))
+}
+
+/// Whether an error comes with tokens that were counted, or with what the model had written.
+fn shows_work(body: &Value) -> bool {
+    let is_count = |(name, count): (&String, &Value)| name.ends_with("_tokens") && count.as_u64() > Some(0);
+    let has_usage = body["usage"].as_object().is_some_and(|usage| usage.iter().any(is_count));
+    has_usage || error_in(body)["failed_generation"].as_str().is_some_and(|text| !text.is_empty())
 }
 
 /// What a provider says of a failure.
@@ -183,6 +191,18 @@ impl Report {
             None if self.says(&["overloaded"]) => Kind::Overloaded,
             None if self.says(&["invalid_request", "invalid_prompt"]) || self.says(MODERATED) => Kind::Rejected,
             None => Kind::Failed,
+        }
+    }
+
+    /// Whether the status is a refusal, or the provider's own error. A gateway that gave up waiting does not know what
+    /// the model behind it did, and neither does anyone for a status that is not listed here.
+    fn says_it_was_not_served(&self) -> bool {
+        match self.status {
+            Some(408 | 499) => false,
+            Some(500 | 503) => !self.says(GATEWAY_GAVE_UP),
+            // 521 to 526, but for 524, are Cloudflare's for a server that it could not connect to.
+            Some(300..=499 | 501 | 521..=523 | 525 | 526 | 529) => true,
+            _ => false,
         }
     }
 
@@ -287,6 +307,20 @@ mod tests {
             let error = from_status(status, &HeaderMap::new(), body);
             assert_eq!((error.kind, error.maybe_billed), (kind, status == 502), "{status} {body}");
         }
+    }
+
+    #[test]
+    fn a_failure_is_free_only_if_the_provider_says_that_it_served_nothing() {
+        let is_free = |status, body: Value| !from_status(status, &HeaderMap::new(), &body.to_string()).maybe_billed;
+        for status in [400, 401, 429, 500, 503, 522, 529] {
+            assert!(is_free(status, json!({"error": {"message": "no"}})), "{status}");
+            assert!(!is_free(status, json!({"error": {"message": "no"}, "usage": {"prompt_tokens": 9}})), "{status}");
+        }
+        for status in [408, 499, 502, 504, 507, 520, 524, 530, 599] {
+            assert!(!is_free(status, json!({"error": {"message": "no"}})), "{status}");
+        }
+        assert!(!is_free(500, json!({"error": {"message": "The upstream request timed out."}})));
+        assert!(!is_free(400, json!({"error": {"code": "tool_use_failed", "failed_generation": "<function="}})));
     }
 
     fn refusal(status: u16, error: Value) -> ModelError {

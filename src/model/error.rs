@@ -77,7 +77,7 @@ impl ModelError {
         self
     }
 
-    /// Whatever an error says, the output that came before it may be billed.
+    /// Whatever an error says, the tokens that were written or counted before it may be billed.
     pub(super) fn after_output(mut self, has_output: bool) -> Self {
         self.maybe_billed |= has_output;
         self

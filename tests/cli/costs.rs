@@ -65,7 +65,7 @@ fn without_usage_the_reservation_stands() {
 
 #[test]
 fn only_a_status_that_leaves_the_outcome_open_keeps_its_reservation() {
-    each([(408, false), (409, false), (500, false), (503, false), (529, false), (502, true), (504, true)], |case| {
+    each([(408, true), (409, false), (500, false), (503, false), (529, false), (502, true), (504, true)], |case| {
         let (rig, (status, is_open)) = (Rig::new(), case);
         rig.mock.script(at_first(Reply::error(status, "server_error", "try later")));
         let row = rig.completes();

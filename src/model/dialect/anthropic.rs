@@ -267,7 +267,7 @@ impl Reader for MessageReader {
         event
             .error
             .check_error()
-            .map_err(|error| error.after_output(ReportedUsage::of(event.usage).counts_output()))?;
+            .map_err(|error| error.after_output(ReportedUsage::of(event.usage).counts_tokens()))?;
         match event.r#type.text().as_deref() {
             Some("message_start") => {
                 self.read_message(&event.message.parse().unwrap_or_default());
@@ -290,7 +290,9 @@ impl Reader for MessageReader {
     }
 
     fn has_output(&self) -> bool {
-        !self.blocks.is_empty() || self.tokens.output > Some(0)
+        let Tokens { uncached_input, cache_read, cache_write, output } = self.tokens;
+        !self.blocks.is_empty()
+            || [uncached_input, cache_read, cache_write, output].iter().any(|&count| count > Some(0))
     }
 
     fn is_complete(&self) -> bool {

@@ -163,7 +163,7 @@ pub(in crate::model) struct ChatReader {
     reasoning: Reasoning,
     stop: Option<Stop>,
     usage: Option<Usage>,
-    counted_output: bool,
+    counted_tokens: bool,
     billing: Billing,
 }
 
@@ -190,7 +190,7 @@ impl Reader for ChatReader {
     }
 
     fn has_output(&self) -> bool {
-        self.counted_output || !self.text.is_empty() || !self.calls.is_empty() || !self.reasoning.is_empty()
+        self.counted_tokens || !self.text.is_empty() || !self.calls.is_empty() || !self.reasoning.is_empty()
     }
 
     fn is_complete(&self) -> bool {
@@ -254,7 +254,7 @@ impl ChatReader {
         let usage = ReportedUsage::of(usage);
         self.usage = usage.openai_tokens().or(self.usage);
         self.billing.reported_usd = usage.cost().or(self.billing.reported_usd);
-        self.counted_output |= usage.counts_output();
+        self.counted_tokens |= usage.counts_tokens();
     }
 
     fn read_finish_reason(&mut self, reason: Field<'_>) -> Result<(), ModelError> {
@@ -268,7 +268,8 @@ impl ChatReader {
             "content_filter" => Some(Stop::Refusal),
             "model_length" => Some(Stop::ContextFull),
             reason @ "insufficient_system_resource" => {
-                return Err(ModelError::new(ModelErrorKind::Overloaded, format!("the reply broke off: {reason}")));
+                return Err(ModelError::new(ModelErrorKind::Overloaded, format!("the reply broke off: {reason}"))
+                    .maybe_billed());
             }
             reason @ ("error" | "aborted") => {
                 return Err(ModelError::broken(format!("the reply broke off: {reason}")));

@@ -101,7 +101,7 @@ pub(super) trait Reader: Default + Send + 'static {
     /// Takes the data of one event, and breaks after the last.
     fn event(&mut self, data: &str, on_text: &dyn Fn(&str)) -> Result<ControlFlow<()>, ModelError>;
 
-    /// Whether the model has written anything, or the provider has counted any output.
+    /// Whether the model has written anything, or the provider has counted any token.
     fn has_output(&self) -> bool;
 
     /// Whether the reply is whole even if the stream ends here, without its last event.

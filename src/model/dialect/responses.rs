@@ -142,7 +142,7 @@ impl Response<'_> {
     fn check_error(&self) -> Result<(), ModelError> {
         self.error.check_error().map_err(|error| {
             let has_items = self.output.as_ref().is_some_and(|items| !items.is_empty());
-            error.after_output(has_items || ReportedUsage::of(self.usage).counts_output())
+            error.after_output(has_items || ReportedUsage::of(self.usage).counts_tokens())
         })
     }
 }

@@ -124,7 +124,10 @@ fn a_refusal_in_a_stream_is_free_only_before_any_output() {
     for output in [CHAT[0], CHAT[2], CHAT[3], CHAT[6], r#"{"choices":[{"delta":{"reasoning":"Hm."}}]}"#] {
         check::<Chat>(role, output, |error| json!({"error": error}));
     }
-    check::<Anthropic>(ANTHROPIC[0], ANTHROPIC[1], |error| json!({"type": "error", "error": error}));
+    // A start that counts the input shows that the model has begun to work.
+    for output in [ANTHROPIC[0], ANTHROPIC[1]] {
+        check::<Anthropic>(r#"{"type":"ping"}"#, output, |error| json!({"type": "error", "error": error}));
+    }
     let created = r#"{"type":"response.created","response":{"output":[]}}"#;
     for output in [RESPONSES[0], RESPONSES[1]] {
         check::<Responses>(created, output, |error| json!({"type": "error", "code": error["code"]}));

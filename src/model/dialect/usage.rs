@@ -75,8 +75,9 @@ impl<'a> ReportedUsage<'a> {
         Some(cost + Usd::new(details["upstream_inference_cost"].as_f64()?))
     }
 
-    /// Whether it counts some output, in any dialect. Beside an error the other counts may be missing.
-    pub(super) fn counts_output(&self) -> bool {
-        self.completion_tokens.count() > Some(0) || self.output_tokens.count() > Some(0)
+    /// Whether it counts any token, in any dialect. Beside an error some of the counts may be missing.
+    pub(super) fn counts_tokens(&self) -> bool {
+        let counts = [self.prompt_tokens, self.input_tokens, self.completion_tokens, self.output_tokens];
+        counts.iter().any(|tokens| tokens.count() > Some(0))
     }
 }
