@@ -82,6 +82,10 @@ impl Admission {
         result
     }
 
+    pub(super) fn read<T>(&self, query: impl FnOnce(&Scheduler) -> T) -> T {
+        query(&self.state.lock().scheduler)
+    }
+
     /// Which of a request's models to queue for, by position. With none usable, a job stops.
     pub(crate) fn choose(&self, choices: &[RouteId], plan: &RetryPlan) -> Result<Vec<usize>, StopReason> {
         self.update(|scheduler, now| scheduler.choose(choices, plan, now))
@@ -134,21 +138,26 @@ impl Admission {
         }
     }
 
+    /// What earlier runs reserved for requests in batches, and no task has claimed yet.
+    pub(crate) fn awaited(&self) -> Usd {
+        self.read(Scheduler::awaited)
+    }
+
     pub(crate) fn await_no_more(&self) {
         self.update(|scheduler, _| scheduler.await_no_more());
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
-        self.state.lock().scheduler.snapshot()
+        self.read(Scheduler::snapshot)
     }
 
     /// The part of every rate that this process may use now.
     pub(crate) fn rate_share(&self) -> f64 {
-        self.state.lock().scheduler.rate_share(Instant::now())
+        self.read(|scheduler| scheduler.rate_share(Instant::now()))
     }
 
     pub(crate) fn budget_need(&self) -> BudgetNeed {
-        self.state.lock().scheduler.budget_need()
+        self.read(Scheduler::budget_need)
     }
 
     /// Returns the cap that is left, which still covers the money in use.

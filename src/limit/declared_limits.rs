@@ -20,8 +20,17 @@ pub(crate) struct Limits {
     pub(crate) counts_output_limit: bool,
     /// Whether to start with few requests, as suits a server that is reached over a network.
     pub(crate) slow_start: bool,
-    /// Whether the requests go in batches.
-    pub(crate) is_batch: bool,
+    pub(crate) lane: Lane,
+}
+
+/// A model's requests on one tier. Each lane has its own queue, health and learnt limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Lane {
+    #[default]
+    Standard,
+    /// Shares the model's declared limits. Its 429s are about spare capacity, and must not slow the standard tier.
+    Flex,
+    Batch,
 }
 
 /// An even pace that can be changed, and that takes debts and refunds. governor does neither, and
@@ -117,7 +126,7 @@ pub(crate) struct HeaderLimits {
 #[derive(Debug)]
 pub(super) struct DeclaredLimits {
     pub(super) limits: Limits,
-    pub(super) in_flight: usize,
+    in_flight: usize,
     pacers: [Option<Pacer>; METERS.len()],
 }
 

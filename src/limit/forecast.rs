@@ -6,6 +6,8 @@ use crate::usage::Usd;
 
 /// A higher `max_turns` than this is a safeguard, and says nothing of what tasks need.
 const LONG_TASK_REQUESTS: u64 = 60;
+/// This many ended tasks are enough to size a batch by.
+const SAMPLE_FOR_BATCHES: u64 = 10;
 
 /// What can be said of a task's cost before any task has ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -71,6 +73,19 @@ impl Forecast {
             return self.ended_cost.per(self.ended);
         }
         self.needed_by_started(guess) + self.cost_of_a_task(guess)
+    }
+
+    /// The same for a task whose requests go in batches. Each round of tasks may take days, so a round is sized to
+    /// spend about half of what is left, and to have room for each task's `reservation` in its first batch.
+    pub(super) fn needed_to_start_in_batches(&self, guess: CostGuess, reservation: Usd) -> Usd {
+        if self.started == 0 || self.replies == 0 {
+            return self.needed_to_start(guess);
+        }
+        let mut each = self.cost_of_a_task(guess);
+        if self.ended >= SAMPLE_FOR_BATCHES {
+            each = each.min((self.ended_cost + self.started_cost).per(self.ended) * 2);
+        }
+        each.max(reservation) * (self.started + 1) + self.started_cost
     }
 
     /// Each started task is given the cost of a whole task, and as much again as it has cost so far: the

@@ -8,14 +8,14 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::declared_limits::{DeclaredLimits, Limits, Load};
+use super::declared_limits::{Lane, Limits, Load};
 use super::health::{Health, OutageThreshold};
 use super::held::Held;
 use super::learnt_limits::LearntLimits;
 use super::obstacle::{Obstacle, Wait};
 use super::request::{Answer, Demand};
 use crate::retry::backoff;
-use crate::usage::Usage;
+use crate::usage::{Usage, Usd};
 
 const RECENT_REPLIES: u64 = 250;
 /// Each success earns a fifth of a prompt retry, as in tower's retry budget.
@@ -53,8 +53,13 @@ pub(super) struct QueuedRequest {
 #[derive(Debug)]
 pub(super) struct ModelQueue {
     pub(super) model: Arc<str>,
-    /// The position of its provider's limits in the scheduler.
+    pub(super) lane: Lane,
+    /// Indexes into the scheduler's limits of providers, and of models.
     pub(super) provider: usize,
+    pub(super) declared: usize,
+    pub(super) in_flight: usize,
+    /// What the last request reserved.
+    pub(super) last_reserved: Usd,
     pub(super) requests: BTreeMap<QueueKey, QueuedRequest>,
     /// What the first request waits for, if it has had to.
     pub(super) blocked_by: Option<Wait>,
@@ -62,7 +67,6 @@ pub(super) struct ModelQueue {
     pub(super) held: Held<u32>,
     /// A held request that is let go needs a moment to get its slot and become the probe.
     pub(super) next_release_at: Instant,
-    pub(super) declared: DeclaredLimits,
     pub(super) learnt: LearntLimits,
     pub(super) health: Health,
     pub(super) attempts: u64,
@@ -79,19 +83,23 @@ pub(super) struct ModelQueue {
 
 impl ModelQueue {
     pub(super) fn new(
-        (model, limits): (&Arc<str>, Limits),
+        (model, lane): (&Arc<str>, Lane),
+        declared: usize,
         (provider, provider_limits): (usize, Limits),
         outage_timeout: Duration,
         now: Instant,
     ) -> Self {
         Self {
             model: Arc::clone(model),
+            lane,
             provider,
+            declared,
+            in_flight: 0,
+            last_reserved: Usd::ZERO,
             requests: BTreeMap::new(),
             blocked_by: None,
             held: Held::new(),
             next_release_at: now,
-            declared: DeclaredLimits::new(limits, now),
             learnt: LearntLimits::new(provider_limits.slow_start),
             health: Health::new(OutageThreshold::MODEL, outage_timeout),
             attempts: 0,
@@ -106,8 +114,7 @@ impl ModelQueue {
 
     pub(super) fn obstacle(&mut self, now: Instant) -> Option<Obstacle> {
         Obstacle::until(Wait::Outage, self.health.probe_at(), now)
-            .or_else(|| self.learnt.obstacle(self.declared.in_flight, self.requests.len(), now))
-            .or_else(|| self.declared.obstacle(now))
+            .or_else(|| self.learnt.obstacle(self.in_flight, self.requests.len(), now))
     }
 
     /// The request to send next. The oldest may be a bad one, which would fail every probe of a model that

@@ -34,6 +34,8 @@ pub enum Wait {
     Paused,
     /// The request is in a provider's batch, or is about to be.
     Batch,
+    /// The memory that other tasks and their requests hold.
+    Memory,
 }
 
 impl fmt::Display for Wait {
@@ -51,6 +53,7 @@ impl fmt::Display for Wait {
             Self::Rejection => "the cause of a refusal",
             Self::Paused => "the end of a pause",
             Self::Batch => "a batch",
+            Self::Memory => "memory",
         })
     }
 }

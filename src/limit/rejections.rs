@@ -1,8 +1,12 @@
 //! Tells a row that a provider rejects from a job that it rejects.
 //!
-//! A rejected request is held. If a request like it succeeds, the row is at fault and fails alone. If all
+//! A rejected request is held. If a later request like it succeeds, the row is at fault and fails alone. If all
 //! are rejected, the job is at fault, and the model is unusable for it with no row used up.
+//!
+//! Credit that runs out looks the same as bad rows at the end of a file. Before many rows fail with no later success,
+//! one *control request* is sent, which holds nothing of any row.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -16,6 +20,8 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(60);
 const IDLE_WAIT: Duration = Duration::from_millis(250);
 /// The longest wait for evidence while other tasks are live, and none sends a request like this one.
 const BUSY_WAIT: Duration = Duration::from_secs(30);
+/// More rejections in a row than this may well be the account's fault, whatever their status says.
+const SHORT_STREAK: usize = 20;
 
 /// The evidence about one agent's requests to one model.
 #[derive(Debug)]
@@ -23,6 +29,8 @@ pub(super) struct Rejections {
     pub(super) in_flight: usize,
     newest_success: Option<u64>,
     streak: Option<RejectionStreak>,
+    /// How many attempts had been sent when a long streak last ended.
+    sent_by_recovery: u64,
     held: Held<(Hint, String)>,
     /// Set while the model is unusable.
     probe_at: Option<Instant>,
@@ -30,20 +38,56 @@ pub(super) struct Rejections {
 
 #[derive(Debug)]
 struct RejectionStreak {
-    count: usize,
-    /// Requests that an earlier run had rejected too. They are no evidence against the job.
-    repeated: usize,
+    /// The numbers of the rejected attempts that were sent after the newest success.
+    fresh: BTreeSet<u64>,
+    /// The same for requests that an earlier run had rejected too. They are no evidence against the job.
+    repeated: BTreeSet<u64>,
     strongest_hint: Hint,
     message: String,
-    /// The number of its first attempt, and how many had been let go when that came back.
+    /// The number of its first attempt, and how many had been sent when that came back.
     first: u64,
     sent_by_then: u64,
-    last_at: Instant,
+    /// Since when no request has been in flight.
+    quiet_since: Option<Instant>,
+    control: ControlRequest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ControlRequest {
+    NotNeeded,
+    /// The next request is the control.
+    Due,
+    Rejected,
+}
+
+impl RejectionStreak {
+    fn is_long(&self) -> bool {
+        self.fresh.len() + self.repeated.len() > SHORT_STREAK
+    }
+
+    /// The rejections in a row that put the fault on the job. Rejections are free, so a job that has
+    /// worked can afford to get through a long stretch of bad rows.
+    fn threshold(&self, has_worked: bool) -> usize {
+        let fresh = match (self.strongest_hint, has_worked) {
+            (Hint::Account, false) => 3,
+            (Hint::Account, true) | (_, false) => SHORT_STREAK,
+            (_, true) => 1000,
+        };
+        // If a job begins with a stretch of bad rows, each run gets twice as far into it as the last.
+        fresh + self.repeated.len()
+    }
 }
 
 impl Rejections {
     pub(super) fn new() -> Self {
-        Self { in_flight: 0, newest_success: None, streak: None, held: Held::new(), probe_at: None }
+        Self {
+            in_flight: 0,
+            newest_success: None,
+            streak: None,
+            sent_by_recovery: 0,
+            held: Held::new(),
+            probe_at: None,
+        }
     }
 
     /// When the next probe may go, if the model is unusable.
@@ -60,94 +104,97 @@ impl Rejections {
         self.probe_at.is_some() || self.streak.as_ref().is_some_and(|streak| streak.strongest_hint == Hint::Account)
     }
 
-    pub(super) fn held_count(&self) -> usize {
-        self.held.notes().count()
+    pub(super) fn has_long_streak(&self) -> bool {
+        self.streak.as_ref().is_some_and(RejectionStreak::is_long)
     }
 
-    /// The rejections in a row that put the fault on the job. Rejections are free, so a job that has
-    /// worked can afford to get through a long stretch of bad rows.
-    fn threshold(&self, streak: &RejectionStreak) -> usize {
-        let has_worked = self.newest_success.is_some();
-        let fresh = match (streak.strongest_hint, has_worked) {
-            (Hint::Account, false) => 3,
-            (Hint::Account, true) | (_, false) => 20,
-            (_, true) => 1000,
-        };
-        // If a job begins with a stretch of bad rows, each run gets twice as far into it as the last.
-        fresh + streak.repeated
+    pub(super) fn held_count(&self) -> usize {
+        self.held.notes().count()
     }
 
     /// Whether enough requests have been sent to settle the question, so that no more should go meanwhile.
     pub(super) fn has_sent_enough(&self) -> bool {
         let Some(streak) = &self.streak else { return false };
-        let pending = if self.newest_success.is_some() { 0 } else { self.in_flight };
-        self.probe_at.is_none() && streak.count + pending >= self.threshold(streak)
+        let has_worked = self.newest_success.is_some();
+        let pending = if has_worked { 0 } else { self.in_flight };
+        self.probe_at.is_none() && streak.fresh.len() + pending >= streak.threshold(has_worked)
     }
 
-    pub(super) fn handle_send(&mut self, now: Instant) {
+    /// Returns whether the request is to be a control request.
+    pub(super) fn handle_send(&mut self, now: Instant) -> bool {
         self.in_flight += 1;
         if self.probe_at.is_some() {
             self.probe_at = Some(now + PROBE_INTERVAL);
         }
+        let Some(streak) = &mut self.streak else { return false };
+        streak.quiet_since = None;
+        streak.control == ControlRequest::Due && self.in_flight == 1 && self.probe_at.is_none()
     }
 
-    pub(super) fn handle_success(&mut self, attempt: Attempt) {
+    /// `sent` is how many attempts have been sent.
+    pub(super) fn handle_success(&mut self, attempt: Attempt, sent: u64) {
         self.newest_success = self.newest_success.max(Some(attempt.number));
-        // A request that left before the key was revoked may still succeed.
-        let ended = self
-            .streak
-            .take_if(|streak| streak.strongest_hint == Hint::Request || attempt.number > streak.sent_by_then);
-        if ended.is_some() {
-            self.probe_at = None;
-            self.held.release_all(|(hint, message)| match hint {
-                Hint::Request => Release::GiveUp(message),
-                // The account may have been at fault, and be mended now.
-                Hint::Either | Hint::Account => Release::TryAgain,
-            });
+        let Some(streak) = &mut self.streak else { return };
+        // A request that left before the key was revoked, or the credit ran out, may still succeed.
+        if attempt.number <= streak.sent_by_then {
+            streak.fresh = streak.fresh.split_off(&attempt.number);
+            streak.repeated = streak.repeated.split_off(&attempt.number);
+            return;
         }
+        let was_long = streak.is_long();
+        if was_long {
+            self.sent_by_recovery = sent;
+        }
+        self.streak = None;
+        self.probe_at = None;
+        self.held.release_all(|(hint, message)| match hint {
+            Hint::Request if !was_long => Release::GiveUp(message),
+            // The account may have been at fault, and be fixed now.
+            _ => Release::TryAgain,
+        });
+    }
+
+    /// Whether a rejection belongs to a long streak that has ended since, so that the request deserves another try.
+    pub(super) fn is_from_before_recovery(&self, attempt: Attempt) -> bool {
+        attempt.number <= self.sent_by_recovery
     }
 
     /// Whether what is known already puts the fault on the request.
-    pub(super) fn blames_request(&self, hint: Hint, attempt: Attempt, history: &AttemptHistory) -> bool {
-        if history.failed_before && hint != Hint::Account {
-            return true;
-        }
-        let succeeded_after = |number: u64| self.newest_success > Some(number);
-        match hint {
-            Hint::Request => succeeded_after(attempt.number),
-            Hint::Either | Hint::Account => history.first_rejection.is_some_and(succeeded_after),
-        }
+    pub(super) fn blames_request(&self, hint: Hint, history: &AttemptHistory) -> bool {
+        let has_succeeded_since = history.first_rejection.is_some_and(|sent| self.newest_success > Some(sent));
+        has_succeeded_since || (history.failed_before && hint != Hint::Account)
     }
 
-    /// Adds a rejection to the streak. `sent` is how many attempts have been let go.
+    /// Adds a rejection to the streak. `sent` is how many attempts have been sent.
     pub(super) fn add(
         &mut self,
         (hint, message): (Hint, &str),
         attempt: Attempt,
         sent: u64,
         history: &mut AttemptHistory,
-        now: Instant,
     ) {
         history.first_rejection.get_or_insert(sent);
         let streak = self.streak.get_or_insert_with(|| RejectionStreak {
-            count: 0,
-            repeated: 0,
+            fresh: BTreeSet::new(),
+            repeated: BTreeSet::new(),
             strongest_hint: hint,
             message: String::new(),
             first: attempt.number,
             sent_by_then: sent,
-            last_at: now,
+            quiet_since: None,
+            control: ControlRequest::NotNeeded,
         });
-        if history.rejected_before && hint != Hint::Account {
-            streak.repeated += 1;
-        } else {
-            streak.count += 1;
+        if self.newest_success < Some(attempt.number) && self.probe_at.is_none() {
+            let is_repeated = history.rejected_before && hint != Hint::Account;
+            if is_repeated { &mut streak.repeated } else { &mut streak.fresh }.insert(attempt.number);
         }
         if hint >= streak.strongest_hint {
             streak.strongest_hint = hint;
             message.clone_into(&mut streak.message);
         }
-        streak.last_at = now;
+        if streak.control == ControlRequest::Due {
+            streak.control = ControlRequest::Rejected;
+        }
     }
 
     pub(super) fn hold(&mut self, hint: Hint, message: &str) -> Hold {
@@ -160,29 +207,36 @@ impl Rejections {
 
     /// Decides once no request in flight can add to the evidence. Returns when it should be asked again.
     pub(super) fn poll(&mut self, is_any_task_live: bool, now: Instant) -> Option<Instant> {
-        let streak = self.streak.as_ref()?;
+        let streak = self.streak.as_mut()?;
         if self.in_flight > 0 || self.probe_at.is_some() {
             return None;
         }
-        if streak.count >= self.threshold(streak) {
+        let has_worked = self.newest_success.is_some();
+        if streak.fresh.len() >= streak.threshold(has_worked) || streak.control == ControlRequest::Rejected {
             self.give_up_on_model(now);
             return None;
         }
         if self.held.is_empty() {
             return None;
         }
-        let deadline = streak.last_at + if is_any_task_live { BUSY_WAIT } else { IDLE_WAIT };
+        let wait = if is_any_task_live { BUSY_WAIT } else { IDLE_WAIT };
+        let deadline = *streak.quiet_since.get_or_insert(now) + wait;
         if deadline > now {
             return Some(deadline);
         }
-        // There is no more evidence to be had, so the hint decides.
+        // No other task will add to the evidence, so the hint decides.
         let is_job_at_fault = match streak.strongest_hint {
             Hint::Request => false,
-            Hint::Either => self.newest_success.is_none(),
-            Hint::Account => streak.count > 2 || self.newest_success < Some(streak.first),
+            Hint::Either => !has_worked,
+            Hint::Account => streak.fresh.len() > 2 || self.newest_success < Some(streak.first),
         };
         if is_job_at_fault {
             self.give_up_on_model(now);
+        } else if streak.is_long() {
+            streak.control = ControlRequest::Due;
+            streak.quiet_since = Some(now);
+            self.held.release_lowest();
+            return Some(now + IDLE_WAIT);
         } else {
             self.held.release_all(|(_, message)| Release::GiveUp(message));
         }

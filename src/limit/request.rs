@@ -10,6 +10,7 @@ use super::budget::BudgetNode;
 use super::declared_limits::Load;
 use super::failure::Attempt;
 use super::held::Hold;
+use super::memory::Footprint;
 use super::obstacle::Wait;
 use super::output_limit::Quote;
 use crate::usage::Spend;
@@ -29,6 +30,7 @@ pub(crate) struct Demand {
     pub(crate) budget: Option<Arc<BudgetNode>>,
     pub(crate) quote: Quote,
     pub(crate) likely_input: u64,
+    pub(crate) footprint: Footprint,
     /// The longest reply of its own conversation, which after a restart is all that is known of replies.
     pub(crate) longest_reply: Option<u64>,
     /// An output limit at which it was cut off or rejected.
@@ -39,6 +41,8 @@ pub(crate) struct Demand {
     /// Whether it has other models to choose from, and whether one of them comes after this one.
     pub(crate) has_other_models: bool,
     pub(crate) has_fallback: bool,
+    /// Whether its pool has a member that it has not tried.
+    pub(crate) has_other_member: bool,
     /// Its failed attempts on this model.
     pub(crate) failures: u32,
 }
@@ -67,6 +71,7 @@ pub(super) struct Grant {
     pub(super) rate_share: f64,
     /// The model's count of successes when it was sent.
     pub(super) successes_before: u64,
+    pub(super) is_control: bool,
 }
 
 /// The grant is boxed, or each request's channel and futures would have room for it while it only waits.

@@ -17,11 +17,13 @@ pub(crate) struct Reservation {
     admission: Arc<Admission>,
     grant: Box<Grant>,
     is_settled: bool,
+    /// Set while its request is certain not to have left.
+    is_unsent: bool,
 }
 
 impl Reservation {
     pub(super) fn new(admission: Arc<Admission>, grant: Box<Grant>) -> Self {
-        Self { admission, grant, is_settled: false }
+        Self { admission, grant, is_settled: false, is_unsent: false }
     }
 
     pub(crate) fn route(&self) -> RouteId {
@@ -53,14 +55,34 @@ impl Reservation {
         self.grant.waited_for
     }
 
+    /// Whether the request must be sent with nothing of its row, to show whether the provider serves anyone.
+    pub(crate) fn is_control(&self) -> bool {
+        self.grant.is_control
+    }
+
+    /// A batch has taken the request, whose attachments have therefore left its task's memory.
+    pub(crate) fn release_memory(&mut self) {
+        let bytes = std::mem::take(&mut self.grant.demand.footprint.request);
+        if bytes > 0 {
+            self.admission.update(|scheduler, _| scheduler.release_request_memory(bytes));
+        }
+    }
+
     pub(crate) fn has_lapsed(&self) -> bool {
         self.grant.attempt.sent_at.elapsed() > super::ADMISSION_LIFETIME
     }
 
     /// Settles a request that never left.
     pub(crate) fn cancel(mut self) {
-        self.is_settled = true;
-        self.admission.update(|scheduler, _| scheduler.settle(&self.grant, Bill::Nothing, Some(Usage::default())));
+        self.is_unsent = true;
+    }
+
+    /// Awaits what has to be done before the request can leave. If that fails or is dropped, the request is free.
+    pub(crate) async fn prepare<T, E>(&mut self, work: impl Future<Output = Result<T, E>>) -> Result<T, E> {
+        self.is_unsent = true;
+        let prepared = work.await?;
+        self.is_unsent = false;
+        Ok(prepared)
     }
 
     /// Leaves a request in its batch, for a later run to settle.
@@ -101,7 +123,9 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         if !self.is_settled {
-            self.admission.update(|scheduler, _| scheduler.settle(&self.grant, Bill::Unknown, None));
+            let (bill, usage) =
+                if self.is_unsent { (Bill::Nothing, Some(Usage::default())) } else { (Bill::Unknown, None) };
+            self.admission.update(|scheduler, _| scheduler.settle(&self.grant, bill, usage));
         }
     }
 }

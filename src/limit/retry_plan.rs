@@ -90,6 +90,12 @@ impl RetryPlan {
         !self.has_left(position) && (first..self.model_count).any(|other| other != position && !self.has_left(other))
     }
 
+    /// Whether there is another member of the pool to move on to.
+    pub(crate) fn has_member_after(&self, position: usize) -> bool {
+        let is_untried = |member| member != position && !self.has_left(member);
+        self.is_member(position) && !self.has_left(position) && (0..self.pool_size).any(is_untried)
+    }
+
     pub(crate) fn failures(&self, position: usize) -> u32 {
         self.tried.get(position).map_or(0, |model| model.history.failures)
     }

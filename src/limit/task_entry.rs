@@ -43,6 +43,16 @@ impl TaskEntry {
         self.admission.update(|scheduler, _| scheduler.free_slot(self.number));
     }
 
+    /// Frees the slot of a task that waits for a batch with its journal still in memory.
+    pub(crate) fn free_slot_but_not_memory(&self) {
+        self.admission.update(|scheduler, _| scheduler.free_slot_but_not_memory(self.number));
+    }
+
+    /// The task's estimated size while it is live, in bytes.
+    pub(crate) fn memory(&self) -> u64 {
+        self.admission.read(|scheduler| scheduler.memory_of(self.number))
+    }
+
     /// Frees the slot and the money of a task that has done nothing yet. It is then new again.
     pub(crate) fn return_to_unstarted(&self) {
         self.admission.update(|scheduler, _| scheduler.return_to_unstarted(self.number));

@@ -19,14 +19,17 @@ pub(super) struct BatchedAttempt {
     pub(super) admitted: Option<Admitted>,
     /// Held while a task that was parked takes its outcome.
     pub(super) collector: Option<OwnedSemaphorePermit>,
+    /// The bill of its reply, once that has been settled and while the hooks look at it.
+    pub(super) paid: Option<Event>,
 }
 
 /// What it takes to settle the attempt, and to go on with its request after a failure.
 pub(super) struct Admitted {
     pub(super) reservation: Reservation,
     pub(super) plan: RetryPlan,
-    /// The position of its leading model among the agent's, and of its own model among those of that one.
+    /// Index into `WiredAgent::choices`.
     pub(super) leading: usize,
+    /// Index into that entry's `routes`.
     pub(super) position: usize,
     pub(super) input: InputSize,
     pub(super) too_low: Option<u64>,
@@ -34,7 +37,14 @@ pub(super) struct Admitted {
 
 impl BatchedAttempt {
     pub(super) fn new(request: BatchedRequest, admitted: Option<Admitted>) -> Box<Self> {
-        Box::new(Self { request, ticket: Ticket::default(), since: Instant::now(), admitted, collector: None })
+        Box::new(Self {
+            request,
+            ticket: Ticket::default(),
+            since: Instant::now(),
+            admitted,
+            collector: None,
+            paid: None,
+        })
     }
 
     /// The budget that holds its reservation.
@@ -49,13 +59,16 @@ impl BatchedAttempt {
         }
     }
 
-    /// Gives the request up, which puts its money in doubt. After a stop it is left in its batch instead.
+    /// Gives the request up, which puts its money in doubt unless its bill is known. After a stop it is left in its batch instead.
     pub(super) fn abandon(self, journal: &Journal, branch: Option<&Arc<str>>) {
         if journal.shared.admission.stop_reason().is_some() {
             return self.leave_in_batch();
         }
         let BatchedRequest { model, member, .. } = self.request;
-        journal.record(branch, Event::interrupted(model, "the request was given up in its batch"));
+        journal.record(
+            branch,
+            self.paid.unwrap_or_else(|| Event::interrupted(model, "the request was given up in its batch")),
+        );
         journal.record(branch, Event::Collected { member, waited_ms: 0 });
     }
 }

@@ -36,6 +36,7 @@ pub struct RuntimeBuilder {
     pub(crate) cancels_batches: bool,
     approver: Option<Arc<Approver>>,
     pub(crate) concurrency: usize,
+    memory: u64,
     outage_timeout: Duration,
     keeps_running: bool,
     grace: Duration,
@@ -58,6 +59,7 @@ impl Default for RuntimeBuilder {
             cancels_batches: false,
             approver: None,
             concurrency: Self::DEFAULT_CONCURRENCY,
+            memory: 1 << 30,
             outage_timeout: Duration::from_secs(600),
             keeps_running: false,
             // Just inside the 30 seconds after which Kubernetes and others send SIGKILL.
@@ -89,6 +91,13 @@ impl RuntimeBuilder {
     /// Bounds the live tasks. Sub-agents and parked tasks do not count. Default: 256.
     pub fn concurrency(mut self, tasks: usize) -> Self {
         self.concurrency = tasks;
+        self
+    }
+
+    /// Bounds the estimated memory of large live tasks and their requests, in bytes. Fewer than the concurrency run
+    /// at once if they would need more. Default: 1 GiB.
+    pub fn live_memory(mut self, bytes: u64) -> Self {
+        self.memory = bytes;
         self
     }
 
@@ -183,6 +192,7 @@ impl RuntimeBuilder {
         let mut scheduler = Scheduler::new(Settings {
             budget: self.budget,
             concurrency: self.concurrency,
+            memory: self.memory,
             outage_timeout: self.outage_timeout,
             keeps_running: self.keeps_running,
         });
@@ -210,9 +220,10 @@ impl RuntimeBuilder {
         let tree = ActorTree::start(&registry.pools).await;
         let tree = tree.map_err(|_| BuildError::Setting("the actors cannot be started"))?;
 
-        let admission = Admission::start(scheduler);
         let deadline = if self.cancels_batches { Some(Duration::ZERO) } else { self.deadline };
         let deadline = deadline.and_then(|after| Instant::now().checked_add(after));
+        scheduler.set_deadline(deadline);
+        let admission = Admission::start(scheduler);
         let batches =
             self.batch_log.map(|log| Batches::new(log, Arc::clone(&admission), self.outage_timeout, deadline));
         if let (Some(batches), Some(open)) = (&batches, open_batches) {

@@ -119,7 +119,7 @@ fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedAttempt>) {
         let turn = async {
             attempt.ticket.until_done().await;
             if let Some(batches) = &open.shared.batches {
-                attempt.collector = Box::pin(batches.collector()).await;
+                attempt.collector = Box::pin(batches.collector(open.entry.memory())).await;
             }
         };
         match wait(&open.shared, &wake_ups, turn).await {

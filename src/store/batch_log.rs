@@ -3,6 +3,7 @@
 //! A member is entered by its [`Batched`](crate::Event::Batched) record and removed by its
 //! [`Collected`](crate::Event::Collected) one. In between it gets a batch, and then an outcome.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -49,7 +50,7 @@ pub(crate) struct StoredMember {
 pub(crate) trait BatchLog: Send + Sync {
     async fn open_batches(&self) -> Result<Vec<StoredBatch>, StoreError>;
 
-    /// The worst case of all members, but for those of lost batches.
+    /// The worst case of all members. Those of lost batches count too, since each run looks for those again.
     async fn reserved(&self) -> Result<Usd, StoreError>;
 
     /// Before it is sent.
@@ -65,6 +66,9 @@ pub(crate) trait BatchLog: Send + Sync {
 
     /// Forgets a batch. Its members that have no outcome get `rest`.
     async fn close_batch(&self, label: &str, rest: Outcome) -> Result<(), StoreError>;
+
+    /// The members of a batch, and whether each has an outcome.
+    async fn members(&self, label: &str) -> Result<HashMap<String, bool>, StoreError>;
 
     async fn member(&self, id: &str) -> Result<StoredMember, StoreError>;
 }

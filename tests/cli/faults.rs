@@ -98,3 +98,71 @@ fn a_stretch_of_bad_rows_does_not_stop_a_job_that_works() {
     assert_eq!(rows.len(), 100);
     assert_eq!(failed_prompts(&rows), prompts[20..70]);
 }
+
+/// Serves this many requests, and rejects the rest in words that say nothing of the account.
+fn with_credit(requests: usize) -> impl FnMut(&Request) -> Reply + Send {
+    let mut credit = 0..requests;
+    move |request| match request.model == "large" || credit.next().is_some() {
+        true => Reply::say("done"),
+        false => rejection("Not today."),
+    }
+}
+
+#[test]
+fn credit_that_runs_out_as_a_400_fails_no_row_however_often_the_job_is_run() {
+    each([("standard", 100), ("standard", 4), ("batch", 100)], |(tier, concurrency)| {
+        let mut rig = Rig::new();
+        rig.tasks(90).job(&format!("job.concurrency = {concurrency}\nmodels.'mock/small'.tiers.batch = 0.5"));
+        rig.agent(&format!("tier = '{tier}'")).provider("batch_poll = '20ms'\nbatch_gather = '300ms'");
+        rig.mock.script(with_credit(30));
+        for _ in 0..3 {
+            assert_contains(rig.start("").exits(3).stderr, "Not today.");
+            assert_eq!((rig.rows().len(), failed_prompts(&rig.rows())), (30, vec![]));
+        }
+        rig.mock.script(|_| Reply::say("done"));
+        assert_eq!((rig.run("", 0).len(), rig.mock.billed()), (90, 90));
+    });
+}
+
+#[test]
+fn rows_that_were_rejected_while_the_credit_was_out_complete_once_it_is_back() {
+    let mut rig = Rig::new();
+    let mut requests = 0..;
+    rig.tasks(100).job("job.concurrency = 4").mock.script(move |_| match requests.next() {
+        Some(20..70) => rejection("Not today."),
+        _ => Reply::say("done"),
+    });
+    assert_eq!(rig.run("", 0).len(), 100);
+}
+
+#[test]
+fn a_pool_uses_its_other_member_when_one_runs_out_of_credit() {
+    let mut rig = Rig::new();
+    rig.model("mock", "large", Dialect::Chat).agent("model = ['mock/small', 'mock/large']");
+    rig.tasks(20).mock.script(with_credit(2));
+    assert_eq!(rig.run("", 0).len(), 20);
+}
+
+#[test]
+fn many_bad_rows_at_the_end_fail_once_a_control_request_has_succeeded() {
+    let prompts: Vec<_> = (0..40).map(|n| if n < 10 { format!("fine {n}") } else { format!("bad {n}") }).collect();
+    let mut rig = Rig::new();
+    rig.prompts(&prompts).job("job.concurrency = 1").mock.script(|request| {
+        if request.prompt().starts_with("bad") { rejection("This content is not allowed.") } else { Reply::say("done") }
+    });
+    let rows = rig.run("", 1);
+    assert_eq!(failed_prompts(&rows), prompts[10..]);
+    assert_eq!(rig.mock.billed(), 11);
+    assert_dollars(rows.iter().map(Row::cost).sum(), rig.mock.bill());
+}
+
+#[test]
+fn an_error_after_the_provider_has_counted_the_input_is_in_doubt() {
+    let rig = Rig::on(Dialect::Messages);
+    let error = json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}});
+    rig.mock.script(at_first(Reply::say("unsent").tamper(move |frames| {
+        frames.truncate(1);
+        frames.push(error.clone());
+    })));
+    rig.completes().assert_covers(rig.mock.bill());
+}

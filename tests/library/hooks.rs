@@ -109,3 +109,21 @@ async fn the_runtimes_observer_hears_the_text() {
     runtime.run("Hello").await.unwrap();
     assert_eq!(*listener.0.lock().unwrap(), "Hello");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_whose_hook_is_cancelled_costs_what_was_billed() {
+    struct Slow;
+    #[regie::async_trait]
+    impl Hooks for Slow {
+        async fn after_model(&self, _: Turn<'_>, _: &mut Reply) -> Result<(), Veto> {
+            std::future::pending().await
+        }
+    }
+    let runtime = start(Probe::new().agent().hooks(Slow)).await;
+    let handle = runtime.submit("1s").await;
+    settle().await;
+    handle.cancel();
+    let result = handle.await.unwrap();
+    assert_eq!((failure(&result), result.turns, result.cost_estimated), (Some(FailureKind::Cancelled), 0, false));
+    assert_eq!(result.cost_usd, Some(runtime.stats().billed_usd()));
+}

@@ -9,8 +9,10 @@ use tokio::time::Instant;
 
 use super::{NextPoll, Scheduler, Shortage};
 use crate::limit::budget::{Balance, BudgetNode, NodeId, WhenSpent};
+use crate::limit::declared_limits::Lane;
 use crate::limit::failure::Attempt;
-use crate::limit::model_queue::{QueueKey, QueuedRequest};
+use crate::limit::held::Release;
+use crate::limit::model_queue::{ModelQueue, QueueKey, QueuedRequest};
 use crate::limit::obstacle::{Obstacle, Wait};
 use crate::limit::output_limit::LimitRules;
 use crate::limit::request::{Answer, Demand, Grant, Refusal};
@@ -47,6 +49,7 @@ impl Scheduler {
             self.check_model(demand, now)?;
         }
         self.arrivals += 1;
+        self.slots.raise_memory(task, demands.first().map_or(0, |demand| demand.footprint.task));
         let key = QueueKey { task, arrival: self.arrivals, preference: 0 };
         let mut answers = Vec::with_capacity(demands.len());
         for (preference, demand) in demands.into_iter().enumerate() {
@@ -71,6 +74,19 @@ impl Scheduler {
             requests.retain(|(key, _)| !keys.contains(key));
             !requests.is_empty()
         });
+    }
+
+    /// At the deadline, sends back the requests that wait for a cheaper tier, to go on the standard one.
+    pub(super) fn poll_deadline(&mut self, now: Instant, next: &mut NextPoll) {
+        if self.deadline.is_none_or(|deadline| deadline > now) {
+            return next.no_later_than(self.deadline);
+        }
+        for queue in self.models.iter_mut().filter(|queue| queue.lane != Lane::Standard) {
+            for request in std::mem::take(&mut queue.requests).into_values() {
+                let _ = request.answer.send(Err(Refusal::ChooseAgain));
+            }
+            queue.held.release_all(|_| Release::TryAgain);
+        }
     }
 
     pub(super) fn poll_requests(&mut self, now: Instant, next: &mut NextPoll) {
@@ -109,8 +125,11 @@ impl Scheduler {
             return Err(Obstacle::new(Wait::Rejection));
         }
         // An older request for another model waits for the job's money.
-        if self.shortage.is_some() {
+        if self.shortage.is_some() || self.waits_for_older_tasks(key.task, queue) {
             return Err(Obstacle::new(Wait::Budget));
+        }
+        if !self.request_memory.has_room_for(demand.footprint.request) {
+            return Err(Obstacle::new(Wait::Memory));
         }
 
         match self.fund(demand) {
@@ -136,6 +155,12 @@ impl Scheduler {
         Ok(())
     }
 
+    /// A probe never waits for them, since they may be waiting for it. Nor does a batch, whose rounds take too long.
+    fn waits_for_older_tasks(&self, task: u64, queue: &ModelQueue) -> bool {
+        let lets_continue = || self.slots.remaining_costs.lets_continue(task, self.job.balance().within_reach().usd);
+        queue.lane != Lane::Batch && !queue.health.is_down() && !lets_continue()
+    }
+
     fn take_request(&mut self, model: usize, key: QueueKey) -> QueuedRequest {
         self.models[model].requests.remove(&key).expect("the key was just read from this queue")
     }
@@ -148,7 +173,15 @@ impl Scheduler {
             return Some(Obstacle::new(Wait::RequestRate));
         }
         let queue = &mut self.models[model];
-        queue.obstacle(now).or_else(|| self.providers[queue.provider].1.obstacle(now))
+        // Tasks that took lent slots are still held to the concurrency.
+        let concurrency = self.settings.concurrency;
+        if self.slots.taken > concurrency && queue.lane != Lane::Batch && queue.in_flight >= concurrency {
+            return Some(Obstacle::new(Wait::InFlight));
+        }
+        queue
+            .obstacle(now)
+            .or_else(|| self.model_limits[queue.declared].1.obstacle(now))
+            .or_else(|| self.providers[queue.provider].1.obstacle(now))
     }
 
     /// Reserves the request's worst case in every budget on its path, or in none.
@@ -167,7 +200,7 @@ impl Scheduler {
         }
         let amount = demand.quote.worst_case(output_limit);
         // A kill puts nothing of a batch in doubt.
-        let is_at_stake = !self.models[demand.route.model].declared.limits.is_batch;
+        let is_at_stake = self.models[demand.route.model].lane != Lane::Batch;
         for (node, balance) in &path {
             let has_room = balance.covers(amount) && !(is_at_stake && balance.is_too_much_at_stake(amount));
             if *node == self.job.id() && !has_room {
@@ -192,7 +225,8 @@ impl Scheduler {
             mean_reply: queue.mean_reply.map(|mean| mean as u64),
             too_low: demand.too_low,
             is_likely_to_fail: demand.failures > 0 || queue.health.is_down(),
-            live_tasks: self.slots.taken as u64,
+            // A task that waits for a batch has no slot, but has its reservation.
+            live_tasks: (self.slots.taken + if queue.lane == Lane::Batch { queue.in_flight } else { 0 }) as u64,
         }
     }
 
@@ -203,12 +237,15 @@ impl Scheduler {
         let provider = &mut self.providers[queue.provider].1;
         let load = queue.estimate(&demand, output_limit, &provider.limits);
         provider.take(load, rate_share, now);
-        queue.declared.take(load, rate_share, now);
+        self.model_limits[queue.declared].1.take(load, rate_share, now);
+        self.request_memory.take(demand.footprint.request);
+        queue.in_flight += 1;
+        queue.last_reserved = reserved.usd;
         queue.learnt.handle_send(now);
         queue.attempts += 1;
         queue.health.handle_send(queue.attempts, now);
         let rejections = &mut self.routes[demand.route.route].1;
-        rejections.handle_send(now);
+        let is_control = rejections.handle_send(now);
 
         let is_probe = queue.health.is_down() || rejections.probe_at().is_some();
         let grant = Grant {
@@ -220,6 +257,7 @@ impl Scheduler {
             load,
             rate_share,
             successes_before: queue.successes,
+            is_control,
         };
         // A waiter withdraws before it drops its receiver, so the grant always arrives.
         let _ = answer.send(Ok(Box::new(grant)));

@@ -1,20 +1,77 @@
-//! The money of requests that stay in a provider's batch from one run to the next.
+//! The job's money while requests go in batches: what earlier runs left in them, and when more are not worth sending.
 //!
-//! The store gives it as part of the money in doubt, and it is kept there. But it will come back, so it is shown
-//! as reserved, and a job that lacks it waits and does not stop.
+//! The store gives the reservations of earlier runs as part of the money in doubt, and they are kept there. But they
+//! will come back, so they are shown as reserved, and a job that lacks them waits and does not stop.
 
 use super::Scheduler;
 use crate::limit::budget::{Bill, BudgetNode};
+use crate::limit::declared_limits::Lane;
 use crate::usage::{Spend, Usd};
+
+/// Each round of batches spends about half of what is left, and may take a day. So the last round is the one that
+/// starts with less than this part of the run's money.
+const LAST_ROUND_DIVISOR: u64 = 32;
+
+#[derive(Debug)]
+pub(super) struct BatchMoney {
+    /// The part of the job's money in doubt that batches will settle.
+    awaited: Usd,
+    /// Whether an earlier run left any request in a batch.
+    is_resumed: bool,
+    last_round_below: Usd,
+    has_started_last_round: bool,
+}
+
+impl BatchMoney {
+    pub(super) fn new(left: Usd) -> Self {
+        let last_round_below = left.per(LAST_ROUND_DIVISOR);
+        Self { awaited: Usd::ZERO, is_resumed: false, last_round_below, has_started_last_round: false }
+    }
+
+    pub(super) fn handle_new_money(&mut self, left: Usd) {
+        *self = Self { awaited: self.awaited, is_resumed: self.is_resumed, ..Self::new(left) };
+    }
+
+    /// What has to be `left` for a task to start, where the forecast says that `needed` would do.
+    pub(super) fn needed_for_a_round(&mut self, needed: Usd, left: Usd) -> Usd {
+        self.has_started_last_round |= left < needed.min(self.last_round_below);
+        if self.has_started_last_round { needed.max(self.last_round_below) } else { needed }
+    }
+}
 
 impl Scheduler {
     pub(crate) fn add_awaited(&mut self, amount: Usd) {
-        self.awaited += amount;
+        self.batches.awaited += amount;
+        self.batches.is_resumed |= amount > Usd::ZERO;
+    }
+
+    pub(in crate::limit) fn awaited(&self) -> Usd {
+        self.batches.awaited
     }
 
     /// Whatever is still awaited belongs to tasks that this run will not go on with.
     pub(in crate::limit) fn await_no_more(&mut self) {
-        self.awaited = Usd::ZERO;
+        self.batches.awaited = Usd::ZERO;
+    }
+
+    fn uses_batches(&self) -> bool {
+        self.batches.is_resumed || self.models.iter().any(|queue| queue.lane == Lane::Batch)
+    }
+
+    fn queued_requests(&self) -> usize {
+        self.models.iter().map(|queue| queue.requests.len()).sum()
+    }
+
+    /// The slots that started tasks may use beyond the concurrency. Their holders wait for the job's money, while
+    /// the tasks without a slot may have outcomes that are paid for, and that would free it.
+    pub(super) fn lent_slots(&self) -> usize {
+        if self.shortage.is_some() && self.uses_batches() { self.queued_requests() } else { 0 }
+    }
+
+    /// Whether some task may still take a batch's outcome, or finish with one. The job does not stop before that.
+    pub(super) fn has_outcomes_to_claim(&self) -> bool {
+        let is_any_task_moving = || self.slots.taken > self.queued_requests() || self.has_started_task_to_admit();
+        self.batches.awaited > Usd::ZERO || (self.uses_batches() && is_any_task_moving())
     }
 
     /// Puts its bill in place of what an earlier run reserved for a request.
@@ -25,7 +82,7 @@ impl Scheduler {
         reserved: Spend,
         bill: Bill,
     ) {
-        self.awaited -= reserved.usd;
+        self.batches.awaited -= reserved.usd;
         let cost = match bill {
             Bill::Known(cost) => cost,
             Bill::Nothing => Spend::default(),

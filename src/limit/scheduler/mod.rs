@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use self::batches::BatchMoney;
 pub(crate) use self::lease::{BudgetNeed, LeaseTerms};
 use self::tasks::TaskSlots;
 pub(crate) use self::tasks::{Arrival, TaskNeeds};
@@ -25,6 +26,7 @@ pub(crate) use self::tools::{ToolHealth, ToolId};
 use super::budget::{Balance, BudgetNode, NodeId, WhenSpent};
 use super::declared_limits::{DeclaredLimits, Limits};
 use super::held::Release;
+use super::memory::MemoryAllowance;
 use super::model_queue::{ModelQueue, QueueKey, QueuedRequest};
 use super::obstacle::Wait;
 use super::rejections::Rejections;
@@ -36,6 +38,8 @@ use crate::usage::Usd;
 pub(crate) struct Settings {
     pub(crate) budget: Option<Usd>,
     pub(crate) concurrency: usize,
+    /// In bytes. Half is for the live tasks, and half for the attachments of their requests.
+    pub(crate) memory: u64,
     pub(crate) outage_timeout: Duration,
     /// Whether tasks fail where a batch would stop.
     pub(crate) keeps_running: bool,
@@ -46,7 +50,9 @@ pub(crate) struct Scheduler {
     settings: Settings,
     job: Arc<BudgetNode>,
     slots: TaskSlots,
-    providers: Vec<(Arc<str>, DeclaredLimits)>,
+    request_memory: MemoryAllowance,
+    providers: NamedLimits,
+    model_limits: NamedLimits,
     models: Vec<ModelQueue>,
     /// With the position of each one's model.
     routes: Vec<(usize, Rejections)>,
@@ -58,11 +64,22 @@ pub(crate) struct Scheduler {
     lease: Option<LeaseTerms>,
     /// Set while a request or a new task waits for the job's money.
     shortage: Option<Shortage>,
-    /// The part of the job's money in doubt that batches will settle.
-    awaited: Usd,
+    batches: BatchMoney,
+    /// From then on, only the standard lanes take requests.
+    deadline: Option<Instant>,
     is_paused: bool,
     stopped: Option<StopReason>,
     arrivals: u64,
+}
+
+type NamedLimits = Vec<(Arc<str>, DeclaredLimits)>;
+
+/// The index of `name`'s limits, which are added if it has none yet.
+fn limits_index(all: &mut NamedLimits, (name, limits): (&Arc<str>, Limits), now: Instant) -> usize {
+    all.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+        all.push((Arc::clone(name), DeclaredLimits::new(limits, now)));
+        all.len() - 1
+    })
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,8 +121,10 @@ impl Scheduler {
         Self {
             settings,
             job: BudgetNode::new(None, Balance::shared(settings.budget, when_spent)),
-            slots: TaskSlots::default(),
+            slots: TaskSlots::new(settings.memory / 2),
+            request_memory: MemoryAllowance::new(settings.memory / 2),
             providers: Vec::new(),
+            model_limits: Vec::new(),
             models: Vec::new(),
             routes: Vec::new(),
             tools: Vec::new(),
@@ -113,7 +132,8 @@ impl Scheduler {
             next_recheck_at: Instant::now(),
             lease: None,
             shortage: None,
-            awaited: Usd::ZERO,
+            batches: BatchMoney::new(settings.budget.unwrap_or(Usd::MAX)),
+            deadline: None,
             is_paused: false,
             stopped: None,
             arrivals: 0,
@@ -125,11 +145,16 @@ impl Scheduler {
         let mut job = self.job.balance();
         job.in_doubt.usd = in_doubt.min(spent);
         job.billed.usd = spent - in_doubt;
+        self.batches.handle_new_money(job.left().usd);
     }
 
-    /// Adds a route to `model`. Models of one name share their queue, and providers of one name their limits.
+    pub(crate) fn set_deadline(&mut self, deadline: Option<Instant>) {
+        self.deadline = deadline;
+    }
+
+    /// Adds a route to `model`. Models of one name and lane share their queue, and providers of one name their limits.
     pub(crate) fn add_route(&mut self, provider: (&Arc<str>, Limits), model: (&Arc<str>, Limits)) -> RouteId {
-        let model = match self.models.iter().position(|queue| queue.model == *model.0) {
+        let model = match self.models.iter().position(|queue| queue.model == *model.0 && queue.lane == model.1.lane) {
             Some(position) => position,
             None => self.add_model(provider, model),
         };
@@ -137,13 +162,12 @@ impl Scheduler {
         RouteId { model, route: self.routes.len() - 1 }
     }
 
-    fn add_model(&mut self, (name, limits): (&Arc<str>, Limits), model: (&Arc<str>, Limits)) -> usize {
+    fn add_model(&mut self, provider: (&Arc<str>, Limits), model: (&Arc<str>, Limits)) -> usize {
         let now = Instant::now();
-        let provider = self.providers.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
-            self.providers.push((Arc::clone(name), DeclaredLimits::new(limits, now)));
-            self.providers.len() - 1
-        });
-        self.models.push(ModelQueue::new(model, (provider, limits), self.settings.outage_timeout, now));
+        let declared = limits_index(&mut self.model_limits, model, now);
+        let provider = (limits_index(&mut self.providers, provider, now), provider.1);
+        let lane = model.1.lane;
+        self.models.push(ModelQueue::new((model.0, lane), declared, provider, self.settings.outage_timeout, now));
         self.models.len() - 1
     }
 
@@ -154,6 +178,7 @@ impl Scheduler {
         if self.stopped.is_some() {
             return None;
         }
+        self.poll_deadline(now, &mut next);
         self.poll_requests(now, &mut next);
         self.poll_tasks(now, &mut next);
         // Last, since what it decides depends on whether anything else could start.
@@ -167,7 +192,9 @@ impl Scheduler {
         match control {
             Control::Budget(cap) => {
                 self.settings.budget = Some(cap);
-                self.job.balance().cap.usd = cap;
+                let mut job = self.job.balance();
+                job.cap.usd = cap;
+                self.batches.handle_new_money(job.left().usd);
             }
             Control::Concurrency(tasks) => self.settings.concurrency = tasks.get(),
             Control::Pause => self.is_paused = true,
@@ -214,7 +241,7 @@ impl Scheduler {
     /// The job is short of money. It stops if nothing under way, and no lease, can change that.
     fn handle_shortage(&mut self, shortage: Shortage) {
         self.shortage.get_or_insert(shortage);
-        if shortage.is_final && self.lease.is_none() && self.awaited == Usd::ZERO {
+        if shortage.is_final && self.lease.is_none() && !self.has_outcomes_to_claim() {
             let spent = self.job.balance().spent().usd;
             let cap = self.settings.budget.unwrap_or_default();
             self.stop(StopReason::Budget { cap, spent, needed: shortage.needed });
@@ -244,7 +271,7 @@ impl Scheduler {
         count(Some(Wait::Budget), self.set_aside.values().map(Vec::len).sum());
 
         let job = self.job.balance();
-        let awaited = self.awaited.min(job.in_doubt.usd);
+        let awaited = self.awaited().min(job.in_doubt.usd);
         Snapshot {
             settings: self.settings,
             spent: job.spent().usd - awaited,

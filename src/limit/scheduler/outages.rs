@@ -53,7 +53,7 @@ impl Scheduler {
             return Ok((0..choices.len()).min_by_key(|&position| rank(position)).into_iter().collect());
         }
         // Members without limits all have room, so the least busy goes first.
-        members.sort_by_key(|&position| self.models[choices[position].model].declared.in_flight);
+        members.sort_by_key(|&position| self.models[choices[position].model].in_flight);
         Ok(members)
     }
 
@@ -74,7 +74,7 @@ impl Scheduler {
     /// Keeps a request out of the queue of a model that cannot serve it.
     pub(super) fn check_model(&mut self, demand: &Demand, now: Instant) -> Result<(), Refusal> {
         let queue = &mut self.models[demand.route.model];
-        if queue.requests.is_empty() && queue.declared.in_flight == 0 && queue.held.is_empty() {
+        if queue.requests.is_empty() && queue.in_flight == 0 && queue.held.is_empty() {
             queue.health.forget_stale_streak(now);
         }
         // On a server the task gives up its slot while it waits, so that tasks of other models can run.
@@ -156,7 +156,8 @@ impl Scheduler {
             if is_wrong_address {
                 self.stop(StopReason::Provider { model, message });
             } else if self.settings.keeps_running {
-                let message = StopReason::Outage { model, after, message }.to_string();
+                // The last failure is left out, since it may quote another user's request.
+                let message = format!("{model} has served no request for {}", humantime::format_duration(after));
                 queue.held.release_all(|_| Release::GiveUp(message.clone()));
             } else {
                 self.stop(StopReason::Outage { model, after, message });

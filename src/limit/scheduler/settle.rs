@@ -25,7 +25,9 @@ impl Scheduler {
             None => grant.load,
         };
         provider.release(grant.load, load, grant.rate_share);
-        queue.declared.release(grant.load, load, grant.rate_share);
+        self.model_limits[queue.declared].1.release(grant.load, load, grant.rate_share);
+        queue.in_flight -= 1;
+        self.request_memory.release(grant.demand.footprint.request);
         self.routes[route.route].1.in_flight -= 1;
 
         let mut freed = Vec::new();
@@ -40,9 +42,13 @@ impl Scheduler {
         }
     }
 
+    pub(in crate::limit) fn release_request_memory(&mut self, bytes: u64) {
+        self.request_memory.release(bytes);
+    }
+
     pub(in crate::limit) fn handle_header_limits(&mut self, grant: &Grant, limits: HeaderLimits, now: Instant) {
-        let queue = &mut self.models[grant.demand.route.model];
-        queue.declared.adopt(limits, &self.providers[queue.provider].1.limits, now);
+        let queue = &self.models[grant.demand.route.model];
+        self.model_limits[queue.declared].1.adopt(limits, &self.providers[queue.provider].1.limits, now);
     }
 
     pub(in crate::limit) fn handle_reply(&mut self, grant: &Grant, bill: Bill, usage: Option<Usage>, now: Instant) {
@@ -56,7 +62,7 @@ impl Scheduler {
         queue.learn_from_reply(demand, usage);
         queue.learnt.handle_success(now - attempt.sent_at < demand.timeout / 2);
         queue.health.handle_success(*attempt, now);
-        self.routes[demand.route.route].1.handle_success(*attempt);
+        self.routes[demand.route.route].1.handle_success(*attempt, queue.attempts);
         if was_down != queue.health.is_down() {
             self.handle_recovery();
         }
@@ -113,7 +119,7 @@ impl Scheduler {
         // In an outage every request fails, however few there are.
         let is_overload = matches!(failure.class, FailureClass::Overloaded | FailureClass::TimedOut);
         if is_overload && !queue.health.is_down() {
-            queue.learnt.handle_overload(attempt.sent_at, queue.declared.in_flight, now);
+            queue.learnt.handle_overload(attempt.sent_at, queue.in_flight, now);
         }
         // A server that queues has served only older requests in all the time that this one waited.
         let served_meanwhile = queue.successes - grant.successes_before;
@@ -140,13 +146,20 @@ impl Scheduler {
         let queue = &mut self.models[demand.route.model];
         queue.health.handle_rejection(*attempt, now);
         let rejections = &mut self.routes[demand.route.route].1;
-        let is_own_fault = rejections.blames_request(hint, *attempt, history);
+        let is_own_fault = rejections.blames_request(hint, history);
         if !is_own_fault {
-            rejections.add((hint, message), *attempt, queue.attempts, history, now);
+            if rejections.is_from_before_recovery(*attempt) {
+                history.first_rejection.get_or_insert(queue.attempts);
+                return Judgement::Wait(Duration::ZERO);
+            }
+            rejections.add((hint, message), *attempt, queue.attempts, history);
         }
 
         let is_unusable = rejections.probe_at().is_some();
-        if demand.has_fallback && (hint != Hint::Request || is_unusable) {
+        // A server holds no request for more evidence, so a long streak has to be enough.
+        let is_suspect = hint != Hint::Request || (self.settings.keeps_running && rejections.has_long_streak());
+        // Another member is the same model on another account, and asking it costs nothing if the row is bad.
+        if demand.has_other_member || (demand.has_fallback && (is_suspect || is_unusable)) {
             Judgement::UseFallback
         } else if is_own_fault || self.settings.keeps_running {
             // A wait decides between failing the task and stopping the job. A server never stops, so it fails now.

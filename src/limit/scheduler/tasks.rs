@@ -1,7 +1,7 @@
 //! Gives tasks their slots, of which there are `concurrency`.
 //!
-//! Tasks that have started go first. A new one also needs its tools to be up, and its budgets to cover it
-//! beside the started ones. It waits for that without a slot, so it holds nothing that they need.
+//! Tasks that have started go first. A new one also needs room in memory, its tools to be up, and its budgets to
+//! cover it beside the started ones. It waits for that without a slot, so it holds nothing that they need.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -15,7 +15,10 @@ use super::tools::ToolId;
 use super::{NextPoll, Scheduler, Shortage};
 use crate::limit::StopReason;
 use crate::limit::budget::{BudgetNode, NodeId, WhenSpent};
+use crate::limit::declared_limits::Lane;
+use crate::limit::finishing::RemainingCosts;
 use crate::limit::forecast::{CostGuess, Forecast};
+use crate::limit::memory::MemoryAllowance;
 use crate::limit::obstacle::{Obstacle, Wait};
 use crate::limit::request::RouteId;
 use crate::usage::Usd;
@@ -27,6 +30,8 @@ pub(crate) struct TaskNeeds {
     pub(crate) tools: Arc<[ToolId]>,
     /// The route of its first request.
     pub(crate) route: Option<RouteId>,
+    /// In bytes.
+    pub(crate) memory: u64,
 }
 
 /// How a task asks for its slot.
@@ -41,7 +46,7 @@ pub(crate) enum Arrival {
 
 type SlotAnswer = oneshot::Sender<Result<(), StopReason>>;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct TaskSlots {
     pub(super) taken: usize,
     /// Slots that tasks have given back for the length of a hold.
@@ -55,6 +60,9 @@ pub(super) struct TaskSlots {
     started_by_model: HashMap<Option<usize>, usize>,
     /// What the newest task was guessed to cost, for a lease to go by.
     pub(super) last_guess: CostGuess,
+    memory: MemoryAllowance,
+    /// Kept only under a cap.
+    pub(super) remaining_costs: RemainingCosts,
 }
 
 type LineKey = (Arc<[ToolId]>, Option<NodeId>, Option<usize>);
@@ -78,6 +86,9 @@ struct OpenTask {
     budget: Option<Arc<BudgetNode>>,
     /// What its replies have cost.
     cost: Usd,
+    replies: u64,
+    /// In bytes, while it is live.
+    memory: u64,
     is_started: bool,
     guess: CostGuess,
     first_model: Option<usize>,
@@ -91,21 +102,62 @@ enum Slot {
     None,
     Taken,
     GivenBack,
+    /// It waits for a batch, and stays in memory meanwhile.
+    OnlyMemory,
 }
 
 impl TaskSlots {
-    fn set_slot(&mut self, task: u64, slot: Slot) {
-        let Some(task) = self.tasks.get_mut(&task) else { return };
-        match std::mem::replace(&mut task.slot, slot) {
-            Slot::None => {}
+    pub(super) fn new(memory: u64) -> Self {
+        Self {
+            taken: 0,
+            given_back: 0,
+            tasks: HashMap::default(),
+            returning: VecDeque::new(),
+            lines: BTreeMap::new(),
+            started_by_model: HashMap::default(),
+            last_guess: CostGuess::default(),
+            memory: MemoryAllowance::new(memory),
+            remaining_costs: RemainingCosts::default(),
+        }
+    }
+
+    fn set_slot(&mut self, number: u64, slot: Slot) {
+        let Some(task) = self.tasks.get_mut(&number) else { return };
+        match task.slot {
+            Slot::None => self.memory.take(task.memory),
             Slot::Taken => self.taken -= 1,
             Slot::GivenBack => self.given_back -= 1,
+            Slot::OnlyMemory => {}
         }
         match slot {
-            Slot::None => {}
+            Slot::None => self.memory.release(task.memory),
             Slot::Taken => self.taken += 1,
             Slot::GivenBack => self.given_back += 1,
+            Slot::OnlyMemory => {}
         }
+        task.slot = slot;
+        if slot != Slot::Taken {
+            self.remaining_costs.remove(number);
+        }
+    }
+
+    /// A task that has grown keeps new ones from starting, and is not stopped itself.
+    pub(super) fn raise_memory(&mut self, task: u64, bytes: u64) {
+        let Some(task) = self.tasks.get_mut(&task).filter(|task| task.memory < bytes) else { return };
+        if task.slot != Slot::None {
+            self.memory.release(task.memory);
+            self.memory.take(bytes);
+        }
+        task.memory = bytes;
+    }
+
+    fn has_memory_for(&self, task: u64) -> bool {
+        self.tasks.get(&task).is_none_or(|task| task.slot != Slot::None || self.memory.has_room_for(task.memory))
+    }
+
+    /// With no slot taken it goes regardless, since the tasks that hold the memory may be queued behind it.
+    fn next_returning(&self) -> Option<u64> {
+        self.returning.front().map(|&(task, _)| task).filter(|&task| self.taken == 0 || self.has_memory_for(task))
     }
 
     /// How many new tasks wait in each line, and for what besides a slot.
@@ -131,6 +183,8 @@ impl Scheduler {
             OpenTask {
                 budget,
                 cost: Usd::ZERO,
+                replies: 0,
+                memory: 0,
                 is_started: false,
                 guess: CostGuess::default(),
                 first_model: None,
@@ -161,6 +215,9 @@ impl Scheduler {
         if let Some(reason) = &self.stopped {
             let _ = answer.send(Err(reason.clone()));
             return receiver;
+        }
+        if let Arrival::New(needs) | Arrival::Unread(needs) = &arrival {
+            self.slots.raise_memory(task, needs.memory);
         }
         let Some(open) = self.slots.tasks.get_mut(&task) else { return receiver };
         let budget = open.budget.as_ref().map(|node| node.id());
@@ -197,6 +254,14 @@ impl Scheduler {
         self.slots.set_slot(task, Slot::None);
     }
 
+    pub(in crate::limit) fn free_slot_but_not_memory(&mut self, task: u64) {
+        self.slots.set_slot(task, Slot::OnlyMemory);
+    }
+
+    pub(in crate::limit) fn memory_of(&self, task: u64) -> u64 {
+        self.slots.tasks.get(&task).map_or(0, |task| task.memory)
+    }
+
     pub(in crate::limit) fn return_to_unstarted(&mut self, task: u64) {
         self.slots.set_slot(task, Slot::None);
         self.unstart(task, false);
@@ -219,7 +284,11 @@ impl Scheduler {
         self.start(task);
         if let Some(open) = self.slots.tasks.get_mut(&task) {
             open.cost += cost;
+            open.replies += replies;
             update_forecasts(open, &self.job, |forecast| forecast.add_replies(replies, cost));
+            if open.slot == Slot::Taken && open.cost > Usd::ZERO && self.job.balance().is_capped() {
+                self.slots.remaining_costs.update(task, open.guess, open.replies, open.cost);
+            }
         }
     }
 
@@ -235,13 +304,15 @@ impl Scheduler {
         if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| open.is_started) {
             open.is_started = false;
             self.slots.started_by_model.entry(open.first_model).and_modify(|tasks| *tasks -= 1);
+            open.replies = 0;
             let cost = std::mem::take(&mut open.cost);
             update_forecasts(open, &self.job, |forecast| forecast.remove_task(open.guess, cost, has_ended));
         }
     }
 
     pub(super) fn poll_tasks(&mut self, now: Instant, next: &mut NextPoll) {
-        while self.has_free_slot()
+        while self.has_slot_for_started_task()
+            && self.slots.next_returning().is_some()
             && let Some((task, answer)) = self.slots.returning.pop_front()
         {
             if answer.send(Ok(())).is_ok() {
@@ -252,7 +323,8 @@ impl Scheduler {
             line.blocked_by = None;
             !line.tasks.is_empty()
         });
-        while self.has_free_slot()
+        while self.slots.returning.is_empty()
+            && self.has_slot_for_started_task()
             && let Some((task, key)) = self.oldest_unblocked_task()
         {
             match self.start_obstacle(task, &key, now) {
@@ -276,6 +348,18 @@ impl Scheduler {
         self.slots.taken < self.settings.concurrency
     }
 
+    fn has_slot_for_started_task(&self) -> bool {
+        self.has_free_slot() || self.slots.taken - self.settings.concurrency < self.lent_slots()
+    }
+
+    /// Whether a task that has started, or may have, waits for a slot and has the memory for it.
+    pub(super) fn has_started_task_to_admit(&self) -> bool {
+        let mut heads = self.slots.lines.values().filter_map(|line| line.tasks.first_key_value());
+        let is_unread =
+            |(&task, waiting): (&u64, &WaitingTask)| waiting.cost.is_none() && self.slots.has_memory_for(task);
+        self.slots.next_returning().is_some() || (self.slots.returning.is_empty() && heads.any(is_unread))
+    }
+
     fn oldest_unblocked_task(&self) -> Option<(u64, LineKey)> {
         let open = self.slots.lines.iter().filter(|(_, line)| line.blocked_by.is_none());
         let heads = open.filter_map(|(key, line)| Some((*line.tasks.first_key_value()?.0, key)));
@@ -286,7 +370,14 @@ impl Scheduler {
         if self.is_paused {
             return Some(Obstacle::new(Wait::Paused));
         }
+        if !self.slots.has_memory_for(task) {
+            return Some(Obstacle::new(Wait::Memory));
+        }
         let cost = self.slots.lines.get(key)?.tasks.get(&task)?.cost?;
+        // A slot is lent only to a task that has started.
+        if !self.has_free_slot() {
+            return Some(Obstacle::new(Wait::Budget));
+        }
         self.tool_obstacle(&key.0, now).or_else(|| self.money_obstacle(task, cost, now))
     }
 
@@ -294,11 +385,21 @@ impl Scheduler {
         let open = self.slots.tasks.get(&task)?;
         let budget = open.budget.as_deref();
         let is_first_of_model = self.slots.started_by_model.get(&open.first_model).is_none_or(|&tasks| tasks == 0);
+        let batch_queue = open
+            .first_model
+            .map(|model| &self.models[model])
+            .filter(|queue| queue.lane == Lane::Batch && self.deadline.is_none_or(|deadline| deadline > now));
         let mut job_shortage = None;
         for node in BudgetNode::path(budget, &self.job) {
             let balance = node.balance();
             let Some(forecast) = &balance.forecast else { continue };
-            let needed = forecast.needed_to_start(cost);
+            let needed = match batch_queue {
+                Some(queue) if balance.when_spent == WhenSpent::StopJob => {
+                    let needed = forecast.needed_to_start_in_batches(cost, queue.last_reserved);
+                    self.batches.needed_for_a_round(needed, balance.left().usd)
+                }
+                _ => forecast.needed_to_start(cost),
+            };
             let is_alone = forecast.started == 0;
             // With nobody to wait for, a task that cannot stop the job starts, and fails if the money runs out.
             let starts_anyway = is_alone && balance.when_spent == WhenSpent::FailTask;

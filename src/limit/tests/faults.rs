@@ -131,7 +131,8 @@ async fn on_a_server_an_outage_holds_no_slot_and_fails_its_tasks_at_the_timeout(
         rig.millis()
     };
     let (release, started_at) = tokio::join!(keep_trying, bystander);
-    assert!(matches!(release, Release::GiveUp(_)) && rig.admission.stop_reason().is_none());
+    assert_eq!(release, Release::GiveUp("p/a has served no request for 10m".to_owned()), "it quotes no failure");
+    assert!(rig.admission.stop_reason().is_none());
     assert_eq!((started_at, rig.began.elapsed()), (0, OUTAGE_TIMEOUT));
 }
 

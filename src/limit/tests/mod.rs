@@ -2,6 +2,8 @@
 
 mod cap_property;
 mod faults;
+mod finishing;
+mod memory;
 mod money;
 mod pools;
 mod rates;
@@ -20,7 +22,7 @@ use crate::usage::{Spend, Usage, Usd};
 
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(600);
 const SETTINGS: Settings =
-    Settings { budget: None, concurrency: 100, outage_timeout: OUTAGE_TIMEOUT, keeps_running: false };
+    Settings { budget: None, concurrency: 100, memory: 1 << 30, outage_timeout: OUTAGE_TIMEOUT, keeps_running: false };
 
 /// One provider with two models, and one tool.
 struct Rig {
@@ -68,12 +70,14 @@ impl Rig {
                 max_output: 1000,
             },
             likely_input: 1000,
+            footprint: Footprint::default(),
             longest_reply: None,
             too_low: None,
             timeout: Duration::from_secs(600),
             task_began: Instant::now() + Duration::from_nanos(1),
             has_other_models: false,
             has_fallback: false,
+            has_other_member: false,
             failures: 0,
         }
     }

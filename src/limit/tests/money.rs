@@ -149,3 +149,12 @@ async fn a_request_that_waits_for_a_rate_holds_no_money() {
     assert!(is_pending(queued.as_mut()));
     assert_eq!(rig.admission.snapshot().reserved, Usd::ZERO);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_dropped_before_it_could_leave_is_free() {
+    let rig = Rig::capped(10);
+    let mut reservation = rig.entry().admit(rig.demand(6)).await.unwrap();
+    assert!(is_pending(reservation.prepare(std::future::pending::<Result<(), ()>>())));
+    drop(reservation);
+    assert_eq!(rig.admission.snapshot().spent, Usd::ZERO);
+}

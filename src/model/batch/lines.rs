@@ -34,18 +34,17 @@ impl<'a> ResultLines<'a> {
         Ok(Self { client, _stream: stream, response: Some(response), unread: BytesMut::new(), read_line })
     }
 
+    /// A line that names no member is skipped, as when a download is cut within it. Its member then has no outcome.
     pub(crate) async fn next(&mut self) -> Result<Option<(String, Outcome)>, ModelError> {
         while let Some(line) = self.next_line().await? {
             let line = String::from_utf8_lossy(&line);
-            if !line.trim().is_empty() {
-                let unreadable = |error| ModelError::broken(format!("a result of a batch cannot be read: {error}"));
-                // A whole line of an unknown shape is its member's unreadable reply, and holds up no other.
-                let as_reply = |_| {
-                    serde_json::from_str(&line)
-                        .map(|AnyLine { custom_id }| (custom_id, Outcome::Reply(line.to_string())))
-                };
-                return (self.read_line)(&line).or_else(as_reply).map(Some).map_err(unreadable);
+            let unreadable =
+                |_| serde_json::from_str(&line).map(|AnyLine { custom_id }| (custom_id, Outcome::unreadable(&line)));
+            let Ok((member, mut outcome)) = (self.read_line)(&line).or_else(unreadable) else { continue };
+            if let Outcome::Failed { kind, message, .. } = &mut outcome {
+                *message = self.client.endpoint.hide_secrets(ModelError::new(*kind, &message)).message;
             }
+            return Ok(Some((member, outcome)));
         }
         Ok(None)
     }

@@ -4,6 +4,7 @@ mod anthropic;
 mod lines;
 mod openai;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -11,8 +12,10 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
 use reqwest::{Request as HttpRequest, Url};
+use secrecy::ExposeSecret;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 pub(crate) use self::lines::ResultLines;
 use super::body::{Body, EncodedPrefix, encode_prefix};
@@ -21,15 +24,14 @@ use super::dialect::{Anthropic, Dialect, DialectOptions, Reader};
 use super::endpoint::Endpoint;
 pub(crate) use super::endpoint::HttpFailure;
 use super::vendor::Vendor;
-use super::{Api, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, think_tags};
+use super::{Api, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, classify, think_tags};
 use crate::net::{below, read_bounded};
+use crate::text::excerpt;
 use crate::transcript::Reply;
 
 /// For one call, which may carry a whole batch.
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_ANSWER_BYTES: usize = 16 << 20;
-/// How far the provider's clock may be from this machine's.
-const CLOCK_SKEW: Duration = Duration::from_secs(15 * 60);
 /// Of a hundred batches each.
 const MAX_LISTED_PAGES: usize = 500;
 
@@ -64,6 +66,8 @@ pub(crate) enum Outcome {
         kind: ModelErrorKind,
         message: String,
         is_ambiguous: bool,
+        #[serde(default)]
+        maybe_billed: bool,
     },
     /// It was never sent, or its batch expired, was cancelled or found no room.
     Unserved,
@@ -71,7 +75,20 @@ pub(crate) enum Outcome {
 
 impl From<ModelError> for Outcome {
     fn from(error: ModelError) -> Self {
-        Self::Failed { kind: error.kind, message: error.short_message(), is_ambiguous: error.is_ambiguous }
+        let ModelError { kind, is_ambiguous, maybe_billed, .. } = error;
+        Self::Failed { kind, message: error.short_message(), is_ambiguous, maybe_billed }
+    }
+}
+
+impl Outcome {
+    /// For a line that reports an error in place of a reply. Providers bill only the requests that succeed.
+    fn errored(error: &serde_json::Value) -> Self {
+        ModelError { maybe_billed: false, ..classify::from_body(error) }.into()
+    }
+
+    /// For a line that does not say what became of its request.
+    fn unreadable(line: &str) -> Self {
+        ModelError::broken(format!("its result in the batch makes no sense: {}", excerpt(line, 200))).into()
     }
 }
 
@@ -86,31 +103,47 @@ pub(crate) struct Intent {
     pub(crate) file: Option<String>,
 }
 
-impl Intent {
-    /// In seconds since the Unix epoch, by the provider's clock.
-    fn earliest_creation(&self) -> u64 {
-        (self.sent_at / 1000).saturating_sub(CLOCK_SKEW.as_secs())
-    }
-
-    fn latest_creation(&self) -> u64 {
-        self.sent_at / 1000 + (CALL_TIMEOUT + CLOCK_SKEW).as_secs()
-    }
-}
-
 /// What a provider's list says of a batch whose creation was not acknowledged.
 pub(crate) enum Found {
     Certainly(String),
-    /// Only their results can tell whether one of them is it. With none, it was never made.
-    Perhaps(Vec<String>),
+    /// Only their results can tell whether one of these is it. The likeliest comes first.
+    Perhaps {
+        ids: Vec<String>,
+        is_whole_list: bool,
+    },
 }
 
 pub(crate) enum BatchState {
     Open,
-    /// With the ids of what there is to download.
-    Ended(Vec<String>),
+    Ended(BatchResults),
     /// It was accepted, and then found no room in the provider's queue.
     QueueFull,
-    Refused(ModelError),
+    Refused(BatchRefusal),
+}
+
+pub(crate) struct BatchResults {
+    /// The ids of what there is to download.
+    pub(crate) sources: Vec<String>,
+    /// How many requests were served and billed, if the provider's counts add up.
+    pub(crate) served: Option<usize>,
+    /// Whether it expired or was cancelled.
+    pub(crate) ended_early: bool,
+}
+
+/// Why a provider has served nothing of a batch.
+pub(crate) struct BatchRefusal {
+    pub(crate) error: ModelError,
+    /// What it says of single members, by their index.
+    pub(crate) by_member: BTreeMap<usize, ModelError>,
+}
+
+impl BatchRefusal {
+    /// Anthropic names a member by a path in the message, as in `requests.12.params`.
+    pub(crate) fn at_creation(error: ModelError) -> Self {
+        let path = error.message.split_once("requests.").and_then(|(_, path)| path.split(['.', ':']).next());
+        let by_member = path.and_then(|index| Some((index.parse().ok()?, error.clone()))).into_iter().collect();
+        Self { error, by_member }
+    }
 }
 
 pub(crate) struct BatchClient {
@@ -151,12 +184,14 @@ impl BatchClient {
         Member { id, body, version: if self.is_anthropic() { Anthropic::version(request.prefix, options) } else { "" } }
     }
 
-    /// A failure in a batch is never billed, but a reply that cannot be read is.
+    /// A reply that cannot be read has been billed all the same.
     pub(crate) fn decode(&self, prefix: &RequestPrefix, outcome: Outcome) -> Result<Reply, ModelError> {
         let mut reply = match outcome {
-            Outcome::Reply(body) => (self.read_reply)(&body).map_err(ModelError::maybe_billed)?,
-            Outcome::Failed { kind, message, is_ambiguous } => {
-                return Err(ModelError { is_ambiguous, ..ModelError::new(kind, message) });
+            Outcome::Reply(body) => {
+                (self.read_reply)(&body).map_err(|error| self.endpoint.hide_secrets(error.maybe_billed()))?
+            }
+            Outcome::Failed { kind, message, is_ambiguous, maybe_billed } => {
+                return Err(ModelError { is_ambiguous, maybe_billed, ..ModelError::new(kind, message) });
             }
             Outcome::Unserved => return Err(ModelError::new(ModelErrorKind::NotSent, "no batch has served it")),
         };
@@ -168,6 +203,26 @@ impl BatchClient {
         }
         reply.billing.get_or_insert_default().tier = Some(Tier::Batch.to_string());
         Ok(reply)
+    }
+
+    /// A random label, signed with the key so that a later run can tell whether it has the same account.
+    pub(crate) fn new_label(&self) -> String {
+        self.signed_label(fastrand::u64(..))
+    }
+
+    /// Whether the batch was sent with this client's key. A key from a command changes, so it proves nothing.
+    pub(crate) fn has_signed(&self, intent: &Intent) -> bool {
+        let nonce = intent.label.get(..16).and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        self.endpoint.credentials.is_none() && nonce.is_some_and(|nonce| self.signed_label(nonce) == intent.label)
+    }
+
+    fn signed_label(&self, nonce: u64) -> String {
+        let mut hash = Sha256::new_with_prefix(nonce.to_be_bytes());
+        for secret in &self.endpoint.secrets {
+            hash.update(secret.expose_secret());
+        }
+        let signature = hash.finalize()[..8].iter().fold(0_u64, |number, &byte| number << 8 | u64::from(byte));
+        format!("{nonce:016x}{signature:016x}")
     }
 
     /// Returns the file's id, where the provider needs one. Nothing is run or billed yet.
@@ -184,8 +239,12 @@ impl BatchClient {
         if self.is_anthropic() { anthropic::find(self, intent).await } else { openai::find(self, intent).await }
     }
 
-    pub(crate) async fn state(&self, id: &str) -> Result<BatchState, HttpFailure> {
-        if self.is_anthropic() { anthropic::state(self, id).await } else { openai::state(self, id).await }
+    pub(crate) async fn state(&self, id: &str, intent: &Intent) -> Result<BatchState, HttpFailure> {
+        if self.is_anthropic() {
+            anthropic::state(self, id, intent).await
+        } else {
+            openai::state(self, id, intent).await
+        }
     }
 
     pub(crate) async fn cancel(&self, id: &str) -> Result<(), HttpFailure> {
@@ -248,11 +307,12 @@ impl BatchClient {
     }
 
     /// Visits the provider's batches, newest first, while `visit` returns the id of the one that it was given.
+    /// Returns whether it came to the end of the list.
     async fn list<T: DeserializeOwned>(
         &self,
         cursor_name: &str,
         mut visit: impl FnMut(T) -> Option<String>,
-    ) -> Result<(), HttpFailure> {
+    ) -> Result<bool, HttpFailure> {
         let mut cursor: Option<String> = None;
         for _ in 0..MAX_LISTED_PAGES {
             let mut url = self.batch_url(&[]);
@@ -261,14 +321,14 @@ impl BatchClient {
             for batch in page.data {
                 cursor = visit(batch);
                 if cursor.is_none() {
-                    return Ok(());
+                    return Ok(false);
                 }
             }
             if !page.has_more {
-                return Ok(());
+                return Ok(true);
             }
         }
-        Err(ModelError::broken("the provider's list of batches is too long to search").into())
+        Ok(false)
     }
 }
 

@@ -6,7 +6,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{BatchClient, BatchState, Created, Found, HttpFailure, Intent, Member, Outcome};
+use super::{
+    BatchClient, BatchRefusal, BatchResults, BatchState, Created, Found, HttpFailure, Intent, Member, Outcome,
+};
 use crate::model::dialect::Json;
 use crate::model::{ModelError, ModelErrorKind, classify};
 use crate::net::below;
@@ -21,7 +23,8 @@ const UNSERVED_CODES: &[&str] = &["batch_expired", "batch_cancelled"];
 struct Batch {
     id: String,
     status: String,
-    created_at: Option<u64>,
+    input_file_id: Option<String>,
+    request_counts: Value,
     metadata: Value,
     errors: Value,
     output_file_id: Option<String>,
@@ -53,34 +56,51 @@ pub(super) async fn create(client: &BatchClient, intent: &Intent) -> Result<Stri
     Ok(client.call::<Created>(client.post_json(client.batch_url(&[]), body.to_string())).await?.id)
 }
 
+/// By its label, or by its file if a gateway has dropped the label.
 pub(super) async fn find(client: &BatchClient, intent: &Intent) -> Result<Found, HttpFailure> {
-    let mut found = Found::Perhaps(Vec::new());
+    let mut found = None;
     let visit = |batch: Batch| {
-        if batch.metadata[LABEL] == intent.label {
-            found = Found::Certainly(batch.id);
+        if batch.metadata[LABEL] == intent.label || (intent.file.is_some() && batch.input_file_id == intent.file) {
+            found = Some(batch.id);
             return None;
         }
-        batch.created_at.is_none_or(|at| at >= intent.earliest_creation()).then_some(batch.id)
+        Some(batch.id)
     };
-    client.list("after", visit).await?;
-    Ok(found)
+    let is_whole_list = client.list("after", visit).await?;
+    Ok(found.map_or(Found::Perhaps { ids: Vec::new(), is_whole_list }, Found::Certainly))
 }
 
-pub(super) async fn state(client: &BatchClient, id: &str) -> Result<BatchState, HttpFailure> {
+pub(super) async fn state(client: &BatchClient, id: &str, intent: &Intent) -> Result<BatchState, HttpFailure> {
     let batch: Batch = client.call(client.request(Method::GET, client.batch_url(&[id]))).await?;
-    let files: Vec<String> = [batch.output_file_id, batch.error_file_id].into_iter().flatten().collect();
-    let error = &batch.errors["data"][0];
-    Ok(match batch.status.as_str() {
-        "failed" if files.is_empty() && QUEUE_FULL_CODES.iter().any(|&code| error["code"] == code) => {
-            BatchState::QueueFull
+    let files = [batch.output_file_id, batch.error_file_id].into_iter().flatten();
+    let sources: Vec<String> = files.filter(|id| !id.is_empty()).collect();
+    let [total, completed, failed] =
+        ["total", "completed", "failed"].map(|kind| batch.request_counts[kind].as_u64().map(|count| count as usize));
+    let adds_up = match batch.status.as_str() {
+        "failed" if sources.is_empty() && completed.unwrap_or(0) == 0 => return Ok(refusal(client, &batch.errors)),
+        "completed" => completed.zip(failed).and_then(|(a, b)| a.checked_add(b)) == Some(intent.requests),
+        // One that is cancelled during its validation has counted nothing.
+        "expired" | "cancelled" | "failed" => {
+            total == Some(intent.requests) || (total == Some(0) && sources.is_empty())
         }
-        "failed" if files.is_empty() => {
-            let why = error["message"].as_str().unwrap_or("it gives no reason");
-            BatchState::Refused(ModelError::new(ModelErrorKind::Rejected, format!("the batch was refused: {why}")))
-        }
-        "completed" | "expired" | "cancelled" | "failed" => BatchState::Ended(files),
-        _ => BatchState::Open,
-    })
+        _ => return Ok(BatchState::Open),
+    };
+    let served = completed.filter(|_| adds_up);
+    Ok(BatchState::Ended(BatchResults { sources, served, ended_early: batch.status != "completed" }))
+}
+
+fn refusal(client: &BatchClient, errors: &Value) -> BatchState {
+    let first = &errors["data"][0];
+    if QUEUE_FULL_CODES.iter().any(|&code| first["code"] == code) {
+        return BatchState::QueueFull;
+    }
+    let rejection = |error: &Value| {
+        let why = error["message"].as_str().unwrap_or("it gives no reason");
+        client.endpoint.hide_secrets(ModelError::new(ModelErrorKind::Rejected, format!("the batch was refused: {why}")))
+    };
+    let of_member = |error: &Value| Some(((error["line"].as_u64()? as usize).checked_sub(1)?, rejection(error)));
+    let by_member = errors["data"].as_array().into_iter().flatten().filter_map(of_member).collect();
+    BatchState::Refused(BatchRefusal { error: rejection(first), by_member })
 }
 
 pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {
@@ -107,7 +127,8 @@ pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {
             classify::from_status(status_code, &HeaderMap::new(), body.get()).into()
         }
         None if UNSERVED_CODES.iter().any(|&code| error["code"] == code) => Outcome::Unserved,
-        None => classify::from_body(&json!({"error": error})).into(),
+        None if error.is_null() => Outcome::unreadable(line),
+        None => Outcome::errored(&json!({"error": error})),
     };
     Ok((custom_id, outcome))
 }

@@ -3,7 +3,10 @@
 //! Every step is in the store before the next is taken: a member before it joins, a batch before it is sent, and
 //! the outcomes before any task sees them. So a run goes on with the batches of the last one as with its own.
 
+mod download;
+mod search;
 mod sender;
+mod suspects;
 mod ticket;
 mod watcher;
 
@@ -17,6 +20,7 @@ use tokio::sync::{OwnedSemaphorePermit, RwLock, Semaphore, mpsc};
 use tokio::time::Instant;
 
 use self::sender::{Joining, Sender};
+use self::suspects::Requester;
 pub(super) use self::ticket::Ticket;
 use self::ticket::Waiter;
 use self::watcher::Watcher;
@@ -29,11 +33,12 @@ use crate::store::{OpenBatch, StoreError};
 /// Bounds the memory of the members that wait. One whose task is parked takes one place.
 const PLACES: usize = 100_000;
 const PLACES_OF_A_LIVE_TASK: u32 = 4;
-/// The parked tasks that take their outcomes at once.
-const COLLECTORS: usize = 256;
+/// The parked tasks that take their outcomes at once. A large one counts once more for each of these many bytes.
+const COLLECTORS: u32 = 256;
+const BYTES_PER_COLLECTOR: u64 = 1 << 20;
 /// The members, with their bodies, that may stand in line for one model's next batch.
-const JOINING: usize = 32;
-/// How long the tasks of an earlier run get to take their outcomes, before their money counts as in doubt.
+const JOINING: usize = 4;
+/// If no task of an earlier run has taken its outcome for this long, the money of the rest counts as in doubt.
 const CLAIM_TIME: Duration = Duration::from_secs(30);
 
 /// How long a stop waits for the id of a batch that is being sent. Without it, the next run has to search.
@@ -62,7 +67,8 @@ struct Watched {
     summary: OpenBatch,
     /// The provider's, once it is known.
     id: Option<String>,
-    waiters: Vec<Waiter>,
+    /// With the id of each one's member.
+    waiters: Vec<(String, Waiter)>,
 }
 
 fn places(parks: bool) -> u32 {
@@ -89,7 +95,7 @@ impl Batches {
             open: Mutex::default(),
             sending: RwLock::default(),
             room: Arc::new(Semaphore::new(PLACES)),
-            collectors: Arc::new(Semaphore::new(COLLECTORS)),
+            collectors: Arc::new(Semaphore::new(COLLECTORS as usize)),
             waiting: Arc::default(),
         })
     }
@@ -101,7 +107,13 @@ impl Batches {
         let admission = Arc::clone(&self.admission);
         self.spawn(async move {
             futures::future::try_join_all(watchers.into_iter().map(Watcher::run)).await?;
-            tokio::time::sleep(CLAIM_TIME).await;
+            loop {
+                let awaited = admission.awaited();
+                tokio::time::sleep(CLAIM_TIME).await;
+                if admission.awaited() == awaited {
+                    break;
+                }
+            }
             admission.await_no_more();
             Ok(())
         });
@@ -122,6 +134,7 @@ impl Batches {
         self: &Arc<Self>,
         model: &Model,
         member: Member,
+        requester: Requester,
         parks: bool,
     ) -> Result<Ticket, StopReason> {
         let start_sender = || {
@@ -135,7 +148,7 @@ impl Batches {
             let room = Arc::clone(&self.room).acquire_many_owned(places(parks)).await.ok();
             let (ticket, waiter) = Ticket::new(room, &self.waiting);
             // It fails only at a stop, which the ticket's holder then learns of.
-            let _ = sender.send(Joining { member, waiter }).await;
+            let _ = sender.send(Joining { member, requester, waiter }).await;
             ticket
         };
         self.admission.unless_stopped(joining).await
@@ -150,14 +163,15 @@ impl Batches {
         // It cannot wait for room, since it is in a batch already, but it keeps new ones from joining.
         let room = Arc::clone(&self.room).try_acquire_many_owned(places(parks)).ok();
         let (ticket, waiter) = Ticket::new(room, &self.waiting);
-        batch.waiters.push(waiter);
+        batch.waiters.push((member.to_owned(), waiter));
         Ok(ticket)
     }
 
     /// Waits until a parked task may load its journal, to take its outcome. That needs no slot, since the tasks
     /// which have the slots may be waiting for the money that it frees.
-    pub(super) async fn collector(&self) -> Option<OwnedSemaphorePermit> {
-        Arc::clone(&self.collectors).acquire_owned().await.ok()
+    pub(super) async fn collector(&self, task_bytes: u64) -> Option<OwnedSemaphorePermit> {
+        let places = (1 + task_bytes / BYTES_PER_COLLECTOR).min(COLLECTORS.into()) as u32;
+        Arc::clone(&self.collectors).acquire_many_owned(places).await.ok()
     }
 
     /// The outcome of a member whose ticket is done.

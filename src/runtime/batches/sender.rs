@@ -7,12 +7,13 @@ use http::StatusCode;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
+use super::suspects::{Requester, Suspects};
 use super::ticket::Waiter;
 use super::watcher::{BatchEnd, Watcher};
 use super::{Batches, store_failed};
 use crate::clock::unix_millis;
 use crate::limit::StopReason;
-use crate::model::batch::{HttpFailure, Intent, Member, Outcome};
+use crate::model::batch::{BatchRefusal, HttpFailure, Intent, Member, Outcome};
 use crate::model::{Model, ModelErrorKind};
 use crate::retry::backoff;
 use crate::store::batch_log::StoredBatch;
@@ -23,9 +24,13 @@ const FULL_AT_BYTES: usize = 32 << 20;
 const LONGEST_GATHERING: u32 = 60;
 /// Whatever fills a provider's queue has expired by then.
 const LONGEST_FULL_QUEUE: Duration = Duration::from_secs(25 * 3600);
+/// Refused batches with none served in between, beyond which the job is at fault and not some of its rows. That is
+/// six rounds of halving.
+const MOST_REFUSED: u32 = 64;
 
 pub(super) struct Joining {
     pub(super) member: Member,
+    pub(super) requester: Requester,
     pub(super) waiter: Waiter,
 }
 
@@ -44,25 +49,35 @@ struct ProviderQueue {
     /// Whether one of the open batches has to end first.
     is_full: bool,
     /// The batches in a row that were not taken while none was open, and when the first was not.
-    refusals: Option<(u32, Instant)>,
+    not_taken: Option<(u32, Instant)>,
     resume_at: Instant,
+    /// The batches that were refused for what they held, since one was last served.
+    refused: u32,
+    suspects: Suspects,
 }
 
 impl ProviderQueue {
-    fn handle_end(&mut self, end: &BatchEnd, requests: usize, most: usize) {
+    fn handle_end(&mut self, end: &BatchEnd, requesters: Vec<Requester>, most: usize) {
         self.open_batches -= 1;
         self.is_full = false;
         match end {
             BatchEnd::Collected => {
-                self.refusals = None;
+                self.not_taken = None;
+                self.refused = 0;
                 self.size = most.min(self.size + self.size.div_ceil(4));
+            }
+            BatchEnd::Rejected => self.not_taken = None,
+            BatchEnd::Refused { named, .. } => {
+                self.refused += 1;
+                self.is_full = self.refused > MOST_REFUSED && self.open_batches > 0;
+                self.suspects.add_refused(requesters, named);
             }
             BatchEnd::QueueFull if self.open_batches > 0 => self.is_full = true,
             BatchEnd::QueueFull | BatchEnd::NotCreated(_) => {
                 if matches!(end, BatchEnd::QueueFull) {
-                    self.size = self.size.min(requests.div_ceil(2));
+                    self.size = self.size.min(requesters.len().div_ceil(2));
                 }
-                let (count, _) = self.refusals.get_or_insert((0, Instant::now()));
+                let (count, _) = self.not_taken.get_or_insert((0, Instant::now()));
                 *count += 1;
                 self.resume_at = self.resume_at.max(Instant::now() + backoff(*count));
             }
@@ -73,7 +88,15 @@ impl ProviderQueue {
 impl Sender {
     pub(super) fn new(batches: Arc<Batches>, model: Model, inbox: mpsc::Receiver<Joining>) -> Self {
         let size = model.provider.batches.size;
-        let queue = ProviderQueue { size, open_batches: 0, is_full: false, refusals: None, resume_at: Instant::now() };
+        let queue = ProviderQueue {
+            size,
+            open_batches: 0,
+            is_full: false,
+            not_taken: None,
+            resume_at: Instant::now(),
+            refused: 0,
+            suspects: Suspects::default(),
+        };
         Self { batches, model, inbox, queue: watch::Sender::new(queue) }
     }
 
@@ -85,10 +108,13 @@ impl Sender {
             let Ok(Some(gathered)) = gathered else { continue };
             // A stop does not cut the sending off, so that the batch's id is kept.
             let _sending = batches.sending.read().await;
-            let is_wanted =
-                !gathered.is_empty() && !batches.is_past_deadline() && batches.admission.stop_reason().is_none();
-            if is_wanted && let Err(reason) = self.send(gathered).await {
-                batches.admission.stop(reason);
+            let mut groups = Vec::new();
+            self.queue.send_modify(|queue| groups = queue.suspects.separate(gathered, |joining| &joining.requester));
+            for group in groups {
+                let is_wanted = !batches.is_past_deadline() && batches.admission.stop_reason().is_none();
+                if is_wanted && let Err(reason) = self.send(group).await {
+                    batches.admission.stop(reason);
+                }
             }
         }
     }
@@ -118,14 +144,15 @@ impl Sender {
 
     async fn send(&self, gathered: Vec<Joining>) -> Result<(), StopReason> {
         let Some(client) = &self.model.batches else { return Ok(()) };
-        let (members, waiters): (Vec<_>, Vec<_>) = gathered.into_iter().map(|one| (one.member, one.waiter)).unzip();
+        let parts = |Joining { member, requester, waiter }| ((String::clone(&member.id), waiter), member, requester);
+        let (waiters, members, requesters): (Vec<_>, Vec<Member>, Vec<_>) = gathered.into_iter().map(parts).collect();
         let uploaded = client.upload(&members).await;
         // The stop may be over by now, and another run may have taken the members as unserved.
         if self.batches.admission.stop_reason().is_some() {
             return Ok(());
         }
         let intent = Intent {
-            label: format!("{:032x}", fastrand::u128(..)),
+            label: client.new_label(),
             requests: members.len(),
             sent_at: unix_millis(),
             file: uploaded.as_ref().ok().cloned().flatten(),
@@ -150,15 +177,13 @@ impl Sender {
                 Err(failure) => Some(failure),
             },
         };
-        let on_end = self.on_end(intent.requests);
+        let on_end = self.on_end(requesters);
         match failure {
             Some(failure) => {
                 if let Some(wait) = failure.error.retry_after {
                     self.queue.send_modify(|queue| queue.resume_at = Instant::now() + wait.min(LONGEST_FULL_QUEUE));
                 }
-                let (outcome, end) = judge_refusal(failure, intent.requests);
-                watcher.close(outcome, &[]).await?;
-                on_end(end)?;
+                on_end(close_uncreated(&watcher, failure).await?)?;
             }
             None => self.batches.spawn(async move { on_end(watcher.run().await?) }),
         }
@@ -166,19 +191,23 @@ impl Sender {
     }
 
     /// Takes in a batch's end, and stops the runtime if no batch has been taken for too long.
-    fn on_end(&self, requests: usize) -> impl FnOnce(BatchEnd) -> Result<(), StopReason> + use<> {
+    fn on_end(&self, requesters: Vec<Requester>) -> impl FnOnce(BatchEnd) -> Result<(), StopReason> + use<> {
         let queue = self.queue.clone();
         let model = self.model.name.to_string();
         let most = self.model.provider.batches.size;
         let outage_timeout = self.batches.outage_timeout;
         move |end| {
-            queue.send_modify(|queue| queue.handle_end(&end, requests, most));
+            queue.send_modify(|queue| queue.handle_end(&end, requesters, most));
+            let queue = queue.borrow();
             let (after, message) = match end {
-                BatchEnd::Collected => return Ok(()),
+                BatchEnd::Refused { message, .. } if queue.refused > MOST_REFUSED && queue.open_batches == 0 => {
+                    return Err(StopReason::Provider { model, message });
+                }
+                BatchEnd::Collected | BatchEnd::Rejected | BatchEnd::Refused { .. } => return Ok(()),
                 BatchEnd::QueueFull => (LONGEST_FULL_QUEUE, "its queue of batches is full".to_owned()),
                 BatchEnd::NotCreated(why) => (outage_timeout, why),
             };
-            match queue.borrow().refusals {
+            match queue.not_taken {
                 Some((_, since)) if since.elapsed() > after => Err(StopReason::Outage { model, after, message }),
                 _ => Ok(()),
             }
@@ -186,21 +215,22 @@ impl Sender {
     }
 }
 
+/// A conflict may mean that a gateway has repeated the call, and that the first one succeeded.
 fn may_have_created(failure: &HttpFailure) -> bool {
-    match failure.status {
-        Some(status) => !status.is_client_error() || status == StatusCode::REQUEST_TIMEOUT,
-        None => failure.error.maybe_billed,
-    }
+    let is_unclear = |status: StatusCode| !status.is_client_error() || status == StatusCode::CONFLICT;
+    failure.error.maybe_billed || failure.status.is_some_and(is_unclear)
 }
 
-/// What becomes of the members of a batch that the provider certainly does not have.
-fn judge_refusal(failure: HttpFailure, requests: usize) -> (Outcome, BatchEnd) {
-    let is_too_large = failure.status == Some(StatusCode::PAYLOAD_TOO_LARGE) && requests > 1;
-    match failure.error.kind {
-        _ if is_too_large => (Outcome::Unserved, BatchEnd::QueueFull),
-        ModelErrorKind::RateLimited => (Outcome::Unserved, BatchEnd::QueueFull),
-        // The usual rules tell a bad request from a bad account.
-        ModelErrorKind::Rejected | ModelErrorKind::Unusable => (failure.error.into(), BatchEnd::Collected),
-        _ => (Outcome::Unserved, BatchEnd::NotCreated(failure.error.short_message())),
-    }
+/// Closes a batch that the provider certainly does not have.
+async fn close_uncreated(watcher: &Watcher, failure: HttpFailure) -> Result<BatchEnd, StopReason> {
+    let is_too_large = failure.status == Some(StatusCode::PAYLOAD_TOO_LARGE) && watcher.batch.intent.requests > 1;
+    let end = match failure.error.kind {
+        _ if is_too_large => BatchEnd::QueueFull,
+        ModelErrorKind::RateLimited => BatchEnd::QueueFull,
+        ModelErrorKind::Rejected | ModelErrorKind::Unusable | ModelErrorKind::ContextOverflow => {
+            return watcher.handle_refusal(BatchRefusal::at_creation(failure.error)).await;
+        }
+        _ => BatchEnd::NotCreated(failure.error.short_message()),
+    };
+    watcher.close(Outcome::Unserved, &[]).await.map(|()| end)
 }

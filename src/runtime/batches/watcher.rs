@@ -1,66 +1,90 @@
-//! Follows one batch that is in the store: finds it if need be, waits for its end, and keeps its outcomes.
+//! Follows one batch that is in the store: waits for its end, and gives each member its outcome.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::StatusCode;
 use tokio::time::Instant;
 
+use super::download::Download;
+use super::search::Search;
 use super::ticket::Waiter;
 use super::{Batches, Watched, store_failed};
 use crate::limit::StopReason;
-use crate::model::batch::{BatchClient, BatchState, Found, HttpFailure, Outcome};
-use crate::model::{Model, ModelErrorKind};
+use crate::model::batch::{BatchClient, BatchRefusal, BatchState, HttpFailure, Outcome};
+use crate::model::{Model, ModelError, ModelErrorKind};
 use crate::retry::backoff;
 use crate::store::batch_log::StoredBatch;
 
 /// A new batch may take a moment to show, so its absence is believed only at this look.
-const LOOKS_BEFORE_ABSENT: u32 = 3;
+pub(super) const LOOKS_BEFORE_ABSENT: u32 = 3;
+/// Results that come short this often are not going to come whole.
+const MOST_DOWNLOADS: u32 = 5;
 /// Before a loss stops the run, so that the other batches that are lost with it are marked too.
 const LOSS_PAUSE: Duration = Duration::from_secs(2);
-const SHORTEST_SEARCH_PAUSE: Duration = Duration::from_secs(1);
 /// After the deadline, the rest of the job waits for the cancelled batches.
 const LONGEST_POLL_ONCE_CANCELLED: Duration = Duration::from_secs(5);
-/// The replies that are held before they are stored.
-const BYTES_PER_COMMIT: usize = 2 << 20;
-/// What a member's outcome counts for besides its reply.
-const BYTES_PER_OUTCOME: usize = 1000;
 
 pub(super) enum BatchEnd {
     Collected,
+    /// Each member has been given the provider's refusal.
+    Rejected,
+    /// The provider refused the batch for some of its members, and all are to be sent again.
+    Refused {
+        message: String,
+        /// The indexes of the members that the refusal names, in ascending order.
+        named: Vec<usize>,
+    },
     QueueFull,
     NotCreated(String),
 }
 
 pub(super) struct Watcher {
-    batches: Arc<Batches>,
-    model: Model,
-    batch: StoredBatch,
+    pub(super) batches: Arc<Batches>,
+    pub(super) model: Model,
+    pub(super) batch: StoredBatch,
+    /// The members' ids in the order in which they were sent. Empty for a batch of an earlier run.
+    sent: Vec<String>,
     /// What became of its creation, if that was not acknowledged.
     pub(super) creation_failure: String,
 }
 
 impl Watcher {
-    pub(super) fn new(batches: &Arc<Batches>, model: Model, batch: StoredBatch, waiters: Vec<Waiter>) -> Self {
+    pub(super) fn new(
+        batches: &Arc<Batches>,
+        model: Model,
+        batch: StoredBatch,
+        waiters: Vec<(String, Waiter)>,
+    ) -> Self {
+        let sent = waiters.iter().map(|(member, _)| member.clone()).collect();
         let watched = Watched { summary: batch.summary(), id: batch.id.clone(), waiters };
         batches.open.lock().insert(batch.intent.label.clone(), watched);
-        Self { batches: Arc::clone(batches), model, batch, creation_failure: String::new() }
+        Self { batches: Arc::clone(batches), model, batch, sent, creation_failure: String::new() }
     }
 
-    fn label(&self) -> &str {
+    pub(super) fn label(&self) -> &str {
         &self.batch.intent.label
+    }
+
+    pub(super) fn is_from_this_run(&self) -> bool {
+        !self.sent.is_empty()
     }
 
     fn stop(&self, message: String) -> StopReason {
         StopReason::Provider { model: self.model.name.to_string(), message }
     }
 
-    fn client(&self) -> Result<&BatchClient, StopReason> {
+    pub(super) fn client(&self) -> Result<&BatchClient, StopReason> {
         self.model
             .batches
             .as_deref()
             .ok_or_else(|| self.stop("it has an open batch, and no way to reach it".to_owned()))
+    }
+
+    /// Whether each member has an outcome.
+    pub(super) async fn members(&self) -> Result<HashMap<String, bool>, StopReason> {
+        self.batches.log.members(self.label()).await.map_err(store_failed)
     }
 
     pub(super) async fn set_id(&mut self, id: String) -> Result<(), StopReason> {
@@ -71,121 +95,91 @@ impl Watcher {
     }
 
     pub(super) async fn run(mut self) -> Result<BatchEnd, StopReason> {
-        if self.batch.id.is_none()
-            && let Some(id) = self.find().await?
-        {
-            self.set_id(id).await?;
+        if let Some(id) = &self.batch.id {
+            return self.follow(id).await;
         }
-        let Some(id) = &self.batch.id else {
-            self.close(Outcome::Unserved, &[]).await?;
-            return Ok(BatchEnd::NotCreated(self.creation_failure));
-        };
+        match self.search().await? {
+            Search::Found(id) => {
+                self.set_id(id.clone()).await?;
+                self.follow(&id).await
+            }
+            Search::NeverCreated => {
+                self.close(Outcome::Unserved, &[]).await?;
+                Ok(BatchEnd::NotCreated(self.creation_failure))
+            }
+            Search::Inconclusive(why) => {
+                let what = format!("a batch whose creation was not acknowledged cannot be found, and {why}");
+                self.handle_loss(&what, "Run again with the key that sent it").await
+            }
+        }
+    }
+
+    async fn follow(&self, id: &str) -> Result<BatchEnd, StopReason> {
         let client = self.client()?;
+        let poll = self.model.provider.batches.poll;
         let mut is_cancelled = false;
         let mut is_first_look = true;
-        loop {
-            let Some(state) = self.retrying(|| client.state(id)).await? else { return self.handle_loss(id).await };
+        let mut downloads = 0;
+        while let Some(state) = self.retrying(|| client.state(id, &self.batch.intent)).await? {
             if std::mem::take(&mut is_first_look) {
                 self.batches.log.set_lost(self.label(), false).await.map_err(store_failed)?;
             }
-            match state {
-                BatchState::Open => {}
-                BatchState::Ended(sources) => return self.collect(id, &sources).await,
-                BatchState::QueueFull => return self.close(Outcome::Unserved, &[]).await.map(|()| BatchEnd::QueueFull),
-                BatchState::Refused(error) => return self.close(error.into(), &[]).await.map(|()| BatchEnd::Collected),
-            }
-            let poll = self.model.provider.batches.poll;
-            if self.batches.is_past_deadline() {
-                // If it fails, it is tried again after the next look, which may show that the batch has ended.
-                is_cancelled = is_cancelled || client.cancel(id).await.is_ok();
-                tokio::time::sleep(poll.min(LONGEST_POLL_ONCE_CANCELLED)).await;
-            } else {
-                self.batches.before_deadline(tokio::time::sleep(poll)).await;
-            }
-        }
-    }
-
-    /// The id of a batch whose creation was not acknowledged, or `None` if it was never made.
-    async fn find(&self) -> Result<Option<String>, StopReason> {
-        let client = self.client()?;
-        let mut others = HashSet::new();
-        let mut empty_looks = 0;
-        while empty_looks < LOOKS_BEFORE_ABSENT {
-            let found = self.retrying(|| client.find(&self.batch.intent)).await?;
-            let mut candidates = match found.ok_or_else(|| self.stop("its batches cannot be listed".to_owned()))? {
-                Found::Certainly(id) => return Ok(Some(id)),
-                Found::Perhaps(ids) => ids,
-            };
-            others.extend(self.batches.open.lock().values().filter_map(|watched| watched.id.clone()));
-            candidates.retain(|id| !others.contains(id));
-            empty_looks += u32::from(candidates.is_empty());
-            // They may be other people's, so they are only read, and never cancelled.
-            for id in candidates {
-                match self.is_this_batch(&id).await? {
-                    Some(true) => return Ok(Some(id)),
-                    Some(false) => drop(others.insert(id)),
-                    None => {}
+            let results = match state {
+                BatchState::Open if self.batches.is_past_deadline() => {
+                    // If it fails, it is tried again after the next look, which may show that the batch has ended.
+                    is_cancelled = is_cancelled || client.cancel(id).await.is_ok();
+                    tokio::time::sleep(poll.min(LONGEST_POLL_ONCE_CANCELLED)).await;
+                    continue;
                 }
-            }
-            tokio::time::sleep(self.model.provider.batches.poll.max(SHORTEST_SEARCH_PAUSE)).await;
-        }
-        Ok(None)
-    }
-
-    /// By the ids of its members. `None` until it has ended.
-    async fn is_this_batch(&self, id: &str) -> Result<Option<bool>, StopReason> {
-        let client = self.client()?;
-        if let Some(BatchState::Open) = self.retrying(|| client.state(id)).await? {
-            return Ok(None);
-        }
-        let member_ids = || async {
-            let mut lines = client.download(id).await?;
-            let mut ids = Vec::new();
-            while let Some((member, _)) = lines.next().await?.filter(|_| ids.len() < self.batch.intent.requests) {
-                ids.push(member);
-            }
-            Ok(ids)
-        };
-        // The first need not tell, since a member whose task was cancelled is forgotten.
-        for member in self.retrying(member_ids).await?.unwrap_or_default() {
-            if let Some(label) = self.batches.log.member(&member).await.map_err(store_failed)?.batch {
-                return Ok(Some(label == self.label()));
-            }
-        }
-        Ok(Some(false))
-    }
-
-    async fn collect(&self, id: &str, sources: &[String]) -> Result<BatchEnd, StopReason> {
-        for source in sources {
-            let Some(stored) = self.retrying(|| self.download(source)).await? else {
-                return self.handle_loss(id).await;
+                BatchState::Open => {
+                    self.batches.before_deadline(tokio::time::sleep(poll)).await;
+                    continue;
+                }
+                BatchState::QueueFull => return self.close(Outcome::Unserved, &[]).await.map(|()| BatchEnd::QueueFull),
+                BatchState::Refused(refusal) => return self.handle_refusal(refusal).await,
+                BatchState::Ended(results) => results,
             };
-            stored?;
+            downloads += 1;
+            let rest = match self.download(&results).await? {
+                Download::Gone => break,
+                Download::Complete => Outcome::Unserved,
+                Download::LacksUnserved if results.ended_early => Outcome::Unserved,
+                _ if downloads < MOST_DOWNLOADS => {
+                    // The state is read again too, since a provider may name its files late.
+                    tokio::time::sleep(poll.max(backoff(downloads))).await;
+                    continue;
+                }
+                // As a failure it counts towards `max_retries`, so the request is not sent again for ever.
+                Download::LacksUnserved => {
+                    ModelError::new(ModelErrorKind::Failed, "its batch has no result for it").into()
+                }
+                Download::Short => {
+                    let what = format!("the results of its batch `{id}` lack replies that may have been billed");
+                    return self.handle_loss(&what, "Run the same command to download them again").await;
+                }
+            };
+            return self.close(rest, &results.sources).await.map(|()| BatchEnd::Collected);
         }
-        self.close(Outcome::Unserved, sources).await?;
-        Ok(BatchEnd::Collected)
+        let what = format!("its batch `{id}` or the results cannot be found");
+        self.handle_loss(&what, "Run again with the key of the account that sent it").await
     }
 
-    /// The outer error is the provider's, and is worth another try.
-    async fn download(&self, source: &str) -> Result<Result<(), StopReason>, HttpFailure> {
-        let Some(client) = &self.model.batches else { return Ok(Ok(())) };
-        let mut lines = client.download(source).await?;
-        loop {
-            let mut outcomes = Vec::new();
-            let mut bytes = 0;
-            while bytes < BYTES_PER_COMMIT
-                && let Some((member, outcome)) = lines.next().await?
-            {
-                bytes += BYTES_PER_OUTCOME + if let Outcome::Reply(body) = &outcome { body.len() } else { 0 };
-                outcomes.push((member, outcome));
-            }
-            if outcomes.is_empty() {
-                return Ok(Ok(()));
-            }
-            if let Err(error) = self.batches.log.set_outcomes(self.label(), outcomes).await {
-                return Ok(Err(store_failed(error)));
-            }
+    /// A member gets the refusal only if that is about all members. Otherwise the good ones would fail with the bad.
+    pub(super) async fn handle_refusal(&self, refusal: BatchRefusal) -> Result<BatchEnd, StopReason> {
+        let BatchRefusal { error, mut by_member } = refusal;
+        let is_about_account = error.kind == ModelErrorKind::Unusable && !error.is_ambiguous;
+        if is_about_account || self.batch.intent.requests == 1 {
+            return self.close(error.into(), &[]).await.map(|()| BatchEnd::Rejected);
         }
+        by_member.retain(|&index, _| index < self.sent.len());
+        let end = if self.is_from_this_run() && by_member.len() == self.sent.len() {
+            let outcomes = self.sent.iter().cloned().zip(by_member.into_values().map(Outcome::from)).collect();
+            self.batches.log.set_outcomes(self.label(), outcomes).await.map_err(store_failed)?;
+            BatchEnd::Rejected
+        } else {
+            BatchEnd::Refused { message: error.short_message(), named: by_member.into_keys().collect() }
+        };
+        self.close(Outcome::Unserved, &[]).await.map(|()| end)
     }
 
     /// Gives the members that have no outcome `rest`, and deletes the batch's files.
@@ -199,22 +193,26 @@ impl Watcher {
         Ok(())
     }
 
-    async fn handle_loss(&self, id: &str) -> Result<BatchEnd, StopReason> {
+    /// Puts the money of the members without an outcome in doubt, lets the others go on, and stops the run.
+    async fn handle_loss(&self, what: &str, remedy: &str) -> Result<BatchEnd, StopReason> {
         // The simulated model's batches go with its process, and cost nothing.
         if &*self.model.provider.name == "sim" {
             return self.close(Outcome::Unserved, &[]).await.map(|()| BatchEnd::Collected);
         }
         self.batches.log.set_lost(self.label(), true).await.map_err(store_failed)?;
+        let members = self.members().await?;
+        if let Some(watched) = self.batches.open.lock().get_mut(self.label()) {
+            watched.waiters.retain(|(member, _)| members.get(member) != Some(&true));
+        }
         tokio::time::sleep(LOSS_PAUSE).await;
         self.batches.admission.await_no_more();
         Err(self.stop(format!(
-            "its batch `{id}` or the results cannot be found, so that money is in doubt. Go on with the key of the \
-             account that sent it, or add --write-off to send its requests again"
+            "{what}, so that money is in doubt. {remedy}, or add --write-off to send those requests again"
         )))
     }
 
     /// Repeats a call until it succeeds, for up to the outage timeout. `None` if what it asks for is not there.
-    async fn retrying<T, F>(&self, call: impl Fn() -> F) -> Result<Option<T>, StopReason>
+    pub(super) async fn retrying<T, F>(&self, call: impl Fn() -> F) -> Result<Option<T>, StopReason>
     where
         F: Future<Output = Result<T, HttpFailure>>,
     {

@@ -243,10 +243,10 @@ impl Registry {
             let input = input.with_media(MediaCount::of(&start.attachments), &wired.compiled.agent.model);
             let quote = wired.choices[0].cheapest().routes[0].quote(input, wired.compiled.agent.max_output_tokens);
             request = quote.worst_case(quote.max_output).usd;
-            route = wired.choices[0].ids(0).first().copied();
+            route = wired.choices[0].cheapest().ids(0).first().copied();
         }
         let cost = CostGuess { request, requests: profile.requests, cap: Some(profile.cap) };
-        TaskNeeds { cost, tools: Arc::clone(&profile.tools), route }
+        TaskNeeds { cost, tools: Arc::clone(&profile.tools), route, memory: super::footprint::of_task(start) }
     }
 
     pub(super) fn entry(&self, name: &str) -> Result<&Entry, String> {

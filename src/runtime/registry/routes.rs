@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use crate::agent::{CompiledAgent, InputSize};
-use crate::limit::{Limits, Quote, RouteId, Scheduler};
+use crate::limit::{Lane, Limits, Quote, RouteId, Scheduler};
 use crate::model::{Api, Model, RequestPrefix, Tier};
 use crate::transcript::Message;
 
@@ -107,10 +107,12 @@ impl Route {
         if self.is_batched() {
             // Batches are outside the provider's rates, and have a health of their own.
             let name: Arc<str> = format!("{} in batches", model.name).into();
-            let limits = Limits { is_batch: true, ..Limits::default() };
+            let limits = Limits { lane: Lane::Batch, ..Limits::default() };
             return scheduler.add_route((&name, limits), (&name, limits));
         }
-        scheduler.add_route((&model.provider.name, model.provider.limits), (&model.name, model.limits))
+        let lane = if self.prefix.options.tier == Tier::Flex { Lane::Flex } else { Lane::Standard };
+        scheduler
+            .add_route((&model.provider.name, model.provider.limits), (&model.name, Limits { lane, ..model.limits }))
     }
 
     /// The most that a request can cost. Without a price only its tokens count.

@@ -1,5 +1,7 @@
 //! The tables of the providers' batches and their members.
 
+use std::collections::HashMap;
+
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension};
 
@@ -11,7 +13,7 @@ use crate::store::batch_log::{BatchLog, StoredBatch, StoredMember};
 use crate::store::{OpenBatch, StoreError};
 use crate::usage::Usd;
 
-const IS_LOST: &str = "batch IN (SELECT label FROM batches WHERE is_lost)";
+const IS_LOST: &str = "outcome IS NULL AND batch IN (SELECT label FROM batches WHERE is_lost)";
 
 #[async_trait]
 impl BatchLog for SqliteStore {
@@ -20,7 +22,7 @@ impl BatchLog for SqliteStore {
     }
 
     async fn reserved(&self) -> Result<Usd, StoreError> {
-        self.read(|reader| reserved(&reader.connection, false)).await
+        self.read(|reader| Ok(reserved(&reader.connection, false)? + reserved(&reader.connection, true)?)).await
     }
 
     async fn add_batch(&self, batch: &StoredBatch, members: Vec<String>) -> Result<(), StoreError> {
@@ -50,7 +52,10 @@ impl BatchLog for SqliteStore {
     async fn set_outcomes(&self, label: &str, outcomes: Vec<(String, Outcome)>) -> Result<(), StoreError> {
         let label = label.to_owned();
         self.write(move |db| {
-            let mut update = db.prepare_cached("UPDATE batch_members SET outcome = ? WHERE id = ? AND batch = ?")?;
+            // A reply has been paid for, so no later line about its member replaces it.
+            const UPDATE: &str = r#"UPDATE batch_members SET outcome = ?
+                WHERE id = ? AND batch = ? AND (outcome IS NULL OR outcome NOT LIKE '{"reply":%')"#;
+            let mut update = db.prepare_cached(UPDATE)?;
             for (member, outcome) in outcomes {
                 update.execute((serde_json::to_string(&outcome)?, member, &label))?;
             }
@@ -62,6 +67,16 @@ impl BatchLog for SqliteStore {
     async fn close_batch(&self, label: &str, rest: Outcome) -> Result<(), StoreError> {
         let label = label.to_owned();
         self.write(move |db| close_batch(db, &label, &rest)).await
+    }
+
+    async fn members(&self, label: &str) -> Result<HashMap<String, bool>, StoreError> {
+        const MEMBERS: &str = "SELECT id, outcome IS NOT NULL FROM batch_members WHERE batch = ?";
+        let label = label.to_owned();
+        self.read(move |reader| {
+            let mut select = reader.connection.prepare_cached(MEMBERS)?;
+            select.query_and_then([label], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        })
+        .await
     }
 
     async fn member(&self, id: &str) -> Result<StoredMember, StoreError> {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
@@ -27,6 +27,14 @@ pub struct Batches {
     pub queue: Option<usize>,
     /// Denies having any batch, as another account would.
     pub denies: bool,
+    /// How far the provider's clock is behind.
+    pub clock_lag: Duration,
+    /// How many of the next downloads are cut, and to how many bytes.
+    pub short_downloads: (usize, usize),
+    /// A batch is refused whole if a request holds this text.
+    pub bad_text: Option<&'static str>,
+    /// Whether that refusal says which request it is.
+    pub names_bad_member: bool,
     pub files: HashMap<String, String>,
     uploads: usize,
     /// If set, each change of the account is added to `history`, with the length that this file then has.
@@ -50,7 +58,9 @@ pub struct Batch {
     headers: HeaderMap,
     metadata: Value,
     members: Vec<(Value, Value)>,
-    is_refused: bool,
+    /// The error for which it failed its validation.
+    refusal: Option<Value>,
+    succeeded: usize,
     /// Lines, once it has ended.
     results: Option<String>,
 }
@@ -99,6 +109,7 @@ impl Batches {
             }
             ("DELETE", ["files", id]) => json!({"deleted": self.files.remove(*id).is_some()}),
             ("POST", ["batches"]) => return Some(self.create(&http.headers, serde_json::from_str(&body).unwrap())),
+            ("GET", ["batches"]) if self.denies => json!({"data": []}),
             ("GET", ["batches"]) => json!({"data": (0..self.all.len()).rev().map(|n| self.view(n)).collect::<Value>()}),
             (_, ["batches", ..]) if self.denies => return Some(StatusCode::NOT_FOUND.into_response()),
             ("GET", ["batches", id]) => {
@@ -110,7 +121,12 @@ impl Batches {
                 self.view(id.parse().unwrap())
             }
             ("GET", ["batches", id, "results"] | ["files", id, "content"]) => {
-                return Some(self.all[id.parse::<usize>().unwrap()].results.clone().unwrap().into_response());
+                let mut results = self.all[id.parse::<usize>().unwrap()].results.clone().unwrap();
+                if let (left @ 1.., bytes) = &mut self.short_downloads {
+                    *left -= 1;
+                    results.truncate(*bytes);
+                }
+                return Some(results.into_response());
             }
             _ => return None,
         };
@@ -130,13 +146,26 @@ impl Batches {
                 (Dialect::at(body["endpoint"].as_str().unwrap()).unwrap(), members)
             }
         };
-        let open = self.all.iter().filter(|batch| batch.results.is_none() && !batch.is_refused);
+        let open = self.all.iter().filter(|batch| batch.results.is_none() && batch.refusal.is_none());
         let queued: usize = open.map(|batch| batch.members.len()).sum();
         let is_refused = self.queue.is_some_and(|most| queued + members.len() > most);
         if is_refused && dialect == Dialect::Messages {
             return StatusCode::TOO_MANY_REQUESTS.into_response();
         }
-        self.all.push(Batch { is_refused, ..Batch::new(dialect, headers.clone(), body["metadata"].clone(), members) });
+        let is_bad =
+            |(_, request): &(Value, Value)| self.bad_text.is_some_and(|text| request.to_string().contains(text));
+        let bad_member = members.iter().position(is_bad);
+        let named = bad_member.filter(|_| self.names_bad_member);
+        if bad_member.is_some() && dialect == Dialect::Messages {
+            let path = named.map(|index| format!("requests.{index}.params: ")).unwrap_or_default();
+            let error = json!({"error": {"type": "invalid_request_error", "message": format!("{path}no such moon")}});
+            return (StatusCode::BAD_REQUEST, axum::Json(error)).into_response();
+        }
+        let refusal = match bad_member {
+            Some(_) => Some(json!({"message": "no such moon", "line": named.map(|index| index + 1)})),
+            None => is_refused.then(|| json!({"code": "token_limit_exceeded"})),
+        };
+        self.all.push(Batch { refusal, ..Batch::new(dialect, headers.clone(), body["metadata"].clone(), members) });
         match self.lost_acknowledgement.take() {
             Some(status) => status.into_response(),
             None => axum::Json(self.view(self.all.len() - 1)).into_response(),
@@ -145,7 +174,7 @@ impl Batches {
 
     fn end_if_due(&mut self, number: usize, provider: &mut Provider) {
         let batch = &mut self.all[number];
-        if batch.results.is_some() || batch.is_refused || (self.holds && !batch.is_cancelled) {
+        if batch.results.is_some() || batch.refusal.is_some() || (self.holds && !batch.is_cancelled) {
             return;
         }
         let served = self.first_serves.take().unwrap_or(usize::MAX);
@@ -159,6 +188,7 @@ impl Batches {
                 let body = axum::body::to_bytes(response.into_body(), usize::MAX).now_or_never().unwrap().unwrap();
                 (status, serde_json::from_slice(&body).unwrap())
             });
+            batch.succeeded += usize::from(matches!(response, Some((200, _))));
             // Results come in any order.
             results.insert_str(0, &line(batch.dialect, id, response));
         }
@@ -169,24 +199,29 @@ impl Batches {
         let batch = &self.all[number];
         let has_ended = batch.results.is_some();
         let id = number.to_string();
+        let rest = batch.members.len() - batch.succeeded;
         if batch.dialect == Dialect::Messages {
             return json!({
                 "id": id, "processing_status": if has_ended { "ended" } else { "in_progress" },
-                "created_at": humantime::format_rfc3339(SystemTime::now()).to_string(),
-                "request_counts": {"processing": batch.members.len()},
+                "created_at": humantime::format_rfc3339(SystemTime::now() - self.clock_lag).to_string(),
+                "request_counts": {"succeeded": batch.succeeded, (if has_ended { "errored" } else { "processing" }): rest},
             });
         }
-        if batch.is_refused {
-            return json!({"id": id, "status": "failed", "errors": {"data": [{"code": "token_limit_exceeded"}]}});
+        if let Some(error) = &batch.refusal {
+            return json!({"id": id, "status": "failed", "errors": {"data": [error]}});
         }
         let status = if has_ended { "completed" } else { "in_progress" };
-        json!({"id": id, "status": status, "metadata": batch.metadata, "output_file_id": has_ended.then_some(&id)})
+        json!({
+            "id": id, "status": status, "metadata": batch.metadata, "output_file_id": has_ended.then_some(&id),
+            "created_at": (SystemTime::UNIX_EPOCH.elapsed().unwrap() - self.clock_lag).as_secs(),
+            "request_counts": {"total": batch.members.len(), "completed": batch.succeeded, "failed": rest},
+        })
     }
 }
 
 impl Batch {
     fn new(dialect: Dialect, headers: HeaderMap, metadata: Value, members: Vec<(Value, Value)>) -> Self {
-        Self { is_cancelled: false, dialect, headers, metadata, members, is_refused: false, results: None }
+        Self { is_cancelled: false, dialect, headers, metadata, members, refusal: None, succeeded: 0, results: None }
     }
 }
 

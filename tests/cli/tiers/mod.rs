@@ -1,7 +1,10 @@
 //! Batches and flex: half the price, nothing paid for twice, and nothing in doubt after a kill.
 
 mod crashes;
+mod evidence;
+mod money;
 mod parking;
+mod refusals;
 
 use std::collections::HashSet;
 
@@ -217,6 +220,16 @@ fn flex_is_asked_for_and_billed_as_it_was_served() {
     assert_eq!(rig.mock.last_request().body["service_tier"], "flex");
     rows[0].assert_costs(rig.mock.bill_for("task 1") / 2.0);
     rows[1].assert_costs(rig.mock.bill_for("task 2"));
+}
+
+#[test]
+fn flex_without_capacity_does_not_slow_the_standard_tier_after_the_deadline() {
+    let rig = in_batches(Dialect::Chat, 30);
+    rig.mock.script(|request| match request.body["service_tier"].as_str() {
+        Some("flex") => Reply::error(429, "resource_unavailable", "No capacity.").header("retry-after", 3600),
+        _ => Reply::say("done"),
+    });
+    assert_eq!(rig.run("--tier flex --deadline 1s", 0).len(), 30);
 }
 
 #[test]

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::settle::{NO_TURN, as_no_turn};
 use super::{Next, PendingRequest};
 use crate::agent::{BatchedRequest, Event, FailureKind, TaskError};
 use crate::limit::{Arrival, Reservation};
@@ -47,7 +48,11 @@ impl<'a> PendingRequest<'a> {
             model: Arc::clone(&route.model.name),
             member: id.as_str().into(),
             reserved: reservation.amount(),
-            lowered_to: reservation.is_lowered().then_some(reservation.output_limit()),
+            lowered_to: if self.is_control {
+                Some(NO_TURN)
+            } else {
+                reservation.is_lowered().then_some(reservation.output_limit())
+            },
         };
         let request = Request {
             prefix: &route.prefix,
@@ -73,7 +78,11 @@ impl<'a> PendingRequest<'a> {
         };
         let mut attempt = AttemptGuard::new(branch, BatchedAttempt::new(batched, Some(admitted)));
         branch.journal().save().await?;
-        attempt.get().ticket = batches.join(&route.model, member, self.parks()).await?;
+        let requester = (Arc::clone(&branch.journal().task), branch.path.clone());
+        attempt.get().ticket = batches.join(&route.model, member, requester, self.parks()).await?;
+        if let Some(admitted) = &mut attempt.get().admitted {
+            admitted.reservation.release_memory();
+        }
         self.collect(route, attempt).await
     }
 
@@ -106,7 +115,7 @@ impl<'a> PendingRequest<'a> {
             if self.parks() {
                 return Err(self.park(Awaited::Batch(attempt.dismiss())));
             }
-            branch.task.entry.free_slot();
+            branch.task.entry.free_slot_but_not_memory();
             branch.shared().admission.unless_stopped(attempt.get().ticket.until_done()).await?;
         }
         let outcome = batches.outcome(&attempt.get().request.member).await?;
@@ -148,6 +157,8 @@ impl<'a> PendingRequest<'a> {
         answer: Result<Reply, ModelError>,
     ) -> Result<Next, Halt> {
         let BatchedRequest { reserved, lowered_to, .. } = attempt.request;
+        self.is_control = lowered_to == Some(NO_TURN);
+        let lowered_to = lowered_to.filter(|_| !self.is_control);
         let mut event = match (attempt.admitted.take(), answer) {
             (Some(admitted), Ok(reply)) => {
                 self.open_span_late(route, admitted.reservation.output_limit());
@@ -173,7 +184,10 @@ impl<'a> PendingRequest<'a> {
                 event
             }
         };
-        self.run_after_hooks(&mut event).await;
+        if self.has_hooks_for(&event) {
+            attempt.paid = Some(as_no_turn(event.clone()));
+            self.run_after_hooks(&mut event).await;
+        }
         self.record(event);
         check_batches_pay(&self.conversation.messages, &route.model, self.branch.shared());
         Ok(Next::Done)

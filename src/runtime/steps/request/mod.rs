@@ -9,12 +9,13 @@ mod text;
 
 use std::borrow::Cow;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
+use self::settle::{NO_TURN, as_no_turn};
 use self::text::AttemptText;
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
@@ -27,6 +28,7 @@ use crate::media::Contents;
 use crate::model::{ClientState, ModelError, ModelErrorKind, Request, Tier};
 use crate::runtime::batched_attempt::BatchedAttempt;
 use crate::runtime::branch::Branch;
+use crate::runtime::footprint;
 use crate::runtime::halt::Halt;
 use crate::runtime::registry::{ModelChoices, Route, WiredAgent};
 use crate::telemetry::ChatSpan;
@@ -36,6 +38,9 @@ use crate::transcript::{Message, Reply};
 const WARMUP_TIMEOUT: Duration = Duration::from_secs(30);
 /// The pause after this process lacked a socket for a request.
 const SOCKET_WAIT: Duration = Duration::from_millis(100);
+
+/// All that a [control request](Reservation::is_control) holds besides the system prompt and the tools.
+static CONTROL_MESSAGES: LazyLock<[Message; 1]> = LazyLock::new(|| [Message::User("Say OK.".into())]);
 
 /// A conversation's encoded messages, which hold for one model and one segment.
 #[derive(Default)]
@@ -138,6 +143,10 @@ struct PendingRequest<'a> {
     since: Instant,
     waited_for: Option<Wait>,
     was_requeued: bool,
+    /// Whether the present attempt is a control request, and not the conversation's own.
+    is_control: bool,
+    /// The provider's words on this request's last failure.
+    last_failure: Option<Box<str>>,
 }
 
 impl<'a> PendingRequest<'a> {
@@ -165,7 +174,7 @@ impl<'a> PendingRequest<'a> {
             choices,
             ids: &choices.ids(conversation.turns())[..usable],
             plan: RetryPlan::new(usable, untried).with_pool(choices.pool_size, last_member),
-            too_low: conversation.cut_off_at(),
+            too_low: conversation.cut_off_at().filter(|&limit| limit != NO_TURN),
             conversation,
             encoded,
             rewritten: None,
@@ -174,6 +183,8 @@ impl<'a> PendingRequest<'a> {
             since: Instant::now(),
             waited_for: None,
             was_requeued: false,
+            is_control: false,
+            last_failure: None,
         }
     }
 
@@ -222,40 +233,41 @@ impl<'a> PendingRequest<'a> {
         self.waited_for = Some(wait);
         match self.branch.journal().saving(pin!(self.branch.task.entry.wait_out(hold))).await? {
             Release::TryAgain => Ok(()),
-            Release::GiveUp(message) => Err(TaskError::new(FailureKind::Model, message).into()),
+            Release::GiveUp(mut message) => {
+                if let (Wait::Outage, Some(failure)) = (wait, &self.last_failure) {
+                    message = format!("{message}; the last failure: {failure}");
+                }
+                Err(TaskError::new(FailureKind::Model, message).into())
+            }
             Release::Stopped(reason) => Err(reason.into()),
         }
     }
 
     async fn attempt(&mut self) -> Result<Next, Halt> {
         let branch = self.branch;
+        self.is_control = false;
         let (demands, _warming) = self.demands().await?;
-        let reservation = match branch.journal().saving(pin!(branch.task.entry.admit_any(demands))).await? {
+        let mut reservation = match branch.journal().saving(pin!(branch.task.entry.admit_any(demands))).await? {
             Ok(reservation) => reservation,
             Err(Refusal::ChooseAgain) => return Ok(Next::ChooseAgain),
             Err(Refusal::Held(hold)) => return Ok(Next::Hold(hold, Wait::Outage)),
             Err(Refusal::OverBudget(message)) => return Err(TaskError::new(FailureKind::Budget, message).into()),
             Err(Refusal::Stopped(reason)) => return Err(reason.into()),
         };
+        self.is_control = reservation.is_control();
         let position = self.ids.iter().position(|&id| id == reservation.route()).unwrap_or(0);
         if self.position.replace(position) != Some(position) {
             self.span = None;
         }
         let route = &self.choices.routes[position];
-        let contents = match self.read_attachments().await {
-            Ok(contents) => contents,
-            Err(halt) => {
-                reservation.cancel();
-                return Err(halt);
-            }
-        };
+        let contents = reservation.prepare(self.read_attachments()).await?;
         if route.is_batched() {
             self.record_intent(route, &reservation);
             return Box::pin(self.send_in_batch(position, reservation, contents)).await;
         }
         self.open_span(route, reservation.output_limit());
         self.record_intent(route, &reservation);
-        let unanswered = InterruptGuard { branch, route };
+        let mut unanswered = InterruptGuard { branch, route, paid: None };
         branch.journal().save().await?;
         // After a stall of the store, the requests that it held up must not leave all at once. They queue again,
         // but only once, or a store that is always slow would let none leave.
@@ -279,7 +291,8 @@ impl<'a> PendingRequest<'a> {
                     return self.after_timeout(position, reservation, timeout);
                 }
             };
-        if !self.wired.compiled.agent.hooks.is_empty() {
+        if self.has_hooks_for(&event) {
+            unanswered.paid = Some(Box::new(as_no_turn(event.clone())));
             Box::pin(self.run_after_hooks(&mut event)).await;
         }
         unanswered.dismiss();
@@ -327,6 +340,9 @@ impl<'a> PendingRequest<'a> {
     }
 
     fn messages(&self) -> &[Message] {
+        if self.is_control {
+            return &*CONTROL_MESSAGES;
+        }
         self.rewritten.as_deref().unwrap_or(&self.conversation.messages)
     }
 
@@ -345,7 +361,7 @@ impl<'a> PendingRequest<'a> {
     fn input_size(&self, route: &Route) -> InputSize {
         let compiled = &self.wired.compiled;
         let messages = self.messages_for(route);
-        if compiled.agent.hooks.is_empty() && matches!(messages, Cow::Borrowed(_)) {
+        if compiled.agent.hooks.is_empty() && !self.is_control && matches!(messages, Cow::Borrowed(_)) {
             self.conversation.input_size(compiled, &route.model)
         } else {
             // What the model last counted may have been a hook's rewriting, or have had other attachments.
@@ -369,12 +385,14 @@ impl<'a> PendingRequest<'a> {
             budget,
             quote: self.choices.routes[position].quote(input, self.wired.compiled.agent.max_output_tokens),
             likely_input: input.likely,
+            footprint: footprint::of_request(self.messages(), input),
             longest_reply: self.conversation.longest_reply(),
             too_low: self.too_low,
             timeout: model.provider.timeout,
             task_began: self.branch.task.began,
             has_other_models: self.ids.len() > 1,
             has_fallback: self.plan.has_fallback_after(position),
+            has_other_member: self.plan.has_member_after(position),
             failures: self.plan.failures(position),
         })
     }
@@ -420,18 +438,18 @@ impl<'a> PendingRequest<'a> {
 
     async fn send(&mut self, route: &Route, contents: &Contents, max_output_tokens: u64) -> Result<Reply, ModelError> {
         let segment = self.conversation.segment;
-        let encoded = &mut *self.encoded;
         let is_current =
-            encoded.holds_for.as_ref().is_some_and(|(model, of)| *model == route.model.name && *of == segment);
-        if self.rewritten.is_some() {
-            *encoded = EncodedHistory::default();
+            self.encoded.holds_for.as_ref().is_some_and(|(model, of)| *model == route.model.name && *of == segment);
+        let other_messages = if self.is_control { Some(&CONTROL_MESSAGES[..]) } else { self.rewritten.as_deref() };
+        if other_messages.is_some() {
+            *self.encoded = EncodedHistory::default();
         } else if !is_current {
             let holds_for = Some((Arc::clone(&route.model.name), segment));
-            *encoded = EncodedHistory { client_state: ClientState::default(), holds_for };
+            *self.encoded = EncodedHistory { client_state: ClientState::default(), holds_for };
         }
-        let text = AttemptText::of(self.branch);
+        let text = AttemptText::of(self.branch).filter(|_| !self.is_control);
         let listener = text.as_ref().map(AttemptText::listener);
-        let messages = self.rewritten.as_deref().unwrap_or(&self.conversation.messages);
+        let messages = other_messages.unwrap_or(&self.conversation.messages);
         let request = Request {
             prefix: &route.prefix,
             messages: &media::shown_to(&route.model, messages, self.conversation.media),
@@ -439,27 +457,31 @@ impl<'a> PendingRequest<'a> {
             max_output_tokens,
             is_first_turn: self.conversation.turns() == 0,
             listener: listener.as_ref(),
-            client_state: &mut encoded.client_state,
+            client_state: &mut self.encoded.client_state,
         };
         route.model.client.complete(request).await
     }
 }
 
-/// Records a request as interrupted if it is dropped between its intent and its outcome. Its [`Reservation`]
-/// is then dropped too, so the journal and the scheduler both have it in doubt.
+/// Records the end of a request that is dropped between its intent and its outcome, so that the journal has the same
+/// money as the scheduler.
 struct InterruptGuard<'a> {
     branch: &'a Branch,
     route: &'a Route,
+    /// Set once the reply has been settled, while the hooks look at it. Until then the money is in doubt.
+    paid: Option<Box<Event>>,
 }
 
 impl InterruptGuard<'_> {
-    fn dismiss(self) {
+    fn dismiss(mut self) {
+        self.paid = None;
         std::mem::forget(self);
     }
 }
 
 impl Drop for InterruptGuard<'_> {
     fn drop(&mut self) {
-        self.branch.record(Event::interrupted(Arc::clone(&self.route.model.name), "the request was given up"));
+        let interrupted = || Event::interrupted(Arc::clone(&self.route.model.name), "the request was given up");
+        self.branch.record(self.paid.take().map_or_else(interrupted, |paid| *paid));
     }
 }

@@ -14,6 +14,18 @@ use crate::runtime::steps::outcome::{classify, is_cut_off, names_output_limit};
 use crate::transcript::{Part, Reply, Stop};
 use crate::usage::Spend;
 
+/// In place of an output limit, marks a reply that was paid for and is no part of the conversation.
+pub(super) const NO_TURN: u64 = 0;
+
+/// Keeps only the bill of a reply: a control request's, or one that the hooks did not get to approve.
+pub(super) fn as_no_turn(mut event: Event) -> Event {
+    if let Event::Replied { reply, cut_off_at, .. } = &mut event {
+        Arc::make_mut(reply).parts.clear();
+        *cut_off_at = Some(NO_TURN);
+    }
+    event
+}
+
 impl PendingRequest<'_> {
     /// Returns the reply's event. It is settled before the hooks see it, so that a slow hook holds no money.
     pub(super) fn settle_reply(
@@ -41,7 +53,7 @@ impl PendingRequest<'_> {
         normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
         let cost = ReplyCost::of(&reply, &route.model, terms.reserved.usd);
         billing::check_reply(&reply, &cost, &route.model, terms, self.branch.shared());
-        Event::Replied {
+        let event = Event::Replied {
             model: Arc::clone(&route.model.name),
             cut_off_at: (terms.is_lowered && is_cut_off(&reply, limit)).then_some(limit),
             reply: reply.into(),
@@ -50,7 +62,8 @@ impl PendingRequest<'_> {
             cache_saving_usd: cost.cache_saving_usd,
             tier_saving_usd: cost.tier_saving_usd,
             duration_ms: self.take_elapsed_ms(),
-        }
+        };
+        if self.is_control { as_no_turn(event) } else { event }
     }
 
     pub(super) fn failure_event(&mut self, route: &Route, reserved: Spend, error: &ModelError) -> Event {
@@ -63,12 +76,14 @@ impl PendingRequest<'_> {
         }
     }
 
+    pub(super) fn has_hooks_for(&self, event: &Event) -> bool {
+        matches!(event, Event::Replied { .. }) && !self.is_control && !self.wired.compiled.agent.hooks.is_empty()
+    }
+
     /// Lets the hooks see a reply. Its usage stays what the provider said.
     pub(super) async fn run_after_hooks(&self, event: &mut Event) {
         let agent = &self.wired.compiled.agent;
-        if let Event::Replied { reply, .. } = event
-            && !agent.hooks.is_empty()
-        {
+        if let Event::Replied { reply, .. } = event {
             let reply = Arc::make_mut(reply);
             let usage = reply.usage;
             if let Err(veto) = hooks::run(&agent.hooks, self.context().turn(), HookPoint::AfterModel(reply)).await {
@@ -125,6 +140,7 @@ impl PendingRequest<'_> {
         let header_limits = std::mem::take(&mut self.encoded.client_state.header_limits);
         let judgement = reservation.settle_failure(event.bill(), failure, header_limits, self.plan.history(position));
         self.record(event);
+        self.last_failure = Some(message.into());
         self.plan.after_failure(position, judgement, route.model.provider.max_retries)
     }
 }

@@ -1,0 +1,45 @@
+//! Batches under a cap that is tight, or that has been lowered.
+
+use rustix::process::Signal;
+
+use super::{assert_each_paid_once, bill, in_batches, leave_open};
+use crate::support::*;
+
+/// Thirty first turns are in a batch, each with $0.40 reserved. The first ten tasks need a second turn.
+fn left_in_a_batch() -> Rig {
+    let mut rig = in_batches(Dialect::Chat, 30);
+    rig.provider("batch_gather = '200ms'");
+    rig.mock.script(|request| {
+        let number: usize = request.prompt()["task ".len()..].parse().unwrap();
+        work(request, usize::from(number <= 10)).output_tokens(10)
+    });
+    leave_open(&rig, 30, Signal::KILL);
+    rig.mock.batches().holds = false;
+    rig.start("--limit 1").exits(0);
+    rig
+}
+
+#[test]
+fn outcomes_are_claimed_under_a_cap_below_their_reservations() {
+    let rig = left_in_a_batch();
+    assert_eq!(rig.run("--budget 1 --concurrency 2", 0).len(), 30);
+    assert_each_paid_once(&rig);
+}
+
+#[test]
+fn answers_that_are_paid_for_finish_although_the_cap_is_spent() {
+    let rig = left_in_a_batch();
+    assert_eq!(rig.run("--budget 0.001 --concurrency 2", 3).len(), 21);
+    assert_each_paid_once(&rig);
+}
+
+#[test]
+fn a_tight_cap_is_spent_in_a_few_batches() {
+    const CAP: f64 = 4.0;
+    let mut rig = in_batches(Dialect::Chat, 600);
+    rig.job(&format!("job.budget_usd = {CAP}")).mock.script(|request| work(request, 1).output_tokens(100));
+    let finished: f64 = rig.run("", 3).iter().map(Row::cost).sum();
+    assert!(finished >= 0.9 * CAP && bill(&rig) <= CAP, "{finished} went to finished rows");
+    let batches = rig.mock.batches().all.len();
+    assert!(batches <= 18, "it took {batches} batches");
+}
