@@ -34,6 +34,16 @@ pub(crate) fn replace_variables(
     Ok(replaced)
 }
 
+/// The names that `text` has as `${NAME}`.
+pub(crate) fn variables_in(text: &str) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = replace_variables(text, |name| {
+        names.push(name.to_owned());
+        Ok(String::new())
+    });
+    names
+}
+
 /// An optional variable, trimmed. An empty one counts as unset, as in the providers' SDKs.
 pub(crate) fn setting(name: &str) -> Option<String> {
     variable(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())

@@ -6,7 +6,8 @@ import threading
 from ._functions import Functions
 from ._worker.async_calls import AsyncCalls
 from ._worker.channel import Channel, Message
-from ._worker.function import Function, failure
+from ._worker.failures import failure
+from ._worker.function import Function
 
 # Regie bounds the calls that it waits for, but a thread cannot be stopped and so outlasts a call that timed out.
 MAX_THREADS = 1024

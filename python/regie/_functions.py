@@ -42,7 +42,7 @@ class Functions:
         if name in self.by_name:
             raise JobError(f"tool `{name}` has the name that a score's function needs")
         self.by_name[name] = function
-        self.tools[name] = {key: declaration[key] for key in ("description", "schema", "offered")}
+        self.tools[name] = {key: declaration[key] for key in declaration if key != "async"}
 
     def _add_score(self, name: str, score: Callable[..., Any]) -> None:
         function = _function(score, f"score `{name}`")

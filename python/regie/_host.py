@@ -3,7 +3,7 @@
 The host talks over Regie's standard input and output, in the protocol of an async worker (see `_worker/main.py`). It
 speaks first, with one line that is laid over the job:
 
-    {"tools": {NAME: {"description": "...", "schema": {...}, "offered": true}},
+    {"tools": {NAME: {"description": "...", "schema": {...}, "bound": [...], "offered": true}},
      "scores": {NAME: TABLE},
      "python": "...", "folder": null, "rows_folder": null, "copy": null}
 

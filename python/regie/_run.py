@@ -39,6 +39,7 @@ def run(
     progress: bool = True,
     agent: str | None = None,
     model: str | Mapping[str, str] | None = None,
+    run_tools: bool = False,
     concurrency: int | None = None,
     budget: float | None = None,
     tier: Literal["standard", "flex", "batch"] | None = None,
@@ -76,6 +77,7 @@ def run(
             lone parameter of another name gets the whole result. A dict may also hold expressions and tables.
         progress: Whether to show the progress, the warnings and the summary.
         model: For every agent, or by the agent's name.
+        run_tools: Whether a rehearsal on a `sim/` model also runs the tools that have side effects.
         redo_ids: The ids, or a file of them.
 
     Raises:
@@ -97,7 +99,7 @@ def run(
 
         options = {
             **dict(output=output_file or lines, store=store, no_store=no_store, cluster=cluster),
-            **dict(agent=agent, model=model, concurrency=concurrency, budget=budget),
+            **dict(agent=agent, model=model, run_tools=run_tools, concurrency=concurrency, budget=budget),
             **dict(tier=tier, deadline=deadline, cancel_batches=cancel_batches),
             **dict(limit=limit, sample=sample, seed=seed, repeat=repeat),
             **dict(retry=retry, redo=redo, redo_ids=_id_file(redo_ids, scratch)),

@@ -275,3 +275,41 @@ def test_a_call_may_have_had_its_effect_unless_it_never_connected(cause, unknown
         raise urllib.error.URLError(cause) from cause
 
     assert answer(Function(fail))["unknown"] == unknown
+
+
+def error_with(**attributes):
+    error = Exception()
+    vars(error).update(attributes)
+    return error
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        urllib.error.HTTPError("", 429, "slow down", {"retry-after": "3"}, None),
+        error_with(status=429, headers={"retry-after": "3"}),
+        error_with(response=error_with(status_code=429, headers={"retry-after": "3"})),
+        error_with(response={"ResponseMetadata": {"HTTPStatusCode": 429, "HTTPHeaders": {"retry-after": "3"}}}),
+    ],
+)
+def test_an_http_status_is_found_among_the_causes_unless_they_are_disowned(cause):
+    def fail(disown: bool):
+        try:
+            raise cause
+        except Exception:
+            if disown:
+                raise LookupError from None
+            raise LookupError  # noqa: B904
+
+    reply = answer(Function(fail), disown=False)
+    assert (reply["status"], reply["retry_after"]) == (429, "3")
+    assert "status" not in answer(Function(fail), disown=True)
+
+
+def test_a_partial_beneath_a_decorator_keeps_its_description_and_hides_what_it_has_set():
+    def stock(sku: str, api_key: str):
+        """Counts."""
+
+    declared = Function(functools.lru_cache(functools.partial(stock, api_key="open-sesame"))).declaration()
+    assert (declared["description"], list(declared["schema"]["properties"])) == ("Counts.", ["sku"])
+    assert declared["bound"] == [("api_key", "open-sesame")]

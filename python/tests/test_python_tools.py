@@ -1,5 +1,6 @@
-"""`python = "file.py:function"` in a job file, through the binary."""
+"""`python = "file.py:function"` in a job file, and functions that are given to `regie.run`."""
 
+import functools
 import json
 import os
 import subprocess
@@ -10,13 +11,14 @@ from pathlib import Path
 import pytest
 from support import cities, is_running, job, until
 
+from regie import run as run_job
 from regie._toml import dumps
 
 
-def command(source, rows=1, concurrency=1, **settings):
+def command(source, rows=1, concurrency=1, outage_timeout="10m", **settings):
     Path("job").mkdir()
     Path("job/shop.py").write_text(textwrap.dedent(source))
-    tables = job(job={"python": sys.executable, "concurrency": concurrency})
+    tables = job(job={"python": sys.executable, "concurrency": concurrency, "outage_timeout": outage_timeout})
     tables["agents"]["clerk"]["tools"] = ["lookup"]
     tables["tools"] = {"lookup": {"python": "shop.py:lookup", **settings}}
     Path("job/job.toml").write_text(dumps(tables))
@@ -77,8 +79,102 @@ def test_an_async_worker_whose_loop_is_blocked_is_replaced():
             if regie_task_id == "0":
                 time.sleep(60)
     """
-    errors = tool_errors(command(source, rows=5, timeout="2s"))
-    assert (errors[0], errors[-1]) == (1, 0)
+    assert tool_errors(command(source, rows=5, timeout="2s")) == [1, 0, 0, 0, 0]
+
+
+def spoilt_rows(run):
+    subprocess.run(run, timeout=100, check=True)
+    return {row["id"] for row in map(json.loads, Path("out.jsonl").read_text().splitlines()) if row["tool_errors"]}
+
+
+@pytest.mark.parametrize("fault", ["os._exit(1)", "time.sleep(60)"])
+def test_idempotent_calls_that_shared_a_lost_worker_are_made_again(fault):
+    source = f"""
+        import asyncio, os, time
+        async def lookup(regie_task_id):
+            await asyncio.sleep(0.1)
+            if regie_task_id == "7":
+                {fault}
+            await asyncio.sleep(0.1)
+    """
+    assert set(map(int, spoilt_rows(command(source, rows=40, concurrency=20, timeout="3s", idempotent=True)))) == {7}
+
+
+def test_other_calls_are_never_made_twice_and_stop_sharing_a_worker_after_a_crash():
+    source = """
+        import asyncio, os
+        async def lookup(regie_task_id):
+            with open("effects", "a") as effects:
+                print(regie_task_id, file=effects)
+            await asyncio.sleep(0.05)
+            if regie_task_id in ("0", "30"):
+                os._exit(1)
+    """
+    spoilt = set(map(int, spoilt_rows(command(source, rows=40, concurrency=5))))
+    assert {0, 30} <= spoilt <= {*range(10), 30}
+    assert sorted(map(int, Path("job/effects").read_text().split())) == list(range(40))
+
+
+def test_the_import_of_a_new_worker_does_not_count_against_a_call():
+    source = """
+        import os, time
+        time.sleep(2)
+        def lookup(regie_task_id):
+            if regie_task_id == "0":
+                os._exit(1)
+    """
+    assert tool_errors(command(source, rows=2, timeout="1s")) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("error", "idempotent"),
+    [
+        ("HTTPError('', 401, 'no', {}, None)", False),
+        ("HTTPError('', 503, 'no', {}, None)", True),
+        ("ConnectionRefusedError()", False),
+    ],
+)
+def test_a_service_that_refuses_everyone_stops_the_run(error, idempotent):
+    source = f"""
+        import os
+        from urllib.error import HTTPError
+        def lookup():
+            if not os.path.exists("fixed"):
+                raise RuntimeError("no stock data") from {error}
+    """
+    run = command(source, rows=30, concurrency=4, outage_timeout="2s", idempotent=idempotent)
+    assert subprocess.run(run, timeout=60).returncode == 3
+    assert Path("out.jsonl").read_text() == ""
+    Path("job/fixed").touch()
+    assert tool_errors(run) == [0] * 30
+
+
+def test_a_host_that_refuses_only_some_rows_is_no_outage():
+    source = """
+        def lookup(regie_task_id):
+            if int(regie_task_id) % 3 == 0:
+                raise ConnectionRefusedError
+    """
+    assert set(map(int, spoilt_rows(command(source, rows=10)))) == {0, 3, 6, 9}
+
+
+def test_no_key_reaches_the_store_but_other_values_do(monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "hidden-variable")
+    source = """
+        import functools, os
+        def stock(password, headers, api_key, tenant, token=os.environ["SHOP_TOKEN"]):
+            return {api_key: [password, headers, tenant, os.environ["SHOP_TOKEN"]]}
+        headers = {"Authorization": "Bearer hidden-header"}
+        first = functools.partial(stock, "hidden-position", headers=headers)
+        bound = functools.partial(first, api_key="hidden-keyword", tenant="acme-corp")
+        @functools.wraps(bound)
+        def lookup(**arguments):
+            return bound()
+    """
+    assert tool_errors(command(source, env=["SHOP_TOKEN"])) == [0]
+    exported = regie("export", "out.jsonl.db")
+    assert "acme-corp" in exported
+    assert "hidden-" not in exported
 
 
 def test_async_calls_share_a_worker():
@@ -114,3 +210,20 @@ def test_no_worker_outlives_a_killed_regie():
         finally:
             run.kill()
     until(lambda: not is_running(pid.read_text()), seconds=5)
+
+
+def test_a_hosted_functions_keys_are_hidden_and_a_rehearsal_does_not_call_it(monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "hidden-variable")
+    calls = []
+
+    def refund(api_key):
+        calls.append(api_key)
+        return [api_key, os.environ["SHOP_TOKEN"], "acme-corp"]
+
+    options = {"tools": {"refund": functools.partial(refund, api_key="hidden-keyword")}, "model": "sim/demo"}
+    run_job(job(), cities(1), output="rehearsed.jsonl", **options)
+    assert calls == []
+    run_job(job(), cities(1), output="out.jsonl", run_tools=True, **options)
+    exported = regie("export", "out.jsonl.db")
+    assert "acme-corp" in exported
+    assert "hidden-" not in exported

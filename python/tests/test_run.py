@@ -160,7 +160,7 @@ def test_results_are_compared():
 
 def test_a_second_pass_takes_the_options_of_the_command():
     lookup, calls = counting()
-    options = {"tools": [lookup], "model": {"clerk": "sim/other"}, "concurrency": 2}
+    options = {"tools": [lookup], "model": {"clerk": "sim/other"}, "run_tools": True, "concurrency": 2}
     assert len(regie.run(job(), cities(6), sample=2, seed=1, **options)) == 2
     assert len(regie.run(job(), cities(6), **options)) == 6
     regie.run(job(), cities(6), redo_ids=[3], **options)

@@ -90,6 +90,8 @@ pub(super) struct TurnState {
     pub(super) refused: Option<String>,
     /// The calls of the last reply whose tool failed.
     pub(super) failed_calls: Vec<(Arc<str>, ToolResult)>,
+    /// The started calls that a person had approved, as they were before their start.
+    approved_calls: Vec<(u32, CallState)>,
     /// The lowered output limit at which the last attempt at the reply was cut off.
     cut_off_at: Option<u64>,
     was_rejected: bool,
@@ -187,7 +189,8 @@ impl Conversation {
                 }
             }
             Event::RequestFailed { kind, message, duration_ms, .. } => self.apply_failure(*kind, message, *duration_ms),
-            Event::CallStarted { call } => self.update_call(*call, |_| CallState::Started),
+            Event::CallStarted { call, withdrawn: false } => self.start_call(*call),
+            Event::CallStarted { call, withdrawn: true } => self.withdraw_call(*call),
             Event::Asked { call, approval } => self.update_call(*call, |_| CallState::Asked(Arc::clone(approval))),
             Event::Decided { call, decision, .. } => self.update_call(*call, |state| state.decide(decision)),
             Event::CallEnded { call, tool, result, attachments, fault, duration_ms, .. } => {
@@ -335,6 +338,22 @@ impl Conversation {
         self.task.reply = None;
         self.task.turn.overflow = Some(message.to_owned());
         self.task.turn.overflows += 1;
+    }
+
+    fn start_call(&mut self, call: u32) {
+        let Some(state) = self.task.calls.get_mut(call as usize) else { return };
+        if let decided @ CallState::Decided(..) = std::mem::replace(state, CallState::Started) {
+            self.task.turn.approved_calls.push((call, decided));
+        }
+    }
+
+    /// The call is again as it was before its start, with its approval if it had one.
+    fn withdraw_call(&mut self, call: u32) {
+        let approved = self.task.turn.approved_calls.extract_if(.., |(started, _)| *started == call).last();
+        self.update_call(call, |state| match state {
+            CallState::Started => approved.map_or(CallState::Open, |(_, decided)| decided),
+            other => other,
+        });
     }
 
     fn update_call(&mut self, call: u32, update: impl FnOnce(CallState) -> CallState) {

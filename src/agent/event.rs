@@ -182,6 +182,10 @@ pub enum Event {
     CallStarted {
         /// The call.
         call: u32,
+        /// If set, the record says the opposite: the last attempt was never sent or was denied access, so the call
+        /// has had no effect and can still be made.
+        #[serde(default, skip_serializing_if = "is_default")]
+        withdrawn: bool,
     },
     /// A call got its result.
     #[non_exhaustive]

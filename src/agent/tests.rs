@@ -338,7 +338,7 @@ fn an_overflow_or_stale_reasoning_is_recovered_from_once() {
 fn a_session_goes_on_after_an_interrupted_turn() {
     let mut harness = Harness::new(|agent| agent);
     harness.apply(replied(Reply::call("work", json!({})).and_call("work", json!({})).and_call("work", json!({}))));
-    harness.apply(Event::CallStarted { call: 0 });
+    harness.apply(Event::CallStarted { call: 0, withdrawn: false });
     harness.apply(Event::settled(1, "work", Ok(json!({}))));
     assert_eq!(harness.advance(started("Still there?")), "request");
 
@@ -472,7 +472,7 @@ fn an_unknown_call_has_the_key_that_the_loop_gave_it() {
             Event::settled(0, "work", Ok(json!(1))),
             replied(call().with_stop(Stop::ContextFull)),
             replied(call()),
-            Event::CallStarted { call: 0 },
+            Event::CallStarted { call: 0, withdrawn: false },
         ]
     };
     let mut records: Vec<_> = branch(1).map(own).into();

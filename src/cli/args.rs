@@ -184,6 +184,9 @@ pub(super) struct JobArgs {
     /// Use this model for one agent, or for all but judges; sim/NAME rehearses for free
     #[arg(long, value_name = "[AGENT=]PROVIDER/MODEL")]
     model: Vec<String>,
+    /// Have a rehearsal with --model sim/NAME also run the tools that have side effects
+    #[arg(long)]
+    run_tools: bool,
     /// Live tasks at once
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroUsize>,
@@ -204,7 +207,7 @@ fn parse_tier(text: &str) -> Result<Tier, serde_json::Error> {
 
 impl JobArgs {
     pub(super) fn load(&self) -> Result<Job, JobError> {
-        let mut job = Job::load(&self.job)?;
+        let mut job = Job::load(&self.job)?.run_tools(self.run_tools);
         if let Some(name) = &self.agent {
             job = job.agent(name);
         }

@@ -119,7 +119,9 @@ fn describe(record: &Record, later: &[Record], live_since: Option<u64>) -> Optio
         Event::WrittenOff { model, requests, released, .. } => {
             format!("{} in doubt for {} to {model} was written off", released.usd, count((*requests).into(), "request"))
         }
-        Event::CallStarted { call } if !is_from_live_run(record, live_since) && !has_result(record, *call, later) => {
+        Event::CallStarted { call, withdrawn: false }
+            if !is_from_live_run(record, live_since) && !has_result(record, *call, later) =>
+        {
             format!("call {} of that reply started, and has no result; its outcome is unknown", call + 1)
         }
         Event::CallStarted { .. } => return None,
@@ -208,7 +210,7 @@ fn is_from_live_run(record: &Record, live_since: Option<u64>) -> bool {
 fn has_result(started: &Record, position: u32, later: &[Record]) -> bool {
     let same_attempt = later.iter().take_while(|next| next.task_start().is_none());
     let mut same_branch = same_attempt.filter(|next| next.thread == started.thread);
-    same_branch.any(|next| matches!(next.event, Event::CallEnded { call, .. } if call == position))
+    same_branch.any(|next| matches!(next.event, Event::CallEnded { call, .. } | Event::CallStarted { call, withdrawn: true } if call == position))
 }
 
 fn footer(result: &TaskResult) -> String {

@@ -18,6 +18,8 @@ pub(super) struct RunDetails {
     store: Option<PathBuf>,
     /// What to say of simulated models.
     simulation: Option<&'static str>,
+    /// Which tools a rehearsal did not run.
+    stand_ins: Option<String>,
     /// What earlier runs were billed.
     billed_before: Usd,
 }
@@ -32,6 +34,7 @@ impl RunDetails {
                 all if all == running.job.models.len() => Some("simulated, so nothing was billed"),
                 _ => Some("the part of `sim/` models is simulated, and the rest is real"),
             },
+            stand_ins: running.job.rehearsal.as_ref().and_then(|rehearsal| rehearsal.notice()),
             billed_before: running.progress().stats.billed_usd(),
         }
     }
@@ -45,6 +48,7 @@ pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: boo
     }
     lines.extend(failed_tasks(summary, only_answer));
     lines.extend(failed_calls(summary));
+    lines.extend(details.stand_ins.as_ref().map(|notice| format!("Not run: {notice}")));
     let billed = (!summary.progress.unpriced).then(|| summary.progress.stats.billed_usd());
     lines.extend(scores::describe(&summary.scores, billed));
     lines.push(cost(summary, details));

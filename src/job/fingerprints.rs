@@ -16,6 +16,7 @@ use crate::store::sqlite::format::{self, fingerprint};
 use crate::tool::Tool;
 
 const SETTINGS: [&str; 4] = ["the temperature", "the reasoning_effort", "the tool_choice", "the extra_body"];
+const RUN_TOOLS: &str = "whether the rehearsal runs its tools (--run-tools)";
 
 impl PreparedJob {
     /// What decides a task's result. Limits, prices and addresses are left out, since they may
@@ -29,6 +30,9 @@ impl PreparedJob {
         }
         for (name, table) in self.used_workflows() {
             add(format!("the workflow `{name}`"), json!(table));
+        }
+        if let Some(rehearsal) = self.rehearsal.as_ref().filter(|rehearsal| !rehearsal.tools.is_empty()) {
+            add(RUN_TOOLS.to_owned(), json!(rehearsal.runs_tools));
         }
         for agent in &self.agents {
             parts.extend(agent_parts(&self.job, agent));
@@ -109,7 +113,7 @@ pub(super) fn agent_parts(job: &Job, agent: &Agent) -> Fingerprints {
 /// `before`, with the parts that the first release did not record taken to be as they are `now`.
 pub(super) fn with_unrecorded_parts(mut before: Fingerprints, now: &Fingerprints) -> Fingerprints {
     for (what, &hash) in now {
-        if SETTINGS.iter().any(|setting| what.starts_with(setting)) {
+        if what == RUN_TOOLS || SETTINGS.iter().any(|setting| what.starts_with(setting)) {
             before.entry(what.clone()).or_insert(hash);
         }
     }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::Job;
 use super::file::ScoreTable;
 use crate::tool::Tool;
-use crate::tool::python::{Connection, Hosted, Signature};
+use crate::tool::python::{Connection, Signature};
 
 #[derive(Deserialize)]
 pub(crate) struct Overlay {
@@ -45,8 +45,7 @@ impl fmt::Debug for HostedTool {
 impl Job {
     pub(crate) fn hosted_by(mut self, host: &Arc<Connection>, overlay: &mut Overlay) -> Self {
         for (name, Function { signature, offered }) in overlay.tools.drain(..) {
-            let handler = Hosted { name: name.clone(), host: Arc::clone(host) };
-            let tool = Tool::new(&name, signature.description, signature.schema, handler);
+            let tool = Tool::hosted(&name, signature, host);
             let table = self.file.tools.entry(name).or_default();
             table.replace_kind(HostedTool { tool, is_offered: offered });
         }

@@ -29,6 +29,7 @@ pub struct Job {
     /// The agents that only scores use. It is filled when the job is prepared.
     pub(super) judges: IndexSet<String>,
     pub(super) prepares_everything: bool,
+    pub(super) runs_tools: bool,
     text: Arc<str>,
 }
 
@@ -56,6 +57,7 @@ impl Job {
                 agent_overrides: IndexMap::new(),
                 judges: IndexSet::new(),
                 prepares_everything: false,
+                runs_tools: false,
                 text,
             }),
             Err(error) => {
@@ -79,6 +81,7 @@ impl Job {
 
     /// Has every agent and summary use this model, named as `provider/id`. A simulated one also
     /// replaces fallbacks, escalation and judges, so that a rehearsal never reaches a real provider.
+    /// Nor does a rehearsal run tools that have side effects, without [`run_tools`](Self::run_tools).
     pub fn model(mut self, name: impl Into<String>) -> Self {
         self.model_override = Some(name.into());
         self
@@ -87,6 +90,13 @@ impl Job {
     /// Has one agent use this model, whatever [`model`](Self::model) says.
     pub fn model_of(mut self, agent: impl Into<String>, model: impl Into<String>) -> Self {
         self.agent_overrides.insert(agent.into(), model.into());
+        self
+    }
+
+    /// Has a rehearsal run the tools that have side effects. By default, once [`model`](Self::model) or
+    /// [`model_of`](Self::model_of) has put an agent on a simulated model, their calls get a stand-in result.
+    pub fn run_tools(mut self, run: bool) -> Self {
+        self.runs_tools = run;
         self
     }
 

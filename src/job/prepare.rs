@@ -9,7 +9,7 @@ use super::file::apply;
 use super::load::Job;
 use super::models::ModelSetup;
 use super::prepared::PreparedJob;
-use super::tools::ToolSetup;
+use super::tools::{Rehearsal, ToolSetup};
 use super::{agents, lint, scores};
 use crate::agent::Agent;
 use crate::model::price_table;
@@ -35,7 +35,8 @@ impl Job {
         let names = self.names_to_prepare(entry)?;
 
         let mut model_setup = ModelSetup::default();
-        let mut tool_setup = ToolSetup::new(&self)?;
+        let rehearsal = Rehearsal::of(&self, names.iter().copied().chain(self.judges.iter().map(String::as_str)));
+        let mut tool_setup = ToolSetup::new(&self, rehearsal)?;
         let mut agents = Vec::new();
         let mut workflows = Vec::new();
         let mut task_factories = IndexMap::new();
@@ -69,6 +70,7 @@ impl Job {
 
         let tools: Vec<Tool> = tool_setup.tools.into_values().collect();
         let mut warnings = tool_setup.warnings;
+        warnings.extend(tool_setup.rehearsal.as_ref().and_then(Rehearsal::notice));
         warnings.extend(lint::likely_mistakes(&self, &team, &tools));
         warnings.extend(lint::price_warnings(&self, &model_setup.models));
         if self.prepares_everything {
@@ -85,6 +87,7 @@ impl Job {
             models: model_setup.models,
             tools,
             warnings,
+            rehearsal: tool_setup.rehearsal,
             servers: tool_setup.servers,
             _simulator: model_setup.simulator,
             job: self,

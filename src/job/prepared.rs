@@ -15,6 +15,7 @@ use super::quote::TaskSizes;
 use super::scores::Scores;
 use super::task_factory::TaskFactory;
 use super::tasks::Tasks;
+use super::tools::Rehearsal;
 use crate::agent::{Agent, CompiledAgent};
 use crate::media::{AttachRoot, Attachment, AttachmentError, resolve};
 use crate::model::Model;
@@ -41,6 +42,7 @@ pub struct PreparedJob {
     pub(crate) models: Vec<Model>,
     pub(super) tools: Vec<Tool>,
     pub(super) warnings: Vec<String>,
+    pub(crate) rehearsal: Option<Rehearsal>,
     pub(super) servers: Vec<McpServer>,
     pub(super) _simulator: Option<Simulator>,
 }

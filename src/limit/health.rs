@@ -203,6 +203,14 @@ impl Health {
         if self.is_down() { Blame::Outage } else { Blame::Undecided }
     }
 
+    /// A call that could not be sent is an outage at once, since nothing about the call can be the cause.
+    pub(super) fn begin_outage(&mut self, failure: Failure<'_>, attempt: Attempt, now: Instant) {
+        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(attempt, now));
+        streak.note(failure, attempt, now);
+        streak.failures += 1;
+        streak.start_probing(FIRST_PROBE, now);
+    }
+
     fn has_served_another_task_since(&self, attempt: Attempt) -> bool {
         self.last_successes.iter().flatten().any(|&(task, at)| task != attempt.task && at >= attempt.task_began)
     }

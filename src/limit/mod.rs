@@ -26,6 +26,7 @@ mod stop;
 mod task_entry;
 #[cfg(test)]
 mod tests;
+mod tool_evidence;
 mod tool_pacer;
 
 use std::time::Duration;
@@ -35,7 +36,7 @@ pub use self::budget::Budget;
 pub(crate) use self::budget::{Bill, BudgetNode};
 pub use self::control::{Control, ControlError};
 pub(crate) use self::declared_limits::{HeaderLimits, Lane, Limits};
-pub(crate) use self::failure::{AttemptHistory, Failure, FailureClass, Hint};
+pub(crate) use self::failure::{Attempt, AttemptHistory, Failure, FailureClass, Hint};
 pub(crate) use self::forecast::CostGuess;
 pub(crate) use self::health::Blame;
 pub(crate) use self::held::{Hold, Release};
@@ -48,6 +49,7 @@ pub(crate) use self::retry_plan::{RetryDecision, RetryPlan};
 pub(crate) use self::scheduler::{Arrival, BudgetNeed, LeaseTerms, Scheduler, Settings, TaskNeeds, ToolHealth, ToolId};
 pub use self::stop::StopReason;
 pub(crate) use self::task_entry::TaskEntry;
+pub(crate) use self::tool_evidence::{Suspect, Symptom, Verdict};
 pub(crate) use self::tool_pacer::ToolPacer;
 pub use self::tool_pacer::{ParseRateError, Rate};
 

@@ -17,6 +17,7 @@ use super::model_queue::QueueKey;
 use super::request::{Answer, Demand, Refusal};
 use super::reservation::Reservation;
 use super::scheduler::{Arrival, ToolHealth};
+use super::tool_evidence::{Suspect, Verdict};
 use crate::usage::{Spend, Usage, Usd};
 
 /// While it exists, money is set aside for a task that has started. Dropping it frees that and the slot.
@@ -116,6 +117,17 @@ impl TaskEntry {
         if tool.is_failing() {
             self.admission.update(|scheduler, now| scheduler.handle_call_answer(tool.id, attempt, now));
         }
+    }
+
+    /// The tool has answered with 401, 403 or 407.
+    pub(crate) fn call_denied(&self, tool: &ToolHealth, attempt: Attempt) {
+        self.admission.update(|scheduler, now| scheduler.handle_call_denial(tool.id, attempt, now));
+    }
+
+    /// Waits, without a slot, for other calls to show whose fault a failed call is.
+    pub(crate) async fn await_verdict(&self, tool: &ToolHealth, suspect: Suspect<'_>) -> Result<Verdict, StopReason> {
+        let verdict = self.admission.update(|scheduler, now| scheduler.hold_suspect(tool.id, suspect, now));
+        self.without_slot(verdict).await?.map_err(|_| StopReason::Requested)
     }
 
     pub(crate) fn call_failed(

@@ -44,10 +44,10 @@ impl OpenCalls {
         let JournalEntry { key, record, cursor, .. } = *entry;
         let place = |position| CallPlace { branch: record.thread.clone(), position };
         match record.event {
-            Event::CallStarted { call } => {
+            Event::CallStarted { call, withdrawn: false } => {
                 self.running.entry(key).or_default().insert(place(call), cursor);
             }
-            Event::CallEnded { call, .. } => {
+            Event::CallEnded { call, .. } | Event::CallStarted { call, withdrawn: true } => {
                 if record.event.leaves_outcome_unknown() {
                     self.unknown.insert(key);
                 }

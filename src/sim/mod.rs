@@ -12,7 +12,7 @@ mod messages;
 mod rate_limit;
 mod reply;
 mod request;
-mod sample;
+pub(crate) mod sample;
 mod script;
 mod settings;
 mod stats;

@@ -61,6 +61,11 @@ impl Child {
         self.wait_for_end(TERM_GRACE + EXIT_GRACE).await;
     }
 
+    /// Ends the process without waiting for it.
+    pub(super) fn terminate(&self) {
+        self.0.terminate.cancel();
+    }
+
     /// How the process ended, if it does so within a moment. Its standard error has then been read.
     pub(super) async fn exit_status(&self) -> Option<ExitStatus> {
         self.wait_for_end(EXIT_GRACE).await;

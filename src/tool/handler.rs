@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::Scratch;
 use super::tail::ending;
+use crate::limit::Symptom;
 use crate::media::Attachment;
 use crate::text::excerpt;
 use crate::transcript::ToolResult;
@@ -48,6 +49,9 @@ pub struct CallContext {
     pub(crate) ordinal: u32,
     pub(crate) traceparent: Option<String>,
     pub(crate) scratch: Arc<Scratch>,
+    pub(crate) is_idempotent: bool,
+    /// Whether an earlier attempt was [interrupted](Reach::Interrupted), so that this one must have a process to itself.
+    pub(crate) needs_isolation: bool,
 }
 
 impl CallContext {
@@ -94,7 +98,15 @@ impl CallContext {
     pub fn for_test() -> Self {
         let nonce = fastrand::u64(..);
         let scratch = Arc::new(Scratch::new(None, nonce));
-        Self { task: "test".into(), nonce, ordinal: 0, traceparent: None, scratch }
+        Self {
+            task: "test".into(),
+            nonce,
+            ordinal: 0,
+            traceparent: None,
+            scratch,
+            is_idempotent: false,
+            needs_isolation: false,
+        }
     }
 }
 
@@ -109,6 +121,8 @@ pub struct ToolError {
     pub(crate) reach: Reach,
     /// For a person, and not for the model.
     pub(crate) detail: Option<Arc<str>>,
+    /// Whether `detail` comes from a process that serves many tasks, and so may hold their text.
+    pub(crate) is_detail_shared: bool,
 }
 
 /// How far a failed call got.
@@ -120,13 +134,24 @@ pub(crate) enum Reach {
     Unknown,
     /// This process lacked a descriptor, memory or a process to make the call, which is no failure of the tool.
     NotStarted,
+    /// The call did not reach its service or was refused access, so it can be made again even if it is not idempotent.
+    TurnedAway(Symptom),
+    /// A process that ran several calls was lost, through the fault of any one of them. Only for an idempotent call.
+    Interrupted,
 }
 
 impl ToolError {
     /// A failure that trying again would not mend.
     pub fn new(message: impl Display) -> Self {
         let message = excerpt(&message.to_string(), MAX_ERROR_CHARS).into_owned();
-        Self { message, transient: false, retry_after: None, reach: Reach::Known, detail: None }
+        Self {
+            message,
+            transient: false,
+            retry_after: None,
+            reach: Reach::Known,
+            detail: None,
+            is_detail_shared: false,
+        }
     }
 
     /// A failure that may pass. An idempotent tool with retries left is called again, no sooner
@@ -153,7 +178,36 @@ impl ToolError {
         Self { detail, ..self }
     }
 
-    /// A call that this process lacked the means to make. Nothing may have been sent.
+    /// Adds the standard error of a process that serves many tasks.
+    pub(super) fn shared_detail(self, text: impl Display) -> Self {
+        Self { is_detail_shared: true, ..self.detail(text) }
+    }
+
+    pub(super) fn turned_away(self, symptom: Symptom) -> Self {
+        Self { transient: !symptom.is_denial(), reach: Reach::TurnedAway(symptom), ..self }
+    }
+
+    /// For a call that could not be sent, because its tool's process or session failed to start with this error. What
+    /// that process said may be about other tasks, so it becomes a shared detail.
+    pub(super) fn unavailable(self, message: impl Display) -> Self {
+        let symptom = match self.reach {
+            Reach::NotStarted => return self,
+            Reach::TurnedAway(symptom) => symptom,
+            _ => Symptom::Unreachable,
+        };
+        let said = format!("{}\n{}", self.detail.unwrap_or_default(), self.message);
+        Self::new(message).shared_detail(said).turned_away(symptom)
+    }
+
+    /// The message with the end of a shared detail, for the operator alone.
+    pub(crate) fn for_operator(&self, detail_chars: usize) -> String {
+        match self.detail.as_deref().filter(|_| self.is_detail_shared) {
+            Some(detail) => format!("{}: {}", self.message, ending(detail, detail_chars)),
+            None => self.message.clone(),
+        }
+    }
+
+    /// A call that this process lacked the descriptors, memory or processes to make. Nothing may have been sent.
     pub(crate) fn not_started(message: impl Display) -> Self {
         Self { reach: Reach::NotStarted, ..Self::transient(message, None) }
     }

@@ -20,13 +20,15 @@ mod http;
 pub(crate) mod mcp;
 mod process;
 pub(crate) mod python;
-mod redactor;
 mod resources;
 mod result_checks;
 mod sandbox;
 mod scratch;
+mod secrets;
 mod select;
+mod stand_in;
 mod tail;
+pub(crate) mod timeout;
 
 pub use self::command::Command;
 pub(crate) use self::definition::{Backend, Preview};
@@ -36,9 +38,11 @@ pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Reach, TextHandler, data_from_t
 pub use self::http::Http;
 #[cfg(feature = "mcp")]
 pub use self::mcp::McpServer;
+pub(crate) use self::resources::until_descriptors_are_free;
 pub(crate) use self::result_checks::ResultChecks;
 pub use self::sandbox::Sandbox;
 pub(crate) use self::scratch::Scratch;
+pub(crate) use self::secrets::Secrets;
 
 /// A tool that cannot be set up.
 #[derive(Debug, thiserror::Error)]

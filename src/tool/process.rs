@@ -12,9 +12,10 @@ use tokio::sync::oneshot;
 use super::resources::{Descriptors, is_shortage};
 use super::tail::Tail;
 use super::{MAX_OUTPUT_BYTES, ToolError};
+use crate::limit::Symptom;
 
 /// Both ends of three pipes and of the one that reports a failed `exec`, the sandbox's rules, and a pidfd.
-const DESCRIPTORS_TO_START: usize = 10;
+pub(super) const DESCRIPTORS_TO_START: usize = 10;
 /// Our ends of the three pipes, and the pidfd.
 const DESCRIPTORS_TO_RUN: usize = 4;
 /// How long the pipes are still read once the child has ended. Only a descendant that left the
@@ -53,7 +54,7 @@ pub(super) fn start_failure(program: &str, error: &io::Error) -> ToolError {
     match error.kind() {
         // These are the fault of this one call.
         io::ErrorKind::ArgumentListTooLong | io::ErrorKind::InvalidInput => ToolError::new(message),
-        _ => ToolError::transient(message, None),
+        _ => ToolError::new(message).turned_away(Symptom::Unreachable),
     }
 }
 

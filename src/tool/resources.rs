@@ -3,11 +3,15 @@
 use std::error::Error;
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
 
 use super::ToolError;
 
 /// Left for the standard streams, the async runtime, the store, and the files of tasks and results.
 const RESERVED_DESCRIPTORS: usize = 32;
+const POLL: Duration = Duration::from_millis(200);
 
 /// The limit is the process's, so all runtimes share this count.
 static DESCRIPTORS_IN_USE: AtomicUsize = AtomicUsize::new(0);
@@ -17,7 +21,7 @@ static DESCRIPTORS_IN_USE: AtomicUsize = AtomicUsize::new(0);
 pub(super) struct Descriptors(usize);
 
 impl Descriptors {
-    /// Fails rather than waits, since a wait here would count against the call's timeout.
+    /// Fails rather than waits, since the call counts as started from here on.
     pub(super) fn take(count: usize) -> Result<Self, ToolError> {
         let allowed = descriptors_allowed();
         let taken = DESCRIPTORS_IN_USE.try_update(Ordering::Relaxed, Ordering::Relaxed, |in_use| {
@@ -41,6 +45,14 @@ impl Descriptors {
 impl Drop for Descriptors {
     fn drop(&mut self) {
         self.keep(0);
+    }
+}
+
+/// Waits until a call of any kind would get its descriptors, or for a minute.
+pub(crate) async fn until_descriptors_are_free() {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while Descriptors::take(super::process::DESCRIPTORS_TO_START).is_err() && Instant::now() < deadline {
+        sleep(POLL.mul_f64(0.5 + fastrand::f64())).await;
     }
 }
 

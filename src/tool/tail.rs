@@ -43,7 +43,9 @@ impl Tail {
     pub(super) fn since(&self, position: u64) -> Vec<u8> {
         let buffer = self.0.lock();
         let wanted = usize::try_from(buffer.bytes_read.saturating_sub(position)).unwrap_or(usize::MAX);
-        buffer.kept.range(buffer.kept.len().saturating_sub(wanted)..).copied().collect()
+        // A word whose start was dropped may be the rest of a secret, which would not be recognised.
+        let first_whole_word = || buffer.kept.iter().position(u8::is_ascii_whitespace).unwrap_or(0);
+        buffer.kept.range(buffer.kept.len().checked_sub(wanted).unwrap_or_else(first_whole_word)..).copied().collect()
     }
 }
 

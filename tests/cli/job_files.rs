@@ -98,7 +98,7 @@ fn the_job_that_init_writes_runs_without_a_key() {
 fn any_job_can_be_rehearsed_on_the_simulated_model() {
     let mut rig = Rig::new();
     rig.http_tool("count", "input_schema = { required = ['n'], properties.n.type = 'integer' }", Answer::echo);
-    let rows = rig.run("--model sim/demo", 0);
+    let rows = rig.run("--model sim/demo --run-tools", 0);
     assert_contains(rows[0].output().to_string().to_lowercase(), "simulated");
     assert!(rig.mock.hits("count")[0].arguments["n"].is_i64());
     assert_eq!(rig.mock.requests().len(), 0);

@@ -30,6 +30,7 @@ mod outages;
 mod providers;
 mod rate_limits;
 mod redo;
+mod rehearsals;
 mod reruns;
 mod result_formats;
 mod results;

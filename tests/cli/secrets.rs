@@ -1,4 +1,4 @@
-//! A key goes to its provider and nowhere else.
+//! A key goes to its provider or its tool, and nowhere else.
 
 use crate::support::*;
 
@@ -27,6 +27,44 @@ fn a_key_is_never_printed_stored_or_exported_even_if_the_provider_repeats_it() {
         assert_lacks(format!("{outputs:?}"), KEY);
         assert_lacks(rig.mock.exported(), KEY);
         rig.files().iter().for_each(|file| assert_lacks(rig.read(file), KEY));
+    });
+}
+
+#[test]
+fn a_tools_data_loses_its_secrets_and_nothing_else() {
+    const SECRET: &str = "sk-shop/9f8a7c1e";
+    each(["command", "http", "mcp", "file"], |kind| {
+        let mut rig = Rig::new();
+        rig.env("SHOP_KEY", SECRET).env("TENANT", "acme-corp").env("OTEL_EXPORTER_OTLP_ENDPOINT", "$URL");
+        rig.env("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true");
+        let text = format!("acme-corp {SECRET} {}", SECRET.replace('/', "%2f"));
+        let (mut tool, mut arguments) = ("work", json!({}));
+        match kind {
+            "command" => drop(rig.shell_tool("work", "env = ['SHOP_KEY', 'TENANT']", "cat data/page")),
+            "http" => {
+                let (settings, text) = ("http.url = '$URL/tools/work?t=${TENANT}&k=${SHOP_KEY}'", text.clone());
+                rig.http_tool("work", settings, move |_| Answer::json(json!({&text: 1})));
+            }
+            "mcp" => {
+                let server = include_str!("support/mcp_server.sh").replace("key=$MOCK_KEY", "$(cat data/page)");
+                rig.write("data/server.sh", server);
+                rig.agent("tools = ['shop__*']");
+                rig.job("[mcp.shop]\ncommand = ['sh', 'data/server.sh']\nenv = ['SHOP_KEY', 'TENANT']");
+                tool = "shop__secrets";
+            }
+            // The key is another tool's.
+            _ => {
+                rig.shell_tool("other", "env = ['SHOP_KEY']", "true")
+                    .tool("work", "builtin = 'read_file'\nroot = 'data'");
+                arguments = json!({"path": "page"});
+            }
+        }
+        rig.write("data/page", text);
+        rig.mock.script(in_turn([Reply::call(tool, arguments)]));
+        rig.completes();
+        assert_contains(rig.mock.last_request().latest(), "acme-corp ${SHOP_KEY} ${SHOP_KEY}");
+        assert_lacks(rig.mock.exported(), "9f8a7c1e");
+        rig.files().iter().for_each(|file| assert_lacks(rig.read(file), "9f8a7c1e"));
     });
 }
 

@@ -26,12 +26,12 @@ fn report_and_show_explain_a_job() {
 #[test]
 fn failed_calls_are_explained_although_their_tasks_complete() {
     let mut rig = Rig::new();
-    rig.tasks(4).http_tool("work", "", |_| Answer::text(403, "key expired")).mock.script(|request| work(request, 1));
+    rig.tasks(4).http_tool("work", "", |_| Answer::text(410, "offer expired")).mock.script(|request| work(request, 1));
     let summary = rig.start("--limit 3").exits(0).stderr;
-    ["3 of 3 calls to `work` failed", "key expired"].iter().for_each(|part| assert_contains(&summary, part));
+    ["3 of 3 calls to `work` failed", "offer expired"].iter().for_each(|part| assert_contains(&summary, part));
 
     let report = format!("report {STORE}");
-    assert_contains(rig.regie(&report).exits(0).stdout, "key expired");
+    assert_contains(rig.regie(&report).exits(0).stdout, "offer expired");
     let group = rig.json(&report)["tools"]["work"]["failures"][0].take();
     let mut examples: Vec<String> = serde_json::from_value(group["examples"].clone()).unwrap();
     examples.sort();

@@ -3,6 +3,8 @@
 use std::io::Read;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -168,7 +170,8 @@ fn an_outage_is_waited_for() {
         run.exits(0);
         let rows = shop.rig.rows();
         assert_eq!(rows.len(), 150);
-        assert!(apologies(&rows) <= 40, "{} rows were answered without their tool", apologies(&rows));
+        let most = if settings.is_empty() { 40 } else { 0 };
+        assert!(apologies(&rows) <= most, "{} rows were answered without their tool", apologies(&rows));
     });
 }
 
@@ -190,6 +193,147 @@ fn a_lasting_outage_stops_the_run_and_the_same_command_goes_on() {
         let errors: u64 = rows.iter().map(|row| row["tool_errors"].as_u64().unwrap()).sum();
         assert_eq!(errors, apologies(&rows) as u64);
     });
+}
+
+/// A shop that answers each call with the status that `status` gives for its word, unless that is 200.
+fn guarded_shop(kind: Kind, settings: &str, status: impl Fn(&str) -> u16 + Send + 'static) -> Shop {
+    let shop = Shop::new(kind, settings);
+    shop.rig.mock.endpoint(TOOL, move |hit| {
+        let word = hit.arguments["word"].as_str().or(hit.arguments["params"]["arguments"]["word"].as_str());
+        match (word.map_or(200, &status), kind) {
+            (200, Kind::Http) => Answer::echo(hit),
+            (200, _) => mcp_answer(hit),
+            (status, _) => Answer::text(status, &format!("not for {}", word.unwrap_or_default())),
+        }
+    });
+    shop.rig.mock.script(|request| look_up(request, request.prompt()));
+    shop
+}
+
+#[test]
+fn refused_credentials_stop_the_run_and_a_good_key_finishes_it() {
+    let sizes = [(401, 1, 1), (403, 4, 1), (407, 5, 8), (401, 60, 1), (403, 80, 8)];
+    each(cross([Kind::Http, Kind::McpOverHttp], sizes), |(kind, (refusal, tasks, concurrency))| {
+        let status = Arc::new(AtomicU16::new(refusal));
+        let seen = Arc::clone(&status);
+        let mut shop = guarded_shop(kind, "", move |_| seen.load(Relaxed));
+        shop.rig.tasks(tasks).job(&format!("job.concurrency = {concurrency}"));
+        assert_contains(shop.rig.start("").exits(3).stderr, "refuses its credentials");
+        assert_eq!((shop.rig.rows().len(), shop.unknown_outcomes().len()), (0, 0));
+        assert!(shop.rig.mock.requests().len() <= 40);
+
+        status.store(200, Relaxed);
+        let rows = shop.rig.run("", 0);
+        assert_eq!((rows.len(), apologies(&rows), shop.rig.mock.requests().len()), (tasks, 0, tasks * 2));
+    });
+}
+
+fn number_of(task: &str) -> usize {
+    task.strip_prefix("task ").unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_key_that_is_revoked_midway_spoils_no_row() {
+    each([401, 403], |refusal| {
+        let calls = AtomicU16::new(0);
+        let mut shop =
+            guarded_shop(Kind::Http, "", move |_| if calls.fetch_add(1, Relaxed) < 30 { 200 } else { refusal });
+        shop.rig.tasks(80).job("job.concurrency = 8");
+        assert_eq!(apologies(&shop.rig.run("", 3)), 0);
+    });
+}
+
+#[test]
+fn a_denial_that_only_some_rows_get_goes_to_the_model() {
+    each(cross([401, 403], [1, 16]), |(refusal, concurrency)| {
+        let mut shop = guarded_shop(Kind::Http, "", move |task| if number_of(task) % 3 == 2 { 200 } else { refusal });
+        shop.rig.tasks(30).job(&format!("job.concurrency = {concurrency}"));
+        assert_eq!(apologies(&shop.rig.run("", 0)), 20);
+        assert!(refusal == 401 || shop.calls("task 1") == 1);
+    });
+}
+
+#[test]
+fn each_run_gets_further_into_a_stretch_of_forbidden_rows() {
+    let mut shop = guarded_shop(Kind::Http, "idempotent = true", |task| if number_of(task) <= 30 { 403 } else { 200 });
+    shop.rig.tasks(40).job("job.concurrency = 1");
+    shop.rig.run("", 3);
+    assert_eq!(apologies(&shop.rig.run("", 0)), 30);
+}
+
+#[test]
+fn an_approved_call_that_was_denied_access_needs_no_second_approval() {
+    let status = Arc::new(AtomicU16::new(401));
+    let seen = Arc::clone(&status);
+    let shop = guarded_shop(Kind::Http, "approval = true", move |_| seen.load(Relaxed));
+    shop.rig.run("", 3);
+    let waiting = shop.rig.json(&format!("approvals {STORE}"));
+    shop.rig.regie(&format!("approve {STORE} {}", waiting[0]["id"].as_str().unwrap())).exits(0);
+    assert_contains(shop.rig.start("").exits(3).stderr, "refuses its credentials");
+    status.store(200, Relaxed);
+    assert_eq!(shop.rig.completes().output(), "real");
+}
+
+#[test]
+fn a_call_that_was_never_sent_waits_and_is_not_unknown_after_a_stop() {
+    // A port that is bound, and not listened on, refuses connections.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let mut shop = Shop::new(Kind::Http, "");
+    shop.rig.job(&format!("tools.{TOOL}.http.url = 'http://{}/'", socket.local_addr().unwrap()));
+    shop.rig.job("job.outage_timeout = '1s'").mock.script(|request| look_up(request, "pear"));
+    assert_contains(shop.rig.start("").exits(3).stderr, "shop");
+    assert_eq!((shop.rig.rows().len(), shop.unknown_outcomes().len()), (0, 0));
+    assert_lacks(shop.rig.regie(&format!("show {STORE} 1")).exits(0).stdout, "unknown");
+
+    shop.rig.job(&format!("tools.{TOOL}.http.url = '$URL/tools/{TOOL}'"));
+    assert_eq!((apologies(&shop.rig.run("", 0)), shop.calls("pear")), (0, 1));
+}
+
+#[test]
+fn a_call_that_waits_for_file_descriptors_is_not_unknown_after_a_stop() {
+    let mut shop = Shop::new(Kind::Command, "");
+    shop.rig.write("tool.sh", "#!/bin/sh\ncat >>calls.log; until [ -e go ]; do sleep 0.1; done");
+    shop.rig.tasks(20).mock.script(|request| look_up(request, "pear"));
+    let run = shop.rig.regie_with("ulimit -n 256", &format!("run job.toml tasks.jsonl -o {OUTPUT}"), "");
+    let mut run = run.until("the calls", || shop.rig.mock.requests().len() == 20 && shop.calls("pear") > 0);
+    shop.rig.mock.wait_for_quiet(Duration::from_secs(1));
+    run.signal(rustix::process::Signal::TERM);
+    shop.rig.write("go", "");
+    run.finish();
+    assert_eq!(shop.unknown_outcomes().len(), 0);
+    assert_eq!((apologies(&shop.rig.run("", 0)), shop.calls("pear")), (0, 20));
+}
+
+#[test]
+fn a_servers_task_never_quotes_the_error_of_another() {
+    each([503, 401], |status| {
+        let mut shop = guarded_shop(Kind::Http, "idempotent = true", move |_| status);
+        let server = shop.rig.job("job.outage_timeout = '2s'").serve("");
+        for number in 0..15 {
+            server.submit(json!({"id": format!("t{number}"), "input": format!("private-{number}.")}));
+        }
+        let task = |number| server.get(&format!("/v1/tasks/t{number}")).json(200).to_string();
+        wait_until("the failures", || (0..15).all(|number| task(number).contains(r#""kind":"tool""#)));
+        for number in 0..15 {
+            assert_lacks(task(number).replace(&format!("private-{number}."), ""), "private-");
+        }
+    });
+}
+
+#[test]
+fn a_server_logs_the_standard_error_of_a_shared_process_and_shows_it_in_no_task() {
+    let shop = Shop::new(Kind::Mcp, "");
+    shop.rig.mock.script(in_turn([call("missing"), call("lose")]));
+    let mut server = shop.rig.serve("");
+    server.submit(json!({"id": "order", "input": "Buy it."}));
+    wait_until("the task's end", || server.get("/v1/tasks/order").json(200).to_string().contains("completed"));
+    server.process.signal(rustix::process::Signal::TERM);
+    let log = server.process.finish().stderr;
+    for cause in ["LookupError with ${GRANTED}", "MemoryError with ${GRANTED}"] {
+        assert_contains(&log, cause);
+        assert_lacks(shop.rig.json(&format!("show {STORE} order")), cause);
+    }
 }
 
 #[test]

@@ -3,7 +3,8 @@
 import asyncio
 
 from .channel import Channel, Message
-from .function import Function, failure
+from .failures import failure
+from .function import Function
 
 
 class AsyncCalls:
@@ -34,9 +35,14 @@ class AsyncCalls:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _start(self, function: Function, call: Message) -> None:
-        task = self._loop.create_task(function.answer_async(call))
+        task = self._loop.create_task(self._answer(function, call))
         self._tasks[call["id"]] = task
         task.add_done_callback(lambda _: self._reply(call["id"]))
+
+    async def _answer(self, function: Function, call: Message) -> Message:
+        if call.get("announce"):
+            self._channel.send({"began": call["id"]})
+        return await function.answer_async(call)
 
     def _cancel(self, call_id: int) -> None:
         if call_id in self._tasks:
@@ -45,6 +51,6 @@ class AsyncCalls:
     def _reply(self, call_id: int) -> None:
         task = self._tasks.pop(call_id)
         if task.cancelled():  # Before its first step, so it could not answer for itself.
-            self._channel.send({"id": call_id, **failure(asyncio.CancelledError())})
+            self._channel.send({"id": call_id, "unbegun": True, **failure(asyncio.CancelledError())})
         else:
             self._channel.send(task.result())

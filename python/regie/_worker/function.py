@@ -5,28 +5,18 @@ import base64
 import contextlib
 import functools
 import inspect
-import socket
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 from . import docstring
+from .bound import bound_keywords, bound_texts, layers
 from .channel import Message
+from .failures import InvalidArguments, failure
 from .hints import NO_DEFAULT, Field, Hints
 from .values import image_of, is_a, plain, whole_text
 
 # Parameters that Regie fills, and the model does not see, with the field of the call for each.
 CONTEXT = {"idempotency_key": "idempotency_key", "traceparent": "traceparent", "regie_task_id": "task"}
-# By name, since those of requests, httpx and aiohttp do not derive from Python's own.
-TRANSIENT = {"ConnectionError", "TimeoutError", "Timeout", "NetworkError", "TimeoutException", "ClientConnectionError"}
-MAX_CAUSES = 10
-MAX_MESSAGE_CHARS = 2000
-MAX_TRACEBACK_CHARS = 16000
-OWN_FOLDER = (lambda: None).__code__.co_filename.removesuffix("function.py")
-
-
-class InvalidArguments(Exception):
-    pass
 
 
 class Function:
@@ -38,7 +28,7 @@ class Function:
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner)
         self._parameters = inspect.signature(function).parameters
         self._context = [name for name in self._parameters if name in CONTEXT]
-        self._bound = _bound_keywords(function)
+        self._bound = bound_keywords(function)
         self.description, descriptions = docstring.parse(_docstring_of(function))
 
         hints = Hints(_visible_names(inner))
@@ -55,7 +45,9 @@ class Function:
             self.schema["$defs"] = hints.definitions
 
     def declaration(self) -> Message:
-        return {"description": whole_text(self.description), "schema": plain(self.schema), "async": self.is_async}
+        declared = {"description": whole_text(self.description), "schema": plain(self.schema), "async": self.is_async}
+        texts = bound_texts(self._function, self.schema)
+        return {**declared, "bound": texts} if texts else declared
 
     def answer(self, call: Message) -> Message:
         try:
@@ -88,38 +80,6 @@ class Function:
         return self._function(*positional, **keywords)
 
 
-def failure(error: BaseException) -> Message:
-    """The fields that tell of an exception. The traceback starts at the user's code."""
-    if isinstance(error, InvalidArguments):
-        return {"error": whole_text(str(error))[:MAX_MESSAGE_CHARS], "traceback": "", "transient": False}
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_code.co_filename.startswith((OWN_FOLDER, "<frozen importlib")):
-        frames = frames.tb_next
-    message = type(error).__name__
-    with contextlib.suppress(Exception):  # An exception's `__str__` may itself fail.
-        if str(error):
-            message += f": {error}"
-    # urllib wraps the cause.
-    kinds = type(error).__mro__ + type(getattr(error, "reason", None)).__mro__
-    is_transient = any(kind.__name__ in TRANSIENT for kind in kinds)
-    return {
-        "error": whole_text(message)[:MAX_MESSAGE_CHARS],
-        "traceback": whole_text("".join(traceback.format_exception(type(error), error, frames)))[-MAX_TRACEBACK_CHARS:],
-        "transient": is_transient,
-        "unknown": is_transient and not _never_connected(error),
-    }
-
-
-def _never_connected(error: BaseException) -> bool:
-    """HTTP libraries raise errors of their own, with the system's among the causes."""
-    cause: BaseException | None = error
-    for _ in range(MAX_CAUSES):
-        if cause is None or isinstance(cause, (ConnectionRefusedError, socket.gaierror)):
-            return cause is not None
-        cause = cause.__cause__ or cause.__context__
-    return False
-
-
 def _success(call: Message, result: Any) -> Message:
     image = image_of(result)
     if image is not None:
@@ -138,15 +98,10 @@ def _innermost(function: Any) -> Any:
 
 
 def _docstring_of(function: Any) -> str | None:
-    if isinstance(function, functools.partial) and "__doc__" not in vars(function):
-        return _docstring_of(function.func)
-    text: str | None = function.__doc__
+    # A `partial` has the docstring of its class, and a decorator copies that.
+    described = next((layer for layer in layers(function) if layer.__doc__ != functools.partial.__doc__), function)
+    text: str | None = described.__doc__
     return text or getattr(_innermost(function), "__doc__", None)
-
-
-def _bound_keywords(function: Any) -> list[str]:
-    """What a `partial` has set, such as a key, is not the model's to see or to change."""
-    return list(function.keywords) if isinstance(function, functools.partial) else []
 
 
 def _field(parameter: inspect.Parameter) -> Field:

@@ -10,8 +10,11 @@ Regie first sends the files of this folder, by their names without `.py`, and th
 
 The worker sends one of these. After the second it exits.
 
-    {"description": "...", "schema": {...}, "async": false}
+    {"description": "...", "schema": {...}, "async": false, "bound": [["api_key", "..."]]}
     {"error": "ModuleNotFoundError: No module named 'x'", "traceback": "Traceback ..."}
+
+`bound` has the texts that parameters are bound to, and is left out if there are none. Regie hides the secrets among
+them.
 
 Then Regie sends calls, each with a whole number as its id. `traceparent` may be null or left out.
 
@@ -24,14 +27,19 @@ Each call gets exactly one reply, whose line has at most 8 MiB:
     {"id": 7, "error": "...", "traceback": "...", "transient": false, "unknown": false}
 
 `error` is for the model. `traceback` is for a person, and may be empty. `transient` marks a timeout or a failed
-connection, which is a sign that the tool is down. `unknown` adds that the call may have had its effect.
+connection, which is a sign that the tool is down. `unknown` adds that the call may have had its effect. `unsent`
+says that no connection was made, and is "refused" or "host". `status` and `retry_after` come from an HTTP response.
 
 A worker that is not async answers one call at a time, in order, and the only way to end a call is to kill it. An async
 one takes any number, and replies in any order. It also takes this, which it ignores for a call that has ended:
 
     {"cancel": 7}
 
-The cancelled call still gets its reply. If none comes soon, the function is blocking the event loop.
+The cancelled call still gets its reply, with `"unbegun": true` if the function was never called. If none comes soon,
+the function is blocking the event loop. For a call with `"announce": true`, an async worker sends this just before it
+calls the function, so that Regie knows which calls a crash has not touched:
+
+    {"began": 7}
 
 At the end of standard input the worker exits. A second later its process group is killed, so it ends even if it is
 busy.
@@ -45,7 +53,8 @@ import threading
 from . import lifeline
 from .async_calls import AsyncCalls
 from .channel import Channel
-from .function import Function, failure
+from .failures import failure
+from .function import Function
 from .loader import load
 
 

@@ -177,5 +177,5 @@ impl Planner {
 }
 
 fn has_started_a_call(archive: &Archive, task: &str) -> Result<bool, JobError> {
-    Ok(archive.records(task)?.iter().any(|record| matches!(record.event, Event::CallStarted { .. })))
+    Ok(archive.records(task)?.iter().any(|record| matches!(record.event, Event::CallStarted { withdrawn: false, .. })))
 }

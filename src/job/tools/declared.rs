@@ -36,6 +36,7 @@ impl ToolSetup<'_> {
             }
             tool = Box::pin(self.apply_preview(tool, preview, &keys)).await?;
         }
+        let tool = self.rehearsed(tool.hiding(&self.secrets), table.is_harmless());
         self.tools.insert(name.to_owned(), tool.clone());
         Ok(tool)
     }

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::{ToolSetup, process};
 use crate::job::error::{JobError, unknown};
-use crate::job::file::{McpTable, ToolSelection, apply};
+use crate::job::file::{McpTable, SandboxTable, ToolSelection, apply};
 use crate::job::load::Job;
 use crate::tool::McpServer;
 use crate::tool::mcp::desktop::{Connection, DesktopConfig};
@@ -77,6 +77,8 @@ impl ToolSetup<'_> {
                 let why = format!("its tool `{full_name}` has the name of another tool");
                 return Err(self.job.error_in(["mcp", name], why));
             }
+            let is_harmless = table.sandbox.as_ref().is_some_and(SandboxTable::is_confined);
+            let tool = self.rehearsed(tool.hiding(&self.secrets), is_harmless);
             self.tools.insert(full_name, tool);
         }
         Ok(())

@@ -4,17 +4,21 @@ mod declared;
 mod mcp;
 mod process;
 mod python;
+mod rehearsal;
+mod secrets;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
 use self::mcp::ServerSource;
 pub(crate) use self::python::default_interpreter;
+pub(crate) use self::rehearsal::Rehearsal;
 use super::error::{JobError, unknown};
 use super::file::Overflow;
 use super::load::Job;
-use crate::tool::{McpServer, Tool};
+use crate::tool::{McpServer, Secrets, Tool};
 
 /// The tools that a job has set up so far. One that no agent uses needs no program or key.
 pub(super) struct ToolSetup<'a> {
@@ -25,6 +29,8 @@ pub(super) struct ToolSetup<'a> {
     /// The agents that the tools need for results that are too long, by name.
     pub(super) summarizers: IndexMap<String, Summarizer>,
     pub(super) warnings: Vec<String>,
+    pub(super) rehearsal: Option<Rehearsal>,
+    secrets: Arc<Secrets>,
 }
 
 pub(super) struct Summarizer {
@@ -34,7 +40,7 @@ pub(super) struct Summarizer {
 }
 
 impl<'a> ToolSetup<'a> {
-    pub(super) fn new(job: &'a Job) -> Result<Self, JobError> {
+    pub(super) fn new(job: &'a Job, rehearsal: Option<Rehearsal>) -> Result<Self, JobError> {
         let desktop = mcp::read_desktop_config(job)?;
         Ok(Self {
             job,
@@ -43,6 +49,8 @@ impl<'a> ToolSetup<'a> {
             unstarted_servers: mcp::server_sources(job, desktop.servers),
             summarizers: IndexMap::new(),
             warnings: desktop.warnings,
+            rehearsal,
+            secrets: Arc::new(secrets::of_job(job)),
         })
     }
 

@@ -1,17 +1,19 @@
-//! Tools that are down: their calls are held, and new tasks that may use them wait.
+//! Tools that are down or deny access: their calls are held, and new tasks that may use them wait.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{NextPoll, Scheduler};
 use crate::limit::StopReason;
-use crate::limit::failure::{Attempt, AttemptHistory, Failure};
+use crate::limit::failure::{Attempt, AttemptHistory, Failure, FailureClass};
 use crate::limit::health::{Blame, Health, OutageThreshold};
 use crate::limit::held::{Held, Hold, Release};
 use crate::limit::obstacle::{Obstacle, Wait};
+use crate::limit::tool_evidence::{CallRecord, Evidence, Finding, Suspect, Verdict};
 
 /// The pace at which new tasks start during an outage, until one of them has a call to probe with.
 const PROBE_TASK_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,6 +26,9 @@ pub(crate) struct ToolId(usize);
 #[derive(Debug)]
 pub(crate) struct ToolHealth {
     pub(crate) id: ToolId,
+    pub(crate) record: CallRecord,
+    /// Whether the runtime is a server, whose tasks may belong to different people.
+    pub(crate) serves_many_users: bool,
     attempts: AtomicU64,
     is_failing: AtomicBool,
 }
@@ -45,6 +50,7 @@ pub(super) struct ToolState {
     pub(super) health: Health,
     /// By their failures.
     pub(super) held: Held<u32>,
+    evidence: Evidence,
     shared: Arc<ToolHealth>,
     next_task_at: Instant,
     /// Whether the last poll kept a new task from starting.
@@ -54,11 +60,18 @@ pub(super) struct ToolState {
 impl Scheduler {
     pub(crate) fn add_tool(&mut self, name: String) -> Arc<ToolHealth> {
         let id = ToolId(self.tools.len());
-        let shared = Arc::new(ToolHealth { id, attempts: AtomicU64::new(0), is_failing: AtomicBool::new(false) });
+        let shared = Arc::new(ToolHealth {
+            id,
+            record: CallRecord::default(),
+            serves_many_users: self.settings.keeps_running,
+            attempts: AtomicU64::new(0),
+            is_failing: AtomicBool::new(false),
+        });
         self.tools.push(ToolState {
             name,
             health: Health::new(OutageThreshold::TOOL, self.settings.outage_timeout),
             held: Held::new(),
+            evidence: Evidence::default(),
             shared: Arc::clone(&shared),
             next_task_at: Instant::now(),
             keeps_tasks_waiting: false,
@@ -70,7 +83,7 @@ impl Scheduler {
     pub(in crate::limit) fn hold_call(&mut self, id: ToolId, failures: u32, now: Instant) -> Option<Hold> {
         let tool = &mut self.tools[id.0];
         tool.forget_stale_streak(now);
-        if !tool.health.is_down() || self.stopped.is_some() {
+        if !tool.holds_calls() || self.stopped.is_some() {
             return None;
         }
         Some(tool.held.add(failures))
@@ -78,11 +91,28 @@ impl Scheduler {
 
     pub(in crate::limit) fn handle_call_answer(&mut self, id: ToolId, attempt: Attempt, now: Instant) {
         let tool = &mut self.tools[id.0];
+        tool.evidence.handle_answer(attempt, &tool.shared.record);
         tool.health.handle_success(attempt, now);
         tool.publish();
-        if !tool.health.is_down() {
-            tool.held.release_all(|_| Release::TryAgain);
-        }
+    }
+
+    /// A denial shows that the tool is up, though not that it serves anyone.
+    pub(in crate::limit) fn handle_call_denial(&mut self, id: ToolId, attempt: Attempt, now: Instant) {
+        let tool = &mut self.tools[id.0];
+        tool.health.handle_rejection(attempt, now);
+        tool.publish();
+    }
+
+    pub(in crate::limit) fn hold_suspect(
+        &mut self,
+        id: ToolId,
+        suspect: Suspect<'_>,
+        now: Instant,
+    ) -> oneshot::Receiver<Verdict> {
+        let tool = &mut self.tools[id.0];
+        let verdict = tool.evidence.hold(suspect, tool.shared.attempts.load(Relaxed), now);
+        tool.publish();
+        verdict
     }
 
     pub(in crate::limit) fn handle_call_failure(
@@ -94,7 +124,13 @@ impl Scheduler {
         now: Instant,
     ) -> Blame {
         let tool = &mut self.tools[id.0];
-        let blame = tool.health.handle_failure(failure, attempt, history, now);
+        let blame = if failure.class == FailureClass::Unreachable {
+            history.failures += 1;
+            tool.health.begin_outage(failure, attempt, now);
+            Blame::Outage
+        } else {
+            tool.health.handle_failure(failure, attempt, history, now)
+        };
         tool.publish();
         blame
     }
@@ -106,6 +142,9 @@ impl Scheduler {
             let tool = &mut self.tools[id.0];
             if !tool.keeps_tasks_waiting {
                 tool.forget_stale_streak(now);
+            }
+            if !self.settings.keeps_running && tool.evidence.has_seen_enough(&tool.shared.record) {
+                return Some(Obstacle::new(Wait::ToolOutage));
             }
             // A server lets the task try, since it may not need the tool after all.
             if !tool.health.is_down() || (is_given_up && self.settings.keeps_running) {
@@ -138,7 +177,42 @@ impl Scheduler {
         health.failing_since()?.checked_add(self.settings.outage_timeout)
     }
 
+    /// Gives the calls that wait for evidence their verdicts, if the time has come.
+    fn poll_evidence(&mut self, position: usize, now: Instant, next: &mut NextPoll) {
+        let is_job = !self.settings.keeps_running;
+        let tool = &mut self.tools[position];
+        while !tool.evidence.is_empty() {
+            if tool.health.is_down() {
+                tool.evidence.handle_outage();
+            }
+            match tool.evidence.poll(&tool.shared.record, self.slots.taken > 0, is_job, now) {
+                None => {}
+                Some(Finding::AskAgainAt(at)) => return next.no_later_than(Some(at)),
+                Some(Finding::Down(attempt)) => {
+                    let message = tool.evidence.last_message();
+                    let failure = Failure { class: FailureClass::Unreachable, message, retry_after: None };
+                    tool.health.begin_outage(failure, attempt, now);
+                }
+                Some(Finding::DeniesEveryone) if is_job => {
+                    let message = format!("it refuses its credentials: {}", tool.evidence.last_message());
+                    let model = tool.name.clone();
+                    self.stop(StopReason::Provider { model, message });
+                    return;
+                }
+                Some(Finding::DeniesEveryone) => {
+                    tool.evidence.deny_all(format!("{} refuses its credentials", tool.name))
+                }
+            }
+            tool.publish();
+        }
+    }
+
     pub(super) fn poll_tool_outage(&mut self, position: usize, now: Instant, next: &mut NextPoll) {
+        self.poll_evidence(position, now, next);
+        let tool = &mut self.tools[position];
+        if !tool.holds_calls() {
+            tool.held.release_all(|_| Release::TryAgain);
+        }
         let Some(probe_at) = self.tools[position].health.probe_at() else { return };
         let deadline = self.tool_deadline(position);
         let tool = &mut self.tools[position];
@@ -146,13 +220,9 @@ impl Scheduler {
             return;
         }
         let is_given_up = deadline.is_some_and(|deadline| deadline <= now);
-        let reason = |tool: &ToolState| StopReason::Outage {
-            model: tool.name.clone(),
-            after: self.settings.outage_timeout,
-            message: tool.health.last_failure(),
-        };
+        let after = self.settings.outage_timeout;
         if is_given_up && !self.settings.keeps_running {
-            let reason = reason(tool);
+            let reason = StopReason::Outage { model: tool.name.clone(), after, message: tool.health.last_failure() };
             self.stop(reason);
             return;
         }
@@ -162,7 +232,8 @@ impl Scheduler {
             tool.health.handle_send(tool.shared.attempts.load(Relaxed) + 1, now);
         }
         if is_given_up {
-            let message = reason(tool).to_string();
+            // The last failure is left out, since it may quote another user's call.
+            let message = format!("{} has served no call for {}", tool.name, humantime::format_duration(after));
             tool.held.release_all(|_| Release::GiveUp(message.clone()));
             return;
         }
@@ -172,8 +243,12 @@ impl Scheduler {
 }
 
 impl ToolState {
+    fn holds_calls(&self) -> bool {
+        self.health.is_down() || self.evidence.has_seen_enough(&self.shared.record)
+    }
+
     fn publish(&self) {
-        self.shared.is_failing.store(self.health.failing_since().is_some(), Relaxed);
+        self.shared.is_failing.store(self.health.failing_since().is_some() || !self.evidence.is_empty(), Relaxed);
     }
 
     fn forget_stale_streak(&mut self, now: Instant) {

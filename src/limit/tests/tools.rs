@@ -56,3 +56,54 @@ async fn a_tool_that_stays_down_stops_the_job() {
     assert!(matches!(rig.admission.stop_reason(), Some(StopReason::Outage { model, .. }) if model == "the tool"));
     assert!(rig.began.elapsed() == OUTAGE_TIMEOUT && (60..70).contains(&probes), "{probes}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn one_call_that_cannot_be_sent_is_an_outage() {
+    let rig = Rig::plain();
+    let entry = rig.entry();
+    let unreachable = failure(FailureClass::Unreachable);
+    let blame = entry.call_failed(&rig.tool, unreachable, entry.begin_call(&rig.tool), &mut AttemptHistory::default());
+    assert_eq!((blame, entry.hold_call(&rig.tool, 1).is_some()), (Blame::Outage, true));
+}
+
+async fn verdict(rig: &Rig, symptom: Symptom) -> Result<Verdict, StopReason> {
+    let entry = rig.entry();
+    let suspect = Suspect { symptom, attempt: entry.begin_call(&rig.tool), message: "no", was_held_before: false };
+    entry.await_verdict(&rig.tool, suspect).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_success_is_awaited_before_denials_are_blamed_on_the_key() {
+    let rig = Rig::plain();
+    let mut verdicts = pin!(join_all((0..25).map(|_| verdict(&rig, Symptom::Forbidden))));
+    let running = rig.tool.record.count_running();
+    assert!(is_pending(&mut verdicts));
+    let entry = rig.entry();
+    assert!(entry.hold_call(&rig.tool, 0).is_some());
+
+    let attempt = entry.begin_call(&rig.tool);
+    sleep(Duration::from_secs(20)).await;
+    rig.tool.record.note_success(attempt);
+    entry.call_answered(&rig.tool, attempt);
+    drop(running);
+    assert!(verdicts.await.iter().all(|verdict| *verdict == Ok(Verdict::OthersServed)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_other_calls_the_symptom_decides() {
+    for (symptom, expected) in [
+        (Symptom::Transient, Some(Verdict::Unexplained)),
+        (Symptom::Forbidden, Some(Verdict::Unexplained)),
+        (Symptom::NoConnection, Some(Verdict::Outage)),
+        (Symptom::Unauthorized, None),
+    ] {
+        assert_eq!(verdict(&Rig::plain(), symptom).await.ok(), expected, "{symptom:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_fails_tasks_that_are_denied_one_after_another() {
+    let rig = Rig::new(Settings { keeps_running: true, ..SETTINGS }, Limits::default());
+    assert_eq!(verdict(&rig, Symptom::Forbidden).await, Ok(Verdict::Unexplained));
+    assert!(matches!(verdict(&rig, Symptom::Forbidden).await, Ok(Verdict::Denied(_))));
+}

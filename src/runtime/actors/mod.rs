@@ -5,6 +5,7 @@ mod agent;
 mod agent_supervisor;
 mod count;
 mod root;
+mod tool_log;
 mod tool_pool;
 mod tool_worker;
 

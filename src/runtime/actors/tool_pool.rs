@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::Instant;
 
 use super::count::ActorGuard;
+use super::tool_log::ToolLog;
 use super::tool_worker::{Arguments, CallPermit, Data, IdleWorkers, ToolJob, Worker, WorkerError};
 use crate::limit::{Admission, StopReason, ToolHealth, ToolPacer};
 use crate::tool::{Backend, CallContext, ResultChecks, SetupError, Tool, ToolHandler};
@@ -46,6 +47,7 @@ pub(in crate::runtime) struct ToolPool {
     pub(in crate::runtime) result_checks: ResultChecks,
     pub(in crate::runtime) previewer: Option<Arc<ToolPool>>,
     pub(in crate::runtime) backend: Arc<BackendLimits>,
+    pub(in crate::runtime) log: ToolLog,
     rate: Option<ToolPacer>,
     permits: Arc<Semaphore>,
     waiting: AtomicUsize,
@@ -63,6 +65,7 @@ impl ToolPool {
             result_checks: ResultChecks::compile(&tool)?,
             previewer,
             backend,
+            log: ToolLog::default(),
             rate: tool.policy.rate.map(ToolPacer::new),
             permits: permits(tool.policy.concurrency),
             waiting: AtomicUsize::new(0),

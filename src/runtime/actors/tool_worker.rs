@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio::time::Instant;
 
 use super::count::ActorGuard;
+use crate::tool::timeout::within;
 use crate::tool::{CallContext, TextHandler, ToolError, ToolHandler};
 use crate::transcript::ToolResult;
 
@@ -75,22 +75,21 @@ impl Actor for Worker {
 
     async fn handle(&self, myself: ActorRef<ToolJob>, job: ToolJob, (): &mut ()) -> Result<(), ActorProcessingErr> {
         let ToolJob { arguments, context, timeout, mut reply, permit } = job;
-        let started = Instant::now();
         let outcome = tokio::select! {
             biased;
             // A call whose task has left is not started, or is dropped, which ends its processes.
             () = reply.closed() => None,
-            outcome = tokio::time::timeout(timeout, self.call(arguments, context)) => Some(outcome),
+            outcome = within(timeout, self.call(arguments, context)) => Some(outcome),
         };
         // Back on the list before the permit is freed, so that the next call finds a worker.
         self.idle.lock().push(myself);
         drop(permit);
-        if let Some(outcome) = outcome {
+        if let Some((outcome, running)) = outcome {
             let outcome = match outcome {
-                Ok(answer) => answer.map_err(WorkerError::Error),
-                Err(_) => Err(WorkerError::TimedOut),
+                Some(answer) => answer.map_err(WorkerError::Error),
+                None => Err(WorkerError::TimedOut),
             };
-            let _ = reply.send((outcome, started.elapsed()));
+            let _ = reply.send((outcome, running));
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! Runs one call on its tool's workers: limits, outages, retries, and whether its outcome is known.
 
+mod failed;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,23 +9,16 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use self::failed::{FailedAttempt, gave_up};
 use super::context::StepContext;
-use crate::agent::{CallFault, Event, FailureKind, TaskError};
-use crate::limit::{ADMISSION_LIFETIME, AttemptHistory, Blame, Failure, FailureClass, Release};
+use crate::agent::{CallFault, Event};
+use crate::limit::{ADMISSION_LIFETIME, AttemptHistory, Release};
 use crate::media::Attachment;
-use crate::retry::backoff;
-use crate::runtime::actors::{Arguments, CallPermit, Data, ToolPool, WorkerError};
+use crate::runtime::actors::{Arguments, CallPermit, Data, ToolPool};
 use crate::runtime::halt::Halt;
 use crate::telemetry::ToolSpan;
-use crate::tool::{CallContext, Reach, ToolError};
+use crate::tool::{CallContext, until_descriptors_are_free};
 use crate::transcript::ToolCall;
-
-/// A tool that asks for a longer pause than this has failed, as far as one task is concerned.
-const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(300);
-/// How often, and for how long, a call is tried while this process lacks the means to make it.
-const RESOURCE_POLL: Duration = Duration::from_millis(200);
-const LONGEST_RESOURCE_WAIT: Duration = Duration::from_secs(600);
-const UNKNOWN_OUTCOME: &str = "Its outcome is unknown: it may or may not have taken effect. Check before you repeat it";
 
 /// Why a call has no data.
 pub(super) struct CallFailure {
@@ -61,22 +56,14 @@ pub(super) struct RunningCall<'s, 'a> {
 struct Attempts {
     history: AttemptHistory,
     retries: u32,
-    /// Since when this process has lacked the means to make the call.
-    not_started_since: Option<Instant>,
+    /// Since when, and how often, this process has been out of descriptors, memory or processes for the call.
+    not_started: Option<(Instant, u32)>,
     /// Before the next attempt.
     pause: Duration,
-}
-
-impl Attempts {
-    /// The model is never told of this process's own limits. If they last, the task fails instead.
-    fn prepare_resource_wait(&mut self, tool: &str, error: &ToolError) -> Result<(), TaskError> {
-        if self.not_started_since.get_or_insert_with(Instant::now).elapsed() > LONGEST_RESOURCE_WAIT {
-            let message = format!("this process lacks the means to call `{tool}`: {error}");
-            return Err(TaskError::new(FailureKind::Tool, message));
-        }
-        self.pause = RESOURCE_POLL.mul_f64(0.5 + fastrand::f64());
-        Ok(())
-    }
+    needs_isolation: bool,
+    /// Whether the tool has served other calls since it turned this one away.
+    saw_others_served: bool,
+    last_error: Option<Box<str>>,
 }
 
 impl<'s, 'a> RunningCall<'s, 'a> {
@@ -136,54 +123,32 @@ impl<'s, 'a> RunningCall<'s, 'a> {
                 ordinal: self.ordinal,
                 traceparent: self.span(&pool.tool.spec.name).attempt(pool.tool.mcp_method),
                 scratch: Arc::clone(&branch.task.scratch),
+                is_idempotent: policy.idempotent,
+                needs_isolation: attempts.needs_isolation,
             };
             let timeout = self.time_left().map_or(policy.timeout, |left| left.min(policy.timeout));
             let attempt = branch.task.entry.begin_call(health);
+            let counted = health.record.count_running();
             let (outcome, running) = pool.call(permit, self.arguments_for(pool), context, timeout).await;
             let attachments = branch.task.scratch.take_attachments((self.context.conversation.nonce(), self.ordinal));
-            let (fault, error) = match outcome {
+            let handling = match outcome {
                 Ok(data) => {
                     self.attachments = attachments;
                     self.running += running;
+                    health.record.note_success(attempt);
                     branch.task.entry.call_answered(health, attempt);
                     return Ok(Ok(data));
                 }
-                Err(error) => describe(error, timeout),
-            };
-            if error.reach == Reach::NotStarted {
-                attempts.prepare_resource_wait(&pool.tool.spec.name, &error)?;
-                continue;
-            }
-
-            // The task's own timeout says nothing about the tool.
-            let is_own_timeout = fault == CallFault::Timeout && timeout < policy.timeout;
-            let mut blame = Blame::Request;
-            if error.transient && !is_own_timeout {
-                let failure = Failure { class: FailureClass::Failed, message: &error.message, retry_after: None };
-                blame = branch.task.entry.call_failed(health, failure, attempt, &mut attempts.history);
-            } else if fault == CallFault::Error {
-                branch.task.entry.call_answered(health, attempt);
-            }
-            if blame == Blame::Outage && policy.idempotent {
-                // It waits for the tool, which uses up neither its retries nor its task's time.
-                self.waited += running;
-                attempts.pause = Duration::ZERO;
-            } else {
-                self.running += running;
-                if !self.prepare_retry(pool, &error, &mut attempts) {
-                    return Ok(Err(final_failure(fault, error, policy.idempotent)));
+                Err(error) => {
+                    drop((counted, attachments));
+                    let failed = FailedAttempt::new(pool, attempt, error, timeout, running);
+                    Box::pin(self.handle_failure(pool, failed, &mut attempts))
                 }
+            };
+            if let Some(failure) = handling.await? {
+                return Ok(Err(failure));
             }
-            self.span(&pool.tool.spec.name).retry(fault);
         }
-    }
-
-    /// Returns whether the call is to be tried again.
-    fn prepare_retry(&self, pool: &ToolPool, error: &ToolError, attempts: &mut Attempts) -> bool {
-        attempts.retries += 1;
-        attempts.pause = error.retry_after.unwrap_or_default().max(backoff(attempts.retries));
-        let has_time = attempts.pause <= LONGEST_RETRY_WAIT && self.time_left() != Some(Duration::ZERO);
-        error.transient && attempts.retries <= pool.tool.policy.max_retries && has_time
     }
 
     /// Waits for the tool's limits and for the tool to be up, and records the intent to run.
@@ -200,7 +165,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
             }
         };
         if !pool.tool.policy.idempotent {
-            branch.record(Event::CallStarted { call: self.position });
+            branch.record(Event::CallStarted { call: self.position, withdrawn: false });
         }
         if branch.shared().store.is_some() {
             // The turn's other calls get to record their start too, and share the write.
@@ -220,12 +185,16 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         let admission = &branch.shared().admission;
         let since = Instant::now();
         let mut admitted = journal.saving(pin!(pool.admit(attempts.pause, admission))).await??;
+        if attempts.not_started.is_some() {
+            admission.unless_stopped(until_descriptors_are_free()).await?;
+            admitted.1 = Instant::now();
+        }
         // Asked only now, since the tool may have gone down while the call stood in line.
         if let Some(hold) = branch.task.entry.hold_call(&pool.backend.health, attempts.history.failures) {
             drop(admitted);
             match journal.saving(Box::pin(branch.task.entry.wait_out(hold))).await? {
                 Release::TryAgain => {}
-                Release::GiveUp(message) => return Err(TaskError::new(FailureKind::Tool, message).into()),
+                Release::GiveUp(why) => return Err(gave_up(&why, attempts.last_error.as_deref())),
                 Release::Stopped(reason) => return Err(reason.into()),
             }
             admitted = Box::pin(pool.admit(Duration::ZERO, admission)).await?;
@@ -233,25 +202,4 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         self.waited += admitted.1 - since;
         Ok(admitted)
     }
-}
-
-fn describe(error: WorkerError, timeout: Duration) -> (CallFault, ToolError) {
-    match error {
-        WorkerError::Error(error) => (CallFault::Error, error),
-        WorkerError::Crashed => (CallFault::Crashed, ToolError::new("the tool crashed")),
-        WorkerError::TimedOut => {
-            let message = format!("the call timed out after {}", humantime::format_duration(timeout));
-            (CallFault::Timeout, ToolError { reach: Reach::Unknown, ..ToolError::transient(message, None) })
-        }
-    }
-}
-
-/// A model that is told of a plain failure tries again, so it must be told when that could repeat an effect.
-fn final_failure(fault: CallFault, error: ToolError, is_idempotent: bool) -> CallFailure {
-    let outcome_unknown = !is_idempotent && (error.reach == Reach::Unknown || fault == CallFault::Crashed);
-    let mut message = error.message;
-    if outcome_unknown {
-        message = format!("{}. {UNKNOWN_OUTCOME}", message.trim_end_matches('.'));
-    }
-    CallFailure { fault, message, detail: error.detail, outcome_unknown }
 }

@@ -41,7 +41,7 @@ const MAX_DEPTH: usize = 24;
 const FUEL: usize = 1 << 16;
 
 /// A value that follows `schema`, or the first try if none was found.
-pub(super) fn of(schema: &Value, rng: &mut Rng) -> Value {
+pub(crate) fn of(schema: &Value, rng: &mut Rng) -> Value {
     let mut first_sampler = Sampler::new(schema, rng, 0);
     let first = first_sampler.value(&[schema], 0);
     // A schema that used up the fuel would do so in every attempt.

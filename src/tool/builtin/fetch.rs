@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::convert::identity;
 use std::sync::Arc;
 
+use futures::TryFutureExt;
 use reqwest::header::{CONTENT_TYPE, LOCATION};
 use reqwest::{Client, Response, Url};
 use schemars::JsonSchema;
@@ -16,7 +17,7 @@ use crate::net;
 use crate::text::{list, prefix};
 use crate::tool::http::{self, MAX_REDIRECTS, failure};
 use crate::tool::resources::Descriptors;
-use crate::tool::{SetupError, Tool, ToolError};
+use crate::tool::{Reach, SetupError, Tool, ToolError};
 
 /// Fits a result of the default size, with room for JSON's escapes.
 const DEFAULT_CHARS: usize = 7000;
@@ -45,7 +46,16 @@ pub fn fetch(name: impl Into<String>, allow: Vec<String>) -> Result<Tool, SetupE
          continue. Only these hosts can be reached: {}.",
         fetcher.hosts
     );
-    Ok(Tool::function(name, description, move |arguments, _| Arc::clone(&fetcher).read(arguments)).idempotent(true))
+    let read = move |arguments, _| Arc::clone(&fetcher).read(arguments).map_err(about_one_page);
+    Ok(Tool::function(name, description, read).idempotent(true))
+}
+
+/// The model chooses the address, and no credentials are sent. So a page that refuses is not waited for.
+fn about_one_page(error: ToolError) -> ToolError {
+    match error.reach {
+        Reach::TurnedAway(_) => ToolError { reach: Reach::Known, ..error },
+        _ => error,
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]

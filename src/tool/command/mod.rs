@@ -11,13 +11,10 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::process::{self, Process};
-use super::redactor::Redactor;
+use super::secrets::{SHORTEST_VARIABLE, Secrets};
 use super::tail::{MESSAGE_CHARS, ending};
 use super::{CallContext, Sandbox, SetupError, ToolError, ToolHandler, data_from_text};
 use crate::text::excerpt;
-
-/// A shorter value, such as `1` or `true`, is a setting, and hiding it would garble a stack trace.
-const SHORTEST_SECRET: usize = 5;
 
 /// What programs need of the environment to work at all. None of it is secret.
 #[cfg(not(windows))]
@@ -43,7 +40,7 @@ const OUTPUT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 /// It reads the arguments as JSON from standard input. Its standard output, JSON or text of at most
 /// 8 MiB, is the data. A non-zero exit fails the call with the end of standard error, in which the
 /// values of the variables that were added are hidden. After a signal, the outcome is
-/// [unknown](ToolError::outcome_unknown).
+/// [unknown](ToolError::outcome_unknown). In the data only credentials are hidden, such as the value of `API_KEY`.
 ///
 /// Its environment holds only harmless basics such as `PATH`, what [`inherit_env`](Self::inherit_env) and
 /// [`env`](Self::env) add, `REGIE_TASK_ID`, `REGIE_IDEMPOTENCY_KEY` and, if the task is traced,
@@ -68,6 +65,8 @@ pub struct Command {
     /// Variables that are passed on too, and are no secrets.
     settings: &'static [&'static str],
     fixed: BTreeMap<String, SecretString>,
+    /// Variables of this process whose values are within `fixed`, under other names.
+    sources: Vec<String>,
     sandbox: Option<Sandbox>,
 }
 
@@ -87,6 +86,7 @@ impl Command {
             inherited: Vec::new(),
             settings: &[],
             fixed: BTreeMap::new(),
+            sources: Vec::new(),
             sandbox: None,
         })
     }
@@ -131,6 +131,13 @@ impl Command {
         self
     }
 
+    /// Sets a variable to `template`, with each `${VAR}` in it expanded.
+    #[cfg(feature = "mcp")]
+    pub(super) fn expanded_env(mut self, name: String, template: &str) -> Result<Self, String> {
+        self.sources.extend(crate::env::variables_in(template));
+        Ok(self.env(name, crate::env::expand_env(template)?))
+    }
+
     pub(super) fn with_arguments<'a>(mut self, more: impl IntoIterator<Item = &'a str>) -> Self {
         self.arguments.extend(more.into_iter().map(str::to_owned));
         self
@@ -152,30 +159,31 @@ impl Command {
         started.map_err(|error| process::start_failure(&self.program, &error))
     }
 
-    /// Shows `${NAME}` in place of the value of each variable that it is given beyond the basics.
-    pub(super) fn redactor(&self) -> Redactor {
-        let mut redactor = Redactor::default();
+    /// What its arguments hold, and the variables that it is given beyond the basics.
+    pub(super) fn secrets(&self) -> Secrets {
+        let mut secrets = Secrets::default();
         let mut add = |name: &str, value: &str| {
             if !BASICS.contains(&name) {
-                redactor.add(value, &format!("${{{name}}}"), SHORTEST_SECRET);
+                secrets.add_variable(name, value, SHORTEST_VARIABLE);
             }
         };
-        for name in &self.inherited {
+        for (name, value) in &self.fixed {
+            add(name, value.expose_secret());
+        }
+        for name in self.inherited.iter().chain(&self.sources) {
             if let Some(value) = env::var_os(name) {
                 add(name, &value.to_string_lossy());
             }
         }
-        for (name, value) in &self.fixed {
-            add(name, value.expose_secret());
-        }
-        redactor
+        secrets.add_arguments(&self.arguments);
+        secrets
     }
 
     fn failure(&self, output: &Output) -> ToolError {
-        let redactor = self.redactor();
-        let stderr = redactor.hide_in_piece(&output.stderr);
+        let secrets = self.secrets();
+        let stderr = secrets.hide_in_piece(&output.stderr);
         let said = if stderr.is_empty() {
-            let stdout = redactor.hide(String::from_utf8_lossy(&output.stdout).into_owned());
+            let stdout = secrets.hide(String::from_utf8_lossy(&output.stdout).into_owned());
             excerpt(&stdout, MESSAGE_CHARS).into_owned()
         } else {
             ending(&stderr, MESSAGE_CHARS).into_owned()
@@ -273,7 +281,7 @@ impl ToolHandler for Command {
         if !output.status.success() {
             return Err(self.failure(&output));
         }
-        Ok(data_from_text(&String::from_utf8_lossy(&output.stdout)))
+        Ok(self.secrets().hide_in_data(data_from_text(&String::from_utf8_lossy(&output.stdout))))
     }
 }
 

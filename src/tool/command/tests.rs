@@ -84,7 +84,7 @@ async fn a_failure_says_how_far_the_call_got() {
     let cases = [
         (sh("exit 1"), false, Reach::Known),
         (sh("kill -9 $$"), false, Reach::Unknown),
-        (Command::new(["./absent"]).unwrap(), true, Reach::Known),
+        (Command::new(["./absent"]).unwrap(), true, Reach::TurnedAway(crate::limit::Symptom::Unreachable)),
         (sh("\0"), false, Reach::Known),
     ];
     for (command, transient, reach) in cases {

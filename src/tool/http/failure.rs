@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use reqwest::{Response, StatusCode};
 
+use crate::limit::Symptom;
 use crate::net::{self, BodyError};
 use crate::retry;
 use crate::text::{excerpt, with_causes};
@@ -30,12 +31,16 @@ pub(in crate::tool) fn unanswered(error: &reqwest::Error, hide: impl Fn(String) 
     if is_shortage(error) || (error.is_dns() && is_out_of_descriptors()) {
         return ToolError::not_started(message);
     }
-    ToolError::transient(message, None)
+    ToolError::new(message).turned_away(if error.is_dns() { Symptom::UnknownHost } else { Symptom::NoConnection })
 }
 
 /// A response whose status is not 2xx.
 pub(in crate::tool) fn refused(status: StatusCode, message: &str, retry_after: Option<Duration>) -> ToolError {
     match status {
+        StatusCode::UNAUTHORIZED | StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
+            ToolError::new(message).turned_away(Symptom::Unauthorized)
+        }
+        StatusCode::FORBIDDEN => ToolError::new(message).turned_away(Symptom::Forbidden),
         // A gateway passed the request on, and lost the answer.
         StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
             ToolError::transient(message, retry_after).outcome_unknown()

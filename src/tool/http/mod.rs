@@ -1,9 +1,9 @@
 //! HTTP endpoints as tools.
 
 pub(super) mod failure;
-mod secrets;
 #[cfg(test)]
 pub(super) mod tests;
+mod variables;
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -11,15 +11,17 @@ use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::redirect::{Action, Attempt, Policy};
-use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, Url};
+use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Url};
 use serde_json::Value;
 
-use self::secrets::Secrets;
+use self::variables::Variables;
 use super::resources::{Descriptors, is_out_of_descriptors};
-use super::{CallContext, SetupError, ToolError, ToolHandler, data_from_text};
+use super::{CallContext, Reach, Secrets, SetupError, ToolError, ToolHandler, data_from_text};
+use crate::limit::Symptom;
 use crate::net;
 use crate::template::Template;
 use crate::text::{list, with_causes};
@@ -40,8 +42,8 @@ tokio::task_local! {
 ///
 /// The URL and the headers are Jinja templates over the arguments, in which an omitted argument is
 /// empty. `${VAR}`, outside `{{ }}`, is an environment variable, read at setup. Its value is never
-/// read as a template. Where an error repeats it, `${VAR}` is shown instead, and so it is in the
-/// strings of the data if the value has 8 bytes or more.
+/// read as a template. Where an error repeats it, `${VAR}` is shown instead. In the data only
+/// credentials are hidden, such as the token in an `Authorization` header.
 ///
 /// POST, PUT and PATCH send the arguments as a JSON body. Every request has an `Idempotency-Key`
 /// and, if the task is traced, a `traceparent`. Redirects are followed within the same origin only.
@@ -64,7 +66,10 @@ pub struct Http {
     method: Method,
     url: Template,
     headers: Vec<(HeaderName, Template)>,
+    variables: Variables,
     secrets: Secrets,
+    /// Whether every call goes to the same host and port, whatever its arguments.
+    has_fixed_origin: bool,
 }
 
 impl Http {
@@ -79,14 +84,18 @@ impl Http {
         let invalid = |why: &dyn fmt::Display| SetupError(format!("the URL is not valid: {why}"));
 
         let mut secrets = Secrets::default();
-        let marked = secrets.mark(url_template)?;
+        let mut variables = Variables::default();
+        let marked = variables.mark(url_template, &mut secrets)?;
+        secrets.add_url(url_template);
         let url = Template::escaping(&marked, escape_in_url).map_err(|error| invalid(&error))?;
         // The text before the first argument decides on TLS and the proxy. It may end within the host.
-        let start = secrets.fill(marked.split('{').next().unwrap_or_default());
+        let start = variables.fill(marked.split('{').next().unwrap_or_default());
         let scheme = start.trim_start().split(':').next().unwrap_or_default().to_ascii_lowercase();
         if !matches!(&*scheme, "http" | "https") {
             return Err(invalid(&"it must start with http:// or https://"));
         }
+        let has_fixed_origin =
+            !marked.contains('{') || start.split_once("://").is_some_and(|(_, rest)| rest.contains(['/', '?']));
         let start = match Url::parse(&start) {
             // A letter stands in for the argument that completes the host.
             Err(_) if marked.contains('{') => Url::parse(&format!("{start}x")),
@@ -95,7 +104,7 @@ impl Http {
         let start = start.map_err(|error| invalid(&error))?;
         let client = client(&start).redirect(Policy::custom(within_origin)).referer(false).build();
         let client = client.map_err(|error| SetupError(with_causes(&error)))?;
-        Ok(Self { client, method, url, headers: Vec::new(), secrets })
+        Ok(Self { client, method, url, headers: Vec::new(), variables, secrets, has_fixed_origin })
     }
 
     /// Sends this header, unless its value comes out empty.
@@ -106,9 +115,10 @@ impl Http {
     pub fn header(mut self, name: &str, value_template: &str) -> Result<Self, SetupError> {
         let invalid = |why: &dyn fmt::Display| SetupError(format!("the header `{name}` is not valid: {why}"));
         let name = HeaderName::try_from(name).map_err(|error| invalid(&error))?;
-        let marked = self.secrets.mark(value_template)?;
-        HeaderValue::try_from(self.secrets.fill(&marked).trim()).map_err(|_| invalid(&"it has a control character"))?;
-        self.secrets.note_header(name.as_str(), &marked);
+        let marked = self.variables.mark(value_template, &mut self.secrets)?;
+        HeaderValue::try_from(self.variables.fill(&marked).trim())
+            .map_err(|_| invalid(&"it has a control character"))?;
+        self.secrets.add_header(name.as_str(), value_template);
         self.headers.push((name, Template::escaping(&marked, escape_in_header).map_err(|error| invalid(&error))?));
         Ok(self)
     }
@@ -126,14 +136,14 @@ impl Http {
         if before_query.split('/').any(is_dots) {
             return Err(ToolError::new("a part of the URL's path cannot be `.` or `..`"));
         }
-        Url::parse(&self.secrets.fill(&marked))
+        Url::parse(&self.variables.fill(&marked))
             .map_err(|error| ToolError::new(format!("the URL is not valid: {error}")))
     }
 
     fn headers(&self, arguments: &Value) -> Result<HeaderMap, ToolError> {
         let mut headers = HeaderMap::new();
         for (name, template) in &self.headers {
-            let mut value = HeaderValue::try_from(self.secrets.fill(&render(template, arguments)?).trim())?;
+            let mut value = HeaderValue::try_from(self.variables.fill(&render(template, arguments)?).trim())?;
             value.set_sensitive(true);
             if !value.is_empty() {
                 headers.try_append(name, value)?;
@@ -142,17 +152,27 @@ impl Http {
         Ok(headers)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, ToolError> {
-        let sending = async {
-            let error = match request.send().await {
-                Ok(response) => return Ok(response),
-                Err(error) => failure::unanswered(&error.without_url(), |message| self.secrets.hide(message)),
-            };
-            // The server had the first request, even if the one that followed it never left.
-            let may_have_acted = WAS_REDIRECTED.with(Cell::get) && error.transient && !self.is_safe();
-            Err(if may_have_acted { error.outcome_unknown() } else { error })
-        };
-        WAS_REDIRECTED.scope(Cell::new(false), sending).await
+    /// The body of a 2xx response.
+    async fn send(&self, request: RequestBuilder) -> Result<Bytes, ToolError> {
+        let hide = |message| self.secrets.hide(message);
+        let sending = async { (request.send().await, WAS_REDIRECTED.with(Cell::get)) };
+        let (response, was_redirected) = WAS_REDIRECTED.scope(Cell::new(false), sending).await;
+        // The server had the first request, whatever became of the one that followed it.
+        let may_have_acted = was_redirected && !self.is_safe();
+        match response {
+            Ok(response) => failure::successful_body(response, hide).await.map_err(|error| match error.reach {
+                Reach::TurnedAway(_) if may_have_acted => error.outcome_unknown(),
+                _ => error,
+            }),
+            Err(error) => {
+                let error = failure::unanswered(&error.without_url(), hide);
+                Err(match error.reach {
+                    _ if may_have_acted && error.transient => error.outcome_unknown(),
+                    Reach::TurnedAway(_) if self.has_fixed_origin => error.turned_away(Symptom::Unreachable),
+                    _ => error,
+                })
+            }
+        }
     }
 }
 
@@ -171,11 +191,8 @@ impl ToolHandler for Http {
         request = request.headers(self.headers(&arguments)?);
 
         let _socket = Descriptors::take(1)?;
-        let response = self.send(request).await?;
-        let body = failure::successful_body(response, |message| self.secrets.hide(message)).await?;
-        let mut data = data_from_text(&String::from_utf8_lossy(&body));
-        self.secrets.hide_in(&mut data);
-        Ok(data)
+        let body = self.send(request).await?;
+        Ok(self.secrets.hide_in_data(data_from_text(&String::from_utf8_lossy(&body))))
     }
 }
 
@@ -219,7 +236,7 @@ fn render(template: &Template, arguments: &Value) -> Result<String, ToolError> {
     Ok(template.render(&padded.into())?)
 }
 
-pub(super) fn escape_in_url(value: &str) -> Cow<'_, str> {
+fn escape_in_url(value: &str) -> Cow<'_, str> {
     utf8_percent_encode(value, ESCAPED).into()
 }
 

@@ -163,7 +163,17 @@ async fn the_outcome_is_unknown_only_if_the_request_may_have_arrived() {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let refusing = Http::new("POST", &format!("http://{}", socket.local_addr().unwrap())).unwrap();
     let error = call(&refusing, json!({})).await.unwrap_err();
-    assert_eq!((error.transient, error.reach), (true, Reach::Known), "{error}");
+    assert_eq!((error.transient, error.reach), (true, Reach::TurnedAway(Symptom::Unreachable)), "{error}");
+}
+
+#[tokio::test]
+async fn a_denied_call_had_no_effect_unless_it_was_redirected_first() {
+    let routes = Router::new().route("/order", any(async || Redirect::to("/receipt")));
+    let origin = serve(routes.fallback(async || StatusCode::FORBIDDEN)).await;
+    for (path, reach) in [("receipt", Reach::TurnedAway(Symptom::Forbidden)), ("order", Reach::Unknown)] {
+        let http = Http::new("POST", &format!("{origin}/{path}")).unwrap();
+        assert_eq!(call(&http, json!({})).await.unwrap_err().reach, reach, "{path}");
+    }
 }
 
 #[tokio::test]

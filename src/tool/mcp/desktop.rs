@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::McpServer;
-use crate::env::expand_env;
 use crate::tool::{Command, SetupError};
 
 /// The servers of a file that are not disabled.
@@ -74,7 +73,7 @@ impl Connection {
                 let mut command = Command::new(argv)?.dir(dir.join(cwd));
                 for (variable, value) in env {
                     let failed = |why| SetupError(format!("cannot use the MCP server `{name}`: {why}"));
-                    command = command.env(variable, expand_env(&value).map_err(failed)?);
+                    command = command.expanded_env(variable, &value).map_err(failed)?;
                 }
                 McpServer::stdio(name, command).await
             }

@@ -48,6 +48,10 @@ impl Link {
         &self.client
     }
 
+    pub(super) fn is_closed(&self) -> bool {
+        self.closed.is_cancelled()
+    }
+
     /// The live session, or the outcome of one attempt to get one.
     pub(super) async fn session(&self) -> Result<Arc<Session>, ToolError> {
         let session = self.opening()?.await?;
@@ -78,7 +82,7 @@ impl Link {
         Ok(state.opening.insert(self.open_after(lost, pause)).clone())
     }
 
-    /// Opens in a task of its own, so that a server which is slower to start than a call's timeout still comes up.
+    /// Opens in a task of its own, so that the server still comes up if the call that asked for it is cancelled.
     fn open_after(&self, lost: Option<Arc<Session>>, pause: Duration) -> Opening {
         let endpoint = Arc::clone(&self.endpoint);
         let client = self.client.clone();

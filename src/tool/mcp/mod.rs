@@ -22,7 +22,8 @@ use self::catalog::Catalog;
 use self::link::Link;
 use self::remote::Remote;
 use self::session::Endpoint;
-use super::{Backend, CallContext, Command, Reach, SetupError, Tool, ToolError, ToolHandler};
+use super::tail::{MESSAGE_CHARS, ending};
+use super::{Backend, CallContext, Command, SetupError, Tool, ToolError, ToolHandler, timeout};
 use crate::limit::Rate;
 
 /// The protocol has no key of its own for this, and asks that others have a prefix.
@@ -81,8 +82,14 @@ impl McpServer {
         }
         let failed = |why: String| SetupError(format!("cannot use the MCP server `{name}`: {why}"));
         let link = Arc::new(Link::new(name.clone(), endpoint.map_err(failed)?));
-        let session = link.session().await.map_err(|error| failed(error.message))?;
-        let listed = session.list_tools().await.map_err(|error| failed(error.message))?;
+        let failed_to_start = |error: ToolError| match &error.detail {
+            Some(stderr) => {
+                failed(format!("{error}; its standard error ends with:\n{}", ending(stderr, MESSAGE_CHARS)))
+            }
+            None => failed(error.message),
+        };
+        let session = link.session().await.map_err(failed_to_start)?;
+        let listed = session.list_tools().await.map_err(failed_to_start)?;
         let catalog = Catalog::new(&name, listed, |tool| Handler { link: Arc::clone(&link), tool: tool.to_owned() });
         let backend = Arc::new(Backend { name, rate: None, concurrency: None });
         Ok(Self { link, catalog: Arc::new(catalog), backend })
@@ -148,11 +155,8 @@ struct Handler {
 impl Handler {
     /// Whatever became of the handshake, the call itself was not sent.
     fn unavailable(&self, error: ToolError) -> ToolError {
-        let message = format!("the MCP server `{}` is not available: {error}", self.link.name());
-        if error.reach == Reach::NotStarted {
-            return ToolError::not_started(message);
-        }
-        ToolError { detail: error.detail, ..ToolError::transient(message, error.retry_after) }
+        let message = format!("the MCP server `{}` is not available", self.link.name());
+        if self.link.is_closed() { ToolError::new(format!("{message}: {error}")) } else { error.unavailable(message) }
     }
 }
 
@@ -170,7 +174,7 @@ impl ToolHandler for Handler {
             request.arguments = Some(arguments);
         }
 
-        let session = self.link.session().await.map_err(|error| self.unavailable(error))?;
+        let session = timeout::start_after(self.link.session()).await.map_err(|error| self.unavailable(error))?;
         session.call(request, &context).await
     }
 

@@ -15,23 +15,20 @@ use rmcp::transport::streamable_http_client::{
 };
 
 use crate::env;
+use crate::limit::Symptom;
 use crate::retry::retry_after;
 use crate::text::with_causes;
-use crate::tool::ToolError;
 use crate::tool::http::failure::{refused, unanswered};
 use crate::tool::http::{build_client, client};
-use crate::tool::redactor::Redactor;
+use crate::tool::secrets::{SHORTEST_VARIABLE, Secrets};
+use crate::tool::{Reach, ToolError};
 
 /// The tools' own `concurrency` is the limit that is meant to bind. A queue here would count against their timeouts.
 const MAX_REQUESTS: usize = 4096;
 /// A broken stream is resumed this often, after 0.25, 0.5 and 1 s, before its call fails. rmcp would never give up.
 const RESUME_ATTEMPTS: usize = 3;
 const RESUME_PAUSE: Duration = Duration::from_millis(250);
-/// Anything shorter is a word such as `Bearer`.
-const SHORTEST_SECRET: usize = 8;
-/// A variable is more likely a key, but one shorter than this is a port or a version.
-const SHORTEST_VARIABLE: usize = 5;
-const REDACTED: &str = "[redacted]";
+const NEEDS_TOKEN: &str = "the MCP server refused access; it needs a valid token in `headers`";
 
 type HttpError = StreamableHttpError<reqwest::Error>;
 type Headers = HashMap<HeaderName, HeaderValue>;
@@ -39,26 +36,29 @@ type Headers = HashMap<HeaderName, HeaderValue>;
 pub(super) struct Remote {
     url: Url,
     headers: HeaderMap,
-    redactor: Redactor,
+    secrets: Secrets,
 }
 
 impl Remote {
     pub(super) fn new(url: &str, headers: impl IntoIterator<Item = (String, String)>) -> Result<Self, String> {
-        let mut redactor = Redactor::default();
-        let mut expand = |text: &str| {
+        let mut secrets = Secrets::default();
+        let expand = |text: &str, secrets: &mut Secrets| {
             env::replace_variables(text, |name| {
-                env::variable(name).inspect(|value| redactor.add(value, REDACTED, SHORTEST_VARIABLE))
+                env::variable(name).inspect(|value| secrets.add_variable(name, value, SHORTEST_VARIABLE))
             })
         };
-        let url = Url::parse(&expand(url)?).map_err(|error| format!("its `url` is not valid: {error}"))?;
+        let expanded = expand(url, &mut secrets)?;
+        secrets.add_url(url);
+        let url = Url::parse(&expanded).map_err(|error| format!("its `url` is not valid: {error}"))?;
         if !matches!(url.scheme(), "http" | "https") {
             return Err("its `url` must start with http:// or https://".to_owned());
         }
         // A desktop client's file has its keys written out.
         let mut literals: Vec<String> = url.query_pairs().map(|(_, value)| value.into_owned()).collect();
         let mut sent = HeaderMap::new();
-        for (name, value) in headers {
-            let value = expand(&value)?;
+        for (name, template) in headers {
+            let value = expand(&template, &mut secrets)?;
+            secrets.add_header(&name, &template);
             literals.extend(value.split_whitespace().map(str::to_owned));
             let name = HeaderName::try_from(&name).map_err(|_| "the name of a header is not valid")?;
             let mut value = HeaderValue::try_from(value).map_err(|_| format!("the header `{name}` is not valid"))?;
@@ -66,9 +66,9 @@ impl Remote {
             sent.try_insert(name, value).map_err(|_| "there are too many headers")?;
         }
         for literal in literals {
-            redactor.add(&literal, REDACTED, SHORTEST_SECRET);
+            secrets.add_to_errors(&literal);
         }
-        Ok(Self { url, headers: sent, redactor })
+        Ok(Self { url, headers: sent, secrets })
     }
 
     /// Each has its own connections, since those of a session that was given up may be dead.
@@ -84,15 +84,19 @@ impl Remote {
     }
 
     /// A server that refuses a key may quote it.
-    pub(super) fn redactor(&self) -> &Redactor {
-        &self.redactor
+    pub(super) fn secrets(&self) -> &Secrets {
+        &self.secrets
     }
 }
 
-pub(super) fn failure(error: &HttpError, redactor: &Redactor) -> ToolError {
-    let message = redactor.hide(format!("the request to the MCP server failed: {}", with_causes(error)));
+pub(super) fn failure(error: &HttpError, secrets: &Secrets) -> ToolError {
+    let message = secrets.hide(format!("the request to the MCP server failed: {}", with_causes(error)));
     match error {
-        HttpError::Client(error) => unanswered(error, |message| redactor.hide(message)),
+        HttpError::Client(error) => match unanswered(error, |message| secrets.hide(message)) {
+            // A server has one address.
+            error @ ToolError { reach: Reach::TurnedAway(_), .. } => error.turned_away(Symptom::Unreachable),
+            error => error,
+        },
         HttpError::HttpStatus(error) => {
             let mut headers = HeaderMap::new();
             if let Some(wait) = &error.retry_after
@@ -104,16 +108,15 @@ pub(super) fn failure(error: &HttpError, redactor: &Redactor) -> ToolError {
             let status = StatusCode::from_u16(error.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
             refused(status, &message, retry_after(&headers))
         }
-        // rmcp gives this status only as text.
-        HttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 408") => {
-            ToolError::transient(message, None)
-        }
-        HttpError::AuthRequired(_) | HttpError::InsufficientScope(_) => {
-            ToolError::new("the MCP server refused access; it needs a valid token in `headers`")
-        }
+        HttpError::UnexpectedServerResponse(text) => match status_in(text) {
+            Some(status) => refused(status, &message, None),
+            None => ToolError::new(message),
+        },
+        HttpError::AuthRequired(_) => refused(StatusCode::UNAUTHORIZED, NEEDS_TOKEN, None),
+        HttpError::InsufficientScope(_) => refused(StatusCode::FORBIDDEN, NEEDS_TOKEN, None),
         HttpError::SessionExpired | HttpError::ReinitializationFailed(_) => {
             let message = format!("the session with the MCP server could not be renewed: {error}");
-            ToolError::transient(redactor.hide(message), None)
+            ToolError::transient(secrets.hide(message), None)
         }
         HttpError::SessionRecoveryTimeout
         | HttpError::UnexpectedEndOfStream
@@ -123,6 +126,11 @@ pub(super) fn failure(error: &HttpError, redactor: &Redactor) -> ToolError {
         | HttpError::Io(_) => ToolError::transient(message, None).outcome_unknown(),
         _ => ToolError::new(message),
     }
+}
+
+/// rmcp gives most statuses only as text.
+fn status_in(text: &str) -> Option<StatusCode> {
+    text.strip_prefix("HTTP ")?.get(..3)?.parse().ok()
 }
 
 /// Wraps rmcp's client for reqwest, which bounds a reply at 16 MiB. It also detects expired sessions, and keeps
@@ -211,7 +219,7 @@ mod tests {
     fn no_message_shows_a_key() {
         let quoted = "Bearer sk-12345678 and k-87654321 are unknown".to_owned();
         let redacted =
-            remote("http://localhost/mcp?key=k-87654321", "Bearer sk-12345678").unwrap().redactor.hide(quoted);
+            remote("http://localhost/mcp?key=k-87654321", "Bearer sk-12345678").unwrap().secrets.hide(quoted);
         assert_eq!(redacted, "Bearer [redacted] and [redacted] are unknown");
         assert_eq!(remote("http://localhost/", "sk-1\n").err().unwrap(), "the header `authorization` is not valid");
         assert!(remote("http://localhost/", "${REGIE_UNSET}").err().unwrap().contains("`REGIE_UNSET`"));

@@ -22,10 +22,10 @@ use super::answers::NoteAnswers;
 use super::client::Client;
 use super::remote::Remote;
 use super::{content, failure};
+use crate::limit::Symptom;
 use crate::tool::child::Child;
-use crate::tool::redactor::Redactor;
 use crate::tool::resources::Descriptors;
-use crate::tool::tail::{MESSAGE_CHARS, ending};
+use crate::tool::secrets::Secrets;
 use crate::tool::{CallContext, Command, ToolError};
 
 /// For the handshake, and again for the list of tools. `npx` and `uvx` may download a server first.
@@ -51,7 +51,7 @@ pub(super) struct Session {
     /// Ends the service, which fails the pending calls.
     end: CancellationToken,
     child: Option<Child>,
-    redactor: Redactor,
+    secrets: Secrets,
     /// Changes with each answer to any request.
     answers: watch::Sender<()>,
     answered_call: AtomicBool,
@@ -88,7 +88,7 @@ impl Session {
     async fn open_with(endpoint: &Endpoint, client: Client, mode: ClientLifecycleMode) -> Result<Self, OpenError> {
         let end = CancellationToken::new();
         let answers = watch::Sender::new(());
-        let redactor = endpoint.redactor();
+        let secrets = endpoint.secrets();
         let mut child = None;
         let outcome = match endpoint {
             Endpoint::Stdio(command) => {
@@ -112,23 +112,23 @@ impl Session {
                     service: RwLock::new(service),
                     end,
                     child,
-                    redactor,
+                    secrets,
                     answers,
                     answered_call: false.into(),
                     is_being_checked: false.into(),
                 });
             }
             Ok(Err(ClientInitializeError::JsonRpcError(error))) => {
-                return Err(OpenError::Refused(redactor.hide(failure::error_message(&error))));
+                return Err(OpenError::Refused(secrets.hide(failure::error_message(&error))));
             }
-            Ok(Err(ClientInitializeError::TransportError { error, .. })) => failure::of_transport(&error, &redactor),
+            Ok(Err(ClientInitializeError::TransportError { error, .. })) => failure::of_transport(&error, &secrets),
             Ok(Err(ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::Cancelled)) => {
                 ToolError::new("it closed the connection")
             }
-            Ok(Err(error)) => ToolError::new(redactor.hide(error.to_string())),
+            Ok(Err(error)) => ToolError::new(secrets.hide(error.to_string())),
             Err(_) => ToolError::new(format!("it did not answer within {} s", START_TIMEOUT.as_secs())),
         };
-        Err(OpenError::Failed(stop_after_failed_start(error, child.as_ref(), &redactor).await))
+        Err(OpenError::Failed(stop_after_failed_start(error, child.as_ref(), &secrets).await))
     }
 
     pub(super) fn is_lost(&self) -> bool {
@@ -142,12 +142,12 @@ impl Session {
     /// The entries of the server's list as they came. rmcp's own paging fails on one that is malformed.
     pub(super) async fn list_tools(&self) -> Result<Vec<Value>, ToolError> {
         let mut error = match timeout(START_TIMEOUT, self.read_pages()).await {
-            Ok(Ok(tools)) => return Ok(tools),
+            Ok(Ok(tools)) => return Ok(tools.into_iter().map(|tool| self.secrets.hide_in_data(tool)).collect()),
             Ok(Err(error)) => error,
             Err(_) => ToolError::new(format!("that took more than {} s", START_TIMEOUT.as_secs())),
         };
         error.message.insert_str(0, "its tools cannot be listed: ");
-        Err(stop_after_failed_start(error, self.child.as_ref(), &self.redactor).await)
+        Err(stop_after_failed_start(error, self.child.as_ref(), &self.secrets).await)
     }
 
     async fn read_pages(&self) -> Result<Vec<Value>, ToolError> {
@@ -158,10 +158,10 @@ impl Session {
             let reply = match self.peer.send_request(request).await {
                 Ok(reply) => reply,
                 Err(ServiceError::McpError(error)) if error.code == ErrorCode::METHOD_NOT_FOUND => return Ok(tools),
-                Err(error) => return Err(failure::of_request(&error, &self.redactor)),
+                Err(error) => return Err(failure::of_request(&error, &self.secrets)),
             };
             let page = serde_json::to_value(reply).and_then(serde_json::from_value::<Page>);
-            let page = page.map_err(|error| ToolError::new(self.redactor.hide(error.to_string())))?;
+            let page = page.map_err(|error| ToolError::new(self.secrets.hide(error.to_string())))?;
             tools.extend(page.tools);
             if tools.len() > MAX_TOOLS {
                 return Err(ToolError::new(format!("there are more than {MAX_TOOLS}")));
@@ -185,7 +185,8 @@ impl Session {
         let outcome = {
             let service = self.service.read().await;
             if self.is_lost() {
-                return Err(ToolError::transient("the connection to the MCP server ended before the call", None));
+                let error = ToolError::new("the connection to the MCP server ended before the call");
+                return Err(error.turned_away(Symptom::Unreachable));
             }
             let mut check = CheckOnDrop(Some(self));
             // Boxed, or every call's future would be as large as rmcp's largest.
@@ -197,8 +198,8 @@ impl Session {
             Ok(result) => {
                 self.answered_call.store(true, Ordering::Relaxed);
                 match content::data(result, context) {
-                    Ok(data) => return Ok(data),
-                    Err(words) => ToolError::new(self.redactor.hide(words)),
+                    Ok(data) => return Ok(self.secrets.hide_in_data(data)),
+                    Err(words) => ToolError::new(self.secrets.hide(words)),
                 }
             }
             Err(error) => {
@@ -206,14 +207,13 @@ impl Session {
                 if self.child.is_some() && matches!(error, ServiceError::TransportSend(_)) {
                     self.end.cancel();
                 }
-                failure::of_request(&error, &self.redactor)
+                failure::of_request(&error, &self.secrets)
             }
         };
         Err(self.with_stderr(error, stderr_position).await)
     }
 
-    /// Adds what the child wrote since `position`, or all its last words if it is gone. They are for a
-    /// person only, since they may be about other tasks' calls.
+    /// Adds what the child wrote since `position`, or all its last words if it is gone.
     async fn with_stderr(&self, mut error: ToolError, position: u64) -> ToolError {
         let Some(child) = &self.child else { return error };
         // Over pipes, no other failure is transient.
@@ -227,7 +227,7 @@ impl Session {
             sleep(STDERR_LAG).await;
             child.stderr().since(position)
         };
-        error.detail(self.redactor.hide_in_piece(&written))
+        error.shared_detail(self.secrets.hide_in_piece(&written))
     }
 
     /// Closes the session unless the server answers a ping, or anything else, in time.
@@ -266,10 +266,10 @@ impl Session {
 }
 
 impl Endpoint {
-    fn redactor(&self) -> Redactor {
+    fn secrets(&self) -> Secrets {
         match self {
-            Self::Stdio(command) => command.redactor(),
-            Self::Http(remote) => remote.redactor().clone(),
+            Self::Stdio(command) => command.secrets(),
+            Self::Http(remote) => remote.secrets().clone(),
         }
     }
 }
@@ -289,15 +289,11 @@ impl Drop for CheckOnDrop<'_> {
 }
 
 /// Stops a child that did not come up, and adds to `error` how it ended and what it last wrote.
-async fn stop_after_failed_start(mut error: ToolError, child: Option<&Child>, redactor: &Redactor) -> ToolError {
+async fn stop_after_failed_start(mut error: ToolError, child: Option<&Child>, secrets: &Secrets) -> ToolError {
     let Some(child) = child else { return error };
     child.stop().await;
     if let Some(status) = child.exit_status().await {
         error.message.push_str(&format!(" ({status})"));
     }
-    let stderr = redactor.hide_in_piece(&child.stderr().since(0));
-    if !stderr.is_empty() {
-        error.message.push_str(&format!("; its standard error ends with:\n{}", ending(&stderr, MESSAGE_CHARS)));
-    }
-    error.detail(stderr)
+    error.shared_detail(secrets.hide_in_piece(&child.stderr().since(0)))
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -11,18 +12,38 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWr
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use crate::media::Attachment;
-use crate::tool::redactor::Redactor;
-use crate::tool::{CallContext, MAX_OUTPUT_BYTES, ToolError};
+use crate::tool::{CallContext, MAX_OUTPUT_BYTES};
 
 /// Lines that wait to be written. Further calls wait.
 const QUEUE: usize = 256;
+/// How long replies are still read once the other end takes no more input.
+const LINGER: Duration = Duration::from_millis(250);
 
-type Waiting = Mutex<HashMap<u64, oneshot::Sender<Value>>>;
+#[derive(Default)]
+struct Waiting {
+    calls: HashMap<u64, WaitingCall>,
+    /// Whether the other end has closed its output, and all of that has been read.
+    has_read_all: bool,
+}
+
+struct WaitingCall {
+    reply: oneshot::Sender<Value>,
+    has_begun: bool,
+}
+
+/// What a call needs to say beside its arguments.
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+pub(super) enum Addressee<'a> {
+    /// A worker that is asked to `announce` says when it begins the call.
+    Worker { announce: bool },
+    /// A host has several functions.
+    Host { tool: &'a str },
+}
 
 pub(crate) struct Connection {
     outgoing: mpsc::Sender<Vec<u8>>,
-    waiting: Arc<Waiting>,
+    waiting: Arc<Mutex<Waiting>>,
     next_id: AtomicU64,
     /// Cancelled when the other end has gone, or to close its input.
     pub(crate) closed: CancellationToken,
@@ -37,8 +58,8 @@ pub(super) struct SentCall {
 #[derive(Serialize)]
 struct Call<'a> {
     id: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tool: Option<&'a str>,
+    #[serde(flatten)]
+    to: Addressee<'a>,
     arguments: &'a Value,
     task: &'a str,
     idempotency_key: String,
@@ -52,21 +73,21 @@ impl Connection {
         closed: CancellationToken,
     ) -> Self {
         let (outgoing, lines) = mpsc::channel(QUEUE);
-        let waiting = Arc::<Waiting>::default();
+        let waiting = Arc::<Mutex<Waiting>>::default();
         tokio::spawn(closed.clone().run_until_cancelled_owned(write_lines(lines, output, closed.clone())));
         tokio::spawn(read_replies(input, Arc::clone(&waiting), closed.clone()));
         Self { outgoing, waiting, next_id: AtomicU64::new(0), closed }
     }
 
-    /// `tool` is for an end that has several functions. `None` means that the other end has gone.
-    pub(super) async fn send(&self, tool: Option<&str>, arguments: &Value, context: &CallContext) -> Option<SentCall> {
+    /// `None` means that the other end has gone.
+    pub(super) async fn send(&self, to: Addressee<'_>, arguments: &Value, context: &CallContext) -> Option<SentCall> {
         let permit = self.outgoing.reserve().await.ok().filter(|_| !self.closed.is_cancelled())?;
         let id = self.next_id.fetch_add(1, Relaxed);
         let (sender, reply) = oneshot::channel();
-        self.waiting.lock().insert(id, sender);
+        self.waiting.lock().calls.insert(id, WaitingCall { reply: sender, has_begun: false });
         let task = context.task_id();
         let idempotency_key = context.idempotency_key();
-        permit.send(line_of(&Call { id, tool, arguments, task, idempotency_key, traceparent: context.traceparent() }));
+        permit.send(line_of(&Call { id, to, arguments, task, idempotency_key, traceparent: context.traceparent() }));
         Some(SentCall { id, reply })
     }
 
@@ -90,7 +111,18 @@ impl Connection {
 
     /// Drops any reply that is still to come.
     pub(super) fn forget(&self, id: u64) {
-        self.waiting.lock().remove(&id);
+        self.waiting.lock().calls.remove(&id);
+    }
+
+    /// Whether the other end has announced this call, which has no reply yet.
+    pub(super) fn has_begun(&self, id: u64) -> bool {
+        self.waiting.lock().calls.get(&id).is_some_and(|call| call.has_begun)
+    }
+
+    /// Whether the other end is known to have gone without announcing this call.
+    pub(super) fn never_began(&self, id: u64) -> bool {
+        let waiting = self.waiting.lock();
+        waiting.has_read_all && waiting.calls.get(&id).is_some_and(|call| !call.has_begun)
     }
 }
 
@@ -115,33 +147,25 @@ async fn write_lines(
     let _close_at_end = closed.drop_guard();
     while let Some(line) = lines.recv().await {
         if output.write_all(&line).await.is_err() || (lines.is_empty() && output.flush().await.is_err()) {
-            return;
+            return tokio::time::sleep(LINGER).await;
         }
     }
 }
 
-async fn read_replies(mut input: impl AsyncBufRead + Unpin, waiting: Arc<Waiting>, closed: CancellationToken) {
+async fn read_replies(mut input: impl AsyncBufRead + Unpin, waiting: Arc<Mutex<Waiting>>, closed: CancellationToken) {
     let _close_at_end = closed.drop_guard_ref();
-    while let Some(Some(reply)) = closed.run_until_cancelled(read_message(&mut input)).await {
-        let caller = reply["id"].as_u64().and_then(|id| waiting.lock().remove(&id));
-        if let Some(caller) = caller {
-            let _ = caller.send(reply);
+    let reading = async {
+        while !input.fill_buf().await.ok()?.is_empty() {
+            let message = read_message(&mut input).await?;
+            let calls = &mut waiting.lock().calls;
+            if let Some(call) = message["began"].as_u64().and_then(|id| calls.get_mut(&id)) {
+                call.has_begun = true;
+            } else if let Some(call) = message["id"].as_u64().and_then(|id| calls.remove(&id)) {
+                let _ = call.reply.send(message);
+            }
         }
-    }
-}
-
-/// The data of a reply, or its error. An image is attached to the call.
-pub(super) fn outcome(mut reply: Value, context: &CallContext, redactor: &Redactor) -> Result<Value, ToolError> {
-    if let Some(message) = reply["error"].as_str() {
-        let message = redactor.hide(message.to_owned());
-        let error =
-            if reply["transient"] == true { ToolError::transient(message, None) } else { ToolError::new(message) };
-        let error = if reply["unknown"] == true { error.outcome_unknown() } else { error };
-        return Err(error.detail(redactor.hide(reply["traceback"].as_str().unwrap_or_default().to_owned())));
-    }
-    let Some(image) = reply["image"].as_str() else { return Ok(reply["data"].take()) };
-    let attachment = Attachment::from_base64(image)?;
-    let data = json!({"attached": attachment.media_type(), "bytes": attachment.bytes()});
-    context.attach(attachment);
-    Ok(data)
+        waiting.lock().has_read_all = true;
+        Some(())
+    };
+    closed.run_until_cancelled(reading).await;
 }

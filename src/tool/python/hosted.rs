@@ -5,20 +5,31 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::connection::{Connection, outcome};
-use crate::tool::redactor::Redactor;
-use crate::tool::{CallContext, ToolError, ToolHandler};
+use super::Signature;
+use super::connection::{Addressee, Connection};
+use super::reply::outcome;
+use crate::tool::{CallContext, Secrets, Tool, ToolError, ToolHandler};
 
-pub(crate) struct Hosted {
-    pub(crate) name: String,
-    pub(crate) host: Arc<Connection>,
+impl Tool {
+    pub(crate) fn hosted(name: &str, signature: Signature, host: &Arc<Connection>) -> Self {
+        // The function can read every variable of the host, and this process has inherited them.
+        let mut secrets = Secrets::of_environment(|_| true);
+        let (description, schema) = signature.declare(&mut secrets);
+        Self::new(name, description, schema, Hosted { name: name.to_owned(), host: Arc::clone(host), secrets })
+    }
+}
+
+struct Hosted {
+    name: String,
+    host: Arc<Connection>,
+    secrets: Secrets,
 }
 
 #[async_trait]
 impl ToolHandler for Hosted {
     async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
         // The host's going stops the run. The call is left open for the next one, and the model is not told.
-        let Some(mut sent) = self.host.send(Some(&self.name), &arguments, &context).await else {
+        let Some(mut sent) = self.host.send(Addressee::Host { tool: &self.name }, &arguments, &context).await else {
             return Err(ToolError::not_started("the Python process that has the function is gone"));
         };
         let mut unanswered = CancelOnDrop { host: &self.host, id: Some(sent.id) };
@@ -26,7 +37,7 @@ impl ToolHandler for Hosted {
             return Err(ToolError::transient("the Python process ended during the call", None).outcome_unknown());
         };
         unanswered.id = None;
-        outcome(reply, &context, &Redactor::default())
+        outcome(reply, &context, &self.secrets)
     }
 }
 

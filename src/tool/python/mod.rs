@@ -1,14 +1,16 @@
 //! Python functions as tools. They run in long-lived processes of their own, so they cannot take this one down.
 
 mod connection;
+mod handler;
 mod hosted;
 mod pool;
+mod reply;
+mod signature;
 mod worker;
 
 pub(crate) use self::connection::{Connection, read_message};
-pub(crate) use self::hosted::Hosted;
-use self::pool::Pool;
-pub(crate) use self::worker::Signature;
+use self::handler::Handler;
+pub(crate) use self::signature::Signature;
 use self::worker::{START, Worker};
 use super::{Command, SetupError, Tool};
 
@@ -32,8 +34,10 @@ impl Tool {
             Some(traceback) => SetupError(format!("`{function}` cannot be used: {}\n\n{traceback}", error.message)),
             None => SetupError(format!("`{function}` cannot be used: {}", error.message)),
         })?;
-        let Signature { description, schema, is_async } = signature;
-        let tool = Self::new(name, description, schema, Pool::new(command, function, first, is_async));
+        let is_async = signature.is_async;
+        let mut secrets = command.secrets();
+        let (description, schema) = signature.declare(&mut secrets);
+        let tool = Self::new(name, description, schema, Handler::new(command, function, first, is_async, secrets));
         Ok(if is_async { tool } else { tool.concurrency(DEFAULT_WORKERS) })
     }
 }

@@ -1,30 +1,28 @@
-//! The workers of one function. They start as calls need them, and one that dies or hangs is replaced.
+//! The workers of one function. They start as calls need them, and one that dies or is retired is replaced.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::connection::{SentCall, outcome};
 use super::worker::Worker;
-use crate::tool::redactor::Redactor;
-use crate::tool::{CallContext, Command, Reach, ToolError, ToolHandler};
-
-/// An async function that does not heed a cancellation for this long is blocking its worker's other calls.
-const CANCEL_GRACE: Duration = Duration::from_secs(2);
+use crate::tool::{Command, ToolError};
 
 #[derive(Clone)]
 pub(super) struct Pool(Arc<Shared>);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    /// One worker takes all calls at once.
+    Shared,
+    /// Each worker takes one call at a time.
+    Exclusive,
+}
+
 struct Shared {
     command: Command,
     function: String,
-    redactor: Redactor,
-    /// If so, one worker takes all calls at once. Otherwise each takes one at a time.
-    is_async: bool,
+    sharing: Sharing,
     state: Mutex<State>,
     changed: Notify,
 }
@@ -36,40 +34,38 @@ struct State {
     starting: usize,
     /// Calls that wait for a worker.
     waiting: usize,
-    /// Why a worker could not start, for one of those calls.
+    /// How many workers have failed to start, and why the last one did.
+    failed_starts: u64,
     failure: Option<ToolError>,
 }
 
 impl Pool {
-    pub(super) fn new(command: Command, function: &str, first: Worker, is_async: bool) -> Self {
-        let state = Mutex::new(State { ready: vec![Arc::new(first)], ..State::default() });
-        let redactor = command.redactor();
-        Self(Arc::new(Shared {
-            command,
-            function: function.to_owned(),
-            redactor,
-            is_async,
-            state,
-            changed: Notify::new(),
-        }))
+    pub(super) fn new(command: Command, function: &str, first: Option<Worker>, sharing: Sharing) -> Self {
+        let state = Mutex::new(State { ready: first.map(Arc::new).into_iter().collect(), ..State::default() });
+        Self(Arc::new(Shared { command, function: function.to_owned(), sharing, state, changed: Notify::new() }))
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.0.sharing == Sharing::Shared
     }
 
     /// Whichever worker is ready first: a new one, or one whose call ends meanwhile.
-    async fn take(&self) -> Result<Arc<Worker>, ToolError> {
+    pub(super) async fn take(&self) -> Result<Arc<Worker>, ToolError> {
         let _waiting = Waiting::new(&self.0);
+        let failed_before = self.0.state.lock().failed_starts;
         loop {
             let changed = self.0.changed.notified();
             {
                 let mut state = self.0.state.lock();
                 state.ready.retain(|worker| worker.is_alive());
-                let ready = if self.0.is_async { state.ready.last().cloned() } else { state.ready.pop() };
+                let ready = if self.is_shared() { state.ready.last().cloned() } else { state.ready.pop() };
                 if let Some(worker) = ready {
                     return Ok(worker);
                 }
-                if let Some(error) = state.failure.take() {
-                    return Err(error);
+                if let Some(error) = state.failure.as_ref().filter(|_| state.failed_starts > failed_before) {
+                    return Err(error.clone());
                 }
-                let wanted = if self.0.is_async { 1 } else { state.waiting };
+                let wanted = if self.is_shared() { 1 } else { state.waiting };
                 if state.starting < wanted {
                     self.start_worker(&mut state);
                 }
@@ -78,7 +74,7 @@ impl Pool {
         }
     }
 
-    /// In a task of its own, so that an import which takes longer than a call may still ends.
+    /// In a task of its own, so that the import still ends if the call that asked for it is cancelled.
     fn start_worker(&self, state: &mut State) {
         state.starting += 1;
         let shared = Arc::clone(&self.0);
@@ -88,87 +84,30 @@ impl Pool {
             state.starting -= 1;
             match started {
                 Ok((worker, _)) => state.ready.push(Arc::new(worker)),
-                Err(error) if error.reach == Reach::NotStarted => state.failure = Some(error),
-                // A function that can no longer be imported is a tool that is down.
-                Err(error) => state.failure = Some(ToolError { transient: true, ..error }),
+                Err(error) => {
+                    state.failed_starts += 1;
+                    state.failure = Some(error);
+                }
             }
             shared.changed.notify_waiters();
         });
     }
 
-    fn give_back(&self, worker: Arc<Worker>) {
-        if !self.0.is_async {
+    pub(super) fn give_back(&self, worker: Arc<Worker>) {
+        if !self.is_shared() {
             self.0.state.lock().ready.push(worker);
             self.0.changed.notify_waiters();
         }
     }
 
-    /// A call was dropped. A worker that is not async can only be killed, which dropping it does.
-    fn abandon(&self, worker: Arc<Worker>, mut call: SentCall) {
-        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        if !self.0.is_async {
-            return;
-        }
-        worker.connection.cancel(call.id);
-        runtime.spawn(async move {
-            if tokio::time::timeout(CANCEL_GRACE, worker.connection.reply(&mut call)).await.is_err() {
-                worker.stop().await;
-            }
-        });
+    /// Gives `worker` no more calls. It ends when the last of its calls lets go of it.
+    pub(super) fn retire(&self, worker: &Arc<Worker>) {
+        self.0.state.lock().ready.retain(|ready| !Arc::ptr_eq(ready, worker));
     }
 
-    async fn death(&self, worker: &Worker, stderr_position: u64) -> ToolError {
-        let status = worker.child.exit_status().await.map(|status| format!(" ({status})")).unwrap_or_default();
-        let stderr = self.0.redactor.hide_in_piece(&worker.child.stderr().since(stderr_position));
-        ToolError::transient(format!("the Python process ended during the call{status}"), None)
-            .outcome_unknown()
-            .detail(stderr)
-    }
-}
-
-#[async_trait]
-impl ToolHandler for Pool {
-    async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
-        let (worker, sent) = loop {
-            let worker = self.take().await?;
-            if let Some(sent) = worker.connection.send(None, &arguments, &context).await {
-                break (worker, sent);
-            }
-            worker.connection.closed.cancel();
-        };
-        let stderr_position = worker.child.stderr().position();
-        let mut running = Running { pool: self, worker: Arc::clone(&worker), call: Some(sent) };
-        let Some(reply) = running.reply().await else { return Err(self.death(&worker, stderr_position).await) };
-        self.give_back(worker);
-        outcome(reply, &context, &self.0.redactor)
-    }
-
-    async fn close(&self) {
+    pub(super) async fn close(&self) {
         let workers = std::mem::take(&mut self.0.state.lock().ready);
         futures::future::join_all(workers.iter().map(|worker| worker.stop())).await;
-    }
-}
-
-/// Abandons its call if it is dropped before the reply.
-struct Running<'a> {
-    pool: &'a Pool,
-    worker: Arc<Worker>,
-    call: Option<SentCall>,
-}
-
-impl Running<'_> {
-    async fn reply(&mut self) -> Option<Value> {
-        let reply = self.worker.connection.reply(self.call.as_mut()?).await;
-        self.call = None;
-        reply
-    }
-}
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        if let Some(call) = self.call.take() {
-            self.pool.abandon(Arc::clone(&self.worker), call);
-        }
     }
 }
 

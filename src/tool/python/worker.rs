@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio_util::sync::CancellationToken;
 
+use super::Signature;
 use super::connection::{Connection, line_of, read_message};
 use crate::tool::child::Child;
 use crate::tool::tail::{MESSAGE_CHARS, ending};
@@ -14,10 +14,12 @@ use crate::tool::{Command, ToolError};
 
 /// What `python -c` runs. It takes [`SOURCES`] from its input, so nothing has to be installed.
 pub(super) const START: &str = include_str!("start.py");
-const SOURCES: [(&str, &str); 10] = [
+const SOURCES: [(&str, &str); 12] = [
     ("async_calls", include_str!("../../../python/regie/_worker/async_calls.py")),
+    ("bound", include_str!("../../../python/regie/_worker/bound.py")),
     ("channel", include_str!("../../../python/regie/_worker/channel.py")),
     ("docstring", include_str!("../../../python/regie/_worker/docstring.py")),
+    ("failures", include_str!("../../../python/regie/_worker/failures.py")),
     ("function", include_str!("../../../python/regie/_worker/function.py")),
     ("hints", include_str!("../../../python/regie/_worker/hints.py")),
     ("lifeline", include_str!("../../../python/regie/_worker/lifeline.py")),
@@ -28,15 +30,6 @@ const SOURCES: [(&str, &str); 10] = [
 ];
 /// An import may load a model's weights.
 const IMPORT_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// What a function says of itself.
-#[derive(Clone, Debug, Deserialize)]
-pub(crate) struct Signature {
-    pub(crate) description: String,
-    pub(crate) schema: Value,
-    #[serde(default, rename = "async")]
-    pub(super) is_async: bool,
-}
 
 /// Dropping it ends the process.
 pub(super) struct Worker {
@@ -62,15 +55,15 @@ impl Worker {
                 humantime::format_duration(IMPORT_TIMEOUT)
             )));
         };
-        let redactor = command.redactor();
+        let secrets = command.secrets();
         let Some(first) = first.flatten() else {
             child.exit_status().await;
-            let stderr = redactor.hide_in_piece(&child.stderr().since(0));
+            let stderr = secrets.hide_in_piece(&child.stderr().since(0));
             return Err(ToolError::new(format!("Python ended during the import: {}", ending(&stderr, MESSAGE_CHARS))));
         };
         if let Some(message) = first["error"].as_str() {
-            let traceback = redactor.hide(first["traceback"].as_str().unwrap_or_default().to_owned());
-            return Err(ToolError::new(redactor.hide(message.to_owned())).detail(traceback));
+            let traceback = secrets.hide(first["traceback"].as_str().unwrap_or_default().to_owned());
+            return Err(ToolError::new(secrets.hide(message.to_owned())).detail(traceback));
         }
         let signature = serde_json::from_value(first)?;
         Ok((Self { connection: Connection::new(output, input, closed), child }, signature))
