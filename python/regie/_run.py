@@ -1,8 +1,7 @@
 """`regie.run`."""
 
+import contextlib
 import datetime
-import hashlib
-import json
 import os
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from . import _display, _rows, _toml
+from . import _default_output, _display, _rows, _toml
 from ._binary import failure
 from ._errors import JobError, Unfinished
 from ._functions import Functions, Scores, Tools
@@ -22,7 +21,6 @@ from ._worker.values import plain
 
 FilePath = str | os.PathLike[str]
 
-DEFAULT_FOLDER = ".regie"
 JOB_FILE, TASK_FILE = "job.toml", "rows.jsonl"
 FINISHED = (0, 1)
 # With work left, or by a signal that did not come from here.
@@ -71,7 +69,8 @@ def run(
     Args:
         job: A job file, or its tables as a dict, whose paths start at the current folder.
         rows: A task file, dicts, or a pandas, polars or Arrow table.
-        output: The results' file, with the store beside it. Default: one in `.regie`, named after the job and the rows.
+        output: The results' file, with the store beside it. Default: the job's own in `.regie`, where only rows that
+            are new or changed are paid for.
         tools: Functions, or a dict of them by name. They run in this process, several at a time.
         scores: Likewise. A function's parameters are named after fields of the result or columns of the row, and a
             lone parameter of another name gets the whole result. A dict may also hold expressions and tables.
@@ -86,12 +85,14 @@ def run(
     functions = Functions(tools, scores)
     if cluster and functions.tools:
         raise JobError('a cluster\'s workers cannot call this process; declare the tool with `python = "FILE:NAME"`')
-    with tempfile.TemporaryDirectory(prefix="regie-") as temporary:
+    with tempfile.TemporaryDirectory(prefix="regie-") as temporary, contextlib.ExitStack() as stack:
         scratch = Path(temporary)
         job_file, job_identity = _job_file(job, scratch)
-        task_file, rows_identity = _task_file(rows, scratch)
-        if output is None and not no_store:
-            output = _default_output([job_identity, rows_identity, agent, model, repeat, store])
+        task_file, rows_digest = _task_file(rows, scratch)
+        follow_rows = output is None and not no_store
+        if follow_rows:
+            own_store = [agent, model, repeat, store]
+            output = stack.enter_context(_default_output.reserve(job_identity, own_store, task_file, rows_digest))
         output_file = None if output is None else Path(output).absolute()
         is_lines = output_file is not None and output_file.suffix.lower() in (".jsonl", ".ndjson")
         lines = output_file if output_file and is_lines else scratch / "results.jsonl"
@@ -113,6 +114,7 @@ def run(
             "folder": os.getcwd() if job_file.parent == scratch else None,
             "rows_folder": os.getcwd() if task_file.parent == scratch else None,
             "copy": str(lines) if output_file and not is_lines else None,
+            "follow_rows": follow_rows,
         }
         display = _display.for_caller() if progress else _display.Display()
         ending = host([*flags(options), "--", str(job_file), str(task_file)], overlay, functions, display)
@@ -141,14 +143,14 @@ def _job_file(job: FilePath | Mapping[str, Any], scratch: Path) -> tuple[Path, A
     return path, {name: [table.get(key) for key in deciding] for name, table in tables.items()}
 
 
-def _task_file(rows: object, scratch: Path) -> tuple[Path, str]:
-    """The file, and what tells these rows from others."""
+def _task_file(rows: object, scratch: Path) -> tuple[Path, str | None]:
+    """The file, and the digest of rows that came from memory."""
     if not isinstance(rows, (str, os.PathLike)):
         path = scratch / TASK_FILE
         return path, _rows.write(rows, path)
     if rows == "-":
         raise JobError("the rows cannot come from standard input; give a path, dicts or a table")
-    return Path(rows), os.path.abspath(rows)
+    return Path(rows), None
 
 
 def _id_file(ids: FilePath | Iterable[str | int] | None, scratch: Path) -> FilePath | None:
@@ -157,15 +159,3 @@ def _id_file(ids: FilePath | Iterable[str | int] | None, scratch: Path) -> FileP
     path = scratch / "ids.txt"
     path.write_text("".join(f"{each}\n" for each in ids), encoding="utf-8")
     return path
-
-
-def _default_output(identity: list[Any]) -> Path:
-    folder = Path(DEFAULT_FOLDER)
-    try:
-        folder.mkdir(exist_ok=True)
-        # A store holds the rows and the answers, which do not belong in a repository.
-        (folder / ".gitignore").write_text("*\n")
-    except OSError as error:
-        raise JobError(f"{folder.absolute()} cannot be written ({error.strerror}); name an `output`") from None
-    digest = hashlib.sha256(json.dumps(plain(identity), sort_keys=True).encode()).hexdigest()
-    return folder / f"{digest[:16]}.jsonl"

@@ -47,6 +47,17 @@ impl Record {
     pub fn ends_task(&self) -> bool {
         self.thread.is_none() && matches!(self.event, Event::Ended { .. })
     }
+
+    /// A journal up to the last attempt that ended before the current one began. Empty if none did.
+    pub(crate) fn before_current_attempt(journal: &[Self]) -> &[Self] {
+        let mut earlier = journal;
+        loop {
+            earlier = &earlier[..earlier.len() - current_attempt(earlier).len()];
+            if earlier.is_empty() || current_attempt(earlier).iter().any(Self::ends_task) {
+                return earlier;
+            }
+        }
+    }
 }
 
 /// The records since the task last started. Earlier ones belong to attempts that were retried.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Event, Record, current_attempt};
+use super::{Event, Record, TaskError, current_attempt};
 
 /// Starts the path of a branch that asks a judge.
 pub(crate) const JUDGE_PREFIX: &str = "score:";
@@ -24,6 +24,34 @@ pub struct Scoring {
     pub problems: BTreeMap<String, String>,
     /// A hash of the scores' definitions. Zero stands for none.
     pub(crate) version: i64,
+}
+
+impl Scoring {
+    /// Starts the problem of a score whose judge failed. Stores hold it, so it must not change.
+    const JUDGE_FAILED: &str = "the judge of `";
+
+    /// The problem to record for `score`.
+    pub(crate) fn judge_failure(score: &str, error: &TaskError) -> String {
+        format!("{}{score}` failed, {error}", Self::JUDGE_FAILED)
+    }
+
+    pub(crate) fn has_failed_judge(&self) -> bool {
+        self.problems.values().any(|problem| problem.starts_with(Self::JUDGE_FAILED))
+    }
+
+    /// The latest scores of a journal's current attempt.
+    pub(crate) fn latest(records: &[Record]) -> Option<&Self> {
+        current_attempt(records).iter().rev().find_map(|record| match &record.event {
+            Event::Scored(scoring) => Some(&**scoring),
+            _ => None,
+        })
+    }
+
+    /// Whether a task that is submitted again only gives its result: it [`is_scored`], and no judge is to be
+    /// asked again.
+    pub(crate) fn is_final(records: &[Record], version: Option<i64>) -> bool {
+        is_scored(records, version) && !(version.is_some() && Self::latest(records).is_some_and(Self::has_failed_judge))
+    }
 }
 
 /// Whether an ended task needs nothing more: no judge was cut off, and its scores are of `version`.

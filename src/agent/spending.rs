@@ -28,7 +28,11 @@ impl Spending {
     }
 
     pub(crate) fn add(&mut self, event: &Event) {
-        let Charge { added, released } = event.charge();
+        let Charge { added, mut released } = event.charge();
+        if let Event::WrittenOff { .. } = event {
+            // A write-off covers every attempt of its task, and the events so far may be those of the last one only.
+            released = released.min(self.unsettled);
+        }
         self.spent = self.spent + added - released;
         match event {
             Event::Requested { reserved, unpriced, .. } => {

@@ -12,7 +12,7 @@ pub(crate) enum TaskState {
     Open,
     Completed,
     Failed(FailureKind),
-    /// Its session was erased. Only its cost is left.
+    /// Its session was erased, or it is shelved because its row is gone. Only its cost is shown.
     Deleted,
 }
 

@@ -13,7 +13,7 @@ pub(super) fn set(args: &SetArgs) -> Outcome {
     // The budget first, since it alone may be refused, and nothing has then changed.
     if let Some(cap) = args.budget {
         archive.control(Control::Budget(cap))?;
-        say(format!("The budget is {cap} until this run ends."));
+        say(format!("The budget is {cap}. If that is below the job's own, it also holds for later runs."));
     }
     if let Some(tasks) = args.concurrency {
         archive.control(Control::Concurrency(tasks))?;

@@ -79,6 +79,12 @@ fn task_counts(report: &Report) -> String {
     if report.waiting_calls > 0 {
         line = format!("{line}; {} waiting for a person", count(report.waiting_calls, "call"));
     }
+    if report.redoing > 0 {
+        line = format!("{line}; {} with an earlier result and a new attempt under way", HumanCount(report.redoing));
+    }
+    if let Some(reason) = &report.stop_reason {
+        line = format!("{line}\nStopped: {reason}");
+    }
     line
 }
 

@@ -43,9 +43,11 @@ pub(super) async fn run(args: RunArgs) -> Outcome {
 }
 
 async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str, write_off: bool) -> Outcome {
+    let grace = job.builder.grace;
     let session = OpenSession::open(job, Some(store), name, write_off).await?;
     let runtime = session.runtime.clone();
     let signals = Signals::watch()?;
+    signals.leave_if_unread_after(grace);
     signals.on_first(move || runtime.stop());
     let task = session.task_for(text).await?;
     let handle = session.runtime.submit(task).await;
@@ -62,6 +64,7 @@ async fn run_batch(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Out
     let only_answer = args.prompt.is_some() && args.output.is_none();
     let batch = configure_batch(args, only_answer, host)?;
     let signals = Signals::watch()?;
+    signals.leave_if_unread_after(job.builder.grace);
     if let Some(host) = host {
         signals.hang_up_after(host.connection.closed.clone().cancelled_owned());
     }
@@ -93,6 +96,13 @@ async fn run_batch(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Out
         .await;
     drop(display);
     say(summary::describe(&summary, &details, only_answer));
+    if summary.left_out > 0 {
+        let option = if args.redo.is_some() || args.redo_ids.is_some() { "the redo" } else { "--retry" };
+        say(format!(
+            "Left to run: {} without a result. The same command without {option} runs them.",
+            count(summary.left_out, "task")
+        ));
+    }
     Ok(signals.exit_or(exit_for(&summary)))
 }
 
@@ -107,6 +117,7 @@ fn configure_batch(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Re
     let mut batch =
         Batch::new(tasks, output).accept_changes(args.accept_changes).fresh(args.fresh).write_off(args.write_off);
     batch = batch.cancel_batches(args.cancel_batches);
+    batch = batch.follow_rows(host.is_some_and(|host| host.overlay.follow_rows));
     batch.copy = host.and_then(|host| host.overlay.copy.clone());
     if args.store.is_some() || args.no_store {
         batch = batch.store(args.store.clone());

@@ -23,13 +23,24 @@ pub(super) fn show(store: &Path, task: &str, json: bool) -> Outcome {
         return Err(JobError::file(store, format!("it holds no task `{task}`")));
     }
     let result = TaskResult::from_records(task, &records);
+    let earlier_result = match &result {
+        Some(_) => None,
+        None => {
+            archive.result_line(task)?.map(|line| serde_json::from_str(&line)).transpose().map_err(JobError::new)?
+        }
+    };
     if json {
-        return print_json(&json!({"id": task, "result": result, "steps": numbered_by_attempt(&records)}));
+        return print_json(
+            &json!({"id": task, "result": result.or(earlier_result), "steps": numbered_by_attempt(&records)}),
+        );
     }
     let live_since = if result.is_none() { archive.holder()?.map(|holder| holder.since) } else { None };
-    let footer = match &result {
-        Some(result) => footer(result),
-        None => format!("Task {task} has not ended."),
+    let footer = match (&result, &earlier_result) {
+        (Some(result), _) => footer(result),
+        (None, Some(earlier)) => {
+            format!("The last attempt has not ended, so the earlier result stands.\n{}", footer(earlier))
+        }
+        (None, None) => format!("Task {task} has not ended."),
     };
     let mut lines = vec![timeline(&records, live_since), String::new(), footer];
     if let Some(money) = money(&records, live_since) {

@@ -1,6 +1,7 @@
 //! SIGINT, SIGTERM and SIGHUP: the first asks for a graceful stop, and the second leaves at once.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::SetOnce;
 
@@ -12,6 +13,10 @@ const SIGHUP: u8 = 1;
 const SIGINT: u8 = 2;
 #[cfg(unix)]
 const SIGTERM: u8 = 15;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// Two seconds, which is longer than a run takes to give up on its output by itself.
+const STALLED_LOOKS_TO_LEAVE: u32 = 20;
 
 static SECOND_SIGNAL: SetOnce<u8> = SetOnce::const_new();
 
@@ -33,7 +38,9 @@ impl Signals {
         let first = Arc::clone(&signals.0);
         tokio::spawn(async move {
             let _ = first.set(listener.next().await);
-            say("Stopping once what is in flight has finished. Interrupt again to leave at once.");
+            // Standard error may be stalled, which must not hold up the tasks that act on the signal.
+            let message = "Stopping once what is in flight has finished. Interrupt again to leave at once.";
+            tokio::task::block_in_place(|| say(message));
             // One closed terminal may send several, from the shell and from the kernel.
             let mut second = listener.next().await;
             while second == SIGHUP {
@@ -62,6 +69,22 @@ impl Signals {
         tokio::spawn(async move {
             signals.first().await;
             stop();
+        });
+    }
+
+    /// Once `grace` has passed since the first signal, ends the process if it is stuck writing to a pipe that nobody
+    /// reads. The runtime has saved its tasks by then.
+    pub(super) fn leave_if_unread_after(&self, grace: Duration) {
+        let signals = self.clone();
+        tokio::spawn(async move {
+            let exit = signals.first().await;
+            tokio::time::sleep(grace).await;
+            let mut stalled_looks = 0;
+            while stalled_looks < STALLED_LOOKS_TO_LEAVE {
+                tokio::time::sleep(LOOK_INTERVAL).await;
+                stalled_looks = if is_output_full() { stalled_looks + 1 } else { 0 };
+            }
+            std::process::exit(exit.code().into());
         });
     }
 
@@ -113,6 +136,21 @@ fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: With no new action the call changes nothing, and only writes the present one to `action`.
     let status = unsafe { libc::sigaction(signal, std::ptr::null(), &raw mut action) };
     status == 0 && action.sa_sigaction == libc::SIG_IGN
+}
+
+/// Whether a write to standard output or standard error would block.
+#[cfg(unix)]
+fn is_output_full() -> bool {
+    [libc::STDOUT_FILENO, libc::STDERR_FILENO].into_iter().any(|fd| {
+        let mut request = libc::pollfd { fd, events: libc::POLLOUT, revents: 0 };
+        // SAFETY: The pointer is to one valid `pollfd`, and a timeout of zero returns at once.
+        unsafe { libc::poll(&raw mut request, 1, 0) == 0 }
+    })
+}
+
+#[cfg(not(unix))]
+fn is_output_full() -> bool {
+    false
 }
 
 #[cfg(not(unix))]

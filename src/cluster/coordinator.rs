@@ -17,7 +17,7 @@ use super::journal_copier::JournalCopier;
 use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{DECISIONS_KEY, MANIFEST_KEY, Manifest, QueuedTask, encode};
 use super::nats_store::NatsStore;
-use crate::agent::{Decision, Record, TaskResult, current_attempt, is_scored};
+use crate::agent::{Decision, Record, Scoring, TaskResult, current_attempt};
 use crate::job::{CLUSTER_NOTE, Executor, JobError, PreparedJob};
 use crate::limit::{Control, ControlError, StopReason, Wait};
 use crate::runtime::{OutcomeQueue, Past, Scorer, Stats, Task, TaskOutcome};
@@ -87,6 +87,7 @@ impl Coordinator {
         let epoch = checkpoint.epoch.clone();
         connection.create_streams(&epoch).await?;
         let manifest = Manifest { epoch: epoch.clone(), fingerprints: job.terms() };
+        job.keep_lowered_budget(store.path())?;
         let settings = Settings { cap: job.budget(), controls: WorkerControls::default() };
         publish_job(&bucket, &manifest, settings, store.spent().await?).await?;
         store.set_note(CLUSTER_NOTE, &epoch).await?;
@@ -326,7 +327,7 @@ impl Inner {
         let stored_start = current_attempt(&records).first().and_then(Record::task_start);
         let restart = past == Past::Restart && stored_start.is_none_or(|stored| stored.nonce != start.nonce);
         if !restart
-            && is_scored(&records, self.scores)
+            && Scoring::is_final(&records, self.scores)
             && let Some(result) = TaskResult::from_records(&id, &records)
         {
             self.copier.send_result(&id, result);

@@ -18,11 +18,11 @@ impl Job {
         self.model_override.as_deref().filter(|model| is_simulated(model) || !self.judges.contains(agent))
     }
 
-    /// The model to fall back on or escalate to. Only a simulated override replaces it, so that a
-    /// rehearsal reaches no real provider.
+    /// The model to fall back on or escalate to. An override replaces it if either is simulated, so that a
+    /// rehearsal reaches no real provider, and a real run gets no simulated answer.
     fn backup_model<'a>(&'a self, agent: &str, declared: &'a str) -> &'a str {
         match self.override_for(agent) {
-            Some(model) if is_simulated(model) => model,
+            Some(model) if is_simulated(model) || is_simulated(declared) => model,
             _ => declared,
         }
     }
@@ -58,5 +58,26 @@ pub(super) async fn agent_with_models(
     } else if table.escalate_on.is_some() {
         return Err(job.error(&at("escalate_on"), "`escalate_on` needs `escalate_to`"));
     }
+    check_one_kind(job, &agent)?;
     Ok(agent)
+}
+
+/// Refuses an agent whose answers could come from both a simulated and a real model.
+fn check_one_kind(job: &Job, agent: &Agent) -> Result<(), JobError> {
+    let pool = agent.pool.iter().map(|model| ("model", model));
+    let fallbacks = agent.fallback.iter().map(|model| ("fallback", model));
+    let escalation = agent.escalation.iter().map(|(model, _)| ("escalate_to", model));
+    let first = agent.model.name();
+    match pool.chain(fallbacks).chain(escalation).find(|(_, model)| is_simulated(model.name()) != is_simulated(first)) {
+        Some((key, other)) => Err(job.error(
+            &["agents", agent.name(), key],
+            format!(
+                "agent `{}` has both {first} and {}, and simulated and real answers are never mixed. Name models of \
+                 one kind, and rehearse with --model sim/demo",
+                agent.name,
+                other.name()
+            ),
+        )),
+        None => Ok(()),
+    }
 }

@@ -34,7 +34,11 @@ impl Job {
             let Some((name, table)) = self.file.agents.get_index(position) else { break };
             let prompt = prompt(self, name, table)?;
             let output_schema = output_schema(self, name, table)?;
+            // Only an agent that the job uses needs its system prompt, so an error is left to `system_prompt`.
+            let system_as_saved =
+                table.system_file.as_ref().and_then(|path| std::fs::read_to_string(self.folder.join(path)).ok());
             let table = &mut self.file.agents[position];
+            table.system_as_saved = system_as_saved;
             table.prompt = prompt;
             table.output_schema = output_schema;
         }
@@ -84,8 +88,7 @@ fn system_prompt(job: &Job, name: &str, table: &AgentTable) -> Result<String, Jo
     match (&table.system, &table.system_file) {
         (Some(_), Some(_)) => Err(job.error(&keys, "give either `system` or `system_file`, not both")),
         (Some(text), None) => Ok(text.clone()),
-        (None, Some(path)) => std::fs::read_to_string(job.folder.join(path))
-            .map_err(|error| job.error(&keys, format!("{}: {error}", path.display()))),
+        (None, Some(path)) => job.read_text(path, &keys),
         (None, None) => Ok(String::new()),
     }
 }

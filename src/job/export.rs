@@ -13,7 +13,7 @@ use crate::report::ScoreTotals;
 use crate::store::Archive;
 use crate::transcript::Message;
 
-/// Writes a line `{"id", "messages", "tools"}` for each completed task: its last attempt, as the model last saw it.
+/// Writes a line `{"id", "messages", "tools"}` for each completed task: its last attempt that ended, as the model last saw it.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Export {
@@ -77,7 +77,7 @@ impl Export {
             {
                 return Ok(());
             }
-            let records = archive.records(task)?;
+            let records = archive.records_of_result(task)?;
             let Some(step) = &self.step else { return writer.write_task(task, &records, &mut steps_seen) };
             for branch in agent_branches(&records) {
                 if step_of(branch) == step {

@@ -10,12 +10,15 @@ use super::models::is_simulated;
 use super::{Job, PreparedJob, lint};
 use crate::agent::Agent;
 use crate::model::Model;
-use crate::report::Fingerprints;
+use crate::report::{BACKUP_PARTS, Fingerprints, SETTING_PARTS, is_optional_part};
 use crate::runtime::Scorer;
 use crate::store::sqlite::format::{self, fingerprint};
 use crate::tool::Tool;
 
-const SETTINGS: [&str; 4] = ["the temperature", "the reasoning_effort", "the tool_choice", "the extra_body"];
+/// The hashes that an earlier release gave to parts that are the same job today.
+pub(super) type FormerParts = Vec<(String, i64)>;
+
+const SYSTEM_PART: &str = "the system prompt";
 const RUN_TOOLS: &str = "whether the rehearsal runs its tools (--run-tools)";
 
 impl PreparedJob {
@@ -35,7 +38,22 @@ impl PreparedJob {
             add(RUN_TOOLS.to_owned(), json!(rehearsal.runs_tools));
         }
         for agent in &self.agents {
-            parts.extend(agent_parts(&self.job, agent));
+            parts.extend(agent_parts(&self.job, agent, agent.system.as_deref()));
+            parts.extend(backup_parts(agent));
+        }
+        parts
+    }
+
+    /// Earlier releases hashed a `system_file` with its byte order mark and line endings.
+    pub(super) fn former_parts(&self) -> FormerParts {
+        let mut parts = FormerParts::new();
+        for agent in &self.agents {
+            let Some(as_saved) = &self.job.file.agents[agent.name()].system_as_saved else { continue };
+            let text = agent.system.clone().unwrap_or_default();
+            let with_crlf = text.replace('\n', "\r\n");
+            for former in [as_saved.clone(), format!("\u{feff}{text}"), format!("\u{feff}{with_crlf}"), with_crlf] {
+                parts.push((part_name(SYSTEM_PART, agent), fingerprint(&json!(former))));
+            }
         }
         parts
     }
@@ -78,14 +96,36 @@ impl PreparedJob {
     }
 }
 
-/// What decides the replies of one agent.
-pub(super) fn agent_parts(job: &Job, agent: &Agent) -> Fingerprints {
+fn part_name(what: &str, agent: &Agent) -> String {
+    format!("{what} of agent `{}`", agent.name)
+}
+
+/// What names a judge's verdicts in the journals. If it changed with a release, every judge would be paid again, so
+/// it has a `system_file` as that was saved.
+pub(super) fn judge_parts(job: &Job, agent: &Agent) -> Fingerprints {
+    let as_saved = job.file.agents[agent.name()].system_as_saved.as_deref().filter(|text| !text.is_empty());
+    agent_parts(job, agent, as_saved.or(agent.system.as_deref()))
+}
+
+/// The other models that may write an agent's answer. As in a pool, another key or region for a model is no change.
+fn backup_parts(agent: &Agent) -> Fingerprints {
+    let is_member = |id: &&str| agent.members().any(|member| member.id() == *id);
+    let fallbacks: BTreeSet<_> = agent.fallback.iter().map(Model::id).filter(|id| !is_member(id)).collect();
+    let escalation = agent.escalation.as_ref().map(|(model, triggers)| {
+        (model.name(), triggers.iter().map(|trigger| json!(trigger).to_string()).collect::<BTreeSet<_>>())
+    });
+    let values = [json!(fallbacks), json!(escalation)];
+    BACKUP_PARTS.into_iter().zip(values).map(|(what, value)| (part_name(what, agent), fingerprint(&value))).collect()
+}
+
+/// What decides the replies of an agent's own model.
+fn agent_parts(job: &Job, agent: &Agent, system: Option<&str>) -> Fingerprints {
     let name = agent.name();
     let mut parts = Fingerprints::new();
-    let mut add = |what: &str, value: Value| parts.insert(format!("{what} of agent `{name}`"), fingerprint(&value));
+    let mut add = |what: &str, value: Value| parts.insert(part_name(what, agent), fingerprint(&value));
     let tools: BTreeSet<_> = agent.tools.iter().map(|tool| &tool.spec.name).collect();
     add("the model", json!(agent.model.name));
-    add("the system prompt", json!(agent.system));
+    add(SYSTEM_PART, json!(system));
     add("the prompt", json!(job.file.agents[name].prompt.as_deref().unwrap_or(DEFAULT_PROMPT)));
     add("the output_schema", json!(agent.options.output_schema));
     add("the list of tools", json!([tools, agent.subagents, agent.handoffs, agent.ask_user]));
@@ -98,7 +138,7 @@ pub(super) fn agent_parts(job: &Job, agent: &Agent) -> Fingerprints {
     let tool_choice = format!("{:?}", options.tool_choice);
     let settings =
         [json!(options.temperature), json!(options.reasoning_effort), json!(tool_choice), json!(options.extra_body)];
-    for (what, value) in SETTINGS.into_iter().zip(settings) {
+    for (what, value) in SETTING_PARTS.into_iter().zip(settings) {
         add(what, value);
     }
     // Another key or region for the same model changes no result.
@@ -110,11 +150,15 @@ pub(super) fn agent_parts(job: &Job, agent: &Agent) -> Fingerprints {
     parts
 }
 
-/// `before`, with the parts that the first release did not record taken to be as they are `now`.
-pub(super) fn with_unrecorded_parts(mut before: Fingerprints, now: &Fingerprints) -> Fingerprints {
+/// `before`, as this release would have recorded it. A part that it lacks is taken to be as it is `now`.
+pub(super) fn as_recorded_now(mut before: Fingerprints, now: &Fingerprints, former: &FormerParts) -> Fingerprints {
     for (what, &hash) in now {
-        if what == RUN_TOOLS || SETTINGS.iter().any(|setting| what.starts_with(setting)) {
-            before.entry(what.clone()).or_insert(hash);
+        let is_same = match before.get(what) {
+            Some(recorded) => former.iter().any(|(part, former)| part == what && former == recorded),
+            None => what == RUN_TOOLS || is_optional_part(what),
+        };
+        if is_same {
+            before.insert(what.clone(), hash);
         }
     }
     before

@@ -20,6 +20,8 @@ pub(crate) struct Overlay {
     folder: Option<PathBuf>,
     pub(crate) rows_folder: Option<PathBuf>,
     pub(crate) copy: Option<PathBuf>,
+    #[serde(default)]
+    pub(crate) follow_rows: bool,
 }
 
 #[derive(Deserialize)]

@@ -16,6 +16,7 @@ mod agent_models;
 mod agents;
 mod attacher;
 mod batch;
+mod budget;
 mod condition;
 mod error;
 mod export;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::difference::{Difference, Pairs};
-use super::fingerprints::{FINGERPRINTS_NOTE, Fingerprints, SCORES_NOTE, changed_parts};
+use super::fingerprints::{FINGERPRINTS_NOTE, Fingerprints, SCORES_NOTE, changed_parts, is_optional_part};
 use super::repeats::{Repeats, RowGroups};
 use crate::store::{Archive, StoreError};
 
@@ -223,5 +223,7 @@ fn job_differences(a: &Archive, b: &Archive) -> Result<Vec<String>, StoreError> 
         parts.insert("the definition of the scores".to_owned(), archive.note(SCORES_NOTE)?.unwrap_or_default());
         Ok(parts)
     };
-    Ok(changed_parts(&job(a)?, &job(b)?).into_iter().cloned().collect())
+    let (a, b) = (job(a)?, job(b)?);
+    let is_known = |what: &&String| !is_optional_part(what) || (a.contains_key(*what) && b.contains_key(*what));
+    Ok(changed_parts(&a, &b).into_iter().filter(is_known).cloned().collect())
 }

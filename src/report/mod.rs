@@ -23,7 +23,9 @@ mod unknown;
 pub use self::comparison::{ComparedStore, Comparison};
 pub use self::difference::Difference;
 pub use self::failures::FailureGroup;
-pub(crate) use self::fingerprints::{FINGERPRINTS_NOTE, Fingerprints, SCORES_NOTE, changes};
+pub(crate) use self::fingerprints::{
+    BACKUP_PARTS, FINGERPRINTS_NOTE, Fingerprints, SCORES_NOTE, SETTING_PARTS, changes, is_optional_part,
+};
 pub use self::latencies::Latencies;
 pub use self::models::ModelTotals;
 pub use self::progress::Progress;

@@ -30,6 +30,10 @@ pub struct Report {
     pub completed: u64,
     /// Tasks that ended without one.
     pub failed: u64,
+    /// Those of the completed and failed tasks that are being run again, and keep their earlier result meanwhile.
+    pub redoing: u64,
+    /// Why the last run stopped with work left. `None` if it finished, or is still going.
+    pub stop_reason: Option<String>,
     /// Calls that wait for a person.
     pub waiting_calls: u64,
     /// The tokens of all replies.
@@ -128,8 +132,24 @@ impl Report {
         self.cost_usd = is_priced.then_some(spent);
         self.split_cost(archive, spent, holder)?;
         self.count_tasks(archive, spent)?;
+        self.stop_reason = if holder.is_some() { None } else { self.why_stopped() };
         self.unknown_outcomes = self.open_calls.unknown_outcomes(archive, holder)?;
         Ok(())
+    }
+
+    /// For a store that no run holds.
+    fn why_stopped(&self) -> Option<String> {
+        let last = self.last_progress.as_ref();
+        if let Some(cause) = last.and_then(|last| last.stop_cause.clone()) {
+            return Some(cause);
+        }
+        let has_open_tasks = self.redoing > 0 || self.tasks > self.completed + self.failed;
+        // A server, and a run that is still reading its tasks, have no total.
+        let has_work_left = last.and_then(Progress::left).map_or(has_open_tasks, |left| left > 0);
+        let was_cut_off = last.is_some_and(|last| last.at > 0);
+        let reason =
+            if was_cut_off { "the run was cut off, as by a kill or a crash" } else { "the run ended with tasks open" };
+        has_work_left.then(|| reason.to_owned())
     }
 
     fn add_new_records(&mut self, archive: &Archive) -> Result<(), StoreError> {
@@ -199,6 +219,7 @@ impl Report {
         self.cost_by_cause = costs.into_iter().map(|(state, cost)| (state.to_string(), cost)).collect();
         self.failed = failed.failed();
         self.failures = failed.failures;
+        self.redoing = (self.completed + self.failed + counts.open).saturating_sub(self.tasks);
         Ok(())
     }
 }

@@ -288,10 +288,7 @@ fn count_subagents(journal: &Journal, path: Option<&str>) -> u32 {
         Event::Started(start) => record.thread.as_deref() != path && !start.agent.contains(':'),
         _ => false,
     };
-    journal.read(|records| match path {
-        None => records.attempt().iter().filter(is_subagent).count() as u32,
-        Some(_) => records.subtree(path).filter(is_subagent).count() as u32,
-    })
+    journal.read(|records| records.subtree(path).filter(is_subagent).count() as u32)
 }
 
 impl AgentWork for Branch {

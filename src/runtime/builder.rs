@@ -39,7 +39,7 @@ pub struct RuntimeBuilder {
     memory: u64,
     outage_timeout: Duration,
     keeps_running: bool,
-    grace: Duration,
+    pub(crate) grace: Duration,
     scratch_dir: Option<PathBuf>,
     pub(crate) observers: Vec<Box<dyn Observer>>,
     observes_text: bool,

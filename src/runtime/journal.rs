@@ -71,10 +71,10 @@ impl Records {
         own.chain(indexed.iter().map(|&position| &self.all[position])).map(|record| &record.event)
     }
 
-    /// The records of a branch and of those beneath it. The task's own branch has those of earlier attempts too.
+    /// The records of a branch and of those beneath it, in the current attempt.
     pub(super) fn subtree(&self, path: Option<&str>) -> impl Iterator<Item = &Record> {
         let first = match path {
-            None => 0,
+            None => self.attempt_start,
             Some(path) => self.positions(path).first().copied().unwrap_or(self.all.len()),
         };
         self.all[first..].iter().filter(move |record| record.is_within(path))

@@ -10,7 +10,7 @@ use super::flow::StepRunner;
 use super::halt::Halt;
 use super::inbox::WakeUps;
 use super::scorer::Scorer;
-use crate::agent::{Event, TaskResult};
+use crate::agent::{Event, Record, TaskResult};
 use crate::limit::BudgetNode;
 use crate::media::Attachment;
 
@@ -32,6 +32,21 @@ impl Judges<'_> {
         Ok(())
     }
 
+    /// The name of the branch that asks the question `step`. A branch that failed before the task was last scored
+    /// is passed over, so that its judge is asked again, but only once for each scoring.
+    fn branch_name(&self, step: &str) -> String {
+        let failures = self.branch.journal().read(|records| {
+            let attempt = records.attempt();
+            let scored = attempt.iter().rposition(|record| matches!(record.event, Event::Scored(_))).unwrap_or(0);
+            let has_failed = |record: &&Record| {
+                matches!(record.event, Event::Ended { error: Some(_), .. })
+                    && record.thread.as_deref().is_some_and(|path| path.starts_with(step) && !path.contains('/'))
+            };
+            attempt[..scored].iter().filter(has_failed).count()
+        });
+        if failures == 0 { step.to_owned() } else { format!("{step}#{}", failures + 1) }
+    }
+
     async fn run(&self, mut judge: ChildBranch<'_>) -> Result<Value, Halt> {
         judge.budget = Some(self.budget.clone());
         Ok(self.branch.run_child(judge).await?.outcome?)
@@ -47,11 +62,12 @@ impl StepRunner for Judges<'_> {
         prompt: &str,
         attachments: Vec<Attachment>,
     ) -> Result<Value, Halt> {
-        self.run(ChildBranch::new(name, agent, prompt, &self.branch.span.0).attach(attachments)).await
+        self.run(ChildBranch::new(&self.branch_name(name), agent, prompt, &self.branch.span.0).attach(attachments))
+            .await
     }
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
-        self.run(ChildBranch::call(name, tool, arguments, &self.branch.span.0)).await
+        self.run(ChildBranch::call(&self.branch_name(name), tool, arguments, &self.branch.span.0)).await
     }
 
     fn attachments(&self) -> &[Attachment] {

@@ -196,7 +196,8 @@ impl Lifecycle {
         if past != Past::None {
             Box::pin(self.journal.load()).await?;
         }
-        let earlier_result = if self.is_scored() { self.result().map(Box::new) } else { None };
+        let is_final = self.journal.read(|records| Scoring::is_final(records.attempt(), self.scores_version()));
+        let earlier_result = if is_final { self.result().map(Box::new) } else { None };
         if earlier_result.is_none() {
             self.close_lost_requests();
         }
@@ -265,8 +266,11 @@ impl Lifecycle {
 
     /// Whether the task has ended, and has the scores that it should.
     fn is_scored(&self) -> bool {
-        let version = self.open.shared.scorer.as_ref().map(|scorer| scorer.version());
-        self.journal.read(|records| is_scored(records.attempt(), version))
+        self.journal.read(|records| is_scored(records.attempt(), self.scores_version()))
+    }
+
+    fn scores_version(&self) -> Option<i64> {
+        self.open.shared.scorer.as_ref().map(|scorer| scorer.version())
     }
 
     fn stored_start(&self) -> Option<Arc<Start>> {
@@ -340,7 +344,10 @@ impl Lifecycle {
             self.score_without_judges();
         }
         self.journal.save().await?;
-        scratch.remove();
+        // The next run asks a failed judge again, which may need the task's files.
+        if !self.journal.read(|records| Scoring::latest(records.attempt()).is_some_and(Scoring::has_failed_judge)) {
+            scratch.remove();
+        }
         let result = self.result().ok_or(StopReason::Requested)?;
         for observer in self.journal.observers() {
             observer.on_result(&start.agent, &result);

@@ -70,7 +70,8 @@ impl Task {
         self
     }
 
-    /// Starts the task over even if the store knows it. Its cost includes the earlier attempts.
+    /// Starts the task over even if the store knows it. Its cost includes the earlier attempts, but its agent's
+    /// budget applies to each attempt.
     pub fn restart(mut self) -> Self {
         self.past = Past::Restart;
         self

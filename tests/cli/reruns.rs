@@ -140,3 +140,67 @@ fn a_long_file_in_another_order_repeats_no_row_and_hides_no_change() {
     write(&ids, None);
     assert_eq!((rig.run("", 0).len(), rig.mock.requests().len()), (2101, 2101));
 }
+
+fn with_other_models() -> Rig {
+    let mut rig = Rig::new();
+    rig.model("mock", "large", Dialect::Chat).model("mock", "other", Dialect::Chat).tasks(2);
+    rig
+}
+
+/// Leaves the store's notes as the releases did that recorded neither fallbacks nor escalation.
+fn make_store_older(rig: &Rig) {
+    const FORGET: &str = r#"
+        DELETE FROM notes WHERE name = 'simulated agents';
+        UPDATE notes SET value = json_remove(value, '$."the fallback of agent `main`"', '$."the escalation of agent `main`"')
+        WHERE name = 'job'"#;
+    rusqlite::Connection::open(rig.path(STORE)).unwrap().execute_batch(FORGET).unwrap();
+}
+
+#[test]
+fn every_model_that_can_answer_is_part_of_the_job() {
+    each(
+        [("escalate_to = 'mock/NAME'", "escalation"), ("fallback = ['mock/NAME']", "fallback")],
+        |(setting, named)| {
+            let mut rig = with_other_models();
+            rig.agent(&setting.replace("NAME", "large")).run("--limit 1", 0);
+            make_store_older(&rig);
+            rig.run("", 0);
+            assert_contains(rig.agent(&setting.replace("NAME", "other")).is_refused(), named);
+            assert_eq!((rig.run("--accept-changes", 0).len(), rig.mock.billed()), (2, 2));
+        },
+    );
+}
+
+#[test]
+fn an_agent_has_only_simulated_models_or_only_real_ones() {
+    each(["escalate_to = 'sim/any'", "fallback = ['sim/any']", "model = ['sim/any', 'mock/small']"], |setting| {
+        assert_contains(Rig::new().agent(setting).is_refused(), "never mixed");
+    });
+    let mut rig = Rig::new();
+    rig.agent("model = 'sim/any'\nescalate_to = 'sim/strong'\nescalate_on = ['answer']");
+    assert_eq!(rig.run("--model mock/small", 0)[0].output(), "done");
+}
+
+#[test]
+fn a_rehearsal_is_not_forgotten_through_a_model_that_never_answered() {
+    let mut rig = Rig::new();
+    rig.tasks(2).run("--model sim/one --limit 1", 0);
+    rig.run("--model sim/two --limit 1 --accept-changes", 0);
+    assert_contains(rig.start("--accept-changes").exits(2).stderr, "simulated");
+}
+
+#[test]
+fn a_system_file_loses_its_byte_order_mark_and_line_endings() {
+    let mut rig = Rig::new();
+    let job = rig.tasks(3).read("job.toml");
+    // Earlier releases took the file for this prompt.
+    rig.agent(r#"system = "\uFEFFBe brief.\r\nBe kind.""#).run("--limit 1", 0);
+    rig.write("job.toml", job.replace("[agents.main]", "[agents.main]\nsystem_file = 'system.md'"));
+    rig.write("system.md", "\u{feff}Be brief.\r\nBe kind.");
+    rig.run("--limit 2", 0);
+    assert_eq!(rig.mock.last_request().system, "Be brief.\nBe kind.");
+    rig.write("system.md", "Be brief.\nBe kind.");
+    rig.run("", 0);
+    rig.write("system.md", "Be rude.");
+    assert_contains(rig.is_refused(), "system prompt");
+}

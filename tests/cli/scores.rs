@@ -176,6 +176,21 @@ fn a_judge_that_fails_leaves_the_answer() {
 }
 
 #[test]
+fn a_judge_that_failed_is_asked_once_by_each_later_run() {
+    let rig = with_judge(1);
+    rig.mock.script(|request| match request.prompt() {
+        "0" => Reply::say("yes"),
+        _ => Reply::say("No.").stop(Stop::Refusal),
+    });
+    rig.completes();
+    assert_eq!((&rig.completes()["scores"]["kind"], judged(&rig)), (&Value::Null, 2));
+    rig.mock.script(|_| Reply::say("good"));
+    for _ in 0..2 {
+        assert_eq!((&rig.completes()["scores"]["kind"], judged(&rig), rig.mock.billed()), (&json!(1), 3, 4));
+    }
+}
+
+#[test]
 fn another_model_leaves_the_judge_alone_unless_it_is_simulated() {
     let mut rig = with_judge(1);
     rig.model("mock", "other", Dialect::Chat);

@@ -61,6 +61,50 @@ fn a_lowered_budget_stops_a_run() {
 }
 
 #[test]
+fn a_lowered_budget_holds_until_the_job_is_given_a_new_one() {
+    each([("--budget 9", 10), ("", 11)], |(new_option, new_in_file)| {
+        let mut rig = Rig::new();
+        rig.tasks(2).job("job = { budget_usd = 10, concurrency = 1 }").mock.script(|_| Reply::never());
+        let run = rig.start("--budget 8").until("a request", || rig.mock.requests().len() == 1);
+        steer(&rig, "set", "--budget 0.001");
+        run.kill();
+        rig.mock.script(|_| Reply::say("done"));
+        for same in ["--budget 8", "", "--budget 8"] {
+            assert_contains(rig.start(same).exits(3).stderr, "set during an earlier run");
+        }
+        assert_eq!(rig.mock.requests().len(), 1);
+        assert_contains(rig.json(&format!("report {STORE}"))["stop_reason"].as_str().unwrap(), "budget");
+        assert_eq!(rig.job(&format!("job.budget_usd = {new_in_file}")).run(new_option, 0).len(), 2);
+    });
+}
+
+#[test]
+fn a_restarted_server_keeps_a_lowered_budget_until_it_is_set_again() {
+    let mut rig = Rig::new();
+    let server = rig.job("job.budget_usd = 10").serve("");
+    steer(&rig, "set", "--budget 0.001");
+    drop(server);
+    let server = rig.serve("");
+    assert_eq!(server.run(json!({"input": "hello"})).kind(), "budget");
+    steer(&rig, "set", "--budget 10");
+    drop(server);
+    assert_eq!(rig.serve("").run(json!({"input": "hello"})).output(), "done");
+}
+
+#[test]
+fn a_signal_ends_a_run_whose_output_nobody_reads() {
+    each(["", "2>&1"], |standard_error| {
+        let mut rig = Rig::new();
+        rig.tasks(40).job("job.grace = '1s'").mock.script(|_| Reply::say("a".repeat(20_000)));
+        // Opened for reading too, so that it has a reader, which never reads.
+        let command = format!("run job.toml tasks.jsonl --store {STORE} 1<>pipe {standard_error}");
+        let mut run = rig.regie_with("mkfifo pipe", &command, "").until("all requests", || rig.mock.billed() == 40);
+        run.signal(Signal::TERM);
+        run.exits(143);
+    });
+}
+
+#[test]
 fn a_paused_server_accepts_tasks_and_runs_them_once_it_is_resumed() {
     let mut rig = Rig::new().with_work();
     rig.agent("max_turns = 2000").mock.script(|request| work(request, usize::MAX).after_ms(50));

@@ -150,16 +150,17 @@ fn simulated_and_real_answers_are_never_mixed() {
 }
 
 #[test]
-fn an_interrupted_retry_leaves_no_stale_failure() {
+fn an_interrupted_retry_keeps_the_failure_until_it_has_ended() {
     each([Signal::TERM, Signal::KILL], |signal| {
         let mut rig = Rig::new();
         rig.job("job.grace = '50ms'").mock.script(|_| refusal());
-        rig.fails();
+        let failure = rig.fails();
         rig.mock.script(|_| Reply::never());
         let mut run = rig.start("--retry all").until("the retry", || rig.mock.requests().len() == 2);
         run.signal(signal);
         run.finish();
-        assert_eq!(rig.rows(), []);
+        assert_eq!(rig.rows(), [failure]);
+        assert_eq!(report(&rig)["failed"], 1);
         rig.mock.script(|_| Reply::say("mended"));
         assert_eq!(rig.completes().output(), "mended");
         assert_eq!(backups(&rig), [""; 0]);

@@ -71,6 +71,21 @@ def test_a_budget_that_is_set_on_a_run_without_one_stops_it(rig):
     assert 0.04 < rig.model.bill() <= 0.08
 
 
+def test_a_lowered_budget_outlasts_its_coordinator(rig):
+    rig.start_nats()
+    rig.tasks(80)
+    run = rig.coordinator("--budget", 5)
+    rig.busy_workers("ab", "--concurrency", 2)
+    rig.regie("set", STORE, "--budget", 0.08)
+    run.kill()
+    run.wait()
+    run = rig.coordinator("--budget", 5)
+    time.sleep(TAKES_EFFECT_S)
+    rig.tool.held.clear()
+    run.ends(3)
+    assert rig.model.bill() <= 0.08
+
+
 def test_a_budget_is_refused_if_a_model_has_no_price(rig):
     job = rig.folder / "job.toml"
     job.write_text(job.read_text().replace("price = { input = 1, output = 5 }", ""))

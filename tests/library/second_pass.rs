@@ -3,9 +3,10 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use regie::job::{Batch, Export, Job, Output, Redo, Summary, Tasks};
+use regie::job::{Batch, Ending, Export, Job, Output, Redo, Summary, Tasks};
 use regie::report::Comparison;
 use regie::store::Archive;
+use regie::{Control, Usd};
 
 const JOB: &str = "
     agents.clerk.model = 'sim/one'
@@ -38,4 +39,36 @@ async fn each_part_is_reachable() {
     let comparison = Comparison::of(&a, &b).unwrap();
     assert_eq!((comparison.rows, comparison.b.unpaired, comparison.scores["early"].is_clear()), (12, 28, false));
     assert_eq!(Export::default().only("scores.early").write(&b, std::io::sink()).unwrap().conversations, 20);
+}
+
+#[tokio::test]
+async fn a_panic_while_the_tasks_are_read_is_not_their_end() {
+    struct Panicking;
+
+    impl std::io::Read for Panicking {
+        fn read(&mut self, _: &mut [u8]) -> std::io::Result<usize> {
+            panic!("the source broke")
+        }
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("job.toml"), JOB).unwrap();
+    let job = Job::load(folder.path().join("job.toml")).unwrap().prepare().await.unwrap();
+    let batch = Batch::new(Tasks::lines(Panicking), Output::lines(std::io::sink()));
+    assert_ne!(batch.start(job).await.unwrap().finish(|_| ()).await.ending, Ending::Finished);
+}
+
+#[tokio::test]
+async fn a_budget_that_a_controller_lowered_holds_for_the_next_run() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    std::fs::write(folder.join("job.toml"), JOB).unwrap();
+    let start = async || {
+        let job = Job::load(folder.join("job.toml")).unwrap().prepare().await.unwrap();
+        Batch::new(Tasks::prompt("hello"), Output::file(folder.join("out.jsonl"))).start(job).await.unwrap()
+    };
+    let first = start().await;
+    first.controller()(Control::Budget(Usd::new(2.0))).unwrap();
+    first.finish(|_| ()).await;
+    assert_eq!(start().await.progress().budget_usd, Some(Usd::new(2.0)));
 }

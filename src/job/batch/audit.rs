@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::digest::{Digest, WrittenStart};
-use crate::agent::{Record, Spending};
+use crate::agent::{Event, Record, Spending, TaskResult};
 use crate::job::results::{Format, is_cell_of};
 use crate::job::{JobError, Tasks};
 use crate::store::Archive;
@@ -160,9 +160,9 @@ impl Audit<'_> {
         Ok(Some(Claim { id: id.to_owned(), status: status.to_owned(), usage }))
     }
 
-    fn judge(&mut self, claim: &Claim, matches: impl FnOnce(&str) -> bool) -> Result<(), JobError> {
+    fn judge(&mut self, claim: &Claim, matches: impl Fn(&str) -> bool) -> Result<(), JobError> {
         let stored = self.archive.result_line(&claim.id)?;
-        if stored.as_deref().is_some_and(matches) {
+        if stored.as_deref().is_some_and(&matches) {
             return Ok(());
         }
         if !matches!(&*claim.status, "completed" | "failed") {
@@ -176,8 +176,7 @@ impl Audit<'_> {
             claim.usage.input_tokens > known.input_tokens || claim.usage.output_tokens > known.output_tokens;
         if has_more_tokens || !journal.iter().any(Record::ends_task) {
             self.note(Finding::StoreIsBehind(claim.id.clone()));
-        } else if stored.is_some() || claim.status != "failed" {
-            // What is left is the old failure of a task that is being retried.
+        } else if !earlier_lines(&claim.id, &journal).any(|line| matches(&line)) {
             self.note(Finding::Edited);
         }
         Ok(())
@@ -192,6 +191,14 @@ impl Audit<'_> {
     fn unreadable(&self, error: io::Error) -> JobError {
         JobError::file(self.output, error)
     }
+}
+
+/// Each result line that a task has had. A kill can leave the output with one that the store has since replaced.
+fn earlier_lines<'a>(task: &'a str, journal: &'a [Record]) -> impl Iterator<Item = String> + 'a {
+    let gives_result =
+        |record: &Record| record.ends_task() || matches!(record.event, Event::Scored(_) | Event::WrittenOff { .. });
+    let ends = (0..journal.len()).filter(move |&last| gives_result(&journal[last]));
+    ends.filter_map(move |last| serde_json::to_string(&TaskResult::from_records(task, &journal[..=last])?).ok())
 }
 
 /// Whether `line` is the `stored` one, as it was before any migration or write-off.

@@ -11,12 +11,13 @@ use super::redo::ActiveRedo;
 use super::rehearsal::ModelKinds;
 use super::rules::{Rules, changed_job_error};
 use super::{CLUSTER_NOTE, OUTPUT_NOTE};
-use crate::job::fingerprints::with_unrecorded_parts;
+use crate::job::fingerprints::{FormerParts, as_recorded_now};
 use crate::job::scores::Scores;
 use crate::job::task_factory::TaskFactory;
 use crate::job::{JobError, Tasks};
 use crate::report::{FINGERPRINTS_NOTE, Fingerprints, Repeats, SCORES_NOTE, changes};
 use crate::runtime::Scorer;
+use crate::store::sqlite::follow_links;
 use crate::store::{Archive, SqliteStore};
 
 pub(super) struct Checks {
@@ -25,6 +26,7 @@ pub(super) struct Checks {
     pub(super) task_factory: TaskFactory,
     pub(super) rules: Rules,
     pub(super) fingerprints: Fingerprints,
+    pub(super) former_parts: FormerParts,
     pub(super) scores: Option<Arc<Scores>>,
     pub(super) model_kinds: ModelKinds,
     pub(super) fresh: bool,
@@ -43,15 +45,19 @@ pub(super) struct Checked {
 
 impl Checks {
     /// Checks the job, the output and the rows. Only then is a file set aside or a store created. It blocks.
-    pub(super) fn run(self) -> Result<Checked, JobError> {
+    pub(super) fn run(mut self) -> Result<Checked, JobError> {
         if self.rules.sample.is_some() && self.tasks.is_stream() {
             return Err(JobError::new("a sample needs a file of tasks, since a stream has no known end"));
         }
         // An existing store is held from here on, so what is read of it stays true.
         let existing_store = self.files.existing_store(self.fresh)?;
         let earlier_run = earlier_run(existing_store.as_ref())?;
+        let mut as_last_recorded = None;
         if let Some(archive) = &earlier_run {
-            self.check_job_is_unchanged(archive)?;
+            as_last_recorded = self.check_job_is_unchanged(archive)?;
+            self.rules.is_after_sample = archive.note(Rules::SAMPLED_NOTE)?.unwrap_or(false);
+            // Any other run would pay again for the rows of shelved tasks.
+            self.rules.follows_rows |= archive.has_shelved_tasks()?;
             self.check_repeats(archive)?;
             self.check_scores_may_change(archive)?;
         }
@@ -61,7 +67,15 @@ impl Checks {
             None => false,
         };
 
-        let begin = |redo| ActiveRedo::begin(redo, &self.fingerprints, self.scores.clone(), earlier_run.as_ref());
+        let begin = |redo| {
+            ActiveRedo::begin(
+                redo,
+                &self.fingerprints,
+                as_last_recorded.as_ref(),
+                self.scores.clone(),
+                earlier_run.as_ref(),
+            )
+        };
         let redo = self.rules.redo.as_ref().map(begin).transpose()?;
         let planner = Planner::new(self.rules, self.tasks.name(), redo, self.scores);
         let mut index = Index::new(self.task_factory, planner, earlier_run)?;
@@ -80,6 +94,12 @@ impl Checks {
             Some(output) if is_output_edited => Some(back_up(output)?),
             _ => None,
         };
+        if index.has_moved_tasks
+            && let Some(output) = self.files.output.as_deref().map(follow_links).filter(|output| output.exists())
+        {
+            // Its ids are no longer the store's, so it must not outlast a crash before it is rewritten.
+            std::fs::remove_file(&output).map_err(|error| JobError::file(&output, error))?;
+        }
         let store = match existing_store {
             Some(store) => Some(store),
             None => self.files.create_store()?,
@@ -87,15 +107,16 @@ impl Checks {
         Ok(Checked { index, stream, store, output_name: self.files.output_name(), output_backup })
     }
 
-    fn check_job_is_unchanged(&self, archive: &Archive) -> Result<(), JobError> {
-        let Some(before) = archive.note::<Fingerprints>(FINGERPRINTS_NOTE)? else { return Ok(()) };
-        let before = with_unrecorded_parts(before, &self.fingerprints);
-        let Some(changed) = changes(&before, &self.fingerprints) else { return Ok(()) };
-        self.model_kinds.check_fit(archive, &before)?;
-        if self.rules.accept_changes {
-            return Ok(());
+    /// Returns the fingerprints in the store's note, if they are those of the same job.
+    fn check_job_is_unchanged(&self, archive: &Archive) -> Result<Option<Fingerprints>, JobError> {
+        let Some(recorded) = archive.note::<Fingerprints>(FINGERPRINTS_NOTE)? else { return Ok(None) };
+        self.model_kinds.check_fit(archive, &recorded)?;
+        let before = as_recorded_now(recorded.clone(), &self.fingerprints, &self.former_parts);
+        match changes(&before, &self.fingerprints) {
+            None => Ok(Some(recorded)),
+            Some(_) if self.rules.accept_changes => Ok(None),
+            Some(changed) => Err(changed_job_error(&changed, self.rules.redo.is_some())),
         }
-        Err(changed_job_error(&changed, self.rules.redo.is_some()))
     }
 
     /// Repeats have ids of their own, so a run with them and one without would each pay for every row.

@@ -38,6 +38,12 @@ impl Digest {
         Ok(digest.value())
     }
 
+    /// Becomes the hash of what `other` has been given.
+    pub(super) fn copy_from(&self, other: &Self) {
+        let state = other.0.lock().clone();
+        *self.0.lock() = state;
+    }
+
     pub(super) fn value(&self) -> u64 {
         self.so_far().digest
     }

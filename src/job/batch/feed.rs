@@ -1,6 +1,7 @@
 //! Reads a run's tasks on a thread of its own, which is left behind if its input never ends.
 
 use std::ops::ControlFlow;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -22,10 +23,12 @@ pub(super) fn spawn(index: Arc<Mutex<Index>>, stream: Option<Tasks>) -> Receiver
     let read_ahead = if index.lock().task_factory.attaches() { READ_AHEAD_WITH_ATTACHMENTS } else { READ_AHEAD };
     let (sender, receiver) = mpsc::channel(read_ahead);
     std::thread::spawn(move || {
-        let outcome = match stream {
+        let send_all = AssertUnwindSafe(|| match stream {
             Some(stream) => send_streamed(&index, stream, &sender),
             None => send_queued(&index, &sender),
-        };
+        });
+        // A panic would only close the channel, which the run takes for the end of the tasks.
+        let outcome = catch_unwind(send_all).unwrap_or_else(|_| Err(JobError::new("the reader of the tasks panicked")));
         if let Err(error) = outcome {
             let _ = sender.blocking_send(Err(error));
         }

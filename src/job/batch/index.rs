@@ -21,6 +21,7 @@ use crate::job::tasks::Row;
 use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
 use crate::store::Archive;
+use crate::store::sqlite::Shelf;
 use crate::store::sqlite::row_index::{Candidate, QueuedRow, RowIndex};
 
 /// Bounds the input's columns in a table of results.
@@ -40,6 +41,8 @@ pub(super) struct Index {
     /// The lowest ranks so far, as many as the sample has rows.
     sampled_ranks: BinaryHeap<i64>,
     pub(super) columns: IndexSet<String>,
+    /// Whether stored tasks have followed their rows to other ids, or have been shelved.
+    pub(super) has_moved_tasks: bool,
 }
 
 #[doc(hidden)]
@@ -65,6 +68,7 @@ impl Index {
             prompt_bytes: 0,
             sampled_ranks: BinaryHeap::new(),
             columns: IndexSet::new(),
+            has_moved_tasks: false,
         })
     }
 
@@ -87,11 +91,13 @@ impl Index {
         let earlier_run = earlier_run.as_deref();
         let snapshot = earlier_run.map(Archive::snapshot).transpose()?;
 
+        let mut shelf = earlier_run.filter(|_| self.planner.rules.follows_rows).map(Shelf::open).transpose()?;
+
         let task_factory = self.task_factory.clone();
         let mut bad_rows = BadRows::default();
         let mut outcome = Ok(());
         let read = for_each_row(tasks, &task_factory, earlier_run.is_some(), |row| {
-            outcome = self.add_file_row(row, earlier_run, &mut bad_rows);
+            outcome = self.add_file_row(row, earlier_run, shelf.as_mut(), &mut bad_rows);
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         bad_rows.check(&self.planner.source)?;
@@ -99,6 +105,9 @@ impl Index {
         outcome?;
         if self.row_count == 0 {
             return Err(JobError::new(format!("{}: it holds no tasks", self.planner.source)));
+        }
+        if let Some(shelf) = shelf {
+            self.has_moved_tasks = shelf.close()?;
         }
         self.queue_sample(earlier_run)?;
         self.planner.finish()?;
@@ -112,6 +121,7 @@ impl Index {
         &mut self,
         mut row: CheckedRow,
         earlier_run: Option<&Archive>,
+        shelf: Option<&mut Shelf<'_>>,
         bad_rows: &mut BadRows,
     ) -> Result<(), JobError> {
         self.register(&mut row, earlier_run)?;
@@ -120,6 +130,15 @@ impl Index {
         }
         if !bad_rows.is_empty() {
             return Ok(());
+        }
+        if let Some(shelf) = shelf {
+            let rules = &self.planner.rules;
+            // A redo chooses rows by their old results, so a changed row keeps its task. Only an id tells such a row
+            // from one that was inserted.
+            let keeps_changed = rules.redo.is_some() && rules.accept_changes && row.has_own_id;
+            for id in rules.repeats.task_ids(&row.id) {
+                shelf.claim(&id, row.fingerprint(), keeps_changed)?;
+            }
         }
         let is_within_limit = self.planner.rules.limit.is_none_or(|limit| row.number <= limit);
         match self.planner.rules.sample {

@@ -26,6 +26,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use self::audit::FinalOutput;
 use self::checks::{Checked, Checks};
@@ -106,13 +107,14 @@ impl Batch {
         self
     }
 
-    /// Runs these ended rows again. If it is cut off, the same batch goes on with it and redoes no row twice.
+    /// Runs these ended rows again, and no others. Each keeps its result until its new attempt has ended. If the redo
+    /// is cut off, the same batch continues it and redoes no row twice.
     pub fn redo(mut self, which: Redo) -> Self {
         self.rules.redo = Some(which);
         self
     }
 
-    /// Runs these failed tasks again. It may be given more than once.
+    /// Runs these failed tasks again. It may be given more than once. After a sample, it starts no other row.
     pub fn retry(mut self, which: Retry) -> Self {
         self.rules.retry.push(which);
         self
@@ -139,6 +141,12 @@ impl Batch {
     /// Only cancels and collects the providers' open batches, and sends no request.
     pub fn cancel_batches(mut self, cancel: bool) -> Self {
         self.rules.cancels_batches = cancel;
+        self
+    }
+
+    /// Matches stored tasks to rows by their content, and shows only the results of these rows.
+    pub(crate) fn follow_rows(mut self, follow: bool) -> Self {
+        self.rules.follows_rows = follow;
         self
     }
 
@@ -175,19 +183,24 @@ impl Batch {
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let task_factory = task_factory.for_tasks_in(&tasks.folder());
         let fingerprints = job.fingerprints();
+        let model_kinds = ModelKinds::of(&job);
+        let grace = job.builder.grace;
         let checked = blocking({
             let output = output.path().map(PathBuf::from);
             let fingerprints = fingerprints.clone();
-            let model_kinds = ModelKinds::of(&job);
+            let former_parts = job.former_parts();
+            let model_kinds = model_kinds.clone();
             let scores = job.scores.clone();
             move || {
                 let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
-                Checks { tasks, files, task_factory, rules, fingerprints, scores, model_kinds, fresh }.run()
+                Checks { tasks, files, task_factory, rules, fingerprints, former_parts, scores, model_kinds, fresh }
+                    .run()
             }
         });
         let Checked { index, stream, store, output_name, output_backup } = checked.await?;
         let counts = Arc::clone(&index.planner.counts);
         let redo = index.planner.redo.as_ref().map(|redo| redo.note);
+        let is_sampled = index.planner.rules.leaves_sample();
         let index = Arc::new(Mutex::new(index));
         let written_off = match &store {
             _ if !write_off => None,
@@ -208,6 +221,8 @@ impl Batch {
 
         let opened = async {
             if let Some(store) = &store {
+                store.set_note(ModelKinds::NOTE, &model_kinds).await?;
+                store.set_note(Rules::SAMPLED_NOTE, &is_sampled).await?;
                 write_notes(store, &fingerprints, output_name.as_deref()).await?;
                 write_notes_of_second_pass(store, job.scores(), repeats, redo).await?;
             }
@@ -226,6 +241,8 @@ impl Batch {
                 output_name,
                 output_backup,
                 written_off,
+                grace,
+                interrupted: CancellationToken::new(),
             }),
             Err(error) => {
                 executor.shutdown().await;

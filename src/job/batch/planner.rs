@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::redo::ActiveRedo;
 use super::row::CheckedRow;
 use super::rules::{Rules, changed_row_error};
-use crate::agent::{Event, TaskState};
+use crate::agent::{Event, TaskState, current_attempt};
 use crate::job::JobError;
 use crate::job::scores::Scores;
 use crate::runtime::{Scorer, Task};
@@ -25,6 +25,10 @@ pub(super) struct Counts {
     pub(super) failed_before: u64,
     /// Ended tasks that only go to a judge.
     pub(super) to_judge: u64,
+    /// Tasks without a result that a redo or a retry does not take. They are no part of the total.
+    pub(super) left_out: u64,
+    /// Whether any task that is to run or be judged has a result, which it will replace.
+    pub(super) replaces_results: bool,
 }
 
 pub(super) struct Planner {
@@ -35,9 +39,9 @@ pub(super) struct Planner {
     pub(super) scores: Option<Arc<Scores>>,
     /// The tasks that have been decided.
     decided: u64,
+    /// Those that a redo leaves open, and that keep an earlier result.
+    open_with_result: u64,
     stored: ReadAhead,
-    /// Whether any of them has a result, and is to run again or be judged.
-    pub(super) reruns_ended: bool,
     /// Under a lock of their own, since the index's is held while files are read and written.
     pub(super) counts: Arc<Mutex<Counts>>,
 }
@@ -50,8 +54,8 @@ impl Planner {
             redo,
             scores,
             decided: 0,
+            open_with_result: 0,
             stored: ReadAhead::default(),
-            reruns_ended: false,
             counts: Arc::default(),
         }
     }
@@ -66,7 +70,8 @@ impl Planner {
         if let Some(redo) = &self.redo {
             redo.check_all_seen(&self.source)?;
         }
-        self.counts.lock().total = Some(self.decided);
+        let mut counts = self.counts.lock();
+        counts.total = Some(self.decided - counts.left_out - self.open_with_result);
         Ok(())
     }
 
@@ -107,16 +112,47 @@ impl Planner {
         earlier_run: Option<&Archive>,
     ) -> Result<Option<RunMode>, JobError> {
         self.decided += 1;
-        let stored = earlier_run.map(|archive| self.stored.take(archive, task)).transpose()?.flatten();
-        let Some((archive, stored)) = earlier_run.zip(stored) else {
+        let Some(archive) = earlier_run else { return Ok((!self.rules.cancels_batches).then_some(RunMode::New)) };
+        // What was read ahead would be stale once tasks have moved to other rows.
+        let stored =
+            if self.rules.follows_rows { archive.stored_task(task)? } else { self.stored.take(archive, task)? };
+        let Some(stored) = stored else {
+            if !self.starts(row, task, archive)? {
+                self.counts.lock().left_out += 1;
+                return Ok(None);
+            }
             return Ok((!self.rules.cancels_batches).then_some(RunMode::New));
         };
+        let has_result = stored.state != TaskState::Open || archive.has_result(task)?;
+        if stored.state == TaskState::Open
+            && let Some(redo) = &self.redo
+            && !redo.continues(archive, task, stored, row)?
+        {
+            // A change is not recorded as accepted, since the run that continues the task has to act on it.
+            self.has_accepted_change(row, task, stored)?;
+            if has_result {
+                self.open_with_result += 1;
+            } else {
+                self.counts.lock().left_out += 1;
+            }
+            return Ok(None);
+        }
         let mode = self.mode_of(row, task, archive, stored)?;
-        self.reruns_ended |= mode.is_some() && stored.state != TaskState::Open;
+        if mode.is_some() && has_result {
+            self.counts.lock().replaces_results = true;
+        }
         if self.rules.cancels_batches && mode.is_some() {
             return Ok(archive.waits_for_batch(task)?.then_some(RunMode::Continue));
         }
         Ok(mode)
+    }
+
+    /// Whether a task that has never run is to start.
+    fn starts(&self, row: &CheckedRow, task: &str, archive: &Archive) -> Result<bool, JobError> {
+        match &self.redo {
+            Some(redo) => redo.starts(archive, task, row, self.rules.repeats),
+            None => Ok(!self.rules.retries_sample()),
+        }
     }
 
     fn mode_of(
@@ -143,8 +179,9 @@ impl Planner {
         {
             return Ok(Some(RunMode::Restart));
         }
+        let needs_judge = self.needs_judge(archive, task, stored)?;
         let mut counts = self.counts.lock();
-        if self.needs_judge(stored) {
+        if needs_judge {
             counts.to_judge += 1;
             return Ok(Some(RunMode::Continue));
         }
@@ -157,10 +194,13 @@ impl Planner {
     }
 
     /// Other scores are renewed in the store, without the runtime.
-    fn needs_judge(&self, stored: StoredTask) -> bool {
-        let Some(version) = stored.scored else { return true };
-        let is_stale = |scores: &Arc<Scores>| scores.has_judges() && scores.version() != version;
-        stored.state == TaskState::Completed && self.scores.as_ref().is_some_and(is_stale)
+    fn needs_judge(&self, archive: &Archive, task: &str, stored: StoredTask) -> Result<bool, JobError> {
+        let Some(version) = stored.scored else { return Ok(true) };
+        let Some(scores) = &self.scores else { return Ok(false) };
+        if stored.state != TaskState::Completed || !scores.has_judges() {
+            return Ok(false);
+        }
+        Ok(scores.version() != version || archive.scoring(task)?.is_some_and(|scoring| scoring.has_failed_judge()))
     }
 
     pub(super) fn prepare(&self, task: Task, id: &str, mode: RunMode) -> Task {
@@ -177,5 +217,6 @@ impl Planner {
 }
 
 fn has_started_a_call(archive: &Archive, task: &str) -> Result<bool, JobError> {
-    Ok(archive.records(task)?.iter().any(|record| matches!(record.event, Event::CallStarted { withdrawn: false, .. })))
+    let is_start = |record: &Record| matches!(record.event, Event::CallStarted { withdrawn: false, .. });
+    Ok(current_attempt(&archive.records(task)?).iter().any(is_start))
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::index::Index;
-use crate::agent::{Event, Record, Spending, TaskState, current_attempt};
+use crate::agent::{Event, Record, Spending, current_attempt};
 use crate::job::{JobError, PreparedJob};
 use crate::limit::Wait;
 use crate::report::{Projection, RowCost, RowsLeft, Totals};
@@ -122,12 +122,12 @@ pub(super) fn project(index: &Index, archive: &Archive, pace: &Pace) -> Result<O
     let mut position = 0;
     let mut ended_rows = 0;
     index.rows.for_each_task(|id, size| -> Result<(), JobError> {
-        let has_ended = archive.stored_task(id)?.is_some_and(|stored| stored.state != TaskState::Open);
+        let has_ended = archive.has_result(id)?;
         if !has_ended {
             left.count += 1.0 / tasks_per_row as f64;
             left.total_size += size as f64 / tasks_per_row as f64;
         } else if ended_rows % stride == 0 {
-            row_bills.push(work.add(current_attempt(&archive.records(id)?)));
+            row_bills.push(work.add(current_attempt(&archive.records_of_result(id)?)));
         }
         position += 1;
         if position % tasks_per_row == 0 {

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::row::CheckedRow;
-use crate::agent::{Record, current_attempt};
+use crate::agent::{Record, TaskResult, TaskState, current_attempt};
 use crate::job::JobError;
 use crate::job::condition::Condition;
 use crate::job::scores::Scores;
-use crate::report::Fingerprints;
+use crate::report::{Fingerprints, Repeats};
 use crate::runtime::Scorer;
 use crate::store::Archive;
 use crate::store::sqlite::StoredTask;
@@ -23,12 +23,12 @@ use crate::text::list;
 
 const IDS_IN_ERROR: usize = 10;
 
-/// Which ended rows run again, from their start, with the job and the row as they now are.
+/// Which ended rows run again, from their start, with the job and the row as they now are. No other row runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Redo {
     /// Those whose result line meets this Jinja expression. It also has `changed`: whether the row differs
-    /// from the one that was run.
+    /// from the one that was run, or is new.
     Where(String),
     /// Those with these ids. The id of a repeated row stands for all its tasks.
     Ids(BTreeSet<String>),
@@ -59,25 +59,30 @@ enum Selection {
 }
 
 impl ActiveRedo {
+    /// `as_last_recorded` is the same job in the store's note, which an earlier release wrote with other parts.
     pub(super) fn begin(
         redo: &Redo,
         job: &Fingerprints,
+        as_last_recorded: Option<&Fingerprints>,
         scores: Option<Arc<Scores>>,
         earlier_run: Option<&Archive>,
     ) -> Result<Self, JobError> {
         let Some(archive) = earlier_run else {
             return Err(JobError::new("there is nothing to redo: name the output or the store of an earlier run"));
         };
-        let (selection, command) = match redo {
+        let (selection, chosen) = match redo {
             Redo::Where(source) => {
                 let names = scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
-                (Selection::Where(Condition::new(source, &names).map_err(JobError::new)?), json!([job, source]))
+                (Selection::Where(Condition::new(source, &names).map_err(JobError::new)?), json!(source))
             }
-            Redo::Ids(ids) => (Selection::Ids { all: ids.clone(), unseen: ids.clone() }, json!([job, ids])),
+            Redo::Ids(ids) => (Selection::Ids { all: ids.clone(), unseen: ids.clone() }, json!(ids)),
         };
-        let command = fingerprint(&command);
-        let unfinished = archive.note::<RedoNote>(RedoNote::NAME)?.filter(|note| note.command == command);
-        let note = unfinished.unwrap_or_else(|| RedoNote { command, seed: fastrand::u64(..) });
+        let command_for = |job: &Fingerprints| fingerprint(&json!([job, chosen]));
+        let command = command_for(job);
+        let is_same =
+            |note: &RedoNote| note.command == command || Some(note.command) == as_last_recorded.map(command_for);
+        let unfinished = archive.note::<RedoNote>(RedoNote::NAME)?.filter(is_same);
+        let note = RedoNote { command, seed: unfinished.map_or_else(|| fastrand::u64(..), |note| note.seed) };
         Ok(Self { note, is_continued: unfinished.is_some(), selection, scores })
     }
 
@@ -112,24 +117,75 @@ impl ActiveRedo {
         stored: StoredTask,
         row: &CheckedRow,
     ) -> Result<bool, JobError> {
-        let is_selected = match &self.selection {
-            Selection::Ids { all, .. } => all.contains(task) || all.contains(&row.id),
-            Selection::Where(condition) => {
-                let Some(line) = archive.result_line(task)? else { return Ok(false) };
-                let mut line: Value = serde_json::from_str(&line).map_err(JobError::new)?;
-                if condition.reads("scores") {
-                    self.renew_scores(&mut line, stored)?;
-                }
-                let changed = condition.reads("changed") && has_changed(archive, task, row)?;
-                condition.holds(line, changed).map_err(JobError::new)?
-            }
-        };
-        Ok(is_selected && !self.has_had_its_turn(archive, task)?)
+        Ok(self.matches(archive, task, stored, row)? && !self.has_had_its_turn(archive, task)?)
     }
 
-    /// A condition sees the scores as the job now defines them.
-    fn renew_scores(&self, line: &mut Value, stored: StoredTask) -> Result<(), JobError> {
-        let Some(scores) = self.scores.as_ref().filter(|scores| stored.scored != Some(scores.version())) else {
+    /// Whether an open task of `row` is to continue: this redo started it, or chooses it.
+    pub(super) fn continues(
+        &self,
+        archive: &Archive,
+        task: &str,
+        stored: StoredTask,
+        row: &CheckedRow,
+    ) -> Result<bool, JobError> {
+        Ok(self.has_had_its_turn(archive, task)? || self.matches(archive, task, stored, row)?)
+    }
+
+    /// Whether a task of `row` that has never run is to start, which it does only if its row counts as `changed`.
+    pub(super) fn starts(
+        &self,
+        archive: &Archive,
+        task: &str,
+        row: &CheckedRow,
+        repeats: Repeats,
+    ) -> Result<bool, JobError> {
+        if !self.matches_as_new(task, row) {
+            return Ok(false);
+        }
+        // A higher number of repeats adds tasks to a row that is not new.
+        match repeats.task_ids(&row.id).next() {
+            Some(first) if first != task && archive.has_result(&first)? => {
+                Ok(self.has_had_its_turn(archive, &first)? || has_changed(archive, &first, row)?)
+            }
+            _ => Ok(true),
+        }
+    }
+
+    fn matches(&self, archive: &Archive, task: &str, stored: StoredTask, row: &CheckedRow) -> Result<bool, JobError> {
+        let condition = match &self.selection {
+            Selection::Ids { all, .. } => return Ok(all.contains(task) || all.contains(&row.id)),
+            Selection::Where(condition) => condition,
+        };
+        let Some(line) = archive.result_line(task)? else { return Ok(self.matches_as_new(task, row)) };
+        let mut line: Value = serde_json::from_str(&line).map_err(JobError::new)?;
+        if condition.reads("scores") {
+            let version = match stored.state {
+                TaskState::Open => archive.scoring(task)?.map(|scoring| scoring.version),
+                _ => stored.scored,
+            };
+            self.renew_scores(&mut line, version)?;
+        }
+        let changed = condition.reads("changed") && has_changed(archive, task, row)?;
+        condition.holds(line, changed).map_err(JobError::new)
+    }
+
+    /// Whether a condition on `changed` holds for a task without a result. One that needs the result does not.
+    fn matches_as_new(&self, task: &str, row: &CheckedRow) -> bool {
+        let Selection::Where(condition) = &self.selection else { return false };
+        if !condition.reads("changed") {
+            return false;
+        }
+        let mut line = json!(TaskResult::new(task, &[], Ok(Value::Null)));
+        line["status"] = Value::Null;
+        line["input"] = row.fields.clone();
+        let names = self.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
+        line["scores"] = names.into_iter().map(|name| (name, Value::Null)).collect();
+        condition.holds(line, true).unwrap_or(false)
+    }
+
+    /// A condition sees the scores as the job now defines them. `version` is that of the line's.
+    fn renew_scores(&self, line: &mut Value, version: Option<i64>) -> Result<(), JobError> {
+        let Some(scores) = self.scores.as_ref().filter(|scores| version != Some(scores.version())) else {
             return Ok(());
         };
         let Some(scoring) = scores.without_judges(line.clone()) else {
@@ -152,7 +208,7 @@ impl ActiveRedo {
 
 /// The journal is asked, since the store's index takes a change in once it is accepted.
 fn has_changed(archive: &Archive, task: &str, row: &CheckedRow) -> Result<bool, JobError> {
-    let records = archive.records(task)?;
+    let records = archive.records_of_result(task)?;
     let start = current_attempt(&records).first().and_then(Record::task_start);
     Ok(start.is_some_and(|start| row_fingerprint(&start.input, &start.attachments) != row.fingerprint()))
 }

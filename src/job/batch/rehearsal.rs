@@ -1,10 +1,12 @@
 //! Keeps simulated answers and real ones out of each other's stores.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::agent::{Agent, Event};
+use crate::agent::Event;
 use crate::job::models::is_simulated;
 use crate::job::{JobError, PreparedJob};
 use crate::report::Fingerprints;
@@ -12,45 +14,89 @@ use crate::store::Archive;
 use crate::store::sqlite::JournalCursor;
 use crate::store::sqlite::format::fingerprint;
 
-/// The kinds of model that a job's agents use.
-#[derive(Clone, Copy)]
-pub(super) struct ModelKinds {
-    simulated: bool,
-    real: bool,
-}
+/// Whether each of a job's agents is simulated. All models of one agent are of the same kind.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ModelKinds(BTreeMap<String, bool>);
 
 impl ModelKinds {
+    /// The name under which a run keeps its job's.
+    pub(super) const NOTE: &str = "simulated agents";
+
     pub(super) fn of(job: &PreparedJob) -> Self {
-        let models = || job.agents.iter().flat_map(Agent::members);
-        Self {
-            simulated: models().any(|model| is_simulated(&model.name)),
-            real: models().any(|model| !is_simulated(&model.name)),
-        }
+        Self(job.agents.iter().map(|agent| (agent.name().to_owned(), is_simulated(agent.model.name()))).collect())
     }
 
-    /// Refuses a change from the `last_job` that would mix the two kinds. It reads the whole store.
-    pub(super) fn check_fit(self, archive: &Archive, last_job: &Fingerprints) -> Result<(), JobError> {
-        let mut simulated = BTreeSet::new();
-        let mut has_real = false;
-        archive.for_each_new_record(&mut JournalCursor::default(), |entry| match &entry.record.event {
-            Event::Replied { model, .. } if is_simulated(model) => {
-                simulated.insert(model.clone());
+    fn has(&self, simulated: bool) -> bool {
+        self.0.values().any(|&kind| kind == simulated)
+    }
+
+    /// Whether an agent has become `simulated` since `last`, or the job has lost its last agent of the other kind.
+    fn has_turned(&self, last: &Self, simulated: bool) -> bool {
+        let has_turned = |(name, &kind): (&String, &bool)| kind == simulated && last.0.get(name) == Some(&!simulated);
+        self.0.iter().any(has_turned) || (last.has(!simulated) && !self.has(!simulated))
+    }
+
+    /// Refuses a change from the `last_job` that would mix the two kinds. It may read the whole store.
+    pub(super) fn check_fit(&self, archive: &Archive, last_job: &Fingerprints) -> Result<(), JobError> {
+        let last = archive.note::<Self>(Self::NOTE)?;
+        if last.as_ref().is_some_and(|last| last.0 == self.0) {
+            return Ok(());
+        }
+        let replies = Replies::of(archive)?;
+        let turned_real = match &last {
+            Some(last) => self.has_turned(last, false) || (self.has(false) && !last.has(false)),
+            // The store is from an earlier release. The first allowed mixing, so one that has already left its
+            // rehearsal behind continues.
+            None => {
+                let was_named = |model: &Arc<str>| last_job.values().any(|&part| part == fingerprint(&json!(model)));
+                let was_simulated = replies.has_simulated_backup || replies.simulated.iter().any(was_named);
+                was_simulated && self.has(false) && !(self.has(true) && replies.has_real)
             }
-            Event::Replied { .. } => has_real = true,
-            _ => {}
-        })?;
-        // The first release allowed mixing. A store that has already left its rehearsal behind goes on.
-        let last_was_simulated =
-            simulated.iter().any(|model| last_job.values().any(|&part| part == fingerprint(&json!(model))));
-        let stays_mixed = self.simulated && has_real;
-        let why = if last_was_simulated && self.real && !stays_mixed {
+        };
+        let turned_simulated =
+            (self.has(true) && replies.simulated.is_empty()) || last.is_some_and(|last| self.has_turned(&last, true));
+        let why = if turned_real && !replies.simulated.is_empty() {
             "it holds simulated answers, and the job's model has changed to a real one"
-        } else if self.simulated && has_real && simulated.is_empty() {
+        } else if turned_simulated && replies.has_real {
             "it holds real answers, and the job's model has changed to a simulated one"
         } else {
             return Ok(());
         };
         let advice = "The two are never mixed: choose another output, or use --fresh to keep the old files as .bak";
         Err(JobError::file(archive.path(), format!("{why}. {advice}")))
+    }
+}
+
+/// Who has replied in a store.
+#[derive(Default)]
+struct Replies {
+    simulated: BTreeSet<Arc<str>>,
+    has_real: bool,
+    /// Whether a simulated model took over from a real one, as a fallback or by escalation.
+    has_simulated_backup: bool,
+}
+
+impl Replies {
+    fn of(archive: &Archive) -> Result<Self, JobError> {
+        let mut replies = Self::default();
+        let mut asked_real = HashSet::new();
+        archive.for_each_new_record(&mut JournalCursor::default(), |entry| {
+            let branch = || (entry.key, entry.record.thread.clone());
+            match &entry.record.event {
+                Event::Requested { model, .. } if !is_simulated(model) => {
+                    asked_real.insert(branch());
+                }
+                Event::Started(_) | Event::Ended { .. } => {
+                    asked_real.remove(&branch());
+                }
+                Event::Replied { model, .. } if is_simulated(model) => {
+                    replies.has_simulated_backup |= asked_real.contains(&branch());
+                    replies.simulated.insert(Arc::clone(model));
+                }
+                Event::Replied { .. } => replies.has_real = true,
+                _ => {}
+            }
+        })?;
+        Ok(replies)
     }
 }

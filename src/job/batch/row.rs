@@ -20,6 +20,7 @@ pub(super) struct CheckedRow {
     pub(super) number: u64,
     /// A row without a usable id is named by its number.
     pub(super) id: String,
+    pub(super) has_own_id: bool,
     pub(super) line: u64,
     /// As its result will have them.
     pub(super) fields: Value,
@@ -38,6 +39,7 @@ impl CheckedRow {
         let mut checked = Self {
             number,
             id: number.to_string(),
+            has_own_id: false,
             line: row.line,
             fields: Value::Null,
             source_fields: None,
@@ -54,6 +56,7 @@ impl CheckedRow {
         self.fields = row.fields?;
         if let Some(id) = row.id? {
             self.id = id;
+            self.has_own_id = true;
         }
         self.source_fields = task_factory.attaches().then(|| self.fields.clone());
         CheckedTask { size: self.size, attachments: self.attachments } = task_factory.check(&mut self.fields)?;

@@ -24,9 +24,29 @@ pub(super) struct Rules {
     pub(super) redo: Option<Redo>,
     pub(super) accept_changes: bool,
     pub(super) cancels_batches: bool,
+    /// Whether tasks are matched to rows by their content, as a [`Shelf`](crate::store::sqlite::Shelf) does.
+    pub(super) follows_rows: bool,
+    /// Whether the store has yet to get beyond a sample.
+    pub(super) is_after_sample: bool,
 }
 
 impl Rules {
+    /// The name under which the store keeps `is_after_sample` for the next run.
+    pub(super) const SAMPLED_NOTE: &str = "sampled";
+
+    /// Whether this is a retry of a sample's failures, which must not start the whole job.
+    pub(super) fn retries_sample(&self) -> bool {
+        self.is_after_sample && !self.retry.is_empty() && self.sample.is_none() && self.limit.is_none()
+    }
+
+    /// What `is_after_sample` is for the next run. A command that retries even while it samples means nothing by it.
+    pub(super) fn leaves_sample(&self) -> bool {
+        match self.sample {
+            Some(_) => self.is_after_sample || self.retry.is_empty(),
+            None => self.is_after_sample && (self.redo.is_some() || self.limit.is_some() || self.retries_sample()),
+        }
+    }
+
     pub(super) fn retries(&self, kind: FailureKind) -> bool {
         self.retry.contains(&Retry::All) || self.retry.contains(&Retry::Kind(kind))
     }

@@ -13,6 +13,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::audit::FinalOutput;
 use super::digest::{Digest, WrittenStart};
@@ -38,6 +39,8 @@ const TICKS_PER_NOTE: u64 = 10;
 /// Fewer tasks than this say little about the rate of failure.
 const SAMPLE_FOR_FAILURE_RATE: u64 = 20;
 const RESULTS_QUEUE: usize = 1024;
+/// How long a stream gets to take the last results of a run that was stopped.
+const LAST_WRITE: Duration = Duration::from_secs(1);
 
 /// A batch that has passed its checks. No task starts until [`finish`](Self::finish) is awaited.
 ///
@@ -57,6 +60,9 @@ pub struct Running {
     pub(super) output_name: Option<String>,
     pub(super) output_backup: Option<PathBuf>,
     pub(super) written_off: Option<Usd>,
+    pub(super) grace: Duration,
+    /// Cancelled by the [`stopper`](Self::stopper).
+    pub(super) interrupted: CancellationToken,
 }
 
 impl Running {
@@ -86,25 +92,52 @@ impl Running {
     }
 
     /// A function that stops the run, as a signal should: what is in flight finishes and is saved.
+    /// An output stream that nobody reads is given up within the job's `grace`.
     pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
         // Weak, so that it does not keep the store of a dropped run locked.
         let executor = Arc::downgrade(&self.executor.0);
+        let interrupted = self.interrupted.clone();
         move || {
+            interrupted.cancel();
             if let Some(executor) = executor.upgrade() {
                 executor.stop();
             }
         }
     }
 
-    /// A function that changes the run's budget or concurrency, or pauses or resumes it.
+    /// A function that changes the run's budget or concurrency, or pauses or resumes it. A lowered budget
+    /// is written to the store for later runs, which blocks briefly.
     pub fn controller(&self) -> impl Fn(Control) -> Result<(), ControlError> + Send + Sync + use<> {
         let executor = Arc::downgrade(&self.executor.0);
-        move |control| executor.upgrade().ok_or(ControlError::Stopped)?.control(control)
+        let store = self.store_path().map(Path::to_owned);
+        move |control| {
+            executor.upgrade().ok_or(ControlError::Stopped)?.control(control)?;
+            if let (Control::Budget(cap), Some(store)) = (control, &store) {
+                // An error is ignored, since a store that cannot be written also stops the tasks.
+                let _ = Archive::open(store).and_then(|archive| archive.note_set_budget(cap));
+            }
+            Ok(())
+        }
     }
 
     /// Runs the tasks, and calls `on_progress` ten times a second.
     pub async fn finish(self, mut on_progress: impl FnMut(&Progress)) -> Summary {
-        let Self { executor, job, store, index, counts, stream, sink, totals, output_name, output_backup, .. } = self;
+        let Self {
+            executor,
+            job,
+            store,
+            index,
+            counts,
+            stream,
+            sink,
+            totals,
+            output_name,
+            output_backup,
+            grace,
+            interrupted,
+            ..
+        } = self;
+        let is_stream = sink.path.is_none();
         let run = Run::new(job, Arc::clone(&executor.0), store, counts, totals, sink.digest.clone());
         let (results, to_write) = mpsc::channel(RESULTS_QUEUE);
         let store = run.store.clone();
@@ -118,6 +151,8 @@ impl Running {
 
         let run_to_end = async {
             let cut_short = run.run_tasks(tasks, &results, &mut on_progress).await;
+            // The writer finishes once its channel is closed.
+            drop(results);
             // A batch whose tasks are gone is cancelled too.
             while cancels_batches
                 && run.executor.stop_reason().is_none()
@@ -128,18 +163,27 @@ impl Running {
             run.executor.shutdown().await;
             cut_short
         };
-        let cut_short = tokio::select! {
-            cut_short = run_to_end => cut_short,
-            never = run.serve_controls() => match never {},
+        let run_and_write = async {
+            let cut_short = tokio::select! {
+                cut_short = run_to_end => cut_short,
+                never = run.serve_controls() => match never {},
+            };
+            let written = run.output_given_up.run_until_cancelled(writer).await;
+            (
+                cut_short,
+                written.ok_or_else(|| JobError::new("the output was not being read, and lacks the last results")),
+            )
         };
-        // The writer finishes once its channel is closed.
-        drop(results);
+        let (cut_short, written) = tokio::select! {
+            outcome = run_and_write => outcome,
+            never = run.give_up_output(&interrupted, grace), if is_stream => match never {},
+        };
         let mut output_backups = Vec::from_iter(output_backup);
-        let ending = match writer.await.map_err(JobError::new).flatten() {
+        let ending = match written.and_then(|joined| joined.map_err(JobError::new)).flatten() {
             Ok(file) => {
-                if let Some(WrittenFile { digest, backup }) = file {
+                if let Some(WrittenFile { digest, backups }) = file {
                     run.note_output(FinalOutput { name: output_name, digest }).await;
-                    output_backups.extend(backup);
+                    output_backups.extend(backups);
                 }
                 run.ending(cut_short)
             }
@@ -168,6 +212,8 @@ struct Run {
     spent_before: Usd,
     /// Why the run stopped its executor, if it did so before anything else.
     own_ending: Mutex<Option<Ending>>,
+    /// Cancelled once the run no longer waits for its output to take results.
+    output_given_up: CancellationToken,
     any_submitted: AtomicBool,
     all_submitted: AtomicBool,
 }
@@ -191,6 +237,7 @@ impl Run {
             totals,
             output,
             own_ending: Mutex::new(None),
+            output_given_up: CancellationToken::new(),
             any_submitted: AtomicBool::new(false),
             all_submitted: AtomicBool::new(false),
         }
@@ -275,7 +322,7 @@ impl Run {
             self.stop(Ending::FailureRate(max_rate));
         }
         // The writer has failed. Its error becomes the run's ending.
-        if results.send(result).await.is_err() {
+        if let Some(Err(_)) = self.output_given_up.run_until_cancelled(results.send(result)).await {
             self.executor.stop();
         }
     }
@@ -310,6 +357,16 @@ impl Run {
             Some(store) => store.serve_controls(|control| self.executor.control(control)).await,
             None => std::future::pending().await,
         }
+    }
+
+    /// Bounds the wait for a stream's reader after an interrupt. The reader gets most of the grace, and in any case a
+    /// moment after the last task has stopped.
+    async fn give_up_output(&self, interrupted: &CancellationToken, grace: Duration) -> Infallible {
+        interrupted.cancelled().await;
+        tokio::join!(tokio::time::sleep(grace.saturating_sub(2 * LAST_WRITE)), self.executor.shutdown());
+        tokio::time::sleep(LAST_WRITE).await;
+        self.output_given_up.cancel();
+        std::future::pending().await
     }
 
     /// Stops the run if only a person can move it on. `last` is what the look before this one found.
@@ -388,6 +445,7 @@ impl Run {
         let totals = std::mem::take(&mut self.totals.lock().totals);
         Summary {
             ending,
+            left_out: self.counts.lock().left_out,
             scores: figures.scores,
             projection: figures.projection,
             spent_usd: progress.stats.spent_usd - self.spent_before,

@@ -1,20 +1,25 @@
 //! Writes a run's results. They are appended as they come, and a file is put in input order at the end.
+//!
+//! Once a run replaces earlier results, its file is instead rewritten from the store every so often. It then has
+//! exactly one line for each such task at any moment, which is the old one until the new attempt has ended.
 
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexSet;
 use parking_lot::Mutex;
 use tempfile::TempPath;
 use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TryRecvError;
 
 use super::digest::Digest;
 use super::draft::{Draft, unwritable};
 use super::files::back_up;
 use super::index::Index;
-use super::planner::Planner;
+use super::planner::Counts;
 use crate::agent::TaskResult;
 use crate::job::results::{Fields, Format, MAX_WORKBOOK_RESULTS, ResultWriter, Target};
 use crate::job::{JobError, Output};
@@ -25,6 +30,10 @@ const TASKS_PER_PAGE: u32 = 256;
 /// So many earlier results are written while the first tasks run. With fewer, it is worth more that an error in
 /// writing them shows before any request.
 const MANY_RESULTS: u64 = 10_000;
+/// The shortest time between two rewrites of a file.
+const REWRITE_INTERVAL: Duration = Duration::from_millis(250);
+/// A large file is rewritten less often, so that it takes at most one part in this many of the run's time.
+const PAUSE_PER_REWRITE: u32 = 20;
 
 pub(super) struct Sink {
     /// `None` if the output is a stream.
@@ -39,7 +48,10 @@ pub(super) struct Sink {
     pub(super) digest: Digest,
     /// Whether the file has to be put in order at the end, even if no result comes.
     needs_rewrite: bool,
+    /// Where the file was copied to, each time that it was found edited.
+    backups: Vec<PathBuf>,
     index: Arc<Mutex<Index>>,
+    counts: Arc<Mutex<Counts>>,
     archive: Option<Archive>,
 }
 
@@ -47,15 +59,15 @@ pub(super) struct Sink {
 pub(super) struct WrittenFile {
     pub(super) digest: u64,
     /// Where it was copied to, if it was edited during the run.
-    pub(super) backup: Option<PathBuf>,
+    pub(super) backups: Vec<PathBuf>,
 }
 
-/// Which of the stored results are written.
+/// The order in which a file gets the stored results.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Selection {
-    All,
-    /// Not those of tasks that are about to run again or be judged, which a crash would leave stale.
-    Lasting,
+enum Order {
+    Input,
+    /// Several times faster to read, for a file that is put in order later.
+    Stored,
 }
 
 impl Sink {
@@ -67,7 +79,7 @@ impl Sink {
         archive: Option<Archive>,
     ) -> Result<Self, JobError> {
         let locked = index.lock();
-        let results = Results { index: &locked, archive: archive.as_ref(), selection: Selection::Lasting };
+        let results = Results { index: &locked, archive: archive.as_ref() };
         let earlier = locked.has_earlier_run().then_some(results);
         let digest = Digest::default();
         let mut unstarted = None;
@@ -85,7 +97,8 @@ impl Sink {
                 (Some(path), None)
             }
             Target::File(path) => {
-                let writer = rewrite_file(&path, &locked, earlier, &digest)?;
+                let order = if is_only_appended(&locked)? { Order::Stored } else { Order::Input };
+                let writer = rewrite_file(&path, &locked, earlier, order, &digest)?;
                 (Some(path), writer)
             }
             Target::Stream(stream, format) => {
@@ -101,8 +114,9 @@ impl Sink {
         };
         // Rows that are yet to be read will change a file's order and its columns, and a queued task may never start.
         let needs_rewrite = writer.is_none() || !locked.planner.is_finished() || locked.rows.has_queued()?;
+        let counts = Arc::clone(&locked.planner.counts);
         drop(locked);
-        Ok(Self { path, copy, writer, unstarted, digest, needs_rewrite, index, archive })
+        Ok(Self { path, copy, writer, unstarted, digest, needs_rewrite, backups: Vec::new(), index, counts, archive })
     }
 
     /// Writes results until their channel closes. It blocks.
@@ -113,50 +127,102 @@ impl Sink {
             self.writer = draft.finish()?;
         }
         let mut batch = Vec::new();
+        let mut next_rewrite = Instant::now();
         while results.blocking_recv_many(&mut batch, RESULTS_PER_FLUSH) > 0 {
             self.needs_rewrite = true;
+            let replaces_results = self.counts.lock().replaces_results;
+            if replaces_results && self.path.is_some() && self.writer.is_some() {
+                batch.clear();
+                if skip_until(next_rewrite, &mut results) {
+                    let began = Instant::now();
+                    self.rewrite()?;
+                    next_rewrite = Instant::now() + REWRITE_INTERVAL.max(began.elapsed() * PAUSE_PER_REWRITE);
+                }
+                continue;
+            }
             for result in batch.drain(..) {
-                self.append(&result)?;
+                self.append(&result, replaces_results)?;
             }
-            if let Some(writer) = &mut self.writer {
-                writer.flush().map_err(|error| unwritable(self.path.as_deref(), &error))?;
-            }
+            self.flush()?;
         }
         if let Some(copy) = &self.copy {
             self.write_all(copy, &Digest::default())?;
         }
-        self.path.as_deref().map(|path| self.put_in_order(path)).transpose()
+        if self.path.is_none() {
+            self.write_unreplaced()?;
+            return Ok(None);
+        }
+        if self.needs_rewrite {
+            self.rewrite()?;
+        }
+        Ok(Some(WrittenFile { digest: self.digest.value(), backups: self.backups }))
     }
 
-    fn put_in_order(&self, path: &Path) -> Result<WrittenFile, JobError> {
-        if !self.needs_rewrite {
-            return Ok(WrittenFile { digest: self.digest.value(), backup: None });
+    /// Replaces the file with all results, in input order.
+    fn rewrite(&mut self) -> Result<(), JobError> {
+        let Some(path) = &self.path else { return Ok(()) };
+        if Digest::of_file(path).is_ok_and(|found| found != self.digest.value()) {
+            self.backups.push(back_up(path)?);
         }
-        let backup = match Digest::of_file(path) {
-            Ok(found) if found != self.digest.value() => Some(back_up(path)?),
-            _ => None,
-        };
         let digest = Digest::default();
         self.write_all(path, &digest)?;
-        Ok(WrittenFile { digest: digest.value(), backup })
+        self.digest.copy_from(&digest);
+        Ok(())
     }
 
     fn write_all(&self, path: &Path, digest: &Digest) -> Result<(), JobError> {
         let index = self.index.lock();
-        let results = Results { index: &index, archive: self.archive.as_ref(), selection: Selection::All };
-        rewrite_file(path, &index, Some(results), digest).map(drop)
+        let results = Results { index: &index, archive: self.archive.as_ref() };
+        rewrite_file(path, &index, Some(results), Order::Input, digest).map(drop)
     }
 
-    fn append(&mut self, result: &TaskResult) -> Result<(), JobError> {
+    /// Ends a stream with the earlier results of the tasks that were to run again, and did not end.
+    fn write_unreplaced(&mut self) -> Result<(), JobError> {
+        let (Some(archive), Some(writer)) = (&self.archive, &mut self.writer) else { return Ok(()) };
+        if !self.counts.lock().replaces_results {
+            return Ok(());
+        }
+        let mut after = 0;
+        loop {
+            // A statement of its own, so that the lock is free while the stream blocks.
+            let next = self.index.lock().rows.next_queued_without_result(after)?;
+            let Some((turn, id)) = next else { return self.flush() };
+            after = turn;
+            if let Some(line) = archive.result_line(&id)? {
+                writer.write(&line).map_err(|error| unwritable(None, &error))?;
+            }
+        }
+    }
+
+    fn append(&mut self, result: &TaskResult, replaces_results: bool) -> Result<(), JobError> {
         let line = serde_json::to_string(result).map_err(JobError::new)?;
         if let Some(writer) = &mut self.writer {
             writer.write(&line).map_err(|error| unwritable(self.path.as_deref(), &error))?;
         }
-        // Without a store, only the index can give the line back when the file is put in order.
-        if self.archive.is_none() && self.path.is_some() {
+        // Without a store, only the index can give the line back when the file is put in order. A stream has to know
+        // which results it has replaced.
+        let is_kept = if self.path.is_some() { self.archive.is_none() } else { replaces_results };
+        if is_kept {
             self.index.lock().rows.keep_result(&result.id, &line)?;
         }
         Ok(())
+    }
+
+    fn flush(&mut self) -> Result<(), JobError> {
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        writer.flush().map_err(|error| unwritable(self.path.as_deref(), &error))
+    }
+}
+
+/// Drops the results that come before `deadline`, which the store has too. Returns false if their channel closes.
+fn skip_until(deadline: Instant, results: &mut mpsc::Receiver<TaskResult>) -> bool {
+    loop {
+        match results.try_recv() {
+            Err(TryRecvError::Disconnected) => return false,
+            _ if Instant::now() >= deadline => return true,
+            Ok(_) => {}
+            Err(TryRecvError::Empty) => std::thread::sleep(Duration::from_millis(10)),
+        }
     }
 }
 
@@ -183,12 +249,13 @@ fn rewrite_file(
     path: &Path,
     index: &Index,
     results: Option<Results<'_>>,
+    order: Order,
     digest: &Digest,
 ) -> Result<Option<ResultWriter>, JobError> {
     let mut draft = Draft::create(path, index, digest)?;
     if let Some(results) = results {
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
-        results.for_each(|line| draft.write(line))?;
+        results.for_each(order, |line| draft.write(line))?;
     }
     draft.finish()
 }
@@ -197,14 +264,27 @@ fn rewrite_file(
 fn may_start_late(index: &Index) -> Result<bool, JobError> {
     let counts = *index.planner.counts.lock();
     let are_many = counts.completed_before + counts.failed_before >= MANY_RESULTS;
-    Ok(are_many && index.planner.is_finished() && !index.planner.reruns_ended && index.rows.has_queued()?)
+    Ok(are_many && is_only_appended(index)?)
 }
 
+/// Whether there are tasks to run, and none of them is going to replace a result.
+fn is_only_appended(index: &Index) -> Result<bool, JobError> {
+    let counts = *index.planner.counts.lock();
+    Ok(counts.total.is_some() && !counts.replaces_results && index.rows.has_queued()?)
+}
+
+/// A stream cannot take a line back, so it starts without the results that this run may replace.
 fn start_stream(writer: &mut ResultWriter, earlier: Option<Results<'_>>) -> Result<(), JobError> {
     let failed = |error: io::Error| unwritable(None, &error);
     if let Some(results) = earlier {
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
-        results.for_each_in_input(|line| writer.write(line).map_err(failed))?;
+        let replaces_results = results.index.planner.counts.lock().replaces_results;
+        results.for_each_in_input(|id, line| {
+            if replaces_results && results.index.rows.is_queued(id)? {
+                return Ok(());
+            }
+            writer.write(line).map_err(failed)
+        })?;
     }
     writer.flush().map_err(failed)
 }
@@ -214,30 +294,19 @@ fn start_stream(writer: &mut ResultWriter, earlier: Option<Results<'_>>) -> Resu
 struct Results<'a> {
     index: &'a Index,
     archive: Option<&'a Archive>,
-    selection: Selection,
 }
 
 impl Results<'_> {
-    fn for_each(self, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<(), JobError> {
-        // The file is then put in order at the end, and the store's own order is several times faster to read.
-        if let Some(archive) = self.archive
-            && self.selection == Selection::Lasting
-            && self.index.planner.is_finished()
-            && self.index.rows.has_queued()?
-        {
-            return archive.for_each_stored_result(|id, line| if self.is_selected(id)? { visit(line) } else { Ok(()) });
+    fn for_each(self, order: Order, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<(), JobError> {
+        if let (Some(archive), Order::Stored) = (self.archive, order) {
+            return archive.for_each_stored_result(|_, line| visit(line));
         }
-        let in_input = self.for_each_in_input(&mut visit)?;
+        let in_input = self.for_each_in_input(|_, line| visit(line))?;
         self.for_each_not_in_input(in_input, &mut visit)
     }
 
-    fn is_selected(self, id: &str) -> Result<bool, JobError> {
-        let may_be_queued = self.selection == Selection::Lasting && self.index.planner.reruns_ended;
-        Ok(!(may_be_queued && self.index.rows.is_queued(id)?))
-    }
-
-    /// Visits the line of each row's result, in input order, and returns how many rows have one, selected or not.
-    fn for_each_in_input(self, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<u64, JobError> {
+    /// Visits the id and the line of each row's result, in input order, and returns how many there are.
+    fn for_each_in_input(self, mut visit: impl FnMut(&str, &str) -> Result<(), JobError>) -> Result<u64, JobError> {
         let rows = &self.index.rows;
         let mut found = 0;
         rows.for_each_task(|id, _| -> Result<(), JobError> {
@@ -247,10 +316,7 @@ impl Results<'_> {
             };
             let Some(line) = line else { return Ok(()) };
             found += 1;
-            if self.is_selected(id)? {
-                visit(&line)?;
-            }
-            Ok(())
+            visit(id, &line)
         })?;
         Ok(found)
     }
@@ -275,18 +341,9 @@ impl Results<'_> {
                     continue;
                 }
                 found += 1;
-                if self.selection == Selection::All || !self.may_be_retried(result) {
-                    visit(&serde_json::to_string(result).map_err(JobError::new)?)?;
-                }
+                visit(&serde_json::to_string(result).map_err(JobError::new)?)?;
             }
         }
         Ok(())
-    }
-
-    /// Whether a stream may yet bring this result's row, and run it again.
-    fn may_be_retried(self, result: &TaskResult) -> bool {
-        let Planner { rules, redo, .. } = &self.index.planner;
-        let is_retried = result.error.as_ref().is_some_and(|error| rules.retries(error.kind));
-        !self.index.planner.is_finished() && (is_retried || redo.is_some())
     }
 }

@@ -48,6 +48,8 @@ pub struct Summary {
     pub ending: Ending,
     /// Where the job stands.
     pub progress: Progress,
+    /// Tasks without a result that a redo, or a retry after a sample, did not run. The progress leaves them out.
+    pub left_out: u64,
     /// The scores of all ended rows, by name.
     pub scores: BTreeMap<String, ScoreSummary>,
     /// The whole job, if rows are left and there is a store.

@@ -18,6 +18,9 @@ pub(in crate::job) struct AgentTable {
     pub(in crate::job) description: Option<String>,
     pub(in crate::job) system: Option<String>,
     pub(in crate::job) system_file: Option<PathBuf>,
+    /// What `system_file` holds, with its byte order mark and line endings.
+    #[serde(skip)]
+    pub(in crate::job) system_as_saved: Option<String>,
     pub(in crate::job) prompt: Option<String>,
     pub(in crate::job) prompt_file: Option<PathBuf>,
     #[serde(default)]

@@ -72,6 +72,9 @@ pub(super) struct JobTable {
     pub(super) agent: Option<String>,
     pub(super) concurrency: Option<NonZeroUsize>,
     pub(super) budget_usd: Option<Usd>,
+    /// What the file itself gave as `budget_usd`, once that has been overridden.
+    #[serde(skip)]
+    pub(super) replaced_budget: Option<Option<Usd>>,
     pub(super) outage_timeout: Option<Time>,
     pub(super) deadline: Option<Time>,
     pub(super) grace: Option<Time>,
@@ -80,6 +83,13 @@ pub(super) struct JobTable {
     pub(super) python: Option<String>,
     pub(super) id_field: Option<String>,
     pub(super) attach_root: Option<PathBuf>,
+}
+
+impl JobTable {
+    pub(super) fn override_budget(&mut self, cap: Usd) {
+        self.replaced_budget.get_or_insert(self.budget_usd);
+        self.budget_usd = Some(cap);
+    }
 }
 
 /// Someone who may call the server.

@@ -151,7 +151,7 @@ impl Judge {
         match verdict {
             Ok(verdict) => Ok(Ok(verdict)),
             Err(Halt::Failed(error)) if error.kind != FailureKind::Cancelled => {
-                Ok(Err(format!("the judge of `{score}` failed, {error}")))
+                Ok(Err(Scoring::judge_failure(score, &error)))
             }
             Err(halt) => Err(halt),
         }

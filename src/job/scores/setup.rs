@@ -10,7 +10,7 @@ use crate::job::agents::attach_templates;
 use crate::job::condition::check_names;
 use crate::job::error::JobError;
 use crate::job::file::ScoreTable;
-use crate::job::fingerprints::agent_parts;
+use crate::job::fingerprints::judge_parts;
 use crate::job::load::Job;
 use crate::job::tools::ToolSetup;
 use crate::store::sqlite::format::fingerprint;
@@ -94,6 +94,6 @@ fn agent_judge(job: &Job, name: &str, table: &ScoreTable, agent: &str, team: &[A
     check_names(attach.paths(), &[], &[]).map_err(|why| job.error(&["agents", agent, "attach"], why))?;
     let members = job.reached_from([agent])?;
     let parts: Vec<_> =
-        team.iter().filter(|member| members.contains(member.name())).map(|member| agent_parts(job, member)).collect();
+        team.iter().filter(|member| members.contains(member.name())).map(|member| judge_parts(job, member)).collect();
     Ok(Judge { who: Who::Agent(agent.to_owned(), attach), question, version: fingerprint(&json!(parts)) })
 }

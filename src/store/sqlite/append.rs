@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension};
 use super::error::FileError;
 use super::format::{checksum, row_fingerprint};
 use super::queries;
-use crate::agent::{Charge, Event, JUDGE_PREFIX, Record, Scoring, Start, TaskState};
+use crate::agent::{Charge, Event, JUDGE_PREFIX, Record, Scoring, Start, TaskResult, TaskState};
 use crate::store::Append;
 
 /// Where a task's next append goes.
@@ -69,9 +69,26 @@ pub(super) struct EncodedAppend {
     result: Option<EncodedResult>,
 }
 
-struct EncodedResult {
+pub(super) struct EncodedResult {
     state: TaskState,
     line: String,
+    has_scores: bool,
+}
+
+impl EncodedResult {
+    pub(super) fn new(result: &TaskResult) -> serde_json::Result<Self> {
+        let line = serde_json::to_string(result)?;
+        Ok(Self { state: TaskState::of(result), line, has_scores: !result.scores.is_empty() })
+    }
+
+    pub(super) fn write(&self, db: &Connection, key: i64) -> Result<(), FileError> {
+        db.prepare_cached("REPLACE INTO results VALUES (?, ?, ?)")?.execute((key, checksum(&self.line), &self.line))?;
+        if !self.has_scores {
+            // Any scores in the table are those of an earlier attempt.
+            write_scores(db, key, &Scoring::default())?;
+        }
+        Ok(())
+    }
 }
 
 impl EncodedAppend {
@@ -79,10 +96,7 @@ impl EncodedAppend {
         let change = TotalsChange { spent: append.net_charge(), unsettled: unsettled_change(&append.records) };
         let count = append.records.len();
         let json = serde_json::to_string(&append.records)?;
-        let result = match &append.result {
-            Some(result) => Some(EncodedResult { state: TaskState::of(result), line: serde_json::to_string(result)? }),
-            None => None,
-        };
+        let result = append.result.as_deref().map(EncodedResult::new).transpose()?;
         let mut indexed = append.records;
         indexed.retain(|record| {
             record.task_start().is_some()
@@ -158,6 +172,10 @@ fn starts_judge(record: &Record) -> bool {
 
 pub(super) fn keep_scores(db: &Connection, key: i64, scoring: &Scoring) -> Result<(), FileError> {
     db.prepare_cached("UPDATE tasks SET scored = ? WHERE key = ?")?.execute((scoring.version, key))?;
+    write_scores(db, key, scoring)
+}
+
+pub(super) fn write_scores(db: &Connection, key: i64, scoring: &Scoring) -> Result<(), FileError> {
     if scoring.scores.is_empty() {
         db.prepare_cached("DELETE FROM scores WHERE task = ?")?.execute([key])?;
     } else {
@@ -173,23 +191,22 @@ fn find_end(db: &Connection, task: &str) -> Result<Option<JournalEnd>, FileError
     Ok(select.query_row([task], |row| Ok(JournalEnd { key: row.get(0)?, length: row.get(1)? })).optional()?)
 }
 
-/// Returns the task's key. A task that starts over keeps its key, and loses its result, scores and approvals.
+/// Returns the task's key. A task that starts over keeps its key, and loses its approvals. Its result and scores
+/// stay until the new attempt replaces them.
 fn start_task(db: &Connection, key: Option<i64>, task: &str, start: &Start, at: u64) -> Result<i64, FileError> {
     let fingerprint = row_fingerprint(&start.input, &start.attachments);
     let row = (key, task, &start.agent, &start.session, &start.owner, fingerprint, at, TaskState::Open);
     db.prepare_cached("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)")?.execute(row)?;
     let Some(key) = key else { return Ok(db.last_insert_rowid()) };
     queries::raise_revision(db)?;
-    db.prepare_cached("DELETE FROM results WHERE task = ?")?.execute([key])?;
     db.prepare_cached("DELETE FROM batch_members WHERE task = ?")?.execute([key])?;
-    db.prepare_cached("DELETE FROM scores WHERE task = ?")?.execute([key])?;
     db.prepare_cached("DELETE FROM approvals WHERE task = ?")?.execute([key])?;
     Ok(key)
 }
 
 fn end_task(db: &Connection, key: i64, result: &EncodedResult) -> Result<(), FileError> {
     db.prepare_cached("UPDATE tasks SET state = ? WHERE key = ?")?.execute((result.state, key))?;
-    db.prepare_cached("REPLACE INTO results VALUES (?, ?, ?)")?.execute((key, checksum(&result.line), &result.line))?;
+    result.write(db, key)?;
     db.prepare_cached("DELETE FROM approvals WHERE task = ?")?.execute([key])?;
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, OptionalExtension};
 
 use super::error::FileError;
-use super::{Archive, SqliteStore, format, lock};
+use super::{Archive, SqliteStore, budget, format, lock};
 use crate::clock::unix_millis;
 use crate::limit::{Control, ControlError};
 use crate::store::StoreError;
@@ -19,7 +19,8 @@ const LIFETIME: Duration = Duration::from_secs(8);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 impl Archive {
-    /// Changes the run that holds the store, and returns once it has. It waits up to ten seconds.
+    /// Changes the run that holds the store, and returns once it has. It waits up to ten seconds. A lowered
+    /// budget also holds for later runs, until it is set again or the job is given a new one.
     ///
     /// # Errors
     ///
@@ -71,7 +72,13 @@ impl SqliteStore {
                     Some(control) => apply(control).err().map(|error| error.to_string()),
                     None => Some("its version of Regie does not know this change".to_owned()),
                 };
-                let _ = self.write(move |db| answer(db, id, refusal)).await;
+                let record = move |db: &Connection| {
+                    if let (Some(Control::Budget(cap)), None) = (control, &refusal) {
+                        budget::note_set_budget(db, cap)?;
+                    }
+                    answer(db, id, refusal)
+                };
+                let _ = self.write(record).await;
             }
             tokio::time::sleep(HOLDER_POLL).await;
         }

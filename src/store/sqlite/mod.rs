@@ -7,6 +7,7 @@ mod append;
 mod archive;
 mod attachments;
 mod batches;
+mod budget;
 mod columns;
 mod controls;
 mod error;
@@ -30,7 +31,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::append::EncodedAppend;
 pub use self::archive::{Archive, Session, TaskFilter, TaskSummary};
-pub(crate) use self::archive::{JournalCursor, JournalEntry, Listing, ReadAhead, StoredTask, TaskKey, TaskOrder};
+pub(crate) use self::archive::{
+    JournalCursor, JournalEntry, Listing, ReadAhead, Shelf, StoredTask, TaskKey, TaskOrder,
+};
+pub(crate) use self::budget::StatedBudget;
 use self::error::FileError;
 pub(crate) use self::holder::Holder;
 use self::lock::Lock;

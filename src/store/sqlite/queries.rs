@@ -8,6 +8,17 @@ use super::error::FileError;
 use crate::agent::{Decision, Record};
 use crate::usage::Usd;
 
+/// The state of a task as its result shows it. A task that is being run again is open in the `state` column, and
+/// keeps its earlier result meanwhile.
+macro_rules! shown_state {
+    () => {
+        "iif(state != 'open', state, coalesce(
+            (SELECT coalesce(json_extract(line, '$.error.kind'), 'completed') FROM results WHERE results.task = key),
+            state))"
+    };
+}
+pub(super) use shown_state;
+
 pub(super) fn journal(db: &Connection, task: &str) -> Result<Vec<Record>, FileError> {
     let mut appends = db.prepare_cached(
         "SELECT position, checksum, records FROM journal

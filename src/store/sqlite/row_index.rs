@@ -136,6 +136,13 @@ impl RowIndex {
         self.db.prepare_cached(QUEUED)?.exists((AFTER_CONTINUED, id))
     }
 
+    /// The turn and the id of the first queued task after the turn `after` for which no result has been kept.
+    pub(crate) fn next_queued_without_result(&self, after: u64) -> Result<Option<(u64, String)>> {
+        const NEXT: &str =
+            "SELECT turn, id FROM queue WHERE turn > ? AND id NOT IN (SELECT id FROM results) ORDER BY turn LIMIT 1";
+        self.db.prepare_cached(NEXT)?.query_row([after], |row| row.try_into()).optional()
+    }
+
     /// The next few rows of the queue. Empty at its end.
     pub(crate) fn next_page(&mut self) -> Result<Vec<QueuedRow>> {
         const PAGE: &str = "SELECT turn, id, mode, fields FROM queue WHERE turn > ? ORDER BY turn LIMIT ?";
@@ -154,7 +161,7 @@ impl RowIndex {
         Ok(page)
     }
 
-    /// Keeps a result, for a run that has no store.
+    /// Keeps a result of this run.
     pub(crate) fn keep_result(&self, id: &str, line: &str) -> Result<()> {
         self.db.prepare_cached("REPLACE INTO results VALUES (?, ?)")?.execute((id, line))?;
         Ok(())

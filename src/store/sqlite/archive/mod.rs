@@ -9,6 +9,7 @@ mod resume;
 mod scores;
 mod search;
 mod sessions;
+pub(super) mod shelf;
 mod tasks;
 mod totals;
 
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use self::resume::{ReadAhead, StoredTask};
 pub(crate) use self::search::{Listing, TaskOrder};
 pub use self::sessions::Session;
+pub(crate) use self::shelf::Shelf;
 pub use self::tasks::{TaskFilter, TaskSummary};
 pub(crate) use self::totals::{JournalCursor, JournalEntry, TaskKey};
 use super::error::FileError;

@@ -4,9 +4,10 @@ use foldhash::HashMap;
 use rusqlite::{OptionalExtension, Row};
 
 use super::Archive;
-use crate::agent::TaskState;
+use crate::agent::{Record, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::columns;
+use crate::store::sqlite::queries::shown_state;
 
 const TASKS_READ_AHEAD: u32 = 1024;
 
@@ -96,7 +97,7 @@ impl Archive {
         })
     }
 
-    /// An ended task's result, as JSON.
+    /// The result of a task's last attempt that ended, as JSON.
     pub(crate) fn result_line(&self, task: &str) -> Result<Option<String>, StoreError> {
         self.query(|db| {
             let mut line = db.prepare_cached(
@@ -106,8 +107,23 @@ impl Archive {
         })
     }
 
+    pub(crate) fn has_result(&self, task: &str) -> Result<bool, StoreError> {
+        const RESULT: &str = "SELECT 1 FROM results WHERE task = (SELECT key FROM tasks WHERE id = ?)";
+        self.query(|db| Ok(db.prepare_cached(RESULT)?.exists([task])?))
+    }
+
+    /// A task's journal up to the end of the attempt that its [result](Self::result_line) is from.
+    pub(crate) fn records_of_result(&self, task: &str) -> Result<Vec<Record>, StoreError> {
+        let mut records = self.records(task)?;
+        if self.stored_task(task)?.is_some_and(|stored| stored.state == TaskState::Open) {
+            records.truncate(Record::before_current_attempt(&records).len());
+        }
+        Ok(records)
+    }
+
+    /// The tasks that have a result.
     pub(crate) fn count_ended(&self) -> Result<u64, StoreError> {
-        const COUNT: &str = "SELECT count(*) FROM tasks WHERE state NOT IN (?, ?)";
+        const COUNT: &str = concat!("SELECT count(*) FROM tasks WHERE ", shown_state!(), " NOT IN (?, ?)");
         self.query(|db| Ok(db.query_row(COUNT, [TaskState::Open, TaskState::Deleted], |row| row.get(0))?))
     }
 }

@@ -10,7 +10,7 @@ use super::Archive;
 use crate::agent::{Event, Record, Scoring, TaskState};
 use crate::clock::unix_millis;
 use crate::store::StoreError;
-use crate::store::sqlite::append::keep_scores;
+use crate::store::sqlite::append::{keep_scores, write_scores};
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::format::{self, checksum};
 use crate::store::sqlite::{columns, queries};
@@ -22,6 +22,8 @@ const TASKS_PER_COMMIT: usize = 20_000;
 struct StaleTask {
     key: i64,
     journal_length: usize,
+    /// Whether it is being run again, so that the scores are those of its earlier result.
+    is_open: bool,
 }
 
 impl Archive {
@@ -46,6 +48,14 @@ impl Archive {
                 }
             }
             Ok(())
+        })
+    }
+
+    /// The scores of a task's result, if it has any.
+    pub(crate) fn scoring(&self, task: &str) -> Result<Option<Scoring>, StoreError> {
+        const SCORING: &str = "SELECT scoring FROM scores WHERE task = (SELECT key FROM tasks WHERE id = ?)";
+        self.query(|db| {
+            db.prepare_cached(SCORING)?.query_and_then([task], |row| columns::json(row, 0))?.next().transpose()
         })
     }
 
@@ -77,11 +87,17 @@ impl Archive {
 /// A task whose judge was cut off has no version, and is left to the runtime.
 fn stale_tasks(db: &Connection, version: i64, after: i64) -> Result<Vec<StaleTask>, FileError> {
     const STALE: &str = "
-        SELECT key, (SELECT position + count FROM journal WHERE task = key ORDER BY position DESC LIMIT 1)
-        FROM tasks WHERE key > ? AND scored != ? AND state NOT IN (?, ?) ORDER BY key LIMIT ?";
+        SELECT key, (SELECT position + count FROM journal WHERE task = key ORDER BY position DESC LIMIT 1),
+               state = ?3
+        FROM tasks WHERE key > ?1 AND state != ?4 AND ?2 != iif(state != ?3, scored, (
+            SELECT coalesce(json_extract(scoring, '$.version'), 0) FROM results LEFT JOIN scores USING (task)
+            WHERE task = key))
+        ORDER BY key LIMIT ?5";
     let mut select = db.prepare_cached(STALE)?;
     let parameters = (after, version, TaskState::Open, TaskState::Deleted, TASKS_PER_COMMIT);
-    let tasks = select.query_map(parameters, |row| Ok(StaleTask { key: row.get(0)?, journal_length: row.get(1)? }))?;
+    let tasks = select.query_map(parameters, |row| {
+        Ok(StaleTask { key: row.get(0)?, journal_length: row.get(1)?, is_open: row.get(2)? })
+    })?;
     Ok(tasks.collect::<Result<_, _>>()?)
 }
 
@@ -98,12 +114,16 @@ fn rescore_task(
     let line = with_scores(line, &scoring)?;
     drop(rows);
 
-    keep_scores(db, task.key, &scoring)?;
     db.prepare_cached("UPDATE results SET checksum = ?, line = ? WHERE task = ?")?.execute((
         checksum(&line),
         &line,
         task.key,
     ))?;
+    if task.is_open {
+        // A record would be taken for the scores of the new attempt.
+        return write_scores(db, task.key, &scoring);
+    }
+    keep_scores(db, task.key, &scoring)?;
     let record = Record { at: unix_millis(), thread: None, event: Event::Scored(Arc::new(scoring)) };
     let json = serde_json::to_string(&[record])?;
     let append = (task.key, task.journal_length, checksum(&json), &json);

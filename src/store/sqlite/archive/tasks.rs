@@ -7,6 +7,7 @@ use super::Archive;
 use super::search::{Listing, TaskMatches};
 use crate::agent::{TaskResult, TaskState};
 use crate::store::sqlite::error::FileError;
+use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::{JournalCursor, columns};
 use crate::store::{StateFilter, StoreError};
 
@@ -57,7 +58,7 @@ pub struct TaskSummary {
     pub started_at: u64,
     /// Whether one of its calls waits for a person.
     pub waiting: bool,
-    /// Set once it has ended.
+    /// Set once it has ended. While it is being run again, this is its earlier result.
     pub result: Option<TaskResult>,
     /// The last append of an open task, if it has done more than start.
     #[serde(skip)]
@@ -119,14 +120,15 @@ impl Conditions {
 
     fn add_state(&mut self, state: StateFilter) {
         match state {
-            StateFilter::Is(state) => self.add("state = ?", state),
+            StateFilter::Is(TaskState::Open) => self.add("state = ?", TaskState::Open),
+            StateFilter::Is(state) => self.add(concat!(shown_state!(), " = ?"), state),
             StateFilter::Waiting => {
                 self.add("state = ?", TaskState::Open);
                 self.clauses.push(IS_WAITING);
             }
             StateFilter::Failed => {
-                self.add("state != ?", TaskState::Open);
-                self.add("state != ?", TaskState::Completed);
+                self.add(concat!(shown_state!(), " != ?"), TaskState::Open);
+                self.add(concat!(shown_state!(), " != ?"), TaskState::Completed);
             }
         }
     }

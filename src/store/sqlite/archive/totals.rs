@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Archive;
 use crate::agent::{Record, Spending, TaskResult, TaskState};
 use crate::store::StoreError;
+use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::{columns, format, queries};
 use crate::usage::Usd;
 
@@ -30,6 +31,8 @@ pub(crate) struct TaskCounts {
     /// Deleted tasks are left out.
     pub(crate) started: u64,
     pub(crate) completed: u64,
+    /// Tasks whose current attempt has not ended, whether or not they have an earlier result.
+    pub(crate) open: u64,
 }
 
 /// A task that is open, has failed or is deleted.
@@ -72,10 +75,15 @@ impl Archive {
     }
 
     pub(crate) fn count_tasks(&self) -> Result<TaskCounts, StoreError> {
-        const COUNTS: &str = "SELECT count(*), coalesce(sum(state = ?), 0) FROM tasks WHERE state != ?";
+        const COUNTS: &str = concat!(
+            "SELECT count(*), coalesce(sum(",
+            shown_state!(),
+            " = ?), 0), coalesce(sum(state = ?), 0)
+             FROM tasks WHERE state != ?"
+        );
         self.query(|db| {
-            let counts = db.query_row(COUNTS, [TaskState::Completed, TaskState::Deleted], |row| {
-                Ok(TaskCounts { started: row.get(0)?, completed: row.get(1)? })
+            let counts = db.query_row(COUNTS, [TaskState::Completed, TaskState::Open, TaskState::Deleted], |row| {
+                Ok(TaskCounts { started: row.get(0)?, completed: row.get(1)?, open: row.get(2)? })
             })?;
             Ok(counts)
         })
@@ -114,9 +122,12 @@ impl Archive {
     }
 
     pub(crate) fn for_each_uncompleted(&self, mut visit: impl FnMut(UncompletedTask)) -> Result<(), StoreError> {
-        const TASKS: &str = "
-            SELECT state, (SELECT sum(charge) FROM journal WHERE journal.task = key), checksum, line
-            FROM tasks LEFT JOIN results ON results.task = key WHERE state != ?";
+        const TASKS: &str = concat!(
+            "SELECT ",
+            shown_state!(),
+            " AS shown, (SELECT sum(charge) FROM journal WHERE journal.task = key), checksum, line
+             FROM tasks LEFT JOIN results ON results.task = key WHERE state != ?1 AND shown != ?1"
+        );
         self.query(|db| {
             let mut tasks = db.prepare_cached(TASKS)?;
             let mut rows = tasks.query([TaskState::Completed])?;
