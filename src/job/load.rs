@@ -108,7 +108,7 @@ impl Job {
 
     /// Sets the job's budget, over all its runs.
     pub fn budget(mut self, cap: Usd) -> Self {
-        self.file.job.budget_usd = Some(cap);
+        self.file.job.override_budget(cap);
         self
     }
 

@@ -63,12 +63,13 @@ impl PreparedJob {
     /// # Errors
     ///
     /// If a cluster may hold records that the store lacks.
-    pub fn with_store(self, store: SqliteStore) -> Result<Self, JobError> {
+    pub fn with_store(mut self, store: SqliteStore) -> Result<Self, JobError> {
         if Archive::open(store.path())?.note::<String>(CLUSTER_NOTE)?.is_some() {
             let why = "its last run was on a cluster and did not end; go on with --cluster, or use --fresh";
             return Err(JobError::file(store.path(), why));
         }
         self.declare_agents(store.path())?;
+        self.keep_lowered_budget(store.path())?;
         Ok(self.configure(|builder| builder.scratch_dir(store.scratch_dir()).store(store)))
     }
 

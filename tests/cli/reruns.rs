@@ -182,6 +182,15 @@ fn an_agent_has_only_simulated_models_or_only_real_ones() {
 }
 
 #[test]
+fn an_older_store_with_agents_of_both_kinds_continues() {
+    let mut rig = Rig::new();
+    rig.tasks(2).agent("subagents = ['aide']").job("agents.aide = { model = 'sim/any', description = 'Helps.' }");
+    rig.run("--limit 1", 0);
+    make_store_older(&rig);
+    assert_eq!(rig.run("", 0).len(), 2);
+}
+
+#[test]
 fn a_rehearsal_is_not_forgotten_through_a_model_that_never_answered() {
     let mut rig = Rig::new();
     rig.tasks(2).run("--model sim/one --limit 1", 0);

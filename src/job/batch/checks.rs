@@ -110,9 +110,10 @@ impl Checks {
     /// Returns the fingerprints in the store's note, if they are those of the same job.
     fn check_job_is_unchanged(&self, archive: &Archive) -> Result<Option<Fingerprints>, JobError> {
         let Some(recorded) = archive.note::<Fingerprints>(FINGERPRINTS_NOTE)? else { return Ok(None) };
-        self.model_kinds.check_fit(archive, &recorded)?;
         let before = as_recorded_now(recorded.clone(), &self.fingerprints, &self.former_parts);
-        match changes(&before, &self.fingerprints) {
+        let changed = changes(&before, &self.fingerprints);
+        self.model_kinds.check_fit(archive, changed.is_some().then_some(&recorded))?;
+        match changed {
             None => Ok(Some(recorded)),
             Some(_) if self.rules.accept_changes => Ok(None),
             Some(changed) => Err(changed_job_error(&changed, self.rules.redo.is_some())),

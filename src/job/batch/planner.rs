@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::redo::ActiveRedo;
 use super::row::CheckedRow;
 use super::rules::{Rules, changed_row_error};
-use crate::agent::{Event, TaskState, current_attempt};
+use crate::agent::{Event, Record, TaskState, current_attempt};
 use crate::job::JobError;
 use crate::job::scores::Scores;
 use crate::runtime::{Scorer, Task};

@@ -36,25 +36,29 @@ impl ModelKinds {
         self.0.iter().any(has_turned) || (last.has(!simulated) && !self.has(!simulated))
     }
 
-    /// Refuses a change from the `last_job` that would mix the two kinds. It may read the whole store.
-    pub(super) fn check_fit(&self, archive: &Archive, last_job: &Fingerprints) -> Result<(), JobError> {
+    /// Refuses a job that would mix the two kinds in the store. `changed_from` is the last job, if it was another.
+    /// It may read the whole store.
+    pub(super) fn check_fit(&self, archive: &Archive, changed_from: Option<&Fingerprints>) -> Result<(), JobError> {
         let last = archive.note::<Self>(Self::NOTE)?;
         if last.as_ref().is_some_and(|last| last.0 == self.0) {
             return Ok(());
         }
         let replies = Replies::of(archive)?;
-        let turned_real = match &last {
-            Some(last) => self.has_turned(last, false) || (self.has(false) && !last.has(false)),
+        let is_first_rehearsal = changed_from.is_some() && self.has(true) && replies.simulated.is_empty();
+        let (turned_real, turned_simulated) = match &last {
+            Some(last) => (
+                self.has_turned(last, false) || (self.has(false) && !last.has(false)),
+                self.has_turned(last, true) || is_first_rehearsal,
+            ),
             // The store is from an earlier release. The first allowed mixing, so one that has already left its
             // rehearsal behind continues.
             None => {
-                let was_named = |model: &Arc<str>| last_job.values().any(|&part| part == fingerprint(&json!(model)));
+                let last_parts = || changed_from.into_iter().flat_map(Fingerprints::values);
+                let was_named = |model: &Arc<str>| last_parts().any(|&part| part == fingerprint(&json!(model)));
                 let was_simulated = replies.has_simulated_backup || replies.simulated.iter().any(was_named);
-                was_simulated && self.has(false) && !(self.has(true) && replies.has_real)
+                (was_simulated && self.has(false) && !(self.has(true) && replies.has_real), is_first_rehearsal)
             }
         };
-        let turned_simulated =
-            (self.has(true) && replies.simulated.is_empty()) || last.is_some_and(|last| self.has_turned(&last, true));
         let why = if turned_real && !replies.simulated.is_empty() {
             "it holds simulated answers, and the job's model has changed to a real one"
         } else if turned_simulated && replies.has_real {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
 use super::append::{EncodedAppend, OpenTasks, TotalsChange};
+use super::archive::shelf::SHELVED;
 use super::error::FileError;
 use super::{CLUSTER_NOTE, batches, queries};
 use crate::agent::{Event, Record, Spending, TaskResult, TaskState};
@@ -45,8 +46,8 @@ pub(super) fn write_off(db: &Connection) -> Result<Usd, FileError> {
 fn tasks_that_may_have_doubt(db: &Connection) -> Result<Vec<String>, FileError> {
     const TASKS: &str = r#"
         SELECT id FROM tasks LEFT JOIN results ON results.task = key
-        WHERE state = ? OR instr(line, '"cost_estimated":true')"#;
-    Ok(db.prepare(TASKS)?.query_map([TaskState::Open], |row| row.get(0))?.collect::<Result<_, _>>()?)
+        WHERE state = ? OR instr(id, ?) = 1 OR instr(line, '"cost_estimated":true')"#;
+    Ok(db.prepare(TASKS)?.query_map((TaskState::Open, SHELVED), |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
 /// What to add to a journal so that it has nothing in doubt, unless that is so already.
@@ -70,7 +71,8 @@ fn written_off(task: &str, mut journal: Vec<Record>) -> Option<Append> {
         let event = Event::WrittenOff { model, requests: spending.unsettled_requests, released: spending.unsettled };
         journal.push(Record { at: unix_millis(), thread: None, event });
     }
-    let result = TaskResult::from_records(task, &journal).map(Box::new);
+    // A shelved task has no result line until its row is back.
+    let result = TaskResult::from_records(task, &journal).filter(|_| !task.starts_with(SHELVED)).map(Box::new);
     Some(Append { task: task.into(), position, records: journal.split_off(position), result })
 }
 
