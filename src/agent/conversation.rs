@@ -184,6 +184,7 @@ impl Conversation {
                 self.task.running += Duration::from_millis(*duration_ms);
                 self.longest_reply = self.longest_reply.max(reply.usage.map(|usage| usage.output_tokens));
                 match cut_off_at {
+                    Some(Event::NO_TURN) => {}
                     Some(_) => self.task.turn.cut_off_at = *cut_off_at,
                     None => self.apply_reply(model, reply),
                 }

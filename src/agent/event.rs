@@ -127,7 +127,7 @@ pub enum Event {
         member: Arc<str>,
         /// Its worst case.
         reserved: Spend,
-        /// Its output limit, if a budget lowered that.
+        /// Its output limit, if a budget lowered that. Zero for a control request, whose reply is no turn.
         #[serde(default, skip_serializing_if = "is_default")]
         lowered_to: Option<u64>,
     },
@@ -157,7 +157,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "is_default")]
         tier_saving_usd: Usd,
         /// Set if the reply was cut off at this output limit, which had been lowered to fit a budget. It is
-        /// paid for, but is no turn: the model is asked again.
+        /// paid for, but is no turn: the model is asked again. Zero marks a reply of which only the bill is kept.
         #[serde(default, skip_serializing_if = "is_default")]
         cut_off_at: Option<u64>,
         /// How long the attempt took.
@@ -295,6 +295,18 @@ fn even_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option
 }
 
 impl Event {
+    /// In place of an output limit, marks a reply of which [only the bill](Self::only_its_bill) is kept.
+    pub(crate) const NO_TURN: u64 = 0;
+
+    /// Makes a reply no part of the conversation: a control request's, or one that the hooks did not get to approve.
+    pub(crate) fn only_its_bill(mut self) -> Self {
+        if let Self::Replied { reply, cut_off_at, .. } = &mut self {
+            Arc::make_mut(reply).parts.clear();
+            *cut_off_at = Some(Self::NO_TURN);
+        }
+        self
+    }
+
     /// The end of a request that was cut off, and whose bill is unknown.
     pub(crate) fn interrupted(model: Arc<str>, message: &str) -> Self {
         let kind = ModelErrorKind::Interrupted;

@@ -43,7 +43,7 @@ impl Observer for ReplyPrinter {
 
 fn notes(event: &Event) -> Vec<String> {
     match event {
-        Event::Replied { cut_off_at: Some(_), .. } => {
+        Event::Replied { cut_off_at: Some(1..), .. } => {
             vec!["the reply was cut off to fit the budget, and is asked for again".to_owned()]
         }
         Event::Replied { reply, .. } => {

@@ -117,6 +117,9 @@ fn describe(record: &Record, later: &[Record], live_since: Option<u64>) -> Optio
         Event::Replied { model, reply, cost_usd, cut_off_at, duration_ms, .. } => {
             let text = describe_reply(model, reply, *cost_usd, *duration_ms);
             match cut_off_at {
+                Some(Event::NO_TURN) => {
+                    format!("{text}\n(a control request or an interrupted hook, so only its cost counts)")
+                }
                 Some(limit) => format!("{text}\n(cut off at {} to fit the budget, so void)", count(*limit, "token")),
                 None => text,
             }

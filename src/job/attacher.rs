@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use crate::media::{AttachRoot, Attachment, resolve};
 use crate::model::Model;
-use crate::usage::{Usage, Usd};
 
 /// Gives the references that a task's fields lead to, or says what is wrong with them.
 pub(super) type ReferencesFn = dyn Fn(&Value) -> Result<Vec<String>, String> + Send + Sync;
@@ -40,15 +39,8 @@ impl Attacher {
     fn check(&self, attachment: &Attachment) -> Result<(), String> {
         for model in &self.models {
             model.check_attachment(attachment)?;
-            let is_free = model.price.is_none_or(|price| price.of(&Usage::new(1_000_000, 0)) == Usd::ZERO);
-            if self.has_budget
-                && !is_free
-                && let Some(key) = model.missing_bound(attachment)
-            {
-                let name = model.name();
-                return Err(format!(
-                    "a budget needs to know what {attachment} can cost; set `{key}` in [models.\"{name}\"]"
-                ));
+            if self.has_budget {
+                model.check_bound(attachment)?;
             }
         }
         Ok(())

@@ -216,6 +216,9 @@ impl Job {
             builder = builder.workflow(workflow.clone());
         }
         apply!(builder, self.file.job; concurrency, outage_timeout, grace, deadline);
+        if let Some(mebibytes) = self.file.job.live_memory_mib {
+            builder = builder.live_memory(mebibytes.get().saturating_mul(1 << 20));
+        }
         if let Some(cap) = self.file.job.budget_usd {
             builder = builder.budget(cap);
         }

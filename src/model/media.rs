@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Api, Model};
 use crate::media::{Attachment, MediaCount};
+use crate::usage::{Usage, Usd};
 
 /// For an image or a page at a model whose bound is not known. It is above that of every model in the table.
 const UNKNOWN_BOUND: u64 = 60_000;
@@ -39,6 +40,18 @@ impl Model {
             ("max_image_tokens", self.facts.max_image_tokens)
         };
         bound.is_none().then_some(key)
+    }
+
+    /// Fails if the attachment costs money at this model, and nothing says how much. No budget could then hold.
+    pub(crate) fn check_bound(&self, attachment: &Attachment) -> Result<(), String> {
+        let is_free = self.price.is_none_or(|price| price.of(&Usage::new(1_000_000, 0)) == Usd::ZERO);
+        match self.missing_bound(attachment) {
+            Some(key) if !is_free => Err(format!(
+                "a budget needs to know what {attachment} can cost; set `{key}` in [models.\"{}\"]",
+                self.name
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Fails if the model is known to refuse the attachment, or its client would leave it out.

@@ -14,10 +14,10 @@ const INPUT_COPIES: u64 = 2;
 /// An attachment's content, its Base64 in the body, and the room that the body's buffer grew by.
 const ATTACHMENT_COPIES: u64 = 3;
 
-pub(super) fn of_task(start: &Start) -> u64 {
+pub(crate) fn of_task(start: &Start) -> u64 {
     let text: usize = start.history.iter().chain([&start.prompt]).map(|turn| turn.len()).sum();
     let attachments: u64 = start.attachments.iter().map(Attachment::bytes).sum();
-    text as u64 * TEXT_COPIES + value_bytes(&start.input) * INPUT_COPIES + attachments
+    text as u64 * TEXT_COPIES + of_value(&start.input) * INPUT_COPIES + attachments
 }
 
 pub(super) fn of_request(messages: &[Message], input: InputSize) -> Footprint {
@@ -26,11 +26,11 @@ pub(super) fn of_request(messages: &[Message], input: InputSize) -> Footprint {
     Footprint { task: input.likely * BYTES_PER_TOKEN * TEXT_COPIES, request: attachments * ATTACHMENT_COPIES }
 }
 
-fn value_bytes(value: &Value) -> u64 {
+pub(crate) fn of_value(value: &Value) -> u64 {
     let contents = match value {
         Value::String(text) => text.len() as u64,
-        Value::Array(items) => items.iter().map(value_bytes).sum(),
-        Value::Object(fields) => fields.iter().map(|(key, value)| key.len() as u64 + value_bytes(value)).sum(),
+        Value::Array(items) => items.iter().map(of_value).sum(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| key.len() as u64 + of_value(value)).sum(),
         Value::Null | Value::Bool(_) | Value::Number(_) => 0,
     };
     size_of::<Value>() as u64 + contents

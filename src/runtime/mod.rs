@@ -11,7 +11,7 @@
 //! The modules are listed from the lowest up, and each imports only from those before it.
 
 // What all the others speak of.
-mod footprint;
+pub(crate) mod footprint;
 mod halt;
 mod inbox;
 mod siblings;

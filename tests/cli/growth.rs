@@ -54,3 +54,13 @@ fn a_schema_whose_references_double_is_refused() {
         assert_contains(Rig::new().shell_tool("work", &format!("{key} = {schema}"), "cat").is_refused(), limit);
     }
 }
+
+#[test]
+fn large_rows_run_fewer_at_once_than_the_concurrency() {
+    let mut rig = Rig::new();
+    rig.prompts((0..12).map(|n| format!("{n} {}", "x".repeat(100_000)))).job("job.live_memory_mib = 2");
+    rig.mock.script(|_| Reply::say("done").after_ms(100));
+    assert_eq!(rig.run("", 0).len(), 12);
+    let most = rig.mock.requests().iter().map(|request| request.in_flight).max();
+    assert!(most <= Some(2), "{most:?} were in flight");
+}

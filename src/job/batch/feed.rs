@@ -5,23 +5,35 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+use super::backpressure;
 use super::index::Index;
 use crate::job::{JobError, Tasks};
-use crate::runtime::Task;
+use crate::runtime::{Task, footprint};
 
 const READ_AHEAD: usize = 256;
-/// Such a task may hold their bytes.
-const READ_AHEAD_WITH_ATTACHMENTS: usize = 8;
 
 pub(super) type Receiver = mpsc::Receiver<Result<Task, JobError>>;
-type Sender = mpsc::Sender<Result<Task, JobError>>;
+
+struct Sender {
+    queue: mpsc::Sender<Result<Task, JobError>>,
+    tokio: Handle,
+}
+
+impl Sender {
+    /// Blocks until the queue has room. Returns false if the run no longer takes tasks.
+    fn send(&self, task: Result<Task, JobError>) -> bool {
+        let bytes = task.as_ref().map_or(0, |task| footprint::of_task(&task.start));
+        self.tokio.block_on(backpressure::send(&self.queue, task, bytes)).is_ok()
+    }
+}
 
 /// The tasks of `stream`, or without one those that the index has queued.
 pub(super) fn spawn(index: Arc<Mutex<Index>>, stream: Option<Tasks>) -> Receiver {
-    let read_ahead = if index.lock().task_factory.attaches() { READ_AHEAD_WITH_ATTACHMENTS } else { READ_AHEAD };
-    let (sender, receiver) = mpsc::channel(read_ahead);
+    let (queue, receiver) = mpsc::channel(READ_AHEAD);
+    let sender = Sender { queue, tokio: Handle::current() };
     std::thread::spawn(move || {
         let send_all = AssertUnwindSafe(|| match stream {
             Some(stream) => send_streamed(&index, stream, &sender),
@@ -30,7 +42,7 @@ pub(super) fn spawn(index: Arc<Mutex<Index>>, stream: Option<Tasks>) -> Receiver
         // A panic would only close the channel, which the run takes for the end of the tasks.
         let outcome = catch_unwind(send_all).unwrap_or_else(|_| Err(JobError::new("the reader of the tasks panicked")));
         if let Err(error) = outcome {
-            let _ = sender.blocking_send(Err(error));
+            sender.send(Err(error));
         }
     });
     receiver
@@ -43,7 +55,7 @@ fn send_queued(index: &Mutex<Index>, sender: &Sender) -> Result<(), JobError> {
             return Ok(());
         }
         for task in page {
-            if sender.blocking_send(Ok(task)).is_err() {
+            if !sender.send(Ok(task)) {
                 return Ok(());
             }
         }
@@ -55,15 +67,15 @@ fn send_streamed(index: &Mutex<Index>, stream: Tasks, sender: &Sender) -> Result
         // A statement of its own, so that the lock is free while the send blocks.
         let added = index.lock().add_streamed_row(row);
         let is_sent = match added {
-            Ok(tasks) => tasks.into_iter().all(|task| sender.blocking_send(Ok(task)).is_ok()),
-            Err(error) => sender.blocking_send(Err(error)).is_ok(),
+            Ok(tasks) => tasks.into_iter().all(|task| sender.send(Ok(task))),
+            Err(error) => sender.send(Err(error)),
         };
         if !is_sent {
             return ControlFlow::Break(());
         }
         if index.lock().is_at_limit() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
-    if !sender.is_closed() {
+    if !sender.queue.is_closed() {
         index.lock().planner.finish()?;
     }
     Ok(())

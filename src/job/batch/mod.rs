@@ -1,6 +1,7 @@
 //! One run of a job over a task file: checked first, continued from its store, and put in order at the end.
 
 mod audit;
+mod backpressure;
 mod bad_rows;
 mod checks;
 mod digest;

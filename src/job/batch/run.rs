@@ -25,12 +25,12 @@ use super::redo::RedoNote;
 use super::sink::{Sink, WrittenFile};
 use super::stall::Stall;
 use super::tally::Tally;
-use super::{Ending, Executor, Summary, blocking, feed};
+use super::{Ending, Executor, Summary, backpressure, blocking, feed};
 use crate::agent::TaskResult;
 use crate::job::{JobError, PreparedJob, Tasks};
 use crate::limit::{Control, ControlError, StopReason};
 use crate::report::{Progress, Projection, ScoreSummary, ScoreTotals};
-use crate::runtime::{OutcomeQueue, Task, TaskOutcome, Unfinished};
+use crate::runtime::{OutcomeQueue, Task, TaskOutcome, Unfinished, footprint};
 use crate::store::{Archive, SqliteStore};
 use crate::usage::Usd;
 
@@ -321,8 +321,10 @@ impl Run {
         {
             self.stop(Ending::FailureRate(max_rate));
         }
+        let bytes = footprint::of_value(&result.input) + footprint::of_value(&result.output);
         // The writer has failed. Its error becomes the run's ending.
-        if let Some(Err(_)) = self.output_given_up.run_until_cancelled(results.send(result)).await {
+        if let Some(Err(_)) = self.output_given_up.run_until_cancelled(backpressure::send(results, result, bytes)).await
+        {
             self.executor.stop();
         }
     }

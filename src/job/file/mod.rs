@@ -4,7 +4,7 @@ mod agents;
 mod providers;
 mod tools;
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -71,6 +71,7 @@ pub(super) struct JobTable {
     pub(super) name: Option<String>,
     pub(super) agent: Option<String>,
     pub(super) concurrency: Option<NonZeroUsize>,
+    pub(super) live_memory_mib: Option<NonZeroU64>,
     pub(super) budget_usd: Option<Usd>,
     /// What the file itself gave as `budget_usd`, once that has been overridden.
     #[serde(skip)]

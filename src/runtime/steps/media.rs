@@ -13,7 +13,6 @@ use crate::model::Model;
 use crate::runtime::registry::ModelChoices;
 use crate::text::list;
 use crate::transcript::{Message, ToolResult};
-use crate::usage::{Usage, Usd};
 
 /// Of one call. Above this many in a request, Anthropic takes only small images.
 pub(super) const MAX_ATTACHMENTS: usize = 20;
@@ -58,13 +57,9 @@ impl<'a> StepContext<'a> {
         let own = messages.iter().filter(|message| matches!(message, Message::Attached { .. }));
         for attachment in own.flat_map(Message::attachments) {
             model.check_attachment(attachment).map_err(TaskError::bad_task)?;
-            let is_free = model.price.is_none_or(|price| price.of(&Usage::new(1_000_000, 0)) == Usd::ZERO);
-            if let Some(key) = model.missing_bound(attachment)
-                && !is_free
+            if let Err(why) = model.check_bound(attachment)
                 && self.has_budget()
             {
-                let name = &model.name;
-                let why = format!("a budget needs to know what {attachment} can cost; set `{key}` for {name}");
                 return Err(TaskError::bad_task(why));
             }
         }

@@ -80,7 +80,8 @@ export function messages(task, steps, isLive) {
           usage && tokens(usage),
           step.cost_usd !== null && dollars(step.cost_usd),
           stop !== undefined && `stopped: ${asText(stop)}`,
-          step.cut_off_at !== undefined && `cut off at ${count(step.cut_off_at, "token")} to fit the budget, so void`,
+          step.cut_off_at === 0 && "a control request or an interrupted hook, so only its cost counts",
+          !!step.cut_off_at && `cut off at ${count(step.cut_off_at, "token")} to fit the budget, so void`,
         );
         const text = parts.map((part) => part.text?.text ?? "").join("");
         add("model", step.model, note, block(text, key), ...open(parts.flatMap((part) => part.call ?? [])));

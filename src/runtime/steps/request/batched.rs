@@ -5,7 +5,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::settle::{NO_TURN, as_no_turn};
 use super::{Next, PendingRequest};
 use crate::agent::{BatchedRequest, Event, FailureKind, TaskError};
 use crate::limit::{Arrival, Reservation};
@@ -49,7 +48,7 @@ impl<'a> PendingRequest<'a> {
             member: id.as_str().into(),
             reserved: reservation.amount(),
             lowered_to: if self.is_control {
-                Some(NO_TURN)
+                Some(Event::NO_TURN)
             } else {
                 reservation.is_lowered().then_some(reservation.output_limit())
             },
@@ -157,7 +156,7 @@ impl<'a> PendingRequest<'a> {
         answer: Result<Reply, ModelError>,
     ) -> Result<Next, Halt> {
         let BatchedRequest { reserved, lowered_to, .. } = attempt.request;
-        self.is_control = lowered_to == Some(NO_TURN);
+        self.is_control = lowered_to == Some(Event::NO_TURN);
         let lowered_to = lowered_to.filter(|_| !self.is_control);
         let mut event = match (attempt.admitted.take(), answer) {
             (Some(admitted), Ok(reply)) => {
@@ -185,7 +184,7 @@ impl<'a> PendingRequest<'a> {
             }
         };
         if self.has_hooks_for(&event) {
-            attempt.paid = Some(as_no_turn(event.clone()));
+            attempt.paid = Some(event.clone().only_its_bill());
             self.run_after_hooks(&mut event).await;
         }
         self.record(event);

@@ -15,7 +15,6 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
-use self::settle::{NO_TURN, as_no_turn};
 use self::text::AttemptText;
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
@@ -174,7 +173,7 @@ impl<'a> PendingRequest<'a> {
             choices,
             ids: &choices.ids(conversation.turns())[..usable],
             plan: RetryPlan::new(usable, untried).with_pool(choices.pool_size, last_member),
-            too_low: conversation.cut_off_at().filter(|&limit| limit != NO_TURN),
+            too_low: conversation.cut_off_at(),
             conversation,
             encoded,
             rewritten: None,
@@ -292,7 +291,7 @@ impl<'a> PendingRequest<'a> {
                 }
             };
         if self.has_hooks_for(&event) {
-            unanswered.paid = Some(Box::new(as_no_turn(event.clone())));
+            unanswered.paid = Some(Box::new(event.clone().only_its_bill()));
             Box::pin(self.run_after_hooks(&mut event)).await;
         }
         unanswered.dismiss();

@@ -14,18 +14,6 @@ use crate::runtime::steps::outcome::{classify, is_cut_off, names_output_limit};
 use crate::transcript::{Part, Reply, Stop};
 use crate::usage::Spend;
 
-/// In place of an output limit, marks a reply that was paid for and is no part of the conversation.
-pub(super) const NO_TURN: u64 = 0;
-
-/// Keeps only the bill of a reply: a control request's, or one that the hooks did not get to approve.
-pub(super) fn as_no_turn(mut event: Event) -> Event {
-    if let Event::Replied { reply, cut_off_at, .. } = &mut event {
-        Arc::make_mut(reply).parts.clear();
-        *cut_off_at = Some(NO_TURN);
-    }
-    event
-}
-
 impl PendingRequest<'_> {
     /// Returns the reply's event. It is settled before the hooks see it, so that a slow hook holds no money.
     pub(super) fn settle_reply(
@@ -63,7 +51,7 @@ impl PendingRequest<'_> {
             tier_saving_usd: cost.tier_saving_usd,
             duration_ms: self.take_elapsed_ms(),
         };
-        if self.is_control { as_no_turn(event) } else { event }
+        if self.is_control { event.only_its_bill() } else { event }
     }
 
     pub(super) fn failure_event(&mut self, route: &Route, reserved: Spend, error: &ModelError) -> Event {
