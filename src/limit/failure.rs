@@ -59,6 +59,8 @@ pub(crate) struct AttemptHistory {
     pub(super) failed_before: bool,
     /// Whether an earlier run had this request rejected, and stopped before it knew why.
     pub(super) rejected_before: bool,
+    /// Whether its task is being redone, and would lose an answer by failing.
+    pub(crate) has_answer_to_lose: bool,
 }
 
 impl AttemptHistory {

@@ -4,7 +4,7 @@
 //! are rejected, the job is at fault, and the model is unusable for it with no row used up.
 //!
 //! Credit that runs out looks the same as bad rows at the end of a file. Before many rows fail with no later success,
-//! one *control request* is sent, which holds nothing of any row.
+//! or a redo gives up an answer, one *control request* is sent, which holds nothing of any row.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -29,7 +29,7 @@ pub(super) struct Rejections {
     pub(super) in_flight: usize,
     newest_success: Option<u64>,
     streak: Option<RejectionStreak>,
-    /// How many attempts had been sent when a long streak last ended.
+    /// How many attempts had been sent when a streak that needed proof last ended.
     sent_by_recovery: u64,
     held: Held<(Hint, String)>,
     /// Set while the model is unusable.
@@ -50,6 +50,7 @@ struct RejectionStreak {
     /// Since when no request has been in flight.
     quiet_since: Option<Instant>,
     control: ControlRequest,
+    has_answer_to_lose: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +64,11 @@ enum ControlRequest {
 impl RejectionStreak {
     fn is_long(&self) -> bool {
         self.fresh.len() + self.repeated.len() > SHORT_STREAK
+    }
+
+    /// Whether too much is at stake to fail the rows on the word of one rejection each.
+    fn needs_proof(&self) -> bool {
+        self.is_long() || self.has_answer_to_lose
     }
 
     /// The rejections in a row that put the fault on the job. Rejections are free, so a job that has
@@ -141,20 +147,20 @@ impl Rejections {
             streak.repeated = streak.repeated.split_off(&attempt.number);
             return;
         }
-        let was_long = streak.is_long();
-        if was_long {
+        let needs_proof = streak.needs_proof();
+        if needs_proof {
             self.sent_by_recovery = sent;
         }
         self.streak = None;
         self.probe_at = None;
         self.held.release_all(|(hint, message)| match hint {
-            Hint::Request if !was_long => Release::GiveUp(message),
+            Hint::Request if !needs_proof => Release::GiveUp(message),
             // The account may have been at fault, and be fixed now.
             _ => Release::TryAgain,
         });
     }
 
-    /// Whether a rejection belongs to a long streak that has ended since, so that the request deserves another try.
+    /// Whether a rejection belongs to a streak that needed proof and has ended since, so that the request deserves another try.
     pub(super) fn is_from_before_recovery(&self, attempt: Attempt) -> bool {
         attempt.number <= self.sent_by_recovery
     }
@@ -183,7 +189,9 @@ impl Rejections {
             sent_by_then: sent,
             quiet_since: None,
             control: ControlRequest::NotNeeded,
+            has_answer_to_lose: false,
         });
+        streak.has_answer_to_lose |= history.has_answer_to_lose;
         if self.newest_success < Some(attempt.number) && self.probe_at.is_none() {
             let is_repeated = history.rejected_before && hint != Hint::Account;
             if is_repeated { &mut streak.repeated } else { &mut streak.fresh }.insert(attempt.number);
@@ -232,7 +240,7 @@ impl Rejections {
         };
         if is_job_at_fault {
             self.give_up_on_model(now);
-        } else if streak.is_long() {
+        } else if streak.needs_proof() {
             streak.control = ControlRequest::Due;
             streak.quiet_since = Some(now);
             self.held.release_lowest();

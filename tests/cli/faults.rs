@@ -166,3 +166,12 @@ fn an_error_after_the_provider_has_counted_the_input_is_in_doubt() {
     })));
     rig.completes().assert_covers(rig.mock.bill());
 }
+
+#[test]
+fn a_redo_without_credit_keeps_its_rows_answers() {
+    let mut rig = Rig::new();
+    rig.tasks(3).mock.script(with_credit(3));
+    rig.run("", 0);
+    let rows = rig.run("--redo true", 3);
+    assert_eq!((rows.len(), failed_prompts(&rows)), (3, vec![]));
+}
