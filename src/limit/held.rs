@@ -50,13 +50,14 @@ impl<Note> Held<Note> {
         }
     }
 
-    /// Lets the waiter with the lowest note try again.
+    /// Lets the waiter with the lowest note try again. Among equals that is the newest, which is the least likely to
+    /// belong to the same stretch of bad rows as those that failed.
     pub(super) fn release_lowest(&mut self)
     where
         Note: Ord,
     {
         self.waiters.retain(|(_, sender)| !sender.is_closed());
-        let lowest = (0..self.waiters.len()).min_by_key(|&position| &self.waiters[position].0);
+        let lowest = (0..self.waiters.len()).rev().min_by_key(|&position| &self.waiters[position].0);
         if let Some(position) = lowest {
             let (_, sender) = self.waiters.remove(position);
             let _ = sender.send(Release::TryAgain);

@@ -28,6 +28,7 @@ mod task_entry;
 mod tests;
 mod tool_evidence;
 mod tool_pacer;
+mod tool_throttle;
 
 use std::time::Duration;
 

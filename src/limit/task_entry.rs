@@ -100,11 +100,26 @@ impl TaskEntry {
     }
 
     /// Holds a call that has failed this often, if its tool is down.
-    pub(crate) fn hold_call(&self, tool: &ToolHealth, failures: u32) -> Option<Hold> {
+    pub(crate) fn hold_call(&self, tool: &ToolHealth, failures: u32, is_idempotent: bool) -> Option<Hold> {
         if !tool.is_failing() {
             return None;
         }
-        self.admission.update(|scheduler, now| scheduler.hold_call(tool.id, failures, now))
+        self.admission.update(|scheduler, now| scheduler.hold_call(tool.id, failures, is_idempotent, now))
+    }
+
+    /// Waits for a call's turn, if its tool has been answering 429.
+    pub(crate) async fn pace_call(&self, tool: &ToolHealth) -> Result<(), StopReason> {
+        if tool.is_failing()
+            && let Some(turn) = self.admission.update(|scheduler, _| scheduler.pace_call(tool.id))
+        {
+            let _ = self.admission.unless_stopped(turn).await?;
+        }
+        Ok(())
+    }
+
+    /// The tool has answered 429. Returns whether it counts as down.
+    pub(crate) fn call_throttled(&self, tool: &ToolHealth, failure: Failure<'_>, attempt: Attempt) -> bool {
+        self.admission.update(|scheduler, now| scheduler.handle_call_rate_limit(tool.id, failure, attempt, now))
     }
 
     pub(crate) fn begin_call(&self, tool: &ToolHealth) -> Attempt {

@@ -90,6 +90,10 @@ impl CallRecord {
         flag.store(true, Relaxed);
     }
 
+    pub(crate) fn has_served(&self) -> bool {
+        self.newest_success() > 0
+    }
+
     fn newest_success(&self) -> u64 {
         self.newest_success.load(Relaxed)
     }
@@ -217,7 +221,7 @@ impl Evidence {
     /// task loses nothing, so a tool that has worked gets through a long stretch of bad rows.
     fn thresholds(&self, record: &CallRecord) -> (usize, usize) {
         let is_key = self.streak(record).any(|denial| denial.symptom == Symptom::Unauthorized);
-        match (is_key, record.newest_success() > 0) {
+        match (is_key, record.has_served()) {
             _ if record.denies_some_calls.load(Relaxed) => (MOST_DENIALS, 100),
             (true, false) => (10, 1),
             (true, true) => (20, 3),

@@ -78,6 +78,7 @@ pub(crate) struct Policy {
     pub(crate) summarizer: Option<String>,
     pub(crate) idempotent: bool,
     pub(crate) max_retries: u32,
+    pub(crate) waits_for_recovery: bool,
     pub(crate) on_error: OnError,
     pub(crate) approval: bool,
     pub(crate) preview: Option<Preview>,
@@ -115,6 +116,7 @@ impl Tool {
             summarizer: None,
             idempotent: false,
             max_retries: 0,
+            waits_for_recovery: true,
             on_error: OnError::Tell,
             approval: false,
             preview: None,
@@ -194,6 +196,13 @@ impl Tool {
     /// must be idempotent. Default: 0.
     pub fn max_retries(mut self, retries: u32) -> Self {
         self.policy.max_retries = retries;
+        self
+    }
+
+    /// With `false`, no failure is taken for an outage, a rate limit or a bad key: each one is its call's own, and
+    /// nothing waits. Default: true.
+    pub fn wait_for_recovery(mut self, wait: bool) -> Self {
+        self.policy.waits_for_recovery = wait;
         self
     }
 

@@ -130,6 +130,8 @@ pub struct ToolError {
 pub(crate) enum Reach {
     /// The tool answered, or is known not to have acted.
     Known,
+    /// The tool answered 429.
+    Throttled,
     /// The call was sent and its answer was lost, so it may have had its effect.
     Unknown,
     /// This process lacked a descriptor, memory or a process to make the call, which is no failure of the tool.

@@ -46,6 +46,7 @@ mod task_files;
 mod teams;
 mod tiers;
 mod tool_failures;
+mod tool_waits;
 mod tools;
 mod traces;
 mod workflows;

@@ -39,6 +39,7 @@ pub(in crate::job) struct ToolTable {
     pub(in crate::job) idempotent: Option<bool>,
     pub(in crate::job) max_retries: Option<u32>,
     pub(in crate::job) on_error: Option<OnError>,
+    pub(in crate::job) wait_for_recovery: Option<bool>,
     pub(in crate::job) approval: Option<bool>,
     pub(in crate::job) preview: Option<PreviewKey>,
 }
@@ -128,6 +129,7 @@ pub(in crate::job) struct McpTable {
     pub(in crate::job) idempotent: ToolSelection,
     pub(in crate::job) max_retries: Option<u32>,
     pub(in crate::job) on_error: Option<OnError>,
+    pub(in crate::job) wait_for_recovery: Option<bool>,
     pub(in crate::job) approval: ToolSelection,
 }
 

@@ -27,7 +27,7 @@ impl ToolSetup<'_> {
             tool = tool.error_when(condition);
         }
         apply!(tool, table; timeout, rate, concurrency, output_schema, max_result_chars);
-        apply!(tool, table; idempotent, max_retries, on_error, approval);
+        apply!(tool, table; idempotent, max_retries, on_error, wait_for_recovery, approval);
         tool = self.apply_overflow(tool, table.on_overflow, table.summarize_model.as_deref(), ["tools", name])?;
         if let Some(preview) = &table.preview {
             let keys = ["tools", name, "preview"];

@@ -71,7 +71,7 @@ impl ToolSetup<'_> {
             if let Some(condition) = &table.error_when {
                 tool = tool.error_when(condition);
             }
-            apply!(tool, table; timeout, rate, concurrency, max_result_chars, on_error);
+            apply!(tool, table; timeout, rate, concurrency, max_result_chars, on_error, wait_for_recovery);
             tool = self.apply_overflow(tool, table.on_overflow, table.summarize_model.as_deref(), ["mcp", name])?;
             if self.job.file.tools.contains_key(&full_name) || self.tools.contains_key(&full_name) {
                 let why = format!("its tool `{full_name}` has the name of another tool");

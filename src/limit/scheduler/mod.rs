@@ -264,6 +264,7 @@ impl Scheduler {
         }
         for tool in &self.tools {
             count(Some(Wait::ToolOutage), tool.held.notes().count());
+            count(Some(Wait::ToolLimit), tool.throttled_calls());
         }
         for (wait, tasks) in self.slots.waiting() {
             count(wait, tasks);

@@ -14,9 +14,15 @@ use crate::limit::health::{Blame, Health, OutageThreshold};
 use crate::limit::held::{Held, Hold, Release};
 use crate::limit::obstacle::{Obstacle, Wait};
 use crate::limit::tool_evidence::{CallRecord, Evidence, Finding, Suspect, Verdict};
+use crate::limit::tool_throttle::Throttle;
 
-/// The pace at which new tasks start during an outage, until one of them has a call to probe with.
-const PROBE_TASK_INTERVAL: Duration = Duration::from_secs(1);
+/// The pause between new tasks during an outage, until one of them has a call to probe with. It grows with the
+/// outage, since each such task is paid for up to its call.
+const SHORTEST_PROBE_TASK_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PROBE_TASK_PAUSE: Duration = Duration::from_secs(10);
+
+/// Nothing tells a tool that fails everyone from a job whose remaining rows are all bad.
+const IF_ROWS_ARE_BAD: &str = " (if the remaining rows are at fault, give the tool `wait_for_recovery = false`)";
 
 /// A tool, or a server of several, in the scheduler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +57,8 @@ pub(super) struct ToolState {
     /// By their failures.
     pub(super) held: Held<u32>,
     evidence: Evidence,
+    /// Set while the tool limits its rate.
+    throttle: Option<Box<Throttle>>,
     shared: Arc<ToolHealth>,
     next_task_at: Instant,
     /// Whether the last poll kept a new task from starting.
@@ -72,6 +80,7 @@ impl Scheduler {
             health: Health::new(OutageThreshold::TOOL, self.settings.outage_timeout),
             held: Held::new(),
             evidence: Evidence::default(),
+            throttle: None,
             shared: Arc::clone(&shared),
             next_task_at: Instant::now(),
             keeps_tasks_waiting: false,
@@ -79,20 +88,52 @@ impl Scheduler {
         shared
     }
 
-    /// Holds a call that has failed this often, if its tool is down.
-    pub(in crate::limit) fn hold_call(&mut self, id: ToolId, failures: u32, now: Instant) -> Option<Hold> {
+    /// Holds a call that has failed this often, if its tool is down. An idempotent one has its first try regardless,
+    /// since that risks nothing, and the failures so far may all have been the fault of other rows.
+    pub(in crate::limit) fn hold_call(
+        &mut self,
+        id: ToolId,
+        failures: u32,
+        is_idempotent: bool,
+        now: Instant,
+    ) -> Option<Hold> {
         let tool = &mut self.tools[id.0];
         tool.forget_stale_streak(now);
-        if !tool.holds_calls() || self.stopped.is_some() {
+        let has_a_try = is_idempotent && failures == 0 && !tool.evidence.has_seen_enough(&tool.shared.record);
+        if !tool.holds_calls() || has_a_try || self.stopped.is_some() {
             return None;
         }
         Some(tool.held.add(failures))
+    }
+
+    /// The wait for a call's turn, if its tool limits its rate.
+    pub(in crate::limit) fn pace_call(&mut self, id: ToolId) -> Option<oneshot::Receiver<()>> {
+        Some(self.tools[id.0].throttle.as_mut()?.queue_call())
+    }
+
+    /// A tool that answers only 429 for long enough is down. Returns whether it is.
+    pub(in crate::limit) fn handle_call_rate_limit(
+        &mut self,
+        id: ToolId,
+        failure: Failure<'_>,
+        attempt: Attempt,
+        now: Instant,
+    ) -> bool {
+        let tool = &mut self.tools[id.0];
+        let throttle = tool.throttle.get_or_insert_with(|| Box::new(Throttle::new(attempt.sent_at)));
+        throttle.handle_rate_limit(attempt.sent_at, failure.retry_after, now);
+        tool.health.handle_rate_limit(failure, attempt, now);
+        tool.publish();
+        tool.health.is_down()
     }
 
     pub(in crate::limit) fn handle_call_answer(&mut self, id: ToolId, attempt: Attempt, now: Instant) {
         let tool = &mut self.tools[id.0];
         tool.evidence.handle_answer(attempt, &tool.shared.record);
         tool.health.handle_success(attempt, now);
+        if let Some(throttle) = &mut tool.throttle {
+            throttle.handle_answer();
+        }
         tool.publish();
     }
 
@@ -166,7 +207,9 @@ impl Scheduler {
 
     pub(super) fn handle_task_start(&mut self, tools: &[ToolId], now: Instant) {
         for id in tools {
-            self.tools[id.0].next_task_at = now + PROBE_TASK_INTERVAL;
+            let tool = &mut self.tools[id.0];
+            let failing_for = tool.health.failing_since().map(|since| now - since).unwrap_or_default();
+            tool.next_task_at = now + (failing_for / 2).clamp(SHORTEST_PROBE_TASK_PAUSE, LONGEST_PROBE_TASK_PAUSE);
         }
     }
 
@@ -194,7 +237,8 @@ impl Scheduler {
                     tool.health.begin_outage(failure, attempt, now);
                 }
                 Some(Finding::DeniesEveryone) if is_job => {
-                    let message = format!("it refuses its credentials: {}", tool.evidence.last_message());
+                    let message =
+                        format!("it refuses its credentials: {}{IF_ROWS_ARE_BAD}", tool.evidence.last_message());
                     let model = tool.name.clone();
                     self.stop(StopReason::Provider { model, message });
                     return;
@@ -210,19 +254,24 @@ impl Scheduler {
     pub(super) fn poll_tool_outage(&mut self, position: usize, now: Instant, next: &mut NextPoll) {
         self.poll_evidence(position, now, next);
         let tool = &mut self.tools[position];
+        if tool.throttle.take_if(|throttle| throttle.is_over(now)).is_some() {
+            tool.publish();
+        }
+        next.no_later_than(tool.throttle.as_mut().and_then(|throttle| throttle.poll(now)));
         if !tool.holds_calls() {
             tool.held.release_all(|_| Release::TryAgain);
         }
         let Some(probe_at) = self.tools[position].health.probe_at() else { return };
         let deadline = self.tool_deadline(position);
         let tool = &mut self.tools[position];
-        if tool.held.is_empty() && !tool.keeps_tasks_waiting {
+        if tool.held.is_empty() && !tool.keeps_tasks_waiting && tool.throttled_calls() == 0 {
             return;
         }
         let is_given_up = deadline.is_some_and(|deadline| deadline <= now);
         let after = self.settings.outage_timeout;
         if is_given_up && !self.settings.keeps_running {
-            let reason = StopReason::Outage { model: tool.name.clone(), after, message: tool.health.last_failure() };
+            let message = tool.health.last_failure() + IF_ROWS_ARE_BAD;
+            let reason = StopReason::Outage { model: tool.name.clone(), after, message };
             self.stop(reason);
             return;
         }
@@ -235,6 +284,8 @@ impl Scheduler {
             // The last failure is left out, since it may quote another user's call.
             let message = format!("{} has served no call for {}", tool.name, humantime::format_duration(after));
             tool.held.release_all(|_| Release::GiveUp(message.clone()));
+            // The calls that wait for their pace get their one try now, and do not queue on for ever.
+            tool.throttle = None;
             return;
         }
         next.no_later_than(deadline);
@@ -243,12 +294,17 @@ impl Scheduler {
 }
 
 impl ToolState {
+    pub(super) fn throttled_calls(&self) -> usize {
+        self.throttle.as_ref().map_or(0, |throttle| throttle.waiting())
+    }
+
     fn holds_calls(&self) -> bool {
         self.health.is_down() || self.evidence.has_seen_enough(&self.shared.record)
     }
 
     fn publish(&self) {
-        self.shared.is_failing.store(self.health.failing_since().is_some() || !self.evidence.is_empty(), Relaxed);
+        let is_failing = self.health.failing_since().is_some() || !self.evidence.is_empty() || self.throttle.is_some();
+        self.shared.is_failing.store(is_failing, Relaxed);
     }
 
     fn forget_stale_streak(&mut self, now: Instant) {

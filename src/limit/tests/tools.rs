@@ -30,8 +30,8 @@ async fn calls_and_new_tasks_wait_until_a_probe_is_answered() {
     let rig = Rig::plain();
     take_down(&rig);
     let [failed, fresh, new, unrelated] = [(); 4].map(|()| rig.entry());
-    let mut retry = failed.hold_call(&rig.tool, 1).unwrap();
-    let probe = fresh.hold_call(&rig.tool, 0).unwrap();
+    let mut retry = failed.hold_call(&rig.tool, 1, false).unwrap();
+    let probe = fresh.hold_call(&rig.tool, 0, false).unwrap();
     let mut started = new.take_slot(user_of_tool(&rig));
     assert!(is_pending(&mut started));
     assert_eq!(unrelated.take_slot(new_task(0)).now_or_never(), Some(Ok(())));
@@ -49,7 +49,7 @@ async fn a_tool_that_stays_down_stops_the_job() {
     take_down(&rig);
     let entry = rig.entry();
     let mut probes = 0;
-    while entry.wait_out(entry.hold_call(&rig.tool, 1).unwrap()).await == Release::TryAgain {
+    while entry.wait_out(entry.hold_call(&rig.tool, 1, false).unwrap()).await == Release::TryAgain {
         assert_eq!(call_fails(&rig, &entry), Blame::Outage);
         probes += 1;
     }
@@ -63,7 +63,7 @@ async fn one_call_that_cannot_be_sent_is_an_outage() {
     let entry = rig.entry();
     let unreachable = failure(FailureClass::Unreachable);
     let blame = entry.call_failed(&rig.tool, unreachable, entry.begin_call(&rig.tool), &mut AttemptHistory::default());
-    assert_eq!((blame, entry.hold_call(&rig.tool, 1).is_some()), (Blame::Outage, true));
+    assert_eq!((blame, entry.hold_call(&rig.tool, 1, false).is_some()), (Blame::Outage, true));
 }
 
 async fn verdict(rig: &Rig, symptom: Symptom) -> Result<Verdict, StopReason> {
@@ -79,7 +79,7 @@ async fn a_slow_success_is_awaited_before_denials_are_blamed_on_the_key() {
     let running = rig.tool.record.count_running();
     assert!(is_pending(&mut verdicts));
     let entry = rig.entry();
-    assert!(entry.hold_call(&rig.tool, 0).is_some());
+    assert!(entry.hold_call(&rig.tool, 0, false).is_some());
 
     let attempt = entry.begin_call(&rig.tool);
     sleep(Duration::from_secs(20)).await;

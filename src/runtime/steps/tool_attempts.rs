@@ -56,6 +56,8 @@ pub(super) struct RunningCall<'s, 'a> {
 struct Attempts {
     history: AttemptHistory,
     retries: u32,
+    /// The 429s that it has waited out, which use up no retries.
+    rate_limits: u32,
     /// Since when, and how often, this process has been out of descriptors, memory or processes for the call.
     not_started: Option<(Instant, u32)>,
     /// Before the next attempt.
@@ -190,7 +192,11 @@ impl<'s, 'a> RunningCall<'s, 'a> {
             admitted.1 = Instant::now();
         }
         // Asked only now, since the tool may have gone down while the call stood in line.
-        if let Some(hold) = branch.task.entry.hold_call(&pool.backend.health, attempts.history.failures) {
+        let failures = attempts.history.failures + attempts.rate_limits;
+        let policy = &pool.tool.policy;
+        if policy.waits_for_recovery
+            && let Some(hold) = branch.task.entry.hold_call(&pool.backend.health, failures, policy.idempotent)
+        {
             drop(admitted);
             match journal.saving(Box::pin(branch.task.entry.wait_out(hold))).await? {
                 Release::TryAgain => {}
@@ -198,6 +204,10 @@ impl<'s, 'a> RunningCall<'s, 'a> {
                 Release::Stopped(reason) => return Err(reason.into()),
             }
             admitted = Box::pin(pool.admit(Duration::ZERO, admission)).await?;
+        }
+        if pool.backend.health.is_failing() {
+            journal.saving(Box::pin(branch.task.entry.pace_call(&pool.backend.health))).await??;
+            admitted.1 = Instant::now();
         }
         self.waited += admitted.1 - since;
         Ok(admitted)

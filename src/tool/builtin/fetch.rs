@@ -53,7 +53,7 @@ pub fn fetch(name: impl Into<String>, allow: Vec<String>) -> Result<Tool, SetupE
 /// The model chooses the address, and no credentials are sent. So a page that refuses is not waited for.
 fn about_one_page(error: ToolError) -> ToolError {
     match error.reach {
-        Reach::TurnedAway(_) => ToolError { reach: Reach::Known, ..error },
+        Reach::TurnedAway(_) | Reach::Throttled => ToolError { reach: Reach::Known, ..error },
         _ => error,
     }
 }

@@ -12,7 +12,7 @@ use crate::net::{self, BodyError};
 use crate::retry;
 use crate::text::{excerpt, with_causes};
 use crate::tool::resources::{is_out_of_descriptors, is_shortage};
-use crate::tool::{MAX_OUTPUT_BYTES, ToolError};
+use crate::tool::{MAX_OUTPUT_BYTES, Reach, ToolError};
 
 /// Of an error's body, this much is read, this much goes to the model, and this much to a person.
 const ERROR_BYTES: usize = 16 << 10;
@@ -45,7 +45,10 @@ pub(in crate::tool) fn refused(status: StatusCode, message: &str, retry_after: O
         StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => {
             ToolError::transient(message, retry_after).outcome_unknown()
         }
-        StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS => ToolError::transient(message, retry_after),
+        StatusCode::TOO_MANY_REQUESTS => {
+            ToolError { reach: Reach::Throttled, ..ToolError::transient(message, retry_after) }
+        }
+        StatusCode::REQUEST_TIMEOUT => ToolError::transient(message, retry_after),
         _ if status.is_server_error() => ToolError::transient(message, retry_after),
         _ => ToolError::new(message),
     }

@@ -14,6 +14,8 @@ use crate::tool::{Reach, ToolError};
 
 /// A tool that asks for a longer pause than this has failed, as far as one task is concerned.
 const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(300);
+/// A call that gets more 429s than this at the learned pace is refused for a reason of its own.
+const MOST_RATE_LIMITS: u32 = 10;
 /// How long a call is tried while this process is out of descriptors, memory or processes.
 const LONGEST_RESOURCE_WAIT: Duration = Duration::from_secs(600);
 /// How much of a shared process's standard error goes into a tool's status, and into the log.
@@ -79,6 +81,8 @@ impl RunningCall<'_, '_> {
                 attempts.needs_isolation = true;
                 Next::Repeat
             }
+            _ if !pool.tool.policy.waits_for_recovery => self.retry_or_fail(pool, &failed, attempts),
+            Reach::Throttled => self.after_throttled(pool, &failed, attempts).await?,
             Reach::TurnedAway(symptom) => self.after_turned_away(pool, &failed, symptom, attempts).await?,
             Reach::Known | Reach::Unknown => self.after_sent(pool, &failed, attempts).await?,
         };
@@ -127,6 +131,28 @@ impl RunningCall<'_, '_> {
             return Ok(Next::Repeat);
         }
         Ok(next)
+    }
+
+    /// A 429 slows all calls to the tool. An idempotent call waits for its next turn.
+    async fn after_throttled(
+        &mut self,
+        pool: &ToolPool,
+        failed: &FailedAttempt,
+        attempts: &mut Attempts,
+    ) -> Result<Next, Halt> {
+        let (health, policy) = (&pool.backend.health, &pool.tool.policy);
+        let retry_after = failed.error.retry_after;
+        if retry_after <= Some(LONGEST_RETRY_WAIT) && attempts.rate_limits < MOST_RATE_LIMITS {
+            let message = &failed.error.for_operator(STATUS_CHARS);
+            let failure = Failure { class: FailureClass::RateLimited, message, retry_after };
+            let is_down = self.context.branch.task.entry.call_throttled(health, failure, failed.attempt);
+            // Until the tool has served a call, the retries that the job sets are the bound.
+            if policy.idempotent && (is_down || policy.max_retries == 0 || health.record.has_served()) {
+                attempts.rate_limits += 1;
+                return Ok(Next::Repeat);
+            }
+        }
+        self.after_sent(pool, failed, attempts).await
     }
 
     /// For an attempt that had no effect. The model hears of it only if the tool is not at fault.

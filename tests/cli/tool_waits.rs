@@ -1,0 +1,68 @@
+//! A tool that limits its rate, or fails only for some rows.
+
+use std::time::{Duration, Instant};
+
+use crate::support::*;
+
+fn looking_up(tasks: usize, handler: impl FnMut(&Hit) -> Answer + Send + 'static) -> Rig {
+    let mut rig = Rig::new();
+    rig.tasks(tasks).http_tool("work", "idempotent = true", handler).mock.script(|request| work(request, 1));
+    rig
+}
+
+fn number_of(hit: &Hit) -> usize {
+    hit.arguments["task"].as_str().unwrap()["task ".len()..].parse().unwrap()
+}
+
+fn ids_with_failed_calls(rows: &[Row]) -> Vec<usize> {
+    rows.iter().filter(|row| row["tool_errors"] != 0).map(|row| row.id().parse().unwrap()).collect()
+}
+
+#[test]
+fn a_rate_limit_is_waited_out() {
+    let mut served_at: Option<Instant> = None;
+    let rig = looking_up(40, move |hit| {
+        if served_at.is_some_and(|at| hit.at - at < Duration::from_millis(20)) {
+            return Answer::text(429, "slow down");
+        }
+        served_at = Some(hit.at);
+        Answer::echo(hit)
+    });
+    assert_eq!(ids_with_failed_calls(&rig.run("", 0)), [0; 0]);
+}
+
+#[test]
+fn a_call_that_always_gets_429_fails_in_the_end() {
+    let rig = looking_up(3, |hit| match number_of(hit) {
+        2 => Answer::text(429, "this record is locked").header("retry-after", 0),
+        _ => Answer::echo(hit),
+    });
+    assert_eq!(ids_with_failed_calls(&rig.run("", 0)), [2]);
+}
+
+#[test]
+fn rows_that_always_fail_at_the_end_of_a_job_can_be_finished() {
+    each([403, 500], |status| {
+        let mut rig =
+            looking_up(30, move |hit| if number_of(hit) > 5 { Answer::text(status, "no") } else { Answer::echo(hit) });
+        rig.job("[job]\nconcurrency = 1\noutage_timeout = '1s'");
+        assert_contains(rig.start("").exits(3).stderr, "wait_for_recovery = false");
+        let rows = rig.job("tools.work.wait_for_recovery = false").run("", 0);
+        assert_eq!(ids_with_failed_calls(&rows), Vec::from_iter(6..=30));
+    });
+}
+
+#[test]
+fn good_rows_behind_a_stretch_that_always_fails_get_their_calls() {
+    let mut rig = looking_up(40, |hit| if number_of(hit) <= 30 { Answer::text(500, "no") } else { Answer::echo(hit) });
+    rig.mock.script(|request| work(request, 1).after_ms(if request.prompt() == "task 40" { 2000 } else { 0 }));
+    let rows = rig.job("job.outage_timeout = '20s'").run("", 0);
+    assert_eq!(ids_with_failed_calls(&rows), Vec::from_iter(1..=30));
+}
+
+#[test]
+fn a_tool_that_answers_only_429_stops_the_run_and_spoils_no_row() {
+    let mut rig = looking_up(100, |_| Answer::text(429, "slow down"));
+    rig.job("job.outage_timeout = '2s'\ntools.work.concurrency = 4");
+    assert_eq!(rig.run("", 3), []);
+}
