@@ -84,6 +84,7 @@ impl Event {
             outcome_unknown: fault == Some(CallFault::OutcomeUnknown),
             detail: None,
             attachments: Vec::new(),
+            left_files: false,
             duration_ms: 0,
             waited_ms: 0,
         }

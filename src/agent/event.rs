@@ -177,8 +177,9 @@ pub enum Event {
         /// How long the attempt took.
         duration_ms: u64,
     },
-    /// A person has checked the provider's bill, and money that was in doubt stops counting. It may follow
-    /// the task's end.
+    /// A person has checked the provider's bill, and money that was in doubt stops counting. With no
+    /// `requests`, a batch's reply has shown that this much of its reservation is not needed. It may follow the
+    /// task's end.
     #[non_exhaustive]
     WrittenOff {
         /// The model, as `provider/id`.
@@ -219,6 +220,9 @@ pub enum Event {
         /// More about the failure, for a person: the end of a traceback, say. The model does not see it.
         #[serde(default, skip_serializing_if = "is_default")]
         detail: Option<Arc<str>>,
+        /// Whether the task's scratch folder held files afterwards.
+        #[serde(default, skip_serializing_if = "is_default")]
+        left_files: bool,
         /// How long it ran.
         #[serde(default, skip_serializing_if = "is_default")]
         duration_ms: u64,

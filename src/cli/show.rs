@@ -130,6 +130,9 @@ fn describe(record: &Record, later: &[Record], live_since: Option<u64>) -> Optio
         }
         Event::Batched { model, member, .. } => format!("the request to {model} went into a batch, as {member}"),
         Event::Collected { .. } => return None,
+        Event::WrittenOff { model, requests: 0, released } => {
+            format!("the batch of {model} has ended, and {} of the reservation was released", released.usd)
+        }
         Event::WrittenOff { model, requests, released, .. } => {
             format!("{} in doubt for {} to {model} was written off", released.usd, count((*requests).into(), "request"))
         }

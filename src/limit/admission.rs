@@ -143,6 +143,14 @@ impl Admission {
         self.read(Scheduler::awaited)
     }
 
+    pub(crate) fn release_awaited(&self, surplus: Usd) {
+        self.update(|scheduler, _| scheduler.release_awaited(surplus));
+    }
+
+    pub(crate) fn expect_no_claims(&self) {
+        self.update(|scheduler, _| scheduler.expect_no_claims());
+    }
+
     pub(crate) fn await_no_more(&self) {
         self.update(|scheduler, _| scheduler.await_no_more());
     }

@@ -12,7 +12,7 @@ use crate::usage::Usd;
 /// lengths, 12 left up to 15% of the cap in open tasks, and 24 less than 10%. A higher one only slows the job's end.
 const MOST_GROWTH: f64 = 24.0;
 
-/// What each task that holds a slot may still need, by its number.
+/// What each task that holds a slot, or is in a batch, may still need, by its number.
 #[derive(Debug, Default)]
 pub(super) struct RemainingCosts {
     by_task: BTreeMap<u64, Usd>,

@@ -88,6 +88,11 @@ impl Forecast {
         each.max(reservation) * (self.started + 1) + self.started_cost
     }
 
+    /// Whether a task has cost twice as much as the ended ones did on average.
+    pub(super) fn is_outlier(&self, cost: Usd) -> bool {
+        self.ended >= SAMPLE_FOR_BATCHES && cost > self.ended_cost.per(self.ended) * 2
+    }
+
     /// Each started task is given the cost of a whole task, and as much again as it has cost so far: the
     /// longer a task has run, the more it is likely to need. Too high a figure only means that fewer run at
     /// once as the money runs out.

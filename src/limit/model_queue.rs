@@ -112,6 +112,11 @@ impl ModelQueue {
         }
     }
 
+    /// As messages name it.
+    pub(super) fn name(&self) -> String {
+        if self.lane == Lane::Batch { format!("{} in batches", self.model) } else { self.model.to_string() }
+    }
+
     pub(super) fn obstacle(&mut self, now: Instant) -> Option<Obstacle> {
         Obstacle::until(Wait::Outage, self.health.probe_at(), now)
             .or_else(|| self.learnt.obstacle(self.in_flight, self.requests.len(), now))
@@ -152,6 +157,11 @@ impl ModelQueue {
             self.longest_replies = [None, self.longest_replies[0]];
         }
         self.longest_replies[0] = self.longest_replies[0].max(Some(usage.output_tokens)).max(demand.too_low);
+    }
+
+    /// A reply of an earlier run counts until this run has had a stretch of its own.
+    pub(super) fn add_earlier_reply(&mut self, output_tokens: u64) {
+        self.longest_replies[1] = self.longest_replies[1].max(Some(output_tokens));
     }
 
     /// Of the recent ones. One long reply must not raise every reservation for the rest of the night.

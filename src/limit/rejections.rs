@@ -3,8 +3,8 @@
 //! A rejected request is held. If a later request like it succeeds, the row is at fault and fails alone. If all
 //! are rejected, the job is at fault, and the model is unusable for it with no row used up.
 //!
-//! Credit that runs out looks the same as bad rows at the end of a file. Before many rows fail with no later success,
-//! or a redo gives up an answer, one *control request* is sent, which holds nothing of any row.
+//! Credit that runs out looks the same as bad rows at the end of a file. So before several rows fail with no later
+//! success, or a redo gives up an answer, one *control request* is sent, which holds nothing of any row.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -31,6 +31,8 @@ pub(super) struct Rejections {
     streak: Option<RejectionStreak>,
     /// How many attempts had been sent when a streak that needed proof last ended.
     sent_by_recovery: u64,
+    /// Whether the newest success was a control request. The row that carried it is then rejected once more.
+    follows_control: bool,
     held: Held<(Hint, String)>,
     /// Set while the model is unusable.
     probe_at: Option<Instant>,
@@ -61,14 +63,40 @@ enum ControlRequest {
     Rejected,
 }
 
+/// What all routes to one model have shown. Its credit runs out for all of them at once.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct ModelEvidence {
+    has_worked: bool,
+    rejections_in_a_row: usize,
+}
+
+impl ModelEvidence {
+    pub(super) fn of<'a>(routes: impl Iterator<Item = &'a Rejections>) -> Self {
+        routes.fold(Self::default(), |sum, route| Self {
+            has_worked: sum.has_worked || route.newest_success.is_some(),
+            rejections_in_a_row: sum.rejections_in_a_row + route.streak.as_ref().map_or(0, RejectionStreak::len),
+        })
+    }
+}
+
 impl RejectionStreak {
+    fn len(&self) -> usize {
+        self.fresh.len() + self.repeated.len()
+    }
+
     fn is_long(&self) -> bool {
-        self.fresh.len() + self.repeated.len() > SHORT_STREAK
+        self.len() > SHORT_STREAK
     }
 
     /// Whether too much is at stake to fail the rows on the word of one rejection each.
     fn needs_proof(&self) -> bool {
         self.is_long() || self.has_answer_to_lose
+    }
+
+    /// Whether the model may have stopped serving anyone, in this run or in the last.
+    fn may_be_about_account(&self, model: ModelEvidence) -> bool {
+        let is_more_than_one_row = model.rejections_in_a_row > 1 || self.strongest_hint > Hint::Request;
+        (model.has_worked && is_more_than_one_row) || !self.repeated.is_empty()
     }
 
     /// The rejections in a row that put the fault on the job. Rejections are free, so a job that has
@@ -91,6 +119,7 @@ impl Rejections {
             newest_success: None,
             streak: None,
             sent_by_recovery: 0,
+            follows_control: false,
             held: Held::new(),
             probe_at: None,
         }
@@ -108,6 +137,10 @@ impl Rejections {
     /// Whether the model is unusable, or the last word from it says so.
     pub(super) fn looks_unusable(&self) -> bool {
         self.probe_at.is_some() || self.streak.as_ref().is_some_and(|streak| streak.strongest_hint == Hint::Account)
+    }
+
+    pub(super) fn has_streak(&self) -> bool {
+        self.streak.is_some()
     }
 
     pub(super) fn has_long_streak(&self) -> bool {
@@ -140,6 +173,7 @@ impl Rejections {
     /// `sent` is how many attempts have been sent.
     pub(super) fn handle_success(&mut self, attempt: Attempt, sent: u64) {
         self.newest_success = self.newest_success.max(Some(attempt.number));
+        self.follows_control = self.streak.as_ref().is_some_and(|streak| streak.control == ControlRequest::Due);
         let Some(streak) = &mut self.streak else { return };
         // A request that left before the key was revoked, or the credit ran out, may still succeed.
         if attempt.number <= streak.sent_by_then {
@@ -160,7 +194,7 @@ impl Rejections {
         });
     }
 
-    /// Whether a rejection belongs to a streak that needed proof and has ended since, so that the request deserves another try.
+    /// Whether a rejection belongs to a streak that needed proof and has ended since, so it deserves another try.
     pub(super) fn is_from_before_recovery(&self, attempt: Attempt) -> bool {
         attempt.number <= self.sent_by_recovery
     }
@@ -214,7 +248,7 @@ impl Rejections {
     }
 
     /// Decides once no request in flight can add to the evidence. Returns when it should be asked again.
-    pub(super) fn poll(&mut self, is_any_task_live: bool, now: Instant) -> Option<Instant> {
+    pub(super) fn poll(&mut self, model: ModelEvidence, is_any_task_live: bool, now: Instant) -> Option<Instant> {
         let streak = self.streak.as_mut()?;
         if self.in_flight > 0 || self.probe_at.is_some() {
             return None;
@@ -238,9 +272,10 @@ impl Rejections {
             Hint::Either => !has_worked,
             Hint::Account => streak.fresh.len() > 2 || self.newest_success < Some(streak.first),
         };
+        let is_proven = self.follows_control && streak.len() <= 1;
         if is_job_at_fault {
             self.give_up_on_model(now);
-        } else if streak.needs_proof() {
+        } else if !is_proven && (streak.needs_proof() || streak.may_be_about_account(model)) {
             streak.control = ControlRequest::Due;
             streak.quiet_since = Some(now);
             self.held.release_lowest();

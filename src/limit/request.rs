@@ -53,8 +53,8 @@ pub(crate) enum Refusal {
     Stopped(StopReason),
     /// The health of a model has changed.
     ChooseAgain,
-    /// The model is down.
-    Held(Hold),
+    /// It waits without its slot: the model is down, or other rows get the money first.
+    Held(Hold, Wait),
     /// A budget cannot pay for it, and its task fails with this message.
     OverBudget(String),
 }

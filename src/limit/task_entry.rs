@@ -80,8 +80,8 @@ impl TaskEntry {
     }
 
     /// Settles a request that an earlier run left in a batch.
-    pub(crate) fn settle_awaited(&self, budget: Option<&BudgetNode>, reserved: Spend, bill: Bill) {
-        self.admission.update(|scheduler, _| scheduler.settle_awaited(self.number, budget, reserved, bill));
+    pub(crate) fn settle_awaited(&self, budget: Option<&BudgetNode>, reserved: Spend, released: Usd, bill: Bill) {
+        self.admission.update(|scheduler, _| scheduler.settle_awaited(self.number, budget, (reserved, released), bill));
     }
 
     /// The task has ended, so that its cost is a sample of what one costs.

@@ -10,13 +10,13 @@ use tokio::time::Instant;
 
 use super::actors::ActorTree;
 use super::approvals::{Approvals, Approver};
-use super::batches::Batches;
+use super::batches::{Batches, cost_of_outcome};
 use super::flow::Flow;
 use super::handle::Runtime;
 use super::registry::{BuildError, Registry};
 use super::scorer::Scorer;
 use super::shared::Shared;
-use crate::agent::{Agent, Approval, Decision, Observer};
+use crate::agent::{Agent, Approval, Decision, Event, Observer};
 use crate::limit::{Admission, Scheduler, Settings};
 use crate::model::{Model, Tier};
 use crate::store::Store;
@@ -211,8 +211,21 @@ impl RuntimeBuilder {
     /// If anything is not valid, or the store cannot be read.
     pub async fn start(self) -> Result<Runtime, BuildError> {
         let (registry, mut scheduler) = self.compile()?;
+        let cost_of_outcome = cost_of_outcome(self.agents.iter().flat_map(Agent::all_models));
+        if let Some(log) = &self.batch_log {
+            log.lower_unclaimed(&cost_of_outcome).await?;
+        }
         match (&self.store, &self.approver, &registry.asking_tool) {
-            (Some(store), ..) => scheduler.set_spent(store.spent().await?, store.in_doubt().await?),
+            (Some(store), ..) => {
+                scheduler.set_spent(store.spent().await?, store.in_doubt().await?);
+                for record in store.latest_records().await? {
+                    if let Event::Replied { model, reply, .. } = record.event
+                        && let Some(usage) = reply.usage
+                    {
+                        scheduler.add_earlier_reply(&model, usage.output_tokens);
+                    }
+                }
+            }
             (None, None, Some(tool)) => return Err(BuildError::NoWayToAsk(tool.clone())),
             (None, ..) => {}
         }
@@ -224,8 +237,9 @@ impl RuntimeBuilder {
         let deadline = deadline.and_then(|after| Instant::now().checked_add(after));
         scheduler.set_deadline(deadline);
         let admission = Admission::start(scheduler);
-        let batches =
-            self.batch_log.map(|log| Batches::new(log, Arc::clone(&admission), self.outage_timeout, deadline));
+        let batches = self
+            .batch_log
+            .map(|log| Batches::new(log, cost_of_outcome, Arc::clone(&admission), self.outage_timeout, deadline));
         if let (Some(batches), Some(open)) = (&batches, open_batches) {
             batches.resume(open);
         }

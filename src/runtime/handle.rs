@@ -223,6 +223,9 @@ async fn run_until_stopped(shared: Arc<Shared>, tree: ActorTree, grace: Duration
     }
     if let Some(batches) = &shared.batches {
         batches.finish_sending().await;
+        if shared.lifecycles.is_empty() {
+            batches.lower_unclaimed().await;
+        }
     }
     tree.stop().await;
     futures::future::join_all(shared.registry.pools.iter().map(|pool| pool.close())).await;

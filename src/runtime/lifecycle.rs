@@ -405,6 +405,10 @@ impl Lifecycle {
         if let (Some(name), Some(store)) = (&start.session, &self.open.shared.store) {
             history = store.history(name, &self.open.id).await.map_err(|error| self.journal.failed(&error))?;
         }
+        let left_files = |record: &Record| matches!(record.event, Event::CallEnded { left_files: true, .. });
+        if self.journal.read(|records| records.attempt().iter().any(left_files)) && self.result().is_none() {
+            scratch.expect_files();
+        }
         let task = Arc::new(LiveTask {
             journal: Arc::clone(&self.journal),
             entry: Arc::clone(&self.open.entry),

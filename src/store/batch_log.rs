@@ -44,7 +44,12 @@ pub(crate) struct StoredMember {
     /// The label of its batch.
     pub(crate) batch: Option<String>,
     pub(crate) outcome: Option<Outcome>,
+    /// `None` if the store has no such member.
+    pub(crate) reserved: Option<Usd>,
 }
+
+/// What an outcome of the named model costs, if that is known.
+pub(crate) type CostOfOutcome = Arc<dyn Fn(&str, &Outcome) -> Option<Usd> + Send + Sync>;
 
 #[async_trait]
 pub(crate) trait BatchLog: Send + Sync {
@@ -69,6 +74,17 @@ pub(crate) trait BatchLog: Send + Sync {
 
     /// The members of a batch, and whether each has an outcome.
     async fn members(&self, label: &str) -> Result<HashMap<String, bool>, StoreError>;
+
+    /// By how much the reservation of each member of a batch exceeds the cost of its outcome.
+    async fn surpluses(
+        &self,
+        label: &str,
+        model: &Arc<str>,
+        cost_of: &CostOfOutcome,
+    ) -> Result<Vec<(String, Usd)>, StoreError>;
+
+    /// Writes off those surpluses, for all members that have an outcome. No journal may be in use.
+    async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<(), StoreError>;
 
     async fn member(&self, id: &str) -> Result<StoredMember, StoreError>;
 }

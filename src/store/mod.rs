@@ -43,6 +43,12 @@ pub trait Store: Send + Sync + 'static {
         Ok(Usd::ZERO)
     }
 
+    /// Some of the records that were appended last, of any tasks. Their replies show a new run how far it may lower
+    /// output limits to fit a budget. Without them its first request needs the money for its whole limit.
+    async fn latest_records(&self) -> Result<Vec<Record>, StoreError> {
+        Ok(Vec::new())
+    }
+
     /// The journals of the tasks that came before `task` in its [session](crate::Start::session), oldest first.
     async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError>;
 

@@ -78,9 +78,10 @@ impl CallContext {
     ///
     /// # Errors
     ///
-    /// If it cannot be made.
+    /// If it cannot be made. Also once if the files of earlier calls are gone, as when the task has moved to another
+    /// machine: pass that error on to the model.
     pub fn scratch_dir(&self) -> std::io::Result<PathBuf> {
-        self.scratch.create()
+        self.scratch.open()
     }
 
     /// Shows the model an image or a PDF beside the call's data, if the call succeeds. A model that is not known

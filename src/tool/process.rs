@@ -10,6 +10,7 @@ use tokio::process::Child;
 use tokio::sync::oneshot;
 
 use super::resources::{Descriptors, is_shortage};
+use super::scratch::FilesLost;
 use super::tail::Tail;
 use super::{MAX_OUTPUT_BYTES, ToolError};
 use crate::limit::Symptom;
@@ -52,6 +53,7 @@ pub(super) fn start_failure(program: &str, error: &io::Error) -> ToolError {
         return ToolError::not_started(message);
     }
     match error.kind() {
+        _ if error.get_ref().is_some_and(|cause| cause.is::<FilesLost>()) => ToolError::new(message),
         // These are the fault of this one call.
         io::ErrorKind::ArgumentListTooLong | io::ErrorKind::InvalidInput => ToolError::new(message),
         _ => ToolError::new(message).turned_away(Symptom::Unreachable),

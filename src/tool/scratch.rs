@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -13,19 +14,38 @@ use crate::media::Attachment;
 /// The nonce of a call's branch, and its position among that branch's calls.
 type CallId = (u64, u32);
 
+/// Refuses the first call that needs a folder which is gone, so that the model does not take an empty one for its own.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "this task's earlier files are gone, as happens when it moves to another machine. This call was not run; \
+     make the files that you need again"
+)]
+pub(super) struct FilesLost;
+
 #[derive(Debug)]
 pub(crate) struct Scratch {
     /// If set, the folder is made in here and outlives the process, so that a resumed task finds its files again.
     persistent_root: Option<Arc<Path>>,
     nonce: u64,
     temporary: Mutex<Option<TempDir>>,
+    /// Whether a call has asked for the folder, so that other tasks need not look at the disk.
+    is_used: AtomicBool,
+    /// Whether the next call that asks for it gets [`FilesLost`].
+    is_lost: AtomicBool,
     /// Of the running calls. They are kept here so that a call without any allocates nothing.
     attachments: Mutex<Vec<(CallId, Attachment)>>,
 }
 
 impl Scratch {
     pub(crate) fn new(persistent_root: Option<Arc<Path>>, nonce: u64) -> Self {
-        Self { persistent_root, nonce, temporary: Mutex::default(), attachments: Mutex::default() }
+        Self {
+            persistent_root,
+            nonce,
+            temporary: Mutex::default(),
+            is_used: AtomicBool::new(false),
+            is_lost: AtomicBool::new(false),
+            attachments: Mutex::default(),
+        }
     }
 
     pub(super) fn add_attachment(&self, call: CallId, attachment: Attachment) {
@@ -40,7 +60,28 @@ impl Scratch {
         self.persistent_root.as_ref().map(|root| root.join(format!("{:016x}", self.nonce)))
     }
 
-    pub(super) fn create(&self) -> io::Result<PathBuf> {
+    fn path(&self) -> Option<PathBuf> {
+        self.persistent_path().or_else(|| self.temporary.lock().as_ref().map(|folder| folder.path().to_owned()))
+    }
+
+    pub(crate) fn holds_files(&self) -> bool {
+        let has_entries = |path: PathBuf| path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        self.is_used.load(Ordering::Relaxed) && self.path().is_some_and(has_entries)
+    }
+
+    /// For a task whose journal says that its calls have left files.
+    pub(crate) fn expect_files(&self) {
+        self.is_lost.store(!self.path().is_some_and(|path| path.exists()), Ordering::Relaxed);
+    }
+
+    /// The folder, for a call.
+    pub(super) fn open(&self) -> io::Result<PathBuf> {
+        let path = self.create()?;
+        self.is_used.store(true, Ordering::Relaxed);
+        if self.is_lost.swap(false, Ordering::Relaxed) { Err(io::Error::other(FilesLost)) } else { Ok(path) }
+    }
+
+    fn create(&self) -> io::Result<PathBuf> {
         if let Some(path) = self.persistent_path() {
             std::fs::create_dir_all(&path)?;
             return std::path::absolute(path);

@@ -34,6 +34,35 @@ fn without_a_root_each_task_has_files_of_its_own() {
 }
 
 #[test]
+fn a_resumed_task_finds_its_files_or_is_told_once_that_they_are_gone() {
+    for is_gone in [false, true] {
+        let mut rig = Rig::new();
+        rig.tool("write", "builtin = 'write_file'").tool("list", "builtin = 'list_files'");
+        rig.http_tool("ask", "approval = true", Answer::echo);
+        rig.mock.script(in_turn([
+            Reply::call("write", json!({"path": "draft.txt", "content": "text"})),
+            Reply::call("ask", json!({})),
+            Reply::call("list", json!({})),
+            Reply::call("list", json!({"path": "."})),
+        ]));
+        rig.run("", 3);
+        if is_gone {
+            std::fs::remove_dir_all(rig.path(&format!("{STORE}-scratch"))).unwrap();
+        }
+        rig.regie(&format!("approve {STORE} {}", rig.json(&format!("approvals {STORE}"))[0]["id"])).exits(0);
+        rig.completes();
+
+        let [_, _, first, second] = rig.outcomes();
+        if is_gone {
+            assert_contains(first.unwrap_err(), "earlier files are gone");
+        } else {
+            assert_contains(first.unwrap(), "draft.txt");
+        }
+        assert_eq!(second.unwrap().to_string().contains("draft.txt"), !is_gone);
+    }
+}
+
+#[test]
 fn fetch_reaches_only_allowed_hosts_even_by_redirect() {
     let mut rig = Rig::new();
     // The same server, under a name that is not allowed.

@@ -175,3 +175,17 @@ fn a_redo_without_credit_keeps_its_rows_answers() {
     let rows = rig.run("--redo true", 3);
     assert_eq!((rows.len(), failed_prompts(&rows)), (3, vec![]));
 }
+
+#[test]
+fn credit_that_runs_out_fails_none_of_a_few_tasks_that_are_under_way() {
+    let mut rig = Rig::new().with_work();
+    let mut credit = 0..9;
+    rig.tasks(6)
+        .mock
+        .script(move |request| if credit.next().is_some() { work(request, 2) } else { rejection("Not today.") });
+    for _ in 0..2 {
+        assert_eq!(failed_prompts(&rig.run("", 3)), [""; 0]);
+    }
+    rig.mock.script(|request| work(request, 2));
+    assert_eq!(rig.run("", 0).len(), 6);
+}

@@ -142,7 +142,8 @@ fn under_a_cap_a_tasks_image_goes_to_no_model_without_a_bound() {
 
     let mut rig = capped("handoffs = ['blind']");
     rig.job("agents.blind.model = 'spare/large'").mock.script(in_turn([Reply::call("transfer_to_blind", "{}")]));
-    assert_contains(&rig.fails()["error"]["message"], "`max_image_tokens` in [models.\"spare/large\"]");
+    let row = rig.fails();
+    assert_contains(row["error"]["message"].as_str().unwrap(), "`max_image_tokens` in [models.\"spare/large\"]");
     assert_eq!(files_sent_to(&rig, "large"), 0);
 
     // The request stays with its own model, instead of failing at the fallback.

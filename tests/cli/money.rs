@@ -206,3 +206,21 @@ fn a_cap_keeps_money_for_the_tasks_that_are_parked() {
     let useful: f64 = rig.rows().iter().filter(|row| row["status"] == "completed").map(Row::cost).sum();
     assert!(useful >= 1.6, "only ${useful} went to completed tasks");
 }
+
+#[test]
+fn a_resumed_job_needs_no_room_for_its_whole_output_limit() {
+    let mut rig = Rig::new();
+    // A request's worst case is $0.82, and a reply costs $0.01.
+    rig.tasks(60).job("job.budget_usd = 1").mock.script(|_| Reply::say("done").output_tokens(100));
+    rig.run("--limit 30", 0);
+    assert_eq!(rig.run("", 0).len(), 60);
+}
+
+#[test]
+fn a_row_that_the_cap_cannot_pay_for_lets_the_others_run() {
+    let mut rig = Rig::new();
+    let prompts = (0..20).map(|n| if n == 0 { "x".repeat(199_500) } else { format!("task {n}") });
+    rig.prompts(prompts).job("job.budget_usd = 1").agent("max_output_tokens = 1000");
+    assert_eq!(rig.run("", 3).len(), 19);
+    assert_eq!(rig.run("--budget 2", 0).len(), 20);
+}

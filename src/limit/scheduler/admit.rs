@@ -29,7 +29,10 @@ enum Funding {
     },
     /// This budget below the job's has other requests in flight.
     WaitFor(NodeId),
+    /// The job has other requests in flight.
     JobIsShort(Shortage),
+    /// It would lack the money even without them.
+    JobCannotPay(Shortage),
     TaskFails(String),
 }
 
@@ -125,15 +128,25 @@ impl Scheduler {
             return Err(Obstacle::new(Wait::Rejection));
         }
         // An older request for another model waits for the job's money.
-        if self.shortage.is_some() || self.waits_for_older_tasks(key.task, queue) {
+        if self.shortage.is_some() {
+            return Err(Obstacle::new(Wait::Budget));
+        }
+        if self.waits_for_older_tasks(key.task, queue) {
+            self.holds_back_younger = true;
             return Err(Obstacle::new(Wait::Budget));
         }
         if !self.request_memory.has_room_for(demand.footprint.request) {
             return Err(Obstacle::new(Wait::Memory));
         }
 
+        let quote = demand.quote;
         match self.fund(demand) {
-            Funding::JobIsShort(shortage) => {
+            Funding::JobCannotPay(_) if let Some(hold) = self.hold_if_oversized(key.task, quote) => {
+                let request = self.take_request(model, key);
+                self.withdraw_request(key);
+                let _ = request.answer.send(Err(Refusal::Held(hold, Wait::Budget)));
+            }
+            Funding::JobIsShort(shortage) | Funding::JobCannotPay(shortage) => {
                 self.handle_shortage(shortage);
                 return Err(Obstacle::new(Wait::Budget));
             }
@@ -155,10 +168,10 @@ impl Scheduler {
         Ok(())
     }
 
-    /// A probe never waits for them, since they may be waiting for it. Nor does a batch, whose rounds take too long.
+    /// A probe never waits for them, since they may be waiting for it.
     fn waits_for_older_tasks(&self, task: u64, queue: &ModelQueue) -> bool {
         let lets_continue = || self.slots.remaining_costs.lets_continue(task, self.job.balance().within_reach().usd);
-        queue.lane != Lane::Batch && !queue.health.is_down() && !lets_continue()
+        !queue.health.is_down() && !lets_continue()
     }
 
     fn take_request(&mut self, model: usize, key: QueueKey) -> QueuedRequest {
@@ -240,6 +253,9 @@ impl Scheduler {
         self.model_limits[queue.declared].1.take(load, rate_share, now);
         self.request_memory.take(demand.footprint.request);
         queue.in_flight += 1;
+        if queue.lane == Lane::Batch {
+            self.slots.set_in_batch(task, true);
+        }
         queue.last_reserved = reserved.usd;
         queue.learnt.handle_send(now);
         queue.attempts += 1;
@@ -292,7 +308,7 @@ fn cannot_pay(rules: &LimitRules, balance: &Balance, is_whole_cap: bool) -> Fund
             ));
         }
         // A reply may yet show that a lower limit will do.
-        return Funding::JobIsShort(Shortage { needed: needed.usd, is_final: balance.in_flight == 0 });
+        return Funding::JobCannotPay(Shortage { needed: needed.usd, is_final: balance.in_flight == 0 });
     }
     Funding::TaskFails(if needed.usd > left.usd {
         format!(

@@ -18,6 +18,8 @@ pub(super) struct BatchMoney {
     awaited: Usd,
     /// Whether an earlier run left any request in a batch.
     is_resumed: bool,
+    /// Whether tasks are still expected to come for that money.
+    expects_claims: bool,
     last_round_below: Usd,
     has_started_last_round: bool,
 }
@@ -25,11 +27,18 @@ pub(super) struct BatchMoney {
 impl BatchMoney {
     pub(super) fn new(left: Usd) -> Self {
         let last_round_below = left.per(LAST_ROUND_DIVISOR);
-        Self { awaited: Usd::ZERO, is_resumed: false, last_round_below, has_started_last_round: false }
+        Self {
+            awaited: Usd::ZERO,
+            is_resumed: false,
+            expects_claims: true,
+            last_round_below,
+            has_started_last_round: false,
+        }
     }
 
     pub(super) fn handle_new_money(&mut self, left: Usd) {
-        *self = Self { awaited: self.awaited, is_resumed: self.is_resumed, ..Self::new(left) };
+        self.last_round_below = left.per(LAST_ROUND_DIVISOR);
+        self.has_started_last_round = false;
     }
 
     /// What has to be `left` for a task to start, where the forecast says that `needed` would do.
@@ -50,8 +59,19 @@ impl Scheduler {
     }
 
     /// Whatever is still awaited belongs to tasks that this run will not go on with.
+    pub(in crate::limit) fn expect_no_claims(&mut self) {
+        self.batches.expects_claims = false;
+    }
+
+    /// A batch is lost, so what is awaited is in doubt after all.
     pub(in crate::limit) fn await_no_more(&mut self) {
         self.batches.awaited = Usd::ZERO;
+    }
+
+    /// Gives back a part of what is awaited, which the downloaded replies show will not be billed.
+    pub(in crate::limit) fn release_awaited(&mut self, surplus: Usd) {
+        self.batches.awaited -= surplus;
+        self.job.balance().in_doubt.usd -= surplus;
     }
 
     fn uses_batches(&self) -> bool {
@@ -65,23 +85,31 @@ impl Scheduler {
     /// The slots that started tasks may use beyond the concurrency. Their holders wait for the job's money, while
     /// the tasks without a slot may have outcomes that are paid for, and that would free it.
     pub(super) fn lent_slots(&self) -> usize {
-        if self.shortage.is_some() && self.uses_batches() { self.queued_requests() } else { 0 }
+        if (self.shortage.is_some() || self.holds_back_younger) && self.uses_batches() {
+            self.queued_requests()
+        } else {
+            0
+        }
     }
 
     /// Whether some task may still take a batch's outcome, or finish with one. The job does not stop before that.
     pub(super) fn has_outcomes_to_claim(&self) -> bool {
         let is_any_task_moving = || self.slots.taken > self.queued_requests() || self.has_started_task_to_admit();
-        self.batches.awaited > Usd::ZERO || (self.uses_batches() && is_any_task_moving())
+        (self.batches.expects_claims && self.batches.awaited > Usd::ZERO)
+            || (self.uses_batches() && is_any_task_moving())
     }
 
-    /// Puts its bill in place of what an earlier run reserved for a request.
+    /// Puts its bill in place of what an earlier run reserved for a request, of which the job has had
+    /// `released` back already.
     pub(in crate::limit) fn settle_awaited(
         &mut self,
         task: u64,
         budget: Option<&BudgetNode>,
-        reserved: Spend,
+        (reserved, released): (Spend, Usd),
         bill: Bill,
     ) {
+        self.job.balance().in_doubt.usd += released;
+        self.batches.awaited += released;
         self.batches.awaited -= reserved.usd;
         let cost = match bill {
             Bill::Known(cost) => cost,

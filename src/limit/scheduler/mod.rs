@@ -7,6 +7,7 @@ mod admit;
 mod batches;
 mod lease;
 mod outages;
+mod oversized;
 mod settle;
 mod tasks;
 mod tools;
@@ -19,12 +20,13 @@ use tokio::time::Instant;
 
 use self::batches::BatchMoney;
 pub(crate) use self::lease::{BudgetNeed, LeaseTerms};
+use self::oversized::OversizedRows;
 use self::tasks::TaskSlots;
 pub(crate) use self::tasks::{Arrival, TaskNeeds};
 use self::tools::ToolState;
 pub(crate) use self::tools::{ToolHealth, ToolId};
 use super::budget::{Balance, BudgetNode, NodeId, WhenSpent};
-use super::declared_limits::{DeclaredLimits, Limits};
+use super::declared_limits::{DeclaredLimits, Lane, Limits};
 use super::held::Release;
 use super::memory::MemoryAllowance;
 use super::model_queue::{ModelQueue, QueueKey, QueuedRequest};
@@ -64,6 +66,9 @@ pub(crate) struct Scheduler {
     lease: Option<LeaseTerms>,
     /// Set while a request or a new task waits for the job's money.
     shortage: Option<Shortage>,
+    /// Set while a request waits for older tasks to finish.
+    holds_back_younger: bool,
+    oversized: OversizedRows,
     batches: BatchMoney,
     /// From then on, only the standard lanes take requests.
     deadline: Option<Instant>,
@@ -133,6 +138,8 @@ impl Scheduler {
             lease: None,
             shortage: None,
             batches: BatchMoney::new(settings.budget.unwrap_or(Usd::MAX)),
+            holds_back_younger: false,
+            oversized: OversizedRows::new(),
             deadline: None,
             is_paused: false,
             stopped: None,
@@ -146,6 +153,12 @@ impl Scheduler {
         job.in_doubt.usd = in_doubt.min(spent);
         job.billed.usd = spent - in_doubt;
         self.batches.handle_new_money(job.left().usd);
+    }
+
+    pub(crate) fn add_earlier_reply(&mut self, model: &str, output_tokens: u64) {
+        for queue in self.models.iter_mut().filter(|queue| *queue.model == *model) {
+            queue.add_earlier_reply(output_tokens);
+        }
     }
 
     pub(crate) fn set_deadline(&mut self, deadline: Option<Instant>) {
@@ -164,7 +177,9 @@ impl Scheduler {
 
     fn add_model(&mut self, provider: (&Arc<str>, Limits), model: (&Arc<str>, Limits)) -> usize {
         let now = Instant::now();
-        let declared = limits_index(&mut self.model_limits, model, now);
+        // Batches are outside the model's limits, as they are outside its provider's.
+        let limits_of = if model.1.lane == Lane::Batch { provider } else { model };
+        let declared = limits_index(&mut self.model_limits, limits_of, now);
         let provider = (limits_index(&mut self.providers, provider, now), provider.1);
         let lane = model.1.lane;
         self.models.push(ModelQueue::new((model.0, lane), declared, provider, self.settings.outage_timeout, now));
@@ -175,6 +190,7 @@ impl Scheduler {
     pub(super) fn poll(&mut self, now: Instant) -> Option<Instant> {
         let mut next = NextPoll::default();
         self.shortage = None;
+        self.holds_back_younger = false;
         if self.stopped.is_some() {
             return None;
         }
@@ -184,6 +200,7 @@ impl Scheduler {
         // Last, since what it decides depends on whether anything else could start.
         if !self.is_paused {
             self.poll_outages(now, &mut next);
+            self.poll_oversized(now, &mut next);
         }
         next.0
     }
@@ -194,6 +211,7 @@ impl Scheduler {
                 self.settings.budget = Some(cap);
                 let mut job = self.job.balance();
                 job.cap.usd = cap;
+                self.oversized.handle_new_money();
                 self.batches.handle_new_money(job.left().usd);
             }
             Control::Concurrency(tasks) => self.settings.concurrency = tasks.get(),
@@ -234,6 +252,7 @@ impl Scheduler {
         for tool in &mut self.tools {
             tool.held.release_all(|_| release.clone());
         }
+        self.oversized.held.release_all(|()| release.clone());
         self.slots.send_away(&reason);
         reason
     }
@@ -269,6 +288,7 @@ impl Scheduler {
         for (wait, tasks) in self.slots.waiting() {
             count(wait, tasks);
         }
+        count(Some(Wait::Budget), self.oversized.held.notes().count());
         count(Some(Wait::Budget), self.set_aside.values().map(Vec::len).sum());
 
         let job = self.job.balance();

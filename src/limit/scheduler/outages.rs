@@ -8,6 +8,8 @@ use tokio::time::Instant;
 use super::{NextPoll, Scheduler};
 use crate::limit::StopReason;
 use crate::limit::held::Release;
+use crate::limit::obstacle::Wait;
+use crate::limit::rejections::ModelEvidence;
 use crate::limit::request::{Demand, Refusal, RouteId};
 use crate::limit::retry_plan::RetryPlan;
 
@@ -38,7 +40,7 @@ impl Scheduler {
     ) -> Result<Vec<usize>, StopReason> {
         let is_unusable = |choice: &RouteId| self.routes[choice.route].1.probe_at().is_some();
         if !self.settings.keeps_running && choices.iter().all(is_unusable) {
-            let model = self.models[choices[0].model].model.to_string();
+            let model = self.models[choices[0].model].name();
             let message = self.routes[choices[0].route].1.last_message();
             return Err(self.stop(StopReason::Provider { model, message }));
         }
@@ -83,7 +85,7 @@ impl Scheduler {
         match self.prospect(demand.route, now) {
             Prospect::Unusable if !keeps_running => Err(Refusal::ChooseAgain),
             Prospect::Down | Prospect::NeverReached if makes_way => {
-                Err(Refusal::Held(self.models[demand.route.model].held.add(demand.failures)))
+                Err(Refusal::Held(self.models[demand.route.model].held.add(demand.failures), Wait::Outage))
             }
             _ => Ok(()),
         }
@@ -122,9 +124,14 @@ impl Scheduler {
         }
         let is_any_task_live = self.slots.taken > 0;
         for route in 0..self.routes.len() {
+            if !self.routes[route].1.has_streak() {
+                continue;
+            }
+            let of_same_model = self.routes.iter().filter(|(model, _)| *model == self.routes[route].0);
+            let evidence = ModelEvidence::of(of_same_model.map(|(_, rejections)| rejections));
             let rejections = &mut self.routes[route].1;
             let was_usable = rejections.probe_at().is_none();
-            next.no_later_than(rejections.poll(is_any_task_live, now));
+            next.no_later_than(rejections.poll(evidence, is_any_task_live, now));
             if was_usable && rejections.probe_at().is_some() {
                 self.send_back_to_choose();
             }
@@ -151,7 +158,7 @@ impl Scheduler {
         let after = self.settings.outage_timeout;
         let deadline = since.checked_add(if is_wrong_address { CONNECT_TIMEOUT.min(after) } else { after });
         if deadline.is_some_and(|deadline| deadline <= now) {
-            let model = queue.model.to_string();
+            let model = queue.name();
             let message = queue.health.last_failure();
             if is_wrong_address {
                 self.stop(StopReason::Provider { model, message });
@@ -182,10 +189,10 @@ impl Scheduler {
     pub(super) fn unavailable(&self) -> BTreeMap<String, String> {
         let mut unavailable = BTreeMap::new();
         for (model, rejections) in self.routes.iter().filter(|(_, rejections)| rejections.looks_unusable()) {
-            unavailable.insert(self.models[*model].model.to_string(), rejections.last_message());
+            unavailable.insert(self.models[*model].name(), rejections.last_message());
         }
         for queue in self.models.iter().filter(|queue| queue.health.is_down()) {
-            unavailable.insert(queue.model.to_string(), queue.health.last_failure());
+            unavailable.insert(queue.name(), queue.health.last_failure());
         }
         for tool in self.tools.iter().filter(|tool| tool.health.is_down()) {
             unavailable.insert(tool.name.clone(), tool.health.last_failure());

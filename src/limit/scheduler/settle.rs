@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::Scheduler;
 use crate::limit::budget::{Bill, BudgetNode};
-use crate::limit::declared_limits::{HeaderLimits, Load};
+use crate::limit::declared_limits::{HeaderLimits, Lane, Load};
 use crate::limit::failure::{AttemptHistory, Failure, FailureClass, Hint};
 use crate::limit::health::Blame;
 use crate::limit::request::Grant;
@@ -27,6 +27,9 @@ impl Scheduler {
         provider.release(grant.load, load, grant.rate_share);
         self.model_limits[queue.declared].1.release(grant.load, load, grant.rate_share);
         queue.in_flight -= 1;
+        if queue.lane == Lane::Batch {
+            self.slots.set_in_batch(grant.attempt.task, false);
+        }
         self.request_memory.release(grant.demand.footprint.request);
         self.routes[route.route].1.in_flight -= 1;
 

@@ -89,12 +89,20 @@ struct OpenTask {
     replies: u64,
     /// In bytes, while it is live.
     memory: u64,
+    /// Whether a request of its is in a batch, so that it is under way even without a slot.
+    is_in_batch: bool,
     is_started: bool,
     guess: CostGuess,
     first_model: Option<usize>,
     /// Whether it has given back its money with its slot, and needs both again as a new task does.
     is_new_again: bool,
     slot: Slot,
+}
+
+impl OpenTask {
+    fn has_spent_nothing(&self) -> bool {
+        self.cost == Usd::ZERO && self.guess.request > Usd::ZERO
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,9 +144,22 @@ impl TaskSlots {
             Slot::OnlyMemory => {}
         }
         task.slot = slot;
-        if slot != Slot::Taken {
+        if slot != Slot::Taken && !task.is_in_batch {
             self.remaining_costs.remove(number);
         }
+    }
+
+    pub(super) fn set_in_batch(&mut self, task: u64, is_in_batch: bool) {
+        self.tasks.entry(task).and_modify(|task| task.is_in_batch = is_in_batch);
+    }
+
+    /// Such a task gives back its money with its slot.
+    pub(super) fn has_spent_nothing(&self, task: u64) -> bool {
+        self.tasks.get(&task).is_some_and(OpenTask::has_spent_nothing)
+    }
+
+    pub(super) fn has_started_tasks(&self) -> bool {
+        self.started_by_model.values().any(|&tasks| tasks > 0)
     }
 
     /// A task that has grown keeps new ones from starting, and is not stopped itself.
@@ -185,6 +206,7 @@ impl Scheduler {
                 cost: Usd::ZERO,
                 replies: 0,
                 memory: 0,
+                is_in_batch: false,
                 is_started: false,
                 guess: CostGuess::default(),
                 first_model: None,
@@ -200,6 +222,7 @@ impl Scheduler {
         self.slots.set_slot(task, Slot::None);
         self.unstart(task, has_ended);
         self.slots.tasks.remove(&task);
+        self.slots.remaining_costs.remove(task);
         for line in self.slots.lines.values_mut() {
             line.tasks.remove(&task);
         }
@@ -271,9 +294,7 @@ impl Scheduler {
     /// freed too: under a tight cap no other task could otherwise start, and show whose fault its failure is.
     pub(in crate::limit) fn give_back_slot(&mut self, task: u64) {
         self.slots.set_slot(task, Slot::GivenBack);
-        if let Some(open) =
-            self.slots.tasks.get_mut(&task).filter(|open| open.cost == Usd::ZERO && open.guess.request > Usd::ZERO)
-        {
+        if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| open.has_spent_nothing()) {
             open.is_new_again = true;
             self.unstart(task, false);
         }
@@ -286,7 +307,13 @@ impl Scheduler {
             open.cost += cost;
             open.replies += replies;
             update_forecasts(open, &self.job, |forecast| forecast.add_replies(replies, cost));
-            if open.slot == Slot::Taken && open.cost > Usd::ZERO && self.job.balance().is_capped() {
+            let job = self.job.balance();
+            // A round of batches takes long, so there others wait only for a task that has shown itself to be long.
+            let is_waited_for = match (open.is_in_batch, &job.forecast) {
+                (true, Some(forecast)) => forecast.is_outlier(open.cost),
+                _ => open.slot == Slot::Taken && open.cost > Usd::ZERO,
+            };
+            if is_waited_for && job.is_capped() {
                 self.slots.remaining_costs.update(task, open.guess, open.replies, open.cost);
             }
         }

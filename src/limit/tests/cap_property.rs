@@ -113,7 +113,7 @@ async fn request(
     let quote = Quote { usd_per_output_token: usd(1), max_output: MAX_OUTPUT, ..demand.quote };
     let reservation = match entry.admit(Demand { route: rig.routes[plan.model], budget, quote, ..demand }).await {
         Ok(reservation) => reservation,
-        Err(Refusal::Held(hold)) => {
+        Err(Refusal::Held(hold, _)) => {
             entry.wait_out(hold).await;
             return;
         }

@@ -117,7 +117,7 @@ async fn on_a_server_an_outage_holds_no_slot_and_fails_its_tasks_at_the_timeout(
         loop {
             match doomed.admit(rig.demand(0)).await {
                 Ok(reservation) => _ = fail_once(reservation, FailureClass::Failed),
-                Err(Refusal::Held(hold)) => match doomed.wait_out(hold).await {
+                Err(Refusal::Held(hold, _)) => match doomed.wait_out(hold).await {
                     Release::TryAgain => {}
                     release => return release,
                 },

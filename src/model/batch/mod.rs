@@ -24,10 +24,11 @@ use super::dialect::{Anthropic, Dialect, DialectOptions, Reader};
 use super::endpoint::Endpoint;
 pub(crate) use super::endpoint::HttpFailure;
 use super::vendor::Vendor;
-use super::{Api, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, classify, think_tags};
+use super::{Api, Model, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, classify, think_tags};
 use crate::net::{below, read_bounded};
 use crate::text::excerpt;
 use crate::transcript::Reply;
+use crate::usage::Usd;
 
 /// For one call, which may carry a whole batch.
 const CALL_TIMEOUT: Duration = Duration::from_secs(600);
@@ -188,7 +189,7 @@ impl BatchClient {
     pub(crate) fn decode(&self, prefix: &RequestPrefix, outcome: Outcome) -> Result<Reply, ModelError> {
         let mut reply = match outcome {
             Outcome::Reply(body) => {
-                (self.read_reply)(&body).map_err(|error| self.endpoint.hide_secrets(error.maybe_billed()))?
+                self.read(&body).map_err(|error| self.endpoint.hide_secrets(error.maybe_billed()))?
             }
             Outcome::Failed { kind, message, is_ambiguous, maybe_billed } => {
                 return Err(ModelError { is_ambiguous, maybe_billed, ..ModelError::new(kind, message) });
@@ -201,6 +202,11 @@ impl BatchClient {
             // It is not kept, since this prefix may be one for streams.
             None => (self.encode_prefix)(prefix, self.endpoint.options).declared.restore(&mut reply),
         }
+        Ok(reply)
+    }
+
+    fn read(&self, body: &str) -> Result<Reply, ModelError> {
+        let mut reply = (self.read_reply)(body)?;
         reply.billing.get_or_insert_default().tier = Some(Tier::Batch.to_string());
         Ok(reply)
     }
@@ -342,6 +348,20 @@ struct Page<T> {
 #[derive(Deserialize)]
 struct Created {
     id: String,
+}
+
+impl Model {
+    /// What an outcome of one of this model's batches is billed at, if that is known.
+    pub(crate) fn cost_in_batch(&self, outcome: &Outcome) -> Option<Usd> {
+        match outcome {
+            Outcome::Reply(body) => {
+                let reply = self.batches.as_ref()?.read(body).ok().filter(|reply| reply.usage.is_some())?;
+                Some(self.cost_of(&reply)?.usd)
+            }
+            Outcome::Failed { maybe_billed: true, .. } => None,
+            Outcome::Failed { .. } | Outcome::Unserved => Some(Usd::ZERO),
+        }
+    }
 }
 
 impl fmt::Debug for BatchClient {

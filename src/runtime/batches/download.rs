@@ -18,6 +18,8 @@ const BYTES_PER_OUTCOME: usize = 1000;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Download {
     Complete,
+    /// Every member has a line, but the provider has counted more replies than can be read.
+    Garbled,
     /// Some members have no line, and the provider's counts show that they were not served.
     LacksUnserved,
     /// Some members have no line, and may have been billed.
@@ -37,7 +39,7 @@ impl Watcher {
             replies += stored?;
         }
         Ok(if self.members().await?.values().all(|&has_outcome| has_outcome) {
-            Download::Complete
+            if results.served.is_some_and(|served| replies < served) { Download::Garbled } else { Download::Complete }
         } else if results.served.is_some_and(|served| replies >= served) {
             Download::LacksUnserved
         } else {

@@ -8,6 +8,7 @@ mod search;
 mod sender;
 mod suspects;
 mod ticket;
+mod unclaimed;
 mod watcher;
 
 use std::collections::HashMap;
@@ -23,12 +24,14 @@ use self::sender::{Joining, Sender};
 use self::suspects::Requester;
 pub(super) use self::ticket::Ticket;
 use self::ticket::Waiter;
+pub(super) use self::unclaimed::cost_of_outcome;
 use self::watcher::Watcher;
 use crate::limit::{Admission, StopReason};
 use crate::model::Model;
 use crate::model::batch::{Member, Outcome};
-use crate::store::batch_log::{BatchLog, StoredBatch, StoredMember};
+use crate::store::batch_log::{BatchLog, CostOfOutcome, StoredBatch, StoredMember};
 use crate::store::{OpenBatch, StoreError};
+use crate::usage::Usd;
 
 /// Bounds the memory of the members that wait. One whose task is parked takes one place.
 const PLACES: usize = 100_000;
@@ -38,8 +41,8 @@ const COLLECTORS: u32 = 256;
 const BYTES_PER_COLLECTOR: u64 = 1 << 20;
 /// The members, with their bodies, that may stand in line for one model's next batch.
 const JOINING: usize = 4;
-/// If no task of an earlier run has taken its outcome for this long, the money of the rest counts as in doubt.
-const CLAIM_TIME: Duration = Duration::from_secs(30);
+/// If no task of an earlier run has taken its outcome for this long, a job that is short of money waits for no more.
+const CLAIM_TIME: Duration = Duration::from_secs(10);
 
 /// How long a stop waits for the id of a batch that is being sent. Without it, the next run has to search.
 const ACKNOWLEDGEMENT_TIME: Duration = Duration::from_secs(5);
@@ -49,6 +52,9 @@ type SenderKey = (Arc<str>, &'static str);
 
 pub(super) struct Batches {
     log: Arc<dyn BatchLog>,
+    cost_of_outcome: CostOfOutcome,
+    /// By member: the part of its reservation that the scheduler has given back, and the store has not.
+    released: Mutex<HashMap<String, Usd>>,
     admission: Arc<Admission>,
     outage_timeout: Duration,
     /// When open batches are cancelled.
@@ -82,12 +88,15 @@ fn store_failed(error: StoreError) -> StopReason {
 impl Batches {
     pub(super) fn new(
         log: Arc<dyn BatchLog>,
+        cost_of_outcome: CostOfOutcome,
         admission: Arc<Admission>,
         outage_timeout: Duration,
         deadline: Option<Instant>,
     ) -> Arc<Self> {
         Arc::new(Self {
             log,
+            cost_of_outcome,
+            released: Mutex::default(),
             admission,
             outage_timeout,
             deadline,
@@ -114,7 +123,7 @@ impl Batches {
                     break;
                 }
             }
-            admission.await_no_more();
+            admission.expect_no_claims();
             Ok(())
         });
     }
@@ -174,13 +183,13 @@ impl Batches {
         Arc::clone(&self.collectors).acquire_many_owned(places).await.ok()
     }
 
-    /// The outcome of a member whose ticket is done.
-    pub(super) async fn outcome(&self, member: &str) -> Result<Outcome, StopReason> {
+    /// The outcome of a member whose ticket is done, and what the store has reserved for it.
+    pub(super) async fn outcome(&self, member: &str) -> Result<(Outcome, Option<Usd>), StopReason> {
         let stored = self.member(member).await?;
         match (stored.outcome, stored.batch) {
-            (Some(outcome), _) => Ok(outcome),
+            (Some(outcome), _) => Ok((outcome, stored.reserved)),
             // At a stop, its batch may be on its way into the store.
-            (None, None) if self.admission.stop_reason().is_none() => Ok(Outcome::Unserved),
+            (None, None) if self.admission.stop_reason().is_none() => Ok((Outcome::Unserved, stored.reserved)),
             // A batch is left without outcomes only by a failure that stops the runtime.
             (None, _) => Err(self.admission.stopped().await),
         }

@@ -149,6 +149,8 @@ impl Watcher {
                     tokio::time::sleep(poll.max(backoff(downloads))).await;
                     continue;
                 }
+                // Those requests are in doubt, and go again.
+                Download::Garbled => Outcome::Unserved,
                 // As a failure it counts towards `max_retries`, so the request is not sent again for ever.
                 Download::LacksUnserved => {
                     ModelError::new(ModelErrorKind::Failed, "its batch has no result for it").into()
@@ -185,6 +187,9 @@ impl Watcher {
     /// Gives the members that have no outcome `rest`, and deletes the batch's files.
     pub(super) async fn close(&self, rest: Outcome, result_files: &[String]) -> Result<(), StopReason> {
         self.batches.log.close_batch(self.label(), rest).await.map_err(store_failed)?;
+        if !self.is_from_this_run() {
+            self.batches.release_surplus(self.label(), &self.model.name).await?;
+        }
         // Before its tasks go on, since the run ends with the last of them.
         for file in self.batch.intent.file.iter().chain(result_files) {
             self.client()?.delete_file(file).await;

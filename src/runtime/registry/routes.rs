@@ -108,7 +108,7 @@ impl Route {
             // Batches are outside the provider's rates, and have a health of their own.
             let name: Arc<str> = format!("{} in batches", model.name).into();
             let limits = Limits { lane: Lane::Batch, ..Limits::default() };
-            return scheduler.add_route((&name, limits), (&name, limits));
+            return scheduler.add_route((&name, limits), (&model.name, limits));
         }
         let lane = if self.prefix.options.tier == Tier::Flex { Lane::Flex } else { Lane::Standard };
         scheduler

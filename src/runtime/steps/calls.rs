@@ -235,6 +235,7 @@ impl<'a> RunningCall<'_, 'a> {
             attachments: if fault.is_none() { std::mem::take(&mut self.attachments) } else { Vec::new() },
             outcome_unknown: failure.as_ref().is_some_and(|failure| failure.outcome_unknown),
             detail: failure.and_then(|failure| failure.detail),
+            left_files: self.context.branch.task.scratch.holds_files(),
             duration_ms: self.running.as_millis() as u64,
             waited_ms: self.waited.as_millis() as u64,
         }

@@ -97,7 +97,7 @@ export function messages(task, steps, isLive) {
         add(
           "runtime",
           "Written off",
-          `${dollars(step.released.usd)} for ${count(step.requests, "request")} to ${step.model}`,
+          `${dollars(step.released.usd)} for ${step.requests ? count(step.requests, "request") : "a batch"} to ${step.model}`,
         );
         break;
       case "call_ended":

@@ -199,7 +199,8 @@ fn start_task(db: &Connection, key: Option<i64>, task: &str, start: &Start, at: 
     db.prepare_cached("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)")?.execute(row)?;
     let Some(key) = key else { return Ok(db.last_insert_rowid()) };
     queries::raise_revision(db)?;
-    db.prepare_cached("DELETE FROM batch_members WHERE task = ?")?.execute([key])?;
+    // A member that was sent stays until its outcome has shown what it cost.
+    db.prepare_cached("DELETE FROM batch_members WHERE task = ? AND batch IS NULL")?.execute([key])?;
     db.prepare_cached("DELETE FROM approvals WHERE task = ?")?.execute([key])?;
     Ok(key)
 }

@@ -1,15 +1,19 @@
 //! The tables of the providers' batches and their members.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use rusqlite::{Connection, OptionalExtension};
+use tokio::sync::oneshot;
 
 use super::error::FileError;
+use super::write_off::write_off_surpluses;
+use super::writer::Command;
 use super::{Archive, SqliteStore, columns, format};
 use crate::agent::TaskState;
 use crate::model::batch::{Intent, Outcome};
-use crate::store::batch_log::{BatchLog, StoredBatch, StoredMember};
+use crate::store::batch_log::{BatchLog, CostOfOutcome, StoredBatch, StoredMember};
 use crate::store::{OpenBatch, StoreError};
 use crate::usage::Usd;
 
@@ -79,14 +83,42 @@ impl BatchLog for SqliteStore {
         .await
     }
 
+    async fn surpluses(
+        &self,
+        label: &str,
+        model: &Arc<str>,
+        cost_of: &CostOfOutcome,
+    ) -> Result<Vec<(String, Usd)>, StoreError> {
+        const MEMBERS: &str = "SELECT id, reserved, outcome FROM batch_members WHERE batch = ? AND outcome IS NOT NULL";
+        let (label, model, cost_of) = (label.to_owned(), Arc::clone(model), Arc::clone(cost_of));
+        self.read(move |reader| {
+            let mut select = reader.connection.prepare_cached(MEMBERS)?;
+            let surplus = |row: &rusqlite::Row<'_>| {
+                let cost = cost_of(&model, &columns::json(row, 2)?).unwrap_or(Usd::MAX);
+                Ok((row.get(0)?, Usd::from_picos(row.get(1)?) - cost))
+            };
+            select.query_and_then([label], surplus)?.collect()
+        })
+        .await
+    }
+
+    async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<(), StoreError> {
+        let cost_of = Arc::clone(cost_of);
+        let (reply, answer) = oneshot::channel();
+        self.send(Command::WriteOff(Box::new(move |db| write_off_surpluses(db, &cost_of)), reply)).await;
+        self.receive(answer).await.map(drop)
+    }
+
     async fn member(&self, id: &str) -> Result<StoredMember, StoreError> {
         let id = id.to_owned();
         self.read(move |reader| {
             let mut select =
-                reader.connection.prepare_cached("SELECT batch, outcome FROM batch_members WHERE id = ?")?;
-            let row: Option<(_, Option<String>)> = select.query_row([id], |row| row.try_into()).optional()?;
-            let (batch, outcome) = row.unwrap_or_default();
-            Ok(StoredMember { batch, outcome: outcome.as_deref().map(serde_json::from_str).transpose()? })
+                reader.connection.prepare_cached("SELECT batch, outcome, reserved FROM batch_members WHERE id = ?")?;
+            let row: Option<(_, Option<String>, Option<u64>)> =
+                select.query_row([id], |row| row.try_into()).optional()?;
+            let (batch, outcome, reserved) = row.unwrap_or_default();
+            let outcome = outcome.as_deref().map(serde_json::from_str).transpose()?;
+            Ok(StoredMember { batch, outcome, reserved: reserved.map(Usd::from_picos) })
         })
         .await
     }

@@ -114,7 +114,7 @@ impl SqliteStore {
     /// If a run on a cluster is unfinished, or the store cannot be written. Nothing has then changed.
     pub async fn write_off(&self) -> Result<Usd, StoreError> {
         let (reply, answer) = oneshot::channel();
-        self.send(Command::WriteOff(reply)).await;
+        self.send(Command::WriteOff(Box::new(write_off::write_off), reply)).await;
         self.receive(answer).await
     }
 
@@ -237,6 +237,10 @@ impl Store for SqliteStore {
 
     async fn in_doubt(&self) -> Result<Usd, StoreError> {
         self.read(|reader| queries::unsettled(&reader.connection)).await
+    }
+
+    async fn latest_records(&self) -> Result<Vec<Record>, StoreError> {
+        self.read(|reader| queries::latest_records(&reader.connection)).await
     }
 
     async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError> {

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::columns;
 use super::error::FileError;
-use crate::agent::{Decision, Record};
+use crate::agent::{Decision, Event, Record};
 use crate::usage::Usd;
 
 /// The state of a task as its result shows it. A task that is being run again is open in the `state` column, and
@@ -33,6 +33,23 @@ pub(super) fn journal(db: &Connection, task: &str) -> Result<Vec<Record>, FileEr
         records.extend(columns::records(row, 2)?);
     }
     Ok(records)
+}
+
+/// The last hundred or so replies.
+pub(super) fn latest_records(db: &Connection) -> Result<Vec<Record>, FileError> {
+    const APPENDS: &str = r#"
+        SELECT position, checksum, records FROM journal
+        WHERE rowid > (SELECT max(rowid) FROM journal) - 1000 AND instr(records, '"type":"replied"')
+        ORDER BY rowid DESC LIMIT 100"#;
+    let mut select = db.prepare(APPENDS)?;
+    let mut rows = select.query([])?;
+    let mut replies = Vec::new();
+    while let Some(row) = rows.next()? {
+        replies.extend(
+            columns::records(row, 2)?.into_iter().filter(|record| matches!(record.event, Event::Replied { .. })),
+        );
+    }
+    Ok(replies)
 }
 
 pub(super) fn spent(db: &Connection) -> Result<Usd, FileError> {

@@ -12,7 +12,7 @@ use super::QUEUE;
 use super::append::{EncodedAppend, OpenTasks, TotalsChange};
 use super::error::FileError;
 use super::lock::Lock;
-use super::write_off::write_off;
+use super::write_off::WriteOff;
 use crate::store::StoreError;
 use crate::usage::Usd;
 
@@ -28,7 +28,8 @@ pub(super) enum Command {
     Append(EncodedAppend, Reply),
     /// A change other than an append.
     Write(Box<dyn FnOnce(&Connection) + Send>),
-    WriteOff(oneshot::Sender<Result<Usd, FileError>>),
+    /// Appends to journals behind their tasks' backs, so what the writer remembers of their ends is dropped first.
+    WriteOff(WriteOff, oneshot::Sender<Result<Usd, FileError>>),
     /// The sender is dropped once the file is free.
     Close(oneshot::Sender<()>),
 }
@@ -58,7 +59,7 @@ impl Writer {
                 match command {
                     Command::Append(append, reply) => appends.push((append, reply)),
                     Command::Write(write) => write(&self.connection),
-                    Command::WriteOff(reply) => {
+                    Command::WriteOff(write_off, reply) => {
                         self.flush(&mut appends);
                         self.open_tasks.clear();
                         let _ = reply.send(write_off(&self.connection));

@@ -43,3 +43,25 @@ fn a_tight_cap_is_spent_in_a_few_batches() {
     let batches = rig.mock.batches().all.len();
     assert!(batches <= 18, "it took {batches} batches");
 }
+
+#[test]
+fn replies_that_no_row_wants_count_at_their_cost() {
+    let mut rig = in_batches(Dialect::Chat, 2);
+    rig.job("job.budget_usd = 1").provider("batch_gather = '200ms'").agent("max_turns = 1");
+    leave_open(&rig, 2, Signal::KILL);
+    rig.mock.batches().holds = false;
+    assert_eq!(rig.prompts(["edited 1", "edited 2"]).run("--accept-changes", 0).len(), 2);
+    assert_dollars(rig.json(&format!("report {STORE}"))["cost_usd"].as_f64().unwrap(), bill(&rig));
+}
+
+#[test]
+fn long_tasks_in_batches_finish_before_others_spend_the_cap() {
+    const CAP: f64 = 3.0;
+    let mut rig = in_batches(Dialect::Chat, 400);
+    rig.job(&format!("job.budget_usd = {CAP}")).agent("max_turns = 20");
+    rig.provider("batch_gather = '100ms'\nbatch_poll = '10ms'")
+        .mock
+        .script(|request| work(request, if request.prompt().ends_with('0') { 19 } else { 1 }).output_tokens(100));
+    let finished: f64 = rig.run("", 3).iter().map(Row::cost).sum();
+    assert!(finished >= 0.85 * CAP, "{finished} went to finished rows");
+}

@@ -117,7 +117,11 @@ impl<'a> PendingRequest<'a> {
             branch.task.entry.free_slot_but_not_memory();
             branch.shared().admission.unless_stopped(attempt.get().ticket.until_done()).await?;
         }
-        let outcome = batches.outcome(&attempt.get().request.member).await?;
+        let (outcome, reserved) = batches.outcome(&attempt.get().request.member).await?;
+        // The store lowers the reservation of an outcome that has had to wait for its task.
+        if let Some(reserved) = reserved {
+            attempt.get().request.reserved.usd = reserved;
+        }
 
         let is_unserved = matches!(outcome, Outcome::Unserved);
         let answer = client.decode(&route.prefix, outcome);
@@ -179,7 +183,10 @@ impl<'a> PendingRequest<'a> {
                     Ok(reply) => self.reply_event(route, terms, reply),
                     Err(error) => self.failure_event(route, reserved, &error),
                 };
-                self.branch.task.entry.settle_awaited(self.branch.budget.as_deref(), reserved, event.bill());
+                let batches = self.branch.shared().batches.as_ref();
+                let released =
+                    batches.map(|batches| batches.take_released(&attempt.request.member)).unwrap_or_default();
+                self.branch.task.entry.settle_awaited(self.branch.budget.as_deref(), reserved, released, event.bill());
                 event
             }
         };

@@ -249,7 +249,7 @@ impl<'a> PendingRequest<'a> {
         let mut reservation = match branch.journal().saving(pin!(branch.task.entry.admit_any(demands))).await? {
             Ok(reservation) => reservation,
             Err(Refusal::ChooseAgain) => return Ok(Next::ChooseAgain),
-            Err(Refusal::Held(hold)) => return Ok(Next::Hold(hold, Wait::Outage)),
+            Err(Refusal::Held(hold, wait)) => return Ok(Next::Hold(hold, wait)),
             Err(Refusal::OverBudget(message)) => return Err(TaskError::new(FailureKind::Budget, message).into()),
             Err(Refusal::Stopped(reason)) => return Err(reason.into()),
         };
