@@ -231,6 +231,10 @@ impl TaskError {
     pub(crate) fn cancelled() -> Self {
         Self::new(FailureKind::Cancelled, "the caller cancelled the task")
     }
+
+    pub(crate) fn set_aside() -> Self {
+        Self::new(FailureKind::Cancelled, "the task was begun on a simulated model, and the job's is now a real one")
+    }
 }
 
 /// The named causes for which a task can fail.

@@ -73,13 +73,15 @@ impl OpenSession {
         for open in archive.tasks(&filter)? {
             let records = archive.records(&open.id)?;
             let start = records.first().and_then(Record::task_start);
-            if start.is_some_and(|start| start.input["prompt"] == text) {
+            let is_repeat = start.is_some_and(|start| start.input["prompt"] == text);
+            let cause = if archive.is_set_aside(&open.id)? {
+                TaskError::set_aside()
+            } else if is_repeat || archive.answer(&open.id, text.to_owned())? {
                 return Ok(task.id(&open.id));
-            }
-            if archive.answer(&open.id, text.to_owned())? {
-                return Ok(task.id(&open.id));
-            }
-            let cancellation = Task::new("").id(&open.id).failing(TaskError::cancelled());
+            } else {
+                TaskError::cancelled()
+            };
+            let cancellation = Task::new("").id(&open.id).failing(cause);
             let cancelled = self.runtime.run(cancellation).await.map_err(JobError::new)?;
             if let Some(error) = cancelled.error {
                 say(format!("An earlier message was still open: {}", error.message));

@@ -10,6 +10,7 @@ use super::format::{
 };
 use super::terminal::{print, print_json};
 use super::{Outcome, progress, scores};
+use crate::agent::TaskState;
 use crate::report::{FailureGroup, Latencies, Report};
 use crate::store::sqlite::{Listing, TaskOrder};
 use crate::store::{Archive, StoreError, TaskFilter};
@@ -172,7 +173,16 @@ fn tool_table(report: &Report) -> String {
 }
 
 fn cost_table(report: &Report) -> String {
-    let rows = report.cost_by_cause.iter().map(|(cause, &usd)| vec![cause.clone(), money(report, usd)]);
+    let label = |cause: &String| match cause.parse() {
+        Ok(TaskState::Deleted) => match (report.erased_tasks > 0, report.has_shelved_tasks) {
+            (true, true) => "erased sessions, and rows not in the last run",
+            (true, false) => "erased sessions",
+            (false, _) => "rows not in the last run",
+        }
+        .to_owned(),
+        _ => cause.clone(),
+    };
+    let rows = report.cost_by_cause.iter().map(|(cause, &usd)| vec![label(cause), money(report, usd)]);
     table(&["Cost by cause", ""], rows.collect())
 }
 

@@ -25,6 +25,7 @@ mod fingerprints;
 mod host;
 mod lint;
 mod load;
+mod model_kinds;
 mod models;
 mod prepare;
 mod prepared;

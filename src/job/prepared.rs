@@ -11,6 +11,7 @@ use super::batch::CLUSTER_NOTE;
 use super::error::JobError;
 use super::file::UserTable;
 use super::load::Job;
+use super::model_kinds::{ModelKinds, StoreUse};
 use super::quote::TaskSizes;
 use super::scores::Scores;
 use super::task_factory::TaskFactory;
@@ -62,8 +63,26 @@ impl PreparedJob {
     ///
     /// # Errors
     ///
-    /// If a cluster may hold records that the store lacks.
-    pub fn with_store(mut self, store: SqliteStore) -> Result<Self, JobError> {
+    /// If the job would mix simulated and real work in the store, or a cluster may hold records that the store lacks.
+    pub fn with_store(self, store: SqliteStore) -> Result<Self, JobError> {
+        let archive = Archive::open(store.path())?;
+        let kinds = ModelKinds::of(&self);
+        let stale_simulated = kinds.check_fit(&archive, StoreUse::Tasks)?;
+        let job = self.with_checked_store(store)?;
+        kinds.record(&archive, &stale_simulated)?;
+        if !stale_simulated.is_empty() {
+            let warning = format!(
+                "the store also holds simulated tasks ({}); they can be read, but are not resumed and are left out of \
+                 their sessions",
+                stale_simulated.len()
+            );
+            job.builder.observers.iter().for_each(|observer| observer.on_warning(&warning));
+        }
+        Ok(job)
+    }
+
+    /// The same for a run over rows, which checks the kinds of its models before it touches a file.
+    pub(super) fn with_checked_store(mut self, store: SqliteStore) -> Result<Self, JobError> {
         if Archive::open(store.path())?.note::<String>(CLUSTER_NOTE)?.is_some() {
             let why = "its last run was on a cluster and did not end; go on with --cluster, or use --fresh";
             return Err(JobError::file(store.path(), why));

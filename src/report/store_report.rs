@@ -62,7 +62,8 @@ pub struct Report {
     pub projection: Option<Projection>,
     /// By model, as `provider/id`.
     pub models: BTreeMap<Arc<str>, ModelTotals>,
-    /// What the tasks cost, by `completed`, `open` or their kind of failure.
+    /// What the tasks cost, by `completed`, `open` or their kind of failure. `deleted` is for erased sessions, and for
+    /// rows that the last `regie.run` without an output was not given.
     pub cost_by_cause: BTreeMap<String, Usd>,
     /// The failures, largest group first.
     pub failures: Vec<FailureGroup>,
@@ -84,7 +85,9 @@ pub struct Report {
     #[serde(skip)]
     cursor: JournalCursor,
     #[serde(skip)]
-    erased_tasks: u64,
+    pub(crate) erased_tasks: u64,
+    #[serde(skip)]
+    pub(crate) has_shelved_tasks: bool,
     #[serde(skip)]
     totals: Totals,
     /// When each open task started.
@@ -202,6 +205,7 @@ impl Report {
         let counts = archive.count_tasks()?;
         self.tasks = counts.started;
         self.completed = counts.completed;
+        self.has_shelved_tasks = archive.has_shelved_tasks()?;
         self.waiting_calls = archive.count_waiting_calls()?;
 
         // Completed tasks are the many, so they are not read. Their cost is what the others leave.

@@ -10,9 +10,10 @@ use super::flow::StepRunner;
 use super::halt::Halt;
 use super::inbox::WakeUps;
 use super::scorer::Scorer;
-use crate::agent::{Event, Record, TaskResult};
+use crate::agent::{Event, Record, TaskResult, tools_with_effects};
 use crate::limit::BudgetNode;
 use crate::media::Attachment;
+use crate::text::list;
 
 pub(super) struct Judges<'a> {
     pub(super) branch: &'a Branch,
@@ -33,23 +34,52 @@ impl Judges<'_> {
     }
 
     /// The name of the branch that asks the question `step`. A branch that failed before the task was last scored
-    /// is passed over, so that its judge is asked again, but only once for each scoring.
+    /// is passed over, so that its judge is asked again, but only once for each scoring, and only if that repeats no
+    /// side effect.
     fn branch_name(&self, step: &str) -> String {
-        let failures = self.branch.journal().read(|records| {
-            let attempt = records.attempt();
-            let scored = attempt.iter().rposition(|record| matches!(record.event, Event::Scored(_))).unwrap_or(0);
-            let has_failed = |record: &&Record| {
-                matches!(record.event, Event::Ended { error: Some(_), .. })
-                    && record.thread.as_deref().is_some_and(|path| path.starts_with(step) && !path.contains('/'))
-            };
-            attempt[..scored].iter().filter(has_failed).count()
-        });
-        if failures == 0 { step.to_owned() } else { format!("{step}#{}", failures + 1) }
+        let mut name = step.to_owned();
+        let mut number = 1;
+        while self.failed_before_scoring(&name) && self.unrepeatable_tools(&name).is_empty() {
+            number += 1;
+            name = format!("{step}#{number}");
+        }
+        name
     }
 
-    async fn run(&self, mut judge: ChildBranch<'_>) -> Result<Value, Halt> {
+    fn failed_before_scoring(&self, name: &str) -> bool {
+        let is_failure = |record: &Record| {
+            matches!(record.event, Event::Ended { error: Some(_), .. }) && record.thread.as_deref() == Some(name)
+        };
+        self.branch.journal().read(|records| {
+            let mut since_failure = records.attempt().iter().skip_while(|record| !is_failure(record));
+            since_failure.any(|record| matches!(record.event, Event::Scored(_)))
+        })
+    }
+
+    /// The tools that may have had an effect in the branch `name` or beneath it, unless the job has since declared
+    /// them idempotent.
+    fn unrepeatable_tools(&self, name: &str) -> Vec<String> {
+        let records: Vec<_> = self.branch.journal().read(|records| records.subtree(Some(name)).cloned().collect());
+        let registry = &self.branch.shared().registry;
+        let is_idempotent = |tool: &String| registry.pool(tool).is_some_and(|pool| pool.tool.policy.idempotent);
+        tools_with_effects(&records).into_iter().filter(|tool| !is_idempotent(tool)).collect()
+    }
+
+    async fn run(&self, name: &str, mut judge: ChildBranch<'_>) -> Result<Value, Halt> {
         judge.budget = Some(self.budget.clone());
-        Ok(self.branch.run_child(judge).await?.outcome?)
+        let mut outcome = self.branch.run_child(judge).await?.outcome;
+        if let Err(error) = &mut outcome
+            && let tools @ [_, ..] = self.unrepeatable_tools(name).as_slice()
+        {
+            // The advice comes first, since a summary shortens the message.
+            error.message = format!(
+                "it is not asked again, since a call to {} may have had its effect. To ask again, redo the row, or \
+                 declare the tool `idempotent` if it is safe to repeat. Cause: {}",
+                list(tools.iter().map(|tool| format!("`{tool}`"))),
+                error.message
+            );
+        }
+        Ok(outcome?)
     }
 }
 
@@ -62,12 +92,13 @@ impl StepRunner for Judges<'_> {
         prompt: &str,
         attachments: Vec<Attachment>,
     ) -> Result<Value, Halt> {
-        self.run(ChildBranch::new(&self.branch_name(name), agent, prompt, &self.branch.span.0).attach(attachments))
-            .await
+        let name = self.branch_name(name);
+        self.run(&name, ChildBranch::new(&name, agent, prompt, &self.branch.span.0).attach(attachments)).await
     }
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
-        self.run(ChildBranch::call(&self.branch_name(name), tool, arguments, &self.branch.span.0)).await
+        let name = self.branch_name(name);
+        self.run(&name, ChildBranch::call(&name, tool, arguments, &self.branch.span.0)).await
     }
 
     fn attachments(&self) -> &[Attachment] {

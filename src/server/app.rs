@@ -34,6 +34,9 @@ pub(super) struct App {
     pub(super) report: Arc<tokio::sync::Mutex<OfStore<Report>>>,
     /// Held while an admin's task is named and stored, so that two admins cannot take one name.
     pub(super) naming: tokio::sync::Mutex<()>,
+    /// Held to erase a session, and shared while a request's id is looked up and used. An erasure in between would
+    /// let a repeat run again.
+    pub(super) erasing: Arc<tokio::sync::RwLock<()>>,
     pub(super) store_path: PathBuf,
     pub(super) compared_with: Option<PathBuf>,
     reader_permits: Arc<Semaphore>,
@@ -64,6 +67,7 @@ impl App {
             jaeger_url,
             report: Arc::default(),
             naming: tokio::sync::Mutex::default(),
+            erasing: Arc::default(),
             store_path,
             compared_with: None,
             reader_permits: Arc::new(Semaphore::new(MAX_READERS)),

@@ -51,6 +51,12 @@ impl ApiError {
         Self::new(StatusCode::NOT_FOUND, format!("there is no {what} `{}`", crate::text::excerpt(name, 200)))
     }
 
+    /// For the repeat of a simulated task on a server whose model is now real.
+    pub(super) fn set_aside() -> Self {
+        let why = "this `id` or `Idempotency-Key` was used for a simulated task; send a new one";
+        Self::new(StatusCode::GONE, why).with_code("simulated")
+    }
+
     pub(super) fn busy(message: &str, retry_after: Duration) -> Self {
         Self { retry_after: Some(retry_after), ..Self::new(StatusCode::TOO_MANY_REQUESTS, message) }
     }

@@ -107,14 +107,15 @@ impl IdempotencyKey {
                 if let Some(task) = archive.tasks(&filter)?.pop() {
                     let nonce =
                         archive.records(&task.id)?.first().and_then(Record::task_start).map(|start| start.nonce);
-                    return Ok(Some((task, nonce)));
+                    return Ok(Some((archive.is_set_aside(&task.id)?, task, nonce)));
                 }
             }
             Ok(None)
         });
         match found.await? {
-            Some((task, nonce)) if nonce != Some(self.nonce) || task.owner != owner => Err(Self::reused()),
-            found => Ok(found.map(|(task, _)| task)),
+            Some((true, ..)) => Err(ApiError::set_aside()),
+            Some((_, task, nonce)) if nonce != Some(self.nonce) || task.owner != owner => Err(Self::reused()),
+            found => Ok(found.map(|(_, task, _)| task)),
         }
     }
 

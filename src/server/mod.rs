@@ -5,6 +5,7 @@
 // Imports go one way: `routes` uses `middleware` and `app`, `app` uses `service`, and `service` uses the rest.
 
 mod app;
+mod erased;
 mod error;
 mod feed;
 mod idempotency;
@@ -81,7 +82,8 @@ impl Server {
     ///
     /// # Errors
     ///
-    /// If the address, the store or a user's token cannot be had.
+    /// If the address, the store or a user's token cannot be had, or the job would mix simulated and real work in the
+    /// store.
     pub async fn serve(job: PreparedJob, store: &Path, settings: Settings) -> Result<Self, JobError> {
         let users = Users::new(job.users())?;
         let listener = listen(settings.listen, &users)?;

@@ -13,7 +13,7 @@ use super::feed::Feed;
 use super::metrics::Metrics;
 use super::users::{User, Users};
 use crate::BuildError;
-use crate::agent::TaskResult;
+use crate::agent::{TaskError, TaskResult};
 use crate::job::{JobError, PreparedJob, TaskFactory};
 use crate::limit::StopReason;
 use crate::report::Progress;
@@ -80,15 +80,24 @@ impl Service {
         });
         // One by one, so that each session keeps its order.
         for summary in unfinished {
-            service.resume(summary, users).await.map_err(JobError::new)?;
+            let is_set_aside = archive.is_set_aside(&summary.id)?;
+            service.resume(summary, is_set_aside, users).await.map_err(JobError::new)?;
         }
         Ok(service)
     }
 
-    /// Goes on with a task that the store holds open.
-    async fn resume(self: &Arc<Self>, summary: TaskSummary, users: &Users) -> Result<(), StopReason> {
+    /// Goes on with a task that the store holds open, or cancels it if it is set aside as simulated.
+    async fn resume(
+        self: &Arc<Self>,
+        summary: TaskSummary,
+        is_set_aside: bool,
+        users: &Users,
+    ) -> Result<(), StopReason> {
         // Its prompt is in its journal.
         let mut task = Task::new("").id(summary.id);
+        if is_set_aside {
+            task = task.failing(TaskError::set_aside());
+        }
         if let Some(session) = summary.session {
             task = task.session(session);
         }
@@ -97,7 +106,12 @@ impl Service {
             task = task.budget(budget);
         }
         let feed = self.launch(&mut self.open.lock(), task);
-        feed.accepted().await
+        feed.accepted().await?;
+        if is_set_aside {
+            // Its calls must be gone before anyone can approve them.
+            feed.outcome().await?;
+        }
+        Ok(())
     }
 
     fn is_full(&self, open: usize) -> bool {

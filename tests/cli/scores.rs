@@ -190,6 +190,56 @@ fn a_judge_that_failed_is_asked_once_by_each_later_run() {
     }
 }
 
+/// A job whose score calls `grade`, which is not idempotent. Its first call gets `first`.
+fn with_grader(settings: &str, first: Answer) -> Rig {
+    let mut rig = Rig::new();
+    rig.http_tool("grade", settings, move |hit| if hit.earlier == 0 { first.clone() } else { Answer::json(1) });
+    rig.agent("tools = []").job("scores.s.tool = 'grade'");
+    rig
+}
+
+#[test]
+fn a_scores_call_that_may_have_had_its_effect_is_repeated_only_on_request() {
+    let cases = [
+        ("", Answer::never()),
+        ("timeout = '1s'", Answer::never()),
+        ("output_schema.type = 'integer'", Answer::json("done")),
+    ];
+    each(cases, |(settings, first)| {
+        let mut rig = with_grader(settings, first);
+        if settings.is_empty() {
+            rig.start("").until("the call", || rig.mock.hits("grade").len() == 1).kill();
+        }
+        for _ in 0..3 {
+            assert_contains(rig.start("").exits(0).stderr, "To ask again, redo the row, or declare the tool");
+            assert_eq!((&rig.rows()[0]["scores"]["s"], rig.mock.hits("grade").len()), (&Value::Null, 1));
+        }
+        let row = rig.job("tools.grade.idempotent = true").completes();
+        assert_eq!((&row["scores"]["s"], rig.mock.hits("grade").len(), rig.mock.billed()), (&json!(1), 2, 1));
+    });
+}
+
+#[test]
+fn a_scores_call_that_its_tool_refused_is_made_again() {
+    let rig = with_grader("", Answer::text(400, "not now"));
+    assert_eq!(rig.completes()["scores"]["s"], Value::Null);
+    assert_eq!(rig.completes()["scores"]["s"], 1);
+}
+
+#[test]
+fn a_judge_that_failed_after_a_side_effect_is_asked_again_only_by_a_redo() {
+    let mut rig = with_judge(1);
+    rig.http_tool("pay", "", Answer::echo).agent("tools = []").job("agents.judge.tools = ['pay']");
+    let judging = in_turn([Reply::call("pay", "{}"), Reply::say("No.").stop(Stop::Refusal)]);
+    rig.mock.script(move |request| if request.prompt() == "0" { Reply::say("yes") } else { judging(request) });
+    for _ in 0..2 {
+        assert_contains(rig.start("").exits(0).stderr, "a call to `pay` may have had its effect");
+        assert_eq!((judged(&rig), rig.mock.hits("pay").len()), (2, 1));
+    }
+    answer_rightly(&rig, |_| true);
+    assert_eq!(rig.run("--redo 'scores.kind is none'", 0)[0]["scores"]["kind"], 1);
+}
+
 #[test]
 fn another_model_leaves_the_judge_alone_unless_it_is_simulated() {
     let mut rig = with_judge(1);

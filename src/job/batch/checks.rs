@@ -8,16 +8,16 @@ use super::files::{Files, back_up};
 use super::index::Index;
 use super::planner::Planner;
 use super::redo::ActiveRedo;
-use super::rehearsal::ModelKinds;
 use super::rules::{Rules, changed_job_error};
 use super::{CLUSTER_NOTE, OUTPUT_NOTE};
 use crate::job::fingerprints::{FormerParts, as_recorded_now};
+use crate::job::model_kinds::{ModelKinds, StoreUse};
 use crate::job::scores::Scores;
 use crate::job::task_factory::TaskFactory;
 use crate::job::{JobError, Tasks};
 use crate::report::{FINGERPRINTS_NOTE, Fingerprints, Repeats, SCORES_NOTE, changes};
 use crate::runtime::Scorer;
-use crate::store::sqlite::follow_links;
+use crate::store::sqlite::{TaskKey, follow_links};
 use crate::store::{Archive, SqliteStore};
 
 pub(super) struct Checks {
@@ -41,6 +41,8 @@ pub(super) struct Checked {
     pub(super) output_name: Option<String>,
     /// Where the output was copied to, if it had been edited.
     pub(super) output_backup: Option<PathBuf>,
+    /// The simulated tasks of a server or a session that are to be set aside.
+    pub(super) stale_simulated: Vec<TaskKey>,
 }
 
 impl Checks {
@@ -53,8 +55,13 @@ impl Checks {
         let existing_store = self.files.existing_store(self.fresh)?;
         let earlier_run = earlier_run(existing_store.as_ref())?;
         let mut as_last_recorded = None;
+        let mut stale_simulated = Vec::new();
         if let Some(archive) = &earlier_run {
-            as_last_recorded = self.check_job_is_unchanged(archive)?;
+            match archive.note(FINGERPRINTS_NOTE)? {
+                Some(recorded) => as_last_recorded = self.check_job_is_unchanged(archive, recorded)?,
+                // Only a server or a session has used the store so far.
+                None => stale_simulated = self.model_kinds.check_fit(archive, StoreUse::Tasks)?,
+            }
             self.rules.is_after_sample = archive.note(Rules::SAMPLED_NOTE)?.unwrap_or(false);
             // Any other run would pay again for the rows of shelved tasks.
             self.rules.follows_rows |= archive.has_shelved_tasks()?;
@@ -104,15 +111,18 @@ impl Checks {
             Some(store) => Some(store),
             None => self.files.create_store()?,
         };
-        Ok(Checked { index, stream, store, output_name: self.files.output_name(), output_backup })
+        Ok(Checked { index, stream, store, output_name: self.files.output_name(), output_backup, stale_simulated })
     }
 
-    /// Returns the fingerprints in the store's note, if they are those of the same job.
-    fn check_job_is_unchanged(&self, archive: &Archive) -> Result<Option<Fingerprints>, JobError> {
-        let Some(recorded) = archive.note::<Fingerprints>(FINGERPRINTS_NOTE)? else { return Ok(None) };
+    /// Returns the fingerprints that the store has `recorded`, if they are those of the same job.
+    fn check_job_is_unchanged(
+        &self,
+        archive: &Archive,
+        recorded: Fingerprints,
+    ) -> Result<Option<Fingerprints>, JobError> {
         let before = as_recorded_now(recorded.clone(), &self.fingerprints, &self.former_parts);
         let changed = changes(&before, &self.fingerprints);
-        self.model_kinds.check_fit(archive, changed.is_some().then_some(&recorded))?;
+        self.model_kinds.check_fit(archive, StoreUse::Rows { changed_from: changed.is_some().then_some(&recorded) })?;
         match changed {
             None => Ok(Some(recorded)),
             Some(_) if self.rules.accept_changes => Ok(None),

@@ -13,7 +13,6 @@ mod index;
 mod planner;
 mod projection;
 mod redo;
-mod rehearsal;
 mod row;
 mod rules;
 mod run;
@@ -38,13 +37,13 @@ use self::index::Index;
 use self::planner::Planner;
 pub use self::redo::Redo;
 use self::redo::RedoNote;
-use self::rehearsal::ModelKinds;
 pub use self::rules::Retry;
 use self::rules::{Rules, Sample};
 pub use self::run::Running;
 use self::sink::Sink;
 pub use self::summary::{Ending, Summary};
 use self::tally::Tally;
+use super::model_kinds::ModelKinds;
 use super::quote::TaskSizes;
 use super::results::Format;
 use super::scores::Scores;
@@ -163,7 +162,7 @@ impl Batch {
     pub async fn start(self, job: PreparedJob) -> Result<Running, JobError> {
         self.start_on(job, async |mut job: PreparedJob, store| {
             if let Some(store) = store {
-                job = blocking(move || job.with_store(store)).await?;
+                job = blocking(move || job.with_checked_store(store)).await?;
             }
             let runtime: Arc<dyn Executor> = Arc::new(job.start().await?);
             Ok((job, runtime))
@@ -190,7 +189,6 @@ impl Batch {
             let output = output.path().map(PathBuf::from);
             let fingerprints = fingerprints.clone();
             let former_parts = job.former_parts();
-            let model_kinds = model_kinds.clone();
             let scores = job.scores.clone();
             move || {
                 let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
@@ -198,7 +196,7 @@ impl Batch {
                     .run()
             }
         });
-        let Checked { index, stream, store, output_name, output_backup } = checked.await?;
+        let Checked { index, stream, store, output_name, output_backup, stale_simulated } = checked.await?;
         let counts = Arc::clone(&index.planner.counts);
         let redo = index.planner.redo.as_ref().map(|redo| redo.note);
         let is_sampled = index.planner.rules.leaves_sample();
@@ -222,7 +220,8 @@ impl Batch {
 
         let opened = async {
             if let Some(store) = &store {
-                store.set_note(ModelKinds::NOTE, &model_kinds).await?;
+                let (kinds, path) = (ModelKinds::of(&job), store.path().to_owned());
+                blocking(move || kinds.record(&Archive::open(path)?, &stale_simulated)).await?;
                 store.set_note(Rules::SAMPLED_NOTE, &is_sampled).await?;
                 write_notes(store, &fingerprints, output_name.as_deref()).await?;
                 write_notes_of_second_pass(store, job.scores(), repeats, redo).await?;

@@ -189,7 +189,7 @@ impl Registry {
         Ok(pool)
     }
 
-    fn pool(&self, tool: &str) -> Option<&Arc<ToolPool>> {
+    pub(super) fn pool(&self, tool: &str) -> Option<&Arc<ToolPool>> {
         self.pools.iter().find(|pool| pool.tool.spec.name == tool)
     }
 

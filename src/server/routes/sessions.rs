@@ -1,5 +1,7 @@
 //! Listing and deleting sessions.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
@@ -32,7 +34,7 @@ pub(super) async fn list(State(app): AppState, user: Caller) -> Result<Json<Sess
     Ok(Json(Sessions { sessions }))
 }
 
-/// Erases all that was said in a session. What it cost still counts against caps.
+/// Erases all that was said in a session. What it cost still counts against caps, and its ids and keys stay used.
 #[utoipa::path(delete, path = "/v1/sessions/{name}", operation_id = "delete_session", params(("name" = String, Path)), responses(
     (status = 204, description = "It is erased"),
     (status = "4XX", description = "There is no such session, or one of its tasks is open (409)", body = Problem),
@@ -45,7 +47,13 @@ pub(super) async fn delete(
     // A server that only views a store erases nothing.
     app.service()?;
     let key = app.find_to_change(&user, Kind::Session, &name).await?.key;
-    match app.read(move |archive| archive.delete_session(&key, false)).await? {
+    let erasing = Arc::clone(&app.erasing).write_owned().await;
+    let erased = app.read(move |archive| {
+        // The guard goes with the query, which runs on if the caller leaves.
+        let _erasing = erasing;
+        archive.delete_session(&key, false)
+    });
+    match erased.await? {
         None => Err(ApiError::new(StatusCode::CONFLICT, "one of the session's tasks is open; cancel it first")),
         Some(0) => Err(ApiError::not_found("session", &name)),
         Some(_) => Ok(StatusCode::NO_CONTENT),

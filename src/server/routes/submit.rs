@@ -59,7 +59,7 @@ fn is_valid_name(name: &str) -> bool {
     responses(
     (status = 200, description = "It has ended", body = TaskView),
     (status = 202, description = "It is accepted", body = TaskView),
-    (status = "4XX", description = "It is not valid, too large (413), at odds with an earlier request (409, 422), or beyond the queue or the caller's rate (429)", body = Problem),
+    (status = "4XX", description = "It is not valid, too large (413), at odds with an earlier request (409, 410, 422), or beyond the queue or the caller's rate (429)", body = Problem),
     (status = 503, description = "The server is stopping", body = Problem),
 ))]
 pub(super) async fn submit(
@@ -109,6 +109,11 @@ async fn accept(
     let has_attachments = !attachments.is_empty();
     let mut task = with_traceparent(new_task(service, agent.as_deref(), input, attachments).await?, headers);
 
+    let message_id = id.clone().or_else(|| idempotency_key.as_ref().map(|key| key.task_id(IdPrefix::Task)));
+    let _not_erasing = if message_id.is_some() { Some(app.erasing.read().await) } else { None };
+    if let Some(id) = &message_id {
+        app.check_not_erased(user, id, session.as_deref()).await?;
+    }
     let may_collide = user.is_admin && user.name.is_some() && (id.is_some() || session.is_some());
     let _naming = if may_collide { Some(app.naming.lock().await) } else { None };
     if let Some(session) = &session {
@@ -130,8 +135,7 @@ async fn accept(
     }
 
     if !is_repeat && let Some((session, text)) = task.start.session.clone().zip(text) {
-        let id = id.or_else(|| idempotency_key.as_ref().map(|key| key.task_id(IdPrefix::Task)));
-        if let Some(asker) = (Answer { session, id, text, agent, has_attachments }).deliver(app).await? {
+        if let Some(asker) = (Answer { session, id: message_id, text, agent, has_attachments }).deliver(app).await? {
             if asker.text_differs && idempotency_key.is_some() {
                 return Err(IdempotencyKey::reused());
             }
@@ -149,9 +153,17 @@ async fn accept(
     Ok(Accepted { key, feed: Some(feed), input_differs })
 }
 
+/// Fails for a simulated task that is set aside, whose answer would pass for a real one.
 async fn stored_start(app: &Arc<App>, task: &Task) -> Result<Option<Start>, ApiError> {
     let key = Arc::clone(&task.id);
-    app.read(move |archive| Ok(archive.records(&key)?.iter().rev().find_map(Record::task_start).cloned())).await
+    let stored = app.read(move |archive| {
+        let start = archive.records(&key)?.iter().rev().find_map(Record::task_start).cloned();
+        Ok((start.is_some() && archive.is_set_aside(&key)?, start))
+    });
+    match stored.await? {
+        (true, _) => Err(ApiError::set_aside()),
+        (false, start) => Ok(start),
+    }
 }
 
 fn asks_the_same(earlier: &Start, repeat: &Start) -> bool {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use rusqlite::Connection;
 
+use super::archive::simulated::SET_ASIDE;
 use super::error::FileError;
 use super::queries;
 use crate::agent::{Record, current_attempt};
@@ -85,9 +86,12 @@ impl HistoryCache {
 
 impl CachedSession {
     fn list_new_tasks(&mut self, db: &Connection, session: &str) -> Result<(), FileError> {
+        const NEW_TASKS: &str = "
+            SELECT key, id FROM tasks
+            WHERE session = ? AND key > ? AND NOT EXISTS (SELECT 1 FROM notes WHERE name = ? || key) ORDER BY key";
         let last_key = self.tasks.last().map_or(0, |task| task.key);
-        let mut select = db.prepare_cached("SELECT key, id FROM tasks WHERE session = ? AND key > ? ORDER BY key")?;
-        let mut rows = select.query((session, last_key))?;
+        let mut select = db.prepare_cached(NEW_TASKS)?;
+        let mut rows = select.query((session, last_key, SET_ASIDE))?;
         while let Some(row) = rows.next()? {
             let task = CachedTask { key: row.get(0)?, id: row.get(1)?, journal: None };
             self.bytes += size_of::<CachedTask>() + task.id.len();

@@ -32,7 +32,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::append::EncodedAppend;
 pub use self::archive::{Archive, Session, TaskFilter, TaskSummary};
 pub(crate) use self::archive::{
-    JournalCursor, JournalEntry, Listing, ReadAhead, Shelf, StoredTask, TaskKey, TaskOrder,
+    JournalCursor, JournalEntry, Listing, MessageId, ReadAhead, Shelf, StoredTask, TaskKey, TaskOrder,
 };
 pub(crate) use self::budget::StatedBudget;
 use self::error::FileError;

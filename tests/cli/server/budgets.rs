@@ -96,3 +96,18 @@ fn a_users_cap_is_refused_unless_the_model_has_a_price() {
     rig.job("users.ann.daily_budget_usd = 1").agent("model = 'mock/unlisted'");
     assert_contains(rig.regie("serve job.toml --listen 127.0.0.1:0").exits(2).stderr, "unlisted");
 }
+
+#[test]
+fn a_cap_that_is_lowered_over_the_api_outlasts_a_kill() {
+    let mut rig = Rig::new();
+    let set = |server: &Client, usd: f64| server.post("/v1/controls", json!({"budget_usd": usd})).status;
+    let server = rig.job("job.budget_usd = 10").serve("");
+    assert_eq!(set(&server, 0.001), 204);
+    server.kill();
+
+    let server = rig.serve("");
+    assert_eq!((server.run(task("unpaid")).kind(), rig.mock.requests().len()), ("budget", 0));
+    assert_eq!(set(&server, 10.0), 204);
+    server.kill();
+    assert_eq!(rig.serve("").run(task("paid")).output(), "done");
+}

@@ -104,3 +104,30 @@ fn a_repeat_after_a_kill_continues_the_task() {
     assert_contains(repeat.text(), "Refunded.");
     assert_eq!((rig.mock.hits("refund").len(), server.ids("").len()), (1, 1));
 }
+
+#[test]
+fn a_key_or_an_id_stays_used_after_its_session_is_erased() {
+    each([ANN, ADMIN], |token| {
+        let rig = with_users();
+        let with_key = json!({"input": "Zebulon", "session": "trip"});
+        let with_id = json!({"input": "Hello.", "session": "trip", "id": "Zebulon"});
+        let server = rig.serve("");
+        let user = server.with_token(token);
+        keyed(&user, "a").post(TASKS, with_key.clone()).json(200);
+        user.run(with_id.clone());
+        assert_eq!(user.delete("/v1/sessions/trip").status, 204);
+        server.kill();
+
+        let server = rig.serve("");
+        let user = server.with_token(token);
+        assert_eq!(keyed(&user, "a").post(TASKS, with_key.clone()).json(410)["error"]["code"], "erased");
+        keyed(&user, "a").post(RESPONSES, body(RESPONSES, "Hello.", false)).error(410);
+        user.post(TASKS, with_id.clone()).error(410);
+        assert_eq!(rig.mock.requests().len(), 2);
+        assert_lacks(rig.read(STORE) + &rig.read(&format!("{STORE}-wal")), "Zebulon");
+
+        let other = server.with_token(BOB);
+        keyed(&other, "a").post(TASKS, with_key).json(200);
+        other.run(with_id);
+    });
+}

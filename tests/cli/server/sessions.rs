@@ -58,6 +58,7 @@ fn an_erased_session_is_forgotten_but_for_its_cost() {
     server.run(message("trip", "anew"));
     assert_eq!(rig.mock.last_request().transcript(), "anew");
     assert_dollars(rig.json(&format!("report {STORE}"))["cost_usd"].as_f64().unwrap(), rig.mock.bill());
+    assert_contains(rig.regie(&format!("report {STORE}")).exits(0).stdout, "erased sessions");
 }
 
 #[test]
@@ -127,7 +128,7 @@ fn an_answer_with_more_than_text_is_refused() {
 }
 
 #[test]
-fn an_answer_with_an_id_is_safe_to_repeat_until_its_session_is_erased() {
+fn an_answer_with_an_id_is_safe_to_repeat_even_after_its_session_is_erased() {
     let mut rig = Rig::new();
     let server = asking(&mut rig);
     server.submit(message("trip", "Oslo"));
@@ -144,5 +145,6 @@ fn an_answer_with_an_id_is_safe_to_repeat_until_its_session_is_erased() {
     assert_eq!(server.ids(""), ["book"]);
 
     assert_eq!(server.delete("/v1/sessions/trip").status, 204);
-    assert_eq!(server.post("/v1/tasks", message("trip", "Oslo")).json(202)["id"], "Oslo");
+    server.post("/v1/tasks", message("trip", "Oslo")).error(410);
+    assert_eq!(server.post("/v1/tasks", message("other", "Oslo")).json(202)["id"], "Oslo");
 }

@@ -41,6 +41,8 @@ impl Started {
             return Ok(Self { id, created: unix_millis() / 1000, feed, cancel_on_drop });
         };
 
+        // Only the tasks of `/v1/tasks` have sessions, but a key counts as used on every route.
+        app.check_not_erased(user, &key.task_id(IdPrefix::Task), None).await?;
         let id = key.task_id(prefix);
         // The feed first: if the task ends in between, the store then has its result.
         let open = service.feed(&user.plain_key(&id));

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
 use serde::{Deserialize, Serialize};
 
-use super::Archive;
+use super::{Archive, MessageId};
 use crate::agent::{Approval, Decision};
 use crate::store::StoreError;
 use crate::store::sqlite::error::FileError;
@@ -37,10 +37,19 @@ fn answer_note(session: &str, id: &str) -> String {
     format!("answer:{}", serde_json::json!([session, id]))
 }
 
-/// Frees the ids of the answers that a session was sent.
-pub(super) fn forget_answers(db: &Connection, session: &str) -> Result<(), FileError> {
+/// Erases the notes of the answers that a session was sent, and returns their ids.
+pub(super) fn forget_answers(db: &Connection, session: &str) -> Result<Vec<MessageId>, FileError> {
+    const ANSWERS: &str = "
+        SELECT (SELECT owner FROM tasks WHERE id = value ->> 'task'), substr(name, length('answer:') + 1) ->> 1
+        FROM notes WHERE name GLOB 'answer:*' AND value ->> 'session' = ?";
+    let ids = db
+        .prepare(ANSWERS)?
+        .query_map([session], |row| {
+            Ok(MessageId { owner: row.get(0)?, session: Some(session.to_owned()), id: row.get(1)? })
+        })?
+        .collect::<Result<_, _>>()?;
     db.execute("DELETE FROM notes WHERE name GLOB 'answer:*' AND value ->> 'session' = ?", [session])?;
-    Ok(())
+    Ok(ids)
 }
 
 fn decide(db: &Connection, id: &str, decision: &Decision) -> Result<bool, FileError> {

@@ -4,12 +4,14 @@
 
 mod approvals;
 mod declarations;
+mod erased_ids;
 mod results;
 mod resume;
 mod scores;
 mod search;
 mod sessions;
 pub(super) mod shelf;
+pub(super) mod simulated;
 mod tasks;
 mod totals;
 
@@ -18,6 +20,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, Transaction};
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::erased_ids::MessageId;
 pub(crate) use self::resume::{ReadAhead, StoredTask};
 pub(crate) use self::search::{Listing, TaskOrder};
 pub use self::sessions::Session;
@@ -62,6 +65,11 @@ impl Archive {
     /// A value that a run keeps beside the journals. One that this version cannot read is absent.
     pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
         self.query(|db| queries::note(db, name))
+    }
+
+    /// Only the holder of the store may call it.
+    pub(crate) fn set_note(&self, name: &str, value: &impl serde::Serialize) -> Result<(), StoreError> {
+        self.query(|db| queries::set_note(db, name, &serde_json::to_string(value)?))
     }
 
     /// Until the guard is dropped, all queries see one state of the file, and none pays for its own lock.

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 use serde::Serialize;
 
-use super::{Archive, approvals};
+use super::{Archive, MessageId, approvals};
 use crate::agent::{Spending, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::error::FileError;
@@ -53,7 +53,7 @@ impl Archive {
     }
 
     /// Erases all that was said in a session, and returns how many tasks it had. What they cost
-    /// stays in the totals, so that budgets hold.
+    /// stays in the totals, so that budgets hold, and their ids stay used.
     ///
     /// If one of its tasks is open, nothing is erased and the answer is `None`. A caller who knows
     /// that no run holds the store may override that with `even_open`.
@@ -94,16 +94,23 @@ fn keep_doubt(db: &Connection, session: &str) -> Result<(), FileError> {
     Ok(())
 }
 
+fn task_ids(db: &Connection, session: &str) -> Result<Vec<MessageId>, FileError> {
+    let mut tasks = db.prepare("SELECT owner, id FROM tasks WHERE session = ?")?;
+    let ids = tasks.query_map([session], |row| Ok(MessageId { owner: row.get(0)?, session: None, id: row.get(1)? }))?;
+    Ok(ids.collect::<Result<_, _>>()?)
+}
+
 /// Returns how many tasks the session had.
 fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
     const OF_SESSION: &str = "task IN (SELECT key FROM tasks WHERE session = ?1)";
-    // The ids are freed, so that one of them may be used again.
     const MARK_DELETED: &str = "
         UPDATE tasks SET id = 'deleted:' || key || ':' || hex(randomblob(8)), session = NULL, state = ?
         WHERE session = ?";
     keep_doubt(db, session)?;
     attachments::erase_of_session(db, session)?;
-    approvals::forget_answers(db, session)?;
+    for message in approvals::forget_answers(db, session)?.into_iter().chain(task_ids(db, session)?) {
+        message.keep_as_erased(db)?;
+    }
     queries::raise_revision(db)?;
     let empty_journals = format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}");
     db.execute(&empty_journals, (session, checksum("[]")))?;

@@ -12,7 +12,7 @@ use crate::usage::Usd;
 
 /// A task's number in the store. Unlike its id, it outlasts the erasure of its session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct TaskKey(i64);
+pub(crate) struct TaskKey(pub(super) i64);
 
 /// How far the appends of all tasks have been read. The default is before the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -116,6 +116,21 @@ impl Archive {
                     visit(&JournalEntry { key, task, cursor: append, record: &record });
                 }
                 *cursor = append;
+            }
+            Ok(())
+        })
+    }
+
+    /// Visits all records in the order of writing. A damaged entry is skipped, so that it locks no other task away.
+    pub(crate) fn for_each_intact_record(&self, mut visit: impl FnMut(TaskKey, Record)) -> Result<(), StoreError> {
+        self.query(|db| {
+            let mut appends = db.prepare("SELECT task, checksum, records FROM journal ORDER BY rowid")?;
+            let mut rows = appends.query([])?;
+            while let Some(row) = rows.next()? {
+                let key = TaskKey(row.get(0)?);
+                for record in columns::records(row, 2).unwrap_or_default() {
+                    visit(key, record);
+                }
             }
             Ok(())
         })

@@ -1,0 +1,36 @@
+//! The ids of erased messages. They stay used, so that a repeated request does not run a second time.
+
+use rusqlite::Connection;
+use sha2::{Digest, Sha256};
+
+use super::Archive;
+use crate::store::StoreError;
+use crate::store::sqlite::error::FileError;
+use crate::store::sqlite::queries;
+
+/// The id under which a message was sent.
+pub(crate) struct MessageId {
+    pub(crate) owner: Option<String>,
+    /// Set for an answer to a question, whose id is unique only within its session.
+    pub(crate) session: Option<String>,
+    pub(crate) id: String,
+}
+
+impl MessageId {
+    /// Only a digest is kept, since an id or a session's name may itself be personal.
+    fn note(&self) -> String {
+        let digest = Sha256::digest(serde_json::json!([self.owner, self.session, self.id]).to_string());
+        let hex: String = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
+        format!("erased:{hex}")
+    }
+
+    pub(super) fn keep_as_erased(&self, db: &Connection) -> Result<(), FileError> {
+        queries::set_note(db, &self.note(), "true")
+    }
+}
+
+impl Archive {
+    pub(crate) fn was_erased(&self, message: &MessageId) -> Result<bool, StoreError> {
+        Ok(self.note(&message.note())?.unwrap_or(false))
+    }
+}
