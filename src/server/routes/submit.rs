@@ -135,7 +135,8 @@ async fn accept(
     }
 
     if !is_repeat && let Some((session, text)) = task.start.session.clone().zip(text) {
-        if let Some(asker) = (Answer { session, id: message_id, text, agent, has_attachments }).deliver(app).await? {
+        let answer = Answer { session, id: message_id, text, agent, has_attachments };
+        if let Some(asker) = answer.deliver(app).await? {
             if asker.text_differs && idempotency_key.is_some() {
                 return Err(IdempotencyKey::reused());
             }
