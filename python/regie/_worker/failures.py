@@ -9,7 +9,37 @@ from .channel import Message
 from .values import whole_text
 
 # By name, since those of requests, httpx and aiohttp do not derive from Python's own.
-TRANSIENT = {"ConnectionError", "TimeoutError", "Timeout", "NetworkError", "TimeoutException", "ClientConnectionError"}
+TRANSIENT = {
+    "ConnectionError",
+    "TimeoutError",
+    "Timeout",  # requests
+    "NetworkError",  # httpx
+    "TimeoutException",
+    "ClientConnectionError",  # aiohttp
+    "APIConnectionError",  # openai, anthropic
+}
+# A request may have arrived, and its answer did not, or not whole. A name that others use too has its package.
+LOST_ANSWER = {
+    "builtins.TimeoutError",
+    "ConnectionResetError",
+    "ConnectionAbortedError",
+    "BrokenPipeError",
+    "SSLEOFError",
+    "IncompleteRead",  # http.client, urllib3
+    "BadStatusLine",
+    "ContentTooShortError",  # urllib
+    "IncompleteReadError",  # asyncio, botocore
+    "RemoteProtocolError",  # httpx, httpcore, h11
+    "urllib3.ProtocolError",
+    "ChunkedEncodingError",  # requests
+    "ClientPayloadError",  # aiohttp
+    "ServerDisconnectedError",
+    "aiohttp.HttpProcessingError",
+    "ConnectionClosedError",  # botocore, websockets
+    "ResponseStreamingError",
+    "ServiceResponseError",  # azure
+    "SMTPServerDisconnected",
+}
 # Where libraries keep the status of a response. Each step of a path is an attribute or a key.
 STATUS_PATHS = (
     "status_code",  # openai, anthropic, azure
@@ -55,15 +85,22 @@ def _symptoms(error: BaseException) -> Message:
     """The outermost exception that tells of the service decides. `raise ... from None` disowns those beneath it."""
     causes = _causes(error, with_suppressed=True)
     # The function may have tried again after a request whose answer was lost.
-    lost_an_answer = any(isinstance(cause, (TimeoutError, ConnectionResetError, BrokenPipeError)) for cause in causes)
+    lost_an_answer = any(_is_among(cause, LOST_ANSWER) for cause in causes)
     for cause in _causes(error, with_suppressed=False):
         if status := _status(cause):
             wait = _retry_after(cause)
             return {"transient": False, "unknown": lost_an_answer, "status": status, "retry_after": wait}
-        if isinstance(cause, socket.gaierror) or any(kind.__name__ in TRANSIENT for kind in type(cause).__mro__):
+        if isinstance(cause, socket.gaierror) or _is_among(cause, TRANSIENT | LOST_ANSWER):
             unsent = None if lost_an_answer else _why_unsent(causes)
             return {"transient": True, "unknown": unsent is None, "unsent": unsent}
     return {"transient": False, "unknown": False}
+
+
+def _is_among(error: BaseException, names: set[str]) -> bool:
+    return any(
+        kind.__name__ in names or f"{str(kind.__module__).partition('.')[0]}.{kind.__name__}" in names
+        for kind in type(error).__mro__
+    )
 
 
 def _causes(error: BaseException, with_suppressed: bool) -> list[BaseException]:
@@ -87,6 +124,10 @@ def _why_unsent(causes: list[BaseException]) -> str | None:
 
 
 def _status(error: BaseException) -> int | None:
+    # aiohttp makes up the status 400 for an answer that it cannot read.
+    origins = [error] if error.__cause__ is None else [error, error.__cause__]
+    if any(_is_among(cause, {"aiohttp.HttpProcessingError"}) for cause in origins):
+        return None
     found = () if isinstance(error, SystemExit) else (_at(error, path) for path in STATUS_PATHS)
     return next((int(status) for status in found if isinstance(status, int) and 400 <= status < 600), None)
 
