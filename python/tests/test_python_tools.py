@@ -227,3 +227,14 @@ def test_a_hosted_functions_keys_are_hidden_and_a_rehearsal_does_not_call_it(mon
     exported = regie("export", "out.jsonl.db")
     assert "acme-corp" in exported
     assert "hidden-" not in exported
+
+
+def test_a_key_that_is_a_word_or_a_path_is_ordinary_data(monkeypatch):
+    monkeypatch.setenv("S3_KEY", "reports/2026.csv")
+    monkeypatch.setenv("SHOP_API_KEY", "hiddenword")
+
+    def price(token="ethereum", join_key="customer_id", key="hidden_9f8a7c1e"):
+        return "ethereum customer_id reports/2026.csv hiddenword hidden_9f8a7c1e"
+
+    run_job(job(), cities(1), output="out.jsonl", tools=[price], model="sim/demo", run_tools=True)
+    assert "ethereum customer_id reports/2026.csv ${SHOP_API_KEY} [redacted]" in regie("export", "out.jsonl.db")

@@ -193,12 +193,16 @@ fn check_arguments(call: &ToolCall, callable: &Callable) -> Result<(), String> {
         }
         ExactError::LongInteger(_) => format!("{error}; pass it as a string"),
     })?;
-    callable.check(&arguments)
+    callable.schema.check_written(&arguments, &call.arguments).map_err(|why| callable.invalid(&why))
 }
 
 impl Callable {
     pub(crate) fn check(&self, arguments: &Value) -> Result<(), String> {
-        self.schema.check(arguments).map_err(|why| format!("invalid arguments for `{}`: {why}", self.name))
+        self.schema.check(arguments).map_err(|why| self.invalid(&why))
+    }
+
+    fn invalid(&self, why: &str) -> String {
+        format!("invalid arguments for `{}`: {why}", self.name)
     }
 }
 

@@ -124,7 +124,7 @@ impl Conversation {
             }
             Err(too_long) => return self.repair(&too_long.to_string(), compiled, has_turns_left),
         };
-        match schema.check(&value) {
+        match schema.check_written(&value, unfenced(text)) {
             Ok(()) => self.finish(Some(value), None),
             Err(why) => self.repair(&why, compiled, has_turns_left),
         }

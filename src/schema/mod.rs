@@ -12,6 +12,8 @@ use crate::text::excerpt;
 
 /// A model corrects the first few mistakes; a longer list only costs tokens.
 const MISTAKES_SHOWN: usize = 5;
+/// Each long decimal costs a reading of the whole text.
+const MAX_DECIMALS_CHECKED: usize = 256;
 
 /// A compiled schema.
 #[derive(Debug)]
@@ -48,6 +50,26 @@ impl Schema {
             }
         });
         Err(mistakes.collect::<Vec<_>>().join("; "))
+    }
+
+    /// Checks a model's `json`, which was read as `value`. It also refuses a decimal that was rounded where the schema
+    /// offers a string to keep it in, as that of a `Decimal` does. Where only a number will do, a float is meant.
+    pub(crate) fn check_written(&self, value: &Value, json: &str) -> Result<(), String> {
+        self.check(value)?;
+        if !crate::json::has_float(value, |_| true) {
+            return Ok(());
+        }
+        for range in crate::json::rounded_decimals(json).take(MAX_DECIMALS_CHECKED) {
+            let (before, number, after) = (&json[..range.start], &json[range.clone()], &json[range.end..]);
+            let allows = |other: &str| {
+                crate::json::parse_data([before, other, after].concat()).is_ok_and(|value| self.0.is_valid(&value))
+            };
+            // A place that takes `true` as well has no type, and so says nothing.
+            if allows(&format!("\"{number}\"")) && !allows("true") {
+                return Err(format!("the number {} would be rounded; write it as a string", excerpt(number, 60)));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -87,4 +109,26 @@ pub(crate) fn check_depth_of_text(json: &str) -> Result<(), String> {
 
 fn too_deep() -> String {
     format!("it is nested more than {MAX_DEPTH} levels deep")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_rounded_decimal_is_refused_only_where_a_string_would_keep_it() {
+        let decimal = json!({"anyOf": [{"type": "number"}, {"type": "string"}, {"type": "null"}]});
+        let schema =
+            Schema::compile(&json!({"properties": {"float": {"type": "number"}, "decimal": decimal}})).unwrap();
+        let check = |json: &str| schema.check_written(&serde_json::from_str(json).unwrap(), json);
+        let pi = "3.14159265358979323846";
+        assert_eq!(check(&format!(r#"{{"float": {pi}, "untyped": {pi}, "decimal": 0.30000000000000004}}"#)), Ok(()));
+        for long in ["1234567890.123456789012", "99999999999999.99"] {
+            let refusal = check(&format!(r#"{{"float": {pi}, "decimal": {long}}}"#)).unwrap_err();
+            assert!(refusal.contains(long), "{refusal}");
+            assert_eq!(check(&format!(r#"{{"decimal": "{long}"}}"#)), Ok(()));
+        }
+    }
 }

@@ -230,5 +230,5 @@ impl<E: std::error::Error + 'static> From<E> for ToolError {
 
 /// A tool's output as data: JSON if it is that, else the text.
 pub(crate) fn data_from_text(text: &str) -> Value {
-    crate::json::parse_data(text).unwrap_or_else(|_| text.trim_end().into())
+    crate::json::parse_output_or_text(text)
 }

@@ -58,6 +58,15 @@ impl ResultChecks {
     /// Checks a call's data, keeps the selected fields, and serialises it.
     pub(crate) fn shape(&self, mut data: Value) -> Result<ToolResult, ToolError> {
         crate::schema::check_depth(&data).map_err(unusable)?;
+        // Output such as `12.50` is text, unless the schema asks for a number.
+        if let (Some(schema), Value::String(text)) = (&self.output, &data)
+            && let Ok(number) = text.parse().map(Value::Number)
+            && schema.check(&data).is_err()
+            && crate::json::rounded_decimals(text).next().is_none()
+            && text.contains('.')
+        {
+            data = number;
+        }
         if let Some(condition) = &self.error_when {
             check_error_when(condition, &data)?;
         }

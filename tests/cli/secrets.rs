@@ -92,3 +92,16 @@ fn built_in_providers_honour_the_variables_of_their_sdks() {
         assert_eq!(rig.mock.last_request().dialect, dialect);
     });
 }
+
+#[test]
+fn a_tool_that_comes_across_the_jobs_other_credentials_hides_them() {
+    let mut rig = Rig::new();
+    rig.env("GATE", "gate-9f8a7c1e").env("ANN", "anns-token-9f8a7c1e").env("TENANT", "acme-corp");
+    rig.provider("headers = { X-Gate = '${GATE}', X-Other = 'lit9f8a7c1e', X-Tenant = '${TENANT}' }");
+    rig.job("users.ann.token_env = 'ANN'").tool("other", "command = ['true', '-u', 'ann:pw-9f8a7c1e']");
+    rig.shell_tool("work", "", "cat data/page");
+    rig.write("data/page", "acme-corp gate-9f8a7c1e anns-token-9f8a7c1e lit9f8a7c1e pw-9f8a7c1e");
+    rig.mock.script(|request| work(request, 1));
+    rig.completes();
+    assert_eq!(rig.outcomes(), [Ok(json!("acme-corp ${GATE} ${ANN} [redacted] [redacted]"))]);
+}

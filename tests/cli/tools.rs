@@ -154,3 +154,20 @@ fn an_argument_cannot_change_the_shape_of_a_url() {
     assert_eq!(parts, ["", "tools", "find", term, "again", term]);
     assert_eq!((hit.http.method.as_str(), hit.header("x-token")), ("GET", "t0ken"));
 }
+
+#[test]
+fn a_commands_numbers_keep_their_digits() {
+    let cases = [
+        ("", "3.10", json!("3.10")),
+        ("", "1234e56", json!("1234e56")),
+        ("", "[1.123456789012345678, 0.30000000000000004]", json!(["1.123456789012345678", 0.1 + 0.2])),
+        ("output_schema = { type = 'number' }", "12.50", json!(12.5)),
+    ];
+    each(cases, |(settings, printed, data)| {
+        let mut rig = Rig::new();
+        rig.shell_tool("work", settings, "cat data/page").write("data/page", printed);
+        rig.mock.script(|request| work(request, 1));
+        rig.completes();
+        assert_eq!(rig.outcomes(), [Ok(data)]);
+    });
+}

@@ -36,8 +36,8 @@ def bound_texts(function: Any, schema: Mapping[str, Any]) -> list[tuple[str, str
     """Each text that a `partial` has set or that is a default, with the name of its parameter."""
     values = [pair for partial in _partials(function) for pair in _arguments(partial)]
     for name, parameter in schema["properties"].items():
-        # A choice among listed values is no credential, and nor is the `key` to sort or look up by.
-        if "default" in parameter and "enum" not in parameter and name != "key":
+        # A choice among listed values is no credential.
+        if "default" in parameter and "enum" not in parameter:
             values.append((name, parameter["default"]))
     texts = (text for name, value in values for text in _texts(name, value, MAX_DEPTH))
     return list(itertools.islice(texts, MAX_TEXTS))

@@ -152,18 +152,23 @@ impl Http {
         Ok(headers)
     }
 
-    /// The body of a 2xx response.
-    async fn send(&self, request: RequestBuilder) -> Result<Bytes, ToolError> {
+    /// The body of a 2xx response, and whether the server says that it is JSON.
+    async fn send(&self, request: RequestBuilder) -> Result<(Bytes, bool), ToolError> {
         let hide = |message| self.secrets.hide(message);
         let sending = async { (request.send().await, WAS_REDIRECTED.with(Cell::get)) };
         let (response, was_redirected) = WAS_REDIRECTED.scope(Cell::new(false), sending).await;
         // The server had the first request, whatever became of the one that followed it.
         let may_have_acted = was_redirected && !self.is_safe();
         match response {
-            Ok(response) => failure::successful_body(response, hide).await.map_err(|error| match error.reach {
-                Reach::TurnedAway(_) if may_have_acted => error.outcome_unknown(),
-                _ => error,
-            }),
+            Ok(response) => {
+                let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+                let is_json = media_type.is_some_and(|media_type| media_type.contains("json"));
+                let body = failure::successful_body(response, hide).await.map_err(|error| match error.reach {
+                    Reach::TurnedAway(_) if may_have_acted => error.outcome_unknown(),
+                    _ => error,
+                })?;
+                Ok((body, is_json))
+            }
             Err(error) => {
                 let error = failure::unanswered(&error.without_url(), hide);
                 Err(match error.reach {
@@ -191,8 +196,10 @@ impl ToolHandler for Http {
         request = request.headers(self.headers(&arguments)?);
 
         let _socket = Descriptors::take(1)?;
-        let body = self.send(request).await?;
-        Ok(self.secrets.hide_in_data(data_from_text(&String::from_utf8_lossy(&body))))
+        let (body, is_json) = self.send(request).await?;
+        let text = String::from_utf8_lossy(&body);
+        let json = is_json.then(|| crate::json::parse_output(&text).ok()).flatten();
+        Ok(self.secrets.hide_in_data(json.unwrap_or_else(|| data_from_text(&text))))
     }
 }
 

@@ -14,7 +14,7 @@ pub(super) fn data(result: CallToolResult, call: &CallContext) -> Result<Value, 
         content.into_iter().map(|block| attach(&block, call).unwrap_or_else(|| block_text(block))).collect();
     let text = blocks.join("\n");
     if is_error != Some(true) {
-        return Ok(structured.unwrap_or_else(|| data_from_text(&text)));
+        return Ok(structured.map_or_else(|| data_from_text(&text), |data| unrounded(data, &text)));
     }
     if !text.trim().is_empty() {
         return Err(text);
@@ -23,6 +23,13 @@ pub(super) fn data(result: CallToolResult, call: &CallContext) -> Result<Value, 
         Some(data) => Err(data.to_string()),
         None => Err("the tool failed without saying why".to_owned()),
     }
+}
+
+/// Over HTTP, rmcp has already rounded long numbers. Servers repeat structured content as text, which has every digit.
+fn unrounded(structured: Value, text: &str) -> Value {
+    let is_repeated = crate::json::has_float(&structured, |_| true)
+        && serde_json::from_str::<Value>(text).is_ok_and(|repeated| repeated == structured);
+    if is_repeated { crate::json::parse_output(text).unwrap_or(structured) } else { structured }
 }
 
 /// Gives the text that stands for the block, if it could be attached.
@@ -86,6 +93,15 @@ mod tests {
         assert_eq!(mapped(json!({"content": text_content("[1, 2]")})), Ok(json!([1, 2])));
         assert_eq!(mapped(json!({"content": text_content("sunny\n")})), Ok(json!("sunny")));
         assert_eq!(mapped(json!({"content": []})), Ok(json!("")));
+    }
+
+    #[test]
+    fn numbers_keep_their_digits() {
+        assert_eq!(mapped(json!({"content": text_content("3.10")})), Ok(json!("3.10")));
+        let text = r#"{"wei": 1.123456789012345678}"#;
+        let rounded: Value = serde_json::from_str(text).unwrap();
+        let data = mapped(json!({"content": text_content(text), "structuredContent": rounded}));
+        assert_eq!(data, Ok(json!({"wei": "1.123456789012345678"})));
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! A server's output, with the oddities of other languages' JSON mended. rmcp would drop a message that has any.
 
+use std::borrow::Cow;
+
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 
 /// A longer line is passed on in pieces, and as it is, for rmcp to refuse.
@@ -17,11 +19,17 @@ pub(super) fn normalized(output: impl AsyncRead + Send + Unpin + 'static) -> Dup
             let Ok(1..) = (&mut output).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await else { return };
             let is_whole = !is_within_line && line.ends_with(b"\n");
             is_within_line = !line.ends_with(b"\n");
-            let line = if is_whole { crate::json::normalize(&line) } else { line.as_slice().into() };
+            let line = if is_whole { normalize(&line) } else { line.as_slice().into() };
             if writer.write_all(&line).await.is_err() {
                 return;
             }
         }
     });
     reader
+}
+
+/// Long decimals become text only in a call's result, since a schema's bounds must stay numbers.
+fn normalize(line: &[u8]) -> Cow<'_, [u8]> {
+    let is_result = memchr::memmem::find(line, br#""structuredContent""#).is_some();
+    if is_result { crate::json::normalize_output(line) } else { crate::json::normalize(line) }
 }

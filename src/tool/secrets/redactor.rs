@@ -92,7 +92,7 @@ impl Redactor {
 fn strip_character(text: &str, character: char) -> Option<&str> {
     let escaped = match text.as_bytes().first()? {
         b'%' => strip_percent_encoded(text, character),
-        b'\\' => strip_backslash_escaped(text, character),
+        b'\\' => strip_backslash_escaped(text, character).or_else(|| strip_byte_escapes(text, character)),
         b'+' if character == ' ' => Some(&text[1..]),
         _ => None,
     };
@@ -124,6 +124,12 @@ fn strip_backslash_escaped(text: &str, character: char) -> Option<&str> {
         let strip_unit = |text, unit: &u16| strip_hex(after_backslashes(text)?.strip_prefix('u')?, *unit, 4);
         character.encode_utf16(&mut [0; 2]).iter().try_fold(text, strip_unit)
     })
+}
+
+/// As Python prints `bytes`.
+fn strip_byte_escapes(text: &str, character: char) -> Option<&str> {
+    let strip_byte = |text, byte: u8| strip_hex(str::strip_prefix(text, r"\x")?, byte.into(), 2);
+    character.encode_utf8(&mut [0; 4]).bytes().try_fold(text, strip_byte)
 }
 
 fn strip_hex(text: &str, number: u16, digits: usize) -> Option<&str> {

@@ -1,9 +1,11 @@
-//! JSON as other programs write it, read without rounding an integer.
+//! JSON as other programs write it, read without rounding an integer or a long decimal.
 //!
 //! Python writes `NaN` and `Infinity`, which are read as null. JavaScript writes half a surrogate
 //! pair, which is read as U+FFFD. serde_json refuses both, and turns an integer beyond 64 bits into
 //! a float. Its feature against that would change it for every crate in a build, so the few texts
 //! that need it are rewritten instead, and serde_json stays the only parser.
+
+mod decimal;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -19,13 +21,42 @@ pub(crate) enum ExactError {
     LongInteger(String),
 }
 
-/// Reads data, such as a row or a tool's result. An integer beyond 64 bits becomes text.
+/// Reads data, such as a row. An integer beyond 64 bits becomes text.
 pub(crate) fn parse_data(json: impl AsRef<[u8]>) -> Result<Value, serde_json::Error> {
     let json = json.as_ref();
     match parse_ordinary(json) {
         Some(value) => Ok(value),
         None => serde_json::from_slice(&normalize(json)),
     }
+}
+
+/// Reads a tool's JSON. A decimal that is no float becomes text too. Rows keep theirs as numbers, since stores hold
+/// the fingerprints of their values.
+pub(crate) fn parse_output(json: &str) -> Result<Value, serde_json::Error> {
+    let parsed = parse_data(json);
+    if parsed.as_ref().is_ok_and(|value| !has_float(value, |_| true)) {
+        return parsed;
+    }
+    match normalize_output(json.as_bytes()) {
+        Cow::Owned(normal) => serde_json::from_slice(&normal),
+        Cow::Borrowed(_) => parsed,
+    }
+}
+
+/// Reads output that may be JSON or plain text. Text that only happens to be a number, such as `3.10`, stays text.
+pub(crate) fn parse_output_or_text(text: &str) -> Value {
+    let word = text.trim();
+    match parse_output(text) {
+        Ok(Value::Number(_)) if decimal::is_decimal(word) && !decimal::is_spelled_as_float(word) => word.into(),
+        Ok(value) => value,
+        Err(_) => text.trim_end().into(),
+    }
+}
+
+/// Each decimal of `json` that a float would round, with where it stands.
+pub(crate) fn rounded_decimals(json: &str) -> impl Iterator<Item = Range<usize>> {
+    let decimals = find_oddities(json.as_bytes()).filter(|oddity| oddity.kind == Kind::UnusualDecimal);
+    decimals.map(|oddity| oddity.range).filter(|range| decimal::is_rounded(&json[range.clone()]))
 }
 
 /// Reads a value whose types matter, such as a model's arguments. An integer beyond 64 bits is refused.
@@ -43,15 +74,28 @@ pub(crate) fn parse_exact(json: impl AsRef<[u8]>) -> Result<Value, ExactError> {
 
 /// The text that [`parse_data`] parses, for callers that read it into a type of their own.
 pub(crate) fn normalize(json: &[u8]) -> Cow<'_, [u8]> {
+    rewrite(json, find_oddities(json).filter(|oddity| oddity.kind != Kind::UnusualDecimal))
+}
+
+/// The same for [`parse_output`].
+pub(crate) fn normalize_output(json: &[u8]) -> Cow<'_, [u8]> {
+    let needs_rewriting = |oddity: &Oddity| {
+        oddity.kind != Kind::UnusualDecimal
+            || std::str::from_utf8(&json[oddity.range.clone()]).is_ok_and(decimal::is_beyond_floats)
+    };
+    rewrite(json, find_oddities(json).filter(needs_rewriting))
+}
+
+fn rewrite(json: &[u8], oddities: impl Iterator<Item = Oddity>) -> Cow<'_, [u8]> {
     let mut normal = Vec::new();
     let mut copied = 0;
-    for Oddity { kind, range } in find_oddities(json) {
+    for Oddity { kind, range } in oddities {
         normal.extend_from_slice(&json[copied..range.start]);
         copied = range.end;
         match kind {
             Kind::NotFinite => normal.extend_from_slice(b"null"),
             Kind::LoneSurrogate => normal.extend_from_slice(br"\ufffd"),
-            Kind::LongInteger => {
+            Kind::LongInteger | Kind::UnusualDecimal => {
                 normal.push(b'"');
                 normal.extend_from_slice(&json[range]);
                 normal.push(b'"');
@@ -96,10 +140,15 @@ fn parse_ordinary(json: &[u8]) -> Option<Value> {
 }
 
 fn may_be_rounded(value: &Value) -> bool {
+    has_float(value, |float| float.abs() >= i64::MAX as f64)
+}
+
+/// Whether `value` holds a float that is `wanted`.
+pub(crate) fn has_float(value: &Value, wanted: impl Fn(f64) -> bool + Copy) -> bool {
     match value {
-        Value::Number(number) => number.is_f64() && number.as_f64().is_some_and(|n| n.abs() >= i64::MAX as f64),
-        Value::Array(items) => items.iter().any(may_be_rounded),
-        Value::Object(fields) => fields.values().any(may_be_rounded),
+        Value::Number(number) => number.is_f64() && number.as_f64().is_some_and(wanted),
+        Value::Array(items) => items.iter().any(|item| has_float(item, wanted)),
+        Value::Object(fields) => fields.values().any(|field| has_float(field, wanted)),
         _ => false,
     }
 }
@@ -115,6 +164,8 @@ enum Kind {
     NotFinite,
     LoneSurrogate,
     LongInteger,
+    /// It is long or has an exponent, so a float may round it.
+    UnusualDecimal,
 }
 
 /// Only tells strings from what lies between them. Whether the text is valid is left to the parser.
@@ -167,9 +218,14 @@ fn read_word(text: &[u8]) -> (usize, Option<Kind>) {
     let kind = match std::str::from_utf8(&text[..length]) {
         Ok("NaN" | "Infinity" | "-Infinity") => Some(Kind::NotFinite),
         Ok(word) if is_long_integer(word) => Some(Kind::LongInteger),
+        Ok(word) if is_unusual_decimal(word) => Some(Kind::UnusualDecimal),
         _ => None,
     };
     (length, kind)
+}
+
+fn is_unusual_decimal(word: &str) -> bool {
+    (word.len() > decimal::SAFE_DIGITS + 1 || word.contains(['e', 'E'])) && decimal::is_decimal(word)
 }
 
 fn is_long_integer(word: &str) -> bool {
@@ -192,6 +248,26 @@ mod tests {
         let beyond_floats = "7".repeat(400);
         assert_eq!(parse_data(&beyond_floats).unwrap(), json!(beyond_floats));
         assert_eq!(parse_data("[0.12345678901234567890123, NaN]").unwrap(), json!([0.12345678901234568, null]));
+    }
+
+    #[test]
+    fn a_tools_decimal_is_text_only_if_it_is_no_float() {
+        for long in ["1.123456789012345678", "-12345678901234567.89", "1.000000000000000001", "1e400", "1e-400"] {
+            assert_eq!(parse_output(&format!("[{long}, 1.10]")).unwrap(), json!([long, 1.1]));
+        }
+        let floats = "[0.30000000000000004, 0.10000000000000001, 0.10000000000000000555, 2.50000000000000000000, 0e0]";
+        assert_eq!(parse_output(floats).unwrap(), json!([0.1 + 0.2, 0.1, 0.1, 2.5, 0.0]));
+        assert!(parse_output("[01.123456789012345678]").is_err());
+    }
+
+    #[test]
+    fn plain_text_is_a_number_only_if_it_is_written_like_one() {
+        for text in ["3.10", "1234e56", "1e5", "007", "1.123456789012345678", "89014103211118510720"] {
+            assert_eq!(parse_output_or_text(&format!("{text}\n")), text);
+        }
+        for text in ["42", "-3.1", "3.0", "0.00001", "1e-07", "1.5e+30", "1.0E10", "0.30000000000000004"] {
+            assert_eq!(parse_output_or_text(&format!("{text}\n")).as_f64(), text.parse().ok());
+        }
     }
 
     #[test]
@@ -229,6 +305,10 @@ mod tests {
         let texts = [r#"{"a":[NaN,-Infinity,123456789012345678901234,1.5e3],"b":"NaN \" \ud83c \ud83c\udf27"}"#];
         crate::fuzz::fuzz(&texts, |bytes| {
             let read = parse_data(bytes);
+            if let Ok(text) = std::str::from_utf8(bytes) {
+                assert!(read.is_err() || parse_output(text).is_ok());
+                rounded_decimals(text).for_each(drop);
+            }
             match serde_json::from_slice::<Value>(bytes) {
                 Ok(plain) if !may_be_rounded(&plain) => assert_eq!(*normalize(bytes), *bytes),
                 Ok(_) => assert!(read.is_ok()),
