@@ -2,25 +2,28 @@
 
 use std::collections::HashMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::{JobError, unknown};
 use super::file::{ProviderTable, apply};
 use super::load::Job;
 use crate::env::expand_env;
-use crate::model::{BuiltIn, Model, Price, Provider, Tier};
+use crate::model::{BuiltIn, KeyObserver, Model, Price, Provider, Tier};
 use crate::sim::{Simulator, TOKENS_PER_FILE};
+use crate::tool::JobSecrets;
 
 const SIM: &str = "sim";
 /// A rehearsal has nothing to wait for.
 const SIM_BATCH_WAIT: Duration = Duration::from_millis(300);
 
 /// The providers and models that a job has set up so far. A provider that no agent uses needs no key.
-#[derive(Default)]
 pub(super) struct ModelSetup {
     providers: HashMap<String, Provider>,
     pub(super) models: Vec<Model>,
     pub(super) simulator: Option<Simulator>,
+    /// Told of each key that a provider's command prints, so that tools hide it.
+    secrets: Arc<JobSecrets>,
 }
 
 pub(super) fn is_simulated(model: &str) -> bool {
@@ -28,6 +31,10 @@ pub(super) fn is_simulated(model: &str) -> bool {
 }
 
 impl ModelSetup {
+    pub(super) fn new(secrets: Arc<JobSecrets>) -> Self {
+        Self { providers: HashMap::new(), models: Vec::new(), simulator: None, secrets }
+    }
+
     /// The model `name`, which the file names at `keys`.
     pub(super) async fn get(&mut self, job: &Job, name: &str, keys: &[&str]) -> Result<Model, JobError> {
         let (provider, id) = Model::split(name).map_err(|error| job.error(keys, error))?;
@@ -88,7 +95,11 @@ impl ModelSetup {
                 )));
             }
             (Some(variable), ..) => provider.api_key_env(variable),
-            (None, Some(command), _) => Ok(provider.api_key_command(command, &job.folder)),
+            (None, Some(command), _) => {
+                let (secrets, name) = (Arc::clone(&self.secrets), name.to_owned());
+                let on_key = KeyObserver(Box::new(move |parts| secrets.add_fetched(&name, parts)));
+                Ok(provider.observed_key_command(command.clone(), job.folder.clone(), Some(on_key)))
+            }
             // A provider's own key is not sent to another address unless the file says so.
             (None, None, Some(built_in)) if table.base_url.is_none() => built_in.authorize(provider),
             (None, None, _) if table.headers.is_empty() => Ok(provider.with_aws_variables().unwrap_or(provider)),

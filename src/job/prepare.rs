@@ -34,9 +34,9 @@ impl Job {
         let entry = self.entry()?;
         let names = self.names_to_prepare(entry)?;
 
-        let mut model_setup = ModelSetup::default();
         let rehearsal = Rehearsal::of(&self, names.iter().copied().chain(self.judges.iter().map(String::as_str)));
         let mut tool_setup = ToolSetup::new(&self, rehearsal)?;
+        let mut model_setup = ModelSetup::new(Arc::clone(&tool_setup.secrets));
         let mut agents = Vec::new();
         let mut workflows = Vec::new();
         let mut task_factories = IndexMap::new();

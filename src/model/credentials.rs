@@ -134,6 +134,9 @@ impl Credentials {
             state.gave_up = Some((Instant::now(), None));
         }
         if !is_same {
+            if let Some(KeyObserver(observe)) = &command.observer {
+                observe(&fetched.secrets());
+            }
             state.current = Some(Arc::new(fetched));
         }
         Ok(())
@@ -144,6 +147,18 @@ impl Credentials {
 pub(super) struct KeyCommand {
     pub(super) words: Vec<String>,
     pub(super) folder: PathBuf,
+    pub(super) observer: Option<KeyObserver>,
+}
+
+/// Is given the secret parts of each new credential that a command prints.
+pub(crate) struct KeyObserver(pub(crate) Box<ObserveKey>);
+
+type ObserveKey = dyn Fn(&[&str]) + Send + Sync;
+
+impl std::fmt::Debug for KeyObserver {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("KeyObserver")
+    }
 }
 
 impl KeyCommand {

@@ -37,6 +37,7 @@ mod vendor;
 pub(crate) use self::built_in::BuiltIn;
 pub(crate) use self::client::{ClientState, ModelOptions, RequestPrefix, TextListener};
 pub use self::client::{ModelClient, Request, ToolChoice};
+pub(crate) use self::credentials::KeyObserver;
 pub use self::definition::Model;
 pub use self::error::{ModelError, ModelErrorKind};
 pub(crate) use self::normalize_calls::normalize_calls;

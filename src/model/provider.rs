@@ -14,7 +14,7 @@ use super::batch::BatchClient;
 use super::built_in::BuiltIn;
 use super::cloud::Cloud;
 use super::connections::{self, Connections};
-use super::credentials::{Credential, Credentials, KeyCommand, KeyHeader};
+use super::credentials::{Credential, Credentials, KeyCommand, KeyHeader, KeyObserver};
 use super::definition::ProviderSettings;
 use super::dialect::{Anthropic, Chat, Dialect, DialectOptions, ReasoningPlaceholder, Responses};
 use super::endpoint::Endpoint;
@@ -166,11 +166,20 @@ impl Provider {
     /// Takes the key from what a program prints, which is run in `folder`: before the first request, and once for
     /// each key that is refused. For Bedrock it may print AWS credentials as JSON.
     pub fn api_key_command(
-        mut self,
+        self,
         command: impl IntoIterator<Item = impl Into<String>>,
         folder: impl Into<PathBuf>,
     ) -> Self {
-        let command = KeyCommand { words: command.into_iter().map(Into::into).collect(), folder: folder.into() };
+        self.observed_key_command(command.into_iter().map(Into::into).collect(), folder.into(), None)
+    }
+
+    pub(crate) fn observed_key_command(
+        mut self,
+        words: Vec<String>,
+        folder: PathBuf,
+        observer: Option<KeyObserver>,
+    ) -> Self {
+        let command = KeyCommand { words, folder, observer };
         self.credentials = Some(Arc::new(Credentials::from_command(command)));
         self
     }

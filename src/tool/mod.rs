@@ -42,7 +42,7 @@ pub(crate) use self::resources::until_descriptors_are_free;
 pub(crate) use self::result_checks::ResultChecks;
 pub use self::sandbox::Sandbox;
 pub(crate) use self::scratch::Scratch;
-pub(crate) use self::secrets::Secrets;
+pub(crate) use self::secrets::{JobSecrets, Secrets};
 
 /// A tool that cannot be set up.
 #[derive(Debug, thiserror::Error)]

@@ -105,3 +105,26 @@ fn a_tool_that_comes_across_the_jobs_other_credentials_hides_them() {
     rig.completes();
     assert_eq!(rig.outcomes(), [Ok(json!("acme-corp ${GATE} ${ANN} [redacted] [redacted]"))]);
 }
+
+#[test]
+fn a_tool_hides_the_keys_that_a_providers_command_has_printed() {
+    let mut rig = Rig::new();
+    rig.shell_tool("work", "", "cat data/old data/key");
+    rig.write("data/old", "expired-9f8a7c1e\n");
+    rig.write("data/key", "renewed-9f8a7c1e");
+    rig.write("data/fetch.sh", "if [ -e data/asked ]; then cat data/key; else touch data/asked; cat data/old; fi");
+    rig.job("[providers.own]\nbase_url = '$URL/tools/own'\napi_key_command = ['sh', 'data/fetch.sh']");
+    rig.agent("model = 'own/small'").mock.endpoint("own", |hit| {
+        let call = json!({"id": "a", "type": "function", "function": {"name": "work", "arguments": "{}"}});
+        let message = match hit.earlier {
+            0 => return Answer::text(401, "expired"),
+            1 => json!({"tool_calls": [call]}),
+            _ => json!({"content": "done"}),
+        };
+        Answer::json(json!({"choices": [{"message": message, "finish_reason": "stop"}]}))
+    });
+    rig.completes();
+    let exported = rig.regie(&format!("export {STORE}")).exits(0);
+    assert_contains(format!("{exported:?}"), "[redacted]");
+    assert_lacks(format!("{exported:?}"), "9f8a7c1e");
+}

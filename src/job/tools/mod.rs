@@ -18,7 +18,7 @@ pub(crate) use self::rehearsal::Rehearsal;
 use super::error::{JobError, unknown};
 use super::file::Overflow;
 use super::load::Job;
-use crate::tool::{McpServer, Secrets, Tool};
+use crate::tool::{JobSecrets, McpServer, Tool};
 
 /// The tools that a job has set up so far. One that no agent uses needs no program or key.
 pub(super) struct ToolSetup<'a> {
@@ -30,7 +30,7 @@ pub(super) struct ToolSetup<'a> {
     pub(super) summarizers: IndexMap<String, Summarizer>,
     pub(super) warnings: Vec<String>,
     pub(super) rehearsal: Option<Rehearsal>,
-    secrets: Arc<Secrets>,
+    pub(super) secrets: Arc<JobSecrets>,
 }
 
 pub(super) struct Summarizer {

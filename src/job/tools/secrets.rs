@@ -2,10 +2,10 @@
 
 use crate::env::variables_in;
 use crate::job::load::Job;
-use crate::tool::Secrets;
+use crate::tool::{JobSecrets, Secrets};
 
 /// Other variables of this process are left out: they are no part of the job, and must not change its data.
-pub(super) fn of_job(job: &Job) -> Secrets {
+pub(super) fn of_job(job: &Job) -> JobSecrets {
     let file = &job.file;
     let http_tools = || file.tools.values().filter_map(|tool| tool.http.as_ref());
     let urls = http_tools().map(|http| &http.url).chain(file.mcp.values().filter_map(|server| server.url.as_ref()));
@@ -39,7 +39,8 @@ pub(super) fn of_job(job: &Job) -> Secrets {
     for (name, value) in headers {
         secrets.add_header(name, value);
     }
-    secrets
+    let with_commands = file.providers.iter().filter(|(_, provider)| provider.api_key_command.is_some());
+    JobSecrets::new(secrets, with_commands.map(|(name, _)| name.clone()))
 }
 
 fn is_of_built_in_provider(variable: &str) -> bool {

@@ -15,6 +15,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use self::document::Document;
+pub(crate) use self::job::JobSecrets;
 use self::redactor::Redactor;
 use crate::env;
 
