@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use super::{CallFault, Event, Record, UnknownCalls};
-use crate::transcript::ToolResult;
+use crate::tool::ResultChecks;
 
 /// The tools that have had, or may have had, a side effect in `records`. A failure that a tool reported has had none.
 pub(crate) fn tools_with_effects(records: &[Record]) -> BTreeSet<String> {
@@ -20,7 +20,7 @@ pub(crate) fn tools_with_effects(records: &[Record]) -> BTreeSet<String> {
             }
             Event::CallEnded { call, tool, result, fault, .. } => {
                 let was_started = started.remove(&(&record.thread, call));
-                let has_failed = *fault == Some(CallFault::Error) && !is_about_returned_data(result);
+                let has_failed = *fault == Some(CallFault::Error) && !ResultChecks::has_refused(result);
                 if record.event.leaves_outcome_unknown() || (was_started && !has_failed) {
                     tools.insert(tool.to_string());
                 }
@@ -32,11 +32,4 @@ pub(crate) fn tools_with_effects(records: &[Record]) -> BTreeSet<String> {
         tools.extend(UnknownCalls::of(records).running().into_iter().map(|call| call.tool));
     }
     tools
-}
-
-/// Whether a call ran to its end, and failed only the checks of its data. The journal shows that only in words.
-fn is_about_returned_data(failure: &ToolResult) -> bool {
-    ["the tool returned unexpected data", "the tool returned unusable data", "the tool's `error_when` failed"]
-        .iter()
-        .any(|words| failure.as_str().contains(words))
 }

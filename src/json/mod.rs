@@ -21,23 +21,15 @@ pub(crate) enum ExactError {
     LongInteger(String),
 }
 
-/// Reads data, such as a row. An integer beyond 64 bits becomes text.
+/// Reads data, such as a row or a tool's result. An integer beyond 64 bits becomes text, and so does a decimal that is
+/// no float.
 pub(crate) fn parse_data(json: impl AsRef<[u8]>) -> Result<Value, serde_json::Error> {
     let json = json.as_ref();
-    match parse_ordinary(json) {
-        Some(value) => Ok(value),
-        None => serde_json::from_slice(&normalize(json)),
-    }
-}
-
-/// Reads a tool's JSON. A decimal that is no float becomes text too. Rows keep theirs as numbers, since stores hold
-/// the fingerprints of their values.
-pub(crate) fn parse_output(json: &str) -> Result<Value, serde_json::Error> {
-    let parsed = parse_data(json);
+    let parsed = serde_json::from_slice(json);
     if parsed.as_ref().is_ok_and(|value| !has_float(value, |_| true)) {
         return parsed;
     }
-    match normalize_output(json.as_bytes()) {
+    match normalize(json) {
         Cow::Owned(normal) => serde_json::from_slice(&normal),
         Cow::Borrowed(_) => parsed,
     }
@@ -46,7 +38,7 @@ pub(crate) fn parse_output(json: &str) -> Result<Value, serde_json::Error> {
 /// Reads output that may be JSON or plain text. Text that only happens to be a number, such as `3.10`, stays text.
 pub(crate) fn parse_output_or_text(text: &str) -> Value {
     let word = text.trim();
-    match parse_output(text) {
+    match parse_data(text) {
         Ok(Value::Number(_)) if decimal::is_decimal(word) && !decimal::is_spelled_as_float(word) => word.into(),
         Ok(value) => value,
         Err(_) => text.trim_end().into(),
@@ -65,20 +57,20 @@ pub(crate) fn parse_exact(json: impl AsRef<[u8]>) -> Result<Value, ExactError> {
     if let Some(value) = parse_ordinary(json) {
         return Ok(value);
     }
-    let value = serde_json::from_slice(&normalize(json))?;
+    let value = serde_json::from_slice(&normalize_keeping_decimals(json))?;
     match find_oddities(json).find(|oddity| oddity.kind == Kind::LongInteger) {
         Some(integer) => Err(ExactError::LongInteger(String::from_utf8_lossy(&json[integer.range]).into_owned())),
         None => Ok(value),
     }
 }
 
-/// The text that [`parse_data`] parses, for callers that read it into a type of their own.
-pub(crate) fn normalize(json: &[u8]) -> Cow<'_, [u8]> {
+/// As [`normalize`], where a decimal has to stay a number.
+pub(crate) fn normalize_keeping_decimals(json: &[u8]) -> Cow<'_, [u8]> {
     rewrite(json, find_oddities(json).filter(|oddity| oddity.kind != Kind::UnusualDecimal))
 }
 
-/// The same for [`parse_output`].
-pub(crate) fn normalize_output(json: &[u8]) -> Cow<'_, [u8]> {
+/// The text that [`parse_data`] parses, for callers that read it into a type of their own.
+pub(crate) fn normalize(json: &[u8]) -> Cow<'_, [u8]> {
     let needs_rewriting = |oddity: &Oddity| {
         oddity.kind != Kind::UnusualDecimal
             || std::str::from_utf8(&json[oddity.range.clone()]).is_ok_and(decimal::is_beyond_floats)
@@ -247,17 +239,17 @@ mod tests {
         assert_eq!(parse_data(text).unwrap(), expected);
         let beyond_floats = "7".repeat(400);
         assert_eq!(parse_data(&beyond_floats).unwrap(), json!(beyond_floats));
-        assert_eq!(parse_data("[0.12345678901234567890123, NaN]").unwrap(), json!([0.12345678901234568, null]));
+        assert_eq!(parse_data("[0.12345678901234567890123, NaN]").unwrap(), json!(["0.12345678901234567890123", null]));
     }
 
     #[test]
     fn a_tools_decimal_is_text_only_if_it_is_no_float() {
         for long in ["1.123456789012345678", "-12345678901234567.89", "1.000000000000000001", "1e400", "1e-400"] {
-            assert_eq!(parse_output(&format!("[{long}, 1.10]")).unwrap(), json!([long, 1.1]));
+            assert_eq!(parse_data(&format!("[{long}, 1.10]")).unwrap(), json!([long, 1.1]));
         }
         let floats = "[0.30000000000000004, 0.10000000000000001, 0.10000000000000000555, 2.50000000000000000000, 0e0]";
-        assert_eq!(parse_output(floats).unwrap(), json!([0.1 + 0.2, 0.1, 0.1, 2.5, 0.0]));
-        assert!(parse_output("[01.123456789012345678]").is_err());
+        assert_eq!(parse_data(floats).unwrap(), json!([0.1 + 0.2, 0.1, 0.1, 2.5, 0.0]));
+        assert!(parse_data("[01.123456789012345678]").is_err());
     }
 
     #[test]
@@ -306,11 +298,13 @@ mod tests {
         crate::fuzz::fuzz(&texts, |bytes| {
             let read = parse_data(bytes);
             if let Ok(text) = std::str::from_utf8(bytes) {
-                assert!(read.is_err() || parse_output(text).is_ok());
                 rounded_decimals(text).for_each(drop);
             }
             match serde_json::from_slice::<Value>(bytes) {
-                Ok(plain) if !may_be_rounded(&plain) => assert_eq!(*normalize(bytes), *bytes),
+                Ok(plain) if !may_be_rounded(&plain) => {
+                    assert!(read.is_ok());
+                    assert_eq!(*normalize_keeping_decimals(bytes), *bytes);
+                }
                 Ok(_) => assert!(read.is_ok()),
                 Err(_) => assert!(read.is_ok() || parse_exact(bytes).is_err()),
             }

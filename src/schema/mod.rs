@@ -62,7 +62,7 @@ impl Schema {
         for range in crate::json::rounded_decimals(json).take(MAX_DECIMALS_CHECKED) {
             let (before, number, after) = (&json[..range.start], &json[range.clone()], &json[range.end..]);
             let allows = |other: &str| {
-                crate::json::parse_data([before, other, after].concat()).is_ok_and(|value| self.0.is_valid(&value))
+                crate::json::parse_exact([before, other, after].concat()).is_ok_and(|value| self.0.is_valid(&value))
             };
             // A place that takes `true` as well has no type, and so says nothing.
             if allows(&format!("\"{number}\"")) && !allows("true") {

@@ -9,6 +9,10 @@ use crate::template::{Formula, Template};
 use crate::text::excerpt;
 use crate::transcript::{ToolResult, ToolSpec};
 
+const UNEXPECTED: &str = "the tool returned unexpected data";
+const UNUSABLE: &str = "the tool returned unusable data";
+const CONDITION_FAILED: &str = "the tool's `error_when` failed";
+
 /// A tool's schemas and expressions, compiled once.
 #[derive(Debug)]
 pub(crate) struct ResultChecks {
@@ -44,6 +48,11 @@ impl ResultChecks {
         })
     }
 
+    /// Whether a call ran to its end, and failed only these checks. A journal shows that only in words.
+    pub(crate) fn has_refused(failure: &ToolResult) -> bool {
+        [UNEXPECTED, UNUSABLE, CONDITION_FAILED].iter().any(|words| failure.as_str().contains(words))
+    }
+
     /// Whether there is more to do than [`check_text`](Self::check_text) does.
     pub(crate) fn needs_tree(&self) -> bool {
         self.error_when.is_some() || self.output.is_some() || !self.selection.keeps_all()
@@ -71,7 +80,7 @@ impl ResultChecks {
             check_error_when(condition, &data)?;
         }
         if let Some(schema) = &self.output {
-            schema.check(&data).map_err(|why| ToolError::new(format!("the tool returned unexpected data: {why}")))?;
+            schema.check(&data).map_err(|why| ToolError::new(format!("{UNEXPECTED}: {why}")))?;
         }
         self.selection.apply(&mut data);
         Ok(ToolResult::success(&data))
@@ -79,7 +88,7 @@ impl ResultChecks {
 }
 
 fn unusable(why: String) -> ToolError {
-    ToolError::new(format!("the tool returned unusable data: {why}"))
+    ToolError::new(format!("{UNUSABLE}: {why}"))
 }
 
 fn check_settings(tool: &Tool) -> Result<(), SetupError> {
@@ -105,6 +114,6 @@ fn check_error_when(condition: &Formula, data: &Value) -> Result<(), ToolError> 
     match condition.holds(&scope.into()) {
         Ok(false) => Ok(()),
         Ok(true) => Err(ToolError::new(format!("the tool reported an error: {}", excerpt(&data.to_string(), 1000)))),
-        Err(error) => Err(ToolError::new(format!("the tool's `error_when` failed: {error}"))),
+        Err(error) => Err(ToolError::new(format!("{CONDITION_FAILED}: {error}"))),
     }
 }

@@ -198,7 +198,7 @@ impl ToolHandler for Http {
         let _socket = Descriptors::take(1)?;
         let (body, is_json) = self.send(request).await?;
         let text = String::from_utf8_lossy(&body);
-        let json = is_json.then(|| crate::json::parse_output(&text).ok()).flatten();
+        let json = is_json.then(|| crate::json::parse_data(text.as_bytes()).ok()).flatten();
         Ok(self.secrets.hide_in_data(json.unwrap_or_else(|| data_from_text(&text))))
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn data(result: CallToolResult, call: &CallContext) -> Result<Value, 
 fn unrounded(structured: Value, text: &str) -> Value {
     let is_repeated = crate::json::has_float(&structured, |_| true)
         && serde_json::from_str::<Value>(text).is_ok_and(|repeated| repeated == structured);
-    if is_repeated { crate::json::parse_output(text).unwrap_or(structured) } else { structured }
+    if is_repeated { crate::json::parse_data(text).unwrap_or(structured) } else { structured }
 }
 
 /// Gives the text that stands for the block, if it could be attached.

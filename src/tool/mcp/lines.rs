@@ -31,5 +31,5 @@ pub(super) fn normalized(output: impl AsyncRead + Send + Unpin + 'static) -> Dup
 /// Long decimals become text only in a call's result, since a schema's bounds must stay numbers.
 fn normalize(line: &[u8]) -> Cow<'_, [u8]> {
     let is_result = memchr::memmem::find(line, br#""structuredContent""#).is_some();
-    if is_result { crate::json::normalize_output(line) } else { crate::json::normalize(line) }
+    if is_result { crate::json::normalize(line) } else { crate::json::normalize_keeping_decimals(line) }
 }

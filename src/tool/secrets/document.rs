@@ -18,7 +18,7 @@ impl Document {
         if text.len() < SHORTEST_SECRET || !text.trim_start().starts_with(['{', '[', '"']) {
             return None;
         }
-        Some(Self { value: crate::json::parse_output(text).ok()?, label: label.to_owned() })
+        Some(Self { value: crate::json::parse_data(text).ok()?, label: label.to_owned() })
     }
 
     /// What to show in place of `data`, if that is this document.
