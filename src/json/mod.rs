@@ -245,7 +245,7 @@ mod tests {
     #[test]
     fn a_tools_decimal_is_text_only_if_it_is_no_float() {
         for long in ["1.123456789012345678", "-12345678901234567.89", "1.000000000000000001", "1e400", "1e-400"] {
-            assert_eq!(parse_data(&format!("[{long}, 1.10]")).unwrap(), json!([long, 1.1]));
+            assert_eq!(parse_data(format!("[{long}, 1.10]")).unwrap(), json!([long, 1.1]));
         }
         let floats = "[0.30000000000000004, 0.10000000000000001, 0.10000000000000000555, 2.50000000000000000000, 0e0]";
         assert_eq!(parse_data(floats).unwrap(), json!([0.1 + 0.2, 0.1, 0.1, 2.5, 0.0]));

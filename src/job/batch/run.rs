@@ -151,8 +151,6 @@ impl Running {
 
         let run_to_end = async {
             let cut_short = run.run_tasks(tasks, &results, &mut on_progress).await;
-            // The writer finishes once its channel is closed.
-            drop(results);
             // A batch whose tasks are gone is cancelled too.
             while cancels_batches
                 && run.executor.stop_reason().is_none()
@@ -161,6 +159,8 @@ impl Running {
                 tokio::time::sleep(TICK).await;
             }
             run.executor.shutdown().await;
+            // The writer finishes once its channel is closed. Only now are the costs of unclaimed replies in the store.
+            drop(results);
             cut_short
         };
         let run_and_write = async {

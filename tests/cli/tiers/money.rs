@@ -50,7 +50,8 @@ fn replies_that_no_row_wants_count_at_their_cost() {
     rig.job("job.budget_usd = 1").provider("batch_gather = '200ms'").agent("max_turns = 1");
     leave_open(&rig, 2, Signal::KILL);
     rig.mock.batches().holds = false;
-    assert_eq!(rig.prompts(["edited 1", "edited 2"]).run("--accept-changes", 0).len(), 2);
+    let rows = rig.prompts(["edited 1", "edited 2"]).run("--accept-changes", 0);
+    assert_dollars(rows.iter().map(Row::cost).sum(), bill(&rig));
     assert_dollars(rig.json(&format!("report {STORE}"))["cost_usd"].as_f64().unwrap(), bill(&rig));
 }
 
