@@ -95,6 +95,7 @@ pub(super) struct TurnState {
     /// The lowered output limit at which the last attempt at the reply was cut off.
     cut_off_at: Option<u64>,
     was_rejected: bool,
+    has_carried_control: bool,
     batched: Option<Box<BatchedRequest>>,
 }
 
@@ -184,7 +185,7 @@ impl Conversation {
                 self.task.running += Duration::from_millis(*duration_ms);
                 self.longest_reply = self.longest_reply.max(reply.usage.map(|usage| usage.output_tokens));
                 match cut_off_at {
-                    Some(Event::NO_TURN) => {}
+                    Some(Event::NO_TURN) => self.task.turn.has_carried_control = self.task.turn.was_rejected,
                     Some(_) => self.task.turn.cut_off_at = *cut_off_at,
                     None => self.apply_reply(model, reply),
                 }
@@ -495,6 +496,11 @@ impl Conversation {
     /// Whether the request for the next reply has been rejected before.
     pub(crate) fn was_rejected(&self) -> bool {
         self.task.turn.was_rejected
+    }
+
+    /// Whether a control request that went in its place has been served since.
+    pub(crate) fn has_carried_control(&self) -> bool {
+        self.task.turn.has_carried_control
     }
 
     /// The request for the next reply, if it waits in a batch.

@@ -35,11 +35,13 @@ pub(crate) fn parse_data(json: impl AsRef<[u8]>) -> Result<Value, serde_json::Er
     }
 }
 
-/// Reads output that may be JSON or plain text. Text that only happens to be a number, such as `3.10`, stays text.
+/// Reads output that may be JSON or plain text. Text that only happens to be a number, such as `3.10` or `NaN`,
+/// stays text.
 pub(crate) fn parse_output_or_text(text: &str) -> Value {
     let word = text.trim();
     match parse_data(text) {
         Ok(Value::Number(_)) if decimal::is_decimal(word) && !decimal::is_spelled_as_float(word) => word.into(),
+        Ok(Value::Null) if word != "null" => word.into(),
         Ok(value) => value,
         Err(_) => text.trim_end().into(),
     }
@@ -254,7 +256,9 @@ mod tests {
 
     #[test]
     fn plain_text_is_a_number_only_if_it_is_written_like_one() {
-        for text in ["3.10", "1234e56", "1e5", "007", "1.123456789012345678", "89014103211118510720"] {
+        for text in
+            ["3.10", "1234e56", "1e5", "007", "NaN", "-Infinity", "1.123456789012345678", "89014103211118510720"]
+        {
             assert_eq!(parse_output_or_text(&format!("{text}\n")), text);
         }
         for text in ["42", "-3.1", "3.0", "0.00001", "1e-07", "1.5e+30", "1.0E10", "0.30000000000000004"] {

@@ -31,8 +31,6 @@ pub(super) struct Rejections {
     streak: Option<RejectionStreak>,
     /// How many attempts had been sent when a streak that needed proof last ended.
     sent_by_recovery: u64,
-    /// Whether the newest success was a control request. The row that carried it is then rejected once more.
-    follows_control: bool,
     held: Held<(Hint, String)>,
     /// Set while the model is unusable.
     probe_at: Option<Instant>,
@@ -44,6 +42,8 @@ struct RejectionStreak {
     fresh: BTreeSet<u64>,
     /// The same for requests that an earlier run had rejected too. They are no evidence against the job.
     repeated: BTreeSet<u64>,
+    /// All its rejections. A request may overtake another, so a success that was sent later can be the older news.
+    rejections: usize,
     strongest_hint: Hint,
     message: String,
     /// The number of its first attempt, and how many had been sent when that came back.
@@ -74,7 +74,7 @@ impl ModelEvidence {
     pub(super) fn of<'a>(routes: impl Iterator<Item = &'a Rejections>) -> Self {
         routes.fold(Self::default(), |sum, route| Self {
             has_worked: sum.has_worked || route.newest_success.is_some(),
-            rejections_in_a_row: sum.rejections_in_a_row + route.streak.as_ref().map_or(0, RejectionStreak::len),
+            rejections_in_a_row: sum.rejections_in_a_row + route.streak.as_ref().map_or(0, |streak| streak.rejections),
         })
     }
 }
@@ -119,7 +119,6 @@ impl Rejections {
             newest_success: None,
             streak: None,
             sent_by_recovery: 0,
-            follows_control: false,
             held: Held::new(),
             probe_at: None,
         }
@@ -173,7 +172,6 @@ impl Rejections {
     /// `sent` is how many attempts have been sent.
     pub(super) fn handle_success(&mut self, attempt: Attempt, sent: u64) {
         self.newest_success = self.newest_success.max(Some(attempt.number));
-        self.follows_control = self.streak.as_ref().is_some_and(|streak| streak.control == ControlRequest::Due);
         let Some(streak) = &mut self.streak else { return };
         // A request that left before the key was revoked, or the credit ran out, may still succeed.
         if attempt.number <= streak.sent_by_then {
@@ -202,7 +200,8 @@ impl Rejections {
     /// Whether what is known already puts the fault on the request.
     pub(super) fn blames_request(&self, hint: Hint, history: &AttemptHistory) -> bool {
         let has_succeeded_since = history.first_rejection.is_some_and(|sent| self.newest_success > Some(sent));
-        has_succeeded_since || (history.failed_before && hint != Hint::Account)
+        let is_known_bad = history.has_carried_control || (history.failed_before && !history.has_answer_to_lose);
+        has_succeeded_since || (is_known_bad && hint != Hint::Account)
     }
 
     /// Adds a rejection to the streak. `sent` is how many attempts have been sent.
@@ -217,6 +216,7 @@ impl Rejections {
         let streak = self.streak.get_or_insert_with(|| RejectionStreak {
             fresh: BTreeSet::new(),
             repeated: BTreeSet::new(),
+            rejections: 0,
             strongest_hint: hint,
             message: String::new(),
             first: attempt.number,
@@ -225,6 +225,7 @@ impl Rejections {
             control: ControlRequest::NotNeeded,
             has_answer_to_lose: false,
         });
+        streak.rejections += 1;
         streak.has_answer_to_lose |= history.has_answer_to_lose;
         if self.newest_success < Some(attempt.number) && self.probe_at.is_none() {
             let is_repeated = history.rejected_before && hint != Hint::Account;
@@ -269,13 +270,12 @@ impl Rejections {
         // No other task will add to the evidence, so the hint decides.
         let is_job_at_fault = match streak.strongest_hint {
             Hint::Request => false,
-            Hint::Either => !has_worked,
+            Hint::Either => !has_worked && streak.repeated.is_empty(),
             Hint::Account => streak.fresh.len() > 2 || self.newest_success < Some(streak.first),
         };
-        let is_proven = self.follows_control && streak.len() <= 1;
         if is_job_at_fault {
             self.give_up_on_model(now);
-        } else if !is_proven && (streak.needs_proof() || streak.may_be_about_account(model)) {
+        } else if streak.needs_proof() || streak.may_be_about_account(model) {
             streak.control = ControlRequest::Due;
             streak.quiet_since = Some(now);
             self.held.release_lowest();

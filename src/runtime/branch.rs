@@ -45,7 +45,7 @@ pub(super) struct LiveTask {
     /// The earlier tasks of its session.
     pub(super) history: Box<[Vec<Record>]>,
     pub(super) began: Instant,
-    /// Whether an earlier attempt at the task failed as `model`.
+    /// Whether an earlier attempt at the task, or at judging it, failed as `model`.
     pub(super) failed_before: bool,
     /// What its own branch parks for, or the request in a batch that it has come back for.
     pub(super) awaited: Mutex<Awaited>,

@@ -25,7 +25,8 @@ use super::shared::Shared;
 use super::steps;
 use super::task::{OutcomeQueue, Past, Task, TaskHandle, TaskOutcome, Unfinished};
 use crate::agent::{
-    Event, FailureKind, Record, Scoring, Spending, Start, TaskError, TaskResult, is_scored, open_requests,
+    Event, FailureKind, Record, Scoring, Spending, Start, TaskError, TaskResult, current_attempt, is_scored,
+    open_requests,
 };
 use crate::limit::{Arrival, StopReason};
 use crate::telemetry::traceparent;
@@ -418,7 +419,7 @@ impl Lifecycle {
             driver: steps::drive,
             history: history.into(),
             began: Instant::now(),
-            failed_before: self.journal.read(|records| records.all().iter().any(is_model_failure)),
+            failed_before: self.journal.read(|records| has_model_failed(records.all())),
             awaited: Mutex::new(std::mem::take(&mut self.awaited)),
         });
         // A task that goes on after a pause stays in its trace.
@@ -490,8 +491,9 @@ impl Lifecycle {
     }
 }
 
-fn is_model_failure(record: &Record) -> bool {
-    let is_failure =
-        matches!(&record.event, Event::Ended { error: Some(error), .. } if error.kind == FailureKind::Model);
-    is_failure && record.ends_task()
+/// Whether an attempt at the task has failed as `model`, or a judge of its present result has.
+fn has_model_failed(journal: &[Record]) -> bool {
+    let is_failure = |record: &Record| matches!(&record.event, Event::Ended { error: Some(error), .. } if error.kind == FailureKind::Model);
+    let mut judging = current_attempt(journal).iter().skip_while(|record| !record.ends_task());
+    journal.iter().any(|record| is_failure(record) && record.ends_task()) || judging.any(is_failure)
 }

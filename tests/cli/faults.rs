@@ -136,6 +136,30 @@ fn rows_that_were_rejected_while_the_credit_was_out_complete_once_it_is_back() {
 }
 
 #[test]
+fn rows_that_were_overtaken_as_the_credit_ran_out_do_not_fail() {
+    let (mut rig, all_are_sent) = (Rig::new(), Gate::after(5));
+    rig.tasks(5).mock.script(move |request| match request.prompt() {
+        "Say OK." => rejection("Not today."),
+        "task 1" | "task 2" => rejection("Not today.").behind(&all_are_sent),
+        _ => Reply::say("done").behind(&all_are_sent),
+    });
+    let rows = rig.run("", 3);
+    assert_eq!((rows.len(), failed_prompts(&rows)), (3, vec![]));
+}
+
+#[test]
+fn a_last_row_that_the_fallback_forbids_too_fails_after_few_control_requests() {
+    let mut rig = Rig::new();
+    rig.model("spare", "large", Dialect::Chat).agent("fallback = ['spare/large']").job("job.concurrency = 1");
+    rig.prompts(["fine", "fine too", "bad"]).mock.script(|request| match request.prompt() {
+        "bad" => Reply::error(403, "permission_error", "This content is not allowed."),
+        _ => Reply::say("done"),
+    });
+    assert_eq!(failed_prompts(&rig.run("", 1)), ["bad"]);
+    assert!(rig.mock.billed() <= 3, "{} requests were billed", rig.mock.billed());
+}
+
+#[test]
 fn a_pool_uses_its_other_member_when_one_runs_out_of_credit() {
     let mut rig = Rig::new();
     rig.model("mock", "large", Dialect::Chat).agent("model = ['mock/small', 'mock/large']");

@@ -190,6 +190,19 @@ fn a_judge_that_failed_is_asked_once_by_each_later_run() {
     }
 }
 
+#[test]
+fn a_judge_that_forbids_one_row_does_not_stop_later_runs() {
+    let mut rig = with_judge(3);
+    rig.job("job.concurrency = 1").mock.script(|request| match request.prompt() {
+        "Judge q0: good" => Reply::error(403, "permission_error", "This content is not allowed."),
+        _ => Reply::say("good"),
+    });
+    for _ in 0..2 {
+        assert_eq!(rig.run("", 0)[0]["scores"]["kind"], Value::Null);
+        assert_eq!(rig.mock.billed(), 5);
+    }
+}
+
 /// A job whose score calls `grade`, which is not idempotent. Its first call gets `first`.
 fn with_grader(settings: &str, first: Answer) -> Rig {
     let mut rig = Rig::new();

@@ -163,7 +163,8 @@ impl<'a> PendingRequest<'a> {
         if admitted.is_some() || !branch.shared().is_past_deadline() {
             choices = choices.cheapest();
         }
-        let untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
+        let mut untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
+        untried.has_carried_control = conversation.has_carried_control();
         let last_member = choices.last_member(&conversation.messages);
         let usable = context.usable_routes(choices);
         Self {
