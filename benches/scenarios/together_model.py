@@ -77,6 +77,11 @@ class Model:
 
     def complete(self, request: Json, member: str, in_batch: bool) -> tuple[int, Json]:
         messages = request["messages"]
+        if messages[0]["content"] == "Say OK.":
+            # A control request is free here, since the provider cannot know which row's bill it goes on.
+            choice = {"index": 0, "message": {"role": "assistant", "content": "OK."}, "finish_reason": "stop"}
+            usage = {"prompt_tokens": 0, "completion_tokens": 0}
+            return 200, {"model": request["model"], "choices": [choice], "usage": usage}
         parts = {part["type"]: part for part in messages[0]["content"]}
         prompt, image = parts["text"]["text"], parts.get("image_url", {}).get("image_url", {}).get("url", "")
         row = int(re.findall(r"ticket (\d+)", prompt)[0])
