@@ -382,6 +382,9 @@ pub struct Start {
     /// The images and PDFs that come with it.
     #[serde(skip_serializing_if = "is_default")]
     pub attachments: Vec<Attachment>,
+    /// The text files that a workflow reads, so that it reads the same after a crash and on another machine.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) documents: crate::media::Documents,
     /// Earlier turns that the caller supplied, alternating from the user's first.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) history: Vec<Arc<str>>,

@@ -4,6 +4,7 @@
 //! or workflow step. A branch's [`Conversation`] is a fold over its [`Event`]s, and names the next
 //! [`Step`]. Nothing here does I/O, reads a clock or awaits, apart from the user's [`Hooks`].
 
+mod answer_shape;
 mod calls;
 mod compaction;
 mod compiled;
@@ -23,6 +24,7 @@ mod step;
 mod tests;
 mod unknown_calls;
 
+pub(crate) use self::answer_shape::answer_shape;
 pub(crate) use self::calls::{Action, PendingCall, subagent_branch};
 pub(crate) use self::compaction::Compaction;
 pub(crate) use self::compiled::{Callable, CompiledAgent, Declaration, Target};

@@ -13,11 +13,13 @@ use super::load::Job;
 use super::models::ModelSetup;
 use super::task_factory::{TaskFactory, render_prompt};
 use super::tools::ToolSetup;
+use super::unseen::Unseen;
 use crate::agent::Agent;
 use crate::media::{AttachRoot, AttachTemplates};
-use crate::template::{Data, Template};
+use crate::runtime::BuildError;
+use crate::template::{Data, Files, Template};
 use crate::usage::Usd;
-use crate::workflow::{Step, Workflow};
+use crate::workflow::{Inputs, Step, Workflow};
 
 pub(super) const DEFAULT_PROMPT: &str = "{{ prompt }}";
 
@@ -142,17 +144,21 @@ pub(super) fn agent_task_factory(job: &Job, agent: &Agent, table: &AgentTable) -
         Some(Value::Object(properties)) => properties.clone(),
         _ => Map::new(),
     };
-    let attach_paths = attach.paths();
-    let attach_fields = attach_paths.iter().filter_map(|path| path.split('.').next());
-    let fields = template.fields().chain(attach_fields).map(str::to_owned).collect();
+    let mut uses = attach.uses();
+    uses.add(template.uses());
+    let fields = uses.reads.iter().map(|read| read.field().to_owned()).collect();
     let attaches = !attach.is_empty();
-    let references = move |input: &Value| attach.references(&Data::new(input));
+    let references = move |input: &Value, files: &Files| attach.references(&Data::new(input).with_files(files));
     Ok(TaskFactory {
         name: name.to_owned(),
         fields,
         answer_fields,
         attacher: attaches.then(|| attacher(job, Arc::new(references), [agent])),
-        prompt: Arc::new(move |input| render_prompt(&template, input)),
+        prompt: Arc::new(move |input, files| render_prompt(&template, input, files)),
+        root: job.attach_root().map(AttachRoot::at),
+        reads_files: !uses.files.is_empty(),
+        workflow: None,
+        columns: Unseen::default(),
     })
 }
 
@@ -172,7 +178,6 @@ fn attacher<'a>(job: &Job, references: Arc<ReferencesFn>, readers: impl IntoIter
     let has_own_budget = readers.iter().any(|agent| agent.cap.usd < Usd::MAX);
     Attacher {
         references,
-        root: job.attach_root().map(AttachRoot::at),
         models: readers.iter().flat_map(|agent| agent.members().chain(answering_model(agent))).cloned().collect(),
         has_budget: has_own_budget || job.file.job.budget_usd.is_some(),
     }
@@ -239,14 +244,25 @@ async fn step(
 }
 
 /// A workflow's task has no prompt of its own, so its fields are only checked.
-pub(super) fn workflow_task_factory(job: &Job, name: &str, workflow: &Workflow) -> TaskFactory {
-    let check_input = workflow.input_checker();
-    TaskFactory {
+pub(super) fn workflow_task_factory(job: &Job, name: &str, workflow: &Workflow) -> Result<TaskFactory, JobError> {
+    let invalid = |message| job.build_error(BuildError::Agent { name: name.to_owned(), message });
+    let inputs = Arc::new(Inputs::of(workflow).map_err(invalid)?);
+    let mut columns = Unseen::default();
+    for (reader, read) in inputs.required() {
+        columns.add_field_of("row", read, &format!("workflow `{name}`, {reader}"));
+    }
+    let (for_references, for_check) = (Arc::clone(&inputs), Arc::clone(&inputs));
+    let references = move |input: &Value, files: &Files| for_references.references_in(input, files);
+    Ok(TaskFactory {
         name: name.to_owned(),
-        fields: workflow.fields(),
+        fields: inputs.fields().to_vec(),
         answer_fields: Map::new(),
         // Which step gets which is not known here, so their models are checked when they are asked.
-        attacher: workflow.reference_finder().map(|references| attacher(job, Arc::new(references), [])),
-        prompt: Arc::new(move |input| check_input(input).map(|()| String::new())),
-    }
+        attacher: inputs.attaches().then(|| attacher(job, Arc::new(references), [])),
+        prompt: Arc::new(move |input, files| for_check.check(input, files).map(|()| String::new())),
+        root: job.attach_root().map(AttachRoot::at),
+        reads_files: inputs.reads_files(),
+        workflow: Some(inputs),
+        columns,
+    })
 }

@@ -6,15 +6,14 @@ use serde_json::Value;
 
 use crate::media::{AttachRoot, Attachment, resolve};
 use crate::model::Model;
+use crate::template::Files;
 
 /// Gives the references that a task's fields lead to, or says what is wrong with them.
-pub(super) type ReferencesFn = dyn Fn(&Value) -> Result<Vec<String>, String> + Send + Sync;
+pub(super) type ReferencesFn = dyn Fn(&Value, &Files) -> Result<Vec<String>, String> + Send + Sync;
 
 #[derive(Clone)]
 pub(super) struct Attacher {
     pub(super) references: Arc<ReferencesFn>,
-    /// Without one, only bytes can be attached.
-    pub(super) root: Option<AttachRoot>,
     /// Those that are sure to be sent them.
     pub(super) models: Vec<Model>,
     pub(super) has_budget: bool,
@@ -22,11 +21,15 @@ pub(super) struct Attacher {
 
 impl Attacher {
     /// Bytes in `input` give way to their attachment's name, so that they are stored once. It blocks.
-    pub(super) fn attach(&self, input: &mut Value) -> Result<Vec<Attachment>, String> {
+    pub(super) fn attach(
+        &self,
+        input: &mut Value,
+        root: Option<&AttachRoot>,
+        files: &Files,
+    ) -> Result<Vec<Attachment>, String> {
         let mut attachments: Vec<Attachment> = Vec::new();
-        for reference in (self.references)(input)? {
-            let attachment =
-                resolve(&reference, &attachments, self.root.as_ref()).map_err(|error| error.to_string())?;
+        for reference in (self.references)(input, files)? {
+            let attachment = resolve(&reference, &attachments, root).map_err(|error| error.to_string())?;
             self.check(&attachment)?;
             if reference.starts_with("data:") {
                 replace_text(input, &reference, attachment.name());

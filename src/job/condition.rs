@@ -1,71 +1,109 @@
 //! Expressions over a result line: the conditions of a redo and an export, and scores.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::error::unknown;
-use crate::template::Formula;
+use super::error::{JobError, unknown};
+use super::unseen::Unseen;
+use crate::agent::{TaskError, TaskResult};
+use crate::store::Archive;
+use crate::template::{Formula, Shape, Uses};
 
-const LINE_FIELDS: [&str; 15] = [
-    "id",
-    "status",
-    "output",
-    "error",
-    "scores",
-    "model",
-    "turns",
-    "tool_calls",
-    "tool_errors",
-    "usage",
-    "cost_usd",
-    "cost_estimated",
-    "duration_ms",
-    "trace_id",
-    "input",
-];
+/// The store's note of the [`Shape`] of its last run's answers.
+pub(super) const ANSWER_SHAPE_NOTE: &str = "answer shape";
 
-/// Refuses a misspelt name, which would otherwise be false for every row. `more` are the names besides the line's.
-pub(super) fn check_names(
-    paths: impl IntoIterator<Item = String>,
-    more: &[&str],
-    scores: &[&str],
-) -> Result<(), String> {
-    for path in paths {
-        let mut parts = path.split('.');
-        let field = parts.next().unwrap_or_default();
-        if !LINE_FIELDS.contains(&field) && !more.contains(&field) {
-            let message = unknown("name", field, LINE_FIELDS.iter().chain(more));
-            return Err(format!("{message} (a field of the row is written `input.{field}`)"));
-        }
-        if field == "scores"
-            && let Some(score) = parts.next()
-            && !scores.contains(&score)
-        {
-            return Err(unknown("score", score, scores));
-        }
+/// The names that an expression over a result line can use.
+#[derive(Clone)]
+pub(super) struct LineNames(Vec<(String, Shape)>);
+
+impl LineNames {
+    pub(super) fn new(output: Shape, scores: &[&str]) -> Self {
+        let sample = json!(TaskResult::new("", &[], Err(TaskError::cancelled())));
+        let fields = sample.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), shape_of(value)));
+        let scores = Shape::object(scores.iter().map(|&name| (name, Shape::Any)));
+        Self(fields.collect()).with("output", output).with("scores", scores)
     }
-    Ok(())
+
+    pub(super) fn with(mut self, name: &str, shape: Shape) -> Self {
+        self.0.retain(|(field, _)| field != name);
+        self.0.push((name.to_owned(), shape));
+        self
+    }
+
+    /// Refuses a misspelt name, which would otherwise be false or null for every row. Only the rows can tell which
+    /// fields `input` has.
+    pub(super) fn check(&self, uses: &Uses) -> Result<(), String> {
+        let line = Shape::Object(self.0.clone());
+        for read in &uses.reads {
+            let field = read.field();
+            if !self.0.iter().any(|(name, _)| name == field) {
+                let message = unknown("name", field, self.0.iter().map(|(name, _)| name));
+                return Err(format!("{message} (a field of the row is written `input.{field}`)"));
+            }
+            line.check(read)?;
+        }
+        Ok(())
+    }
+}
+
+fn shape_of(value: &Value) -> Shape {
+    match value {
+        Value::Object(fields) => Shape::object(fields.iter().map(|(name, field)| (name, shape_of(field)))),
+        _ => Shape::Any,
+    }
 }
 
 /// Which results to take.
 #[derive(Clone, Debug)]
-pub(super) struct Condition(Formula);
+pub(super) struct Condition {
+    formula: Formula,
+    source: String,
+}
 
 impl Condition {
-    /// `scores` are the names that it may use.
-    pub(super) fn new(source: &str, scores: &[&str]) -> Result<Self, String> {
-        let invalid = |why: String| format!("the condition `{source}` is not valid: {why}");
-        let formula = Formula::comparing_loosely(source).map_err(|error| invalid(error.to_string()))?;
-        check_names(formula.paths(), &["changed"], scores).map_err(invalid)?;
-        Ok(Self(formula))
+    /// `output` is the shape of the job's answers, if that is known. A name is also valid if a result in the `archive`
+    /// has it, since the job may have changed.
+    pub(super) fn new(
+        source: &str,
+        output: Option<&Shape>,
+        scores: &[&str],
+        archive: &Archive,
+    ) -> Result<Self, JobError> {
+        let formula = Formula::condition(source).map_err(|error| invalid(source, error))?;
+        let names = LineNames::new(Shape::Any, scores).with("changed", Shape::Any);
+        names.check(formula.uses()).map_err(|why| invalid(source, why))?;
+        let line = output.map(|shape| Shape::object([("output", shape.clone())]));
+        let mut unseen = Unseen::default();
+        for read in formula.uses().required().filter(|read| read.within("output").is_some()) {
+            match line.as_ref().map(|line| line.check(read)) {
+                Some(Ok(())) => {}
+                Some(Err(why)) => unseen.add(read.clone(), invalid(source, why).to_string()),
+                None => unseen.add_field_of("result", read.clone(), &subject(source)),
+            }
+        }
+        unseen.check_results(archive)?;
+        Ok(Self { formula, source: source.to_owned() })
+    }
+
+    /// The fields of `input` that it needs, as a row has them.
+    pub(super) fn columns(&self) -> Unseen {
+        Unseen::columns(self.formula.uses(), &subject(&self.source))
     }
 
     pub(super) fn reads(&self, field: &str) -> bool {
-        self.0.paths().any(|path| path.split('.').next() == Some(field))
+        self.formula.uses().has(field)
     }
 
     /// `changed` says whether the row now differs from the line's input.
     pub(super) fn holds(&self, mut line: Value, changed: bool) -> Result<bool, String> {
         line["changed"] = changed.into();
-        self.0.holds(&line).map_err(|error| format!("the condition fails on task {}: {error}", line["id"]))
+        self.formula.holds(&line).map_err(|error| format!("the condition fails on task {}: {error}", line["id"]))
     }
+}
+
+fn subject(source: &str) -> String {
+    format!("the condition `{source}` is not valid")
+}
+
+fn invalid(source: &str, why: impl std::fmt::Display) -> JobError {
+    JobError::new(format!("{}: {why}", subject(source)))
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::condition::Condition;
+use super::condition::{ANSWER_SHAPE_NOTE, Condition};
 use super::error::{JobError, unknown};
 use crate::agent::{BranchEnd, Conversation, Declaration, Event, Record, current_attempt};
 use crate::media::{Contents, data_url};
@@ -113,7 +113,11 @@ impl Export {
 
 fn compile(source: &str, archive: &Archive) -> Result<Condition, JobError> {
     let scores = ScoreTotals::of(archive)?.summaries();
-    Condition::new(source, &scores.keys().map(String::as_str).collect::<Vec<_>>()).map_err(JobError::new)
+    let output = archive.note(ANSWER_SHAPE_NOTE)?;
+    let scores: Vec<_> = scores.keys().map(String::as_str).collect();
+    let condition = Condition::new(source, output.as_ref(), &scores, archive)?;
+    condition.columns().check_inputs(archive)?;
+    Ok(condition)
 }
 
 /// The branches directly beneath the task's own in which an agent was asked, before any judge.

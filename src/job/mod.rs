@@ -35,6 +35,7 @@ mod scores;
 mod task_factory;
 mod tasks;
 mod tools;
+mod unseen;
 
 pub use self::batch::{Batch, Ending, Redo, Retry, Running, Summary};
 pub(crate) use self::batch::{CLUSTER_NOTE, Executor};

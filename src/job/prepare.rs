@@ -11,9 +11,10 @@ use super::models::ModelSetup;
 use super::prepared::PreparedJob;
 use super::tools::{Rehearsal, ToolSetup};
 use super::{agents, lint, scores};
-use crate::agent::Agent;
+use crate::agent::{Agent, answer_shape};
 use crate::model::price_table;
 use crate::runtime::{BuildError, Runtime, RuntimeBuilder};
+use crate::template::Shape;
 use crate::tool::Tool;
 use crate::workflow::Workflow;
 
@@ -43,7 +44,7 @@ impl Job {
         for &name in &names {
             if let Some(table) = self.file.workflows.get(name) {
                 let workflow = agents::workflow(&self, name, table, &mut tool_setup).await?;
-                task_factories.insert(name.to_owned(), agents::workflow_task_factory(&self, name, &workflow));
+                task_factories.insert(name.to_owned(), agents::workflow_task_factory(&self, name, &workflow)?);
                 workflows.push(workflow);
             } else {
                 let table = &self.file.agents[name];
@@ -57,7 +58,15 @@ impl Job {
             judges.push(agents::agent(&self, name, &self.file.agents[name], &mut model_setup, &mut tool_setup).await?);
         }
         let team = [agents.as_slice(), &judges].concat();
-        let scores = scores::scores(&self, &team, &mut tool_setup).await?.map(Arc::new);
+        let answer_shape = match (entry, workflows.iter().find(|workflow| Some(workflow.name()) == entry)) {
+            (_, Some(workflow)) => workflow.answer_shape(&team),
+            (Some(agent), None) => answer_shape(agent, &team),
+            (None, None) => Shape::Any,
+        };
+        let scores = scores::scores(&self, &team, &answer_shape, &mut tool_setup).await?.map(Arc::new);
+        if let (Some(scores), Some(factory)) = (&scores, entry.and_then(|entry| task_factories.get_mut(entry))) {
+            factory.columns.extend(scores.columns.clone());
+        }
         if self.prepares_everything {
             tool_setup.select(&["*".to_owned()], &[]).await?;
         }
@@ -83,6 +92,7 @@ impl Job {
             agents,
             judges,
             scores,
+            answer_shape,
             workflows,
             models: model_setup.models,
             tools,

@@ -39,6 +39,8 @@ pub struct PreparedJob {
     /// The agents that only scores use. They are no part of the job's fingerprints.
     pub(super) judges: Vec<Agent>,
     pub(super) scores: Option<Arc<Scores>>,
+    /// Of the answers of the entry.
+    pub(super) answer_shape: crate::template::Shape,
     pub(crate) workflows: Vec<Workflow>,
     pub(crate) models: Vec<Model>,
     pub(super) tools: Vec<Tool>,
@@ -142,7 +144,7 @@ impl PreparedJob {
 
     /// The tasks as this job reads them.
     pub(super) fn fit(&self, mut tasks: Tasks) -> Tasks {
-        if self.tools.is_empty() && !self.task_factories.values().any(TaskFactory::attaches) {
+        if self.tools.is_empty() && !self.task_factories.values().any(TaskFactory::opens_files) {
             tasks.warn_if_files();
         }
         tasks.or_id_field(self.job.file.job.id_field.as_deref())

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::attacher::Attacher;
+use super::unseen::Unseen;
 use crate::agent::BYTES_PER_TOKEN;
-use crate::media::{AttachRoot, Attachment, MediaCount};
+use crate::media::{self, AttachRoot, Attachment, Documents, MediaCount};
 use crate::runtime::Task;
-use crate::template::Template;
+use crate::template::{Data, Files, Template};
+use crate::workflow::Inputs;
 
 /// Makes the prompt from a task's fields, or says what is wrong with them.
-pub(super) type PromptFn = dyn Fn(&Value) -> Result<String, String> + Send + Sync;
+pub(super) type PromptFn = dyn Fn(&Value, &Files) -> Result<String, String> + Send + Sync;
 
 pub(super) struct CheckedTask {
     /// The bytes of its prompt, or for a workflow of its fields, with attachments counted as text of as many tokens.
@@ -31,37 +33,73 @@ pub(crate) struct TaskFactory {
     pub(super) prompt: Arc<PromptFn>,
     /// `None` if nothing is attached.
     pub(super) attacher: Option<Attacher>,
+    /// Where paths may lead. Without one, only bytes can be attached.
+    pub(super) root: Option<AttachRoot>,
+    /// Whether a template calls `read`.
+    pub(super) reads_files: bool,
+    pub(super) workflow: Option<Arc<Inputs>>,
+    /// The fields that some row must have, besides those without which a row is bad.
+    pub(super) columns: Unseen,
+}
+
+/// What a task is made of, besides its fields.
+struct Parts {
+    prompt: String,
+    attachments: Vec<Attachment>,
+    documents: Documents,
 }
 
 impl TaskFactory {
-    /// It blocks if the factory [attaches](Self::attaches).
+    /// It blocks if the factory [opens files](Self::opens_files).
     pub(crate) fn task(&self, mut input: Value) -> Result<Task, String> {
-        crate::schema::check_depth(&input)?;
-        let attachments = self.attacher.as_ref().map(|attacher| attacher.attach(&mut input)).transpose()?;
-        let task = Task::new((self.prompt)(&input)?).agent(&self.name).input(input);
-        Ok(attachments.into_iter().flatten().fold(task, Task::attach))
+        let Parts { prompt, attachments, documents } = self.parts(&mut input)?;
+        let task = Task::new(prompt).agent(&self.name).input(input).documents(documents);
+        Ok(attachments.into_iter().fold(task, Task::attach))
+    }
+
+    /// Leaves the fields as the task's result will have them.
+    fn parts(&self, input: &mut Value) -> Result<Parts, String> {
+        crate::schema::check_depth(input)?;
+        let mut documents = Documents::new();
+        if let Some(workflow) = self.workflow.as_ref().filter(|_| self.reads_files) {
+            documents = workflow.documents_in(input, &self.files(&documents))?;
+        }
+        let files = self.files(&documents);
+        let attachments = self.attacher.as_ref().map(|attacher| attacher.attach(input, self.root.as_ref(), &files));
+        let attachments = attachments.transpose()?.unwrap_or_default();
+        Ok(Parts { prompt: (self.prompt)(input, &files)?, attachments, documents })
+    }
+
+    fn files(&self, known: &Documents) -> Files {
+        if self.reads_files { media::files(known.clone(), self.root.clone()) } else { Files::NONE }
+    }
+
+    /// The spellings that a table's columns are to take.
+    pub(super) fn wanted_columns(&self) -> Vec<String> {
+        let all: indexmap::IndexSet<_> = self.fields.iter().map(String::as_str).chain(self.columns.fields()).collect();
+        all.into_iter().map(str::to_owned).collect()
     }
 
     pub(crate) fn attaches(&self) -> bool {
         self.attacher.is_some()
     }
 
-    /// Has relative paths start in the `folder` of the tasks, which is also their root unless the job has one.
-    pub(super) fn for_tasks_in(mut self, folder: &Path) -> Self {
-        if let Some(attacher) = &mut self.attacher {
-            let root = attacher.root.take().unwrap_or_else(|| AttachRoot::at(folder));
-            attacher.root = Some(AttachRoot { start: folder.to_owned(), ..root });
-        }
-        self
+    pub(crate) fn opens_files(&self) -> bool {
+        self.attaches() || self.reads_files
     }
 
-    /// Checks a task's fields and attachments, and leaves the fields as its result will have them. It blocks.
+    /// Has relative paths start in the `folder` of the tasks.
+    pub(super) fn for_tasks_in(self, folder: &Path) -> Self {
+        Self { root: Some(AttachRoot::for_tasks_in(folder, self.root)), ..self }
+    }
+
+    /// Checks a task's fields and files, and leaves the fields as its result will have them. It blocks.
     pub(super) fn check(&self, input: &mut Value) -> Result<CheckedTask, String> {
-        crate::schema::check_depth(input)?;
-        let attachments =
-            self.attacher.as_ref().map(|attacher| attacher.attach(input)).transpose()?.unwrap_or_default();
-        let prompt = (self.prompt)(input)?;
-        let text_bytes = if prompt.is_empty() { input.to_string().len() } else { prompt.len() };
+        let Parts { prompt, attachments, documents } = self.parts(input)?;
+        let text_bytes = match prompt.len() {
+            0 => input.to_string().len() + documents.values().map(|text| text.len()).sum::<usize>(),
+            length => length,
+        };
         let size = text_bytes as u64 + MediaCount::of(&attachments).likely_tokens() * BYTES_PER_TOKEN;
         Ok(CheckedTask { size, attachments })
     }
@@ -75,12 +113,12 @@ impl TaskFactory {
     /// A copy that falls back on a task's `prompt` field where the template cannot be filled.
     pub(super) fn lenient(&self) -> Self {
         let strict = Arc::clone(&self.prompt);
-        let prompt = move |input: &Value| match (strict(input), input["prompt"].as_str()) {
+        let prompt = move |input: &Value, files: &Files| match (strict(input, files), input["prompt"].as_str()) {
             (Err(_), Some(text)) if !text.trim().is_empty() => Ok(text.to_owned()),
             (rendered, _) => rendered,
         };
         // One prompt has no fields that could name a file.
-        Self { prompt: Arc::new(prompt), attacher: None, ..self.clone() }
+        Self { prompt: Arc::new(prompt), attacher: None, columns: Unseen::default(), ..self.clone() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -88,7 +126,9 @@ impl TaskFactory {
     }
 }
 
-pub(super) fn render_prompt(template: &Template, input: &Value) -> Result<String, String> {
-    let prompt = template.render(input).map_err(|error| format!("the prompt template fails: {error}"))?;
+pub(super) fn render_prompt(template: &Template, input: &Value, files: &Files) -> Result<String, String> {
+    let prompt = template
+        .render_in(&Data::new(input).with_files(files))
+        .map_err(|error| format!("the prompt template fails: {error}"))?;
     if prompt.trim().is_empty() { Err("its prompt is empty".to_owned()) } else { Ok(prompt) }
 }

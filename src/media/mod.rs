@@ -5,11 +5,13 @@
 
 mod attachment;
 mod count;
+mod documents;
 mod format;
 mod references;
 
 pub use self::attachment::{Attachment, AttachmentError};
 pub(crate) use self::attachment::{Contents, data_url};
 pub(crate) use self::count::MediaCount;
+pub(crate) use self::documents::{Documents, files};
 pub(crate) use self::format::is_media;
 pub(crate) use self::references::{AttachRoot, AttachTemplates, resolve};

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{Attachment, AttachmentError};
-use crate::template::{Data, JsonTemplate, TemplateError};
+use crate::template::{Data, JsonTemplate, TemplateError, Uses};
 use crate::text::excerpt;
 
 /// More than any provider takes in one request.
 const MAX_REFERENCES: usize = 2000;
-const MAX_PATH_CHARS: usize = 200;
+pub(super) const MAX_PATH_CHARS: usize = 200;
 
 /// Each gives a reference, a list of them, or nothing.
 #[derive(Debug, Default)]
@@ -25,16 +25,17 @@ impl AttachTemplates {
         self.0.is_empty()
     }
 
-    /// The dotted paths that they read from their scope.
-    pub(crate) fn paths(&self) -> Vec<String> {
-        self.0.iter().flat_map(JsonTemplate::paths).collect()
+    pub(crate) fn uses(&self) -> Uses {
+        let mut uses = Uses::default();
+        self.0.iter().for_each(|template| uses.add(&template.uses()));
+        uses
     }
 
     pub(crate) fn references(&self, scope: &Data) -> Result<Vec<String>, String> {
         let mut references = Vec::new();
         for template in &self.0 {
             let value = template.fill(scope).map_err(|error| {
-                format!("`attach` fails: {error}; it reads {}", crate::text::list(template.paths()))
+                format!("`attach` fails: {error}; it reads {}", crate::text::list(template.uses().paths()))
             })?;
             add_references(value, &mut references)?;
         }
@@ -83,6 +84,11 @@ impl AttachRoot {
         Self { start: folder.clone(), folder }
     }
 
+    /// Has relative paths start in the `folder` of the tasks, which is also their root unless the job has its `own`.
+    pub(crate) fn for_tasks_in(folder: &Path, own: Option<Self>) -> Self {
+        Self { start: folder.to_owned(), folder: own.map_or_else(|| folder.to_owned(), |own| own.folder) }
+    }
+
     /// A missing file and one outside are not told apart, so that a caller learns nothing of the rest of the disk.
     fn find(&self, path: &Path) -> Option<PathBuf> {
         let found = self.start.join(path).canonicalize().ok()?;
@@ -103,13 +109,18 @@ pub(crate) fn resolve(
     if let Some(attachment) = known.iter().find(|attachment| attachment.name() == name) {
         return Ok(attachment.clone());
     }
-    let why = match root.map(|root| (root.find(Path::new(name)), root)) {
-        Some((Some(path), _)) => return Attachment::from_named_file(name, &path),
-        _ if name.contains("://") => "is a URL, which is not fetched; give a path or the bytes".to_owned(),
-        Some((None, _)) => {
-            "is missing, or lies outside `attach_root`, which by default is the tasks' folder".to_owned()
-        }
-        None => "is a path, which is allowed here only beneath an `attach_root` that the job sets".to_owned(),
-    };
-    Err(AttachmentError(format!("the attachment `{}` {why}", excerpt(name, MAX_PATH_CHARS))))
+    match locate(name, root) {
+        Ok(path) => Attachment::from_named_file(name, &path),
+        Err(why) => Err(AttachmentError(format!("the attachment `{}` {why}", excerpt(name, MAX_PATH_CHARS)))),
+    }
+}
+
+/// The file that a path leads to. An error completes "the file ...".
+pub(super) fn locate(path: &str, root: Option<&AttachRoot>) -> Result<PathBuf, &'static str> {
+    match root.map(|root| root.find(Path::new(path))) {
+        Some(Some(found)) => Ok(found),
+        _ if path.contains("://") => Err("is a URL, which is not fetched; give a path or the bytes"),
+        Some(None) => Err("is missing, or lies outside `attach_root`, which by default is the tasks' folder"),
+        None => Err("is a path, which is allowed here only beneath an `attach_root` that the job sets"),
+    }
 }

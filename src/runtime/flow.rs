@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::halt::Halt;
 use super::inbox::WakeUps;
-use crate::media::Attachment;
+use crate::agent::Agent;
+use crate::media::{Attachment, Documents};
 use crate::tool::Tool;
 use crate::usage::Spend;
 
@@ -18,9 +19,9 @@ pub(crate) trait Flow: Send + Sync + 'static {
     fn name(&self) -> &Arc<str>;
 
     /// Checks the program, and says what it uses.
-    fn needs(&self) -> Result<FlowNeeds, String>;
+    fn needs(&self, team: &[Agent]) -> Result<FlowNeeds, String>;
 
-    async fn run(&self, steps: &dyn StepRunner, input: &Value) -> Result<Value, Halt>;
+    async fn run(&self, steps: &dyn StepRunner, input: &Value, documents: &Documents) -> Result<Value, Halt>;
 }
 
 pub(crate) struct FlowNeeds {

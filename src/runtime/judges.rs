@@ -9,7 +9,7 @@ use super::branch::{Branch, ChildBranch};
 use super::flow::StepRunner;
 use super::halt::Halt;
 use super::inbox::WakeUps;
-use super::scorer::Scorer;
+use super::scorer::{JudgeRunner, Scorer};
 use crate::agent::{Event, Record, TaskResult, tools_with_effects};
 use crate::limit::BudgetNode;
 use crate::media::Attachment;
@@ -19,11 +19,17 @@ pub(super) struct Judges<'a> {
     pub(super) branch: &'a Branch,
     /// The budget above the task's own. An answer that used that up must still be judged.
     pub(super) budget: Option<Arc<BudgetNode>>,
+    /// Whether the task has ended just now, and not in an earlier run or before it was parked.
+    pub(super) has_just_ended: bool,
 }
 
 impl Judges<'_> {
     /// Asks the judges, and records the scores.
     pub(super) async fn score(&self, scorer: &dyn Scorer, result: &TaskResult) -> Result<(), Halt> {
+        if self.has_just_ended && scorer.needs_scratch() {
+            // From here on, a folder that does not exist has been removed. If it cannot be made, a judge is told so.
+            let _ = self.branch.task.scratch.create();
+        }
         let asked = self.branch.cancel.run_until_cancelled(scorer.ask_judges(self, result)).await;
         self.branch.descendants_gone().await;
         let verdicts = asked.ok_or(Halt::Cancelled)??;
@@ -80,6 +86,24 @@ impl Judges<'_> {
             );
         }
         Ok(outcome?)
+    }
+}
+
+impl JudgeRunner for Judges<'_> {
+    fn answered_at(&self, step: &str) -> Option<u64> {
+        let name = self.branch_name(step);
+        let is_verdict = |record: &&Record| {
+            matches!(record.event, Event::Ended { error: None, .. }) && record.thread.as_deref() == Some(&name)
+        };
+        self.branch.journal().read(|records| records.attempt().iter().find(is_verdict).map(|record| record.at))
+    }
+
+    fn is_scratch_gone(&self, even_if_empty: bool) -> bool {
+        let left_files = self.branch.journal().read(|records| {
+            let mut own = records.attempt().iter().take_while(|record| !record.ends_task());
+            own.any(|record| matches!(record.event, Event::CallEnded { left_files: true, .. }))
+        });
+        (left_files || even_if_empty) && !self.branch.task.scratch.exists()
     }
 }
 

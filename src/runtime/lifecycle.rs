@@ -387,11 +387,12 @@ impl Lifecycle {
         scratch: &Arc<Scratch>,
     ) -> Result<(), Halt> {
         let branch = self.open_own_branch(start, trace, scratch).await?;
+        let has_just_ended = self.open.shared.scorer.is_some() && branch.end().is_none();
         let outcome = branch.run_supervised().await;
         self.awaited = std::mem::take(&mut branch.task.awaited.lock());
         outcome?;
         match &self.open.shared.scorer {
-            Some(scorer) => Box::pin(self.judge(&branch, &**scorer)).await,
+            Some(scorer) => Box::pin(self.judge(&branch, &**scorer, has_just_ended)).await,
             None => Ok(()),
         }
     }
@@ -441,9 +442,9 @@ impl Lifecycle {
         Ok(branch)
     }
 
-    async fn judge(&self, branch: &Arc<Branch>, scorer: &dyn Scorer) -> Result<(), Halt> {
+    async fn judge(&self, branch: &Arc<Branch>, scorer: &dyn Scorer, has_just_ended: bool) -> Result<(), Halt> {
         let Some(result) = self.result() else { return Ok(()) };
-        Judges { branch, budget: self.open.budget.clone() }.score(scorer, &result).await
+        Judges { branch, budget: self.open.budget.clone(), has_just_ended }.score(scorer, &result).await
     }
 
     async fn give_up(&mut self, reason: StopReason) -> Unfinished {

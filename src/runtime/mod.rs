@@ -59,7 +59,7 @@ pub(crate) use self::flow::{Flow, FlowNeeds, StepRunner};
 pub(crate) use self::halt::{Halt, WorstHalt};
 pub use self::handle::Runtime;
 pub use self::registry::BuildError;
-pub(crate) use self::scorer::{Scorer, Verdicts};
+pub(crate) use self::scorer::{JudgeRunner, Scorer, Verdicts};
 pub(crate) use self::siblings::{Attempted, Siblings};
 pub use self::stats::Stats;
 pub(crate) use self::task::{OutcomeQueue, Past, TaskOutcome};

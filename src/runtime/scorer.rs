@@ -12,6 +12,15 @@ use crate::agent::{Scoring, TaskResult};
 /// What each judge answered, or why it did not, by the name of its score.
 pub(crate) type Verdicts = HashMap<String, Result<Value, String>>;
 
+/// Runs judges for a task that has ended.
+pub(crate) trait JudgeRunner: StepRunner {
+    /// When the journal got the verdict of this step, in milliseconds since the Unix epoch.
+    fn answered_at(&self, step: &str) -> Option<u64>;
+
+    /// Whether the task's scratch folder has been removed with files in it, or else `even_if_empty`.
+    fn is_scratch_gone(&self, even_if_empty: bool) -> bool;
+}
+
 #[async_trait]
 pub(crate) trait Scorer: Send + Sync + 'static {
     /// Changes whenever a score's definition does.
@@ -20,9 +29,12 @@ pub(crate) trait Scorer: Send + Sync + 'static {
     /// The agents and tools that judge.
     fn needs(&self) -> FlowNeeds;
 
+    /// Whether a judge looks into the task's scratch folder.
+    fn needs_scratch(&self) -> bool;
+
     /// Asks the judges. A step's name must start with [`JUDGE_PREFIX`](crate::agent::JUDGE_PREFIX) and change with
     /// its question, since a step that has ended answers from the journal.
-    async fn ask_judges(&self, steps: &dyn StepRunner, result: &TaskResult) -> Result<Verdicts, Halt>;
+    async fn ask_judges(&self, runner: &dyn JudgeRunner, result: &TaskResult) -> Result<Verdicts, Halt>;
 
     fn score(&self, result: &TaskResult, verdicts: &Verdicts) -> Scoring;
 }

@@ -24,10 +24,10 @@ pub(super) async fn new_task(
         return Err(ApiError::invalid(format!("a task may have {MAX_ATTACHMENTS} attachments")));
     }
     let task_factory = service.task_factory(agent)?;
-    if references.is_empty() && !task_factory.attaches() {
+    if references.is_empty() && !task_factory.opens_files() {
         return task_from(task_factory, input);
     }
-    if !task_factory.attaches() && service.is_workflow(task_factory) {
+    if !references.is_empty() && !task_factory.attaches() && service.is_workflow(task_factory) {
         let name = task_factory.name();
         return Err(ApiError::invalid(format!("the workflow `{name}` takes no attachments: no step has `attach`")));
     }

@@ -31,6 +31,11 @@ impl Data {
         Self(minijinja::Value::from_pairs(fields.into_iter().map(|(name, field)| (name, field.0))))
     }
 
+    /// The same object with another field, which hides any of that name.
+    pub(crate) fn with(self, name: &'static str, field: Data) -> Self {
+        Self::lazy(Extended { object: self, name, field })
+    }
+
     /// An integer beyond 64 bits becomes text, so that it keeps its digits.
     pub(crate) fn to_json(&self) -> Result<Value, TemplateError> {
         to_json(&self.0)
@@ -65,7 +70,27 @@ fn to_json(value: &minijinja::Value) -> Result<Value, TemplateError> {
             }
             Ok(fields.into())
         }
-        _ => Err(TemplateError(error.to_string())),
+        _ => Err(TemplateError::Invalid(error.to_string())),
+    }
+}
+
+#[derive(Debug)]
+struct Extended {
+    object: Data,
+    name: &'static str,
+    field: Data,
+}
+
+impl Fields for Extended {
+    fn get(&self, name: &str) -> Option<Data> {
+        if name == self.name { Some(self.field.clone()) } else { self.object.get(name) }
+    }
+
+    fn names(&self) -> Vec<String> {
+        let mut names = self.object.names();
+        names.retain(|name| name != self.name);
+        names.push(self.name.to_owned());
+        names
     }
 }
 

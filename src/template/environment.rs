@@ -5,10 +5,13 @@ use std::sync::LazyLock;
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, State, UndefinedBehavior, Value};
 
-use super::{equality, scoring, text};
+use super::rewrite::REQUIRED;
+use super::{TemplateError, compare, documents, scoring, text};
 
 /// Starts the name under which a function is known to the engine.
 pub(super) const FUNCTION_PREFIX: &str = "__function_";
+/// A filter for the parts that `~` joins.
+pub(super) const EMPTY_IF_NULL: &str = "__empty_if_null";
 /// Bounds the work of one rendering, so that a loop over a model's data cannot run away.
 const FUEL: u64 = 10_000_000;
 
@@ -37,12 +40,20 @@ const VALUE_FILTERS: [&str; 6] = ["abs", "dictsort", "first", "items", "last", "
 /// A missing field is an error.
 pub(super) static FOR_TEMPLATES: LazyLock<Environment<'static>> =
     LazyLock::new(|| extended(UndefinedBehavior::SemiStrict));
-/// A missing field is false.
+/// A missing field is left to the expression.
 pub(super) static FOR_EXPRESSIONS: LazyLock<Environment<'static>> =
     LazyLock::new(|| extended(UndefinedBehavior::Chainable));
 
 pub(super) fn is_function(name: &str) -> bool {
     FOR_TEMPLATES.globals().any(|(global, _)| global.strip_prefix(FUNCTION_PREFIX) == Some(name))
+}
+
+pub(super) fn is_filter(name: &str) -> bool {
+    FOR_TEMPLATES.empty_state().perform_test("filter", &[name.into()]).unwrap_or(false)
+}
+
+pub(super) fn is_test(name: &str) -> bool {
+    FOR_TEMPLATES.empty_state().perform_test("test", &[name.into()]).unwrap_or(false)
 }
 
 fn plain(undefined: UndefinedBehavior) -> Environment<'static> {
@@ -63,7 +74,12 @@ fn extended(undefined: UndefinedBehavior) -> Environment<'static> {
     }
     text::add_to(&mut environment);
     scoring::add_to(&mut environment);
-    equality::add_to(&mut environment);
+    compare::add_to(&mut environment);
+    documents::add_to(&mut environment);
+    environment.add_filter(EMPTY_IF_NULL, |value: &Value| empty_if_null(value.clone()));
+    environment.add_filter(REQUIRED, |value: &Value, path: String| -> Result<Value, Error> {
+        if value.is_undefined() { Err(TemplateError::Missing(path).into()) } else { Ok(value.clone()) }
+    });
 
     let functions: Vec<_> = environment.globals().map(|(name, function)| (name.to_owned(), function)).collect();
     for (name, function) in functions {
@@ -83,7 +99,7 @@ fn apply_builtin(
     let subject = arguments.first().cloned().unwrap_or_default();
     match name {
         "format" | "replace" => arguments = arguments.into_iter().map(empty_if_null).collect(),
-        "int" if is_too_long_for_an_integer(&subject) => return Ok(subject),
+        "int" if is_too_long_for_an_integer(&subject) || compare::is_nan(&subject) => return Ok(subject),
         "join" if matches!(subject.kind(), ValueKind::Seq | ValueKind::Iterable) => {
             let mut items = Vec::new();
             for item in subject.try_iter()? {

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{Data, Formula, Template, TemplateError};
+use super::{Data, Formula, Outline, Template, TemplateError, Uses};
 
 #[derive(Debug)]
 pub(crate) enum JsonTemplate {
@@ -47,14 +47,23 @@ impl JsonTemplate {
         }
     }
 
-    /// The dotted paths that it reads from its scope.
-    pub(crate) fn paths(&self) -> Vec<String> {
+    pub(crate) fn uses(&self) -> Uses {
+        let mut uses = Uses::default();
         match self {
-            Self::Text(template) => template.paths().map(str::to_owned).collect(),
-            Self::Typed(formula) => formula.paths().collect(),
-            Self::List(items) => items.iter().flat_map(Self::paths).collect(),
-            Self::Object(fields) => fields.iter().flat_map(|(_, field)| field.paths()).collect(),
-            Self::Fixed(_) => Vec::new(),
+            Self::Text(template) => uses.add(template.uses()),
+            Self::Typed(formula) => uses.add(formula.uses()),
+            Self::List(items) => items.iter().for_each(|item| uses.add(&item.uses())),
+            Self::Object(fields) => fields.iter().for_each(|(_, field)| uses.add(&field.uses())),
+            Self::Fixed(_) => {}
+        }
+        uses
+    }
+
+    pub(crate) fn outline(&self) -> Outline {
+        match self {
+            Self::Text(_) => Outline::Text,
+            Self::Typed(formula) => formula.outline.clone(),
+            _ => Outline::Unknown,
         }
     }
 }

@@ -1,40 +1,121 @@
-//! Jinja templates and expressions over JSON: prompts, URLs, previews and conditions.
+//! Jinja templates and expressions over JSON: prompts, URLs, previews, conditions and scores.
 
+mod compare;
 mod data;
+mod documents;
 mod environment;
-mod equality;
 mod json;
+mod limits;
+mod number;
+mod reads;
+mod rewrite;
 mod scoring;
-mod source;
+mod shape;
 #[cfg(test)]
 mod tests;
 mod text;
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashSet};
+use std::error::Error;
 use std::sync::Arc;
 
-use minijinja::{Environment, Expression};
+use minijinja::{Environment, ErrorKind, Expression};
 use serde_json::Value;
 
 pub(crate) use self::data::{Data, Fields};
-use self::environment::{FOR_EXPRESSIONS, FOR_TEMPLATES, FUNCTION_PREFIX};
+pub(crate) use self::documents::Files;
+use self::environment::{FOR_EXPRESSIONS, FOR_TEMPLATES};
 pub(crate) use self::json::JsonTemplate;
-use self::source::Source;
+pub(crate) use self::reads::{Outline, Read};
+use self::rewrite::{FileRead, Purpose};
+pub(crate) use self::shape::Shape;
 
 const NAME: &str = "template";
+/// The field of a score's scope that holds what its judge said.
+pub(crate) const VERDICT: &str = "verdict";
 
 /// A template or expression that does not parse, or that fails on its data.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct TemplateError(String);
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum TemplateError {
+    /// With its dotted path.
+    #[error("there is no field `{0}`")]
+    Missing(String),
+    #[error("{0}")]
+    Invalid(String),
+}
 
 impl From<minijinja::Error> for TemplateError {
     fn from(error: minijinja::Error) -> Self {
-        Self(match error.detail() {
+        if let Some(own) = error.source().and_then(|source| source.downcast_ref::<Self>()) {
+            return own.clone();
+        }
+        Self::Invalid(match error.detail() {
             Some(detail) => format!("{}: {detail}", error.kind()),
             None => error.kind().to_string(),
         })
+    }
+}
+
+impl From<TemplateError> for minijinja::Error {
+    fn from(error: TemplateError) -> Self {
+        Self::from(ErrorKind::InvalidOperation).with_source(error)
+    }
+}
+
+/// What a template or an expression uses.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Uses {
+    pub(crate) reads: Vec<Read>,
+    pub(crate) files: Vec<FileUse>,
+}
+
+/// One call of `read`, which can be made ahead of the rest of its template.
+#[derive(Clone, Debug)]
+pub(crate) struct FileUse {
+    call: Arc<Environment<'static>>,
+    /// Whether no condition in the template surrounds it.
+    pub(crate) is_certain: bool,
+}
+
+impl Uses {
+    fn new(reads: Vec<Read>, file_reads: Vec<FileRead>) -> Result<Self, TemplateError> {
+        let mut files = Vec::new();
+        for FileRead { source, is_certain } in file_reads {
+            let mut call = FOR_EXPRESSIONS.clone();
+            call.add_template_owned(NAME, source)?;
+            files.push(FileUse { call: Arc::new(call), is_certain });
+        }
+        Ok(Self { reads, files })
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.reads.extend(other.reads.iter().cloned());
+        self.files.extend(other.files.iter().cloned());
+    }
+
+    /// Whether it reads this top-level field.
+    pub(crate) fn has(&self, field: &str) -> bool {
+        self.reads.iter().any(|read| read.field() == field)
+    }
+
+    /// The names of what it reads, as dotted paths.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = String> {
+        self.reads.iter().map(|read| read.names().collect::<Vec<_>>().join("."))
+    }
+
+    /// The reads that must find something. A field that is optional anywhere is so everywhere, as in
+    /// `a is defined and a.b > 1`.
+    pub(crate) fn required(&self) -> impl Iterator<Item = &Read> {
+        let is_excused =
+            |read: &Read| self.reads.iter().any(|other| other.is_optional && read.path.starts_with(&other.path));
+        self.reads.iter().filter(move |read| !is_excused(read))
+    }
+}
+
+impl FileUse {
+    /// Asks the scope's [`Files`] for the file, unless the scope lacks what its path is made of.
+    pub(crate) fn fetch(&self, scope: &Data) {
+        let _ = self.call.get_template(NAME).and_then(|call| call.render(scope.0.clone()));
     }
 }
 
@@ -43,7 +124,7 @@ impl From<minijinja::Error> for TemplateError {
 #[derive(Clone, Debug)]
 pub(crate) struct Template {
     environment: Arc<Environment<'static>>,
-    paths: BTreeSet<String>,
+    uses: Uses,
 }
 
 impl Template {
@@ -53,30 +134,24 @@ impl Template {
 
     /// A template that passes every value, but not its own text, through `escape`.
     pub(crate) fn escaping(source: &str, escape: fn(&str) -> Cow<'_, str>) -> Result<Self, TemplateError> {
-        let source = Source::template(source)?;
+        let rewritten = rewrite::template(source)?;
         let mut environment = FOR_TEMPLATES.clone();
         environment.set_formatter(move |out, _, value| Ok(out.write_str(&escape(&text::display(value)))?));
         let encodes_already = escape(" ") == "%20";
         if encodes_already {
             environment.add_filter("urlencode", |value: minijinja::Value| value);
         }
-        environment.add_template_owned(NAME, source.runnable.clone())?;
-        let variables = match environment.template_from_str(&source.searchable) {
-            Ok(searchable) => searchable.undeclared_variables(true),
-            Err(_) => environment.get_template(NAME)?.undeclared_variables(true),
-        };
-        let paths = paths_among(variables, &source);
-        Ok(Self { environment: Arc::new(environment), paths })
+        environment.add_template_owned(NAME, rewritten.source)?;
+        Ok(Self { environment: Arc::new(environment), uses: Uses::new(rewritten.reads, rewritten.file_reads)? })
     }
 
-    /// What the template mentions, as dotted paths.
-    pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
-        self.paths.iter().map(String::as_str)
+    pub(crate) fn uses(&self) -> &Uses {
+        &self.uses
     }
 
     /// The top-level fields that the template mentions.
     pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
-        self.paths().filter_map(|path| path.split('.').next())
+        self.uses.reads.iter().map(Read::field)
     }
 
     pub(crate) fn render(&self, data: &Value) -> Result<String, TemplateError> {
@@ -85,36 +160,59 @@ impl Template {
 
     pub(crate) fn render_in(&self, data: &Data) -> Result<String, TemplateError> {
         let rendered = self.environment.get_template(NAME)?.render(data.0.clone());
-        rendered.map_err(|error| match self.fields().find(|&field| data.get(field).is_none()) {
-            Some(field) => TemplateError(format!("there is no field `{field}`")),
-            None => error.into(),
-        })
+        rendered.map_err(|error| self.uses.explain(error, data))
     }
 }
 
-/// An expression such as `data.status == "error"`. A missing field is false, not an error.
+impl Uses {
+    /// The engine does not say which field it missed.
+    fn explain(&self, error: minijinja::Error, data: &Data) -> TemplateError {
+        let missing_part = |read: &Read| {
+            let mut value = Some(data.clone());
+            let found = read.names().take_while(|name| {
+                value = value.take().and_then(|value| value.get(name));
+                value.is_some()
+            });
+            let length = found.count() + 1;
+            value.is_none().then(|| read.names().take(length).collect::<Vec<_>>().join("."))
+        };
+        let mut candidates = self.required().chain(&self.reads).filter(|_| error.source().is_none());
+        candidates.find_map(missing_part).map_or_else(|| error.into(), TemplateError::Missing)
+    }
+}
+
+/// An expression such as `data.status == "error"`.
 #[derive(Clone, Debug)]
 pub(crate) struct Formula {
     expression: Arc<Expression<'static, 'static>>,
-    paths: BTreeSet<String>,
+    uses: Uses,
+    outline: Outline,
 }
 
 impl Formula {
+    /// One that gives data.
     pub(crate) fn new(source: &str) -> Result<Self, TemplateError> {
-        let source = Source::expression(Self::within(source).unwrap_or(source))?;
-        let expression = FOR_EXPRESSIONS.compile_expression_owned(source.runnable.clone())?;
-        let variables = match FOR_EXPRESSIONS.compile_expression_owned(source.searchable.clone()) {
-            Ok(searchable) => searchable.undeclared_variables(true),
-            Err(_) => expression.undeclared_variables(true),
-        };
-        Ok(Self { expression: Arc::new(expression), paths: paths_among(variables, &source) })
+        Self::compile(source, Purpose::Fill)
     }
 
-    /// A formula in which a number equals the text that spells it.
-    pub(crate) fn comparing_loosely(source: &str) -> Result<Self, TemplateError> {
-        // So that a mistake is reported as it was written.
-        Self::new(source)?;
-        Self::new(&equality::rewrite(Self::within(source).unwrap_or(source)))
+    /// One that [holds](Self::holds) or does not. A missing field is false, as is a comparison with one and an
+    /// ordering that makes no sense.
+    pub(crate) fn condition(source: &str) -> Result<Self, TemplateError> {
+        Self::compile(source, Purpose::Condition)
+    }
+
+    /// One that gives a [number](Self::number_in). What is false in a condition for lack of sense is an error here.
+    pub(crate) fn score(source: &str) -> Result<Self, TemplateError> {
+        Self::compile(source, Purpose::Score)
+    }
+
+    fn compile(source: &str, purpose: Purpose) -> Result<Self, TemplateError> {
+        let rewritten = rewrite::expression(Self::within(source).unwrap_or(source), purpose)?;
+        Ok(Self {
+            expression: Arc::new(FOR_EXPRESSIONS.compile_expression_owned(rewritten.source)?),
+            uses: Uses::new(rewritten.reads, rewritten.file_reads)?,
+            outline: rewritten.outline,
+        })
     }
 
     /// The expression inside a text that is one `{{ ... }}` and nothing else.
@@ -122,38 +220,43 @@ impl Formula {
         text.trim().strip_prefix("{{")?.strip_suffix("}}").filter(|inner| !inner.contains("{{"))
     }
 
+    pub(crate) fn uses(&self) -> &Uses {
+        &self.uses
+    }
+
     pub(crate) fn holds(&self, data: &Value) -> Result<bool, TemplateError> {
         self.holds_in(&Data::new(data))
     }
 
     pub(crate) fn holds_in(&self, data: &Data) -> Result<bool, TemplateError> {
-        Ok(self.expression.eval(data.0.clone())?.is_true())
-    }
-
-    /// What the expression mentions, as dotted paths.
-    pub(crate) fn paths(&self) -> impl Iterator<Item = String> {
-        self.paths.iter().cloned()
+        let value = self.expression.eval(data.0.clone())?;
+        Ok(value.is_true() && !compare::is_nan(&value))
     }
 
     /// The value of the expression, which must be defined.
-    pub(crate) fn value(&self, data: &Value) -> Result<Value, TemplateError> {
-        self.value_in(&Data::new(data))
-    }
-
     pub(crate) fn value_in(&self, data: &Data) -> Result<Value, TemplateError> {
-        let value = self.expression.eval(data.0.clone())?;
+        let value = self.expression.eval(data.0.clone()).map_err(|error| self.uses.explain(error, data))?;
         if value.is_undefined() {
-            return Err(TemplateError("the expression names something that is not there".to_owned()));
+            return Err(self.uses.explain(ErrorKind::UndefinedError.into(), data));
         }
         Data(value).to_json()
     }
-}
 
-/// Those of the `variables` that the engine found in `source` which are read from the data.
-fn paths_among(variables: HashSet<String>, source: &Source) -> BTreeSet<String> {
-    let mut paths: BTreeSet<_> = variables.into_iter().filter(|path| !path.starts_with(FUNCTION_PREFIX)).collect();
-    if source.reads_self {
-        paths.insert("self".to_owned());
+    /// The value as a number. True is 1, and false is 0, as is a search that found nothing. Text counts too, since
+    /// that is how a judge without an output schema answers.
+    pub(crate) fn number_in(&self, data: &Data) -> Result<Value, TemplateError> {
+        let value = self.expression.eval(data.0.clone())?;
+        let read = value
+            .as_str()
+            .and_then(|text| number::as_boolean(text).map(Into::into).or_else(|| number::as_number(text)));
+        match Data(read.unwrap_or_else(|| value.clone())).to_json()? {
+            _ if compare::is_nan(&value) => Ok(0.into()),
+            Value::Bool(holds) => Ok(u8::from(holds).into()),
+            number @ Value::Number(_) => Ok(number),
+            other => Err(TemplateError::Invalid(format!(
+                "its value is neither a number, true nor false: {}",
+                crate::text::excerpt(&other.to_string(), 60)
+            ))),
+        }
     }
-    paths
 }

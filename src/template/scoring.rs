@@ -6,14 +6,14 @@ use std::sync::{Arc, LazyLock};
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, State, Value};
 use parking_lot::Mutex;
-use regex::Regex;
+use regex::{Captures, Regex};
 
+use super::compare::is_nan;
+use super::number::{self, can_precede_number, has_thousands, in_plain_characters, pattern};
 use super::text::{invalid, text_of};
 
 /// A job has a few patterns, unless it takes them from its rows.
 const MAX_CACHED_PATTERNS: usize = 64;
-/// Up to here a float holds every integer.
-const MAX_EXACT_FLOAT: f64 = (1_u64 << 53) as f64;
 
 pub(super) fn add_to(environment: &mut Environment<'static>) {
     environment.add_filter("regex_search", regex_search);
@@ -35,7 +35,7 @@ fn regex_search(
 ) -> Result<Option<String>, Error> {
     let group = group.or(named.get("group")?);
     named.assert_all_used()?;
-    let regex = compile(pattern)?;
+    let regex = compile(pattern).map_err(invalid)?;
     let group = group.map(|group| group_number(&regex, &group)).transpose()?;
     let text = text_of(state, value)?;
     if value.is_none() || value.is_undefined() {
@@ -49,12 +49,17 @@ fn regex_search(
     Ok(found.map(|found| found.as_str().to_owned()))
 }
 
-fn compile(pattern: &str) -> Result<Arc<Regex>, Error> {
+pub(super) fn compile(pattern: &str) -> Result<Arc<Regex>, String> {
     static CACHE: LazyLock<Mutex<HashMap<String, Arc<Regex>>>> = LazyLock::new(Mutex::default);
     if let Some(regex) = CACHE.lock().get(pattern) {
         return Ok(Arc::clone(regex));
     }
-    let regex = Regex::new(pattern).map_err(|error| invalid(format!("the pattern of `regex_search`: {error}")))?;
+    // A string in Jinja or TOML has made `\b` a backspace, and `\1` another control character.
+    if pattern.contains(|character| ('\x01'..='\x07').contains(&character)) {
+        return Err("the pattern of `regex_search` has a back-reference, which is not supported".to_owned());
+    }
+    let regex = Regex::new(&pattern.replace('\x08', r"\b"));
+    let regex = regex.map_err(|error| format!("the pattern of `regex_search`: {error}"))?;
     let regex = Arc::new(regex);
     let mut cache = CACHE.lock();
     if cache.len() == MAX_CACHED_PATTERNS {
@@ -72,88 +77,47 @@ fn group_number(regex: &Regex, group: &Value) -> Result<usize, Error> {
     number.ok_or_else(|| invalid(format!("the pattern of `regex_search` has no group `{group}`")))
 }
 
-/// The last number in a text, or null.
 fn last_number(state: &State, value: &Value) -> Result<Value, Error> {
-    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"[0-9]+(?:,[0-9]+)*(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?").expect("the pattern is valid")
-    });
-    // Models often write thousands as LaTeX does.
-    let text = text_of(state, value)?.replace("{,}", ",");
-    let Some(found) = NUMBER.find_iter(&text).last() else { return Ok(Value::from(())) };
-    if let Some((_, last_of_list)) = found.as_str().rsplit_once(',')
-        && !has_thousands(found.as_str())
-    {
-        return Ok(number(last_of_list));
-    }
-    let mut digits = found.as_str().replace(',', "");
-    let mut before = &text[..found.start()];
-    if let Some(before_point) = before.strip_suffix('.')
-        && !digits.contains('.')
-        && starts_a_number(before_point)
-    {
-        digits.insert_str(0, "0.");
-        before = before_point;
-    }
-    let before_currency = before.trim_end_matches(['$', '€', '£', '¥', '\\']);
-    if before_currency.strip_suffix(['-', '−']).is_some_and(starts_a_number) {
-        digits.insert(0, '-');
-    }
-    Ok(number(&digits))
+    Ok(if is_nan(value) { Value::from(()) } else { number::last_in(&text_of(state, value)?) })
 }
 
-/// Whether a point or a minus after this text belongs to a number, unlike those of `v1.2.3` and `10-12`.
-fn starts_a_number(before: &str) -> bool {
-    !before.ends_with(|last: char| last.is_alphanumeric() || matches!(last, '.' | ')' | '%'))
-}
-
-/// Whether the commas group digits, as in `1,234` or India's `12,34,567`, and are not those of a list.
-fn has_thousands(number: &str) -> bool {
-    let whole = number.split(['.', 'e', 'E']).next().unwrap_or(number);
-    let lengths: Vec<usize> = whole.split(',').map(str::len).collect();
-    match lengths.as_slice() {
-        [first, middle @ .., last] => *first <= 3 && *last == 3 && middle.iter().all(|length| matches!(length, 2 | 3)),
-        _ => false,
-    }
-}
-
-/// An integer if `digits` is whole. One that is too long for that keeps its digits, as text.
-fn number(digits: &str) -> Value {
-    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    if !whole.contains(['e', 'E']) && fraction.bytes().all(|digit| digit == b'0') {
-        return match whole.parse::<i128>() {
-            Ok(integer) => integer.into(),
-            Err(_) => whole.into(),
-        };
-    }
-    match digits.parse::<f64>() {
-        Ok(float) if float.fract() == 0.0 && float.abs() <= MAX_EXACT_FLOAT => (float as i64).into(),
-        Ok(float) if float.is_finite() => float.into(),
-        _ => Value::from(()),
-    }
-}
-
-/// Lower case, without punctuation, and with single spaces. A number keeps its sign and its point, so
-/// that `-3.5` does not equal `35`.
+/// Lower case, without punctuation, and with single spaces. The marks that tell two answers apart stay.
 fn normalize(state: &State, value: &Value) -> Result<String, Error> {
-    static PUNCTUATION: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"[\p{P}[:punct:]]").expect("the pattern is valid"));
-    let text = text_of(state, value)?.to_lowercase();
-    let is_digit = |character: char| character.is_ascii_digit();
-    let mut kept = String::new();
-    let mut copied = 0;
-    for mark in PUNCTUATION.find_iter(&text) {
-        let before = &text[..mark.start()];
-        let is_part_of_number = text[mark.end()..].starts_with(is_digit)
-            && match mark.as_str() {
-                "." => before.ends_with(is_digit),
-                "-" => starts_a_number(before),
-                _ => false,
-            };
-        if !is_part_of_number {
-            kept.push_str(&text[copied..mark.start()]);
-            copied = mark.end();
+    /// A number with thousands, or else a run of punctuation.
+    static MARKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]+(?:,[0-9]+)*|[\p{P}[:punct:]]+"));
+    let text = in_plain_characters(&text_of(state, value)?).to_lowercase();
+    let kept = MARKS.replace_all(&text, |found: &Captures<'_>| {
+        let found = found.get_match();
+        match found.as_str() {
+            digits if has_thousands(digits) && digits.starts_with(is_digit) => digits.replace(',', ""),
+            digits if digits.starts_with(is_digit) => digits.to_owned(),
+            marks => meaningful_marks(&text[..found.start()], marks, &text[found.end()..]),
+        }
+    });
+    Ok(kept.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+fn is_digit(character: char) -> bool {
+    character.is_ascii_digit()
+}
+
+/// What stays of a run of punctuation: that of `1/4`, `-$3`, `.8`, `<5`, `A+` and `C#`.
+fn meaningful_marks(before: &str, marks: &str, after: &str) -> String {
+    static STARTS_NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\p{Sc}?[0-9]"));
+    static LEAD: LazyLock<Regex> = LazyLock::new(|| pattern(r"([<>]=?)?(-?)\\?\$?(-?)(\.?)$"));
+    static GRADE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:\++|#|-)"));
+    if before.ends_with(is_digit) && after.starts_with(is_digit) {
+        return marks.to_owned();
+    }
+    if STARTS_NUMBER.is_match(after)
+        && let Some(lead) = LEAD.captures(marks)
+    {
+        let start = lead.get_match().start();
+        let part = |number| lead.get(number).map_or("", |part| part.as_str());
+        if !part(1).is_empty() || can_precede_number(if start == 0 { before } else { &marks[..start] }) {
+            return [part(1), part(2), part(3), if part(4).is_empty() { "" } else { "0." }].concat();
         }
     }
-    kept.push_str(&text[copied..]);
-    Ok(kept.split_whitespace().collect::<Vec<_>>().join(" "))
+    let ends_word = before.ends_with(char::is_alphabetic) && !after.starts_with(char::is_alphanumeric);
+    GRADE.find(marks).filter(|_| ends_word).map(|grade| grade.as_str().to_owned()).unwrap_or_default()
 }

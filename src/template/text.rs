@@ -5,6 +5,8 @@ use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value};
 use minijinja_contrib::{filters, pycompat};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::TemplateError;
+
 pub(super) fn add_to(environment: &mut Environment<'static>) {
     environment.set_unknown_method_callback(call_method);
     environment.add_filter("truncate", truncate);
@@ -37,12 +39,12 @@ pub(super) fn text_of(state: &State, value: &Value) -> Result<String, Error> {
     Ok(display(value))
 }
 
-fn allows_missing_fields(state: &State) -> bool {
+pub(super) fn allows_missing_fields(state: &State) -> bool {
     matches!(state.undefined_behavior(), UndefinedBehavior::Chainable)
 }
 
 pub(super) fn invalid(why: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidOperation, why.into())
+    TemplateError::Invalid(why.into()).into()
 }
 
 /// Unlike the engine's own, it takes its settings by position too, as in `truncate(80, true)`.
@@ -135,12 +137,12 @@ fn pad(state: &State, text: &str, method: &str, width: usize, fill: char) -> Res
     Ok(format!("{}{text}{}", fill.repeat(left), fill.repeat(missing - left)))
 }
 
-/// Null has the methods of an empty text or an empty object.
+/// Null has the methods of an empty text or an empty object. A number or a boolean has those of its text, as in a CSV.
 fn call_method(state: &mut State, value: &Value, method: &str, arguments: &[Value]) -> Result<Value, Error> {
     let is_null = value.is_none() || (value.is_undefined() && allows_missing_fields(state));
     let subject = match method {
         "get" | "items" | "keys" | "values" if is_null => Value::from_pairs::<_, &str, Value>([]),
-        _ if is_null => Value::from(""),
+        _ if is_null || value.is_number() || value.kind() == ValueKind::Bool => Value::from(display(value)),
         _ => value.clone(),
     };
     match (pycompat::unknown_method_callback(state, &subject, method, arguments), subject.as_str()) {

@@ -160,6 +160,12 @@ impl Tool {
         self
     }
 
+    /// Which fields its data can have.
+    pub(crate) fn data_shape(&self) -> crate::template::Shape {
+        use crate::template::Shape;
+        self.policy.output_schema.clone().filter(|_| self.policy.select.is_empty()).map_or(Shape::Any, Shape::Schema)
+    }
+
     /// Fails a call whose data, before [`select`](Self::select), breaks this JSON Schema.
     pub fn output_schema(mut self, schema: Value) -> Self {
         self.policy.output_schema = Some(schema);

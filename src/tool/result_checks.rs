@@ -39,7 +39,7 @@ impl ResultChecks {
         };
         Schema::compile(&spec.input_schema).map_err(|error| invalid("input_schema", &error))?;
         let output = policy.output_schema.as_ref().map(Schema::compile).transpose();
-        let error_when = policy.error_when.as_deref().map(Formula::new).transpose();
+        let error_when = policy.error_when.as_deref().map(Formula::condition).transpose();
         Ok(Self {
             output: output.map_err(|error| invalid("output_schema", &error))?,
             error_when: error_when.map_err(|error| invalid("error_when", &error))?,

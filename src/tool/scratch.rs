@@ -71,7 +71,11 @@ impl Scratch {
 
     /// For a task whose journal says that its calls have left files.
     pub(crate) fn expect_files(&self) {
-        self.is_lost.store(!self.path().is_some_and(|path| path.exists()), Ordering::Relaxed);
+        self.is_lost.store(!self.exists(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn exists(&self) -> bool {
+        self.path().is_some_and(|path| path.exists())
     }
 
     /// The folder, for a call.
@@ -81,7 +85,7 @@ impl Scratch {
         if self.is_lost.swap(false, Ordering::Relaxed) { Err(io::Error::other(FilesLost)) } else { Ok(path) }
     }
 
-    fn create(&self) -> io::Result<PathBuf> {
+    pub(crate) fn create(&self) -> io::Result<PathBuf> {
         if let Some(path) = self.persistent_path() {
             std::fs::create_dir_all(&path)?;
             return std::path::absolute(path);

@@ -125,6 +125,10 @@ impl Workflow {
         }
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
     /// Adds a step.
     pub fn step(mut self, step: Step) -> Self {
         self.steps.push(step);
@@ -155,33 +159,10 @@ impl Workflow {
         self
     }
 
-    /// Lets steps attach the files beneath this folder.
+    /// Lets steps attach and `read` the files beneath this folder.
     pub fn attach_root(mut self, folder: impl Into<PathBuf>) -> Self {
         self.attach_root = Some(AttachRoot::at(folder));
         self
-    }
-
-    /// Gives what the steps will attach, as far as a task's fields alone decide that. `None` if no step attaches.
-    pub(crate) fn reference_finder(
-        &self,
-    ) -> Option<impl Fn(&Value) -> Result<Vec<String>, String> + Send + Sync + use<>> {
-        let plan = Plan::compile(self).ok().filter(|plan| plan.nodes.iter().any(|node| !node.attach.is_empty()))?;
-        Some(move |input: &Value| plan.references_in(input))
-    }
-
-    /// The task's fields that its templates and conditions mention.
-    pub(crate) fn fields(&self) -> Vec<String> {
-        Plan::compile(self).map(|plan| plan.fields).unwrap_or_default()
-    }
-
-    /// Checks that `input` has the fields that the first steps use.
-    pub(crate) fn input_checker(&self) -> impl Fn(&Value) -> Result<(), String> + Send + Sync + use<> {
-        let plan = Plan::compile(self);
-        move |input| match &plan {
-            Ok(plan) => plan.check_input(input),
-            // An invalid workflow is reported when the runtime is built.
-            Err(_) => Ok(()),
-        }
     }
 
     /// The graph as a Mermaid flowchart.

@@ -17,8 +17,11 @@
 
 mod definition;
 mod graph;
+mod inputs;
 mod plan;
 mod run;
 mod scope;
+mod shapes;
 
 pub use self::definition::{Step, Workflow};
+pub(crate) use self::inputs::Inputs;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::definition::{Repeat, Step, Work, Workflow};
 use super::graph::{Graph, StepSet};
 use crate::media::AttachTemplates;
-use crate::template::{Data, Formula, JsonTemplate, Template, TemplateError};
+use crate::template::{Formula, JsonTemplate, Read, Template, TemplateError, Uses};
 use crate::text::list;
 use crate::transcript::ToolSpec;
 
@@ -36,8 +36,16 @@ pub(super) struct Node {
     pub(super) for_each: Option<Formula>,
     /// The steps that must have ended first, directly or not.
     pub(super) after: StepSet,
-    /// The dotted paths that its templates and conditions read.
-    paths: Vec<String>,
+    /// Of all its templates and conditions.
+    pub(super) uses: Uses,
+}
+
+/// What a template or a condition belongs to.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum ReaderId {
+    Step(usize),
+    Until,
+    Output,
 }
 
 #[derive(Debug)]
@@ -94,14 +102,15 @@ impl Node {
             (Work::Agent(_), Value::String(prompt)) => JsonTemplate::Text(Template::new(prompt)?),
             (_, arguments) => JsonTemplate::compile(arguments)?,
         };
-        let when = step.when.as_deref().map(Formula::new).transpose()?;
+        let when = step.when.as_deref().map(Formula::condition).transpose()?;
         let for_each = step.for_each.as_deref().map(Formula::new).transpose()?;
         let attach = AttachTemplates::compile(&step.attach)?;
-        let mut paths = [input.paths(), attach.paths()].concat();
+        let mut uses = input.uses();
+        uses.add(&attach.uses());
         for formula in [&when, &for_each].into_iter().flatten() {
-            paths.extend(formula.paths());
+            uses.add(formula.uses());
         }
-        Ok(Self { input, attach, when, for_each, after: StepSet::default(), paths })
+        Ok(Self { input, attach, when, for_each, after: StepSet::default(), uses })
     }
 }
 
@@ -112,7 +121,7 @@ impl Loop {
             Some(&first) if repeat.max > 0 => first,
             _ => return Err("`repeat` needs at least one step and one round".to_owned()),
         };
-        let until = Formula::new(&repeat.until).map_err(|error| format!("`until`: {error}"))?;
+        let until = Formula::condition(&repeat.until).map_err(|error| format!("`until`: {error}"))?;
         let mut graph = Graph::default();
         for &member in &members {
             graph.add_step(member);
@@ -221,34 +230,45 @@ impl Plan {
         Ok(())
     }
 
+    /// All that has templates or conditions, with what those use.
+    pub(super) fn readers(&self) -> impl Iterator<Item = (ReaderId, Uses)> {
+        let steps = self.nodes.iter().enumerate().map(|(position, node)| (ReaderId::Step(position), node.uses.clone()));
+        let until = self.repeat.iter().map(|repeat| (ReaderId::Until, repeat.until.uses().clone()));
+        steps.chain(until).chain(self.output.iter().map(|output| (ReaderId::Output, output.uses())))
+    }
+
+    pub(super) fn name_of(&self, reader: ReaderId) -> String {
+        match reader {
+            ReaderId::Step(position) => format!("step `{}`", self.names.name(position)),
+            ReaderId::Until => "`until`".to_owned(),
+            ReaderId::Output => "`output`".to_owned(),
+        }
+    }
+
     /// Checks that every output that is read is there by then, and returns the task's fields that are read.
     fn check_reads(&self) -> Result<Vec<String>, String> {
-        // Each group of paths with the step that reads it. `output` has none: it sees every step.
-        let mut reads: Vec<(Option<usize>, Vec<String>)> = Vec::new();
-        for (position, node) in self.nodes.iter().enumerate() {
-            reads.push((Some(position), node.paths.clone()));
-        }
-        if let Some(repeat) = &self.repeat {
-            reads.push((Some(repeat.first), repeat.until.paths().collect()));
-        }
-        if let Some(output) = &self.output {
-            reads.push((None, output.paths()));
-        }
-
         let mut fields = BTreeSet::new();
-        for (reader, paths) in reads {
-            for path in paths {
-                let mut parts = path.split('.');
-                match (parts.next(), parts.next()) {
-                    (Some("steps"), Some(name)) => self.check_step_read(reader, name)?,
-                    (Some("steps" | "item") | None, _) => {}
-                    (Some(field), _) => {
-                        fields.insert(field.to_owned());
-                    }
+        for (reader, uses) in self.readers() {
+            // `output` sees every step.
+            let step = match reader {
+                ReaderId::Step(position) => Some(position),
+                ReaderId::Until => self.repeat.as_ref().map(|repeat| repeat.first),
+                ReaderId::Output => None,
+            };
+            for read in &uses.reads {
+                match (read.field(), read.names().nth(1)) {
+                    ("steps", Some(name)) => self.check_step_read(step, name)?,
+                    _ if self.is_task_field(reader, read) => drop(fields.insert(read.field().to_owned())),
+                    _ => {}
                 }
             }
         }
         Ok(fields.into_iter().collect())
+    }
+
+    pub(super) fn is_task_field(&self, reader: ReaderId, read: &Read) -> bool {
+        let has_items = matches!(reader, ReaderId::Step(position) if self.nodes[position].for_each.is_some());
+        read.field() != "steps" && !(read.field() == "item" && has_items)
     }
 
     fn check_step_read(&self, reader: Option<usize>, name: &str) -> Result<(), String> {
@@ -265,48 +285,6 @@ impl Plan {
     fn can_read(&self, reader: usize, step: usize) -> bool {
         let both_repeat = self.repeat_of(reader).is_some() && self.repeat_of(step).is_some();
         both_repeat || self.nodes[reader].after.contains(step)
-    }
-
-    /// What the steps will attach for a task with this `input`, apart from what earlier steps decide.
-    pub(super) fn references_in(&self, input: &Value) -> Result<Vec<String>, String> {
-        let reads_steps = |paths: Vec<String>| paths.iter().any(|path| path.split('.').next() == Some("steps"));
-        let mut references = Vec::new();
-        for node in self.nodes.iter().filter(|node| !node.attach.is_empty() && !reads_steps(node.attach.paths())) {
-            if let Some(when) = &node.when
-                && !reads_steps(when.paths().collect())
-                && when.holds(input).is_ok_and(|holds| !holds)
-            {
-                continue;
-            }
-            if !node.attach.paths().iter().any(|path| path.split('.').next() == Some("item")) {
-                references.extend(node.attach.references(&Data::new(input))?);
-            } else if let Some(list) = &node.for_each
-                && !reads_steps(list.paths().collect())
-                && let Ok(Value::Array(items)) = list.value(input)
-            {
-                let mut scope = input.clone();
-                for item in items {
-                    scope["item"] = item;
-                    references.extend(node.attach.references(&Data::new(&scope))?);
-                }
-            }
-        }
-        let mut seen = BTreeSet::new();
-        references.retain(|reference| seen.insert(reference.clone()));
-        Ok(references)
-    }
-
-    /// Checks `input` by filling in the steps that always run and read only the task's fields.
-    pub(super) fn check_input(&self, input: &Value) -> Result<(), String> {
-        let input = Data::new(input);
-        for node in &self.nodes {
-            let reads_only_fields =
-                node.paths.iter().all(|path| !path.starts_with("steps") && !path.starts_with("item"));
-            if node.when.is_none() && reads_only_fields {
-                node.input.fill(&input).map_err(|error| error.to_string())?;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -12,10 +12,10 @@ use super::definition::{Work, Workflow};
 use super::graph::Graph;
 use super::plan::{Loop, Plan};
 use super::scope::{Reader, Round, Values};
-use crate::agent::{FailureKind, TaskError};
-use crate::media::{Attachment, resolve};
+use crate::agent::{Agent, FailureKind, TaskError};
+use crate::media::{self, Attachment, Documents, resolve};
 use crate::runtime::{Attempted, Flow, FlowNeeds, Halt, Siblings, StepRunner, WorstHalt};
-use crate::template::Data;
+use crate::template::{Data, Formula};
 
 const MAX_ITEMS: usize = 1000;
 const ITEMS_AT_ONCE: usize = 16;
@@ -33,8 +33,9 @@ impl Flow for CompiledWorkflow {
         &self.workflow.name
     }
 
-    fn needs(&self) -> Result<FlowNeeds, String> {
+    fn needs(&self, team: &[Agent]) -> Result<FlowNeeds, String> {
         let plan = self.plan.as_ref()?;
+        self.workflow.check_names(plan, team)?;
         let mut needs = FlowNeeds { agents: Vec::new(), tools: Vec::new(), cap: self.workflow.cap };
         for (position, step) in self.workflow.steps.iter().enumerate() {
             let items = if plan.nodes[position].for_each.is_some() { LIKELY_ITEMS } else { 1 };
@@ -47,9 +48,10 @@ impl Flow for CompiledWorkflow {
         Ok(needs)
     }
 
-    async fn run(&self, branch: &dyn StepRunner, input: &Value) -> Result<Value, Halt> {
+    async fn run(&self, branch: &dyn StepRunner, input: &Value, documents: &Documents) -> Result<Value, Halt> {
         let plan = self.plan.as_ref().map_err(|why| failure("the workflow", why))?;
-        let values = Values::new(plan, input);
+        let files = media::files(documents.clone(), self.workflow.attach_root.clone());
+        let values = Values::new(plan, Data::new(input).with_files(&files));
         let run = Run { workflow: &self.workflow, plan, branch, values: &values };
         run.run_graph(&plan.graph, None).await?;
         let output = match (&plan.output, values.last_output()) {
@@ -58,6 +60,17 @@ impl Flow for CompiledWorkflow {
             (None, None) => Ok(Value::Null),
         };
         Ok(output.map_err(|error| failure("`output`", error))?)
+    }
+}
+
+/// The list that a `for_each` gives.
+pub(super) fn items_of(list: &Formula, scope: &Data) -> Result<Vec<Value>, String> {
+    match list.value_in(scope).map_err(|error| error.to_string())? {
+        Value::Array(items) if items.len() <= MAX_ITEMS => Ok(items),
+        Value::Array(items) => {
+            Err(format!("`for_each` must give a list of at most {MAX_ITEMS} items, and gives {}", items.len()))
+        }
+        _ => Err(format!("`for_each` must give a list of at most {MAX_ITEMS} items")),
     }
 }
 
@@ -161,10 +174,7 @@ impl<'a> Run<'a> {
             None => name.clone(),
         };
         let Some(list) = &node.for_each else { return self.run_branch(position, branch_name, scope).await.map(Some) };
-        let items = match list.value_in(&scope).map_err(|error| invalid(&error))? {
-            Value::Array(items) if items.len() <= MAX_ITEMS => items,
-            _ => return Err(invalid(&format!("`for_each` must give a list of at most {MAX_ITEMS} items")).into()),
-        };
+        let items = items_of(list, &scope).map_err(|why| invalid(&why))?;
         self.run_items(position, &branch_name, &reader, &items).await.map(Some)
     }
 

@@ -36,8 +36,8 @@ pub(super) enum Reader {
 }
 
 impl Values {
-    pub(super) fn new(plan: &Arc<Plan>, input: &Value) -> Self {
-        Self { plan: Arc::clone(plan), input: Data::new(input), outputs: Arc::default() }
+    pub(super) fn new(plan: &Arc<Plan>, input: Data) -> Self {
+        Self { plan: Arc::clone(plan), input, outputs: Arc::default() }
     }
 
     pub(super) fn set_output(&self, step: usize, output: Option<&Value>) {
@@ -63,34 +63,11 @@ impl Values {
     /// The task's fields, `steps`, and the `item` if there is one.
     pub(super) fn scope(&self, reader: Reader, item: Option<&Value>) -> Data {
         let steps = VisibleSteps { plan: Arc::clone(&self.plan), outputs: Arc::clone(&self.outputs), reader };
-        Data::lazy(Scope { input: self.input.clone(), steps: Data::lazy(steps), item: item.map(Data::new) })
-    }
-}
-
-#[derive(Debug)]
-struct Scope {
-    input: Data,
-    steps: Data,
-    item: Option<Data>,
-}
-
-impl Fields for Scope {
-    fn get(&self, name: &str) -> Option<Data> {
-        match name {
-            "steps" => Some(self.steps.clone()),
-            "item" if self.item.is_some() => self.item.clone(),
-            _ => self.input.get(name),
+        let scope = self.input.clone().with("steps", Data::lazy(steps));
+        match item {
+            Some(item) => scope.with("item", Data::new(item)),
+            None => scope,
         }
-    }
-
-    fn names(&self) -> Vec<String> {
-        let mut names = self.input.names();
-        for added in ["steps", "item"] {
-            if self.get(added).is_some() && self.input.get(added).is_none() {
-                names.push(added.to_owned());
-            }
-        }
-        names
     }
 }
 

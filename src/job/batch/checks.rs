@@ -28,6 +28,7 @@ pub(super) struct Checks {
     pub(super) fingerprints: Fingerprints,
     pub(super) former_parts: FormerParts,
     pub(super) scores: Option<Arc<Scores>>,
+    pub(super) answer_shape: crate::template::Shape,
     pub(super) model_kinds: ModelKinds,
     pub(super) fresh: bool,
 }
@@ -80,10 +81,12 @@ impl Checks {
                 &self.fingerprints,
                 as_last_recorded.as_ref(),
                 self.scores.clone(),
+                &self.answer_shape,
                 earlier_run.as_ref(),
             )
         };
         let redo = self.rules.redo.as_ref().map(begin).transpose()?;
+        self.task_factory.columns.extend(redo.as_ref().map(ActiveRedo::columns).unwrap_or_default());
         let planner = Planner::new(self.rules, self.tasks.name(), redo, self.scores);
         let mut index = Index::new(self.task_factory, planner, earlier_run)?;
         let stream = if self.tasks.is_stream() {
@@ -142,8 +145,8 @@ impl Checks {
 
     /// Workers may be adding to any journal, so no other process can.
     fn check_scores_may_change(&self, archive: &Archive) -> Result<(), JobError> {
-        let version = self.scores.as_ref().map_or(0, |scores| scores.version());
-        let has_changed = archive.note(SCORES_NOTE)?.unwrap_or(0) != version;
+        let versions = self.scores.as_ref().map_or([0, 0], |scores| [scores.version(), scores.former_version]);
+        let has_changed = !versions.contains(&archive.note(SCORES_NOTE)?.unwrap_or(0));
         if has_changed && archive.note::<String>(CLUSTER_NOTE)?.is_some() {
             let why = "its last run was on a cluster and did not end; finish it before you change the scores";
             return Err(JobError::file(archive.path(), why));

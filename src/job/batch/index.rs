@@ -95,8 +95,10 @@ impl Index {
 
         let task_factory = self.task_factory.clone();
         let mut bad_rows = BadRows::default();
+        let mut unseen = task_factory.columns.clone();
         let mut outcome = Ok(());
         let read = for_each_row(tasks, &task_factory, earlier_run.is_some(), |row| {
+            unseen.see(&row.fields);
             outcome = self.add_file_row(row, earlier_run, shelf.as_mut(), &mut bad_rows);
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
@@ -106,6 +108,7 @@ impl Index {
         if self.row_count == 0 {
             return Err(JobError::new(format!("{}: it holds no tasks", self.planner.source)));
         }
+        unseen.check()?;
         if let Some(shelf) = shelf {
             self.has_moved_tasks = shelf.close()?;
         }
@@ -217,8 +220,8 @@ impl Index {
     }
 
     fn task(&self, fields: Value) -> Task {
-        // Of what has been checked, only an attachment can have gone bad since.
-        let fields_if_bad = if self.task_factory.attaches() { fields.clone() } else { Value::Null };
+        // Of what has been checked, only a file can have gone bad since.
+        let fields_if_bad = if self.task_factory.opens_files() { fields.clone() } else { Value::Null };
         match self.task_factory.task(fields) {
             Ok(task) => task,
             Err(problem) => Task::new("").input(fields_if_bad).failing(TaskError::bad_task(problem)),

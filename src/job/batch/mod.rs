@@ -173,7 +173,7 @@ impl Batch {
     /// The same, with the tasks run by whatever `launch` starts.
     pub(crate) async fn start_on(
         self,
-        job: PreparedJob,
+        mut job: PreparedJob,
         launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
     ) -> Result<Running, JobError> {
         let Self { tasks, output, store, rules, fresh, write_off, copy } = self;
@@ -182,6 +182,7 @@ impl Batch {
         let cancels_batches = rules.cancels_batches;
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let task_factory = task_factory.for_tasks_in(&tasks.folder());
+        job.scores = job.scores.map(|scores| Arc::new(scores.for_tasks_in(&tasks.folder())));
         let fingerprints = job.fingerprints();
         let model_kinds = ModelKinds::of(&job);
         let grace = job.builder.grace;
@@ -190,10 +191,22 @@ impl Batch {
             let fingerprints = fingerprints.clone();
             let former_parts = job.former_parts();
             let scores = job.scores.clone();
+            let answer_shape = job.answer_shape.clone();
             move || {
                 let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
-                Checks { tasks, files, task_factory, rules, fingerprints, former_parts, scores, model_kinds, fresh }
-                    .run()
+                Checks {
+                    tasks,
+                    files,
+                    task_factory,
+                    rules,
+                    fingerprints,
+                    former_parts,
+                    scores,
+                    answer_shape,
+                    model_kinds,
+                    fresh,
+                }
+                .run()
             }
         });
         let Checked { index, stream, store, output_name, output_backup, stale_simulated } = checked.await?;
@@ -224,6 +237,7 @@ impl Batch {
                 blocking(move || kinds.record(&Archive::open(path)?, &stale_simulated)).await?;
                 store.set_note(Rules::SAMPLED_NOTE, &is_sampled).await?;
                 write_notes(store, &fingerprints, output_name.as_deref()).await?;
+                store.set_note(super::condition::ANSWER_SHAPE_NOTE, &job.answer_shape).await?;
                 write_notes_of_second_pass(store, job.scores(), repeats, redo).await?;
             }
             open_sink(output, copy, Arc::clone(&index), store.as_ref()).await

@@ -14,11 +14,13 @@ use crate::agent::{Record, TaskResult, TaskState, current_attempt};
 use crate::job::JobError;
 use crate::job::condition::Condition;
 use crate::job::scores::Scores;
+use crate::job::unseen::Unseen;
 use crate::report::{Fingerprints, Repeats};
 use crate::runtime::Scorer;
 use crate::store::Archive;
 use crate::store::sqlite::StoredTask;
 use crate::store::sqlite::format::{fingerprint, row_fingerprint};
+use crate::template::Shape;
 use crate::text::list;
 
 const IDS_IN_ERROR: usize = 10;
@@ -65,6 +67,7 @@ impl ActiveRedo {
         job: &Fingerprints,
         as_last_recorded: Option<&Fingerprints>,
         scores: Option<Arc<Scores>>,
+        answer_shape: &Shape,
         earlier_run: Option<&Archive>,
     ) -> Result<Self, JobError> {
         let Some(archive) = earlier_run else {
@@ -73,7 +76,7 @@ impl ActiveRedo {
         let (selection, chosen) = match redo {
             Redo::Where(source) => {
                 let names = scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
-                (Selection::Where(Condition::new(source, &names).map_err(JobError::new)?), json!(source))
+                (Selection::Where(Condition::new(source, Some(answer_shape), &names, archive)?), json!(source))
             }
             Redo::Ids(ids) => (Selection::Ids { all: ids.clone(), unseen: ids.clone() }, json!(ids)),
         };
@@ -84,6 +87,11 @@ impl ActiveRedo {
         let unfinished = archive.note::<RedoNote>(RedoNote::NAME)?.filter(is_same);
         let note = RedoNote { command, seed: unfinished.map_or_else(|| fastrand::u64(..), |note| note.seed) };
         Ok(Self { note, is_continued: unfinished.is_some(), selection, scores })
+    }
+
+    /// The fields that some row must have.
+    pub(super) fn columns(&self) -> Unseen {
+        if let Selection::Where(condition) = &self.selection { condition.columns() } else { Unseen::default() }
     }
 
     pub(super) fn nonce(&self, task: &str) -> u64 {

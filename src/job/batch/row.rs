@@ -84,7 +84,7 @@ pub(super) fn for_each_row(
     let (sender, pages) = mpsc::sync_channel(1);
     let read = move || {
         let (mut number, mut page, mut page_bytes) = (0, Vec::new(), 0);
-        let outcome = tasks.read(&task_factory.fields, &mut |row| {
+        let outcome = tasks.read(&task_factory.wanted_columns(), &mut |row| {
             number += 1;
             let row = CheckedRow::new(number, row, task_factory);
             if needs_fingerprints {

@@ -94,6 +94,8 @@ pub(in crate::job) struct RepeatTable {
 #[serde(default, deny_unknown_fields)]
 pub(in crate::job) struct ScoreTable {
     pub(in crate::job) value: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(in crate::job) when: Option<String>,
     pub(in crate::job) on_failure: f64,
     pub(in crate::job) agent: Option<String>,
     pub(in crate::job) prompt: Option<String>,

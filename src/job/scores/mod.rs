@@ -1,49 +1,51 @@
 //! A job's scores: expressions over a result line, with or without the verdict of a judge.
 
+mod code;
+mod judge;
 mod setup;
 
-use async_trait::async_trait;
-use serde_json::{Value, json};
+use std::path::Path;
+use std::sync::Arc;
 
+use async_trait::async_trait;
+use serde_json::{Map, Value, json};
+
+use self::judge::Judge;
 pub(super) use self::setup::scores;
-use crate::agent::{FailureKind, JUDGE_PREFIX, Scoring, TaskResult};
-use crate::media::{AttachTemplates, Attachment, resolve};
-use crate::runtime::{FlowNeeds, Halt, Scorer, StepRunner, Verdicts};
-use crate::store::sqlite::format::fingerprint;
-use crate::template::{Data, Formula, JsonTemplate};
-use crate::text::{excerpt, list};
-use crate::tool::Tool;
+use super::unseen::Unseen;
+use crate::agent::{Scoring, TaskResult};
+use crate::media::{self, AttachRoot, Documents};
+use crate::runtime::{FlowNeeds, Halt, JudgeRunner, Scorer, Verdicts};
+use crate::template::{Data, Files, Formula, TemplateError, VERDICT};
 use crate::usage::Spend;
 
-const MAX_VALUE_CHARS: usize = 60;
-const FIELDS_IN_PROBLEM: usize = 20;
-
+#[derive(Clone)]
 pub(crate) struct Scores {
-    scores: Vec<Score>,
+    scores: Arc<[Score]>,
     version: i64,
+    /// What the same definitions had as their version in the release that scored by other rules.
+    pub(super) former_version: i64,
+    /// The fields that some row must have.
+    pub(super) columns: Unseen,
+    root: Option<AttachRoot>,
+    files: Files,
 }
 
 struct Score {
     name: String,
     value: Formula,
-    /// The fields of the row that `value` cannot do without.
-    needed_inputs: Vec<String>,
+    when: Option<Formula>,
     on_failure: f64,
     judge: Option<Judge>,
 }
 
-struct Judge {
-    who: Who,
-    /// The prompt or the arguments.
-    question: JsonTemplate,
-    /// A hash of what decides its verdict besides the question: its model, its system prompt and so on.
-    version: i64,
-}
-
-enum Who {
-    /// With its `attach`, which can name the attachments of the task.
-    Agent(String, AttachTemplates),
-    Tool(Box<Tool>),
+/// Why a score is null.
+enum Gap {
+    /// Its `when` is false, or that of a score which it needs. That is no problem.
+    Skipped,
+    Problem(String),
+    /// Its judge has not answered.
+    Unasked,
 }
 
 impl Scores {
@@ -55,70 +57,91 @@ impl Scores {
         self.scores.iter().any(|score| score.judge.is_some())
     }
 
+    /// Has the paths that scores `read` start in the `folder` of the tasks.
+    pub(super) fn for_tasks_in(&self, folder: &Path) -> Self {
+        let root = Some(AttachRoot::for_tasks_in(folder, self.root.clone()));
+        Self { files: media::files(Documents::new(), root.clone()), root, ..self.clone() }
+    }
+
     /// The scores of a stored line, unless a judge has to be asked.
     pub(super) fn without_judges(&self, line: Value) -> Option<Scoring> {
-        if self.has_judges() && line["error"].is_null() {
-            return None;
-        }
-        Some(self.score_line(line, &Verdicts::new()))
+        Some(self.score_line(&line, &Verdicts::new())).filter(|scoring| scoring.version == self.version)
     }
 
-    fn score_line(&self, mut line: Value, verdicts: &Verdicts) -> Scoring {
-        let mut scoring = Scoring { version: self.version, ..Scoring::default() };
-        let has_failed = !line["error"].is_null();
-        // Each score sees those before it.
-        line["scores"] = json!({});
-        for score in &self.scores {
-            let outcome = if has_failed {
-                number(score.on_failure).ok_or_else(|| "the task failed".to_owned())
-            } else if score.judge.is_none() {
-                score.evaluate(&line)
-            } else if let Some(verdict) = verdicts.get(&score.name) {
-                verdict.clone().and_then(|verdict| {
-                    line["verdict"] = verdict;
-                    score.evaluate(&line)
-                })
-            } else {
+    fn score_line(&self, line: &Value, verdicts: &Verdicts) -> Scoring {
+        let mut sheet = Sheet::new(self, line);
+        for score in self.scores.iter() {
+            sheet.add(score, verdicts);
+        }
+        sheet.scoring
+    }
+}
+
+/// One line's scores so far. Each score sees those before it.
+struct Sheet {
+    line: Data,
+    has_failed: bool,
+    scoring: Scoring,
+}
+
+impl Sheet {
+    fn new(scores: &Scores, line: &Value) -> Self {
+        let scoring = Scoring { version: scores.version, ..Scoring::default() };
+        Self { line: Data::new(line).with_files(&scores.files), has_failed: !line["error"].is_null(), scoring }
+    }
+
+    /// A null score is left out, so that one which needs it is null too.
+    fn scope(&self) -> Data {
+        let numbers = self.scoring.scores.iter().filter(|(_, value)| !value.is_null());
+        let numbers: Map<_, _> = numbers.map(|(name, value)| (name.clone(), value.clone())).collect();
+        self.line.clone().with("scores", Data::new(&numbers.into()))
+    }
+
+    fn add(&mut self, score: &Score, verdicts: &Verdicts) {
+        let outcome = self.evaluate(score, verdicts);
+        self.note(&score.name, outcome);
+    }
+
+    fn note(&mut self, name: &str, outcome: Result<Value, Gap>) {
+        let problem = match &outcome {
+            Ok(_) | Err(Gap::Skipped) => None,
+            Err(Gap::Problem(why)) => Some(why.clone()),
+            Err(Gap::Unasked) => {
                 // The next run is to ask.
-                scoring.version = 0;
-                Err("its judge was cancelled".to_owned())
-            };
-            let value = outcome.unwrap_or_else(|problem| {
-                scoring.problems.insert(score.name.clone(), problem);
-                Value::Null
-            });
-            line["scores"][&score.name] = value.clone();
-            scoring.scores.insert(score.name.clone(), value);
-        }
-        scoring
+                self.scoring.version = 0;
+                Some("its judge was cancelled".to_owned())
+            }
+        };
+        self.scoring.problems.extend(problem.map(|problem| (name.to_owned(), problem)));
+        self.scoring.scores.insert(name.to_owned(), outcome.unwrap_or(Value::Null));
     }
-}
 
-impl Score {
-    fn evaluate(&self, line: &Value) -> Result<Value, String> {
-        let input = &line["input"];
-        if let Some(field) = self.needed_inputs.iter().find(|&field| input.get(field).is_none()) {
-            let fields = input.as_object().into_iter().flat_map(|fields| fields.keys()).take(FIELDS_IN_PROBLEM);
-            return Err(format!("the row has no field `{field}`; its fields are: {}", list(fields)));
+    fn evaluate(&self, score: &Score, verdicts: &Verdicts) -> Result<Value, Gap> {
+        let mut scope = self.scope();
+        if let Some(when) = &score.when
+            && !when.holds_in(&scope).map_err(|error| Gap::Problem(format!("its `when` fails: {error}")))?
+        {
+            return Err(Gap::Skipped);
         }
-        let value = self.value.value(line).map_err(|error| error.to_string())?;
-        as_score(&value).ok_or_else(|| {
-            format!("its value is neither a number, true nor false: {}", excerpt(&value.to_string(), MAX_VALUE_CHARS))
-        })
+        if self.has_failed {
+            return number(score.on_failure).ok_or_else(|| Gap::Problem("the task failed".to_owned()));
+        }
+        if score.judge.is_some() {
+            let verdict = verdicts.get(&score.name).ok_or(Gap::Unasked)?;
+            scope = scope.with(VERDICT, Data::new(verdict.as_ref().map_err(|why| Gap::Problem(why.clone()))?));
+        }
+        score.value.number_in(&scope).map_err(|error| self.gap_for(error))
     }
-}
 
-/// Text counts too, since that is how a judge without an output schema answers.
-fn as_score(value: &Value) -> Option<Value> {
-    match value {
-        Value::Bool(holds) => Some(u8::from(*holds).into()),
-        Value::Number(_) => Some(value.clone()),
-        Value::String(text) => match text.trim().to_lowercase().as_str() {
-            "true" => Some(1.into()),
-            "false" => Some(0.into()),
-            text => number(text.parse().ok()?),
-        },
-        _ => None,
+    fn gap_for(&self, error: TemplateError) -> Gap {
+        let needed = if let TemplateError::Missing(path) = &error { path.strip_prefix("scores.") } else { None };
+        match needed {
+            Some(other) if self.scoring.problems.contains_key(other) => {
+                Gap::Problem(format!("score `{other}` is null"))
+            }
+            Some(_) => Gap::Skipped,
+            None => Gap::Problem(error.to_string()),
+        }
     }
 }
 
@@ -126,44 +149,6 @@ fn as_score(value: &Value) -> Option<Value> {
 fn number(value: f64) -> Option<Value> {
     let whole = value as i32;
     if f64::from(whole) == value { Some(whole.into()) } else { serde_json::Number::from_f64(value).map(Value::Number) }
-}
-
-impl Judge {
-    async fn ask(&self, steps: &dyn StepRunner, score: &str, line: &Value) -> Result<Result<Value, String>, Halt> {
-        let question = match self.question.fill(&Data::new(line)) {
-            Ok(question) => question,
-            Err(error) => return Ok(Err(format!("the question for its judge cannot be made: {error}"))),
-        };
-        if let Err(why) = crate::schema::check_depth(&question) {
-            return Ok(Err(format!("the question for its judge cannot be kept: {why}")));
-        }
-        // The score's name is left out, so that renaming it, or sharing a verdict between scores, costs nothing.
-        let step = format!("{JUDGE_PREFIX}{:016x}", fingerprint(&json!([self.version, question])));
-        let verdict = match &self.who {
-            Who::Agent(agent, attach) => match judges_attachments(attach, line, steps.attachments()) {
-                Ok(attachments) => {
-                    steps.agent_step(&step, agent, question.as_str().unwrap_or_default(), attachments).await
-                }
-                Err(why) => return Ok(Err(why)),
-            },
-            Who::Tool(tool) => steps.tool_step(&step, &tool.spec.name, &question).await,
-        };
-        match verdict {
-            Ok(verdict) => Ok(Ok(verdict)),
-            Err(Halt::Failed(error)) if error.kind != FailureKind::Cancelled => {
-                Ok(Err(Scoring::judge_failure(score, &error)))
-            }
-            Err(halt) => Err(halt),
-        }
-    }
-}
-
-fn judges_attachments(attach: &AttachTemplates, line: &Value, known: &[Attachment]) -> Result<Vec<Attachment>, String> {
-    if attach.is_empty() {
-        return Ok(Vec::new());
-    }
-    let references = attach.references(&Data::new(line))?;
-    references.iter().map(|reference| resolve(reference, known, None).map_err(|error| error.to_string())).collect()
 }
 
 #[async_trait]
@@ -175,29 +160,33 @@ impl Scorer for Scores {
     fn needs(&self) -> FlowNeeds {
         let mut needs = FlowNeeds { agents: Vec::new(), tools: Vec::new(), cap: Spend::UNLIMITED };
         for judge in self.scores.iter().filter_map(|score| score.judge.as_ref()) {
-            match &judge.who {
-                Who::Agent(agent, _) => needs.agents.push((agent.clone(), 1)),
-                Who::Tool(tool) => needs.tools.push((**tool).clone()),
-            }
+            judge.add_to(&mut needs);
         }
         needs
     }
 
-    async fn ask_judges(&self, steps: &dyn StepRunner, result: &TaskResult) -> Result<Verdicts, Halt> {
+    fn needs_scratch(&self) -> bool {
+        self.scores.iter().any(|score| score.judge.as_ref().is_some_and(|judge| judge.scratch.is_some()))
+    }
+
+    async fn ask_judges(&self, runner: &dyn JudgeRunner, result: &TaskResult) -> Result<Verdicts, Halt> {
         let mut verdicts = Verdicts::new();
         if result.error.is_some() || !self.has_judges() {
             return Ok(verdicts);
         }
-        let line = json!(result);
-        for score in &self.scores {
-            if let Some(judge) = &score.judge {
-                verdicts.insert(score.name.clone(), judge.ask(steps, &score.name, &line).await?);
+        let mut sheet = Sheet::new(self, &json!(result));
+        for score in self.scores.iter() {
+            if let Some(judge) = &score.judge
+                && let Err(Gap::Unasked) = sheet.evaluate(score, &verdicts)
+            {
+                verdicts.insert(score.name.clone(), judge.ask(runner, &score.name, &sheet.line).await?);
             }
+            sheet.add(score, &verdicts);
         }
         Ok(verdicts)
     }
 
     fn score(&self, result: &TaskResult, verdicts: &Verdicts) -> Scoring {
-        self.score_line(json!(result), verdicts)
+        self.score_line(&json!(result), verdicts)
     }
 }

@@ -4,96 +4,177 @@ use std::fmt::Display;
 
 use serde_json::json;
 
-use super::{Judge, Score, Scores, Who};
-use crate::agent::Agent;
+use super::code::Code;
+use super::judge::{Judge, ScratchUse, Who};
+use super::{Score, Scores};
+use crate::agent::{Agent, answer_shape};
 use crate::job::agents::attach_templates;
-use crate::job::condition::check_names;
+use crate::job::condition::LineNames;
 use crate::job::error::JobError;
-use crate::job::file::ScoreTable;
+use crate::job::file::{Builtin, ScoreTable, ToolTable};
 use crate::job::fingerprints::judge_parts;
 use crate::job::load::Job;
 use crate::job::tools::ToolSetup;
+use crate::job::unseen::Unseen;
+use crate::media::{self, AttachRoot, Documents};
 use crate::store::sqlite::format::fingerprint;
-use crate::template::{Formula, JsonTemplate, Template};
+use crate::template::{Formula, JsonTemplate, Shape, Template, Uses, VERDICT};
 
-/// `None` if the job has none. `team` holds every judge.
+/// Part of the scores' version. Raise it when an expression comes to give another value, so that stores are rescored.
+const RULES: u32 = 2;
+
+/// `None` if the job has none. `team` holds every judge, and `output` is the shape of the answers.
 pub(in crate::job) async fn scores(
     job: &Job,
     team: &[Agent],
+    output: &Shape,
     tools: &mut ToolSetup<'_>,
 ) -> Result<Option<Scores>, JobError> {
     let mut scores: Vec<Score> = Vec::new();
-    let mut definitions = Vec::new();
+    let mut columns = Unseen::default();
     for (name, table) in &job.file.scores {
-        let judge = judge(job, name, table, team, tools).await?;
-        let source = match (&table.value, &judge) {
-            (Some(source), _) => source.as_str(),
-            (None, Some(_)) => "verdict",
-            (None, None) => return Err(invalid(job, name, "", "it needs a `value`, an `agent` or a `tool`")),
-        };
-        let value = Formula::comparing_loosely(source).map_err(|error| invalid(job, name, "value", error))?;
+        let setup = Setup { job, name, table, team };
+        let judge = setup.judge(tools).await?;
         let earlier: Vec<&str> = scores.iter().map(|score| score.name.as_str()).collect();
-        let more: &[&str] = if judge.is_some() { &["verdict"] } else { &[] };
-        check_names(value.paths(), more, &earlier).map_err(|why| invalid(job, name, "value", why))?;
-
-        definitions.push(json!([name, table, judge.as_ref().map(|judge| judge.version)]));
-        let needed_inputs = needed_inputs(source, &value);
-        scores.push(Score { name: name.clone(), value, needed_inputs, on_failure: table.on_failure, judge });
+        let (score, uses) = setup.score(judge, output, &earlier)?;
+        columns.extend(Unseen::columns(&uses, &format!("score `{name}`")));
+        scores.push(score);
     }
-    Ok((!scores.is_empty()).then(|| Scores { scores, version: fingerprint(&definitions.into()) }))
+    let judges = || scores.iter().map(|score| score.judge.as_ref());
+    let definitions = job.file.scores.iter().zip(judges());
+    let definitions: Vec<_> =
+        definitions.map(|((name, table), judge)| json!([name, table, judge.map(|judge| judge.version)])).collect();
+    let code: Vec<_> = judges().map(|judge| judge.and_then(|judge| judge.code.digest)).collect();
+    let root = job.attach_root().map(AttachRoot::at);
+    Ok((!scores.is_empty()).then(|| Scores {
+        scores: scores.into(),
+        version: fingerprint(&json!([RULES, definitions, code])),
+        former_version: fingerprint(&definitions.into()),
+        columns,
+        files: media::files(Documents::new(), root.clone()),
+        root,
+    }))
 }
 
-fn invalid(job: &Job, name: &str, key: &str, why: impl Display) -> JobError {
-    job.error(&["scores", name, key], format!("score `{name}`: {why}"))
+/// One `[scores.NAME]`.
+struct Setup<'a> {
+    job: &'a Job,
+    name: &'a str,
+    table: &'a ScoreTable,
+    team: &'a [Agent],
 }
 
-/// A missing field equals nothing, so a misspelt one would score every row 0. An expression that asks whether
-/// a field is there is trusted to know.
-fn needed_inputs(source: &str, value: &Formula) -> Vec<String> {
-    if source.contains("defined") || source.contains("default") {
-        return Vec::new();
+impl Setup<'_> {
+    fn invalid(&self, key: &str, why: impl Display) -> JobError {
+        self.job.error(&["scores", self.name, key], format!("score `{}`: {why}", self.name))
     }
-    let field_of = |path: String| Some(path.strip_prefix("input.")?.split('.').next()?.to_owned());
-    value.paths().filter_map(field_of).filter(|field| !source.contains(&format!("input.{field}("))).collect()
+
+    /// Also gives all that the score reads.
+    fn score(&self, judge: Option<Judge>, output: &Shape, earlier: &[&str]) -> Result<(Score, Uses), JobError> {
+        let source = match (&self.table.value, &judge) {
+            (Some(source), _) => source.as_str(),
+            (None, Some(_)) => VERDICT,
+            (None, None) => return Err(self.invalid("", "it needs a `value`, an `agent` or a `tool`")),
+        };
+        let value = Formula::score(source).map_err(|error| self.invalid("value", error))?;
+        let when = self.table.when.as_deref().map(Formula::condition).transpose();
+        let when = when.map_err(|error| self.invalid("when", error))?;
+
+        let mut all = Uses::default();
+        let mut check = |key, names: &LineNames, uses: &Uses| {
+            all.add(uses);
+            names.check(uses).map_err(|why| self.invalid(key, why))
+        };
+        let mut names = LineNames::new(output.clone(), earlier);
+        if let Some(when) = &when {
+            check("when", &names, when.uses())?;
+        }
+        if let Some(Judge { who, question, .. }) = &judge {
+            let of_question = LineNames::new(output.clone(), &[]);
+            let verdict = match who {
+                Who::Agent(agent, attach) => {
+                    check("prompt", &of_question, &question.uses())?;
+                    check("agent", &of_question, &attach.uses())?;
+                    answer_shape(agent, self.team)
+                }
+                Who::Tool(tool) => {
+                    check("arguments", &of_question, &question.uses())?;
+                    tool.data_shape()
+                }
+            };
+            names = names.with(VERDICT, verdict);
+        }
+        check("value", &names, value.uses())?;
+        Ok((Score { name: self.name.to_owned(), value, when, on_failure: self.table.on_failure, judge }, all))
+    }
+
+    async fn judge(&self, tools: &mut ToolSetup<'_>) -> Result<Option<Judge>, JobError> {
+        let table = self.table;
+        match (&table.agent, &table.tool) {
+            (None, None) if table.prompt.is_none() && table.arguments.is_none() => Ok(None),
+            (Some(agent), None) if table.arguments.is_none() => self.agent_judge(agent).map(Some),
+            (None, Some(tool)) if table.prompt.is_none() && !tool.contains('*') => {
+                self.tool_judge(tool, tools).await.map(Some)
+            }
+            _ => Err(self.invalid("", "a judge is either an `agent` with a `prompt`, or one `tool` with `arguments`")),
+        }
+    }
+
+    async fn tool_judge(&self, name: &String, tools: &mut ToolSetup<'_>) -> Result<Judge, JobError> {
+        // A name without `*` selects exactly one tool, or fails.
+        let tool = tools.select(std::slice::from_ref(name), &["scores", self.name, "tool"]).await?.remove(0);
+        let arguments = self.table.arguments.clone().unwrap_or_default().into();
+        let question = JsonTemplate::compile(&arguments).map_err(|error| self.invalid("arguments", error))?;
+        let version = fingerprint(&json!([tool.spec, tools.code_version(name)]));
+        Ok(self.with_tools(Who::Tool(Box::new(tool)), question, version, self.job.file.tools.get(name).as_slice()))
+    }
+
+    fn agent_judge(&self, agent: &str) -> Result<Judge, JobError> {
+        let job = self.job;
+        let own_prompt = job.agent_table(agent, &["scores", self.name, "agent"])?.prompt.as_deref();
+        let Some(prompt) = self.table.prompt.as_deref().or(own_prompt) else {
+            return Err(self.invalid("", "its judge needs a `prompt`, such as \"Is this polite? {{ output }}\""));
+        };
+        let question = JsonTemplate::Text(Template::new(prompt).map_err(|error| self.invalid("prompt", error))?);
+        let who = Who::Agent(agent.to_owned(), attach_templates(job, agent)?);
+        let names = job.reached_from([agent])?;
+        let members = || self.team.iter().filter(|member| names.contains(member.name()));
+        let parts: Vec<_> = members().map(|member| judge_parts(job, member)).collect();
+        let tools: Vec<_> = self.tools_of(members()).collect();
+        Ok(self.with_tools(who, question, fingerprint(&json!(parts)), &tools))
+    }
+
+    fn with_tools(&self, who: Who, question: JsonTemplate, version: i64, tools: &[&ToolTable]) -> Judge {
+        let file = &self.job.file;
+        let workers = self.team.iter().filter(|agent| !self.job.judges.contains(agent.name()));
+        let steps = file.workflows.values().flat_map(|workflow| workflow.steps.values());
+        let of_steps = steps.filter_map(|step| file.tools.get(step.tool.as_ref()?));
+        let is_written_to = self.tools_of(workers).chain(of_steps).any(ToolTable::is_for_writing_scratch);
+        let scratch = if is_written_to { ScratchUse::Always } else { ScratchUse::IfFilesWereLeft };
+        Judge {
+            who,
+            question,
+            version,
+            code: Code::of(tools.iter().copied(), &self.job.folder),
+            scratch: tools.iter().any(|tool| tool.sees_scratch()).then_some(scratch),
+        }
+    }
+
+    fn tools_of<'t>(&'t self, agents: impl Iterator<Item = &'t Agent>) -> impl Iterator<Item = &'t ToolTable> {
+        agents.flat_map(|agent| &agent.tools).filter_map(|tool| self.job.file.tools.get(&tool.spec.name))
+    }
 }
 
-async fn judge(
-    job: &Job,
-    name: &str,
-    table: &ScoreTable,
-    team: &[Agent],
-    tools: &mut ToolSetup<'_>,
-) -> Result<Option<Judge>, JobError> {
-    let (key, judge) = match (&table.agent, &table.tool) {
-        (None, None) if table.prompt.is_none() && table.arguments.is_none() => return Ok(None),
-        (Some(agent), None) if table.arguments.is_none() => ("prompt", agent_judge(job, name, table, agent, team)?),
-        (None, Some(tool)) if table.prompt.is_none() && !tool.contains('*') => {
-            // A name without `*` selects exactly one tool, or fails.
-            let tool = tools.select(std::slice::from_ref(tool), &["scores", name, "tool"]).await?.remove(0);
-            let arguments = table.arguments.clone().unwrap_or_default().into();
-            let question = JsonTemplate::compile(&arguments).map_err(|error| invalid(job, name, "arguments", error))?;
-            let version = fingerprint(&json!([tool.spec, tools.code_version(&tool.spec.name)]));
-            ("arguments", Judge { who: Who::Tool(Box::new(tool)), question, version })
+impl ToolTable {
+    fn sees_scratch(&self) -> bool {
+        match self.builtin {
+            Some(Builtin::Fetch) => false,
+            Some(_) => self.root.is_none(),
+            None => self.command.is_some() && self.sandbox.is_some(),
         }
-        _ => {
-            let why = "a judge is either an `agent` with a `prompt`, or one `tool` with `arguments`";
-            return Err(invalid(job, name, "", why));
-        }
-    };
-    check_names(judge.question.paths(), &[], &[]).map_err(|why| invalid(job, name, key, why))?;
-    Ok(Some(judge))
-}
+    }
 
-fn agent_judge(job: &Job, name: &str, table: &ScoreTable, agent: &str, team: &[Agent]) -> Result<Judge, JobError> {
-    let own_prompt = job.agent_table(agent, &["scores", name, "agent"])?.prompt.as_deref();
-    let Some(prompt) = table.prompt.as_deref().or(own_prompt) else {
-        return Err(invalid(job, name, "", "its judge needs a `prompt`, such as \"Is this polite? {{ output }}\""));
-    };
-    let question = JsonTemplate::Text(Template::new(prompt).map_err(|error| invalid(job, name, "prompt", error))?);
-    let attach = attach_templates(job, agent)?;
-    check_names(attach.paths(), &[], &[]).map_err(|why| job.error(&["agents", agent, "attach"], why))?;
-    let members = job.reached_from([agent])?;
-    let parts: Vec<_> =
-        team.iter().filter(|member| members.contains(member.name())).map(|member| judge_parts(job, member)).collect();
-    Ok(Judge { who: Who::Agent(agent.to_owned(), attach), question, version: fingerprint(&json!(parts)) })
+    fn is_for_writing_scratch(&self) -> bool {
+        matches!(self.builtin, Some(Builtin::Shell | Builtin::WriteFile | Builtin::EditFile)) && self.root.is_none()
+    }
 }

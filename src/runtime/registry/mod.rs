@@ -128,7 +128,7 @@ impl Registry {
 
     fn add_flow(&mut self, flow: &Arc<dyn Flow>, team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
         let invalid = |message| BuildError::Agent { name: flow.name().to_string(), message };
-        let FlowNeeds { agents, tools, cap } = flow.needs().map_err(invalid)?;
+        let FlowNeeds { agents, tools, cap } = flow.needs(team).map_err(invalid)?;
         for (name, _) in &agents {
             check_known(name, team).map_err(invalid)?;
         }

@@ -99,8 +99,10 @@ async fn run_flow(branch: &Branch, flow: &dyn Flow) -> Result<(), Halt> {
         return Ok(());
     }
     let output = match &branch.start.input {
-        serde_json::Value::Null => flow.run(branch, &serde_json::json!({"prompt": branch.start.prompt})).await?,
-        input => flow.run(branch, input).await?,
+        serde_json::Value::Null => {
+            flow.run(branch, &serde_json::json!({"prompt": branch.start.prompt}), &branch.start.documents).await?
+        }
+        input => flow.run(branch, input, &branch.start.documents).await?,
     };
     branch.record(Event::ended(Ok(output)));
     Ok(())

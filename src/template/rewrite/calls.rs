@@ -1,0 +1,124 @@
+//! Filters, tests, functions and methods. One that does not exist is refused here, before it is first needed.
+
+use minijinja::machinery::ast::{Call, CallArg, Expr, Filter, Test};
+
+use super::{Absence, Binding, Code, FileRead, Origin, Purpose, Writer, text_literal};
+use crate::template::environment::{FUNCTION_PREFIX, is_filter, is_function, is_test};
+use crate::template::reads::Step;
+use crate::template::{VERDICT, compare, scoring};
+
+const SEARCHES: [&str; 2] = ["last_number", "regex_search"];
+
+impl<'a> Writer<'a> {
+    pub(super) fn filter(&mut self, filter: &Filter<'a>) -> Code {
+        let Filter { name, expr: subject, args: arguments } = filter;
+        if !is_filter(name) {
+            self.refuse(format!("there is no filter `{name}`"));
+        }
+        let reads_before = self.reads.len();
+        let is_default = matches!(*name, "default" | "d");
+        let absence = if is_default { Absence::Allowed } else { Absence::Unexpected };
+        let subject = subject.as_ref().map(|subject| self.lookup(subject, absence));
+        let is_search = self.is_search(name, reads_before, arguments.first());
+        let call = format!("{name}({})", self.arguments(arguments).text);
+        // The first filter of a `{% filter %}` block has no subject.
+        let Some(subject) = subject else { return Code::new(call, Binding::Filter) };
+        let subject = match *name {
+            _ if self.purpose == Purpose::Fill => subject,
+            "abs" | "round" => self.as_operand(subject),
+            "int" | "float" if arguments.is_empty() => self.as_operand(subject),
+            "min" | "max" | "sum" if arguments.is_empty() => {
+                subject.through(&format!("map('{}')|list", compare::OPERAND))
+            }
+            _ => subject,
+        };
+        let code = subject.derive(format!("{}|{call}", subject.at(Binding::Filter)), Binding::Filter);
+        match () {
+            () if is_search => code.from(Origin::Search),
+            () if is_default => code.from(Origin::Other),
+            () => code,
+        }
+    }
+
+    pub(super) fn test(&mut self, test: &Test<'a>) -> Code {
+        let Test { name, expr: subject, args: arguments } = test;
+        if !is_test(name) {
+            self.refuse(format!("there is no test `{name}`"));
+        }
+        let absence = match *name {
+            "defined" | "undefined" => Absence::Allowed,
+            "none" | "string" | "number" | "boolean" | "mapping" | "sequence" => Absence::Tested,
+            _ => Absence::Unexpected,
+        };
+        let subject = self.lookup(subject, absence).at(Binding::Filter);
+        Code::new(format!("{subject} is {name}({})", self.arguments(arguments).text), Binding::Filter)
+    }
+
+    pub(super) fn call(&mut self, call: &Call<'a>) -> Code {
+        let subject = match &call.expr {
+            Expr::Var(function) if is_function(function.id) => return self.function(function.id, &call.args),
+            Expr::Var(function) if !self.locals.contains(&function.id) => {
+                self.refuse(format!("there is no function `{}`", function.id));
+                self.expression(&call.expr)
+            }
+            Expr::GetAttr(method) => {
+                let subject = self.expression(&method.expr);
+                if let ("get", Some(CallArg::Pos(key))) = (method.name, call.args.first())
+                    && let Some(key) = text_literal(key)
+                    && let Some(mut read) = self.read_of(&method.expr, Absence::Allowed)
+                {
+                    read.path.push(Step::Name(key));
+                    self.reads.push(read);
+                }
+                subject.derive(format!("{}.{}", subject.at(Binding::Tight), method.name), Binding::Tight)
+            }
+            other => self.expression(other),
+        };
+        let arguments = self.arguments(&call.args).text;
+        subject.derive(format!("{}({arguments})", subject.at(Binding::Tight)), Binding::Tight)
+    }
+
+    fn function(&mut self, name: &str, arguments: &[CallArg<'a>]) -> Code {
+        let reads_before = self.reads.len();
+        let written = self.arguments(arguments);
+        let code = written.derive(format!("{FUNCTION_PREFIX}{name}({})", written.text), Binding::Tight);
+        if name == "read" {
+            let opening: String = self.scopes.iter().map(|(opening, _)| opening.as_str()).collect();
+            let closing: String = self.scopes.iter().rev().map(|&(_, closing)| closing).collect();
+            let source = format!("{opening}{{% set text = {} %}}{closing}", code.text);
+            self.file_reads.push(FileRead { source, is_certain: self.conditions == 0 });
+        }
+        if self.is_search(name, reads_before, arguments.get(1)) { code.from(Origin::Search) } else { code }
+    }
+
+    /// Whether finding nothing makes the answer wrong. In a judge's verdict it says nothing about the answer. Also
+    /// checks the `pattern`.
+    fn is_search(&mut self, name: &str, reads_before: usize, pattern: Option<&CallArg<'a>>) -> bool {
+        if let ("regex_search", Some(CallArg::Pos(pattern))) = (name, pattern)
+            && let Some(Err(why)) = text_literal(pattern).map(|pattern| scoring::compile(&pattern))
+        {
+            self.refuse(why);
+        }
+        let reads_verdict = self.reads[reads_before..].iter().any(|read| read.field() == VERDICT);
+        SEARCHES.contains(&name) && !(self.purpose == Purpose::Score && reads_verdict)
+    }
+
+    /// They have the origin of the first.
+    fn arguments(&mut self, arguments: &[CallArg<'a>]) -> Code {
+        let mut all = Code::new(String::new(), Binding::Choice);
+        for (position, argument) in arguments.iter().enumerate() {
+            let (prefix, value) = match argument {
+                CallArg::Pos(value) => (String::new(), value),
+                CallArg::Kwarg(name, value) => (format!("{name}="), value),
+                CallArg::PosSplat(value) => ("*".to_owned(), value),
+                CallArg::KwargSplat(value) => ("**".to_owned(), value),
+            };
+            let value = self.expression(value);
+            all.text += &format!("{prefix}{}, ", value.text);
+            if position == 0 {
+                all.origin = value.origin;
+            }
+        }
+        all
+    }
+}
