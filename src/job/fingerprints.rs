@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::agents::DEFAULT_PROMPT;
-use super::file::WorkflowTable;
+use super::file::{Builtin, WorkflowTable};
 use super::models::is_simulated;
 use super::{Job, PreparedJob, lint};
 use crate::agent::Agent;
@@ -29,7 +29,7 @@ impl PreparedJob {
         let mut add = |what: String, value: Value| parts.insert(what, fingerprint(&value));
         add("the job's agent".to_owned(), json!(self.entry));
         for tool in self.used_tools() {
-            add(format!("the declaration of tool `{}`", tool.spec.name), json!(tool.spec));
+            add(declaration_part(tool), json!(tool.spec));
         }
         for (name, table) in self.used_workflows() {
             add(format!("the workflow `{name}`"), json!(table));
@@ -44,9 +44,20 @@ impl PreparedJob {
         parts
     }
 
-    /// Earlier releases hashed a `system_file` with its byte order mark and line endings.
+    /// Earlier releases hashed a `system_file` with its byte order mark and line endings, and their `read_file` had no
+    /// `start_char`.
     pub(super) fn former_parts(&self) -> FormerParts {
         let mut parts = FormerParts::new();
+        for tool in self.used_tools() {
+            let table = self.job.file.tools.get(&tool.spec.name);
+            if table.is_some_and(|table| table.builtin == Some(Builtin::ReadFile) && table.input_schema.is_none()) {
+                let mut spec = tool.spec.clone();
+                if let Some(parameters) = spec.input_schema["properties"].as_object_mut() {
+                    parameters.shift_remove("start_char");
+                }
+                parts.push((declaration_part(tool), fingerprint(&json!(spec))));
+            }
+        }
         for agent in &self.agents {
             let Some(as_saved) = &self.job.file.agents[agent.name()].system_as_saved else { continue };
             let text = agent.system.clone().unwrap_or_default();
@@ -94,6 +105,10 @@ impl PreparedJob {
     fn used_workflows(&self) -> impl Iterator<Item = (&String, &WorkflowTable)> {
         self.job.file.workflows.iter().filter(|(name, _)| self.task_factories.contains_key(*name))
     }
+}
+
+fn declaration_part(tool: &Tool) -> String {
+    format!("the declaration of tool `{}`", tool.spec.name)
 }
 
 fn part_name(what: &str, agent: &Agent) -> String {

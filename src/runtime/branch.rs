@@ -23,7 +23,7 @@ use super::inbox::{Inbox, WakeUps};
 use super::journal::Journal;
 use super::registry::{Entry, Registry};
 use super::shared::Shared;
-use crate::agent::{BranchEnd, Event, Record, Spending, Start, TaskError};
+use crate::agent::{BranchEnd, Event, FailureKind, Record, Spending, Start, TaskError};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
 use crate::media::Attachment;
 use crate::telemetry::{AgentSpan, Parent};
@@ -244,6 +244,26 @@ impl Branch {
     /// Runs a branch beneath this one, or goes on with it, or gives its end again. It takes no task slot,
     /// spends from this branch's budget, and is cancelled if the future is dropped.
     pub(super) async fn run_child(&self, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {
+        let (name, is_tool_step) = (child.name, child.start.call.is_some());
+        let mut end = self.run_or_replay(child).await?;
+        if is_tool_step && self.has_shortened_data(name) {
+            let why = "an earlier release kept only a part of the tool's data; redo the row to get all of it";
+            end.outcome = Err(TaskError::new(FailureKind::Step, why));
+        }
+        Ok(end)
+    }
+
+    /// Whether the child `name` is a tool step whose data was shortened as if for a model, as earlier releases did.
+    pub(super) fn has_shortened_data(&self, name: &str) -> bool {
+        let path = self.child_path(name);
+        self.journal().read(|records| {
+            let mut events = records.branch(Some(&path));
+            matches!(events.next(), Some(Event::Started(start)) if start.call.is_some())
+                && events.any(|event| matches!(event, Event::CallEnded { result, .. } if result.is_shortened()))
+        })
+    }
+
+    async fn run_or_replay(&self, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {
         let path = self.child_path(child.name);
         let journal = self.journal();
         if let Some(end) = journal.read(|records| BranchEnd::of(records.branch(Some(&path)))) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::handler::DEFAULT_RESULT_CHARS;
 use super::{TextHandler, ToolHandler};
 use crate::limit::Rate;
 use crate::transcript::ToolSpec;
@@ -112,7 +113,7 @@ impl Tool {
             select: Vec::new(),
             output_schema: None,
             error_when: None,
-            max_result_chars: 8000,
+            max_result_chars: DEFAULT_RESULT_CHARS,
             summarizer: None,
             idempotent: false,
             max_retries: 0,
@@ -179,7 +180,8 @@ impl Tool {
         self
     }
 
-    /// Cuts serialised data to this many characters. Default: 8,000.
+    /// Cuts the serialised data that a model reads to this many characters. A workflow's step gets all of it.
+    /// Default: 8,000.
     pub fn max_result_chars(mut self, chars: usize) -> Self {
         self.policy.max_result_chars = chars;
         self

@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::Scratch;
 use super::tail::ending;
+use super::{JobSecrets, Scratch};
 use crate::limit::Symptom;
 use crate::media::Attachment;
 use crate::text::excerpt;
@@ -17,6 +17,7 @@ use crate::transcript::ToolResult;
 
 /// The most that is read of a command's output, a response or a file.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 8 << 20;
+pub(super) const DEFAULT_RESULT_CHARS: usize = 8000;
 /// An error goes to the model whole, so it is kept short.
 const MAX_ERROR_CHARS: usize = 2000;
 /// Room for a whole stack trace. It is stored with each failed call.
@@ -52,6 +53,18 @@ pub struct CallContext {
     pub(crate) is_idempotent: bool,
     /// Whether an earlier attempt was [interrupted](Reach::Interrupted), so that this one must have a process to itself.
     pub(crate) needs_isolation: bool,
+    pub(crate) reader: Reader,
+    /// What will be hidden in the call's data.
+    pub(crate) secrets: Option<Arc<JobSecrets>>,
+}
+
+/// Who gets a call's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reader {
+    /// A model, which sees at most this many characters of the serialised data.
+    Model { max_chars: usize },
+    /// A workflow's step or a judge, which gets all of the data, or a failure.
+    Step,
 }
 
 impl CallContext {
@@ -95,6 +108,15 @@ impl CallContext {
         self.scratch.take_attachments((self.nonce, self.ordinal))
     }
 
+    /// For a tool that cuts `text`. Part of a secret would not be recognised afterwards.
+    #[cfg(feature = "builtin")]
+    pub(super) fn hide_secrets(&self, text: String) -> String {
+        match &self.secrets {
+            Some(secrets) => secrets.hide_in_text(text),
+            None => text,
+        }
+    }
+
     /// The context of the first call of a new task `test`, for testing a handler without a runtime.
     pub fn for_test() -> Self {
         let nonce = fastrand::u64(..);
@@ -107,6 +129,8 @@ impl CallContext {
             scratch,
             is_idempotent: false,
             needs_isolation: false,
+            reader: Reader::Model { max_chars: DEFAULT_RESULT_CHARS },
+            secrets: None,
         }
     }
 }

@@ -34,7 +34,7 @@ pub use self::command::Command;
 pub(crate) use self::definition::{Backend, Preview};
 pub use self::definition::{OnError, Tool};
 pub use self::handler::{CallContext, ToolError, ToolHandler};
-pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Reach, TextHandler, data_from_text};
+pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Reach, Reader, TextHandler, data_from_text};
 pub use self::http::Http;
 #[cfg(feature = "mcp")]
 pub use self::mcp::McpServer;

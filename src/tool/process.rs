@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
 use tokio::sync::oneshot;
 
@@ -34,17 +34,33 @@ pub(crate) struct Process {
     group: Option<rustix::process::Pid>,
 }
 
-/// Runs the command that `prepare` makes, for one call. Of its standard error, the end is returned.
+/// How much of a program's standard error is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stderr {
+    End,
+    /// All of it, with the same bound as standard output.
+    Whole,
+}
+
+/// Runs the command that `prepare` makes, for one call.
 pub(super) async fn run(
     program: &str,
     prepare: impl FnOnce() -> io::Result<tokio::process::Command> + Send + 'static,
     input: &[u8],
+    stderr: Stderr,
 ) -> Result<Output, ToolError> {
     let mut descriptors = Descriptors::take(DESCRIPTORS_TO_START)?;
     let process = Process::start(prepare).await.map_err(|error| start_failure(program, &error))?;
     descriptors.keep(DESCRIPTORS_TO_RUN);
     // The program is killed on an error here, at whatever point of its work.
-    process.finish(input).await.map_err(ToolError::outcome_unknown)
+    process.finish(input, stderr).await.map_err(ToolError::outcome_unknown)
+}
+
+async fn read_whole(pipe: impl AsyncRead + Unpin, bytes: &mut Vec<u8>) -> Result<(), ToolError> {
+    if pipe.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(bytes).await? > MAX_OUTPUT_BYTES {
+        return Err(ToolError::new(format!("the output is larger than {} MiB", MAX_OUTPUT_BYTES >> 20)));
+    }
+    Ok(())
 }
 
 pub(super) fn start_failure(program: &str, error: &io::Error) -> ToolError {
@@ -90,27 +106,26 @@ impl Process {
     }
 
     /// Gives the child `input` and collects what it writes until it ends.
-    async fn finish(mut self, input: &[u8]) -> Result<Output, ToolError> {
+    async fn finish(mut self, input: &[u8], wanted: Stderr) -> Result<Output, ToolError> {
         let not_connected = || ToolError::new("the command's streams are not connected");
         let mut stdin_pipe = self.child.stdin.take().ok_or_else(not_connected)?;
         let stdout_pipe = self.child.stdout.take().ok_or_else(not_connected)?;
         let stderr_pipe = self.child.stderr.take().ok_or_else(not_connected)?;
         let mut stdout = Vec::new();
-        let stderr = Tail::default();
+        let mut stderr = Vec::new();
+        let tail = Tail::default();
         let status = {
             let write_stdin = async move {
                 // A child is free to ignore its input.
                 let _ = stdin_pipe.write_all(input).await;
                 Ok(())
             };
-            let read_stdout = async {
-                if stdout_pipe.take(MAX_OUTPUT_BYTES as u64 + 1).read_to_end(&mut stdout).await? > MAX_OUTPUT_BYTES {
-                    return Err(ToolError::new(format!("the output is larger than {} MiB", MAX_OUTPUT_BYTES >> 20)));
-                }
-                Ok(())
-            };
+            let read_stdout = read_whole(stdout_pipe, &mut stdout);
             let read_stderr = async {
-                stderr.follow(stderr_pipe).await;
+                if wanted == Stderr::Whole {
+                    return read_whole(stderr_pipe, &mut stderr).await;
+                }
+                tail.follow(stderr_pipe).await;
                 Ok(())
             };
             let mut streams = pin!(futures::future::try_join3(write_stdin, read_stdout, read_stderr));
@@ -132,7 +147,7 @@ impl Process {
                 }
             }
         };
-        Ok(Output { status, stdout, stderr: stderr.since(0) })
+        Ok(Output { status, stdout, stderr: if wanted == Stderr::Whole { stderr } else { tail.since(0) } })
     }
 
     /// Sends the group SIGTERM and waits until it is empty, which the caller must bound. Without

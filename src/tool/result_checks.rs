@@ -13,6 +13,9 @@ const UNEXPECTED: &str = "the tool returned unexpected data";
 const UNUSABLE: &str = "the tool returned unusable data";
 const CONDITION_FAILED: &str = "the tool's `error_when` failed";
 
+/// A step's data is kept in the journal. This leaves room for a command's largest output with every byte escaped.
+const MAX_STEP_DATA_BYTES: usize = 64 << 20;
+
 /// A tool's schemas and expressions, compiled once.
 #[derive(Debug)]
 pub(crate) struct ResultChecks {
@@ -50,7 +53,8 @@ impl ResultChecks {
 
     /// Whether a call ran to its end, and failed only these checks. A journal shows that only in words.
     pub(crate) fn has_refused(failure: &ToolResult) -> bool {
-        [UNEXPECTED, UNUSABLE, CONDITION_FAILED].iter().any(|words| failure.as_str().contains(words))
+        let Err(message) = failure.outcome() else { return false };
+        [UNEXPECTED, UNUSABLE, CONDITION_FAILED].iter().any(|words| message.starts_with(words))
     }
 
     /// Whether there is more to do than [`check_text`](Self::check_text) does.
@@ -61,6 +65,14 @@ impl ResultChecks {
     /// Checks data that its tool has serialised.
     pub(crate) fn check_text(&self, result: ToolResult) -> Result<ToolResult, ToolError> {
         crate::schema::check_depth_of_text(result.data().unwrap_or_default()).map_err(unusable)?;
+        Ok(result)
+    }
+
+    /// Bounds data that is passed on whole.
+    pub(crate) fn check_size(result: ToolResult) -> Result<ToolResult, ToolError> {
+        if result.as_str().len() > MAX_STEP_DATA_BYTES {
+            return Err(unusable(format!("it is larger than {} MiB", MAX_STEP_DATA_BYTES >> 20)));
+        }
         Ok(result)
     }
 

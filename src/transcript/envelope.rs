@@ -21,6 +21,9 @@ pub struct ToolResult {
 
 const SUCCESS: &str = r#"{"success":true,"data":"#;
 const NO_ERROR: &str = r#","error":null}"#;
+/// How the notes on shortened data start. Stores hold them, so they must not change.
+const TRUNCATED: &str = "result truncated";
+const SUMMARIZED: &str = "result summarized";
 
 thread_local! {
     /// A result is written here and then copied, so that it costs one allocation of its own size.
@@ -77,14 +80,23 @@ impl ToolResult {
         let data = json!({"truncated": true, "chars_omitted": omitted, "content": content});
         Self::success_with_note(
             &data,
-            &format!("result truncated: {omitted} characters are left out; ask for less if you need them"),
+            &format!("{TRUNCATED}: {omitted} characters are left out; ask for less if you need them"),
         )
     }
 
     /// A model's summary of data that was too long.
     pub(crate) fn summarized(summary: &str, max_chars: usize) -> Self {
         let data = json!({"summarized": true, "content": prefix(summary, max_chars)});
-        Self::success_with_note(&data, "result summarized: it was too long to show whole")
+        Self::success_with_note(&data, &format!("{SUMMARIZED}: it was too long to show whole"))
+    }
+
+    /// Whether it holds only the start or a summary of its tool's data.
+    pub(crate) fn is_shortened(&self) -> bool {
+        if !self.is_success() || self.data().is_some() {
+            return false;
+        }
+        let envelope = crate::json::parse_data(self.as_str()).unwrap_or_default();
+        envelope["error"].as_str().is_some_and(|note| note.starts_with(TRUNCATED) || note.starts_with(SUMMARIZED))
     }
 
     fn success_with_note(data: &Value, note: &str) -> Self {

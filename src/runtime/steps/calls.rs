@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
 use super::media::{MAX_ATTACHMENTS, note_left_out, takes_from_tool};
-use super::tool_attempts::{CallFailure, RunningCall};
+use super::tool_attempts::{CallFailure, MAX_MATERIAL_CHARS, RunningCall};
 use crate::agent::{
     Action, Approval, BranchEnd, CallFault, Callable, Event, FailureKind, Hooks, PendingCall, Record, Target,
     subagent_branch,
@@ -20,14 +20,12 @@ use crate::runtime::halt::{Halt, WorstHalt};
 use crate::runtime::siblings::{Attempted, Siblings};
 use crate::telemetry::ToolSpan;
 use crate::text::{excerpt, prefix};
-use crate::tool::Tool;
+use crate::tool::{Reader, ResultChecks, Tool};
 use crate::transcript::ToolResult;
 
 const MAX_PREVIEW_CHARS: usize = 8000;
 /// A sub-agent's answer is bounded by its output limit. This is only a backstop.
 const MAX_ANSWER_CHARS: usize = 100_000;
-/// The most of a result that a summarizer is given: about 100,000 tokens.
-const MAX_MATERIAL_CHARS: usize = 400_000;
 /// A model that is told of a plain failure delegates again, which could repeat an effect.
 const SUBAGENT_EFFECTS: &str = ". Calls that it made may have taken effect; check before you repeat them";
 
@@ -285,7 +283,7 @@ impl<'a> RunningCall<'_, 'a> {
         Ok(end)
     }
 
-    /// Runs a tool, and makes of its data what the model is to see.
+    /// Runs a tool, and makes of its data what the model or the step is to get.
     async fn run_tool(&mut self, pool: &ToolPool) -> Result<Result<ToolResult, CallFailure>, Halt> {
         let checked = match self.execute(pool).await? {
             Ok(Data::Text(result)) => pool.result_checks.check_text(result),
@@ -299,11 +297,16 @@ impl<'a> RunningCall<'_, 'a> {
             }
             Err(failure) => return Ok(Err(failure)),
         };
-        let result = match checked.map(|result| result.within(pool.tool.policy.max_result_chars)) {
-            Ok(Ok(result)) => result,
-            Ok(Err(long)) => Box::pin(self.shorten(&pool.tool, long)).await,
-            Err(error) => return Ok(Err(CallFailure::new(CallFault::Error, error.message))),
-        };
+        let is_for_step = self.reader(&pool.tool) == Reader::Step;
+        let result =
+            match checked.and_then(|result| if is_for_step { ResultChecks::check_size(result) } else { Ok(result) }) {
+                Ok(result) if is_for_step => result,
+                Ok(result) => match result.within(pool.tool.policy.max_result_chars) {
+                    Ok(result) => result,
+                    Err(long) => Box::pin(self.shorten(&pool.tool, long)).await,
+                },
+                Err(error) => return Ok(Err(CallFailure::new(CallFault::Error, error.message))),
+            };
         if self.attachments.is_empty() { Ok(Ok(result)) } else { Box::pin(self.keep_attachments(result)).await }
     }
 

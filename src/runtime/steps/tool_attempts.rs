@@ -17,8 +17,11 @@ use crate::media::Attachment;
 use crate::runtime::actors::{Arguments, CallPermit, Data, ToolPool};
 use crate::runtime::halt::Halt;
 use crate::telemetry::ToolSpan;
-use crate::tool::{CallContext, until_descriptors_are_free};
+use crate::tool::{CallContext, Reader, Tool, until_descriptors_are_free};
 use crate::transcript::ToolCall;
+
+/// The most of a result that a summarizer is given: about 100,000 tokens.
+pub(super) const MAX_MATERIAL_CHARS: usize = 400_000;
 
 /// Why a call has no data.
 pub(super) struct CallFailure {
@@ -112,6 +115,16 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         }
     }
 
+    pub(super) fn reader(&self, tool: &Tool) -> Reader {
+        match &tool.policy {
+            _ if self.context.branch.start.call.is_some() => Reader::Step,
+            policy if policy.summarizer.is_some() => {
+                Reader::Model { max_chars: policy.max_result_chars.max(MAX_MATERIAL_CHARS) }
+            }
+            policy => Reader::Model { max_chars: policy.max_result_chars },
+        }
+    }
+
     pub(super) async fn execute(&mut self, pool: &ToolPool) -> Result<Result<Data, CallFailure>, Halt> {
         let branch = self.context.branch;
         let policy = &pool.tool.policy;
@@ -127,6 +140,8 @@ impl<'s, 'a> RunningCall<'s, 'a> {
                 scratch: Arc::clone(&branch.task.scratch),
                 is_idempotent: policy.idempotent,
                 needs_isolation: attempts.needs_isolation,
+                reader: self.reader(&pool.tool),
+                secrets: None,
             };
             let timeout = self.time_left().map_or(policy.timeout, |left| left.min(policy.timeout));
             let attempt = branch.task.entry.begin_call(health);

@@ -13,11 +13,12 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::page;
+use super::room::Room;
 use crate::net;
 use crate::text::{list, prefix};
 use crate::tool::http::{self, MAX_REDIRECTS, failure};
 use crate::tool::resources::Descriptors;
-use crate::tool::{Reach, SetupError, Tool, ToolError};
+use crate::tool::{CallContext, Reach, Reader, SetupError, Tool, ToolError};
 
 /// Fits a result of the default size, with room for JSON's escapes.
 const DEFAULT_CHARS: usize = 7000;
@@ -46,7 +47,7 @@ pub fn fetch(name: impl Into<String>, allow: Vec<String>) -> Result<Tool, SetupE
          continue. Only these hosts can be reached: {}.",
         fetcher.hosts
     );
-    let read = move |arguments, _| Arc::clone(&fetcher).read(arguments).map_err(about_one_page);
+    let read = move |arguments, call| Arc::clone(&fetcher).read(arguments, call).map_err(about_one_page);
     Ok(Tool::function(name, description, read).idempotent(true))
 }
 
@@ -113,19 +114,22 @@ struct ClientKind {
 }
 
 impl Fetcher {
-    async fn read(self: Arc<Self>, arguments: Arguments) -> Result<Value, ToolError> {
+    async fn read(self: Arc<Self>, arguments: Arguments, call: CallContext) -> Result<Value, ToolError> {
         let url = Url::parse(&arguments.url).map_err(|error| ToolError::new(format!("`url` is not valid: {error}")))?;
         let _socket = Descriptors::take(1)?;
         let response = self.follow_redirects(url).await?;
-        let url = response.url().to_string();
+        let url = call.hide_secrets(response.url().to_string());
         let content_type = response.headers().get(CONTENT_TYPE).cloned();
         let text = page::text(failure::successful_body(response, identity).await?, content_type).await?;
+        let text = call.hide_secrets(text);
 
         let rest = &text[prefix(&text, arguments.start).len()..];
-        let count = arguments.max_chars.unwrap_or(DEFAULT_CHARS);
-        let part = prefix(rest, count);
-        let next = if part.len() < rest.len() { Some(arguments.start + count) } else { None };
-        Ok(json!({"url": url, "next_start": next, "text": part}))
+        let default_count = if call.reader == Reader::Step { usize::MAX } else { DEFAULT_CHARS };
+        let room = Room::beside(&json!({"url": url, "text": "", "next_start": u32::MAX}), call.reader);
+        let part = room.start_of(prefix(rest, arguments.max_chars.unwrap_or(default_count)));
+        let next = (part.len() < rest.len()).then(|| arguments.start + part.chars().count());
+        // The place to continue comes last, so that no later cut can leave it standing beside less text.
+        Ok(json!({"url": url, "text": part, "next_start": next}))
     }
 
     /// The response at the end of the redirects. Each address is checked before it is asked.

@@ -12,9 +12,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::TIME_LIMIT;
+use super::room::Room;
 use super::root::{Operation, Root, as_text, check_size, read_bounded};
 use crate::media::{Attachment, is_media};
-use crate::tool::{CallContext, SetupError, Tool};
+use crate::text::prefix;
+use crate::tool::{CallContext, Reader, SetupError, Tool};
 
 /// About what fits a result of the default size, at 40 characters a line.
 const DEFAULT_LINES: usize = 200;
@@ -58,6 +60,8 @@ struct ReadFile {
     start_line: Option<NonZeroUsize>,
     /// The most lines to read. Default: 200.
     max_lines: Option<NonZeroUsize>,
+    /// To continue within a very long line, the `next_char` of the last result.
+    start_char: Option<usize>,
 }
 
 impl Operation for ReadFile {
@@ -73,13 +77,33 @@ impl Operation for ReadFile {
             call.attach(attachment);
             return Ok(data);
         }
-        let text = as_text(&bytes)?;
+        Ok(self.page(&call.hide_secrets(as_text(&bytes)?), call.reader))
+    }
+}
+
+impl ReadFile {
+    /// As many whole lines as are wanted and fit, or else the part of one line that fits.
+    fn page(&self, text: &str, reader: Reader) -> Value {
         let start = self.start_line.map_or(1, NonZeroUsize::get);
-        let count = self.max_lines.map_or(DEFAULT_LINES, NonZeroUsize::get);
-        let content: String = text.split_inclusive('\n').skip(start - 1).take(count).collect();
+        let default_count = if reader == Reader::Step { usize::MAX } else { DEFAULT_LINES };
+        let count = self.max_lines.map_or(default_count, NonZeroUsize::get);
+        let lines: String = text.split_inclusive('\n').skip(start - 1).take(count).collect();
+        let skipped = prefix(lines.split('\n').next().unwrap_or_default(), self.start_char.unwrap_or(0));
+        let wanted = &lines[skipped.len()..];
+
+        // The place to continue comes last, so that no later cut can leave it standing beside less text.
         let total = text.lines().count();
-        let next = start.checked_add(count).filter(|&next| next <= total);
-        Ok(json!({"total_lines": total, "next_line": next, "content": content}))
+        let frame = json!({"total_lines": total, "content": "", "next_line": u32::MAX, "next_char": u32::MAX});
+        let mut content = Room::beside(&frame, reader).start_of(wanted);
+        if content.len() < wanted.len() {
+            let Some(line_end) = content.rfind('\n') else {
+                let next_char = skipped.chars().count() + content.chars().count();
+                return json!({"total_lines": total, "content": content, "next_line": start, "next_char": next_char});
+            };
+            content = &content[..=line_end];
+        }
+        let next = Some(start + content.matches('\n').count()).filter(|&next| next <= total && content.ends_with('\n'));
+        json!({"total_lines": total, "content": content, "next_line": next})
     }
 }
 

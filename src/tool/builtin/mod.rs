@@ -14,6 +14,7 @@
 mod fetch;
 mod files;
 mod page;
+mod room;
 mod root;
 mod search;
 mod shell;

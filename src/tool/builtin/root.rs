@@ -91,6 +91,13 @@ impl Root {
     pub(super) fn read_text(&self, path: &Path) -> io::Result<String> {
         as_text(&self.read(path)?)
     }
+
+    /// Whether a file of any size starts as text does.
+    pub(super) fn starts_as_text(&self, path: &Path) -> io::Result<bool> {
+        let mut start = Vec::new();
+        self.open(path, OpenOptions::new().read(true))?.take(8 << 10).read_to_end(&mut start)?;
+        Ok(as_text(&start).is_ok())
+    }
 }
 
 /// Bytes that are not UTF-8 are replaced.
@@ -112,7 +119,8 @@ pub(super) fn read_bounded(file: &File) -> io::Result<Vec<u8>> {
 
 pub(super) fn check_size(bytes: usize) -> io::Result<()> {
     if bytes > MAX_OUTPUT_BYTES {
-        return Err(io::Error::other(format!("a file cannot be larger than {} MiB", MAX_OUTPUT_BYTES >> 20)));
+        let why = format!("a file cannot be larger than {} MiB", MAX_OUTPUT_BYTES >> 20);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
     }
     Ok(())
 }

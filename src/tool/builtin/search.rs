@@ -13,21 +13,22 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::TIME_LIMIT;
+use super::room::Room;
 use super::root::{Operation, Root};
 use crate::text::{excerpt, prefix};
 use crate::tool::resources::is_shortage;
-use crate::tool::{CallContext, SetupError, Tool};
+use crate::tool::{CallContext, MAX_OUTPUT_BYTES, Reader, SetupError, Tool};
 
 const MAX_VISITED: usize = 100_000;
 const MAX_LISTED: usize = 1000;
 const MAX_MATCHES: usize = 200;
-/// Of a line, this much is searched and this much is shown.
+/// For a model, this much of a line is searched and this much is shown.
 const SEARCHED_CHARS: usize = 10_000;
 const SHOWN_CHARS: usize = 200;
 /// With the length of a line, this bounds the time between two looks at the clock.
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 
-/// A tool that lists up to 1,000 entries of a folder, in `root` or the task's scratch folder.
+/// A tool that lists the entries of a folder, in `root` or the task's scratch folder. A model gets up to 1,000.
 ///
 /// # Errors
 ///
@@ -38,7 +39,7 @@ pub fn list_files(name: impl Into<String>, root: Option<PathBuf>) -> Result<Tool
     Ok(ListFiles::tool(name.into(), description, root)?.idempotent(true))
 }
 
-/// A tool that finds up to 200 lines by regular expression, in `root` or the task's scratch folder.
+/// A tool that finds lines by regular expression, in `root` or the task's scratch folder. A model gets up to 200.
 ///
 /// # Errors
 ///
@@ -63,17 +64,13 @@ impl Operation for ListFiles {
         self.path.as_deref().unwrap_or(".")
     }
 
-    fn run(&self, root: &Root, path: &Path, _: &CallContext) -> io::Result<Value> {
-        let mut entries = Vec::new();
+    fn run(&self, root: &Root, path: &Path, call: &CallContext) -> io::Result<Value> {
+        let mut found = Found::new("entries", MAX_LISTED, call.reader);
         let walked = walk(root, path, self.recursive, Instant::now() + TIME_LIMIT, |path, kind| {
-            if entries.len() == MAX_LISTED {
-                return Ok(ControlFlow::Break(()));
-            }
-            entries.push(format!("{}{}", path.display(), if kind.is_dir() { "/" } else { "" }));
-            Ok(ControlFlow::Continue(()))
+            Ok(found.add(format!("{}{}", path.display(), if kind.is_dir() { "/" } else { "" })))
         })?;
-        entries.sort_unstable();
-        Ok(json!({"complete": walked.is_continue(), "entries": entries}))
+        found.items.sort_unstable();
+        found.into_data(walked)
     }
 }
 
@@ -90,39 +87,94 @@ impl Operation for SearchFiles {
         self.path.as_deref().unwrap_or(".")
     }
 
-    fn run(&self, root: &Root, path: &Path, _: &CallContext) -> io::Result<Value> {
+    fn run(&self, root: &Root, path: &Path, call: &CallContext) -> io::Result<Value> {
         let pattern =
             RegexBuilder::new(&self.pattern).size_limit(MAX_PATTERN_BYTES).build().map_err(io::Error::other)?;
         let deadline = Instant::now() + TIME_LIMIT;
-        let mut matches = Vec::new();
-        let mut search = |path: &Path, text: String| {
+        let (searched_chars, shown_chars) = match call.reader {
+            Reader::Model { .. } => (SEARCHED_CHARS, SHOWN_CHARS),
+            Reader::Step => (usize::MAX, usize::MAX),
+        };
+        let search = |found: &mut Found, path: &Path, text: String| {
             for (number, line) in (1..).zip(text.lines()) {
-                let is_match = pattern.is_match(prefix(line, SEARCHED_CHARS));
-                if (is_match && matches.len() == MAX_MATCHES) || Instant::now() > deadline {
+                if Instant::now() > deadline {
                     return ControlFlow::Break(());
                 }
-                if is_match {
-                    matches.push(format!("{}:{number}: {}", path.display(), excerpt(line, SHOWN_CHARS)));
+                let searched = prefix(line, searched_chars);
+                if pattern.is_match(searched) {
+                    let line = call.hide_secrets(line.to_owned());
+                    found.add(format!("{}:{number}: {}", path.display(), excerpt(&line, shown_chars)))?;
+                } else if searched.len() < line.len() {
+                    found.gap = Some(format!("line {number} of `{}` is too long to search", path.display()));
                 }
             }
             ControlFlow::Continue(())
         };
+        let mut found = Found::new("matches", MAX_MATCHES, call.reader);
         let searched = if root.dir.metadata(path)?.is_dir() {
             walk(root, path, true, deadline, |path, kind| {
                 if !kind.is_file() {
                     return Ok(ControlFlow::Continue(()));
                 }
                 match root.read_text(path) {
-                    Ok(text) => Ok(search(path, text)),
-                    Err(error) if is_shortage(&error) => Err(error),
-                    // Binary, huge and unreadable files are skipped.
-                    Err(_) => Ok(ControlFlow::Continue(())),
+                    Ok(text) => return Ok(search(&mut found, path, text)),
+                    Err(error) if is_shortage(&error) => return Err(error),
+                    Err(error) if error.kind() == io::ErrorKind::FileTooLarge && root.starts_as_text(path)? => {
+                        found.gap = Some(format!("`{}` cannot be searched: {error}", path.display()));
+                    }
+                    // Binary and unreadable files are skipped.
+                    Err(_) => {}
                 }
+                Ok(ControlFlow::Continue(()))
             })?
         } else {
-            search(path, root.read_text(path)?)
+            search(&mut found, path, root.read_text(path)?)
         };
-        Ok(json!({"complete": searched.is_continue(), "matches": matches}))
+        found.into_data(searched)
+    }
+}
+
+/// The entries or matches so far, as many as the reader can take.
+struct Found {
+    key: &'static str,
+    items: Vec<String>,
+    bytes: usize,
+    max_items: usize,
+    room: Room,
+    reader: Reader,
+    /// Why something may be missing.
+    gap: Option<String>,
+}
+
+impl Found {
+    fn new(key: &'static str, max_for_model: usize, reader: Reader) -> Self {
+        let max_items = if reader == Reader::Step { usize::MAX } else { max_for_model };
+        let room = Room::beside(&json!({"complete": false, key: []}), reader);
+        Self { key, items: Vec::new(), bytes: 0, max_items, room, reader, gap: None }
+    }
+
+    fn add(&mut self, item: String) -> ControlFlow<()> {
+        self.bytes += item.len();
+        if self.bytes > MAX_OUTPUT_BYTES {
+            self.gap = Some(format!("the {} are larger than {} MiB", self.key, MAX_OUTPUT_BYTES >> 20));
+            return ControlFlow::Break(());
+        }
+        if self.items.len() == self.max_items || !self.room.take_item(&item) {
+            return ControlFlow::Break(());
+        }
+        self.items.push(item);
+        ControlFlow::Continue(())
+    }
+
+    /// A model is told that there may be more. A step would pass the part on as the whole, so it fails.
+    fn into_data(self, walked: ControlFlow<()>) -> io::Result<Value> {
+        let is_complete = walked.is_continue() && self.gap.is_none();
+        if !is_complete && self.reader == Reader::Step {
+            let seconds = TIME_LIMIT.as_secs();
+            let too_much = || format!("it has more than {MAX_VISITED} entries, or takes more than {seconds} seconds");
+            return Err(io::Error::other(format!("{}; narrow the path", self.gap.unwrap_or_else(too_much))));
+        }
+        Ok(json!({"complete": is_complete, self.key: self.items}))
     }
 }
 

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::tool::process;
-use crate::tool::{CallContext, Command, Sandbox, SetupError, Tool, ToolError};
+use crate::tool::process::{self, Stderr};
+use crate::tool::{CallContext, Command, Reader, Sandbox, SetupError, Tool, ToolError};
 
 const DESCRIPTION: &str = "Runs a shell command in the working folder and returns its exit code, stderr and stdout. \
     Files last from call to call; variables, `cd` and background processes do not. \
@@ -57,7 +57,8 @@ async fn run(
         command.arg(arguments.command);
         Ok(command)
     };
-    let output = process::run("shell", prepare, &[]).await?;
+    let stderr = if context.reader == Reader::Step { Stderr::Whole } else { Stderr::End };
+    let output = process::run("shell", prepare, &[], stderr).await?;
     // A long result is cut at its end, so standard output comes last.
     let mut data = json!({"exit_code": output.status.code()});
     if output.status.code().is_none() {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::tool::http::tests::{counting_server, serve};
-use crate::tool::{CallContext, MAX_OUTPUT_BYTES, Tool};
+use crate::tool::{CallContext, MAX_OUTPUT_BYTES, Reader, Tool};
 
 /// Calls `tool` with arguments that its schema must accept.
 async fn call_in(task: &CallContext, tool: &Tool, arguments: Value) -> Result<Value, String> {
@@ -69,6 +69,89 @@ async fn a_file_is_written_and_read_in_parts() {
     assert_eq!(part, json!({"total_lines": 3, "next_line": 3, "content": "2\n"}));
     let whole = call(&files.read, json!({"path": files.root.join("a/b/c")})).await.unwrap();
     assert_eq!(whole, json!({"total_lines": 3, "next_line": null, "content": "1\n2\n3"}));
+}
+
+fn for_reader(reader: Reader) -> CallContext {
+    CallContext { reader, ..CallContext::for_test() }
+}
+
+#[tokio::test]
+async fn pages_that_fit_their_reader_add_up_to_the_file() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..50 {
+        let mut line = || {
+            let length = [0, 3, 40, 700][random.usize(..4)];
+            let text: String = (0..length).map(|_| ['a', 'é', '"', '\u{1}', '\r', '🌧'][random.usize(..6)]).collect();
+            text + "\n"
+        };
+        let mut text: String = (0..12).map(|_| line()).collect();
+        text.push_str(["", "no line break"][random.usize(..2)]);
+        let files = Files::with(&[("a", &text)]);
+        let max_chars = random.usize(120..900);
+
+        let mut seen = String::new();
+        let mut arguments = json!({"path": "a"});
+        loop {
+            let page = call_in(&for_reader(Reader::Model { max_chars }), &files.read, arguments).await.unwrap();
+            assert!(page.to_string().chars().count() <= max_chars, "{page}");
+            seen.push_str(page["content"].as_str().unwrap());
+            if page["next_line"].is_null() {
+                break;
+            }
+            arguments = json!({"path": "a", "start_line": page["next_line"]});
+            if let Some(next) = page.get("next_char") {
+                arguments["start_char"] = next.clone();
+            }
+        }
+        assert_eq!(seen, text);
+    }
+}
+
+#[tokio::test]
+async fn a_web_page_continues_after_what_fitted() {
+    let origin = serve(Router::new().fallback(async || "\"a\"\n".repeat(3000))).await;
+    let fetch = fetch("fetch", vec!["127.0.0.1".to_owned()]).unwrap();
+    let part = call(&fetch, json!({"url": origin})).await.unwrap();
+    assert!(part.to_string().len() <= 8000);
+    assert_eq!(part["next_start"], part["text"].as_str().unwrap().len());
+    let whole = call_in(&for_reader(Reader::Step), &fetch, json!({"url": origin})).await.unwrap();
+    assert_eq!((whole["text"].as_str().unwrap().len(), &whole["next_start"]), (12_000, &Value::Null));
+}
+
+#[tokio::test]
+async fn a_step_gets_every_match_whole_or_fails() {
+    let long = format!("{}end", "b".repeat(20_000));
+    let files = Files::with(&[("many", &"end\n".repeat(300)), ("wide", &long)]);
+    let (step, everywhere) = (for_reader(Reader::Step), json!({"pattern": "end"}));
+    let found = call_in(&step, &files.search, everywhere.clone()).await.unwrap();
+    assert_eq!(found["matches"][300], format!("wide:1: {long}"));
+    let found = call(&files.search, json!({"pattern": "end", "path": "wide"})).await.unwrap();
+    assert_eq!(found, json!({"complete": false, "matches": []}));
+
+    fs::write(files.root.join("huge"), "b".repeat(MAX_OUTPUT_BYTES + 1)).unwrap();
+    assert!(call_in(&step, &files.search, everywhere).await.unwrap_err().contains("`huge` cannot be searched"));
+}
+
+#[tokio::test]
+async fn a_listing_is_complete_only_if_its_reader_sees_all_of_it() {
+    let files = Files::with(&[]);
+    for number in 0..1100 {
+        fs::write(files.root.join(format!("invoice-{number}.txt")), "").unwrap();
+    }
+    let part = call(&files.list, json!({})).await.unwrap();
+    assert!(part["complete"] == false && part.to_string().len() <= 8000);
+    let whole = call_in(&for_reader(Reader::Step), &files.list, json!({})).await.unwrap();
+    assert_eq!((&whole["complete"], whole["entries"].as_array().unwrap().len()), (&json!(true), 1100));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_step_gets_all_of_a_shells_standard_error_or_fails() {
+    let shell = shell("shell", None, Default::default()).unwrap();
+    let step = for_reader(Reader::Step);
+    let write = |bytes: usize| call_in(&step, &shell, json!({"command": format!("yes | head -c {bytes} >&2")}));
+    assert!(write(200_000).await.unwrap()["stderr"].as_str().unwrap().ends_with(&"y\n".repeat(100_000)));
+    assert!(write(MAX_OUTPUT_BYTES + 1).await.unwrap_err().contains("8 MiB"));
 }
 
 #[tokio::test]

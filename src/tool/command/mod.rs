@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::process::{self, Process};
+use super::process::{self, Process, Stderr};
 use super::secrets::{SHORTEST_VARIABLE, Secrets};
 use super::tail::{MESSAGE_CHARS, ending};
 use super::{CallContext, Sandbox, SetupError, ToolError, ToolHandler, data_from_text};
@@ -277,7 +277,8 @@ impl ToolHandler for Command {
         let call = context.clone();
         // The newline lets a script read its arguments as a line.
         let input = format!("{arguments}\n");
-        let output = process::run(&self.program, move || command.prepare(Some(&call)), input.as_bytes()).await?;
+        let prepare = move || command.prepare(Some(&call));
+        let output = process::run(&self.program, prepare, input.as_bytes(), Stderr::End).await?;
         if !output.status.success() {
             return Err(self.failure(&output));
         }

@@ -1,6 +1,7 @@
 //! Hides the secrets of a whole job in a tool that was not given them but may come across them, as in a file.
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -36,10 +37,21 @@ impl JobSecrets {
         fetched.truncate(KEYS_KEPT);
     }
 
+    #[cfg(feature = "builtin")]
+    pub(in crate::tool) fn hide_in_text(&self, text: String) -> String {
+        self.hide(text, |secrets, text| secrets.in_data.replace(&text).unwrap_or(text))
+    }
+
     fn hide<T>(&self, value: T, hide: impl Fn(&Secrets, T) -> T) -> T {
         self.fetched.values().fold(hide(&self.fixed, value), |value, fetched| {
             fetched.read().iter().fold(value, |value, secrets| hide(secrets, value))
         })
+    }
+}
+
+impl fmt::Debug for JobSecrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("JobSecrets").finish_non_exhaustive()
     }
 }
 
@@ -61,6 +73,7 @@ struct Hiding {
 #[async_trait]
 impl ToolHandler for Hiding {
     async fn call(&self, arguments: Value, context: CallContext) -> Result<Value, ToolError> {
+        let context = CallContext { secrets: Some(Arc::clone(&self.secrets)), ..context };
         match self.handler.call(arguments, context).await {
             Ok(data) => Ok(self.secrets.hide(data, Secrets::hide_in_data)),
             Err(error) => Err(ToolError {
