@@ -65,7 +65,7 @@ impl<D: Dialect> HttpClient<D> {
         request.client_state.header_limits = classify::header_limits(response.headers());
         let idle_timeout = request.prefix.options.tier.at_least_its_wait(self.endpoint.idle_timeout);
         // Boxed, because a request that waits for its response should not hold the memory to read one.
-        let mut reply = Box::pin(self.read(response, idle_timeout, request.listener)).await?;
+        let mut reply = Box::pin(self.read(response, idle_timeout, request.listener, &request.prefix.model_id)).await?;
         if let Some(encoded) = request.prefix.encoded.get() {
             encoded.declared.restore(&mut reply);
         }
@@ -85,10 +85,17 @@ impl<D: Dialect> HttpClient<D> {
         mut response: Response,
         idle_timeout: Duration,
         listener: Option<&Arc<dyn TextListener>>,
+        model_id: &str,
     ) -> Result<Reply, ModelError> {
+        let without_reasoning = |mut reply| {
+            think_tags::remove(&mut reply, model_id);
+            reply
+        };
         if response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream")) {
             let chunks = bounded_chunks(response, Arc::clone(&self.endpoint));
-            return Box::pin(read_stream::<D::Reader>(chunks, idle_timeout, listener.cloned())).await;
+            return Box::pin(read_stream::<D::Reader>(chunks, idle_timeout, listener.cloned()))
+                .await
+                .map(without_reasoning);
         }
         let body = read_bounded(&mut response, MAX_REPLY_BYTES).await.map_err(|error| match error {
             BodyError::TooLarge => too_large(MAX_REPLY_BYTES),
@@ -96,13 +103,15 @@ impl<D: Dialect> HttpClient<D> {
         })?;
         // Some servers send a stream under another content type.
         if [b"data:".as_slice(), b"event:"].iter().any(|field| body.trim_ascii_start().starts_with(field)) {
-            return Box::pin(read_stream::<D::Reader>(stream::iter([Ok(body)]), idle_timeout, listener.cloned())).await;
+            let chunks = stream::iter([Ok(body)]);
+            return Box::pin(read_stream::<D::Reader>(chunks, idle_timeout, listener.cloned()))
+                .await
+                .map(without_reasoning);
         }
-        let mut reply = match std::str::from_utf8(&body) {
-            Ok(text) => D::Reader::whole(text)?,
+        let reply = match std::str::from_utf8(&body) {
+            Ok(text) => without_reasoning(D::Reader::whole(text)?),
             Err(error) => return Err(ModelError::broken(format!("the reply is not UTF-8: {error}"))),
         };
-        think_tags::remove(&mut reply);
         if let Some(listener) = listener {
             listener.hear(&reply.text());
         }

@@ -19,9 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::dialect::Reader;
 use super::events::EventSplitter;
-use super::think_tags::{self, StreamFilter};
+use super::think_tags::StreamFilter;
 use super::{ModelError, TextListener};
-use crate::transcript::Reply;
+use crate::transcript::{Reply, Stop};
 
 /// How long to wait for the end of a stream after its last event, so that its connection is reused.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(250);
@@ -179,11 +179,11 @@ impl<R: Reader> PartialReply<R> {
     }
 
     fn finish(self) -> Result<Reply, ModelError> {
+        let reply = self.reader.finish()?;
         if let Some(FilteredListener { listener, filter }) = self.listener.map(|boxed| *boxed) {
-            filter.into_inner().finish(&|text| listener.hear(text));
+            let is_answer = reply.stop == Stop::End && reply.calls().next().is_none();
+            filter.into_inner().finish(is_answer, &|text| listener.hear(text));
         }
-        let mut reply = self.reader.finish()?;
-        think_tags::remove(&mut reply);
         Ok(reply)
     }
 }

@@ -196,7 +196,7 @@ impl BatchClient {
             }
             Outcome::Unserved => return Err(ModelError::new(ModelErrorKind::NotSent, "no batch has served it")),
         };
-        think_tags::remove(&mut reply);
+        think_tags::remove(&mut reply, &prefix.model_id);
         match prefix.encoded.get() {
             Some(encoded) => encoded.declared.restore(&mut reply),
             // It is not kept, since this prefix may be one for streams.

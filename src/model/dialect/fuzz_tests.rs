@@ -25,7 +25,7 @@ fn fuzz_streams() {
 fn fuzz_whole_replies_and_errors() {
     fn check<D: Dialect>(body: &str) {
         let Ok(mut reply) = D::Reader::whole(body) else { return };
-        think_tags::remove(&mut reply);
+        think_tags::remove(&mut reply, "local");
         normalize_calls(&mut reply, 100, |_| false);
         assert!(reply.calls().all(|call| !call.id.is_empty()));
     }
