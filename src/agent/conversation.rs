@@ -293,7 +293,7 @@ impl Conversation {
             return;
         }
         self.task.turn = TurnState::default();
-        if let Some(usage) = reply.usage {
+        if let Some(usage) = reply.usage.filter(|_| reply.stop != Stop::PromptCut) {
             self.counted = Some(TokenCount {
                 model: Arc::clone(model),
                 tokens: usage.input_tokens,
@@ -475,6 +475,15 @@ impl Conversation {
             uncounted.at_most.max(from_count.at_most)
         };
         InputSize { at_most, ..from_count }
+    }
+
+    /// The least that `model` will count again of the last request, if only a reply and its calls' results have been
+    /// added since.
+    pub(crate) fn counted_before_results(&self, compiled: &CompiledAgent, model: &Model) -> Option<u64> {
+        let counted = self.counted.as_ref().filter(|counted| counted.is_current && counted.model == model.name)?;
+        let only_adds_text = self.media.is_zero() && matches!(self.messages.last(), Some(Message::Results(_)));
+        // Some chat templates declare the tools only while the user's message is the last.
+        only_adds_text.then_some(counted.tokens.saturating_sub(compiled.fixed_bytes / 2))
     }
 
     pub(crate) fn has_call_id(&self, id: &str) -> bool {

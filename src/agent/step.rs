@@ -88,6 +88,7 @@ impl Conversation {
         match &reply.stop {
             Stop::Length => self.fail(FailureKind::Truncated, truncation_message(reply, compiled)),
             Stop::ContextFull => self.fail(FailureKind::Context, "the context window filled up during the reply"),
+            Stop::PromptCut => self.fail(FailureKind::Context, cut_prompt_message(reply)),
             Stop::Refusal => {
                 self.fail(FailureKind::Refusal, excerpt(&format!("the reply is a refusal. {}", reply.text()), 300))
             }
@@ -242,6 +243,14 @@ fn truncation_message(reply: &Reply, compiled: &CompiledAgent) -> String {
     } else {
         format!("the reply was cut off at `max_output_tokens` = {limit}")
     }
+}
+
+fn cut_prompt_message(reply: &Reply) -> String {
+    let tokens = reply.usage.map_or(0, |usage| usage.input_tokens);
+    format!(
+        "the server cut the prompt short, and read only {tokens} tokens of it. Raise its context window (for Ollama, \
+         `OLLAMA_CONTEXT_LENGTH`), and set the model's `context_window` to the same number"
+    )
 }
 
 /// Models put JSON into a Markdown fence even when told not to.

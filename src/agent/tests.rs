@@ -191,6 +191,7 @@ fn each_stop_reason_has_its_action_and_only_a_whole_call_runs() {
         (Stop::Length, "truncated", "truncated"),
         (Stop::Refusal, "refusal", "refusal"),
         (Stop::ContextFull, "context", "context"),
+        (Stop::PromptCut, "context", "context"),
         (Stop::SchemaFailed, "nudge Repair, request", "nudge Repair, request"),
         (Stop::Other("odd".into()), "model", "model"),
     ] {

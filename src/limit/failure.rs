@@ -59,7 +59,7 @@ pub(crate) struct AttemptHistory {
     pub(super) failed_before: bool,
     /// Whether an earlier run had this request rejected, and stopped before it knew why.
     pub(super) rejected_before: bool,
-    /// Whether a control request was served in its place, which is evidence enough too.
+    /// Whether a control request was served in its place in this run, which is evidence enough too.
     pub(crate) has_carried_control: bool,
     /// Whether its task is being redone, and would lose an answer by failing.
     pub(crate) has_answer_to_lose: bool,

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
@@ -25,13 +26,24 @@ use crate::usage::{Spend, Usage, Usd};
 pub(crate) struct TaskEntry {
     admission: Arc<Admission>,
     number: u64,
+    has_carried_control: AtomicBool,
 }
 
 impl TaskEntry {
     /// An entry behind those that were made earlier. `budget` is one that the task shares with others.
     pub(crate) fn new(admission: &Arc<Admission>, budget: Option<Arc<BudgetNode>>) -> Self {
         let number = admission.update(|scheduler, _| scheduler.add_task(budget));
-        Self { admission: Arc::clone(admission), number }
+        Self { admission: Arc::clone(admission), number, has_carried_control: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn note_control_served(&self) {
+        self.has_carried_control.store(true, Relaxed);
+    }
+
+    /// Whether a control request of this task has been served in this run. One of an earlier run says nothing about
+    /// the credit that is left now.
+    pub(crate) fn has_carried_control(&self) -> bool {
+        self.has_carried_control.load(Relaxed)
     }
 
     /// Joins the queue for a slot at once. The future waits for it.

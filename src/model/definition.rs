@@ -84,6 +84,11 @@ impl Model {
         self.dialect.is_some_and(|dialect| dialect.api == api)
     }
 
+    /// By the provider's name, or by Ollama's own port.
+    pub(crate) fn is_on_ollama(&self) -> bool {
+        &*self.provider.name == "ollama" || self.provider.server.as_ref().is_some_and(|&(_, port)| port == 11434)
+    }
+
     pub(crate) fn split(name: &str) -> Result<(&str, &str), ProviderError> {
         let parts = name.split_once('/').filter(|(provider, id)| !provider.is_empty() && !id.is_empty());
         parts.ok_or_else(|| ProviderError::ModelName(name.to_owned()))

@@ -210,7 +210,7 @@ impl ChatSpan {
                 self.record_finish(match reply.stop {
                     Stop::End if reply.calls().next().is_some() => "tool_calls",
                     Stop::End => "stop",
-                    Stop::Length | Stop::ContextFull => "length",
+                    Stop::Length | Stop::ContextFull | Stop::PromptCut => "length",
                     Stop::Refusal => "content_filter",
                     Stop::Pause => "pause_turn",
                     Stop::SchemaFailed | Stop::Other(_) => "error",

@@ -251,6 +251,8 @@ pub enum Stop {
     Refusal,
     /// The context window filled up while it wrote.
     ContextFull,
+    /// The server dropped a part of the prompt, as its count of tokens shows, so the reply is to something else.
+    PromptCut,
     /// The provider could not hold it to the output schema.
     SchemaFailed,
     /// A reason that Regie does not know, in the provider's words.

@@ -213,3 +213,17 @@ fn credit_that_runs_out_fails_none_of_a_few_tasks_that_are_under_way() {
     rig.mock.script(|request| work(request, 2));
     assert_eq!(rig.run("", 0).len(), 6);
 }
+
+#[test]
+fn a_control_request_of_an_earlier_run_does_not_cost_a_redone_row_its_answer() {
+    let rig = Rig::new();
+    rig.completes();
+    let mut replies = [rejection("Not today."), Reply::say("OK")].into_iter();
+    rig.mock.script(move |_| replies.next().unwrap_or_else(Reply::never));
+    rig.start("--redo true").until("the row's second try", || rig.mock.requests().len() == 4).kill();
+    assert_eq!(rig.mock.requests()[2].prompt(), "Say OK.");
+
+    rig.mock.script(|_| rejection("Not today."));
+    let rows = rig.run("--redo true", 3);
+    assert_eq!((rows.len(), failed_prompts(&rows)), (1, vec![]));
+}

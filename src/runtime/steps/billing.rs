@@ -3,7 +3,7 @@
 use crate::agent::InputSize;
 use crate::model::Model;
 use crate::runtime::shared::Shared;
-use crate::transcript::{Message, Reply};
+use crate::transcript::{Message, Reply, Stop};
 use crate::usage::{Spend, Usage, Usd};
 
 /// Below this size, the estimate of a prompt is too rough to tell that it was cut.
@@ -66,7 +66,8 @@ pub(super) fn check_reply(reply: &Reply, cost: &ReplyCost, model: &Model, terms:
             )
         });
     }
-    if !input.has_media && input.likely >= CHECKABLE_PROMPT_TOKENS && usage.input_tokens < input.likely * 2 / 5 {
+    let is_low = input.likely >= CHECKABLE_PROMPT_TOKENS && usage.input_tokens < input.likely * 2 / 5;
+    if is_low && !input.has_media && reply.stop != Stop::PromptCut {
         shared.warn_once("cut prompt", name, || {
             format!(
                 "{name} counted {} tokens of a prompt of about {}; it may have silently truncated it to fit its context",

@@ -3,6 +3,7 @@
 mod billing;
 mod calls;
 mod context;
+mod cut_prompt;
 mod hooks;
 mod media;
 mod outcome;

@@ -164,7 +164,7 @@ impl<'a> PendingRequest<'a> {
             choices = choices.cheapest();
         }
         let mut untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
-        untried.has_carried_control = conversation.has_carried_control();
+        untried.has_carried_control = conversation.has_carried_control() && branch.task.entry.has_carried_control();
         let last_member = choices.last_member(&conversation.messages);
         let usable = context.usable_routes(choices);
         Self {

@@ -9,6 +9,7 @@ use crate::model::{ModelError, ModelErrorKind, normalize_calls};
 use crate::runtime::halt::Halt;
 use crate::runtime::registry::Route;
 use crate::runtime::steps::billing::{self, ReplyCost, Terms};
+use crate::runtime::steps::cut_prompt::Prompt;
 use crate::runtime::steps::hooks::{self, HookPoint};
 use crate::runtime::steps::outcome::{classify, is_cut_off, names_output_limit};
 use crate::transcript::{Part, Reply, Stop};
@@ -24,6 +25,9 @@ impl PendingRequest<'_> {
         reply: Reply,
     ) -> Event {
         route.warmup.close();
+        if self.is_control {
+            self.branch.task.entry.note_control_served();
+        }
         let terms = Terms {
             reserved: reservation.amount(),
             output_limit: reservation.output_limit(),
@@ -39,6 +43,9 @@ impl PendingRequest<'_> {
     pub(super) fn reply_event(&mut self, route: &Route, terms: Terms, mut reply: Reply) -> Event {
         let limit = terms.output_limit;
         normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
+        if self.was_prompt_cut(route, &reply) {
+            reply.stop = Stop::PromptCut;
+        }
         let cost = ReplyCost::of(&reply, &route.model, terms.reserved.usd);
         billing::check_reply(&reply, &cost, &route.model, terms, self.branch.shared());
         let event = Event::Replied {
@@ -52,6 +59,18 @@ impl PendingRequest<'_> {
             duration_ms: self.take_elapsed_ms(),
         };
         if self.is_control { event.only_its_bill() } else { event }
+    }
+
+    fn was_prompt_cut(&self, route: &Route, reply: &Reply) -> bool {
+        let compiled = &self.wired.compiled;
+        // Hooks may rewrite the messages of each request.
+        let is_unchanged = compiled.agent.hooks.is_empty() && !self.is_control;
+        let prompt = Prompt {
+            system: route.prefix.system.as_deref().unwrap_or_default(),
+            messages: self.messages(),
+            counted_before: self.conversation.counted_before_results(compiled, &route.model).filter(|_| is_unchanged),
+        };
+        reply.usage.is_some_and(|usage| prompt.was_cut(usage, &route.model))
     }
 
     pub(super) fn failure_event(&mut self, route: &Route, reserved: Spend, error: &ModelError) -> Event {
