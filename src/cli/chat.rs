@@ -43,7 +43,7 @@ async fn answer_messages(session: &OpenSession) -> Outcome {
     let mut exit = Exit::Done;
     while let Some(text) = read_message(&mut editor)? {
         let printer = Arc::new(ReplyPrinter::default());
-        let task = session.task_for(&text).await?.observer(Arc::clone(&printer));
+        let task = session.task_for(&text, session.new_task(&text)?).await?.observer(Arc::clone(&printer));
         let handle = session.runtime.submit(task).await;
         match session.wait_or_cancel(handle, ctrl_c()).await {
             MessageOutcome::Ended(result) if is_cancelled(&result) => {

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::format::{task_totals, written_off};
 use super::terminal::{AnswerWriter, say};
 use super::{Exit, Outcome, decide};
-use crate::job::{JobError, PreparedJob};
+use crate::job::{JobError, PreparedJob, UserMessage, session_opening};
 use crate::store::sqlite::{Archive, TaskFilter};
 use crate::store::{MemoryStore, SqliteStore};
 use crate::{Record, Runtime, Task, TaskError, TaskHandle, TaskResult};
@@ -63,10 +63,21 @@ impl OpenSession {
         self.store.is_some()
     }
 
-    /// The task for a message. If an earlier task was left open, the same text continues it and
-    /// other text answers its question. If it has no question, other text cancels it.
-    pub(super) async fn task_for(&self, text: &str) -> Result<Task, JobError> {
-        let task = self.job.task_factory()?.message(text).session(&self.name);
+    /// The task for a message that is to fill the agent's template.
+    pub(super) fn new_task(&self, text: &str) -> Result<Task, JobError> {
+        let task_factory = self.job.task_factory()?;
+        let opening = match self.store.as_ref().filter(|_| task_factory.has_own_fields()) {
+            Some(store) => session_opening(&Archive::open(store.path())?, &self.name)?,
+            None => None,
+        };
+        let message = UserMessage { text, has_attachments: false, opening: opening.as_ref() };
+        task_factory.task_for_message(&message).map_err(JobError::new)
+    }
+
+    /// Puts the `task` for a message into the session. If an earlier task was left open, the same text
+    /// continues it and other text answers its question. If it has no question, other text cancels it.
+    pub(super) async fn task_for(&self, text: &str, task: Task) -> Result<Task, JobError> {
+        let task = task.session(&self.name);
         let Some(store) = &self.store else { return Ok(task) };
         let archive = Archive::open(store.path())?;
         let filter = TaskFilter { session: Some(self.name.clone()), ..TaskFilter::open() };

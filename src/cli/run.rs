@@ -34,6 +34,14 @@ pub(super) async fn run(args: RunArgs) -> Outcome {
     if std::io::stdin().is_terminal() && std::io::stderr().is_terminal() && !args.tasks.is_stdin() {
         job = job.configure(|builder| builder.approver(decide::ask_at_terminal));
     }
+    if let (Some(text), Ok(task_factory)) = (&args.prompt, job.task_factory())
+        && task_factory.skips_template(text)
+    {
+        let name = task_factory.name();
+        say(format!(
+            "The prompt template of `{name}` needs other fields than `prompt`, so the text is sent without it."
+        ));
+    }
     let outcome = match (&args.session, &args.prompt, &args.store) {
         (Some(session), Some(text), Some(store)) => run_in_session(job, store, session, text, args.write_off).await,
         _ => run_batch(&args, job, host.as_ref()).await,
@@ -49,7 +57,7 @@ async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str, 
     let signals = Signals::watch()?;
     signals.leave_if_unread_after(grace);
     signals.on_first(move || runtime.stop());
-    let task = session.task_for(text).await?;
+    let task = session.task_for(text, session.job.task_factory()?.message_as_it_is(text)).await?;
     let handle = session.runtime.submit(task).await;
     let exit = match session.wait_for(handle).await {
         MessageOutcome::Ended(result) => print_result(&result, false),

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::file::HttpTable;
 use super::load::Job;
+use super::placeholders;
 use crate::agent::Agent;
 use crate::model::{Model, price_table};
 use crate::template::Template;
@@ -93,7 +94,7 @@ pub(super) fn likely_mistakes(job: &Job, agents: &[Agent], tools: &[Tool]) -> Ve
             in_requests.extend(request_warnings(spec, http));
         }
     }
-    [in_schemas, in_requests, model_warnings(job)].concat()
+    [in_schemas, in_requests, model_warnings(job), placeholders::warnings(job, agents)].concat()
 }
 
 /// Warns where the built-in table may not give the right price.

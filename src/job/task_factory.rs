@@ -105,7 +105,7 @@ impl TaskFactory {
     }
 
     /// A task from a person's own words. They fill the template if that needs nothing else.
-    pub(crate) fn message(&self, text: &str) -> Task {
+    pub(crate) fn message_as_it_is(&self, text: &str) -> Task {
         let input = serde_json::json!({"prompt": text});
         self.task(input.clone()).unwrap_or_else(|_| Task::new(text).agent(&self.name).input(input))
     }

@@ -7,25 +7,28 @@ use serde_json::Value;
 
 use super::error::ApiError;
 use super::service::Service;
+use crate::agent::Start;
 use crate::clock::unix_millis;
-use crate::job::TaskFactory;
+use crate::job::{TaskFactory, UserMessage};
 use crate::runtime::Task;
 
 const MAX_ATTACHMENTS: usize = 100;
 
 /// A task for `agent` from a prompt or an object of fields. Each of `references` is a data URL or a path.
+/// `opening` is how its session began.
 pub(super) async fn new_task(
     service: &Arc<Service>,
     agent: Option<&str>,
     input: Value,
     references: Vec<String>,
+    opening: Option<Start>,
 ) -> Result<Task, ApiError> {
     if references.len() > MAX_ATTACHMENTS {
         return Err(ApiError::invalid(format!("a task may have {MAX_ATTACHMENTS} attachments")));
     }
     let task_factory = service.task_factory(agent)?;
     if references.is_empty() && !task_factory.opens_files() {
-        return task_from(task_factory, input);
+        return task_from(task_factory, input, false, opening.as_ref());
     }
     if !references.is_empty() && !task_factory.attaches() && service.is_workflow(task_factory) {
         let name = task_factory.name();
@@ -34,7 +37,7 @@ pub(super) async fn new_task(
     let task_factory = task_factory.clone();
     let service = Arc::clone(service);
     let reading = tokio::task::spawn_blocking(move || {
-        let mut task = task_from(&task_factory, input)?;
+        let mut task = task_from(&task_factory, input, !references.is_empty(), opening.as_ref())?;
         for reference in references {
             task = task.attach(service.job.attachment(&reference).map_err(ApiError::invalid)?);
         }
@@ -43,9 +46,16 @@ pub(super) async fn new_task(
     reading.await.map_err(ApiError::invalid)?
 }
 
-fn task_from(task_factory: &TaskFactory, input: Value) -> Result<Task, ApiError> {
+fn task_from(
+    task_factory: &TaskFactory,
+    input: Value,
+    has_attachments: bool,
+    opening: Option<&Start>,
+) -> Result<Task, ApiError> {
     match input {
-        Value::String(text) if !text.trim().is_empty() => Ok(task_factory.message(&text)),
+        Value::String(text) if !text.trim().is_empty() => task_factory
+            .task_for_message(&UserMessage { text: &text, has_attachments, opening })
+            .map_err(ApiError::invalid),
         Value::Object(_) => task_factory.task(input).map_err(|why| ApiError::invalid(format!("`input`: {why}"))),
         _ => Err(ApiError::invalid("`input` must be a prompt, or an object of fields")),
     }

@@ -12,6 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::answers::Answer;
 use super::tasks::TaskView;
 use crate::agent::{Record, Start};
+use crate::job::session_opening;
 use crate::media::Attachment;
 use crate::runtime::Task;
 use crate::server::app::{App, AppState, Caller};
@@ -107,7 +108,14 @@ async fn accept(
     let Submission { input, attachments, agent, session, id } = submission;
     let text = input.as_str().map(str::to_owned);
     let has_attachments = !attachments.is_empty();
-    let mut task = with_traceparent(new_task(service, agent.as_deref(), input, attachments).await?, headers);
+    let opening = match &session {
+        Some(session) if text.is_some() && service.task_factory(agent.as_deref())?.has_own_fields() => {
+            let key = app.key_to_submit(user, Kind::Session, session).await?;
+            app.read(move |archive| session_opening(archive, &key)).await?
+        }
+        _ => None,
+    };
+    let mut task = with_traceparent(new_task(service, agent.as_deref(), input, attachments, opening).await?, headers);
 
     let message_id = id.clone().or_else(|| idempotency_key.as_ref().map(|key| key.task_id(IdPrefix::Task)));
     let _not_erasing = if message_id.is_some() { Some(app.erasing.read().await) } else { None };

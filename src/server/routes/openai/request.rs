@@ -115,9 +115,14 @@ impl ChatRequest {
             return Err(ApiError::invalid(why));
         }
 
-        let mut task = new_task(service, Some(&self.model), last.user.into(), files).await?;
+        let mut task = new_task(service, Some(&self.model), last.user.into(), files, None).await?;
         for Exchange { user, assistant } in &earlier {
-            task = task.after(if user.is_empty() { OPENING } else { user }, assistant);
+            // The model sees each earlier turn as it did then.
+            let asked = match user.as_str() {
+                "" => OPENING.to_owned(),
+                text => task_factory.prompt_for_message(text).map_err(ApiError::invalid)?,
+            };
+            task = task.after(asked.as_str(), assistant);
         }
         Ok(task)
     }
