@@ -32,6 +32,9 @@ pub(super) async fn chat(args: ChatArgs) -> Outcome {
         let agent = session.job.task_factory()?.name();
         say(format!("Talking to `{agent}`. Ctrl-C interrupts a reply, and Ctrl-D leaves."));
     }
+    if session.job.task_factory()?.needs_several_fields() {
+        say("The prompt template needs several fields, so messages are sent without it.");
+    }
     let outcome = answer_messages(&session).await;
     session.close().await;
     exporters.shutdown().await;

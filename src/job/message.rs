@@ -1,4 +1,4 @@
-//! Turns a person's message into a task. Neither the message nor the agent's prompt template is dropped in silence.
+//! Turns a person's message into a task. It goes through the agent's prompt template wherever it can.
 
 use std::collections::BTreeSet;
 
@@ -31,12 +31,13 @@ impl TaskFactory {
         self.fields.iter().any(|field| field != "prompt")
     }
 
-    /// The message fills the template. But if its session began with the template's fields, it is a reply within that
-    /// conversation, and goes as it is. It blocks if the factory [attaches](Self::attaches).
+    /// The message fills the template. It goes as it is if the template needs several fields, or if its session began
+    /// with the template's fields, so that it is a reply within that conversation. It blocks if the factory
+    /// [opens files](Self::opens_files).
     pub(crate) fn task_for_message(&self, message: &UserMessage<'_>) -> Result<Task, String> {
         let &UserMessage { text, has_attachments, opening } = message;
         let began_with_fields = |start: &Start| *start.agent == self.name && start.input.get("prompt").is_none();
-        if opening.is_some_and(began_with_fields) {
+        if opening.is_some_and(began_with_fields) || self.needs_several_fields() {
             return Ok(self.message_as_it_is(text));
         }
         let task = self.fill(text).and_then(|(input, prompt)| {
@@ -53,6 +54,12 @@ impl TaskFactory {
         }
     }
 
+    /// Whether no message can fill an agent's template. A workflow has no prompt that a message could stand in for.
+    pub(crate) fn needs_several_fields(&self) -> bool {
+        let has_several = self.fields.iter().any(|field| *field != self.fields[0]);
+        self.workflow.is_none() && has_several && self.fill("text").is_err()
+    }
+
     /// What the model is sent for `text`.
     pub(crate) fn prompt_for_message(&self, text: &str) -> Result<String, String> {
         self.fill(text).map(|(_, prompt)| prompt).map_err(|why| self.refusal(&why))
@@ -60,16 +67,16 @@ impl TaskFactory {
 
     /// Whether [`Self::message_as_it_is`] would send `text` without the template.
     pub(crate) fn skips_template(&self, text: &str) -> bool {
-        (self.prompt)(&json!({"prompt": text})).is_err()
+        self.prompt_of(&json!({"prompt": text})).is_err()
     }
 
     /// The fields and the prompt. The text is the field `prompt`, and also the one field that the template needs.
     fn fill(&self, text: &str) -> Result<(Value, String), String> {
-        let without_text = (self.prompt)(&json!({}));
+        let without_text = self.prompt_of(&json!({}));
         let with_field = |field: &str| {
             let mut input = json!({"prompt": text});
             input[field] = text.into();
-            let prompt = (self.prompt)(&input).ok().filter(|prompt| without_text.as_ref() != Ok(prompt))?;
+            let prompt = self.prompt_of(&input).ok().filter(|prompt| without_text.as_ref() != Ok(prompt))?;
             Some((input, prompt))
         };
         if let Some(filled) = with_field("prompt") {
@@ -82,7 +89,7 @@ impl TaskFactory {
             return Ok(filled.remove(0));
         }
         let input = json!({"prompt": text});
-        match (self.prompt)(&input)? {
+        match self.prompt_of(&input)? {
             // A workflow has no prompt of its own.
             prompt if prompt.is_empty() => Ok((input, prompt)),
             // The template has no place for the text.

@@ -70,6 +70,11 @@ impl TaskFactory {
         Ok(Parts { prompt: (self.prompt)(input, &files)?, attachments, documents })
     }
 
+    /// It blocks if the template reads files.
+    pub(super) fn prompt_of(&self, input: &Value) -> Result<String, String> {
+        (self.prompt)(input, &self.files(&Documents::new()))
+    }
+
     fn files(&self, known: &Documents) -> Files {
         if self.reads_files { media::files(known.clone(), self.root.clone()) } else { Files::NONE }
     }

@@ -63,6 +63,8 @@ pub(crate) struct AttemptHistory {
     pub(crate) has_carried_control: bool,
     /// Whether its task is being redone, and would lose an answer by failing.
     pub(crate) has_answer_to_lose: bool,
+    /// Whether it is a judge's, which the next run sends again if it fails.
+    pub(crate) is_judging: bool,
 }
 
 impl AttemptHistory {

@@ -53,6 +53,8 @@ struct RejectionStreak {
     quiet_since: Option<Instant>,
     control: ControlRequest,
     has_answer_to_lose: bool,
+    /// Whether all are judges'. Nothing is lost if they fail, so the cause is not worth a control request.
+    is_only_judging: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -224,8 +226,10 @@ impl Rejections {
             quiet_since: None,
             control: ControlRequest::NotNeeded,
             has_answer_to_lose: false,
+            is_only_judging: true,
         });
         streak.rejections += 1;
+        streak.is_only_judging &= history.is_judging;
         streak.has_answer_to_lose |= history.has_answer_to_lose;
         if self.newest_success < Some(attempt.number) && self.probe_at.is_none() {
             let is_repeated = history.rejected_before && hint != Hint::Account;
@@ -275,7 +279,7 @@ impl Rejections {
         };
         if is_job_at_fault {
             self.give_up_on_model(now);
-        } else if streak.needs_proof() || streak.may_be_about_account(model) {
+        } else if streak.needs_proof() || (streak.may_be_about_account(model) && !streak.is_only_judging) {
             streak.control = ControlRequest::Due;
             streak.quiet_since = Some(now);
             self.held.release_lowest();

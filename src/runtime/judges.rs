@@ -41,11 +41,13 @@ impl Judges<'_> {
 
     /// The name of the branch that asks the question `step`. A branch that failed before the task was last scored
     /// is passed over, so that its judge is asked again, but only once for each scoring, and only if that repeats no
-    /// side effect.
+    /// side effect. So is one whose verdict was stored cut short.
     fn branch_name(&self, step: &str) -> String {
         let mut name = step.to_owned();
         let mut number = 1;
-        while self.failed_before_scoring(&name) && self.unrepeatable_tools(&name).is_empty() {
+        while (self.failed_before_scoring(&name) || self.branch.has_shortened_data(&name))
+            && self.unrepeatable_tools(&name).is_empty()
+        {
             number += 1;
             name = format!("{step}#{number}");
         }

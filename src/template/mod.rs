@@ -1,6 +1,8 @@
 //! Jinja templates and expressions over JSON: prompts, URLs, previews, conditions and scores.
 
 mod compare;
+#[cfg(test)]
+mod comparison_tests;
 mod data;
 mod documents;
 mod environment;

@@ -144,3 +144,59 @@ fn find_in_schema(root: &Value, schema: &Value, path: &[Step], hops: usize) -> O
     findings.extend(alternatives);
     (!findings.is_empty()).then(|| in_any(findings))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::template::Formula;
+
+    fn allows(schema: &Value, source: &str) -> bool {
+        let line = Shape::object([("o", Shape::Schema(schema.clone()))]);
+        Formula::condition(source).unwrap().uses().reads.iter().all(|read| line.check(read).is_ok())
+    }
+
+    #[test]
+    fn a_name_must_be_listed_unless_the_schema_is_open() {
+        let point =
+            json!({"type": "object", "properties": {"x": {"type": "number"}, "next": {"$ref": "#/$defs/point"}}});
+        let schema = json!({
+            "$defs": {"point": point, "loop": {"$ref": "#/$defs/loop"}},
+            "anyOf": [{"required": ["name"]}, {"required": ["path"]}],
+            "properties": {
+                "name": {"type": ["string", "null"]},
+                "path": {"type": "array", "items": {"$ref": "#/$defs/point"}},
+                "maybe": {"anyOf": [{"$ref": "#/$defs/point"}, {"type": "null"}]},
+                "either": {"oneOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]},
+                "free": {"type": "object"},
+                "open": {"properties": {"a": {}}, "additionalProperties": true},
+                "odd": {"$ref": "#/$defs/loop"},
+            },
+        });
+        for source in [
+            "o.name.strip()",
+            "o.name[0]",
+            "o.path[0].next.x",
+            "o.maybe.x",
+            "o.either.b",
+            "o.free.a.b",
+            "o.open.z",
+            "o.odd.a",
+        ] {
+            assert!(allows(&schema, source), "{source}");
+        }
+        for source in [
+            "o.nmae",
+            "o['nmae']",
+            "o.get('nmae')",
+            "o.name.first",
+            "o.path.x",
+            "o.path[0].y",
+            "o.maybe.y",
+            "o.either.c",
+        ] {
+            assert!(!allows(&schema, source), "{source}");
+        }
+    }
+}

@@ -9,11 +9,11 @@ fn render(source: &str, data: Value) -> String {
 
 #[track_caller]
 fn value(source: &str, x: impl Into<Value>) -> Value {
-    Formula::new(source).unwrap().value(&json!({"x": x.into()})).unwrap()
+    Formula::new(source).unwrap().value_in(&Data::new(&json!({"x": x.into()}))).unwrap()
 }
 
 fn fields(source: &str) -> Vec<String> {
-    Template::new(source).unwrap().paths().map(str::to_owned).collect()
+    Template::new(source).unwrap().uses().paths().collect()
 }
 
 #[test]
@@ -143,6 +143,59 @@ fn all_the_limits_at_once_fit_the_stack() {
 }
 
 #[test]
+fn nested_comparisons_fit_the_stack() {
+    let source = format!("{}x{}", "(1 == ".repeat(49), ")".repeat(49));
+    assert_eq!(Formula::score(&source).unwrap().number_in(&Data::new(&json!({"x": 1}))).unwrap(), 1);
+}
+
+#[test]
+fn rewriting_changes_nothing_that_the_engine_gets_right() {
+    let data = json!({"n": 3, "s": "a\"b\\", "rows": [{"k": 1}, {"k": 2}], "pairs": [[1, 2], [3, 4]]});
+    let mut engine = Environment::new();
+    engine.set_formatter(|out, _, value| Ok(out.write_str(&text::display(value))?));
+    for source in [
+        "{{ (1 + n) * 2 - (n - 1) }} {{ 2 ** n ** 2 }} {{ -n | abs }} {{ -(n | abs) }} {{ 7 // 2 % n }} {{ 1.5e3 }}",
+        "{{ not (n and 0) }} {{ (n or 1) + 1 }} {{ (1 if n else 2) + 1 }} {{ 1 if 0 else 2 if n }} {{ 1 < n <= 3 }}",
+        "{{ s ~ '\\n\\u00e9}}' ~ n }} {{ '-' * n }} {{ s[1:] }} {{ rows[0].k }} {{ rows.1['k'] }} {{ (n, 1) }} {{ n is odd }}",
+        "a {{- n -}} b\n{%- if n not in [1] %} c {% elif s %}d{% else %}e{% endif -%}\n f{ {# x #}\n\n",
+        "{% for a, b in pairs if a > 1 %}{{ loop.index }}{{ b }}{% else %}none{% endfor %}",
+        "{% set ns = namespace(sum=0) %}{% for row in rows %}{% set ns.sum = ns.sum + row.k %}{% endfor %}{{ ns.sum }}",
+        "{% set t | upper %}x{{ n }}{% endset %}{% with u = t, v = 2 %}{{ u }}{{ v }}{% endwith %}",
+        "{% filter trim | replace('a', 'b') %} a {% endfilter %}{{ dict(a=n, **{'b': 1}) }}{{ range(*[1, 3]) | list }}",
+        "{{ rows | selectattr('k', '>', 1) | map(attribute='k') | join(',') }}{% raw %}{% if {{% endraw %}",
+    ] {
+        assert_eq!(render(source, data.clone()), engine.render_str(source, Data::new(&data).0).unwrap(), "{source}");
+    }
+}
+
+#[test]
+fn what_does_not_exist_is_refused_before_it_is_used() {
+    for (source, name) in
+        [("0 and x | lenght", "lenght"), ("0 and last_numbr(x)", "last_numbr"), ("0 and x is nul", "nul")]
+    {
+        assert!(Formula::condition(source).unwrap_err().to_string().contains(name), "{source}");
+    }
+    assert!(Formula::score(r"regex_search(x, '(a)\1')").unwrap_err().to_string().contains("back-reference"));
+}
+
+#[test]
+fn chunks_are_bounded_and_lose_nothing() {
+    let mut random = fastrand::Rng::with_seed(29);
+    for _ in 0..50 {
+        let parts = ["word ", "Größe", "。", ". ", "\n", "\r\n\r\n", "語", "e\u{301}"];
+        let text: String = (0..random.usize(..200)).map(|_| parts[random.usize(..parts.len())]).collect();
+        let size = random.usize(1..60);
+        let pieces: Vec<String> = serde_json::from_value(value(&format!("chunks(x, {size})"), &*text)).unwrap();
+        assert!(pieces.iter().all(|piece| (1..=size).contains(&piece.chars().count())), "{size}: {pieces:?}");
+        assert_eq!(pieces.concat().replace(char::is_whitespace, ""), text.replace(char::is_whitespace, ""));
+    }
+    assert_eq!(value("x | chunks(7, overlap=3)", "one two six"), json!(["one two", "two six"]));
+    for source in ["chunks('a', 0)", "chunks('a', 5, 5)", "read('a')"] {
+        assert!(Formula::new(source).unwrap().value_in(&Data::new(&json!({}))).is_err(), "{source}");
+    }
+}
+
+#[test]
 fn a_long_flat_template_or_list_is_accepted() {
     assert_eq!(render(&"{{ x }}".repeat(20_000), json!({"x": 1})).len(), 20_000);
     assert_eq!(value(&format!("x in [{}'b']", "-1.5, ".repeat(20_000)), "b"), true);
@@ -156,6 +209,8 @@ fn regex_search_gives_a_group_or_the_match() {
         ("regex_search(x, '(is) (?P<letter>.)', 2)", json!("B")),
         ("regex_search(x, '(is) (?P<letter>.)', group='letter')", json!("B")),
         ("regex_search(x, '(is) .', 0)", json!("is B")),
+        (r"regex_search(x, '\b([A-Z])\b')", json!("B")),
+        (r"regex_search(x, '\b' ~ 'or' ~ '\b')", json!("or")),
         ("regex_search(x, 'was')", json!(null)),
         ("regex_search(none, '.*')", json!(null)),
     ] {
@@ -163,7 +218,7 @@ fn regex_search_gives_a_group_or_the_match() {
     }
     for (source, words) in [("regex_search('a', '(')", "unclosed group"), ("regex_search('a', 'a', 1)", "no group `1`")]
     {
-        let error = Formula::new(source).unwrap().holds(&json!({})).unwrap_err().to_string();
+        let error = Formula::new(source).and_then(|formula| formula.holds(&json!({}))).unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
     }
 }
@@ -180,6 +235,17 @@ fn last_number_reads_numbers_as_people_write_them() {
         (json!("about .5"), json!(0.5)),
         (json!("so...5"), json!(5)),
         (json!(r"\boxed{70{,}000}"), json!(70000)),
+        (json!(r"$1,\!234,\!567$ or so"), json!(1_234_567)),
+        (json!(r"12\,500"), json!(12500)),
+        (json!("CHF 12'500"), json!(12500)),
+        (json!("8\u{a0}400 km"), json!(8400)),
+        (json!("10 000 steps"), json!(10000)),
+        (json!("seats 12 and 14 105"), json!(105)),
+        (json!("差は-15です"), json!(-15)),
+        (json!("答えは４２"), json!(42)),
+        (json!("down –₹300"), json!(-300)),
+        (json!("COVID-19"), json!(19)),
+        (json!("it is 24 m^2"), json!(24)),
         (json!("1.5e3"), json!(1500)),
         (json!(7.0), json!(7)),
         (json!("no number"), json!(null)),
@@ -194,6 +260,13 @@ fn last_number_reads_numbers_as_people_write_them() {
 fn normalize_drops_case_punctuation_and_extra_space() {
     assert_eq!(value("normalize(x)", "  The “Café’s”\n **door**! "), "the cafés door");
     assert_eq!(value("x | normalize", "-1,000.5."), "-1000.5");
+    let different = ["3/8", "38", "3:8", "3.8", "3-8", "3,8", ".38", "-38", "<38", "b+", "b-", "b", "c#", "c++", "c"];
+    let normalized: std::collections::BTreeSet<_> =
+        different.map(|text| value("x | normalize", text).to_string()).into();
+    assert_eq!(normalized.len(), different.len(), "{normalized:?}");
+    for (text, same) in [("**-$12**", "−12"), ("(.5)", "0.5"), ("It's 12!", "its 12"), ("well-known", "wellknown")] {
+        assert_eq!(value("x | normalize", text), value("x | normalize", same), "{text}");
+    }
 }
 
 fn is_integer_past_64_bits(text: &str) -> bool {
@@ -217,7 +290,7 @@ fn fuzz_expressions_and_the_text_that_they_read() {
             None => assert!(number.is_number() || number.is_null(), "{number}"),
         }
         assert!(value("normalize(x)", text).is_string());
-        let _ = Formula::comparing_loosely(text).map(|formula| formula.value(&data));
+        let _ = Formula::score(text).map(|formula| formula.number_in(&Data::new(&data)));
         let _ = Template::new(text).map(|template| template.render(&data));
     });
 }

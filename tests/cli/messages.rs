@@ -32,9 +32,10 @@ fn a_message_cannot_fill_two_fields_but_can_follow_them_in_a_session() {
     let rig = with_template("Fly from {{ origin }} to {{ goal }}.");
     let server = rig.serve("");
     assert_contains(server.post("/v1/responses", json!({"model": "main", "input": "Rome"})).error(400), "`origin`");
-    assert_contains(server.post("/v1/tasks", json!({"input": "Rome", "session": "s"})).error(400), "`goal`");
-    assert_contains(rig.regie_with("", "chat job.toml", "Rome\n").exits(2).stderr, "`goal`");
     assert!(rig.mock.requests().is_empty());
+    server.run(json!({"input": "Fly me to Rome."}));
+    assert_eq!(rig.mock.last_request().prompt(), "Fly me to Rome.");
+    assert_contains(rig.regie_with("", "chat job.toml", "Rome\n").exits(0).stderr, "sent without it");
 
     server.run(json!({"input": {"origin": "Oslo", "goal": "Rome"}, "session": "s"}));
     server.run(json!({"input": "And back?", "session": "s"}));

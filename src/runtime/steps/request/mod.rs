@@ -165,6 +165,7 @@ impl<'a> PendingRequest<'a> {
         }
         let mut untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
         untried.has_carried_control = conversation.has_carried_control() && branch.task.entry.has_carried_control();
+        untried.is_judging = branch.path.as_ref().is_some_and(|path| path.starts_with(crate::agent::JUDGE_PREFIX));
         let last_member = choices.last_member(&conversation.messages);
         let usable = context.usable_routes(choices);
         Self {

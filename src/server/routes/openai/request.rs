@@ -115,6 +115,10 @@ impl ChatRequest {
             return Err(ApiError::invalid(why));
         }
 
+        if task_factory.needs_several_fields() {
+            // An OpenAI client takes the agent for a model, and could not tell that the template was left out.
+            task_factory.prompt_for_message(&last.user).map_err(ApiError::invalid)?;
+        }
         let mut task = new_task(service, Some(&self.model), last.user.into(), files, None).await?;
         for Exchange { user, assistant } in &earlier {
             // The model sees each earlier turn as it did then.
