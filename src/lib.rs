@@ -85,7 +85,7 @@ pub use async_trait::async_trait;
 pub use self::agent::{
     Agent, Approval, Context, Decision, Escalation, FailureKind, Hooks, Observer, TaskError, TaskResult, Turn, Veto,
 };
-pub use self::agent::{CallFault, Charge, Event, Nudge, ParseFailureKindError, Record, Scoring, Start};
+pub use self::agent::{CallFault, Charge, Edit, Event, Nudge, ParseFailureKindError, Record, Scoring, Start};
 pub use self::limit::{Budget, Control, ControlError, ParseRateError, Rate, StopReason, Wait};
 pub use self::media::{Attachment, AttachmentError};
 pub use self::runtime::{BuildError, Runtime, RuntimeBuilder, Stats, Task, TaskHandle, Unfinished, Update, Updates};

@@ -57,6 +57,20 @@ def test_a_changed_row_with_an_id_runs_again_also_from_a_file():
         assert sorted(trips.calls) == paid
 
 
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_a_corrected_label_costs_nothing_wherever_its_row_has_been(has_ids):
+    def run(names, gold):
+        rows = [{"city": name, "gold": gold} | ({"id": name} if has_ids else {}) for name in names]
+        results = trips.run(rows, scores={"right": "input.gold == 'new'"})
+        assert [result["input"] for result in results] == rows
+        return [result["scores"]["right"] for result in results], len(trips.calls)
+
+    trips = Trips()
+    assert run("abc", "old") == ([0, 0, 0], 3)
+    assert run("ca", "new") == ([1, 1], 0)
+    assert run("dbca", "new") == ([1, 1, 1, 1], 1)
+
+
 def test_repeats_follow_their_row():
     trips = Trips()
     trips.run("ab", repeat=2)

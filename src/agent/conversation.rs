@@ -234,7 +234,7 @@ impl Conversation {
             }
             Event::Collected { .. } => self.task.turn.batched = None,
             Event::Requested { .. } => self.task.sent_requests += 1,
-            Event::Traced { .. } | Event::WrittenOff { .. } | Event::Scored(_) => {}
+            Event::Traced { .. } | Event::WrittenOff { .. } | Event::Scored(_) | Event::Edited(_) => {}
         }
     }
 

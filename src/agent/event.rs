@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Escalation, Scoring, TaskError};
+use super::{Edit, Escalation, JUDGE_PREFIX, Origin, Scoring, TaskError};
 use crate::limit::{Bill, Wait};
 use crate::media::Attachment;
 use crate::model::ModelErrorKind;
@@ -33,6 +33,11 @@ impl Record {
         let Some(ancestor) = branch else { return true };
         let rest = self.thread.as_deref().and_then(|own| own.strip_prefix(ancestor));
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// Whether the record belongs to a judge, or to a branch beneath one.
+    pub(crate) fn is_of_judge(&self) -> bool {
+        self.thread.as_ref().is_some_and(|path| path.starts_with(JUDGE_PREFIX))
     }
 
     /// How the task itself started, if that is what this record holds.
@@ -291,6 +296,8 @@ pub enum Event {
     },
     /// The task, which has ended, was scored. Later scores replace earlier ones.
     Scored(Arc<Scoring>),
+    /// The task's row was edited between runs, and still asks the same. Earlier scores no longer count.
+    Edited(Arc<Edit>),
 }
 
 /// An answer of JSON `null` is an answer, not the lack of one.
@@ -400,6 +407,12 @@ pub struct Start {
     /// Whose task it is.
     #[serde(skip_serializing_if = "is_default")]
     pub owner: Option<String>,
+    /// Whether the task is one of a row's repeats.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_repeat: bool,
+    /// Set if the task was made from a row, unless an earlier release did that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) origin: Option<Origin>,
     /// Makes the idempotency keys of the branch's calls unique.
     pub(crate) nonce: u64,
 }

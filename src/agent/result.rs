@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Event, Record, Spending, current_attempt};
+use super::{Event, JudgeSpending, Record, Spending, Start, answer_cost, current_attempt, row_of};
 use crate::usage::{Usage, Usd};
 
 /// How a task ended, and what it cost. Its JSON is one line of a results file.
@@ -17,6 +17,9 @@ use crate::usage::{Usage, Usd};
 pub struct TaskResult {
     /// The task's id.
     pub id: String,
+    /// The id of its row, which is the task's without the number of a repeat.
+    #[serde(default)]
+    pub row: String,
     /// The answer: text, or JSON under an output schema. Null if the task failed.
     pub output: Value,
     /// The cause, if it failed.
@@ -36,6 +39,14 @@ pub struct TaskResult {
     pub cost_usd: Option<Usd>,
     /// Whether a reservation stands in for an unknown bill.
     pub cost_estimated: bool,
+    /// What the last attempt was billed, without judges or money in doubt. `None` if a model has no price, or its
+    /// provider reported no usage.
+    pub answer_cost_usd: Option<Usd>,
+    /// The part of `cost_usd` that went to judges. `None` if a judge has no price.
+    pub judge_cost_usd: Option<Usd>,
+    /// Replies that were reused instead of requested.
+    #[serde(default)]
+    pub cached_replies: u32,
     /// The time from its start to its end, waits included.
     pub duration_ms: u64,
     /// Set if the task was traced.
@@ -63,6 +74,7 @@ impl TaskResult {
         let (attempt, after_end) = whole_attempt.split_at(length);
         let scores = after_end.iter().rev().find_map(|record| match &record.event {
             Event::Scored(scoring) => Some(scoring.scores.clone()),
+            Event::Edited(_) => Some(serde_json::Map::new()),
             _ => None,
         });
         let mut turns = 0;
@@ -92,9 +104,10 @@ impl TaskResult {
             Event::Traced { traceparent } => traceparent.split('-').nth(1).map(str::to_owned),
             _ => None,
         });
-        let start = attempt.first().and_then(Record::task_start);
+        let start = Start::current(whole_attempt);
         Self {
             id: id.to_owned(),
+            row: row_of(id, start.as_ref().is_some_and(|start| start.is_repeat)).to_owned(),
             output,
             error,
             model: last_model.map(str::to_owned),
@@ -104,11 +117,21 @@ impl TaskResult {
             usage: spending.usage,
             cost_usd: spending.cost(),
             cost_estimated: spending.is_estimated(),
+            answer_cost_usd: answer_cost(records),
+            judge_cost_usd: JudgeSpending::of(records).cost(),
+            cached_replies: 0,
             duration_ms,
             trace_id,
             input: start.map(|start| start.input.clone()).unwrap_or_default(),
             scores: scores.unwrap_or_default(),
         }
+    }
+
+    /// The same result under another id, as a server's caller knows it.
+    #[cfg(feature = "server")]
+    pub(crate) fn renamed(self, id: &str) -> Self {
+        let row = row_of(id, self.row != self.id).to_owned();
+        Self { id: id.to_owned(), row, ..self }
     }
 
     /// `completed` or `failed`.
@@ -144,9 +167,9 @@ impl TaskResult {
     }
 }
 
-/// Write-offs and scores are no steps of the task itself, and may follow its end.
+/// Write-offs, scores and edits are no steps of the task itself, and may follow its end.
 fn is_step(event: &Event) -> bool {
-    !matches!(event, Event::WrittenOff { .. } | Event::Scored(_))
+    !matches!(event, Event::WrittenOff { .. } | Event::Scored(_) | Event::Edited(_))
 }
 
 /// The id of a model that is named as `provider/id`.
@@ -158,9 +181,10 @@ impl Serialize for TaskResult {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         use serde::ser::SerializeStruct;
 
-        let fields = if self.scores.is_empty() { 14 } else { 15 };
+        let fields = if self.scores.is_empty() { 18 } else { 19 };
         let mut line = serializer.serialize_struct("TaskResult", fields)?;
         line.serialize_field("id", &self.id)?;
+        line.serialize_field("row", &self.row)?;
         line.serialize_field("status", self.status())?;
         line.serialize_field("output", &self.output)?;
         line.serialize_field("error", &self.error)?;
@@ -174,11 +198,20 @@ impl Serialize for TaskResult {
         line.serialize_field("usage", &self.usage)?;
         line.serialize_field("cost_usd", &self.cost_usd)?;
         line.serialize_field("cost_estimated", &self.cost_estimated)?;
+        line.serialize_field("answer_cost_usd", &self.answer_cost_usd)?;
+        line.serialize_field("judge_cost_usd", &self.judge_cost_usd)?;
+        line.serialize_field("cached_replies", &self.cached_replies)?;
         line.serialize_field("duration_ms", &self.duration_ms)?;
         line.serialize_field("trace_id", &self.trace_id)?;
         line.serialize_field("input", &self.input)?;
         line.end()
     }
+}
+
+/// Whether a branch is a tool step whose data was shortened as if for a model, as stores of format 2 may hold it.
+pub(crate) fn is_shortened_step<'a>(mut events: impl Iterator<Item = &'a Event>) -> bool {
+    matches!(events.next(), Some(Event::Started(start)) if start.call.is_some())
+        && events.any(|event| matches!(event, Event::CallEnded { result, .. } if result.is_shortened()))
 }
 
 /// How a branch ended.

@@ -35,6 +35,12 @@ impl Scoring {
         format!("{}{score}` failed, {error}", Self::JUDGE_FAILED)
     }
 
+    /// Whether totals include these scores while the job's are of `version`. Those of version zero lack a verdict, and
+    /// say so.
+    pub(crate) fn counts_under(&self, version: Option<i64>) -> bool {
+        self.version == 0 || version.is_none_or(|version| version == self.version)
+    }
+
     pub(crate) fn has_failed_judge(&self) -> bool {
         self.problems.values().any(|problem| problem.starts_with(Self::JUDGE_FAILED))
     }

@@ -25,7 +25,11 @@ enum Unit {
 pub(super) fn compare(a: &Path, b: &Path, json: bool) -> Outcome {
     let comparison = Comparison::of(&Archive::open(a)?, &Archive::open(b)?)?;
     if comparison.rows == 0 {
-        let why = format!("no row has ended in both {} and {}; rows are paired by id", a.display(), b.display());
+        let stores = format!("{} and {}", a.display(), b.display());
+        let why = match different_inputs(&comparison) {
+            Some(rows) => format!("no row of {stores} can be paired: {rows}"),
+            None => format!("no row has ended in both {stores}; rows are paired by id"),
+        };
         return Err(JobError::new(why));
     }
     if json { print_json(&comparison) } else { print(describe(&comparison, a, b)) }
@@ -38,6 +42,14 @@ fn describe(comparison: &Comparison, a: &Path, b: &Path) -> String {
         parts => format!("The jobs differ in {}.", list(parts)),
     });
     lines.push(format!("{} in both, paired by id.", count(comparison.rows, "row")));
+    lines.extend(different_inputs(comparison).map(|rows| format!("Left out: {rows}.")));
+    if comparison.edited_rows > 0 && !comparison.scores.is_empty() {
+        lines.push(format!(
+            "In {}, a field that no model read differs. If it is a label, run both jobs on the same file again, which \
+             costs no answer.",
+            count(comparison.edited_rows, "paired row")
+        ));
+    }
     for (name, score) in &comparison.scores {
         let unit = if score.is_rate { Unit::Percent } else { Unit::Number };
         lines.push(format!("\nScore {name}: {}", difference(score, unit)));
@@ -49,8 +61,27 @@ fn describe(comparison: &Comparison, a: &Path, b: &Path) -> String {
             lines.push(format!("  Different, for example: {}", list(&comparison.different_outputs)));
         }
     }
-    lines.push(format!("\nCost of a row: {}", difference(&comparison.cost_usd, Unit::Dollars)));
+    let cost = match comparison.cost_usd.a {
+        Some(_) => difference(&comparison.cost_usd, Unit::Dollars),
+        None => "unknown, since a model has no price or reported no usage".to_owned(),
+    };
+    lines.push(format!("\nCost of a row's answer: {cost}"));
+    match (comparison.judge_cost_usd.a.map(Usd::new), comparison.judge_cost_usd.b.map(Usd::new)) {
+        (Some(Usd::ZERO), Some(Usd::ZERO)) => {}
+        (Some(a), Some(b)) => lines.push(format!("\nCost of a row's judges: {a} in a, {b} in b")),
+        _ => lines.push("\nCost of a row's judges: unknown, since a judge has no price".to_owned()),
+    }
     lines.join("\n")
+}
+
+fn different_inputs(comparison: &Comparison) -> Option<String> {
+    (comparison.different_inputs > 0).then(|| {
+        format!(
+            "{} with the same id and a different input, such as {}. Rows without an `id` are named by their position",
+            count(comparison.different_inputs, "row"),
+            list(&comparison.different_input_examples)
+        )
+    })
 }
 
 fn side(label: &str, path: &Path, store: &ComparedStore) -> String {

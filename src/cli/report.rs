@@ -13,7 +13,7 @@ use super::{Outcome, progress, scores};
 use crate::agent::TaskState;
 use crate::report::{FailureGroup, Latencies, Report};
 use crate::store::sqlite::{Listing, TaskOrder};
-use crate::store::{Archive, StoreError, TaskFilter};
+use crate::store::{Archive, StoreError, TaskFilter, TaskSummary};
 use crate::{TaskResult, Usd};
 
 const TOP_ROWS: u32 = 3;
@@ -28,27 +28,37 @@ pub(super) fn report(store: &Path, json: bool) -> Outcome {
     if json {
         return print_json(&report);
     }
-    let dearest = top_rows(&archive, TaskOrder::Dearest, |row| row.cost_usd.map(|usd| usd.to_string()))?;
-    let slowest = top_rows(&archive, TaskOrder::Slowest, |row| Some(millis(row.duration_ms)))?;
-    print(describe(&report, section("Dearest rows", dearest), section("Slowest rows", slowest)))
+    let most_expensive = top_rows(&archive, TaskOrder::MostExpensive, |task, result| {
+        let billed = task.billed_usd?;
+        let in_doubt = result.cost_usd? - billed;
+        let note = if in_doubt > Usd::ZERO { format!("  (and {in_doubt} in doubt)") } else { String::new() };
+        Some(format!("  {:>10}  {}{note}", billed.to_string(), result.id))
+    })?;
+    let slowest = top_rows(&archive, TaskOrder::Slowest, |_, result| {
+        Some(format!("  {:>10}  {}", millis(result.duration_ms), result.id))
+    })?;
+    print(describe(
+        &report,
+        section("Most expensive rows, as billed", most_expensive),
+        section("Slowest rows", slowest),
+    ))
 }
 
-/// A line for each of the first rows in this order that has a `figure`.
+/// The `line` of each of the first rows in this order that has one.
 fn top_rows(
     archive: &Archive,
     order: TaskOrder,
-    figure: fn(&TaskResult) -> Option<String>,
+    line: fn(&TaskSummary, &TaskResult) -> Option<String>,
 ) -> Result<Vec<String>, StoreError> {
     let filter = TaskFilter { limit: Some(TOP_ROWS), ..TaskFilter::default() };
     let tasks = archive.search(&filter, &Listing { order, ..Listing::default() })?.tasks;
-    let results = tasks.iter().filter_map(|task| task.result.as_ref());
-    Ok(results.filter_map(|result| Some(format!("  {:>10}  {}", figure(result)?, result.id))).collect())
+    Ok(tasks.iter().filter_map(|task| line(task, task.result.as_ref()?)).collect())
 }
 
-fn describe(report: &Report, dearest_rows: String, slowest_rows: String) -> String {
+fn describe(report: &Report, most_expensive_rows: String, slowest_rows: String) -> String {
     let mut sections = vec![
         format!("{}\n{}", task_counts(report), total_cost(report)),
-        scores::describe(&report.scores, report.cost_usd.map(|_| report.billed_usd)).join("\n"),
+        scores::describe(&report.scores).join("\n"),
         report.projection.as_ref().map(projection).unwrap_or_default(),
         open_batches(&report.open_batches).unwrap_or_default(),
         running_now(report),
@@ -58,7 +68,7 @@ fn describe(report: &Report, dearest_rows: String, slowest_rows: String) -> Stri
         model_table(report),
         tool_table(report),
         cost_table(report),
-        dearest_rows,
+        most_expensive_rows,
         slowest_rows,
         time_chart(report),
         duration_chart(report),
@@ -91,6 +101,9 @@ fn task_counts(report: &Report) -> String {
 
 fn total_cost(report: &Report) -> String {
     let mut parts = vec![match report.cost_usd {
+        Some(_) if report.judge_billed_usd > Usd::ZERO => {
+            format!("Cost: {} billed, of which {} for judges", report.billed_usd, report.judge_billed_usd)
+        }
         Some(_) => format!("Cost: {} billed", report.billed_usd),
         None => "Cost: unknown, since a model has no price".to_owned(),
     }];
@@ -154,12 +167,12 @@ fn model_table(report: &Report) -> String {
             number(model.errors.values().sum()),
             number(model.usage.input_tokens),
             number(model.usage.output_tokens),
-            money(report, model.cost_usd),
+            money(report, model.billed_usd),
         ];
         row.extend(percentiles(&model.latency));
         rows.push(row);
     }
-    table(&["Model", "requests", "errors", "tokens in", "tokens out", "cost", "p50", "p90", "p99"], rows)
+    table(&["Model", "requests", "errors", "tokens in", "tokens out", "billed", "p50", "p90", "p99"], rows)
 }
 
 fn tool_table(report: &Report) -> String {
@@ -183,7 +196,9 @@ fn cost_table(report: &Report) -> String {
         _ => cause.clone(),
     };
     let rows = report.cost_by_cause.iter().map(|(cause, &usd)| vec![label(cause), money(report, usd)]);
-    table(&["Cost by cause", ""], rows.collect())
+    let is_all_billed = report.estimated_usd + report.reserved_usd == Usd::ZERO;
+    let title = if is_all_billed { "Cost by cause" } else { "Cost by cause, with money in doubt or reserved" };
+    table(&[title, ""], rows.collect())
 }
 
 fn time_chart(report: &Report) -> String {

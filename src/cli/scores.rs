@@ -3,19 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::format::{count, figure};
-use crate::Usd;
 use crate::report::ScoreSummary;
 
 /// `--json` has the rest.
 const PROBLEMS_PER_SCORE: usize = 3;
 
-/// `billed` is the cost of the whole job, if that is known.
-pub(super) fn describe(scores: &BTreeMap<String, ScoreSummary>, billed: Option<Usd>) -> Vec<String> {
+pub(super) fn describe(scores: &BTreeMap<String, ScoreSummary>) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, score) in scores {
         let mut line = format!("Score {name}: {}", mean(score));
-        if let (Some(billed), Some(correct @ 1..)) = (billed, score.correct) {
-            line += &format!("; {} for each that is {name}", billed.per(correct));
+        if let Some(cost) = score.cost_per_correct_usd {
+            line += &format!("; {cost} for each that is {name}");
         }
         if score.unscored > 0 {
             line += &format!("; {} could not be scored", count(score.unscored, "task"));

@@ -22,13 +22,8 @@ pub(super) fn show(store: &Path, task: &str, json: bool) -> Outcome {
     if records.is_empty() {
         return Err(JobError::file(store, format!("it holds no task `{task}`")));
     }
-    let result = TaskResult::from_records(task, &records);
-    let earlier_result = match &result {
-        Some(_) => None,
-        None => {
-            archive.result_line(task)?.map(|line| serde_json::from_str(&line)).transpose().map_err(JobError::new)?
-        }
-    };
+    let result = archive.result_from(task, &records)?;
+    let earlier_result = if result.is_none() { archive.result(task)? } else { None };
     if json {
         return print_json(
             &json!({"id": task, "result": result.or(earlier_result), "steps": numbered_by_attempt(&records)}),
@@ -170,6 +165,7 @@ fn describe(record: &Record, later: &[Record], live_since: Option<u64>) -> Optio
         Event::Ended { error: Some(error), .. } => format!("failed, {error}"),
         Event::Ended { output: Some(output), .. } => format!("completed with {output}"),
         Event::Ended { .. } => "completed".to_owned(),
+        Event::Edited(edit) => format!("the row is now {}", excerpt(&edit.input.to_string(), MAX_RESULT_CHARS)),
         Event::Scored(scoring) => {
             let mut lines = vec![format!("scored {}", json!(scoring.scores))];
             lines.extend(scoring.problems.iter().map(|(name, problem)| format!("{name}: {problem}")));
@@ -211,7 +207,8 @@ enum RequestState {
 
 /// A branch has one request at a time, so only its next step can end one.
 fn request_state(request: &Record, later: &[Record], live_since: Option<u64>) -> RequestState {
-    let next = later.iter().find(|next| next.thread == request.thread || next.task_start().is_some());
+    let mut steps = later.iter().filter(|next| !matches!(next.event, Event::Edited(_)));
+    let next = steps.find(|next| next.thread == request.thread || next.task_start().is_some());
     match next.map(|next| &next.event) {
         Some(Event::Replied { .. } | Event::RequestFailed { .. } | Event::Batched { .. }) => RequestState::Ended,
         None if is_from_live_run(request, live_since) => RequestState::InFlight,
@@ -232,5 +229,9 @@ fn has_result(started: &Record, position: u32, later: &[Record]) -> bool {
 
 fn footer(result: &TaskResult) -> String {
     let trace = result.trace_id.as_ref().map(|id| format!("; trace {id}")).unwrap_or_default();
-    format!("Task {} {}: {}{trace}", result.id, result.status(), task_totals(result))
+    let answer = match result.answer_cost_usd {
+        Some(cost) if Some(cost) != result.cost_usd => format!("; the answer alone cost {cost}"),
+        _ => String::new(),
+    };
+    format!("Task {} {}: {}{answer}{trace}", result.id, result.status(), task_totals(result))
 }

@@ -49,8 +49,7 @@ pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: boo
     lines.extend(failed_tasks(summary, only_answer));
     lines.extend(failed_calls(summary));
     lines.extend(details.stand_ins.as_ref().map(|notice| format!("Not run: {notice}")));
-    let billed = (!summary.progress.unpriced).then(|| summary.progress.stats.billed_usd());
-    lines.extend(scores::describe(&summary.scores, billed));
+    lines.extend(scores::describe(&summary.scores));
     lines.push(cost(summary, details));
     lines.extend(summary.projection.as_ref().map(projection));
     if let Some(reason) = why_stopped(summary, details) {

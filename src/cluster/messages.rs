@@ -55,7 +55,7 @@ impl QueuedTask {
             return whole;
         }
         let why = format!("with its prompt the row has {} bytes; raise `max_payload` in NATS", whole.len());
-        let start = Start { agent: self.start.agent, ..Start::default() };
+        let start = Start { agent: self.start.agent, is_repeat: self.start.is_repeat, ..Start::default() };
         encode(&Self { start, known_failure: Some(why), ..self })
     }
 }

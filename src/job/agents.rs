@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::agent_models::agent_with_models;
 use super::attacher::{Attacher, ReferencesFn};
@@ -17,7 +17,8 @@ use super::unseen::Unseen;
 use crate::agent::Agent;
 use crate::media::{AttachRoot, AttachTemplates};
 use crate::runtime::BuildError;
-use crate::template::{Data, Files, Template};
+use crate::store::sqlite::format::fingerprint;
+use crate::template::{Data, Files, Shape, Template};
 use crate::usage::Usd;
 use crate::workflow::{Inputs, Step, Workflow};
 
@@ -152,10 +153,12 @@ pub(super) fn agent_task_factory(job: &Job, agent: &Agent, table: &AgentTable) -
     Ok(TaskFactory {
         name: name.to_owned(),
         fields,
+        templates: fingerprint(&json!([table.prompt, table.attach.as_slice()])),
         answer_fields,
         attacher: attaches.then(|| attacher(job, Arc::new(references), [agent])),
         prompt: Arc::new(move |input, files| render_prompt(&template, input, files)),
         root: job.attach_root().map(AttachRoot::at),
+        answer_shape: Shape::Any,
         reads_files: !uses.files.is_empty(),
         workflow: None,
         columns: Unseen::default(),
@@ -256,11 +259,13 @@ pub(super) fn workflow_task_factory(job: &Job, name: &str, workflow: &Workflow) 
     Ok(TaskFactory {
         name: name.to_owned(),
         fields: inputs.fields().to_vec(),
+        templates: fingerprint(&json!(job.file.workflows[name])),
         answer_fields: Map::new(),
         // Which step gets which is not known here, so their models are checked when they are asked.
         attacher: inputs.attaches().then(|| attacher(job, Arc::new(references), [])),
         prompt: Arc::new(move |input, files| for_check.check(input, files).map(|()| String::new())),
         root: job.attach_root().map(AttachRoot::at),
+        answer_shape: Shape::Any,
         reads_files: inputs.reads_files(),
         workflow: Some(inputs),
         columns,

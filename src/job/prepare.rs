@@ -58,12 +58,14 @@ impl Job {
             judges.push(agents::agent(&self, name, &self.file.agents[name], &mut model_setup, &mut tool_setup).await?);
         }
         let team = [agents.as_slice(), &judges].concat();
-        let answer_shape = match (entry, workflows.iter().find(|workflow| Some(workflow.name()) == entry)) {
-            (_, Some(workflow)) => workflow.answer_shape(&team),
-            (Some(agent), None) => answer_shape(agent, &team),
-            (None, None) => Shape::Any,
-        };
-        let scores = scores::scores(&self, &team, &answer_shape, &mut tool_setup).await?.map(Arc::new);
+        for (name, factory) in &mut task_factories {
+            factory.answer_shape = match workflows.iter().find(|workflow| workflow.name() == name) {
+                Some(workflow) => workflow.answer_shape(&team),
+                None => answer_shape(name, &team),
+            };
+        }
+        let answer_shape = entry.map_or(&Shape::Any, |entry| &task_factories[entry].answer_shape);
+        let scores = scores::scores(&self, &team, answer_shape, &mut tool_setup).await?.map(Arc::new);
         if let (Some(scores), Some(factory)) = (&scores, entry.and_then(|entry| task_factories.get_mut(entry))) {
             factory.columns.extend(scores.columns.clone());
         }
@@ -92,7 +94,6 @@ impl Job {
             agents,
             judges,
             scores,
-            answer_shape,
             workflows,
             models: model_setup.models,
             tools,

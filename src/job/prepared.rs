@@ -39,8 +39,6 @@ pub struct PreparedJob {
     /// The agents that only scores use. They are no part of the job's fingerprints.
     pub(super) judges: Vec<Agent>,
     pub(super) scores: Option<Arc<Scores>>,
-    /// Of the answers of the entry.
-    pub(super) answer_shape: crate::template::Shape,
     pub(crate) workflows: Vec<Workflow>,
     pub(crate) models: Vec<Model>,
     pub(super) tools: Vec<Tool>,

@@ -3,14 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::attacher::Attacher;
 use super::unseen::Unseen;
-use crate::agent::BYTES_PER_TOKEN;
-use crate::media::{self, AttachRoot, Attachment, Documents, MediaCount};
+use crate::agent::{BYTES_PER_TOKEN, Origin, Start};
+use crate::media::{self, AttachRoot, Attachment, Documents, FileLog, MediaCount};
 use crate::runtime::Task;
-use crate::template::{Data, Files, Template};
+use crate::store::sqlite::format::fingerprint;
+use crate::template::{Data, Files, Shape, Template};
 use crate::workflow::Inputs;
 
 /// Makes the prompt from a task's fields, or says what is wrong with them.
@@ -20,6 +22,7 @@ pub(super) struct CheckedTask {
     /// The bytes of its prompt, or for a workflow of its fields, with attachments counted as text of as many tokens.
     pub(super) size: u64,
     pub(super) attachments: Vec<Attachment>,
+    pub(super) origin: Origin,
 }
 
 /// How a task's fields become a task of one agent or workflow.
@@ -28,8 +31,12 @@ pub(crate) struct TaskFactory {
     pub(super) name: String,
     /// The fields that are used, as the job file spells them.
     pub(super) fields: Vec<String>,
+    /// A hash of the templates that read them.
+    pub(super) templates: i64,
     /// The properties of the agent's output schema.
     pub(crate) answer_fields: serde_json::Map<String, Value>,
+    /// It depends on other agents, and so is set once all are known.
+    pub(super) answer_shape: Shape,
     pub(super) prompt: Arc<PromptFn>,
     /// `None` if nothing is attached.
     pub(super) attacher: Option<Attacher>,
@@ -46,43 +53,92 @@ pub(crate) struct TaskFactory {
 struct Parts {
     prompt: String,
     attachments: Vec<Attachment>,
+    /// The files that were read for it.
     documents: Documents,
 }
 
 impl TaskFactory {
     /// It blocks if the factory [opens files](Self::opens_files).
     pub(crate) fn task(&self, mut input: Value) -> Result<Task, String> {
-        let Parts { prompt, attachments, documents } = self.parts(&mut input)?;
-        let task = Task::new(prompt).agent(&self.name).input(input).documents(documents);
-        Ok(attachments.into_iter().fold(task, Task::attach))
+        let parts = self.parts(&mut input)?;
+        Ok(self.assemble(input, parts))
+    }
+
+    /// The same for a row, whose task records what it asks.
+    pub(super) fn task_of_row(&self, mut input: Value) -> Result<Task, String> {
+        let parts = self.parts(&mut input)?;
+        let origin = self.origin(&input, &parts);
+        let mut task = self.assemble(input, parts);
+        task.start.origin = Some(origin);
+        Ok(task)
+    }
+
+    fn assemble(&self, input: Value, Parts { prompt, attachments, documents }: Parts) -> Task {
+        let mut task = Task::new(prompt).agent(&self.name).input(input);
+        // An agent has them in its prompt.
+        if self.workflow.is_some() {
+            task.start.documents = documents;
+        }
+        attachments.into_iter().fold(task, Task::attach)
     }
 
     /// Leaves the fields as the task's result will have them.
     fn parts(&self, input: &mut Value) -> Result<Parts, String> {
         crate::schema::check_depth(input)?;
-        let mut documents = Documents::new();
-        if let Some(workflow) = self.workflow.as_ref().filter(|_| self.reads_files) {
-            documents = workflow.documents_in(input, &self.files(&documents))?;
+        let attach = |attacher: &Attacher| attacher.attach(input, self.root.as_ref(), &self.files());
+        let attachments = self.attacher.as_ref().map(attach).transpose()?.unwrap_or_default();
+        self.parts_with(input, attachments)
+    }
+
+    fn parts_with(&self, input: &Value, attachments: Vec<Attachment>) -> Result<Parts, String> {
+        if !self.reads_files {
+            return Ok(Parts { prompt: (self.prompt)(input, &Files::NONE)?, attachments, documents: Documents::new() });
         }
-        let files = self.files(&documents);
-        let attachments = self.attacher.as_ref().map(|attacher| attacher.attach(input, self.root.as_ref(), &files));
-        let attachments = attachments.transpose()?.unwrap_or_default();
-        Ok(Parts { prompt: (self.prompt)(input, &files)?, attachments, documents })
+        let log = FileLog::new(self.files());
+        if let Some(workflow) = &self.workflow {
+            workflow.read_ahead(input, &log)?;
+        }
+        Ok(Parts { prompt: (self.prompt)(input, log.files())?, attachments, documents: log.into_documents() })
     }
 
     /// It blocks if the template reads files.
     pub(super) fn prompt_of(&self, input: &Value) -> Result<String, String> {
-        (self.prompt)(input, &self.files(&Documents::new()))
+        (self.prompt)(input, &self.files())
     }
 
-    fn files(&self, known: &Documents) -> Files {
-        if self.reads_files { media::files(known.clone(), self.root.clone()) } else { Files::NONE }
+    fn files(&self) -> Files {
+        if self.reads_files { media::files(Documents::new(), self.root.clone()) } else { Files::NONE }
     }
 
     /// The spellings that a table's columns are to take.
     pub(super) fn wanted_columns(&self) -> Vec<String> {
         let all: indexmap::IndexSet<_> = self.fields.iter().map(String::as_str).chain(self.columns.fields()).collect();
         all.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Hashes all that models and tools get from a row. The row has changed only if this question has.
+    fn origin(&self, input: &Value, Parts { prompt, attachments, documents }: &Parts) -> Origin {
+        // A workflow has no prompt, and reads the fields and the documents as it goes.
+        let read_later = if prompt.is_empty() { self.fields.as_slice() } else { &[] };
+        let fields: Map<_, _> =
+            read_later.iter().filter_map(|name| Some((name.clone(), input.get(name)?.clone()))).collect();
+        let digests: Vec<_> = attachments.iter().map(Attachment::digest).collect();
+        let texts: Vec<_> = documents.values().map(|text| xxh3_64(text.as_bytes())).collect();
+        let documents = (!texts.is_empty()).then(|| fingerprint(&json!(texts)));
+        let question = json!([xxh3_64(prompt.as_bytes()), fields, digests, documents.filter(|_| prompt.is_empty())]);
+        Origin { templates: self.templates, question: fingerprint(&question), documents }
+    }
+
+    /// The question of a stored task. If other templates made the task, it is what these make of the same row, so
+    /// that a change of the job is not taken for one of every row. `None` if they cannot use that row, or if its
+    /// files have changed.
+    pub(super) fn question_of(&self, start: &Start) -> Option<i64> {
+        if let Some(origin) = start.origin.filter(|origin| origin.templates == self.templates) {
+            return Some(origin.question);
+        }
+        let now = self.origin(&start.input, &self.parts_with(&start.input, start.attachments.clone()).ok()?);
+        let documents = start.origin.and_then(|origin| origin.documents).zip(now.documents);
+        documents.is_none_or(|(before, now)| before == now).then_some(now.question)
     }
 
     pub(crate) fn attaches(&self) -> bool {
@@ -100,13 +156,13 @@ impl TaskFactory {
 
     /// Checks a task's fields and files, and leaves the fields as its result will have them. It blocks.
     pub(super) fn check(&self, input: &mut Value) -> Result<CheckedTask, String> {
-        let Parts { prompt, attachments, documents } = self.parts(input)?;
-        let text_bytes = match prompt.len() {
-            0 => input.to_string().len() + documents.values().map(|text| text.len()).sum::<usize>(),
+        let parts = self.parts(input)?;
+        let text_bytes = match parts.prompt.len() {
+            0 => input.to_string().len() + parts.documents.values().map(|text| text.len()).sum::<usize>(),
             length => length,
         };
-        let size = text_bytes as u64 + MediaCount::of(&attachments).likely_tokens() * BYTES_PER_TOKEN;
-        Ok(CheckedTask { size, attachments })
+        let size = text_bytes as u64 + MediaCount::of(&parts.attachments).likely_tokens() * BYTES_PER_TOKEN;
+        Ok(CheckedTask { size, origin: self.origin(input, &parts), attachments: parts.attachments })
     }
 
     /// A task from a person's own words. They fill the template if that needs nothing else.

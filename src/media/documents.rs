@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::AttachRoot;
 use super::references::{MAX_PATH_CHARS, locate};
 use crate::template::Files;
@@ -12,6 +14,7 @@ use crate::text::{decode, excerpt};
 
 /// As large as a row may be.
 const MAX_BYTES: u64 = 8 << 20;
+const MAX_TASK_BYTES: u64 = 32 << 20;
 
 /// The texts that came with a task, by their paths as its fields spell them.
 pub(crate) type Documents = BTreeMap<String, Arc<str>>;
@@ -22,6 +25,51 @@ pub(crate) fn files(known: Documents, root: Option<AttachRoot>) -> Files {
         Some(text) => Ok(Arc::clone(text)),
         None => read(path, root.as_ref()).map_err(|why| format!("the file `{}` {why}", excerpt(path, MAX_PATH_CHARS))),
     })
+}
+
+/// Reads each file once, and remembers what it gave.
+pub(crate) struct FileLog {
+    files: Files,
+    entries: Arc<Mutex<Entries>>,
+}
+
+#[derive(Default)]
+struct Entries {
+    documents: Documents,
+    last_failure: Option<String>,
+}
+
+impl FileLog {
+    pub(crate) fn new(source: Files) -> Self {
+        let entries = Arc::<Mutex<Entries>>::default();
+        let shared = Arc::clone(&entries);
+        let files = Files::new(move |path| {
+            let mut entries = shared.lock();
+            let text = entries.documents.get(path).cloned().map_or_else(|| source.read(path), Ok);
+            let text = text.inspect_err(|why| entries.last_failure = Some(why.clone()))?;
+            entries.documents.insert(path.to_owned(), Arc::clone(&text));
+            if entries.documents.values().map(|text| text.len() as u64).sum::<u64>() > MAX_TASK_BYTES {
+                entries.documents.remove(path);
+                let why = format!("the files of one task are larger than {} MiB", MAX_TASK_BYTES >> 20);
+                return Err(entries.last_failure.insert(why).clone());
+            }
+            Ok(text)
+        });
+        Self { files, entries }
+    }
+
+    pub(crate) fn files(&self) -> &Files {
+        &self.files
+    }
+
+    /// Why a file could not be read since the last call.
+    pub(crate) fn take_failure(&self) -> Option<String> {
+        self.entries.lock().last_failure.take()
+    }
+
+    pub(crate) fn into_documents(self) -> Documents {
+        std::mem::take(&mut self.entries.lock().documents)
+    }
 }
 
 fn read(path: &str, root: Option<&AttachRoot>) -> Result<Arc<str>, String> {

@@ -1,29 +1,41 @@
 //! Two stores, compared row by row.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::difference::{Difference, Pairs};
 use super::fingerprints::{FINGERPRINTS_NOTE, Fingerprints, SCORES_NOTE, changed_parts, is_optional_part};
+use super::pairing::{Likeness, Pairing};
 use super::repeats::{Repeats, RowGroups};
+use crate::agent::{JudgeSpending, Start};
 use crate::store::{Archive, StoreError};
+use crate::usage::Usd;
 
 const MAX_MODELS: usize = 8;
 const EXAMPLES: usize = 5;
 
-/// How the results in a store `b` differ from those in a store `a`. Rows are paired by id, and a row's
-/// repeats are averaged first.
+/// How the results in a store `b` differ from those in a store `a`. Rows are paired if they have the same
+/// id and ask the same, and a row's repeats are averaged first.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
-    /// The rows that have ended in both.
+    /// The rows that are paired.
     pub rows: u64,
+    /// The ids that have ended in both stores, but with different inputs. They are left out.
+    pub different_inputs: u64,
+    /// A few of those ids.
+    pub different_input_examples: Vec<String>,
+    /// The paired rows that differ in a field which no model or tool reads, such as a label. A score may read it.
+    pub edited_rows: u64,
     /// By score, for each that either store has.
     pub scores: BTreeMap<String, Difference>,
-    /// The cost of a row.
+    /// The cost of a row's answer, as in [`TaskResult::answer_cost_usd`](crate::TaskResult::answer_cost_usd).
     pub cost_usd: Difference,
+    /// What a row's judges were billed.
+    pub judge_cost_usd: Difference,
     /// The share of rows with equal outputs. `None` without rows.
     pub equal_outputs: Option<f64>,
     /// The ids of a few rows whose outputs differ.
@@ -56,7 +68,50 @@ struct Line {
     #[serde(default)]
     scores: BTreeMap<String, Option<f64>>,
     model: Option<String>,
-    cost_usd: Option<f64>,
+    answer_cost_usd: Option<f64>,
+    judge_cost_usd: Option<f64>,
+    cost_estimated: bool,
+    #[serde(skip)]
+    start: Arc<Start>,
+}
+
+/// One of the two stores.
+#[derive(Clone, Copy)]
+struct Side<'a> {
+    archive: &'a Archive,
+    repeats: Repeats,
+    scores_version: Option<i64>,
+}
+
+impl<'a> Side<'a> {
+    fn of(archive: &'a Archive) -> Result<Self, StoreError> {
+        Ok(Self { archive, repeats: Repeats::of(archive)?, scores_version: archive.note(SCORES_NOTE)? })
+    }
+
+    /// Leaves out what a report does too: scores by an earlier definition, and money in doubt.
+    fn read(self, task: &str, line: &str) -> Result<Line, StoreError> {
+        let mut line: Line = serde_json::from_str(line).map_err(|error| StoreError::failed(&error))?;
+        line.start = self.archive.start_of_result(task)?.unwrap_or_default();
+        if !line.scores.is_empty()
+            && self.archive.scoring(task)?.is_some_and(|scoring| !scoring.counts_under(self.scores_version))
+        {
+            line.scores.clear();
+        }
+        if line.cost_estimated {
+            line.judge_cost_usd = JudgeSpending::of(&self.archive.records_of_result(task)?).billed().map(Usd::dollars);
+        }
+        Ok(line)
+    }
+
+    fn read_row(self, row: &str) -> Result<Vec<Line>, StoreError> {
+        let mut lines = Vec::new();
+        for task in self.repeats.task_ids(row) {
+            if let Some(line) = self.archive.result_line(&task)? {
+                lines.push(self.read(&task, &line)?);
+            }
+        }
+        Ok(lines)
+    }
 }
 
 impl Comparison {
@@ -67,20 +122,27 @@ impl Comparison {
     /// If either cannot be read or is damaged.
     pub fn of(a: &Archive, b: &Archive) -> Result<Self, StoreError> {
         let _snapshots = [a.snapshot()?, b.snapshot()?];
-        let mut fold = Fold { b_repeats: Repeats::of(b)?, ..Fold::default() };
-        let mut rows_of_a = RowGroups::new(Repeats::of(a)?);
-        a.for_each_result(|task, line| match rows_of_a.add(task, parse(line)?) {
-            Some((row, lines)) => fold.add_row(row, &lines, b),
+        let (side_a, side_b, pairing) = (Side::of(a)?, Side::of(b)?, Pairing::of(a, b)?);
+        let mut fold = Fold::default();
+        let mut add_row =
+            |row: &str, in_a: &[Line]| side_b.read_row(row).map(|in_b| fold.add_row(row, in_a, &in_b, &pairing));
+        let mut rows_of_a = RowGroups::new(side_a.repeats);
+        a.for_each_result(|task, line| match rows_of_a.add(task, side_a.read(task, line)?) {
+            Some((row, lines)) => add_row(row, &lines),
             None => Ok(()),
         })?;
         for (row, lines) in rows_of_a.take_partial() {
-            fold.add_row(&row, &lines, b)?;
+            add_row(&row, &lines)?;
         }
-        fold.b.unpaired = count_rows(b, fold.b_repeats)? - fold.rows;
+        fold.b.unpaired = count_rows(b, side_b.repeats)?.saturating_sub(fold.rows + fold.different_inputs);
         Ok(Self {
             rows: fold.rows,
+            different_inputs: fold.different_inputs,
+            different_input_examples: fold.different_input_examples,
+            edited_rows: fold.edited_rows,
             scores: fold.scores.into_iter().map(|(name, pairs)| (name, pairs.difference(fold.rows))).collect(),
-            cost_usd: fold.costs.difference(fold.rows),
+            cost_usd: fold.costs.difference_in_money(fold.rows),
+            judge_cost_usd: fold.judge_costs.difference_in_money(fold.rows),
             equal_outputs: (fold.rows > 0).then(|| fold.equal_outputs / fold.rows as f64),
             different_outputs: fold.different_outputs,
             job_differences: job_differences(a, b)?,
@@ -99,7 +161,7 @@ pub(crate) struct DifferingTask {
     b: Value,
 }
 
-/// Up to `limit` of the tasks whose output or scores differ, in order of id, after the first `offset`.
+/// Up to `limit` of the paired tasks whose output or scores differ, in order of id, after the first `offset`.
 #[cfg(feature = "server")]
 pub(crate) fn differing_tasks(
     a: &Archive,
@@ -108,6 +170,7 @@ pub(crate) fn differing_tasks(
     limit: usize,
 ) -> Result<Vec<DifferingTask>, StoreError> {
     let whole = |line: &str| serde_json::from_str(line).map_err(|error| StoreError::failed(&error));
+    let (side_a, side_b, pairing) = (Side::of(a)?, Side::of(b)?, Pairing::of(a, b)?);
     let mut tasks = Vec::new();
     let mut skipped = 0;
     a.for_each_result(|id, line_a| {
@@ -115,9 +178,10 @@ pub(crate) fn differing_tasks(
             return Ok(());
         }
         let Some(line_b) = b.result_line(id)? else { return Ok(()) };
-        let in_a = parse(line_a)?;
-        let in_b = parse(&line_b)?;
-        if in_a.output == in_b.output && in_a.scores == in_b.scores {
+        let in_a = side_a.read(id, line_a)?;
+        let in_b = side_b.read(id, &line_b)?;
+        let is_paired = pairing.likeness(&in_a.start, &in_b.start) != Likeness::Different;
+        if !is_paired || (in_a.output == in_b.output && in_a.scores == in_b.scores) {
             return Ok(());
         }
         if skipped < offset {
@@ -132,10 +196,13 @@ pub(crate) fn differing_tasks(
 
 #[derive(Default)]
 struct Fold {
-    b_repeats: Repeats,
     rows: u64,
+    different_inputs: u64,
+    different_input_examples: Vec<String>,
+    edited_rows: u64,
     scores: BTreeMap<String, Pairs>,
     costs: Pairs,
+    judge_costs: Pairs,
     equal_outputs: f64,
     different_outputs: Vec<String>,
     a: ComparedStore,
@@ -143,25 +210,34 @@ struct Fold {
 }
 
 impl Fold {
-    fn add_row(&mut self, row: &str, in_a: &[Line], b: &Archive) -> Result<(), StoreError> {
-        let mut in_b = Vec::new();
-        for task in self.b_repeats.task_ids(row) {
-            if let Some(line) = b.result_line(&task)? {
-                in_b.push(parse(&line)?);
-            }
-        }
-        if in_b.is_empty() {
+    fn add_row(&mut self, row: &str, in_a: &[Line], in_b: &[Line], pairing: &Pairing) {
+        let (Some(first_a), Some(first_b)) = (in_a.first(), in_b.first()) else {
             self.a.unpaired += 1;
-            return Ok(());
+            return;
+        };
+        // A redo may have given only some repeats a changed row.
+        let pairs = in_a.iter().map(|a| (a, first_b)).chain(in_b[1..].iter().map(|b| (first_a, b)));
+        match pairs.map(|(a, b)| pairing.likeness(&a.start, &b.start)).max() {
+            Some(Likeness::Different) => {
+                self.different_inputs += 1;
+                if self.different_input_examples.len() < EXAMPLES {
+                    self.different_input_examples.push(row.to_owned());
+                }
+                return;
+            }
+            Some(Likeness::Edited) => self.edited_rows += 1,
+            Some(Likeness::Same) | None => {}
         }
         self.rows += 1;
         self.a.add(in_a);
-        self.b.add(&in_b);
-        self.add_outputs(row, in_a, &in_b);
+        self.b.add(in_b);
+        self.add_outputs(row, in_a, in_b);
 
-        let costs = |lines: &[Line]| -> Vec<f64> { lines.iter().filter_map(|line| line.cost_usd).collect() };
-        self.costs.add(row, &costs(in_a), &costs(&in_b));
-        for name in in_a.iter().chain(&in_b).flat_map(|line| line.scores.keys()) {
+        let costs = |lines: &[Line]| -> Vec<f64> { lines.iter().filter_map(|line| line.answer_cost_usd).collect() };
+        self.costs.add(row, &costs(in_a), &costs(in_b));
+        let costs = |lines: &[Line]| -> Vec<f64> { lines.iter().filter_map(|line| line.judge_cost_usd).collect() };
+        self.judge_costs.add(row, &costs(in_a), &costs(in_b));
+        for name in in_a.iter().chain(in_b).flat_map(|line| line.scores.keys()) {
             if !self.scores.contains_key(name) {
                 self.scores.insert(name.clone(), Pairs::default());
             }
@@ -169,9 +245,8 @@ impl Fold {
         for (name, pairs) in &mut self.scores {
             let scores =
                 |lines: &[Line]| -> Vec<f64> { lines.iter().filter_map(|line| *line.scores.get(name)?).collect() };
-            pairs.add(row, &scores(in_a), &scores(&in_b));
+            pairs.add(row, &scores(in_a), &scores(in_b));
         }
-        Ok(())
     }
 
     /// A failed task has no output, so it equals nothing.
@@ -198,10 +273,6 @@ impl ComparedStore {
             }
         }
     }
-}
-
-fn parse(line: &str) -> Result<Line, StoreError> {
-    serde_json::from_str(line).map_err(|error| StoreError::failed(&error))
 }
 
 fn count_rows(archive: &Archive, repeats: Repeats) -> Result<u64, StoreError> {

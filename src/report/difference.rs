@@ -88,6 +88,11 @@ impl Pairs {
         }
     }
 
+    /// Amounts are no rate, even if each is zero.
+    pub(super) fn difference_in_money(self, paired_rows: u64) -> Difference {
+        Self { has_other_values: true, ..self }.difference(paired_rows)
+    }
+
     pub(super) fn difference(self, paired_rows: u64) -> Difference {
         let rows = self.differences.count;
         let is_rate = rows > 0 && !self.has_other_values;

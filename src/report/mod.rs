@@ -7,6 +7,7 @@ mod fingerprints;
 mod latencies;
 mod models;
 mod open_requests;
+mod pairing;
 mod progress;
 mod projection;
 mod repeats;
@@ -28,6 +29,7 @@ pub(crate) use self::fingerprints::{
 };
 pub use self::latencies::Latencies;
 pub use self::models::ModelTotals;
+pub(crate) use self::pairing::FIELDS_NOTE;
 pub use self::progress::Progress;
 pub use self::projection::Projection;
 pub(crate) use self::projection::{RowCost, RowsLeft};

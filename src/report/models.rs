@@ -20,8 +20,10 @@ pub struct ModelTotals {
     pub errors: BTreeMap<ModelErrorKind, u64>,
     /// Tokens.
     pub usage: Usage,
-    /// Dollars.
+    /// Dollars: billed, in doubt and reserved.
     pub cost_usd: Usd,
+    /// The part of them that the provider is known to have billed.
+    pub billed_usd: Usd,
     /// Of its replies.
     pub latency: Latencies,
 }
@@ -43,6 +45,9 @@ impl ModelTotals {
             Event::Requested { .. } => totals.requests += 1,
             Event::Replied { reply, duration_ms, .. } => {
                 totals.usage += reply.usage.unwrap_or_default();
+                if reply.usage.is_some() {
+                    totals.billed_usd += added.usd;
+                }
                 totals.latency.add(*duration_ms);
             }
             Event::RequestFailed { kind, .. } => *totals.errors.entry(*kind).or_default() += 1,

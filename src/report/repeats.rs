@@ -10,7 +10,7 @@ pub(crate) struct Repeats(pub(crate) Option<u32>);
 
 impl Repeats {
     /// The name under which a run keeps the highest number so far.
-    pub(crate) const NOTE: &str = "repeats";
+    pub(crate) const NOTE: &str = crate::store::sqlite::REPEATS_NOTE;
 
     pub(crate) fn of(archive: &Archive) -> Result<Self, StoreError> {
         Ok(Self(archive.note(Self::NOTE)?))
@@ -25,10 +25,7 @@ impl Repeats {
     }
 
     pub(crate) fn row_of(self, task: &str) -> &str {
-        match task.rsplit_once('#') {
-            Some((row, _)) if self.0.is_some() => row,
-            _ => task,
-        }
+        crate::agent::row_of(task, self.0.is_some())
     }
 }
 

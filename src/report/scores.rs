@@ -11,6 +11,7 @@ use super::repeats::{Repeats, RowGroups};
 use super::statistics::{Sample, is_zero_or_one, mean};
 use crate::agent::Scoring;
 use crate::store::{Archive, StoreError};
+use crate::usage::Usd;
 
 /// One score over all rows. A row's repeats are averaged first, and a failed task has the score's `on_failure`.
 #[derive(Clone, Debug, Serialize)]
@@ -26,6 +27,8 @@ pub struct ScoreSummary {
     pub rows: u64,
     /// The tasks that scored 1, if every score is 0 or 1. The interval is then Wilson's.
     pub correct: Option<u64>,
+    /// What the answers of the scored tasks cost, for each that is correct. `None` if a cost is not known.
+    pub cost_per_correct_usd: Option<Usd>,
     /// The tasks whose score is null. They are left out of the mean.
     pub unscored: u64,
     /// Why they are null, largest group first.
@@ -45,6 +48,9 @@ struct OneScore {
     tasks: u64,
     ones: u64,
     has_other_values: bool,
+    /// Of the tasks that have a number.
+    answer_cost: Usd,
+    has_unknown_cost: bool,
     unscored: u64,
     problems: Vec<FailureGroup<()>>,
 }
@@ -56,7 +62,10 @@ impl ScoreTotals {
 
     pub(crate) fn of(archive: &Archive) -> Result<Self, StoreError> {
         let mut totals = Self::new(Repeats::of(archive)?);
-        archive.for_each_scoring(archive.note(super::SCORES_NOTE)?, |task, scoring| totals.add(task, scoring))?;
+        archive.for_each_scoring(archive.note(super::SCORES_NOTE)?, |task, scoring, answer_cost| {
+            totals.add_answer_cost(&scoring.scores, answer_cost);
+            totals.add(task, scoring);
+        })?;
         Ok(totals)
     }
 
@@ -75,6 +84,15 @@ impl ScoreTotals {
         }
         if let Some((_, tasks)) = self.rows.add(task, scoring.scores) {
             self.add_row(&tasks);
+        }
+    }
+
+    /// Counts the cost of a task's answer towards each of its `scores` that is a number.
+    pub(crate) fn add_answer_cost(&mut self, scores: &Map<String, Value>, cost: Option<Usd>) {
+        for (name, _) in scores.iter().filter(|(_, value)| value.is_number()) {
+            let score = self.by_name.entry(name.clone()).or_default();
+            score.answer_cost += cost.unwrap_or_default();
+            score.has_unknown_cost |= cost.is_none();
         }
     }
 
@@ -112,6 +130,8 @@ impl OneScore {
             high: interval.map(|interval| interval.high),
             rows: self.rows.count,
             correct: is_rate.then_some(self.ones),
+            cost_per_correct_usd: (is_rate && self.ones > 0 && !self.has_unknown_cost)
+                .then(|| self.answer_cost.per(self.ones)),
             unscored: self.unscored,
             problems: self.problems,
         }

@@ -12,7 +12,7 @@ use super::{
     EndedTasks, FailureGroup, Latencies, ModelTotals, Progress, Projection, ScoreSummary, ScoreTotals, ToolTotals,
     Totals, UnknownOutcome,
 };
-use crate::agent::TaskState;
+use crate::agent::{Event, TaskState};
 use crate::limit::Wait;
 use crate::store::sqlite::{Holder, JournalCursor, JournalEntry, TaskKey};
 use crate::store::{Archive, OpenBatch, StoreError};
@@ -44,7 +44,9 @@ pub struct Report {
     pub budget_usd: Option<Usd>,
     /// The part of the cost that the providers are known to have billed.
     pub billed_usd: Usd,
-    /// The part that is in doubt: the worst case of requests whose bill is unknown.
+    /// The part of that which went to judges.
+    pub judge_billed_usd: Usd,
+    /// The part of the cost that is in doubt: the worst case of requests whose bill is unknown.
     pub estimated_usd: Usd,
     /// The part that is the worst case of a live run's requests in flight, and of those in batches.
     pub reserved_usd: Usd,
@@ -166,6 +168,12 @@ impl Report {
     fn add_entry(&mut self, entry: &JournalEntry<'_>) {
         let JournalEntry { key, task, record, .. } = *entry;
         self.totals.add_record(task, record);
+        if let Event::Replied { reply, cost_usd: Some(cost), .. } = &record.event
+            && reply.usage.is_some()
+            && record.is_of_judge()
+        {
+            self.judge_billed_usd += *cost;
+        }
         self.open_calls.add(entry);
         self.open_requests.add(entry);
         self.timeline.add_record(key, record);

@@ -63,7 +63,7 @@ pub(crate) struct EndedTasks {
     pub(crate) failures: Vec<FailureGroup>,
     /// How many results have a cost with nothing in doubt.
     billed_count: u64,
-    /// What those cost.
+    /// What their answers and judges cost. Discarded attempts say nothing of the tasks that are left.
     billed_usd: Usd,
     /// Whether a reservation stands in for a bill in any result.
     pub(crate) is_estimated: bool,
@@ -77,14 +77,13 @@ impl EndedTasks {
         if let Some(error) = &result.error {
             FailureGroup::tally(&mut self.failures, error.kind, &error.message, None, &result.id);
         }
-        match result.cost_usd {
-            Some(_) if result.cost_estimated => {}
-            Some(cost) => {
-                self.billed_count += 1;
-                self.billed_usd += cost;
-            }
-            None => self.is_unpriced = true,
+        if let (Some(answer), Some(judges), false) =
+            (result.answer_cost_usd, result.judge_cost_usd, result.cost_estimated)
+        {
+            self.billed_count += 1;
+            self.billed_usd += answer + judges;
         }
+        self.is_unpriced |= result.cost_usd.is_none();
         self.is_estimated |= result.cost_estimated;
     }
 

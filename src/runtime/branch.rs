@@ -253,14 +253,9 @@ impl Branch {
         Ok(end)
     }
 
-    /// Whether the child `name` is a tool step whose data was shortened as if for a model, as earlier releases did.
     pub(super) fn has_shortened_data(&self, name: &str) -> bool {
         let path = self.child_path(name);
-        self.journal().read(|records| {
-            let mut events = records.branch(Some(&path));
-            matches!(events.next(), Some(Event::Started(start)) if start.call.is_some())
-                && events.any(|event| matches!(event, Event::CallEnded { result, .. } if result.is_shortened()))
-        })
+        self.journal().read(|records| crate::agent::is_shortened_step(records.branch(Some(&path))))
     }
 
     async fn run_or_replay(&self, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {

@@ -275,15 +275,13 @@ impl Lifecycle {
     }
 
     fn stored_start(&self) -> Option<Arc<Start>> {
-        self.journal.read(|records| match records.branch(None).next() {
-            Some(Event::Started(start)) => Some(Arc::clone(start)),
-            _ => None,
-        })
+        self.journal.read(|records| Start::current(records.attempt()))
     }
 
     /// Whether this attempt has done anything that a task which is new would do again.
     fn has_acted(&self) -> bool {
-        let is_act = |record: &Record| !matches!(record.event, Event::Started(_) | Event::Traced { .. });
+        let is_act =
+            |record: &Record| !matches!(record.event, Event::Started(_) | Event::Traced { .. } | Event::Edited(_));
         self.journal.read(|records| records.attempt().iter().any(is_act))
     }
 

@@ -58,6 +58,7 @@ pub use self::builder::RuntimeBuilder;
 pub(crate) use self::flow::{Flow, FlowNeeds, StepRunner};
 pub(crate) use self::halt::{Halt, WorstHalt};
 pub use self::handle::Runtime;
+pub(crate) use self::inbox::WakeUps;
 pub use self::registry::BuildError;
 pub(crate) use self::scorer::{JudgeRunner, Scorer, Verdicts};
 pub(crate) use self::siblings::{Attempted, Siblings};

@@ -113,10 +113,6 @@ impl Task {
         self
     }
 
-    pub(crate) fn documents(mut self, documents: crate::media::Documents) -> Self {
-        self.start.documents = documents;
-        self
-    }
 
     /// Continues the conversation of this name, which needs a store. Tasks of one session run in
     /// the order in which they were submitted.

@@ -10,9 +10,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::agent::{Event, Observer, Record, TaskResult};
+use crate::agent::{Event, Observer, Record, Spending, TaskResult};
 use crate::limit::StopReason;
 use crate::store::{SqliteStore, Store, StoreError};
+use crate::usage::Usd;
 
 /// How soon a reader looks again for a record that is on its way to the store.
 const STORE_POLL: Duration = Duration::from_millis(50);
@@ -78,6 +79,8 @@ pub(super) struct EndedTask {
     pub(super) owner: Option<String>,
     pub(super) started_at: u64,
     pub(super) result: TaskResult,
+    /// The part of the result's cost that is not in doubt.
+    pub(super) billed_usd: Option<Usd>,
 }
 
 impl Feed {
@@ -138,6 +141,7 @@ impl Feed {
             owner: start.owner.clone(),
             started_at: first.at,
             result: result.clone(),
+            billed_usd: result.cost_usd.map(|_| Spending::of(&state.records).billed().usd),
         })
     }
 }

@@ -2,15 +2,13 @@
 //! starts, so that a bad row costs nothing, and so that its files travel with it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Workflow;
 use super::plan::{Node, Plan, ReaderId};
 use super::run::items_of;
-use crate::media::Documents;
+use crate::media::FileLog;
 use crate::template::{Data, Files, Read, Uses};
 
 /// Whether a step is to run.
@@ -96,39 +94,26 @@ impl Inputs {
         Ok(references)
     }
 
-    /// The texts that the templates will `read`. One that cannot be read is an error if it is sure to be needed.
-    pub(crate) fn documents_in(&self, input: &Value, files: &Files) -> Result<Documents, String> {
-        let found = Arc::new(Mutex::new((Documents::new(), None)));
-        let noting = Files::new({
-            let (found, files) = (Arc::clone(&found), files.clone());
-            move |path| {
-                let known = found.lock().0.get(path).cloned();
-                let text = known.map_or_else(|| files.read(path), Ok);
-                match &text {
-                    Ok(text) => drop(found.lock().0.insert(path.to_owned(), Arc::clone(text))),
-                    Err(why) => found.lock().1 = Some(why.clone()),
-                }
-                text
-            }
-        });
-        let scope = Data::new(input).with_files(&noting);
+    /// Reads the files that the templates will. One that cannot be read is an error if it is sure to be needed.
+    pub(crate) fn read_ahead(&self, input: &Value, log: &FileLog) -> Result<(), String> {
+        let scope = Data::new(input).with_files(log.files());
         for (reader, uses) in self.0.readers().filter(|(_, uses)| !uses.files.is_empty()) {
             let (outlook, scopes) = match reader {
                 ReaderId::Step(step) => {
                     let node = &self.0.nodes[step];
-                    (node.outlook(&scope), node.scopes(&uses, input, &noting))
+                    (node.outlook(&scope), node.scopes(&uses, input, log.files()))
                 }
                 _ => (Outlook::Sure, Vec::new()),
             };
             for file in uses.files.iter().filter(|_| outlook != Outlook::Skipped) {
-                found.lock().1 = None;
+                log.take_failure();
                 scopes.iter().chain([&scope]).for_each(|scope| file.fetch(scope));
-                if let Some(why) = found.lock().1.take().filter(|_| file.is_certain && outlook == Outlook::Sure) {
+                if let Some(why) = log.take_failure().filter(|_| file.is_certain && outlook == Outlook::Sure) {
                     return Err(why);
                 }
             }
         }
-        Ok(std::mem::take(&mut found.lock().0))
+        Ok(())
     }
 
     /// Fills in what is sure to be filled in from the task's fields alone.

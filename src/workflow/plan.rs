@@ -267,8 +267,15 @@ impl Plan {
     }
 
     pub(super) fn is_task_field(&self, reader: ReaderId, read: &Read) -> bool {
-        let has_items = matches!(reader, ReaderId::Step(position) if self.nodes[position].for_each.is_some());
-        read.field() != "steps" && !(read.field() == "item" && has_items)
+        // A step's `when` and `for_each` come before its items.
+        let is_item = |node: &Node| {
+            node.for_each.as_ref().is_some_and(|list| [list].into_iter().chain(&node.when).all(|early| !early.uses().reads.contains(read)))
+        };
+        match (read.field(), reader) {
+            ("steps", _) => false,
+            ("item", ReaderId::Step(position)) => !is_item(&self.nodes[position]),
+            _ => true,
+        }
     }
 
     fn check_step_read(&self, reader: Option<usize>, name: &str) -> Result<(), String> {

@@ -64,3 +64,38 @@ fn without_scores_the_outputs_are_compared() {
     run(&rig, "c", "", 0);
     assert_contains(rig.regie("compare a.jsonl.db c.jsonl.db").exits(2).stderr, "no row has ended in both");
 }
+
+#[test]
+fn different_questions_under_one_id_are_counted_and_not_paired() {
+    each(["{{ prompt }}", "Please: {{ prompt }}"], |template| {
+        let mut rig = Rig::new();
+        run(rig.prompts(["ant", "bee", "cow"]), "a", "", 0);
+        run(rig.prompts(["bee", "ant", "cow", "doe"]).agent(&format!("prompt = '{template}'")), "b", "", 0);
+        let found = rig.json(COMPARE);
+        let counts = ["/rows", "/different_inputs", "/a/unpaired", "/b/unpaired"].map(|key| found.pointer(key));
+        assert_eq!(json!(counts), json!([1, 2, 0, 1]));
+        assert_contains(rig.regie(COMPARE).exits(0).stdout, "2 rows with the same id and a different input");
+        run(rig.prompts(["eel"]), "c", "", 0);
+        assert_contains(rig.regie("compare a.jsonl.db c.jsonl.db").exits(2).stderr, "a different input");
+    });
+}
+
+#[test]
+fn rows_stay_paired_across_labels_columns_formats_and_templates() {
+    let mut rig = Rig::new();
+    rig.agent("prompt = 'Double {{ n }}'").job("scores.right.value = 'output == input.gold'");
+    rig.write("tasks.jsonl", "{\"n\": 1, \"gold\": 2}\n{\"n\": 2, \"gold\": 5}");
+    run(&rig, "a", "", 0);
+    let cases = [
+        ("Double {{ n }}", "n,gold\n1,2\n2,4"),
+        ("Twice {{ n }}, {{ hint }}", "hint,n,gold\nadd,1,2\nadd,2,4"),
+        ("Twice {{ number }}", "number,gold\n1,2\n2,4"),
+    ];
+    for (template, table) in cases {
+        rig.agent(&format!("prompt = '{template}'")).write("rows.csv", table);
+        rig.regie("run job.toml rows.csv -o b.jsonl --fresh").exits(0);
+        let found = rig.json(COMPARE);
+        assert_eq!((&found["rows"], &found["edited_rows"]), (&json!(2), &json!(1)), "{template}");
+    }
+    assert_contains(rig.regie(COMPARE).exits(0).stdout, "a field that no model read differs");
+}

@@ -5,6 +5,7 @@
 mod support;
 
 mod accounts;
+mod answer_costs;
 mod approvals;
 mod broken_replies;
 mod budgets;
@@ -16,6 +17,7 @@ mod costs;
 mod crashes;
 mod data;
 mod documents;
+mod edits;
 mod export;
 mod expressions;
 mod faults;

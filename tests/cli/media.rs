@@ -62,6 +62,18 @@ fn a_changed_file_is_a_changed_row() {
 }
 
 #[test]
+fn a_renamed_file_is_the_same_row_and_a_judge_finds_it() {
+    let mut rig = attaching(Dialect::Chat, json!("scan.jpg"));
+    rig.completes();
+    std::fs::rename(rig.path("scan.jpg"), rig.path("moved.png")).unwrap();
+    rig.write("tasks.jsonl", json!({"prompt": "task 1", "files": "moved.png"}).to_string());
+    rig.job("agents.judge = { model = 'mock/small', attach = ['{{ input.files }}'] }");
+    rig.job("scores.sharp = { agent = 'judge', prompt = 'Is it sharp?' }").mock.script(|_| Reply::say("1"));
+    assert_eq!((&rig.completes()["scores"]["sharp"], rig.mock.billed()), (&json!(1), 2));
+    assert_eq!(rig.mock.last_request().files.len(), 1);
+}
+
+#[test]
 fn a_servers_task_keeps_its_bytes_across_a_kill_and_may_name_no_path() {
     let rig = attaching(Dialect::Chat, json!([]));
     rig.mock.script(at_first(Reply::never()));

@@ -88,6 +88,19 @@ fn it_goes_on_to_the_end_and_repeats_no_effect() {
     assert_contains(outcome("cut").unwrap_err(), "unknown");
 }
 
+#[test]
+fn its_results_gain_the_newer_fields_and_follow_a_new_column() {
+    let rig = interrupted();
+    let compared = rig.json(&format!("compare {STORE} {STORE}"));
+    assert_eq!((&compared["rows"], &compared["cost_usd"]["missing"]), (&json!(2), &json!(0)));
+    rig.write("tasks.jsonl", IDS.map(|id| json!({"id": id, "prompt": id, "team": "a"}).to_string()).join("\n"));
+    let rows = rig.run("", 3);
+    assert!(rows.iter().all(|row| row["input"]["team"] == "a" && row["row"] == row.id()), "{rows:?}");
+    assert_dollars(rows[0]["answer_cost_usd"].as_f64().unwrap(), 2.0 * REPLY);
+    assert_dollars(rows[2]["answer_cost_usd"].as_f64().unwrap(), REPLY + rig.mock.bill_for("lost"));
+    assert_eq!(rig.mock.requests().len(), 4);
+}
+
 fn format_version(rig: &Rig) -> u32 {
     let store = rusqlite::Connection::open(rig.path(STORE)).unwrap();
     store.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap()

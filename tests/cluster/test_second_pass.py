@@ -122,6 +122,26 @@ def test_a_redo_outlives_its_coordinator_and_redoes_no_row_twice(rig):
     assert rig.json("report", STORE)["cost_usd"] == approx(rig.model.bill())
 
 
+def test_a_new_column_is_followed_also_after_the_coordinator_was_killed(rig):
+    rig.start_nats()
+    rig.tasks(6)
+    scored_job(rig)
+    run = rig.coordinator()
+    rig.busy_workers("a")
+    run.kill()
+    run.wait()
+    tasks = rig.folder / "tasks.jsonl"
+    rows = [json.loads(line) | {"team": "north"} for line in tasks.read_text().splitlines()]
+    tasks.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    run = rig.coordinator()
+    rig.tool.held.clear()
+    run.ends()
+    assert [row["input"] for row in rig.results()] == rows
+    assert all(row["scores"] == {"calls": 1, "judged": 1} for row in rig.results())
+    assert rig.model.stats()["requests"] == 6 * (REQUESTS_PER_TASK + 1)
+
+
 def test_an_export_has_the_prompt_and_tools_that_each_row_last_ran_with(rig):
     rig.start_nats()
     rig.tasks(3)

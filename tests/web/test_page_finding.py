@@ -30,7 +30,7 @@ def url(tmp_path_factory):
 def test_rows_are_sorted_and_counted(url, page):
     page.goto(url)
     expect(region(page, "Tasks")).to_contain_text("59 tasks")
-    for order, first in [("newest first", "short"), ("dearest first", "dear"), ("oldest first", "170")]:
+    for order, first in [("newest first", "short"), ("most expensive first", "dear"), ("oldest first", "170")]:
         page.get_by_label("Order").select_option(label=order)
         expect(rows(page).first).to_have_text(first)
     expect(region(page, "Score size")).to_contain_text("over 59 rows")

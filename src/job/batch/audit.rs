@@ -16,7 +16,9 @@ use crate::store::Archive;
 use crate::usage::Usage;
 
 /// The fields that a write-off changes.
-const COST_FIELDS: [&str; 2] = ["cost_usd", "cost_estimated"];
+const COST_FIELDS: [&str; 3] = ["cost_usd", "cost_estimated", "judge_cost_usd"];
+/// The fields that a line of an earlier release may lack.
+const LATER_FIELDS: [&str; 5] = ["tool_errors", "row", "answer_cost_usd", "judge_cost_usd", "cached_replies"];
 
 /// The output as a run left it. A run that was killed leaves no such note.
 #[derive(Serialize, Deserialize)]
@@ -195,8 +197,9 @@ impl Audit<'_> {
 
 /// Each result line that a task has had. A kill can leave the output with one that the store has since replaced.
 fn earlier_lines<'a>(task: &'a str, journal: &'a [Record]) -> impl Iterator<Item = String> + 'a {
-    let gives_result =
-        |record: &Record| record.ends_task() || matches!(record.event, Event::Scored(_) | Event::WrittenOff { .. });
+    let gives_result = |record: &Record| {
+        record.ends_task() || matches!(record.event, Event::Scored(_) | Event::Edited(_) | Event::WrittenOff { .. })
+    };
     let ends = (0..journal.len()).filter(move |&last| gives_result(&journal[last]));
     ends.filter_map(move |last| serde_json::to_string(&TaskResult::from_records(task, &journal[..=last])?).ok())
 }
@@ -211,9 +214,7 @@ fn is_line_of(line: &[u8], stored: &str) -> bool {
     else {
         return false;
     };
-    if !line.contains_key("tool_errors") {
-        stored.remove("tool_errors");
-    }
+    stored.retain(|field, _| line.contains_key(field) || !LATER_FIELDS.contains(&field.as_str()));
     if line.get("cost_estimated") == Some(&Value::Bool(true)) {
         for field in COST_FIELDS {
             line.remove(field);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::audit::{Finding, audit};
+use super::edits::Edits;
 use super::files::{Files, back_up};
 use super::index::Index;
 use super::planner::Planner;
@@ -28,7 +29,6 @@ pub(super) struct Checks {
     pub(super) fingerprints: Fingerprints,
     pub(super) former_parts: FormerParts,
     pub(super) scores: Option<Arc<Scores>>,
-    pub(super) answer_shape: crate::template::Shape,
     pub(super) model_kinds: ModelKinds,
     pub(super) fresh: bool,
 }
@@ -55,6 +55,7 @@ impl Checks {
         // An existing store is held from here on, so what is read of it stays true.
         let existing_store = self.files.existing_store(self.fresh)?;
         let earlier_run = earlier_run(existing_store.as_ref())?;
+        let is_on_cluster = existing_store.as_ref().map_or(Ok(false), has_unfinished_cluster_run)?;
         let mut as_last_recorded = None;
         let mut stale_simulated = Vec::new();
         if let Some(archive) = &earlier_run {
@@ -81,13 +82,19 @@ impl Checks {
                 &self.fingerprints,
                 as_last_recorded.as_ref(),
                 self.scores.clone(),
-                &self.answer_shape,
+                self.task_factory.clone(),
                 earlier_run.as_ref(),
             )
         };
         let redo = self.rules.redo.as_ref().map(begin).transpose()?;
         self.task_factory.columns.extend(redo.as_ref().map(ActiveRedo::columns).unwrap_or_default());
-        let planner = Planner::new(self.rules, self.tasks.name(), redo, self.scores);
+        let edits = Edits {
+            task_factory: self.task_factory.clone(),
+            scores: self.scores,
+            is_repeated: self.rules.repeats.0.is_some(),
+            must_wait: is_on_cluster,
+        };
+        let planner = Planner::new(self.rules, self.tasks.name(), redo, edits);
         let mut index = Index::new(self.task_factory, planner, earlier_run)?;
         let stream = if self.tasks.is_stream() {
             Some(self.tasks)
@@ -183,6 +190,10 @@ impl Checks {
         }
         self.files.check_output_holds_no_results()
     }
+}
+
+fn has_unfinished_cluster_run(store: &SqliteStore) -> Result<bool, JobError> {
+    Ok(Archive::open(store.path())?.note::<String>(CLUSTER_NOTE)?.is_some())
 }
 
 /// A view of the store, if it holds any task.

@@ -11,21 +11,25 @@ use indexmap::IndexSet;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::CLUSTER_NOTE;
 use super::bad_rows::BadRows;
+use super::edits::EditedTask;
 use super::planner::Planner;
 use super::row::{CheckedRow, for_each_row};
-use crate::agent::TaskError;
+use crate::agent::{Start, TaskError};
 use crate::job::quote::TaskSizes;
 use crate::job::task_factory::TaskFactory;
 use crate::job::tasks::Row;
 use crate::job::{JobError, Tasks};
 use crate::runtime::Task;
 use crate::store::Archive;
-use crate::store::sqlite::Shelf;
 use crate::store::sqlite::row_index::{Candidate, QueuedRow, RowIndex};
+use crate::store::sqlite::{RowKeys, Shelf};
 
 /// Bounds the input's columns in a table of results.
 const MAX_COLUMNS: usize = 1000;
+
+const OUTSIDE_ANY_SAMPLE: i64 = i64::MAX;
 
 pub(super) struct Index {
     pub(super) rows: RowIndex,
@@ -91,9 +95,11 @@ impl Index {
         let earlier_run = earlier_run.as_deref();
         let snapshot = earlier_run.map(Archive::snapshot).transpose()?;
 
-        let mut shelf = earlier_run.filter(|_| self.planner.rules.follows_rows).map(Shelf::open).transpose()?;
-
         let task_factory = self.task_factory.clone();
+        let question_of = |start: &Start| task_factory.question_of(start);
+        let follows_rows = earlier_run.filter(|_| self.planner.rules.follows_rows);
+        let mut shelf = follows_rows.map(|archive| Shelf::open(archive, &question_of)).transpose()?;
+
         let mut bad_rows = BadRows::default();
         let mut unseen = task_factory.columns.clone();
         let mut outcome = Ok(());
@@ -134,13 +140,14 @@ impl Index {
         if !bad_rows.is_empty() {
             return Ok(());
         }
-        if let Some(shelf) = shelf {
+        if let (Some(shelf), Some(question)) = (shelf, row.question()) {
             let rules = &self.planner.rules;
             // A redo chooses rows by their old results, so a changed row keeps its task. Only an id tells such a row
             // from one that was inserted.
             let keeps_changed = rules.redo.is_some() && rules.accept_changes && row.has_own_id;
+            let keys = RowKeys { fingerprint: row.fingerprint(), question, has_own_id: row.has_own_id };
             for id in rules.repeats.task_ids(&row.id) {
-                shelf.claim(&id, row.fingerprint(), keeps_changed)?;
+                shelf.claim(&id, keys, keeps_changed)?;
             }
         }
         let is_within_limit = self.planner.rules.limit.is_none_or(|limit| row.number <= limit);
@@ -158,6 +165,10 @@ impl Index {
         if self.sampled_ranks.len() as u64 > sample_size && self.sampled_ranks.pop() == Some(rank) {
             return Ok(());
         }
+        self.keep(row, rank)
+    }
+
+    fn keep(&self, row: &CheckedRow, rank: i64) -> Result<(), JobError> {
         let fields = row.source().to_string();
         let candidate = Candidate { number: row.number, id: row.id.clone(), line: row.line, fields };
         Ok(self.rows.add_candidate(rank, &candidate)?)
@@ -166,17 +177,43 @@ impl Index {
     fn queue_sample(&mut self, earlier_run: Option<&Archive>) -> Result<(), JobError> {
         let Some(&highest_rank) = self.sampled_ranks.peek() else { return Ok(()) };
         let mut after = 0;
-        while let Some(candidate) = self.rows.next_candidate(after, highest_rank)? {
-            let Candidate { number, id, line, fields } = candidate;
-            after = number;
-            let fields = Ok(serde_json::from_str(&fields).map_err(JobError::new)?);
-            let row = CheckedRow::new(number, Row { line, id: Ok(Some(id)), fields }, &self.task_factory);
+        while let Some(row) = self.next_kept(after, highest_rank)? {
+            after = row.number;
             if let Some(problem) = &row.problem {
                 return Err(JobError::new(problem));
             }
             self.queue(&row, earlier_run)?;
         }
         Ok(())
+    }
+
+    fn next_kept(&self, after: u64, highest_rank: i64) -> Result<Option<CheckedRow>, JobError> {
+        let Some(Candidate { number, id, line, fields }) = self.rows.next_candidate(after, highest_rank)? else {
+            return Ok(None);
+        };
+        let fields = Ok(serde_json::from_str(&fields).map_err(JobError::new)?);
+        Ok(Some(CheckedRow::new(number, Row { line, id: Ok(Some(id)), fields }, &self.task_factory)))
+    }
+
+    /// Follows the edits that had to wait for a cluster's run to end, if it has. Returns whether there may have been any.
+    pub(super) fn follow_waiting_edits(&mut self, archive: &Archive) -> Result<bool, JobError> {
+        if !self.planner.edits.must_wait || archive.note::<String>(CLUSTER_NOTE)?.is_some() {
+            return Ok(false);
+        }
+        self.planner.edits.must_wait = false;
+        let snapshot = archive.snapshot_to_write()?;
+        let mut after = 0;
+        while let Some(row) = self.next_kept(after, OUTSIDE_ANY_SAMPLE)? {
+            after = row.number;
+            for id in self.planner.rules.repeats.task_ids(&row.id) {
+                if let Some(stored) = archive.stored_task(&id)?.filter(|task| task.fingerprint != row.fingerprint()) {
+                    // A row that has changed is left for the next run to refuse.
+                    self.planner.edits.follow_unless_changed(&EditedTask { archive, id: &id, stored, row: &row })?;
+                }
+            }
+        }
+        snapshot.commit()?;
+        Ok(true)
     }
 
     fn queue(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
@@ -222,7 +259,7 @@ impl Index {
     fn task(&self, fields: Value) -> Task {
         // Of what has been checked, only a file can have gone bad since.
         let fields_if_bad = if self.task_factory.opens_files() { fields.clone() } else { Value::Null };
-        match self.task_factory.task(fields) {
+        match self.task_factory.task_of_row(fields) {
             Ok(task) => task,
             Err(problem) => Task::new("").input(fields_if_bad).failing(TaskError::bad_task(problem)),
         }
@@ -249,6 +286,9 @@ impl Index {
             row.id = format!("{}#{}", row.id, row.number);
         }
         self.add_columns(&row.fields);
+        if self.planner.edits.must_wait && row.problem.is_none() {
+            self.keep(row, OUTSIDE_ANY_SAMPLE)?;
+        }
         Ok(())
     }
 

@@ -6,6 +6,7 @@ mod bad_rows;
 mod checks;
 mod digest;
 mod draft;
+mod edits;
 mod executor;
 mod feed;
 mod files;
@@ -20,7 +21,9 @@ mod sink;
 mod stall;
 mod summary;
 mod tally;
+mod verdicts;
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -30,6 +33,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::audit::FinalOutput;
 use self::checks::{Checked, Checks};
+use self::edits::Edits;
 pub(crate) use self::executor::Executor;
 use self::executor::StopOnDrop;
 use self::files::Files;
@@ -43,6 +47,7 @@ pub use self::run::Running;
 use self::sink::Sink;
 pub use self::summary::{Ending, Summary};
 use self::tally::Tally;
+use super::condition::ANSWER_SHAPE_NOTE;
 use super::model_kinds::ModelKinds;
 use super::quote::TaskSizes;
 use super::results::Format;
@@ -50,7 +55,7 @@ use super::scores::Scores;
 use super::task_factory::TaskFactory;
 use super::{JobError, Output, PreparedJob, Tasks};
 use crate::agent::Scoring;
-use crate::report::{FINGERPRINTS_NOTE, Fingerprints, Projection, Repeats, SCORES_NOTE};
+use crate::report::{FIELDS_NOTE, FINGERPRINTS_NOTE, Fingerprints, Projection, Repeats, SCORES_NOTE};
 use crate::runtime::Scorer;
 use crate::store::SqliteStore;
 pub(crate) use crate::store::sqlite::CLUSTER_NOTE;
@@ -183,6 +188,7 @@ impl Batch {
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let task_factory = task_factory.for_tasks_in(&tasks.folder());
         job.scores = job.scores.map(|scores| Arc::new(scores.for_tasks_in(&tasks.folder())));
+        let used_fields = task_factory.fields.clone();
         let fingerprints = job.fingerprints();
         let model_kinds = ModelKinds::of(&job);
         let grace = job.builder.grace;
@@ -191,7 +197,6 @@ impl Batch {
             let fingerprints = fingerprints.clone();
             let former_parts = job.former_parts();
             let scores = job.scores.clone();
-            let answer_shape = job.answer_shape.clone();
             move || {
                 let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
                 Checks {
@@ -202,7 +207,6 @@ impl Batch {
                     fingerprints,
                     former_parts,
                     scores,
-                    answer_shape,
                     model_kinds,
                     fresh,
                 }
@@ -237,7 +241,8 @@ impl Batch {
                 blocking(move || kinds.record(&Archive::open(path)?, &stale_simulated)).await?;
                 store.set_note(Rules::SAMPLED_NOTE, &is_sampled).await?;
                 write_notes(store, &fingerprints, output_name.as_deref()).await?;
-                store.set_note(super::condition::ANSWER_SHAPE_NOTE, &job.answer_shape).await?;
+                note_used_fields(store, used_fields).await?;
+                store.set_note(ANSWER_SHAPE_NOTE, &job.task_factory()?.answer_shape).await?;
                 write_notes_of_second_pass(store, job.scores(), repeats, redo).await?;
             }
             open_sink(output, copy, Arc::clone(&index), store.as_ref()).await
@@ -281,6 +286,15 @@ async fn write_notes(
         }
     }
     Ok(())
+}
+
+/// Adds to the fields that the store's tasks have read, by which a comparison pairs their rows.
+async fn note_used_fields(store: &SqliteStore, fields: Vec<String>) -> Result<(), JobError> {
+    let path = store.path().to_owned();
+    let mut all: BTreeSet<String> =
+        blocking(move || Ok(Archive::open(path)?.note(FIELDS_NOTE)?)).await?.unwrap_or_default();
+    all.extend(fields);
+    Ok(store.set_note(FIELDS_NOTE, &all).await?)
 }
 
 async fn write_notes_of_second_pass(
@@ -333,7 +347,12 @@ pub(super) fn check_tasks(task_factory: &TaskFactory, tasks: Tasks) -> Result<Ta
     let rules = Rules { limit: Some(0), ..Rules::default() };
     let mut index = Index::new(
         task_factory.clone().for_tasks_in(&tasks.folder()),
-        Planner::new(rules, tasks.name(), None, None),
+        Planner::new(
+            rules,
+            tasks.name(),
+            None,
+            Edits { task_factory: task_factory.clone(), scores: None, is_repeated: false, must_wait: false },
+        ),
         None,
     )?;
     index.add_file(tasks)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::edits::{EditedTask, Edits};
 use super::redo::ActiveRedo;
 use super::row::CheckedRow;
 use super::rules::{Rules, changed_row_error};
@@ -37,6 +38,7 @@ pub(super) struct Planner {
     pub(super) source: String,
     pub(super) redo: Option<ActiveRedo>,
     pub(super) scores: Option<Arc<Scores>>,
+    pub(super) edits: Edits,
     /// The tasks that have been decided.
     decided: u64,
     /// Those that a redo leaves open, and that keep an earlier result.
@@ -47,12 +49,13 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    pub(super) fn new(rules: Rules, source: String, redo: Option<ActiveRedo>, scores: Option<Arc<Scores>>) -> Self {
+    pub(super) fn new(rules: Rules, source: String, redo: Option<ActiveRedo>, edits: Edits) -> Self {
         Self {
             rules,
             source,
             redo,
-            scores,
+            scores: edits.scores.clone(),
+            edits,
             decided: 0,
             open_with_result: 0,
             stored: ReadAhead::default(),
@@ -83,24 +86,36 @@ impl Planner {
         }
     }
 
-    /// For a row that the run may not take. Its change is still refused, but is not recorded as accepted.
+    /// For a row that the run may not take. An edit is still followed and a change refused, but a change is not
+    /// recorded as accepted.
     pub(super) fn check_unchanged(&self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
         let Some(archive) = earlier_run else { return Ok(()) };
         for task in self.rules.repeats.task_ids(&row.id) {
-            if let Some(stored) = archive.stored_task(&task)? {
-                self.has_accepted_change(row, &task, stored)?;
+            if let Some(mut stored) = archive.stored_task(&task)? {
+                self.compare(row, &task, archive, &mut stored)?;
             }
         }
         Ok(())
     }
 
-    /// Fails on a change that is not accepted.
-    fn has_accepted_change(&self, row: &CheckedRow, task: &str, stored: StoredTask) -> Result<bool, JobError> {
-        let is_changed = stored.fingerprint != row.fingerprint();
+    /// Follows an edit of the row, and brings `stored` up to date. Returns whether the row has changed instead, which
+    /// fails unless the run accepts changes.
+    fn compare(
+        &self,
+        row: &CheckedRow,
+        task: &str,
+        archive: &Archive,
+        stored: &mut StoredTask,
+    ) -> Result<bool, JobError> {
+        if stored.fingerprint == row.fingerprint() && !self.edits.rescores_every_row() {
+            return Ok(false);
+        }
+        let is_changed = self.edits.follow_unless_changed(&EditedTask { archive, id: task, stored: *stored, row })?;
         if is_changed && !self.rules.accept_changes {
             let place = format!("{}, line {}", self.source, row.line);
             return Err(changed_row_error(&place, task, self.redo.is_some()));
         }
+        *stored = archive.stored_task(task)?.unwrap_or(*stored);
         Ok(is_changed)
     }
 
@@ -116,20 +131,20 @@ impl Planner {
         // What was read ahead would be stale once tasks have moved to other rows.
         let stored =
             if self.rules.follows_rows { archive.stored_task(task)? } else { self.stored.take(archive, task)? };
-        let Some(stored) = stored else {
+        let Some(mut stored) = stored else {
             if !self.starts(row, task, archive)? {
                 self.counts.lock().left_out += 1;
                 return Ok(None);
             }
             return Ok((!self.rules.cancels_batches).then_some(RunMode::New));
         };
+        let is_changed = self.compare(row, task, archive, &mut stored)?;
         let has_result = stored.state != TaskState::Open || archive.has_result(task)?;
         if stored.state == TaskState::Open
             && let Some(redo) = &self.redo
             && !redo.continues(archive, task, stored, row)?
         {
             // A change is not recorded as accepted, since the run that continues the task has to act on it.
-            self.has_accepted_change(row, task, stored)?;
             if has_result {
                 self.open_with_result += 1;
             } else {
@@ -137,7 +152,7 @@ impl Planner {
             }
             return Ok(None);
         }
-        let mode = self.mode_of(row, task, archive, stored)?;
+        let mode = self.mode_of(row, task, archive, stored, is_changed)?;
         if mode.is_some() && has_result {
             self.counts.lock().replaces_results = true;
         }
@@ -160,11 +175,12 @@ impl Planner {
         row: &CheckedRow,
         task: &str,
         archive: &Archive,
-        stored: StoredTask,
+        mut stored: StoredTask,
+        is_changed: bool,
     ) -> Result<Option<RunMode>, JobError> {
-        let is_changed = self.has_accepted_change(row, task, stored)?;
         if is_changed {
-            archive.set_fingerprint(task, row.fingerprint())?;
+            self.edits.accept(&EditedTask { archive, id: task, stored, row })?;
+            stored = archive.stored_task(task)?.unwrap_or(stored);
         }
         if stored.state == TaskState::Open {
             // A task that may have had an effect goes on as it began, so that the effect is not repeated.
@@ -205,6 +221,7 @@ impl Planner {
 
     pub(super) fn prepare(&self, task: Task, id: &str, mode: RunMode) -> Task {
         let mut task = task.id(id);
+        task.start.is_repeat = self.edits.is_repeated;
         if let Some(redo) = &self.redo {
             task = task.nonce(redo.nonce(id));
         }

@@ -69,10 +69,10 @@ impl Work {
     fn add(&mut self, attempt: &[Record]) -> f64 {
         // The judges of earlier definitions of the scores will not be asked about the rows that are left.
         let is_scoring = |record: &Record| matches!(record.event, Event::Scored(_));
-        let before_last =
-            attempt.iter().rposition(is_scoring).and_then(|last| attempt[..last].iter().rposition(is_scoring));
-        let superseded = match (attempt.iter().position(Record::ends_task), before_last) {
-            (Some(end), Some(scored)) if Spending::of(&attempt[scored..]).replies > 0 => end + 1..scored,
+        let last_reply = attempt.iter().rposition(|record| matches!(record.event, Event::Replied { .. }));
+        let scored_before = last_reply.and_then(|reply| attempt[..reply].iter().rposition(is_scoring));
+        let superseded = match (attempt.iter().position(Record::ends_task), scored_before) {
+            (Some(end), Some(scored)) => end + 1..scored,
             _ => 0..0,
         };
         let current = attempt.iter().enumerate().filter(|(position, _)| !superseded.contains(position));

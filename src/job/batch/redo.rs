@@ -14,13 +14,13 @@ use crate::agent::{Record, TaskResult, TaskState, current_attempt};
 use crate::job::JobError;
 use crate::job::condition::Condition;
 use crate::job::scores::Scores;
+use crate::job::task_factory::TaskFactory;
 use crate::job::unseen::Unseen;
 use crate::report::{Fingerprints, Repeats};
 use crate::runtime::Scorer;
 use crate::store::Archive;
 use crate::store::sqlite::StoredTask;
-use crate::store::sqlite::format::{fingerprint, row_fingerprint};
-use crate::template::Shape;
+use crate::store::sqlite::format::fingerprint;
 use crate::text::list;
 
 const IDS_IN_ERROR: usize = 10;
@@ -29,8 +29,8 @@ const IDS_IN_ERROR: usize = 10;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Redo {
-    /// Those whose result line meets this Jinja expression. It also has `changed`: whether the row differs
-    /// from the one that was run, or is new.
+    /// Those whose result line meets this Jinja expression. It also has `changed`: whether the row is new, or
+    /// a model or a tool would get something else from it than when it ran.
     Where(String),
     /// Those with these ids. The id of a repeated row stands for all its tasks.
     Ids(BTreeSet<String>),
@@ -53,6 +53,7 @@ pub(super) struct ActiveRedo {
     is_continued: bool,
     selection: Selection,
     scores: Option<Arc<Scores>>,
+    task_factory: TaskFactory,
 }
 
 enum Selection {
@@ -67,7 +68,7 @@ impl ActiveRedo {
         job: &Fingerprints,
         as_last_recorded: Option<&Fingerprints>,
         scores: Option<Arc<Scores>>,
-        answer_shape: &Shape,
+        task_factory: TaskFactory,
         earlier_run: Option<&Archive>,
     ) -> Result<Self, JobError> {
         let Some(archive) = earlier_run else {
@@ -76,7 +77,7 @@ impl ActiveRedo {
         let (selection, chosen) = match redo {
             Redo::Where(source) => {
                 let names = scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
-                (Selection::Where(Condition::new(source, Some(answer_shape), &names, archive)?), json!(source))
+                (Selection::Where(Condition::new(source, Some(&task_factory.answer_shape), &names, archive)?), json!(source))
             }
             Redo::Ids(ids) => (Selection::Ids { all: ids.clone(), unseen: ids.clone() }, json!(ids)),
         };
@@ -86,7 +87,7 @@ impl ActiveRedo {
             |note: &RedoNote| note.command == command || Some(note.command) == as_last_recorded.map(command_for);
         let unfinished = archive.note::<RedoNote>(RedoNote::NAME)?.filter(is_same);
         let note = RedoNote { command, seed: unfinished.map_or_else(|| fastrand::u64(..), |note| note.seed) };
-        Ok(Self { note, is_continued: unfinished.is_some(), selection, scores })
+        Ok(Self { note, is_continued: unfinished.is_some(), selection, scores, task_factory })
     }
 
     /// The fields that some row must have.
@@ -153,7 +154,7 @@ impl ActiveRedo {
         // A higher number of repeats adds tasks to a row that is not new.
         match repeats.task_ids(&row.id).next() {
             Some(first) if first != task && archive.has_result(&first)? => {
-                Ok(self.has_had_its_turn(archive, &first)? || has_changed(archive, &first, row)?)
+                Ok(self.has_had_its_turn(archive, &first)? || self.has_changed(archive, &first, row)?)
             }
             _ => Ok(true),
         }
@@ -173,7 +174,7 @@ impl ActiveRedo {
             };
             self.renew_scores(&mut line, version)?;
         }
-        let changed = condition.reads("changed") && has_changed(archive, task, row)?;
+        let changed = condition.reads("changed") && self.has_changed(archive, task, row)?;
         condition.holds(line, changed).map_err(JobError::new)
     }
 
@@ -184,6 +185,7 @@ impl ActiveRedo {
             return false;
         }
         let mut line = json!(TaskResult::new(task, &[], Ok(Value::Null)));
+        line["row"] = row.id.clone().into();
         line["status"] = Value::Null;
         line["input"] = row.fields.clone();
         let names = self.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
@@ -212,11 +214,9 @@ impl ActiveRedo {
         let start = current_attempt(&records).first().and_then(Record::task_start);
         Ok(start.is_some_and(|start| start.nonce == self.nonce(task)))
     }
-}
 
-/// The journal is asked, since the store's index takes a change in once it is accepted.
-fn has_changed(archive: &Archive, task: &str, row: &CheckedRow) -> Result<bool, JobError> {
-    let records = archive.records_of_result(task)?;
-    let start = current_attempt(&records).first().and_then(Record::task_start);
-    Ok(start.is_some_and(|start| row_fingerprint(&start.input, &start.attachments) != row.fingerprint()))
+    /// The journal is asked, since the store's index takes a change in once it is accepted.
+    fn has_changed(&self, archive: &Archive, task: &str, row: &CheckedRow) -> Result<bool, JobError> {
+        Ok(archive.start_of_result(task)?.is_some_and(|start| row.has_changed_since(&start, &self.task_factory)))
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::mpsc;
 
 use serde_json::Value;
 
+use crate::agent::{Origin, Start};
 use crate::job::task_factory::{CheckedTask, TaskFactory};
 use crate::job::tasks::Row;
 use crate::job::{JobError, Tasks};
@@ -26,7 +27,9 @@ pub(super) struct CheckedRow {
     pub(super) fields: Value,
     /// As the file has them, if that differs: with the bytes of attachments.
     source_fields: Option<Value>,
-    attachments: Vec<Attachment>,
+    pub(super) attachments: Vec<Attachment>,
+    /// `None` if the row has a problem.
+    origin: Option<Origin>,
     /// Of its prompt.
     pub(super) size: u64,
     pub(super) problem: Option<String>,
@@ -44,6 +47,7 @@ impl CheckedRow {
             fields: Value::Null,
             source_fields: None,
             attachments: Vec::new(),
+            origin: None,
             size: 0,
             problem: None,
             fingerprint: OnceCell::new(),
@@ -59,7 +63,8 @@ impl CheckedRow {
             self.has_own_id = true;
         }
         self.source_fields = task_factory.attaches().then(|| self.fields.clone());
-        CheckedTask { size: self.size, attachments: self.attachments } = task_factory.check(&mut self.fields)?;
+        let CheckedTask { size, attachments, origin } = task_factory.check(&mut self.fields)?;
+        (self.size, self.attachments, self.origin) = (size, attachments, Some(origin));
         Ok(())
     }
 
@@ -69,7 +74,17 @@ impl CheckedRow {
     }
 
     pub(super) fn fingerprint(&self) -> i64 {
-        *self.fingerprint.get_or_init(|| row_fingerprint(&self.fields, &self.attachments))
+        *self.fingerprint.get_or_init(|| row_fingerprint(&self.fields, &self.attachments, self.origin))
+    }
+
+    /// A hash of what models and tools would get from it.
+    pub(super) fn question(&self) -> Option<i64> {
+        self.origin.map(|origin| origin.question)
+    }
+
+    /// Whether a model or a tool would get something else than it did in the attempt with this `start`.
+    pub(super) fn has_changed_since(&self, start: &Start, task_factory: &TaskFactory) -> bool {
+        task_factory.question_of(start) != self.question()
     }
 }
 

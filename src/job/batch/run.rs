@@ -315,7 +315,7 @@ impl Run {
     }
 
     async fn handle_result(&self, result: TaskResult, results: &mpsc::Sender<TaskResult>) {
-        self.totals.lock().totals.add_result(&result);
+        self.totals.add_result(&result);
         if let Some(max_rate) = self.job.job.file.job.max_failure_rate
             && self.failure_rate_exceeds(max_rate)
         {

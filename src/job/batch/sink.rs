@@ -145,6 +145,9 @@ impl Sink {
             }
             self.flush()?;
         }
+        if let Some(archive) = &self.archive {
+            self.needs_rewrite |= self.index.lock().follow_waiting_edits(archive)?;
+        }
         if let Some(copy) = &self.copy {
             self.write_all(copy, &Digest::default())?;
         }

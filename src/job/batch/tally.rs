@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::agent::{Event, Observer, Record, Scoring};
+use crate::agent::{Event, Observer, Record, Scoring, TaskResult};
 use crate::report::{Repeats, ScoreTotals, Totals};
 
 /// It sees the records as an observer. The run adds the results, since observers do not see those of unfinished tasks.
@@ -20,6 +20,12 @@ impl Tally {
     pub(super) fn new(repeats: Repeats) -> Self {
         let sums = Sums { totals: Totals::default(), scores: ScoreTotals::new(repeats) };
         Self(Arc::new(Mutex::new(sums)))
+    }
+
+    pub(super) fn add_result(&self, result: &TaskResult) {
+        let mut sums = self.lock();
+        sums.totals.add_result(result);
+        sums.scores.add_answer_cost(&result.scores, result.answer_cost_usd);
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Sums> {

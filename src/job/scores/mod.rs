@@ -27,6 +27,7 @@ pub(crate) struct Scores {
     pub(super) former_version: i64,
     /// The fields that some row must have.
     pub(super) columns: Unseen,
+    reads_files: bool,
     root: Option<AttachRoot>,
     files: Files,
 }
@@ -55,6 +56,11 @@ impl Scores {
 
     pub(super) fn has_judges(&self) -> bool {
         self.scores.iter().any(|score| score.judge.is_some())
+    }
+
+    /// If so, a row's scores may change although neither it nor the job has.
+    pub(super) fn reads_files(&self) -> bool {
+        self.reads_files
     }
 
     /// Has the paths that scores `read` start in the `folder` of the tasks.
@@ -109,7 +115,7 @@ impl Sheet {
             Err(Gap::Unasked) => {
                 // The next run is to ask.
                 self.scoring.version = 0;
-                Some("its judge was cancelled".to_owned())
+                Some("its judge has yet to answer; the next run over this row asks it".to_owned())
             }
         };
         self.scoring.problems.extend(problem.map(|problem| (name.to_owned(), problem)));

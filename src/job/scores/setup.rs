@@ -32,12 +32,14 @@ pub(in crate::job) async fn scores(
 ) -> Result<Option<Scores>, JobError> {
     let mut scores: Vec<Score> = Vec::new();
     let mut columns = Unseen::default();
+    let mut reads_files = false;
     for (name, table) in &job.file.scores {
         let setup = Setup { job, name, table, team };
         let judge = setup.judge(tools).await?;
         let earlier: Vec<&str> = scores.iter().map(|score| score.name.as_str()).collect();
         let (score, uses) = setup.score(judge, output, &earlier)?;
         columns.extend(Unseen::columns(&uses, &format!("score `{name}`")));
+        reads_files |= !uses.files.is_empty();
         scores.push(score);
     }
     let judges = || scores.iter().map(|score| score.judge.as_ref());
@@ -51,6 +53,7 @@ pub(in crate::job) async fn scores(
         version: fingerprint(&json!([RULES, definitions, code])),
         former_version: fingerprint(&definitions.into()),
         columns,
+        reads_files,
         files: media::files(Documents::new(), root.clone()),
         root,
     }))

@@ -47,7 +47,9 @@ function measure(title, figures, word) {
 }
 
 /** @param {ComparisonSummary} summary */
-function summarise({ rows, scores, cost_usd, equal_outputs, job_differences, a, b }) {
+function summarise(summary) {
+  const { rows, scores, cost_usd, judge_cost_usd: judges, equal_outputs, job_differences, a, b } = summary;
+  const { different_inputs: different, edited_rows: edited } = summary;
   const measures = Object.entries(scores).map(([name, figures]) =>
     measure(`Score ${name}`, figures, (value) => score(value, figures.is_rate)),
   );
@@ -58,19 +60,24 @@ function summarise({ rows, scores, cost_usd, equal_outputs, job_differences, a, 
         equal_outputs !== null && `${score(equal_outputs, true)} with equal outputs`,
         a.failed + b.failed > 0 && `${number(a.failed)} failed in A and ${number(b.failed)} in B`,
         a.unpaired + b.unpaired > 0 && `left out: ${number(a.unpaired)} only in A and ${number(b.unpaired)} only in B`,
+        different > 0 && `${count(different, "row")} left out for having the same id and a different input`,
+        edited > 0 && `in ${count(edited, "row")}, a field that no model read differs, such as a label`,
       ),
     ),
     job_differences.length > 0 && quiet(`The jobs differ in ${job_differences.join(", ")}.`),
-    html("div", { class: "columns measures" }, ...measures, measure("Cost of a row", cost_usd, dollars)),
+    html("div", { class: "columns measures" }, ...measures, measure("Cost of a row's answer", cost_usd, dollars)),
+    (judges.a !== 0 || judges.b !== 0) &&
+      rows > 0 &&
+      quiet(`Cost of a row's judges: ${dollars(judges.a)} in A, ${dollars(judges.b)} in B`),
   ];
 }
 
 /** @param {string} name @param {string} id @param {ResultLine} result */
-function side(name, id, { output, error, scores, cost_usd }) {
+function side(name, id, { output, error, scores, answer_cost_usd }) {
   return html(
     "div",
     { role: "group", "aria-label": name },
-    quiet(facts(name, scoreList(scores), dollars(cost_usd))),
+    quiet(facts(name, scoreList(scores), dollars(answer_cost_usd))),
     error && html("span", { class: "status failed" }, error.kind),
     block(error ? error.message : outline(output), `${name} ${id}`),
   );

@@ -8,7 +8,7 @@ const STATES = ["open", "waiting", "completed", "failed"];
 const ORDERS = new Map([
   ["", "oldest first"],
   ["newest", "newest first"],
-  ["cost", "dearest first"],
+  ["cost", "most expensive first"],
   ["time", "slowest first"],
 ]);
 

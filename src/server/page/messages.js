@@ -133,6 +133,9 @@ export function messages(task, steps, isLive) {
         if (step.error) add("fault", "Failed", step.error.kind, block(step.error.message, key));
         else add("done", "Completed", "", "output" in step && block(outline(step.output), key, "said code"));
         break;
+      case "edited":
+        add("runtime", "Row edited", "no model or tool reads the difference", block(outline(step.input), key));
+        break;
       case "scored": {
         const problems = Object.entries(step.problems ?? {}).map(([name, why]) => `${name}: ${why}`);
         add("runtime", "Scored", scoreList(step.scores), block(problems.join("\n"), key));

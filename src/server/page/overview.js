@@ -135,7 +135,8 @@ function openBatches({ open_batches: batches = [] }) {
 }
 
 /** One link for each kind, since that is what the list can be filtered by. @param {Report} report */
-function failures({ failures: groups, cost_by_cause: costs, cost_usd }) {
+function failures({ failures: groups, cost_by_cause: costs, cost_usd, estimated_usd }) {
+  const bound = estimated_usd > 0 ? " at most" : "";
   if (!groups.length) return quiet("No task has failed.");
   const kinds = [...new Set(groups.map((group) => group.kind))].map((kind) => {
     const own = groups.filter((group) => group.kind === kind);
@@ -167,7 +168,7 @@ function failures({ failures: groups, cost_by_cause: costs, cost_usd }) {
           html(
             "span",
             { class: "number" },
-            facts(count(tasks, "task"), cost_usd !== null && dollars(costs[kind] ?? 0)),
+            facts(count(tasks, "task"), cost_usd !== null && dollars(costs[kind] ?? 0) + bound),
           ),
           ...messages,
           rest && html("span", { class: "quiet" }, rest),
@@ -252,7 +253,7 @@ export function showOverview(report) {
   byId("batches").hidden = !report.open_batches?.length;
   draw(byId("batches"), report.open_batches ?? [], () => openBatches(report));
   draw(byId("charts"), [report.timeline, report.task_latency], () => charts(report));
-  draw(byId("failures"), [report.failures, report.cost_by_cause, route()], () => [failures(report)]);
+  draw(byId("failures"), [report.failures, report.cost_by_cause, report.estimated_usd, route()], () => [failures(report)]);
   draw(byId("waits"), report, () => waits(report));
   draw(byId("parts"), [report.models, report.tools, route()], () => parts(report));
   byId("unknown").hidden = !report.unknown_outcomes.length;

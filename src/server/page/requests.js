@@ -10,6 +10,7 @@
 export function requestState(steps, index, isLive) {
   for (let later = index + 1; later < steps.length; later++) {
     const { type, thread } = steps[later];
+    if (type === "edited") continue;
     if (thread === steps[index].thread) return type === "replied" || type === "request_failed" ? "ended" : "lost";
     if (!thread && (type === "started" || type === "ended")) return "lost";
   }

@@ -92,6 +92,8 @@
  * @property {Usage | null} usage
  * @property {number | null} cost_usd
  * @property {boolean | null} cost_estimated
+ * @property {number | null} billed_usd
+ * @property {number | null} answer_cost_usd
  * @property {number | null} duration_ms
  */
 
@@ -116,6 +118,7 @@
  *   | {type: "escalated", trigger: unknown}
  *   | {type: "handed_off", agent: string}
  *   | {type: "ended", output?: unknown, error?: Failure}
+ *   | {type: "edited", input: unknown}
  *   | {type: "scored", scores: Scores, problems?: Record<string, string>}
  * )} Step
  */
@@ -124,8 +127,9 @@
  * @typedef {{a: number | null, b: number | null, difference: number | null, low: number | null, high: number | null,
  *   higher: number, lower: number, missing: number, is_rate: boolean, rows_to_settle: number | null}} Difference
  * @typedef {{unpaired: number, failed: number}} ComparedStore
- * @typedef {Pick<Task, "id" | "output" | "error" | "scores" | "cost_usd">} ResultLine
+ * @typedef {Pick<Task, "id" | "output" | "error" | "scores" | "answer_cost_usd">} ResultLine
  * @typedef {{rows: number, scores: Record<string, Difference>, cost_usd: Difference, equal_outputs: number | null,
+ *   judge_cost_usd: Difference, different_inputs: number, edited_rows: number,
  *   job_differences: string[], a: ComparedStore, b: ComparedStore}} ComparisonSummary
  * @typedef {{summary: ComparisonSummary, rows: {id: string, a: ResultLine, b: ResultLine}[], more: boolean}} Comparison
  */

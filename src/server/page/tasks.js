@@ -29,6 +29,7 @@ function row(task) {
   const result = ended ? shortened(task.error?.message ?? outline(task.output), MAX_RESULT_CHARS) : "";
   const scores = scoreList(task.scores);
   const text = inline(result);
+  const inDoubt = (task.cost_usd ?? 0) - (task.billed_usd ?? 0);
   return html(
     "tr",
     { "aria-current": task.id === route().task && "true" },
@@ -41,7 +42,12 @@ function row(task) {
     ),
     // The cell takes the text's direction, so that it is the end that is cut.
     html("td", { class: "outcome quiet", dir: typeof text === "string" ? undefined : text.dir }, result),
-    html("td", { class: "number" }, ended && dollars(task.cost_usd)),
+    html(
+      "td",
+      { class: "number" },
+      ended && dollars(task.billed_usd),
+      inDoubt > 0 && html("p", { class: "quiet" }, `${dollars(inDoubt)} in doubt`),
+    ),
     html("td", { class: "number" }, ended && duration(task.duration_ms ?? 0)),
   );
 }

@@ -78,7 +78,7 @@ fn encode(item: FeedItem, id: &str) -> Event {
     match item {
         FeedItem::Record(position, record) => json_event(named("step").id(position.to_string()), &record),
         FeedItem::Text(text) => json_event(named("text"), &json!({"text": text})),
-        FeedItem::Outcome(Ok(result)) => json_event(named("result"), &TaskResult { id: id.to_owned(), ..*result }),
+        FeedItem::Outcome(Ok(result)) => json_event(named("result"), &result.renamed(id)),
         FeedItem::Outcome(Err(reason)) => json_event(named("error"), &ApiError::stopped(reason).problem()),
     }
 }

@@ -27,6 +27,8 @@ const MAX_PAGE_SIZE: u32 = 500;
 #[derive(Default, Serialize, ToSchema)]
 pub(super) struct TaskView {
     id: String,
+    /// The id of its row, which is the task's without the number of a repeat.
+    row: Option<String>,
     /// `running`, `waiting` for a person, `completed` or `failed`.
     status: &'static str,
     /// Until it has ended: `queued`, `running`, `waiting`, or `interrupted` while no run holds the store.
@@ -63,6 +65,17 @@ pub(super) struct TaskView {
     #[schema(value_type = Option<f64>)]
     cost_usd: Option<Usd>,
     cost_estimated: Option<bool>,
+    /// The part of `cost_usd` that is not in doubt.
+    #[schema(value_type = Option<f64>)]
+    billed_usd: Option<Usd>,
+    /// What the last attempt was billed, without judges or money in doubt.
+    #[schema(value_type = Option<f64>)]
+    answer_cost_usd: Option<Usd>,
+    /// The part of `cost_usd` that went to judges.
+    #[schema(value_type = Option<f64>)]
+    judge_cost_usd: Option<Usd>,
+    /// Replies that were reused instead of requested.
+    cached_replies: Option<u32>,
     duration_ms: Option<u64>,
     trace_id: Option<String>,
     input: Option<Value>,
@@ -110,6 +123,7 @@ impl TaskView {
             agent: task.agent,
             session: task.session.map(|session| user.visible_name(&session, task.owner.as_deref())),
             started_at: task.started_at,
+            billed_usd: task.billed_usd,
             ..Self::default()
         };
         match task.result {
@@ -124,14 +138,17 @@ impl TaskView {
             agent: task.agent,
             session: task.session.map(|session| user.visible_name(&session, task.owner.as_deref())),
             started_at: task.started_at,
+            billed_usd: task.billed_usd,
             ..Self::default()
         };
         view.with_result(task.result)
     }
 
     fn with_result(self, result: TaskResult) -> Self {
+        let result = result.renamed(&self.id);
         Self {
             status: result.status(),
+            row: Some(result.row),
             phase: None,
             output: Some(result.output),
             error: result.error,
@@ -143,6 +160,9 @@ impl TaskView {
             usage: Some(result.usage),
             cost_usd: result.cost_usd,
             cost_estimated: Some(result.cost_estimated),
+            answer_cost_usd: result.answer_cost_usd,
+            judge_cost_usd: result.judge_cost_usd,
+            cached_replies: Some(result.cached_replies),
             duration_ms: Some(result.duration_ms),
             trace_id: result.trace_id,
             input: Some(result.input),
@@ -162,7 +182,7 @@ pub(super) struct ListParams {
     session: Option<String>,
     /// Only tasks with a call that failed.
     failed_calls: Option<bool>,
-    /// `oldest`, the default, or `newest`. Of ended tasks: `cost` or `time`, highest first, or `score:NAME`, lowest first.
+    /// `oldest`, the default, or `newest`. Of ended tasks: `cost` as billed or `time`, highest first, or `score:NAME`, lowest first.
     sort: Option<String>,
     /// The `next` of the page before, in the default order.
     after: Option<i64>,

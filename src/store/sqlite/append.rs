@@ -8,7 +8,7 @@ use rusqlite::{Connection, OptionalExtension};
 use super::error::FileError;
 use super::format::{checksum, row_fingerprint};
 use super::queries;
-use crate::agent::{Charge, Event, JUDGE_PREFIX, Record, Scoring, Start, TaskResult, TaskState};
+use crate::agent::{Charge, Event, Record, Scoring, Start, TaskResult, TaskState};
 use crate::store::Append;
 
 /// Where a task's next append goes.
@@ -166,8 +166,7 @@ impl EncodedAppend {
 }
 
 fn starts_judge(record: &Record) -> bool {
-    matches!(record.event, Event::Started(_))
-        && record.thread.as_ref().is_some_and(|path| path.starts_with(JUDGE_PREFIX))
+    matches!(record.event, Event::Started(_)) && record.is_of_judge()
 }
 
 pub(super) fn keep_scores(db: &Connection, key: i64, scoring: &Scoring) -> Result<(), FileError> {
@@ -194,7 +193,7 @@ fn find_end(db: &Connection, task: &str) -> Result<Option<JournalEnd>, FileError
 /// Returns the task's key. A task that starts over keeps its key, and loses its approvals. Its result and scores
 /// stay until the new attempt replaces them.
 fn start_task(db: &Connection, key: Option<i64>, task: &str, start: &Start, at: u64) -> Result<i64, FileError> {
-    let fingerprint = row_fingerprint(&start.input, &start.attachments);
+    let fingerprint = row_fingerprint(&start.input, &start.attachments, start.origin);
     let row = (key, task, &start.agent, &start.session, &start.owner, fingerprint, at, TaskState::Open);
     db.prepare_cached("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)")?.execute(row)?;
     let Some(key) = key else { return Ok(db.last_insert_rowid()) };

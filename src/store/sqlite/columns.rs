@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::error::FileError;
 use super::format::checksum;
-use crate::agent::{Record, TaskResult, TaskState};
+use crate::agent::{Record, TaskState};
 
 pub(super) fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str, FileError> {
     row.get_ref(column)?.as_str().map_err(|error| FileError::Damaged(error.to_string()))
@@ -28,14 +28,6 @@ pub(super) fn verified<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str, F
 /// The verified records of one append.
 pub(super) fn records(row: &Row<'_>, column: usize) -> Result<Vec<Record>, FileError> {
     Ok(serde_json::from_str(verified(row, column)?)?)
-}
-
-/// A task's verified result, or `None` where an outer join found none.
-pub(super) fn result(row: &Row<'_>, column: usize) -> Result<Option<TaskResult>, FileError> {
-    if row.get_ref(column)? == ValueRef::Null {
-        return Ok(None);
-    }
-    Ok(Some(serde_json::from_str(verified(row, column)?)?))
 }
 
 impl ToSql for TaskState {

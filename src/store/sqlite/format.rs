@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::error::FileError;
 use super::lock::Lock;
 use super::migrations::MIGRATIONS;
+use crate::agent::Origin;
 use crate::media::Attachment;
 
 pub(crate) const VERSION: usize = MIGRATIONS.len();
@@ -97,13 +98,14 @@ pub(super) fn checksum(text: &str) -> u32 {
     xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32
 }
 
-/// A changed file is a changed row.
-pub(crate) fn row_fingerprint(input: &Value, attachments: &[Attachment]) -> i64 {
-    if attachments.is_empty() {
-        return fingerprint(input);
+/// Changes with any edit of a row or of its files. Tasks of earlier releases have no `origin`.
+pub(crate) fn row_fingerprint(input: &Value, attachments: &[Attachment], origin: Option<Origin>) -> i64 {
+    let mut hash = fingerprint(input);
+    if !attachments.is_empty() {
+        let digests: Vec<_> = attachments.iter().map(Attachment::digest).collect();
+        hash = fingerprint(&serde_json::json!([hash, digests]));
     }
-    let digests: Vec<_> = attachments.iter().map(Attachment::digest).collect();
-    fingerprint(&serde_json::json!([fingerprint(input), digests]))
+    origin.map_or(hash, |origin| hash ^ origin.question)
 }
 
 /// A hash of a value that never changes between versions, whatever the order of its keys.

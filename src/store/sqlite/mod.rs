@@ -14,6 +14,7 @@ mod error;
 pub(crate) mod format;
 mod history;
 mod holder;
+mod lines;
 mod lock;
 mod migrations;
 mod queries;
@@ -32,7 +33,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::append::EncodedAppend;
 pub use self::archive::{Archive, Session, TaskFilter, TaskSummary};
 pub(crate) use self::archive::{
-    JournalCursor, JournalEntry, Listing, MessageId, ReadAhead, Shelf, StoredTask, TaskKey, TaskOrder,
+    JournalCursor, JournalEntry, Listing, MessageId, ReadAhead, RowKeys, Shelf, StoredTask, TaskKey, TaskOrder,
 };
 pub(crate) use self::budget::StatedBudget;
 use self::error::FileError;
@@ -47,6 +48,8 @@ use crate::usage::Usd;
 
 /// The note that is set while a cluster may hold records that the store lacks.
 pub(crate) const CLUSTER_NOTE: &str = "cluster";
+/// The note with the highest number of repeats so far, if the rows are repeated.
+pub(crate) const REPEATS_NOTE: &str = "repeats";
 /// How much can be queued for each of the two threads. Further senders wait.
 const QUEUE: usize = 4096;
 

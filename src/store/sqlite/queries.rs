@@ -1,11 +1,13 @@
 //! The queries of a [`SqliteStore`](super::SqliteStore). An [`Archive`](super::Archive) shares some of them.
 
+use std::sync::Arc;
+
 use rusqlite::{Connection, OptionalExtension};
 use serde::de::DeserializeOwned;
 
 use super::columns;
 use super::error::FileError;
-use crate::agent::{Decision, Event, Record};
+use crate::agent::{Decision, Event, Record, Start, current_attempt};
 use crate::usage::Usd;
 
 /// The state of a task as its result shows it. A task that is being run again is open in the `state` column, and
@@ -33,6 +35,36 @@ pub(super) fn journal(db: &Connection, task: &str) -> Result<Vec<Record>, FileEr
         records.extend(columns::records(row, 2)?);
     }
     Ok(records)
+}
+
+/// A task's journal up to the end of the attempt that its result is from.
+pub(super) fn journal_of_result(db: &Connection, task: &str) -> Result<Vec<Record>, FileError> {
+    let mut records = journal(db, task)?;
+    records.truncate(up_to_result(&records).len());
+    Ok(records)
+}
+
+fn up_to_result(journal: &[Record]) -> &[Record] {
+    if current_attempt(journal).iter().any(Record::ends_task) {
+        journal
+    } else {
+        Record::before_current_attempt(journal)
+    }
+}
+
+/// [`Start::current`] of a task's journal, of which it decodes only a part.
+pub(super) fn current_start(db: &Connection, task: &str) -> Result<Option<Arc<Start>>, FileError> {
+    const APPENDS: &str = r#"
+        SELECT checksum, records FROM journal WHERE task = (SELECT key FROM tasks WHERE id = ?)
+        AND (position = 0 OR instr(records, '"type":"started"') OR instr(records, '"type":"edited"'))
+        ORDER BY position"#;
+    let mut select = db.prepare_cached(APPENDS)?;
+    let mut rows = select.query([task])?;
+    let mut records = Vec::new();
+    while let Some(row) = rows.next()? {
+        records.extend(columns::records(row, 1)?);
+    }
+    Ok(Start::current(&records))
 }
 
 /// The last hundred or so replies.

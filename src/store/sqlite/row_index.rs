@@ -45,7 +45,7 @@ pub(crate) struct QueuedRow {
     pub(crate) fields: String,
 }
 
-/// A row that may be in a sample.
+/// A row that is looked at again: it may be in a sample, or its edits can only be followed after the run.
 pub(crate) struct Candidate {
     pub(crate) number: u64,
     pub(crate) id: String,
@@ -98,7 +98,7 @@ impl RowIndex {
     }
 
     pub(crate) fn add_candidate(&self, rank: i64, row: &Candidate) -> Result<()> {
-        let mut insert = self.db.prepare_cached("INSERT INTO candidates VALUES (?, ?, ?, ?, ?)")?;
+        let mut insert = self.db.prepare_cached("REPLACE INTO candidates VALUES (?, ?, ?, ?, ?)")?;
         insert.execute((row.number, rank, &row.id, row.line, &row.fields))?;
         Ok(())
     }

@@ -8,8 +8,8 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 use super::append::{EncodedAppend, OpenTasks, TotalsChange};
 use super::archive::shelf::SHELVED;
 use super::error::FileError;
-use super::{CLUSTER_NOTE, batches, columns, queries};
-use crate::agent::{Event, Record, Spending, TaskResult, TaskState, current_attempt};
+use super::{CLUSTER_NOTE, batches, columns, lines, queries};
+use crate::agent::{Event, Record, Spending, TaskState, current_attempt};
 use crate::clock::unix_millis;
 use crate::store::Append;
 use crate::store::batch_log::CostOfOutcome;
@@ -125,7 +125,7 @@ fn append(
     let position = journal.len();
     journal.extend(events.into_iter().map(|event| Record { at: unix_millis(), thread: None, event }));
     // A shelved task has no result line until its row is back.
-    let result = TaskResult::from_records(task, &journal).filter(|_| !task.starts_with(SHELVED)).map(Box::new);
+    let result = lines::from_journal(db, task, &journal)?.filter(|_| !task.starts_with(SHELVED)).map(Box::new);
     let append =
         EncodedAppend::new(Append { task: task.into(), position, records: journal.split_off(position), result })?;
     Ok(if append.write(db, &mut OpenTasks::new())? { append.change } else { TotalsChange::default() })

@@ -30,7 +30,10 @@ fn tasks_are_sorted_and_paged() {
     assert_eq!(server.ids("failed_calls=true"), [""; 0]);
     assert_contains(server.get("/v1/tasks?sort=size").error(400), "score:NAME");
     let report = rig.regie(&format!("report {STORE}")).exits(0).stdout;
-    assert!(report.split("Dearest rows\n").nth(1).unwrap().lines().next().unwrap().ends_with(" 900"), "{report}");
+    assert!(
+        report.split("Most expensive rows, as billed\n").nth(1).unwrap().lines().next().unwrap().ends_with(" 900"),
+        "{report}"
+    );
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 mod approvals;
 mod declarations;
+mod edits;
 mod erased_ids;
 mod results;
 mod resume;
@@ -17,14 +18,14 @@ mod totals;
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, Transaction};
+use rusqlite::{Connection, Transaction, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::erased_ids::MessageId;
 pub(crate) use self::resume::{ReadAhead, StoredTask};
 pub(crate) use self::search::{Listing, TaskOrder};
 pub use self::sessions::Session;
-pub(crate) use self::shelf::Shelf;
+pub(crate) use self::shelf::{RowKeys, Shelf};
 pub use self::tasks::{TaskFilter, TaskSummary};
 pub(crate) use self::totals::{JournalCursor, JournalEntry, TaskKey};
 use super::error::FileError;
@@ -75,6 +76,12 @@ impl Archive {
     /// Until the guard is dropped, all queries see one state of the file, and none pays for its own lock.
     pub(crate) fn snapshot(&self) -> Result<Snapshot<'_>, StoreError> {
         let transaction = self.query(|db| Ok(db.unchecked_transaction()?))?;
+        Ok(Snapshot { transaction, path: &self.path })
+    }
+
+    /// The same for changes while the store's own writer may be at work.
+    pub(crate) fn snapshot_to_write(&self) -> Result<Snapshot<'_>, StoreError> {
+        let transaction = self.query(|db| Ok(Transaction::new_unchecked(db, TransactionBehavior::Immediate)?))?;
         Ok(Snapshot { transaction, path: &self.path })
     }
 

@@ -1,10 +1,21 @@
-//! The result lines of a whole store.
+//! The results in a store.
 
 use super::Archive;
+use crate::agent::{Record, TaskResult};
 use crate::store::StoreError;
-use crate::store::sqlite::columns;
+use crate::store::sqlite::{columns, lines};
 
 impl Archive {
+    /// The result of a task's last attempt that ended.
+    pub(crate) fn result(&self, task: &str) -> Result<Option<TaskResult>, StoreError> {
+        self.query(|db| Ok(lines::of_task(db, task)?.map(|line| serde_json::from_str(&line)).transpose()?))
+    }
+
+    /// The result that a task's `journal` gives, if its last attempt has ended.
+    pub(crate) fn result_from(&self, task: &str, journal: &[Record]) -> Result<Option<TaskResult>, StoreError> {
+        self.query(|db| lines::from_journal(db, task, journal))
+    }
+
     /// Visits the id and the line of each ended task, in order of id, until `visit` fails.
     pub(crate) fn for_each_result<E: From<StoreError>>(
         &self,
@@ -31,7 +42,7 @@ impl Archive {
             let mut select = db.prepare_cached(&sql)?;
             let mut rows = select.query([])?;
             while let Some(row) = rows.next()? {
-                if let Err(error) = visit(columns::text(row, 0)?, columns::verified(row, 2)?) {
+                if let Err(error) = visit(columns::text(row, 0)?, &lines::line(db, row, 2)?) {
                     return Ok(Err(error));
                 }
             }

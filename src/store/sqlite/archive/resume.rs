@@ -1,13 +1,15 @@
 //! What a batch needs in order to continue an earlier run.
 
+use std::sync::Arc;
+
 use foldhash::HashMap;
 use rusqlite::{OptionalExtension, Row};
 
 use super::Archive;
-use crate::agent::{Record, TaskState};
+use crate::agent::{Record, Start, TaskState};
 use crate::store::StoreError;
-use crate::store::sqlite::columns;
 use crate::store::sqlite::queries::shown_state;
+use crate::store::sqlite::{lines, queries};
 
 const TASKS_READ_AHEAD: u32 = 1024;
 
@@ -15,11 +17,11 @@ const TASKS_READ_AHEAD: u32 = 1024;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StoredTask {
     pub(crate) state: TaskState,
-    /// Of its input.
+    /// Of its row, as a run last saw and accepted it.
     pub(crate) fingerprint: i64,
     /// The version of its scores. `None` if a judge was cut off.
     pub(crate) scored: Option<i64>,
-    key: i64,
+    pub(super) key: i64,
 }
 
 impl StoredTask {
@@ -99,12 +101,7 @@ impl Archive {
 
     /// The result of a task's last attempt that ended, as JSON.
     pub(crate) fn result_line(&self, task: &str) -> Result<Option<String>, StoreError> {
-        self.query(|db| {
-            let mut line = db.prepare_cached(
-                "SELECT checksum, line FROM results WHERE task = (SELECT key FROM tasks WHERE id = ?)",
-            )?;
-            line.query_and_then([task], |row| columns::verified(row, 1).map(str::to_owned))?.next().transpose()
-        })
+        self.query(|db| lines::of_task(db, task))
     }
 
     pub(crate) fn has_result(&self, task: &str) -> Result<bool, StoreError> {
@@ -114,11 +111,20 @@ impl Archive {
 
     /// A task's journal up to the end of the attempt that its [result](Self::result_line) is from.
     pub(crate) fn records_of_result(&self, task: &str) -> Result<Vec<Record>, StoreError> {
-        let mut records = self.records(task)?;
-        if self.stored_task(task)?.is_some_and(|stored| stored.state == TaskState::Open) {
-            records.truncate(Record::before_current_attempt(&records).len());
+        self.query(|db| queries::journal_of_result(db, task))
+    }
+
+    /// How a task's last attempt started, with its row as it was last edited.
+    pub(crate) fn current_start(&self, task: &str) -> Result<Option<Arc<Start>>, StoreError> {
+        self.query(|db| queries::current_start(db, task))
+    }
+
+    /// The same for the attempt that its result is from.
+    pub(crate) fn start_of_result(&self, task: &str) -> Result<Option<Arc<Start>>, StoreError> {
+        match self.stored_task(task)? {
+            Some(stored) if stored.state == TaskState::Open => Ok(Start::current(&self.records_of_result(task)?)),
+            _ => self.current_start(task),
         }
-        Ok(records)
     }
 
     /// The tasks that have a result.

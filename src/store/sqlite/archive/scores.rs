@@ -7,13 +7,14 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Archive;
-use crate::agent::{Event, Record, Scoring, TaskState};
-use crate::clock::unix_millis;
+use super::edits::add_to_journal;
+use crate::agent::{Event, Scoring, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::append::{keep_scores, write_scores};
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::format::{self, checksum};
-use crate::store::sqlite::{columns, queries};
+use crate::store::sqlite::{columns, lines, queries};
+use crate::usage::Usd;
 
 /// Bounds the log, and the work that a kill loses.
 const TASKS_PER_COMMIT: usize = 20_000;
@@ -27,13 +28,21 @@ struct StaleTask {
 }
 
 impl Archive {
-    /// Visits the scores of each ended task that has any, in order of id. Those of another version are left out.
+    /// Visits the scores and the answer's cost of each ended task that has scores, in order of id. Those of another
+    /// version are left out.
     pub(crate) fn for_each_scoring(
         &self,
         version: Option<i64>,
-        mut visit: impl FnMut(&str, Scoring),
+        mut visit: impl FnMut(&str, Scoring, Option<Usd>),
     ) -> Result<(), StoreError> {
-        const SCORES: &str = "SELECT id, scoring FROM tasks CROSS JOIN scores ON task = key ORDER BY id";
+        #[derive(Deserialize)]
+        struct Line {
+            answer_cost_usd: Option<Usd>,
+        }
+
+        const SCORES: &str = "
+            SELECT id, scoring, checksum, line FROM tasks CROSS JOIN scores ON scores.task = key
+            CROSS JOIN results ON results.task = key ORDER BY id";
         self.query(|db| {
             if !format::is_current(db)? || !db.prepare_cached("SELECT 1 FROM scores")?.exists([])? {
                 return Ok(());
@@ -42,9 +51,9 @@ impl Archive {
             let mut rows = select.query([])?;
             while let Some(row) = rows.next()? {
                 let scoring: Scoring = columns::json(row, 1)?;
-                // Version zero is that of a task whose judge was cancelled.
-                if scoring.version == 0 || version.is_none_or(|version| version == scoring.version) {
-                    visit(columns::text(row, 0)?, scoring);
+                if scoring.counts_under(version) {
+                    let line: Line = serde_json::from_str(&lines::line(db, row, 3)?)?;
+                    visit(columns::text(row, 0)?, scoring, line.answer_cost_usd);
                 }
             }
             Ok(())
@@ -109,9 +118,9 @@ fn rescore_task(
     let mut select = db.prepare_cached("SELECT checksum, line FROM results WHERE task = ?")?;
     let mut rows = select.query([task.key])?;
     let Some(row) = rows.next()? else { return Ok(()) };
-    let line = columns::verified(row, 1)?;
-    let Some(scoring) = score(line) else { return Ok(()) };
-    let line = with_scores(line, &scoring)?;
+    let line = lines::line(db, row, 1)?.into_owned();
+    let Some(scoring) = score(&line) else { return Ok(()) };
+    let line = with_scores(&line, &scoring)?;
     drop(rows);
 
     db.prepare_cached("UPDATE results SET checksum = ?, line = ? WHERE task = ?")?.execute((
@@ -124,11 +133,7 @@ fn rescore_task(
         return write_scores(db, task.key, &scoring);
     }
     keep_scores(db, task.key, &scoring)?;
-    let record = Record { at: unix_millis(), thread: None, event: Event::Scored(Arc::new(scoring)) };
-    let json = serde_json::to_string(&[record])?;
-    let append = (task.key, task.journal_length, checksum(&json), &json);
-    db.prepare_cached("INSERT INTO journal VALUES (?, ?, 1, 0, ?, ?)")?.execute(append)?;
-    Ok(())
+    add_to_journal(db, task.key, task.journal_length, Event::Scored(Arc::new(scoring)))
 }
 
 /// The scores are put into the text, which is several times faster than decoding and encoding the line.

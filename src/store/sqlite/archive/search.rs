@@ -16,6 +16,7 @@ use super::{Archive, TaskFilter, TaskSummary};
 use crate::store::StoreError;
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::{columns, queries};
+use crate::usage::Usd;
 
 /// The order of a list. The last three leave out the tasks that have not ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,7 +24,8 @@ pub(crate) enum TaskOrder {
     #[default]
     Oldest,
     Newest,
-    Dearest,
+    /// By what was billed.
+    MostExpensive,
     Slowest,
     /// By this score, lowest first.
     Score(String),
@@ -36,7 +38,7 @@ impl FromStr for TaskOrder {
         match (text, text.strip_prefix("score:")) {
             ("oldest", _) => Ok(Self::Oldest),
             ("newest", _) => Ok(Self::Newest),
-            ("cost", _) => Ok(Self::Dearest),
+            ("cost", _) => Ok(Self::MostExpensive),
             ("time", _) => Ok(Self::Slowest),
             (_, Some(name)) => Ok(Self::Score(name.to_owned())),
             _ => Err("`sort` must be oldest, newest, cost, time or score:NAME"),
@@ -113,7 +115,8 @@ struct Line<'a> {
     scores: Option<&'a RawValue>,
     #[serde(default)]
     tool_errors: u32,
-    cost_usd: Option<f64>,
+    cost_usd: Option<Usd>,
+    cost_estimated: bool,
     duration_ms: u64,
 }
 
@@ -170,7 +173,13 @@ impl Search<'_> {
             }
             value = match &self.listing.order {
                 TaskOrder::Oldest | TaskOrder::Newest => value,
-                TaskOrder::Dearest => -line.cost_usd.unwrap_or_default(),
+                TaskOrder::MostExpensive => -tasks::billed(
+                    db,
+                    id,
+                    line.cost_usd.unwrap_or_default(),
+                    line.cost_estimated && line.cost_usd.is_some(),
+                )?
+                .dollars(),
                 TaskOrder::Slowest => -(line.duration_ms as f64),
                 TaskOrder::Score(name) => line.score(name)?.unwrap_or(f64::INFINITY),
             };
@@ -201,9 +210,7 @@ impl SearchText {
 
     fn is_in_task(&self, db: &Connection, id: &str, line: Option<&Line<'_>>) -> Result<bool, FileError> {
         let Some(line) = line else {
-            let journal = queries::journal(db, id)?;
-            let start = journal.iter().rev().find_map(|record| record.task_start());
-            return Ok(start.is_some_and(|start| self.is_in(&start.input)));
+            return Ok(queries::current_start(db, id)?.is_some_and(|start| self.is_in(&start.input)));
         };
         for part in [line.input, line.output, line.error].into_iter().flatten() {
             if self.may_be_in(part.get()) && self.is_in(&serde_json::from_str(part.get())?) {

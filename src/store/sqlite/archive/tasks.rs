@@ -5,11 +5,12 @@ use serde::Serialize;
 
 use super::Archive;
 use super::search::{Listing, TaskMatches};
-use crate::agent::{TaskResult, TaskState};
+use crate::agent::{Spending, TaskResult, TaskState};
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::queries::shown_state;
-use crate::store::sqlite::{JournalCursor, columns};
+use crate::store::sqlite::{JournalCursor, lines, queries};
 use crate::store::{StateFilter, StoreError};
+use crate::usage::Usd;
 
 const IS_WAITING: &str = "EXISTS (SELECT 1 FROM approvals WHERE approvals.task = key AND decision IS NULL)";
 
@@ -60,6 +61,9 @@ pub struct TaskSummary {
     pub waiting: bool,
     /// Set once it has ended. While it is being run again, this is its earlier result.
     pub result: Option<TaskResult>,
+    /// The part of the result's cost that is not in doubt.
+    #[serde(skip)]
+    pub(crate) billed_usd: Option<Usd>,
     /// The last append of an open task, if it has done more than start.
     #[serde(skip)]
     pub(crate) last_step: Option<JournalCursor>,
@@ -79,7 +83,7 @@ pub(super) fn summary(db: &Connection, key: i64) -> Result<TaskSummary, FileErro
                 iif(line IS NULL, ({LAST_STEP}), NULL)
          FROM tasks LEFT JOIN results ON results.task = key WHERE key = ?"
     );
-    db.prepare_cached(&sql)?.query_row([key], |row| Ok(read_summary(row)))?
+    db.prepare_cached(&sql)?.query_row([key], |row| Ok(read_summary(db, row)))?
 }
 
 /// The parts of a `WHERE`. Only those that apply are written, since SQLite uses no index for `? IS NULL OR ...`.
@@ -134,7 +138,19 @@ impl Conditions {
     }
 }
 
-fn read_summary(row: &Row<'_>) -> Result<TaskSummary, FileError> {
+/// What a task with this cost was billed. Only its journal says how much of an estimate is in doubt.
+pub(super) fn billed(db: &Connection, task: &str, cost: Usd, is_estimated: bool) -> Result<Usd, FileError> {
+    Ok(if is_estimated { Spending::of(&queries::journal_of_result(db, task)?).billed().usd } else { cost })
+}
+
+fn read_summary(db: &Connection, row: &Row<'_>) -> Result<TaskSummary, FileError> {
+    let result = lines::result(db, row, 8)?;
+    let billed_usd = match &result {
+        Some(TaskResult { id, cost_usd: Some(cost), cost_estimated, .. }) => {
+            Some(billed(db, id, *cost, *cost_estimated)?)
+        }
+        _ => None,
+    };
     Ok(TaskSummary {
         cursor: row.get(0)?,
         id: row.get(1)?,
@@ -143,7 +159,8 @@ fn read_summary(row: &Row<'_>) -> Result<TaskSummary, FileError> {
         owner: row.get(4)?,
         started_at: row.get(5)?,
         waiting: row.get(6)?,
-        result: columns::result(row, 8)?,
+        result,
+        billed_usd,
         last_step: row.get::<_, Option<i64>>(9)?.map(JournalCursor),
     })
 }

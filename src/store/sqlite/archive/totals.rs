@@ -7,7 +7,7 @@ use super::Archive;
 use crate::agent::{Record, Spending, TaskResult, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::queries::shown_state;
-use crate::store::sqlite::{columns, format, queries};
+use crate::store::sqlite::{columns, format, lines, queries};
 use crate::usage::Usd;
 
 /// A task's number in the store. Unlike its id, it outlasts the erasure of its session.
@@ -148,7 +148,7 @@ impl Archive {
             let mut rows = tasks.query([TaskState::Completed])?;
             while let Some(row) = rows.next()? {
                 let cost = Usd::from_picos(row.get(1)?);
-                visit(UncompletedTask { state: row.get(0)?, cost, result: columns::result(row, 3)? });
+                visit(UncompletedTask { state: row.get(0)?, cost, result: lines::result(db, row, 3)? });
             }
             Ok(())
         })

@@ -1,0 +1,73 @@
+//! Scores a result again with the verdicts that its journal holds, and asks no judge.
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use serde_json::Value;
+
+use crate::agent::{BranchEnd, Record, Scoring, TaskResult, current_attempt, is_shortened_step};
+use crate::job::scores::Scores;
+use crate::media::Attachment;
+use crate::runtime::{Halt, JudgeRunner, Scorer, StepRunner, WakeUps};
+
+/// If a judge has a question that it has not answered, the judged scores are null until a run takes the task.
+pub(super) fn score_from_journal(
+    scores: &Scores,
+    result: &TaskResult,
+    journal: &[Record],
+    attachments: &[Attachment],
+) -> Scoring {
+    let judges = PastJudges { attempt: current_attempt(journal), attachments, wake_ups: WakeUps::default() };
+    let verdicts = scores.ask_judges(&judges, result).now_or_never().and_then(Result::ok).unwrap_or_default();
+    scores.score(result, &verdicts)
+}
+
+struct PastJudges<'a> {
+    attempt: &'a [Record],
+    attachments: &'a [Attachment],
+    wake_ups: WakeUps,
+}
+
+impl PastJudges<'_> {
+    /// The records of the branch that last asked a question. After a failure those are `STEP#2` and so on.
+    fn last_asking(&self, step: &str) -> impl Iterator<Item = &Record> + Clone {
+        let asks_it = |path: &&str| !path.contains('/') && path.split('#').next() == Some(step);
+        let branch = self.attempt.iter().rev().filter_map(|record| record.thread.as_deref()).find(asks_it);
+        self.attempt.iter().filter(move |record| branch.is_some() && record.thread.as_deref() == branch)
+    }
+
+    fn verdict(&self, step: &str) -> Result<Value, Halt> {
+        let events = self.last_asking(step).map(|record| &record.event);
+        let end = BranchEnd::of(events.clone()).filter(|_| !is_shortened_step(events));
+        Ok(end.ok_or(Halt::Cancelled)?.outcome?)
+    }
+}
+
+impl JudgeRunner for PastJudges<'_> {
+    fn answered_at(&self, step: &str) -> Option<u64> {
+        self.last_asking(step).last().filter(|_| self.verdict(step).is_ok()).map(|record| record.at)
+    }
+
+    /// Only a run that takes the task can tell.
+    fn is_scratch_gone(&self, _: bool) -> bool {
+        false
+    }
+}
+
+#[async_trait]
+impl StepRunner for PastJudges<'_> {
+    async fn agent_step(&self, name: &str, _: &str, _: &str, _: Vec<Attachment>) -> Result<Value, Halt> {
+        self.verdict(name)
+    }
+
+    async fn tool_step(&self, name: &str, _: &str, _: &Value) -> Result<Value, Halt> {
+        self.verdict(name)
+    }
+
+    fn attachments(&self) -> &[Attachment] {
+        self.attachments
+    }
+
+    fn wake_ups(&self) -> &WakeUps {
+        &self.wake_ups
+    }
+}
