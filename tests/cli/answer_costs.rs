@@ -49,7 +49,7 @@ fn a_sub_agent_is_part_of_the_answer() {
     let mut rig = Rig::new();
     rig.agent("subagents = ['aide']").job("agents.aide = { model = 'mock/small', description = 'Helps.' }");
     rig.mock.script(|request| match (request.prompt(), request.turn()) {
-        ("task 1", 0) => Reply::call("aide", json!({"task": "Help."})),
+        ("task 1", 0) => Reply::call("aide", json!({"prompt": "Help."})),
         _ => Reply::say("done"),
     });
     let row = rig.completes();

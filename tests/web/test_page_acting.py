@@ -129,15 +129,16 @@ def test_a_server_is_steered(regie, page):
 def test_two_stores_are_compared_row_by_row(regie, provider, page):
     regie.add_to_job('[scores.right]\nvalue = "output == input.prompt"\n')
     prompts = {f"q{number}": f"Answer {number}." for number in range(60)}
-    regie.run(*regie.job(prompts, "--concurrency", "1"))
+    regie.run(*regie.job(prompts | {"moved": "One question."}, "--concurrency", "1"))
     provider.replies = {f"Answer {number}.": f"<b>Wrong {number}.</b>" for number in range(5, 60)}
-    regie.run(*regie.job(prompts, "--concurrency", "1", output="other.jsonl"))
+    regie.run(*regie.job(prompts | {"moved": "Another."}, "--concurrency", "1", output="other.jsonl"))
     page.goto(regie.view("other.jsonl.db"))
 
     comparison = region(page, "Comparison")
     expect(comparison).to_contain_text("A is out.jsonl.db, B is other.jsonl.db")
     expect(region(comparison, "Score right")).to_contain_text("100.0% in A, 8.3% in B")
     expect(region(comparison, "Score right")).to_contain_text("B is lower")
+    expect(comparison).to_contain_text("1 row left out for having the same id and a different input")
     pairs = comparison.get_by_role("listitem")
     expect(pairs).to_have_count(50)
     a, b = (pairs.filter(has_text="Answer 12.").get_by_role("group", name=name) for name in "AB")

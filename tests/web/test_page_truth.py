@@ -43,6 +43,9 @@ def test_a_killed_run_is_interrupted_and_its_lost_request_is_in_doubt(regie, pro
     assert sum(amounts) == pytest.approx(cost, rel=0.01)
     total = re.search(r"\$([\d.]+) at most", conversation.inner_text())
     assert float(total[1]) == pytest.approx(cost, rel=0.01)
+    expect(row(page, "lost")).to_contain_text("in doubt")
+    listed = [float(amount) for amount in re.findall(r"\$([\d.]+)", row(page, "lost").inner_text())]
+    assert listed == pytest.approx(amounts[::-1], rel=0.01)
 
 
 @pytest.mark.parametrize(

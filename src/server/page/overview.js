@@ -253,7 +253,9 @@ export function showOverview(report) {
   byId("batches").hidden = !report.open_batches?.length;
   draw(byId("batches"), report.open_batches ?? [], () => openBatches(report));
   draw(byId("charts"), [report.timeline, report.task_latency], () => charts(report));
-  draw(byId("failures"), [report.failures, report.cost_by_cause, report.estimated_usd, route()], () => [failures(report)]);
+  draw(byId("failures"), [report.failures, report.cost_by_cause, report.estimated_usd, route()], () => [
+    failures(report),
+  ]);
   draw(byId("waits"), report, () => waits(report));
   draw(byId("parts"), [report.models, report.tools, route()], () => parts(report));
   byId("unknown").hidden = !report.unknown_outcomes.length;

@@ -46,6 +46,19 @@ fn leave_open(rig: &Rig, tasks: usize, signal: Signal) -> String {
 }
 
 #[test]
+fn a_row_that_gains_a_column_keeps_its_place_in_the_batch() {
+    let rig = in_batches(Dialect::Messages, 1);
+    leave_open(&rig, 1, Signal::TERM);
+    let edited = json!({"prompt": "task 1", "team": "north"});
+    rig.write("tasks.jsonl", edited.to_string());
+    rig.mock.batches().holds = false;
+    let row = rig.completes();
+    assert_eq!((&row["input"], rig.mock.billed()), (&edited, 1));
+    assert_dollars(row["answer_cost_usd"].as_f64().unwrap(), bill(&rig));
+    assert_each_paid_once(&rig);
+}
+
+#[test]
 fn a_tool_loop_runs_at_half_price_and_beyond_the_concurrency() {
     each(Dialect::ALL, |dialect| {
         let rig = in_batches(dialect, 20);
