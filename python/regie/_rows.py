@@ -2,15 +2,12 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ._errors import JobError
-from ._worker.values import is_a, plain, with_index
-
-# A table is turned into Python's objects this many rows at a time.
-CHUNK_ROWS = 10_000
+from ._worker.values import is_a, plain, table_rows
 
 
 def write(rows: Any, path: Path) -> str:
@@ -27,26 +24,16 @@ def write(rows: Any, path: Path) -> str:
     return digest.hexdigest()
 
 
-def _each(rows: Any) -> Iterator[Any]:
-    if is_a(rows, "pandas", "DataFrame"):
-        yield from _of_pandas(rows)
-    elif is_a(rows, "polars", "DataFrame", "LazyFrame"):
-        yield from rows.lazy().collect().iter_rows(named=True)
-    elif is_a(rows, "pyarrow", "Table"):
-        for batch in rows.to_batches(CHUNK_ROWS):
-            yield from batch.to_pylist()
-    elif is_a(rows, "pyarrow", "RecordBatch"):
-        yield from rows.to_pylist()
-    elif isinstance(rows, Mapping):
+def index_of(rows: Any) -> Any:
+    """A copy of the index, if the rows are a pandas frame or series."""
+    return rows.index.copy() if is_a(rows, "pandas", "DataFrame", "Series") else None
+
+
+def _each(rows: Any) -> Iterable[Any]:
+    if isinstance(rows, Mapping):
         raise JobError("the rows are one dict; give a list of dicts, a table or a path")
-    else:
-        yield from rows
-
-
-def _of_pandas(frame: Any) -> Iterator[Any]:
     try:
-        frame = with_index(frame)
+        of_table = table_rows(rows)
     except ValueError as error:
         raise JobError(f"the rows: {error}") from None
-    for start in range(0, len(frame), CHUNK_ROWS):
-        yield from frame.iloc[start : start + CHUNK_ROWS].to_dict("records")
+    return rows if of_table is None else of_table

@@ -54,6 +54,31 @@ class Customer(pydantic.BaseModel, strict=True):
     born: dt.date
 
 
+class Street(Address):
+    street: str = pydantic.Field(alias="streetName")
+
+
+class Postcode(pydantic.BaseModel):
+    code: int
+
+
+class ForeignPostcode(pydantic.BaseModel):
+    code: str
+
+
+@dataclasses.dataclass
+class Sum:
+    left: "Sum | Product | int"
+
+
+@dataclasses.dataclass
+class Product:
+    left: "Sum | Product | int"
+
+
+STREET = {"city": "Bonn", "streetName": "Markt"}
+
+
 def taking(hint):
     """A tool with one parameter, and the values that it has been given."""
     given = []
@@ -115,6 +140,14 @@ def test_a_hint_gives_a_schema(hint, schema):
         (tuple[str, Size], ["a", 1], ("a", Size.SMALL)),
         (list[Span | Item], [{"sku": "A7"}, {"start": 1}], [Item("A7"), Span(1, 9)]),
         (Filter, {"since": "2025-02-28"}, {"since": dt.date(2025, 2, 28)}),
+        (Address | Street, {"city": "Bonn"}, Address(city="Bonn")),
+        (Address | Street | None, STREET, Street(**STREET)),
+        (list[Address] | list[Street], [STREET], [Street(**STREET)]),
+        (dict[str, Address] | dict[str, Street], {"home": STREET}, {"home": Street(**STREET)}),
+        (Address | dict[str, str], STREET, STREET),
+        (Annotated[Address | Street, pydantic.Field(description="Where.")], STREET, Street(**STREET)),
+        (Postcode | ForeignPostcode, {"code": "007"}, ForeignPostcode(code="007")),
+        (float | int, 2**53 + 1, 2**53 + 1),
         (Node, {"children": [{"children": []}]}, Node([Node([])])),
         (
             Customer,
@@ -127,6 +160,18 @@ def test_an_argument_has_the_type_of_its_hint(hint, sent, expected):
     function, given = taking(hint)
     assert answer(function, value=sent) == {"id": 1, "data": None}
     assert repr(given) == repr([expected])
+
+
+def test_a_union_does_not_drop_an_argument_to_make_a_value_fit():
+    function, given = taking(Address | Street)
+    assert "streetName" in answer(function, value={"city": "Bonn", "streetName": 5})["error"]
+    assert given == []
+
+
+def test_a_union_that_contains_itself_takes_a_deep_value():
+    function, given = taking(Sum | Product)
+    answer(function, value=functools.reduce(lambda inner, _: {"left": inner}, range(40), 1))
+    assert repr(given[0]) == "Sum(left=" * 40 + "1" + ")" * 40
 
 
 def test_references_lead_to_the_root():

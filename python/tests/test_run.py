@@ -211,6 +211,8 @@ def test_without_a_store_nothing_is_left(folder):
         ({"rows": [{"city": "Bonn"}, {"town": "Lyon"}]}, "^the rows, line 2.*city"),
         ({"rows": [{"city": object()}]}, "^the rows, line 1.*`object`"),
         ({"rows": pd.DataFrame([[1, 2]], columns=["city", "city"])}, "two columns named `city`"),
+        ({"rows": pa.table([[1], [2]], names=["city", "city"])}, "two columns named `city`"),
+        ({"rows": [{"city": "Bonn", 1: "a", "1": "b"}]}, "^the rows, line 1: two different values are named `1`"),
         ({"budget": -1}, "expected US dollars"),
         ({"tools": [lambda: 1]}, "cannot name a tool"),
         ({"tools": [cities, cities]}, "two tools are named `cities`"),

@@ -1,8 +1,11 @@
 import collections
+import contextlib
 import dataclasses
 import datetime as dt
+import email
 import enum
 import json
+import sqlite3
 import uuid
 from decimal import Decimal
 from pathlib import PurePosixPath
@@ -33,6 +36,15 @@ class Order(pydantic.BaseModel):
     day: dt.date
 
 
+def select(columns):
+    with contextlib.closing(sqlite3.connect(":memory:")) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute(f"select {columns}").fetchone()
+
+
+SALES = pd.DataFrame({"city": ["Ulm", "Ulm"], "year": [2024, 2025], "n": [1, 2]})
+
+
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
@@ -58,6 +70,23 @@ class Order(pydantic.BaseModel):
         (pd.DataFrame({"n": [1, 2]}).tail(1), [{"n": 2}]),
         ([pl.DataFrame({"n": [1]}), pl.Series([1]), pa.table({"n": [1]})], [[{"n": 1}], [1], [{"n": 1}]]),
         (pa.array([1, None]), [1, None]),
+        ([select("7 as id, 'a' as sku"), select("7 as id, 7 as id")], [{"id": 7, "sku": "a"}, {"id": 7}]),
+        (email.message_from_string("To: Ann\n\n"), {"To": "Ann"}),
+        (np.array([(1, 0.5)], dtype=[("n", "i4"), ("share", "f4")]), [{"n": 1, "share": 0.5}]),
+        (SALES[["n"]].to_records(index=False), [{"n": 1}, {"n": 2}]),
+        (np.ma.array([1, 2], mask=[False, True]), [1, None]),
+        ([np.timedelta64(1, "ns"), pd.Timedelta(-1500, "ns")], ["PT0.000000001S", "-PT0.0000015S"]),
+        ([pd.Period("2025-02"), pd.Interval(0, 5)], ["2025-02", "(0, 5]"]),
+        (pd.Series([1, 2], index=range(2024, 2026)), {"2024": 1, "2025": 2}),
+        (pd.Series([0, 0, 1], name="n").value_counts(), {"0": 2, "1": 1}),
+        (pd.Series([1, 2], index=["a", "a"]), [{"index": "a", "value": 1}, {"index": "a", "value": 2}]),
+        (SALES.groupby(["city", "year"])["n"].sum(), SALES.to_dict("records")),
+        (SALES.groupby("city")["city"].count().to_frame(), [{"index.city": "Ulm", "city": 2}]),
+        (SALES.set_index(["city", "year"], drop=False)[["year", "n"]], SALES.to_dict("records")),
+        (SALES.set_index("city", drop=False), SALES.to_dict("records")),
+        ([pd.Series([0.1], dtype=kind) for kind in ("float32", "Float32", "float[pyarrow]")], [[0.1]] * 3),
+        (pl.DataFrame({"x": [0.1, None]}, schema={"x": pl.Float32}), [{"x": 0.1}, {"x": None}]),
+        (pa.table({"x": pa.array([0.1, 3.4028235e38], "float32")}), [{"x": 0.1}, {"x": 3.4028235e38}]),
     ],
 )
 def test_a_value_becomes_json(value, expected):
@@ -68,6 +97,22 @@ def test_a_value_becomes_json(value, expected):
 def test_what_json_cannot_hold_is_named():
     with pytest.raises(TypeError, match="`object`"):
         plain({"a": object()})
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {7: "a", "7": "b"},
+        select('1 as "7", 2 as "7"'),
+        pd.Series([1, 2], index=[7, "7"]),
+        pd.DataFrame([[1, 2]], columns=[7, "7"]),
+        pd.DataFrame([[1, 2]], columns=[7, 7]),
+        pa.table([[1], [2]], names=["7", "7"]),
+    ],
+)
+def test_two_values_of_one_name_are_refused(value):
+    with pytest.raises(ValueError, match="two .* named `7`"):
+        plain(value)
 
 
 def test_a_value_that_contains_itself_is_refused():

@@ -10,7 +10,8 @@ import typing
 from typing import Any
 
 from . import docstring
-from .shapes import SCALARS, Schema, Shape, array, choice, expect, fixed_tuple, union
+from .coverage import Schema
+from .shapes import SCALARS, Shape, array, choice, expect, fixed_tuple, union
 from .values import plain
 
 NO_DEFAULT = inspect.Parameter.empty
@@ -63,7 +64,7 @@ class Hints:
         if origin is typing.Literal:
             return choice(list(arguments))
         if origin is typing.Union or origin is types.UnionType:
-            return union([self.of(member) for member in arguments])
+            return union([self.of(member) for member in arguments], self.definitions)
         if origin in SEQUENCES:
             return array(self.of(arguments[0] if arguments else Any), list)
         if origin in SETS:
@@ -84,7 +85,8 @@ class Hints:
 
     def record(self, fields: list[Field], descriptions: dict[str, str], others: Shape | None = None) -> Shape:
         """An object with these fields, and with any other that has the shape `others`. It becomes a dict."""
-        shapes, properties = {}, {}
+        shapes: dict[str | None, Shape] = {} if others is None else {None: others}
+        properties = {}
         for field in fields:
             try:
                 shapes[field.name] = self._field(field)
@@ -112,7 +114,7 @@ class Hints:
 
         additional = False if others is None else others.schema or True
         schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": additional}
-        return Shape(schema, convert)
+        return Shape(schema, convert, shapes)
 
     def _field(self, field: Field) -> Shape:
         shape = self.of(self.resolve(field.hint))

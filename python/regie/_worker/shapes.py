@@ -9,10 +9,8 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from .coverage import JSON_TYPES, Coverages, Schema
 from .values import plain
-
-Schema = dict[str, Any]
-JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +19,8 @@ class Shape:
 
     schema: Schema
     convert: Callable[[Any], Any]
+    # Of an object, by name. `None` names the shape of any other field.
+    fields: dict[str | None, "Shape"] = dataclasses.field(default_factory=dict)
 
 
 def expect(value: Any, kind: type, what: str) -> Any:
@@ -55,22 +55,33 @@ def choice(members: list[Any]) -> Shape:
     return Shape({"enum": written}, convert)
 
 
-def union(members: list[Shape]) -> Shape:
-    schemas: list[Schema] = []
-    for member in members:
-        if member.schema not in schemas:
-            schemas.append(member.schema)
+def union(members: list[Shape], definitions: dict[str, Schema]) -> Shape:
+    """Takes the member that changes a value least, and none that would drop a key which another member knows."""
 
     def convert(value: Any) -> Any:
+        coverages = Coverages(definitions)
+        measured = [(coverages.of(member.schema, value), member) for member in members]
+        known = set().union(*(coverage.keys for coverage, _ in measured))
         errors = []
-        for member in members:
+        for coverage, member in sorted(measured, key=lambda pair: pair[0].rank()):
+            if dropped := known - coverage.keys:
+                errors.append(f"`{min(key for _, key in dropped)}` is not expected")
+                continue
             try:
                 return member.convert(value)
             except (TypeError, ValueError) as error:
                 errors.append(str(error))
         raise ValueError(", or ".join(errors))
 
-    return Shape(schemas[0] if len(schemas) == 1 else {"anyOf": schemas}, convert)
+    return Shape(_any_of(members), convert)
+
+
+def _any_of(members: list[Shape]) -> Schema:
+    schemas: list[Schema] = []
+    for member in members:
+        if member.schema not in schemas:
+            schemas.append(member.schema)
+    return schemas[0] if len(schemas) == 1 else {"anyOf": schemas}
 
 
 def array(item: Shape, build: Callable[[Any], Any]) -> Shape:
@@ -90,7 +101,7 @@ def fixed_tuple(shapes: list[Shape]) -> Shape:
     if any(shape.schema != shapes[0].schema for shape in shapes):
         schema["prefixItems"] = [shape.schema for shape in shapes]
     # Some providers refuse an array without `items`.
-    schema["items"] = union(shapes).schema
+    schema["items"] = _any_of(shapes)
     return Shape(schema, convert)
 
 

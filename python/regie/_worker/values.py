@@ -10,13 +10,16 @@ import math
 import os
 import re
 import uuid
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any
+
+from . import frames
 
 # Regie refuses JSON that is nested deeper than 100, and wraps a value in a few levels of its own.
 MAX_DEPTH = 90
 # A float holds any decimal number of this many digits.
 FLOAT_DIGITS = 15
+MICROSECOND = datetime.timedelta(microseconds=1)
 SURROGATE = re.compile("[\ud800-\udfff]")
 IMAGE_START = re.compile(rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP", re.DOTALL)
 
@@ -36,7 +39,9 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Mapping):
-        return {_key(key): plain(item, depth + 1) for key, item in value.items()}
+        return _object(value.items(), depth)
+    if type(value) is not list and (pairs := _named_items(value)) is not None:
+        return _object(pairs, depth)
     if isinstance(value, list):
         return [plain(item, depth + 1) for item in value]
     return plain(_simpler(value), depth)
@@ -70,6 +75,29 @@ def is_a(value: Any, package: str, *names: str) -> bool:
     return any(kind.__name__ in names and kind.__module__.partition(".")[0] == package for kind in type(value).__mro__)
 
 
+def _object(pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, item in pairs:
+        name, member = _key(key), plain(item, depth + 1)
+        # A join repeats its key with the same value, which loses nothing.
+        if members.setdefault(name, member) != member:
+            raise ValueError(f"two different values are named `{name}`, and JSON can hold only one")
+    return members
+
+
+def _named_items(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The names and values of a record that is no mapping, such as a named tuple or a database's row."""
+    if is_a(value, "numpy", "void") and value.dtype.names:
+        return [(name, value[name]) for name in value.dtype.names]
+    kind = type(value)
+    if issubclass(kind, Sequence) and (hasattr(kind, "_fields") or hasattr(kind, "keys")):
+        return zip(value._fields if hasattr(kind, "_fields") else value.keys(), value, strict=True)
+    has_items = issubclass(kind, Collection) and hasattr(kind, "keys") and hasattr(kind, "items")
+    if has_items and not is_a(value, "pandas", "NDFrame") and not is_a(value, "pyarrow", "Array"):
+        return list(value.items())
+    return None
+
+
 def _key(key: Any) -> str:
     simple = plain(key)
     return simple if isinstance(simple, str) else str(simple)
@@ -79,10 +107,12 @@ def _simpler(value: Any) -> Any:
     """One step towards JSON's types."""
     if is_a(value, "pandas", "NAType", "NaTType"):
         return None
+    if is_a(value, "pandas", "Period", "Interval"):
+        return str(value)
     if isinstance(value, (datetime.date, datetime.time)):
         return value.isoformat()
     if isinstance(value, datetime.timedelta):
-        return _duration(value)
+        return _duration(value // MICROSECOND * 1000 + getattr(value, "nanoseconds", 0))
     if isinstance(value, decimal.Decimal):
         return _decimal(value)
     if isinstance(value, (bytes, bytearray, memoryview)):
@@ -94,7 +124,7 @@ def _simpler(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, tuple):
-        return value._asdict() if hasattr(value, "_asdict") else list(value)
+        return list(value)
     if isinstance(value, Set):
         # Sorted, since a set's own order differs between processes.
         items = [plain(item) for item in value]
@@ -105,17 +135,19 @@ def _simpler(value: Any) -> Any:
 def _from_library(value: Any) -> Any:
     if is_a(value, "numpy", "generic"):
         return _numpy_scalar(value)
+    if is_a(value, "numpy", "MaskedConstant"):
+        return None
+    if is_a(value, "numpy", "matrix"):
+        return value.A
     if is_a(value, "numpy", "ndarray"):
         return value[()] if value.ndim == 0 else list(value)
     if is_a(value, "pydantic", "BaseModel"):
         return value.model_dump(mode="json")
-    if is_a(value, "pandas", "DataFrame"):
-        return with_index(value).to_dict("records")
+    if (rows := table_rows(value)) is not None:
+        return list(rows)
     if is_a(value, "pandas", "Series"):
-        return value.tolist() if is_a(value.index, "pandas", "RangeIndex") else value.to_dict()
-    if is_a(value, "polars", "DataFrame"):
-        return value.to_dicts()
-    if is_a(value, "pyarrow", "Table", "RecordBatch", "Array", "ChunkedArray"):
+        return frames.series_value(value)
+    if is_a(value, "pyarrow", "Array", "ChunkedArray"):
         return value.to_pylist()
     if is_a(value, "pyarrow", "Scalar"):
         return value.as_py()
@@ -124,16 +156,15 @@ def _from_library(value: Any) -> Any:
     raise TypeError(f"JSON cannot hold a value of type `{type(value).__name__}`")
 
 
-def with_index(frame: Any) -> Any:
-    """A pandas frame with its index among the columns, unless that only counts rows or repeats a column."""
-    names = list(frame.index.names)
-    only_counts = names == [None] and frame.index.dtype.kind in "iu"
-    repeats_a_column = any(name in frame.columns for name in names)
-    if not only_counts and not repeats_a_column:
-        frame = frame.reset_index()
-    if not frame.columns.is_unique:
-        raise ValueError(f"the frame has two columns named `{frame.columns[frame.columns.duplicated()][0]}`")
-    return frame
+def table_rows(value: Any) -> Iterable[frames.Row] | None:
+    """The rows, if the value is a pandas, polars or Arrow table."""
+    if is_a(value, "pandas", "DataFrame"):
+        return frames.pandas_rows(value)
+    if is_a(value, "polars", "DataFrame", "LazyFrame"):
+        return frames.polars_rows(value.lazy().collect())
+    if is_a(value, "pyarrow", "Table", "RecordBatch"):
+        return frames.arrow_rows(value)
+    return None
 
 
 def _numpy_scalar(value: Any) -> Any:
@@ -146,7 +177,10 @@ def _numpy_scalar(value: Any) -> Any:
     if kind == "M":
         return str(value)
     if kind == "m":
-        return value.astype("timedelta64[us]").item()
+        if value.dtype.name == "timedelta64[ns]":
+            return _duration(value.item())
+        if not isinstance(value.item(), datetime.timedelta):
+            raise TypeError(f"JSON cannot hold a `{value.dtype}`; convert it to a unit from weeks to nanoseconds")
     if kind == "c":
         raise TypeError("JSON cannot hold a complex number")
     return value.item()
@@ -163,8 +197,7 @@ def _decimal(number: decimal.Decimal) -> Any:
     return str(number)
 
 
-def _duration(time: datetime.timedelta) -> str:
-    sign = "-" if time < datetime.timedelta(0) else ""
-    time = abs(time)
-    seconds = f"{time.days * 86400 + time.seconds}.{time.microseconds:06}".rstrip("0").rstrip(".")
-    return f"{sign}PT{seconds}S"
+def _duration(nanoseconds: int) -> str:
+    whole, fraction = divmod(abs(nanoseconds), 10**9)
+    seconds = f"{whole}.{fraction:09}".rstrip("0").rstrip(".")
+    return f"{'-' if nanoseconds < 0 else ''}PT{seconds}S"

@@ -14,12 +14,14 @@ use crate::tool::{Command, ToolError};
 
 /// What `python -c` runs. It takes [`SOURCES`] from its input, so nothing has to be installed.
 pub(super) const START: &str = include_str!("start.py");
-const SOURCES: [(&str, &str); 12] = [
+const SOURCES: [(&str, &str); 14] = [
     ("async_calls", include_str!("../../../python/regie/_worker/async_calls.py")),
     ("bound", include_str!("../../../python/regie/_worker/bound.py")),
     ("channel", include_str!("../../../python/regie/_worker/channel.py")),
+    ("coverage", include_str!("../../../python/regie/_worker/coverage.py")),
     ("docstring", include_str!("../../../python/regie/_worker/docstring.py")),
     ("failures", include_str!("../../../python/regie/_worker/failures.py")),
+    ("frames", include_str!("../../../python/regie/_worker/frames.py")),
     ("function", include_str!("../../../python/regie/_worker/function.py")),
     ("hints", include_str!("../../../python/regie/_worker/hints.py")),
     ("lifeline", include_str!("../../../python/regie/_worker/lifeline.py")),
