@@ -24,8 +24,8 @@ class Calls:
         self._async = AsyncCalls(channel)
         threading.Thread(target=self._async.run, name="regie-loop", daemon=True).start()
 
-    def start(self, message: Message) -> None:
-        function, call = self._functions.prepare(message)
+    def start(self, call: Message) -> None:
+        function = self._functions.by_name[call["tool"]]
         if function.is_async:
             self._context.run(self._async.start, function, call)
         elif self._threads.acquire(blocking=False):

@@ -1,23 +1,19 @@
 """From the caller's `tools` and `scores` to functions that Regie can call."""
 
 import re
-import uuid
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from ._errors import JobError
+from ._score import Score
 from ._worker.channel import Message
 from ._worker.function import Function
 
 Tools = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 Scores = Iterable[Callable[..., Any]] | Mapping[str, Callable[..., Any] | str | Mapping[str, Any]]
+F = TypeVar("F", bound=Function)
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,58}")
-# The fields of a result line that a score's function can ask for by name.
-RESULT_FIELDS = (
-    *("id", "status", "output", "error", "input", "model"),
-    *("turns", "tool_calls", "tool_errors", "usage", "cost_usd", "duration_ms"),
-)
 
 
 class Functions:
@@ -28,7 +24,7 @@ class Functions:
         self.tools: dict[str, Message] = {}
         self.scores: dict[str, Any] = {}
         for name, tool in _named(tools, "tool").items():
-            function = _function(tool, f"tool `{name}`")
+            function = _function(Function, tool, f"tool `{name}`")
             self._add(name, function, {**function.declaration(), "offered": True})
         for name, score in _named(scores, "score").items():
             if isinstance(score, str):
@@ -45,19 +41,10 @@ class Functions:
         self.tools[name] = {key: declaration[key] for key in declaration if key != "async"}
 
     def _add_score(self, name: str, score: Callable[..., Any]) -> None:
-        function = _function(score, f"score `{name}`")
+        function = _function(Score, score, f"score `{name}`")
         tool = f"score_{name}"
         self._add(tool, function, {"description": f"The score {name}.", "schema": {"type": "object"}, "offered": False})
-        # Regie asks a score's tool again only if its arguments change. It cannot see whether the function has, or a
-        # variable that it reads, so each run has a question of its own.
-        arguments = {"run": uuid.uuid4().hex, "parameters": _score_parameters(function)}
-        self.scores[name] = {"tool": tool, "arguments": arguments}
-
-    def prepare(self, call: Message) -> tuple[Function, Message]:
-        """The function that a call is for, and the call with that function's own arguments."""
-        if not self.tools[call["tool"]]["offered"]:
-            call = {**call, "arguments": call["arguments"]["parameters"]}
-        return self.by_name[call["tool"]], call
+        self.scores[name] = {"tool": tool, "arguments": function.templates()}
 
 
 def _named(functions: Tools | Scores, what: str) -> dict[str, Any]:
@@ -78,22 +65,8 @@ def _named(functions: Tools | Scores, what: str) -> dict[str, Any]:
     return named
 
 
-def _function(function: Any, what: str) -> Function:
+def _function(kind: type[F], function: Any, what: str) -> F:
     try:
-        return Function(function)
+        return kind(function)
     except (TypeError, ValueError, NameError) as error:
         raise JobError(f"{what}: {error}") from None
-
-
-def _score_parameters(function: Function) -> dict[str, Any]:
-    """A template for each parameter: a field of the result, a column of the row, or the whole result."""
-    required = function.schema["required"]
-    if len(required) == 1 and required[0] not in RESULT_FIELDS:
-        return {required[0]: {field: f"{{{{ {field} }}}}" for field in RESULT_FIELDS}}
-    templates = {}
-    for name in function.schema["properties"]:
-        if name in RESULT_FIELDS:
-            templates[name] = f"{{{{ {name} }}}}"
-        elif name in required:
-            templates[name] = f'{{{{ input["{name}"] }}}}'
-    return templates

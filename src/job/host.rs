@@ -36,6 +36,9 @@ pub(super) struct HostedTool {
     pub(super) tool: Tool,
     /// If not, it serves a score, and no pattern matches it.
     pub(super) is_offered: bool,
+    /// Stands in for a version of its code. It is new in each run, since an edit to the function, or to a variable that
+    /// it reads, cannot be seen.
+    pub(super) version: u64,
 }
 
 impl fmt::Debug for HostedTool {
@@ -49,7 +52,7 @@ impl Job {
         for (name, Function { signature, offered }) in overlay.tools.drain(..) {
             let tool = Tool::hosted(&name, signature, host);
             let table = self.file.tools.entry(name).or_default();
-            table.replace_kind(HostedTool { tool, is_offered: offered });
+            table.replace_kind(HostedTool { tool, is_offered: offered, version: fastrand::u64(..) });
         }
         self.file.scores.extend(overlay.scores.drain(..));
         self.file.job.python = self.file.job.python.or(overlay.python.take());
