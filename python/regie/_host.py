@@ -5,7 +5,7 @@ speaks first, with one line that is laid over the job:
 
     {"tools": {NAME: {"description": "...", "schema": {...}, "bound": [...], "offered": true}},
      "scores": {NAME: TABLE},
-     "python": "...", "folder": null, "rows_folder": null, "copy": null, "follow_rows": false}
+     "python": "...", "folder": null, "rows_folder": null, "copy": null, "row_list": null, "follow_rows": false}
 
 - `tools` are the host's functions. Each replaces the kind of a `[tools.NAME]` and keeps its other keys. If one is
   `offered` and the job does not use it, the job's agent gets it. The others serve scores, and no pattern matches them.
@@ -13,6 +13,9 @@ speaks first, with one line that is laid over the job:
 - `python` is the default for `[job] python`.
 - `folder` stands in for the job file's folder, and `rows_folder` for the task file's.
 - `copy` is a JSON Lines file that also gets the results, as the run ends.
+- `row_list` is a JSON Lines file that Regie writes before the run. Its first line names the answer's fields and the
+  scores, as `{"output": [...], "scores": [...]}`. Each row then has a line, `{"tasks": [ID], "input": {...}}`, whose
+  `input` is null if the row has an id of its own.
 - `follow_rows` matches stored tasks to the rows by their content, and shows only the results of these rows.
 
 Regie then sends calls, each with its function's name as `tool`, and cancellations. A cancelled call's reply may come

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, overload
 from . import _table
 from ._binary import ask
 from ._errors import Error
+from ._placement import Placement
 
 if TYPE_CHECKING:
     import pandas
@@ -29,9 +30,10 @@ class Results(Sequence[dict[str, Any]]):
 
     __module__ = "regie"
 
-    def __init__(self, lines: Path, finished: bool, output: Path | None, store: Path | None) -> None:
-        # Read now, since the next run rewrites the file. As text, they take a fraction of the memory.
-        self._lines = lines.read_bytes().splitlines()
+    def __init__(
+        self, placement: Placement, index: Any, finished: bool, output: Path | None, store: Path | None
+    ) -> None:
+        self._placement, self._lines, self._index = placement, placement.lines, index
         self.finished, self.output, self.store = finished, output, store
 
     def __len__(self) -> int:
@@ -52,21 +54,43 @@ class Results(Sequence[dict[str, Any]]):
         return f"<regie.Results: {len(self) - failed:,} completed, {failed:,} failed{left}>"
 
     def to_pandas(self) -> pandas.DataFrame:
-        """The rows' columns and the results', with `output.NAME` and `scores.NAME` for their parts."""
+        """The rows' columns and the results', with `output.NAME` and `scores.NAME` for their parts.
+
+        The index is that of the frame that was passed in, or else each row's position from 0.
+        """
         import pandas
 
+        places = self._pandas_places()
+        lines = [None if number is None else self[number] for _, number in places]
+        positions = [position for position, _ in places]
+        index = pandas.Index(positions, dtype="int64") if self._index is None else self._index.take(positions)
         table: dict[str, Any] = {}
-        for name, values in _table.columns(list(self)).items():
-            # Left to itself, pandas makes floats of integers once one is missing, and loses digits.
-            has_gaps = {type(value) for value in values} == {int, type(None)}
-            table[name] = pandas.array(values) if has_gaps else values
-        return pandas.DataFrame(table)
+        for name, values in _table.columns(lines, self._placement.parts, in_index=index.names).items():
+            # Left to itself, pandas makes floats of integers once one is missing or a float, and loses digits.
+            kinds = {type(value) for value in values}
+            if kinds == {int, type(None)} and _table.has_one_type(values):
+                table[name] = pandas.array(values)
+            else:
+                table[name] = values if _table.has_one_type(values) else pandas.Series(values, dtype=object)
+        return pandas.DataFrame(table).set_axis(index)
+
+    def _pandas_places(self) -> list[tuple[int, int | None]]:
+        """For each row of the table, the position of its label and the number of its result."""
+        places: list[tuple[int, int | None]] = [(row, number) for number, row in enumerate(self._placement.rows)]
+        if self._index is None:
+            others = range(len(places), len(self))
+            return places + list(enumerate(others, self._placement.row_count))
+        if self._index.is_unique:
+            return places
+        # pandas would give one row's answer to every row with its label, unless the two indexes are equal.
+        unanswered = set(range(len(self._index))).difference(self._placement.rows)
+        return sorted(places + [(row, None) for row in unanswered], key=lambda place: place[0])
 
     def to_polars(self) -> polars.DataFrame:
         """The columns of `to_pandas`. One of mixed types is text."""
         import polars
 
-        table = _table.typed_columns(list(self))
+        table = _table.typed_columns(list(self), self._placement.parts)
         # By rows, since a series takes its type from its first value alone.
         rows = [dict(zip(table, values, strict=True)) for values in zip(*table.values(), strict=True)]
         return polars.DataFrame(rows, schema=list(table), infer_schema_length=None)
@@ -75,7 +99,7 @@ class Results(Sequence[dict[str, Any]]):
         """The columns of `to_pandas`. One of mixed types is text."""
         import pyarrow
 
-        return pyarrow.table(_table.typed_columns(list(self)))
+        return pyarrow.table(_table.typed_columns(list(self), self._placement.parts))
 
     def report(self) -> dict[str, Any]:
         """What `regie report --json` now says of the store."""

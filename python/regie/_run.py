@@ -16,12 +16,13 @@ from ._errors import JobError, Unfinished
 from ._functions import Functions, Scores, Tools
 from ._host import host
 from ._options import flags
+from ._placement import Placement
 from ._results import Results
 from ._worker.values import plain
 
 FilePath = str | os.PathLike[str]
 
-JOB_FILE, TASK_FILE = "job.toml", "rows.jsonl"
+JOB_FILE, TASK_FILE, ROW_LIST = "job.toml", "rows.jsonl", "row-list.jsonl"
 FINISHED = (0, 1)
 # With work left, or by a signal that did not come from here.
 STOPPED = (3, 129, 130, 143)
@@ -88,6 +89,7 @@ def run(
     with tempfile.TemporaryDirectory(prefix="regie-") as temporary, contextlib.ExitStack() as stack:
         scratch = Path(temporary)
         job_file, job_identity = _job_file(job, scratch)
+        index = _rows.index_of(rows)
         task_file, rows_digest = _task_file(rows, scratch)
         follow_rows = output is None and not no_store
         if follow_rows:
@@ -114,15 +116,23 @@ def run(
             "folder": os.getcwd() if job_file.parent == scratch else None,
             "rows_folder": os.getcwd() if task_file.parent == scratch else None,
             "copy": str(lines) if output_file and not is_lines else None,
+            "row_list": str(scratch / ROW_LIST),
             "follow_rows": follow_rows,
         }
         display = _display.for_caller() if progress else _display.Display()
         ending = host([*flags(options), "--", str(job_file), str(task_file)], overlay, functions, display)
 
         said = ending.said.replace(str(scratch / JOB_FILE), "the job").replace(str(scratch / TASK_FILE), "the rows")
-        if ending.status not in FINISHED + STOPPED or not lines.exists():
+        if ending.status not in FINISHED + STOPPED or not lines.exists() or not (scratch / ROW_LIST).exists():
             raise failure(ending.status, said)
-        results = Results(lines, ending.status in FINISHED, output_file, store_file)
+        placement = Placement(lines, scratch / ROW_LIST)
+        results = Results(placement, index, ending.status in FINISHED, output_file, store_file)
+    if placement.displaced:
+        message = (
+            f"{placement.displaced:,} of the rows have no result, since the result kept at their position was made for"
+            ' another row; run them with `redo="changed"`'
+        )
+        warnings.warn(message, stacklevel=2)
     if not results.finished:
         message = "the run stopped with work left; the same call goes on from there"
         warnings.warn(message if progress else f"{message}\n{said}", Unfinished, stacklevel=2)

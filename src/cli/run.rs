@@ -127,6 +127,7 @@ fn configure_batch(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Re
     batch = batch.cancel_batches(args.cancel_batches);
     batch = batch.follow_rows(host.is_some_and(|host| host.overlay.follow_rows));
     batch.copy = host.and_then(|host| host.overlay.copy.clone());
+    batch.row_list = host.and_then(|host| host.overlay.row_list.clone());
     if args.store.is_some() || args.no_store {
         batch = batch.store(args.store.clone());
     }

@@ -20,6 +20,7 @@ pub(crate) struct Overlay {
     folder: Option<PathBuf>,
     pub(crate) rows_folder: Option<PathBuf>,
     pub(crate) copy: Option<PathBuf>,
+    pub(crate) row_list: Option<PathBuf>,
     #[serde(default)]
     pub(crate) follow_rows: bool,
 }

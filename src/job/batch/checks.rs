@@ -9,6 +9,7 @@ use super::files::{Files, back_up};
 use super::index::Index;
 use super::planner::Planner;
 use super::redo::ActiveRedo;
+use super::row_list::RowList;
 use super::rules::{Rules, changed_job_error};
 use super::{CLUSTER_NOTE, OUTPUT_NOTE};
 use crate::job::fingerprints::{FormerParts, as_recorded_now};
@@ -48,7 +49,7 @@ pub(super) struct Checked {
 
 impl Checks {
     /// Checks the job, the output and the rows. Only then is a file set aside or a store created. It blocks.
-    pub(super) fn run(mut self) -> Result<Checked, JobError> {
+    pub(super) fn run(mut self, row_list: Option<PathBuf>) -> Result<Checked, JobError> {
         if self.rules.sample.is_some() && self.tasks.is_stream() {
             return Err(JobError::new("a sample needs a file of tasks, since a stream has no known end"));
         }
@@ -99,6 +100,8 @@ impl Checks {
         let stream = if self.tasks.is_stream() {
             Some(self.tasks)
         } else {
+            index.row_list =
+                row_list.map(|path| RowList::create(path, &index.task_factory, &index.planner)).transpose()?;
             index.add_file(self.tasks)?;
             None
         };

@@ -16,6 +16,7 @@ use super::bad_rows::BadRows;
 use super::edits::EditedTask;
 use super::planner::Planner;
 use super::row::{CheckedRow, for_each_row};
+use super::row_list::RowList;
 use crate::agent::{Start, TaskError};
 use crate::job::quote::TaskSizes;
 use crate::job::task_factory::TaskFactory;
@@ -47,6 +48,8 @@ pub(super) struct Index {
     pub(super) columns: IndexSet<String>,
     /// Whether stored tasks have followed their rows to other ids, or have been shelved.
     pub(super) has_moved_tasks: bool,
+    /// Set while a file is read for a host.
+    pub(super) row_list: Option<RowList>,
 }
 
 #[doc(hidden)]
@@ -73,6 +76,7 @@ impl Index {
             sampled_ranks: BinaryHeap::new(),
             columns: IndexSet::new(),
             has_moved_tasks: false,
+            row_list: None,
         })
     }
 
@@ -111,6 +115,7 @@ impl Index {
         bad_rows.check(&self.planner.source)?;
         read?;
         outcome?;
+        self.row_list.take().map(RowList::finish).transpose()?;
         if self.row_count == 0 {
             return Err(JobError::new(format!("{}: it holds no tasks", self.planner.source)));
         }
@@ -288,6 +293,9 @@ impl Index {
         self.add_columns(&row.fields);
         if self.planner.edits.must_wait && row.problem.is_none() {
             self.keep(row, OUTSIDE_ANY_SAMPLE)?;
+        }
+        if let Some(list) = &mut self.row_list {
+            list.add(row, self.planner.rules.repeats.task_ids(&row.id))?;
         }
         Ok(())
     }

@@ -15,6 +15,7 @@ mod planner;
 mod projection;
 mod redo;
 mod row;
+mod row_list;
 mod rules;
 mod run;
 mod sink;
@@ -78,13 +79,24 @@ pub struct Batch {
     write_off: bool,
     /// A JSON Lines file that gets all results too, at the end.
     pub(crate) copy: Option<PathBuf>,
+    /// A file that gets the ids of each row's tasks.
+    pub(crate) row_list: Option<PathBuf>,
 }
 
 impl Batch {
     /// A run from these tasks to this output.
     pub fn new(tasks: Tasks, output: Output) -> Self {
         let store = output.path().map(|path| with_suffix(path, ".db"));
-        Self { tasks, output, store, rules: Rules::default(), fresh: false, write_off: false, copy: None }
+        Self {
+            tasks,
+            output,
+            store,
+            rules: Rules::default(),
+            fresh: false,
+            write_off: false,
+            copy: None,
+            row_list: None,
+        }
     }
 
     /// Keeps the store here instead, or keeps none.
@@ -181,7 +193,7 @@ impl Batch {
         mut job: PreparedJob,
         launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
     ) -> Result<Running, JobError> {
-        let Self { tasks, output, store, rules, fresh, write_off, copy } = self;
+        let Self { tasks, output, store, rules, fresh, write_off, copy, row_list } = self;
         let tasks = job.fit(tasks);
         let repeats = rules.repeats;
         let cancels_batches = rules.cancels_batches;
@@ -210,7 +222,7 @@ impl Batch {
                     model_kinds,
                     fresh,
                 }
-                .run()
+                .run(row_list)
             }
         });
         let Checked { index, stream, store, output_name, output_backup, stale_simulated } = checked.await?;
