@@ -106,3 +106,11 @@ def test_an_edited_function_that_judges_as_a_tool_scores_again():
     for worth in (1, 2):
         results = regie.run(judged, cities(2), tools={"appraise": functools.partial(lambda n: n + 0.5, n=worth)})
         assert [result["scores"]["worth"] for result in results] == [worth + 0.5] * 2
+
+
+@pytest.mark.parametrize("options", [{"limit": 1}, {"sample": 1}])
+def test_a_row_that_a_run_does_not_take_keeps_no_outdated_score(options):
+    assert scored(lambda output: 1, [{}] * 3) == [1] * 3
+    partly = scored(lambda output: 2, [{}] * 3, **options)
+    assert (partly.count(2), partly.count(None)) == (1, 2)
+    assert scored(lambda output: 2, [{}] * 3) == [2] * 3

@@ -328,13 +328,11 @@ async fn write_notes_of_second_pass(
     Ok(())
 }
 
-/// Renews the scores of the ended tasks, but for those that need a judge. It blocks.
+/// Renews the scores of the ended tasks. It blocks.
 fn rescore(store: &Path, scores: Option<&Scores>) -> Result<(), JobError> {
     let archive = Archive::open(store)?;
     match scores {
-        Some(scores) => {
-            archive.rescore(scores.version(), |line| scores.without_judges(serde_json::from_str(line).ok()?))?
-        }
+        Some(scores) => archive.rescore(scores.version(), |line| scores.renew(serde_json::from_str(line).ok()?))?,
         None => archive.rescore(0, |_| Some(Scoring::default()))?,
     }
     Ok(())

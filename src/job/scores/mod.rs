@@ -74,6 +74,13 @@ impl Scores {
         Some(self.score_line(&line, &Verdicts::new())).filter(|scoring| scoring.version == self.version)
     }
 
+    /// Replaces the outdated scores of a stored line. Those of judges are null until they are asked, which this run
+    /// may not do, as for a row outside its sample. `None` if the line already says so.
+    pub(super) fn renew(&self, line: Value) -> Option<Scoring> {
+        let scoring = self.score_line(&line, &Verdicts::new());
+        (scoring.version == self.version || line["scores"].as_object() != Some(&scoring.scores)).then_some(scoring)
+    }
+
     fn score_line(&self, line: &Value, verdicts: &Verdicts) -> Scoring {
         let mut sheet = Sheet::new(self, line);
         for score in self.scores.iter() {
