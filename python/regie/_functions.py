@@ -1,11 +1,13 @@
 """From the caller's `tools` and `scores` to functions that Regie can call."""
 
 import re
+import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from ._errors import JobError
 from ._score import Score
+from ._version import version_of
 from ._worker.channel import Message
 from ._worker.function import Function
 
@@ -25,7 +27,7 @@ class Functions:
         self.scores: dict[str, Any] = {}
         for name, tool in _named(tools, "tool").items():
             function = _function(Function, tool, f"tool `{name}`")
-            self._add(name, function, {**function.declaration(), "offered": True})
+            self._add(name, function, {**function.declaration(), "offered": True, "version": version_of(tool)})
         for name, score in _named(scores, "score").items():
             if isinstance(score, str):
                 self.scores[name] = {"value": score}
@@ -43,7 +45,9 @@ class Functions:
     def _add_score(self, name: str, score: Callable[..., Any]) -> None:
         function = _function(Score, score, f"score `{name}`")
         tool = f"score_{name}"
-        self._add(tool, function, {"description": f"The score {name}.", "schema": {"type": "object"}, "offered": False})
+        declaration = {"description": f"The score {name}.", "schema": {"type": "object"}, "offered": False}
+        # A variable that the function reads may have changed too, so each run computes the score again.
+        self._add(tool, function, {**declaration, "version": uuid.uuid4().hex})
         self.scores[name] = {"tool": tool, "arguments": function.templates()}
 
 

@@ -3,12 +3,13 @@
 The host talks over Regie's standard input and output, in the protocol of an async worker (see `_worker/main.py`). It
 speaks first, with one line that is laid over the job:
 
-    {"tools": {NAME: {"description": "...", "schema": {...}, "bound": [...], "offered": true}},
+    {"tools": {NAME: {"description": "...", "schema": {...}, "bound": [...], "offered": true, "version": "..."}},
      "scores": {NAME: TABLE},
      "python": "...", "folder": null, "rows_folder": null, "copy": null, "row_list": null, "follow_rows": false}
 
 - `tools` are the host's functions. Each replaces the kind of a `[tools.NAME]` and keeps its other keys. If one is
   `offered` and the job does not use it, the job's agent gets it. The others serve scores, and no pattern matches them.
+  A score whose tool has a new `version` is computed again.
 - `scores` have the keys of `[scores.NAME]`, and replace those of the same name.
 - `python` is the default for `[job] python`.
 - `folder` stands in for the job file's folder, and `rows_folder` for the task file's.

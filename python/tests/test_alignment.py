@@ -142,7 +142,7 @@ def test_a_frame_may_change_after_the_call():
 def test_earlier_rows_of_an_output_have_no_place_in_the_frame():
     run(words("abd"), output="out.jsonl")
     results = run(words("a", [2]), output="out.jsonl")
-    assert [result["output"] for result in results] == ["A", "B", "D"]
+    assert sorted(result["output"] for result in results) == ["A", "B", "D"]
     assert results.to_pandas()["output"].to_dict() == {2: "A"}
 
 

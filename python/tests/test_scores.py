@@ -101,11 +101,19 @@ def test_a_cell_of_another_type_is_refused(cell, hint):
     assert given(cell, hint=hint).startswith("invalid arguments: `gold`: ")
 
 
-def test_an_edited_function_that_judges_as_a_tool_scores_again():
+def test_a_tool_that_judges_is_asked_again_only_after_an_edit():
     judged = job(turns=1, scores={"worth": {"tool": "appraise"}})
-    for worth in (1, 2):
-        results = regie.run(judged, cities(2), tools={"appraise": functools.partial(lambda n: n + 0.5, n=worth)})
-        assert [result["scores"]["worth"] for result in results] == [worth + 0.5] * 2
+    calls = []
+
+    def appraised(formula, rate, **options):
+        names = {"calls": calls}
+        exec(f"def appraise(rate): calls.append(1); return {formula}", names)
+        tools = {"appraise": functools.partial(names["appraise"], rate=rate)}
+        return regie.run(judged, cities(1), tools=tools, **options)[0]["scores"]["worth"], len(calls)
+
+    assert appraised("rate + 1", 1) == appraised("rate + 1", 1, redo="scores.worth == 0") == (2, 1)
+    assert appraised("rate + 2", 1) == (3, 2)
+    assert appraised("rate + 2", 2) == (4, 3)
 
 
 @pytest.mark.parametrize("options", [{"limit": 1}, {"sample": 1}])

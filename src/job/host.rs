@@ -30,6 +30,7 @@ struct Function {
     #[serde(flatten)]
     signature: Signature,
     offered: bool,
+    version: Option<String>,
 }
 
 /// A function of the host, in place of the kind of a `[tools.NAME]`.
@@ -37,9 +38,8 @@ pub(super) struct HostedTool {
     pub(super) tool: Tool,
     /// If not, it serves a score, and no pattern matches it.
     pub(super) is_offered: bool,
-    /// Stands in for a version of its code. It is new in each run, since an edit to the function, or to a variable that
-    /// it reads, cannot be seen.
-    pub(super) version: u64,
+    /// Changes when the scores that it gave as a judge are outdated.
+    pub(super) version: Option<String>,
 }
 
 impl fmt::Debug for HostedTool {
@@ -50,10 +50,10 @@ impl fmt::Debug for HostedTool {
 
 impl Job {
     pub(crate) fn hosted_by(mut self, host: &Arc<Connection>, overlay: &mut Overlay) -> Self {
-        for (name, Function { signature, offered }) in overlay.tools.drain(..) {
+        for (name, Function { signature, offered, version }) in overlay.tools.drain(..) {
             let tool = Tool::hosted(&name, signature, host);
             let table = self.file.tools.entry(name).or_default();
-            table.replace_kind(HostedTool { tool, is_offered: offered, version: fastrand::u64(..) });
+            table.replace_kind(HostedTool { tool, is_offered: offered, version });
         }
         self.file.scores.extend(overlay.scores.drain(..));
         self.file.job.python = self.file.job.python.or(overlay.python.take());

@@ -81,7 +81,7 @@ impl<'a> ToolSetup<'a> {
     pub(super) fn code_version(&self, tool: &str) -> serde_json::Value {
         let Some(table) = self.job.file.tools.get(tool) else { return serde_json::Value::Null };
         if let Some(hosted) = &table.hosted {
-            return hosted.version.into();
+            return hosted.version.clone().into();
         }
         let script = table.python.as_deref().and_then(|function| python::script(self.job, function));
         serde_json::json!([table.command, table.python, script.and_then(|path| std::fs::read_to_string(path).ok())])
