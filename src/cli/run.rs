@@ -153,8 +153,8 @@ fn configure_batch(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Re
 }
 
 fn read_ids(path: &Path) -> Result<Redo, JobError> {
-    let text = std::fs::read_to_string(path).map_err(|error| JobError::file(path, error))?;
-    let ids = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|id| !id.is_empty());
+    let text = crate::job::read_text(path).map_err(|error| JobError::file(path, error))?;
+    let ids = text.lines().map(str::trim).filter(|id| !id.is_empty());
     Ok(Redo::Ids(ids.map(str::to_owned).collect()))
 }
 

@@ -54,10 +54,8 @@ impl Job {
 
     /// Reads a file that is named at `keys` as the job file itself is read, whatever editor saved it.
     fn read_text(&self, path: &Path, keys: &[&str]) -> Result<String, JobError> {
-        match std::fs::read_to_string(self.folder.join(path)) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n")),
-            Err(error) => Err(self.error(keys, format!("{}: {error}", path.display()))),
-        }
+        super::read_text(&self.folder.join(path))
+            .map_err(|error| self.error(keys, format!("{}: {error}", path.display())))
     }
 }
 

@@ -19,6 +19,7 @@ use crate::tool::Tool;
 pub(super) type FormerParts = Vec<(String, i64)>;
 
 const SYSTEM_PART: &str = "the system prompt";
+const PROMPT_PART: &str = "the prompt";
 const RUN_TOOLS: &str = "whether the rehearsal runs its tools (--run-tools)";
 
 impl PreparedJob {
@@ -44,8 +45,8 @@ impl PreparedJob {
         parts
     }
 
-    /// Earlier releases hashed a `system_file` with its byte order mark and line endings, and their `read_file` had no
-    /// `start_char`.
+    /// Earlier releases hashed a `system_file` with its byte order mark and line endings, and a `prompt_file` with bare
+    /// carriage returns. Their `read_file` had no `start_char`.
     pub(super) fn former_parts(&self) -> FormerParts {
         let mut parts = FormerParts::new();
         for tool in self.used_tools() {
@@ -59,7 +60,11 @@ impl PreparedJob {
             }
         }
         for agent in &self.agents {
-            let Some(as_saved) = &self.job.file.agents[agent.name()].system_as_saved else { continue };
+            let table = &self.job.file.agents[agent.name()];
+            if let (Some(prompt), Some(_)) = (&table.prompt, &table.prompt_file) {
+                parts.push((part_name(PROMPT_PART, agent), fingerprint(&json!(prompt.replace('\n', "\r")))));
+            }
+            let Some(as_saved) = &table.system_as_saved else { continue };
             let text = agent.system.clone().unwrap_or_default();
             let with_crlf = text.replace('\n', "\r\n");
             for former in [as_saved.clone(), format!("\u{feff}{text}"), format!("\u{feff}{with_crlf}"), with_crlf] {
@@ -141,7 +146,7 @@ fn agent_parts(job: &Job, agent: &Agent, system: Option<&str>) -> Fingerprints {
     let tools: BTreeSet<_> = agent.tools.iter().map(|tool| &tool.spec.name).collect();
     add("the model", json!(agent.model.name));
     add(SYSTEM_PART, json!(system));
-    add("the prompt", json!(job.file.agents[name].prompt.as_deref().unwrap_or(DEFAULT_PROMPT)));
+    add(PROMPT_PART, json!(job.file.agents[name].prompt.as_deref().unwrap_or(DEFAULT_PROMPT)));
     add("the output_schema", json!(agent.options.output_schema));
     add("the list of tools", json!([tools, agent.subagents, agent.handoffs, agent.ask_user]));
 

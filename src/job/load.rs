@@ -1,6 +1,7 @@
 //! Reads a job file, and finds the line that an error belongs to.
 
 use std::fmt::Display;
+use std::io;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -42,11 +43,7 @@ impl Job {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, JobError> {
         let path: Arc<Path> = path.as_ref().into();
         let unreadable = |error| JobError::file(&path, error);
-        let text: Arc<str> = std::fs::read_to_string(&path)
-            .map_err(unreadable)?
-            .trim_start_matches('\u{feff}')
-            .replace("\r\n", "\n")
-            .into();
+        let text: Arc<str> = read_text(&path).map_err(unreadable)?.into();
         let folder = std::path::absolute(&path).map_err(unreadable)?.parent().map(Path::to_owned).unwrap_or_default();
         match toml::from_str(&text) {
             Ok(file) => Ok(Self {
@@ -168,6 +165,13 @@ impl Job {
         }
         range
     }
+}
+
+/// Reads the job file, or a file that goes with it, with LF for whichever line ending it was saved with.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    let text = crate::text::decode(&std::fs::read(path)?).map_err(io::Error::other)?;
+    let line_ending = if text.contains('\n') { "\r\n" } else { "\r" };
+    Ok(text.replace(line_ending, "\n"))
 }
 
 /// The parts of a message that stand between backticks.

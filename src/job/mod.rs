@@ -47,6 +47,7 @@ pub use self::export::{Export, Exported};
 pub(crate) use self::file::UserTable;
 pub(crate) use self::host::Overlay;
 pub use self::load::Job;
+pub(crate) use self::load::read_text;
 pub(crate) use self::message::{UserMessage, session_opening};
 pub use self::prepared::PreparedJob;
 pub use self::results::Output;

@@ -21,7 +21,7 @@ pub(super) enum ServerSource {
 pub(super) fn read_desktop_config(job: &Job) -> Result<DesktopConfig, JobError> {
     let Some(path) = &job.file.job.mcp_config else { return Ok(DesktopConfig::default()) };
     let invalid = |why: String| job.error(&["job", "mcp_config"], format!("{}: {why}", path.display()));
-    let text = std::fs::read_to_string(job.folder.join(path)).map_err(|error| invalid(error.to_string()))?;
+    let text = crate::job::read_text(&job.folder.join(path)).map_err(|error| invalid(error.to_string()))?;
     DesktopConfig::parse(&text).map_err(invalid)
 }
 

@@ -2,6 +2,7 @@
 
 mod formats;
 mod round_trip;
+mod text_files;
 
 use crate::support::*;
 
