@@ -8,13 +8,13 @@ pub(super) fn timestamp(moment: NaiveDateTime) -> String {
 }
 
 /// Such as `PT36H5M0S` or `P1M2DT0H0M1.500S`.
-pub(super) fn duration(months: u32, days: u32, milliseconds: i64) -> String {
-    let sign = if milliseconds < 0 { "-" } else { "" };
+pub(super) fn duration(months: u32, days: u32, nanos: i128) -> String {
+    let sign = if nanos < 0 { "-" } else { "" };
     let calendar = if months == 0 && days == 0 { String::new() } else { format!("{months}M{days}D") };
-    let seconds = milliseconds.unsigned_abs() / 1000;
-    let fraction = match milliseconds.unsigned_abs() % 1000 {
+    let seconds = nanos.unsigned_abs() / 1_000_000_000;
+    let fraction = match nanos.unsigned_abs() % 1_000_000_000 {
         0 => String::new(),
-        rest => format!(".{rest:03}"),
+        rest => format!(".{}", format!("{rest:09}").trim_end_matches("000")),
     };
     format!("{sign}P{calendar}T{}H{}M{}{fraction}S", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }

@@ -3,7 +3,9 @@
 //! The parquet crate's own row reader panics on some types and cuts some timestamps, and its arrow
 //! reader would double the build. So rows are put together here, from its column readers.
 
+mod arrow;
 mod column;
+mod pandas;
 mod schema;
 mod value;
 
@@ -16,7 +18,9 @@ use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::{Map, Value};
 
 use self::column::Column;
+use self::pandas::RangeIndex;
 use self::schema::{Node, Shape};
+use self::value::Meaning;
 use super::file::{UnpackLimit, VALUE_BYTES};
 use super::table::Wanted;
 use super::{MAX_ROW_BYTES, Sink, TOO_LARGE, TaskFile};
@@ -29,10 +33,16 @@ pub(super) fn read(file: &TaskFile, wanted: &[String], sink: &mut Sink<'_>) -> i
     let reader = guard(|| SerializedFileReader::new(bytes))?;
     check_size(reader.metadata(), file.unpack_limit())?;
     let schema = reader.metadata().file_metadata().schema_descr();
-    let fields = name_fields(schema::fields(schema.root_schema())?, Wanted { fields: wanted, id: sink.ids.field() })?;
-    for (column, kind) in counted_columns(reader.metadata()) {
-        sink.warn(&format!("the column `{column}` is pandas' {kind}, and is read as a count of that unit"));
+    let mut fields = schema::fields(schema.root_schema())?;
+    let pandas_note: Value =
+        serde_json::from_str(note(reader.metadata(), pandas::KEY).unwrap_or_default()).unwrap_or_default();
+    let mut meanings = vec![Meaning::AsTyped; schema.num_columns()];
+    pandas::mark_types(&pandas_note, &fields, &mut meanings);
+    if let Some(note) = note(reader.metadata(), arrow::KEY) {
+        arrow::mark_durations(note, &fields, &mut meanings)?;
     }
+    let mut ranges = pandas::ranges(&pandas_note, &fields, reader.metadata().file_metadata().num_rows(), sink);
+    name_fields(&mut fields, &mut ranges, Wanted { fields: wanted, id: sink.ids.field() })?;
 
     // The values are counted too, since any number of rows can point to one long text.
     let mut limit = file.unpack_limit();
@@ -50,8 +60,11 @@ pub(super) fn read(file: &TaskFile, wanted: &[String], sink: &mut Sink<'_>) -> i
                     column.read_batch(BATCH_ROWS.min(rows - index) as usize)?;
                 }
             }
-            let mut row = RowBuilder { columns: &mut columns, bytes: 0, problem: None };
-            let value = row.object(&fields)?;
+            let mut row = RowBuilder { columns: &mut columns, meanings: &meanings, bytes: 0, problem: None };
+            let mut value = row.object(&fields)?;
+            for range in &ranges {
+                value[&range.name] = range.label(position);
+            }
             limit.count(row.bytes as u64)?;
             position += 1;
             if row.bytes > MAX_ROW_BYTES {
@@ -66,20 +79,9 @@ pub(super) fn read(file: &TaskFile, wanted: &[String], sink: &mut Sink<'_>) -> i
     Ok(())
 }
 
-/// The name and type of each duration and period, which pandas writes as plain integers.
-fn counted_columns(metadata: &ParquetMetaData) -> Vec<(String, String)> {
-    let mut notes = metadata.file_metadata().key_value_metadata().into_iter().flatten();
-    let note = notes.find(|note| note.key == "pandas").and_then(|note| note.value.as_deref());
-    let note: Value = serde_json::from_str(note.unwrap_or_default()).unwrap_or_default();
-    let mut found = Vec::new();
-    for column in note["columns"].as_array().into_iter().flatten() {
-        if let (Some(name), Some(kind)) = (column["name"].as_str(), column["numpy_type"].as_str())
-            && (kind.starts_with("timedelta") || kind.starts_with("period"))
-        {
-            found.push((name.to_owned(), kind.to_owned()));
-        }
-    }
-    found
+/// What the writer added to the file under this key.
+fn note<'a>(metadata: &'a ParquetMetaData, key: &str) -> Option<&'a str> {
+    metadata.file_metadata().key_value_metadata()?.iter().find(|note| note.key == key)?.value.as_deref()
 }
 
 fn unreadable(why: impl Display) -> io::Error {
@@ -103,15 +105,20 @@ fn check_size(metadata: &ParquetMetaData, mut limit: UnpackLimit) -> io::Result<
     Ok(())
 }
 
-fn name_fields(fields: Vec<(String, Node)>, wanted: Wanted<'_>) -> io::Result<Vec<(String, Node)>> {
-    let (names, nodes): (Vec<_>, Vec<_>) = fields.into_iter().unzip();
-    let columns = wanted.columns(&names).map_err(io::Error::other)?;
-    Ok(columns.into_iter().zip(nodes).collect())
+fn name_fields(fields: &mut [(String, Node)], ranges: &mut [RangeIndex], wanted: Wanted<'_>) -> io::Result<()> {
+    let names: Vec<_> =
+        fields.iter_mut().map(|(name, _)| name).chain(ranges.iter_mut().map(|range| &mut range.name)).collect();
+    let written: Vec<_> = names.iter().map(|name| name.to_string()).collect();
+    for (name, column) in names.into_iter().zip(wanted.columns(&written).map_err(io::Error::other)?) {
+        *name = column;
+    }
+    Ok(())
 }
 
 /// Takes one row's values from the columns. Once the row is too large, its lists are cut short.
 struct RowBuilder<'a> {
     columns: &'a mut [Column],
+    meanings: &'a [Meaning],
     bytes: usize,
     problem: Option<String>,
 }
@@ -168,7 +175,7 @@ impl RowBuilder<'_> {
         if self.bytes > MAX_ROW_BYTES {
             return Ok(Value::Null);
         }
-        match value::convert(stored, &column.descriptor) {
+        match value::convert(stored, &column.descriptor, self.meanings[index]) {
             Ok(value) => Ok(value),
             Err(why) => {
                 self.problem = Some(format!("its column `{}` {why}", column.descriptor.path().string()));

@@ -12,7 +12,7 @@ use parquet::schema::types::Type;
 use super::unreadable;
 
 /// Bounds the recursion, here and for each row.
-const MAX_DEPTH: usize = 100;
+pub(super) const MAX_DEPTH: usize = 100;
 
 pub(super) struct Node {
     /// The columns beneath it. There is at least one.

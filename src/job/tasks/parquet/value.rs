@@ -10,23 +10,52 @@ use parquet::schema::types::ColumnDescPtr;
 use serde_json::Value;
 
 use super::column::Stored;
+use super::pandas::Period;
 use crate::job::tasks::time;
 
 const NANOS_IN_SECOND: i64 = 1_000_000_000;
 const SECONDS_IN_DAY: i64 = 86_400;
 const OUT_OF_RANGE: &str = "holds a date or time that is out of range";
 
+/// What a file's metadata adds to the type of a column of 64-bit integers.
+#[derive(Clone, Copy)]
+pub(super) enum Meaning {
+    AsTyped,
+    Duration {
+        nanos_in_unit: i64,
+    },
+    /// Microseconds, in a column that is typed as a time of day.
+    DurationAsTime,
+    Period(Period),
+}
+
 /// An error completes "its column `name` ...".
-pub(super) fn convert(stored: Stored, column: &ColumnDescPtr) -> Result<Value, &'static str> {
+pub(super) fn convert(stored: Stored, column: &ColumnDescPtr, meaning: Meaning) -> Result<Value, &'static str> {
     match stored {
         Stored::Bool(value) => Ok(value.into()),
         Stored::Int32(number) if column.converted_type() == ConvertedType::UINT_32 => Ok(number.cast_unsigned().into()),
         Stored::Int32(number) => integer(number.into(), column),
-        Stored::Int64(number) => integer(number, column),
+        Stored::Int64(number) => count(number, column, meaning),
         Stored::Int96(moment) => legacy_timestamp(&moment),
         Stored::Float(number) => Ok(short_float(number)),
         Stored::Double(number) => Ok(number.into()),
         Stored::Bytes(bytes) => byte_array(bytes, column),
+    }
+}
+
+/// The metadata counts only where the column's type agrees, since it may date from before a conversion.
+fn count(number: i64, column: &ColumnDescPtr, meaning: Meaning) -> Result<Value, &'static str> {
+    let duration = |nanos_in_unit: i64| Ok(time::duration(0, 0, i128::from(number) * i128::from(nanos_in_unit)).into());
+    let is_plain = matches!(column.logical_type_ref(), None | Some(LogicalType::Integer(_)))
+        && matches!(column.converted_type(), ConvertedType::NONE | ConvertedType::INT_64);
+    match meaning {
+        Meaning::Duration { nanos_in_unit } if is_plain => duration(nanos_in_unit),
+        Meaning::DurationAsTime if column.converted_type() == ConvertedType::TIME_MICROS => duration(1_000),
+        Meaning::Period(period) if is_plain => period
+            .text(number)
+            .map(Value::from)
+            .ok_or("holds a kind of pandas period that cannot be read; convert it to text"),
+        _ => integer(number, column),
     }
 }
 
@@ -60,7 +89,7 @@ fn byte_array(bytes: ByteArray, column: &ColumnDescPtr) -> Result<Value, &'stati
         (_, ConvertedType::INTERVAL) => match data.as_chunks() {
             (&[months, days, milliseconds], []) => {
                 let [months, days, milliseconds] = [months, days, milliseconds].map(u32::from_le_bytes);
-                Ok(time::duration(months, days, milliseconds.into()).into())
+                Ok(time::duration(months, days, i128::from(milliseconds) * 1_000_000).into())
             }
             _ => Err("holds a damaged interval"),
         },

@@ -198,7 +198,7 @@ fn iso_8601(moment: &ExcelDateTime) -> Option<String> {
 
     let days = moment.as_f64();
     if moment.is_duration() {
-        return Some(time::duration(0, 0, (days * MILLISECONDS_IN_DAY).round() as i64));
+        return Some(time::duration(0, 0, i128::from((days * MILLISECONDS_IN_DAY).round() as i64) * 1_000_000));
     }
     if !(0.0..END_OF_CALENDAR).contains(&days) {
         return None;

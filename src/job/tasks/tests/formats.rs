@@ -55,6 +55,42 @@ fn parquet_keeps_the_value_of_every_type() {
 }
 
 #[test]
+fn a_pandas_index_is_a_column_unless_it_only_counts_the_rows() {
+    let range = read_tasks(Tasks::file(fixture("index-range.parquet"))).unwrap();
+    assert_eq!(range.fields(), json!([{"city": "Bonn", "id": 30}, {"city": "Ulm", "id": 20}]));
+    assert_eq!(range.ids(), json!(["30", "20"]));
+    assert_eq!(read_fixture("index-slice.parquet")[1], json!({"city": "Ulm", "__index_level_0__": 8}));
+    assert_eq!(read_fixture("index-taken.parquet")[1], json!({"city": "Ulm", "__index_level_0__": 1}));
+    assert_eq!(read_fixture("index-levels.parquet")[1], json!({"city": "Ulm", "shop": "b", "id": 5}));
+    assert!(read_fixture("pandas.parquet")[0].get("__index_level_0__").is_none());
+
+    let stale = read_tasks(Tasks::file(fixture("index-stale.parquet"))).unwrap();
+    assert_eq!(stale.fields(), json!([{"city": "Ulm"}]));
+    stale.assert_warns("index `id` is left out");
+}
+
+#[test]
+fn parquet_durations_and_periods_keep_their_units() {
+    let wait = "PT1H30M0.250S";
+    let expected = json!([{"laps": [{"n": 1, "time": wait}], "count": 5, "ms": wait, "us": wait, "ns": wait}]);
+    assert_eq!(read_fixture("durations.parquet"), expected);
+    let expected = json!([
+        {"Y": "2025", "Q": "2025Q1", "M": "2025-02", "W": "2025-02-24/2025-03-02", "D": "2025-02-28", "wait": "PT36H0M0S"},
+        {
+            "Y": "1969", "Q": "1969Q4", "M": "1969-12", "W": "1969-12-22/1969-12-28", "D": "1969-12-24",
+            "wait": "-PT0H0M0.000000001S",
+        },
+        {"Y": null, "Q": null, "M": null, "W": null, "D": null, "wait": null},
+    ]);
+    assert_eq!(read_fixture("periods.parquet"), expected);
+    assert_one_error(
+        &read_tasks(Tasks::file(fixture("hours.parquet"))).unwrap().rows,
+        1,
+        "`shift` holds a kind of pandas",
+    );
+}
+
+#[test]
 fn parquet_rows_stay_whole_across_pages_and_row_groups() {
     let expected: Value = (0..150).map(|n| json!({"n": n, "list": (0..n % 4).collect::<Vec<_>>()})).collect();
     assert_eq!(read_fixture("pages.parquet"), expected);
@@ -65,7 +101,7 @@ fn parquet_rows_stay_whole_across_pages_and_row_groups() {
 #[test]
 fn a_damaged_file_is_read_or_refused_without_a_panic() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for name in ["types.parquet", "pages.parquet", "duckdb.parquet", "openpyxl.xlsx"] {
+    for name in ["types.parquet", "pages.parquet", "duckdb.parquet", "durations.parquet", "openpyxl.xlsx"] {
         let sound = std::fs::read(fixture(name)).unwrap();
         let mut refused = 0;
         for _ in 0..100 {
