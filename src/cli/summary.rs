@@ -61,6 +61,12 @@ pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: boo
     if let Some(path) = &details.output {
         lines.push(format!("Results: {}", path.display()));
     }
+    if summary.cut_cells > 0 {
+        lines.push(format!(
+            "Cells cut to a workbook's 32,767 characters: {}. A .jsonl, .csv or .parquet output holds them whole",
+            summary.cut_cells
+        ));
+    }
     for path in &summary.output_backups {
         lines.push(format!("The results had been edited; that version is kept as {}", path.display()));
     }

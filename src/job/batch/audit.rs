@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::digest::{Digest, WrittenStart};
 use crate::agent::{Event, Record, Spending, TaskResult};
-use crate::job::results::{Format, is_cell_of};
+use crate::job::results::{Format, formula, is_cell_of};
 use crate::job::{JobError, Tasks};
 use crate::store::Archive;
 use crate::usage::Usage;
@@ -150,16 +150,10 @@ impl Audit<'_> {
     }
 
     fn claim_of(&self, row: &TableRow<'_>) -> Result<Option<Claim>, JobError> {
-        let (Some(mut id), Some(status)) = (row.cell("id"), row.cell("status")) else { return Ok(None) };
-        // An id that looks like a formula was written with an apostrophe.
-        if let Some(unescaped) = id.strip_prefix('\'')
-            && self.archive.stored_task(id)?.is_none()
-        {
-            id = unescaped;
-        }
+        let (Some(id), Some(status)) = (row.cell("id"), row.cell("status")) else { return Ok(None) };
         let tokens = |column| row.cell(column).and_then(|cell| cell.parse().ok()).unwrap_or(0);
         let usage = Usage::new(tokens("input_tokens"), tokens("output_tokens"));
-        Ok(Some(Claim { id: id.to_owned(), status: status.to_owned(), usage }))
+        Ok(Some(Claim { id: formula::unescape(id).to_owned(), status: status.to_owned(), usage }))
     }
 
     fn judge(&mut self, claim: &Claim, matches: impl Fn(&str) -> bool) -> Result<(), JobError> {

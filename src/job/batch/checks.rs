@@ -97,6 +97,7 @@ impl Checks {
         };
         let planner = Planner::new(self.rules, self.tasks.name(), redo, edits);
         let mut index = Index::new(self.task_factory, planner, earlier_run)?;
+        index.columns.has_other_id_field = self.tasks.has_other_id_field();
         let stream = if self.tasks.is_stream() {
             Some(self.tasks)
         } else {

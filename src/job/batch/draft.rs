@@ -9,7 +9,7 @@ use tempfile::TempPath;
 use super::digest::{Digest, DigestedFile};
 use super::index::Index;
 use crate::job::JobError;
-use crate::job::results::{Fields, Format, ResultWriter};
+use crate::job::results::{Fields, Finished, Format, InputFields, ResultWriter};
 use crate::store::sqlite::{follow_links, with_suffix};
 
 pub(super) struct Draft {
@@ -20,7 +20,7 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub(super) fn create(output: &Path, index: &Index, digest: &Digest) -> Result<Self, JobError> {
+    pub(super) fn create(output: &Path, index: &Index, input: &InputFields, digest: &Digest) -> Result<Self, JobError> {
         let failed = |error: io::Error| unwritable(Some(output), &error);
         // A link is followed, so that it is not replaced by a file.
         let target = follow_links(output);
@@ -31,7 +31,7 @@ impl Draft {
         }
         let opened = Box::new(DigestedFile { file: opened, digest: digest.clone() });
         let scores = index.planner.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
-        let fields = Fields { input: &index.columns, answer: &index.task_factory.answer_fields, scores: &scores };
+        let fields = Fields { input, answer: &index.task_factory.answer_fields, scores: &scores };
         let writer = ResultWriter::new(opened, Format::of(output)?, fields).map_err(failed)?;
         Ok(Self { output: output.to_owned(), file, writer, is_empty: true })
     }
@@ -41,16 +41,16 @@ impl Draft {
         self.writer.write(line).map_err(|error| unwritable(Some(&self.output), &error))
     }
 
-    /// Replaces the output, and returns a writer that appends to it, if one can.
-    pub(super) fn finish(self) -> Result<Option<ResultWriter>, JobError> {
+    /// Replaces the output.
+    pub(super) fn finish(self) -> Result<Finished, JobError> {
         let failed = |error: io::Error| unwritable(Some(&self.output), &error);
-        let writer = self.writer.finish().map_err(failed)?;
+        let finished = self.writer.finish().map_err(failed)?;
         // The next run could not tell such a file without results from somebody's own, and would refuse to replace it.
-        if self.is_empty && writer.is_none() {
-            return Ok(None);
+        if self.is_empty && finished.writer.is_none() {
+            return Ok(finished);
         }
         self.file.persist(follow_links(&self.output)).map_err(|error| failed(error.error))?;
-        Ok(writer)
+        Ok(finished)
     }
 }
 

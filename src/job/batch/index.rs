@@ -7,7 +7,6 @@ use std::collections::BinaryHeap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use indexmap::IndexSet;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -19,6 +18,7 @@ use super::row::{CheckedRow, for_each_row};
 use super::row_list::RowList;
 use crate::agent::{Start, TaskError};
 use crate::job::quote::TaskSizes;
+use crate::job::results::InputFields;
 use crate::job::task_factory::TaskFactory;
 use crate::job::tasks::Row;
 use crate::job::{JobError, Tasks};
@@ -26,9 +26,6 @@ use crate::runtime::Task;
 use crate::store::Archive;
 use crate::store::sqlite::row_index::{Candidate, QueuedRow, RowIndex};
 use crate::store::sqlite::{RowKeys, Shelf};
-
-/// Bounds the input's columns in a table of results.
-const MAX_COLUMNS: usize = 1000;
 
 const OUTSIDE_ANY_SAMPLE: i64 = i64::MAX;
 
@@ -45,7 +42,7 @@ pub(super) struct Index {
     prompt_bytes: u64,
     /// The lowest ranks so far, as many as the sample has rows.
     sampled_ranks: BinaryHeap<i64>,
-    pub(super) columns: IndexSet<String>,
+    pub(super) columns: InputFields,
     /// Whether stored tasks have followed their rows to other ids, or have been shelved.
     pub(super) has_moved_tasks: bool,
     /// Set while a file is read for a host.
@@ -74,7 +71,7 @@ impl Index {
             row_count: 0,
             prompt_bytes: 0,
             sampled_ranks: BinaryHeap::new(),
-            columns: IndexSet::new(),
+            columns: InputFields::default(),
             has_moved_tasks: false,
             row_list: None,
         })
@@ -290,7 +287,7 @@ impl Index {
             row.problem.get_or_insert(format!("the id `{}` is repeated; it is also on line {first_line}", row.id));
             row.id = format!("{}#{}", row.id, row.number);
         }
-        self.add_columns(&row.fields);
+        self.columns.add(&row.fields);
         if self.planner.edits.must_wait && row.problem.is_none() {
             self.keep(row, OUTSIDE_ANY_SAMPLE)?;
         }
@@ -309,14 +306,5 @@ impl Index {
             self.planner.see(&row.id, &id);
         }
         Ok(None)
-    }
-
-    fn add_columns(&mut self, fields: &Value) {
-        let Some(fields) = fields.as_object() else { return };
-        for column in fields.keys() {
-            if self.columns.len() < MAX_COLUMNS && !self.columns.contains(column) {
-                self.columns.insert(column.clone());
-            }
-        }
     }
 }

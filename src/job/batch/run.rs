@@ -179,17 +179,19 @@ impl Running {
             never = run.give_up_output(&interrupted, grace), if is_stream => match never {},
         };
         let mut output_backups = Vec::from_iter(output_backup);
+        let mut cut_cells = 0;
         let ending = match written.and_then(|joined| joined.map_err(JobError::new)).flatten() {
             Ok(file) => {
-                if let Some(WrittenFile { digest, backups }) = file {
+                if let Some(WrittenFile { digest, backups, cut_cells: cut }) = file {
                     run.note_output(FinalOutput { name: output_name, digest }).await;
                     output_backups.extend(backups);
+                    cut_cells = cut;
                 }
                 run.ending(cut_short)
             }
             Err(error) => Ending::Broken(error.to_string()),
         };
-        run.close(ending, index, output_backups).await
+        Summary { cut_cells, ..run.close(ending, index, output_backups).await }
     }
 }
 
@@ -459,6 +461,7 @@ impl Run {
             cache_saving_usd: totals.cache_saving_usd,
             tier_saving_usd: totals.tier_saving_usd,
             output_backups,
+            cut_cells: 0,
             elapsed,
         }
     }

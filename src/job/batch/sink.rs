@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use indexmap::IndexSet;
 use parking_lot::Mutex;
-use tempfile::TempPath;
+use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TryRecvError;
 
@@ -21,9 +20,9 @@ use super::files::back_up;
 use super::index::Index;
 use super::planner::Counts;
 use crate::agent::TaskResult;
-use crate::job::results::{Fields, Format, MAX_WORKBOOK_RESULTS, ResultWriter, Target};
+use crate::job::results::{Fields, Finished, Format, InputFields, MAX_WORKBOOK_RESULTS, ResultWriter, Target};
 use crate::job::{JobError, Output};
-use crate::store::sqlite::{Archive, TaskFilter, follow_links, with_suffix};
+use crate::store::sqlite::{Archive, TaskFilter};
 
 const RESULTS_PER_FLUSH: usize = 1024;
 const TASKS_PER_PAGE: u32 = 256;
@@ -50,6 +49,7 @@ pub(super) struct Sink {
     needs_rewrite: bool,
     /// Where the file was copied to, each time that it was found edited.
     backups: Vec<PathBuf>,
+    cut_cells: u64,
     index: Arc<Mutex<Index>>,
     counts: Arc<Mutex<Counts>>,
     archive: Option<Archive>,
@@ -60,6 +60,8 @@ pub(super) struct WrittenFile {
     pub(super) digest: u64,
     /// Where it was copied to, if it was edited during the run.
     pub(super) backups: Vec<PathBuf>,
+    /// The cells whose text was too long for a workbook.
+    pub(super) cut_cells: u64,
 }
 
 /// The order in which a file gets the stored results.
@@ -92,20 +94,20 @@ impl Sink {
                 if let Some(archive) = &archive
                     && may_start_late(&locked)? =>
             {
-                unstarted = Some(Draft::create(&path, &locked, &digest)?);
+                unstarted = Some(Draft::create(&path, &locked, &locked.columns, &digest)?);
                 archive.freeze()?;
                 (Some(path), None)
             }
             Target::File(path) => {
                 let order = if is_only_appended(&locked)? { Order::Stored } else { Order::Input };
-                let writer = rewrite_file(&path, &locked, earlier, order, &digest)?;
+                let writer = rewrite_file(&path, &locked, earlier, order, &digest)?.writer;
                 (Some(path), writer)
             }
             Target::Stream(stream, format) => {
                 let writer = ResultWriter::new(
                     stream,
                     format,
-                    Fields { input: &IndexSet::new(), answer: &Default::default(), scores: &[] },
+                    Fields { input: &InputFields::default(), answer: &Default::default(), scores: &[] },
                 );
                 let mut writer = writer.map_err(|error| unwritable(None, &error))?;
                 start_stream(&mut writer, earlier)?;
@@ -116,7 +118,19 @@ impl Sink {
         let needs_rewrite = writer.is_none() || !locked.planner.is_finished() || locked.rows.has_queued()?;
         let counts = Arc::clone(&locked.planner.counts);
         drop(locked);
-        Ok(Self { path, copy, writer, unstarted, digest, needs_rewrite, backups: Vec::new(), index, counts, archive })
+        Ok(Self {
+            path,
+            copy,
+            writer,
+            unstarted,
+            digest,
+            needs_rewrite,
+            backups: Vec::new(),
+            cut_cells: 0,
+            index,
+            counts,
+            archive,
+        })
     }
 
     /// Writes results until their channel closes. It blocks.
@@ -124,7 +138,7 @@ impl Sink {
         if let (Some(mut draft), Some(archive)) = (self.unstarted.take(), &self.archive) {
             archive.for_each_stored_result(|_, line| draft.write(line))?;
             archive.unfreeze()?;
-            self.writer = draft.finish()?;
+            self.writer = draft.finish()?.writer;
         }
         let mut batch = Vec::new();
         let mut next_rewrite = Instant::now();
@@ -158,7 +172,7 @@ impl Sink {
         if self.needs_rewrite {
             self.rewrite()?;
         }
-        Ok(Some(WrittenFile { digest: self.digest.value(), backups: self.backups }))
+        Ok(Some(WrittenFile { digest: self.digest.value(), backups: self.backups, cut_cells: self.cut_cells }))
     }
 
     /// Replaces the file with all results, in input order.
@@ -168,15 +182,15 @@ impl Sink {
             self.backups.push(back_up(path)?);
         }
         let digest = Digest::default();
-        self.write_all(path, &digest)?;
+        self.cut_cells = self.write_all(path, &digest)?.cut_cells;
         self.digest.copy_from(&digest);
         Ok(())
     }
 
-    fn write_all(&self, path: &Path, digest: &Digest) -> Result<(), JobError> {
+    fn write_all(&self, path: &Path, digest: &Digest) -> Result<Finished, JobError> {
         let index = self.index.lock();
         let results = Results { index: &index, archive: self.archive.as_ref() };
-        rewrite_file(path, &index, Some(results), Order::Input, digest).map(drop)
+        rewrite_file(path, &index, Some(results), Order::Input, digest)
     }
 
     /// Ends a stream with the earlier results of the tasks that were to run again, and did not end.
@@ -239,27 +253,29 @@ fn check_whole_file(path: &Path, index: &Index, digest: &Digest) -> Result<(), J
         ));
     }
     let failed = |error: io::Error| unwritable(Some(path), &error);
-    let draft = TempPath::try_from_path(with_suffix(&follow_links(path), ".tmp")).map_err(failed)?;
-    File::create(&draft).map_err(failed)?;
+    Draft::create(path, index, &index.columns, &Digest::default())?;
     if let Ok(mut file) = File::open(path) {
         io::copy(&mut file, &mut digest.clone()).map_err(failed)?;
     }
     Ok(())
 }
 
-/// Replaces the file with one that holds `results`, and returns a writer that appends to it, if one can.
+/// Replaces the file with one that holds `results`.
 fn rewrite_file(
     path: &Path,
     index: &Index,
     results: Option<Results<'_>>,
     order: Order,
     digest: &Digest,
-) -> Result<Option<ResultWriter>, JobError> {
-    let mut draft = Draft::create(path, index, digest)?;
-    if let Some(results) = results {
-        let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
-        results.for_each(order, |line| draft.write(line))?;
+) -> Result<Finished, JobError> {
+    let Some(results) = results else { return Draft::create(path, index, &index.columns, digest)?.finish() };
+    let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
+    let mut input = index.columns.clone();
+    if order == Order::Input && Format::of(path)? != Format::JsonLines {
+        results.add_fields_not_in_input(&mut input)?;
     }
+    let mut draft = Draft::create(path, index, &input, digest)?;
+    results.for_each(order, |line| draft.write(line))?;
     draft.finish()
 }
 
@@ -306,6 +322,15 @@ impl Results<'_> {
         }
         let in_input = self.for_each_in_input(|_, line| visit(line))?;
         self.for_each_not_in_input(in_input, &mut visit)
+    }
+
+    /// A result whose row has left the input may have fields that no row has now.
+    fn add_fields_not_in_input(self, input: &mut InputFields) -> Result<(), JobError> {
+        let in_input = self.for_each_in_input(|_, _| Ok(()))?;
+        self.for_each_not_in_input(in_input, |line| {
+            input.add(&serde_json::from_str::<Value>(line).map_err(JobError::new)?["input"]);
+            Ok(())
+        })
     }
 
     /// Visits the id and the line of each row's result, in input order, and returns how many there are.

@@ -70,6 +70,8 @@ pub struct Summary {
     pub tier_saving_usd: Usd,
     /// The copies that were made of the output, because someone had edited it.
     pub output_backups: Vec<PathBuf>,
+    /// The cells of an `.xlsx` output whose text was too long for one, and was cut. The store has the whole.
+    pub cut_cells: u64,
     /// How long it took.
     pub elapsed: Duration,
 }

@@ -1,8 +1,13 @@
 //! The columns of a table of results.
 
+use std::collections::HashSet;
+use std::io;
+
 use indexmap::IndexSet;
 use serde_json::{Map, Value};
 
+/// A sheet's columns. The other formats have the same limit, since the names are held in memory.
+const MAX_COLUMNS: usize = 16_384;
 /// Up to here a float holds every integer.
 const MAX_EXACT_FLOAT: u64 = 1 << 53;
 
@@ -24,14 +29,37 @@ pub(super) const RESULT_COLUMNS: &[(&str, &str, Kind)] = &[
     ("cost_estimated", "/cost_estimated", Kind::Boolean),
     ("duration_ms", "/duration_ms", Kind::Integer),
     ("trace_id", "/trace_id", Kind::Text),
-    // New columns go last, for scripts that read them by position.
     ("tool_errors", "/tool_errors", Kind::Integer),
+    // The scores stand here. New columns go last, for scripts that read them by position.
+    ("row", "/row", Kind::Text),
+    ("answer_cost_usd", "/answer_cost_usd", Kind::Float),
+    ("judge_cost_usd", "/judge_cost_usd", Kind::Float),
+    ("cached_replies", "/cached_replies", Kind::Integer),
 ];
+
+/// The fields that the tasks have, in order of appearance.
+#[derive(Clone, Default)]
+pub(in crate::job) struct InputFields {
+    /// At most one more than a table holds.
+    names: IndexSet<String>,
+    /// Whether the tasks have their ids from another field, so that a field `id` is ordinary data.
+    pub(in crate::job) has_other_id_field: bool,
+}
+
+impl InputFields {
+    pub(in crate::job) fn add(&mut self, input: &Value) {
+        for name in input.as_object().into_iter().flat_map(Map::keys) {
+            if self.names.len() <= MAX_COLUMNS && !self.names.contains(name) {
+                self.names.insert(name.clone());
+            }
+        }
+    }
+}
 
 /// What a table has a column for, besides the fields of every result.
 #[derive(Clone, Copy)]
 pub(in crate::job) struct Fields<'a> {
-    pub(in crate::job) input: &'a IndexSet<String>,
+    pub(in crate::job) input: &'a InputFields,
     /// The properties of the output schema.
     pub(in crate::job) answer: &'a Map<String, Value>,
     pub(in crate::job) scores: &'a [&'a str],
@@ -109,39 +137,60 @@ impl Column {
     }
 }
 
-/// The input's columns, and then the result's. If the input has an `id` column, it shows the result's id.
-pub(super) fn columns(fields: Fields<'_>) -> Vec<Column> {
-    let mut result_columns = Vec::new();
-    for &(name, pointer, kind) in RESULT_COLUMNS {
-        if name == "id" && fields.input.contains("id") {
+/// The input's columns, and then the result's, each under a name of its own.
+pub(super) fn columns(fields: Fields<'_>) -> io::Result<Vec<Column>> {
+    let names = &fields.input.names;
+    let mut results = result_columns(fields);
+    // The column that gives the tasks their ids keeps its place, and shows the result's id.
+    let id_place = names.get_index_of("id").filter(|_| !fields.input.has_other_id_field);
+    let renamed = renamed_fields(names, &results);
+    let mut columns = Vec::new();
+    for (place, field) in names.iter().enumerate() {
+        if Some(place) == id_place {
+            columns.extend(results.extract_if(.., |column| column.name == "id"));
             continue;
         }
-        result_columns.push(Column { name: name.to_owned(), pointer: pointer.to_owned(), kind });
-        if name == "output" {
-            for (field, schema) in fields.answer {
-                result_columns.push(Column::of_field(
-                    format!("output.{field}"),
-                    "output",
-                    field,
-                    Kind::of_schema(schema),
-                ));
+        let name = if renamed.contains(field.as_str()) { format!("input.{field}") } else { field.clone() };
+        columns.push(Column::of_field(name, "input", field, Kind::Unknown));
+    }
+    columns.extend(results);
+    if columns.len() > MAX_COLUMNS {
+        return Err(io::Error::other(format!(
+            "a table holds {MAX_COLUMNS} columns, and the tasks' fields and the results need more; write .jsonl instead"
+        )));
+    }
+    Ok(columns)
+}
+
+fn result_columns(fields: Fields<'_>) -> Vec<Column> {
+    let nested = |object: &str, field: &str, kind| Column::of_field(format!("{object}.{field}"), object, field, kind);
+    let mut columns = Vec::new();
+    for &(name, pointer, kind) in RESULT_COLUMNS {
+        columns.push(Column { name: name.to_owned(), pointer: pointer.to_owned(), kind });
+        match name {
+            "output" => {
+                columns.extend(
+                    fields.answer.iter().map(|(field, schema)| nested("output", field, Kind::of_schema(schema))),
+                );
             }
+            "tool_errors" => columns.extend(fields.scores.iter().map(|score| nested("scores", score, Kind::Float))),
+            _ => {}
         }
     }
-    for score in fields.scores {
-        result_columns.push(Column::of_field(format!("scores.{score}"), "scores", score, Kind::Float));
-    }
-    let mut columns = Vec::new();
-    for field in fields.input {
-        let is_name_taken = result_columns.iter().any(|column| column.name == *field);
-        let name = if is_name_taken { format!("input.{field}") } else { field.clone() };
-        columns.push(match field.as_str() {
-            "id" => Column { name, pointer: "/id".to_owned(), kind: Kind::Text },
-            _ => Column::of_field(name, "input", field, Kind::Unknown),
-        });
-    }
-    columns.extend(result_columns);
     columns
+}
+
+/// The fields that go by `input.NAME`. One that had that name, from an earlier job, makes way in turn.
+fn renamed_fields<'a>(names: &'a IndexSet<String>, results: &[Column]) -> HashSet<&'a str> {
+    let mut renamed = HashSet::new();
+    for column in results {
+        let mut taken = names.get(&column.name);
+        while let Some(name) = taken {
+            renamed.insert(name.as_str());
+            taken = names.get(&format!("input.{name}"));
+        }
+    }
+    renamed
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Results as JSON Lines, CSV, Parquet or a workbook.
 
 mod columns;
+pub(super) mod formula;
 mod parquet;
 mod spool;
 mod workbook;
@@ -12,10 +13,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub(super) use self::columns::Fields;
 use self::columns::{Column, RESULT_COLUMNS, columns};
+pub(super) use self::columns::{Fields, InputFields};
 use self::spool::Spool;
-pub(super) use self::workbook::MAX_RESULTS as MAX_WORKBOOK_RESULTS;
+pub(super) use self::workbook::{CUT_MARK, MAX_RESULTS as MAX_WORKBOOK_RESULTS};
 use super::JobError;
 
 type Destination = Box<dyn Write + Send>;
@@ -91,17 +92,26 @@ pub(super) enum ResultWriter {
     Whole(Spool, Format, Destination),
 }
 
+/// What is left once a file is whole.
+#[derive(Default)]
+pub(super) struct Finished {
+    /// The writer, if its format can be appended to.
+    pub(super) writer: Option<ResultWriter>,
+    /// The cells whose text was too long for a workbook.
+    pub(super) cut_cells: u64,
+}
+
 impl ResultWriter {
     pub(super) fn new(mut out: Destination, format: Format, fields: Fields<'_>) -> io::Result<Self> {
         match format {
             Format::JsonLines | Format::Answers => Ok(Self::Text(BufWriter::with_capacity(64 << 10, out), format)),
-            Format::Parquet | Format::Workbook => Ok(Self::Whole(Spool::new(columns(fields))?, format, out)),
+            Format::Parquet | Format::Workbook => Ok(Self::Whole(Spool::new(columns(fields)?)?, format, out)),
             Format::Csv => {
                 // Without a byte order mark, Excel reads UTF-8 as the system's own encoding.
                 out.write_all("\u{feff}".as_bytes())?;
                 let mut table = csv::Writer::from_writer(out);
-                let columns = columns(fields);
-                table.write_record(columns.iter().map(|column| escape_formula(&column.name).into_owned()))?;
+                let columns = columns(fields)?;
+                table.write_record(columns.iter().map(|column| formula::escape(&column.name).into_owned()))?;
                 Ok(Self::Csv(Box::new(table), columns))
             }
         }
@@ -130,12 +140,14 @@ impl ResultWriter {
         }
     }
 
-    /// Makes the file whole. Gives the writer back if its format can be appended to.
-    pub(super) fn finish(mut self) -> io::Result<Option<Self>> {
+    /// Makes the file whole.
+    pub(super) fn finish(mut self) -> io::Result<Finished> {
         match self {
-            Self::Whole(spool, Format::Parquet, out) => parquet::write(spool, BufWriter::new(out)).map(|()| None),
-            Self::Whole(spool, _, out) => workbook::write(spool, out).map(|()| None),
-            _ => self.flush().map(|()| Some(self)),
+            Self::Whole(spool, Format::Parquet, out) => {
+                parquet::write(spool, BufWriter::new(out)).map(|()| Finished::default())
+            }
+            Self::Whole(spool, _, out) => Ok(Finished { writer: None, cut_cells: workbook::write(spool, out)? }),
+            _ => self.flush().map(|()| Finished { writer: Some(self), cut_cells: 0 }),
         }
     }
 }
@@ -145,8 +157,8 @@ pub(super) fn is_cell_of(result: &Value, column: &str, text: &str) -> bool {
     let shows = |value: &Value| cell(value) == text;
     let own =
         RESULT_COLUMNS.iter().find(|(name, ..)| *name == column).and_then(|(_, pointer, _)| result.pointer(pointer));
-    // A heading alone does not say whether it is the input's, nor whether it was escaped or renamed.
-    let input_fields = [Some(column), column.strip_prefix('\''), column.strip_prefix("input.")];
+    // A heading alone does not say whether it is the input's, nor whether it was renamed.
+    let input_fields = [Some(formula::unescape(column)), column.strip_prefix("input.")];
     let mut candidates: Vec<&Value> = own.into_iter().collect();
     candidates.extend(column.strip_prefix("output.").and_then(|field| result["output"].get(field)));
     candidates.extend(column.strip_prefix("scores.").and_then(|score| result["scores"].get(score)));
@@ -157,17 +169,9 @@ pub(super) fn is_cell_of(result: &Value, column: &str, text: &str) -> bool {
 fn cell(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Null => "".into(),
-        Value::String(text) => escape_formula(text),
+        Value::String(text) => formula::escape(text),
         // With no exponent, since spreadsheets differ in how they show 1e-7.
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string().into(),
         other => other.to_string().into(),
     }
-}
-
-/// Puts an apostrophe before what a spreadsheet would run as a formula. A plain number is left alone.
-fn escape_formula(text: &str) -> Cow<'_, str> {
-    let is_formula =
-        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    let is_number = text.starts_with('-') && text.parse::<f64>().is_ok_and(f64::is_finite);
-    if is_formula && !is_number { format!("'{text}").into() } else { text.into() }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Number, Value};
 
-const DEFAULT_FIELD: &str = "id";
+pub(super) const DEFAULT_FIELD: &str = "id";
 const MAX_ID_BYTES: usize = 512;
 /// A float this large may have lost digits on its way into the file.
 const MAX_FLOAT_ID: f64 = 1e15;

@@ -138,6 +138,11 @@ impl Tasks {
         self
     }
 
+    /// Whether the ids come from another field than `id`.
+    pub(super) fn has_other_id_field(&self) -> bool {
+        self.options.id_field.as_deref().is_some_and(|field| field != id::DEFAULT_FIELD)
+    }
+
     pub(super) fn is_stream(&self) -> bool {
         matches!(self.source, Source::Lines(_))
     }

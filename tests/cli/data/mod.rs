@@ -1,6 +1,7 @@
 //! Rows reach the results as they were written, in every format.
 
 mod formats;
+mod result_tables;
 mod round_trip;
 mod text_files;
 

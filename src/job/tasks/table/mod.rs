@@ -16,6 +16,7 @@ pub(super) use self::header::Wanted;
 pub(super) use self::text::read as read_text;
 pub(super) use self::workbook::read as read_workbook;
 use super::Sink;
+use crate::job::results::{CUT_MARK, formula};
 
 /// How many rows are looked at to find the header.
 const SAMPLE_ROWS: usize = 50;
@@ -81,8 +82,17 @@ struct Header {
     /// The names as they are written.
     names: Vec<String>,
     columns: Vec<String>,
+    spelling: Spelling,
+}
+
+/// How a table's cells differ from the text that they stand for.
+#[derive(Clone, Copy, PartialEq)]
+enum Spelling {
+    Exact,
     /// A table that was typed with spaces around its separators shows that in its header.
-    is_padded: bool,
+    Padded,
+    /// A CSV of results has an apostrophe before each formula.
+    Escaped,
 }
 
 /// Turns records into rows.
@@ -101,7 +111,7 @@ impl<'a> Table<'a> {
             let header_line = header::find(sample, wanted).map_or(0, |position| sample[position].line);
             return Ok(Self { medium, wanted, header_line, header: None });
         };
-        let header = Header { names: names.to_vec(), columns: wanted.columns(names)?, is_padded: false };
+        let header = Header { names: names.to_vec(), columns: wanted.columns(names)?, spelling: Spelling::Exact };
         Ok(Self { medium, wanted, header_line: 0, header: Some(header) })
     }
 
@@ -112,21 +122,44 @@ impl<'a> Table<'a> {
             _ if line < self.header_line => "a row above the header is skipped as a title",
             None => return self.read_header(record, sink),
             Some(header) if header.is_repeated_by(&record) => "a row that repeats the header is skipped",
-            Some(header) => return sink.row(line, header.fields(record, self.medium)),
+            Some(header) => {
+                return sink.row(line, header.fields(record, self.medium).and_then(|fields| self.check_whole(fields)));
+            }
         };
         sink.tally(skipped, format_args!("line {line}"));
         ControlFlow::Continue(())
     }
 
+    /// Refuses a row of an earlier job's results if this job needs text that did not fit its cell.
+    fn check_whole(&self, fields: Value) -> Result<Value, String> {
+        let is_cut = |field: &&String| fields[*field].as_str().is_some_and(|text| text.ends_with(CUT_MARK));
+        match self.wanted.fields.iter().find(is_cut) {
+            Some(field) => Err(format!(
+                "its `{field}` was cut to fit a workbook's cell; have the earlier job write .jsonl, .csv or .parquet"
+            )),
+            None => Ok(fields),
+        }
+    }
+
     fn read_header(&mut self, record: Record, sink: &mut Sink<'_>) -> ControlFlow<()> {
         let names = record.texts();
+        let spelling = if self.medium == Medium::Text && formula::is_escaped_table(&names) {
+            Spelling::Escaped
+        } else if record.cells.iter().any(Cell::is_padded) {
+            Spelling::Padded
+        } else {
+            Spelling::Exact
+        };
         let columns = match record.problem {
             Some(problem) => Err(problem),
+            None if spelling == Spelling::Escaped => {
+                self.wanted.columns(&names.iter().map(|name| formula::unescape(name).to_owned()).collect::<Vec<_>>())
+            }
             None => self.wanted.columns(&names),
         };
         match columns {
             Ok(columns) => {
-                self.header = Some(Header { names, columns, is_padded: record.cells.iter().any(Cell::is_padded) });
+                self.header = Some(Header { names, columns, spelling });
                 ControlFlow::Continue(())
             }
             Err(problem) => {
@@ -168,7 +201,11 @@ impl Header {
                 _ if cell.text().trim().is_empty() => continue,
                 _ => header::unused_name(format!("column_{}", position + 1), &self.columns),
             };
-            let value = if self.is_padded && cell.is_padded() { cell.text().trim().into() } else { cell.value };
+            let value = match self.spelling {
+                Spelling::Padded if cell.is_padded() => cell.text().trim().into(),
+                Spelling::Escaped => formula::unescape(&cell.text()).into(),
+                _ => cell.value,
+            };
             fields.insert(name, value);
         }
         Ok(fields.into())
