@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -83,7 +83,7 @@ impl TaskFile {
             Some(Compression::Zstd) => Box::new(Unpacker { decoder: zstd::Decoder::new(file)?, limit }),
         };
         let mut unpacked = BufReader::new(unpacked);
-        refuse_other_formats(unpacked.fill_buf()?)?;
+        refuse_other_formats(unpacked.fill_buf()?, self.encoding)?;
         Ok(decode(unpacked, self.encoding))
     }
 
@@ -114,12 +114,15 @@ fn find_format(path: &Path) -> io::Result<Format> {
 }
 
 /// Names the cause where a file that should be text starts like something else.
-fn refuse_other_formats(start: &[u8]) -> io::Result<()> {
+fn refuse_other_formats(start: &[u8], encoding: Option<&'static Encoding>) -> io::Result<()> {
     let why = match start {
         [b'P', b'K', 3, 4, ..] => "it is a workbook or a zip archive; end its name in .xlsx, or save it as CSV",
         [b'P', b'A', b'R', b'1', 0x15, ..] => "it is a Parquet file; end its name in .parquet",
         [0x1f, 0x8b, ..] => "it is compressed with gzip; add .gz to its name",
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is compressed with zstd; add .zst to its name",
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, ..] | [_, 0, 0, 0, ..] => "it is UTF-32 or binary; save it as UTF-8",
+        [_, 0, _, 0, ..] if encoding.is_none() => "it is UTF-16 without a byte order mark; use --encoding utf-16le",
+        [0, _, 0, ..] if encoding.is_none() => "it is UTF-16 without a byte order mark; use --encoding utf-16be",
         _ => return Ok(()),
     };
     Err(io::Error::other(why))
@@ -128,7 +131,12 @@ fn refuse_other_formats(start: &[u8]) -> io::Result<()> {
 /// Converts to UTF-8. A byte order mark wins over `encoding`, and with neither the bytes pass unchanged.
 pub(super) fn decode<R: Read>(bytes: R, encoding: Option<&'static Encoding>) -> impl BufRead + use<R> {
     let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true);
+    // UTF-8 passes unchanged too, so that a bad byte fails its row and is not replaced.
+    decoder
+        .encoding(encoding.filter(|&encoding| encoding != UTF_8))
+        .bom_override(true)
+        .utf8_passthru(true)
+        .strip_bom(true);
     BufReader::new(decoder.build(bytes))
 }
 

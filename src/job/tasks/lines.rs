@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use super::{MAX_ROW_BYTES, NOT_UTF8, Sink, TOO_LARGE};
 
+const BARE_RETURN: &str = "its lines end with a bare carriage return; save the file with LF or CRLF";
+
 /// One row for each line that is not blank.
 pub(super) fn read(
     mut text: impl BufRead,
@@ -22,7 +24,7 @@ pub(super) fn read(
         let fields = match std::str::from_utf8(&bytes).map(|text| text.trim_start_matches('\u{feff}')) {
             _ if is_too_large => Err(TOO_LARGE.to_owned()),
             Ok(text) if text.trim().is_empty() => continue,
-            Ok(text) => parse(text),
+            Ok(text) => parse(text).map_err(|why| if has_bare_return(text) { BARE_RETURN.to_owned() } else { why }),
             Err(_) => Err(NOT_UTF8.to_owned()),
         };
         if sink.row(line, fields).is_break() {
@@ -36,8 +38,9 @@ pub(super) fn read(
 }
 
 pub(super) fn parse_prompt(line: &str) -> Result<Value, String> {
-    if line.trim().contains('\r') {
-        return Err("its lines end with a bare carriage return; save the file with LF or CRLF".to_owned());
-    }
-    Ok(json!({"prompt": line.trim()}))
+    if has_bare_return(line) { Err(BARE_RETURN.to_owned()) } else { Ok(json!({"prompt": line.trim()})) }
+}
+
+fn has_bare_return(line: &str) -> bool {
+    line.trim().contains('\r')
 }

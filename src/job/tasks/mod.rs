@@ -199,7 +199,7 @@ impl Tasks {
             _ => options.id_field.as_deref(),
         };
         let mut warn = |warning: &str| on_warning(&format!("{name}: {warning}"));
-        let mut sink = Sink::new(Ids::new(id_field), visit, &mut warn);
+        let mut sink = Sink::new(Ids::new(id_field), encoding, visit, &mut warn);
         let read = read_source(source, &options, encoding, wanted, &mut sink);
         sink.finish();
         read.map_err(|error| JobError::new(format!("{name}: {error}")))

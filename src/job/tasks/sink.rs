@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::ControlFlow;
 
+use encoding_rs::{Encoding, UTF_8};
 use serde_json::Value;
 
 use super::id::Ids;
@@ -10,6 +11,8 @@ use super::{Row, Visitor};
 
 pub(super) struct Sink<'a> {
     pub(super) ids: Ids<'a>,
+    /// The file's encoding, if that has no U+FFFD. Such a character then stands for bytes that could not be decoded.
+    legacy_encoding: Option<&'static Encoding>,
     visit: &'a mut Visitor<'a>,
     warn: &'a mut dyn FnMut(&str),
     /// There are only a few kinds, so this stays small however long the file is.
@@ -24,11 +27,22 @@ struct Tally {
 }
 
 impl<'a> Sink<'a> {
-    pub(super) fn new(ids: Ids<'a>, visit: &'a mut Visitor<'a>, warn: &'a mut dyn FnMut(&str)) -> Self {
-        Self { ids, visit, warn, tallies: Vec::new() }
+    pub(super) fn new(
+        ids: Ids<'a>,
+        encoding: Option<&'static Encoding>,
+        visit: &'a mut Visitor<'a>,
+        warn: &'a mut dyn FnMut(&str),
+    ) -> Self {
+        let legacy_encoding = encoding.filter(|encoding| encoding.output_encoding() != UTF_8);
+        Self { ids, legacy_encoding, visit, warn, tallies: Vec::new() }
     }
 
-    pub(super) fn row(&mut self, line: u64, fields: Result<Value, String>) -> ControlFlow<()> {
+    pub(super) fn row(&mut self, line: u64, mut fields: Result<Value, String>) -> ControlFlow<()> {
+        if let Some(encoding) = self.legacy_encoding
+            && fields.as_ref().is_ok_and(|fields| fields.to_string().contains(char::REPLACEMENT_CHARACTER))
+        {
+            fields = Err(format!("it is not valid {}; give --encoding the file's own encoding", encoding.name()));
+        }
         let mut id = Ok(None);
         if let Ok(fields) = &fields {
             id = self.ids.of(fields);

@@ -178,6 +178,24 @@ fn an_encoding_is_named_or_marked_and_never_guessed() {
 }
 
 #[test]
+fn text_in_another_encoding_than_is_named_is_never_passed_on() {
+    for (label, words) in [("utf-8", "not UTF-8"), ("shift_jis", "not valid Shift_JIS")] {
+        assert_one_error(&try_read("t.txt", b"Ulm\nK\xfd\n", Some(label)).unwrap(), 2, words);
+    }
+    for (bytes, label) in [(b"H\0i\0", "utf-16le"), (b"\0H\0i", "utf-16be")] {
+        assert_refused(Saved::new("t.txt", bytes).tasks(), &format!("--encoding {label}"));
+        assert_eq!(try_read("t.txt", bytes, Some(label)).unwrap(), [(1, Ok(json!({"prompt": "Hi"})))]);
+    }
+    assert_refused(Saved::new("t.txt", b"\xff\xfe\0\0H\0\0\0").tasks(), "UTF-32");
+}
+
+#[test]
+fn lines_that_end_with_a_bare_carriage_return_are_named_as_the_cause() {
+    assert_one_error(&read("t.jsonl", "{}\r{}\r"), 1, "bare carriage return");
+    assert_one_error(&read("t.txt", "a\rb\r"), 1, "bare carriage return");
+}
+
+#[test]
 fn a_file_that_cannot_be_read_says_what_to_do() {
     let error = |name, bytes: &[u8], encoding| try_read(name, bytes, encoding).unwrap_err().to_string();
     assert!(error("t.csv", b"PK\x03\x04", None).contains("save it as CSV"));
