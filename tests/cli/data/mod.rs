@@ -3,6 +3,7 @@
 mod formats;
 mod result_tables;
 mod round_trip;
+mod same_scores;
 mod text_files;
 
 use crate::support::*;
