@@ -15,7 +15,7 @@ from ._worker.shapes import SCALARS, Shape
 # The fields of a result line that a score's function can ask for by name.
 RESULT_FIELDS = (
     *("id", "status", "output", "error", "input", "model"),
-    *("turns", "tool_calls", "tool_errors", "usage", "cost_usd", "duration_ms"),
+    *("turns", "tool_calls", "tool_errors", "usage", "cost_usd", "answer_cost_usd", "duration_ms"),
 )
 # As expressions read text that is compared with a number or a boolean.
 NUMBER = re.compile(r"[+-]?(\d+|[1-9]\d{0,2}(,\d{3})+|(?=\.\d))(\.\d*)?([eE][+-]?\d{1,3})?", re.ASCII)

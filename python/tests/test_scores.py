@@ -122,3 +122,11 @@ def test_a_row_that_a_run_does_not_take_keeps_no_outdated_score(options):
     partly = scored(lambda output: 2, [{}] * 3, **options)
     assert (partly.count(2), partly.count(None)) == (1, 2)
     assert scored(lambda output: 2, [{}] * 3) == [2] * 3
+
+
+def test_a_redo_chooses_rows_by_the_last_values_of_a_function():
+    rows = [{"city": "Bonn", "gold": 1}, {"city": "Ulm", "gold": 0}]
+    options = {"output": "out.jsonl", "scores": {"s": lambda output, gold: gold}}
+    first = regie.run(job(turns=1), rows, **options)
+    second = regie.run(job(turns=1), rows, redo="scores.s == 0", **options)
+    assert [after["cost_usd"] > before["cost_usd"] for before, after in zip(first, second, strict=True)] == [False, True]

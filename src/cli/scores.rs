@@ -15,6 +15,9 @@ pub(super) fn describe(scores: &BTreeMap<String, ScoreSummary>) -> Vec<String> {
         if let Some(cost) = score.cost_per_correct_usd {
             line += &format!("; {cost} for each that is {name}");
         }
+        if score.skipped > 0 {
+            line += &format!("; `when` leaves out {}", count(score.skipped, "task"));
+        }
         if score.unscored > 0 {
             line += &format!("; {} could not be scored", count(score.unscored, "task"));
         }

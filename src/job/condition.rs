@@ -93,6 +93,11 @@ impl Condition {
         self.formula.uses().has(field)
     }
 
+    pub(super) fn reads_score(&self, name: &str) -> bool {
+        let mut reads = self.formula.uses().reads.iter().filter(|read| read.field() == "scores");
+        reads.any(|read| read.names().nth(1).is_none_or(|score| score == name))
+    }
+
     /// `changed` says whether the row now differs from the line's input.
     pub(super) fn holds(&self, mut line: Value, changed: bool) -> Result<bool, String> {
         line["changed"] = changed.into();

@@ -110,9 +110,11 @@ impl TaskFactory {
         if self.reads_files { media::files(Documents::new(), self.root.clone()) } else { Files::NONE }
     }
 
-    /// The spellings that a table's columns are to take.
-    pub(super) fn wanted_columns(&self) -> Vec<String> {
-        let all: indexmap::IndexSet<_> = self.fields.iter().map(String::as_str).chain(self.columns.fields()).collect();
+    /// The spellings that a table's columns are to take. Only the task's own templates may respell the id's, since
+    /// other ids would make every row new.
+    pub(super) fn wanted_columns(&self, id_field: &str) -> Vec<String> {
+        let others = self.columns.fields().filter(|field| !field.eq_ignore_ascii_case(id_field));
+        let all: indexmap::IndexSet<_> = self.fields.iter().map(String::as_str).chain(others).collect();
         all.into_iter().map(str::to_owned).collect()
     }
 

@@ -29,7 +29,9 @@ pub struct ScoreSummary {
     pub correct: Option<u64>,
     /// What the answers of the scored tasks cost, for each that is correct. `None` if a cost is not known.
     pub cost_per_correct_usd: Option<Usd>,
-    /// The tasks whose score is null. They are left out of the mean.
+    /// The tasks for which the score's `when` is false. They are left out of the mean.
+    pub skipped: u64,
+    /// The other tasks whose score is null. They are left out too.
     pub unscored: u64,
     /// Why they are null, largest group first.
     pub problems: Vec<FailureGroup<()>>,
@@ -51,6 +53,7 @@ struct OneScore {
     /// Of the tasks that have a number.
     answer_cost: Usd,
     has_unknown_cost: bool,
+    skipped: u64,
     unscored: u64,
     problems: Vec<FailureGroup<()>>,
 }
@@ -75,11 +78,11 @@ impl ScoreTotals {
                 self.by_name.insert(name.clone(), OneScore::default());
             }
             let score = &mut self.by_name[name];
-            if value.is_null() {
-                score.unscored += 1;
-            }
             if let Some(problem) = scoring.problems.get(name) {
+                score.unscored += 1;
                 FailureGroup::tally(&mut score.problems, (), problem, None, task);
+            } else if value.is_null() {
+                score.skipped += 1;
             }
         }
         if let Some((_, tasks)) = self.rows.add(task, scoring.scores) {
@@ -132,6 +135,7 @@ impl OneScore {
             correct: is_rate.then_some(self.ones),
             cost_per_correct_usd: (is_rate && self.ones > 0 && !self.has_unknown_cost)
                 .then(|| self.answer_cost.per(self.ones)),
+            skipped: self.skipped,
             unscored: self.unscored,
             problems: self.problems,
         }

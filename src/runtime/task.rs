@@ -113,7 +113,6 @@ impl Task {
         self
     }
 
-
     /// Continues the conversation of this name, which needs a store. Tasks of one session run in
     /// the order in which they were submitted.
     pub fn session(mut self, name: impl Into<String>) -> Self {

@@ -4,12 +4,15 @@
 //! it came from, so text is read as what it is compared with. The engine's operators cannot be changed, and so
 //! [`rewrite`](super::rewrite) turns them into calls of these functions.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::sync::LazyLock;
 
 use minijinja::value::{Rest, Serde, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
+use regex::{Captures, Regex};
 
-use super::number::{as_boolean, as_number, has_thousands};
+use super::number::{as_boolean, as_number, has_thousands, pattern};
 use super::text::{allows_missing_fields, display, invalid};
 
 /// Takes operands with operators between them. What makes no sense is false.
@@ -121,9 +124,12 @@ fn is_equal(left: &Value, right: &Value) -> bool {
         return is_blank(left) && is_blank(right);
     }
     match (left.as_str(), right.as_str()) {
-        (Some(left), Some(right)) => {
-            left == right || as_written_value(left).is_some_and(|value| as_written_value(right) == Some(value))
-        }
+        (Some(left), Some(right)) => match (as_written_value(left), as_written_value(right)) {
+            (Some(left), Some(right)) => left == right,
+            (Some(flag), None) if flag.kind() == ValueKind::Bool => as_boolean(right) == Some(flag.is_true()),
+            (None, Some(flag)) if flag.kind() == ValueKind::Bool => as_boolean(left) == Some(flag.is_true()),
+            _ => plain_time(left) == plain_time(right),
+        },
         (Some(text), None) => read_like(text, right).is_some_and(|left| is_equal(&left, right)),
         (None, Some(text)) => read_like(text, left).is_some_and(|right| is_equal(left, &right)),
         (None, None) if is_list(left) && is_list(right) => {
@@ -151,6 +157,17 @@ fn as_written_value(text: &str) -> Option<Value> {
     if is_plain || is_grouped() { as_number(whole) } else { None }
 }
 
+/// One spelling of a date with a time, which a data frame also gives to a plain date. Other text stays as it is.
+fn plain_time(text: &str) -> Cow<'_, str> {
+    static TIME: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^([0-9]{4}-[0-9]{2}-[0-9]{2})[T ](?:00:00:00|([0-9]{2}:[0-9]{2}:[0-9]{2}))(?:\.0+)?$")
+    });
+    TIME.replace(text, |parts: &Captures<'_>| match parts.get(2) {
+        Some(time) => format!("{}T{}", &parts[1], time.as_str()),
+        None => parts[1].to_owned(),
+    })
+}
+
 /// `text` as the kind of value that `other` is.
 fn read_like(text: &str, other: &Value) -> Option<Value> {
     match other.kind() {
@@ -161,20 +178,25 @@ fn read_like(text: &str, other: &Value) -> Option<Value> {
 }
 
 fn order(left: &Value, right: &Value) -> Option<Ordering> {
-    let as_quantity = |value: &Value, other: &Value| match value.kind() {
-        ValueKind::Number => Some(value.clone()),
-        ValueKind::Bool => Some(u8::from(value.is_true()).into()),
-        _ => {
-            let text = value.as_str()?;
-            let boolean = as_boolean(text).filter(|_| other.kind() == ValueKind::Bool);
-            boolean.map(|boolean| u8::from(boolean).into()).or_else(|| as_number(text))
+    let as_quantity = |value: &Value, other: &Value| {
+        let typed = match value.as_str() {
+            Some(text) if other.kind() == ValueKind::Bool => read_like(text, other)?,
+            Some(text) => as_number(text).or_else(|| as_written_value(text))?,
+            None => value.clone(),
+        };
+        if typed.kind() == ValueKind::Bool {
+            Some(u8::from(typed.is_true()).into())
+        } else {
+            typed.is_number().then_some(typed)
         }
     };
     match (as_quantity(left, right), as_quantity(right, left)) {
         (Some(left), Some(right)) => Some(left.cmp(&right)),
         _ if is_blank(left) || is_blank(right) => None,
         // Such as two dates.
-        (None, None) if left.as_str().is_some() && right.as_str().is_some() => Some(left.cmp(right)),
+        (None, None) if let Some((left, right)) = left.as_str().zip(right.as_str()) => {
+            Some(plain_time(left).cmp(&plain_time(right)))
+        }
         _ if is_list(left) && is_list(right) => Some(left.cmp(right)),
         _ => None,
     }

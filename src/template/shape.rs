@@ -123,9 +123,8 @@ fn find_in_schema(root: &Value, schema: &Value, path: &[Step], hops: usize) -> O
     let own = match (step, schema["properties"].as_object().filter(|listed| !listed.is_empty())) {
         (Step::Item, _) => schema.get("items").filter(|_| schema["prefixItems"].is_null()).map(inside),
         (Step::Name(name), Some(listed)) if listed.contains_key(name) => Some(inside(&listed[name])),
-        (Step::Name(name), _) if allows_others || subschemas("required").any(|required| required == name) => {
-            Some(Ok(()))
-        }
+        (Step::Name(_), _) if allows_others => Some(Ok(())),
+        (Step::Name(name), listed) if subschemas("required").any(|required| required == name) => listed.map(|_| Ok(())),
         (Step::Name(_), Some(listed)) => Some(Err(Miss::at(path, listed.keys()))),
         (Step::Name(_), None) => {
             let kinds = subschemas("type").chain(schema.get("type").filter(|kind| kind.is_string()));

@@ -118,7 +118,7 @@ fn what_is_too_long_or_too_deep_is_refused_at_a_stated_limit() {
         ("", " | trim", "500 operators"),
         ("", ".a", "500 operators"),
         ("", "[0]", "500 operators"),
-        ("(", ")", "500 operators"),
+        ("(", ")", "50 levels"),
         ("{1: ", " }", "50 levels"),
     ] {
         let source = format!("{}x{}", start.repeat(20_000), end.repeat(20_000));

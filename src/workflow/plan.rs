@@ -269,7 +269,9 @@ impl Plan {
     pub(super) fn is_task_field(&self, reader: ReaderId, read: &Read) -> bool {
         // A step's `when` and `for_each` come before its items.
         let is_item = |node: &Node| {
-            node.for_each.as_ref().is_some_and(|list| [list].into_iter().chain(&node.when).all(|early| !early.uses().reads.contains(read)))
+            node.for_each.as_ref().is_some_and(|list| {
+                [list].into_iter().chain(&node.when).all(|early| !early.uses().reads.contains(read))
+            })
         };
         match (read.field(), reader) {
             ("steps", _) => false,

@@ -86,6 +86,6 @@ fn a_score_finds_its_column_in_any_letter_case_and_ids_stay() {
     let run = "run job.toml rows.csv -o rows.jsonl";
     rig.regie(run).exits(0);
     assert_eq!(column(&Row::parse_all(&rig.read("rows.jsonl")), "right"), json!([1, 0]));
-    assert_contains(rig.regie(&format!("{run} --redo input.ID==1")).exits(2).stderr, "`id`");
+    assert_contains(rig.regie(&format!("{run} --redo input.ID==1")).exits(2).stderr, "no row has `ID`");
     assert_eq!(rig.mock.requests().len(), 2);
 }

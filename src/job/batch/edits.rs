@@ -74,7 +74,9 @@ impl Edits {
         }
         if stored.state == TaskState::Open {
             self.renew_earlier_result(task)?;
-        } else if (is_edited || self.rescores_every_row()) && let Some(result) = archive.result(id)? {
+        } else if (is_edited || self.rescores_every_row())
+            && let Some(result) = archive.result(id)?
+        {
             self.renew(task, TaskResult { input: input.clone(), ..result }, attachments)?;
         }
         archive.set_fingerprint(id, row.fingerprint())
@@ -95,7 +97,7 @@ impl Edits {
         let scoring = match &self.scores {
             Some(scores) => {
                 let journal = if scores.has_judges() { task.archive.records_of_result(task.id)? } else { Vec::new() };
-                Some(score_from_journal(scores, &result, &journal, attachments))
+                Some(score_from_journal(scores, &result, &journal, attachments, &Default::default()))
             }
             None => None,
         };

@@ -211,18 +211,8 @@ impl Batch {
             let scores = job.scores.clone();
             move || {
                 let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
-                Checks {
-                    tasks,
-                    files,
-                    task_factory,
-                    rules,
-                    fingerprints,
-                    former_parts,
-                    scores,
-                    model_kinds,
-                    fresh,
-                }
-                .run(row_list)
+                Checks { tasks, files, task_factory, rules, fingerprints, former_parts, scores, model_kinds, fresh }
+                    .run(row_list)
             }
         });
         let Checked { index, stream, store, output_name, output_backup, stale_simulated } = checked.await?;

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::row::CheckedRow;
-use crate::agent::{Record, TaskResult, TaskState, current_attempt};
+use super::verdicts::score_from_journal;
+use crate::agent::{Record, Scoring, TaskResult, TaskState, current_attempt};
 use crate::job::JobError;
 use crate::job::condition::Condition;
 use crate::job::scores::Scores;
@@ -77,7 +78,10 @@ impl ActiveRedo {
         let (selection, chosen) = match redo {
             Redo::Where(source) => {
                 let names = scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
-                (Selection::Where(Condition::new(source, Some(&task_factory.answer_shape), &names, archive)?), json!(source))
+                (
+                    Selection::Where(Condition::new(source, Some(&task_factory.answer_shape), &names, archive)?),
+                    json!(source),
+                )
             }
             Redo::Ids(ids) => (Selection::Ids { all: ids.clone(), unseen: ids.clone() }, json!(ids)),
         };
@@ -172,7 +176,16 @@ impl ActiveRedo {
                 TaskState::Open => archive.scoring(task)?.map(|scoring| scoring.version),
                 _ => stored.scored,
             };
-            self.renew_scores(&mut line, version)?;
+            if let Some(scores) = self.scores.as_ref().filter(|scores| version != Some(scores.version())) {
+                let scoring = Self::renewed_scores(archive, task, row, scores)?;
+                if scoring.version != scores.version()
+                    && scoring.problems.keys().any(|name| condition.reads_score(name))
+                {
+                    let why = "the condition uses scores that a judge has yet to give; run once without --redo first";
+                    return Err(JobError::new(why));
+                }
+                line["scores"] = scoring.scores.into();
+            }
         }
         let changed = condition.reads("changed") && self.has_changed(archive, task, row)?;
         condition.holds(line, changed).map_err(JobError::new)
@@ -193,17 +206,11 @@ impl ActiveRedo {
         condition.holds(line, true).unwrap_or(false)
     }
 
-    /// A condition sees the scores as the job now defines them. `version` is that of the line's.
-    fn renew_scores(&self, line: &mut Value, version: Option<i64>) -> Result<(), JobError> {
-        let Some(scores) = self.scores.as_ref().filter(|scores| version != Some(scores.version())) else {
-            return Ok(());
-        };
-        let Some(scoring) = scores.without_judges(line.clone()) else {
-            let why = "the condition uses scores that a judge has yet to give; run once without --redo first";
-            return Err(JobError::new(why));
-        };
-        line["scores"] = scoring.scores.into();
-        Ok(())
+    /// A condition sees the scores as the job now defines them.
+    fn renewed_scores(archive: &Archive, task: &str, row: &CheckedRow, scores: &Scores) -> Result<Scoring, JobError> {
+        let Some(result) = archive.result(task)? else { return Ok(Scoring::default()) };
+        let journal = if scores.has_judges() { archive.records_of_result(task)? } else { Vec::new() };
+        Ok(score_from_journal(scores, &result, &journal, &row.attachments, &result.scores))
     }
 
     fn has_had_its_turn(&self, archive: &Archive, task: &str) -> Result<bool, JobError> {

@@ -99,7 +99,8 @@ pub(super) fn for_each_row(
     let (sender, pages) = mpsc::sync_channel(1);
     let read = move || {
         let (mut number, mut page, mut page_bytes) = (0, Vec::new(), 0);
-        let outcome = tasks.read(&task_factory.wanted_columns(), &mut |row| {
+        let wanted = task_factory.wanted_columns(tasks.name_of_id());
+        let outcome = tasks.read(&wanted, &mut |row| {
             number += 1;
             let row = CheckedRow::new(number, row, task_factory);
             if needs_fingerprints {

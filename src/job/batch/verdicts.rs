@@ -1,24 +1,24 @@
 //! Scores a result again with the verdicts that its journal holds, and asks no judge.
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::agent::{BranchEnd, Record, Scoring, TaskResult, current_attempt, is_shortened_step};
 use crate::job::scores::Scores;
 use crate::media::Attachment;
-use crate::runtime::{Halt, JudgeRunner, Scorer, StepRunner, WakeUps};
+use crate::runtime::{Halt, JudgeRunner, StepRunner, WakeUps};
 
-/// If a judge has a question that it has not answered, the judged scores are null until a run takes the task.
+/// If a judge has a question that it has not answered, its score is null until a run takes the task.
+/// `stand_ins` are as in [`Scores::replay`].
 pub(super) fn score_from_journal(
     scores: &Scores,
     result: &TaskResult,
     journal: &[Record],
     attachments: &[Attachment],
+    stand_ins: &Map<String, Value>,
 ) -> Scoring {
     let judges = PastJudges { attempt: current_attempt(journal), attachments, wake_ups: WakeUps::default() };
-    let verdicts = scores.ask_judges(&judges, result).now_or_never().and_then(Result::ok).unwrap_or_default();
-    scores.score(result, &verdicts)
+    scores.replay(&judges, result, stand_ins)
 }
 
 struct PastJudges<'a> {
@@ -29,7 +29,7 @@ struct PastJudges<'a> {
 
 impl PastJudges<'_> {
     /// The records of the branch that last asked a question. After a failure those are `STEP#2` and so on.
-    fn last_asking(&self, step: &str) -> impl Iterator<Item = &Record> + Clone {
+    fn last_asking(&self, step: &str) -> impl DoubleEndedIterator<Item = &Record> + Clone {
         let asks_it = |path: &&str| !path.contains('/') && path.split('#').next() == Some(step);
         let branch = self.attempt.iter().rev().filter_map(|record| record.thread.as_deref()).find(asks_it);
         self.attempt.iter().filter(move |record| branch.is_some() && record.thread.as_deref() == branch)

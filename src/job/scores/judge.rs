@@ -19,6 +19,8 @@ pub(super) struct Judge {
     pub(super) question: JsonTemplate,
     /// A hash of what the job file says of it: its model, its system prompt and so on.
     pub(super) version: i64,
+    /// Whether it is a function of the host, which may have another version in each run.
+    pub(super) is_hosted: bool,
     /// The scripts of its tools.
     pub(super) code: Code,
     /// `None` if it does not look into the task's scratch folder. Otherwise, whether the job's agents work there.

@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::FutureExt;
 use serde_json::{Map, Value, json};
 
 use self::judge::Judge;
@@ -69,9 +70,29 @@ impl Scores {
         Self { files: media::files(Documents::new(), root.clone()), root, ..self.clone() }
     }
 
-    /// The scores of a stored line, unless a judge has to be asked.
-    pub(super) fn without_judges(&self, line: Value) -> Option<Scoring> {
-        Some(self.score_line(&line, &Verdicts::new())).filter(|scoring| scoring.version == self.version)
+    /// Scores a result with the verdicts that `past` gives at once. A judge without one leaves its score null, unless
+    /// it is a host's function and `stand_ins` has its last value.
+    pub(super) fn replay(
+        &self,
+        past: &dyn JudgeRunner,
+        result: &TaskResult,
+        stand_ins: &Map<String, Value>,
+    ) -> Scoring {
+        let mut sheet = Sheet::new(self, &json!(result));
+        let mut verdicts = Verdicts::new();
+        for score in self.scores.iter() {
+            let mut outcome = sheet.evaluate(score, &verdicts);
+            if let (Err(Gap::Unasked), Some(judge)) = (&outcome, &score.judge) {
+                if let Some(Ok(verdict)) = judge.ask(past, &score.name, &sheet.line).now_or_never() {
+                    verdicts.insert(score.name.clone(), verdict);
+                    outcome = sheet.evaluate(score, &verdicts);
+                } else if let Some(last) = stand_ins.get(&score.name).filter(|_| judge.is_hosted) {
+                    outcome = Ok(last.clone());
+                }
+            }
+            sheet.note(&score.name, outcome);
+        }
+        sheet.scoring
     }
 
     /// Replaces the outdated scores of a stored line. Those of judges are null until they are asked, which this run

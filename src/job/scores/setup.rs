@@ -155,6 +155,7 @@ impl Setup<'_> {
         let is_written_to = self.tools_of(workers).chain(of_steps).any(ToolTable::is_for_writing_scratch);
         let scratch = if is_written_to { ScratchUse::Always } else { ScratchUse::IfFilesWereLeft };
         Judge {
+            is_hosted: matches!((&who, tools), (Who::Tool(_), [tool]) if tool.hosted.is_some()),
             who,
             question,
             version,

@@ -5,7 +5,7 @@ use minijinja::machinery::ast::{Call, CallArg, Expr, Filter, Test};
 use super::{Absence, Binding, Code, FileRead, Origin, Purpose, Writer, text_literal};
 use crate::template::environment::{FUNCTION_PREFIX, is_filter, is_function, is_test};
 use crate::template::reads::Step;
-use crate::template::{VERDICT, compare, scoring};
+use crate::template::{VERDICT, scoring};
 
 const SEARCHES: [&str; 2] = ["last_number", "regex_search"];
 
@@ -28,7 +28,7 @@ impl<'a> Writer<'a> {
             "abs" | "round" => self.as_operand(subject),
             "int" | "float" if arguments.is_empty() => self.as_operand(subject),
             "min" | "max" | "sum" if arguments.is_empty() => {
-                subject.through(&format!("map('{}')|list", compare::OPERAND))
+                subject.through(&format!("map('{}')|list", self.operand_filter()))
             }
             _ => subject,
         };

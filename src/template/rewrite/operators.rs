@@ -83,9 +83,16 @@ impl<'a> Writer<'a> {
     pub(super) fn as_operand(&self, code: Code) -> Code {
         match self.purpose {
             _ if code.origin == Origin::Number => code,
-            Purpose::Fill => code.through(compare::OPERAND),
-            Purpose::Condition => code.through(compare::OPERAND_OR_NAN),
-            Purpose::Score => code.or_nothing_found().through(compare::OPERAND_OR_FAIL),
+            Purpose::Score => code.or_nothing_found().through(self.operand_filter()),
+            _ => code.through(self.operand_filter()),
+        }
+    }
+
+    pub(super) fn operand_filter(&self) -> &'static str {
+        match self.purpose {
+            Purpose::Fill => compare::OPERAND,
+            Purpose::Condition => compare::OPERAND_OR_NAN,
+            Purpose::Score => compare::OPERAND_OR_FAIL,
         }
     }
 
