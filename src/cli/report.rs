@@ -197,7 +197,7 @@ fn cost_table(report: &Report) -> String {
     };
     let rows = report.cost_by_cause.iter().map(|(cause, &usd)| vec![label(cause), money(report, usd)]);
     let is_all_billed = report.estimated_usd + report.reserved_usd == Usd::ZERO;
-    let title = if is_all_billed { "Cost by cause" } else { "Cost by cause, with money in doubt or reserved" };
+    let title = if is_all_billed { "Cost by cause" } else { "Cost by cause, with what is not billed" };
     table(&[title, ""], rows.collect())
 }
 

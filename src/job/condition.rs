@@ -13,33 +13,41 @@ pub(super) const ANSWER_SHAPE_NOTE: &str = "answer shape";
 
 /// The names that an expression over a result line can use.
 #[derive(Clone)]
-pub(super) struct LineNames(Vec<(String, Shape)>);
+pub(super) struct LineNames {
+    fields: Vec<(String, Shape)>,
+    scores: Vec<String>,
+}
 
 impl LineNames {
     pub(super) fn new(output: Shape, scores: &[&str]) -> Self {
         let sample = json!(TaskResult::new("", &[], Err(TaskError::cancelled())));
         let fields = sample.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), shape_of(value)));
-        let scores = Shape::object(scores.iter().map(|&name| (name, Shape::Any)));
-        Self(fields.collect()).with("output", output).with("scores", scores)
+        let names = Self { fields: fields.collect(), scores: scores.iter().map(|&name| name.to_owned()).collect() };
+        names.with("output", output).with("scores", Shape::object(scores.iter().map(|&name| (name, Shape::Any))))
     }
 
     pub(super) fn with(mut self, name: &str, shape: Shape) -> Self {
-        self.0.retain(|(field, _)| field != name);
-        self.0.push((name.to_owned(), shape));
+        self.fields.retain(|(field, _)| field != name);
+        self.fields.push((name.to_owned(), shape));
         self
     }
 
     /// Refuses a misspelt name, which would otherwise be false or null for every row. Only the rows can tell which
     /// fields `input` has.
     pub(super) fn check(&self, uses: &Uses) -> Result<(), String> {
-        let line = Shape::Object(self.0.clone());
+        let line = Shape::Object(self.fields.clone());
         for read in &uses.reads {
             let field = read.field();
-            if !self.0.iter().any(|(name, _)| name == field) {
-                let message = unknown("name", field, self.0.iter().map(|(name, _)| name));
+            if !self.fields.iter().any(|(name, _)| name == field) {
+                let message = unknown("name", field, self.fields.iter().map(|(name, _)| name));
                 return Err(format!("{message} (a field of the row is written `input.{field}`)"));
             }
-            line.check(read)?;
+            line.check(read).map_err(|why| match (field, read.names().nth(1)) {
+                ("scores", Some(score)) if !self.scores.iter().any(|name| name == score) => {
+                    unknown("score", score, &self.scores)
+                }
+                _ => why,
+            })?;
         }
         Ok(())
     }

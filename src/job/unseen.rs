@@ -67,8 +67,8 @@ impl Unseen {
     pub(super) fn check(&self) -> Result<(), JobError> {
         let Some(Name { read, message, neighbours }) = self.0.first() else { return Ok(()) };
         let Some(neighbours) = neighbours else { return Err(JobError::new(message)) };
-        let hint = unknown("field", read.names().last().unwrap_or_default(), neighbours);
-        Err(JobError::new(format!("{message}: {hint} (`is defined` or `default` allows for one that may be absent)")))
+        let unknown = unknown("field", &read.names().collect::<Vec<_>>().join("."), neighbours);
+        Err(JobError::new(format!("{message}: {unknown} (if it may be absent, use `is defined` or `default`)")))
     }
 
     /// Fails unless each name is in some result line. It reads only as many lines as that takes.

@@ -71,6 +71,8 @@ impl Inputs {
     pub(crate) fn required(&self) -> Vec<(String, Read)> {
         let mut required = Vec::new();
         for (reader, uses) in self.0.readers() {
+            // No row need have the fields of a step that may never run.
+            let uses = self.0.condition_of(reader).map_or(&uses, |condition| condition.uses());
             let fields = uses.required().filter(|read| self.0.is_task_field(reader, read));
             required.extend(fields.map(|read| (self.0.name_of(reader), read.clone())));
         }

@@ -237,6 +237,14 @@ impl Plan {
         steps.chain(until).chain(self.output.iter().map(|output| (ReaderId::Output, output.uses())))
     }
 
+    pub(super) fn condition_of(&self, reader: ReaderId) -> Option<&Formula> {
+        match reader {
+            ReaderId::Step(position) => self.nodes[position].when.as_ref(),
+            ReaderId::Until => self.repeat.as_ref().map(|repeat| &repeat.until),
+            ReaderId::Output => None,
+        }
+    }
+
     pub(super) fn name_of(&self, reader: ReaderId) -> String {
         match reader {
             ReaderId::Step(position) => format!("step `{}`", self.names.name(position)),

@@ -3,7 +3,7 @@
 use super::definition::{Work, Workflow};
 use super::plan::Plan;
 use crate::agent::{Agent, answer_shape};
-use crate::template::{Shape, Uses};
+use crate::template::Shape;
 
 impl Workflow {
     /// The shape of a task's result.
@@ -21,10 +21,11 @@ impl Workflow {
     pub(super) fn check_names(&self, plan: &Plan, team: &[Agent]) -> Result<(), String> {
         let scope = self.scope_shape(team);
         for (reader, uses) in plan.readers() {
-            let check = |uses: &Uses| {
-                uses.required().filter(|read| read.field() == "steps").try_for_each(|read| scope.check(read))
-            };
-            check(&uses).map_err(|why| format!("{}: {why}", plan.name_of(reader)))?;
+            // A condition would be false for every row without a word, even with a `default`.
+            let in_condition = plan.condition_of(reader).into_iter().flat_map(|condition| &condition.uses().reads);
+            for read in uses.required().chain(in_condition).filter(|read| read.field() == "steps") {
+                scope.check(read).map_err(|why| format!("{}: {why}", plan.name_of(reader)))?;
+            }
         }
         Ok(())
     }

@@ -93,7 +93,8 @@ fn a_later_step_reads_a_rows_file_but_not_one_that_a_model_names() {
 fn a_server_reads_only_beneath_a_root_that_the_job_sets() {
     let mut rig = notes("agents.main.prompt = '{{ read(path) }}'");
     assert_contains(rig.serve("").post("/v1/tasks", json!({"input": {"path": "job.toml"}})).error(400), "attach_root");
-    let server = rig.job("job.attach_root = 'notes'").serve("--store other.db");
+    rig = notes("agents.main.prompt = '{{ read(path) }}'\njob.attach_root = 'notes'");
+    let server = rig.serve("");
     server.post("/v1/tasks", json!({"input": {"path": "../job.toml"}})).error(400);
     server.run(json!({"input": {"path": "a.txt"}}));
     assert_eq!(rig.mock.last_request().prompt(), MINUTES);

@@ -57,8 +57,8 @@ fn a_redo_and_an_export_refuse_a_misspelt_name() {
         assert_contains(rig.start(&format!("--redo {condition}")).exits(2).stderr, name);
         assert_contains(rig.regie(&format!("export {STORE} --where {condition}")).exits(2).stderr, name);
     }
-    assert_eq!(rig.regie(&format!("export {STORE} --where not(output.note)")).exits(0).stdout.lines().count(), 3);
-    rig.run("--redo output.certainty<0.5", 0);
+    assert_eq!(rig.regie(&format!("export {STORE} --where 'not output.note'")).exits(0).stdout.lines().count(), 3);
+    rig.run("--redo 'output.certainty < 0.5'", 0);
     assert_eq!(rig.mock.requests().len(), 4);
 }
 

@@ -52,7 +52,7 @@ fn a_score_is_in_the_results_the_summary_the_report_and_the_span() {
     assert_contains(rig.regie("run job.toml tasks.jsonl").exits(0).stderr, "Score correct: 75.0%");
     rig.regie("run job.toml tasks.jsonl -o out.csv --limit 1").exits(0);
     let table = rig.read("out.csv");
-    assert!(table.contains(",tool_errors,scores.correct\n") && table.ends_with(",0,1\n"), "{table}");
+    assert!(table.contains(",tool_errors,scores.correct,row,") && table.contains(",0,1,q0,"), "{table}");
 }
 
 #[test]
@@ -82,11 +82,12 @@ fn failed_tasks_count_and_null_scores_are_explained() {
         "1" => Reply::say("many"),
         _ => Reply::say(" 2.5 "),
     });
-    rig.job("scores.size = { value = 'output', on_failure = -1 }\nscores.slip.value = 'output == input.glod'");
+    rig.job("scores.size = { value = 'output', on_failure = -1 }\nscores.slip.value = 'output == input.note'");
+    rig.write("tasks.jsonl", rig.read("tasks.jsonl").replacen("\"gold\"", "\"note\":1,\"gold\"", 1));
     let summary = rig.start("").exits(1).stderr;
     assert_eq!(column(&rig.rows(), "size"), json!([-1, null, 2.5, 2.5]));
     assert_eq!(column(&rig.rows(), "slip"), json!([0, null, null, null]));
-    for part in ["over 3 rows; 1 task could not be scored", "neither a number", "no field `glod`; its fields are: id"] {
+    for part in ["over 3 rows; 1 task could not be scored", "neither a number", "no field `input.note`"] {
         assert_contains(&summary, part);
     }
 }

@@ -176,8 +176,8 @@ impl Tasks {
     pub(super) fn warn_if_files(&mut self) {
         if self.path().is_some_and(folder::is_folder_or_glob) {
             let warning = format!(
-                "{}: each file is a task, but the model is told only its name; give the agent `attach = \"{{{{ path }}}}\"` \
-                 or a tool that reads files",
+                "{}: each file is a task, but the model is told only its name; put `{{{{ read(path) }}}}` in the \
+                 prompt for text, or give the agent `attach = \"{{{{ path }}}}\"` or a tool that reads files",
                 self.name()
             );
             (self.on_warning)(&warning);

@@ -266,7 +266,9 @@ impl<'a> Writer<'a> {
             Access::Item(key) => text_literal(key).map_or(Step::Item, Step::Name),
         };
         let path = std::iter::once(Step::Name(variable.id.to_owned())).chain(steps.iter().map(step)).collect();
-        Some(Read { path, is_optional: absence == Absence::Allowed })
+        // A template may well have a part for rows of another kind.
+        let is_optional = absence == Absence::Allowed || (self.purpose == Purpose::Fill && self.conditions > 0);
+        Some(Read { path, is_optional })
     }
 
     fn outline(&self, expression: &Expr<'a>) -> Outline {

@@ -51,7 +51,7 @@ impl<'a> Writer<'a> {
         let Some((binding, of_right)) = bindings else {
             return self.comparison(&binary.left, &[(symbol, &binary.right)]);
         };
-        let left = self.expression(&binary.left);
+        let left = if matches!(symbol, "or" | "and") { self.flag(&binary.left) } else { self.expression(&binary.left) };
         let right = match symbol {
             "or" | "and" => self.conditionally(|writer| writer.expression(&binary.right)),
             _ => self.expression(&binary.right),
@@ -66,7 +66,8 @@ impl<'a> Writer<'a> {
         match symbol {
             "or" | "and" => {
                 let origin = if operands[1].origin == Origin::Search { Origin::Search } else { Origin::Other };
-                (operands.map(|operand| self.as_flag(operand)), origin)
+                let [left, right] = operands;
+                ([left, self.as_flag(right)], origin)
             }
             "~" => {
                 let as_text = |part: Code| if part.origin == Origin::Text { part } else { part.through(EMPTY_IF_NULL) };
@@ -98,7 +99,8 @@ impl<'a> Writer<'a> {
 
     /// An expression that is used as true or false.
     pub(super) fn flag(&mut self, expression: &Expr<'a>) -> Code {
-        let code = self.expression(expression);
+        let absence = if self.purpose == Purpose::Fill { Absence::Allowed } else { Absence::Unexpected };
+        let code = self.lookup(expression, absence);
         self.as_flag(code)
     }
 
