@@ -80,7 +80,8 @@ impl Pairing {
 fn has_replaced_file(a: &Start, b: &Start) -> bool {
     let is_replaced =
         |old: &Attachment| b.attachments.iter().any(|new| old.name() == new.name() && old.digest() != new.digest());
-    a.attachments.iter().any(is_replaced)
+    let [read_by_a, read_by_b] = [a, b].map(|start| start.origin.and_then(|origin| origin.documents));
+    a.attachments.iter().any(is_replaced) || read_by_a.zip(read_by_b).is_some_and(|(a, b)| a != b)
 }
 
 fn fields(start: &Start) -> impl Iterator<Item = (&String, &Value)> {

@@ -93,6 +93,8 @@ fn holds_in_condition(state: &State, left: &Value, operator: &str, right: &Value
 
 /// `None` if the comparison makes no sense.
 fn holds(state: &State, left: &Value, operator: &str, right: &Value) -> Result<Option<bool>, Error> {
+    // A loop that compares long lists must run out of steps too.
+    state.consume_fuel(left.as_object().and_then(|items| items.enumerator_len()).unwrap_or(0) as u64)?;
     let is_in_order: fn(Ordering) -> bool = match operator {
         "==" => return Ok(Some(is_equal(left, right))),
         "!=" => return Ok(Some(!is_equal(left, right))),

@@ -99,3 +99,14 @@ fn a_server_reads_only_beneath_a_root_that_the_job_sets() {
     server.run(json!({"input": {"path": "a.txt"}}));
     assert_eq!(rig.mock.last_request().prompt(), MINUTES);
 }
+
+#[test]
+fn two_jobs_are_compared_only_on_the_files_that_both_read_alike() {
+    let mut rig = notes("agents.main.prompt = 'Sum up {{ read(path) }}'");
+    rig.write("notes/b.txt", "Before.");
+    rig.regie(RUN).exits(0);
+    rig.write("notes/b.txt", "After.");
+    rig.agent("prompt = 'Shorten {{ read(path) }}'").regie("run job.toml notes -o other.jsonl").exits(0);
+    let comparison = rig.json("compare out.jsonl.db other.jsonl.db");
+    assert_eq!((&comparison["rows"], &comparison["different_inputs"]), (&json!(1), &json!(1)));
+}

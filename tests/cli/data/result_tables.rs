@@ -43,7 +43,7 @@ fn fields_that_are_named_like_a_results_own_keep_their_values() {
 fn each_job_of_a_chain_moves_the_earlier_answers_one_step_back() {
     each(["csv", "parquet", "xlsx"], |format| {
         let mut rig = Rig::new();
-        rig.mock.script(|request| Reply::say(&format!("{}!", request.prompt())));
+        rig.mock.script(|request| Reply::say(format!("{}!", request.prompt())));
         rig.regie(&format!("run job.toml tasks.jsonl -o 1.{format}")).exits(0);
         rig.agent("prompt = '{{ output }}'");
         for job in 2..=4 {
@@ -86,7 +86,7 @@ fn text_that_is_cut_for_a_workbook_is_counted_and_is_never_sent_on() {
     let mut rig = Rig::new();
     rig.tasks(3)
         .mock
-        .script(|request| Reply::say(&"z".repeat(if request.prompt() == "task 1" { 32_767 } else { 32_768 })));
+        .script(|request| Reply::say("z".repeat(if request.prompt() == "task 1" { 32_767 } else { 32_768 })));
     for _ in 0..2 {
         assert_contains(rig.regie("run job.toml tasks.jsonl -o out.xlsx").exits(0).stderr, "32,767 characters: 2.");
     }
