@@ -21,6 +21,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, DecodeError> {
     }
 }
 
+/// A field's name without its case, spaces and punctuation, so that `Order No.` is `order_no`.
+pub(crate) fn name_key(name: &str) -> String {
+    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
 /// The first `chars` characters of `text`.
 pub(crate) fn prefix(text: &str, chars: usize) -> &str {
     text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])

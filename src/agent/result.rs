@@ -127,6 +127,23 @@ impl TaskResult {
         }
     }
 
+    /// The result with the tokens and the money that it had when its task ended. Scores see this, so that they do not
+    /// depend on which judges have been asked so far.
+    pub(crate) fn before_judges(self, journal: &[Record]) -> Self {
+        let Some(end) = journal.iter().rposition(Record::ends_task).filter(|&end| end + 1 < journal.len()) else {
+            return self;
+        };
+        let spending = Spending::of(&journal[..=end]);
+        let judge_cost_usd = JudgeSpending::of(&journal[..=end]).cost();
+        Self {
+            usage: spending.usage,
+            cost_usd: spending.cost(),
+            cost_estimated: spending.is_estimated(),
+            judge_cost_usd,
+            ..self
+        }
+    }
+
     /// The same result under another id, as a server's caller knows it.
     #[cfg(feature = "server")]
     pub(crate) fn renamed(self, id: &str) -> Self {

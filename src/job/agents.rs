@@ -147,7 +147,7 @@ pub(super) fn agent_task_factory(job: &Job, agent: &Agent, table: &AgentTable) -
     uses.add(template.uses());
     let fields = uses.reads.iter().map(|read| read.field().to_owned()).collect();
     let attaches = !attach.is_empty();
-    let references = move |input: &Value, files: &Files| attach.references(&Data::new(input).with_files(files));
+    let references = move |input: &Value, files: &Files| attach.references(&Data::row(input).with_files(files));
     Ok(TaskFactory {
         name: name.to_owned(),
         fields,

@@ -6,7 +6,7 @@ use super::error::{JobError, unknown};
 use super::unseen::Unseen;
 use crate::agent::{TaskError, TaskResult};
 use crate::store::Archive;
-use crate::template::{Formula, Shape, Uses};
+use crate::template::{Data, Formula, Shape, Uses};
 
 /// The store's note of the [`Shape`] of its last run's answers.
 pub(super) const ANSWER_SHAPE_NOTE: &str = "answer shape";
@@ -109,7 +109,9 @@ impl Condition {
     /// `changed` says whether the row now differs from the line's input.
     pub(super) fn holds(&self, mut line: Value, changed: bool) -> Result<bool, String> {
         line["changed"] = changed.into();
-        self.formula.holds(&line).map_err(|error| format!("the condition fails on task {}: {error}", line["id"]))
+        self.formula
+            .holds_in(&Data::line(&line))
+            .map_err(|error| format!("the condition fails on task {}: {error}", line["id"]))
     }
 }
 

@@ -54,6 +54,12 @@ impl TaskFactory {
         }
     }
 
+    /// Whether a message becomes something else than the prompt, or than a workflow's field of that name.
+    pub(crate) fn has_template(&self) -> bool {
+        self.has_own_fields()
+            || (self.workflow.is_none() && self.prompt_of(&json!({"prompt": "?"})).as_deref() != Ok("?"))
+    }
+
     /// Whether no message can fill an agent's template. A workflow has no prompt that a message could stand in for.
     pub(crate) fn needs_several_fields(&self) -> bool {
         let has_several = self.fields.iter().any(|field| *field != self.fields[0]);
@@ -72,12 +78,18 @@ impl TaskFactory {
 
     /// The fields and the prompt. The text is the field `prompt`, and also the one field that the template needs.
     fn fill(&self, text: &str) -> Result<(Value, String), String> {
-        let without_text = self.prompt_of(&json!({}));
         let with_field = |field: &str| {
-            let mut input = json!({"prompt": text});
-            input[field] = text.into();
-            let prompt = self.prompt_of(&input).ok().filter(|prompt| without_text.as_ref() != Ok(prompt))?;
-            Some((input, prompt))
+            let input_of = |text: &str| {
+                let mut input = json!({"prompt": text});
+                input[field] = text.into();
+                input
+            };
+            let prompt = self.prompt_of(&input_of(text)).ok()?;
+            // A field that only switches a part of the template on would not bring the text to the model.
+            let other = self.prompt_of(&input_of(&format!("Not {text}")));
+            let is_used =
+                if prompt.is_empty() { self.prompt_of(&json!({})).is_err() } else { other.as_ref() != Ok(&prompt) };
+            is_used.then(|| (input_of(text), prompt))
         };
         if let Some(filled) = with_field("prompt") {
             return Ok(filled);

@@ -1,5 +1,6 @@
 //! Turns a row into a task.
 
+use std::cell::LazyCell;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::agent::{BYTES_PER_TOKEN, Origin, Start};
 use crate::media::{self, AttachRoot, Attachment, Documents, FileLog, MediaCount};
 use crate::runtime::Task;
 use crate::store::sqlite::format::fingerprint;
-use crate::template::{Data, Files, Shape, Template};
+use crate::template::{Data, Fields, Files, Shape, Template};
 use crate::workflow::Inputs;
 
 /// Makes the prompt from a task's fields, or says what is wrong with them.
@@ -110,20 +111,13 @@ impl TaskFactory {
         if self.reads_files { media::files(Documents::new(), self.root.clone()) } else { Files::NONE }
     }
 
-    /// The spellings that a table's columns are to take. Only the task's own templates may respell the id's, since
-    /// other ids would make every row new.
-    pub(super) fn wanted_columns(&self, id_field: &str) -> Vec<String> {
-        let others = self.columns.fields().filter(|field| !field.eq_ignore_ascii_case(id_field));
-        let all: indexmap::IndexSet<_> = self.fields.iter().map(String::as_str).chain(others).collect();
-        all.into_iter().map(str::to_owned).collect()
-    }
-
     /// Hashes all that models and tools get from a row. The row has changed only if this question has.
     fn origin(&self, input: &Value, Parts { prompt, attachments, documents }: &Parts) -> Origin {
         // A workflow has no prompt, and reads the fields and the documents as it goes.
         let read_later = if prompt.is_empty() { self.fields.as_slice() } else { &[] };
-        let fields: Map<_, _> =
-            read_later.iter().filter_map(|name| Some((name.clone(), input.get(name)?.clone()))).collect();
+        let row = LazyCell::new(|| Data::row(input));
+        let field = |name: &String| Some((name.clone(), row.get(name)?.to_json().ok()?));
+        let fields: Map<_, _> = read_later.iter().filter_map(field).collect();
         let digests: Vec<_> = attachments.iter().map(Attachment::digest).collect();
         let texts: Vec<_> = documents.values().map(|text| xxh3_64(text.as_bytes())).collect();
         let documents = (!texts.is_empty()).then(|| fingerprint(&json!(texts)));
@@ -135,10 +129,25 @@ impl TaskFactory {
     /// that a change of the job is not taken for one of every row. `None` if they cannot use that row, or if its
     /// files have changed.
     pub(super) fn question_of(&self, start: &Start) -> Option<i64> {
+        self.question_with(start, &Value::Null)
+    }
+
+    /// The same, where `row` supplies the fields that the stored row lacks, which only the new templates can have read.
+    pub(super) fn question_with(&self, start: &Start, row: &Value) -> Option<i64> {
         if let Some(origin) = start.origin.filter(|origin| origin.templates == self.templates) {
             return Some(origin.question);
         }
-        let now = self.origin(&start.input, &self.parts_with(&start.input, start.attachments.clone()).ok()?);
+        let mut input = start.input.clone();
+        // Without an origin it is not known that the templates are new.
+        if let (Some(_), Some(stored), Some(row)) = (start.origin, input.as_object_mut(), row.as_object()) {
+            let known = Data::row(&start.input);
+            stored.extend(
+                row.iter()
+                    .filter(|(name, _)| known.get(name).is_none())
+                    .map(|(name, value)| (name.clone(), value.clone())),
+            );
+        }
+        let now = self.origin(&input, &self.parts_with(&input, start.attachments.clone()).ok()?);
         let documents = start.origin.and_then(|origin| origin.documents).zip(now.documents);
         documents.is_none_or(|(before, now)| before == now).then_some(now.question)
     }
@@ -191,7 +200,7 @@ impl TaskFactory {
 
 pub(super) fn render_prompt(template: &Template, input: &Value, files: &Files) -> Result<String, String> {
     let prompt = template
-        .render_in(&Data::new(input).with_files(files))
+        .render_in(&Data::row(input).with_files(files))
         .map_err(|error| format!("the prompt template fails: {error}"))?;
     if prompt.trim().is_empty() { Err("its prompt is empty".to_owned()) } else { Ok(prompt) }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::error::{JobError, unknown};
 use crate::store::Archive;
-use crate::template::{Read, Uses};
+use crate::template::{Data, Fields, Read, Uses};
 
 /// Bounds the names that are kept for a suggestion.
 const MAX_NEIGHBOURS: usize = 100;
@@ -46,18 +46,16 @@ impl Unseen {
         self.0.extend(other.0);
     }
 
-    /// The top-level fields.
-    pub(super) fn fields(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|name| name.read.field())
-    }
-
     pub(super) fn see(&mut self, row: &Value) {
+        if self.0.is_empty() {
+            return;
+        }
+        let row = Data::row(row);
         self.0.retain_mut(|Name { read, neighbours, .. }| {
-            let Some((parent, _)) = read.miss_in(row) else { return false };
+            let Some((found, parent)) = read.miss_in(&row) else { return false };
             if let Some(neighbours) = neighbours.as_mut().filter(|known| known.len() < MAX_NEIGHBOURS) {
-                neighbours.extend(
-                    parent.as_object().into_iter().flat_map(|fields| fields.keys()).take(MAX_NEIGHBOURS).cloned(),
-                );
+                let start: String = read.names().take(found).map(|name| format!("{name}.")).collect();
+                neighbours.extend(parent.names().iter().take(MAX_NEIGHBOURS).map(|name| format!("{start}{name}")));
             }
             true
         });

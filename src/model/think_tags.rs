@@ -62,11 +62,11 @@ fn is_reasoning(part: &Part) -> bool {
 /// What follows the reasoning, if there is any.
 fn answer_in(text: &str, unopened: Unopened) -> Option<&str> {
     let (before, after) = text.split_once(CLOSE)?;
-    let answer = after.trim_start();
+    let answer = without_gap(after);
     if before.trim_start().starts_with(OPEN) {
         return Some(answer);
     }
-    if before.contains(OPEN) || answer.is_empty() {
+    if before.contains(OPEN) || answer.trim().is_empty() {
         return None;
     }
     let is_in_code_block = before.matches("```").count() % 2 == 1;
@@ -76,9 +76,17 @@ fn answer_in(text: &str, unopened: Unopened) -> Option<&str> {
         Unopened::Never => false,
         Unopened::Usual => line_breaks > 0 || is_json(),
         // Templates put a blank line between the tag and the answer.
-        Unopened::Unknown => (line_breaks > 1 && !is_in_code_block) || (answer.starts_with(['{', '[']) && is_json()),
+        Unopened::Unknown => {
+            (line_breaks > 1 && !is_in_code_block) || (answer.trim_start().starts_with(['{', '[']) && is_json())
+        }
     };
     starts_answer.then_some(answer)
+}
+
+/// The text after a closing tag, without the white space that sets it off. The first line keeps its indentation.
+fn without_gap(after: &str) -> &str {
+    let gap = &after[..after.len() - after.trim_start().len()];
+    &after[gap.rfind('\n').map_or(gap.len(), |end| end + 1)..]
 }
 
 /// Holds back the reasoning at the start of streamed text. Without its opening tag it cannot be told in time.
@@ -115,11 +123,9 @@ impl StreamFilter {
         if self.place == Place::Reasoning {
             self.skip_reasoning(text.len());
         }
-        if self.place == Place::AfterReasoning {
-            self.held = self.held.trim_start().to_owned();
-            if !self.held.is_empty() {
-                self.place = Place::Answer;
-            }
+        if self.place == Place::AfterReasoning && !self.held.trim_start().is_empty() {
+            self.held = without_gap(&self.held).to_owned();
+            self.place = Place::Answer;
         }
         if self.place == Place::Answer {
             on_text(&std::mem::take(&mut self.held));
@@ -137,7 +143,7 @@ impl StreamFilter {
 
     /// Passes on what turned out to be no reasoning. A reply that is no whole answer may have ended within some.
     pub(super) fn finish(self, is_answer: bool, on_text: &dyn Fn(&str)) {
-        if !self.held.is_empty() && (self.place == Place::Start || is_answer) {
+        if !self.held.is_empty() && self.place != Place::AfterReasoning && (self.place == Place::Start || is_answer) {
             on_text(&self.held);
         }
     }
@@ -158,6 +164,7 @@ mod tests {
     #[test]
     fn reasoning_is_told_from_an_answer_that_mentions_a_tag() {
         for model in ["local", "Qwen/QwQ-32B"] {
+            assert_eq!(answer_of(model, "<think>a</think> \n\n    return 1"), "    return 1");
             for text in
                 ["<think>a {b}</think>{}", " <think>\n</think>\n\n{}", "So, yes.\n</think>\n\n{}", "yes</think>{}"]
             {

@@ -13,6 +13,7 @@ use minijinja::{Environment, Error, ErrorKind, State, Value};
 use regex::{Captures, Regex};
 
 use super::number::{as_boolean, as_number, has_thousands, pattern};
+use super::row::as_list;
 use super::text::{allows_missing_fields, display, invalid};
 
 /// Takes operands with operators between them. What makes no sense is false.
@@ -29,6 +30,11 @@ pub(super) const OPERAND_OR_NAN: &str = "__operand_or_nan";
 pub(super) const OPERAND_OR_FAIL: &str = "__operand_or_fail";
 /// A filter for a field that is used as true or false.
 pub(super) const FLAG: &str = "__flag";
+
+/// A filter for a cell that is used as a list.
+pub(super) const LIST: &str = "__list";
+/// The same for `join`, which would otherwise take a text for a list of its letters.
+pub(super) const ITEMS: &str = "__items";
 
 /// The engine's names for the operators as tests, which `select` and `selectattr` use.
 const TESTS: [(&str, &[&str]); 7] = [
@@ -71,6 +77,12 @@ pub(super) fn add_to(environment: &mut Environment<'static>) {
         .add_filter(OPERAND_OR_NAN, |value: &Value| if is_blank(value) { f64::NAN.into() } else { operand(value) });
     environment.add_filter(OPERAND_OR_FAIL, |value: &Value| {
         if is_blank(value) { Err(invalid("an empty value is not a number")) } else { Ok(operand(value)) }
+    });
+    environment.add_filter(LIST, |value: &Value| as_list(value).unwrap_or_else(|| value.clone()));
+    environment.add_filter(ITEMS, |value: &Value| match as_list(value) {
+        Some(list) => list,
+        None if value.as_str().is_some() => vec![value.clone()].into(),
+        None => value.clone(),
     });
     environment.add_filter(FLAG, |value: &Value| match value.as_str().map(as_written_value) {
         Some(Some(written)) if !written.is_true() => written,
@@ -130,6 +142,7 @@ fn is_equal(left: &Value, right: &Value) -> bool {
             (Some(left), Some(right)) => left == right,
             (Some(flag), None) if flag.kind() == ValueKind::Bool => as_boolean(right) == Some(flag.is_true()),
             (None, Some(flag)) if flag.kind() == ValueKind::Bool => as_boolean(left) == Some(flag.is_true()),
+            _ if is_written_float(left) || is_written_float(right) => as_number(left) == as_number(right),
             _ => plain_time(left) == plain_time(right),
         },
         (Some(text), None) => read_like(text, right).is_some_and(|left| is_equal(&left, right)),
@@ -159,8 +172,14 @@ fn as_written_value(text: &str) -> Option<Value> {
     if is_plain || is_grouped() { as_number(whole) } else { None }
 }
 
+/// Whether a text is a small or large float as Python saves it, such as `1e-05`.
+fn is_written_float(text: &str) -> bool {
+    static FLOAT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^-?[1-9](?:\.[0-9]+)?e[-+][0-9]{2}$"));
+    FLOAT.is_match(text)
+}
+
 /// One spelling of a date with a time, which a data frame also gives to a plain date. Other text stays as it is.
-fn plain_time(text: &str) -> Cow<'_, str> {
+pub(super) fn plain_time(text: &str) -> Cow<'_, str> {
     static TIME: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"^([0-9]{4}-[0-9]{2}-[0-9]{2})[T ](?:00:00:00|([0-9]{2}:[0-9]{2}:[0-9]{2}))(?:\.0+)?$")
     });
@@ -175,6 +194,7 @@ fn read_like(text: &str, other: &Value) -> Option<Value> {
     match other.kind() {
         ValueKind::Bool => as_boolean(text).map(Value::from).or_else(|| as_number(text)),
         ValueKind::Number => as_number(text).or_else(|| as_written_value(text)),
+        ValueKind::Seq | ValueKind::Iterable => as_list(&text.into()),
         _ => crate::json::parse_data(text).ok().filter(|json| !json.is_string()).map(|json| Serde(&json).into()),
     }
 }
@@ -224,8 +244,12 @@ fn contains(state: &State, container: &Value, item: &Value) -> Result<bool, Erro
     let text = display(container);
     state.consume_fuel(text.len() as u64 / 64)?;
     let part = display(item);
-    Ok(text.contains(&as_written_value(&part).filter(Value::is_number).map_or(part.clone(), |whole| whole.to_string()))
-        || text.contains(&part))
+    Ok(text.contains(&part)
+        || match as_written_value(&part) {
+            Some(flag) if flag.kind() == ValueKind::Bool => text.to_lowercase().contains(&display(&flag)),
+            Some(whole) => text.contains(&display(&whole)),
+            None => text.contains(&*plain_time(&part)),
+        })
 }
 
 fn is_list(value: &Value) -> bool {

@@ -11,6 +11,7 @@ mod limits;
 mod number;
 mod reads;
 mod rewrite;
+mod row;
 mod scoring;
 mod shape;
 #[cfg(test)]
@@ -170,13 +171,7 @@ impl Uses {
     /// The engine does not say which field it missed.
     fn explain(&self, error: minijinja::Error, data: &Data) -> TemplateError {
         let missing_part = |read: &Read| {
-            let mut value = Some(data.clone());
-            let found = read.names().take_while(|name| {
-                value = value.take().and_then(|value| value.get(name));
-                value.is_some()
-            });
-            let length = found.count() + 1;
-            value.is_none().then(|| read.names().take(length).collect::<Vec<_>>().join("."))
+            read.miss_in(data).map(|(found, _)| read.names().take(found + 1).collect::<Vec<_>>().join("."))
         };
         let mut candidates = self.required().chain(&self.reads).filter(|_| error.source().is_none());
         candidates.find_map(missing_part).map_or_else(|| error.into(), TemplateError::Missing)
@@ -242,6 +237,13 @@ impl Formula {
             return Err(self.uses.explain(ErrorKind::UndefinedError.into(), data));
         }
         Data(value).to_json()
+    }
+
+    /// The same, but a cell that holds a list as text gives that list.
+    pub(crate) fn list_in(&self, data: &Data) -> Result<Value, TemplateError> {
+        let value = self.value_in(data)?;
+        let list = value.as_str().and_then(|text| row::as_list(&text.into()));
+        list.map_or(Ok(value), |list| Data(list).to_json())
     }
 
     /// The value as a number. True is 1, and false is 0, as is a search that found nothing. Text counts too, since

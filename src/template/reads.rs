@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use serde_json::Value;
+use super::data::{Data, Fields};
 
 /// One use of a field, as in `output.items[0].name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,9 +32,10 @@ impl Read {
         self.names().next().unwrap_or_default()
     }
 
-    /// The part of `data` that lacks one of its [`names`](Self::names), and that name. A null is not lacking.
-    pub(crate) fn miss_in<'a>(&'a self, data: &'a Value) -> Option<(&'a Value, &'a str)> {
-        self.names().try_fold(data, |value, name| value.get(name).ok_or((value, name))).err()
+    /// If `data` lacks one of its [`names`](Self::names): how many it has, and the part that lacks the next. A null is
+    /// not lacking.
+    pub(crate) fn miss_in(&self, data: &Data) -> Option<(usize, Data)> {
+        self.names().enumerate().try_fold(data.clone(), |part, (found, name)| part.get(name).ok_or((found, part))).err()
     }
 
     /// The same read of the data's `field`, if it is within that.

@@ -8,7 +8,7 @@ use minijinja::{Environment, Error, State, Value};
 use parking_lot::Mutex;
 use regex::{Captures, Regex};
 
-use super::compare::is_nan;
+use super::compare::{is_nan, plain_time};
 use super::number::{self, can_precede_number, has_thousands, in_plain_characters, pattern};
 use super::text::{invalid, text_of};
 
@@ -85,7 +85,7 @@ fn last_number(state: &State, value: &Value) -> Result<Value, Error> {
 fn normalize(state: &State, value: &Value) -> Result<String, Error> {
     /// A number with thousands, or else a run of punctuation.
     static MARKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]+(?:,[0-9]+)*|[\p{P}[:punct:]]+"));
-    let text = in_plain_characters(&text_of(state, value)?).to_lowercase();
+    let text = in_plain_characters(&plain_time(&text_of(state, value)?)).to_lowercase();
     let kept = MARKS.replace_all(&text, |found: &Captures<'_>| {
         let found = found.get_match();
         match found.as_str() {

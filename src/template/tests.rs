@@ -60,6 +60,14 @@ fn the_subject_of_a_slice_or_a_method_is_a_field() {
 }
 
 #[test]
+fn a_name_that_only_a_branch_sets_is_a_field() {
+    assert_eq!(
+        fields("{% set a = 1 %}{% if b %}{% set c = a %}{% else %}{{ d }}{% endif %}{{ a }}{{ c }}"),
+        ["b", "c", "d"]
+    );
+}
+
+#[test]
 fn null_is_empty_after_a_filter_too() {
     let filters = "upper lower title capitalize trim string safe e indent(2) replace('o','0') truncate(5) round abs \
                    first last striptags wordwrap urlencode normalize last_number regex_search('.*') filesizeformat join";

@@ -34,7 +34,7 @@ impl Node {
 
     /// The scope of each run of something that has these `uses`. There is none if other steps decide the items.
     fn scopes(&self, uses: &Uses, input: &Value, files: &Files) -> Vec<Data> {
-        let scope = Data::new(input).with_files(files);
+        let scope = Data::row(input).with_files(files);
         match &self.for_each {
             Some(list) if uses.has("item") => {
                 let items = if list.uses().has("steps") { None } else { items_of(list, &scope).ok() };
@@ -81,7 +81,7 @@ impl Inputs {
 
     /// What the steps will attach.
     pub(crate) fn references_in(&self, input: &Value, files: &Files) -> Result<Vec<String>, String> {
-        let scope = Data::new(input).with_files(files);
+        let scope = Data::row(input).with_files(files);
         let mut references = Vec::new();
         for node in self.0.nodes.iter().filter(|node| !node.attach.is_empty()) {
             let uses = node.attach.uses();
@@ -98,7 +98,7 @@ impl Inputs {
 
     /// Reads the files that the templates will. One that cannot be read is an error if it is sure to be needed.
     pub(crate) fn read_ahead(&self, input: &Value, log: &FileLog) -> Result<(), String> {
-        let scope = Data::new(input).with_files(log.files());
+        let scope = Data::row(input).with_files(log.files());
         for (reader, uses) in self.0.readers().filter(|(_, uses)| !uses.files.is_empty()) {
             let (outlook, scopes) = match reader {
                 ReaderId::Step(step) => {
@@ -120,7 +120,7 @@ impl Inputs {
 
     /// Fills in what is sure to be filled in from the task's fields alone.
     pub(crate) fn check(&self, input: &Value, files: &Files) -> Result<(), String> {
-        let scope = Data::new(input).with_files(files);
+        let scope = Data::row(input).with_files(files);
         for (position, node) in self.0.nodes.iter().enumerate().filter(|(_, node)| node.when.is_none()) {
             if let Some(list) = node.for_each.as_ref().filter(|list| !list.uses().has("steps")) {
                 items_of(list, &scope).map_err(|why| format!("{}: {why}", self.0.name_of(ReaderId::Step(position))))?;

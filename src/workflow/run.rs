@@ -51,7 +51,7 @@ impl Flow for CompiledWorkflow {
     async fn run(&self, branch: &dyn StepRunner, input: &Value, documents: &Documents) -> Result<Value, Halt> {
         let plan = self.plan.as_ref().map_err(|why| failure("the workflow", why))?;
         let files = media::files(documents.clone(), self.workflow.attach_root.clone());
-        let values = Values::new(plan, Data::new(input).with_files(&files));
+        let values = Values::new(plan, Data::row(input).with_files(&files));
         let run = Run { workflow: &self.workflow, plan, branch, values: &values };
         run.run_graph(&plan.graph, None).await?;
         let output = match (&plan.output, values.last_output()) {
@@ -65,7 +65,7 @@ impl Flow for CompiledWorkflow {
 
 /// The list that a `for_each` gives.
 pub(super) fn items_of(list: &Formula, scope: &Data) -> Result<Vec<Value>, String> {
-    match list.value_in(scope).map_err(|error| error.to_string())? {
+    match list.list_in(scope).map_err(|error| error.to_string())? {
         Value::Array(items) if items.len() <= MAX_ITEMS => Ok(items),
         Value::Array(items) => {
             Err(format!("`for_each` must give a list of at most {MAX_ITEMS} items, and gives {}", items.len()))

@@ -85,6 +85,11 @@ fn a_later_step_reads_a_rows_file_but_not_one_that_a_model_names() {
     rig.regie(RUN).exits(0);
     assert_eq!(outputs(&rig), json!([MINUTES]));
 
+    let rig =
+        notes(&format!("{steps} = '{{% for _ in steps.a.output.split() %}}{{{{ read(path) }}}}{{% endfor %}}' }}"));
+    rig.regie(RUN).exits(0);
+    assert_eq!(outputs(&rig), json!([MINUTES]));
+
     let rig = notes(&format!("{steps} = '{{{{ read(steps.a.output) }}}}' }}"));
     assert_contains(rig.regie(RUN).exits(1).stderr, "attach_root");
 }

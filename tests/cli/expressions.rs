@@ -79,13 +79,47 @@ fn a_missing_value_is_null_with_a_reason_and_a_row_outside_when_is_no_problem() 
 }
 
 #[test]
-fn a_score_finds_its_column_in_any_letter_case_and_ids_stay() {
+fn a_field_is_found_in_any_spelling_and_the_row_stays_as_it_is() {
+    let json = json!({"Prompt": "one", "Gold Label": 12, "Weight": 5, "Tags": ["12", "3"]}).to_string();
+    each(
+        [("rows.csv", "Prompt;Gold Label;Weight;Tags\none;12;5;['12', '3']\n"), ("rows.jsonl", &json)],
+        |(name, rows)| {
+            let mut rig = Rig::new();
+            rig.agent("prompt = '{{ prompt }} of {{ TAGS | join(\"+\") }}'").mock.script(|_| Reply::say("12"));
+            rig.job(
+                "scores.right.value = 'output == input.gold_label'\nscores.weight.value = 'input.weight | default(1)'",
+            );
+            rig.job("scores.part.value = '\"1\" in input.tags'").write(name, rows);
+            rig.regie(&format!("run job.toml {name} -o out.jsonl")).exits(0);
+            let row = &Row::parse_all(&rig.read("out.jsonl"))[0];
+            assert_eq!(row["scores"], json!({"right": 1, "weight": 5, "part": 0}));
+            assert!(!row["input"]["Gold Label"].is_null());
+            assert_eq!(rig.mock.last_request().prompt(), "one of 12+3");
+            assert_contains(rig.regie("export out.jsonl.db --where 'input.weight is defined'").exits(0).stdout, "12+3");
+        },
+    );
+}
+
+#[test]
+fn a_chained_job_reads_an_answers_fields_and_scores_from_any_format() {
+    each(["jsonl", "csv", "parquet", "xlsx"], |ending| {
+        let mut rig = labeller();
+        rig.job("scores.one.value = '1'")
+            .regie(&format!("run job.toml tasks.jsonl -o first.{ending} --limit 1"))
+            .exits(0);
+        rig.agent("prompt = '{{ {\"topic\": (output.topic | default(\"none\")) ~ scores.one} }}'");
+        rig.regie(&format!("run job.toml first.{ending}")).exits(0);
+        assert_eq!(rig.mock.last_request().prompt(), r#"{"topic":"tax1"}"#);
+    });
+}
+
+#[test]
+fn a_label_is_still_followed_after_the_prompt_gained_a_column() {
     let mut rig = Rig::new();
-    rig.job("scores.right.value = 'output == input.gold_label'").mock.script(|_| Reply::say("12"));
-    rig.write("rows.csv", "ID;Prompt;Gold Label\na;one;12\nb;two;13\n");
-    let run = "run job.toml rows.csv -o rows.jsonl";
-    rig.regie(run).exits(0);
-    assert_eq!(column(&Row::parse_all(&rig.read("rows.jsonl")), "right"), json!([1, 0]));
-    assert_contains(rig.regie(&format!("{run} --redo input.ID==1")).exits(2).stderr, "no row has `ID`");
-    assert_eq!(rig.mock.requests().len(), 2);
+    rig.job("scores.right.value = 'output == input.gold'").mock.script(|_| Reply::say("yes"));
+    rig.write("tasks.jsonl", r#"{"prompt": "Is it?", "gold": "yse"}"#);
+    rig.run("", 0);
+    rig.agent("prompt = '{{ prompt }} {{ hint }}'")
+        .write("tasks.jsonl", r#"{"prompt": "Is it?", "hint": "h", "gold": "yes"}"#);
+    assert_eq!((column(&rig.run("--accept-changes", 0), "right"), rig.mock.requests().len()), (json!([1]), 1));
 }

@@ -76,3 +76,18 @@ fn rejected_judges_cost_no_control_request_and_are_asked_again() {
     rig.mock.script(|_| Reply::say("1"));
     assert_eq!((marks(&rig.run("", 0)), rig.mock.requests().len()), (json!([1, 1, 1]), 9));
 }
+
+#[test]
+fn scores_see_a_tasks_spending_without_that_of_its_judges_whenever_they_are_computed() {
+    let mut rig = Rig::new();
+    rig.job("job.agent = 'main'\nscores.tokens.value = 'usage.output_tokens'").mock.script(|_| Reply::say("1"));
+    let without_judge = rig.read("job.toml");
+    rig.job("scores.mark = { agent = 'main', prompt = 'Is {{ cost_usd }} for {{ scores.tokens }} fair?' }");
+    let tokens = |rig: &Rig| rig.run("", 0)[0]["scores"]["tokens"].clone();
+    let first = tokens(&rig);
+    rig.write("tasks.jsonl", rig.read("tasks.jsonl").replacen('{', r#"{"note": 1, "#, 1));
+    assert_eq!(tokens(&rig), first);
+    assert_eq!(tokens(rig.job("scores.other.value = '1'")), first);
+    rig.write("job.toml", without_judge);
+    assert_eq!((tokens(&rig), rig.mock.requests().len()), (first, 2));
+}

@@ -17,8 +17,8 @@ fn a_message_fills_the_one_field_on_every_route() {
     let messages = turns.map(|(role, content)| json!({"role": role, "content": content}));
     server.post("/v1/chat/completions", json!({"model": "main", "messages": messages})).json(200);
     assert_eq!(sent(), "Spell cat.\nc-a-t\nSpell dog.");
-    server.post("/v1/responses", json!({"model": "main", "input": "owl"})).json(200);
-    assert_eq!(sent(), "Spell owl.");
+    server.post("/v1/responses", json!({"model": "main", "input": "owl", "instructions": "Be brief."})).json(200);
+    assert_eq!(sent(), "Be brief.\n\nSpell owl.");
     for word in ["ant", "bee"] {
         server.run(json!({"input": word, "session": "s"}));
     }
@@ -45,7 +45,7 @@ fn a_message_cannot_fill_two_fields_but_can_follow_them_in_a_session() {
 
 #[test]
 fn a_message_follows_a_template_without_fields_and_fills_a_workflows_one_field() {
-    let mut rig = with_template("Be kind.");
+    let mut rig = with_template("Be kind.{% if formal %} Be formal.{% endif %}");
     rig.job("workflows.flow.steps.only = { agent = 'main', prompt = 'Greet {{ name }}.' }");
     let server = rig.serve("");
     server.run(json!({"input": "Hello."}));

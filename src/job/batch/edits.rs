@@ -30,9 +30,9 @@ pub(super) struct EditedTask<'a> {
 }
 
 impl Edits {
-    /// An edit to a file that only a score reads does not show in a row's fingerprint.
-    pub(super) fn rescores_every_row(&self) -> bool {
-        self.scores.as_ref().is_some_and(|scores| scores.reads_files())
+    /// Whether a task is to be scored again here, where its journal is at hand, even if its row is as it was.
+    pub(super) fn rescores(&self, stored: StoredTask) -> bool {
+        self.scores.as_ref().is_some_and(|scores| scores.need_more_than_line(stored.scored))
     }
 
     /// Follows the edit, unless the row has changed and that has yet to be accepted. Returns whether it has.
@@ -74,7 +74,7 @@ impl Edits {
         }
         if stored.state == TaskState::Open {
             self.renew_earlier_result(task)?;
-        } else if (is_edited || self.rescores_every_row())
+        } else if (is_edited || self.rescores(stored))
             && let Some(result) = archive.result(id)?
         {
             self.renew(task, TaskResult { input: input.clone(), ..result }, attachments)?;
@@ -96,7 +96,7 @@ impl Edits {
     fn renew(&self, task: &EditedTask<'_>, result: TaskResult, attachments: &[Attachment]) -> Result<(), StoreError> {
         let scoring = match &self.scores {
             Some(scores) => {
-                let journal = if scores.has_judges() { task.archive.records_of_result(task.id)? } else { Vec::new() };
+                let journal = if scores.need_journal() { task.archive.records_of_result(task.id)? } else { Vec::new() };
                 Some(score_from_journal(scores, &result, &journal, attachments, &Default::default()))
             }
             None => None,

@@ -209,7 +209,7 @@ impl ActiveRedo {
     /// A condition sees the scores as the job now defines them.
     fn renewed_scores(archive: &Archive, task: &str, row: &CheckedRow, scores: &Scores) -> Result<Scoring, JobError> {
         let Some(result) = archive.result(task)? else { return Ok(Scoring::default()) };
-        let journal = if scores.has_judges() { archive.records_of_result(task)? } else { Vec::new() };
+        let journal = if scores.need_journal() { archive.records_of_result(task)? } else { Vec::new() };
         Ok(score_from_journal(scores, &result, &journal, &row.attachments, &result.scores))
     }
 

@@ -84,7 +84,7 @@ impl CheckedRow {
 
     /// Whether a model or a tool would get something else than it did in the attempt with this `start`.
     pub(super) fn has_changed_since(&self, start: &Start, task_factory: &TaskFactory) -> bool {
-        task_factory.question_of(start) != self.question()
+        task_factory.question_with(start, &self.fields) != self.question()
     }
 }
 
@@ -99,8 +99,7 @@ pub(super) fn for_each_row(
     let (sender, pages) = mpsc::sync_channel(1);
     let read = move || {
         let (mut number, mut page, mut page_bytes) = (0, Vec::new(), 0);
-        let wanted = task_factory.wanted_columns(tasks.name_of_id());
-        let outcome = tasks.read(&wanted, &mut |row| {
+        let outcome = tasks.read(&task_factory.fields, &mut |row| {
             number += 1;
             let row = CheckedRow::new(number, row, task_factory);
             if needs_fingerprints {

@@ -29,6 +29,7 @@ pub(crate) struct Scores {
     /// The fields that some row must have.
     pub(super) columns: Unseen,
     reads_files: bool,
+    reads_spending: bool,
     root: Option<AttachRoot>,
     files: Files,
 }
@@ -59,9 +60,14 @@ impl Scores {
         self.scores.iter().any(|score| score.judge.is_some())
     }
 
-    /// If so, a row's scores may change although neither it nor the job has.
-    pub(super) fn reads_files(&self) -> bool {
-        self.reads_files
+    pub(super) fn need_journal(&self) -> bool {
+        self.has_judges() || self.reads_spending
+    }
+
+    /// Whether scores of this `version` have to be renewed from more than their line. A file that they read may have been
+    /// edited, and a line's tokens and money include those of judges.
+    pub(super) fn need_more_than_line(&self, version: Option<i64>) -> bool {
+        self.reads_files || (self.reads_spending && version.is_some_and(|version| version != self.version))
     }
 
     /// Has the paths that scores `read` start in the `folder` of the tasks.
@@ -83,7 +89,7 @@ impl Scores {
         for score in self.scores.iter() {
             let mut outcome = sheet.evaluate(score, &verdicts);
             if let (Err(Gap::Unasked), Some(judge)) = (&outcome, &score.judge) {
-                if let Some(Ok(verdict)) = judge.ask(past, &score.name, &sheet.line).now_or_never() {
+                if let Some(Ok(verdict)) = judge.ask(past, &score.name, &sheet.scope()).now_or_never() {
                     verdicts.insert(score.name.clone(), verdict);
                     outcome = sheet.evaluate(score, &verdicts);
                 } else if let Some(last) = stand_ins.get(&score.name).filter(|_| judge.is_hosted) {
@@ -121,7 +127,7 @@ struct Sheet {
 impl Sheet {
     fn new(scores: &Scores, line: &Value) -> Self {
         let scoring = Scoring { version: scores.version, ..Scoring::default() };
-        Self { line: Data::new(line).with_files(&scores.files), has_failed: !line["error"].is_null(), scoring }
+        Self { line: Data::line(line).with_files(&scores.files), has_failed: !line["error"].is_null(), scoring }
     }
 
     /// A null score is left out, so that one which needs it is null too.
@@ -213,7 +219,7 @@ impl Scorer for Scores {
             if let Some(judge) = &score.judge
                 && let Err(Gap::Unasked) = sheet.evaluate(score, &verdicts)
             {
-                verdicts.insert(score.name.clone(), judge.ask(runner, &score.name, &sheet.line).await?);
+                verdicts.insert(score.name.clone(), judge.ask(runner, &score.name, &sheet.scope()).await?);
             }
             sheet.add(score, &verdicts);
         }

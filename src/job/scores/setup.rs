@@ -32,14 +32,14 @@ pub(in crate::job) async fn scores(
 ) -> Result<Option<Scores>, JobError> {
     let mut scores: Vec<Score> = Vec::new();
     let mut columns = Unseen::default();
-    let mut reads_files = false;
+    let mut all = Uses::default();
     for (name, table) in &job.file.scores {
         let setup = Setup { job, name, table, team };
         let judge = setup.judge(tools).await?;
         let earlier: Vec<&str> = scores.iter().map(|score| score.name.as_str()).collect();
         let (score, uses) = setup.score(judge, output, &earlier)?;
         columns.extend(Unseen::columns(&uses, &format!("score `{name}`")));
-        reads_files |= !uses.files.is_empty();
+        all.add(&uses);
         scores.push(score);
     }
     let judges = || scores.iter().map(|score| score.judge.as_ref());
@@ -53,7 +53,8 @@ pub(in crate::job) async fn scores(
         version: fingerprint(&json!([RULES, definitions, code])),
         former_version: fingerprint(&definitions.into()),
         columns,
-        reads_files,
+        reads_files: !all.files.is_empty(),
+        reads_spending: ["usage", "cost_usd", "cost_estimated", "judge_cost_usd"].iter().any(|field| all.has(field)),
         files: media::files(Documents::new(), root.clone()),
         root,
     }))
@@ -93,15 +94,14 @@ impl Setup<'_> {
             check("when", &names, when.uses())?;
         }
         if let Some(Judge { who, question, .. }) = &judge {
-            let of_question = LineNames::new(output.clone(), &[]);
             let verdict = match who {
                 Who::Agent(agent, attach) => {
-                    check("prompt", &of_question, &question.uses())?;
-                    check("agent", &of_question, &attach.uses())?;
+                    check("prompt", &names, &question.uses())?;
+                    check("agent", &names, &attach.uses())?;
                     answer_shape(agent, self.team)
                 }
                 Who::Tool(tool) => {
-                    check("arguments", &of_question, &question.uses())?;
+                    check("arguments", &names, &question.uses())?;
                     tool.data_shape()
                 }
             };

@@ -13,6 +13,9 @@ use crate::usage::Usage;
 const LEAST_TELLING_COUNT: u64 = 1000;
 /// A prompt that is cut to a size is this close to it.
 const CUT_TOLERANCE: u64 = 4;
+/// The letters in a token, on average over a text: at most, and for all but the plainest English.
+const MOST_LETTERS: u64 = 12;
+const MANY_LETTERS: u64 = 6;
 
 /// What a request held.
 pub(super) struct Prompt<'a> {
@@ -25,8 +28,12 @@ pub(super) struct Prompt<'a> {
 impl Prompt<'_> {
     pub(super) fn was_cut(&self, usage: Usage, model: &Model) -> bool {
         let counted = usage.input_tokens;
-        let least = || least_tokens(self.system) + self.messages.iter().map(least_tokens_of).sum::<u64>();
-        if is_size_of_window(counted, model.context_window) && counted < least() {
+        let tokens = |letters| {
+            count_tokens(self.system, letters)
+                + self.messages.iter().map(|message| count_tokens_of(message, letters)).sum::<u64>()
+        };
+        // Few prompts have a window's size by chance, so there a low estimate will do in place of the lowest.
+        if is_size_of_window(counted, model.context_window) && counted < tokens(MANY_LETTERS) {
             return true;
         }
         let includes_cache = (1..counted).contains(&usage.cache_read_tokens);
@@ -34,8 +41,8 @@ impl Prompt<'_> {
             return false;
         }
         // With no round number to confirm it, the count must be short by a wide margin.
-        let added = self.messages.last().map_or(0, least_tokens_of);
-        counted < least() / 2 || self.counted_before.is_some_and(|before| counted < before + added / 2)
+        let added = self.messages.last().map_or(0, |message| count_tokens_of(message, MOST_LETTERS));
+        counted < tokens(MOST_LETTERS) / 2 || self.counted_before.is_some_and(|before| counted < before + added / 2)
     }
 }
 
@@ -47,22 +54,20 @@ fn is_size_of_window(count: u64, declared: Option<u64>) -> bool {
 }
 
 /// A model's own words are left out, since chat templates drop some of them. Attachments only add tokens.
-fn least_tokens_of(message: &Message) -> u64 {
+fn count_tokens_of(message: &Message, letters: u64) -> u64 {
     match message {
-        Message::User(text) | Message::Attached { text, .. } => least_tokens(text),
-        Message::Results(results) => results.iter().map(|result| least_tokens(result.as_str())).sum(),
+        Message::User(text) | Message::Attached { text, .. } => count_tokens(text, letters),
+        Message::Results(results) => results.iter().map(|result| count_tokens(result.as_str(), letters)).sum(),
         Message::Assistant { .. } => 0,
     }
 }
 
 /// A low estimate for any tokenizer: a token for each word, and more for a long one. Punctuation, spaces and a
 /// repeated character count for nothing.
-fn least_tokens(text: &str) -> u64 {
-    // A token holds at most about twelve letters, three digits, or two or three characters of Chinese or Japanese.
-    const WEIGHT_OF_TOKEN: u64 = 12;
+fn count_tokens(text: &str, letters_in_token: u64) -> u64 {
+    // A token holds at most three digits, or two or three characters of Chinese or Japanese.
     let weight = |character: char| match character {
-        '0'..='9' => 4,
-        '\u{3040}'..='\u{9fff}' => 4,
+        '0'..='9' | '\u{3040}'..='\u{9fff}' => letters_in_token / 3,
         _ => 1,
     };
     let mut tokens = 0;
@@ -70,7 +75,7 @@ fn least_tokens(text: &str) -> u64 {
         let mut last = None;
         let letters = word.chars().filter(|&c| c.is_alphanumeric() && last.replace(c) != Some(c));
         let total: u64 = letters.map(weight).sum();
-        tokens += (total / WEIGHT_OF_TOKEN).max(u64::from(total > 0));
+        tokens += (total / letters_in_token).max(u64::from(total > 0));
     }
     tokens
 }
@@ -96,7 +101,11 @@ mod tests {
 
     #[test]
     fn a_count_of_one_window_for_more_words_than_that_is_a_cut_on_any_server() {
-        for text in ["the ferry left at noon ".repeat(1000), "渡轮中午出发了".repeat(2000)] {
+        for text in [
+            "the ferry left at noon ".repeat(1000),
+            "渡轮中午出发了".repeat(2000),
+            "достопримечательности ".repeat(1500),
+        ] {
             for count in [4096, 4095, 2050] {
                 assert!(was_cut("ollama", &text, counted(count)) && was_cut("local", &text, counted(count)));
             }

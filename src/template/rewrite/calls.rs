@@ -5,7 +5,7 @@ use minijinja::machinery::ast::{Call, CallArg, Expr, Filter, Test};
 use super::{Absence, Binding, Code, FileRead, Origin, Purpose, Writer, text_literal};
 use crate::template::environment::{FUNCTION_PREFIX, is_filter, is_function, is_test};
 use crate::template::reads::Step;
-use crate::template::{VERDICT, scoring};
+use crate::template::{VERDICT, compare, scoring};
 
 const SEARCHES: [&str; 2] = ["last_number", "regex_search"];
 
@@ -24,6 +24,7 @@ impl<'a> Writer<'a> {
         // The first filter of a `{% filter %}` block has no subject.
         let Some(subject) = subject else { return Code::new(call, Binding::Filter) };
         let subject = match *name {
+            "join" if subject.origin == Origin::Field => subject.through(compare::ITEMS),
             _ if self.purpose == Purpose::Fill => subject,
             "abs" | "round" => self.as_operand(subject),
             "int" | "float" if arguments.is_empty() => self.as_operand(subject),
@@ -79,14 +80,18 @@ impl<'a> Writer<'a> {
     }
 
     fn function(&mut self, name: &str, arguments: &[CallArg<'a>]) -> Code {
-        let reads_before = self.reads.len();
+        let (reads_before, locals_before) = (self.reads.len(), self.uses_of_locals);
         let written = self.arguments(arguments);
         let code = written.derive(format!("{FUNCTION_PREFIX}{name}({})", written.text), Binding::Tight);
         if name == "read" {
-            let opening: String = self.scopes.iter().map(|(opening, _)| opening.as_str()).collect();
-            let closing: String = self.scopes.iter().rev().map(|&(_, closing)| closing).collect();
+            // A loop over what is not known yet must not hide a path that is.
+            let scopes = if self.uses_of_locals > locals_before { self.scopes.as_slice() } else { &[] };
+            let is_in_loop = self.locals.contains(&"loop");
+            let is_certain = self.conditions == 0 && (!is_in_loop || !scopes.is_empty());
+            let opening: String = scopes.iter().map(|(opening, _)| opening.as_str()).collect();
+            let closing: String = scopes.iter().rev().map(|&(_, closing)| closing).collect();
             let source = format!("{opening}{{% set text = {} %}}{closing}", code.text);
-            self.file_reads.push(FileRead { source, is_certain: self.conditions == 0 });
+            self.file_reads.push(FileRead { source, is_certain });
         }
         if self.is_search(name, reads_before, arguments.get(1)) { code.from(Origin::Search) } else { code }
     }

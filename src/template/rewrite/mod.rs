@@ -144,6 +144,9 @@ struct Writer<'a> {
     file_reads: Vec<FileRead>,
     /// The variables that the template has set, and that are still in scope.
     locals: Vec<&'a str>,
+    /// Those that only a branch has set, so that after it they may be fields.
+    maybe_locals: Vec<&'a str>,
+    uses_of_locals: usize,
     /// The tags that set them, each with the tag that closes it.
     scopes: Vec<(String, &'static str)>,
     /// How many conditions surround the code that is being written.
@@ -154,8 +157,18 @@ struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     fn new(purpose: Purpose) -> Self {
-        let (reads, file_reads, locals, scopes) = Default::default();
-        Self { purpose, reads, file_reads, locals, scopes, conditions: 0, mistake: None }
+        let (reads, file_reads, locals, maybe_locals, scopes) = Default::default();
+        Self {
+            purpose,
+            reads,
+            file_reads,
+            locals,
+            maybe_locals,
+            uses_of_locals: 0,
+            scopes,
+            conditions: 0,
+            mistake: None,
+        }
     }
 
     fn finish(mut self, source: String, outline: Outline) -> Result<Rewritten, TemplateError> {
@@ -222,7 +235,10 @@ impl<'a> Writer<'a> {
         let (root, steps) = split_lookup(expression);
         let read = self.read_of(expression, absence);
         let mut code = match root {
-            Expr::Var(variable) => Code::new(variable.id.to_owned(), Binding::Tight),
+            Expr::Var(variable) => {
+                self.uses_of_locals += usize::from(read.is_none() || self.maybe_locals.contains(&variable.id));
+                Code::new(variable.id.to_owned(), Binding::Tight)
+            }
             other => self.expression(other),
         };
         let names = read.as_ref().map_or(0, |read| read.names().count());
@@ -267,7 +283,9 @@ impl<'a> Writer<'a> {
         };
         let path = std::iter::once(Step::Name(variable.id.to_owned())).chain(steps.iter().map(step)).collect();
         // A template may well have a part for rows of another kind.
-        let is_optional = absence == Absence::Allowed || (self.purpose == Purpose::Fill && self.conditions > 0);
+        let is_optional = absence == Absence::Allowed
+            || self.maybe_locals.contains(&variable.id)
+            || (self.purpose == Purpose::Fill && self.conditions > 0);
         Some(Read { path, is_optional })
     }
 

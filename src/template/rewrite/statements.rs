@@ -3,6 +3,7 @@
 use minijinja::machinery::ast::{Expr, ForLoop, IfCond, Stmt};
 
 use super::{Binding, Writer};
+use crate::template::compare;
 
 impl<'a> Writer<'a> {
     pub(super) fn block(&mut self, statements: &[Stmt<'a>]) -> String {
@@ -71,18 +72,25 @@ impl<'a> Writer<'a> {
     fn condition(&mut self, mut condition: &IfCond<'a>) -> String {
         let mut text = format!("{{% if {} %}}", self.flag(&condition.expr).at(Binding::Or));
         self.conditionally(|writer| {
-            text += &writer.block(&condition.true_body);
+            text += &writer.branch(&condition.true_body);
             while let [Stmt::IfCond(next)] = condition.false_body.as_slice() {
                 condition = next;
                 text += &format!("{{% elif {} %}}", writer.flag(&condition.expr).at(Binding::Or));
-                text += &writer.block(&condition.true_body);
+                text += &writer.branch(&condition.true_body);
             }
-            format!("{text}{{% else %}}{}{{% endif %}}", writer.block(&condition.false_body))
+            format!("{text}{{% else %}}{}{{% endif %}}", writer.branch(&condition.false_body))
         })
     }
 
+    fn branch(&mut self, body: &[Stmt<'a>]) -> String {
+        let locals = self.locals.len();
+        let text = self.block(body);
+        self.maybe_locals.extend(self.locals.drain(locals..));
+        text
+    }
+
     fn for_loop(&mut self, each: &ForLoop<'a>) -> String {
-        let list = self.expression(&each.iter).at(Binding::Or);
+        let list = self.expression(&each.iter).through(compare::LIST).text;
         let text = self.in_scope(|writer| {
             writer.locals.push("loop");
             let target = writer.target(&each.target);

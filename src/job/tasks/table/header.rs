@@ -1,6 +1,7 @@
 //! Finds a table's header, and names its columns.
 
 use super::{Cell, Record};
+use crate::text::name_key;
 
 /// How many rows as full as the header can stand directly above it, if it names only one wanted field.
 const MAX_FULL_TITLE_ROWS: usize = 2;
@@ -24,7 +25,7 @@ impl Wanted<'_> {
         for (position, name) in names.iter().enumerate() {
             // A similar spelling counts only if no column has the field's exact one.
             let field = self.with_id().find(|&field| {
-                field == name || (normalize(field) == normalize(name) && names.iter().all(|other| other != field))
+                field == name || (name_key(field) == name_key(name) && names.iter().all(|other| other != field))
             });
             columns.push(match field {
                 Some(field) if columns.iter().any(|column| column == field) => {
@@ -50,13 +51,8 @@ impl Wanted<'_> {
 }
 
 fn count_named<'f>(row: &Record, fields: impl Iterator<Item = &'f str>) -> usize {
-    let names: Vec<_> = row.cells.iter().map(|cell| normalize(&cell.text())).collect();
-    fields.filter(|field| names.contains(&normalize(field))).count()
-}
-
-/// A name without its case, spaces and punctuation, so that `Order No.` is `order_no`.
-fn normalize(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+    let names: Vec<_> = row.cells.iter().map(|cell| name_key(&cell.text())).collect();
+    fields.filter(|field| names.contains(&name_key(field))).count()
 }
 
 /// Lengthens a made-up name until it would overwrite no column.

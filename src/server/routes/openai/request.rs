@@ -88,6 +88,7 @@ impl ChatRequest {
         let mut files = Vec::new();
         let mut earlier = Vec::new();
         let mut last = Exchange::default();
+        let mut instructions = String::new();
         for message in &self.messages {
             let text = message.text(&mut files)?;
             let said = match message.role.as_str() {
@@ -102,7 +103,12 @@ impl ChatRequest {
             if !last.assistant.is_empty() {
                 earlier.push(std::mem::take(&mut last));
             }
-            add_paragraph(&mut last.user, &said);
+            // The template's field is for what the user says.
+            let is_instruction = matches!(message.role.as_str(), "system" | "developer") && task_factory.has_template();
+            add_paragraph(if is_instruction { &mut instructions } else { &mut last.user }, &said);
+        }
+        if !instructions.is_empty() && service.is_workflow(task_factory) {
+            return Err(ApiError::invalid(format!("the workflow `{}` has no place for a system message", self.model)));
         }
         if last.user.is_empty() && !files.is_empty() {
             last.user = "See the attachment.".to_owned();
@@ -126,10 +132,18 @@ impl ChatRequest {
                 "" => OPENING.to_owned(),
                 text => task_factory.prompt_for_message(text).map_err(ApiError::invalid)?,
             };
-            task = task.after(asked.as_str(), assistant);
+            task = task.after(after_instructions(&mut instructions, &asked).as_str(), assistant);
         }
+        task.start.prompt = after_instructions(&mut instructions, &task.start.prompt).into();
         Ok(task)
     }
+}
+
+/// The instructions come once, before the first prompt.
+fn after_instructions(instructions: &mut String, prompt: &str) -> String {
+    let mut text = std::mem::take(instructions);
+    add_paragraph(&mut text, prompt);
+    text
 }
 
 impl ChatMessage {
