@@ -1,18 +1,31 @@
 //! Names that only the data can show to be misspelt: each must occur in some row.
 
 use indexmap::IndexSet;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::error::{JobError, unknown};
+use crate::media::{self, AttachRoot, Documents, FileLog};
 use crate::store::Archive;
-use crate::template::{Data, Fields, Read, Uses};
+use crate::template::{Data, Fields, FileUse, Read, Uses};
 
 /// Bounds the names that are kept for a suggestion.
 const MAX_NEIGHBOURS: usize = 100;
 
-/// The names that no row has had so far.
+/// The names that no row has had so far, and the files that could be read for none.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Unseen(Vec<Name>);
+pub(super) struct Unseen {
+    names: Vec<Name>,
+    files: Vec<File>,
+}
+
+/// A call of `read` over a result line.
+#[derive(Clone, Debug)]
+struct File {
+    call: FileUse,
+    subject: String,
+    /// Why it failed for the last row.
+    failure: Option<String>,
+}
 
 #[derive(Clone, Debug)]
 struct Name {
@@ -30,28 +43,31 @@ impl Unseen {
         for read in uses.required().filter_map(|read| read.within("input")) {
             unseen.add_field_of("row", read, subject);
         }
+        let file = |call: &FileUse| File { call: call.clone(), subject: subject.to_owned(), failure: None };
+        unseen.files = uses.files.iter().filter(|call| call.is_certain).map(file).collect();
         unseen
     }
 
     pub(super) fn add(&mut self, read: Read, message: String) {
-        self.0.push(Name { read, message, neighbours: None });
+        self.names.push(Name { read, message, neighbours: None });
     }
 
     pub(super) fn add_field_of(&mut self, owner: &str, read: Read, subject: &str) {
         let message = format!("{subject}: no {owner} has `{read}`");
-        self.0.push(Name { read, message, neighbours: Some(IndexSet::new()) });
+        self.names.push(Name { read, message, neighbours: Some(IndexSet::new()) });
     }
 
     pub(super) fn extend(&mut self, other: Self) {
-        self.0.extend(other.0);
+        self.names.extend(other.names);
+        self.files.extend(other.files);
     }
 
     pub(super) fn see(&mut self, row: &Value) {
-        if self.0.is_empty() {
+        if self.names.is_empty() {
             return;
         }
         let row = Data::row(row);
-        self.0.retain_mut(|Name { read, neighbours, .. }| {
+        self.names.retain_mut(|Name { read, neighbours, .. }| {
             let Some((found, parent)) = read.miss_in(&row) else { return false };
             if let Some(neighbours) = neighbours.as_mut().filter(|known| known.len() < MAX_NEIGHBOURS) {
                 let start: String = read.names().take(found).map(|name| format!("{name}.")).collect();
@@ -61,9 +77,22 @@ impl Unseen {
         });
     }
 
+    /// Tries the files that are left for this row. It blocks.
+    pub(super) fn open(&mut self, row: &Value, root: Option<&AttachRoot>) {
+        self.files.retain_mut(|file| {
+            let log = FileLog::new(media::files(Documents::new(), root.cloned()));
+            file.call.fetch(&Data::line(&json!({"input": row})).with_files(log.files()));
+            file.failure = log.take_failure();
+            file.failure.is_some()
+        });
+    }
+
     /// Fails if any is left.
     pub(super) fn check(&self) -> Result<(), JobError> {
-        let Some(Name { read, message, neighbours }) = self.0.first() else { return Ok(()) };
+        if let Some(File { subject, failure: Some(why), .. }) = self.files.first() {
+            return Err(JobError::new(format!("{subject}: {why}")));
+        }
+        let Some(Name { read, message, neighbours }) = self.names.first() else { return Ok(()) };
         let Some(neighbours) = neighbours else { return Err(JobError::new(message)) };
         let unknown = unknown("field", &read.names().collect::<Vec<_>>().join("."), neighbours);
         Err(JobError::new(format!("{message}: {unknown} (if it may be absent, use `is defined` or `default`)")))
@@ -92,7 +121,7 @@ impl Unseen {
         }
         let read = archive.for_each_result(|_, line| {
             self.see(part(&serde_json::from_str(line).map_err(JobError::new)?));
-            if self.0.is_empty() { Err(End::AllSeen) } else { Ok(()) }
+            if self.names.is_empty() { Err(End::AllSeen) } else { Ok(()) }
         });
         if let Err(End::Failed(error)) = read { Err(error) } else { self.check() }
     }

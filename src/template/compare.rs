@@ -36,6 +36,11 @@ pub(super) const LIST: &str = "__list";
 /// The same for `join`, which would otherwise take a text for a list of its letters.
 pub(super) const ITEMS: &str = "__items";
 
+/// A filter that takes a key or a position, which may be the text of one.
+pub(super) const ITEM: &str = "__item";
+/// [`FLAG`] for a judge's verdict, in which `no` is false too. As a label, it is as much of a value as `yes`.
+pub(super) const VERDICT_FLAG: &str = "__verdict_flag";
+
 /// The engine's names for the operators as tests, which `select` and `selectattr` use.
 const TESTS: [(&str, &[&str]); 7] = [
     ("==", &["==", "eq", "equalto"]),
@@ -84,10 +89,36 @@ pub(super) fn add_to(environment: &mut Environment<'static>) {
         None if value.as_str().is_some() => vec![value.clone()].into(),
         None => value.clone(),
     });
+    environment.add_filter(ITEM, item);
+    environment.add_filter(VERDICT_FLAG, |value: &Value| if as_flag(value) { value.clone() } else { false.into() });
+    environment.add_filter("bool", |state: &State, value: &Value| {
+        if value.is_undefined() && !allows_missing_fields(state) {
+            Err(Error::from(ErrorKind::UndefinedError))
+        } else {
+            Ok(as_flag(value))
+        }
+    });
     environment.add_filter(FLAG, |value: &Value| match value.as_str().map(as_written_value) {
         Some(Some(written)) if !written.is_true() => written,
         _ => value.clone(),
     });
+}
+
+fn as_flag(value: &Value) -> bool {
+    let read = value.as_str().and_then(|text| as_boolean(text).map(Value::from).or_else(|| as_written_value(text)));
+    read.as_ref().unwrap_or(value).is_true()
+}
+
+fn item(subject: &Value, key: &Value) -> Result<Value, Error> {
+    let found = subject
+        .get_item(key)
+        .or_else(|error| if subject.is_undefined() { Ok(Value::UNDEFINED) } else { Err(error) })?;
+    let key = match subject.kind() {
+        _ if !found.is_undefined() => None,
+        ValueKind::Map => items(subject).find(|other| is_equal(other, key)),
+        _ => as_number(&display(key)),
+    };
+    key.map_or(Ok(found), |key| subject.get_item(&key))
 }
 
 fn all_hold(chain: &[Value], holds: impl Fn(&Value, &str, &Value) -> Result<bool, Error>) -> Result<bool, Error> {
@@ -108,6 +139,8 @@ fn holds(state: &State, left: &Value, operator: &str, right: &Value) -> Result<O
     // A loop that compares long lists must run out of steps too.
     state.consume_fuel(left.as_object().and_then(|items| items.enumerator_len()).unwrap_or(0) as u64)?;
     let is_in_order: fn(Ordering) -> bool = match operator {
+        // Most likely a field of the object was meant.
+        "==" | "!=" if is_object_and_scalar(left, right) || is_object_and_scalar(right, left) => return Ok(None),
         "==" => return Ok(Some(is_equal(left, right))),
         "!=" => return Ok(Some(!is_equal(left, right))),
         "in" => return contains(state, right, left).map(Some),
@@ -119,6 +152,14 @@ fn holds(state: &State, left: &Value, operator: &str, right: &Value) -> Result<O
         _ => Ordering::is_ge,
     };
     Ok(order(left, right).map(is_in_order))
+}
+
+fn is_object_and_scalar(object: &Value, other: &Value) -> bool {
+    let is_json = |text: &str| text.trim_start().starts_with('{');
+    object.kind() == ValueKind::Map
+        && other.as_object().is_none()
+        && !is_blank(other)
+        && !other.as_str().is_some_and(is_json)
 }
 
 pub(super) fn is_blank(value: &Value) -> bool {

@@ -69,6 +69,7 @@ fn what_makes_no_sense_is_null_in_a_score_and_false_in_a_condition() {
         "empty < 1",
         "empty * 2 < 1",
         "object > 1",
+        "object == word",
         "gone < 1",
         "gone == 1",
         "gone != 1",
@@ -81,6 +82,19 @@ fn what_makes_no_sense_is_null_in_a_score_and_false_in_a_condition() {
     for source in ["gone is none", "gone == ''", "(gone | default(1)) == 1", "not (gone is defined and gone > 1)"] {
         assert_eq!((score(source, &data), holds(source, &data)), (Some(1.0), true), "{source}");
     }
+}
+
+#[test]
+fn a_cell_works_as_an_index_a_flag_and_a_list() {
+    let data = json!({"n": "1", "off": "False", "names": "['Paris', 'Lutetia']", "verdict": "No", "output": "0"});
+    for source in [
+        "'ABC'[n] == 'B' and {1: 'B'}[n] == 'B' and 'ABC'[n:] == 'BC'",
+        "not off and not (off | bool) and not verdict and output is not none and (1 if output else 0)",
+        "names | map('lower') | sort == ['lutetia', 'paris'] and names | length == 2 and names[n] == 'Lutetia'",
+    ] {
+        assert_eq!(score(source, &data), Some(1.0), "{source}");
+    }
+    assert_eq!(Template::new("{% if off %}on{% else %}{{ off }}{% endif %}").unwrap().render(&data).unwrap(), "False");
 }
 
 #[test]

@@ -9,7 +9,9 @@ use text_splitter::{ChunkConfig, TextSplitter};
 
 use super::data::Data;
 use super::text::{invalid, text_of};
+use crate::text::prefix;
 
+const PIECES_IN_PART: usize = 8;
 /// The field of a scope that holds its [`Files`]. Data cannot stand in for it, since JSON has no such type.
 const FILES: &str = "__files";
 const UNAVAILABLE: &str = "`read` works only in prompts, workflows and scores";
@@ -87,10 +89,22 @@ fn chunks(
         TextSplitter::new(config.map_err(|_| invalid("the `overlap` of `chunks` must be less than its `size`"))?);
     let text = text_of(state, text)?;
     let mut pieces = Vec::new();
-    for piece in splitter.chunks(&text) {
-        // A large overlap multiplies the text.
-        state.consume_fuel(1 + piece.len() as u64 / 16)?;
-        pieces.push(Value::from(piece));
+    let mut rest = text.as_str();
+    while !rest.is_empty() {
+        // For each piece the splitter may search all that is left for a sentence's end, so it is given a part at a time.
+        let part = prefix(rest, size.saturating_mul(PIECES_IN_PART));
+        let is_near_end = |offset| part.len() < rest.len() && offset > size.saturating_mul(PIECES_IN_PART - 2);
+        let mut taken = part.len();
+        for piece in splitter.chunk_char_indices(part) {
+            if is_near_end(piece.char_offset) {
+                taken = piece.byte_offset;
+                break;
+            }
+            // A large overlap multiplies the text.
+            state.consume_fuel(1 + piece.chunk.len() as u64 / 16)?;
+            pieces.push(Value::from(piece.chunk));
+        }
+        rest = &rest[taken..];
     }
     Ok(pieces.into())
 }

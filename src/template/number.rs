@@ -30,9 +30,12 @@ pub(super) fn as_number(text: &str) -> Option<Value> {
     let parts = NUMBER.captures(text)?;
     let part = |number| parts.get(number).map_or("", |part| part.as_str());
     let sign = if matches!(part(1), "-" | "−") { "-" } else { part(2) };
-    // `1,234` is read with thousands, and so a comma is a decimal mark only where it can be nothing else.
-    let digits = plain_digits(part(3), '.').or_else(|| plain_digits(part(3), ','))?;
-    Some(from_digits(&format!("{sign}{digits}{}", part(4)))).filter(Value::is_number)
+    Some(from_digits(&format!("{sign}{}{}", digits_of(part(3))?, part(4)))).filter(Value::is_number)
+}
+
+/// `1,234` is read with thousands, and so a comma is a decimal mark only where it can be nothing else.
+fn digits_of(number: &str) -> Option<String> {
+    plain_digits(number, '.').or_else(|| plain_digits(number, ','))
 }
 
 /// `number` without its marks between thousands, and with a point for its `decimal_mark`.
@@ -40,16 +43,24 @@ fn plain_digits(number: &str, decimal_mark: char) -> Option<String> {
     let (whole, fraction) = number.split_once(decimal_mark).unwrap_or((number, ""));
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let has_digit = !whole.is_empty() || !fraction.is_empty();
-    (has_digit && is_digits(fraction) && (is_digits(whole) || has_thousands(whole)))
-        .then(|| format!("0{}.{fraction}0", whole.replace(|mark: char| !mark.is_ascii_digit(), "")))
+    let is_valid = has_digit && is_digits(fraction) && (is_digits(whole) || has_thousands(whole));
+    let whole = if whole.is_empty() { "0".to_owned() } else { whole.replace(is_mark, "") };
+    is_valid.then(|| if fraction.is_empty() { whole } else { format!("{whole}.{fraction}") })
+}
+
+fn is_mark(character: char) -> bool {
+    !character.is_ascii_digit()
 }
 
 /// Whether the marks in a whole number group its digits, as in `1,234` or India's `12,34,567`.
 pub(super) fn has_thousands(whole: &str) -> bool {
-    let lengths: Vec<usize> = whole.split(|mark: char| !mark.is_ascii_digit()).map(str::len).collect();
+    let lengths: Vec<usize> = whole.split(is_mark).map(str::len).collect();
     let is_grouped =
         |middle: &[usize]| middle.iter().all(|&length| length == 3 || (length == 2 && whole.contains(',')));
-    !whole.starts_with('0') && matches!(lengths.as_slice(), [1..=3, middle @ .., 3] if is_grouped(middle))
+    let has_one_mark = whole.matches(is_mark).min() == whole.matches(is_mark).max();
+    has_one_mark
+        && !whole.starts_with('0')
+        && matches!(lengths.as_slice(), [1..=3, middle @ .., 3] if is_grouped(middle))
 }
 
 /// An integer if `digits` is whole. One that is too long for that keeps its digits, as text.
@@ -67,25 +78,24 @@ fn from_digits(digits: &str) -> Value {
 
 /// The last number in running text, or null.
 pub(super) fn last_in(text: &str) -> Value {
-    /// After a plain space only a group such as `000` is taken for thousands, since any other may be a number.
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        let thousands = r"[\x{a0}\x{2009}\x{202f}'’][0-9]{3}(?-u:\b)| 0[0-9]{2}(?-u:\b)";
         let power_of_unit = r"[a-zA-Z}]\^\{?[23](?-u:\b)";
-        pattern(&format!(r"{power_of_unit}|([0-9]+(?:,[0-9]+|{thousands})*)((?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)"))
+        let number = r"[0-9]+(?:[.,][0-9]+|[\p{Zs}'’][0-9]{3}(?-u:\b))*";
+        pattern(&format!(r"{power_of_unit}|({number})((?:[eE][-+]?[0-9]+)?)"))
     });
     let text = in_plain_characters(text);
-    let Some((whole, rest)) = NUMBER.captures_iter(&text).filter_map(|parts| parts.get(1).zip(parts.get(2))).last()
+    let Some((found, exponent)) = NUMBER.captures_iter(&text).filter_map(|parts| parts.get(1).zip(parts.get(2))).last()
     else {
         return Value::from(());
     };
-    let is_mark = |character: char| !character.is_ascii_digit();
-    if let Some((_, last_of_list)) = whole.as_str().rsplit_once(is_mark)
-        && !has_thousands(whole.as_str())
-    {
-        return from_digits(&format!("{last_of_list}{}", rest.as_str()));
-    }
-    let mut digits = whole.as_str().replace(is_mark, "") + rest.as_str();
-    let mut before = &text[..whole.start()];
+    let Some(mut digits) = digits_of(found.as_str()).map(|digits| digits + exponent.as_str()) else {
+        // It is a list, a date or a version, of which the last part counts.
+        let after_last = |marks: fn(char) -> bool| digits_of(found.as_str().rsplit_once(marks)?.1);
+        let last =
+            after_last(char::is_whitespace).or_else(|| after_last(|mark| mark == ',')).or_else(|| after_last(is_mark));
+        return from_digits(&(last.unwrap_or_default() + exponent.as_str()));
+    };
+    let mut before = &text[..found.start()];
     if let Some(before_point) = before.strip_suffix('.')
         && !digits.contains('.')
         && can_precede_number(before_point)

@@ -54,11 +54,11 @@ pub(super) fn compile(pattern: &str) -> Result<Arc<Regex>, String> {
     if let Some(regex) = CACHE.lock().get(pattern) {
         return Ok(Arc::clone(regex));
     }
-    // A string in Jinja or TOML has made `\b` a backspace, and `\1` another control character.
+    // A string in Jinja or TOML has made `\1` a control character.
     if pattern.contains(|character| ('\x01'..='\x07').contains(&character)) {
         return Err("the pattern of `regex_search` has a back-reference, which is not supported".to_owned());
     }
-    let regex = Regex::new(&pattern.replace('\x08', r"\b"));
+    let regex = Regex::new(&as_meant(pattern));
     let regex = regex.map_err(|error| format!("the pattern of `regex_search`: {error}"))?;
     let regex = Arc::new(regex);
     let mut cache = CACHE.lock();
@@ -67,6 +67,15 @@ pub(super) fn compile(pattern: &str) -> Result<Arc<Regex>, String> {
     }
     cache.insert(pattern.to_owned(), Arc::clone(&regex));
     Ok(regex)
+}
+
+/// Undoes what the escapes of a string have done to a pattern. They make `\b` a backspace, and leave LaTeX's `\\boxed`
+/// with one backslash, which would be a word boundary.
+fn as_meant(source: &str) -> String {
+    static COMMAND: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"\\\\|\\(boxed|fbox|[dt]?frac|text(?:bf|it|rm)?|math(?:bf|rm))(?-u:\b)"));
+    let escaped = source.replace('\x08', r"\b").replace('\x0c', r"\f").replace("\text", r"\text");
+    COMMAND.replace_all(&escaped, r"\\$1").into_owned()
 }
 
 fn group_number(regex: &Regex, group: &Value) -> Result<usize, Error> {
@@ -94,30 +103,32 @@ fn normalize(state: &State, value: &Value) -> Result<String, Error> {
             marks => meaningful_marks(&text[..found.start()], marks, &text[found.end()..]),
         }
     });
-    Ok(kept.split_whitespace().collect::<Vec<_>>().join(" "))
+    // A label may be nothing but punctuation.
+    Ok(if kept.trim().is_empty() { &text } else { &*kept }.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 fn is_digit(character: char) -> bool {
     character.is_ascii_digit()
 }
 
-/// What stays of a run of punctuation: that of `1/4`, `-$3`, `.8`, `<5`, `A+` and `C#`.
+/// What stays of a run of punctuation: that of `1/4`, `x+1`, `<5`, `-$3`, `.8`, `B-` and `C#`.
 fn meaningful_marks(before: &str, marks: &str, after: &str) -> String {
-    static STARTS_NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\p{Sc}?[0-9]"));
-    static LEAD: LazyLock<Regex> = LazyLock::new(|| pattern(r"([<>]=?)?(-?)\\?\$?(-?)(\.?)$"));
-    static GRADE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:\++|#|-)"));
+    static STARTS_TERM: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\p{Sc}?\w"));
+    static LEAD: LazyLock<Regex> = LazyLock::new(|| pattern(r"(-?)\\?\$?(-?)(\.?)$"));
     if before.ends_with(is_digit) && after.starts_with(is_digit) {
         return marks.to_owned();
     }
-    if STARTS_NUMBER.is_match(after)
+    let mut kept: String = marks.matches(['+', '<', '>', '=', '^']).collect();
+    if STARTS_TERM.is_match(after)
         && let Some(lead) = LEAD.captures(marks)
     {
         let start = lead.get_match().start();
-        let part = |number| lead.get(number).map_or("", |part| part.as_str());
-        if !part(1).is_empty() || can_precede_number(if start == 0 { before } else { &marks[..start] }) {
-            return [part(1), part(2), part(3), if part(4).is_empty() { "" } else { "0." }].concat();
+        if can_precede_number(if start == 0 { before } else { &marks[..start] }) {
+            let point = if &lead[3] == "." && after.starts_with(is_digit) { "0." } else { "" };
+            kept.extend([&lead[1], &lead[2], point]);
         }
+    } else if before.ends_with(char::is_alphabetic) && marks.starts_with(['#', '-']) {
+        kept.insert_str(0, &marks[..1]);
     }
-    let ends_word = before.ends_with(char::is_alphabetic) && !after.starts_with(char::is_alphanumeric);
-    GRADE.find(marks).filter(|_| ends_word).map(|grade| grade.as_str().to_owned()).unwrap_or_default()
+    kept
 }

@@ -192,6 +192,7 @@ mod tests {
             "o.name.first",
             "o.path.x",
             "o.path[0].y",
+            "o.path | map(attribute='y')",
             "o.maybe.y",
             "o.either.c",
         ] {

@@ -178,9 +178,13 @@ fn rewriting_changes_nothing_that_the_engine_gets_right() {
 
 #[test]
 fn what_does_not_exist_is_refused_before_it_is_used() {
-    for (source, name) in
-        [("0 and x | lenght", "lenght"), ("0 and last_numbr(x)", "last_numbr"), ("0 and x is nul", "nul")]
-    {
+    for (source, name) in [
+        ("0 and x | lenght", "lenght"),
+        ("0 and last_numbr(x)", "last_numbr"),
+        ("0 and x is nul", "nul"),
+        ("x | map('lowr')", "lowr"),
+        ("x.strip().lower", "lower()"),
+    ] {
         assert!(Formula::condition(source).unwrap_err().to_string().contains(name), "{source}");
     }
     assert!(Formula::score(r"regex_search(x, '(a)\1')").unwrap_err().to_string().contains("back-reference"));
@@ -191,7 +195,7 @@ fn chunks_are_bounded_and_lose_nothing() {
     let mut random = fastrand::Rng::with_seed(29);
     for _ in 0..50 {
         let parts = ["word ", "Größe", "。", ". ", "\n", "\r\n\r\n", "語", "e\u{301}"];
-        let text: String = (0..random.usize(..200)).map(|_| parts[random.usize(..parts.len())]).collect();
+        let text: String = (0..random.usize(..600)).map(|_| parts[random.usize(..parts.len())]).collect();
         let size = random.usize(1..60);
         let pieces: Vec<String> = serde_json::from_value(value(&format!("chunks(x, {size})"), &*text)).unwrap();
         assert!(pieces.iter().all(|piece| (1..=size).contains(&piece.chars().count())), "{size}: {pieces:?}");
@@ -232,6 +236,14 @@ fn regex_search_gives_a_group_or_the_match() {
 }
 
 #[test]
+fn a_latex_command_in_a_pattern_matches_with_any_number_of_backslashes() {
+    for start in [r"\", r"\\", r"\\\\"] {
+        let source = format!(r"regex_search(x, '{start}boxed\{{{start}text\{{(.)')");
+        assert_eq!(value(&source, r"So \boxed{\text{C}}."), "C", "{source}");
+    }
+}
+
+#[test]
 fn last_number_reads_numbers_as_people_write_them() {
     for (text, expected) in [
         (json!("3 of them cost 1,234.5 in all"), json!(1234.5)),
@@ -248,7 +260,12 @@ fn last_number_reads_numbers_as_people_write_them() {
         (json!("CHF 12'500"), json!(12500)),
         (json!("8\u{a0}400 km"), json!(8400)),
         (json!("10 000 steps"), json!(10000)),
-        (json!("seats 12 and 14 105"), json!(105)),
+        (json!("in 2020 105,000"), json!(105_000)),
+        (json!("4 750"), json!(4750)),
+        (json!("12,5 kg"), json!(12.5)),
+        (json!("-1.234,56"), json!(-1234.56)),
+        (json!("on 1.2.2027"), json!(2027)),
+        (json!("0.5,1.5"), json!(1.5)),
         (json!("差は-15です"), json!(-15)),
         (json!("答えは４２"), json!(42)),
         (json!("down –₹300"), json!(-300)),
@@ -268,7 +285,10 @@ fn last_number_reads_numbers_as_people_write_them() {
 fn normalize_drops_case_punctuation_and_extra_space() {
     assert_eq!(value("normalize(x)", "  The “Café’s”\n **door**! "), "the cafés door");
     assert_eq!(value("x | normalize", "-1,000.5."), "-1000.5");
-    let different = ["3/8", "38", "3:8", "3.8", "3-8", "3,8", ".38", "-38", "<38", "b+", "b-", "b", "c#", "c++", "c"];
+    let different = [
+        "3/8", "38", "3:8", "3.8", "3-8", "3,8", ".38", "-38", "<38", "x+1", "x-1", "-b", "a<b", "a>b", "?", "!", "b+",
+        "b-", "b", "c#", "c++", "c",
+    ];
     let normalized: std::collections::BTreeSet<_> =
         different.map(|text| value("x | normalize", text).to_string()).into();
     assert_eq!(normalized.len(), different.len(), "{normalized:?}");

@@ -9,7 +9,7 @@ use super::Workflow;
 use super::plan::{Node, Plan, ReaderId};
 use super::run::items_of;
 use crate::media::FileLog;
-use crate::template::{Data, Files, Read, Uses};
+use crate::template::{Data, Files, Formula, Read, Uses};
 
 /// Whether a step is to run.
 #[derive(PartialEq, Eq)]
@@ -71,8 +71,9 @@ impl Inputs {
     pub(crate) fn required(&self) -> Vec<(String, Read)> {
         let mut required = Vec::new();
         for (reader, uses) in self.0.readers() {
-            // No row need have the fields of a step that may never run.
-            let uses = self.0.condition_of(reader).map_or(&uses, |condition| condition.uses());
+            // If the rows decide whether a step runs, only those for which it does need its fields.
+            let condition = self.0.condition_of(reader).map(Formula::uses);
+            let uses = condition.filter(|condition| !condition.has("steps")).unwrap_or(&uses);
             let fields = uses.required().filter(|read| self.0.is_task_field(reader, read));
             required.extend(fields.map(|read| (self.0.name_of(reader), read.clone())));
         }
@@ -121,7 +122,9 @@ impl Inputs {
     /// Fills in what is sure to be filled in from the task's fields alone.
     pub(crate) fn check(&self, input: &Value, files: &Files) -> Result<(), String> {
         let scope = Data::row(input).with_files(files);
-        for (position, node) in self.0.nodes.iter().enumerate().filter(|(_, node)| node.when.is_none()) {
+        for (position, node) in
+            self.0.nodes.iter().enumerate().filter(|(_, node)| node.outlook(&scope) == Outlook::Sure)
+        {
             if let Some(list) = node.for_each.as_ref().filter(|list| !list.uses().has("steps")) {
                 items_of(list, &scope).map_err(|why| format!("{}: {why}", self.0.name_of(ReaderId::Step(position))))?;
             }

@@ -28,6 +28,13 @@ fn a_name_that_cannot_exist_is_refused_before_any_request() {
         ("scores.s.value = 'output.topik == input.label'".to_owned(), "`topik`"),
         ("scores.s.value = 'output.topic == input.lable'".to_owned(), "did you mean `label`"),
         ("scores.s = { value = '1', when = 'input.lable != \"\"' }".to_owned(), "`lable`"),
+        ("scores.s.value = 'read(\"rubric.md\") in output'".to_owned(), "`rubric.md`"),
+        (
+            format!(
+                "{flow}workflows.flow.steps.b = {{ agent = 'main', needs = ['a'], when = 'steps.a.output', prompt = '{{{{ lable }}}}' }}"
+            ),
+            "`lable`",
+        ),
         ("scores.s.value = 'usage.tokens'".to_owned(), "`tokens`"),
         (
             format!("{judge}scores.s = {{ agent = 'judge', prompt = '{{{{ output }}}}', value = 'verdict.good' }}"),

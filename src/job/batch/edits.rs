@@ -74,7 +74,7 @@ impl Edits {
         }
         if stored.state == TaskState::Open {
             self.renew_earlier_result(task)?;
-        } else if (is_edited || self.rescores(stored))
+        } else if (is_edited || (!is_changed && self.rescores(stored)))
             && let Some(result) = archive.result(id)?
         {
             self.renew(task, TaskResult { input: input.clone(), ..result }, attachments)?;

@@ -106,6 +106,7 @@ impl Index {
         let mut outcome = Ok(());
         let read = for_each_row(tasks, &task_factory, earlier_run.is_some(), |row| {
             unseen.see(&row.fields);
+            unseen.open(&row.fields, task_factory.root.as_ref());
             outcome = self.add_file_row(row, earlier_run, shelf.as_mut(), &mut bad_rows);
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });

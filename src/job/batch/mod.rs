@@ -322,8 +322,9 @@ async fn write_notes_of_second_pass(
 fn rescore(store: &Path, scores: Option<&Scores>) -> Result<(), JobError> {
     let archive = Archive::open(store)?;
     match scores {
-        Some(scores) => archive.rescore(scores.version(), |line| scores.renew(serde_json::from_str(line).ok()?))?,
-        None => archive.rescore(0, |_| Some(Scoring::default()))?,
+        Some(scores) => archive
+            .rescore(scores.version(), |line, is_waiting| scores.renew(serde_json::from_str(line).ok()?, is_waiting))?,
+        None => archive.rescore(0, |_, _| Some(Scoring::default()))?,
     }
     Ok(())
 }

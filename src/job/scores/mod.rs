@@ -64,10 +64,11 @@ impl Scores {
         self.has_judges() || self.reads_spending
     }
 
-    /// Whether scores of this `version` have to be renewed from more than their line. A file that they read may have been
-    /// edited, and a line's tokens and money include those of judges.
+    /// Whether scores of this `version` have to be renewed from more than their line: from the verdicts and the spending
+    /// in their journal, or from a file that may have been edited. Those that wait for a judge are left to the runtime.
     pub(super) fn need_more_than_line(&self, version: Option<i64>) -> bool {
-        self.reads_files || (self.reads_spending && version.is_some_and(|version| version != self.version))
+        self.reads_files
+            || (self.need_journal() && version.is_some_and(|version| version != 0 && version != self.version))
     }
 
     /// Has the paths that scores `read` start in the `folder` of the tasks.
@@ -102,10 +103,11 @@ impl Scores {
     }
 
     /// Replaces the outdated scores of a stored line. Those of judges are null until they are asked, which this run
-    /// may not do, as for a row outside its sample. `None` if the line already says so.
-    pub(super) fn renew(&self, line: Value) -> Option<Scoring> {
+    /// may not do, as for a row outside its sample. `None` if the line `is_waiting` for them and says so.
+    pub(super) fn renew(&self, line: Value, is_waiting: bool) -> Option<Scoring> {
         let scoring = self.score_line(&line, &Verdicts::new());
-        (scoring.version == self.version || line["scores"].as_object() != Some(&scoring.scores)).then_some(scoring)
+        (!is_waiting || scoring.version == self.version || line["scores"].as_object() != Some(&scoring.scores))
+            .then_some(scoring)
     }
 
     fn score_line(&self, line: &Value, verdicts: &Verdicts) -> Scoring {

@@ -8,6 +8,26 @@ use crate::template::reads::Step;
 use crate::template::{VERDICT, compare, scoring};
 
 const SEARCHES: [&str; 2] = ["last_number", "regex_search"];
+const LIST_FILTERS: [&str; 18] = [
+    "batch",
+    "count",
+    "first",
+    "groupby",
+    "join",
+    "last",
+    "length",
+    "list",
+    "map",
+    "max",
+    "min",
+    "reject",
+    "rejectattr",
+    "select",
+    "selectattr",
+    "sort",
+    "sum",
+    "unique",
+];
 
 impl<'a> Writer<'a> {
     pub(super) fn filter(&mut self, filter: &Filter<'a>) -> Code {
@@ -18,7 +38,12 @@ impl<'a> Writer<'a> {
         let reads_before = self.reads.len();
         let is_default = matches!(*name, "default" | "d");
         let absence = if is_default { Absence::Allowed } else { Absence::Unexpected };
-        let subject = subject.as_ref().map(|subject| self.lookup(subject, absence));
+        let takes_list = LIST_FILTERS.contains(name);
+        if let Some(list) = subject.as_ref().filter(|_| takes_list) {
+            self.check_names_in_arguments(name, list, arguments);
+        }
+        let subject =
+            subject.as_ref().map(|subject| if takes_list { self.list(subject) } else { self.lookup(subject, absence) });
         let is_search = self.is_search(name, reads_before, arguments.first());
         let call = format!("{name}({})", self.arguments(arguments).text);
         // The first filter of a `{% filter %}` block has no subject.
@@ -38,6 +63,28 @@ impl<'a> Writer<'a> {
             () if is_search => code.from(Origin::Search),
             () if is_default => code.from(Origin::Other),
             () => code,
+        }
+    }
+
+    /// For the names in `map('lower')`, `map(attribute='name')` and `selectattr('name')`.
+    fn check_names_in_arguments(&mut self, filter: &str, list: &Expr<'a>, arguments: &[CallArg<'a>]) {
+        let attribute = match (filter, arguments.first()) {
+            ("map", Some(CallArg::Pos(inner))) => {
+                if let Some(inner) = text_literal(inner).filter(|inner| !is_filter(inner)) {
+                    self.refuse(format!("there is no filter `{inner}`"));
+                }
+                return;
+            }
+            (_, Some(CallArg::Kwarg("attribute", name))) | ("selectattr" | "rejectattr", Some(CallArg::Pos(name))) => {
+                name
+            }
+            _ => return,
+        };
+        if let Some((mut read, attribute)) = self.read_of(list, Absence::Unexpected).zip(text_literal(attribute)) {
+            let step =
+                |name: &str| if name.parse::<usize>().is_ok() { Step::Item } else { Step::Name(name.to_owned()) };
+            read.path.extend([Step::Item].into_iter().chain(attribute.split('.').map(step)));
+            self.reads.push(read);
         }
     }
 

@@ -12,10 +12,13 @@ use minijinja::machinery::ast::Expr;
 use minijinja::machinery::{parse, parse_expr};
 
 use super::reads::{Outline, Read, Step};
-use super::{TemplateError, compare, limits};
+use super::{TemplateError, VERDICT, compare, limits};
 
 /// A filter that fails if its subject is missing. It takes the field's name.
 pub(super) const REQUIRED: &str = "__required";
+
+/// Without their brackets they would be a missing field, which equals nothing.
+const TEXT_METHODS: [&str; 7] = ["casefold", "lower", "lstrip", "rstrip", "split", "strip", "upper"];
 
 /// Decides what becomes of a missing field, and of a comparison that makes no sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +89,8 @@ enum Binding {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Origin {
     Field,
+    /// A judge's verdict, or a field of one.
+    Verdict,
     /// A string, or a joining of strings.
     Text,
     /// A number, or the result of arithmetic.
@@ -210,8 +215,9 @@ impl<'a> Writer<'a> {
         let text = match expression {
             Expr::Slice(slice) => {
                 let subject = self.expression(&slice.expr);
-                let [start, stop, step] = [&slice.start, &slice.stop, &slice.step]
-                    .map(|part| part.as_ref().map(|part| self.expression(part).text).unwrap_or_default());
+                let [start, stop, step] = [&slice.start, &slice.stop, &slice.step].map(|part| {
+                    part.as_ref().map(|part| self.expression(part).through(compare::OPERAND).text).unwrap_or_default()
+                });
                 return subject
                     .derive(format!("{}[{start}:{stop}:{step}]", subject.at(Binding::Tight)), Binding::Tight);
             }
@@ -252,23 +258,50 @@ impl<'a> Writer<'a> {
             }
             code = match steps.get(position) {
                 Some(Access::Attribute(name)) => {
+                    if matches!(root, Expr::Call(_) | Expr::Filter(_)) && TEXT_METHODS.contains(name) {
+                        self.refuse(format!("`{name}` is a method; write `.{name}()`"));
+                    }
                     code.derive(format!("{}.{name}", code.at(Binding::Tight)), Binding::Tight)
                 }
-                Some(Access::Item(key)) => {
-                    let key = self.expression(key);
-                    let text = format!("{}[{}]", code.at(Binding::Tight), key.text);
-                    if key.origin == Origin::Search { key } else { code }.derive(text, Binding::Tight)
+                Some(Access::Item(key)) if read.as_ref().is_some_and(is_cell) && text_literal(key).is_none() => {
+                    self.item(code.through(compare::LIST), key)
                 }
+                Some(Access::Item(key)) => self.item(code, key),
                 None => code,
             };
         }
         match read {
             Some(read) => {
+                let origin = match read.field() {
+                    VERDICT if self.purpose == Purpose::Score => Origin::Verdict,
+                    // A plain answer is there even if it reads `0`.
+                    "output" if read.path.len() == 1 => Origin::Other,
+                    "steps" if read.path.len() == 3 && self.purpose == Purpose::Fill => Origin::Other,
+                    _ => Origin::Field,
+                };
                 self.reads.push(read);
-                code.from(Origin::Field)
+                code.from(origin)
             }
             None => code,
         }
+    }
+
+    fn item(&mut self, subject: Code, key: &Expr<'a>) -> Code {
+        let is_constant = matches!(key, Expr::Const(_));
+        let key = self.expression(key);
+        let (text, binding) = if is_constant {
+            (format!("{}[{}]", subject.at(Binding::Tight), key.text), Binding::Tight)
+        } else {
+            (format!("{}|{}({})", subject.at(Binding::Filter), compare::ITEM, key.text), Binding::Filter)
+        };
+        if key.origin == Origin::Search { key } else { subject }.derive(text, binding)
+    }
+
+    /// An expression where a list is wanted, which a row's cell may hold as text.
+    fn list(&mut self, expression: &Expr<'a>) -> Code {
+        let is_cell = self.read_of(expression, Absence::Unexpected).as_ref().is_some_and(is_cell);
+        let code = self.expression(expression);
+        if is_cell { code.through(compare::LIST) } else { code }
     }
 
     /// `None` unless the expression is a field of the data, or something within one.
@@ -310,6 +343,11 @@ impl<'a> Writer<'a> {
             other => self.read_of(other, Absence::Unexpected).map_or(Outline::Unknown, Outline::Field),
         }
     }
+}
+
+/// What a model or a tool has said is the text that it is, even if that looks like a list.
+fn is_cell(read: &Read) -> bool {
+    !["output", VERDICT, "steps", "data"].contains(&read.field())
 }
 
 enum Access<'t, 'a> {

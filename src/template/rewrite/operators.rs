@@ -5,11 +5,8 @@ use minijinja::machinery::ast::{
 };
 
 use super::{Absence, Binding, Code, Origin, Purpose, Writer, literal};
+use crate::template::compare;
 use crate::template::environment::{EMPTY_IF_NULL, FUNCTION_PREFIX};
-use crate::template::{VERDICT, compare};
-
-/// The fields that hold what a model or a tool has said.
-const ANSWERS: [&str; 4] = ["output", VERDICT, "steps", "data"];
 
 impl<'a> Writer<'a> {
     pub(super) fn unary(&mut self, unary: &Spanned<UnaryOp<'a>>) -> Code {
@@ -107,9 +104,12 @@ impl<'a> Writer<'a> {
         self.as_flag(code)
     }
 
-    /// A template is left alone, since `{% if note %}` must not drop a note that reads "0".
     pub(super) fn as_flag(&self, code: Code) -> Code {
-        if code.origin == Origin::Field && self.purpose != Purpose::Fill { code.through(compare::FLAG) } else { code }
+        match code.origin {
+            Origin::Verdict => code.through(compare::VERDICT_FLAG),
+            Origin::Field => code.through(compare::FLAG),
+            _ => code,
+        }
     }
 
     pub(super) fn choice(&mut self, choice: &IfExpr<'a>) -> Code {
@@ -150,13 +150,8 @@ impl<'a> Writer<'a> {
         }
         let mut arguments = self.expression(first).or_nothing_found().text;
         for &(symbol, operand) in links {
-            // An answer is searched as the text that it is, even if that looks like a list.
-            let is_cell =
-                self.read_of(operand, Absence::Unexpected).is_some_and(|read| !ANSWERS.contains(&read.field()));
-            let mut operand = self.expression(operand).or_nothing_found();
-            if is_cell && symbol.ends_with("in") {
-                operand = operand.through(compare::LIST);
-            }
+            let operand =
+                if symbol.ends_with("in") { self.list(operand) } else { self.expression(operand) }.or_nothing_found();
             arguments += &format!(", {}, {}", literal(&symbol.into()).text, operand.text);
         }
         let function = if self.purpose == Purpose::Score { compare::COMPARE_OR_FAIL } else { compare::COMPARE };

@@ -3,7 +3,6 @@
 use minijinja::machinery::ast::{Expr, ForLoop, IfCond, Stmt};
 
 use super::{Binding, Writer};
-use crate::template::compare;
 
 impl<'a> Writer<'a> {
     pub(super) fn block(&mut self, statements: &[Stmt<'a>]) -> String {
@@ -90,7 +89,7 @@ impl<'a> Writer<'a> {
     }
 
     fn for_loop(&mut self, each: &ForLoop<'a>) -> String {
-        let list = self.expression(&each.iter).through(compare::LIST).text;
+        let list = self.list(&each.iter).at(Binding::Or);
         let text = self.in_scope(|writer| {
             writer.locals.push("loop");
             let target = writer.target(&each.target);

@@ -15,7 +15,7 @@ use super::TIME_LIMIT;
 use super::room::Room;
 use super::root::{Operation, Root, as_text, check_size, read_bounded};
 use crate::media::{Attachment, is_media};
-use crate::text::prefix;
+use crate::text::{decode, prefix};
 use crate::tool::{CallContext, Reader, SetupError, Tool};
 
 /// About what fits a result of the default size, at 40 characters a line.
@@ -77,7 +77,12 @@ impl Operation for ReadFile {
             call.attach(attachment);
             return Ok(data);
         }
-        Ok(self.page(&call.hide_secrets(as_text(&bytes)?), call.reader))
+        // A model can read around a stray byte, but a step would pass its replacement on as data.
+        let text = match decode(&bytes) {
+            Err(error) if call.reader == Reader::Step => return Err(io::Error::other(error)),
+            decoded => decoded.or_else(|_| as_text(&bytes))?,
+        };
+        Ok(self.page(&call.hide_secrets(text), call.reader))
     }
 }
 

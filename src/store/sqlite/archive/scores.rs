@@ -25,6 +25,8 @@ struct StaleTask {
     journal_length: usize,
     /// Whether it is being run again, so that the scores are those of its earlier result.
     is_open: bool,
+    /// Whether its scores wait for a judge.
+    is_waiting: bool,
 }
 
 impl Archive {
@@ -68,13 +70,14 @@ impl Archive {
         })
     }
 
-    /// Gives `score` the line of each ended task whose scores are not of `version`, and records what it returns.
+    /// Gives `score` the line of each ended task whose scores are not of `version`, and whether they wait for a judge.
+    /// It records what it returns.
     ///
     /// Only the holder of the store may call it, and only while no runtime uses the store.
     pub(crate) fn rescore(
         &self,
         version: i64,
-        mut score: impl FnMut(&str) -> Option<Scoring>,
+        mut score: impl FnMut(&str, bool) -> Option<Scoring>,
     ) -> Result<(), StoreError> {
         self.query(|db| {
             let mut after = 0;
@@ -97,7 +100,7 @@ impl Archive {
 fn stale_tasks(db: &Connection, version: i64, after: i64) -> Result<Vec<StaleTask>, FileError> {
     const STALE: &str = "
         SELECT key, (SELECT position + count FROM journal WHERE task = key ORDER BY position DESC LIMIT 1),
-               state = ?3
+               state = ?3, scored IS 0
         FROM tasks WHERE key > ?1 AND state != ?4 AND ?2 != iif(state != ?3, scored, (
             SELECT coalesce(json_extract(scoring, '$.version'), 0) FROM results LEFT JOIN scores USING (task)
             WHERE task = key))
@@ -105,7 +108,7 @@ fn stale_tasks(db: &Connection, version: i64, after: i64) -> Result<Vec<StaleTas
     let mut select = db.prepare_cached(STALE)?;
     let parameters = (after, version, TaskState::Open, TaskState::Deleted, TASKS_PER_COMMIT);
     let tasks = select.query_map(parameters, |row| {
-        Ok(StaleTask { key: row.get(0)?, journal_length: row.get(1)?, is_open: row.get(2)? })
+        Ok(StaleTask { key: row.get(0)?, journal_length: row.get(1)?, is_open: row.get(2)?, is_waiting: row.get(3)? })
     })?;
     Ok(tasks.collect::<Result<_, _>>()?)
 }
@@ -113,13 +116,13 @@ fn stale_tasks(db: &Connection, version: i64, after: i64) -> Result<Vec<StaleTas
 fn rescore_task(
     db: &Connection,
     task: &StaleTask,
-    score: &mut impl FnMut(&str) -> Option<Scoring>,
+    score: &mut impl FnMut(&str, bool) -> Option<Scoring>,
 ) -> Result<(), FileError> {
     let mut select = db.prepare_cached("SELECT checksum, line FROM results WHERE task = ?")?;
     let mut rows = select.query([task.key])?;
     let Some(row) = rows.next()? else { return Ok(()) };
     let line = lines::line(db, row, 1)?.into_owned();
-    let Some(scoring) = score(&line) else { return Ok(()) };
+    let Some(scoring) = score(&line, task.is_waiting) else { return Ok(()) };
     let line = with_scores(&line, &scoring)?;
     drop(rows);
 
