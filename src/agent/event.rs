@@ -392,6 +392,9 @@ pub struct Start {
     /// The text files that a workflow reads, so that it reads the same after a crash and on another machine.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) documents: crate::media::Documents,
+    /// A hash of each text file that was read for the task, so that no score holds its answer against a later text.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) document_digests: crate::media::DocumentDigests,
     /// Earlier turns that the caller supplied, alternating from the user's first.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) history: Vec<Arc<str>>,

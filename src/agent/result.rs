@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Event, JudgeSpending, Record, Spending, Start, answer_cost, current_attempt, row_of};
+use crate::media::DocumentDigests;
 use crate::usage::{Usage, Usd};
 
 /// How a task ended, and what it cost. Its JSON is one line of a results file.
@@ -56,6 +57,9 @@ pub struct TaskResult {
     /// The scores of a batch's row, by name: a number, or null if it could not be computed.
     #[serde(default)]
     pub scores: serde_json::Map<String, Value>,
+    /// Empty, except [for scoring](Self::for_scoring).
+    #[serde(skip)]
+    pub(crate) document_digests: DocumentDigests,
 }
 
 impl TaskResult {
@@ -120,6 +124,7 @@ impl TaskResult {
             answer_cost_usd: answer_cost(records),
             judge_cost_usd: JudgeSpending::of(records).cost(),
             cached_replies: 0,
+            document_digests: DocumentDigests::new(),
             duration_ms,
             trace_id,
             input: start.map(|start| start.input.clone()).unwrap_or_default(),
@@ -127,21 +132,19 @@ impl TaskResult {
         }
     }
 
-    /// The result with the tokens and the money that it had when its task ended. Scores see this, so that they do not
+    /// The result as scores see it: with the tokens and the money that it had when its task ended, so that they do not
     /// depend on which judges have been asked so far.
-    pub(crate) fn before_judges(self, journal: &[Record]) -> Self {
-        let Some(end) = journal.iter().rposition(Record::ends_task).filter(|&end| end + 1 < journal.len()) else {
-            return self;
-        };
-        let spending = Spending::of(&journal[..=end]);
-        let judge_cost_usd = JudgeSpending::of(&journal[..=end]).cost();
-        Self {
-            usage: spending.usage,
-            cost_usd: spending.cost(),
-            cost_estimated: spending.is_estimated(),
-            judge_cost_usd,
-            ..self
+    pub(crate) fn for_scoring(mut self, journal: &[Record]) -> Self {
+        if let Some(start) = current_attempt(journal).first().and_then(Record::task_start) {
+            self.document_digests = start.document_digests.clone();
         }
+        if let Some(end) = journal.iter().rposition(Record::ends_task).filter(|&end| end + 1 < journal.len()) {
+            let spending = Spending::of(&journal[..=end]);
+            (self.usage, self.cost_usd, self.cost_estimated) =
+                (spending.usage, spending.cost(), spending.is_estimated());
+            self.judge_cost_usd = JudgeSpending::of(&journal[..=end]).cost();
+        }
+        self
     }
 
     /// The same result under another id, as a server's caller knows it.

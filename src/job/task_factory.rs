@@ -76,6 +76,7 @@ impl TaskFactory {
 
     fn assemble(&self, input: Value, Parts { prompt, attachments, documents }: Parts) -> Task {
         let mut task = Task::new(prompt).agent(&self.name).input(input);
+        task.start.document_digests = media::digests_of(&documents);
         // An agent has them in its prompt.
         if self.workflow.is_some() {
             task.start.documents = documents;
@@ -119,7 +120,7 @@ impl TaskFactory {
         let field = |name: &String| Some((name.clone(), row.get(name)?.to_json().ok()?));
         let fields: Map<_, _> = read_later.iter().filter_map(field).collect();
         let digests: Vec<_> = attachments.iter().map(Attachment::digest).collect();
-        let texts: Vec<_> = documents.values().map(|text| xxh3_64(text.as_bytes())).collect();
+        let texts: Vec<_> = media::digests_of(documents).into_values().collect();
         let documents = (!texts.is_empty()).then(|| fingerprint(&json!(texts)));
         let question = json!([xxh3_64(prompt.as_bytes()), fields, digests, documents.filter(|_| prompt.is_empty())]);
         Origin { templates: self.templates, question: fingerprint(&question), documents }

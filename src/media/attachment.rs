@@ -177,7 +177,7 @@ fn read_file(path: &Path) -> Result<Bytes, String> {
     Ok(content.into())
 }
 
-fn digest_of(content: &[u8]) -> String {
+pub(super) fn digest_of(content: &[u8]) -> String {
     Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::AttachRoot;
+use super::attachment::digest_of;
 use super::references::{MAX_PATH_CHARS, locate};
 use crate::template::Files;
 use crate::text::{decode, excerpt};
@@ -18,6 +19,24 @@ const MAX_TASK_BYTES: u64 = 32 << 20;
 
 /// The texts that came with a task, by their paths as its fields spell them.
 pub(crate) type Documents = BTreeMap<String, Arc<str>>;
+
+pub(crate) type DocumentDigests = BTreeMap<String, String>;
+
+pub(crate) fn digests_of(documents: &Documents) -> DocumentDigests {
+    documents.iter().map(|(path, text)| (path.clone(), digest_of(text.as_bytes()))).collect()
+}
+
+/// The `files`, but for those that no longer have their digest.
+pub(crate) fn unless_edited(files: &Files, digests: &DocumentDigests) -> Files {
+    if digests.is_empty() {
+        return files.clone();
+    }
+    let (files, digests) = (files.clone(), digests.clone());
+    Files::new(move |path| match files.read(path)? {
+        text if digests.get(path).is_none_or(|digest| *digest == digest_of(text.as_bytes())) => Ok(text),
+        _ => Err("a file has changed since the answer was given; redo the row".to_owned()),
+    })
+}
 
 /// What `read` finds: the `known` texts, and the files beneath `root`. Reading one of those blocks.
 pub(crate) fn files(known: Documents, root: Option<AttachRoot>) -> Files {

@@ -12,6 +12,6 @@ mod references;
 pub use self::attachment::{Attachment, AttachmentError};
 pub(crate) use self::attachment::{Contents, data_url};
 pub(crate) use self::count::MediaCount;
-pub(crate) use self::documents::{Documents, FileLog, files};
+pub(crate) use self::documents::{DocumentDigests, Documents, FileLog, digests_of, files, unless_edited};
 pub(crate) use self::format::is_media;
 pub(crate) use self::references::{AttachRoot, AttachTemplates, resolve};

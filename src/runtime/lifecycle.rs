@@ -442,7 +442,7 @@ impl Lifecycle {
 
     async fn judge(&self, branch: &Arc<Branch>, scorer: &dyn Scorer, has_just_ended: bool) -> Result<(), Halt> {
         let Some(result) = self.result() else { return Ok(()) };
-        let result = self.journal.read(|records| result.before_judges(records.all()));
+        let result = self.journal.read(|records| result.for_scoring(records.all()));
         Judges { branch, budget: self.open.budget.clone(), has_just_ended }.score(scorer, &result).await
     }
 

@@ -115,3 +115,19 @@ fn two_jobs_are_compared_only_on_the_files_that_both_read_alike() {
     let comparison = rig.json("compare out.jsonl.db other.jsonl.db");
     assert_eq!((&comparison["rows"], &comparison["different_inputs"]), (&json!(1), &json!(1)));
 }
+
+#[test]
+fn a_score_follows_its_own_file_but_never_holds_an_answer_against_a_later_document() {
+    let mut rig = notes("agents.main.prompt = '{{ read(path) }}'\nscores.same.value = 'output == read(input.path)'");
+    rig.job("scores.key.value = 'read(\".key\")'");
+    let scores = |rig: &Rig, key: &str| {
+        rig.write("notes/.key", key);
+        rig.regie(&format!("{RUN} --accept-changes")).exits(0);
+        Row::parse_all(&rig.read("out.jsonl"))[0]["scores"].clone()
+    };
+    assert_eq!(scores(&rig, "1"), json!({"same": 1, "key": 1}));
+    assert_eq!(scores(&rig, "2"), json!({"same": 1, "key": 2}));
+    rig.write("notes/a.txt", "Other.");
+    assert_eq!(scores(&rig, "2"), json!({"same": 1, "key": 2}));
+    assert_eq!(scores(rig.job("scores.key.on_failure = 1"), "3"), json!({"same": null, "key": 3}));
+}

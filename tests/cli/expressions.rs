@@ -114,7 +114,7 @@ fn a_chained_job_reads_an_answers_fields_and_scores_from_any_format() {
         rig.job("scores.one.value = '1'")
             .regie(&format!("run job.toml tasks.jsonl -o first.{ending} --limit 1"))
             .exits(0);
-        rig.agent("prompt = '{{ {\"topic\": (output.topic | default(\"none\")) ~ scores.one} }}'");
+        rig.agent("prompt = '{{ {\"topic\": (output.topic | default(\"none\")) ~ scores.one | int} }}'");
         rig.regie(&format!("run job.toml first.{ending}")).exits(0);
         assert_eq!(rig.mock.last_request().prompt(), r#"{"topic":"tax1"}"#);
     });

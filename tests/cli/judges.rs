@@ -96,7 +96,10 @@ fn scores_see_a_tasks_spending_without_that_of_its_judges_whenever_they_are_comp
 fn verdicts_stand_for_the_rows_outside_a_limit_when_another_score_changes() {
     let mut rig = with_tool_judge("command = ['echo', '1']");
     rig.tasks(3).run("", 0);
-    assert_eq!(marks(&rig.job("scores.other.value = '2'").run("--limit 1", 0)), json!([1, 1, 1]));
+    assert_eq!(
+        marks(&rig.job("scores.other = { tool = 'grade', arguments.n = 2 }").run("--limit 1", 0)),
+        json!([1, 1, 1])
+    );
     rig.job("tools.grade.command = ['echo', '0']").run("--limit 1", 0);
     let mark = rig.json(&format!("report {STORE}"))["scores"]["mark"].take();
     assert_eq!((&mark["rows"], &mark["unscored"]), (&json!(1), &json!(2)));

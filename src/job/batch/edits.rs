@@ -31,8 +31,9 @@ pub(super) struct EditedTask<'a> {
 
 impl Edits {
     /// Whether a task is to be scored again here, where its journal is at hand, even if its row is as it was.
-    pub(super) fn rescores(&self, stored: StoredTask) -> bool {
-        self.scores.as_ref().is_some_and(|scores| scores.need_more_than_line(stored.scored))
+    pub(super) fn rescores(&self, stored: StoredTask, is_changed: bool) -> bool {
+        let scores = self.scores.as_ref().filter(|scores| scores.need_journal());
+        scores.zip(stored.scored).is_some_and(|(scores, version)| scores.may_be_outdated(version, is_changed))
     }
 
     /// Follows the edit, unless the row has changed and that has yet to be accepted. Returns whether it has.
@@ -74,10 +75,10 @@ impl Edits {
         }
         if stored.state == TaskState::Open {
             self.renew_earlier_result(task)?;
-        } else if (is_edited || (!is_changed && self.rescores(stored)))
+        } else if (is_edited || self.rescores(stored, is_changed))
             && let Some(result) = archive.result(id)?
         {
-            self.renew(task, TaskResult { input: input.clone(), ..result }, attachments)?;
+            self.renew(task, TaskResult { input: input.clone(), ..result }, attachments, is_edited)?;
         }
         archive.set_fingerprint(id, row.fingerprint())
     }
@@ -88,12 +89,18 @@ impl Edits {
         if let Some(result) = archive.result(id)?.filter(|result| result.input != row.fields)
             && archive.start_of_result(id)?.is_some_and(|start| !row.has_changed_since(&start, &self.task_factory))
         {
-            self.renew(task, TaskResult { input: row.fields.clone(), ..result }, &row.attachments)?;
+            self.renew(task, TaskResult { input: row.fields.clone(), ..result }, &row.attachments, true)?;
         }
         Ok(())
     }
 
-    fn renew(&self, task: &EditedTask<'_>, result: TaskResult, attachments: &[Attachment]) -> Result<(), StoreError> {
+    fn renew(
+        &self,
+        task: &EditedTask<'_>,
+        result: TaskResult,
+        attachments: &[Attachment],
+        is_edited: bool,
+    ) -> Result<(), StoreError> {
         let scoring = match &self.scores {
             Some(scores) => {
                 let journal = if scores.need_journal() { task.archive.records_of_result(task.id)? } else { Vec::new() };
@@ -101,6 +108,9 @@ impl Edits {
             }
             None => None,
         };
+        if !is_edited && scoring == task.archive.scoring(task.id)? {
+            return Ok(());
+        }
         task.archive.replace_result(task.stored, result, scoring)
     }
 }

@@ -107,7 +107,7 @@ impl Planner {
         archive: &Archive,
         stored: &mut StoredTask,
     ) -> Result<bool, JobError> {
-        if stored.fingerprint == row.fingerprint() && !self.edits.rescores(*stored) {
+        if stored.fingerprint == row.fingerprint() && !self.edits.rescores(*stored, false) {
             return Ok(false);
         }
         let is_changed = self.edits.follow_unless_changed(&EditedTask { archive, id: task, stored: *stored, row })?;

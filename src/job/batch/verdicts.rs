@@ -18,7 +18,7 @@ pub(super) fn score_from_journal(
     stand_ins: &Map<String, Value>,
 ) -> Scoring {
     let judges = PastJudges { attempt: current_attempt(journal), attachments, wake_ups: WakeUps::default() };
-    scores.replay(&judges, &result.clone().before_judges(journal), stand_ins)
+    scores.replay(&judges, &result.clone().for_scoring(journal), stand_ins)
 }
 
 struct PastJudges<'a> {

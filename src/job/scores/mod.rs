@@ -60,15 +60,14 @@ impl Scores {
         self.scores.iter().any(|score| score.judge.is_some())
     }
 
+    /// Whether they depend on more than a result line: on verdicts, on a task's spending before its judges, or on files.
     pub(super) fn need_journal(&self) -> bool {
-        self.has_judges() || self.reads_spending
+        self.has_judges() || self.reads_spending || self.reads_files
     }
 
-    /// Whether scores of this `version` have to be renewed from more than their line: from the verdicts and the spending
-    /// in their journal, or from a file that may have been edited. Those that wait for a judge are left to the runtime.
-    pub(super) fn need_more_than_line(&self, version: Option<i64>) -> bool {
-        self.reads_files
-            || (self.need_journal() && version.is_some_and(|version| version != 0 && version != self.version))
+    /// Whether scores of this `version` may be outdated. A file that they read may have been edited at any time.
+    pub(super) fn may_be_outdated(&self, version: i64, is_row_changed: bool) -> bool {
+        version != self.version || (self.reads_files && !is_row_changed)
     }
 
     /// Has the paths that scores `read` start in the `folder` of the tasks.
@@ -85,7 +84,7 @@ impl Scores {
         result: &TaskResult,
         stand_ins: &Map<String, Value>,
     ) -> Scoring {
-        let mut sheet = Sheet::new(self, &json!(result));
+        let mut sheet = self.sheet_for(result);
         let mut verdicts = Verdicts::new();
         for score in self.scores.iter() {
             let mut outcome = sheet.evaluate(score, &verdicts);
@@ -102,16 +101,18 @@ impl Scores {
         sheet.scoring
     }
 
-    /// Replaces the outdated scores of a stored line. Those of judges are null until they are asked, which this run
-    /// may not do, as for a row outside its sample. `None` if the line `is_waiting` for them and says so.
+    /// Scores a stored line by itself. The scores of judges are null, as for a row that has left the file. `None` if
+    /// the line already `is_waiting` for one, and so has what its journal gives.
     pub(super) fn renew(&self, line: Value, is_waiting: bool) -> Option<Scoring> {
-        let scoring = self.score_line(&line, &Verdicts::new());
-        (!is_waiting || scoring.version == self.version || line["scores"].as_object() != Some(&scoring.scores))
-            .then_some(scoring)
+        (!is_waiting || !self.has_judges())
+            .then(|| self.complete(Sheet::new(self, &line, &self.files), &Verdicts::new()))
     }
 
-    fn score_line(&self, line: &Value, verdicts: &Verdicts) -> Scoring {
-        let mut sheet = Sheet::new(self, line);
+    fn sheet_for(&self, result: &TaskResult) -> Sheet {
+        Sheet::new(self, &json!(result), &media::unless_edited(&self.files, &result.document_digests))
+    }
+
+    fn complete(&self, mut sheet: Sheet, verdicts: &Verdicts) -> Scoring {
         for score in self.scores.iter() {
             sheet.add(score, verdicts);
         }
@@ -127,9 +128,9 @@ struct Sheet {
 }
 
 impl Sheet {
-    fn new(scores: &Scores, line: &Value) -> Self {
+    fn new(scores: &Scores, line: &Value, files: &Files) -> Self {
         let scoring = Scoring { version: scores.version, ..Scoring::default() };
-        Self { line: Data::line(line).with_files(&scores.files), has_failed: !line["error"].is_null(), scoring }
+        Self { line: Data::line(line).with_files(files), has_failed: !line["error"].is_null(), scoring }
     }
 
     /// A null score is left out, so that one which needs it is null too.
@@ -216,7 +217,7 @@ impl Scorer for Scores {
         if result.error.is_some() || !self.has_judges() {
             return Ok(verdicts);
         }
-        let mut sheet = Sheet::new(self, &json!(result));
+        let mut sheet = self.sheet_for(result);
         for score in self.scores.iter() {
             if let Some(judge) = &score.judge
                 && let Err(Gap::Unasked) = sheet.evaluate(score, &verdicts)
@@ -229,6 +230,6 @@ impl Scorer for Scores {
     }
 
     fn score(&self, result: &TaskResult, verdicts: &Verdicts) -> Scoring {
-        self.score_line(&json!(result), verdicts)
+        self.complete(self.sheet_for(result), verdicts)
     }
 }
