@@ -71,7 +71,7 @@ pub struct Report {
     pub failures: Vec<FailureGroup>,
     /// By tool.
     pub tools: BTreeMap<Arc<str>, ToolTotals>,
-    /// From each task's start to its end.
+    /// From the start of each task's last ended attempt to its end.
     pub task_latency: Latencies,
     /// Milliseconds that requests and calls waited, added up, by what for.
     pub waited_ms: BTreeMap<Wait, u64>,
@@ -91,10 +91,15 @@ pub struct Report {
     #[serde(skip)]
     pub(crate) has_shelved_tasks: bool,
     #[serde(skip)]
+    moves: u64,
+    #[serde(skip)]
     totals: Totals,
     /// When each open task started.
     #[serde(skip)]
     started_at: HashMap<TaskKey, u64>,
+    /// What `task_latency` is to have of each task, in milliseconds.
+    #[serde(skip)]
+    durations: HashMap<TaskKey, u64>,
     #[serde(skip)]
     open_calls: OpenCalls,
     #[serde(skip)]
@@ -110,10 +115,10 @@ impl Report {
     pub fn update(&mut self, archive: &Archive) -> Result<(), StoreError> {
         let holder = archive.holder()?;
         let _snapshot = archive.snapshot()?;
-        let erased_tasks = archive.count_erased()?;
-        if erased_tasks != self.erased_tasks {
-            // What was read may quote them.
-            *self = Self { erased_tasks, ..Self::default() };
+        let (erased_tasks, moves) = (archive.count_erased()?, archive.count_moves()?);
+        if (erased_tasks, moves) != (self.erased_tasks, self.moves) {
+            // What was read may quote or count them.
+            *self = Self { erased_tasks, moves, ..Self::default() };
         }
         let last = archive.note::<Progress>(Progress::NOTE)?;
         self.last_progress.clone_from(&last);
@@ -162,6 +167,11 @@ impl Report {
         let outcome = archive.for_each_new_record(&mut cursor, |entry| self.add_entry(entry));
         // Kept after an error too, so that no record is counted twice.
         self.cursor = cursor;
+        // A histogram cannot forget the earlier attempt of a task.
+        if self.task_latency.count() != self.durations.len() as u64 {
+            self.task_latency = Latencies::default();
+            self.durations.values().for_each(|&duration| self.task_latency.add(duration));
+        }
         outcome
     }
 
@@ -176,6 +186,10 @@ impl Report {
         }
         self.open_calls.add(entry);
         self.open_requests.add(entry);
+        if entry.is_shelved() && record.ends_task() {
+            self.started_at.remove(&key);
+            return;
+        }
         self.timeline.add_record(key, record);
         if record.task_start().is_some() {
             self.started_at.insert(key, record.at);
@@ -183,7 +197,9 @@ impl Report {
         if record.ends_task()
             && let Some(started_at) = self.started_at.remove(&key)
         {
-            self.task_latency.add(record.at.saturating_sub(started_at));
+            let duration = record.at.saturating_sub(started_at);
+            self.durations.insert(key, duration);
+            self.task_latency.add(duration);
         }
     }
 

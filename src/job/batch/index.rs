@@ -99,7 +99,8 @@ impl Index {
         let task_factory = self.task_factory.clone();
         let question_of = |start: &Start| task_factory.question_of(start);
         let follows_rows = earlier_run.filter(|_| self.planner.rules.follows_rows);
-        let mut shelf = follows_rows.map(|archive| Shelf::open(archive, &question_of)).transpose()?;
+        let mut shelf =
+            follows_rows.map(|archive| Shelf::open(archive, &question_of, tasks.name_of_id())).transpose()?;
 
         let mut bad_rows = BadRows::default();
         let mut unseen = task_factory.columns.clone();
@@ -118,7 +119,8 @@ impl Index {
             return Err(JobError::new(format!("{}: it holds no tasks", self.planner.source)));
         }
         unseen.check()?;
-        if let Some(shelf) = shelf {
+        if let Some(mut shelf) = shelf {
+            self.plan_waiting_rows(&mut shelf, earlier_run)?;
             self.has_moved_tasks = shelf.close()?;
         }
         self.queue_sample(earlier_run)?;
@@ -148,18 +150,49 @@ impl Index {
             // A redo chooses rows by their old results, so a changed row keeps its task. Only an id tells such a row
             // from one that was inserted.
             let keeps_changed = rules.redo.is_some() && rules.accept_changes && row.has_own_id;
-            let keys = RowKeys { fingerprint: row.fingerprint(), question, has_own_id: row.has_own_id };
+            let keys = RowKeys {
+                number: row.number,
+                fingerprint: row.fingerprint(),
+                question,
+                fields: &row.fields,
+                keeps_changed,
+            };
+            let mut must_wait = false;
             for id in rules.repeats.task_ids(&row.id) {
-                shelf.claim(&id, keys, keeps_changed)?;
+                must_wait |= !shelf.claim(&id, keys)?;
+            }
+            if must_wait {
+                return self.keep(&row, OUTSIDE_ANY_SAMPLE);
             }
         }
+        self.plan(&row, earlier_run)
+    }
+
+    /// For the rows whose stored tasks could not be told until all had been read.
+    fn plan_waiting_rows(&mut self, shelf: &mut Shelf<'_>, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+        shelf.match_waiting()?;
+        let mut after = 0;
+        while let Some(number) = shelf.next_waiting_row(after)?
+            && let Some(row) = self.next_kept(number - 1, OUTSIDE_ANY_SAMPLE)?
+        {
+            after = number;
+            if let Some(problem) = &row.problem {
+                return Err(JobError::new(problem));
+            }
+            self.plan(&row, earlier_run)?;
+        }
+        Ok(())
+    }
+
+    /// Queues the row's tasks, or offers it to the sample.
+    fn plan(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
         let is_within_limit = self.planner.rules.limit.is_none_or(|limit| row.number <= limit);
         match self.planner.rules.sample {
-            None if is_within_limit => return self.queue(&row, earlier_run),
-            Some(sample) if is_within_limit => self.offer_to_sample(&row, sample.rank(&row.id), sample.rows)?,
+            None if is_within_limit => return self.queue(row, earlier_run),
+            Some(sample) if is_within_limit => self.offer_to_sample(row, sample.rank(&row.id), sample.rows)?,
             _ => {}
         }
-        self.planner.check_unchanged(&row, earlier_run)
+        self.planner.check_unchanged(row, earlier_run)
     }
 
     /// Keeps the row if it is in the sample so far. Later rows may push it out.

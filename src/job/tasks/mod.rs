@@ -143,6 +143,10 @@ impl Tasks {
         self.options.id_field.as_deref().is_some_and(|field| field != id::DEFAULT_FIELD)
     }
 
+    pub(super) fn name_of_id(&self) -> &str {
+        self.options.id_field.as_deref().unwrap_or(id::DEFAULT_FIELD)
+    }
+
     pub(super) fn is_stream(&self) -> bool {
         matches!(self.source, Source::Lines(_))
     }

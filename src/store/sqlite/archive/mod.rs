@@ -3,6 +3,7 @@
 #![allow(clippy::missing_errors_doc, reason = "the methods all fail in the same way, which the type's docs give")]
 
 mod approvals;
+mod cells;
 mod declarations;
 mod edits;
 mod erased_ids;
