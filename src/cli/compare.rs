@@ -23,6 +23,10 @@ enum Unit {
 }
 
 pub(super) fn compare(a: &Path, b: &Path, json: bool) -> Outcome {
+    if a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b)) {
+        let why = "both sides are this one store, which has only its last run's results; give each run its own output";
+        return Err(JobError::file(a, why));
+    }
     let comparison = Comparison::of(&Archive::open(a)?, &Archive::open(b)?)?;
     if comparison.rows == 0 {
         let stores = format!("{} and {}", a.display(), b.display());

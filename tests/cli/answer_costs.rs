@@ -92,6 +92,7 @@ fn an_answer_without_usage_or_a_price_has_no_cost() {
     rig.job("scores.fine.value = 'true'").mock.script(|_| Reply::say("done").without("usage"));
     assert_lacks(rig.start("").exits(0).stderr, "for each that is");
     assert_eq!(rig.rows()[0].get("answer_cost_usd"), Some(&Value::Null));
-    assert_contains(rig.regie(&format!("compare {STORE} {STORE}")).exits(0).stdout, "reported no usage");
+    rig.regie("run job.toml tasks.jsonl -o other.jsonl").exits(0);
+    assert_contains(rig.regie(&format!("compare {STORE} other.jsonl.db")).exits(0).stdout, "reported no usage");
     assert_eq!(Rig::new().agent("model = 'mock/unlisted'").completes().get("answer_cost_usd"), Some(&Value::Null));
 }

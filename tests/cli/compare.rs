@@ -63,6 +63,7 @@ fn without_scores_the_outputs_are_compared() {
     rig.write("tasks.jsonl", r#"{"id": "elsewhere", "prompt": "Hi."}"#);
     run(&rig, "c", "", 0);
     assert_contains(rig.regie("compare a.jsonl.db c.jsonl.db").exits(2).stderr, "no row has ended in both");
+    assert_contains(rig.regie("compare a.jsonl.db ./a.jsonl.db").exits(2).stderr, "this one store");
 }
 
 #[test]

@@ -91,7 +91,8 @@ fn it_goes_on_to_the_end_and_repeats_no_effect() {
 #[test]
 fn its_results_gain_the_newer_fields_and_follow_a_new_column() {
     let rig = interrupted();
-    let compared = rig.json(&format!("compare {STORE} {STORE}"));
+    rig.write("copy.db", include_bytes!("../fixtures/store-v1-interrupted.db"));
+    let compared = rig.json(&format!("compare {STORE} copy.db"));
     assert_eq!((&compared["rows"], &compared["cost_usd"]["missing"]), (&json!(2), &json!(0)));
     rig.write("tasks.jsonl", IDS.map(|id| json!({"id": id, "prompt": id, "team": "a"}).to_string()).join("\n"));
     let rows = rig.run("", 3);
