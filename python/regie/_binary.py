@@ -31,8 +31,12 @@ def find() -> Path:
     raise Error("the `regie` command was not installed with this package; install the wheel, or set REGIE_BIN")
 
 
-def ask(command: str, *stores: Path) -> dict[str, Any]:
-    done = subprocess.run([find(), command, "--json", *stores], stdin=subprocess.DEVNULL, capture_output=True)
+def ask(*arguments: str | Path, given: Any = None) -> dict[str, Any]:
+    """`given` goes to its standard input, as JSON."""
+    try:
+        done = subprocess.run([find(), *arguments], input=json.dumps(given).encode(), capture_output=True)
+    except OSError as error:
+        raise Error(f"{find()} cannot be started: {error}") from error
     if done.returncode != 0:
         raise failure(done.returncode, done.stderr.decode(errors="replace"))
     answer: dict[str, Any] = json.loads(done.stdout)

@@ -8,7 +8,7 @@ import re
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._errors import JobError
 from ._worker.values import plain
@@ -19,13 +19,23 @@ LOCK_POLL_SECONDS = 0.2
 LATER_REPEAT = re.compile(r"#(?!1$)\d+$")
 
 
+class Identity(NamedTuple):
+    """What tells a job from another, and the options that need a store of their own."""
+
+    job: Any
+    agent: Any
+    model: Any
+    repeat: Any
+    store: Any
+
+
 @contextlib.contextmanager
-def reserve(job: Any, options: list[Any], task_file: Path, rows_digest: str | None) -> Iterator[Path]:
+def reserve(own: Identity, whole: Identity, task_file: Path, rows_digest: str | None) -> Iterator[Path]:
     """Gives the output of a job, and keeps other calls away from it meanwhile.
 
     Args:
-        job: What tells this job from another.
-        options: The options that need a store of their own.
+        own: What names the output.
+        whole: The same with the judges, which earlier releases named it after.
         task_file: The rows.
         rows_digest: Set if the rows came from memory. All such rows share their job's output.
     """
@@ -36,19 +46,40 @@ def reserve(job: Any, options: list[Any], task_file: Path, rows_digest: str | No
     except OSError as error:
         raise JobError(f"{FOLDER.absolute()} cannot be written ({error.strerror}); name an `output`") from None
     if rows_digest is None:
-        yield _output(job, os.path.abspath(task_file), options)
+        yield _output_for_file(own, whole, os.path.abspath(task_file))
         return
-    shared = _output(job, None, options)
-    shared = shared.with_name(f"job-{shared.name}")
+    shared = _shared_output(own)
     with _turn(shared.with_suffix(".turn")):
-        earlier = _earlier_outputs(shared, job, options, rows_digest)
+        earlier = _earlier_outputs(own, rows_digest, _earlier_outputs(whole, rows_digest, []))
+        if earlier and _has_store(shared):
+            earlier.append(shared)
         if len(earlier) > 1:
             given = set(task_file.read_bytes().splitlines(keepends=True))
             earlier.sort(key=lambda output: -len(given.intersection(_rows_of(output))))
         yield earlier[0] if earlier else shared
 
 
-def _output(job: Any, rows: str | None, options: list[Any]) -> Path:
+def _output_for_file(own: Identity, whole: Identity, task_file: str) -> Path:
+    """One from an earlier release is noted, so that it is still found once the judges have changed."""
+    output = _output(own, task_file)
+    note = output.with_suffix(".earlier")
+    noted = [FOLDER / name for name in note.read_text().split()] if note.exists() else []
+    found = next(filter(_has_store, [_output(whole, task_file), *noted]), output)
+    if found != output and [found] != noted:
+        note.write_text(f"{found.name}\n")
+    return found
+
+
+def _shared_output(identity: Identity) -> Path:
+    return FOLDER / f"job-{_output(identity, None).name}"
+
+
+def _has_store(output: Path) -> bool:
+    return Path(f"{output}.db").exists()
+
+
+def _output(identity: Identity, rows: str | None) -> Path:
+    job, *options = identity
     digest = hashlib.sha256(json.dumps(plain([job, rows, *options]), sort_keys=True).encode()).hexdigest()
     return FOLDER / f"{digest[:16]}.jsonl"
 
@@ -67,22 +98,22 @@ def _turn(path: Path) -> Iterator[None]:
         yield
 
 
-def _earlier_outputs(shared: Path, job: Any, options: list[Any], rows_digest: str) -> list[Path]:
+def _earlier_outputs(identity: Identity, rows_digest: str, known: list[Path]) -> list[Path]:
     """The job's outputs from earlier releases, which had one for each set of rows and named it after them.
 
     They are listed in a file, since their rows change once they are used again.
     """
-    listing = shared.with_suffix(".earlier")
+    listing = _shared_output(identity).with_suffix(".earlier")
     if listing.exists():
         names = listing.read_text().split()
     else:
         outputs = sorted(FOLDER.glob("?" * 16 + ".jsonl"), key=lambda output: -output.stat().st_mtime)
-        names = [output.name for output in outputs if output == _output(job, _digest(_rows_of(output)), options)]
+        names = [output.name for output in outputs if output == _output(identity, _digest(_rows_of(output)))]
     # A run that stopped has only some of its rows in its output, so it is known only by the rows that are given.
-    exact = _output(job, rows_digest, options).name
-    found = [FOLDER / name for name in dict.fromkeys([exact, *names]) if (FOLDER / f"{name}.db").exists()]
+    outputs = [*known, _output(identity, rows_digest), *(FOLDER / name for name in names)]
+    found = list(filter(_has_store, dict.fromkeys(outputs)))
     listing.write_text("".join(f"{output.name}\n" for output in found))
-    return [*found, shared] if found and Path(f"{shared}.db").exists() else found
+    return found
 
 
 def _rows_of(output: Path) -> Iterator[bytes]:

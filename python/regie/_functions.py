@@ -1,10 +1,12 @@
 """From the caller's `tools` and `scores` to functions that Regie can call."""
 
+import functools
 import re
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from ._columns import Columns
 from ._errors import JobError
 from ._score import Score
 from ._version import version_of
@@ -21,7 +23,7 @@ NAME = re.compile(r"[A-Za-z0-9_-]{1,58}")
 class Functions:
     """`tools` and `scores` are the parts of the first message that `_host.py` describes."""
 
-    def __init__(self, tools: Tools, scores: Scores) -> None:
+    def __init__(self, tools: Tools, scores: Scores, columns: Columns) -> None:
         self.by_name: dict[str, Function] = {}
         self.tools: dict[str, Message] = {}
         self.scores: dict[str, Any] = {}
@@ -34,7 +36,7 @@ class Functions:
             elif isinstance(score, Mapping):
                 self.scores[name] = dict(score)
             else:
-                self._add_score(name, score)
+                self._add_score(name, score, columns)
 
     def _add(self, name: str, function: Function, declaration: Message) -> None:
         if name in self.by_name:
@@ -42,8 +44,8 @@ class Functions:
         self.by_name[name] = function
         self.tools[name] = {key: declaration[key] for key in declaration if key != "async"}
 
-    def _add_score(self, name: str, score: Callable[..., Any]) -> None:
-        function = _function(Score, score, f"score `{name}`")
+    def _add_score(self, name: str, score: Callable[..., Any], columns: Columns) -> None:
+        function = _function(functools.partial(Score, columns=columns), score, f"score `{name}`")
         tool = f"score_{name}"
         declaration = {"description": f"The score {name}.", "schema": {"type": "object"}, "offered": False}
         # A variable that the function reads may have changed too, so each run computes the score again.
@@ -69,7 +71,7 @@ def _named(functions: Tools | Scores, what: str) -> dict[str, Any]:
     return named
 
 
-def _function(kind: type[F], function: Any, what: str) -> F:
+def _function(kind: Callable[[Any], F], function: Any, what: str) -> F:
     try:
         return kind(function)
     except (TypeError, ValueError, NameError) as error:

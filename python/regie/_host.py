@@ -16,7 +16,8 @@ speaks first, with one line that is laid over the job:
 - `copy` is a JSON Lines file that also gets the results, as the run ends.
 - `row_list` is a JSON Lines file that Regie writes before the run. Its first line names the answer's fields and the
   scores, as `{"output": [...], "scores": [...]}`. Each row then has a line, `{"tasks": [ID], "input": {...}}`, whose
-  `input` is null if the row has an id of its own.
+  `input` is null if the row has an id of its own. Beside it, with the suffix `.columns`, a JSON object says what each
+  column holds: `has_empty_text`, `has_whole_floats` such as "18.0", `has_midnights`, and `has_others` but null.
 - `follow_rows` matches stored tasks to the rows by their content, and shows only the results of these rows.
 
 Regie then sends calls, each with its function's name as `tool`, and cancellations. A cancelled call's reply may come

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import glob
 import json
 import os
 from collections.abc import Sequence
@@ -35,6 +37,7 @@ class Results(Sequence[dict[str, Any]]):
     ) -> None:
         self._placement, self._lines, self._index = placement, placement.lines, index
         self.finished, self.output, self.store = finished, output, store
+        self._digest = None if store is None else _digest_of(store)
 
     def __len__(self) -> int:
         return len(self._lines)
@@ -102,14 +105,29 @@ class Results(Sequence[dict[str, Any]]):
         return pyarrow.table(_table.typed_columns(list(self), self._placement.parts))
 
     def report(self) -> dict[str, Any]:
-        """What `regie report --json` now says of the store."""
-        return ask("report", self._store())
+        """What `regie report --json` now says of the store. It is refused if a later run has changed the results."""
+        return ask("report", "--json", self._store())
 
     def compare(self, other: Results | str | os.PathLike[str]) -> dict[str, Any]:
         """What `regie compare --json` says, with these results as `a`. `other` may be the path of a store."""
-        return ask("compare", self._store(), other._store() if isinstance(other, Results) else Path(other).absolute())
+        other_store = other._store() if isinstance(other, Results) else Path(other).absolute()
+        return ask("compare", "--json", self._store(), other_store)
 
     def _store(self) -> Path:
+        """The file that has these very results. `fresh` may have set it aside since."""
         if self.store is None:
             raise Error("this run kept no store")
-        return self.store
+        set_aside = self.store.parent.glob(f"{glob.escape(self.store.name)}*.bak")
+        for store in [self.store, *sorted(set_aside, key=os.path.getmtime, reverse=True)]:
+            if self._digest is not None and _digest_of(store) == self._digest:
+                return store
+        # Regie's own message, if the store is missing or damaged.
+        ask("host-query", "digest", self.store)
+        raise Error(f"a later run has changed the results in {self.store}; to keep both, give each run an `output`")
+
+
+def _digest_of(store: Path) -> str | None:
+    """`None` if the store cannot be read, which must not cost the caller the results."""
+    with contextlib.suppress(Error):
+        return str(ask("host-query", "digest", store)["digest"])
+    return None

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from . import _default_output, _display, _rows, _toml
-from ._binary import failure
+from ._binary import ask, failure
+from ._columns import Columns
 from ._errors import JobError, Unfinished
 from ._functions import Functions, Scores, Tools
 from ._host import host
@@ -83,18 +84,21 @@ def run(
     Raises:
         JobError: If the job, an option, a row or the store is bad. No model request was sent.
     """
-    functions = Functions(tools, scores)
-    if cluster and functions.tools:
-        raise JobError('a cluster\'s workers cannot call this process; declare the tool with `python = "FILE:NAME"`')
     with tempfile.TemporaryDirectory(prefix="regie-") as temporary, contextlib.ExitStack() as stack:
         scratch = Path(temporary)
+        functions = Functions(tools, scores, Columns((scratch / ROW_LIST).with_suffix(".columns")))
+        if cluster and functions.tools:
+            raise JobError(
+                'a cluster\'s workers cannot call this process; declare the tool with `python = "FILE:NAME"`'
+            )
         job_file, job_identity = _job_file(job, scratch)
         index = _rows.index_of(rows)
         task_file, rows_digest = _task_file(rows, scratch)
         follow_rows = output is None and not no_store
         if follow_rows:
-            own_store = [agent, model, repeat, store]
-            output = stack.enter_context(_default_output.reserve(job_identity, own_store, task_file, rows_digest))
+            whole = _default_output.Identity(job_identity, agent, model, repeat, store)
+            own = _without_judges(whole, job_file, functions)
+            output = stack.enter_context(_default_output.reserve(own, whole, task_file, rows_digest))
         output_file = None if output is None else Path(output).absolute()
         is_lines = output_file is not None and output_file.suffix.lower() in (".jsonl", ".ndjson")
         lines = output_file if output_file and is_lines else scratch / "results.jsonl"
@@ -151,6 +155,23 @@ def _job_file(job: FilePath | Mapping[str, Any], scratch: Path) -> tuple[Path, A
     deciding = ("model", "system", "system_file", "prompt", "prompt_file", "output_schema", "output_schema_file")
     tables = {name: table for name, table in agents.items() if isinstance(table, Mapping)}
     return path, {name: [table.get(key) for key in deciding] for name, table in tables.items()}
+
+
+def _without_judges(whole: _default_output.Identity, job_file: Path, functions: Functions) -> _default_output.Identity:
+    """Leaves out the agents that have no part in the answers, so that a change of them keeps the store."""
+    job, model = whole.job, whole.model
+    if isinstance(model, Mapping) or (isinstance(job, dict) and len(job) > 1):
+        options = flags({"agent": whole.agent})
+        try:
+            working = ask("host-query", "agents", *options, "--", job_file, given=plain(functions.scores))["agents"]
+        except JobError:
+            # The run says what is wrong with the job.
+            return whole
+        if isinstance(job, dict):
+            job = {name: table for name, table in job.items() if name in working}
+        if isinstance(model, Mapping):
+            model = {name: choice for name, choice in model.items() if name in working} or None
+    return whole._replace(job=job, model=model)
 
 
 def _task_file(rows: object, scratch: Path) -> tuple[Path, str | None]:

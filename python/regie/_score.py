@@ -3,11 +3,13 @@
 import contextlib
 import datetime
 import decimal
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from ._columns import Columns
 from ._worker.channel import Message
 from ._worker.function import Function
 from ._worker.shapes import SCALARS, Shape
@@ -26,8 +28,9 @@ ABSENT = object()
 class Score(Function):
     """Gives each parameter a field of the result, a column of the row, or the whole result."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], columns: Columns) -> None:
         super().__init__(function)
+        self._columns = columns
         self._names: list[str] = list(self.schema["properties"])
         self._required: list[str] = self.schema["required"]
         self._takes_others = None in self._arguments.fields
@@ -36,17 +39,16 @@ class Score(Function):
 
     def templates(self) -> dict[str, Any]:
         """The arguments of the score's tool. The store keeps them, so they have the whole row only if it is needed."""
-        columns = [name for name in self._names if name not in RESULT_FIELDS]
-        fields = [name for name in self._names if name in RESULT_FIELDS]
-        if self._lone or self._takes_others:
-            fields = list(RESULT_FIELDS)
-        elif any(name not in self._required for name in columns):
-            fields.append("input")
-        # Each required column is named, so that Regie refuses one that no row has.
-        required = [name for name in columns if name in self._required and name != self._lone]
+        fields = [name for name in RESULT_FIELDS if name in self._names or self._lone or self._takes_others]
+        cells = {name: f'input["{name}"]' for name in self._names if name not in RESULT_FIELDS}
+        # Regie finds each column, and refuses one that no row has unless it has a default here.
+        optional = [name for name in cells if name not in self._required or name == self._lone]
         return {
-            "result": {name: f"{{{{ {name} }}}}" for name in fields},
-            "columns": {name: f'{{{{ input["{name}"] }}}}' for name in required},
+            "result": {name: _filled(name) for name in fields},
+            "columns": {
+                name: _filled(f"{cell} | default(none)" if name in optional else cell) for name, cell in cells.items()
+            },
+            "absent": {name: _filled(f"{cells[name]} is undefined") for name in optional},
         }
 
     def _start(self, call: Message) -> Any:
@@ -55,19 +57,19 @@ class Score(Function):
     def _choose(self, filled: dict[str, Any]) -> dict[str, Any]:
         """The function's arguments, given what the templates came to."""
         result = filled["result"]
-        row = {**result.get("input", {}), **filled["columns"]}
+        cells = {name: cell for name, cell in filled["columns"].items() if not filled["absent"].get(name)}
         arguments = {}
         for name in self._names:
             if name in RESULT_FIELDS:
                 value = result[name]
-            elif name == self._lone:
-                value = result if name == "result" else row.get(name, result)
+            elif name == self._lone and (name == "result" or not (name in cells or self._columns.has(name))):
+                value = result
             else:
-                value = _cell(row, name)
+                value = cells.get(name, ABSENT)
             if value is not ABSENT and (value := self._fit(name, value)) is not ABSENT:
                 arguments[name] = value
         if self._takes_others:
-            others = {name: value for name, value in (row | result).items() if name not in self._parameters}
+            others = {name: value for name, value in (result["input"] | result).items() if name not in self._parameters}
             return others | arguments
         return arguments
 
@@ -85,19 +87,13 @@ class Score(Function):
             if _fits(shape, None):
                 return None
             return "" if name in self._required else ABSENT
-        return next((reading for reading in _readings(value) if _fits(shape, reading)), value)
+        meant = self._columns.meant(name, value) if has_type and name not in RESULT_FIELDS else value
+        readings = itertools.chain(_readings(meant), [value])
+        return next((reading for reading in readings if _fits(shape, reading)), value)
 
 
-def _cell(row: dict[str, Any], name: str) -> Any:
-    """A column is found whatever its case, spaces and punctuation, as in a template."""
-    if name in row:
-        return row[name]
-    alike = [value for column, value in row.items() if _letters(column) == _letters(name)]
-    return alike[0] if len(alike) == 1 else ABSENT
-
-
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name)).lower()
+def _filled(expression: str) -> str:
+    return f"{{{{ {expression} }}}}"
 
 
 def _fits(shape: Shape, value: Any) -> bool:
@@ -113,6 +109,8 @@ def _readings(value: Any) -> Iterator[Any]:
     yield value
     if isinstance(value, str):
         yield from _readings_of_text(value.strip())
+    elif isinstance(value, bool):
+        yield str(value)
     elif type(value) in (int, float):
         # pandas makes floats of a column of integers that has gaps.
         text = str(int(value) if value == int(value) and abs(value) < 2**53 else value)

@@ -1,7 +1,10 @@
 """`regie.run` without `output`."""
 
+import contextlib
 import hashlib
 import json
+import random
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,6 +12,7 @@ import pytest
 from support import cities, job
 
 import regie
+from regie import _toml
 
 
 class Trips:
@@ -69,6 +73,99 @@ def test_a_corrected_label_costs_nothing_wherever_its_row_has_been(has_ids):
     assert run("abc", "old") == ([0, 0, 0], 3)
     assert run("ca", "new") == ([1, 1], 0)
     assert run("dbca", "new") == ([1, 1, 1, 1], 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"repeat": 2}, {"redo": "changed", "accept_changes": True}])
+def test_ids_may_be_added_renumbered_and_removed(options):
+    trips = Trips()
+    trips.run("abcd", repeat=options.get("repeat"))
+    for names, ids in [("abcd", [11, 12, 13, 14]), ("bcd", [11, 12, 13]), ("dba", "xyz"), ("ca", [None, None])]:
+        rows = [{"city": name} | ({"id": id} if id else {}) for name, id in zip(names, ids, strict=True)]
+        results = trips.run(rows, **options)
+        assert ([result["input"] for result in results][:: options.get("repeat", 1)], trips.calls) == (rows, [])
+
+
+def test_another_id_with_other_values_is_another_row():
+    trips = Trips()
+    trips.run([{"id": 1, "city": "Ulm", "guest": "Ann"}])
+    trips.run([{"id": 2, "city": "Ulm", "guest": "Bob"}])
+    assert trips.calls == ["2"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_with_one_prompt_keep_their_own_answers(seed):
+    def tasks_by_guest(rows):
+        if seed % 2:
+            rows = [row | {"id": number} for number, row in enumerate(rows)]
+        results = regie.run(job(turns=1), rows, progress=False)
+        with contextlib.closing(sqlite3.connect(results.store)) as store:
+            keys = dict(store.execute("SELECT id, key FROM tasks"))
+        return {result["input"]["guest"]: keys[result["id"]] for result in results}
+
+    rng = random.Random(seed)
+    rows = [{"city": rng.choice("ab"), "guest": number} for number in range(100)]
+    first = tasks_by_guest(rows)
+    kept = [row | rng.choice([{}, {"new": 1}]) for row in rng.sample(rows, 30)]
+    second = tasks_by_guest([{"city": "a", "guest": -1}, *kept])
+    assert [second[row["guest"]] for row in kept] == [first[row["guest"]] for row in kept]
+
+
+def test_a_sample_takes_rows_that_have_moved():
+    trips = Trips()
+    trips.run("abcd")
+    rows = [{"city": name, "new": 1} for name in "dcb"]
+    assert ([result["input"] for result in trips.run(rows, sample=2)], trips.calls) == (rows, [])
+
+
+def test_the_report_times_each_shown_task_once():
+    trips = Trips()
+    for names, options in [("abcde", {}), ("ab", {}), ("ab", {"redo": "true"}), ("eab", {})]:
+        report = trips.run(names, **options).report()
+        assert sum(tasks for _, tasks in report["task_latency"]["buckets"]) == len(names)
+        assert sum(tasks for tasks, _ in report["timeline"].values()) == len(names)
+
+
+def judged(system, **tables):
+    tables = job(turns=1, **tables)
+    tables["agents"]["critic"] = {"model": "sim/demo", "system": system}
+    return tables
+
+
+FAIR = {"fair": {"agent": "critic", "prompt": "Is this fair? {{ output }}", "value": "verdict | length"}}
+
+
+@pytest.mark.parametrize("rows", [cities(2), "rows.csv"])
+def test_a_change_of_the_judges_keeps_the_store(rows):
+    Path("rows.csv").write_text("city\nUlm\n")
+    store = regie.run(job(turns=1), rows).store
+    for tables, options in [
+        (judged("Be kind.", scores=FAIR), {}),
+        (judged("Be strict."), {"scores": FAIR}),
+        (judged("Be strict.", scores=FAIR), {"model": {"critic": "sim/other"}}),
+        (judged("Be strict.", job={"agent": "clerk"}), {}),
+    ]:
+        assert regie.run(tables, rows, **options).store == store
+    assert regie.run(judged("Be kind.", scores=FAIR), rows, model={"clerk": "sim/other"}).store != store
+
+
+def test_another_model_for_a_job_files_judge_keeps_the_store():
+    Path("job.toml").write_text(_toml.dumps(judged("Be kind.", scores=FAIR)))
+    assert regie.run("job.toml", cities(1)).store == regie.run("job.toml", cities(1), model={"critic": "sim/b"}).store
+
+
+@pytest.mark.parametrize("rows", [[{"city": "Ulm"}], "rows.csv"])
+def test_an_output_that_was_named_after_its_judge_outlasts_that_judge(rows):
+    Path("rows.csv").write_text("city\nUlm\n")
+    Path(".regie").mkdir()
+    agents = {
+        "clerk": ["sim/demo", None, None, "Plan a day in {{ city }}.", None, None, None],
+        "critic": ["sim/demo", "Be kind.", None, None, None, None, None],
+    }
+    named = str(Path(rows).absolute()) if rows == "rows.csv" else hashlib.sha256(b'{"city": "Ulm"}\n').hexdigest()
+    name = hashlib.sha256(json.dumps([agents, named, None, None, None, None]).encode()).hexdigest()
+    store = regie.run(judged("Be kind.", scores=FAIR), rows, output=f".regie/{name[:16]}.jsonl").store
+    for tables in (judged("Be kind.", scores=FAIR), judged("Be strict.", scores=FAIR), job(turns=1)):
+        assert regie.run(tables, rows).store == store
 
 
 def test_repeats_follow_their_row():

@@ -158,6 +158,25 @@ def test_results_are_compared():
     assert b.compare("a.jsonl.db")["scores"]["good"]["lower"] == 4
 
 
+def test_results_keep_their_own_numbers_after_a_fresh_start():
+    a, b, c = (regie.run(job(), cities(4), scores={"good": str(worth)}, fresh=True) for worth in (1, 2, 4))
+    assert [results.report()["scores"]["good"]["mean"] for results in (a, b, c)] == [1, 2, 4]
+    assert (a.compare(c)["scores"]["good"]["difference"], c.compare(b)["scores"]["good"]["difference"]) == (3, -2)
+
+
+@pytest.mark.parametrize("change", [{"rows": cities(2)}, {"scores": {"good": "0"}}, {"redo": "true"}])
+def test_results_that_a_later_run_has_changed_are_not_reported(change):
+    call = {"job": job(), "rows": cities(4), "scores": {"good": lambda output: 1}}
+    first, same = regie.run(**call), regie.run(**call)
+    assert first.report()["completed"] == 4
+    with pytest.raises(regie.JobError, match="one store"):
+        first.compare(same)
+    later = regie.run(**call | change)
+    for ask in (first.report, lambda: first.compare(later), lambda: later.compare(first)):
+        with pytest.raises(regie.Error, match="a later run has changed"):
+            ask()
+
+
 def test_a_second_pass_takes_the_options_of_the_command():
     lookup, calls = counting()
     options = {"tools": [lookup], "model": {"clerk": "sim/other"}, "run_tools": True, "concurrency": 2}

@@ -114,3 +114,48 @@ def test_a_score_does_not_depend_on_the_format(seed):
         if found[name] != wanted[name]
     ]
     assert not differences, "\n".join(differences)
+
+
+def received(hint, values):
+    """What a parameter with this hint gets for each cell, by the form of the table."""
+    frame = pd.DataFrame({"question": [f"Question {number}" for number in range(len(values))], "gold": values})
+    frame.to_csv("rows.csv", index=False)
+    frame.to_parquet("rows.parquet")
+    frame.to_excel("rows.xlsx", index=False)
+    seen, found = {}, {}
+
+    def score(question, gold):
+        seen[question] = gold
+        return 1
+
+    score.__annotations__ = {"gold": hint}
+    for form, rows in {"frame": frame, "csv": "rows.csv", "parquet": "rows.parquet", "xlsx": "rows.xlsx"}.items():
+        regie.run(JOB, rows, scores=[score], no_store=True, progress=False)
+        found[form] = [seen.pop(question) for question in frame["question"]]
+    return found
+
+
+MOMENTS = [dt.datetime(2024, 2, 29), dt.datetime(2025, 1, 2, 9, 30)]
+TEXTS = [
+    ["1.10", "007", ""],
+    ["1.0", "2.0"],
+    ["3.0", "3.1", ""],
+    ["true", "2025-01-02 09:30:00", "2025-01-02T00:00:00"],
+]
+
+
+@pytest.mark.parametrize(
+    ("hint", "values", "expected"),
+    [
+        (str, [18, -7, None], ["18", "-7", ""]),
+        (str | None, [18, None], ["18", None]),
+        (str, [True, False, None], ["True", "False", ""]),
+        (str, [MOMENTS[0], None], ["2024-02-29", ""]),
+        (dt.datetime, MOMENTS, MOMENTS),
+        (dt.datetime, MOMENTS[:1], MOMENTS[:1]),
+        *[(str, texts, texts) for texts in TEXTS],
+    ],
+)
+def test_a_hinted_parameter_gets_the_same_from_every_format(hint, values, expected):
+    found = received(hint, values)
+    assert found == dict.fromkeys(found, expected)

@@ -3,12 +3,14 @@
 import datetime as dt
 import functools
 from decimal import Decimal
+from pathlib import Path
 from typing import Literal
 
 import pytest
 from support import cities, job
 
 import regie
+from regie._columns import Columns
 from regie._score import RESULT_FIELDS, Score
 
 
@@ -26,8 +28,9 @@ def given(cell, **parameter):
 
     score.__annotations__ = {"gold": parameter["hint"]} if "hint" in parameter else {}
     score.__defaults__ = (parameter["default"],) if "default" in parameter else None
-    result = dict.fromkeys(RESULT_FIELDS) | {"input": {"gold": cell}}
-    reply = Score(score).answer({"id": 1, "arguments": {"result": result, "columns": {}}})
+    Path("rows.columns").write_text('{"gold": {"has_others": true}}')
+    filled = {"result": dict.fromkeys(RESULT_FIELDS), "columns": {"gold": cell}, "absent": {}}
+    reply = Score(score, Columns(Path("rows.columns"))).answer({"id": 1, "arguments": filled})
     return seen[0] if seen else reply["error"]
 
 
@@ -41,6 +44,29 @@ def test_a_lone_parameter_gets_the_column_of_its_name_unless_that_is_result():
     rows = [{"gold": 3, "result": 4}]
     assert scored(lambda gold: gold, rows) == [3]
     assert scored(lambda result: result["input"]["result"], rows) == [4]
+
+
+@pytest.mark.parametrize("column", ["gold_label", "Gold Label", "GOLD-LABEL"])
+def test_every_kind_of_parameter_finds_its_column_in_any_spelling(column):
+    for score in (
+        lambda gold_label: len(gold_label),
+        lambda output, gold_label: len(gold_label),
+        lambda output, gold_label="other": len(gold_label),
+    ):
+        assert scored(score, [{column: ""}, {column: "ab"}], no_store=True) == [0, 2]
+
+
+def test_a_lone_parameter_finds_a_column_that_the_prompt_spells_otherwise():
+    Path("rows.csv").write_text("City,Notes\nUlm,\n")
+    results = regie.run(
+        job(turns=1), "rows.csv", scores={"city": lambda City: len(City), "notes": lambda notes: len(notes)}
+    )
+    assert results[0]["scores"] == {"city": 3, "notes": 0}
+
+
+def test_a_lone_parameter_that_names_a_column_never_gets_the_result():
+    rows = [{"notes": "ab"}, {}, {"Notes": "a", "NOTES": "b"}]
+    assert scored(lambda notes: len(notes), rows) == [2, None, None]
 
 
 def test_other_keywords_are_the_other_columns_and_fields():
@@ -129,4 +155,7 @@ def test_a_redo_chooses_rows_by_the_last_values_of_a_function():
     options = {"output": "out.jsonl", "scores": {"s": lambda output, gold: gold}}
     first = regie.run(job(turns=1), rows, **options)
     second = regie.run(job(turns=1), rows, redo="scores.s == 0", **options)
-    assert [after["cost_usd"] > before["cost_usd"] for before, after in zip(first, second, strict=True)] == [False, True]
+    assert [after["cost_usd"] > before["cost_usd"] for before, after in zip(first, second, strict=True)] == [
+        False,
+        True,
+    ]

@@ -171,6 +171,17 @@ pub(super) enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
+    /// For the Python package
+    #[command(subcommand, hide = true)]
+    HostQuery(HostQuery),
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(super) enum HostQuery {
+    /// The agents that have a part in the tasks, given the host's scores as JSON on standard input
+    Agents(JobArgs),
+    /// A hash of a store's results
+    Digest { store: PathBuf },
 }
 
 /// A job file, and what the command line sets over it.

@@ -10,6 +10,7 @@ mod decide;
 mod export;
 mod format;
 mod host;
+mod host_query;
 mod init;
 mod open_session;
 mod prices;
@@ -116,6 +117,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::View { store, second, listen } => serve::view(&store, second, listen).await,
         Command::Worker { job, cluster } => worker::work(&job, &cluster).await,
         Command::Completions { shell } => print_completions(shell),
+        Command::HostQuery(query) => host_query::answer(query),
     }
 }
 

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::Job;
 use super::file::ScoreTable;
+use super::{Job, JobError};
 use crate::tool::Tool;
 use crate::tool::python::{Connection, Signature};
 
 #[derive(Deserialize)]
 pub(crate) struct Overlay {
     tools: IndexMap<String, Function>,
-    scores: IndexMap<String, ScoreTable>,
+    scores: HostScores,
     python: Option<String>,
     folder: Option<PathBuf>,
     pub(crate) rows_folder: Option<PathBuf>,
@@ -24,6 +24,9 @@ pub(crate) struct Overlay {
     #[serde(default)]
     pub(crate) follow_rows: bool,
 }
+
+#[derive(Deserialize)]
+pub(crate) struct HostScores(IndexMap<String, ScoreTable>);
 
 #[derive(Deserialize)]
 struct Function {
@@ -55,10 +58,17 @@ impl Job {
             let table = self.file.tools.entry(name).or_default();
             table.replace_kind(HostedTool { tool, is_offered: offered, version });
         }
-        self.file.scores.extend(overlay.scores.drain(..));
+        self.file.scores.extend(overlay.scores.0.drain(..));
         self.file.job.python = self.file.job.python.or(overlay.python.take());
         self.folder = overlay.folder.take().unwrap_or(self.folder);
         self
+    }
+
+    /// The agents and workflows that have a part in the tasks, once the host's `scores` are added. Judges have none.
+    pub(crate) fn working_agents(mut self, HostScores(scores): HostScores) -> Result<Vec<String>, JobError> {
+        self.file.scores.extend(scores);
+        self.judges = self.find_judges()?;
+        Ok(self.names_to_prepare(self.entry()?)?.into_iter().map(str::to_owned).collect())
     }
 
     /// Gives `agent` the host's functions that the job file has no use for.

@@ -131,7 +131,7 @@ impl Job {
     }
 
     /// The agent or workflow that gets each task: the one that is named, or else the only one.
-    fn entry(&self) -> Result<Option<&str>, JobError> {
+    pub(super) fn entry(&self) -> Result<Option<&str>, JobError> {
         let all = self.all_names();
         match self.file.job.agent.as_deref() {
             Some(name) if all.contains(name) => Ok(Some(name)),
@@ -147,7 +147,7 @@ impl Job {
     }
 
     /// The agents that scores use, and that have no part in the tasks themselves.
-    fn find_judges(&self) -> Result<IndexSet<String>, JobError> {
+    pub(super) fn find_judges(&self) -> Result<IndexSet<String>, JobError> {
         let mut named = Vec::new();
         for (name, score) in &self.file.scores {
             if let Some(agent) = &score.agent {
@@ -169,7 +169,7 @@ impl Job {
     }
 
     /// The entry and every agent that it can reach. With no entry, all agents and workflows.
-    fn names_to_prepare<'a>(&'a self, entry: Option<&'a str>) -> Result<IndexSet<&'a str>, JobError> {
+    pub(super) fn names_to_prepare<'a>(&'a self, entry: Option<&'a str>) -> Result<IndexSet<&'a str>, JobError> {
         let mut names = IndexSet::new();
         if let Some(name) = entry {
             names.insert(name);

@@ -32,6 +32,20 @@ impl Archive {
         self.for_each_result_by("key", visit)
     }
 
+    /// A hash of all result lines, and of when the store began, so that one which was started over has another.
+    pub(crate) fn results_digest(&self) -> Result<u64, StoreError> {
+        const BEGAN_AT: &str = "SELECT coalesce((SELECT started_at FROM tasks ORDER BY key LIMIT 1), 0)";
+        let _snapshot = self.snapshot()?;
+        let began_at: i64 = self.query(|db| Ok(db.query_row(BEGAN_AT, [], |row| row.get(0))?))?;
+        let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
+        hasher.update(&began_at.to_le_bytes());
+        self.for_each_stored_result(|_, line| {
+            hasher.update(line.as_bytes());
+            Ok::<_, StoreError>(())
+        })?;
+        Ok(hasher.digest())
+    }
+
     fn for_each_result_by<E: From<StoreError>>(
         &self,
         column: &str,
