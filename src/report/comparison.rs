@@ -1,16 +1,16 @@
 //! Two stores, compared row by row.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::difference::{Difference, Pairs};
 use super::fingerprints::{FINGERPRINTS_NOTE, Fingerprints, SCORES_NOTE, changed_parts, is_optional_part};
-use super::pairing::{Likeness, Pairing};
+use super::pairing::{Likeness, Paired, Pairing};
 use super::repeats::{Repeats, RowGroups};
-use crate::agent::{JudgeSpending, Start};
+use crate::agent::JudgeSpending;
 use crate::store::{Archive, StoreError};
 use crate::usage::Usd;
 
@@ -63,6 +63,7 @@ pub struct ComparedStore {
 /// What is compared of a result line.
 #[derive(Deserialize)]
 struct Line {
+    id: String,
     output: Value,
     error: Option<serde::de::IgnoredAny>,
     #[serde(default)]
@@ -71,8 +72,13 @@ struct Line {
     answer_cost_usd: Option<f64>,
     judge_cost_usd: Option<f64>,
     cost_estimated: bool,
-    #[serde(skip)]
-    start: Arc<Start>,
+    input: Option<Box<RawValue>>,
+}
+
+impl Line {
+    fn task(&self) -> Paired<'_> {
+        Paired { id: &self.id, input: self.input.as_deref().map_or("", RawValue::get) }
+    }
 }
 
 /// One of the two stores.
@@ -80,19 +86,23 @@ struct Line {
 struct Side<'a> {
     archive: &'a Archive,
     repeats: Repeats,
+    /// The version of the scores that count, if any task has another.
     scores_version: Option<i64>,
 }
 
 impl<'a> Side<'a> {
     fn of(archive: &'a Archive) -> Result<Self, StoreError> {
-        Ok(Self { archive, repeats: Repeats::of(archive)?, scores_version: archive.note(SCORES_NOTE)? })
+        let scores_version = match archive.note(SCORES_NOTE)? {
+            Some(version) if archive.has_scores_other_than(version)? => Some(version),
+            _ => None,
+        };
+        Ok(Self { archive, repeats: Repeats::of(archive)?, scores_version })
     }
 
     /// Leaves out what a report does too: scores by an earlier definition, and money in doubt.
     fn read(self, task: &str, line: &str) -> Result<Line, StoreError> {
         let mut line: Line = serde_json::from_str(line).map_err(|error| StoreError::failed(&error))?;
-        line.start = self.archive.start_of_result(task)?.unwrap_or_default();
-        if !line.scores.is_empty()
+        if self.scores_version.is_some()
             && self.archive.scoring(task)?.is_some_and(|scoring| !scoring.counts_under(self.scores_version))
         {
             line.scores.clear();
@@ -124,8 +134,7 @@ impl Comparison {
         let _snapshots = [a.snapshot()?, b.snapshot()?];
         let (side_a, side_b, pairing) = (Side::of(a)?, Side::of(b)?, Pairing::of(a, b)?);
         let mut fold = Fold::default();
-        let mut add_row =
-            |row: &str, in_a: &[Line]| side_b.read_row(row).map(|in_b| fold.add_row(row, in_a, &in_b, &pairing));
+        let mut add_row = |row: &str, in_a: &[Line]| fold.add_row(row, in_a, &side_b.read_row(row)?, &pairing);
         let mut rows_of_a = RowGroups::new(side_a.repeats);
         a.for_each_result(|task, line| match rows_of_a.add(task, side_a.read(task, line)?) {
             Some((row, lines)) => add_row(row, &lines),
@@ -180,7 +189,7 @@ pub(crate) fn differing_tasks(
         let Some(line_b) = b.result_line(id)? else { return Ok(()) };
         let in_a = side_a.read(id, line_a)?;
         let in_b = side_b.read(id, &line_b)?;
-        let is_paired = pairing.likeness(&in_a.start, &in_b.start) != Likeness::Different;
+        let is_paired = pairing.likeness(in_a.task(), in_b.task())? != Likeness::Different;
         if !is_paired || (in_a.output == in_b.output && in_a.scores == in_b.scores) {
             return Ok(());
         }
@@ -210,24 +219,33 @@ struct Fold {
 }
 
 impl Fold {
-    fn add_row(&mut self, row: &str, in_a: &[Line], in_b: &[Line], pairing: &Pairing) {
+    fn add_row(&mut self, row: &str, in_a: &[Line], in_b: &[Line], pairing: &Pairing<'_>) -> Result<(), StoreError> {
         let (Some(first_a), Some(first_b)) = (in_a.first(), in_b.first()) else {
             self.a.unpaired += 1;
-            return;
+            return Ok(());
         };
         // A redo may have given only some repeats a changed row.
         let pairs = in_a.iter().map(|a| (a, first_b)).chain(in_b[1..].iter().map(|b| (first_a, b)));
-        match pairs.map(|(a, b)| pairing.likeness(&a.start, &b.start)).max() {
-            Some(Likeness::Different) => {
+        let mut likeness = Likeness::Same;
+        for (a, b) in pairs {
+            likeness = likeness.max(pairing.likeness(a.task(), b.task())?);
+        }
+        match likeness {
+            Likeness::Different => {
                 self.different_inputs += 1;
                 if self.different_input_examples.len() < EXAMPLES {
                     self.different_input_examples.push(row.to_owned());
                 }
-                return;
+                return Ok(());
             }
-            Some(Likeness::Edited) => self.edited_rows += 1,
-            Some(Likeness::Same) | None => {}
+            Likeness::Edited => self.edited_rows += 1,
+            Likeness::Same => {}
         }
+        self.add_pair(row, in_a, in_b);
+        Ok(())
+    }
+
+    fn add_pair(&mut self, row: &str, in_a: &[Line], in_b: &[Line]) {
         self.rows += 1;
         self.a.add(in_a);
         self.b.add(in_b);

@@ -29,7 +29,7 @@ pub(crate) use self::fingerprints::{
 };
 pub use self::latencies::Latencies;
 pub use self::models::ModelTotals;
-pub(crate) use self::pairing::FIELDS_NOTE;
+pub(crate) use self::pairing::{FIELDS_NOTE, READS_FILES_NOTE};
 pub use self::progress::Progress;
 pub use self::projection::Projection;
 pub(crate) use self::projection::{RowCost, RowsLeft};

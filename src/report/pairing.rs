@@ -11,6 +11,8 @@ use crate::store::{Archive, StoreError};
 
 /// The name under which a store keeps the fields that its tasks' templates have read.
 pub(crate) const FIELDS_NOTE: &str = "used fields";
+/// The note that is true once any of them has called `read`.
+pub(crate) const READS_FILES_NOTE: &str = "reads files";
 
 /// How the rows of two tasks differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,24 +25,48 @@ pub(super) enum Likeness {
     Different,
 }
 
-pub(super) struct Pairing {
-    /// For each store. `None` if an earlier release wrote it, so that any field may have been read.
-    used_fields: [Option<BTreeSet<String>>; 2],
+/// A task that has a result.
+#[derive(Clone, Copy)]
+pub(super) struct Paired<'a> {
+    pub(super) id: &'a str,
+    /// As the JSON of its result line.
+    pub(super) input: &'a str,
 }
 
-impl Pairing {
-    pub(super) fn of(a: &Archive, b: &Archive) -> Result<Self, StoreError> {
-        Ok(Self { used_fields: [a.note(FIELDS_NOTE)?, b.note(FIELDS_NOTE)?] })
+pub(super) struct Pairing<'a> {
+    stores: [&'a Archive; 2],
+    /// For each store. `None` if an earlier release wrote it, so that any field may have been read.
+    used_fields: [Option<BTreeSet<String>>; 2],
+    /// If so, equal rows may have led to different contents.
+    has_files: bool,
+}
+
+impl<'s> Pairing<'s> {
+    pub(super) fn of(a: &'s Archive, b: &'s Archive) -> Result<Self, StoreError> {
+        let has_files = |store: &Archive| {
+            Ok::<_, StoreError>(store.has_attachments()? || store.note(READS_FILES_NOTE)? == Some(true))
+        };
+        Ok(Self {
+            stores: [a, b],
+            used_fields: [a.note(FIELDS_NOTE)?, b.note(FIELDS_NOTE)?],
+            has_files: has_files(a)? || has_files(b)?,
+        })
     }
 
-    pub(super) fn likeness(&self, a: &Start, b: &Start) -> Likeness {
-        if !self.ask_the_same(a, b) {
+    pub(super) fn likeness(&self, a: Paired<'_>, b: Paired<'_>) -> Result<Likeness, StoreError> {
+        // Reading the journals takes several times as long as all else in a comparison.
+        if !self.has_files && a.input.starts_with('{') && a.input == b.input {
+            return Ok(Likeness::Same);
+        }
+        let a = self.stores[0].start_of_result(a.id)?.unwrap_or_default();
+        let b = self.stores[1].start_of_result(b.id)?.unwrap_or_default();
+        Ok(if !self.ask_the_same(&a, &b) {
             Likeness::Different
-        } else if shared_fields(a, b).all(|(_, a, b)| read_alike(a, b)) {
+        } else if shared_fields(&a, &b).all(|(_, a, b)| read_alike(a, b)) {
             Likeness::Same
         } else {
             Likeness::Edited
-        }
+        })
     }
 
     fn ask_the_same(&self, a: &Start, b: &Start) -> bool {

@@ -56,7 +56,7 @@ use super::scores::Scores;
 use super::task_factory::TaskFactory;
 use super::{JobError, Output, PreparedJob, Tasks};
 use crate::agent::Scoring;
-use crate::report::{FIELDS_NOTE, FINGERPRINTS_NOTE, Fingerprints, Projection, Repeats, SCORES_NOTE};
+use crate::report::{FIELDS_NOTE, FINGERPRINTS_NOTE, Fingerprints, Projection, READS_FILES_NOTE, Repeats, SCORES_NOTE};
 use crate::runtime::Scorer;
 use crate::store::SqliteStore;
 pub(crate) use crate::store::sqlite::CLUSTER_NOTE;
@@ -200,7 +200,6 @@ impl Batch {
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let task_factory = task_factory.for_tasks_in(&tasks.folder());
         job.scores = job.scores.map(|scores| Arc::new(scores.for_tasks_in(&tasks.folder())));
-        let used_fields = task_factory.fields.clone();
         let fingerprints = job.fingerprints();
         let model_kinds = ModelKinds::of(&job);
         let grace = job.builder.grace;
@@ -243,7 +242,7 @@ impl Batch {
                 blocking(move || kinds.record(&Archive::open(path)?, &stale_simulated)).await?;
                 store.set_note(Rules::SAMPLED_NOTE, &is_sampled).await?;
                 write_notes(store, &fingerprints, output_name.as_deref()).await?;
-                note_used_fields(store, used_fields).await?;
+                note_what_is_read(store, job.task_factory()?).await?;
                 store.set_note(ANSWER_SHAPE_NOTE, &job.task_factory()?.answer_shape).await?;
                 write_notes_of_second_pass(store, job.scores(), repeats, redo).await?;
             }
@@ -291,11 +290,14 @@ async fn write_notes(
 }
 
 /// Adds to the fields that the store's tasks have read, by which a comparison pairs their rows.
-async fn note_used_fields(store: &SqliteStore, fields: Vec<String>) -> Result<(), JobError> {
+async fn note_what_is_read(store: &SqliteStore, task_factory: &TaskFactory) -> Result<(), JobError> {
+    if task_factory.reads_files {
+        store.set_note(READS_FILES_NOTE, &true).await?;
+    }
     let path = store.path().to_owned();
     let mut all: BTreeSet<String> =
         blocking(move || Ok(Archive::open(path)?.note(FIELDS_NOTE)?)).await?.unwrap_or_default();
-    all.extend(fields);
+    all.extend(task_factory.fields.iter().cloned());
     Ok(store.set_note(FIELDS_NOTE, &all).await?)
 }
 

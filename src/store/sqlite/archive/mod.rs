@@ -64,6 +64,10 @@ impl Archive {
         self.query(|db| attachments::read(db, digest))
     }
 
+    pub(crate) fn has_attachments(&self) -> Result<bool, StoreError> {
+        self.query(|db| Ok(format::is_current(db)? && db.prepare("SELECT 1 FROM attachments")?.exists([])?))
+    }
+
     /// A value that a run keeps beside the journals. One that this version cannot read is absent.
     pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
         self.query(|db| queries::note(db, name))

@@ -62,6 +62,11 @@ impl Archive {
         })
     }
 
+    pub(crate) fn has_scores_other_than(&self, version: i64) -> Result<bool, StoreError> {
+        const OTHER: &str = "SELECT 1 FROM scores WHERE json_extract(scoring, '$.version') != ?";
+        self.query(|db| Ok(format::is_current(db)? && db.prepare(OTHER)?.exists([version])?))
+    }
+
     /// The scores of a task's result, if it has any.
     pub(crate) fn scoring(&self, task: &str) -> Result<Option<Scoring>, StoreError> {
         const SCORING: &str = "SELECT scoring FROM scores WHERE task = (SELECT key FROM tasks WHERE id = ?)";
