@@ -104,7 +104,7 @@ fn normalize(state: &State, value: &Value) -> Result<String, Error> {
         }
     });
     // A label may be nothing but punctuation.
-    Ok(if kept.trim().is_empty() { &text } else { &*kept }.split_whitespace().collect::<Vec<_>>().join(" "))
+    Ok(if kept.trim().is_empty() { text.as_str() } else { &kept }.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 fn is_digit(character: char) -> bool {
