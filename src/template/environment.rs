@@ -5,13 +5,14 @@ use std::sync::LazyLock;
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, Error, State, UndefinedBehavior, Value};
 
-use super::rewrite::REQUIRED;
 use super::{TemplateError, compare, documents, scoring, text};
 
 /// Starts the name under which a function is known to the engine.
 pub(super) const FUNCTION_PREFIX: &str = "__function_";
 /// A filter for the parts that `~` joins.
 pub(super) const EMPTY_IF_NULL: &str = "__empty_if_null";
+/// A filter that fails if its subject is missing. It takes the field's name.
+pub(super) const REQUIRED: &str = "__required";
 /// Bounds the work of one rendering, so that a loop over a model's data cannot run away.
 const FUEL: u64 = 10_000_000;
 

@@ -6,6 +6,7 @@ use minijinja::machinery::parse_expr;
 use minijinja::value::{Serde, ValueKind};
 
 use super::data::{Data, Fields};
+use super::environment::FUNCTION_PREFIX;
 use super::limits;
 use crate::text::name_key;
 
@@ -49,6 +50,10 @@ impl Row {
 
 impl Fields for Row {
     fn get(&self, name: &str) -> Option<Data> {
+        // The engine looks for a function among the fields first.
+        if name.starts_with(FUNCTION_PREFIX) {
+            return None;
+        }
         let Some(field) = self.0.get(name).or_else(|| self.similar(name)) else {
             let fields = self.flattened(name);
             return (!fields.is_empty()).then(|| Data::lazy(Self(Data(Value::from_pairs(fields)))));
