@@ -24,6 +24,9 @@ pub struct Scoring {
     pub problems: BTreeMap<String, String>,
     /// A hash of the scores' definitions. Zero stands for none.
     pub(crate) version: i64,
+    /// Pairs of hashes: of a judge's definition, and of its scripts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) code: Vec<(i64, i64)>,
 }
 
 impl Scoring {
@@ -43,6 +46,14 @@ impl Scoring {
 
     pub(crate) fn has_failed_judge(&self) -> bool {
         self.problems.values().any(|problem| problem.starts_with(Self::JUDGE_FAILED))
+    }
+
+    /// The hash that this judge's scripts had when a journal's current attempt was first scored with one.
+    pub(crate) fn first_code(records: &[Record], judge: i64) -> Option<i64> {
+        current_attempt(records).iter().find_map(|record| match &record.event {
+            Event::Scored(scoring) => scoring.code.iter().find(|&&(of, _)| of == judge).map(|&(_, code)| code),
+            _ => None,
+        })
     }
 
     /// The latest scores of a journal's current attempt.

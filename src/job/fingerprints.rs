@@ -14,6 +14,7 @@ use crate::report::{BACKUP_PARTS, Fingerprints, SETTING_PARTS, is_optional_part}
 use crate::runtime::Scorer;
 use crate::store::sqlite::format::{self, fingerprint};
 use crate::tool::Tool;
+use crate::transcript::ToolSpec;
 
 /// The hashes that an earlier release gave to parts that are the same job today.
 pub(super) type FormerParts = Vec<(String, i64)>;
@@ -46,18 +47,11 @@ impl PreparedJob {
     }
 
     /// Earlier releases hashed a `system_file` with its byte order mark and line endings, and a `prompt_file` with bare
-    /// carriage returns. Their `read_file` had no `start_char`.
+    /// carriage returns.
     pub(super) fn former_parts(&self) -> FormerParts {
         let mut parts = FormerParts::new();
         for tool in self.used_tools() {
-            let table = self.job.file.tools.get(&tool.spec.name);
-            if table.is_some_and(|table| table.builtin == Some(Builtin::ReadFile) && table.input_schema.is_none()) {
-                let mut spec = tool.spec.clone();
-                if let Some(parameters) = spec.input_schema["properties"].as_object_mut() {
-                    parameters.shift_remove("start_char");
-                }
-                parts.push((declaration_part(tool), fingerprint(&json!(spec))));
-            }
+            parts.push((declaration_part(tool), fingerprint(&json!(former_spec(&self.job, tool)))));
         }
         for agent in &self.agents {
             let table = &self.job.file.agents[agent.name()];
@@ -114,6 +108,18 @@ impl PreparedJob {
 
 fn declaration_part(tool: &Tool) -> String {
     format!("the declaration of tool `{}`", tool.spec.name)
+}
+
+/// A tool's declaration as stores of format 2 may have hashed it, when `read_file` had no `start_char`.
+pub(super) fn former_spec(job: &Job, tool: &Tool) -> ToolSpec {
+    let mut spec = tool.spec.clone();
+    let table = job.file.tools.get(&spec.name);
+    if table.is_some_and(|table| table.builtin == Some(Builtin::ReadFile) && table.input_schema.is_none())
+        && let Some(parameters) = spec.input_schema["properties"].as_object_mut()
+    {
+        parameters.shift_remove("start_char");
+    }
+    spec
 }
 
 fn part_name(what: &str, agent: &Agent) -> String {

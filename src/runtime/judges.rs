@@ -10,7 +10,7 @@ use super::flow::StepRunner;
 use super::halt::Halt;
 use super::inbox::WakeUps;
 use super::scorer::{JudgeRunner, Scorer};
-use crate::agent::{Event, Record, TaskResult, tools_with_effects};
+use crate::agent::{Event, Record, Scoring, TaskResult, tools_with_effects};
 use crate::limit::BudgetNode;
 use crate::media::Attachment;
 use crate::text::list;
@@ -92,12 +92,18 @@ impl Judges<'_> {
 }
 
 impl JudgeRunner for Judges<'_> {
-    fn answered_at(&self, step: &str) -> Option<u64> {
+    fn has_asked(&self, step: &str) -> bool {
+        self.branch.journal().read(|records| records.branch(Some(step)).next().is_some())
+    }
+
+    fn has_verdict(&self, step: &str) -> bool {
         let name = self.branch_name(step);
-        let is_verdict = |record: &&Record| {
-            matches!(record.event, Event::Ended { error: None, .. }) && record.thread.as_deref() == Some(&name)
-        };
-        self.branch.journal().read(|records| records.attempt().iter().find(is_verdict).map(|record| record.at))
+        let is_verdict = |event: &Event| matches!(event, Event::Ended { error: None, .. });
+        self.branch.journal().read(|records| records.branch(Some(&name)).any(is_verdict))
+    }
+
+    fn first_code(&self, judge: i64) -> Option<i64> {
+        self.branch.journal().read(|records| Scoring::first_code(records.attempt(), judge))
     }
 
     fn is_scratch_gone(&self, even_if_empty: bool) -> bool {

@@ -14,8 +14,13 @@ pub(crate) type Verdicts = HashMap<String, Result<Value, String>>;
 
 /// Runs judges for a task that has ended.
 pub(crate) trait JudgeRunner: StepRunner {
-    /// When the journal got the verdict of this step, in milliseconds since the Unix epoch.
-    fn answered_at(&self, step: &str) -> Option<u64>;
+    /// Whether the journal has this step, ended or not.
+    fn has_asked(&self, step: &str) -> bool;
+
+    fn has_verdict(&self, step: &str) -> bool;
+
+    /// As [`Scoring::first_code`].
+    fn first_code(&self, judge: i64) -> Option<i64>;
 
     /// Whether the task's scratch folder has been removed with files in it, or else `even_if_empty`.
     fn is_scratch_gone(&self, even_if_empty: bool) -> bool;

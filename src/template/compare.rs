@@ -22,6 +22,10 @@ pub(super) const COMPARE: &str = "__compare";
 pub(super) const COMPARE_OR_FAIL: &str = "__compare_or_fail";
 /// A filter for what a search has given. If that is nothing it gives NaN, which equals nothing, also after arithmetic.
 pub(super) const FOUND: &str = "__found";
+/// The same for a whole score, which is then 0.
+pub(super) const FOUND_OR_ZERO: &str = "__found_or_zero";
+/// The same for a search in a verdict, where finding nothing is an error.
+pub(super) const GRADED: &str = "__graded";
 /// A filter that reads text as a number if it spells one.
 pub(super) const OPERAND: &str = "__operand";
 /// The same for a condition, where an empty operand makes a comparison false.
@@ -77,6 +81,10 @@ pub(super) fn add_to(environment: &mut Environment<'static>) {
     environment.add_test("false", |value: &Value| is_equal(value, &false.into()));
 
     environment.add_filter(FOUND, |value: &Value| if is_blank(value) { f64::NAN.into() } else { value.clone() });
+    environment.add_filter(FOUND_OR_ZERO, |value: &Value| if is_blank(value) { 0.into() } else { value.clone() });
+    environment.add_filter(GRADED, |value: &Value| {
+        if is_blank(value) { Err(invalid("no grade is found in the verdict")) } else { Ok(value.clone()) }
+    });
     environment.add_filter(OPERAND, operand);
     environment
         .add_filter(OPERAND_OR_NAN, |value: &Value| if is_blank(value) { f64::NAN.into() } else { operand(value) });

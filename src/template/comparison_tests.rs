@@ -37,6 +37,8 @@ fn text_is_read_as_what_it_is_compared_with_everywhere() {
         (json!("yes"), "==", json!("Yes"), false),
         (json!("1e-05"), "==", json!("0.00001"), true),
         (json!(true), "in", json!("It is True."), true),
+        (json!("8"), "in", json!("['1889' 'in 1889']"), false),
+        (json!(-2), "in", json!("[ 1 -2]"), true),
         (json!("1"), "in", json!("['12', '3']"), false),
         (json!("18"), "==", json!("18.0"), true),
         (json!("7"), "==", json!("007"), false),
@@ -103,6 +105,7 @@ fn an_answer_in_which_nothing_is_found_is_wrong() {
     for source in [
         "last_number(output)",
         "last_number(output) == empty",
+        "regex_search(verdict, 'PASS') == 'PASS'",
         "last_number(output) == last_number(empty)",
         "last_number(output) <= zero",
         "(last_number(output) - zero) | abs < 0.01",
@@ -118,7 +121,14 @@ fn an_answer_in_which_nothing_is_found_is_wrong() {
     {
         assert_eq!(score(source, &data), Some(1.0), "{source}");
     }
-    for source in ["last_number(verdict)", "last_number(verdict) >= 4", "last_number(output) - empty < 1"] {
+    for source in [
+        "(last_number(output) - zero) | abs",
+        "last_number(verdict) == 1",
+        "regex_search(verdict, 'Grade (.)') == 'A'",
+        "last_number(verdict)",
+        "last_number(verdict) >= 4",
+        "last_number(output) - empty < 1",
+    ] {
         assert_eq!(score(source, &data), None, "{source}");
     }
 }

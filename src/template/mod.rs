@@ -254,7 +254,10 @@ impl Formula {
             .as_str()
             .and_then(|text| number::as_boolean(text).map(Into::into).or_else(|| number::as_number(text)));
         match Data(read.unwrap_or_else(|| value.clone())).to_json()? {
-            _ if compare::is_nan(&value) => Ok(0.into()),
+            // As 0, an answer without a number would have no error at all.
+            _ if compare::is_nan(&value) => {
+                Err(TemplateError::Invalid("the answer has no number to calculate with".to_owned()))
+            }
             Value::Bool(holds) => Ok(u8::from(holds).into()),
             number @ Value::Number(_) => Ok(number),
             other => Err(TemplateError::Invalid(format!(

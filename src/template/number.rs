@@ -1,9 +1,10 @@
 //! Numbers and booleans as people, spreadsheets and models spell them.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use minijinja::Value;
-use regex::Regex;
+use regex::{Match, Regex};
 
 /// Up to here a float holds every integer.
 const MAX_EXACT_FLOAT: f64 = (1_u64 << 53) as f64;
@@ -81,19 +82,18 @@ pub(super) fn last_in(text: &str) -> Value {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         let power_of_unit = r"[a-zA-Z}]\^\{?[23](?-u:\b)";
         let number = r"[0-9]+(?:[.,][0-9]+|[\p{Zs}'’][0-9]{3}(?-u:\b))*";
-        pattern(&format!(r"{power_of_unit}|({number})((?:[eE][-+]?[0-9]+)?)"))
+        pattern(&format!(r"{power_of_unit}|{number}(?:[eE][-+]?[0-9]+)?"))
     });
     let text = in_plain_characters(text);
-    let Some((found, exponent)) = NUMBER.captures_iter(&text).filter_map(|parts| parts.get(1).zip(parts.get(2))).last()
-    else {
-        return Value::from(());
-    };
-    let Some(mut digits) = digits_of(found.as_str()).map(|digits| digits + exponent.as_str()) else {
+    let is_number = |found: &Match<'_>| found.as_str().starts_with(|first: char| first.is_ascii_digit());
+    let Some(found) = NUMBER.find_iter(&text).filter(is_number).last() else { return Value::from(()) };
+    let (number, exponent) = found.as_str().split_at(found.as_str().find(['e', 'E']).unwrap_or(found.len()));
+    let Some(mut digits) = digits_of(number).map(|digits| digits + exponent) else {
         // It is a list, a date or a version, of which the last part counts.
-        let after_last = |marks: fn(char) -> bool| digits_of(found.as_str().rsplit_once(marks)?.1);
+        let after_last = |marks: fn(char) -> bool| digits_of(number.rsplit_once(marks)?.1);
         let last =
             after_last(char::is_whitespace).or_else(|| after_last(|mark| mark == ',')).or_else(|| after_last(is_mark));
-        return from_digits(&(last.unwrap_or_default() + exponent.as_str()));
+        return from_digits(&(last.unwrap_or_default() + exponent));
     };
     let mut before = &text[..found.start()];
     if let Some(before_point) = before.strip_suffix('.')
@@ -104,15 +104,19 @@ pub(super) fn last_in(text: &str) -> Value {
         before = before_point;
     }
     static MINUS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[-–](?:\\?\p{Sc} ?)?$"));
-    if MINUS.find(before).is_some_and(|minus| can_precede_number(&before[..minus.start()])) {
+    let is_sign = |before: &str| can_precede_number(before) && !before.ends_with('-');
+    if MINUS.find(before).is_some_and(|minus| is_sign(&before[..minus.start()])) {
         digits.insert(0, '-');
     }
     from_digits(&digits)
 }
 
 /// Replaces LaTeX's marks between thousands, and the digits and signs of other scripts.
-pub(super) fn in_plain_characters(text: &str) -> String {
+pub(super) fn in_plain_characters(text: &str) -> Cow<'_, str> {
     static LATEX_COMMA: LazyLock<Regex> = LazyLock::new(|| pattern(r"([0-9])(?:(?:\{,\}|,)\\! ?|\{,\}|\\,)([0-9]{3})"));
+    if text.is_ascii() && !text.contains(['\\', '{']) {
+        return text.into();
+    }
     let mut text = text.to_owned();
     // Neighbouring marks share a digit, so one pass finds every other one.
     for _ in 0..2 {
@@ -133,5 +137,5 @@ pub(super) fn can_precede_number(before: &str) -> bool {
         LazyLock::new(|| pattern(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"));
     let Some(last) = before.chars().next_back() else { return true };
     let ends_word = last.is_alphanumeric() && !UNSPACED.is_match(last.encode_utf8(&mut [0; 4]));
-    !ends_word && !matches!(last, '.' | ')' | '%' | '-' | '°')
+    !ends_word && !matches!(last, '.' | ')' | '%' | '°')
 }

@@ -9,7 +9,7 @@ use super::data::{Data, Fields};
 pub(crate) struct Read {
     /// Never empty, and the first is a name.
     pub(crate) path: Vec<Step>,
-    /// Whether the source allows for its absence, with `default`, `is defined` or `.get()`, or in a template
+    /// Whether the source allows for its absence, with `default`, `is defined` or a default in `.get()`, or in a template
     /// with a condition.
     pub(crate) is_optional: bool,
 }

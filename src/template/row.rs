@@ -1,13 +1,11 @@
 //! A task's fields, which are found however their file spells and stores them.
 
 use minijinja::Value;
-use minijinja::machinery::ast::Expr;
-use minijinja::machinery::parse_expr;
+use minijinja::machinery::{Token, tokenize};
 use minijinja::value::{Serde, ValueKind};
 
 use super::data::{Data, Fields};
 use super::environment::FUNCTION_PREFIX;
-use super::limits;
 use crate::text::name_key;
 
 impl Data {
@@ -68,14 +66,31 @@ impl Fields for Row {
     }
 }
 
-/// The list that a cell holds as text: in JSON, or as pandas saves one, with Python's quotes.
+/// The list that a cell holds as text: in JSON, or as pandas saves one, with Python's quotes or NumPy's spaces.
 pub(super) fn as_list(cell: &Value) -> Option<Value> {
     let text = cell.as_str().map(str::trim).filter(|text| text.starts_with('[') && text.ends_with(']'))?;
     if let Ok(json) = crate::json::parse_data(text) {
         return Some(Serde(&json).into());
     }
-    limits::check(text, true).ok()?;
-    let Expr::List(list) = parse_expr(text).ok()? else { return None };
-    // NumPy writes no commas, and the parser would join such texts into one.
-    list.as_const().filter(|_| !text.contains("' '"))
+    let mut items = Vec::new();
+    let mut sign = 1;
+    for token in tokenize(&text[1..text.len() - 1], true, Default::default()) {
+        let item = match token.ok()?.0 {
+            Token::Comma => continue,
+            Token::Minus if sign == 1 => {
+                sign = -1;
+                continue;
+            }
+            Token::Int(number) => Value::from(i128::from(number) * i128::from(sign)),
+            Token::Float(number) => Value::from(number * f64::from(sign)),
+            Token::Str(text) => Value::from(text),
+            Token::String(text) => Value::from(&*text),
+            Token::Ident(flag @ ("True" | "False")) => Value::from(flag == "True"),
+            Token::Ident("None") => Value::from(()),
+            _ => return None,
+        };
+        items.push(item);
+        sign = 1;
+    }
+    Some(items.into())
 }

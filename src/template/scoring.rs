@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, State, Value};
 use parking_lot::Mutex;
-use regex::{Captures, Regex};
+use regex::Regex;
 
 use super::compare::{is_nan, plain_time};
 use super::number::{self, can_precede_number, has_thousands, in_plain_characters, pattern};
@@ -93,18 +93,21 @@ fn last_number(state: &State, value: &Value) -> Result<Value, Error> {
 /// Lower case, without punctuation, and with single spaces. The marks that tell two answers apart stay.
 fn normalize(state: &State, value: &Value) -> Result<String, Error> {
     /// A number with thousands, or else a run of punctuation.
-    static MARKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]+(?:,[0-9]+)*|[\p{P}[:punct:]]+"));
+    static MARKS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]+(?:,[0-9]+)+|[\p{P}[:punct:]]+"));
     let text = in_plain_characters(&plain_time(&text_of(state, value)?)).to_lowercase();
-    let kept = MARKS.replace_all(&text, |found: &Captures<'_>| {
-        let found = found.get_match();
-        match found.as_str() {
+    let (mut kept, mut copied) = (String::new(), 0);
+    for found in MARKS.find_iter(&text) {
+        kept.push_str(&text[copied..found.start()]);
+        copied = found.end();
+        kept += &match found.as_str() {
             digits if has_thousands(digits) && digits.starts_with(is_digit) => digits.replace(',', ""),
             digits if digits.starts_with(is_digit) => digits.to_owned(),
-            marks => meaningful_marks(&text[..found.start()], marks, &text[found.end()..]),
-        }
-    });
+            marks => meaningful_marks(&text[..found.start()], marks, &text[copied..]),
+        };
+    }
+    kept.push_str(&text[copied..]);
     // A label may be nothing but punctuation.
-    Ok(if kept.trim().is_empty() { text.as_str() } else { &kept }.split_whitespace().collect::<Vec<_>>().join(" "))
+    Ok(if kept.trim().is_empty() { text } else { kept }.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 fn is_digit(character: char) -> bool {
@@ -119,7 +122,8 @@ fn meaningful_marks(before: &str, marks: &str, after: &str) -> String {
         return marks.to_owned();
     }
     let mut kept: String = marks.matches(['+', '<', '>', '=', '^']).collect();
-    if STARTS_TERM.is_match(after)
+    if marks.contains(['-', '.'])
+        && STARTS_TERM.is_match(after)
         && let Some(lead) = LEAD.captures(marks)
     {
         let start = lead.get_match().start();

@@ -252,6 +252,7 @@ fn last_number_reads_numbers_as_people_write_them() {
         (json!("a loss of -$1,200.00."), json!(-1200)),
         (json!("pages 10-12"), json!(12)),
         (json!("1,2,3"), json!(3)),
+        (json!("r = -.45"), json!(-0.45)),
         (json!("about .5"), json!(0.5)),
         (json!("so...5"), json!(5)),
         (json!(r"\boxed{70{,}000}"), json!(70000)),

@@ -35,6 +35,7 @@ fn a_name_that_cannot_exist_is_refused_before_any_request() {
             ),
             "`lable`",
         ),
+        ("scores.s.value = 'input.get(\"lable\") == 1'".to_owned(), "`lable`"),
         ("scores.s.value = 'usage.tokens'".to_owned(), "`tokens`"),
         (
             format!("{judge}scores.s = {{ agent = 'judge', prompt = '{{{{ output }}}}', value = 'verdict.good' }}"),

@@ -104,3 +104,14 @@ fn verdicts_stand_for_the_rows_outside_a_limit_when_another_score_changes() {
     let mark = rig.json(&format!("report {STORE}"))["scores"]["mark"].take();
     assert_eq!((&mark["rows"], &mark["unscored"]), (&json!(1), &json!(2)));
 }
+
+#[test]
+fn a_row_whose_redo_was_killed_stays_in_the_mean_when_the_scores_change() {
+    let mut rig = with_tool_judge("command = ['echo', '1']");
+    rig.tasks(2).run("", 0);
+    rig.mock.script(|_| Reply::never());
+    rig.start("--redo id==2").until("the redo's request", || rig.mock.requests().len() == 3).kill();
+    rig.job("scores.other.value = '2'\ntools.grade.description = 'Grades.'").start("--limit 1").exits(0);
+    let scores = rig.json(&format!("report {STORE}"))["scores"].take();
+    assert_eq!((&scores["mark"]["rows"], &scores["other"]["rows"]), (&json!(2), &json!(2)));
+}

@@ -55,7 +55,7 @@ use super::results::Format;
 use super::scores::Scores;
 use super::task_factory::TaskFactory;
 use super::{JobError, Output, PreparedJob, Tasks};
-use crate::agent::Scoring;
+use crate::agent::{Scoring, Start};
 use crate::report::{FIELDS_NOTE, FINGERPRINTS_NOTE, Fingerprints, Projection, READS_FILES_NOTE, Repeats, SCORES_NOTE};
 use crate::runtime::Scorer;
 use crate::store::SqliteStore;
@@ -324,9 +324,16 @@ async fn write_notes_of_second_pass(
 fn rescore(store: &Path, scores: Option<&Scores>) -> Result<(), JobError> {
     let archive = Archive::open(store)?;
     match scores {
-        Some(scores) => archive
-            .rescore(scores.version(), |line, is_waiting| scores.renew(serde_json::from_str(line).ok()?, is_waiting))?,
-        None => archive.rescore(0, |_, _| Some(Scoring::default()))?,
+        Some(scores) if scores.need_journal() => archive.rescore(scores.version(), true, |line, journal| {
+            let attachments = &Start::current(journal)?.attachments;
+            let result = serde_json::from_str(line).ok()?;
+            Some(verdicts::score_from_journal(scores, &result, journal, attachments, &Default::default()))
+        })?,
+        Some(scores) => {
+            archive
+                .rescore(scores.version(), false, |line, _| Some(scores.of_line(&serde_json::from_str(line).ok()?)))?;
+        }
+        None => archive.rescore(0, false, |_, _| Some(Scoring::default()))?,
     }
     Ok(())
 }

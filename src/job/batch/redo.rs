@@ -210,7 +210,10 @@ impl ActiveRedo {
     fn renewed_scores(archive: &Archive, task: &str, row: &CheckedRow, scores: &Scores) -> Result<Scoring, JobError> {
         let Some(result) = archive.result(task)? else { return Ok(Scoring::default()) };
         let journal = if scores.need_journal() { archive.records_of_result(task)? } else { Vec::new() };
-        Ok(score_from_journal(scores, &result, &journal, &row.attachments, &result.scores))
+        let is_waiting = archive.scoring(task)?.is_some_and(|scoring| scoring.version == 0);
+        let mut last_values = result.scores.clone();
+        last_values.retain(|_, value| !(is_waiting && value.is_null()));
+        Ok(score_from_journal(scores, &result, &journal, &row.attachments, &last_values))
     }
 
     fn has_had_its_turn(&self, archive: &Archive, task: &str) -> Result<bool, JobError> {

@@ -43,8 +43,16 @@ impl PastJudges<'_> {
 }
 
 impl JudgeRunner for PastJudges<'_> {
-    fn answered_at(&self, step: &str) -> Option<u64> {
-        self.last_asking(step).last().filter(|_| self.verdict(step).is_ok()).map(|record| record.at)
+    fn has_asked(&self, step: &str) -> bool {
+        self.last_asking(step).next().is_some()
+    }
+
+    fn has_verdict(&self, step: &str) -> bool {
+        self.verdict(step).is_ok()
+    }
+
+    fn first_code(&self, judge: i64) -> Option<i64> {
+        Scoring::first_code(self.attempt, judge)
     }
 
     /// Only a run that takes the task can tell.

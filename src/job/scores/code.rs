@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
-use std::time::UNIX_EPOCH;
 
 use indexmap::IndexSet;
 use regex::Regex;
@@ -19,41 +18,26 @@ const MAX_FILES: usize = 1000;
 /// A larger file is known by its length.
 const MAX_BYTES: u64 = 64 << 20;
 
-#[derive(Default)]
-pub(super) struct Code {
-    /// `None` if there is no script.
-    pub(super) digest: Option<i64>,
-    /// Of the newest file, in milliseconds since the Unix epoch.
-    pub(super) modified_at: u64,
-}
-
-impl Code {
-    /// The scripts that these tools name, and the Python modules that those import from beside them, from the job's
-    /// `folder` or from `PYTHONPATH`.
-    pub(super) fn of<'a>(tools: impl IntoIterator<Item = &'a ToolTable>, folder: &Path) -> Self {
-        let mut roots = vec![folder.to_owned()];
-        if let Some(paths) = crate::env::setting("PYTHONPATH") {
-            roots.extend(std::env::split_paths(&paths).map(|path| folder.join(path)));
-        }
-        let named = tools.into_iter().flat_map(|tool| named_files(tool, folder, &roots));
-        let mut files: IndexSet<PathBuf> = named.filter_map(existing).collect();
-        let mut code = Self::default();
-        let mut digests = Vec::new();
-        // The set grows while it is walked.
-        while let Some(file) = files.get_index(digests.len()).filter(|_| digests.len() < MAX_FILES).cloned() {
-            let metadata = file.metadata().ok();
-            let length = metadata.as_ref().map_or(0, |metadata| metadata.len());
-            let content = if length <= MAX_BYTES { std::fs::read(&file).unwrap_or_default() } else { Vec::new() };
-            digests.push((length, xxh3_64(&content)));
-            let modified = metadata.and_then(|metadata| metadata.modified().ok()?.duration_since(UNIX_EPOCH).ok());
-            code.modified_at = code.modified_at.max(modified.map_or(u64::MAX, |time| time.as_millis() as u64));
-            if file.extension().is_some_and(|ending| ending == "py") {
-                files.extend(imported_files(&String::from_utf8_lossy(&content), &file, &roots).filter_map(existing));
-            }
-        }
-        code.digest = (!digests.is_empty()).then(|| fingerprint(&json!(digests)));
-        code
+/// A hash of the scripts that these tools name, and of the Python modules that those import from beside them, from the
+/// job's `folder` or from `PYTHONPATH`. `None` if there are none.
+pub(super) fn digest<'a>(tools: impl IntoIterator<Item = &'a ToolTable>, folder: &Path) -> Option<i64> {
+    let mut roots = vec![folder.to_owned()];
+    if let Some(paths) = crate::env::setting("PYTHONPATH") {
+        roots.extend(std::env::split_paths(&paths).map(|path| folder.join(path)));
     }
+    let named = tools.into_iter().flat_map(|tool| named_files(tool, folder, &roots));
+    let mut files: IndexSet<PathBuf> = named.filter_map(existing).collect();
+    let mut digests = Vec::new();
+    // The set grows while it is walked.
+    while let Some(file) = files.get_index(digests.len()).filter(|_| digests.len() < MAX_FILES).cloned() {
+        let length = file.metadata().map_or(0, |metadata| metadata.len());
+        let content = if length <= MAX_BYTES { std::fs::read(&file).unwrap_or_default() } else { Vec::new() };
+        digests.push((length, xxh3_64(&content)));
+        if file.extension().is_some_and(|ending| ending == "py") {
+            files.extend(imported_files(&String::from_utf8_lossy(&content), &file, &roots).filter_map(existing));
+        }
+    }
+    (!digests.is_empty()).then(|| fingerprint(&json!(digests)))
 }
 
 fn existing(path: PathBuf) -> Option<PathBuf> {

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::code::Code;
 use crate::agent::{FailureKind, JUDGE_PREFIX, Scoring};
 use crate::media::{AttachTemplates, Attachment, resolve};
 use crate::runtime::{FlowNeeds, Halt, JudgeRunner};
@@ -19,10 +18,12 @@ pub(super) struct Judge {
     pub(super) question: JsonTemplate,
     /// A hash of what the job file says of it: its model, its system prompt and so on.
     pub(super) version: i64,
+    /// The same as stores of format 2 may have it: with a tool's description, and beside no `code`.
+    pub(super) former_version: i64,
     /// Whether it is a function of the host, which may have another version in each run.
     pub(super) is_hosted: bool,
-    /// The scripts of its tools.
-    pub(super) code: Code,
+    /// A hash of the scripts of its tools, if they have any.
+    pub(super) code: Option<i64>,
     /// `None` if it does not look into the task's scratch folder. Otherwise, whether the job's agents work there.
     pub(super) scratch: Option<ScratchUse>,
 }
@@ -65,7 +66,7 @@ impl Judge {
         }
         let step = self.step(runner, &question);
         if let Some(scratch) = self.scratch
-            && runner.answered_at(&step).is_none()
+            && !runner.has_verdict(&step)
             && runner.is_scratch_gone(scratch == ScratchUse::Always)
         {
             return Ok(Err(FILES_GONE.to_owned()));
@@ -92,14 +93,14 @@ impl Judge {
     /// verdict between scores, costs nothing.
     fn step(&self, runner: &dyn JudgeRunner, question: &Value) -> String {
         let named = |parts: Value| format!("{JUDGE_PREFIX}{:016x}", fingerprint(&parts));
-        let without_code = named(json!([self.version, question]));
-        match self.code.digest {
-            // Stores of format 2 may name a verdict without its code. It stands if it is newer than the code.
-            Some(digest) if runner.answered_at(&without_code).is_none_or(|at| at < self.code.modified_at) => {
-                named(json!([self.version, question, digest]))
-            }
-            _ => without_code,
+        let former = named(json!([self.former_version, question]));
+        // Nothing shows which code gave such a verdict, so it is taken to be the first that was recorded after it.
+        if runner.has_asked(&former)
+            && runner.first_code(self.former_version).is_none_or(|code| Some(code) == self.code)
+        {
+            return former;
         }
+        named(json!([self.version, question, self.code]))
     }
 }
 

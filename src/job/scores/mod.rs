@@ -57,7 +57,7 @@ impl Scores {
     }
 
     pub(super) fn has_judges(&self) -> bool {
-        self.scores.iter().any(|score| score.judge.is_some())
+        self.judges().next().is_some()
     }
 
     /// Whether they depend on more than a result line: on verdicts, on a task's spending before its judges, or on files.
@@ -65,9 +65,11 @@ impl Scores {
         self.has_judges() || self.reads_spending || self.reads_files
     }
 
-    /// Whether scores of this `version` may be outdated. A file that they read may have been edited at any time.
+    /// Whether scores of this `version` are to be renewed before a run chooses its rows. A file that they read may have
+    /// been edited at any time. Only the run can ask a host's function, and a redo chooses by its last values.
     pub(super) fn may_be_outdated(&self, version: i64, is_row_changed: bool) -> bool {
-        version != self.version || (self.reads_files && !is_row_changed)
+        let is_outdated = version != self.version || (self.reads_files && !is_row_changed);
+        is_outdated && !self.judges().any(|judge| judge.is_hosted)
     }
 
     /// Has the paths that scores `read` start in the `folder` of the tasks.
@@ -101,11 +103,13 @@ impl Scores {
         sheet.scoring
     }
 
-    /// Scores a stored line by itself. The scores of judges are null, as for a row that has left the file. `None` if
-    /// the line already `is_waiting` for one, and so has what its journal gives.
-    pub(super) fn renew(&self, line: Value, is_waiting: bool) -> Option<Scoring> {
-        (!is_waiting || !self.has_judges())
-            .then(|| self.complete(Sheet::new(self, &line, &self.files), &Verdicts::new()))
+    /// For scores that do not [need the journal](Self::need_journal).
+    pub(super) fn of_line(&self, line: &Value) -> Scoring {
+        self.complete(Sheet::new(self, line, &self.files), &Verdicts::new())
+    }
+
+    fn judges(&self) -> impl Iterator<Item = &Judge> {
+        self.scores.iter().filter_map(|score| score.judge.as_ref())
     }
 
     fn sheet_for(&self, result: &TaskResult) -> Sheet {
@@ -129,7 +133,8 @@ struct Sheet {
 
 impl Sheet {
     fn new(scores: &Scores, line: &Value, files: &Files) -> Self {
-        let scoring = Scoring { version: scores.version, ..Scoring::default() };
+        let code = scores.judges().filter_map(|judge| Some((judge.former_version, judge.code?))).collect();
+        let scoring = Scoring { version: scores.version, code, ..Scoring::default() };
         Self { line: Data::line(line).with_files(files), has_failed: !line["error"].is_null(), scoring }
     }
 
@@ -202,14 +207,14 @@ impl Scorer for Scores {
 
     fn needs(&self) -> FlowNeeds {
         let mut needs = FlowNeeds { agents: Vec::new(), tools: Vec::new(), cap: Spend::UNLIMITED };
-        for judge in self.scores.iter().filter_map(|score| score.judge.as_ref()) {
+        for judge in self.judges() {
             judge.add_to(&mut needs);
         }
         needs
     }
 
     fn needs_scratch(&self) -> bool {
-        self.scores.iter().any(|score| score.judge.as_ref().is_some_and(|judge| judge.scratch.is_some()))
+        self.judges().any(|judge| judge.scratch.is_some())
     }
 
     async fn ask_judges(&self, runner: &dyn JudgeRunner, result: &TaskResult) -> Result<Verdicts, Halt> {

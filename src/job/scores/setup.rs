@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::code::Code;
+use super::code;
 use super::judge::{Judge, ScratchUse, Who};
 use super::{Score, Scores};
 use crate::agent::{Agent, answer_shape};
@@ -12,7 +12,7 @@ use crate::job::agents::attach_templates;
 use crate::job::condition::LineNames;
 use crate::job::error::JobError;
 use crate::job::file::{Builtin, ScoreTable, ToolTable};
-use crate::job::fingerprints::judge_parts;
+use crate::job::fingerprints::{former_spec, judge_parts};
 use crate::job::load::Job;
 use crate::job::tools::ToolSetup;
 use crate::job::unseen::Unseen;
@@ -44,9 +44,10 @@ pub(in crate::job) async fn scores(
     }
     let judges = || scores.iter().map(|score| score.judge.as_ref());
     let definitions = job.file.scores.iter().zip(judges());
-    let definitions: Vec<_> =
-        definitions.map(|((name, table), judge)| json!([name, table, judge.map(|judge| judge.version)])).collect();
-    let code: Vec<_> = judges().map(|judge| judge.and_then(|judge| judge.code.digest)).collect();
+    let definitions: Vec<_> = definitions
+        .map(|((name, table), judge)| json!([name, table, judge.map(|judge| judge.former_version)]))
+        .collect();
+    let code: Vec<_> = judges().map(|judge| judge.map(|judge| (judge.version, judge.code))).collect();
     let root = job.attach_root().map(AttachRoot::at);
     Ok((!scores.is_empty()).then(|| Scores {
         scores: scores.into(),
@@ -128,8 +129,10 @@ impl Setup<'_> {
         let tool = tools.select(std::slice::from_ref(name), &["scores", self.name, "tool"]).await?.remove(0);
         let arguments = self.table.arguments.clone().unwrap_or_default().into();
         let question = JsonTemplate::compile(&arguments).map_err(|error| self.invalid("arguments", error))?;
-        let version = fingerprint(&json!([tool.spec, tools.code_version(name)]));
-        Ok(self.with_tools(Who::Tool(Box::new(tool)), question, version, self.job.file.tools.get(name).as_slice()))
+        let (table, code) = (self.job.file.tools.get(name), tools.code_version(name));
+        let settings = table.map(|table| json!([table.select, table.error_when, table.root]));
+        let versions = [json!([name, code, settings]), json!([former_spec(self.job, &tool), code])];
+        Ok(self.with_tools(Who::Tool(Box::new(tool)), question, versions, table.as_slice()))
     }
 
     fn agent_judge(&self, agent: &str) -> Result<Judge, JobError> {
@@ -144,10 +147,11 @@ impl Setup<'_> {
         let members = || self.team.iter().filter(|member| names.contains(member.name()));
         let parts: Vec<_> = members().map(|member| judge_parts(job, member)).collect();
         let tools: Vec<_> = self.tools_of(members()).collect();
-        Ok(self.with_tools(who, question, fingerprint(&json!(parts)), &tools))
+        Ok(self.with_tools(who, question, [json!(parts), json!(parts)], &tools))
     }
 
-    fn with_tools(&self, who: Who, question: JsonTemplate, version: i64, tools: &[&ToolTable]) -> Judge {
+    /// `versions` are what the judge's version and its former one are hashes of.
+    fn with_tools(&self, who: Who, question: JsonTemplate, versions: [Value; 2], tools: &[&ToolTable]) -> Judge {
         let file = &self.job.file;
         let workers = self.team.iter().filter(|agent| !self.job.judges.contains(agent.name()));
         let steps = file.workflows.values().flat_map(|workflow| workflow.steps.values());
@@ -158,8 +162,9 @@ impl Setup<'_> {
             is_hosted: matches!((&who, tools), (Who::Tool(_), [tool]) if tool.hosted.is_some()),
             who,
             question,
-            version,
-            code: Code::of(tools.iter().copied(), &self.job.folder),
+            version: fingerprint(&versions[0]),
+            former_version: fingerprint(&versions[1]),
+            code: code::digest(tools.iter().copied(), &self.job.folder),
             scratch: tools.iter().any(|tool| tool.sees_scratch()).then_some(scratch),
         }
     }

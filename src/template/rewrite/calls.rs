@@ -7,7 +7,6 @@ use crate::template::environment::{FUNCTION_PREFIX, is_filter, is_function, is_t
 use crate::template::reads::Step;
 use crate::template::{VERDICT, compare, scoring};
 
-const SEARCHES: [&str; 2] = ["last_number", "regex_search"];
 const LIST_FILTERS: [&str; 18] = [
     "batch",
     "count",
@@ -44,7 +43,7 @@ impl<'a> Writer<'a> {
         }
         let subject =
             subject.as_ref().map(|subject| if takes_list { self.list(subject) } else { self.lookup(subject, absence) });
-        let is_search = self.is_search(name, reads_before, arguments.first());
+        let search = self.search(name, reads_before, arguments.first());
         let call = format!("{name}({})", self.arguments(arguments).text);
         // The first filter of a `{% filter %}` block has no subject.
         let Some(subject) = subject else { return Code::new(call, Binding::Filter) };
@@ -59,10 +58,10 @@ impl<'a> Writer<'a> {
             _ => subject,
         };
         let code = subject.derive(format!("{}|{call}", subject.at(Binding::Filter)), Binding::Filter);
-        match () {
-            () if is_search => code.from(Origin::Search),
-            () if is_default => code.from(Origin::Other),
-            () => code,
+        match search {
+            Some(origin) => code.from(origin),
+            None if is_default => code.from(Origin::Other),
+            None => code,
         }
     }
 
@@ -111,9 +110,11 @@ impl<'a> Writer<'a> {
             }
             Expr::GetAttr(method) => {
                 let subject = self.expression(&method.expr);
+                let is_optional = call.args.len() > 1 || self.purpose == Purpose::Fill;
+                let absence = if is_optional { Absence::Allowed } else { Absence::Tested };
                 if let ("get", Some(CallArg::Pos(key))) = (method.name, call.args.first())
                     && let Some(key) = text_literal(key)
-                    && let Some(mut read) = self.read_of(&method.expr, Absence::Allowed)
+                    && let Some(mut read) = self.read_of(&method.expr, absence)
                 {
                     read.path.push(Step::Name(key));
                     self.reads.push(read);
@@ -140,19 +141,29 @@ impl<'a> Writer<'a> {
             let source = format!("{opening}{{% set text = {} %}}{closing}", code.text);
             self.file_reads.push(FileRead { source, is_certain });
         }
-        if self.is_search(name, reads_before, arguments.get(1)) { code.from(Origin::Search) } else { code }
+        let origin = self.search(name, reads_before, arguments.get(1)).unwrap_or(code.origin);
+        code.from(origin)
     }
 
-    /// Whether finding nothing makes the answer wrong. In a judge's verdict it says nothing about the answer. Also
-    /// checks the `pattern`.
-    fn is_search(&mut self, name: &str, reads_before: usize, pattern: Option<&CallArg<'a>>) -> bool {
-        if let ("regex_search", Some(CallArg::Pos(pattern))) = (name, pattern)
-            && let Some(Err(why)) = text_literal(pattern).map(|pattern| scoring::compile(&pattern))
-        {
-            self.refuse(why);
-        }
+    /// The origin of a search's result, which says what it means to find nothing. Also checks the `pattern`.
+    fn search(&mut self, name: &str, reads_before: usize, pattern: Option<&CallArg<'a>>) -> Option<Origin> {
+        let takes_out_value = match (name, pattern) {
+            ("last_number", _) => true,
+            ("regex_search", Some(CallArg::Pos(pattern))) => {
+                let regex = text_literal(pattern).map(|pattern| scoring::compile(&pattern));
+                regex
+                    .and_then(|regex| regex.map_err(|why| self.refuse(why)).ok())
+                    .is_some_and(|regex| regex.captures_len() > 1)
+            }
+            ("regex_search", _) => false,
+            _ => return None,
+        };
         let reads_verdict = self.reads[reads_before..].iter().any(|read| read.field() == VERDICT);
-        SEARCHES.contains(&name) && !(self.purpose == Purpose::Score && reads_verdict)
+        Some(if takes_out_value && reads_verdict && self.purpose == Purpose::Score {
+            Origin::Grade
+        } else {
+            Origin::Search
+        })
     }
 
     /// They have the origin of the first.

@@ -34,6 +34,8 @@ pub(super) enum Origin {
     Number,
     /// What `last_number` or `regex_search` gave, perhaps through filters. If it is empty, nothing was found.
     Search,
+    /// The same for a grade that is taken from a judge's verdict. If there is none, the answer may still be right.
+    Grade,
     Other,
 }
 
@@ -54,7 +56,11 @@ impl Code {
 
     /// Code that is computed from this, and so is as empty as this if a search found nothing.
     pub(super) fn derive(&self, text: String, binding: Binding) -> Self {
-        Self::new(text, binding).from(if self.origin == Origin::Search { Origin::Search } else { Origin::Other })
+        Self::new(text, binding).from(if matches!(self.origin, Origin::Search | Origin::Grade) {
+            self.origin
+        } else {
+            Origin::Other
+        })
     }
 
     /// The text for a place that needs at least this binding.
@@ -67,7 +73,11 @@ impl Code {
     }
 
     pub(super) fn or_nothing_found(self) -> Self {
-        if self.origin == Origin::Search { self.through(compare::FOUND) } else { self }
+        match self.origin {
+            Origin::Search => self.through(compare::FOUND),
+            Origin::Grade => self.through(compare::GRADED),
+            _ => self,
+        }
     }
 }
 

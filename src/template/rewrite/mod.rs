@@ -59,6 +59,7 @@ pub(super) fn expression(source: &str, purpose: Purpose) -> Result<Rewritten, Te
     let code = match purpose {
         Purpose::Fill => code,
         Purpose::Condition => writer.as_flag(code),
+        Purpose::Score if code.origin == Origin::Search => code.through(compare::FOUND_OR_ZERO),
         Purpose::Score => code.or_nothing_found(),
     };
     let outline = Writer::new(purpose).outline(&tree);

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::Archive;
 use super::edits::add_to_journal;
-use crate::agent::{Event, Scoring, TaskState};
+use crate::agent::{Event, Record, Scoring, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::append::{keep_scores, write_scores};
 use crate::store::sqlite::error::FileError;
@@ -25,8 +25,7 @@ struct StaleTask {
     journal_length: usize,
     /// Whether it is being run again, so that the scores are those of its earlier result.
     is_open: bool,
-    /// Whether its scores wait for a judge.
-    is_waiting: bool,
+    id: String,
 }
 
 impl Archive {
@@ -75,14 +74,15 @@ impl Archive {
         })
     }
 
-    /// Gives `score` the line of each ended task whose scores are not of `version`, and whether they wait for a judge.
-    /// It records what it returns.
+    /// Gives `score` the line of each ended task whose scores are not of `version`, and its journal if it
+    /// `needs_journal`. It records what that returns.
     ///
     /// Only the holder of the store may call it, and only while no runtime uses the store.
     pub(crate) fn rescore(
         &self,
         version: i64,
-        mut score: impl FnMut(&str, bool) -> Option<Scoring>,
+        needs_journal: bool,
+        mut score: impl FnMut(&str, &[Record]) -> Option<Scoring>,
     ) -> Result<(), StoreError> {
         self.query(|db| {
             let mut after = 0;
@@ -92,7 +92,7 @@ impl Archive {
                 let Some(last) = tasks.last() else { return Ok(()) };
                 after = last.key;
                 for task in &tasks {
-                    rescore_task(db, task, &mut score)?;
+                    rescore_task(db, task, needs_journal, &mut score)?;
                 }
                 queries::raise_revision(db)?;
                 transaction.commit()?;
@@ -105,7 +105,7 @@ impl Archive {
 fn stale_tasks(db: &Connection, version: i64, after: i64) -> Result<Vec<StaleTask>, FileError> {
     const STALE: &str = "
         SELECT key, (SELECT position + count FROM journal WHERE task = key ORDER BY position DESC LIMIT 1),
-               state = ?3, scored IS 0
+               state = ?3, id
         FROM tasks WHERE key > ?1 AND state != ?4 AND ?2 != iif(state != ?3, scored, (
             SELECT coalesce(json_extract(scoring, '$.version'), 0) FROM results LEFT JOIN scores USING (task)
             WHERE task = key))
@@ -113,7 +113,7 @@ fn stale_tasks(db: &Connection, version: i64, after: i64) -> Result<Vec<StaleTas
     let mut select = db.prepare_cached(STALE)?;
     let parameters = (after, version, TaskState::Open, TaskState::Deleted, TASKS_PER_COMMIT);
     let tasks = select.query_map(parameters, |row| {
-        Ok(StaleTask { key: row.get(0)?, journal_length: row.get(1)?, is_open: row.get(2)?, is_waiting: row.get(3)? })
+        Ok(StaleTask { key: row.get(0)?, journal_length: row.get(1)?, is_open: row.get(2)?, id: row.get(3)? })
     })?;
     Ok(tasks.collect::<Result<_, _>>()?)
 }
@@ -121,13 +121,21 @@ fn stale_tasks(db: &Connection, version: i64, after: i64) -> Result<Vec<StaleTas
 fn rescore_task(
     db: &Connection,
     task: &StaleTask,
-    score: &mut impl FnMut(&str, bool) -> Option<Scoring>,
+    needs_journal: bool,
+    score: &mut impl FnMut(&str, &[Record]) -> Option<Scoring>,
 ) -> Result<(), FileError> {
     let mut select = db.prepare_cached("SELECT checksum, line FROM results WHERE task = ?")?;
     let mut rows = select.query([task.key])?;
     let Some(row) = rows.next()? else { return Ok(()) };
     let line = lines::line(db, row, 1)?.into_owned();
-    let Some(scoring) = score(&line, task.is_waiting) else { return Ok(()) };
+    let journal = if needs_journal { queries::journal_of_result(db, &task.id)? } else { Vec::new() };
+    let Some(scoring) = score(&line, &journal) else { return Ok(()) };
+    // Scores that wait for a judge are stale in every run until it is asked.
+    if !task.is_open
+        && journal.last().is_some_and(|last| matches!(&last.event, Event::Scored(same) if **same == scoring))
+    {
+        return Ok(());
+    }
     let line = with_scores(&line, &scoring)?;
     drop(rows);
 
