@@ -166,3 +166,18 @@ fn a_store_of_format_2_has_its_score_its_attachment_and_its_open_batch() {
     assert!(rows.len() == 2 && rows.iter().all(|row| row["scores"]["answered"] == 1), "{rows:?}");
     assert_eq!(rig.json(&format!("report {STORE}"))["reserved_usd"], 0.0);
 }
+
+#[test]
+fn verdicts_of_format_2_stand_until_the_judges_script_is_edited() {
+    let rig = Rig::new();
+    rig.write("job.toml", include_str!("../fixtures/store-v2-judged.toml"));
+    rig.write(STORE, include_bytes!("../fixtures/store-v2-judged.db"));
+    rig.write("tasks.jsonl", r#"{"prompt": "one"}"#);
+    rig.write("calls.log", "");
+    for (mark, calls) in [(1, ""), (0, "0\n"), (1, "0\n")] {
+        rig.write("grade.sh", format!("echo {mark} | tee -a calls.log\n"));
+        let row = &rig.run("", 0)[0];
+        assert_eq!(row["scores"], json!({"graded": mark, "lines": 1, "judged": 1}));
+        assert_eq!((row.cost(), rig.read("calls.log").as_str()), (0.000_158, calls));
+    }
+}
