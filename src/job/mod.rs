@@ -18,6 +18,7 @@ mod attacher;
 mod batch;
 mod budget;
 mod condition;
+mod decimal_marks;
 mod error;
 mod export;
 mod file;

@@ -62,6 +62,11 @@ impl Unseen {
         self.files.extend(other.files);
     }
 
+    /// The top-level fields.
+    pub(super) fn fields(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().map(|name| name.read.field())
+    }
+
     pub(super) fn see(&mut self, row: &Value) {
         if self.names.is_empty() {
             return;

@@ -18,6 +18,7 @@ fn text_is_read_as_what_it_is_compared_with_everywhere() {
         (json!(1200), "==", json!("1 200"), true),
         (json!(-2.5), "==", json!("−2,5"), true),
         (json!(1234.5), "==", json!("1.234,5 €"), true),
+        (json!(12), "==", json!("１２"), true),
         (json!(12), "==", json!("1,2"), false),
         (json!(9_007_199_254_740_993_u64), "==", json!("9007199254740992"), false),
         (json!(3), "!=", json!("three"), true),

@@ -29,6 +29,7 @@ pub(crate) use self::data::{Data, Fields};
 pub(crate) use self::documents::Files;
 use self::environment::{FOR_EXPRESSIONS, FOR_TEMPLATES};
 pub(crate) use self::json::JsonTemplate;
+pub(crate) use self::number::Marks;
 pub(crate) use self::reads::{Outline, Read};
 use self::rewrite::{FileRead, Purpose};
 pub(crate) use self::shape::Shape;

@@ -22,16 +22,43 @@ pub(super) fn as_boolean(text: &str) -> Option<bool> {
 /// since it would lose digits.
 pub(super) fn as_number(text: &str) -> Option<Value> {
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r"^([-+−]?)(?:\p{Sc}\s?(-?))?([0-9.,](?:[0-9.,'’\p{Zs}]*[0-9.])?)([eE][-+]?[0-9]+)?(?:\s?\p{Sc})?$")
+        pattern(r"^([-+]?)(?:\p{Sc}\s?(-?))?([0-9.,](?:[0-9.,'’\p{Zs}]*[0-9.])?)([eE][-+]?[0-9]+)?(?:\s?\p{Sc})?$")
     });
     let text = text.trim();
     if let Ok(integer) = text.parse::<i64>() {
         return Some(integer.into());
     }
-    let parts = NUMBER.captures(text)?;
+    let text = in_plain_characters(text);
+    let parts = NUMBER.captures(&text)?;
     let part = |number| parts.get(number).map_or("", |part| part.as_str());
-    let sign = if matches!(part(1), "-" | "−") { "-" } else { part(2) };
+    let sign = if part(1) == "-" { "-" } else { part(2) };
     Some(from_digits(&format!("{sign}{}{}", digits_of(part(3))?, part(4)))).filter(Value::is_number)
+}
+
+/// What the marks in a number say of its file's convention.
+pub(crate) enum Marks {
+    Clear,
+    DecimalComma,
+    /// One mark, before three digits.
+    Ambiguous,
+}
+
+impl Marks {
+    /// `None` if the text is not a number.
+    pub(crate) fn of(text: &str) -> Option<Self> {
+        as_number(text)?;
+        let number = text.trim_matches(is_mark);
+        Some(
+            if number.matches(['.', ',']).count() == 1 && number.matches(is_mark).count() == 1 && has_thousands(number)
+            {
+                Self::Ambiguous
+            } else if number.contains(',') && plain_digits(number, '.').is_none() {
+                Self::DecimalComma
+            } else {
+                Self::Clear
+            },
+        )
+    }
 }
 
 /// `1,234` is read with thousands, and so a comma is a decimal mark only where it can be nothing else.

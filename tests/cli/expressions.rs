@@ -131,3 +131,15 @@ fn a_label_is_still_followed_after_the_prompt_gained_a_column() {
         .write("tasks.jsonl", r#"{"prompt": "Is it?", "hint": "h", "gold": "yes"}"#);
     assert_eq!((column(&rig.run("--accept-changes", 0), "right"), rig.mock.requests().len()), (json!([1]), 1));
 }
+
+#[test]
+fn a_column_with_decimal_commas_is_refused_only_if_one_of_its_numbers_is_ambiguous() {
+    let cases = [("2,5", "4.750", 2), ("2,5", "1,234", 2), ("2,5", "4.750,5", 0), ("2.5", "1,234", 0)];
+    each(cases, |(first, second, exit)| {
+        let mut rig = Rig::new();
+        rig.job("scores.size.value = 'input.size * 1'")
+            .write("rows.csv", format!("prompt;Size\na;{first}\nb;{second}\n"));
+        let said = rig.regie("check job.toml rows.csv").exits(exit).stderr;
+        assert_eq!(said.contains("decimal commas"), exit == 2, "{said}");
+    });
+}

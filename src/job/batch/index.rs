@@ -17,6 +17,7 @@ use super::planner::Planner;
 use super::row::{CheckedRow, for_each_row};
 use super::row_list::RowList;
 use crate::agent::{Start, TaskError};
+use crate::job::decimal_marks::DecimalMarks;
 use crate::job::quote::TaskSizes;
 use crate::job::results::InputFields;
 use crate::job::task_factory::TaskFactory;
@@ -94,7 +95,8 @@ impl Index {
         let earlier_run = self.earlier_run.clone();
         let earlier_run = earlier_run.as_ref().map(|archive| archive.lock());
         let earlier_run = earlier_run.as_deref();
-        let snapshot = earlier_run.map(Archive::snapshot).transpose()?;
+        // One that only reads could not go on to write once another command, such as `approve`, has written.
+        let snapshot = earlier_run.map(Archive::snapshot_to_write).transpose()?;
 
         let task_factory = self.task_factory.clone();
         let question_of = |start: &Start| task_factory.question_of(start);
@@ -104,8 +106,10 @@ impl Index {
 
         let mut bad_rows = BadRows::default();
         let mut unseen = task_factory.columns.clone();
+        let mut marks = DecimalMarks::of(unseen.fields());
         let mut outcome = Ok(());
         let read = for_each_row(tasks, &task_factory, earlier_run.is_some(), |row| {
+            marks.see(&row.fields);
             unseen.see(&row.fields);
             unseen.open(&row.fields, task_factory.root.as_ref());
             outcome = self.add_file_row(row, earlier_run, shelf.as_mut(), &mut bad_rows);
@@ -119,6 +123,7 @@ impl Index {
             return Err(JobError::new(format!("{}: it holds no tasks", self.planner.source)));
         }
         unseen.check()?;
+        marks.check(&self.planner.source)?;
         if let Some(mut shelf) = shelf {
             self.plan_waiting_rows(&mut shelf, earlier_run)?;
             self.has_moved_tasks = shelf.close()?;
