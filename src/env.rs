@@ -8,6 +8,10 @@ pub(crate) fn expand_env(text: &str) -> Result<String, String> {
 
 /// The value of an environment variable that must be set.
 pub(crate) fn variable(name: &str) -> Result<String, String> {
+    #[cfg(all(test, feature = "server"))]
+    if let Some(value) = crate::simulation::variable(name) {
+        return Ok(value);
+    }
     // The error's own message would show a value that is not Unicode.
     std::env::var(name).map_err(|error| match error {
         std::env::VarError::NotPresent => format!("the environment variable `{name}` is not set"),

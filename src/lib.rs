@@ -35,7 +35,7 @@
 //! | `pdf` | PDFs as attachments |
 //! | `otel` | Export of traces and metrics over OTLP |
 //! | `sim` | The simulated model |
-//! | `job` | Job files, task files and the batch run |
+//! | `job` | Job files, task files and the run over them |
 //! | `server` | The HTTP API and its page |
 //! | `cluster` | One job over several machines, on NATS |
 //! | `cli` | The `regie` binary, and all of the above. The default |
@@ -70,24 +70,37 @@ mod schema;
 pub mod server;
 #[cfg(feature = "sim")]
 pub mod sim;
+#[cfg(all(test, feature = "server"))]
+mod simulation;
 pub mod store;
 pub mod telemetry;
 mod template;
 mod text;
+#[cfg(feature = "sqlite")]
+mod threads;
 pub mod tool;
 mod transcript;
 mod usage;
 #[cfg(feature = "workflow")]
 pub mod workflow;
 
+/// The manual's programs are compiled, and run where they need no key or server.
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/mcp.md")]
+#[doc = include_str!("../docs/tool-failures.md")]
+struct Manual;
+
 pub use async_trait::async_trait;
 
 pub use self::agent::{
     Agent, Approval, Context, Decision, Escalation, FailureKind, Hooks, Observer, TaskError, TaskResult, Turn, Veto,
 };
-pub use self::agent::{CallFault, Charge, Edit, Event, Nudge, ParseFailureKindError, Record, Scoring, Start};
+pub use self::agent::{
+    BranchPath, CallFault, Charge, Edit, Event, Nudge, ParseFailureKindError, Record, Scoring, Start, Status,
+};
 pub use self::limit::{Budget, Control, ControlError, ParseRateError, Rate, StopReason, Wait};
 pub use self::media::{Attachment, AttachmentError};
 pub use self::runtime::{BuildError, Runtime, RuntimeBuilder, Stats, Task, TaskHandle, Unfinished, Update, Updates};
-pub use self::transcript::{Echo, Message, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
+pub use self::transcript::{Echo, Message, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec, UserInput};
 pub use self::usage::{Spend, Usage, Usd};

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::{ClientBuilder, Response, Url};
+use reqwest::{Client, ClientBuilder, Request, Response, Url};
 use tokio::net::{TcpListener, TcpSocket};
 
 /// Leaves room for three lost SYN packets, which are sent again after 1, 2 and 4 seconds.
@@ -17,7 +17,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// It follows no redirect, since reqwest would take a key in a custom header along, and it repeats
 /// no request, since only the caller knows what that costs.
 pub(crate) fn client(url: &Url) -> ClientBuilder {
-    let mut builder = reqwest::Client::builder()
+    let mut builder = Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .retry(reqwest::retry::never())
         .connect_timeout(CONNECT_TIMEOUT)
@@ -31,6 +31,15 @@ pub(crate) fn client(url: &Url) -> ClientBuilder {
         builder = builder.tls_certs_only([]);
     }
     builder
+}
+
+/// Sends a request to a provider or to an HTTP tool.
+pub(crate) async fn send(client: &Client, request: Request) -> reqwest::Result<Response> {
+    #[cfg(all(test, feature = "server"))]
+    if crate::simulation::is_active() {
+        return Box::pin(crate::simulation::send(request)).await;
+    }
+    client.execute(request).await
 }
 
 /// `base` with more segments, each of which stays one whatever it holds.

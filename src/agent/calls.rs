@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Approval, CallFault, Callable, CompiledAgent, Conversation, Decision, Event, FailureKind, Record, Target, TaskError,
+    Approval, BranchPath, CallFault, Callable, Callables, Conversation, Decision, Event, FailureKind, Record, Target,
+    TaskError,
 };
 use crate::json::ExactError;
 use crate::text::{excerpt, list};
-use crate::tool::{CallContext, OnError};
-use crate::transcript::{Reply, ToolCall, ToolResult};
+use crate::tool::CallContext;
+use crate::transcript::{ToolCall, ToolResult};
 
 /// More calls in one reply than any task needs. Beyond it, a reply could flood the tools.
 const MAX_CALLS_PER_TURN: usize = 256;
@@ -56,7 +57,7 @@ pub(crate) struct PendingCall<'a> {
     pub(crate) action: Action<'a>,
 }
 
-/// It is kept small, since each call's future has room for it several times.
+/// What to do about one call. It is kept small, since each call's future has room for it several times.
 #[derive(Debug)]
 pub(crate) enum Action<'a> {
     /// The loop has the result already.
@@ -83,17 +84,11 @@ impl Event {
             fault,
             outcome_unknown: fault == Some(CallFault::OutcomeUnknown),
             detail: None,
-            attachments: Vec::new(),
             left_files: false,
             duration_ms: 0,
             waited_ms: 0,
         }
     }
-}
-
-/// The name of the branch in which a call to the sub-agent `agent` runs.
-pub(crate) fn subagent_branch(agent: &str, ordinal: u32) -> String {
-    format!("{agent}#{ordinal}")
 }
 
 impl Conversation {
@@ -107,17 +102,17 @@ impl Conversation {
         CallContext::key(self.nonce(), self.ordinal(position))
     }
 
-    /// The calls of the last reply with their positions, for as long as one of them has no result.
+    /// The calls of the last reply with their positions, for as long as one of them has no result. Or a tool step's call.
     pub(super) fn calls(&self) -> impl Iterator<Item = (u32, &ToolCall, &CallState)> {
-        let calls = self.task.reply.iter().flat_map(|reply| reply.calls()).zip(&self.task.calls);
-        (0..).zip(calls).map(|(position, (call, state))| (position, call, state))
+        let calls = self.task.reply.iter().flat_map(|reply| reply.calls()).chain(self.task.step_call.as_deref());
+        (0..).zip(calls.zip(&self.task.calls)).map(|(position, (call, state))| (position, call, state))
     }
 
     /// Takes in the start of a call beneath a sub-agent of a task that is over. The call to that sub-agent may then
     /// have had an effect too, which the model must be told if it never got its result.
     pub(super) fn mark_delegation_as_started(&mut self, started: &Record) {
         let delegation = self.calls().find_map(|(position, call, state)| {
-            let is_beneath = started.is_within(Some(&subagent_branch(&call.name, self.ordinal(position))));
+            let is_beneath = started.is_within(Some(&BranchPath::numbered(&call.name, self.ordinal(position))));
             (is_beneath && !matches!(state, CallState::Ended(_))).then_some(position)
         });
         if let Some(position) = delegation {
@@ -125,24 +120,28 @@ impl Conversation {
         }
     }
 
-    /// What to do for each call of `reply` that has no result yet.
-    pub(super) fn pending_calls<'a>(&self, reply: &'a Reply, compiled: &'a CompiledAgent) -> Vec<PendingCall<'a>> {
+    /// What to do for each call that has no result yet.
+    pub(super) fn pending_calls<'a>(&'a self, callables: &'a Callables) -> Vec<PendingCall<'a>> {
         let mut pending = Vec::new();
-        for (position, (call, state)) in reply.calls().zip(&self.task.calls).enumerate() {
-            let action = match (state, compiled.callable(&call.name)) {
+        let first_handoff =
+            self.calls().find(|(_, call, _)| is_handoff(call, callables)).map(|(position, ..)| position);
+        for (position, call, state) in self.calls() {
+            let action = match (state, callables.get(&call.name)) {
                 (CallState::Ended(_), _) => continue,
                 (CallState::Started, _) => refuse(call, CallFault::OutcomeUnknown, UNKNOWN_OUTCOME),
-                (_, None) => refuse_unknown_tool(call, compiled),
+                (_, None) => refuse_unknown_tool(call, callables),
                 (CallState::Asked(approval), Some(callable)) => Action::Await(callable, Arc::clone(approval)),
                 (CallState::Decided(approval, decision), Some(callable)) => {
                     Action::after_decision(callable, approval, decision)
                 }
-                (CallState::Open, _) if position >= MAX_CALLS_PER_TURN => refuse(
+                (CallState::Open, _) if position as usize >= MAX_CALLS_PER_TURN => refuse(
                     call,
                     CallFault::Denied,
                     format!("not run: one reply may make at most {MAX_CALLS_PER_TURN} calls"),
                 ),
-                (CallState::Open, _) if is_handoff(call, compiled) && has_handoff_before(position, reply, compiled) => {
+                (CallState::Open, _)
+                    if first_handoff.is_some_and(|first| first < position) && is_handoff(call, callables) =>
+                {
                     refuse(call, CallFault::Denied, "the conversation is already being handed to another agent")
                 }
                 (CallState::Open, Some(callable)) => match check_arguments(call, callable) {
@@ -150,18 +149,14 @@ impl Conversation {
                     Err(why) => refuse(call, CallFault::InvalidArguments, why),
                 },
             };
-            let position = position as u32;
             pending.push(PendingCall { position, ordinal: self.ordinal(position), call, action });
         }
         pending
     }
 
     /// The failure of a call whose tool is set to fail the task.
-    pub(crate) fn fatal_call(&self, compiled: &CompiledAgent) -> Option<TaskError> {
-        let is_fatal = |tool: &str| match compiled.callable(tool).map(|callable| &callable.target) {
-            Some(&Target::Tool(position)) => compiled.agent.tools[position].policy.on_error == OnError::Fail,
-            _ => false,
-        };
+    pub(crate) fn fatal_call(&self, callables: &Callables) -> Option<TaskError> {
+        let is_fatal = |tool: &str| callables.get(tool).is_some_and(|callable| callable.is_fatal);
         let (tool, result) = self.task.turn.failed_calls.iter().find(|(tool, _)| is_fatal(tool))?;
         let why = result.outcome().err().unwrap_or_default();
         Some(TaskError::new(FailureKind::Tool, format!("`{tool}` failed: {why}")))
@@ -172,18 +167,14 @@ fn refuse(call: &ToolCall, fault: CallFault, message: impl Into<String>) -> Acti
     Action::Settle { tool: &call.name, outcome: Box::new(Err((fault, message.into()))) }
 }
 
-fn refuse_unknown_tool<'a>(call: &'a ToolCall, compiled: &CompiledAgent) -> Action<'a> {
+fn refuse_unknown_tool<'a>(call: &'a ToolCall, callables: &Callables) -> Action<'a> {
     let name = excerpt(&call.name, 100);
-    let tools = list(compiled.callables.iter().map(|callable| &callable.name));
+    let tools = list(callables.iter().map(|callable| &callable.name));
     refuse(call, CallFault::UnknownTool, format!("unknown tool `{name}`; the tools are: {tools}"))
 }
 
-fn is_handoff(call: &ToolCall, compiled: &CompiledAgent) -> bool {
-    compiled.callable(&call.name).is_some_and(|callable| matches!(callable.target, Target::Handoff(_)))
-}
-
-fn has_handoff_before(position: usize, reply: &Reply, compiled: &CompiledAgent) -> bool {
-    reply.calls().take(position).any(|call| is_handoff(call, compiled))
+fn is_handoff(call: &ToolCall, callables: &Callables) -> bool {
+    callables.get(&call.name).is_some_and(|callable| matches!(callable.target, Target::Handoff(_)))
 }
 
 fn check_arguments(call: &ToolCall, callable: &Callable) -> Result<(), String> {

@@ -4,7 +4,7 @@
 
 use super::conversation::BYTES_PER_TOKEN;
 use super::definition::Strategy;
-use super::{CompiledAgent, Conversation, Event};
+use super::{CompiledAgent, Conversation, Event, Role};
 use crate::transcript::Message;
 
 /// The share of the room for messages that a compaction leaves in use.
@@ -41,12 +41,14 @@ impl Conversation {
     /// The compaction that the next request needs, if it needs one and one can be made.
     pub(super) fn compaction(&self, compiled: &CompiledAgent) -> Option<Compaction> {
         let turn = &self.task.turn;
-        let likely_tokens = self.input_size(compiled, &compiled.agent.model).likely;
+        let stronger = compiled.agent.models_as(Role::Escalation).next().filter(|_| self.task.escalated);
+        let model = stronger.unwrap_or(compiled.agent.model());
+        let likely_tokens = self.input_size(compiled, model).likely;
         let is_after_overflow = turn.overflow.is_some() && turn.overflows == 1;
         let token_limit = if is_after_overflow {
             likely_tokens
         } else {
-            let limit = compiled.context_limit()?;
+            let limit = compiled.context_limit(model)?;
             if likely_tokens <= limit || turn.compactions > 0 || turn.overflows > 0 {
                 return None;
             }
@@ -114,9 +116,7 @@ fn render(messages: &[Message], max_bytes: usize) -> String {
     let mut text = String::new();
     for message in messages {
         match message {
-            Message::User(prompt) | Message::Attached { text: prompt, .. } => {
-                text.push_str(&format!("User: {prompt}\n"))
-            }
+            Message::User(prompt) => text.push_str(&format!("User: {prompt}\n")),
             Message::Results(results) => {
                 for result in results {
                     text.push_str(&format!("Result: {}\n", result.as_str()));

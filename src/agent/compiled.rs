@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::definition::Strategy;
-use super::{Agent, Escalation};
+use super::{Agent, Role};
 use crate::model::{Model, RequestPrefix, ToolChoice};
 use crate::schema::Schema;
 use crate::text::list;
+use crate::tool::{OnError, Tool};
 use crate::transcript::ToolSpec;
 
 /// Fields of a request that budgets or the loop rely on.
@@ -38,7 +39,7 @@ const TOOL_OVERHEAD_TOKENS: u64 = 768;
 #[derive(Debug)]
 pub(crate) struct CompiledAgent {
     pub(crate) agent: Agent,
-    pub(crate) callables: Vec<Callable>,
+    pub(crate) callables: Callables,
     pub(crate) output: Option<Schema>,
     system: Option<String>,
     /// A true upper bound on the tokens of a request that has no messages.
@@ -54,6 +55,45 @@ pub(crate) struct Callable {
     pub(crate) spec: ToolSpec,
     pub(crate) schema: Schema,
     pub(crate) target: Target,
+    /// Whether a failed call fails the task.
+    pub(crate) is_fatal: bool,
+}
+
+/// All that one agent, or one tool step, may call.
+#[derive(Debug, Default)]
+pub(crate) struct Callables(Vec<Callable>);
+
+impl Callables {
+    /// Each [`Target::Tool`] is a position in `tools`.
+    pub(crate) fn compile(tools: &[Tool], others: Vec<(ToolSpec, Target)>) -> Result<Self, String> {
+        let own = tools.iter().enumerate().map(|(position, tool)| (tool.spec.clone(), Target::Tool(position)));
+        let mut all = Self::default();
+        for (spec, target) in own.chain(others) {
+            if !ToolSpec::is_valid_name(&spec.name) {
+                return Err(format!("`{}` cannot name a tool: use 1 to 64 letters, digits, `_` or `-`", spec.name));
+            }
+            if all.get(&spec.name).is_some() {
+                return Err(format!("two of its tools, sub-agents or handoffs are named `{}`", spec.name));
+            }
+            let schema =
+                Schema::compile(&spec.input_schema).map_err(|why| format!("the schema of `{}`: {why}", spec.name))?;
+            let is_fatal = matches!(target, Target::Tool(position) if tools[position].policy.on_error == OnError::Fail);
+            all.0.push(Callable { name: spec.name.as_str().into(), spec, schema, target, is_fatal });
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Callable> {
+        self.iter().find(|callable| *callable.name == *name)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Callable> {
+        self.0.iter()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,12 +116,12 @@ impl CompiledAgent {
     /// `team` holds every agent that this one may name.
     pub(crate) fn compile(agent: &Agent, team: &[Agent]) -> Result<Self, String> {
         check_settings(agent)?;
-        for model in agent.leading_models().chain(&agent.pool) {
+        for (_, model) in agent.models.iter().filter(|(role, _)| *role != Role::Fallback) {
             model.check_tier(agent.tier)?;
         }
-        let callables = compile_callables(agent, team)?;
+        let callables = Callables::compile(&agent.tools, other_callables(agent, team)?)?;
         if let ToolChoice::Tool(name) = &agent.options.tool_choice
-            && !callables.iter().any(|callable| *callable.name == **name)
+            && callables.get(name).is_none()
         {
             let tools = list(callables.iter().map(|callable| &callable.name));
             return Err(format!("`tool_choice` is `{name}`; use auto, none, required or one of its tools: {tools}"));
@@ -101,10 +141,6 @@ impl CompiledAgent {
         Ok(Self { agent: agent.clone(), callables, output, system, fixed_token_bound, fixed_bytes })
     }
 
-    pub(crate) fn callable(&self, name: &str) -> Option<&Callable> {
-        self.callables.iter().find(|callable| *callable.name == *name)
-    }
-
     pub(crate) fn declaration(&self) -> Declaration {
         let tools = self.callables.iter().map(|callable| callable.spec.clone()).collect();
         Declaration { system: self.system.clone(), tools }
@@ -117,22 +153,18 @@ impl CompiledAgent {
             model_id: model.id().to_owned(),
             system,
             tools,
-            options: model.fallback_options(&self.agent.options, &self.agent.model),
+            options: model.fallback_options(&self.agent.options, self.agent.model()),
             encoded: OnceLock::new(),
         }
     }
 
-    pub(crate) fn escalates_on(&self, trigger: Escalation) -> bool {
-        self.agent.escalation.as_ref().is_some_and(|(_, triggers)| triggers.contains(&trigger))
-    }
-
     /// The input at which a conversation is compacted: with room for the reply, and a tenth to
     /// spare, since the size of the next request is an estimate.
-    pub(crate) fn context_limit(&self) -> Option<u64> {
+    pub(crate) fn context_limit(&self, model: &Model) -> Option<u64> {
         if let Some(max_tokens) = self.agent.context.max_tokens {
             return Some(max_tokens);
         }
-        let window = self.agent.model.context_window?;
+        let window = model.context_window?;
         let input_tokens = window.saturating_sub(self.agent.max_output_tokens).max(window / 2);
         Some(input_tokens / 10 * 9)
     }
@@ -142,11 +174,11 @@ impl CompiledAgent {
         if self.agent.context.strategy != Strategy::Summarize {
             return None;
         }
-        let length = self.context_limit().map_or(4096, |limit| (limit / 4).clamp(64, 4096));
+        let length = self.context_limit(self.agent.model()).map_or(4096, |limit| (limit / 4).clamp(64, 4096));
         let mut summarizer =
-            Agent::summarizer(self.summarizer_name(), self.agent.model.clone()).max_output_tokens(length);
-        summarizer.pool.clone_from(&self.agent.pool);
-        summarizer.fallback.clone_from(&self.agent.fallback);
+            Agent::summarizer(self.summarizer_name(), self.agent.model().clone()).max_output_tokens(length);
+        summarizer.models.clone_from(&self.agent.models);
+        summarizer.models.retain(|(role, _)| matches!(role, Role::Member | Role::Fallback));
         Some(summarizer)
     }
 
@@ -184,28 +216,9 @@ fn system_prompt(agent: &Agent) -> Option<String> {
     }
 }
 
-fn compile_callables(agent: &Agent, team: &[Agent]) -> Result<Vec<Callable>, String> {
-    let mut callables: Vec<Callable> = Vec::new();
-    for (spec, target) in declarations(agent, team)? {
-        if !ToolSpec::is_valid_name(&spec.name) {
-            return Err(format!("`{}` cannot name a tool: use 1 to 64 letters, digits, `_` or `-`", spec.name));
-        }
-        if callables.iter().any(|callable| *callable.name == spec.name) {
-            return Err(format!("two of its tools, sub-agents or handoffs are named `{}`", spec.name));
-        }
-        let schema =
-            Schema::compile(&spec.input_schema).map_err(|why| format!("the schema of `{}`: {why}", spec.name))?;
-        callables.push(Callable { name: spec.name.as_str().into(), spec, schema, target });
-    }
-    Ok(callables)
-}
-
-/// Everything that the model is told it may call: tools, sub-agents, handoffs and `ask_user`.
-fn declarations(agent: &Agent, team: &[Agent]) -> Result<Vec<(ToolSpec, Target)>, String> {
+/// What the model is told it may call besides tools: sub-agents, handoffs and `ask_user`.
+fn other_callables(agent: &Agent, team: &[Agent]) -> Result<Vec<(ToolSpec, Target)>, String> {
     let mut all = Vec::new();
-    for (position, tool) in agent.tools.iter().enumerate() {
-        all.push((tool.spec.clone(), Target::Tool(position)));
-    }
     for name in &agent.subagents {
         let purpose = format!("Gives a task to the agent `{name}` and returns its answer.");
         let spec = ToolSpec {

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::calls::CallState;
-use super::repeats::Repeats;
-use super::{CallFault, CompiledAgent, Escalation, Event, FailureKind, Nudge, Record, Start, current_attempt};
+use super::stuck::SameTurns;
+use super::{CallFault, CompiledAgent, Escalation, Event, FailureKind, Nudge, Start, TaskState};
 use crate::media::MediaCount;
 use crate::model::{Model, ModelErrorKind};
-use crate::transcript::{Message, Part, Reply, Stop, ToolResult};
+use crate::transcript::{Message, Reply, Stop, ToolCall, ToolResult, UserInput};
 use crate::usage::Spend;
 
 pub(crate) const BYTES_PER_TOKEN: u64 = 4;
@@ -48,8 +48,8 @@ pub(super) struct CurrentTask {
     pub(super) nonce: u64,
     /// Where the task's own request stands among the messages.
     pub(super) request_position: usize,
-    /// Whether this is a workflow's tool step, which ends with its one call.
-    pub(super) is_tool_step: bool,
+    /// Set for a branch that makes this one call, and has no messages.
+    pub(super) step_call: Option<Box<ToolCall>>,
     /// The task's requests, without those that are known not to have reached a model.
     sent_requests: u32,
     /// Who had the session before the task asked for another agent.
@@ -62,7 +62,7 @@ pub(super) struct CurrentTask {
     pub(super) reply: Option<Arc<Reply>>,
     pub(super) calls: Vec<CallState>,
     longest_call: Duration,
-    pub(super) repeats: Repeats,
+    pub(super) same_turns: SameTurns,
     pub(super) failing_turns: u32,
     pub(super) was_empty: bool,
     pub(super) repairs: u32,
@@ -92,7 +92,7 @@ pub(super) struct TurnState {
     pub(super) failed_calls: Vec<(Arc<str>, ToolResult)>,
     /// The started calls that a person had approved, as they were before their start.
     approved_calls: Vec<(u32, CallState)>,
-    /// The lowered output limit at which the last attempt at the reply was cut off.
+    /// The lowered output limit at which the last reply was cut off.
     cut_off_at: Option<u64>,
     was_rejected: bool,
     has_carried_control: bool,
@@ -158,11 +158,11 @@ impl Conversation {
     }
 
     /// Replays a task's own `events` after the journals of the `earlier_tasks` of its session.
-    pub(crate) fn replay_after<'a>(earlier_tasks: &[Vec<Record>], events: impl IntoIterator<Item = &'a Event>) -> Self {
+    pub(crate) fn replay_after<'a>(earlier_tasks: &[TaskState], events: impl IntoIterator<Item = &'a Event>) -> Self {
         let mut conversation = Self::default();
-        for record in earlier_tasks.iter().flat_map(|journal| current_attempt(journal)) {
+        for record in earlier_tasks.iter().flat_map(TaskState::attempt) {
             match record.event {
-                _ if record.thread.is_none() => conversation.apply(&record.event),
+                _ if record.branch.is_none() => conversation.apply(&record.event),
                 Event::CallStarted { .. } => conversation.mark_delegation_as_started(record),
                 _ => {}
             }
@@ -195,12 +195,12 @@ impl Conversation {
             Event::CallStarted { call, withdrawn: true } => self.withdraw_call(*call),
             Event::Asked { call, approval } => self.update_call(*call, |_| CallState::Asked(Arc::clone(approval))),
             Event::Decided { call, decision, .. } => self.update_call(*call, |state| state.decide(decision)),
-            Event::CallEnded { call, tool, result, attachments, fault, duration_ms, .. } => {
+            Event::CallEnded { call, tool, result, fault, duration_ms, .. } => {
                 if fault.is_some_and(CallFault::is_of_tool) {
                     self.task.turn.failed_calls.push((Arc::clone(tool), result.clone()));
                 }
                 self.task.longest_call = self.task.longest_call.max(Duration::from_millis(*duration_ms));
-                self.update_call(*call, |_| CallState::Ended(result.with_attachments(attachments)));
+                self.update_call(*call, |_| CallState::Ended(result.clone()));
                 if self.task.calls.iter().all(|state| matches!(state, CallState::Ended(_))) {
                     self.close_turn();
                 }
@@ -213,7 +213,7 @@ impl Conversation {
                     Nudge::Stuck => self.task.turn.warned = true,
                     Nudge::Empty => {}
                 }
-                self.push(Message::User(Arc::clone(text)));
+                self.push(Message::User(Arc::clone(text).into()));
             }
             Event::Compacted { messages, note } => self.compact(*messages, note),
             Event::Escalated { trigger } => self.escalate(*trigger),
@@ -266,23 +266,15 @@ impl Conversation {
         }
         for (position, text) in start.history.iter().enumerate().filter(|(_, text)| !text.trim().is_empty()) {
             self.push(match position % 2 {
-                0 => Message::User(Arc::clone(text)),
+                0 => Message::User(Arc::clone(text).into()),
                 _ => Message::Assistant { reply: Reply::answer(&**text).into(), echo_to: None },
             });
         }
         let request_position = self.messages.len();
         self.task = CurrentTask { nonce: start.nonce, request_position, agents_before, ..CurrentTask::default() };
-        let text = Arc::clone(&start.prompt);
-        self.push(match start.attachments.as_slice() {
-            [] => Message::User(text),
-            attachments => Message::Attached { text, attachments: attachments.into() },
-        });
-        if let Some(call) = &start.call {
-            let reply = Arc::new(Reply { parts: vec![Part::Call((**call).clone())], ..Reply::default() });
-            self.push(Message::Assistant { reply: Arc::clone(&reply), echo_to: None });
-            self.task.is_tool_step = true;
-            self.task.reply = Some(reply);
-            self.task.calls = vec![CallState::Open];
+        match &start.call {
+            Some(call) => (self.task.step_call, self.task.calls) = (Some(call.clone()), vec![CallState::Open]),
+            None => self.push(Message::User(UserInput::new(Arc::clone(&start.prompt), &start.attachments))),
         }
     }
 
@@ -366,6 +358,7 @@ impl Conversation {
 
     /// Gives every call of the last reply its one result, in order, even if it never got one.
     fn close_turn(&mut self) {
+        self.task.running += std::mem::take(&mut self.task.longest_call);
         let Some(reply) = self.task.reply.take() else { return };
         if self.task.calls.is_empty() {
             return;
@@ -373,9 +366,8 @@ impl Conversation {
         let results: Vec<_> = self.task.calls.drain(..).map(CallState::into_result).collect();
         let task = &mut self.task;
         task.earlier_calls += results.len() as u32;
-        task.running += std::mem::take(&mut task.longest_call);
         task.failing_turns = if results.iter().any(ToolResult::is_success) { 0 } else { task.failing_turns + 1 };
-        task.repeats.add_turn(&reply, &results);
+        task.same_turns.add_turn(&reply, &results);
         self.push(Message::Results(results));
     }
 
@@ -399,7 +391,7 @@ impl Conversation {
             }
             None => self.task.request_position = self.task.request_position - dropped.len() + 1,
         }
-        self.messages.push(Message::User(Arc::clone(note)));
+        self.messages.push(Message::User(Arc::clone(note).into()));
         self.left_out.drain(..left_out);
         for before in &mut self.left_out {
             *before = before.saturating_sub(count) + self.messages.len();
@@ -414,7 +406,7 @@ impl Conversation {
 
     fn escalate(&mut self, trigger: Escalation) {
         self.task.escalated = true;
-        self.task.repeats = Repeats::default();
+        self.task.same_turns = SameTurns::default();
         // The stronger model answers in place of the weaker, whose answer was never sent.
         if matches!(trigger, Escalation::Answer | Escalation::OutputInvalid) {
             let weak_reply = self.task.reply.take();

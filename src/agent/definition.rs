@@ -32,12 +32,10 @@ const SUMMARIZER: &str = "You condense material for another model, which will se
 pub struct Agent {
     pub(crate) name: Arc<str>,
     pub(crate) description: Option<String>,
-    pub(crate) model: Model,
-    /// The members of its pool besides `model`.
-    pub(crate) pool: Vec<Model>,
-    pub(crate) fallback: Vec<Model>,
-    pub(crate) escalation: Option<(Model, Vec<Escalation>)>,
-    pub(crate) router: Option<(Vec<Model>, Arc<Router>)>,
+    /// Every model that it can use. Its own comes first.
+    pub(crate) models: Vec<(Role, Model)>,
+    pub(crate) escalates_on: Vec<Escalation>,
+    pub(crate) router: Option<Arc<Router>>,
     pub(crate) system: Option<String>,
     pub(crate) options: ModelOptions,
     pub(crate) tier: Tier,
@@ -54,6 +52,17 @@ pub struct Agent {
     pub(crate) stuck_after: u32,
     pub(crate) cap: Spend,
     pub(crate) timeout: Option<Duration>,
+}
+
+/// When an agent uses one of its models.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// By default: its own model, and the other members of that model's pool.
+    Member,
+    /// When its router picks it.
+    Routed,
+    Escalation,
+    Fallback,
 }
 
 type Router = dyn Fn(&Turn<'_>) -> usize + Send + Sync;
@@ -139,10 +148,8 @@ impl Agent {
         Self {
             name: name.into().into(),
             description: None,
-            model,
-            pool: Vec::new(),
-            fallback: Vec::new(),
-            escalation: None,
+            models: vec![(Role::Member, model)],
+            escalates_on: Vec::new(),
             router: None,
             system: None,
             options: ModelOptions::default(),
@@ -221,20 +228,20 @@ impl Agent {
     /// Adds another key, region or replica of the agent's model. Each request goes to a member that has room,
     /// and a task stays with its member while it can. Members need different names.
     pub fn pool_with(mut self, member: Model) -> Self {
-        self.pool.push(member);
+        self.models.push((Role::Member, member));
         self
     }
 
     /// Adds a model to use, in order, while those before it are unavailable.
     pub fn fallback(mut self, model: Model) -> Self {
-        self.fallback.push(model);
+        self.models.push((Role::Fallback, model));
         self
     }
 
     /// Moves a task to `model` when any of `triggers` occurs.
     pub fn escalate(mut self, model: Model, triggers: impl IntoIterator<Item = Escalation>) -> Self {
-        self.escalation = Some((model, triggers.into_iter().collect()));
-        self
+        self.escalates_on = triggers.into_iter().collect();
+        self.with_only(Role::Escalation, [model])
     }
 
     /// Has `choose` pick each turn's model, by its position in `models`. A position beyond them
@@ -244,7 +251,13 @@ impl Agent {
         models: impl IntoIterator<Item = Model>,
         choose: impl Fn(&Turn<'_>) -> usize + Send + Sync + 'static,
     ) -> Self {
-        self.router = Some((models.into_iter().collect(), Arc::new(choose)));
+        self.router = Some(Arc::new(choose));
+        self.with_only(Role::Routed, models)
+    }
+
+    fn with_only(mut self, role: Role, models: impl IntoIterator<Item = Model>) -> Self {
+        self.models.retain(|&(own, _)| own != role);
+        self.models.extend(models.into_iter().map(|model| (role, model)));
         self
     }
 
@@ -352,24 +365,22 @@ impl Agent {
         self
     }
 
-    /// Its model, and the other members of that model's pool.
-    pub(crate) fn members(&self) -> impl Iterator<Item = &Model> {
-        std::iter::once(&self.model).chain(&self.pool)
+    /// Its own model.
+    pub(crate) fn model(&self) -> &Model {
+        &self.models[0].1
     }
 
-    pub(crate) fn all_models(&self) -> impl Iterator<Item = &Model> {
-        self.leading_models().chain(&self.pool).chain(&self.fallback)
+    pub(crate) fn models(&self) -> impl Iterator<Item = &Model> {
+        self.models.iter().map(|(_, model)| model)
     }
 
-    /// Every model but the fallbacks: its own, those of the router, and the one to escalate to.
-    pub(crate) fn leading_models(&self) -> impl Iterator<Item = &Model> {
-        let routed = self.router.iter().flat_map(|(models, _)| models);
-        std::iter::once(&self.model).chain(routed).chain(self.escalation.iter().map(|(model, _)| model))
+    pub(crate) fn models_as(&self, role: Role) -> impl Iterator<Item = &Model> {
+        self.models.iter().filter(move |&&(own, _)| own == role).map(|(_, model)| model)
     }
 }
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Agent").field("name", &self.name).field("model", &self.model).finish_non_exhaustive()
+        f.debug_struct("Agent").field("name", &self.name).field("model", self.model()).finish_non_exhaustive()
     }
 }

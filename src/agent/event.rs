@@ -1,95 +1,18 @@
 //! The steps of a task, as the journal holds them. Their JSON is the store's format.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Edit, Escalation, JUDGE_PREFIX, Origin, Scoring, TaskError};
+use super::{Edit, Escalation, Scoring, Start, TaskError};
 use crate::limit::{Bill, Wait};
 use crate::media::Attachment;
 use crate::model::ModelErrorKind;
-use crate::transcript::{Reply, ToolCall, ToolResult};
+use crate::transcript::{Reply, ToolResult};
 use crate::usage::{Spend, Usd};
 
-/// One entry of a task's journal.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Record {
-    /// Milliseconds since the Unix epoch.
-    pub at: u64,
-    /// The branch (a sub-agent, summary or workflow step), as a path. `None` is the task's own conversation.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub thread: Option<Arc<str>>,
-    /// What happened.
-    #[serde(flatten)]
-    pub event: Event,
-}
-
-impl Record {
-    /// Whether the record belongs to `branch` or to one beneath it.
-    pub(crate) fn is_within(&self, branch: Option<&str>) -> bool {
-        let Some(ancestor) = branch else { return true };
-        let rest = self.thread.as_deref().and_then(|own| own.strip_prefix(ancestor));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    }
-
-    /// Whether the record belongs to a judge, or to a branch beneath one.
-    pub(crate) fn is_of_judge(&self) -> bool {
-        self.thread.as_ref().is_some_and(|path| path.starts_with(JUDGE_PREFIX))
-    }
-
-    /// How the task itself started, if that is what this record holds.
-    pub fn task_start(&self) -> Option<&Start> {
-        match &self.event {
-            Event::Started(start) if self.thread.is_none() => Some(start),
-            _ => None,
-        }
-    }
-
-    /// Whether this record ends the task itself.
-    pub fn ends_task(&self) -> bool {
-        self.thread.is_none() && matches!(self.event, Event::Ended { .. })
-    }
-
-    /// A journal up to the last attempt that ended before the current one began. Empty if none did.
-    pub(crate) fn before_current_attempt(journal: &[Self]) -> &[Self] {
-        let mut earlier = journal;
-        loop {
-            earlier = &earlier[..earlier.len() - current_attempt(earlier).len()];
-            if earlier.is_empty() || current_attempt(earlier).iter().any(Self::ends_task) {
-                return earlier;
-            }
-        }
-    }
-}
-
-/// The records since the task last started. Earlier ones belong to attempts that were retried.
-pub(crate) fn current_attempt(records: &[Record]) -> &[Record] {
-    let start = records.iter().rposition(|record| record.task_start().is_some()).unwrap_or(0);
-    &records[start..]
-}
-
-/// The branch and the model of each request whose outcome no record gives, and no batch will.
-pub(crate) fn open_requests(attempt: &[Record]) -> BTreeMap<Option<Arc<str>>, Arc<str>> {
-    // A branch has one request at a time.
-    let mut open = BTreeMap::new();
-    for record in attempt {
-        match &record.event {
-            Event::Requested { model, .. } => {
-                open.insert(record.thread.clone(), Arc::clone(model));
-            }
-            Event::Replied { .. } | Event::RequestFailed { .. } | Event::Batched { .. } | Event::Ended { .. } => {
-                open.remove(&record.thread);
-            }
-            _ => {}
-        }
-    }
-    open
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -165,10 +88,10 @@ pub enum Event {
         /// paid for, but is no turn: the model is asked again. Zero marks a reply of which only the bill is kept.
         #[serde(default, skip_serializing_if = "is_default")]
         cut_off_at: Option<u64>,
-        /// How long the attempt took.
+        /// How long the reply took.
         duration_ms: u64,
     },
-    /// An attempt at a reply failed.
+    /// A request failed. It may be sent again.
     #[non_exhaustive]
     RequestFailed {
         /// The model, as `provider/id`.
@@ -179,7 +102,7 @@ pub enum Event {
         message: String,
         /// The part of the reservation that is given back: all of it, or none if the bill is unknown.
         released: Spend,
-        /// How long the attempt took.
+        /// How long it took to fail.
         duration_ms: u64,
     },
     /// A person has checked the provider's bill, and money that was in doubt stops counting. With no
@@ -199,7 +122,7 @@ pub enum Event {
     CallStarted {
         /// The call.
         call: u32,
-        /// If set, the record says the opposite: the last attempt was never sent or was denied access, so the call
+        /// If set, the record takes the last start back: the call was never sent or was denied access, so it
         /// has had no effect and can still be made.
         #[serde(default, skip_serializing_if = "is_default")]
         withdrawn: bool,
@@ -212,10 +135,8 @@ pub enum Event {
         /// The tool that the model named.
         tool: Arc<str>,
         /// What the model sees.
+        #[serde(flatten)]
         result: ToolResult,
-        /// The images and PDFs that it sees with that.
-        #[serde(default, skip_serializing_if = "is_default")]
-        attachments: Vec<Attachment>,
         /// Why it failed, if it did.
         #[serde(default, skip_serializing_if = "is_default")]
         fault: Option<CallFault>,
@@ -344,9 +265,47 @@ impl Event {
     pub(crate) fn attachments(&self) -> &[Attachment] {
         match self {
             Self::Started(start) => &start.attachments,
-            Self::CallEnded { attachments, .. } => attachments,
+            Self::CallEnded { result, .. } => result.attachments(),
             _ => &[],
         }
+    }
+
+    /// The model of a request, of its outcome or of a write-off.
+    pub(crate) fn model(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::Requested { model, .. }
+            | Self::Replied { model, .. }
+            | Self::RequestFailed { model, .. }
+            | Self::WrittenOff { model, .. } => Some(model),
+            _ => None,
+        }
+    }
+
+    /// Why a branch failed, if this is such an end.
+    pub(crate) fn failure(&self) -> Option<&TaskError> {
+        if let Self::Ended { error, .. } = self { error.as_ref() } else { None }
+    }
+
+    /// Write-offs, scores and edits are no steps of the task itself, and may follow its end.
+    pub(crate) fn is_step(&self) -> bool {
+        !matches!(self, Self::WrittenOff { .. } | Self::Scored(_) | Self::Edited(_))
+    }
+
+    /// The reservation that the event makes, and the one that it settles. Over a journal, the difference is the money
+    /// that is reserved or in doubt.
+    pub(crate) fn reservations(&self) -> Charge {
+        let nothing = Spend::default();
+        match self {
+            Self::Requested { .. } => self.charge(),
+            // Without usage, the reservation goes on standing in for the bill.
+            Self::Replied { reply, .. } if reply.usage.is_none() => Charge { added: nothing, released: nothing },
+            _ => Charge { added: nothing, ..self.charge() },
+        }
+    }
+
+    /// What the event shows that a provider has billed.
+    pub(crate) fn billed(&self) -> Usd {
+        if let Bill::Known(cost) = self.bill() { cost.usd } else { Usd::ZERO }
     }
 
     /// What the event adds to the spending, and what it takes off it. Over a journal, the
@@ -377,47 +336,12 @@ pub struct Charge {
     pub released: Spend,
 }
 
-/// What a branch was given to do.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Start {
-    /// The agent or workflow.
-    pub agent: Arc<str>,
-    /// The request.
-    pub prompt: Arc<str>,
-    /// The images and PDFs that come with it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub attachments: Vec<Attachment>,
-    /// The text files that a workflow reads, so that it reads the same after a crash and on another machine.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) documents: crate::media::Documents,
-    /// A hash of each text file that was read for the task, so that no score holds its answer against a later text.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) document_digests: crate::media::DocumentDigests,
-    /// Earlier turns that the caller supplied, alternating from the user's first.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) history: Vec<Arc<str>>,
-    /// The one call that a workflow's tool step makes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) call: Option<Box<ToolCall>>,
-    /// The task's fields.
-    #[serde(skip_serializing_if = "is_default")]
-    pub input: Value,
-    /// The conversation that the task continues.
-    #[serde(skip_serializing_if = "is_default")]
-    pub session: Option<String>,
-    /// Whose task it is.
-    #[serde(skip_serializing_if = "is_default")]
-    pub owner: Option<String>,
-    /// Whether the task is one of a row's repeats.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) is_repeat: bool,
-    /// Set if the task was made from a row, unless an earlier release did that.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) origin: Option<Origin>,
-    /// Makes the idempotency keys of the branch's calls unique.
-    pub(crate) nonce: u64,
+impl Charge {
+    /// What the charges add up to, in picodollars.
+    pub(crate) fn net(charges: impl IntoIterator<Item = Self>) -> i64 {
+        let net = |charge: Self| charge.added.usd.picos() as i64 - charge.released.usd.picos() as i64;
+        charges.into_iter().map(net).fold(0, i64::saturating_add)
+    }
 }
 
 /// Why a call failed.

@@ -1,50 +1,49 @@
 //! An agent's definition, the pure loop, its guardrails and its events.
 //!
-//! A task is a tree of *branches*: its own conversation, and one more for each sub-agent, summary
-//! or workflow step. A branch's [`Conversation`] is a fold over its [`Event`]s, and names the next
-//! [`Step`]. Nothing here does I/O, reads a clock or awaits, apart from the user's [`Hooks`].
+//! A task is a tree of *branches*: its own conversation, and one more for each sub-agent, summary, workflow step or
+//! judge. Its [`TaskState`] follows from its [`Record`]s. A branch's [`Conversation`] follows from its own events, and
+//! names the next [`Step`]. Nothing here does I/O, reads a clock or awaits, apart from the user's [`Hooks`].
 
 mod answer_shape;
+mod branch;
 mod calls;
 mod compaction;
 mod compiled;
 mod conversation;
-mod costs;
 mod definition;
-mod effects;
 mod event;
 mod hooks;
 mod observer;
-mod repeats;
+mod record;
 mod result;
-mod row;
 mod scoring;
-mod spending;
-mod state;
+mod start;
 mod step;
+mod stuck;
+mod task;
 #[cfg(test)]
 mod tests;
-mod unknown_calls;
 
 pub(crate) use self::answer_shape::answer_shape;
-pub(crate) use self::calls::{Action, PendingCall, subagent_branch};
+pub(crate) use self::branch::BranchKind;
+pub use self::branch::BranchPath;
+pub(crate) use self::calls::{Action, PendingCall};
 pub(crate) use self::compaction::Compaction;
-pub(crate) use self::compiled::{Callable, CompiledAgent, Declaration, Target};
+pub(crate) use self::compiled::{Callable, Callables, CompiledAgent, Declaration, Target};
 pub(crate) use self::conversation::{BYTES_PER_TOKEN, BatchedRequest, Conversation, InputSize};
-pub(crate) use self::costs::{JudgeSpending, answer_cost};
+pub(crate) use self::definition::Role;
 pub use self::definition::{Agent, Context, Escalation, Turn};
-pub(crate) use self::effects::tools_with_effects;
-pub use self::event::{Approval, CallFault, Charge, Decision, Event, Nudge, Record, Start};
-pub(crate) use self::event::{current_attempt, open_requests};
+pub use self::event::{Approval, CallFault, Charge, Decision, Event, Nudge};
 pub use self::hooks::{Hooks, Veto};
 pub use self::observer::Observer;
-pub(crate) use self::result::{BranchEnd, is_shortened_step};
+pub use self::record::Record;
 pub use self::result::{FailureKind, ParseFailureKindError, TaskError, TaskResult};
-pub use self::row::Edit;
-pub(crate) use self::row::{Origin, row_of};
 pub use self::scoring::Scoring;
-pub(crate) use self::scoring::{JUDGE_PREFIX, is_scored};
-pub(crate) use self::spending::Spending;
-pub(crate) use self::state::TaskState;
+pub(crate) use self::start::Origin;
+pub use self::start::{Edit, Start};
 pub(crate) use self::step::{Step, TaskLimits};
-pub(crate) use self::unknown_calls::{UnknownCall, UnknownCalls};
+pub use self::task::Status;
+pub(crate) use self::task::{
+    Begin, BranchEnd, Liveness, Money, Next, Past, Pending, Repeats, Spending, TaskKey, TaskState, Underway,
+    UnknownCall, Waiting,
+};

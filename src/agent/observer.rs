@@ -11,7 +11,7 @@ pub trait Observer: Send + Sync + 'static {
     /// A record was added to the journal of `task`, at `position`. It may not be durable yet.
     fn on_record(&self, task: &str, position: usize, record: &Record) {}
 
-    /// The task's model wrote some text. If that attempt then fails, the text is void.
+    /// The task's model wrote some text. If that request then fails, the text is void.
     fn on_text(&self, task: &str, text: &str) {}
 
     /// A task of `agent` has ended.

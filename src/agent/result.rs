@@ -1,14 +1,13 @@
-//! A task's result and spending. Both are computed from the journal alone, so all totals agree.
+//! A task's result, and the causes for which it can fail.
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::Duration;
 
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Event, JudgeSpending, Record, Spending, Start, answer_cost, current_attempt, row_of};
+use super::{Record, TaskKey, TaskState};
 use crate::media::DocumentDigests;
 use crate::usage::{Usage, Usd};
 
@@ -54,10 +53,10 @@ pub struct TaskResult {
     pub trace_id: Option<String>,
     /// The task's fields.
     pub input: Value,
-    /// The scores of a batch's row, by name: a number, or null if it could not be computed.
+    /// The scores of a job's row, by name: a number, or null if it could not be computed.
     #[serde(default)]
     pub scores: serde_json::Map<String, Value>,
-    /// Empty, except [for scoring](Self::for_scoring).
+    /// Empty, except [for scoring](TaskState::for_scoring).
     #[serde(skip)]
     pub(crate) document_digests: DocumentDigests,
 }
@@ -65,93 +64,19 @@ pub struct TaskResult {
 impl TaskResult {
     /// The result of the task `id` with this journal, or `None` if it has not ended.
     pub fn from_records(id: &str, records: &[Record]) -> Option<Self> {
-        let own = current_attempt(records).iter().filter(|record| record.thread.is_none());
-        let end = BranchEnd::of(own.map(|record| &record.event))?;
-        Some(Self::new(id, records, end.outcome))
+        TaskState::from(records.to_vec()).result(&TaskKey::new(id))
     }
 
-    pub(crate) fn new(id: &str, records: &[Record], outcome: Result<Value, TaskError>) -> Self {
-        let spending = Spending::of(records);
-        let whole_attempt = current_attempt(records);
-        // What follows the end is the work of judges, which counts only in tokens and money.
-        let length = whole_attempt.iter().position(Record::ends_task).map_or(whole_attempt.len(), |end| end + 1);
-        let (attempt, after_end) = whole_attempt.split_at(length);
-        let scores = after_end.iter().rev().find_map(|record| match &record.event {
-            Event::Scored(scoring) => Some(scoring.scores.clone()),
-            Event::Edited(_) => Some(serde_json::Map::new()),
-            _ => None,
-        });
-        let mut turns = 0;
-        let mut tool_calls = 0;
-        let mut tool_errors = 0;
-        let mut last_model = None;
-        for record in attempt {
-            match &record.event {
-                Event::Replied { model, reply, cut_off_at: None, .. } => {
-                    turns += 1;
-                    tool_calls += reply.calls().count() as u32;
-                    last_model = Some(reply.model.as_deref().unwrap_or_else(|| without_provider(model)));
-                }
-                Event::CallEnded { fault: Some(_), .. } => tool_errors += 1,
-                _ => {}
-            }
-        }
-        let (output, error) = match outcome {
-            Ok(output) => (output, None),
-            Err(error) => (Value::Null, Some(error.with_abandoned_calls(attempt))),
-        };
-        let duration_ms = match (attempt.first(), attempt.iter().rfind(|record| is_step(&record.event))) {
-            (Some(first), Some(last)) => last.at.saturating_sub(first.at),
-            _ => 0,
-        };
-        let trace_id = attempt.iter().rev().find_map(|record| match &record.event {
-            Event::Traced { traceparent } => traceparent.split('-').nth(1).map(str::to_owned),
-            _ => None,
-        });
-        let start = Start::current(whole_attempt);
-        Self {
-            id: id.to_owned(),
-            row: row_of(id, start.as_ref().is_some_and(|start| start.is_repeat)).to_owned(),
-            output,
-            error,
-            model: last_model.map(str::to_owned),
-            turns,
-            tool_calls,
-            tool_errors,
-            usage: spending.usage,
-            cost_usd: spending.cost(),
-            cost_estimated: spending.is_estimated(),
-            answer_cost_usd: answer_cost(records),
-            judge_cost_usd: JudgeSpending::of(records).cost(),
-            cached_replies: 0,
-            document_digests: DocumentDigests::new(),
-            duration_ms,
-            trace_id,
-            input: start.map(|start| start.input.clone()).unwrap_or_default(),
-            scores: scores.unwrap_or_default(),
-        }
-    }
-
-    /// The result as scores see it: with the tokens and the money that it had when its task ended, so that they do not
-    /// depend on which judges have been asked so far.
-    pub(crate) fn for_scoring(mut self, journal: &[Record]) -> Self {
-        if let Some(start) = current_attempt(journal).first().and_then(Record::task_start) {
-            self.document_digests = start.document_digests.clone();
-        }
-        if let Some(end) = journal.iter().rposition(Record::ends_task).filter(|&end| end + 1 < journal.len()) {
-            let spending = Spending::of(&journal[..=end]);
-            (self.usage, self.cost_usd, self.cost_estimated) =
-                (spending.usage, spending.cost(), spending.is_estimated());
-            self.judge_cost_usd = JudgeSpending::of(&journal[..=end]).cost();
-        }
-        self
+    /// A result without a journal, for its fields.
+    pub(crate) fn blank(key: &TaskKey, outcome: Result<Value, TaskError>) -> Self {
+        TaskState::default().result_with(key, outcome)
     }
 
     /// The same result under another id, as a server's caller knows it.
     #[cfg(feature = "server")]
     pub(crate) fn renamed(self, id: &str) -> Self {
-        let row = row_of(id, self.row != self.id).to_owned();
-        Self { id: id.to_owned(), row, ..self }
+        let repeat = self.id.strip_prefix(&self.row).unwrap_or_default();
+        Self { id: id.to_owned(), row: id.strip_suffix(repeat).unwrap_or(id).to_owned(), ..self }
     }
 
     /// `completed` or `failed`.
@@ -187,16 +112,6 @@ impl TaskResult {
     }
 }
 
-/// Write-offs, scores and edits are no steps of the task itself, and may follow its end.
-fn is_step(event: &Event) -> bool {
-    !matches!(event, Event::WrittenOff { .. } | Event::Scored(_) | Event::Edited(_))
-}
-
-/// The id of a model that is named as `provider/id`.
-fn without_provider(model: &str) -> &str {
-    model.split_once('/').map_or(model, |(_, id)| id)
-}
-
 impl Serialize for TaskResult {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         use serde::ser::SerializeStruct;
@@ -225,39 +140,6 @@ impl Serialize for TaskResult {
         line.serialize_field("trace_id", &self.trace_id)?;
         line.serialize_field("input", &self.input)?;
         line.end()
-    }
-}
-
-/// Whether a branch is a tool step whose data was shortened as if for a model, as stores of format 2 may hold it.
-pub(crate) fn is_shortened_step<'a>(mut events: impl Iterator<Item = &'a Event>) -> bool {
-    matches!(events.next(), Some(Event::Started(start)) if start.call.is_some())
-        && events.any(|event| matches!(event, Event::CallEnded { result, .. } if result.is_shortened()))
-}
-
-/// How a branch ended.
-pub(crate) struct BranchEnd {
-    pub(crate) outcome: Result<Value, TaskError>,
-    /// Without waits.
-    pub(crate) running: Duration,
-}
-
-impl BranchEnd {
-    /// The end of the branch with these events, if it has ended.
-    pub(crate) fn of<'a>(events: impl DoubleEndedIterator<Item = &'a Event>) -> Option<Self> {
-        let mut newest_first = events.rev().filter(|event| is_step(event));
-        let Event::Ended { output, error, running_ms } = newest_first.next()? else { return None };
-        let outcome = match (error, output) {
-            (Some(error), _) => Err(error.clone()),
-            (None, Some(output)) => Ok(Value::clone(output)),
-            (None, None) => {
-                let last_text = newest_first.find_map(|event| match event {
-                    Event::Replied { reply, .. } => Some(Value::from(reply.text())),
-                    _ => None,
-                });
-                Ok(last_text.unwrap_or_default())
-            }
-        };
-        Some(Self { outcome, running: Duration::from_millis(*running_ms) })
     }
 }
 

@@ -1,16 +1,11 @@
 //! The scores of an ended task, as its journal holds them.
-//!
-//! Judges are branches that start after the task's own end, and the scores are recorded after them.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Event, Record, TaskError, current_attempt};
-
-/// Starts the path of a branch that asks a judge.
-pub(crate) const JUDGE_PREFIX: &str = "score:";
+use super::TaskError;
 
 /// What a task scored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,38 +41,5 @@ impl Scoring {
 
     pub(crate) fn has_failed_judge(&self) -> bool {
         self.problems.values().any(|problem| problem.starts_with(Self::JUDGE_FAILED))
-    }
-
-    /// The hash that this judge's scripts had when a journal's current attempt was first scored with one.
-    pub(crate) fn first_code(records: &[Record], judge: i64) -> Option<i64> {
-        current_attempt(records).iter().find_map(|record| match &record.event {
-            Event::Scored(scoring) => scoring.code.iter().find(|&&(of, _)| of == judge).map(|&(_, code)| code),
-            _ => None,
-        })
-    }
-
-    /// The latest scores of a journal's current attempt.
-    pub(crate) fn latest(records: &[Record]) -> Option<&Self> {
-        current_attempt(records).iter().rev().find_map(|record| match &record.event {
-            Event::Scored(scoring) => Some(&**scoring),
-            _ => None,
-        })
-    }
-
-    /// Whether a task that is submitted again only gives its result: it [`is_scored`], and no judge is to be
-    /// asked again.
-    pub(crate) fn is_final(records: &[Record], version: Option<i64>) -> bool {
-        is_scored(records, version) && !(version.is_some() && Self::latest(records).is_some_and(Self::has_failed_judge))
-    }
-}
-
-/// Whether an ended task needs nothing more: no judge was cut off, and its scores are of `version`.
-/// Without a version, any scores will do, or none.
-pub(crate) fn is_scored(records: &[Record], version: Option<i64>) -> bool {
-    let last = current_attempt(records).iter().rfind(|record| !matches!(record.event, Event::WrittenOff { .. }));
-    match last {
-        Some(Record { event: Event::Scored(scoring), .. }) => version.is_none_or(|version| version == scoring.version),
-        Some(record) => record.ends_task() && version.is_none(),
-        None => false,
     }
 }

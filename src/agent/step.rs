@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::calls::CallState;
 use super::{
-    Compaction, CompiledAgent, Conversation, Escalation, Event, FailureKind, Nudge, PendingCall, Target, TaskError,
+    Callables, Compaction, CompiledAgent, Conversation, Escalation, Event, FailureKind, Nudge, PendingCall, Target,
+    TaskError,
 };
 use crate::json::ExactError;
 use crate::text::excerpt;
@@ -47,14 +49,11 @@ impl Conversation {
         if self.batched().is_some() {
             return Step::Request;
         }
-        if let Some(error) = self.fatal_call(compiled) {
+        if let Some(error) = self.fatal_call(&compiled.callables) {
             return self.finish(None, Some(error));
         }
         if let Some(reply) = &task.reply {
             return self.after_reply(reply, compiled, limits);
-        }
-        if task.is_tool_step {
-            return self.end_tool_step();
         }
         if let Some(step) = self.after_results(compiled) {
             return step;
@@ -76,7 +75,7 @@ impl Conversation {
     }
 
     fn escalation(&self, compiled: &CompiledAgent, trigger: Escalation) -> Option<Step<'static>> {
-        if self.task.escalated || !compiled.escalates_on(trigger) {
+        if self.task.escalated || !compiled.agent.escalates_on.contains(&trigger) {
             return None;
         }
         Some(Step::Record(Event::Escalated { trigger }))
@@ -97,10 +96,10 @@ impl Conversation {
             }
             Stop::SchemaFailed => self.repair("the provider could not hold it to the schema", compiled, has_turns_left),
             Stop::End | Stop::Pause if !self.task.calls.is_empty() => {
-                if !has_turns_left && !self.task.is_tool_step {
+                if !has_turns_left {
                     return self.out_of_turns(limits);
                 }
-                Step::Calls(self.pending_calls(reply, compiled))
+                Step::Calls(self.pending_calls(&compiled.callables))
             }
             Stop::Pause => self.prepare_request(compiled, limits),
             Stop::End => self.after_answer(&reply.text(), compiled, has_turns_left),
@@ -147,7 +146,7 @@ impl Conversation {
             return None;
         };
         let handoff =
-            reply.calls().zip(results).find_map(|(call, result)| match &compiled.callable(&call.name)?.target {
+            reply.calls().zip(results).find_map(|(call, result)| match &compiled.callables.get(&call.name)?.target {
                 Target::Handoff(agent) if result.is_success() => Some(Arc::clone(agent)),
                 _ => None,
             });
@@ -166,7 +165,7 @@ impl Conversation {
 
     /// Escalates, warns or fails if the model keeps making the same calls.
     fn check_stuck(&self, compiled: &CompiledAgent) -> Option<Step<'static>> {
-        let repeats = self.task.repeats.count;
+        let repeats = self.task.same_turns.count;
         let limit = compiled.agent.stuck_after.max(2);
         if compiled.agent.stuck_after == 0 || repeats < limit || self.task.turn.warned {
             return None;
@@ -186,6 +185,7 @@ impl Conversation {
         if task.turns == 0
             && let Some(Message::User(prompt)) = self.messages.get(task.request_position)
             && prompt.trim().is_empty()
+            && prompt.attachments().is_empty()
         {
             return self.fail(FailureKind::BadTask, "the prompt is empty");
         }
@@ -216,12 +216,16 @@ impl Conversation {
         self.fail(FailureKind::MaxTurns, format!("no answer within `max_turns` = {}", limits.max_turns))
     }
 
-    fn end_tool_step(&self) -> Step<'static> {
-        let Some(Message::Results(results)) = self.messages.last() else { return Step::Done };
-        match results.first().map(|result| result.outcome()) {
-            Some(Ok(data)) => self.finish(Some(data), None),
-            Some(Err(message)) => self.fail(FailureKind::Step, message),
-            None => self.fail(FailureKind::Step, ""),
+    /// For a branch that makes one call, and asks no model.
+    pub(crate) fn next_tool_step<'a>(&'a self, callables: &'a Callables) -> Step<'a> {
+        match (self.task.calls.first(), self.fatal_call(callables)) {
+            _ if self.task.ended => Step::Done,
+            (_, Some(error)) => self.finish(None, Some(error)),
+            (Some(CallState::Ended(result)), None) => match result.outcome() {
+                Ok(data) => self.finish(Some(data), None),
+                Err(message) => self.fail(FailureKind::Step, message),
+            },
+            _ => Step::Calls(self.pending_calls(callables)),
         }
     }
 }

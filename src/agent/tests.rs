@@ -312,7 +312,9 @@ fn compaction_is_seldom_keeps_the_request_and_stays_inside_the_window() {
             }
             assert_eq!(harness.has_reasoning_to_send(), !was_compacted);
             assert_eq!(harness.conversation.messages[0], Message::User("The request.".into()));
-            assert!(harness.conversation.input_size(&harness.agents[0], &harness.agents[0].agent.model).likely <= 1000);
+            assert!(
+                harness.conversation.input_size(&harness.agents[0], harness.agents[0].agent.model()).likely <= 1000
+            );
         }
         assert!((4..=10).contains(&compactions), "{compactions} compactions");
         assert_eq!(harness.material.is_some_and(|material| material.contains("Call: work")), summarises);
@@ -416,7 +418,7 @@ proptest! {
 }
 
 fn own(event: Event) -> Record {
-    Record { at: 0, thread: None, event }
+    Record { at: 0, branch: None, event }
 }
 
 fn texts(conversation: &Conversation) -> Vec<String> {
@@ -479,8 +481,9 @@ fn an_unknown_call_has_the_key_that_the_loop_gave_it() {
     let mut records: Vec<_> = branch(1).map(own).into();
     // The task starts over, and then has a sub-agent.
     records.extend(branch(2).map(own));
-    records.extend(branch(3).map(|event| Record { thread: Some("aide#0".into()), ..own(event) }));
+    records.extend(branch(3).map(|event| Record { branch: Some(BranchPath::new(None, "aide#0")), ..own(event) }));
     records.push(own(Event::ended(Err(TaskError::cancelled()))));
-    let keys: Vec<_> = UnknownCalls::of(&records).settled.into_iter().map(|call| call.idempotency_key).collect();
+    let keys: Vec<_> =
+        TaskState::from(records).unknown_calls(None).into_iter().map(|call| call.idempotency_key).collect();
     assert_eq!(keys, [1, 2, 3].map(|nonce| crate::tool::CallContext::key(nonce, 1)));
 }

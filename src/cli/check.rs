@@ -4,7 +4,7 @@ use super::Outcome;
 use super::args::CheckArgs;
 use super::format::count;
 use super::terminal::{print, warn};
-use crate::Agent;
+use crate::agent::{Agent, Role};
 use crate::job::{JobError, PreparedJob};
 use crate::text::{excerpt, list};
 use crate::tool::Tool;
@@ -35,12 +35,12 @@ fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String, JobError> {
     }
     lines.extend(job.tools().iter().map(describe_tool));
     if let Some(sizes) = sizes {
-        let quote = job.quote(sizes);
-        let cost = match quote.range {
+        let estimate = job.estimate(sizes);
+        let cost = match estimate.range {
             Some((low, high)) => format!("roughly {low} with short answers, to {high} with long ones and tool calls"),
             None => "unknown, since a model has no price".to_owned(),
         };
-        lines.push(format!("Input: about {} in the first requests", count(quote.input_tokens, "token")));
+        lines.push(format!("Input: about {} in the first requests", count(estimate.input_tokens, "token")));
         lines.push(format!("Cost: {cost}; `regie run --sample 200` measures it"));
     }
     lines.push(match sizes {
@@ -65,10 +65,10 @@ fn describe_agent(agent: &Agent) -> String {
     if agent.ask_user {
         tools.push("ask_user".to_owned());
     }
-    let price = if agent.model.price.is_some() { "" } else { " (price unknown)" };
-    let models = list(agent.members().map(|model| model.name()));
+    let price = if agent.model().price.is_some() { "" } else { " (price unknown)" };
+    let models = list(agent.models_as(Role::Member).map(|model| model.name()));
     let mut text = format!("agent {}: {models}{price}; tools: {}", agent.name(), list(&tools));
-    for model in agent.members().chain(&agent.fallback) {
+    for model in agent.models_as(Role::Member).chain(agent.models_as(Role::Fallback)) {
         let gaps = model.not_enforced(&agent.options, !tools.is_empty());
         if !gaps.is_empty() {
             let (name, gaps) = (model.name(), list(gaps));

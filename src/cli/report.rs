@@ -10,7 +10,7 @@ use super::format::{
 };
 use super::terminal::{print, print_json};
 use super::{Outcome, progress, scores};
-use crate::agent::TaskState;
+use crate::agent::Status;
 use crate::report::{FailureGroup, Latencies, Report};
 use crate::store::sqlite::{Listing, TaskOrder};
 use crate::store::{Archive, StoreError, TaskFilter, TaskSummary};
@@ -187,7 +187,7 @@ fn tool_table(report: &Report) -> String {
 
 fn cost_table(report: &Report) -> String {
     let label = |cause: &String| match cause.parse() {
-        Ok(TaskState::Deleted) => match (report.erased_tasks > 0, report.has_shelved_tasks) {
+        Ok(Status::Deleted) => match (report.erased_tasks > 0, report.has_shelved_tasks) {
             (true, true) => "erased sessions, and rows not in the last run",
             (true, false) => "erased sessions",
             (false, _) => "rows not in the last run",

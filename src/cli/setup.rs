@@ -31,7 +31,7 @@ pub(super) async fn prepare(job: Job) -> Result<(PreparedJob, Exporters), JobErr
 pub(super) async fn prepare_without_metrics(job: Job) -> Result<(PreparedJob, Exporters), JobError> {
     // The exporter's HTTP client blocks, so it is made and dropped off the async threads.
     let telemetry =
-        tokio::task::spawn_blocking(Telemetry::from_env).await.map_err(JobError::new)?.map_err(JobError::new)?;
+        crate::threads::blocking(Telemetry::from_env).await.map_err(JobError::new)?.map_err(JobError::new)?;
     if let Some(subscriber) = telemetry.subscriber() {
         tracing::subscriber::set_global_default(subscriber).map_err(JobError::new)?;
     }
@@ -53,7 +53,7 @@ pub(super) struct Exporters(Telemetry);
 impl Exporters {
     /// Sends the spans that are still queued, and warns if any were lost.
     pub(super) async fn shutdown(self) {
-        if let Ok(lost) = tokio::task::spawn_blocking(|| self.0.shutdown()).await
+        if let Ok(lost) = crate::threads::blocking(|| self.0.shutdown()).await
             && lost > 0
         {
             warn(format!(

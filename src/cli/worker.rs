@@ -14,7 +14,7 @@ pub(super) async fn work(args: &JobArgs, urls: &str) -> Outcome {
     let signals = Signals::watch()?;
     say(format!(
         "Taking tasks of the job `{}`, {} at a time, once they are handed out.",
-        job.name(),
+        job.spec.name(),
         job.concurrency()
     ));
     let departure = cluster.work(job, signals.first().map(drop)).await;

@@ -1,16 +1,13 @@
 //! Where a coordinator starts: in the streams of its store's unfinished run, or in new ones.
 
 use async_nats::jetstream::kv;
-use serde::{Deserialize, Serialize};
 
 use super::connection::{Connection, read_value, with_retries};
 use super::lease_table::LeaseReader;
 use super::messages::{MANIFEST_KEY, Manifest};
-use crate::job::{CLUSTER_NOTE, JobError};
+use crate::job::JobError;
+use crate::store::sqlite::Checkpoint;
 use crate::store::{Archive, SqliteStore, StoreError};
-
-/// Released stores keep the checkpoint under this name.
-const CHECKPOINT_NOTE: &str = "cluster footing";
 
 /// The refusals that the user has overridden with a flag.
 #[derive(Clone, Copy)]
@@ -21,14 +18,6 @@ pub(super) struct Overrides {
     pub(super) accept_lost_steps: bool,
 }
 
-/// The streams that a store last used, and how much of their journal it has.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Checkpoint {
-    pub(super) epoch: String,
-    /// The store has the journal stream at least up to this sequence.
-    pub(super) copied: u64,
-}
-
 impl Checkpoint {
     /// The checkpoint of the store's unfinished run, if NATS still has that run. Otherwise a new epoch's.
     pub(super) async fn resume_or_create(
@@ -37,9 +26,8 @@ impl Checkpoint {
         store: &SqliteStore,
         overrides: Overrides,
     ) -> Result<Self, JobError> {
-        let archive = Archive::open(store.path())?;
-        let saved = archive.note::<Self>(CHECKPOINT_NOTE)?;
-        let is_unfinished = archive.note::<String>(CLUSTER_NOTE)?.is_some();
+        let stored = Archive::open(store.path())?.manifest()?;
+        let (saved, is_unfinished) = (stored.cluster_checkpoint, stored.unfinished_cluster_run.is_some());
 
         if let Some((manifest, _)) = with_retries(|| read_value::<Manifest>(bucket, MANIFEST_KEY)).await? {
             match saved.filter(|saved| saved.epoch == manifest.epoch) {
@@ -65,6 +53,7 @@ impl Checkpoint {
     }
 
     pub(super) async fn save(&self, store: &SqliteStore) -> Result<(), StoreError> {
-        store.set_note(CHECKPOINT_NOTE, self).await
+        let checkpoint = self.clone();
+        store.update_manifest(|manifest| manifest.cluster_checkpoint = Some(checkpoint)).await
     }
 }

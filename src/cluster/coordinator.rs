@@ -1,4 +1,4 @@
-//! Queues a batch's tasks, watches the workers, and clears the cluster when the run ends.
+//! Queues a run's tasks, watches the workers, and clears the cluster when the run ends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,17 +10,18 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::checkpoint::{Checkpoint, Overrides};
+use super::checkpoint::Overrides;
 use super::connection::{Connection, JobStream, StreamKind, with_retries};
 use super::doubt::DoubtEstimate;
 use super::journal_copier::JournalCopier;
 use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{DECISIONS_KEY, MANIFEST_KEY, Manifest, QueuedTask, encode};
 use super::nats_store::NatsStore;
-use crate::agent::{Decision, Record, Scoring, TaskResult, current_attempt};
-use crate::job::{CLUSTER_NOTE, Executor, JobError, PreparedJob};
+use crate::agent::{Begin, Decision, Past, TaskState};
+use crate::job::{Executor, JobError, PreparedJob};
 use crate::limit::{Control, ControlError, StopReason, Wait};
-use crate::runtime::{OutcomeQueue, Past, Scorer, Stats, Task, TaskOutcome};
+use crate::runtime::{OutcomeQueue, Scorer, Stats, Task, TaskOutcome};
+use crate::store::sqlite::Checkpoint;
 use crate::store::{SqliteStore, Store, StoreError};
 use crate::usage::Usd;
 
@@ -86,16 +87,17 @@ impl Coordinator {
         let checkpoint = Checkpoint::resume_or_create(&connection, &bucket, &store, overrides).await?;
         let epoch = checkpoint.epoch.clone();
         connection.create_streams(&epoch).await?;
-        let manifest = Manifest { epoch: epoch.clone(), fingerprints: job.terms() };
+        let manifest = Manifest { epoch: epoch.clone(), terms: job.terms() };
         job.keep_lowered_budget(store.path())?;
         let settings = Settings { cap: job.budget(), controls: WorkerControls::default() };
         publish_job(&bucket, &manifest, settings, store.spent().await?).await?;
-        store.set_note(CLUSTER_NOTE, &epoch).await?;
+        let unfinished = Some(epoch.clone());
+        store.update_manifest(|stored| stored.unfinished_cluster_run = unfinished).await?;
 
         let journal_stream = connection.stream(&epoch, StreamKind::Journal);
         journal_stream.set_open(true).await?;
         let copier =
-            JournalCopier::new(journal_stream.handle().await?, store.clone(), checkpoint, job.take_observers());
+            JournalCopier::new(journal_stream.handle().await?, store.clone(), checkpoint, job.builder.take().observers);
         let nats_store = NatsStore::open(journal_stream, bucket.clone()).await?;
         let inner = Arc::new(Inner {
             task_stream: connection.stream(&epoch, StreamKind::Tasks),
@@ -190,7 +192,7 @@ impl Inner {
             return Err(error);
         }
         // The store has everything now. If a deletion fails, the next run does it.
-        self.store.set_note(CLUSTER_NOTE, &None::<String>).await?;
+        self.store.update_manifest(|stored| stored.unfinished_cluster_run = None).await?;
         self.connection.delete_streams(&self.epoch).await;
         self.connection.delete_bucket().await;
         Ok(())
@@ -321,20 +323,17 @@ impl Inner {
 
     /// Queues a task. If the store has its result already, its waiter gets that instead.
     async fn enqueue(&self, task: Task) -> Result<(), StoreError> {
-        let Task { id, start, past, known_failure, .. } = task;
-        let records = self.store.load(&id).await?;
-        // The workers may have made this very restart while there was no coordinator.
-        let stored_start = current_attempt(&records).first().and_then(Record::task_start);
-        let restart = past == Past::Restart && stored_start.is_none_or(|stored| stored.nonce != start.nonce);
-        if !restart
-            && Scoring::is_final(&records, self.scores)
-            && let Some(result) = TaskResult::from_records(&id, &records)
-        {
+        let Task { key, start, past, known_failure, .. } = task;
+        let id = key.id();
+        let state = TaskState::from(self.store.load(&id).await?);
+        let begin = state.handle_submit(past, start.nonce, self.scores);
+        if let (Begin::AlreadyEnded(_), Some(result)) = (&begin, state.result(&key)) {
             self.copier.send_result(&id, result);
             return Ok(());
         }
+        let restart = past == Past::Restart && matches!(begin, Begin::NewAttempt);
         let mut known_failure = known_failure.map(|error| error.message);
-        let earlier_attempt = if restart { &[] } else { current_attempt(&records) };
+        let earlier_attempt = if restart { &[] } else { state.attempt() };
         let in_journal = earlier_attempt.iter().flat_map(|record| record.event.attachments());
         for attachment in start.attachments.iter().chain(in_journal) {
             let content = match attachment.read().await {
@@ -351,7 +350,15 @@ impl Inner {
                 self.nats_store.keep_attachment(&id, attachment.digest(), &content).await?;
             }
         }
-        let queued = QueuedTask { id: id.to_string(), start, journal_len: records.len(), restart, known_failure };
+        let records = state.into_records();
+        let queued = QueuedTask {
+            id: id.to_string(),
+            repeat: key.repeat,
+            start,
+            journal_len: records.len(),
+            restart,
+            known_failure,
+        };
         if !records.is_empty() {
             self.nats_store.seed(&id, records).await?;
         }
@@ -370,7 +377,7 @@ impl Executor for Coordinator {
         let inner = Arc::clone(&self.0);
         let permit = Arc::clone(&inner.publish_permits).acquire_owned().await.expect("the semaphore is never closed");
         // The waiter comes first, so that a result is found either in the store or by the copier.
-        let result = inner.copier.add_waiter(Arc::clone(&task.id));
+        let result = inner.copier.add_waiter(task.key.id());
         tokio::spawn(Arc::clone(&inner).dispatch(task, permit));
         tokio::spawn(async move {
             let outcome = tokio::select! {

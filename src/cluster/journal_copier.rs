@@ -15,10 +15,10 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::checkpoint::Checkpoint;
 use super::connection::with_retries;
 use super::messages::{Assembler, JournalEntry};
 use crate::agent::{Observer, TaskResult};
+use crate::store::sqlite::Checkpoint;
 use crate::store::{Append, SqliteStore, Store, StoreError};
 
 const ENTRIES_PER_COMMIT: usize = 1024;
@@ -30,7 +30,7 @@ pub(super) struct JournalCopier {
     store: SqliteStore,
     /// Where the copying starts.
     checkpoint: Checkpoint,
-    observers: Vec<Box<dyn Observer>>,
+    observers: Vec<Arc<dyn Observer>>,
     /// The sequence of the last entry that is in the store.
     copied: watch::Sender<u64>,
     waiters: Mutex<HashMap<Arc<str>, oneshot::Sender<TaskResult>>>,
@@ -41,7 +41,7 @@ impl JournalCopier {
         stream: Stream,
         store: SqliteStore,
         checkpoint: Checkpoint,
-        observers: Vec<Box<dyn Observer>>,
+        observers: Vec<Arc<dyn Observer>>,
     ) -> Self {
         let copied = watch::Sender::new(checkpoint.copied);
         Self { stream, store, checkpoint, observers, copied, waiters: Mutex::default() }

@@ -1,15 +1,15 @@
 //! What goes over NATS, as JSON. No API key and no tool's command is among it.
 //!
-//! A run that the released version began goes on from its streams, so renamed fields keep their JSON names.
+//! The streams of a run that was cut off are stored data, so fields keep their JSON names.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::num::NonZeroU32;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Record, Start, TaskResult};
-use crate::report::Fingerprints;
 use crate::store::StoreError;
 
 /// The bucket's keys.
@@ -22,8 +22,7 @@ pub(super) struct Manifest {
     /// Names one set of streams, so that a worker from an earlier run can write to no later one.
     pub(super) epoch: String,
     /// What a worker's copy of the job has to agree with.
-    #[serde(rename = "terms")]
-    pub(super) fingerprints: Fingerprints,
+    pub(super) terms: BTreeMap<String, i64>,
 }
 
 impl Manifest {
@@ -36,6 +35,7 @@ impl Manifest {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct QueuedTask {
     pub(super) id: String,
+    pub(super) repeat: Option<NonZeroU32>,
     pub(super) start: Start,
     /// The length of its journal when it was queued.
     #[serde(rename = "known")]
@@ -55,7 +55,7 @@ impl QueuedTask {
             return whole;
         }
         let why = format!("with its prompt the row has {} bytes; raise `max_payload` in NATS", whole.len());
-        let start = Start { agent: self.start.agent, is_repeat: self.start.is_repeat, ..Start::default() };
+        let start = Start { agent: self.start.agent, ..Start::default() };
         encode(&Self { start, known_failure: Some(why), ..self })
     }
 }
@@ -163,6 +163,7 @@ mod tests {
     fn a_queued_task_keeps_its_released_field_names() {
         let task = QueuedTask {
             id: "a".to_owned(),
+            repeat: None,
             start: Start::default(),
             journal_len: 3,
             restart: false,

@@ -51,7 +51,7 @@ impl Cluster {
                 "the batch tier does not run on a cluster; one process can keep its batches full",
             ));
         }
-        Ok(Self(Arc::new(Connection::connect(urls, &job.name()).await?)))
+        Ok(Self(Arc::new(Connection::connect(urls, &job.spec.name()).await?)))
     }
 
     /// Starts a batch whose tasks the workers run. It needs a store.

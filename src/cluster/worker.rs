@@ -1,6 +1,6 @@
 //! Pulls tasks as there is room, and runs them on an ordinary runtime.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::pin::pin;
@@ -20,10 +20,9 @@ use super::lease::{JobStatus, Lease};
 use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{MANIFEST_KEY, Manifest, QueuedTask};
 use super::nats_store::NatsStore;
-use crate::agent::TaskError;
+use crate::agent::{Repeats, TaskError};
 use crate::job::{JobError, PreparedJob};
 use crate::limit::{Control, StopReason};
-use crate::report::{Fingerprints, changes};
 use crate::runtime::{Runtime, Task};
 use crate::store::Store;
 use crate::usage::Usd;
@@ -66,8 +65,8 @@ pub(super) async fn work(
         found = wait_for_job(&connection) => found,
         () = &mut shutdown => return Ok(Departure::Stopped(StopReason::Requested)),
     };
-    let fingerprints = job.terms();
-    check_same_job(&connection, &manifest, &fingerprints)?;
+    let terms = job.terms();
+    check_same_job(&connection, &manifest, &terms)?;
     let store = NatsStore::open(connection.stream(&manifest.epoch, StreamKind::Journal), bucket.clone()).await?;
     let queue = connection.task_queue(&manifest.epoch).await?;
     let mut leases = LeaseReader::new(bucket.clone(), &manifest.epoch);
@@ -109,7 +108,7 @@ pub(super) async fn work(
     lease.end(worker.runtime.stats().spent_usd, error).await;
     // A coordinator that was started again may have changed the job.
     if let Ok(Some((latest, _))) = read_value(&bucket, MANIFEST_KEY).await {
-        check_same_job(&connection, &latest, &fingerprints)?;
+        check_same_job(&connection, &latest, &terms)?;
     }
     Ok(match status {
         JobStatus::Over => Departure::JobOver,
@@ -117,8 +116,13 @@ pub(super) async fn work(
     })
 }
 
-fn check_same_job(connection: &Connection, manifest: &Manifest, own: &Fingerprints) -> Result<(), JobError> {
-    let Some(changed) = changes(&manifest.fingerprints, own) else { return Ok(()) };
+fn check_same_job(connection: &Connection, manifest: &Manifest, own: &BTreeMap<String, i64>) -> Result<(), JobError> {
+    let all = own.keys().chain(manifest.terms.keys());
+    let changed: BTreeSet<_> = all.filter(|&term| own.get(term) != manifest.terms.get(term)).collect();
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let changed = crate::text::list(changed.iter().take(8));
     let name = &connection.job_name;
     // A manifest outlasts a coordinator that was killed.
     let advice = "If that coordinator has died, start its successor before the workers";
@@ -263,9 +267,9 @@ impl Worker {
 
     /// Returns whether the task has ended.
     async fn run_task(&self, queued: QueuedTask, is_first_delivery: bool) -> bool {
-        let QueuedTask { id, start, journal_len, restart, known_failure } = queued;
+        let QueuedTask { id, repeat, start, journal_len, restart, known_failure } = queued;
         let mut task = Task::new("").id(&id);
-        task.start = start;
+        (task.key, task.start) = (Repeats(repeat).key_of(&id), start);
         task.known_failure = known_failure.map(TaskError::bad_task);
 
         let mut starts_over = false;

@@ -1,4 +1,4 @@
-//! Job files, task files, result files, and the batch run that joins them.
+//! Job files, task files, result files, and the run that joins them.
 //!
 //! ```no_run
 //! use regie::job::{Batch, Job, Output, Tasks};
@@ -12,46 +12,24 @@
 //! # }
 //! ```
 
-mod agent_models;
-mod agents;
-mod attacher;
-mod batch;
-mod budget;
-mod condition;
-mod decimal_marks;
+mod data;
 mod error;
-mod export;
-mod file;
-mod fingerprints;
-mod host;
-mod lint;
-mod load;
-mod message;
-mod model_kinds;
-mod models;
-mod placeholders;
-mod prepare;
-mod prepared;
-mod quote;
-mod results;
-mod scores;
-mod task_factory;
-mod tasks;
-mod tools;
-mod unseen;
+mod eval;
+mod run;
+mod setup;
+mod spec;
 
-pub use self::batch::{Batch, Ending, Redo, Retry, Running, Summary};
-pub(crate) use self::batch::{CLUSTER_NOTE, Executor};
+pub use self::data::results::Output;
+pub use self::data::tasks::Tasks;
 pub use self::error::JobError;
 pub(crate) use self::error::SourceSpan;
-pub use self::export::{Export, Exported};
-pub(crate) use self::file::UserTable;
-pub(crate) use self::host::Overlay;
-pub use self::load::Job;
-pub(crate) use self::load::read_text;
-pub(crate) use self::message::{UserMessage, session_opening};
-pub use self::prepared::PreparedJob;
-pub use self::results::Output;
-pub(crate) use self::task_factory::TaskFactory;
-pub use self::tasks::Tasks;
-pub(crate) use self::tools::default_interpreter;
+pub use self::eval::export::{Export, Exported};
+pub(crate) use self::run::Executor;
+pub use self::run::{Batch, Ending, Redo, Retry, Running, Summary};
+pub(crate) use self::setup::message::{UserMessage, session_opening};
+pub use self::setup::prepared::PreparedJob;
+pub(crate) use self::setup::task_factory::TaskFactory;
+pub(crate) use self::setup::tools::default_interpreter;
+pub(crate) use self::spec::file::UserTable;
+pub use self::spec::load::Job;
+pub(crate) use self::spec::{Overlay, read_text};

@@ -123,7 +123,7 @@ impl Admission {
 
     pub(crate) async fn stopped(&self) -> StopReason {
         self.stopped.cancelled().await;
-        self.stop_reason().cloned().unwrap_or(StopReason::Requested)
+        self.stop_reason().cloned().unwrap_or(StopReason::Internal)
     }
 
     /// Waits for `work`, unless admission stops first.

@@ -4,6 +4,7 @@
 //! read at any time, and can be shared by several runtimes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -47,17 +48,19 @@ impl Budget {
 /// its runtime is known.
 #[derive(Debug)]
 pub(crate) struct BudgetNode {
+    id: NodeId,
     parent: Option<Arc<BudgetNode>>,
     balance: Mutex<Balance>,
 }
 
-/// Tells nodes apart for as long as they live.
+/// Tells nodes apart, and orders them by age.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct NodeId(usize);
+pub(super) struct NodeId(u64);
 
 impl BudgetNode {
     pub(super) fn new(parent: Option<Arc<Self>>, balance: Balance) -> Arc<Self> {
-        Arc::new(Self { parent, balance: Mutex::new(balance) })
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { id: NodeId(NEXT_ID.fetch_add(1, Relaxed)), parent, balance: Mutex::new(balance) })
     }
 
     /// The node of one task or sub-agent. What is already `spent` is not passed on, since the ancestors
@@ -67,7 +70,7 @@ impl BudgetNode {
     }
 
     pub(super) fn id(&self) -> NodeId {
-        NodeId(std::ptr::from_ref(self).addr())
+        self.id
     }
 
     /// Whoever holds several of these locks takes them from child to parent.

@@ -20,21 +20,22 @@ pub enum StopReason {
         /// The worst case of the next request, or what the next task is expected to cost.
         needed: Usd,
     },
-    /// The provider refuses the key, the model or every request, is out of credit, or cannot be connected to.
-    #[error("{model} cannot be used: {message}")]
+    /// The provider refuses the key, the model or every request, is out of credit, or cannot be connected to. Or a
+    /// tool refuses its credentials.
+    #[error("{subject} cannot be used: {message}")]
     #[non_exhaustive]
     Provider {
-        /// The model, as `provider/id`.
-        model: String,
+        /// The model, as `provider/id`, or the tool.
+        subject: String,
         /// The provider's words.
         message: String,
     },
     /// No request to a model, or call to a tool, has succeeded for the whole outage timeout.
-    #[error("{model} has served no request for {}; the last failure: {message}", humantime::format_duration(*.after))]
+    #[error("{subject} has served no request for {}; the last failure: {message}", humantime::format_duration(*.after))]
     #[non_exhaustive]
     Outage {
         /// The model, as `provider/id`, or the tool.
-        model: String,
+        subject: String,
         /// The outage timeout.
         after: Duration,
         /// The provider's words.
@@ -46,6 +47,9 @@ pub enum StopReason {
     /// The runtime was told to stop.
     #[error("the run was stopped")]
     Requested,
+    /// The runtime's own actors or channels have gone, which is a fault of Regie's.
+    #[error("the runtime stopped unexpectedly; run the same command to resume, and please report this")]
+    Internal,
     /// The run was only to cancel and collect the open batches.
     #[error("the open batches are cancelled and collected, and nothing new was sent")]
     BatchesCancelled,

@@ -49,7 +49,7 @@ impl TaskEntry {
     /// Joins the queue for a slot at once. The future waits for it.
     pub(crate) fn take_slot(&self, arrival: Arrival) -> impl Future<Output = Result<(), StopReason>> + Unpin + use<> {
         let answer = self.admission.update(|scheduler, _| scheduler.request_slot(self.number, arrival));
-        futures::FutureExt::map(answer, |answer| answer.unwrap_or(Err(StopReason::Requested)))
+        futures::FutureExt::map(answer, |answer| answer.unwrap_or(Err(StopReason::Internal)))
     }
 
     pub(crate) fn free_slot(&self) {
@@ -154,7 +154,7 @@ impl TaskEntry {
     /// Waits, without a slot, for other calls to show whose fault a failed call is.
     pub(crate) async fn await_verdict(&self, tool: &ToolHealth, suspect: Suspect<'_>) -> Result<Verdict, StopReason> {
         let verdict = self.admission.update(|scheduler, now| scheduler.hold_suspect(tool.id, suspect, now));
-        self.without_slot(verdict).await?.map_err(|_| StopReason::Requested)
+        self.without_slot(verdict).await?.map_err(|_| StopReason::Internal)
     }
 
     pub(crate) fn call_failed(
@@ -191,7 +191,7 @@ impl QueueGuard<'_> {
                 return Poll::Ready(answer);
             }
         }
-        if self.answers.is_empty() { Poll::Ready(Err(Refusal::Stopped(StopReason::Requested))) } else { Poll::Pending }
+        if self.answers.is_empty() { Poll::Ready(Err(Refusal::Stopped(StopReason::Internal))) } else { Poll::Pending }
     }
 }
 

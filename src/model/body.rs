@@ -130,9 +130,14 @@ fn encode_message<D: Dialect>(
 ) {
     let is_own = |echo_to: &Option<Arc<str>>| echo_to.as_ref() == Some(&request.prefix.model);
     match &request.messages[position] {
-        Message::User(text) => D::user(out, text),
-        Message::Attached { text, attachments } => {
-            D::user_with_files(out, text, Files { attachments, contents: request.contents }, options);
+        Message::User(input) if input.attachments().is_empty() => D::user(out, input),
+        Message::User(input) => {
+            D::user_with_files(
+                out,
+                input,
+                Files { attachments: input.attachments(), contents: request.contents },
+                options,
+            );
         }
         Message::Assistant { reply, echo_to } => {
             D::assistant(out, &aliases.reply(reply, is_own(echo_to)), is_own(echo_to), options);

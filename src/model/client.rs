@@ -13,13 +13,13 @@ use crate::limit::HeaderLimits;
 use crate::media::{Attachment, Contents};
 use crate::transcript::{Message, Reply, ToolSpec};
 
-/// One attempt at a reply. The runtime adds admission, the timeout, retries and prices.
+/// Sends one request once. The runtime adds admission, the timeout, retries and prices.
 #[async_trait]
 pub trait ModelClient: Send + Sync + 'static {
     /// Answers the request, within its [output limit](Request::max_output_tokens).
     async fn complete(&self, request: Request<'_>) -> Result<Reply, ModelError>;
 
-    /// Whether it passes on the attachments of [`Message::Attached`] and of tools' results. If not, a task with
+    /// Whether it passes on the attachments of [`Message::User`] and of tools' results. If not, a task with
     /// an attachment fails before any request, and the model is told that a tool's was left out.
     fn takes_attachments(&self) -> bool {
         false
@@ -27,7 +27,7 @@ pub trait ModelClient: Send + Sync + 'static {
 }
 
 /// Whether a model must, may or may not call a tool.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ToolChoice {

@@ -12,7 +12,7 @@ use super::connections::{Connections, Stream};
 use super::credentials::{Credentials, KeyHeader};
 use super::dialect::DialectOptions;
 use super::{ModelError, ModelErrorKind, classify};
-use crate::net::{is_out_of_descriptors, read_bounded};
+use crate::net::{self, is_out_of_descriptors, read_bounded};
 use crate::text::with_causes;
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
@@ -85,7 +85,7 @@ impl Endpoint {
     }
 
     async fn execute(&self, client: &Client, request: Request, secrets: &[&str]) -> Result<Response, HttpFailure> {
-        let response = client.execute(request).await.map_err(|error| self.transport_error(error))?;
+        let response = net::send(client, request).await.map_err(|error| self.transport_error(error))?;
         if response.status().is_success() { Ok(response) } else { Err(Box::pin(self.refusal(response, secrets)).await) }
     }
 

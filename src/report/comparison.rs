@@ -7,12 +7,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::difference::{Difference, Pairs};
-use super::fingerprints::{FINGERPRINTS_NOTE, Fingerprints, SCORES_NOTE, changed_parts, is_optional_part};
 use super::pairing::{Likeness, Paired, Pairing};
-use super::repeats::{Repeats, RowGroups};
-use crate::agent::JudgeSpending;
+use super::row_groups::RowGroups;
+use crate::agent::Repeats;
 use crate::store::{Archive, StoreError};
-use crate::usage::Usd;
 
 const MAX_MODELS: usize = 8;
 const EXAMPLES: usize = 5;
@@ -92,11 +90,12 @@ struct Side<'a> {
 
 impl<'a> Side<'a> {
     fn of(archive: &'a Archive) -> Result<Self, StoreError> {
-        let scores_version = match archive.note(SCORES_NOTE)? {
+        let manifest = archive.manifest()?;
+        let scores_version = match manifest.scores_version {
             Some(version) if archive.has_scores_other_than(version)? => Some(version),
             _ => None,
         };
-        Ok(Self { archive, repeats: Repeats::of(archive)?, scores_version })
+        Ok(Self { archive, repeats: manifest.repeats, scores_version })
     }
 
     /// Leaves out what a report does too: scores by an earlier definition, and money in doubt.
@@ -108,14 +107,15 @@ impl<'a> Side<'a> {
             line.scores.clear();
         }
         if line.cost_estimated {
-            line.judge_cost_usd = JudgeSpending::of(&self.archive.records_of_result(task)?).billed().map(Usd::dollars);
+            let judges = self.archive.state(task)?.up_to_result().judge_spending();
+            line.judge_cost_usd = judges.cost().map(|_| judges.billed.usd.dollars());
         }
         Ok(line)
     }
 
     fn read_row(self, row: &str) -> Result<Vec<Line>, StoreError> {
         let mut lines = Vec::new();
-        for task in self.repeats.task_ids(row) {
+        for task in self.repeats.ids(row) {
             if let Some(line) = self.archive.result_line(&task)? {
                 lines.push(self.read(&task, &line)?);
             }
@@ -137,7 +137,7 @@ impl Comparison {
         let mut add_row = |row: &str, in_a: &[Line]| fold.add_row(row, in_a, &side_b.read_row(row)?, &pairing);
         let mut rows_of_a = RowGroups::new(side_a.repeats);
         a.for_each_result(|task, line| match rows_of_a.add(task, side_a.read(task, line)?) {
-            Some((row, lines)) => add_row(row, &lines),
+            Some((row, lines)) => add_row(&row, &lines),
             None => Ok(()),
         })?;
         for (row, lines) in rows_of_a.take_partial() {
@@ -307,12 +307,10 @@ fn count_rows(archive: &Archive, repeats: Repeats) -> Result<u64, StoreError> {
 }
 
 fn job_differences(a: &Archive, b: &Archive) -> Result<Vec<String>, StoreError> {
-    let job = |archive: &Archive| -> Result<Fingerprints, StoreError> {
-        let mut parts: Fingerprints = archive.note(FINGERPRINTS_NOTE)?.unwrap_or_default();
-        parts.insert("the definition of the scores".to_owned(), archive.note(SCORES_NOTE)?.unwrap_or_default());
-        Ok(parts)
-    };
-    let (a, b) = (job(a)?, job(b)?);
-    let is_known = |what: &&String| !is_optional_part(what) || (a.contains_key(*what) && b.contains_key(*what));
-    Ok(changed_parts(&a, &b).into_iter().filter(is_known).cloned().collect())
+    let (a, b) = (a.manifest()?, b.manifest()?);
+    let mut differences = a.job.unwrap_or_default().differences(&b.job.unwrap_or_default());
+    if a.scores_version.unwrap_or(0) != b.scores_version.unwrap_or(0) {
+        differences.insert("the definition of the scores".to_owned());
+    }
+    Ok(differences.into_iter().collect())
 }

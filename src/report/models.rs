@@ -31,13 +31,7 @@ pub struct ModelTotals {
 impl ModelTotals {
     /// Counts `event`, if it is a request, the end of one or a write-off.
     pub(super) fn tally(models: &mut BTreeMap<Arc<str>, Self>, event: &Event) {
-        let (Event::Requested { model, .. }
-        | Event::Replied { model, .. }
-        | Event::RequestFailed { model, .. }
-        | Event::WrittenOff { model, .. }) = event
-        else {
-            return;
-        };
+        let Some(model) = event.model() else { return };
         let totals = models.entry(Arc::clone(model)).or_default();
         let Charge { added, released } = event.charge();
         totals.cost_usd = totals.cost_usd + added.usd - released.usd;
@@ -45,9 +39,7 @@ impl ModelTotals {
             Event::Requested { .. } => totals.requests += 1,
             Event::Replied { reply, duration_ms, .. } => {
                 totals.usage += reply.usage.unwrap_or_default();
-                if reply.usage.is_some() {
-                    totals.billed_usd += added.usd;
-                }
+                totals.billed_usd += event.billed();
                 totals.latency.add(*duration_ms);
             }
             Event::RequestFailed { kind, .. } => *totals.errors.entry(*kind).or_default() += 1,

@@ -9,11 +9,6 @@ use crate::agent::Start;
 use crate::media::Attachment;
 use crate::store::{Archive, StoreError};
 
-/// The name under which a store keeps the fields that its tasks' templates have read.
-pub(crate) const FIELDS_NOTE: &str = "used fields";
-/// The note that is true once any of them has called `read`.
-pub(crate) const READS_FILES_NOTE: &str = "reads files";
-
 /// How the rows of two tasks differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Likeness {
@@ -43,14 +38,9 @@ pub(super) struct Pairing<'a> {
 
 impl<'s> Pairing<'s> {
     pub(super) fn of(a: &'s Archive, b: &'s Archive) -> Result<Self, StoreError> {
-        let has_files = |store: &Archive| {
-            Ok::<_, StoreError>(store.has_attachments()? || store.note(READS_FILES_NOTE)? == Some(true))
-        };
-        Ok(Self {
-            stores: [a, b],
-            used_fields: [a.note(FIELDS_NOTE)?, b.note(FIELDS_NOTE)?],
-            has_files: has_files(a)? || has_files(b)?,
-        })
+        let manifests = [a.manifest()?, b.manifest()?];
+        let has_files = a.has_attachments()? || b.has_attachments()? || manifests.iter().any(|run| run.reads_files);
+        Ok(Self { stores: [a, b], used_fields: manifests.map(|run| run.used_fields), has_files })
     }
 
     pub(super) fn likeness(&self, a: Paired<'_>, b: Paired<'_>) -> Result<Likeness, StoreError> {

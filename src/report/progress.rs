@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::EndedTasks;
+use super::{EndedTasks, Projection};
 use crate::clock::unix_millis;
 use crate::runtime::Stats;
 use crate::usage::Usd;
@@ -42,10 +42,14 @@ pub struct Progress {
     pub(crate) stop_cause: Option<String>,
 }
 
-impl Progress {
-    /// The name under which a run keeps it in the store.
-    pub(crate) const NOTE: &str = "progress";
+/// What a run leaves as its store's status.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct LastRun {
+    pub(crate) progress: Option<Progress>,
+    pub(crate) projection: Option<Projection>,
+}
 
+impl Progress {
     /// Now, for a run in which `ended` have ended within `elapsed`. It has no total, failed calls or projection.
     pub(crate) fn new(
         ended: &EndedTasks,

@@ -42,9 +42,6 @@ pub(crate) struct RowsLeft {
 }
 
 impl Projection {
-    /// The name under which a run keeps it in the store.
-    pub(crate) const NOTE: &str = "projection";
-
     /// It fits the cost of the `sample` to its sizes, and prices the rows that are `left` by theirs. `billed` is
     /// what the ended rows cost. It takes two rows to say anything.
     pub(crate) fn new(rows: u64, billed: Usd, sample: &[RowCost], left: RowsLeft) -> Option<Self> {
@@ -82,7 +79,7 @@ impl Projection {
     }
 }
 
-/// Hall's correction of a quantile. A sample tends to miss the rare dear rows, so the interval reaches further up.
+/// Hall's correction of a quantile. A sample tends to miss the rare expensive rows, so the interval reaches further up.
 fn skewed(quantile: f64, skewness: f64) -> f64 {
     if skewness.abs() < 1e-6 {
         return quantile;

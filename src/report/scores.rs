@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::FailureGroup;
-use super::repeats::{Repeats, RowGroups};
+use super::row_groups::RowGroups;
 use super::statistics::{Sample, is_zero_or_one, mean};
-use crate::agent::Scoring;
+use crate::agent::{Repeats, Scoring};
 use crate::store::{Archive, StoreError};
 use crate::usage::Usd;
 
@@ -64,8 +64,9 @@ impl ScoreTotals {
     }
 
     pub(crate) fn of(archive: &Archive) -> Result<Self, StoreError> {
-        let mut totals = Self::new(Repeats::of(archive)?);
-        archive.for_each_scoring(archive.note(super::SCORES_NOTE)?, |task, scoring, answer_cost| {
+        let manifest = archive.manifest()?;
+        let mut totals = Self::new(manifest.repeats);
+        archive.for_each_scoring(manifest.scores_version, |task, scoring, answer_cost| {
             totals.add_answer_cost(&scoring.scores, answer_cost);
             totals.add(task, scoring);
         })?;

@@ -5,14 +5,14 @@ use serde_json::json;
 
 use super::difference::Pairs;
 use super::statistics::Sample;
-use super::{Projection, Repeats, RowCost, RowsLeft, ScoreSummary, ScoreTotals};
-use crate::agent::Scoring;
+use super::{Projection, RowCost, RowsLeft, ScoreSummary, ScoreTotals};
+use crate::agent::{Repeats, Scoring};
 use crate::usage::Usd;
 
 const TRIALS: usize = 600;
 
 fn summary(rows: &[Vec<f64>]) -> ScoreSummary {
-    let mut totals = ScoreTotals::new(Repeats(Some(rows[0].len() as u32)));
+    let mut totals = ScoreTotals::new(Repeats(std::num::NonZeroU32::new(rows[0].len() as u32)));
     for (row, values) in rows.iter().enumerate() {
         for (repeat, value) in values.iter().enumerate() {
             let scores = [("score".to_owned(), json!(value))].into_iter().collect();

@@ -5,16 +5,15 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::open_requests::OpenRequests;
 use super::timeline::Timeline;
-use super::unknown::OpenCalls;
+use super::underway::UnsettledTasks;
 use super::{
-    EndedTasks, FailureGroup, Latencies, ModelTotals, Progress, Projection, ScoreSummary, ScoreTotals, ToolTotals,
-    Totals, UnknownOutcome,
+    EndedTasks, FailureGroup, LastRun, Latencies, ModelTotals, Progress, Projection, ScoreSummary, ScoreTotals,
+    ToolTotals, Totals, UnknownOutcome,
 };
-use crate::agent::{Event, TaskState};
+use crate::agent::{Money, Status};
 use crate::limit::Wait;
-use crate::store::sqlite::{Holder, JournalCursor, JournalEntry, TaskKey};
+use crate::store::sqlite::{JournalCursor, JournalEntry, TaskNumber};
 use crate::store::{Archive, OpenBatch, StoreError};
 use crate::usage::{Usage, Usd};
 
@@ -96,14 +95,12 @@ pub struct Report {
     totals: Totals,
     /// When each open task started.
     #[serde(skip)]
-    started_at: HashMap<TaskKey, u64>,
+    started_at: HashMap<TaskNumber, u64>,
     /// What `task_latency` is to have of each task, in milliseconds.
     #[serde(skip)]
-    durations: HashMap<TaskKey, u64>,
+    durations: HashMap<TaskNumber, u64>,
     #[serde(skip)]
-    open_calls: OpenCalls,
-    #[serde(skip)]
-    open_requests: OpenRequests,
+    unsettled: UnsettledTasks,
 }
 
 impl Report {
@@ -115,12 +112,12 @@ impl Report {
     pub fn update(&mut self, archive: &Archive) -> Result<(), StoreError> {
         let holder = archive.holder()?;
         let _snapshot = archive.snapshot()?;
-        let (erased_tasks, moves) = (archive.count_erased()?, archive.count_moves()?);
+        let (erased_tasks, moves) = (archive.count_erased()?, archive.manifest()?.moves);
         if (erased_tasks, moves) != (self.erased_tasks, self.moves) {
             // What was read may quote or count them.
             *self = Self { erased_tasks, moves, ..Self::default() };
         }
-        let last = archive.note::<Progress>(Progress::NOTE)?;
+        let LastRun { progress: last, projection } = archive.status()?;
         self.last_progress.clone_from(&last);
         self.budget_usd = last.as_ref().and_then(|progress| progress.budget_usd);
         self.total = last.as_ref().and_then(|progress| progress.total);
@@ -129,7 +126,7 @@ impl Report {
             _ => None,
         };
 
-        self.projection = archive.note(Projection::NOTE)?;
+        self.projection = projection;
         let read_before = self.cursor;
         self.add_new_records(archive)?;
         if self.cursor != read_before {
@@ -140,10 +137,13 @@ impl Report {
         let spent = archive.spent()?;
         let is_priced = self.totals.spending.cost().is_some();
         self.cost_usd = is_priced.then_some(spent);
-        self.split_cost(archive, spent, holder)?;
+        let (in_flight, in_batches);
+        (in_flight, self.unknown_outcomes) = self.unsettled.sum_up(archive, holder)?;
+        (self.open_batches, in_batches) = archive.batches()?;
+        let money = Money::split(spent, archive.unsettled()?, in_flight + in_batches);
+        (self.billed_usd, self.estimated_usd, self.reserved_usd) = (money.billed, money.in_doubt, money.reserved);
         self.count_tasks(archive, spent)?;
         self.stop_reason = if holder.is_some() { None } else { self.why_stopped() };
-        self.unknown_outcomes = self.open_calls.unknown_outcomes(archive, holder)?;
         Ok(())
     }
 
@@ -178,14 +178,10 @@ impl Report {
     fn add_entry(&mut self, entry: &JournalEntry<'_>) {
         let JournalEntry { key, task, record, .. } = *entry;
         self.totals.add_record(task, record);
-        if let Event::Replied { reply, cost_usd: Some(cost), .. } = &record.event
-            && reply.usage.is_some()
-            && record.is_of_judge()
-        {
-            self.judge_billed_usd += *cost;
+        if record.is_of_judge() {
+            self.judge_billed_usd += record.event.billed();
         }
-        self.open_calls.add(entry);
-        self.open_requests.add(entry);
+        self.unsettled.add(entry);
         if entry.is_shelved() && record.ends_task() {
             self.started_at.remove(&key);
             return;
@@ -213,17 +209,6 @@ impl Report {
         self.waited_ms.clone_from(&self.totals.waited_ms);
     }
 
-    fn split_cost(&mut self, archive: &Archive, spent: Usd, holder: Option<Holder>) -> Result<(), StoreError> {
-        let unsettled = archive.unsettled()?.unwrap_or(self.totals.spending.unsettled.usd);
-        (self.open_batches, self.reserved_usd) = archive.batches()?;
-        if let Some(holder) = holder {
-            self.reserved_usd += self.open_requests.reserved_by(&holder);
-        }
-        self.estimated_usd = unsettled - self.reserved_usd;
-        self.billed_usd = spent - unsettled;
-        Ok(())
-    }
-
     /// Counts afresh each time, since a retry changes a task's state.
     fn count_tasks(&mut self, archive: &Archive, spent: Usd) -> Result<(), StoreError> {
         let counts = archive.count_tasks()?;
@@ -234,7 +219,7 @@ impl Report {
 
         // Completed tasks are the many, so they are not read. Their cost is what the others leave.
         let mut failed = EndedTasks::default();
-        let mut costs = BTreeMap::<TaskState, Usd>::new();
+        let mut costs = BTreeMap::<Status, Usd>::new();
         archive.for_each_uncompleted(|task| {
             *costs.entry(task.state).or_default() += task.cost;
             if let Some(result) = &task.result {
@@ -242,7 +227,7 @@ impl Report {
             }
         })?;
         let uncompleted_cost: Usd = costs.values().copied().sum();
-        costs.insert(TaskState::Completed, spent - uncompleted_cost);
+        costs.insert(Status::Completed, spent - uncompleted_cost);
 
         self.cost_by_cause = costs.into_iter().map(|(state, cost)| (state.to_string(), cost)).collect();
         self.failed = failed.failed();

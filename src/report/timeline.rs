@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::agent::{Event, Record};
-use crate::store::sqlite::TaskKey;
+use crate::agent::Record;
+use crate::store::sqlite::TaskNumber;
 use crate::usage::Usd;
 
 const MAX_POINTS: usize = 240;
@@ -21,11 +21,11 @@ pub(super) struct Timeline {
     step_ms: u64,
     /// So that a task which is run again counts once.
     #[serde(skip)]
-    ended_at: HashMap<TaskKey, u64>,
+    ended_at: HashMap<TaskNumber, u64>,
 }
 
 impl Timeline {
-    pub(super) fn add_record(&mut self, task: TaskKey, record: &Record) {
+    pub(super) fn add_record(&mut self, task: TaskNumber, record: &Record) {
         if record.task_start().is_some()
             && let Some(at) = self.ended_at.remove(&task)
             && let Some((ended, _)) = self.points.get_mut(&(at - at % self.step_ms))
@@ -35,11 +35,8 @@ impl Timeline {
         if record.ends_task() {
             self.ended_at.insert(task, record.at);
             self.add(record.at, 1, Usd::ZERO);
-        } else if let Event::Replied { cost_usd: Some(cost), reply, .. } = &record.event
-            && reply.usage.is_some()
-            && *cost > Usd::ZERO
-        {
-            self.add(record.at, 0, *cost);
+        } else if record.event.billed() > Usd::ZERO {
+            self.add(record.at, 0, record.event.billed());
         }
     }
 

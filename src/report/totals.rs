@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{FailureGroup, ModelTotals, ToolTotals};
-use crate::agent::{Event, Record, Spending, TaskResult, TaskState};
+use crate::agent::{Event, Record, Spending, Status, TaskResult};
 use crate::limit::Wait;
 use crate::usage::Usd;
 
@@ -58,7 +58,7 @@ impl Totals {
 /// What some results add up to.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct EndedTasks {
-    pub(crate) by_state: BTreeMap<TaskState, u64>,
+    pub(crate) by_state: BTreeMap<Status, u64>,
     /// Largest group first.
     pub(crate) failures: Vec<FailureGroup>,
     /// How many results have a cost with nothing in doubt.
@@ -73,7 +73,7 @@ pub(crate) struct EndedTasks {
 
 impl EndedTasks {
     pub(crate) fn add(&mut self, result: &TaskResult) {
-        *self.by_state.entry(TaskState::of(result)).or_default() += 1;
+        *self.by_state.entry(Status::of(result)).or_default() += 1;
         if let Some(error) = &result.error {
             FailureGroup::tally(&mut self.failures, error.kind, &error.message, None, &result.id);
         }
@@ -97,7 +97,7 @@ impl EndedTasks {
     }
 
     pub(crate) fn completed(&self) -> u64 {
-        self.by_state.get(&TaskState::Completed).copied().unwrap_or(0)
+        self.by_state.get(&Status::Completed).copied().unwrap_or(0)
     }
 
     pub(crate) fn failed(&self) -> u64 {

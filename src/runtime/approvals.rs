@@ -1,7 +1,7 @@
 //! The calls that wait for a person. It takes each decision to its task, whether that comes from the
 //! approver, the handle or the store.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -18,7 +18,7 @@ pub(super) type Approver = dyn Fn(Approval) -> BoxFuture<'static, Option<Decisio
 pub(super) struct Approvals {
     approver: Option<Arc<Approver>>,
     /// By approval id. An entry goes with the first decision, so a second changes nothing.
-    waiting: Mutex<HashMap<Arc<str>, Arc<Inbox>>>,
+    waiting: Mutex<BTreeMap<Arc<str>, Arc<Inbox>>>,
     before_approver: AtomicUsize,
 }
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::batches::Ticket;
 use super::journal::Journal;
-use crate::agent::{BatchedRequest, Event, InputSize};
+use crate::agent::{BatchedRequest, BranchPath, Event, InputSize};
 use crate::limit::{BudgetNode, Reservation, RetryPlan};
 
 pub(super) struct BatchedAttempt {
@@ -52,7 +52,7 @@ impl BatchedAttempt {
         self.admitted.as_ref()?.reservation.budget().cloned()
     }
 
-    /// For the next run to collect.
+    /// Leaves the request for the next run to collect.
     pub(super) fn leave_in_batch(self) {
         if let Some(admitted) = self.admitted {
             admitted.reservation.leave_in_batch();
@@ -60,7 +60,7 @@ impl BatchedAttempt {
     }
 
     /// Gives the request up, which puts its money in doubt unless its bill is known. After a stop it is left in its batch instead.
-    pub(super) fn abandon(self, journal: &Journal, branch: Option<&Arc<str>>) {
+    pub(super) fn abandon(self, journal: &Journal, branch: Option<&BranchPath>) {
         if journal.shared.admission.stop_reason().is_some() {
             return self.leave_in_batch();
         }
@@ -70,24 +70,5 @@ impl BatchedAttempt {
             self.paid.unwrap_or_else(|| Event::interrupted(model, "the request was given up in its batch")),
         );
         journal.record(branch, Event::Collected { member, waited_ms: 0 });
-    }
-}
-
-/// What a task parks for.
-#[derive(Default)]
-pub(super) enum Awaited {
-    #[default]
-    Decision,
-    Batch(Box<BatchedAttempt>),
-    /// It has taken its outcome, and found no slot to go on with.
-    Slot,
-}
-
-impl Awaited {
-    pub(super) fn take_attempt(&mut self) -> Option<Box<BatchedAttempt>> {
-        match std::mem::take(self) {
-            Self::Batch(attempt) => Some(attempt),
-            Self::Decision | Self::Slot => None,
-        }
     }
 }

@@ -16,14 +16,14 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 use super::actors::{AgentWork, SupervisorMessage};
-use super::batched_attempt::Awaited;
+use super::batched_attempt::BatchedAttempt;
 use super::flow::StepRunner;
 use super::halt::Halt;
 use super::inbox::{Inbox, WakeUps};
 use super::journal::Journal;
-use super::registry::{Entry, Registry};
+use super::registry::Entry;
 use super::shared::Shared;
-use crate::agent::{BranchEnd, Event, FailureKind, Record, Spending, Start, TaskError};
+use crate::agent::{BranchEnd, BranchKind, BranchPath, Event, FailureKind, Spending, Start, TaskError, TaskState};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
 use crate::media::Attachment;
 use crate::telemetry::{AgentSpan, Parent};
@@ -43,28 +43,19 @@ pub(super) struct LiveTask {
     pub(super) scratch: Arc<Scratch>,
     pub(super) driver: Driver,
     /// The earlier tasks of its session.
-    pub(super) history: Box<[Vec<Record>]>,
+    pub(super) history: Box<[TaskState]>,
     pub(super) began: Instant,
     /// Whether an earlier attempt at the task, or at judging it, failed as `model`.
     pub(super) failed_before: bool,
-    /// What its own branch parks for, or the request in a batch that it has come back for.
-    pub(super) awaited: Mutex<Awaited>,
-}
-
-impl LiveTask {
-    fn budget_of_batched_request(&self) -> Option<Arc<BudgetNode>> {
-        match &*self.awaited.lock() {
-            Awaited::Batch(attempt) => attempt.budget(),
-            Awaited::Decision | Awaited::Slot => None,
-        }
-    }
+    /// The request in a batch that its own branch parks for, or has come back for.
+    pub(super) batched: Mutex<Option<Box<BatchedAttempt>>>,
 }
 
 /// Everything that an agent actor is given.
 pub(super) struct Branch {
     pub(super) task: Arc<LiveTask>,
     /// `None` for the task's own branch.
-    pub(super) path: Option<Arc<str>>,
+    pub(super) path: Option<BranchPath>,
     pub(super) start: Arc<Start>,
     /// The lowest budget that it spends from, unless that is the job's.
     pub(super) budget: Option<Arc<BudgetNode>>,
@@ -115,7 +106,7 @@ impl<'a> FromParent<'a> {
 impl Branch {
     pub(super) fn open(
         task: Arc<LiveTask>,
-        path: Option<Arc<str>>,
+        path: Option<BranchPath>,
         start: Arc<Start>,
         from: FromParent<'_>,
     ) -> Arc<Self> {
@@ -131,7 +122,7 @@ impl Branch {
                 timeout = timeout.into_iter().chain(agent.timeout).min();
                 let may_delegate = !agent.subagents.is_empty() || !agent.handoffs.is_empty();
                 if subagents.is_none() && may_delegate {
-                    let started = AtomicU32::new(count_subagents(journal, path.as_deref()));
+                    let started = AtomicU32::new(journal.read(|state| state.count_subagents(path.as_deref())));
                     subagents = Some(Arc::new(SubagentAllowance { most: agent.max_subagents, started }));
                 }
             }
@@ -139,14 +130,15 @@ impl Branch {
                 operation = "invoke_workflow";
                 cap = *own;
             }
-            // The driver reports it.
+            // A tool step has no agent. For any other branch, the driver reports the error.
             Err(_) => {}
         }
         // A reservation is settled in the node that it was made in.
-        if let Some(kept) = task.budget_of_batched_request().filter(|_| path.is_none()) {
+        if let Some(kept) = task.batched.lock().as_ref().and_then(|request| request.budget()).filter(|_| path.is_none())
+        {
             budget = Some(kept);
         } else if cap != Spend::UNLIMITED {
-            let spent = journal.read(|records| Spending::of(records.subtree(path.as_deref())).spent);
+            let spent = journal.read(|state| state.spending_of(path.as_deref()).spent());
             budget = Some(BudgetNode::for_branch(budget, cap, spent));
         }
         let span = match span {
@@ -155,7 +147,7 @@ impl Branch {
             parent => AgentSpan::open(parent, (operation, &start.agent), &journal.task, start.session.as_deref()),
         };
         Arc::new(Self {
-            opened_at: journal.read(|records| records.all().len()),
+            opened_at: journal.read(|state| state.records().len()),
             task,
             path,
             start,
@@ -186,9 +178,9 @@ impl Branch {
     pub(super) async fn run_supervised(self: &Arc<Self>) -> Result<(), Halt> {
         let (report, outcome) = oneshot::channel();
         let _ = self.shared().agents.cast(SupervisorMessage::Run(Arc::clone(self) as _, report));
-        let outcome = match outcome.await.unwrap_or_else(|_| Err(StopReason::Requested.into())) {
-            // The actors are going, so the runtime must stop. An earlier reason for that stands.
-            Err(Halt::Stopped(reason)) if *reason == StopReason::Requested => {
+        let outcome = match outcome.await.unwrap_or_else(|_| Err(StopReason::Internal.into())) {
+            // The actors are gone, so the runtime must stop. If it has stopped already, that reason stands.
+            Err(Halt::Stopped(reason)) if *reason == StopReason::Internal => {
                 Err(self.shared().admission.stop(*reason).into())
             }
             outcome => outcome,
@@ -216,22 +208,18 @@ impl Branch {
     }
 
     pub(super) fn end(&self) -> Option<BranchEnd> {
-        self.journal().read(|records| BranchEnd::of(records.branch(self.path.as_deref())))
+        self.journal().read(|state| state.end(self.path.as_deref()))
     }
 
-    fn child_path(&self, name: &str) -> Arc<str> {
-        let name = name.replace('/', "_");
-        match &self.path {
-            Some(parent) => format!("{parent}/{name}").into(),
-            None => name.into(),
-        }
+    pub(super) fn child_path(&self, name: &str) -> BranchPath {
+        BranchPath::new(self.path.as_ref(), name)
     }
 
-    /// Counts the sub-agent `name`, unless it has started before. If that is one too many, gives the bound.
+    /// Counts the sub-agent `name`, unless it has started before. Fails with the limit if that is one too many.
     pub(super) fn count_subagent(&self, name: &str) -> Result<(), u32> {
         let Some(allowance) = &self.subagents else { return Ok(()) };
         let path = self.child_path(name);
-        if self.journal().read(|records| records.branch(Some(&path)).next().is_some()) {
+        if self.journal().read(|state| state.start_of(Some(&path)).is_some()) {
             return Ok(());
         }
         let one_more = |started: u32| (started < allowance.most).then_some(started + 1);
@@ -241,34 +229,24 @@ impl Branch {
         }
     }
 
-    /// Runs a branch beneath this one, or goes on with it, or gives its end again. It takes no task slot,
-    /// spends from this branch's budget, and is cancelled if the future is dropped.
+    /// Runs or resumes a branch beneath this one, or returns its end if it has one. It takes no task slot, spends from
+    /// this branch's budget, and is cancelled if the future is dropped.
     pub(super) async fn run_child(&self, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {
-        let (name, is_tool_step) = (child.name, child.start.call.is_some());
-        let mut end = self.run_or_replay(child).await?;
-        if is_tool_step && self.has_shortened_data(name) {
+        let path = self.child_path(child.name);
+        let mut end = match self.journal().read(|state| state.end(Some(&path))) {
+            Some(end) => end,
+            None => self.run_to_end(path.clone(), child).await?,
+        };
+        if self.journal().read(|state| state.has_shortened_data(&path)) {
             let why = "an earlier release kept only a part of the tool's data; redo the row to get all of it";
             end.outcome = Err(TaskError::new(FailureKind::Step, why));
         }
         Ok(end)
     }
 
-    pub(super) fn has_shortened_data(&self, name: &str) -> bool {
-        let path = self.child_path(name);
-        self.journal().read(|records| crate::agent::is_shortened_step(records.branch(Some(&path))))
-    }
-
-    async fn run_or_replay(&self, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {
-        let path = self.child_path(child.name);
+    async fn run_to_end(&self, path: BranchPath, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {
         let journal = self.journal();
-        if let Some(end) = journal.read(|records| BranchEnd::of(records.branch(Some(&path)))) {
-            return Ok(end);
-        }
-        let stored = journal.read(|records| match records.branch(Some(&path)).next() {
-            Some(Event::Started(start)) => Some(Arc::clone(start)),
-            _ => None,
-        });
-        let start = match stored {
+        let start = match journal.read(|state| state.start_of(Some(&path))) {
             Some(start) => start,
             None => {
                 let mut start = Start { nonce: fastrand::u64(..), ..child.start };
@@ -297,15 +275,6 @@ impl Branch {
     }
 }
 
-/// The sub-agents that have started beneath a branch. The runtime's own agents have a colon in their name.
-fn count_subagents(journal: &Journal, path: Option<&str>) -> u32 {
-    let is_subagent = |record: &&Record| match &record.event {
-        Event::Started(start) => record.thread.as_deref() != path && !start.agent.contains(':'),
-        _ => false,
-    };
-    journal.read(|records| records.subtree(path).filter(is_subagent).count() as u32)
-}
-
 impl AgentWork for Branch {
     fn run(&self) -> BoxFuture<'_, Result<(), Halt>> {
         (self.task.driver)(self)
@@ -325,12 +294,14 @@ impl StepRunner for Branch {
         prompt: &str,
         attachments: Vec<Attachment>,
     ) -> Result<Value, Halt> {
-        let end = self.run_child(ChildBranch::new(name, agent, prompt, &self.span.0).attach(attachments)).await?;
+        let end = self
+            .run_child(ChildBranch::new(BranchKind::Step, name, agent, prompt, &self.span.0).attach(attachments))
+            .await?;
         Ok(end.outcome?)
     }
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
-        let end = self.run_child(ChildBranch::call(name, tool, arguments, &self.span.0)).await?;
+        let end = self.run_child(ChildBranch::call(BranchKind::Step, name, tool, arguments, &self.span.0)).await?;
         Ok(end.outcome?)
     }
 
@@ -348,8 +319,8 @@ impl Drop for Branch {
         if self.span.0.is_none() || self.start.call.is_some() {
             return;
         }
-        let spending = self.journal().read(|records| {
-            let since_opened = records.all().iter().skip(self.opened_at);
+        let spending = self.journal().read(|state| {
+            let since_opened = state.records().iter().skip(self.opened_at);
             Spending::of(since_opened.filter(|record| record.is_within(self.path.as_deref())))
         });
         let end = self.end();
@@ -371,8 +342,8 @@ pub(super) struct ChildBranch<'a> {
 }
 
 impl<'a> ChildBranch<'a> {
-    pub(super) fn new(name: &'a str, agent: &str, prompt: &str, span: &'a Span) -> Self {
-        let start = Start { agent: agent.into(), prompt: prompt.into(), ..Start::default() };
+    pub(super) fn new(kind: BranchKind, name: &'a str, agent: &str, prompt: &str, span: &'a Span) -> Self {
+        let start = Start { kind, agent: agent.into(), prompt: prompt.into(), ..Start::default() };
         Self { name, start, span, timeout: None, budget: None }
     }
 
@@ -382,8 +353,8 @@ impl<'a> ChildBranch<'a> {
     }
 
     /// A branch that makes one call.
-    pub(super) fn call(name: &'a str, tool: &str, arguments: &Value, span: &'a Span) -> Self {
-        let mut child = Self::new(name, &Registry::caller_of(tool), "", span);
+    pub(super) fn call(kind: BranchKind, name: &'a str, tool: &str, arguments: &Value, span: &'a Span) -> Self {
+        let mut child = Self::new(kind, name, &format!("tool:{tool}"), "", span);
         child.start.call = Some(ToolCall::new(name, tool, arguments.to_string()).into());
         child
     }

@@ -20,7 +20,7 @@ use crate::agent::{Agent, Approval, Decision, Event, Observer};
 use crate::limit::{Admission, Scheduler, Settings};
 use crate::model::{Model, Tier};
 use crate::store::Store;
-use crate::store::batch_log::{BatchLog, StoredBatch, batch_log_of};
+use crate::store::batch_log::{BatchLog, StoredBatch};
 use crate::usage::Usd;
 
 /// The settings of a [`Runtime`].
@@ -41,7 +41,7 @@ pub struct RuntimeBuilder {
     keeps_running: bool,
     pub(crate) grace: Duration,
     scratch_dir: Option<PathBuf>,
-    pub(crate) observers: Vec<Box<dyn Observer>>,
+    pub(crate) observers: Vec<Arc<dyn Observer>>,
     observes_text: bool,
     capture_content: bool,
 }
@@ -82,6 +82,12 @@ impl Runtime {
 impl RuntimeBuilder {
     pub(crate) const DEFAULT_CONCURRENCY: usize = 256;
 
+    /// Takes all settings, and leaves only the numbers, which hold on to no store or observer.
+    pub(crate) fn take(&mut self) -> Self {
+        let Self { budget, concurrency, grace, .. } = *self;
+        std::mem::replace(self, Self { budget, concurrency, grace, ..Self::default() })
+    }
+
     /// Adds an agent. A task that names none goes to the first.
     pub fn agent(mut self, agent: Agent) -> Self {
         self.agents.push(agent);
@@ -109,7 +115,7 @@ impl RuntimeBuilder {
 
     /// Keeps every task's journal in `store`.
     pub fn store(mut self, store: impl Store) -> Self {
-        self.batch_log = batch_log_of(&store);
+        self.batch_log = store.batches().map(|batches| batches.0);
         self.store = Some(Arc::new(store));
         self
     }
@@ -139,7 +145,7 @@ impl RuntimeBuilder {
 
     /// The same for one that ignores text. While no other is there, the events of a stream are not passed on.
     pub(crate) fn observer_without_text(mut self, observer: impl Observer) -> Self {
-        self.observers.push(Box::new(observer));
+        self.observers.push(Arc::new(observer));
         self
     }
 
@@ -211,7 +217,7 @@ impl RuntimeBuilder {
     /// If anything is not valid, or the store cannot be read.
     pub async fn start(self) -> Result<Runtime, BuildError> {
         let (registry, mut scheduler) = self.compile()?;
-        let cost_of_outcome = cost_of_outcome(self.agents.iter().flat_map(Agent::all_models));
+        let cost_of_outcome = cost_of_outcome(self.agents.iter().flat_map(Agent::models));
         if let Some(log) = &self.batch_log {
             log.lower_unclaimed(&cost_of_outcome).await?;
         }
@@ -272,7 +278,7 @@ impl RuntimeBuilder {
     async fn open_batches(&self, scheduler: &mut Scheduler) -> Result<Option<Vec<(StoredBatch, Model)>>, BuildError> {
         let Some(log) = &self.batch_log else {
             if self.agents.iter().any(|agent| agent.tier == Tier::Batch) {
-                return Err(BuildError::Setting("the batch tier needs a store file; use -o FILE or --store FILE"));
+                return Err(BuildError::NoBatchStore);
             }
             return Ok(None);
         };
@@ -280,7 +286,7 @@ impl RuntimeBuilder {
         scheduler.add_awaited(reserved);
         let mut open = Vec::new();
         for batch in log.open_batches().await? {
-            let model = self.agents.iter().flat_map(Agent::all_models).find(|model| model.name == batch.model);
+            let model = self.agents.iter().flat_map(Agent::models).find(|model| model.name == batch.model);
             let model = model.ok_or_else(|| BuildError::OpenBatch(batch.model.to_string()))?;
             open.push((batch, model.clone()));
         }

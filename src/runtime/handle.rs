@@ -90,7 +90,7 @@ impl Runtime {
         if acceptance.await.is_ok() {
             return Ok(handle);
         }
-        Err(handle.await.err().unwrap_or(Unfinished { reason: StopReason::Requested, so_far: None }))
+        Err(handle.await.err().unwrap_or(Unfinished { reason: StopReason::Internal, so_far: None }))
     }
 
     /// Runs a stream of tasks, as many at once as the runtime allows, and gives their results as

@@ -3,7 +3,6 @@
 //! Records are saved before anything is done that costs money or has an effect, and whenever the
 //! task has to wait. So steps that follow each other at once share one write.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -11,92 +10,36 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::shared::Shared;
-use crate::agent::{Event, Observer, Record, TaskResult};
+use crate::agent::{BranchPath, Event, Observer, Record, TaskKey, TaskResult, TaskState};
 use crate::clock::unix_millis;
 use crate::limit::StopReason;
 use crate::store::{Append, StoreError};
 
 /// The observers of one task. Most tasks have none.
-pub(super) type TaskObservers = Option<Arc<[Box<dyn Observer>]>>;
+pub(super) type TaskObservers = Option<Arc<[Arc<dyn Observer>]>>;
 
 pub(super) struct Journal {
     pub(super) shared: Arc<Shared>,
+    pub(super) key: TaskKey,
+    /// The id that `key` gives.
     pub(super) task: Arc<str>,
     observers: TaskObservers,
-    records: Mutex<Records>,
+    state: Mutex<TaskState>,
     saver: tokio::sync::Mutex<Saver>,
-}
-
-/// A task's records, indexed so that a branch among thousands finds its own at once.
-#[derive(Default)]
-pub(super) struct Records {
-    all: Vec<Record>,
-    attempt_start: usize,
-    /// The positions of each branch's records in the current attempt. The task's own branch is left out.
-    branches: HashMap<Arc<str>, Vec<usize>>,
-}
-
-impl Records {
-    fn push(&mut self, record: Record) {
-        let position = self.all.len();
-        if position == 0 {
-            // A task that waits for its first request has no more.
-            self.all.reserve_exact(1);
-        }
-        if let Some(path) = &record.thread {
-            self.branches.entry(Arc::clone(path)).or_default().push(position);
-        } else if record.task_start().is_some() {
-            self.attempt_start = position;
-            self.branches.clear();
-        }
-        self.all.push(record);
-    }
-
-    pub(super) fn all(&self) -> &[Record] {
-        &self.all
-    }
-
-    /// The records since the task last started.
-    pub(super) fn attempt(&self) -> &[Record] {
-        &self.all[self.attempt_start..]
-    }
-
-    /// The events of one branch in the current attempt.
-    pub(super) fn branch(&self, path: Option<&str>) -> impl DoubleEndedIterator<Item = &Event> {
-        let (own, indexed) = match path {
-            None => (self.attempt(), [].as_slice()),
-            Some(path) => ([].as_slice(), self.positions(path)),
-        };
-        let own = own.iter().filter(|record| record.thread.is_none());
-        own.chain(indexed.iter().map(|&position| &self.all[position])).map(|record| &record.event)
-    }
-
-    /// The records of a branch and of those beneath it, in the current attempt.
-    pub(super) fn subtree(&self, path: Option<&str>) -> impl Iterator<Item = &Record> {
-        let first = match path {
-            None => self.attempt_start,
-            Some(path) => self.positions(path).first().copied().unwrap_or(self.all.len()),
-        };
-        self.all[first..].iter().filter(move |record| record.is_within(path))
-    }
-
-    fn positions(&self, path: &str) -> &[usize] {
-        self.branches.get(path).map_or(&[], Vec::as_slice)
-    }
 }
 
 #[derive(Default)]
 struct Saver {
     saved: usize,
-    /// A write that is under way, and how far it reaches. It is kept here so that a caller who is
-    /// cancelled leaves no doubt about whether it happened: the next caller finishes it.
+    /// The write under way, and the journal's length once it is done. If its caller is cancelled, the next caller
+    /// finishes it, so it is never unclear whether it happened.
     writing: Option<(usize, BoxFuture<'static, Result<(), StoreError>>)>,
     failure: Option<Box<StopReason>>,
 }
 
 impl Journal {
-    pub(super) fn new(shared: Arc<Shared>, task: Arc<str>, observers: TaskObservers) -> Self {
-        Self { shared, task, observers, records: Mutex::default(), saver: Default::default() }
+    pub(super) fn new(shared: Arc<Shared>, key: TaskKey, observers: TaskObservers) -> Self {
+        Self { shared, task: key.id(), key, observers, state: Mutex::default(), saver: Default::default() }
     }
 
     pub(super) fn observers(&self) -> impl Iterator<Item = &dyn Observer> {
@@ -108,19 +51,23 @@ impl Journal {
         self.shared.observes_text || self.observers.is_some()
     }
 
-    pub(super) fn read<T>(&self, reader: impl FnOnce(&Records) -> T) -> T {
-        reader(&self.records.lock())
+    pub(super) fn read<T>(&self, reader: impl FnOnce(&TaskState) -> T) -> T {
+        reader(&self.state.lock())
     }
 
-    pub(super) fn record(&self, branch: Option<&Arc<str>>, event: Event) {
+    pub(super) fn result(&self) -> Option<TaskResult> {
+        self.read(|state| state.result(&self.key))
+    }
+
+    pub(super) fn record(&self, branch: Option<&BranchPath>, event: Event) {
         let at = unix_millis();
-        let mut records = self.records.lock();
+        let mut state = self.state.lock();
         // The record goes in first, so that an observer's panic cannot lose it. They are told under
         // the lock, so that they hear of parallel branches in the journal's order.
-        let position = records.all.len();
-        records.push(Record { at, thread: branch.cloned(), event });
+        let position = state.records().len();
+        state.apply(Record { at, branch: branch.cloned(), event });
         for observer in self.observers() {
-            observer.on_record(&self.task, position, &records.all[position]);
+            observer.on_record(&self.task, position, &state.records()[position]);
         }
     }
 
@@ -129,10 +76,7 @@ impl Journal {
         let Some(store) = &self.shared.store else { return Ok(()) };
         let loaded = store.load(&self.task).await.map_err(|error| self.failed(&error))?;
         self.saver.lock().await.saved = loaded.len();
-        let mut records = self.records.lock();
-        for record in loaded {
-            records.push(record);
-        }
+        *self.state.lock() = loaded.into();
         Ok(())
     }
 
@@ -143,7 +87,7 @@ impl Journal {
 
     async fn write(&self) -> Result<(), StopReason> {
         let Some(store) = &self.shared.store else { return Ok(()) };
-        let goal = self.records.lock().all.len();
+        let goal = self.read(|state| state.records().len());
         let saver = &mut *self.saver.lock().await;
         while saver.saved < goal && saver.failure.is_none() {
             let (reach, write) = saver.writing.get_or_insert_with(|| {
@@ -164,9 +108,10 @@ impl Journal {
     }
 
     fn unsaved(&self, position: usize) -> Append {
-        let all = &self.records.lock().all;
+        let state = self.state.lock();
+        let all = state.records();
         let has_ended = all.last().is_some_and(|last| last.ends_task() || matches!(last.event, Event::Scored(_)));
-        let result = if has_ended { TaskResult::from_records(&self.task, all) } else { None };
+        let result = if has_ended { state.result(&self.key) } else { None };
         Append {
             task: Arc::clone(&self.task),
             position,
@@ -175,8 +120,8 @@ impl Journal {
         }
     }
 
-    /// Awaits `work`, and saves meanwhile if it turns out to be a wait. The caller pins it,
-    /// since pinning it here would make room for it twice.
+    /// Awaits `work`, and saves the journal meanwhile unless `work` is ready at once. The caller pins `work`, since
+    /// pinning it here would double its size in the caller's future.
     pub(super) async fn saving<T>(&self, mut work: impl Future<Output = T> + Unpin) -> Result<T, StopReason> {
         if self.shared.store.is_none() {
             return Ok(work.await);

@@ -10,14 +10,14 @@ use super::flow::StepRunner;
 use super::halt::Halt;
 use super::inbox::WakeUps;
 use super::scorer::{JudgeRunner, Scorer};
-use crate::agent::{Event, Record, Scoring, TaskResult, tools_with_effects};
+use crate::agent::{BranchKind, BranchPath, Event, TaskResult, TaskState};
 use crate::limit::BudgetNode;
 use crate::media::Attachment;
 use crate::text::list;
 
 pub(super) struct Judges<'a> {
     pub(super) branch: &'a Branch,
-    /// The budget above the task's own. An answer that used that up must still be judged.
+    /// The budget above the task's own, since an answer that used up the task's budget must still be judged.
     pub(super) budget: Option<Arc<BudgetNode>>,
     /// Whether the task has ended just now, and not in an earlier run or before it was parked.
     pub(super) has_just_ended: bool,
@@ -39,38 +39,30 @@ impl Judges<'_> {
         Ok(())
     }
 
-    /// The name of the branch that asks the question `step`. A branch that failed before the task was last scored
-    /// is passed over, so that its judge is asked again, but only once for each scoring, and only if that repeats no
-    /// side effect. So is one whose verdict was stored cut short.
+    /// The name of the branch that asks the question `step`. A judge is asked again, in a new branch, if its last one
+    /// failed before the task was last scored or has a verdict that was cut short, unless that would repeat a side effect.
     fn branch_name(&self, step: &str) -> String {
         let mut name = step.to_owned();
         let mut number = 1;
-        while (self.failed_before_scoring(&name) || self.branch.has_shortened_data(&name))
+        while self.read(|state| state.failed_before_scoring(&name) || state.has_shortened_data(&name))
             && self.unrepeatable_tools(&name).is_empty()
         {
             number += 1;
-            name = format!("{step}#{number}");
+            name = BranchPath::numbered(step, number);
         }
         name
     }
 
-    fn failed_before_scoring(&self, name: &str) -> bool {
-        let is_failure = |record: &Record| {
-            matches!(record.event, Event::Ended { error: Some(_), .. }) && record.thread.as_deref() == Some(name)
-        };
-        self.branch.journal().read(|records| {
-            let mut since_failure = records.attempt().iter().skip_while(|record| !is_failure(record));
-            since_failure.any(|record| matches!(record.event, Event::Scored(_)))
-        })
+    fn read<T>(&self, query: impl FnOnce(&TaskState) -> T) -> T {
+        self.branch.journal().read(query)
     }
 
     /// The tools that may have had an effect in the branch `name` or beneath it, unless the job has since declared
     /// them idempotent.
     fn unrepeatable_tools(&self, name: &str) -> Vec<String> {
-        let records: Vec<_> = self.branch.journal().read(|records| records.subtree(Some(name)).cloned().collect());
         let registry = &self.branch.shared().registry;
         let is_idempotent = |tool: &String| registry.pool(tool).is_some_and(|pool| pool.tool.policy.idempotent);
-        tools_with_effects(&records).into_iter().filter(|tool| !is_idempotent(tool)).collect()
+        self.read(|state| state.tools_with_effects(name)).into_iter().filter(|tool| !is_idempotent(tool)).collect()
     }
 
     async fn run(&self, name: &str, mut judge: ChildBranch<'_>) -> Result<Value, Halt> {
@@ -93,25 +85,20 @@ impl Judges<'_> {
 
 impl JudgeRunner for Judges<'_> {
     fn has_asked(&self, step: &str) -> bool {
-        self.branch.journal().read(|records| records.branch(Some(step)).next().is_some())
+        self.read(|state| state.start_of(Some(step)).is_some())
     }
 
     fn has_verdict(&self, step: &str) -> bool {
         let name = self.branch_name(step);
-        let is_verdict = |event: &Event| matches!(event, Event::Ended { error: None, .. });
-        self.branch.journal().read(|records| records.branch(Some(&name)).any(is_verdict))
+        self.read(|state| state.end(Some(&name))).is_some_and(|end| end.outcome.is_ok())
     }
 
     fn first_code(&self, judge: i64) -> Option<i64> {
-        self.branch.journal().read(|records| Scoring::first_code(records.attempt(), judge))
+        self.read(|state| state.first_code(judge))
     }
 
     fn is_scratch_gone(&self, even_if_empty: bool) -> bool {
-        let left_files = self.branch.journal().read(|records| {
-            let mut own = records.attempt().iter().take_while(|record| !record.ends_task());
-            own.any(|record| matches!(record.event, Event::CallEnded { left_files: true, .. }))
-        });
-        (left_files || even_if_empty) && !self.branch.task.scratch.exists()
+        (self.read(TaskState::has_left_files) || even_if_empty) && !self.branch.task.scratch.exists()
     }
 }
 
@@ -125,12 +112,16 @@ impl StepRunner for Judges<'_> {
         attachments: Vec<Attachment>,
     ) -> Result<Value, Halt> {
         let name = self.branch_name(name);
-        self.run(&name, ChildBranch::new(&name, agent, prompt, &self.branch.span.0).attach(attachments)).await
+        self.run(
+            &name,
+            ChildBranch::new(BranchKind::Judge, &name, agent, prompt, &self.branch.span.0).attach(attachments),
+        )
+        .await
     }
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
         let name = self.branch_name(name);
-        self.run(&name, ChildBranch::call(&name, tool, arguments, &self.branch.span.0)).await
+        self.run(&name, ChildBranch::call(BranchKind::Judge, &name, tool, arguments, &self.branch.span.0)).await
     }
 
     fn attachments(&self) -> &[Attachment] {

@@ -13,21 +13,18 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::batched_attempt::{Awaited, BatchedAttempt};
+use super::batched_attempt::BatchedAttempt;
 use super::branch::{Branch, FromParent, LiveTask};
 use super::halt::Halt;
 use super::inbox::WakeUps;
 use super::journal::Journal;
 use super::judges::Judges;
-use super::open_task::{OpenTask, Recipient, Slot, Submission, result_so_far};
+use super::open_task::{OpenTask, Recipient, SlotClaim, Submission, result_so_far};
 use super::scorer::{Scorer, Verdicts};
 use super::shared::Shared;
 use super::steps;
-use super::task::{OutcomeQueue, Past, Task, TaskHandle, TaskOutcome, Unfinished};
-use crate::agent::{
-    Event, FailureKind, Record, Scoring, Spending, Start, TaskError, TaskResult, current_attempt, is_scored,
-    open_requests,
-};
+use super::task::{OutcomeQueue, Task, TaskHandle, TaskOutcome, Unfinished};
+use crate::agent::{Begin, Event, Next, Past, Scoring, Start, TaskError, TaskResult, TaskState, Waiting};
 use crate::limit::{Arrival, StopReason};
 use crate::telemetry::traceparent;
 use crate::tool::Scratch;
@@ -54,7 +51,7 @@ async fn spawn_with_slot(open: OpenTask, submission: Submission) {
     } else {
         Arrival::New(shared.registry.needs(&submission.start))
     };
-    let slot = if matches!(arrival, Arrival::New(_)) { Slot::Taken } else { Slot::Provisional };
+    let slot = if matches!(arrival, Arrival::New(_)) { SlotClaim::Taken } else { SlotClaim::Provisional };
     let _ = open.entry.take_slot(arrival).await;
     spawn(open, Submission { slot, ..submission });
 }
@@ -69,12 +66,12 @@ pub(super) fn enqueue(shared: &Arc<Shared>, task: Task, accepted: oneshot::Sende
 /// How a live task leaves its future, unless the runtime stops.
 enum Exit {
     Ended(Box<TaskResult>),
-    /// With the count of wake-ups that its branches have seen.
+    /// Holds the number of wake-ups that its branches have seen.
     Parked(u32),
 }
 
 fn spawn(mut open: OpenTask, submission: Submission) {
-    // Here and not in the future, so that a session's tasks keep the order of their submission.
+    // Joined before the future is spawned, so that a session's tasks keep the order of their submission.
     if let Some(name) = &submission.start.session {
         open.session = Some(Box::new(open.shared.sessions.join(name)));
     }
@@ -99,7 +96,7 @@ fn wake(open: OpenTask) {
     }
 }
 
-/// The slot comes before the journal, so that a flood of wake-ups loads no more than can run.
+/// Waits for the slot before it loads the journal, so that a flood of wake-ups loads no more tasks than can run.
 fn resume_with_slot(open: OpenTask, slot: impl Future<Output = Result<(), StopReason>> + Send + 'static) {
     let shared = Arc::clone(&open.shared);
     let wake_ups = open.inbox.go_live();
@@ -136,8 +133,7 @@ fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedAttempt>) {
 
 async fn resume(open: OpenTask, wake_ups: Arc<WakeUps>, attempt: Option<Box<BatchedAttempt>>, ready: Result<(), Halt>) {
     let is_loaded = open.journal.is_some();
-    let awaited = attempt.map(Awaited::Batch).unwrap_or_default();
-    let mut lifecycle = Lifecycle { awaited, ..Lifecycle::new(open, wake_ups) };
+    let mut lifecycle = Lifecycle { batched: attempt, ..Lifecycle::new(open, wake_ups) };
     let exit = AssertUnwindSafe(lifecycle.resume(ready, is_loaded)).catch_unwind().await;
     lifecycle.leave(exit);
 }
@@ -158,22 +154,22 @@ enum Beginning {
     Run { start: Arc<Start>, traceparent: Option<String>, ready: Result<(), Halt> },
 }
 
-/// Its future lasts as long as the task is live, and a million may be. So all that comes before or after the wait for
-/// the agent's actor is boxed, or is no future.
+/// A live task. A million may be live at once, so its future is kept small: whatever is awaited before or after the
+/// agent's actor is boxed.
 struct Lifecycle {
     open: OpenTask,
     journal: Arc<Journal>,
     wake_ups: Arc<WakeUps>,
-    /// The request in a batch that the task comes back for, if any, and then what it parks for.
-    awaited: Awaited,
+    /// The request in a batch that the task comes back for, or parks for.
+    batched: Option<Box<BatchedAttempt>>,
 }
 
 impl Lifecycle {
     fn new(mut open: OpenTask, wake_ups: Arc<WakeUps>) -> Self {
         let journal = open.journal.take().unwrap_or_else(|| {
-            Arc::new(Journal::new(Arc::clone(&open.shared), Arc::clone(&open.id), open.observers.clone()))
+            Arc::new(Journal::new(Arc::clone(&open.shared), open.key.clone(), open.observers.clone()))
         });
-        Self { open, journal, wake_ups, awaited: Awaited::default() }
+        Self { open, journal, wake_ups, batched: None }
     }
 
     async fn begin(&mut self, submission: Box<Submission>) -> Result<Exit, Unfinished> {
@@ -197,15 +193,16 @@ impl Lifecycle {
         if past != Past::None {
             Box::pin(self.journal.load()).await?;
         }
-        let is_final = self.journal.read(|records| Scoring::is_final(records.attempt(), self.scores_version()));
-        let earlier_result = if is_final { self.result().map(Box::new) } else { None };
-        if earlier_result.is_none() {
-            self.close_lost_requests();
+        let begin = self.journal.read(|state| state.handle_submit(past, start.nonce, self.scores_version()));
+        if !matches!(begin, Begin::AlreadyEnded(_)) {
+            for (branch, event) in self.journal.read(TaskState::lost_requests) {
+                self.journal.record(branch.as_ref(), event);
+            }
         }
-        let (start, earlier_result) = match self.stored_start() {
-            // The same nonce means that this very restart has been made before.
-            Some(stored) if past != Past::Restart || stored.nonce == start.nonce => (stored, earlier_result),
-            _ => {
+        let (start, earlier_result) = match begin {
+            Begin::AlreadyEnded(stored) => (stored, self.journal.result().map(Box::new)),
+            Begin::Resume(stored) => (stored, None),
+            Begin::NewAttempt => {
                 if !start.attachments.is_empty() {
                     match Box::pin(self.journal.keep_attachments(&mut Arc::make_mut(&mut start).attachments)).await {
                         Err(Halt::Stopped(reason)) => return Err(*reason),
@@ -222,10 +219,10 @@ impl Lifecycle {
             let position = self.open.session.get_or_insert_with(|| Box::new(sessions.join(name)));
             Box::pin(position.write_in_order(self.journal.save())).await?;
         }
-        let has_acted = earlier_result.is_none() && self.has_acted();
+        let has_acted = earlier_result.is_none() && self.journal.read(TaskState::has_acted);
         if has_acted {
-            let spending = self.journal.read(|records| Spending::of(records.attempt()));
-            self.open.entry.resume(spending.replies, spending.billed().usd);
+            let spending = self.journal.read(|state| state.spending_of(None));
+            self.open.entry.resume(spending.replies, spending.billed.usd);
         }
         if let Some(accepted) = accepted {
             self.journal.save().await?;
@@ -240,7 +237,7 @@ impl Lifecycle {
             None => Ok(()),
         };
         // Waiting is rare, and boxed so that the tasks which do not wait pay nothing for it.
-        if ready.is_ok() && (slot != Slot::Taken || start.session.is_some()) {
+        if ready.is_ok() && (slot != SlotClaim::Taken || start.session.is_some()) {
             ready = Box::pin(self.take_turn(&start, slot, has_acted)).await;
         }
         Ok(Beginning::Run { start, traceparent, ready })
@@ -251,8 +248,8 @@ impl Lifecycle {
             if !is_loaded {
                 self.journal.load().await?;
             }
-            let missing = || StopReason::Store(format!("the store has lost the parked task `{}`", self.open.id));
-            let start = self.stored_start().ok_or_else(missing)?;
+            let missing = || StopReason::Store(format!("the store has lost the parked task `{}`", self.journal.task));
+            let start = self.journal.read(TaskState::start).ok_or_else(missing)?;
             self.run(&start, None, ready).await
         };
         match resumed.await {
@@ -261,39 +258,16 @@ impl Lifecycle {
         }
     }
 
-    fn result(&self) -> Option<TaskResult> {
-        self.journal.read(|records| TaskResult::from_records(&self.open.id, records.all()))
-    }
-
-    /// Whether the task has ended, and has the scores that it should.
-    fn is_scored(&self) -> bool {
-        self.journal.read(|records| is_scored(records.attempt(), self.scores_version()))
+    fn next(&self) -> Next {
+        self.journal.read(|state| state.next(self.scores_version()))
     }
 
     fn scores_version(&self) -> Option<i64> {
         self.open.shared.scorer.as_ref().map(|scorer| scorer.version())
     }
 
-    fn stored_start(&self) -> Option<Arc<Start>> {
-        self.journal.read(|records| Start::current(records.attempt()))
-    }
-
-    /// Whether this attempt has done anything that a task which is new would do again.
-    fn has_acted(&self) -> bool {
-        let is_act =
-            |record: &Record| !matches!(record.event, Event::Started(_) | Event::Traced { .. } | Event::Edited(_));
-        self.journal.read(|records| records.attempt().iter().any(is_act))
-    }
-
-    /// Records the end of the requests that were in flight at a crash. Their reservations stay in doubt.
-    fn close_lost_requests(&self) {
-        for (branch, model) in self.journal.read(|records| open_requests(records.attempt())) {
-            self.journal.record(branch.as_ref(), Event::interrupted(model, "a crash cut the request off"));
-        }
-    }
-
     /// Waits for the session's earlier tasks, and then for a slot.
-    async fn take_turn(&self, start: &Start, mut slot: Slot, has_acted: bool) -> Result<(), Halt> {
+    async fn take_turn(&self, start: &Start, mut slot: SlotClaim, has_acted: bool) -> Result<(), Halt> {
         let entry = &self.open.entry;
         if let Some(position) = self.open.session.as_ref().filter(|position| !position.is_first()) {
             // The earlier tasks may need the slot, and the money.
@@ -302,13 +276,13 @@ impl Lifecycle {
             } else {
                 entry.return_to_unstarted()
             }
-            slot = Slot::None;
+            slot = SlotClaim::None;
             wait(&self.open.shared, &self.wake_ups, position.until_first()).await?;
         }
         let arrival = match slot {
-            Slot::Taken => return Ok(()),
+            SlotClaim::Taken => return Ok(()),
             _ if has_acted => Arrival::Returning,
-            Slot::None | Slot::Provisional => Arrival::New(self.open.shared.registry.needs(start)),
+            SlotClaim::None | SlotClaim::Provisional => Arrival::New(self.open.shared.registry.needs(start)),
         };
         Ok(wait(&self.open.shared, &self.wake_ups, entry.take_slot(arrival)).await??)
     }
@@ -339,15 +313,15 @@ impl Lifecycle {
             Err(Halt::Failed(error)) => self.fail(error),
             Err(Halt::Cancelled) => self.fail(TaskError::cancelled()),
         }
-        if !self.is_scored() {
+        if self.next() == Next::Score {
             self.score_without_judges();
         }
         self.journal.save().await?;
         // The next run asks a failed judge again, which may need the task's files.
-        if !self.journal.read(|records| Scoring::latest(records.attempt()).is_some_and(Scoring::has_failed_judge)) {
+        if !self.journal.read(TaskState::has_failed_judge) {
             scratch.remove();
         }
-        let result = self.result().ok_or(StopReason::Requested)?;
+        let result = self.journal.result().ok_or(StopReason::Internal)?;
         for observer in self.journal.observers() {
             observer.on_result(&start.agent, &result);
         }
@@ -356,21 +330,21 @@ impl Lifecycle {
 
     /// For a task that ends before it has taken the outcome that it was parked for.
     fn abandon_batched_request(&mut self) {
-        if let Some(attempt) = self.awaited.take_attempt() {
+        if let Some(attempt) = self.batched.take() {
             attempt.abandon(&self.journal, None);
         }
     }
 
     /// A task that was only being judged keeps the end that it has.
     fn fail(&self, error: TaskError) {
-        if self.result().is_none() {
+        if self.next() == Next::Run {
             self.journal.record(None, Event::ended(Err(error)));
         }
     }
 
     /// For a task that failed before it ran, or whose judges were cancelled or are no longer wanted.
     fn score_without_judges(&self) {
-        let scoring = match (&self.open.shared.scorer, self.result()) {
+        let scoring = match (&self.open.shared.scorer, self.journal.result()) {
             (Some(scorer), Some(result)) => scorer.score(&result, &Verdicts::new()),
             _ => Scoring::default(),
         };
@@ -385,9 +359,9 @@ impl Lifecycle {
         scratch: &Arc<Scratch>,
     ) -> Result<(), Halt> {
         let branch = self.open_own_branch(start, trace, scratch).await?;
-        let has_just_ended = self.open.shared.scorer.is_some() && branch.end().is_none();
-        let outcome = branch.run_supervised().await;
-        self.awaited = std::mem::take(&mut branch.task.awaited.lock());
+        let has_just_ended = self.next() == Next::Run;
+        let outcome = if has_just_ended { branch.run_supervised().await } else { Ok(()) };
+        self.batched = branch.task.batched.lock().take();
         outcome?;
         match &self.open.shared.scorer {
             Some(scorer) => Box::pin(self.judge(&branch, &**scorer, has_just_ended)).await,
@@ -403,10 +377,10 @@ impl Lifecycle {
     ) -> Result<Arc<Branch>, Halt> {
         let mut history = Vec::new();
         if let (Some(name), Some(store)) = (&start.session, &self.open.shared.store) {
-            history = store.history(name, &self.open.id).await.map_err(|error| self.journal.failed(&error))?;
+            history = store.history(name, &self.journal.task).await.map_err(|error| self.journal.failed(&error))?;
         }
-        let left_files = |record: &Record| matches!(record.event, Event::CallEnded { left_files: true, .. });
-        if self.journal.read(|records| records.attempt().iter().any(left_files)) && self.result().is_none() {
+        let is_running = self.next() == Next::Run;
+        if is_running && self.journal.read(TaskState::has_left_files) {
             scratch.expect_files();
         }
         let task = Arc::new(LiveTask {
@@ -416,24 +390,19 @@ impl Lifecycle {
             wake_ups: Arc::clone(&self.wake_ups),
             scratch: Arc::clone(scratch),
             driver: steps::drive,
-            history: history.into(),
+            history: history.into_iter().map(TaskState::from).collect(),
             began: Instant::now(),
-            failed_before: self.journal.read(|records| has_model_failed(records.all())),
-            awaited: Mutex::new(std::mem::take(&mut self.awaited)),
+            failed_before: self.journal.read(TaskState::has_model_failed),
+            batched: Mutex::new(self.batched.take()),
         });
         // A task that goes on after a pause stays in its trace.
-        let earlier_trace = self.journal.read(|records| {
-            records.branch(None).find_map(|event| match event {
-                Event::Traced { traceparent } => Some(traceparent.clone()),
-                _ => None,
-            })
-        });
+        let earlier_trace = self.journal.read(|state| state.traceparent().map(str::to_owned));
         let cancel = self.wake_ups.cancel.clone();
         let from = FromParent::task(self.open.budget.clone(), earlier_trace.as_deref().or(trace), cancel);
         let branch = Branch::open(task, None, Arc::clone(start), from);
         if earlier_trace.is_none()
             && let Some(traceparent) = traceparent(&branch.span.0)
-            && branch.end().is_none()
+            && is_running
         {
             branch.record(Event::Traced { traceparent });
         }
@@ -441,8 +410,8 @@ impl Lifecycle {
     }
 
     async fn judge(&self, branch: &Arc<Branch>, scorer: &dyn Scorer, has_just_ended: bool) -> Result<(), Halt> {
-        let Some(result) = self.result() else { return Ok(()) };
-        let result = self.journal.read(|records| result.for_scoring(records.all()));
+        let Some(result) = self.journal.result() else { return Ok(()) };
+        let result = self.journal.read(|state| state.for_scoring(result));
         Judges { branch, budget: self.open.budget.clone(), has_just_ended }.score(scorer, &result).await
     }
 
@@ -450,7 +419,7 @@ impl Lifecycle {
         self.abandon_batched_request();
         let so_far = result_so_far(&self.journal, &reason);
         // A task that has done nothing leaves nothing behind, and is new again next time.
-        let saved = if self.has_acted() { self.journal.save().await } else { Ok(()) };
+        let saved = if self.journal.read(TaskState::has_acted) { self.journal.save().await } else { Ok(()) };
         Unfinished { reason: saved.err().unwrap_or(reason), so_far }
     }
 
@@ -467,33 +436,26 @@ impl Lifecycle {
         self.open.finish(outcome);
     }
 
-    /// Gives back the slot. The money that the task is expected to need stays set aside.
+    /// Frees the task's slot. The money that the task is expected to need stays set aside.
     fn park(self, seen: u32) {
-        let Self { mut open, journal, awaited, .. } = self;
+        let Self { mut open, journal, batched, .. } = self;
+        let waits_for_person = batched.is_none() && journal.read(TaskState::waits_for) == Some(Waiting::Decision);
         if open.shared.store.is_none() {
             open.journal = Some(journal);
         }
         if open.shared.scratch_dir.is_some() {
             open.scratch = None;
         }
-        if let Awaited::Decision = awaited {
-            open.shared.parked_tasks.fetch_add(1, Relaxed);
-        }
+        open.shared.parked_tasks.fetch_add(waits_for_person.into(), Relaxed);
         open.entry.free_slot();
-        match awaited {
-            Awaited::Decision => Arc::clone(&open.inbox).park(seen, Box::new(move || wake(open))),
-            Awaited::Batch(attempt) => resume_after_batch(open, attempt),
-            Awaited::Slot => {
+        match batched {
+            Some(request) => resume_after_batch(open, request),
+            None if waits_for_person => Arc::clone(&open.inbox).park(seen, Box::new(move || wake(open))),
+            // It has taken the outcome of its batch, and found no free slot.
+            None => {
                 let slot = open.entry.take_slot(Arrival::Returning);
                 resume_with_slot(open, slot);
             }
         }
     }
-}
-
-/// Whether an attempt at the task has failed as `model`, or a judge of its present result has.
-fn has_model_failed(journal: &[Record]) -> bool {
-    let is_failure = |record: &Record| matches!(&record.event, Event::Ended { error: Some(error), .. } if error.kind == FailureKind::Model);
-    let mut judging = current_attempt(journal).iter().skip_while(|record| !record.ends_task());
-    journal.iter().any(|record| is_failure(record) && record.ends_task()) || judging.any(is_failure)
 }

@@ -10,7 +10,7 @@
 //!
 //! The modules are listed from the lowest up, and each imports only from those before it.
 
-// What all the others speak of.
+// Types that all the other modules use.
 pub(crate) mod footprint;
 mod halt;
 mod inbox;
@@ -63,5 +63,5 @@ pub use self::registry::BuildError;
 pub(crate) use self::scorer::{JudgeRunner, Scorer, Verdicts};
 pub(crate) use self::siblings::{Attempted, Siblings};
 pub use self::stats::Stats;
-pub(crate) use self::task::{OutcomeQueue, Past, TaskOutcome};
+pub(crate) use self::task::{OutcomeQueue, TaskOutcome};
 pub use self::task::{Task, TaskHandle, Unfinished, Update, Updates};

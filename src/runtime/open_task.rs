@@ -9,24 +9,25 @@ use super::inbox::Inbox;
 use super::journal::{Journal, TaskObservers};
 use super::sessions::SessionPosition;
 use super::shared::Shared;
-use super::task::{OutcomeQueue, Past, Task, TaskHandle, TaskOutcome, Unfinished};
-use crate::agent::{Event, FailureKind, Start, TaskError, TaskResult};
+use super::task::{OutcomeQueue, Task, TaskHandle, TaskOutcome, Unfinished};
+use crate::agent::{Event, FailureKind, Past, Start, TaskError, TaskKey, TaskResult};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
 use crate::tool::Scratch;
 
 /// All that a parked task keeps in memory.
 pub(super) struct OpenTask {
     pub(super) shared: Arc<Shared>,
-    pub(super) id: Arc<str>,
+    pub(super) key: TaskKey,
     pub(super) inbox: Arc<Inbox>,
     pub(super) entry: Arc<TaskEntry>,
     pub(super) budget: Option<Arc<BudgetNode>>,
     pub(super) observers: TaskObservers,
     pub(super) session: Option<Box<SessionPosition>>,
-    /// `None` once it has been told.
+    /// `None` once it has been sent the outcome.
     recipient: Option<Recipient>,
-    /// These two are kept over a park only if they could not be found again.
+    /// Kept while the task is parked only if there is no store to reload it from.
     pub(super) journal: Option<Arc<Journal>>,
+    /// Kept while the task is parked only if the folder is temporary, since dropping it deletes the files.
     pub(super) scratch: Option<Arc<Scratch>>,
 }
 
@@ -52,11 +53,12 @@ pub(super) struct Submission {
     pub(super) known_failure: Option<TaskError>,
     pub(super) traceparent: Option<String>,
     pub(super) accepted: Option<oneshot::Sender<()>>,
-    pub(super) slot: Slot,
+    pub(super) slot: SlotClaim,
 }
 
+/// Whether a task has its slot when its lifecycle begins.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Slot {
+pub(super) enum SlotClaim {
     None,
     /// Taken before it was known whether the task is new, and so without the checks of a new one.
     Provisional,
@@ -67,7 +69,7 @@ impl OpenTask {
     pub(super) fn with_handle(shared: &Arc<Shared>, task: Task) -> (Self, Submission, TaskHandle) {
         let (sender, outcome) = oneshot::channel();
         let (open, submission) = Self::new(shared, task, Recipient::Handle(sender));
-        let handle = TaskHandle { id: Arc::clone(&open.id), outcome, inbox: Some(Arc::clone(&open.inbox)) };
+        let handle = TaskHandle { id: open.key.id(), outcome, inbox: Some(Arc::clone(&open.inbox)) };
         (open, submission, handle)
     }
 
@@ -82,12 +84,12 @@ impl OpenTask {
         if task.start.session.is_some() && shared.store.is_none() {
             task.known_failure.get_or_insert(TaskError::bad_task("a session needs a store"));
         }
-        let Task { id, start, past, traceparent, budget, observers, known_failure } = task;
+        let Task { key, start, past, traceparent, budget, observers, known_failure } = task;
         let budget = budget.map(|budget| budget.0);
         shared.open_tasks.fetch_add(1, Relaxed);
         let open = Self {
             shared: Arc::clone(shared),
-            id,
+            key,
             inbox: Arc::new(Inbox::new(Arc::clone(&shared.admission))),
             entry: Arc::new(TaskEntry::new(&shared.admission, budget.clone())),
             budget,
@@ -98,7 +100,7 @@ impl OpenTask {
             scratch: None,
         };
         let start = Arc::new(start);
-        (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: Slot::None })
+        (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: SlotClaim::None })
     }
 
     /// Gives a parked task back, since the runtime has stopped.
@@ -122,18 +124,20 @@ impl Drop for OpenTask {
         self.shared.approvals.withdraw(&self.inbox);
         self.shared.open_tasks.fetch_sub(1, Relaxed);
         if let Some(recipient) = self.recipient.take() {
-            recipient.tell(TaskOutcome::stopped(StopReason::Requested));
+            recipient.tell(TaskOutcome::stopped(
+                self.shared.admission.stop_reason().cloned().unwrap_or(StopReason::Internal),
+            ));
         }
     }
 }
 
 /// The tokens and cost of a task that a stop has cut short, if it has sent a request.
 pub(super) fn result_so_far(journal: &Journal, reason: &StopReason) -> Option<Box<TaskResult>> {
-    journal.read(|records| {
-        if !records.all().iter().any(|record| matches!(record.event, Event::Requested { .. })) {
+    journal.read(|state| {
+        if !state.records().iter().any(|record| matches!(record.event, Event::Requested { .. })) {
             return None;
         }
         let stopped = Err(TaskError::new(FailureKind::Cancelled, reason));
-        Some(Box::new(TaskResult::new(&journal.task, records.all(), stopped)))
+        Some(Box::new(state.result_with(&journal.key, stopped)))
     })
 }

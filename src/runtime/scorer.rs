@@ -19,7 +19,7 @@ pub(crate) trait JudgeRunner: StepRunner {
 
     fn has_verdict(&self, step: &str) -> bool;
 
-    /// As [`Scoring::first_code`].
+    /// As [`TaskState::first_code`](crate::agent::TaskState::first_code).
     fn first_code(&self, judge: i64) -> Option<i64>;
 
     /// Whether the task's scratch folder has been removed with files in it, or else `even_if_empty`.
@@ -37,7 +37,7 @@ pub(crate) trait Scorer: Send + Sync + 'static {
     /// Whether a judge looks into the task's scratch folder.
     fn needs_scratch(&self) -> bool;
 
-    /// Asks the judges. A step's name must start with [`JUDGE_PREFIX`](crate::agent::JUDGE_PREFIX) and change with
+    /// Asks the judges. A step's name must be [a judge's](crate::agent::BranchPath::judge) and change with
     /// its question, since a step that has ended answers from the journal.
     async fn ask_judges(&self, runner: &dyn JudgeRunner, result: &TaskResult) -> Result<Verdicts, Halt>;
 

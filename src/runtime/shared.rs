@@ -35,7 +35,7 @@ pub(super) struct Shared {
     pub(super) scratch_dir: Option<Arc<Path>>,
     pub(super) approvals: Arc<Approvals>,
     pub(super) sessions: Sessions,
-    pub(super) observers: Vec<Box<dyn Observer>>,
+    pub(super) observers: Vec<Arc<dyn Observer>>,
     /// Whether any of them may want the text of replies.
     pub(super) observes_text: bool,
     pub(super) capture_content: bool,

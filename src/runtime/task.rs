@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::inbox::Inbox;
-use crate::agent::{Observer, Record, Start, TaskError, TaskResult};
+use crate::agent::{Observer, Past, Record, Start, TaskError, TaskKey, TaskResult};
 use crate::limit::{Budget, StopReason};
 use crate::media::Attachment;
 
@@ -26,23 +26,14 @@ const UPDATES_BUFFERED: usize = 1024;
 /// ```
 #[must_use]
 pub struct Task {
-    pub(crate) id: Arc<str>,
+    pub(crate) key: TaskKey,
     pub(crate) start: Start,
     pub(crate) past: Past,
     pub(super) traceparent: Option<String>,
     pub(super) budget: Option<Budget>,
-    pub(super) observers: Vec<Box<dyn Observer>>,
+    pub(super) observers: Vec<Arc<dyn Observer>>,
     /// How the task is to fail without running, if that is known before it starts.
     pub(crate) known_failure: Option<TaskError>,
-}
-
-/// What to make of a journal that the store may already hold under the task's id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Past {
-    /// There is none, so none is looked for.
-    None,
-    Continue,
-    Restart,
 }
 
 impl Task {
@@ -50,7 +41,7 @@ impl Task {
     pub fn new(prompt: impl AsRef<str>) -> Self {
         let nonce = fastrand::u64(..);
         Self {
-            id: format!("{:016x}", fastrand::u64(..)).into(),
+            key: TaskKey::new(&format!("{:016x}", fastrand::u64(..))),
             start: Start { prompt: prompt.as_ref().into(), nonce, ..Start::default() },
             past: Past::None,
             traceparent: None,
@@ -62,8 +53,12 @@ impl Task {
 
     /// Names the task. If the store knows the id, that task goes on as it was first submitted, or
     /// gives its result again.
-    pub fn id(mut self, id: impl AsRef<str>) -> Self {
-        self.id = id.as_ref().into();
+    pub fn id(self, id: impl AsRef<str>) -> Self {
+        self.key(TaskKey::new(id.as_ref()))
+    }
+
+    pub(crate) fn key(mut self, key: TaskKey) -> Self {
+        self.key = key;
         if self.past == Past::None {
             self.past = Past::Continue;
         }
@@ -146,14 +141,14 @@ impl Task {
 
     /// Tells `observer` of this task's steps.
     pub fn observer(mut self, observer: impl Observer) -> Self {
-        self.observers.push(Box::new(observer));
+        self.observers.push(Arc::new(observer));
         self
     }
 
     /// The task's steps and text as they happen. A slow reader never holds the task up.
     pub fn subscribe(&mut self) -> Updates {
         let (sender, receiver) = mpsc::channel(UPDATES_BUFFERED);
-        self.observers.push(Box::new(Subscriber { sender, lagged: AtomicBool::new(false) }));
+        self.observers.push(Arc::new(Subscriber { sender, lagged: AtomicBool::new(false) }));
         Updates(receiver)
     }
 }
@@ -172,7 +167,7 @@ impl From<String> for Task {
 
 impl fmt::Debug for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Task").field("id", &self.id).field("start", &self.start).finish_non_exhaustive()
+        f.debug_struct("Task").field("id", &self.key.id()).field("start", &self.start).finish_non_exhaustive()
     }
 }
 
@@ -188,11 +183,11 @@ pub struct Unfinished {
     pub so_far: Option<Box<TaskResult>>,
 }
 
-/// What a task's lifecycle tells its submitter. It is boxed, since a handle keeps room for it.
+/// What a task's lifecycle tells its submitter. Its contents are boxed to keep each handle small.
 pub(crate) enum TaskOutcome {
     Ended(Box<TaskResult>),
     Unfinished(Box<Unfinished>),
-    /// Only a store or an observer of the caller's can panic there.
+    /// The caller's own store or observer panicked.
     Panicked(Box<dyn Any + Send>),
 }
 
@@ -210,8 +205,8 @@ impl TaskOutcome {
     }
 }
 
-/// Takes the outcomes of many tasks, whose handles would be a quarter of the memory of those that are parked. It is
-/// bounded by the open tasks, as long as its reader submits only while it is empty.
+/// Receives the outcomes of many tasks. A handle for each would add a third to the memory of a parked task. The number
+/// of open tasks bounds the queue, as long as its reader submits new tasks only while it is empty.
 pub(crate) type OutcomeQueue = mpsc::UnboundedSender<TaskOutcome>;
 
 /// A submitted task. Await it for the result.
@@ -249,7 +244,7 @@ impl Future for TaskHandle {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = ready!(Pin::new(&mut self.outcome).poll(context));
-        Poll::Ready(outcome.unwrap_or_else(|_| TaskOutcome::stopped(StopReason::Requested)).into_result())
+        Poll::Ready(outcome.unwrap_or_else(|_| TaskOutcome::stopped(StopReason::Internal)).into_result())
     }
 }
 
@@ -273,7 +268,7 @@ impl fmt::Debug for TaskHandle {
 pub enum Update {
     /// A step, with its position in the journal.
     Record(usize, Record),
-    /// A piece of the reply that the model is writing. If that attempt then fails, it is void.
+    /// A piece of the reply that the model is writing. If that request then fails, it is void.
     Text(String),
     /// The reader fell behind, and missed updates here.
     Lagged,
@@ -304,7 +299,7 @@ struct Subscriber {
 }
 
 impl Subscriber {
-    /// The last free place is kept for saying that updates were missed.
+    /// The channel's last free place is kept for [`Update::Lagged`].
     fn send(&self, update: impl FnOnce() -> Update) {
         let is_full = self.sender.capacity() <= 1;
         let was_full = self.lagged.swap(is_full, Relaxed);

@@ -103,7 +103,7 @@ impl App {
         let app = Arc::clone(self);
         // The permit goes with the query, which runs on if the caller leaves.
         let permit = Arc::clone(&self.reader_permits).acquire_owned().await;
-        let reading = tokio::task::spawn_blocking(move || {
+        let reading = crate::threads::blocking(move || {
             let _permit = permit;
             let store_id = app.store_id();
             let idle = app.idle_readers.lock().get(&store_id).pop();

@@ -121,7 +121,8 @@ mod tests {
     #[test]
     fn a_stop_does_not_quote_its_reason() {
         let quote = || "Ann's secret".to_owned();
-        for reason in [StopReason::Store(quote()), StopReason::Provider { model: "a/b".to_owned(), message: quote() }] {
+        for reason in [StopReason::Store(quote()), StopReason::Provider { subject: "a/b".to_owned(), message: quote() }]
+        {
             assert!(!ApiError::stopped(reason).message.contains("secret"));
         }
     }

@@ -111,7 +111,7 @@ impl Feed {
     pub(super) async fn accepted(&self) -> Result<(), StopReason> {
         let mut receiver = self.state.subscribe();
         let Ok(state) = receiver.wait_for(|state| state.is_accepted || state.outcome.is_some()).await else {
-            return Err(StopReason::Requested);
+            return Err(StopReason::Internal);
         };
         match &state.outcome {
             Some(Err(reason)) if !state.is_accepted => Err(reason.clone()),
@@ -127,7 +127,7 @@ impl Feed {
         {
             return outcome.clone();
         }
-        Err(StopReason::Requested)
+        Err(StopReason::Internal)
     }
 
     pub(super) fn ended_task(&self) -> Option<EndedTask> {
@@ -141,7 +141,7 @@ impl Feed {
             owner: start.owner.clone(),
             started_at: first.at,
             result: result.clone(),
-            billed_usd: result.cost_usd.map(|_| Spending::of(&state.records).billed().usd),
+            billed_usd: result.cost_usd.map(|_| Spending::of(&state.records).billed.usd),
         })
     }
 }
@@ -177,7 +177,7 @@ impl FeedReader {
                     return FeedItem::Outcome(Err(StopReason::Store(error.to_string())));
                 }
             } else if is_closed {
-                return FeedItem::Outcome(Err(StopReason::Requested));
+                return FeedItem::Outcome(Err(StopReason::Internal));
             } else {
                 is_closed = self.state.changed().await.is_err();
             }

@@ -87,11 +87,8 @@ impl Server {
     pub async fn serve(job: PreparedJob, store: &Path, settings: Settings) -> Result<Self, JobError> {
         let users = Users::new(job.users())?;
         let listener = listen(settings.listen, &users)?;
-        let store = SqliteStore::open(store)?;
-        let path = store.path().to_owned();
-        let written_off = if settings.write_off { store.write_off().await? } else { Usd::ZERO };
-        let service = Service::start(job, store, &users, settings.max_queue).await?;
-        Self::new(listener, App::new(path, Some(service), users, settings.jaeger_url), written_off)
+        let (app, written_off) = start(job, store, users, settings).await?;
+        Self::new(listener, app, written_off)
     }
 
     /// Serves the page and the reading routes on a store, which a run may be writing. Approvals work too.
@@ -147,6 +144,34 @@ impl Server {
         closing.cancel();
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, serving).await;
         reason
+    }
+}
+
+/// Also returns what was written off.
+async fn start(job: PreparedJob, path: &Path, users: Users, settings: Settings) -> Result<(App, Usd), JobError> {
+    let store = SqliteStore::open(path)?;
+    let written_off = if settings.write_off { store.write_off().await? } else { Usd::ZERO };
+    let service = Service::start(job, store, &users, settings.max_queue).await?;
+    Ok((App::new(path.to_owned(), Some(service), users, settings.jaeger_url), written_off))
+}
+
+/// A server without a socket, for the simulation.
+#[cfg(test)]
+pub(crate) struct InProcess(Arc<App>);
+
+#[cfg(test)]
+impl InProcess {
+    pub(crate) async fn serve(job: PreparedJob, store: &Path) -> Result<Self, JobError> {
+        let users = Users::new(job.users())?;
+        Ok(Self(Arc::new(start(job, store, users, Settings::default()).await?.0)))
+    }
+
+    pub(crate) fn router(&self) -> axum::Router {
+        routes::router(Arc::clone(&self.0))
+    }
+
+    pub(crate) async fn run(self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
+        self.0.service.as_ref()?.run(shutdown).await
     }
 }
 

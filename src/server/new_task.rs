@@ -36,7 +36,7 @@ pub(super) async fn new_task(
     }
     let task_factory = task_factory.clone();
     let service = Arc::clone(service);
-    let reading = tokio::task::spawn_blocking(move || {
+    let reading = crate::threads::blocking(move || {
         let mut task = task_from(&task_factory, input, !references.is_empty(), opening.as_ref())?;
         for reference in references {
             task = task.attach(service.job.attachment(&reference).map_err(ApiError::invalid)?);
@@ -81,7 +81,7 @@ pub(super) fn with_traceparent(task: Task, headers: &HeaderMap) -> Task {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::Past;
+    use crate::agent::Past;
 
     #[test]
     fn a_task_with_a_new_key_is_not_looked_up() {

@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::error::ApiError;
 use super::feed::Feed;
 use super::metrics::Metrics;
 use super::users::{User, Users};
-use crate::BuildError;
 use crate::agent::{TaskError, TaskResult};
 use crate::job::{JobError, PreparedJob, TaskFactory};
 use crate::limit::StopReason;
-use crate::report::Progress;
-use crate::runtime::{Runtime, Task, Unfinished};
+use crate::report::{LastRun, Progress};
+use crate::runtime::{BuildError, Runtime, Task, Unfinished};
 use crate::store::{Archive, SqliteStore, TaskFilter, TaskSummary};
 
 /// How long running tasks may take further steps once the server is told to stop.
@@ -166,7 +166,7 @@ impl Service {
     /// Holds the lock throughout, so that two requests with one key share one task.
     fn find_or_launch(self: &Arc<Self>, user: &User, mut task: Task) -> Result<Arc<Feed>, ApiError> {
         let mut open = self.open.lock();
-        if let Some(feed) = open.get(&*task.id) {
+        if let Some(feed) = open.get(&*task.key.id()) {
             return Ok(Arc::clone(feed));
         }
         if self.is_full(open.len()) {
@@ -184,7 +184,7 @@ impl Service {
 
     /// The task runs apart from the request that brought it, so a caller who leaves does not cancel it.
     fn launch(self: &Arc<Self>, open: &mut HashMap<String, Arc<Feed>>, task: Task) -> Arc<Feed> {
-        let key = task.id.to_string();
+        let key = task.key.id().to_string();
         let feed = Arc::new(Feed::new(self.store.clone(), key.clone()));
         open.insert(key.clone(), Arc::clone(&feed));
         let task = task.observer(Arc::clone(&feed));
@@ -211,6 +211,7 @@ impl Service {
     /// Serves until `shutdown` completes, and then drains. Returns the reason if the runtime stopped first.
     pub(super) async fn run(&self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
         let reason = tokio::select! {
+            biased;
             () = shutdown => None,
             reason = self.runtime.stopped() => Some(reason),
             never = self.keep_saving_progress() => match never {},
@@ -226,17 +227,21 @@ impl Service {
         self.runtime.shutdown().await;
         // A time of zero tells readers that the run is over.
         let last = Progress { at: 0, stop_cause: reason.as_ref().map(StopReason::to_string), ..self.progress() };
-        let _ = self.store.set_note(Progress::NOTE, &last).await;
+        self.save(last).await;
         self.store.close().await;
         reason
     }
 
     async fn keep_saving_progress(&self) -> Infallible {
         loop {
-            // A store that cannot be written stops the runtime through its tasks.
-            let _ = self.store.set_note(Progress::NOTE, &self.progress()).await;
+            self.save(self.progress()).await;
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
+    }
+
+    async fn save(&self, progress: Progress) {
+        // A store that cannot be written stops the runtime through its tasks.
+        let _ = self.store.set_status(&LastRun { progress: Some(progress), projection: None }, |_| ()).await;
     }
 
     fn progress(&self) -> Progress {

@@ -4,12 +4,13 @@
 //! [`Collected`](crate::Event::Collected) one. In between it gets a batch, and then an outcome.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::{Store, StoreError};
+use super::StoreError;
 use crate::model::batch::{Intent, Outcome};
 use crate::usage::Usd;
 
@@ -89,12 +90,12 @@ pub(crate) trait BatchLog: Send + Sync {
     async fn member(&self, id: &str) -> Result<StoredMember, StoreError>;
 }
 
-/// Only the embedded store keeps batches.
-pub(crate) fn batch_log_of(store: &impl Store) -> Option<Arc<dyn BatchLog>> {
-    let _store: &dyn std::any::Any = store;
-    #[cfg(feature = "sqlite")]
-    if let Some(store) = _store.downcast_ref::<super::SqliteStore>() {
-        return Some(Arc::new(store.clone()));
+/// The place where a store keeps batches. Only the embedded store has one, which a store that wraps it passes on.
+#[derive(Clone)]
+pub struct BatchStore(pub(crate) Arc<dyn BatchLog>);
+
+impl fmt::Debug for BatchStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BatchStore").finish_non_exhaustive()
     }
-    None
 }

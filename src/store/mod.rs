@@ -4,6 +4,10 @@
 //! goes on from its last step, and one that has ended gives its result again.
 
 pub(crate) mod batch_log;
+#[cfg(feature = "sqlite")]
+mod budget_history;
+#[cfg(feature = "sqlite")]
+mod identity;
 mod memory;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
@@ -13,11 +17,15 @@ use std::error::Error;
 
 use async_trait::async_trait;
 
-pub use self::batch_log::OpenBatch;
+pub use self::batch_log::{BatchStore, OpenBatch};
+#[cfg(feature = "sqlite")]
+pub(crate) use self::budget_history::{BudgetHistory, StatedBudget};
+#[cfg(feature = "sqlite")]
+pub(crate) use self::identity::{Identity, Part};
 pub use self::memory::MemoryStore;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::{Archive, Session, SqliteStore, TaskFilter, TaskSummary};
-pub(crate) use self::state_filter::StateFilter;
+pub use self::state_filter::StateFilter;
 use crate::agent::{Charge, Decision, Record, TaskResult};
 use crate::usage::Usd;
 
@@ -67,6 +75,11 @@ pub trait Store: Send + Sync + 'static {
     async fn attachment(&self, _task: &str, _digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
         Ok(None)
     }
+
+    /// Where batches are kept. Without that, no agent can use the batch tier.
+    fn batches(&self) -> Option<BatchStore> {
+        None
+    }
 }
 
 /// Records to add to one task's journal.
@@ -92,12 +105,7 @@ impl Append {
 
     /// What the records add to the store's total, in picodollars. Negative when a reservation is settled.
     pub fn net_charge(&self) -> i64 {
-        let mut net = 0_i64;
-        for record in &self.records {
-            let Charge { added, released } = record.event.charge();
-            net = net.saturating_add(added.usd.picos() as i64 - released.usd.picos() as i64);
-        }
-        net
+        Charge::net(self.records.iter().map(|record| record.event.charge()))
     }
 }
 

@@ -1,27 +1,19 @@
 //! Which states a list of tasks is narrowed to.
 
-use std::fmt;
 use std::str::FromStr;
 
-use crate::agent::{ParseFailureKindError, TaskState};
+use crate::agent::{ParseFailureKindError, Status};
 
+/// Which tasks a list shows. It is parsed from `open`, `completed`, `waiting`, `failed` or a kind of failure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum StateFilter {
-    Is(TaskState),
+#[non_exhaustive]
+pub enum StateFilter {
+    /// Those with this status.
+    Is(Status),
     /// Open, with a call that waits for a person.
     Waiting,
     /// Failed, for any cause.
     Failed,
-}
-
-impl fmt::Display for StateFilter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Is(state) => state.fmt(f),
-            Self::Waiting => f.write_str("waiting"),
-            Self::Failed => f.write_str("failed"),
-        }
-    }
 }
 
 impl FromStr for StateFilter {
@@ -30,11 +22,11 @@ impl FromStr for StateFilter {
     /// `deleted` is refused, since deleted tasks are never listed.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text {
-            "open" => Ok(Self::Is(TaskState::Open)),
-            "completed" => Ok(Self::Is(TaskState::Completed)),
+            "open" => Ok(Self::Is(Status::Open)),
+            "completed" => Ok(Self::Is(Status::Completed)),
             "waiting" => Ok(Self::Waiting),
             "failed" => Ok(Self::Failed),
-            kind => Ok(Self::Is(TaskState::Failed(kind.parse()?))),
+            kind => Ok(Self::Is(Status::Failed(kind.parse()?))),
         }
     }
 }
@@ -42,13 +34,6 @@ impl FromStr for StateFilter {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_filter_is_written_as_it_is_read() {
-        for text in ["open", "completed", "waiting", "failed", "max_turns"] {
-            assert_eq!(text.parse::<StateFilter>().unwrap().to_string(), text);
-        }
-    }
 
     #[test]
     fn other_words_are_refused() {

@@ -22,9 +22,8 @@ pub(super) fn input(messages: &[Message]) -> String {
 
 fn message_at(messages: &[Message], position: usize) -> Value {
     match &messages[position] {
-        Message::User(text) => json!({"role": "user", "parts": [text_part(text)]}),
-        Message::Attached { text, attachments } => {
-            let files = attachments.iter().map(|attachment| {
+        Message::User(text) => {
+            let files = text.attachments().iter().map(|attachment| {
                 let modality = if attachment.is_pdf() { "document" } else { "image" };
                 json!({"type": "file", "modality": modality, "mime_type": attachment.media_type(), "file_id": attachment.name()})
             });

@@ -11,11 +11,10 @@ use crate::text::prefix;
 
 /// The outcome of one call, as the model sees it: `{"success": ..., "data": ..., "error": ...}`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
 pub struct ToolResult {
+    #[serde(rename = "result")]
     text: Arc<str>,
-    /// The journal has them beside the envelope.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     attachments: Option<Arc<Vec<Attachment>>>,
 }
 

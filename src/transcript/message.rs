@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Billing, ToolResult};
+use super::{Billing, ToolResult, UserInput};
 use crate::media::{Attachment, MediaCount};
 use crate::usage::Usage;
 
@@ -18,16 +18,7 @@ const FRAMING_TOKENS: u64 = 16;
 #[non_exhaustive]
 pub enum Message {
     /// What the user said, or the runtime on the user's side.
-    User(Arc<str>),
-    /// What the user said, with images or PDFs. Only a client that
-    /// [takes attachments](crate::model::ModelClient::takes_attachments) gets one.
-    #[non_exhaustive]
-    Attached {
-        /// The text.
-        text: Arc<str>,
-        /// What came with it.
-        attachments: Arc<[Attachment]>,
-    },
+    User(UserInput),
     /// What a model said.
     #[non_exhaustive]
     Assistant {
@@ -43,11 +34,11 @@ pub enum Message {
 
 impl Message {
     /// The user's attachments, or those of the results.
-    pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+    pub fn attachments(&self) -> impl Iterator<Item = &Attachment> {
         let (own, results): (&[Attachment], &[ToolResult]) = match self {
-            Self::Attached { attachments, .. } => (attachments, &[]),
+            Self::User(input) => (input.attachments(), &[]),
             Self::Results(results) => (&[], results),
-            Self::User(_) | Self::Assistant { .. } => (&[], &[]),
+            Self::Assistant { .. } => (&[], &[]),
         };
         own.iter().chain(results.iter().flat_map(ToolResult::attachments))
     }
@@ -60,8 +51,7 @@ impl Message {
     pub(crate) fn token_bound(&self) -> u64 {
         let framed = |bytes: usize| bytes as u64 + FRAMING_TOKENS;
         match self {
-            Self::User(text) => framed(text.len()),
-            Self::Attached { text, attachments } => framed(text.len()) + FRAMING_TOKENS * attachments.len() as u64,
+            Self::User(input) => framed(input.len()) + FRAMING_TOKENS * input.attachments().len() as u64,
             Self::Results(results) => {
                 // In Chat Completions, a result's attachments follow in a message of their own.
                 let framing = |result: &ToolResult| 8 * FRAMING_TOKENS * result.attachments().len() as u64;

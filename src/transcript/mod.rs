@@ -3,6 +3,7 @@
 mod billing;
 mod envelope;
 mod message;
+mod user_input;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,6 +11,7 @@ use serde_json::Value;
 pub(crate) use self::billing::Billing;
 pub use self::envelope::ToolResult;
 pub use self::message::{Echo, Message, Part, Reply, Stop, ToolCall};
+pub use self::user_input::UserInput;
 
 /// What a model is told about a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

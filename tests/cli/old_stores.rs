@@ -108,20 +108,19 @@ fn format_version(rig: &Rig) -> u32 {
 }
 
 #[test]
-fn it_is_read_but_not_migrated_while_its_run_lives() {
+fn it_is_not_migrated_while_its_run_lives() {
     let rig = interrupted();
     let old_run = std::fs::File::create(rig.path(&format!("{STORE}-lock"))).unwrap();
     old_run.lock().unwrap();
-    let report = rig.json(&format!("report {STORE}"));
-    assert_dollars(report["reserved_usd"].as_f64().unwrap(), IN_DOUBT);
-    assert_dollars(report["billed_usd"].as_f64().unwrap(), 5.0 * REPLY);
-    rig.regie(&format!("approve {STORE} e3926b054a7d9a2e-0")).exits(0);
+    for command in [format!("report {STORE}"), format!("approve {STORE} e3926b054a7d9a2e-0")] {
+        assert_contains(rig.regie(&command).exits(2).stderr, "older Regie");
+    }
     rig.is_refused();
     assert_eq!(format_version(&rig), 1);
 
     old_run.unlock().unwrap();
     assert_money(&rig.json(&format!("report {STORE}")), SPENT);
-    assert_eq!(format_version(&rig), 2);
+    assert_eq!(format_version(&rig), 3);
 }
 
 #[test]
@@ -129,7 +128,9 @@ fn a_migration_that_fails_changes_nothing() {
     let rig = interrupted();
     let store = rusqlite::Connection::open(rig.path(STORE)).unwrap();
     store
-        .execute_batch("CREATE TRIGGER full BEFORE UPDATE ON results BEGIN SELECT RAISE(FAIL, 'no room'); END")
+        .execute_batch(
+            "CREATE TRIGGER full BEFORE UPDATE OF unsettled ON totals BEGIN SELECT RAISE(FAIL, 'no room'); END",
+        )
         .unwrap();
     assert_contains(rig.is_refused(), "no room");
     assert_eq!(format_version(&rig), 1);

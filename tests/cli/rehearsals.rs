@@ -94,7 +94,7 @@ fn edit_store(rig: &Rig, sql: &str) {
 }
 
 /// Earlier releases did not note which agents were simulated.
-const MAKE_OLDER: &str = "DELETE FROM notes WHERE name = 'simulated agents'";
+const MAKE_OLDER: &str = "UPDATE run SET manifest = json_remove(manifest, '$.model_kinds')";
 
 #[test]
 fn no_command_mixes_rehearsed_and_real_work_in_a_store() {

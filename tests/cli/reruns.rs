@@ -147,12 +147,11 @@ fn with_other_models() -> Rig {
     rig
 }
 
-/// Leaves the store's notes as the releases did that recorded neither fallbacks nor escalation.
+/// Leaves the store's manifest as it is migrated from the releases that recorded neither fallbacks nor escalation.
 fn make_store_older(rig: &Rig) {
-    const FORGET: &str = r#"
-        DELETE FROM notes WHERE name = 'simulated agents';
-        UPDATE notes SET value = json_remove(value, '$."the fallback of agent `main`"', '$."the escalation of agent `main`"')
-        WHERE name = 'job'"#;
+    const FORGET: &str = "
+        UPDATE run SET manifest = json_set(json_remove(manifest, '$.model_kinds'), '$.job.unrecorded',
+            json_array('fallback', 'escalation'))";
     rusqlite::Connection::open(rig.path(STORE)).unwrap().execute_batch(FORGET).unwrap();
 }
 

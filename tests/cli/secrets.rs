@@ -26,7 +26,7 @@ fn a_key_is_never_printed_stored_or_exported_even_if_the_provider_repeats_it() {
         outputs.extend(commands.iter().map(|command| rig.regie(command).exits(0)));
         assert_lacks(format!("{outputs:?}"), KEY);
         assert_lacks(rig.mock.exported(), KEY);
-        rig.files().iter().for_each(|file| assert_lacks(rig.read(file), KEY));
+        assert_lacks(rig.all_text(|_| true), KEY);
     });
 }
 
@@ -64,7 +64,7 @@ fn a_tools_data_loses_its_secrets_and_nothing_else() {
         rig.completes();
         assert_contains(rig.mock.last_request().latest(), "acme-corp ${SHOP_KEY} ${SHOP_KEY}");
         assert_lacks(rig.mock.exported(), "9f8a7c1e");
-        rig.files().iter().for_each(|file| assert_lacks(rig.read(file), "9f8a7c1e"));
+        assert_lacks(rig.all_text(|_| true), "9f8a7c1e");
     });
 }
 

@@ -15,10 +15,8 @@ struct Scale {
 #[regie::async_trait]
 impl ModelClient for Scale {
     async fn complete(&self, request: Request<'_>) -> Result<Reply, regie::model::ModelError> {
-        let Message::Attached { attachments, .. } = &request.messages()[0] else {
-            panic!("the attachment was dropped")
-        };
-        Ok(Reply::answer(request.content(&attachments[0]).unwrap().len().to_string()))
+        let attachments: Vec<_> = request.messages().iter().flat_map(Message::attachments).collect();
+        Ok(Reply::answer(request.content(attachments[0]).unwrap().len().to_string()))
     }
 
     fn takes_attachments(&self) -> bool {

@@ -78,7 +78,7 @@ async fn its_money_in_doubt_is_found_and_can_be_written_off_once() {
 async fn nothing_is_written_off_while_a_cluster_may_know_more() {
     let (store, _archive, _folder) = open_interrupted();
     let file = rusqlite::Connection::open(store.path()).unwrap();
-    file.execute(r#"REPLACE INTO notes VALUES ('cluster', '"epoch"')"#, []).unwrap();
+    file.execute("UPDATE run SET manifest = json_set(manifest, '$.unfinished_cluster_run', 'epoch')", []).unwrap();
     assert!(store.write_off().await.unwrap_err().to_string().contains("--cluster"));
     assert_eq!(store.in_doubt().await.unwrap(), Usd::new(0.101_048));
 }
@@ -93,7 +93,7 @@ async fn a_session_is_read_once_and_again_only_after_a_change() {
     file.execute("UPDATE journal SET checksum = 0 WHERE task IN (SELECT key FROM tasks WHERE session = 'talk')", [])
         .unwrap();
     assert_eq!(store.history("talk", "next").await.unwrap(), first);
-    store.write_off().await.unwrap();
+    file.execute("UPDATE totals SET revision = revision + 1", []).unwrap();
     assert!(store.history("talk", "next").await.unwrap_err().to_string().contains("damaged"));
 }
 

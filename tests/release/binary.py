@@ -11,8 +11,6 @@ from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from listing import Line
-
 HOST = "127.0.0.1"
 PATIENCE_S = 60
 # The document does not describe these. The page's scripts are private to it, and may be renamed.
@@ -20,15 +18,15 @@ UNDESCRIBED_ROUTES = ["/", "/openapi.json"]
 OPTION = re.compile(r"^ {2,6}(?:(-\w), )?(--[\w-]+)( <)?", re.MULTILINE)
 
 
-def commands(binary: Path, words: tuple[str, ...] = ()) -> Iterator[Line]:
+def commands(binary: Path, words: tuple[str, ...] = ()) -> Iterator[str]:
     text = subprocess.check_output([binary, *words, "--help"], text=True, timeout=PATIENCE_S)
     command = " ".join(("regie", *words))
-    yield Line(command)
+    yield command
     for short, long, takes_value in OPTION.findall(section(text, "Options")):
         value = " VALUE" if takes_value else ""
-        yield Line(f"{command} {long}{value}")
+        yield f"{command} {long}{value}"
         if short:
-            yield Line(f"{command} {short}{value}")
+            yield f"{command} {short}{value}"
     for name in re.findall(r"^  (\w\S*)", section(text, "Commands"), re.MULTILINE):
         if name != "help":
             yield from commands(binary, (*words, name))
@@ -40,20 +38,20 @@ def section(text: str, heading: str) -> str:
     return found[1] if found else ""
 
 
-def routes(binary: Path) -> Iterator[Line]:
+def routes(binary: Path) -> Iterator[str]:
     with server(binary) as port:
         for path in UNDESCRIBED_ROUTES:
             if get(port, path) is not None:
-                yield Line(f"GET {path}")
+                yield f"GET {path}"
         document = json.loads(get(port, "/openapi.json") or "{}")
     for path, operations in document.get("paths", {}).items():
         for method, operation in operations.items():
             # A client never sends the name of a path's parameter.
             route = f"{method.upper()} {re.sub(r'{[^}]*}', '{}', path)}"
-            yield Line(route)
+            yield route
             for parameter in operation.get("parameters", []):
                 if parameter["in"] == "query":
-                    yield Line(f"{route}?{parameter['name']}")
+                    yield f"{route}?{parameter['name']}"
 
 
 @contextmanager

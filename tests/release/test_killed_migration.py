@@ -1,6 +1,7 @@
 """A migration from format 1 that is killed loses nothing."""
 
 import hashlib
+import json
 import random
 import shutil
 import signal
@@ -10,6 +11,7 @@ import time
 from contextlib import closing, suppress
 
 import pytest
+import zstandard
 
 from binary import PATIENCE_S
 from guard import BINARY, ROOT
@@ -33,16 +35,13 @@ UPDATE results SET line = rtrim(line);
 INSERT INTO approvals SELECT id || n, copy, approval, decision FROM copies JOIN approvals ON task = original;
 UPDATE totals SET spent = (SELECT sum(charge) FROM journal);
 """
-# What the two formats share.
+# The tables that the migration leaves as they are.
 KEPT = [
-    "SELECT * FROM journal",
     "SELECT key, id, agent, session, owner, fingerprint, started_at, state FROM tasks",
-    """SELECT task, replace(line, ',"tool_errors":0', '') FROM results""",
     "SELECT * FROM approvals",
-    "SELECT * FROM notes",
     "SELECT spent FROM totals",
 ]
-EVERYTHING = [*KEPT, "SELECT sql FROM sqlite_schema", "SELECT * FROM results", "SELECT * FROM totals"]
+EVERYTHING = [*KEPT, *(f"SELECT * FROM {table}" for table in ["sqlite_schema", "journal", "results", "totals"])]
 SEED, KILLS = 1, 4
 
 
@@ -69,6 +68,19 @@ def read(store, queries):
         assert db.execute("PRAGMA quick_check").fetchall() == [("ok",)]
         hashes = {query: hashlib.sha256(repr(db.execute(query).fetchall()).encode()).digest() for query in queries}
         return db.execute("PRAGMA user_version").fetchone()[0], hashes
+
+
+def texts(store):
+    """Each entry of the journal, and the fields of each result, in either format."""
+    with closing(sqlite3.connect(store)) as db:
+        entries = db.execute("SELECT task, position, count, charge, checksum, records FROM journal ORDER BY 1, 2")
+        lines = db.execute("SELECT line FROM results ORDER BY task")
+        if db.execute("PRAGMA user_version").fetchone() == (1,):
+            return entries.fetchall(), [json.loads(line) for (line,) in lines]
+        dictionary = zstandard.ZstdCompressionDict(*db.execute("SELECT content FROM dictionary").fetchone())
+        unpack = zstandard.ZstdDecompressor(dictionary).decompress
+        results = [json.loads(unpack(line).replace(b"\x01", b"")) for (line,) in lines]
+        return [(*numbers, unpack(records).decode()) for *numbers, records in entries], results
 
 
 def migrate(store, kill_when=lambda: False):
@@ -101,6 +113,9 @@ def test_a_killed_migration_loses_nothing(old, tmp_path):
     after = read(undisturbed, EVERYTHING)
     assert before[0] == 1 < after[0]
     assert [after[1][query] for query in KEPT] == [before[1][query] for query in KEPT]
+    (old_entries, old_results), (entries, results) = texts(old), texts(undisturbed)
+    assert entries == old_entries
+    assert all(result.items() >= was.items() for result, was in zip(results, old_results, strict=True))
 
     def kill(name, is_due):
         """Returns whether the kill fell between the migration's first write and its commit."""

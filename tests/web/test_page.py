@@ -156,17 +156,18 @@ def test_doubt_and_the_detail_of_a_failed_call_are_shown(regie, page):
     regie.batch("greeter", ["odd"])
 
     def add_trouble(route):
-        start, *rest = route.fetch().json()["steps"]
+        journal = route.fetch().json()
+        start, *rest = journal["steps"]
         money = {"usd": 0.25, "tokens": 100}
         failure = {"call": 0, "tool": "pay", "result": '{"error": "no answer"}', "fault": "timeout"}
         reply = next(step for step in rest if step["type"] == "replied")
         added = [
-            {"type": "requested", "model": "far/demo", "reserved": money},
+            {"type": "requested", "model": "far/demo", "reserved": money, "pending": "lost"},
             {"type": "written_off", "model": "far/demo", "requests": 1, "released": money},
             reply | {"cut_off_at": 64},
             {"type": "call_ended", **failure, "outcome_unknown": True, "detail": "KeyError: 'iban'"},
         ]
-        route.fulfill(json={"steps": [start, *({"at": start["at"]} | step for step in added), *rest]})
+        route.fulfill(json=journal | {"steps": [start, *({"at": start["at"]} | step for step in added), *rest]})
 
     page.route("**/steps", add_trouble)
     page.goto(f"{regie.view()}/#task=odd")

@@ -77,12 +77,14 @@ pub(crate) struct Scheduler {
     arrivals: u64,
 }
 
-type NamedLimits = Vec<(Arc<str>, DeclaredLimits)>;
+/// By the name of the provider or model, and whether they are for its batches.
+type NamedLimits = Vec<((Arc<str>, bool), DeclaredLimits)>;
 
 /// The index of `name`'s limits, which are added if it has none yet.
 fn limits_index(all: &mut NamedLimits, (name, limits): (&Arc<str>, Limits), now: Instant) -> usize {
-    all.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
-        all.push((Arc::clone(name), DeclaredLimits::new(limits, now)));
+    let key = (Arc::clone(name), limits.lane == Lane::Batch);
+    all.iter().position(|(known, _)| *known == key).unwrap_or_else(|| {
+        all.push((key, DeclaredLimits::new(limits, now)));
         all.len() - 1
     })
 }
@@ -177,9 +179,7 @@ impl Scheduler {
 
     fn add_model(&mut self, provider: (&Arc<str>, Limits), model: (&Arc<str>, Limits)) -> usize {
         let now = Instant::now();
-        // Batches are outside the model's limits, as they are outside its provider's.
-        let limits_of = if model.1.lane == Lane::Batch { provider } else { model };
-        let declared = limits_index(&mut self.model_limits, limits_of, now);
+        let declared = limits_index(&mut self.model_limits, model, now);
         let provider = (limits_index(&mut self.providers, provider, now), provider.1);
         let lane = model.1.lane;
         self.models.push(ModelQueue::new((model.0, lane), declared, provider, self.settings.outage_timeout, now));

@@ -42,7 +42,7 @@ impl Scheduler {
         if !self.settings.keeps_running && choices.iter().all(is_unusable) {
             let model = self.models[choices[0].model].name();
             let message = self.routes[choices[0].route].1.last_message();
-            return Err(self.stop(StopReason::Provider { model, message }));
+            return Err(self.stop(StopReason::Provider { subject: model, message }));
         }
         let rank = |position: usize| (self.prospect(choices[position], now), plan.has_left(position));
         let is_open = |position: &usize| rank(*position) == (Prospect::Ready, false);
@@ -161,13 +161,13 @@ impl Scheduler {
             let model = queue.name();
             let message = queue.health.last_failure();
             if is_wrong_address {
-                self.stop(StopReason::Provider { model, message });
+                self.stop(StopReason::Provider { subject: model, message });
             } else if self.settings.keeps_running {
                 // The last failure is left out, since it may quote another user's request.
                 let message = format!("{model} has served no request for {}", humantime::format_duration(after));
                 queue.held.release_all(|_| Release::GiveUp(message.clone()));
             } else {
-                self.stop(StopReason::Outage { model, after, message });
+                self.stop(StopReason::Outage { subject: model, after, message });
             }
             return;
         }

@@ -240,7 +240,7 @@ impl Scheduler {
                     let message =
                         format!("it refuses its credentials: {}{IF_ROWS_ARE_BAD}", tool.evidence.last_message());
                     let model = tool.name.clone();
-                    self.stop(StopReason::Provider { model, message });
+                    self.stop(StopReason::Provider { subject: model, message });
                     return;
                 }
                 Some(Finding::DeniesEveryone) => {
@@ -271,7 +271,7 @@ impl Scheduler {
         let after = self.settings.outage_timeout;
         if is_given_up && !self.settings.keeps_running {
             let message = tool.health.last_failure() + IF_ROWS_ARE_BAD;
-            let reason = StopReason::Outage { model: tool.name.clone(), after, message };
+            let reason = StopReason::Outage { subject: tool.name.clone(), after, message };
             self.stop(reason);
             return;
         }

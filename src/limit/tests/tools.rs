@@ -53,7 +53,9 @@ async fn a_tool_that_stays_down_stops_the_job() {
         assert_eq!(call_fails(&rig, &entry), Blame::Outage);
         probes += 1;
     }
-    assert!(matches!(rig.admission.stop_reason(), Some(StopReason::Outage { model, .. }) if model == "the tool"));
+    assert!(
+        matches!(rig.admission.stop_reason(), Some(StopReason::Outage { subject: model, .. }) if model == "the tool")
+    );
     assert!(rig.began.elapsed() == OUTAGE_TIMEOUT && (60..70).contains(&probes), "{probes}");
 }
 

@@ -460,7 +460,7 @@ fn check_bodies<D: Dialect>(turns: &[Turn]) {
         let ids: Vec<_> = (0..arguments.len()).map(|call| format!("c{turn}-{call}")).collect();
         let results: Vec<_> = ids.iter().map(|id| ToolResult::success(&json!([id, text]))).collect();
         expected.extend(ids.iter().map(|id| (json!(id), Value::Null)));
-        expected.extend(ids.iter().zip(&results).map(|(id, result)| (json!(id), json!(result))));
+        expected.extend(ids.iter().zip(&results).map(|(id, result)| (json!(id), json!(result.as_str()))));
         if *echo_to == Some(MODEL) {
             signatures += 1;
         }

@@ -1,8 +1,8 @@
 //! Spawns one agent actor for each branch, restarts it if it crashes, and reports its outcome.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 use tokio::sync::oneshot;
 
@@ -12,7 +12,7 @@ use crate::agent::{FailureKind, TaskError};
 use crate::limit::StopReason;
 use crate::runtime::halt::Halt;
 
-/// A crash that comes back after this many restarts lies in the task, not in bad luck.
+/// An agent that still crashes after this many restarts fails its task, since the task itself must be the cause.
 const MAX_RESTARTS: u32 = 3;
 
 pub(super) struct AgentSupervisor(pub(super) ActorGuard);
@@ -32,7 +32,7 @@ struct Child {
 
 #[derive(Default)]
 pub(super) struct Children {
-    live: HashMap<ActorId, Child>,
+    live: BTreeMap<ActorId, Child>,
     aborted: bool,
 }
 
@@ -74,7 +74,7 @@ impl Actor for AgentSupervisor {
         match event {
             SupervisionEvent::ActorTerminated(actor, state, _) => {
                 let Some(child) = children.live.remove(&actor.get_id()) else { return Ok(()) };
-                let stopped = || Err(StopReason::Requested.into());
+                let stopped = || Err(StopReason::Internal.into());
                 let outcome = state.and_then(|mut state| state.take::<Option<Result<(), Halt>>>().ok().flatten());
                 child.finish(match outcome {
                     Some(Err(Halt::Cancelled)) if children.aborted => stopped(),
@@ -99,7 +99,7 @@ impl Actor for AgentSupervisor {
 }
 
 impl AgentSupervisor {
-    /// If no actor is spawned the report is dropped, which tells its waiter that the runtime is going.
+    /// If no actor is spawned, the child's `report` is dropped, which tells its waiter that the runtime is shutting down.
     async fn spawn(&self, myself: &ActorRef<SupervisorMessage>, child: Child, children: &mut Children) {
         if children.aborted {
             return;
@@ -114,7 +114,7 @@ impl AgentSupervisor {
 
 impl Child {
     fn finish(self, outcome: Result<(), Halt>) {
-        // The branch goes first, so that whoever hears of its end finds it gone.
+        // Dropped before the report, so that the branch has closed its span by the time its parent continues.
         drop(self.work);
         let _ = self.report.send(outcome);
     }

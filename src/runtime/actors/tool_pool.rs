@@ -131,7 +131,7 @@ impl ToolPool {
         }
         match (permit, admission.stop_reason()) {
             (Some(permit), None) => Ok((permit, Instant::now())),
-            (_, reason) => Err(reason.cloned().unwrap_or(StopReason::Requested)),
+            (_, reason) => Err(reason.cloned().unwrap_or(StopReason::Internal)),
         }
     }
 

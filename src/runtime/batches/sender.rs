@@ -201,14 +201,16 @@ impl Sender {
             let queue = queue.borrow();
             let (after, message) = match end {
                 BatchEnd::Refused { message, .. } if queue.refused > MOST_REFUSED && queue.open_batches == 0 => {
-                    return Err(StopReason::Provider { model, message });
+                    return Err(StopReason::Provider { subject: model, message });
                 }
                 BatchEnd::Collected | BatchEnd::Rejected | BatchEnd::Refused { .. } => return Ok(()),
                 BatchEnd::QueueFull => (LONGEST_FULL_QUEUE, "its queue of batches is full".to_owned()),
                 BatchEnd::NotCreated(why) => (outage_timeout, why),
             };
             match queue.not_taken {
-                Some((_, since)) if since.elapsed() > after => Err(StopReason::Outage { model, after, message }),
+                Some((_, since)) if since.elapsed() > after => {
+                    Err(StopReason::Outage { subject: model, after, message })
+                }
                 _ => Ok(()),
             }
         }

@@ -5,8 +5,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use crate::agent::BranchPath;
+
 /// The task and the branch that made a request. Unlike a member's id, it is the same when the request is sent again.
-pub(in crate::runtime) type Requester = (Arc<str>, Option<Arc<str>>);
+pub(in crate::runtime) type Requester = (Arc<str>, Option<BranchPath>);
 
 #[derive(Default)]
 pub(super) struct Suspects {

@@ -72,7 +72,7 @@ impl Watcher {
     }
 
     fn stop(&self, message: String) -> StopReason {
-        StopReason::Provider { model: self.model.name.to_string(), message }
+        StopReason::Provider { subject: self.model.name.to_string(), message }
     }
 
     pub(super) fn client(&self) -> Result<&BatchClient, StopReason> {
@@ -239,7 +239,7 @@ impl Watcher {
             }
             if since.elapsed() > after {
                 let model = self.model.name.to_string();
-                return Err(StopReason::Outage { model, after, message: error.short_message() });
+                return Err(StopReason::Outage { subject: model, after, message: error.short_message() });
             }
             tokio::time::sleep(backoff(failures).max(error.retry_after.unwrap_or_default().min(after))).await;
         }

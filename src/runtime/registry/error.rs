@@ -35,6 +35,9 @@ pub enum BuildError {
     /// The store has an open batch of this model, which no agent has.
     #[error("the store has an open batch of {0}; collect or cancel it before that model leaves the job")]
     OpenBatch(String),
+    /// An agent uses the batch tier, and the store does not [keep batches](crate::store::Store::batches).
+    #[error("the batch tier needs a store file")]
+    NoBatchStore,
     /// A setting of the runtime itself is not valid.
     #[error("{0}")]
     Setting(&'static str),

@@ -8,23 +8,24 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 pub use self::error::BuildError;
-use self::reach::Reach;
+use self::reach::Reachable;
 pub(super) use self::routes::{ModelChoices, Route};
 use super::actors::{BackendLimits, ToolPool};
 use super::flow::{Flow, FlowNeeds};
-use crate::agent::{Agent, CompiledAgent, InputSize, Start};
+use crate::agent::{Agent, Callables, CompiledAgent, Hooks, InputSize, Start};
 use crate::limit::{CostGuess, Scheduler, TaskNeeds, ToolId};
 use crate::media::MediaCount;
-use crate::model::Scripted;
 use crate::text::list;
 use crate::tool::{Preview, Tool};
 use crate::usage::{Spend, Usd};
 
 pub(super) struct Registry {
     entries: HashMap<Arc<str>, Entry>,
+    /// By the tool's name, for the workflow steps and judges that make one call.
+    tool_steps: HashMap<String, (Callables, Caller)>,
     /// For each agent and workflow that can be given a task.
     profiles: HashMap<Arc<str>, TaskProfile>,
-    /// It gets the tasks that name none.
+    /// The agent or workflow that gets the tasks which name none.
     pub(super) first: Arc<str>,
     pub(super) pools: Vec<Arc<ToolPool>>,
     /// A tool whose calls wait for a person, if there is one.
@@ -41,9 +42,16 @@ pub(super) enum Entry {
 /// An agent with its ways to its models and tools.
 pub(super) struct WiredAgent {
     pub(super) compiled: CompiledAgent,
-    /// One for each of the agent's [leading models](Agent::leading_models), in that order.
+    /// For the agent's own model, then for each of its router's, and last for the one to escalate to.
     pub(super) choices: Vec<ModelChoices>,
-    /// One for each of the agent's tools.
+    pub(super) caller: Caller,
+}
+
+/// Who makes a call: an agent, or a tool step.
+pub(super) struct Caller {
+    pub(super) name: Arc<str>,
+    pub(super) hooks: Vec<Arc<dyn Hooks>>,
+    /// One for each of its tools.
     pub(super) pools: Vec<Arc<ToolPool>>,
 }
 
@@ -66,6 +74,7 @@ impl Registry {
         let first = agents.first().map(|agent| &agent.name).or(flows.first().map(|flow| flow.name()));
         let mut registry = Self {
             entries: HashMap::new(),
+            tool_steps: HashMap::new(),
             profiles: HashMap::new(),
             first: Arc::clone(first.ok_or(BuildError::Setting("a runtime needs an agent"))?),
             pools: Vec::new(),
@@ -97,11 +106,6 @@ impl Registry {
         Ok(registry)
     }
 
-    /// The name of the agent whose branch makes one call to `tool`.
-    pub(super) fn caller_of(tool: &str) -> String {
-        format!("tool:{tool}")
-    }
-
     fn add(&mut self, name: &Arc<str>, entry: Entry) -> Result<(), BuildError> {
         if self.entries.insert(Arc::clone(name), entry).is_some() {
             let message = "two agents or workflows have this name".to_owned();
@@ -120,9 +124,10 @@ impl Registry {
         let pools = agent.tools.iter().map(|tool| self.add_tool(tool, team, scheduler)).collect::<Result<_, _>>()?;
         let compiled = CompiledAgent::compile(agent, team)
             .map_err(|message| BuildError::Agent { name: agent.name.to_string(), message })?;
-        let choices = agent.leading_models().map(|first| ModelChoices::new(&compiled, first, scheduler)).collect();
+        let choices = ModelChoices::all(&compiled, scheduler);
+        let caller = Caller { name: Arc::clone(&agent.name), hooks: agent.hooks.clone(), pools };
         let summarizer = compiled.summarizer();
-        self.add(&agent.name, Entry::Agent(Box::new(WiredAgent { compiled, choices, pools })))?;
+        self.add(&agent.name, Entry::Agent(Box::new(WiredAgent { compiled, choices, caller })))?;
         Ok(summarizer)
     }
 
@@ -132,7 +137,7 @@ impl Registry {
         for (name, _) in &agents {
             check_known(name, team).map_err(invalid)?;
         }
-        self.add_callers(&tools, team, scheduler)?;
+        self.add_tool_steps(&tools, team, scheduler)?;
         self.add(flow.name(), Entry::Flow { flow: Arc::clone(flow), cap })?;
         let profile = self.profile(&agents, &tools, cap, team)?;
         self.profiles.insert(Arc::clone(flow.name()), profile);
@@ -141,7 +146,7 @@ impl Registry {
 
     /// Every task is judged, so every task is expected to need what the judges do.
     fn add_judges(&mut self, judges: &FlowNeeds, team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
-        self.add_callers(&judges.tools, team, scheduler)?;
+        self.add_tool_steps(&judges.tools, team, scheduler)?;
         let needs = self.profile(&judges.agents, &judges.tools, judges.cap, team)?;
         for profile in self.profiles.values_mut() {
             profile.requests = profile.requests.saturating_add(needs.requests);
@@ -151,14 +156,13 @@ impl Registry {
         Ok(())
     }
 
-    /// A tool step is a branch that starts with its call, and so never asks its model.
-    fn add_callers(&mut self, tools: &[Tool], team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
+    fn add_tool_steps(&mut self, tools: &[Tool], team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
         for tool in tools {
-            let name = Self::caller_of(&tool.spec.name);
-            if !self.entries.contains_key(name.as_str()) {
-                let caller = Agent::new(name, Scripted::new([]).into_model()).tool(tool.clone());
-                self.add_agent(&caller, team, scheduler)?;
-            }
+            let name = tool.spec.name.clone();
+            let pools = vec![self.add_tool(tool, team, scheduler)?];
+            let callables = Callables::compile(std::slice::from_ref(tool), Vec::new())
+                .map_err(|message| BuildError::Tool { name: name.clone(), message })?;
+            self.tool_steps.insert(name.clone(), (callables, Caller { name: name.into(), hooks: Vec::new(), pools }));
         }
         Ok(())
     }
@@ -216,7 +220,7 @@ impl Registry {
         cap: Spend,
         team: &[Agent],
     ) -> Result<TaskProfile, BuildError> {
-        let reach = Reach::from(agents.iter().map(|(name, _)| name.as_str()), team);
+        let reach = Reachable::from(agents.iter().map(|(name, _)| name.as_str()), team);
         if cap.usd < Usd::MAX
             && let Some(model) = reach.unpriced_model()
         {
@@ -233,14 +237,14 @@ impl Registry {
         })
     }
 
-    /// What a task that begins so is likely to use.
+    /// What a task with this start is likely to use.
     pub(super) fn needs(&self, start: &Start) -> TaskNeeds {
         let Some(profile) = self.profiles.get(&start.agent) else { return TaskNeeds::default() };
         let mut request = Usd::ZERO;
         let mut route = None;
         if let Some(Entry::Agent(wired)) = profile.first_agent.as_ref().and_then(|name| self.entries.get(name)) {
             let input = InputSize::uncounted(&wired.compiled, start.prompt.len() as u64);
-            let input = input.with_media(MediaCount::of(&start.attachments), &wired.compiled.agent.model);
+            let input = input.with_media(MediaCount::of(&start.attachments), wired.compiled.agent.model());
             let quote = wired.choices[0].cheapest().routes[0].quote(input, wired.compiled.agent.max_output_tokens);
             request = quote.worst_case(quote.max_output).usd;
             route = wired.choices[0].cheapest().ids(0).first().copied();
@@ -251,9 +255,13 @@ impl Registry {
 
     pub(super) fn entry(&self, name: &str) -> Result<&Entry, String> {
         self.entries.get(name).ok_or_else(|| {
-            let names: BTreeSet<_> = self.entries.keys().filter(|name| !name.contains(':')).collect();
+            let names: BTreeSet<_> = self.profiles.keys().collect();
             format!("unknown agent `{name}`; there are: {}", list(names))
         })
+    }
+
+    pub(super) fn tool_step(&self, tool: &str) -> Result<&(Callables, Caller), String> {
+        self.tool_steps.get(tool).ok_or_else(|| format!("no step or score uses the tool `{tool}` any more"))
     }
 
     pub(super) fn agent(&self, name: &str) -> Result<&WiredAgent, String> {

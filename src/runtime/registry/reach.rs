@@ -8,9 +8,9 @@ use crate::tool::Tool;
 /// How often an agent is guessed to call each of its sub-agents.
 const LIKELY_DELEGATIONS: u64 = 4;
 
-pub(super) struct Reach<'a>(Vec<&'a Agent>);
+pub(super) struct Reachable<'a>(Vec<&'a Agent>);
 
-impl<'a> Reach<'a> {
+impl<'a> Reachable<'a> {
     pub(super) fn from(first: impl Iterator<Item = &'a str>, team: &'a [Agent]) -> Self {
         let mut to_visit: Vec<&str> = first.collect();
         let mut seen = BTreeSet::new();
@@ -41,8 +41,7 @@ pub(super) fn find<'a>(name: &str, team: &'a [Agent]) -> Option<&'a Agent> {
 }
 
 pub(super) fn unpriced_model(agent: &Agent) -> Option<String> {
-    let mut models = agent.leading_models().chain(&agent.pool).chain(&agent.fallback);
-    models.find(|model| model.price.is_none()).map(|model| model.name.to_string())
+    agent.models().find(|model| model.price.is_none()).map(|model| model.name.to_string())
 }
 
 /// A high guess at the requests of one task of the agent `name`, for use until real tasks have ended.

@@ -1,10 +1,8 @@
 //! An agent's ways to its models.
 
-use std::sync::Arc;
-
 use tokio::sync::Semaphore;
 
-use crate::agent::{CompiledAgent, InputSize};
+use crate::agent::{CompiledAgent, InputSize, Role};
 use crate::limit::{Lane, Limits, Quote, RouteId, Scheduler};
 use crate::model::{Api, Model, RequestPrefix, Tier};
 use crate::transcript::Message;
@@ -33,7 +31,13 @@ pub(in crate::runtime) struct Route {
 }
 
 impl ModelChoices {
-    pub(super) fn new(compiled: &CompiledAgent, first: &Model, scheduler: &mut Scheduler) -> Self {
+    pub(super) fn all(compiled: &CompiledAgent, scheduler: &mut Scheduler) -> Vec<Self> {
+        let agent = &compiled.agent;
+        let others = agent.models_as(Role::Routed).chain(agent.models_as(Role::Escalation));
+        [agent.model()].into_iter().chain(others).map(|first| Self::new(compiled, first, scheduler)).collect()
+    }
+
+    fn new(compiled: &CompiledAgent, first: &Model, scheduler: &mut Scheduler) -> Self {
         let mut choices = Self::on_tier(compiled, first, Tier::Standard, scheduler);
         if compiled.agent.tier != Tier::Standard {
             choices.cheaper = Some(Box::new(Self::on_tier(compiled, first, compiled.agent.tier, scheduler)));
@@ -48,11 +52,11 @@ impl ModelChoices {
     fn on_tier(compiled: &CompiledAgent, first: &Model, tier: Tier, scheduler: &mut Scheduler) -> Self {
         let agent = &compiled.agent;
         let mut models = vec![first];
-        if first.name == agent.model.name {
-            add_new(&mut models, &agent.pool);
+        if first.name == agent.model().name {
+            add_new(&mut models, agent.models_as(Role::Member));
         }
         let pool_size = models.len();
-        add_new(&mut models, &agent.fallback);
+        add_new(&mut models, agent.models_as(Role::Fallback));
         let routes: Vec<_> = models.into_iter().map(|model| Route::new(compiled, model, tier)).collect();
         let mut register = || routes.iter().map(|route| route.register(scheduler)).collect();
         Self { first_turn_ids: register(), later_turn_ids: register(), routes, pool_size, cheaper: None }
@@ -73,7 +77,7 @@ impl ModelChoices {
     }
 }
 
-fn add_new<'a>(models: &mut Vec<&'a Model>, more: &'a [Model]) {
+fn add_new<'a>(models: &mut Vec<&'a Model>, more: impl Iterator<Item = &'a Model>) {
     for model in more {
         if models.iter().all(|known| known.name != model.name) {
             models.push(model);
@@ -93,7 +97,7 @@ impl Route {
         }
         let mut prefix = compiled.prefix(model);
         prefix.options.tier = tier;
-        // The requests of a batch are served minutes apart, by when an ordinary entry is gone.
+        // The requests of a batch are served minutes apart, by when an ordinary cache entry has expired.
         prefix.options.caches_long = is_worth_caching && tier == Tier::Batch && model.speaks(Api::Anthropic);
         Self { model: model.clone().timeout(tier.at_least_its_wait(model.provider.timeout)), prefix, warmup }
     }
@@ -105,10 +109,9 @@ impl Route {
     fn register(&self, scheduler: &mut Scheduler) -> RouteId {
         let model = &self.model;
         if self.is_batched() {
-            // Batches are outside the provider's rates, and have a health of their own.
-            let name: Arc<str> = format!("{} in batches", model.name).into();
+            // Batches are outside the rates of the provider and of the model.
             let limits = Limits { lane: Lane::Batch, ..Limits::default() };
-            return scheduler.add_route((&name, limits), (&model.name, limits));
+            return scheduler.add_route((&model.provider.name, limits), (&model.name, limits));
         }
         let lane = if self.prefix.options.tier == Tier::Flex { Lane::Flex } else { Lane::Standard };
         scheduler

@@ -10,8 +10,8 @@ use super::hooks::{self, HookPoint};
 use super::media::{MAX_ATTACHMENTS, note_left_out, takes_from_tool};
 use super::tool_attempts::{CallFailure, MAX_MATERIAL_CHARS, RunningCall};
 use crate::agent::{
-    Action, Approval, BranchEnd, CallFault, Callable, Event, FailureKind, Hooks, PendingCall, Record, Target,
-    subagent_branch,
+    Action, Approval, BranchEnd, BranchKind, BranchPath, CallFault, Callable, Event, FailureKind, Hooks, PendingCall,
+    Target,
 };
 use crate::limit::StopReason;
 use crate::runtime::actors::{Data, ToolPool};
@@ -77,7 +77,7 @@ async fn run_call<'a>(
     Attempted::Done(save_result(context.branch, running).await.map(|()| event).map_err(Halt::from))
 }
 
-/// A result is saved now only if another call keeps the turn waiting.
+/// Saves a call's result at once only if another call of the turn is still running. Otherwise the next step does.
 async fn save_result(branch: &Branch, running: &AtomicUsize) -> Result<(), StopReason> {
     if branch.shared().store.is_none() {
         return Ok(());
@@ -109,12 +109,12 @@ impl<'a> RunningCall<'_, 'a> {
     }
 
     fn hooks(&self) -> &'a [Arc<dyn Hooks>] {
-        &self.context.wired.compiled.agent.hooks
+        &self.context.caller.hooks
     }
 
     fn pool(&self, callable: &Callable) -> Option<&'a ToolPool> {
         match callable.target {
-            Target::Tool(position) => Some(&self.context.wired.pools[position]),
+            Target::Tool(position) => Some(&self.context.caller.pools[position]),
             _ => None,
         }
     }
@@ -203,7 +203,7 @@ impl<'a> RunningCall<'_, 'a> {
 
     async fn run(&mut self, callable: &'a Callable) -> Result<CallProgress<'a>, Halt> {
         let outcome = match &callable.target {
-            Target::Tool(position) => self.run_tool(&self.context.wired.pools[*position]).await?,
+            Target::Tool(position) => self.run_tool(&self.context.caller.pools[*position]).await?,
             Target::Subagent => match Box::pin(self.delegate(callable)).await {
                 Err(Halt::Parked) => return Ok(Attempted::Parked(Action::Run(callable, self.arguments()))),
                 outcome => outcome?,
@@ -218,7 +218,7 @@ impl<'a> RunningCall<'_, 'a> {
 
     fn end(&mut self, callable: &Callable, outcome: Result<ToolResult, CallFailure>) -> Event {
         let (result, failure) = match outcome {
-            Ok(result) => (result, None),
+            Ok(result) => (result.with_attachments(&std::mem::take(&mut self.attachments)), None),
             Err(failure) => (ToolResult::failure(&failure.message), Some(failure)),
         };
         let fault = failure.as_ref().map(|failure| failure.fault);
@@ -230,7 +230,6 @@ impl<'a> RunningCall<'_, 'a> {
             tool: Arc::clone(&callable.name),
             result,
             fault,
-            attachments: if fault.is_none() { std::mem::take(&mut self.attachments) } else { Vec::new() },
             outcome_unknown: failure.as_ref().is_some_and(|failure| failure.outcome_unknown),
             detail: failure.and_then(|failure| failure.detail),
             left_files: self.context.branch.task.scratch.holds_files(),
@@ -242,7 +241,7 @@ impl<'a> RunningCall<'_, 'a> {
     async fn delegate(&mut self, callable: &Callable) -> Result<Result<ToolResult, CallFailure>, Halt> {
         self.span(&callable.name);
         let branch = self.context.branch;
-        let name = subagent_branch(&callable.name, self.ordinal);
+        let name = BranchPath::numbered(&callable.name, self.ordinal);
         if branch.depth_left == 0 {
             let why = "sub-agents may not nest deeper (`max_depth`); do this yourself";
             return Ok(Err(CallFailure::new(CallFault::Denied, why)));
@@ -252,38 +251,42 @@ impl<'a> RunningCall<'_, 'a> {
             return Ok(Err(CallFailure::new(CallFault::Denied, why)));
         }
         let prompt = self.arguments()["prompt"].as_str().unwrap_or_default().to_owned();
-        match self.run_child(&callable.name, &name, &callable.name, &prompt).await?.outcome {
+        match self.run_child(BranchKind::Subagent, &callable.name, &name, &callable.name, &prompt).await?.outcome {
             Ok(answer) => Ok(Ok(ToolResult::success(&answer)
                 .within(MAX_ANSWER_CHARS)
                 .unwrap_or_else(|long| ToolResult::truncated(&long, MAX_ANSWER_CHARS)))),
             // The tool is set to fail the task, wherever in the task it is called.
             Err(error) if error.kind == FailureKind::Tool => Err(error.into()),
             Err(error) => {
-                let caution = if self.may_have_had_effect(&name) { SUBAGENT_EFFECTS } else { "" };
+                let path = branch.child_path(&name);
+                let caution = if branch.journal().read(|state| state.has_started_a_call(Some(&path))) {
+                    SUBAGENT_EFFECTS
+                } else {
+                    ""
+                };
                 Ok(Err(CallFailure::new(CallFault::Error, format!("the agent failed ({error}){caution}"))))
             }
         }
     }
 
-    /// Whether a call that is not idempotent has started in the child branch `name`, or beneath it.
-    fn may_have_had_effect(&self, name: &str) -> bool {
-        let branch = self.context.branch;
-        let path = branch.path.as_ref().map_or_else(|| name.to_owned(), |parent| format!("{parent}/{name}"));
-        let is_start = |record: &Record| matches!(record.event, Event::CallStarted { .. });
-        branch.journal().read(|records| records.subtree(Some(&path)).any(is_start))
-    }
-
     /// Runs `agent` in the branch `name`, beneath the span of the call to `tool`.
-    async fn run_child(&mut self, tool: &str, name: &str, agent: &str, prompt: &str) -> Result<BranchEnd, Halt> {
+    async fn run_child(
+        &mut self,
+        kind: BranchKind,
+        tool: &str,
+        name: &str,
+        agent: &str,
+        prompt: &str,
+    ) -> Result<BranchEnd, Halt> {
         let span = self.span(tool).span.clone();
-        let mut child = ChildBranch::new(name, agent, prompt, &span);
+        let mut child = ChildBranch::new(kind, name, agent, prompt, &span);
         child.timeout = self.time_left();
         let end = self.context.branch.run_child(child).await?;
         self.running += end.running;
         Ok(end)
     }
 
-    /// Runs a tool, and makes of its data what the model or the step is to get.
+    /// Runs a tool, and turns its data into the result for the model or the step.
     async fn run_tool(&mut self, pool: &ToolPool) -> Result<Result<ToolResult, CallFailure>, Halt> {
         let checked = match self.execute(pool).await? {
             Ok(Data::Text(result)) => pool.result_checks.check_text(result),
@@ -346,7 +349,9 @@ impl<'a> RunningCall<'_, 'a> {
             let prompt =
                 format!("Condense this result of the tool `{name}` to under {max_chars} characters.\n\n{material}");
             // The tool has run, so its result must be recorded even if no summary can be had.
-            let end = self.run_child(name, &format!("summary#{}", self.ordinal), agent, &prompt).await;
+            let end = self
+                .run_child(BranchKind::Summary, name, &BranchPath::numbered("summary", self.ordinal), agent, &prompt)
+                .await;
             if let Ok(BranchEnd { outcome: Ok(Value::String(summary)), .. }) = end {
                 return ToolResult::summarized(&summary, max_chars);
             }

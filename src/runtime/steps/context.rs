@@ -1,16 +1,16 @@
-//! Which agent is in which conversation, for the length of one step.
+//! Who is in which conversation, for the length of one step.
 
 use std::time::Duration;
 
 use crate::agent::{Conversation, Turn};
 use crate::runtime::branch::Branch;
-use crate::runtime::registry::WiredAgent;
+use crate::runtime::registry::Caller;
 use crate::telemetry::SpanContext;
 
 #[derive(Clone, Copy)]
 pub(super) struct StepContext<'a> {
     pub(super) branch: &'a Branch,
-    pub(super) wired: &'a WiredAgent,
+    pub(super) caller: &'a Caller,
     pub(super) conversation: &'a Conversation,
 }
 
@@ -18,7 +18,7 @@ impl<'a> StepContext<'a> {
     pub(super) fn turn(self) -> Turn<'a> {
         Turn {
             task: &self.branch.journal().task,
-            agent: &self.wired.compiled.agent.name,
+            agent: &self.caller.name,
             turns: self.conversation.turns(),
             messages: &self.conversation.messages,
         }
@@ -26,7 +26,7 @@ impl<'a> StepContext<'a> {
 
     pub(super) fn span_context(self) -> SpanContext<'a> {
         let session = self.branch.start.session.as_deref();
-        SpanContext { parent: &self.branch.span.0, agent: &self.wired.compiled.agent.name, session }
+        SpanContext { parent: &self.branch.span.0, agent: &self.caller.name, session }
     }
 
     /// The running time that the task has left, if it has a timeout.

@@ -56,7 +56,7 @@ fn is_size_of_window(count: u64, declared: Option<u64>) -> bool {
 /// A model's own words are left out, since chat templates drop some of them. Attachments only add tokens.
 fn count_tokens_of(message: &Message, letters: u64) -> u64 {
     match message {
-        Message::User(text) | Message::Attached { text, .. } => count_tokens(text, letters),
+        Message::User(text) => count_tokens(text, letters),
         Message::Results(results) => results.iter().map(|result| count_tokens(result.as_str(), letters)).sum(),
         Message::Assistant { .. } => 0,
     }

@@ -28,7 +28,7 @@ pub(super) fn note_left_out<'a>(result: ToolResult, left_out: impl IntoIterator<
     result.with_note(&format!("not shown, since this model cannot take it: {}", list(names)))
 }
 
-/// The messages without the tools' attachments that `model` is not known to take. `media` counts all of theirs.
+/// The messages without the tools' attachments that `model` is not known to take. `media` counts all attachments.
 pub(super) fn shown_to<'a>(model: &Model, messages: &'a [Message], media: MediaCount) -> Cow<'a, [Message]> {
     let mut shown = Cow::Borrowed(messages);
     if media.is_zero() {
@@ -54,7 +54,7 @@ fn result_for(model: &Model, result: &ToolResult) -> ToolResult {
 impl<'a> StepContext<'a> {
     /// Fails if `model` may not be sent one of the user's attachments among `messages`.
     pub(super) fn check_own_attachments(self, model: &Model, messages: &[Message]) -> Result<(), TaskError> {
-        let own = messages.iter().filter(|message| matches!(message, Message::Attached { .. }));
+        let own = messages.iter().filter(|message| matches!(message, Message::User(_)));
         for attachment in own.flat_map(Message::attachments) {
             model.check_attachment(attachment).map_err(TaskError::bad_task)?;
             if let Err(why) = model.check_bound(attachment)
@@ -86,7 +86,7 @@ impl<'a> StepContext<'a> {
     /// Every model that can come to see the conversation in this task: the agent's, and those after any handoffs.
     pub(super) fn possible_models(self) -> Vec<&'a Model> {
         let registry = &self.branch.shared().registry;
-        let mut agents: Vec<&Agent> = vec![&self.wired.compiled.agent];
+        let mut agents = Vec::from_iter(registry.agent(&self.caller.name).map(|wired| &wired.compiled.agent));
         let mut visited = 0;
         while let Some(&agent) = agents.get(visited) {
             visited += 1;
@@ -96,6 +96,6 @@ impl<'a> StepContext<'a> {
                 }
             }
         }
-        agents.into_iter().flat_map(Agent::all_models).collect()
+        agents.into_iter().flat_map(Agent::models).collect()
     }
 }

@@ -17,8 +17,8 @@ use self::request::EncodedHistory;
 use super::branch::{Branch, ChildBranch};
 use super::flow::Flow;
 use super::halt::Halt;
-use super::registry::{Entry, WiredAgent};
-use crate::agent::{Compaction, Conversation, Event, Step, TaskError, TaskLimits};
+use super::registry::{Caller, Entry, WiredAgent};
+use crate::agent::{BranchKind, Callables, Compaction, Conversation, Event, Step, TaskError, TaskLimits};
 
 /// Drives a branch from wherever its journal stands. `Ok` means that its end is recorded.
 ///
@@ -36,6 +36,10 @@ pub(super) fn drive(branch: &Branch) -> BoxFuture<'_, Result<(), Halt>> {
 async fn take_steps(branch: &Branch) -> Result<(), Halt> {
     // After a restart, the children of the crashed actor may still be on their way out.
     branch.descendants_gone().await;
+    if let Some(call) = &branch.start.call {
+        let (callables, caller) = branch.shared().registry.tool_step(&call.name).map_err(TaskError::bad_task)?;
+        return Box::pin(run_tool_step(branch, callables, caller)).await;
+    }
     let mut wired = match branch.shared().registry.entry(&branch.start.agent).map_err(TaskError::bad_task)? {
         Entry::Agent(wired) => &**wired,
         Entry::Flow { flow, .. } => return run_flow(branch, &**flow).await,
@@ -58,8 +62,8 @@ async fn take_steps(branch: &Branch) -> Result<(), Halt> {
     Ok(())
 }
 
-/// Gives the agent whose model is to be asked next, or `None` once the branch has ended. Requests are left to the
-/// caller, so that a task which waits for one keeps no room for a [`Step`].
+/// Returns the agent whose model is to be asked next, or `None` once the branch has ended. The caller makes the
+/// request, so that the future of a task which waits for a reply holds no [`Step`].
 async fn steps_until_request<'a>(
     branch: &'a Branch,
     mut wired: &'a WiredAgent,
@@ -75,23 +79,46 @@ async fn steps_until_request<'a>(
             Step::Compact(compaction) => Box::pin(compact(branch, wired, compaction)).await?,
             Step::Request => return Ok(Some(wired)),
             Step::Calls(pending) => {
-                let context = StepContext { branch, wired, conversation };
-                let (ended, outcome) = calls::run_calls(context, pending).await;
-                for event in &ended {
-                    conversation.apply(event);
-                }
-                match outcome {
-                    Ok(()) => continue,
-                    // Nobody need decide the other calls of a task that has failed.
-                    Err(Halt::Parked) if conversation.fatal_call(&wired.compiled).is_some() => continue,
-                    Err(Halt::Failed(error)) => conversation.ending(None, Some(error)),
-                    Err(halt) => return Err(halt),
-                }
+                let made = calls::run_calls(StepContext { branch, caller: &wired.caller, conversation }, pending).await;
+                let Some(end) = after_calls(conversation, &wired.compiled.callables, made)? else { continue };
+                end
             }
             Step::Done => return Ok(None),
         };
         conversation.apply(&event);
         branch.record(event);
+    }
+}
+
+async fn run_tool_step(branch: &Branch, callables: &Callables, caller: &Caller) -> Result<(), Halt> {
+    let conversation = &mut replay(branch);
+    let end = loop {
+        let made = match conversation.next_tool_step(callables) {
+            Step::Calls(pending) => calls::run_calls(StepContext { branch, caller, conversation }, pending).await,
+            Step::Record(end) => break end,
+            _ => return Ok(()),
+        };
+        if let Some(end) = after_calls(conversation, callables, made)? {
+            break end;
+        }
+    };
+    branch.record(end);
+    Ok(())
+}
+
+/// Takes in the calls that have `ended`. Returns the branch's end if a call has failed its task.
+fn after_calls(
+    conversation: &mut Conversation,
+    callables: &Callables,
+    (ended, outcome): (Vec<Event>, Result<(), Halt>),
+) -> Result<Option<Event>, Halt> {
+    ended.iter().for_each(|event| conversation.apply(event));
+    match outcome {
+        Ok(()) => Ok(None),
+        // Nobody need decide the other calls of a task that has failed.
+        Err(Halt::Parked) if conversation.fatal_call(callables).is_some() => Ok(None),
+        Err(Halt::Failed(error)) => Ok(Some(conversation.ending(None, Some(error)))),
+        Err(halt) => Err(halt),
     }
 }
 
@@ -112,14 +139,16 @@ async fn run_flow(branch: &Branch, flow: &dyn Flow) -> Result<(), Halt> {
 fn replay(branch: &Branch) -> Conversation {
     // Only the task's own branch continues its session.
     let earlier_tasks = if branch.path.is_none() { &*branch.task.history } else { &[] };
-    branch.journal().read(|records| Conversation::replay_after(earlier_tasks, records.branch(branch.path.as_deref())))
+    branch.journal().read(|state| Conversation::replay_after(earlier_tasks, state.branch(branch.path.as_deref())))
 }
 
 /// If no summary can be had, the messages are dropped without one, and the task goes on.
 async fn compact(branch: &Branch, wired: &WiredAgent, compaction: Compaction) -> Result<Event, Halt> {
     let Some(material) = &compaction.material else { return Ok(compaction.into_event(None)) };
     let summarizer = wired.compiled.summarizer_name();
-    let end = branch.run_child(ChildBranch::new(&compaction.name, &summarizer, material, &branch.span.0)).await?;
+    let end = branch
+        .run_child(ChildBranch::new(BranchKind::Summary, &compaction.name, &summarizer, material, &branch.span.0))
+        .await?;
     let summary = end.outcome.unwrap_or_default();
     Ok(compaction.into_event(summary.as_str()))
 }

@@ -1,6 +1,6 @@
 // The server's API.
 
-/** @import {Approval, Comparison, Controls, Overview, Session, Step, Submission, Task} from "./shapes.js" */
+/** @import {Approval, Comparison, Controls, Journal, Overview, Session, Submission, Task} from "./shapes.js" */
 
 const TOKEN_KEY = "regie.token";
 /** Long enough for the first reading of a very large store. */
@@ -68,8 +68,8 @@ export const getTasks = (query) =>
 /** @param {string} id @returns {Promise<Task>} */
 export const getTask = (id) => request(taskPath(id));
 
-/** @param {string} id @returns {Promise<Step[]>} */
-export const getSteps = async (id) => (await request(`${taskPath(id)}/steps`)).steps;
+/** @param {string} id @returns {Promise<Journal>} */
+export const getJournal = (id) => request(`${taskPath(id)}/steps`);
 
 /** @param {string} id */
 export const cancelTask = (id) => request(`${taskPath(id)}/cancel`, {});

@@ -2,7 +2,7 @@
 
 import { act, problemLine } from "./actions.js";
 import { taskLink } from "./address.js";
-import { ApiError, decide, getSteps } from "./api.js";
+import { ApiError, decide, getJournal } from "./api.js";
 import { html, quiet } from "./dom.js";
 import { unmasked, written } from "./text.js";
 import { asText, verdict } from "./words.js";
@@ -93,8 +93,8 @@ export class Card {
 
   /** What the journal says was decided. It has nothing until a run has taken the decision up. */
   async #otherDecision() {
-    const steps = await getSteps(this.approval.task).catch(() => []);
-    for (const step of steps) {
+    const journal = await getJournal(this.approval.task).catch(() => null);
+    for (const step of journal?.steps ?? []) {
       if (step.type === "decided" && step.id === this.approval.id)
         return ` The decision that counts: ${verdict(step.decision)}`;
     }

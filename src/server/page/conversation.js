@@ -1,18 +1,18 @@
-// One task: its books, a timeline of its requests and calls, and its messages.
+// One task: its totals, a timeline of its requests and calls, and its messages.
 
 import { act, problemLine } from "./actions.js";
 import { link, NO_FILTERS, route } from "./address.js";
-import { ApiError, cancelTask, getSteps, getTask, hasEnded } from "./api.js";
+import { ApiError, cancelTask, getJournal, getTask, hasEnded } from "./api.js";
 import { timeline } from "./charts.js";
 import { continueSession } from "./composer.js";
 import { byId, draw, html, quiet, say, status } from "./dom.js";
 import { messages } from "./messages.js";
 import { followReply, stopFollowing } from "./reply.js";
-import { money, spans } from "./requests.js";
+import { spans } from "./requests.js";
 import { billedWord, count, date, dollars, duration, facts, scoreList, tokens } from "./words.js";
 
 /** @import {Child} from "./dom.js" */
-/** @import {Overview, Step, Task} from "./shapes.js" */
+/** @import {Journal, Overview, Step, Task} from "./shapes.js" */
 
 const panel = byId("conversation-body");
 /** It outlives each drawing of the panel. */
@@ -22,7 +22,7 @@ const cancelProblem = problemLine();
 let latest = 0;
 /** The id in the panel's heading. */
 let opened = "";
-/** What was last read, which an ended task does not need again. @type {{task: Task, steps: Step[]} | null} */
+/** What was last read, which an ended task does not need again. @type {{task: Task, journal: Journal} | null} */
 let shown = null;
 
 /** @param {Step[]} steps @param {string} jaeger */
@@ -67,10 +67,10 @@ const heading = (id, ...controls) =>
     html("a", { href: link({ task: "" }), "aria-keyshortcuts": "Escape", "data-key": "close" }, "Close"),
   );
 
-/** @param {Task} task @param {Step[]} steps @param {boolean} isLive */
-function cost(task, steps, isLive) {
+/** @param {Task} task @param {Journal} journal */
+function cost(task, { steps, money }) {
   if (hasEnded(task) && task.cost_usd === null) return "cost unknown";
-  const { billed, inDoubt, reserved } = money(steps, isLive);
+  const { billed, in_doubt: inDoubt, reserved } = money;
   const models = steps.flatMap((step) => (step.type === "requested" ? step.model : []));
   const parts = [`${dollars(billed)} ${billedWord(models)}`];
   if (inDoubt > 0) parts.push(`${dollars(inDoubt)} in doubt`);
@@ -78,20 +78,19 @@ function cost(task, steps, isLive) {
   return parts.length > 1 ? `${dollars(billed + inDoubt + reserved)} at most: ${parts.join(", ")}` : parts[0];
 }
 
-/** @param {Task} task @param {Step[]} steps @param {Overview | null} overview */
-function describe(task, steps, overview) {
+/** @param {Task} task @param {Journal} journal @param {Overview | null} overview */
+function describe(task, journal, overview) {
+  const { steps } = journal;
   const ended = hasEnded(task);
-  // A judge's requests follow the end of the task.
-  const isLive = ended ? overview?.run.state === "running" : task.phase === "running" || task.phase === "waiting";
   const canAct = overview?.read_only === false;
-  const timed = spans(steps, isLive);
-  const books = facts(
+  const timed = spans(steps);
+  const totals = facts(
     task.agent,
     date(task.started_at),
     ended && duration(task.duration_ms ?? 0),
     task.usage && tokens(task.usage),
     !!task.tool_errors && count(task.tool_errors, "failed call"),
-    cost(task, steps, isLive),
+    cost(task, journal),
     scoreList(task.scores),
   );
   return [
@@ -102,7 +101,7 @@ function describe(task, steps, overview) {
       !ended && canAct && cancelButton(task.id),
     ),
     !ended && cancelProblem,
-    quiet(books),
+    quiet(totals),
     ...(task.unknown_outcomes ?? []).map(unknownOutcome),
     task.session &&
       quiet(
@@ -110,7 +109,7 @@ function describe(task, steps, overview) {
         html("a", { href: link({ ...NO_FILTERS, session: task.session }) }, html("bdi", {}, task.session)),
       ),
     timed.length > 0 && timeline(timed),
-    messages(task.id, steps, isLive),
+    messages(task.id, steps),
     task.session && canAct && task.phase !== "running" && continueButton(task.session, task.agent),
   ];
 }
@@ -129,11 +128,12 @@ export async function refreshConversation(overview) {
   if (!id) return;
   try {
     const task = await getTask(id);
-    const settled = hasEnded(task) && JSON.stringify(task) === JSON.stringify(shown?.task);
-    const steps = settled && shown ? shown.steps : await getSteps(id);
+    const settled = hasEnded(task) && !shown?.journal.money.reserved && JSON.stringify(task) === JSON.stringify(shown?.task);
+    const journal = settled && shown ? shown.journal : await getJournal(id);
     if (request !== latest) return;
-    shown = { task, steps };
-    draw(panel, [task, steps.length, route(), overview?.run.state], () => describe(task, steps, overview));
+    shown = { task, journal };
+    const { steps, money } = journal;
+    draw(panel, [task, steps.length, money, route(), overview?.run.state], () => describe(task, journal, overview));
     if (hasEnded(task) || overview?.read_only !== false) stopFollowing();
     else followReply(id, steps.length, () => refreshConversation(overview));
   } catch (error) {

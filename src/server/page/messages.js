@@ -3,7 +3,6 @@
 import { parseJson } from "./api.js";
 import { attachments } from "./attachments.js";
 import { folded, html } from "./dom.js";
-import { requestState } from "./requests.js";
 import { block, outline } from "./text.js";
 import { asText, count, dollars, duration, facts, scoreList, tokens, verdict, waitName } from "./words.js";
 
@@ -18,9 +17,9 @@ function unwrap(result) {
 
 /**
  * The steps as a list of messages, with each result under the call that it answers.
- * @param {string} task Its id. @param {Step[]} steps @param {boolean} isLive Whether a run is working on it.
+ * @param {string} task Its id. @param {Step[]} steps
  */
-export function messages(task, steps, isLive) {
+export function messages(task, steps) {
   const list = html("ol", { class: "messages", "aria-label": "Messages" });
   /** The calls of each thread's last reply. @type {Map<string | undefined, HTMLElement[]>} */
   const calls = new Map();
@@ -68,9 +67,9 @@ export function messages(task, steps, isLive) {
           add("runtime", "Waited", `${duration(step.waited_ms ?? 0)} for ${waitName(step.waited_for)}`);
         }
         reserved.set(step.thread, step.reserved.usd);
-        const state = requestState(steps, index, isLive);
-        if (state === "in flight") add("runtime", step.model, `in flight, ${dollars(step.reserved.usd)} reserved`);
-        if (state === "lost") add("fault", step.model, `interrupted, ${dollars(step.reserved.usd)} in doubt`);
+        const worstCase = dollars(step.reserved.usd);
+        if (step.pending === "in_flight") add("runtime", step.model, `in flight, ${worstCase} reserved`);
+        if (step.pending === "lost") add("fault", step.model, `interrupted, ${worstCase} in doubt`);
         break;
       }
       case "replied": {

@@ -98,7 +98,7 @@
  */
 
 /**
- * @typedef {{at: number, thread?: string} & (
+ * @typedef {{at: number, thread?: string, pending?: "in_flight" | "in_batch" | "lost"} & (
  *   | {type: "started", agent: string, prompt: string, history?: string[], call?: Call, input?: unknown,
  *      attachments?: Attachment[]}
  *   | {type: "traced", traceparent: string}
@@ -122,6 +122,8 @@
  *   | {type: "scored", scores: Scores, problems?: Record<string, string>}
  * )} Step
  */
+
+/** @typedef {{steps: Step[], money: {billed: number, in_doubt: number, reserved: number}}} Journal */
 
 /**
  * @typedef {{a: number | null, b: number | null, difference: number | null, low: number | null, high: number | null,

@@ -52,7 +52,7 @@ impl Answer {
 
     fn write(&self, archive: &Archive) -> Result<Delivery, StoreError> {
         let answered = |key, text_differs| Delivery::Answered(Asker { key, text_differs });
-        let state = Some(StateFilter::Waiting.to_string());
+        let state = Some(StateFilter::Waiting);
         let filter = TaskFilter { session: Some(self.session.clone()), state, limit: Some(1), ..TaskFilter::default() };
         let task = archive.tasks(&filter)?.pop();
         let question = task.as_ref().map(|task| archive.question(&task.id)).transpose()?.flatten();

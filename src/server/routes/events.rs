@@ -8,7 +8,6 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::{Stream, StreamExt, stream};
 use serde_json::json;
 
-use crate::agent::TaskResult;
 use crate::server::app::{AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::feed::{FeedItem, FeedReader};
@@ -38,16 +37,16 @@ pub(super) async fn events(
     let id = user.visible_name(&key, task.owner.as_deref());
     // The feed first: if the task ends in between, the store then has all of it.
     let feed = app.service.as_ref().and_then(|service| service.feed(&key));
-    let stored = app.read(move |archive| archive.records(&task.id)).await?;
+    let (stored, key) = app.read(move |archive| Ok((archive.state(&task.id)?, archive.key_of(&task.id)?))).await?;
 
     let rest = match feed {
-        Some(feed) => live_items(feed.read_from(first_wanted.max(stored.len()))).left_stream(),
+        Some(feed) => live_items(feed.read_from(first_wanted.max(stored.records().len()))).left_stream(),
         None => {
-            let result = TaskResult::from_records(&key, &stored);
+            let result = stored.result(&key);
             stream::iter(result.map(|result| FeedItem::Outcome(Ok(Box::new(result))))).right_stream()
         }
     };
-    let past = stored.into_iter().enumerate().skip(first_wanted);
+    let past = stored.into_records().into_iter().enumerate().skip(first_wanted);
     let past = stream::iter(past).map(|(position, record)| FeedItem::Record(position, record));
     let events = past.chain(rest).map(move |item| Ok(encode(item, &id)));
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))

@@ -153,7 +153,7 @@ async fn accept(
             return Ok(Accepted { key: asker.key, feed, input_differs: asker.text_differs });
         }
     }
-    let key = task.id.to_string();
+    let key = task.key.id().to_string();
     let feed = service.submit(user, task).await?;
     if let Some(idempotency_key) = idempotency_key.filter(|_| !is_repeat) {
         // Another request with the key may have come first meanwhile.
@@ -164,7 +164,7 @@ async fn accept(
 
 /// Fails for a simulated task that is set aside, whose answer would pass for a real one.
 async fn stored_start(app: &Arc<App>, task: &Task) -> Result<Option<Start>, ApiError> {
-    let key = Arc::clone(&task.id);
+    let key = task.key.id();
     let stored = app.read(move |archive| {
         let start = archive.records(&key)?.iter().rev().find_map(Record::task_start).cloned();
         Ok((start.is_some() && archive.is_set_aside(&key)?, start))

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
-use crate::agent::{Record, TaskError, TaskResult, UnknownCall, UnknownCalls};
+use crate::agent::{Money, TaskError, TaskResult, UnknownCall};
+use crate::report::{Step, TaskSteps};
 use crate::server::app::{App, AppState, Caller};
 use crate::server::error::{ApiError, Problem};
 use crate::server::feed::EndedTask;
@@ -87,7 +88,7 @@ impl TaskView {
         let mut unknown_outcomes = Vec::new();
         if task.result.as_ref().is_some_and(Self::needs_journal) {
             let key = task.id.clone();
-            unknown_outcomes = app.read(move |archive| Ok(UnknownCalls::of(&archive.records(&key)?).settled)).await?;
+            unknown_outcomes = app.read(move |archive| Ok(archive.state(&key)?.unknown_calls(Some(0)))).await?;
         }
         Ok(Self { unknown_outcomes, ..Self::from_store(task, user, holder) })
     }
@@ -216,10 +217,9 @@ pub(super) async fn list(
     Query(params): Query<ListParams>,
 ) -> Result<Json<TaskPage>, ApiError> {
     let non_empty = |text: Option<String>| text.filter(|text| !text.is_empty());
-    let state = non_empty(params.state);
-    if state.as_ref().is_some_and(|state| state.parse::<StateFilter>().is_err()) {
-        return Err(ApiError::invalid("`state` must be open, waiting, completed, failed or a kind of failure"));
-    }
+    let state = non_empty(params.state).map(|state| state.parse::<StateFilter>()).transpose();
+    let state = state
+        .map_err(|_| ApiError::invalid("`state` must be open, waiting, completed, failed or a kind of failure"))?;
     let page_size = params.limit.unwrap_or(DEFAULT_PAGE_SIZE).clamp(1, MAX_PAGE_SIZE);
     let text = non_empty(params.q).map(|text| crate::text::prefix(&text, MAX_SEARCH_LENGTH).to_owned());
     let counts = params.count == Some(true);
@@ -280,9 +280,13 @@ pub(super) async fn get(
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Steps {
-    /// Each has `at`, `type`, and the fields of its type.
+    /// Each has `at`, `type`, and the fields of its type. A request or a call without an outcome also has
+    /// `pending`: `in_flight`, `in_batch` or `lost`.
     #[schema(value_type = Vec<Object>)]
-    steps: Vec<Record>,
+    steps: Vec<Step>,
+    /// `{billed, in_doubt, reserved}`, in US dollars and over all attempts.
+    #[schema(value_type = Object)]
+    money: Money,
 }
 
 /// A task's journal.
@@ -292,8 +296,8 @@ pub(super) struct Steps {
 ))]
 pub(super) async fn steps(State(app): AppState, user: Caller, Path(id): Path<String>) -> Result<Json<Steps>, ApiError> {
     let task = app.find_task(&user, &id).await?;
-    let steps = app.read(move |archive| archive.records(&task.id)).await?;
-    Ok(Json(Steps { steps }))
+    let TaskSteps { steps, money } = app.read(move |archive| TaskSteps::of(archive, &task.id)).await?;
+    Ok(Json(Steps { steps, money }))
 }
 
 /// The content of one of a task's attachments, by the `sha256` that its steps give.

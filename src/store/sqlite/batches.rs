@@ -4,29 +4,32 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::OptionalExtension;
 use tokio::sync::oneshot;
 
+use super::db::Db;
 use super::error::FileError;
 use super::write_off::write_off_surpluses;
 use super::writer::Command;
-use super::{Archive, SqliteStore, columns, format};
-use crate::agent::TaskState;
+use super::{Archive, SqliteStore, columns};
 use crate::model::batch::{Intent, Outcome};
 use crate::store::batch_log::{BatchLog, CostOfOutcome, StoredBatch, StoredMember};
 use crate::store::{OpenBatch, StoreError};
 use crate::usage::Usd;
 
-const IS_LOST: &str = "outcome IS NULL AND batch IN (SELECT label FROM batches WHERE is_lost)";
+/// The members of lost batches or of the others, by the one parameter. A task that is over will not ask for its member.
+const AWAITED: &str = "
+    FROM batch_members JOIN tasks ON key = task WHERE (state = 'open' OR scored IS NULL)
+    AND coalesce(outcome IS NULL AND batch IN (SELECT label FROM batches WHERE is_lost), FALSE) = ?";
 
 #[async_trait]
 impl BatchLog for SqliteStore {
     async fn open_batches(&self) -> Result<Vec<StoredBatch>, StoreError> {
-        self.read(|reader| open_batches(&reader.connection)).await
+        self.read(|reader| open_batches(&reader.db)).await
     }
 
     async fn reserved(&self) -> Result<Usd, StoreError> {
-        self.read(|reader| Ok(reserved(&reader.connection, false)? + reserved(&reader.connection, true)?)).await
+        self.read(|reader| Ok(reserved(&reader.db, false)? + reserved(&reader.db, true)?)).await
     }
 
     async fn add_batch(&self, batch: &StoredBatch, members: Vec<String>) -> Result<(), StoreError> {
@@ -77,7 +80,7 @@ impl BatchLog for SqliteStore {
         const MEMBERS: &str = "SELECT id, outcome IS NOT NULL FROM batch_members WHERE batch = ?";
         let label = label.to_owned();
         self.read(move |reader| {
-            let mut select = reader.connection.prepare_cached(MEMBERS)?;
+            let mut select = reader.db.prepare_cached(MEMBERS)?;
             select.query_and_then([label], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
         })
         .await
@@ -92,7 +95,7 @@ impl BatchLog for SqliteStore {
         const MEMBERS: &str = "SELECT id, reserved, outcome FROM batch_members WHERE batch = ? AND outcome IS NOT NULL";
         let (label, model, cost_of) = (label.to_owned(), Arc::clone(model), Arc::clone(cost_of));
         self.read(move |reader| {
-            let mut select = reader.connection.prepare_cached(MEMBERS)?;
+            let mut select = reader.db.prepare_cached(MEMBERS)?;
             let surplus = |row: &rusqlite::Row<'_>| {
                 let cost = cost_of(&model, &columns::json(row, 2)?).unwrap_or(Usd::MAX);
                 Ok((row.get(0)?, Usd::from_picos(row.get(1)?) - cost))
@@ -113,7 +116,7 @@ impl BatchLog for SqliteStore {
         let id = id.to_owned();
         self.read(move |reader| {
             let mut select =
-                reader.connection.prepare_cached("SELECT batch, outcome, reserved FROM batch_members WHERE id = ?")?;
+                reader.db.prepare_cached("SELECT batch, outcome, reserved FROM batch_members WHERE id = ?")?;
             let row: Option<(_, Option<String>, Option<u64>)> =
                 select.query_row([id], |row| row.try_into()).optional()?;
             let (batch, outcome, reserved) = row.unwrap_or_default();
@@ -127,25 +130,22 @@ impl BatchLog for SqliteStore {
 impl Archive {
     /// The open batches, and the worst case of the requests that wait for a batch's result.
     pub(crate) fn batches(&self) -> Result<(Vec<OpenBatch>, Usd), StoreError> {
-        self.query(|db| {
-            if !format::is_current(db)? {
-                return Ok(Default::default());
-            }
-            Ok((open_batches(db)?.iter().map(StoredBatch::summary).collect(), reserved(db, false)?))
-        })
+        self.query(|db| Ok((open_batches(db)?.iter().map(StoredBatch::summary).collect(), reserved(db, false)?)))
     }
 
     pub(crate) fn waits_for_batch(&self, task: &str) -> Result<bool, StoreError> {
-        self.query(|db| waits_for_batch(db, task))
+        const MEMBERS: &str = "SELECT 1 FROM batch_members WHERE task = (SELECT key FROM tasks WHERE id = ?)";
+        self.query(|db| Ok(db.prepare_cached(MEMBERS)?.exists([task])?))
     }
 }
 
-pub(super) fn waits_for_batch(db: &Connection, task: &str) -> Result<bool, FileError> {
-    const MEMBERS: &str = "SELECT 1 FROM batch_members WHERE task = (SELECT key FROM tasks WHERE id = ?)";
-    Ok(db.prepare_cached(MEMBERS)?.exists([task])?)
+/// The members of one task that a batch is going to settle, with what is reserved for each.
+pub(super) fn awaited_members(db: &Db, task: &str) -> Result<HashMap<String, Usd>, FileError> {
+    let mut select = db.prepare_cached(&format!("SELECT batch_members.id, reserved {AWAITED} AND tasks.id = ?"))?;
+    select.query_and_then((false, task), |row| Ok((row.get(0)?, Usd::from_picos(row.get(1)?))))?.collect()
 }
 
-fn open_batches(db: &Connection) -> Result<Vec<StoredBatch>, FileError> {
+fn open_batches(db: &Db) -> Result<Vec<StoredBatch>, FileError> {
     let mut select =
         db.prepare_cached("SELECT label, requests, sent_at, file, model, provider_id FROM batches ORDER BY rowid")?;
     let batches = select.query_and_then([], |row| {
@@ -155,16 +155,12 @@ fn open_batches(db: &Connection) -> Result<Vec<StoredBatch>, FileError> {
     batches.collect()
 }
 
-/// Of the members of lost batches, or of the others. A task that is over will not ask for its member.
-fn reserved(db: &Connection, is_lost: bool) -> Result<Usd, FileError> {
-    let sql = format!(
-        "SELECT coalesce(sum(reserved), 0) FROM batch_members CROSS JOIN tasks ON key = task
-         WHERE (state = ? OR scored IS NULL) AND coalesce({IS_LOST}, FALSE) = ?"
-    );
-    Ok(Usd::from_picos(db.prepare_cached(&sql)?.query_row((TaskState::Open, is_lost), |row| row.get(0))?))
+fn reserved(db: &Db, is_lost: bool) -> Result<Usd, FileError> {
+    let mut select = db.prepare_cached(&format!("SELECT coalesce(sum(reserved), 0) {AWAITED}"))?;
+    Ok(Usd::from_picos(select.query_row([is_lost], |row| row.get(0))?))
 }
 
-fn close_batch(db: &Connection, label: &str, rest: &Outcome) -> Result<(), FileError> {
+fn close_batch(db: &Db, label: &str, rest: &Outcome) -> Result<(), FileError> {
     const REST: &str = "UPDATE batch_members SET outcome = ? WHERE batch = ? AND outcome IS NULL";
     db.execute(REST, (serde_json::to_string(rest)?, label))?;
     db.execute("DELETE FROM batches WHERE label = ?", [label])?;
@@ -172,7 +168,7 @@ fn close_batch(db: &Connection, label: &str, rest: &Outcome) -> Result<(), FileE
 }
 
 /// Takes the lost batches as never served. Returns the money that their tasks will give back as they go on.
-pub(super) fn write_off_lost(db: &Connection) -> Result<Usd, FileError> {
+pub(super) fn write_off_lost(db: &Db) -> Result<Usd, FileError> {
     let amount = reserved(db, true)?;
     let mut select = db.prepare("SELECT label FROM batches WHERE is_lost")?;
     let labels: Vec<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;

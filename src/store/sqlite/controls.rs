@@ -3,10 +3,11 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::OptionalExtension;
 
+use super::db::Db;
 use super::error::FileError;
-use super::{Archive, SqliteStore, budget, format, lock};
+use super::{Archive, SqliteStore, lock, manifest};
 use crate::clock::unix_millis;
 use crate::limit::{Control, ControlError};
 use crate::store::StoreError;
@@ -30,9 +31,6 @@ impl Archive {
             if !lock::is_held(&self.path)? {
                 return Err(FileError::NotLive);
             }
-            if !format::is_current(db)? {
-                return Err(FileError::HeldByOlder);
-            }
             let row = (serde_json::to_string(&control)?, unix_millis() + LIFETIME.as_millis() as u64);
             db.execute("INSERT INTO controls (control, expires_at) VALUES (?, ?)", row)?;
             let id = db.last_insert_rowid();
@@ -43,7 +41,7 @@ impl Archive {
         })
     }
 
-    fn wait_for_answer(&self, db: &Connection, id: i64) -> Result<(), FileError> {
+    fn wait_for_answer(&self, db: &Db, id: i64) -> Result<(), FileError> {
         let deadline = Instant::now() + LONGEST_WAIT;
         let mut select = db.prepare("SELECT answered, refusal FROM controls WHERE id = ?")?;
         while Instant::now() < deadline {
@@ -67,14 +65,14 @@ impl SqliteStore {
     pub(crate) async fn serve_controls(&self, apply: impl Fn(Control) -> Result<(), ControlError>) -> Infallible {
         loop {
             // Errors are ignored: the sender gives up, and a store that has failed stops the tasks.
-            for Pending { id, control } in self.read(|reader| pending(&reader.connection)).await.unwrap_or_default() {
+            for Pending { id, control } in self.read(|reader| pending(&reader.db)).await.unwrap_or_default() {
                 let refusal = match control {
                     Some(control) => apply(control).err().map(|error| error.to_string()),
                     None => Some("its version of Regie does not know this change".to_owned()),
                 };
-                let record = move |db: &Connection| {
+                let record = move |db: &Db| {
                     if let (Some(Control::Budget(cap)), None) = (control, &refusal) {
-                        budget::note_set_budget(db, cap)?;
+                        manifest::update(db, |manifest| manifest.budget.set(cap))?;
                     }
                     answer(db, id, refusal)
                 };
@@ -91,7 +89,7 @@ struct Pending {
     control: Option<Control>,
 }
 
-fn pending(db: &Connection) -> Result<Vec<Pending>, FileError> {
+fn pending(db: &Db) -> Result<Vec<Pending>, FileError> {
     const PENDING: &str = "SELECT id, control FROM controls WHERE NOT answered AND expires_at > ? ORDER BY id";
     let mut select = db.prepare_cached(PENDING)?;
     let rows = select.query_and_then([unix_millis()], |row| {
@@ -100,7 +98,7 @@ fn pending(db: &Connection) -> Result<Vec<Pending>, FileError> {
     rows.collect()
 }
 
-fn answer(db: &Connection, id: i64, refusal: Option<String>) -> Result<(), FileError> {
+fn answer(db: &Db, id: i64, refusal: Option<String>) -> Result<(), FileError> {
     db.execute("UPDATE controls SET answered = TRUE, refusal = ? WHERE id = ?", (refusal, id))?;
     Ok(())
 }
@@ -110,6 +108,7 @@ mod tests {
     use std::path::Path;
 
     use parking_lot::Mutex;
+    use rusqlite::Connection;
 
     use super::*;
     use crate::usage::Usd;

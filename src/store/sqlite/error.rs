@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::format::VERSION;
+use super::migrations::VERSION;
 use crate::store::StoreError;
 
 /// Each message continues "the store PATH", which [`about`](Self::about) puts before it.
@@ -10,7 +10,7 @@ use crate::store::StoreError;
 pub(super) enum FileError {
     #[error("is held by another run")]
     Held,
-    #[error("is held by a run of an older Regie, which does not allow this")]
+    #[error("has an older format, and is held by a run of an older Regie; stop that run, or read it with that release")]
     HeldByOlder,
     #[error("has no live run")]
     NotLive,

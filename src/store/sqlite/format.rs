@@ -3,47 +3,50 @@
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
+use super::db::Db;
 use super::error::FileError;
 use super::lock::Lock;
-use super::migrations::MIGRATIONS;
+use super::migrations;
+pub(crate) use super::migrations::VERSION;
 use crate::agent::Origin;
 use crate::media::Attachment;
 
-pub(crate) const VERSION: usize = MIGRATIONS.len();
 /// "RGIE", which tells a store from any other database.
 const APPLICATION_ID: i32 = 0x5247_4945;
 /// A decision from another process waits this long for a gap between a run's commits.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Opens or creates the file, for the run that has its lock.
-pub(super) fn open_to_write(path: &Path) -> Result<Connection, FileError> {
-    let mut connection = connect(path, true)?;
-    if !is_current(&connection)? {
-        migrate(&mut connection)?;
+pub(super) fn open_to_write(path: &Path) -> Result<Db, FileError> {
+    migrated(connect(path, true)?)
+}
+
+/// Opens a file that exists. If it has an older format and cannot be written, a temporary copy is migrated instead.
+pub(super) fn open_to_read(path: &Path) -> Result<Db, FileError> {
+    let db = connect(path, false)?;
+    if version(&db)? == VERSION {
+        return Ok(db);
     }
-    Ok(connection)
-}
-
-/// Opens a file that exists. It keeps an older format while a run holds it, or if it cannot be written.
-pub(super) fn open_to_read(path: &Path) -> Result<Connection, FileError> {
-    let mut connection = connect(path, false)?;
-    if !is_current(&connection)?
-        && !connection.is_readonly(rusqlite::MAIN_DB)?
-        && let Some(_lock) = Lock::shared(path)?
-    {
-        migrate(&mut connection)?;
+    let Some(_lock) = Lock::shared(path)? else {
+        // A run of this release holds the lock while it migrates, which this waits for.
+        return if db.atomically(|| version(&db))? == VERSION { Ok(db) } else { Err(FileError::HeldByOlder) };
+    };
+    if !db.is_readonly(rusqlite::MAIN_DB)? {
+        return migrated(db);
     }
-    Ok(connection)
+    let folder = tempfile::tempdir()?;
+    let copy = folder.path().join("store.db");
+    db.execute("VACUUM INTO ?", [copy.to_string_lossy()])?;
+    let mut db = migrated(connect(&copy, false)?)?;
+    db.pragma_update(None, "query_only", true)?;
+    db.temporary_folder = Some(folder);
+    Ok(db)
 }
 
-pub(super) fn is_current(connection: &Connection) -> Result<bool, FileError> {
-    Ok(version(connection)? == VERSION)
-}
-
-fn connect(path: &Path, create: bool) -> Result<Connection, FileError> {
+fn connect(path: &Path, create: bool) -> Result<Db, FileError> {
     if !create && !path.is_file() {
         return Err(FileError::Missing);
     }
@@ -51,7 +54,7 @@ fn connect(path: &Path, create: bool) -> Result<Connection, FileError> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, flags)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(64);
     let found = version(&connection)?;
     if found == 0 && !create {
         return Err(FileError::NotAStore);
@@ -62,19 +65,28 @@ fn connect(path: &Path, create: bool) -> Result<Connection, FileError> {
     connection.pragma_update(None, "fullfsync", true)?;
     // Text that was moved or replaced must not outlast the erasure of its session.
     connection.pragma_update(None, "secure_delete", true)?;
-    Ok(connection)
+    #[cfg(all(test, feature = "server"))]
+    let connection = crate::simulation::attach_disk(connection);
+    Ok(Db::new(connection))
 }
 
-fn migrate(connection: &mut Connection) -> Result<(), FileError> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    // The version is read again under the lock, since another process may have migrated the file.
-    for migration in &MIGRATIONS[version(&transaction)?..] {
-        migration(&transaction)?;
+fn migrated(db: Db) -> Result<Db, FileError> {
+    if version(&db)? == VERSION {
+        return Ok(db);
     }
-    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-    transaction.pragma_update(None, "user_version", VERSION)?;
-    transaction.commit()?;
-    Ok(())
+    let from = db.atomically(|| {
+        // Read again under the write lock, since another process may have migrated the file.
+        let from = version(&db)?;
+        migrations::migrate(&db, from)?;
+        db.pragma_update(None, "application_id", APPLICATION_ID)?;
+        db.pragma_update(None, "user_version", VERSION)?;
+        Ok(from)
+    })?;
+    if (1..VERSION).contains(&from) {
+        // If the file cannot be shrunk now, later writes use its free pages.
+        let _ = db.execute_batch("VACUUM");
+    }
+    Ok(db)
 }
 
 /// Zero for an empty file.
@@ -94,11 +106,11 @@ fn version(connection: &Connection) -> Result<usize, FileError> {
 }
 
 /// SQLite notices damage to its structure, but not to the text inside it.
-pub(super) fn checksum(text: &str) -> u32 {
-    xxhash_rust::xxh3::xxh3_64(text.as_bytes()) as u32
+pub(super) fn checksum(content: impl AsRef<[u8]>) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(content.as_ref()) as u32
 }
 
-/// Changes with any edit of a row or of its files. Tasks of earlier releases have no `origin`.
+/// Changes with any edit of a row or of its files. Tasks of formats 1 and 2 have no `origin`.
 pub(crate) fn row_fingerprint(input: &Value, attachments: &[Attachment], origin: Option<Origin>) -> i64 {
     let mut hash = fingerprint(input);
     if !attachments.is_empty() {

@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 
-use rusqlite::Connection;
-
-use super::archive::simulated::SET_ASIDE;
+use super::db::Db;
 use super::error::FileError;
-use super::queries;
-use crate::agent::{Record, current_attempt};
+use super::{journal, queries};
+use crate::agent::Record;
 
 /// Roughly the most that is kept, besides the latest session, which its task holds anyway.
 const MAX_BYTES: usize = 32 << 20;
@@ -39,12 +37,7 @@ struct CachedTask {
 
 impl HistoryCache {
     /// The journals of the tasks before `task` in `session`.
-    pub(super) fn history(
-        &mut self,
-        db: &Connection,
-        session: &str,
-        task: &str,
-    ) -> Result<Vec<Vec<Record>>, FileError> {
+    pub(super) fn history(&mut self, db: &Db, session: &str, task: &str) -> Result<Vec<Vec<Record>>, FileError> {
         let _snapshot = db.unchecked_transaction()?;
         let revision = queries::revision(db)?;
         if revision != self.revision {
@@ -85,13 +78,12 @@ impl HistoryCache {
 }
 
 impl CachedSession {
-    fn list_new_tasks(&mut self, db: &Connection, session: &str) -> Result<(), FileError> {
-        const NEW_TASKS: &str = "
-            SELECT key, id FROM tasks
-            WHERE session = ? AND key > ? AND NOT EXISTS (SELECT 1 FROM notes WHERE name = ? || key) ORDER BY key";
+    fn list_new_tasks(&mut self, db: &Db, session: &str) -> Result<(), FileError> {
+        const NEW_TASKS: &str =
+            "SELECT key, id FROM tasks WHERE session = ? AND key > ? AND NOT is_set_aside ORDER BY key";
         let last_key = self.tasks.last().map_or(0, |task| task.key);
         let mut select = db.prepare_cached(NEW_TASKS)?;
-        let mut rows = select.query((session, last_key, SET_ASIDE))?;
+        let mut rows = select.query((session, last_key))?;
         while let Some(row) = rows.next()? {
             let task = CachedTask { key: row.get(0)?, id: row.get(1)?, journal: None };
             self.bytes += size_of::<CachedTask>() + task.id.len();
@@ -100,27 +92,24 @@ impl CachedSession {
         Ok(())
     }
 
-    fn journals_before(&mut self, db: &Connection, task: &str) -> Result<Vec<Vec<Record>>, FileError> {
+    fn journals_before(&mut self, db: &Db, task: &str) -> Result<Vec<Vec<Record>>, FileError> {
         let mut journals = Vec::with_capacity(self.tasks.len());
         for earlier in self.tasks.iter_mut().take_while(|earlier| earlier.id != task) {
             if let Some(journal) = &earlier.journal {
                 journals.push(journal.clone());
                 continue;
             }
-            let journal = queries::journal(db, &earlier.id)?;
-            if current_attempt(&journal).iter().any(Record::ends_task) {
-                self.bytes += size_of_val(journal.as_slice()) + stored_bytes(db, earlier.key)?;
+            let state = journal::state(db, &earlier.id)?;
+            let has_ended = state.has_ended();
+            let journal = state.into_records();
+            if has_ended {
+                self.bytes += size_of_val(journal.as_slice()) + serde_json::to_vec(&journal)?.len();
                 earlier.journal = Some(journal.clone());
             }
             journals.push(journal);
         }
         Ok(journals)
     }
-}
-
-fn stored_bytes(db: &Connection, key: i64) -> Result<usize, FileError> {
-    let mut select = db.prepare_cached("SELECT sum(octet_length(records)) FROM journal WHERE task = ?")?;
-    Ok(select.query_row([key], |row| row.get(0))?)
 }
 
 #[cfg(test)]

@@ -24,9 +24,6 @@ pub(super) struct Lock(Option<File>);
 impl Lock {
     /// Takes the store for a run.
     pub(super) fn exclusive(store: &Path) -> Result<Self, FileError> {
-        if is_held_under_link(store)? {
-            return Err(FileError::Held);
-        }
         let file = File::create(lock_file(store))?;
         let deadline = Instant::now() + LONGEST_WAIT;
         while !succeeded(file.try_lock())? {
@@ -41,14 +38,7 @@ impl Lock {
 
     /// Keeps runs waiting, or gives `None` if one holds the store. It creates no file.
     pub(super) fn shared(store: &Path) -> io::Result<Option<Self>> {
-        if is_held_under_link(store)? {
-            return Ok(None);
-        }
-        Self::share_file(&lock_file(store))
-    }
-
-    fn share_file(path: &Path) -> io::Result<Option<Self>> {
-        let file = match File::open(path) {
+        let file = match File::open(lock_file(store)) {
             Ok(file) => file,
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some(Self(None))),
             Err(error) => return Err(error),
@@ -92,11 +82,6 @@ pub(super) fn check_has_one_name(store: &Path) -> Result<(), FileError> {
 
 fn lock_file(store: &Path) -> PathBuf {
     with_suffix(&follow_links(store), "-lock")
-}
-
-/// The first release put its lock beside a symbolic link, not beside the store.
-fn is_held_under_link(store: &Path) -> io::Result<bool> {
-    Ok(store.is_symlink() && Lock::share_file(&with_suffix(store, "-lock"))?.is_none())
 }
 
 fn succeeded(attempt: Result<(), TryLockError>) -> io::Result<bool> {

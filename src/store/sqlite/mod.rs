@@ -7,18 +7,19 @@ mod append;
 mod archive;
 mod attachments;
 mod batches;
-mod budget;
 mod columns;
 mod controls;
+mod db;
 mod error;
 pub(crate) mod format;
 mod history;
-mod holder;
-mod lines;
+mod journal;
 mod lock;
+mod manifest;
 mod migrations;
 mod queries;
 mod reader;
+mod results;
 pub(crate) mod row_index;
 mod write_off;
 mod writer;
@@ -27,29 +28,25 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rusqlite::{Connection, Transaction, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
 use self::append::EncodedAppend;
 pub use self::archive::{Archive, Session, TaskFilter, TaskSummary};
 pub(crate) use self::archive::{
-    JournalCursor, JournalEntry, Listing, MessageId, ReadAhead, RowKeys, Shelf, StoredTask, TaskKey, TaskOrder,
+    JournalCursor, JournalEntry, Listing, MessageId, ReadAhead, RowKeys, Shelf, StoredTask, TaskNumber, TaskOrder,
 };
-pub(crate) use self::budget::StatedBudget;
+use self::db::{Db, Packer};
 use self::error::FileError;
-pub(crate) use self::holder::Holder;
 use self::lock::Lock;
 pub(crate) use self::lock::follow_links;
+pub(crate) use self::manifest::{Checkpoint, FinalOutput, Holder, Manifest, ModelKinds, UnfinishedRedo, WrittenStart};
 use self::reader::{Reader, Request};
 use self::writer::{Command, Writer};
-use super::{Append, Store, StoreError};
+use super::{Append, BatchStore, Store, StoreError};
 use crate::agent::{Decision, Record};
+use crate::threads;
 use crate::usage::Usd;
 
-/// The note that is set while a cluster may hold records that the store lacks.
-pub(crate) const CLUSTER_NOTE: &str = "cluster";
-/// The note with the highest number of repeats so far, if the rows are repeated.
-pub(crate) const REPEATS_NOTE: &str = "repeats";
 /// How much can be queued for each of the two threads. Further senders wait.
 const QUEUE: usize = 4096;
 
@@ -58,6 +55,7 @@ const QUEUE: usize = 4096;
 pub struct SqliteStore {
     path: Arc<Path>,
     scratch_dir: Arc<Path>,
+    packer: Packer,
     commands: mpsc::Sender<Command>,
     requests: mpsc::Sender<Request>,
 }
@@ -76,18 +74,19 @@ impl SqliteStore {
     fn open_file(path: Arc<Path>) -> Result<Self, FileError> {
         let lock = Lock::exclusive(&path)?;
         lock::check_has_one_name(&path)?;
-        let connection = format::open_to_write(&path)?;
-        Holder::take_over(&connection)?;
+        let db = format::open_to_write(&path)?;
+        Holder::take_over(&db)?;
+        let packer = db.packer()?.clone();
         let scratch_dir: Arc<Path> = with_suffix(&follow_links(&path), "-scratch").into();
 
         let reader = Reader::new(format::open_to_read(&path)?);
         let (requests, inbox) = mpsc::channel(QUEUE);
-        std::thread::Builder::new().name("regie-reader".to_owned()).spawn(move || reader.run(inbox))?;
+        threads::spawn("regie-reader", reader.run(inbox))?;
 
-        let writer = Writer::new(connection, Arc::clone(&path), Arc::clone(&scratch_dir), lock);
+        let writer = Writer::new(db, Arc::clone(&path), Arc::clone(&scratch_dir), lock);
         let (commands, inbox) = mpsc::channel(QUEUE);
-        std::thread::Builder::new().name("regie-store".to_owned()).spawn(move || writer.run(inbox))?;
-        Ok(Self { path, scratch_dir, commands, requests })
+        threads::spawn("regie-store", writer.run(inbox))?;
+        Ok(Self { path, scratch_dir, packer, commands, requests })
     }
 
     /// The file.
@@ -146,12 +145,6 @@ impl SqliteStore {
         Ok(())
     }
 
-    /// Keeps a value beside the journals, for [`Archive::note`].
-    pub(crate) async fn set_note(&self, name: &'static str, value: &impl serde::Serialize) -> Result<(), StoreError> {
-        let value = serde_json::to_string(value).map_err(|error| StoreError::failed(&error))?;
-        self.write(move |db| queries::set_note(db, name, &value)).await
-    }
-
     /// Queues the appends in order, so that they share commits, and says how each fared.
     pub(crate) async fn append_all(&self, appends: Vec<Append>) -> Vec<Result<(), StoreError>> {
         let mut queued = Vec::with_capacity(appends.len());
@@ -162,17 +155,17 @@ impl SqliteStore {
     }
 
     pub(crate) async fn count_waiting_tasks(&self) -> Result<usize, StoreError> {
-        self.read(|reader| queries::count_waiting_tasks(&reader.connection)).await
+        self.read(|reader| queries::count_waiting_tasks(&reader.db)).await
     }
 
     /// Queues an append. The future that it returns waits for the commit.
     async fn queue(&self, append: Append) -> impl Future<Output = Result<(), StoreError>> {
         let (reply, committed) = oneshot::channel();
         // Encoded here, so that the one writing thread does as little as it can.
-        match EncodedAppend::new(append) {
-            Ok(append) => self.send(Command::Append(append, reply)).await,
+        match EncodedAppend::new(append, &self.packer) {
+            Ok(append) => self.send(Command::Append(Box::new(append), reply)).await,
             Err(error) => {
-                let _ = reply.send(Err(StoreError::failed(&error)));
+                let _ = reply.send(Err(error.about(&self.path)));
             }
         }
         async { committed.await.map_err(|_| self.closed())? }
@@ -190,19 +183,9 @@ impl SqliteStore {
         self.receive(answer).await
     }
 
-    async fn write(
-        &self,
-        write: impl FnOnce(&Connection) -> Result<(), FileError> + Send + 'static,
-    ) -> Result<(), StoreError> {
+    async fn write(&self, write: impl FnOnce(&Db) -> Result<(), FileError> + Send + 'static) -> Result<(), StoreError> {
         let (reply, answer) = oneshot::channel();
-        let run = move |connection: &Connection| {
-            let in_one_commit = || {
-                let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
-                write(&transaction)?;
-                Ok(transaction.commit()?)
-            };
-            let _ = reply.send(in_one_commit());
-        };
+        let run = move |db: &Db| drop(reply.send(db.atomically(|| write(db))));
         self.send(Command::Write(Box::new(run))).await;
         self.receive(answer).await
     }
@@ -231,29 +214,29 @@ impl Store for SqliteStore {
 
     async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {
         let task = task.to_owned();
-        self.read(move |reader| queries::journal(&reader.connection, &task)).await
+        self.read(move |reader| Ok(journal::state(&reader.db, &task)?.into_records())).await
     }
 
     async fn spent(&self) -> Result<Usd, StoreError> {
-        self.read(|reader| queries::spent(&reader.connection)).await
+        self.read(|reader| queries::spent(&reader.db)).await
     }
 
     async fn in_doubt(&self) -> Result<Usd, StoreError> {
-        self.read(|reader| queries::unsettled(&reader.connection)).await
+        self.read(|reader| queries::unsettled(&reader.db)).await
     }
 
     async fn latest_records(&self) -> Result<Vec<Record>, StoreError> {
-        self.read(|reader| queries::latest_records(&reader.connection)).await
+        self.read(|reader| journal::latest_records(&reader.db)).await
     }
 
     async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError> {
         let session = session.to_owned();
         let task = task.to_owned();
-        self.read(move |reader| reader.histories.history(&reader.connection, &session, &task)).await
+        self.read(move |reader| reader.histories.history(&reader.db, &session, &task)).await
     }
 
     async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
-        self.read(|reader| queries::decisions(&reader.connection)).await
+        self.read(|reader| queries::decisions(&reader.db)).await
     }
 
     async fn keep_attachment(&self, task: &str, digest: &str, content: &[u8]) -> Result<(), StoreError> {
@@ -265,7 +248,11 @@ impl Store for SqliteStore {
 
     async fn attachment(&self, _: &str, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
         let digest = digest.to_owned();
-        self.read(move |reader| attachments::read(&reader.connection, &digest)).await
+        self.read(move |reader| attachments::read(&reader.db, &digest)).await
+    }
+
+    fn batches(&self) -> Option<BatchStore> {
+        Some(BatchStore(Arc::new(self.clone())))
     }
 }
 

@@ -1,8 +1,8 @@
 //! The thread that answers a run's questions, so that none of them holds up a commit.
 
-use rusqlite::Connection;
 use tokio::sync::{mpsc, oneshot};
 
+use super::db::Db;
 use super::history::HistoryCache;
 
 pub(super) enum Request {
@@ -12,17 +12,17 @@ pub(super) enum Request {
 }
 
 pub(super) struct Reader {
-    pub(super) connection: Connection,
+    pub(super) db: Db,
     pub(super) histories: HistoryCache,
 }
 
 impl Reader {
-    pub(super) fn new(connection: Connection) -> Self {
-        Self { connection, histories: HistoryCache::default() }
+    pub(super) fn new(db: Db) -> Self {
+        Self { db, histories: HistoryCache::default() }
     }
 
-    pub(super) fn run(mut self, mut inbox: mpsc::Receiver<Request>) {
-        while let Some(request) = inbox.blocking_recv() {
+    pub(super) async fn run(mut self, mut inbox: mpsc::Receiver<Request>) {
+        while let Some(request) = inbox.recv().await {
             match request {
                 Request::Read(read) => read(&mut self),
                 Request::Close(closed) => {

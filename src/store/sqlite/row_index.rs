@@ -3,12 +3,14 @@
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Result};
 
+use crate::agent::Past;
+
 /// Nothing here outlives the process, so it is all one transaction that is never committed.
 const SCHEMA: &str = "
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -4000;
     CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, line INTEGER NOT NULL, size INTEGER);
     CREATE TABLE candidates (number INTEGER PRIMARY KEY, rank INTEGER, id TEXT, line INTEGER, fields TEXT);
-    CREATE TABLE queue (turn INTEGER PRIMARY KEY, id TEXT NOT NULL, mode INTEGER NOT NULL, fields TEXT NOT NULL);
+    CREATE TABLE queue (turn INTEGER PRIMARY KEY, id TEXT NOT NULL, past INTEGER NOT NULL, fields TEXT NOT NULL);
     CREATE TABLE results (id TEXT PRIMARY KEY, line TEXT NOT NULL);
     BEGIN";
 /// Added to the turn of a row that runs from its start, which puts it behind all that continue.
@@ -16,21 +18,10 @@ const AFTER_CONTINUED: u64 = 1 << 48;
 const PAGE_ROWS: usize = 256;
 const PAGE_BYTES: usize = 1 << 20;
 
-/// How a row's task is to run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RunMode {
-    /// The store has never seen it.
-    New = 0,
-    /// From its last step.
-    Continue = 1,
-    /// From its start, although the store has a journal of it.
-    Restart = 2,
-}
-
-impl FromSql for RunMode {
+impl FromSql for Past {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
         match value.as_i64()? {
-            0 => Ok(Self::New),
+            0 => Ok(Self::None),
             1 => Ok(Self::Continue),
             2 => Ok(Self::Restart),
             other => Err(FromSqlError::OutOfRange(other)),
@@ -40,7 +31,7 @@ impl FromSql for RunMode {
 
 pub(crate) struct QueuedRow {
     pub(crate) id: String,
-    pub(crate) mode: RunMode,
+    pub(crate) past: Past,
     /// As JSON.
     pub(crate) fields: String,
 }
@@ -117,12 +108,12 @@ impl RowIndex {
 
     /// Queues the row at `position`, which counts from one. Rows that continue go first, then input order.
     pub(crate) fn enqueue(&self, position: u64, row: &QueuedRow) -> Result<()> {
-        let turn = match row.mode {
-            RunMode::Continue => position,
-            RunMode::New | RunMode::Restart => position + AFTER_CONTINUED,
+        let turn = match row.past {
+            Past::Continue => position,
+            Past::None | Past::Restart => position + AFTER_CONTINUED,
         };
         let mut insert = self.db.prepare_cached("INSERT INTO queue VALUES (?, ?, ?, ?)")?;
-        insert.execute((turn, &row.id, row.mode as u8, &row.fields))?;
+        insert.execute((turn, &row.id, row.past as u8, &row.fields))?;
         Ok(())
     }
 
@@ -145,7 +136,7 @@ impl RowIndex {
 
     /// The next few rows of the queue. Empty at its end.
     pub(crate) fn next_page(&mut self) -> Result<Vec<QueuedRow>> {
-        const PAGE: &str = "SELECT turn, id, mode, fields FROM queue WHERE turn > ? ORDER BY turn LIMIT ?";
+        const PAGE: &str = "SELECT turn, id, past, fields FROM queue WHERE turn > ? ORDER BY turn LIMIT ?";
         let mut select = self.db.prepare_cached(PAGE)?;
         let mut rows = select.query((self.last_turn, PAGE_ROWS))?;
         let mut page = Vec::new();
@@ -153,7 +144,7 @@ impl RowIndex {
         while bytes < PAGE_BYTES
             && let Some(row) = rows.next()?
         {
-            let queued = QueuedRow { id: row.get(1)?, mode: row.get(2)?, fields: row.get(3)? };
+            let queued = QueuedRow { id: row.get(1)?, past: row.get(2)?, fields: row.get(3)? };
             self.last_turn = row.get(0)?;
             bytes += queued.fields.len();
             page.push(queued);

@@ -1,143 +1,101 @@
 //! Takes money that will not be billed off every book that the store keeps.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::Row;
 
-use super::append::{EncodedAppend, OpenTasks, TotalsChange};
 use super::archive::shelf::SHELVED;
+use super::db::Db;
 use super::error::FileError;
-use super::{CLUSTER_NOTE, batches, columns, lines, queries};
-use crate::agent::{Event, Record, Spending, TaskState, current_attempt};
-use crate::clock::unix_millis;
-use crate::store::Append;
+use super::queries::TotalsChange;
+use super::{batches, columns, journal, manifest, queries, results};
+use crate::agent::{Event, Record, Status, TaskState};
 use crate::store::batch_log::CostOfOutcome;
 use crate::usage::{Spend, Usd};
 
 /// Writes some money off, all or nothing, and returns the amount.
-pub(super) type WriteOff = Box<dyn FnOnce(&Connection) -> Result<Usd, FileError> + Send>;
+pub(super) type WriteOff = Box<dyn FnOnce(&Db) -> Result<Usd, FileError> + Send>;
 
 /// Writes off all that is in doubt.
-pub(super) fn write_off(db: &Connection) -> Result<Usd, FileError> {
-    let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
-    if queries::note::<String>(db, CLUSTER_NOTE)?.is_some() {
-        return Err(FileError::ClusterUnfinished);
-    }
-    let before = queries::spent(db)?;
-    let mut change = TotalsChange::default();
-    for task in tasks_that_may_have_doubt(db)? {
-        // Its reservation is not in doubt: the batch will say what it cost.
-        if batches::waits_for_batch(db, &task)? {
-            continue;
+pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
+    // The journals of the many tasks whose bill is known are not read. A batch will settle what it holds.
+    const TASKS: &str = "
+        SELECT key, id FROM tasks LEFT JOIN results ON results.task = key
+        WHERE (state = ? OR scored IS NULL OR instr(id, ?) = 1 OR is_estimated) AND key NOT IN (SELECT task FROM batch_members)";
+    db.atomically(|| {
+        if manifest::read(db)?.unfinished_cluster_run.is_some() {
+            return Err(FileError::ClusterUnfinished);
         }
-        let journal = queries::journal(db, &task)?;
-        let events = doubt_written_off(&journal);
-        change.add(append(db, &task, journal, events)?);
-    }
-    change.add(write_off_erased(db)?);
-    change.write(db)?;
-    queries::raise_revision(db)?;
-    let amount = before - queries::spent(db)? + batches::write_off_lost(db)?;
-    transaction.commit()?;
-    Ok(amount)
+        let before = queries::spent(db)?;
+        let tasks: Vec<(i64, String)> =
+            db.prepare(TASKS)?.query_map((Status::Open, SHELVED), |row| row.try_into())?.collect::<Result<_, _>>()?;
+        for (key, id) in tasks {
+            let state = journal::state(db, &id)?;
+            add(db, (key, &id), state.write_offs(), state)?;
+        }
+        write_off_erased(db)?;
+        Ok(before - queries::spent(db)? + batches::write_off_lost(db)?)
+    })
 }
 
 /// Lowers the reservation of each batch member that has an outcome to what that costs.
-pub(super) fn write_off_surpluses(db: &Connection, cost_of: &CostOfOutcome) -> Result<Usd, FileError> {
+pub(super) fn write_off_surpluses(db: &Db, cost_of: &CostOfOutcome) -> Result<Usd, FileError> {
     const MEMBERS: &str = "
-        SELECT batch_members.id, tasks.id FROM batch_members CROSS JOIN tasks ON key = task WHERE outcome IS NOT NULL";
+        SELECT batch_members.id, key, tasks.id FROM batch_members CROSS JOIN tasks ON key = task WHERE outcome IS NOT NULL";
     const MEMBER: &str = "SELECT reserved, outcome FROM batch_members WHERE id = ?";
-    let members: Vec<(String, String)> =
+    let members: Vec<(String, i64, String)> =
         db.prepare(MEMBERS)?.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
     if members.is_empty() {
         return Ok(Usd::ZERO);
     }
-    let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+    let transaction = db.begin_writing()?;
     let mut amount = Usd::ZERO;
-    for (id, task) in members {
-        let journal = queries::journal(db, &task)?;
+    for (id, key, task) in members {
+        let state = journal::state(db, &task)?;
         let model_in = |records: &[Record]| {
             records.iter().find_map(|record| match &record.event {
                 Event::Batched { model, member, .. } if **member == id => Some(Arc::clone(model)),
                 _ => None,
             })
         };
-        let Some(model) = model_in(&journal) else { continue };
-        let read = |row: &rusqlite::Row<'_>| Ok::<_, FileError>((Usd::from_picos(row.get(0)?), columns::json(row, 1)?));
+        let Some(model) = model_in(state.records()) else { continue };
+        let read = |row: &Row<'_>| Ok::<_, FileError>((Usd::from_picos(row.get(0)?), columns::json(row, 1)?));
         let (reserved, outcome) = db.query_row_and_then(MEMBER, [&id], read)?;
-        if model_in(current_attempt(&journal)).is_none() {
+        if model_in(state.attempt()).is_none() {
             // Its task has started over, and will never ask for it.
             db.execute("DELETE FROM batch_members WHERE id = ?", [&id])?;
         }
         let Some(cost) = cost_of(&model, &outcome).filter(|&cost| cost < reserved) else { continue };
         let released = Spend { usd: reserved - cost, tokens: 0 };
-        append(db, &task, journal, vec![Event::WrittenOff { model, requests: 0, released }])?.write(db)?;
+        add(db, (key, &task), vec![Event::WrittenOff { model, requests: 0, released }], state)?;
         db.execute("UPDATE batch_members SET reserved = ? WHERE id = ?", (cost.picos(), &id))?;
         amount += released.usd;
-    }
-    if amount > Usd::ZERO {
-        queries::raise_revision(db)?;
     }
     transaction.commit()?;
     Ok(amount)
 }
 
-/// Spares reading the journals of the many tasks whose bill is known.
-fn tasks_that_may_have_doubt(db: &Connection) -> Result<Vec<String>, FileError> {
-    const TASKS: &str = r#"
-        SELECT id FROM tasks LEFT JOIN results ON results.task = key
-        WHERE state = ? OR instr(id, ?) = 1 OR instr(line, '"cost_estimated":true')"#;
-    Ok(db.prepare(TASKS)?.query_map((TaskState::Open, SHELVED), |row| row.get(0))?.collect::<Result<_, _>>()?)
-}
-
-/// What to add to a journal so that it has nothing in doubt.
-fn doubt_written_off(journal: &[Record]) -> Vec<Event> {
-    let mut by_model = BTreeMap::<Arc<str>, Spending>::new();
-    for Record { event, .. } in journal {
-        if let Event::Requested { model, .. }
-        | Event::Replied { model, .. }
-        | Event::RequestFailed { model, .. }
-        | Event::WrittenOff { model, .. } = event
-        {
-            by_model.entry(Arc::clone(model)).or_default().add(event);
-        }
-    }
-    by_model.retain(|_, spending| spending.is_estimated());
-    let event = |(model, spending): (_, Spending)| Event::WrittenOff {
-        model,
-        requests: spending.unsettled_requests,
-        released: spending.unsettled,
-    };
-    by_model.into_iter().map(event).collect()
-}
-
-/// Adds `events` to a task's whole `journal`, and renews its result.
-fn append(
-    db: &Connection,
-    task: &str,
-    mut journal: Vec<Record>,
-    events: Vec<Event>,
-) -> Result<TotalsChange, FileError> {
+/// Adds `events` to the journal of a task with this `state`, and renews its result.
+fn add(db: &Db, (key, id): (i64, &str), events: Vec<Event>, mut state: TaskState) -> Result<(), FileError> {
+    const HAS_RESULT: &str = "SELECT 1 FROM results WHERE task = ?";
     if events.is_empty() {
-        return Ok(TotalsChange::default());
+        return Ok(());
     }
-    let position = journal.len();
-    journal.extend(events.into_iter().map(|event| Record { at: unix_millis(), thread: None, event }));
-    // A shelved task has no result line until its row is back.
-    let result = lines::from_journal(db, task, &journal)?.filter(|_| !task.starts_with(SHELVED)).map(Box::new);
-    let append =
-        EncodedAppend::new(Append { task: task.into(), position, records: journal.split_off(position), result })?;
-    Ok(if append.write(db, &mut OpenTasks::new())? { append.change } else { TotalsChange::default() })
+    journal::add(db, key, events)?.into_iter().for_each(|record| state.apply(record));
+    // A shelved task has no result until its row is back, and one that was being judged has none yet.
+    if db.prepare_cached(HAS_RESULT)?.exists([key])? {
+        results::renew(db, key, id, &state)?;
+    }
+    queries::raise_revision(db)
 }
 
 /// An erased task has no journal to add to, so the charge of its first entry is lowered.
-fn write_off_erased(db: &Connection) -> Result<TotalsChange, FileError> {
+fn write_off_erased(db: &Db) -> Result<(), FileError> {
     let amount: i64 = db.query_row("SELECT coalesce(sum(amount), 0) FROM erased_doubt", [], |row| row.get(0))?;
     db.execute_batch(
         "UPDATE journal SET charge = charge - amount FROM erased_doubt
          WHERE journal.task = erased_doubt.task AND position = 0;
          DELETE FROM erased_doubt",
     )?;
-    Ok(TotalsChange { spent: -amount, unsettled: -amount })
+    TotalsChange { spent: -amount, unsettled: -amount }.write(db)
 }

@@ -5,13 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{mpsc, oneshot};
 
 use super::QUEUE;
-use super::append::{EncodedAppend, OpenTasks, TotalsChange};
+use super::append::{EncodedAppend, OpenTasks};
+use super::db::Db;
 use super::error::FileError;
+use super::journal;
 use super::lock::Lock;
+use super::queries::TotalsChange;
 use super::write_off::WriteOff;
 use crate::store::StoreError;
 use crate::usage::Usd;
@@ -25,9 +27,9 @@ const PAUSE_PER_APPEND: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(4);
 
 pub(super) enum Command {
-    Append(EncodedAppend, Reply),
+    Append(Box<EncodedAppend>, Reply),
     /// A change other than an append.
-    Write(Box<dyn FnOnce(&Connection) + Send>),
+    Write(Box<dyn FnOnce(&Db) + Send>),
     /// Appends to journals behind their tasks' backs, so what the writer remembers of their ends is dropped first.
     WriteOff(WriteOff, oneshot::Sender<Result<Usd, FileError>>),
     /// The sender is dropped once the file is free.
@@ -37,7 +39,7 @@ pub(super) enum Command {
 type Reply = oneshot::Sender<Result<(), StoreError>>;
 
 pub(super) struct Writer {
-    connection: Connection,
+    db: Db,
     path: Arc<Path>,
     open_tasks: OpenTasks,
     scratch_dir: Arc<Path>,
@@ -46,30 +48,32 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn new(connection: Connection, path: Arc<Path>, scratch_dir: Arc<Path>, lock: Lock) -> Self {
-        Self { connection, path, open_tasks: OpenTasks::new(), scratch_dir, _lock: lock }
+    pub(super) fn new(db: Db, path: Arc<Path>, scratch_dir: Arc<Path>, lock: Lock) -> Self {
+        Self { db, path, open_tasks: OpenTasks::new(), scratch_dir, _lock: lock }
     }
 
-    pub(super) fn run(mut self, mut inbox: mpsc::Receiver<Command>) {
+    pub(super) async fn run(mut self, mut inbox: mpsc::Receiver<Command>) {
         let mut commands = Vec::new();
         let mut appends = Vec::new();
         let mut closers = Vec::new();
-        while closers.is_empty() && inbox.blocking_recv_many(&mut commands, QUEUE) > 0 {
+        while closers.is_empty() && inbox.recv_many(&mut commands, QUEUE).await > 0 {
             for command in commands.drain(..) {
                 match command {
-                    Command::Append(append, reply) => appends.push((append, reply)),
-                    Command::Write(write) => write(&self.connection),
+                    Command::Append(append, reply) => appends.push((*append, reply)),
+                    Command::Write(write) => write(&self.db),
                     Command::WriteOff(write_off, reply) => {
                         self.flush(&mut appends);
                         self.open_tasks.clear();
-                        let _ = reply.send(write_off(&self.connection));
+                        let _ = reply.send(write_off(&self.db));
                     }
                     Command::Close(closed) => closers.push(closed),
                 }
             }
             let pause = pause_after(appends.len());
             self.flush(&mut appends);
-            std::thread::sleep(pause);
+            if !pause.is_zero() {
+                crate::threads::sleep(pause).await;
+            }
         }
         if !closers.is_empty() {
             // This fails, as it should, if an open task has files there.
@@ -92,7 +96,13 @@ impl Writer {
         }
         for (position, (append, reply)) in appends.drain(..).enumerate() {
             let outcome = match &committed {
-                Ok(accepted) if accepted[position] => Ok(()),
+                Ok(keys) if let Some(key) = keys[position] => {
+                    if append.has_result() {
+                        // Without a dictionary the store is only larger.
+                        let _ = journal::offer_as_dictionary(&self.db, key);
+                    }
+                    Ok(())
+                }
                 Ok(_) => Err(StoreError::Conflict(append.task.to_string())),
                 Err(error) => Err(error.clone()),
             };
@@ -100,21 +110,21 @@ impl Writer {
         }
     }
 
-    /// Says of each append whether it was accepted.
-    fn commit(&mut self, appends: &[(EncodedAppend, Reply)]) -> Result<Vec<bool>, FileError> {
-        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let mut accepted = Vec::with_capacity(appends.len());
-        let mut change = TotalsChange::default();
-        for (append, _) in appends {
-            let is_accepted = append.write(&transaction, &mut self.open_tasks)?;
-            if is_accepted {
-                change.add(append.change);
+    /// Returns the key of each append's task, or `None` if the append was refused.
+    fn commit(&mut self, appends: &[(EncodedAppend, Reply)]) -> Result<Vec<Option<i64>>, FileError> {
+        self.db.atomically(|| {
+            let mut keys = Vec::with_capacity(appends.len());
+            let mut change = TotalsChange::default();
+            for (append, _) in appends {
+                let key = append.write(&self.db, &mut self.open_tasks)?;
+                if key.is_some() {
+                    change.add(append.entry.change);
+                }
+                keys.push(key);
             }
-            accepted.push(is_accepted);
-        }
-        change.write(&transaction)?;
-        transaction.commit()?;
-        Ok(accepted)
+            change.write(&self.db)?;
+            Ok(keys)
+        })
     }
 }
 

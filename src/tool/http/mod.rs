@@ -155,7 +155,8 @@ impl Http {
     /// The body of a 2xx response, and whether the server says that it is JSON.
     async fn send(&self, request: RequestBuilder) -> Result<(Bytes, bool), ToolError> {
         let hide = |message| self.secrets.hide(message);
-        let sending = async { (request.send().await, WAS_REDIRECTED.with(Cell::get)) };
+        let send = async { net::send(&self.client, request.build()?).await };
+        let sending = async { (send.await, WAS_REDIRECTED.with(Cell::get)) };
         let (response, was_redirected) = WAS_REDIRECTED.scope(Cell::new(false), sending).await;
         // The server had the first request, whatever became of the one that followed it.
         let may_have_acted = was_redirected && !self.is_safe();

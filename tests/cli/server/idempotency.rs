@@ -124,7 +124,7 @@ fn a_key_or_an_id_stays_used_after_its_session_is_erased() {
         keyed(&user, "a").post(RESPONSES, body(RESPONSES, "Hello.", false)).error(410);
         user.post(TASKS, with_id.clone()).error(410);
         assert_eq!(rig.mock.requests().len(), 2);
-        assert_lacks(rig.read(STORE) + &rig.read(&format!("{STORE}-wal")), "Zebulon");
+        assert_lacks(rig.all_text(|file| file.starts_with(STORE)), "Zebulon");
 
         let other = server.with_token(BOB);
         keyed(&other, "a").post(TASKS, with_key).json(200);

@@ -106,5 +106,5 @@ fn an_erased_session_leaves_no_text_in_the_overview_or_any_file() {
     server.run(message("trip", "one"));
     assert_contains(server.get("/v1/overview").text(), "Zebulon");
     assert_eq!(server.delete("/v1/sessions/trip").status, 204);
-    assert_lacks(server.get("/v1/overview").text() + &rig.read(STORE) + &rig.read(&format!("{STORE}-wal")), "Zebulon");
+    assert_lacks(server.get("/v1/overview").text() + &rig.all_text(|file| file.starts_with(STORE)), "Zebulon");
 }

@@ -206,6 +206,28 @@ impl Rig {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
+    /// All text in the folder's files. In a store, that includes what is compressed, and what is left in free pages.
+    pub fn all_text(&self, files: impl Fn(&str) -> bool) -> String {
+        const FRAME_START: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
+        let store = rusqlite::Connection::open(self.path(STORE)).unwrap();
+        let dictionary: Vec<u8> =
+            store.query_row("SELECT content FROM dictionary", [], |row| row.get(0)).unwrap_or_default();
+        let mut text = Vec::new();
+        for bytes in
+            self.files().iter().filter(|file| files(file)).map(|file| fs::read(self.path(file)).unwrap_or_default())
+        {
+            for start in memchr::memmem::find_iter(&bytes, &FRAME_START) {
+                let frame = zstd::Decoder::with_dictionary(&bytes[start..], &dictionary).unwrap();
+                let _ = std::io::copy(&mut frame.single_frame(), &mut text);
+            }
+            text.extend(bytes);
+        }
+        let text = String::from_utf8_lossy(&text).into_owned();
+        let has_tasks = store.prepare("SELECT 1 FROM results").is_ok_and(|mut select| select.exists([]).unwrap());
+        assert!(!has_tasks || text.contains(r#""type":"#), "no journal could be read");
+        text
+    }
+
     /// The names of the files at the top of the folder.
     pub fn files(&self) -> Vec<String> {
         let entries = fs::read_dir(&self.folder).unwrap().map(Result::unwrap);

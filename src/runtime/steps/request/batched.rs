@@ -11,7 +11,7 @@ use crate::limit::{Arrival, Reservation};
 use crate::media::Contents;
 use crate::model::batch::{BatchClient, Outcome};
 use crate::model::{ClientState, ModelError, Request};
-use crate::runtime::batched_attempt::{Admitted, Awaited, BatchedAttempt};
+use crate::runtime::batched_attempt::{Admitted, BatchedAttempt};
 use crate::runtime::batches::Batches;
 use crate::runtime::branch::Branch;
 use crate::runtime::halt::Halt;
@@ -31,7 +31,7 @@ impl<'a> PendingRequest<'a> {
         self.branch.shared().batches.as_ref().zip(route.model.batches.as_deref())
     }
 
-    /// Its intent has been recorded.
+    /// Adds the request to the next batch. Its `Requested` has been recorded.
     pub(super) async fn send_in_batch(
         &mut self,
         position: usize,
@@ -112,7 +112,8 @@ impl<'a> PendingRequest<'a> {
         let Some((batches, client)) = self.batches_of(route) else { return Ok(Next::Done) };
         if !attempt.get().ticket.is_done() {
             if self.parks() {
-                return Err(self.park(Awaited::Batch(attempt.dismiss())));
+                *branch.task.batched.lock() = Some(attempt.dismiss());
+                return Err(Halt::Parked);
             }
             branch.task.entry.free_slot_but_not_memory();
             branch.shared().admission.unless_stopped(attempt.get().ticket.until_done()).await?;
@@ -138,7 +139,7 @@ impl<'a> PendingRequest<'a> {
         // After a stop the task goes on without a slot, so that one whose answer has come still ends.
         if self.parks() && matches!(next, Ok(Next::Done)) {
             if tokio::time::timeout(SLOT_PATIENCE, slot).await.is_err() {
-                return Err(self.park(Awaited::Slot));
+                return Err(Halt::Parked);
             }
         } else {
             drop(collector);
@@ -147,12 +148,7 @@ impl<'a> PendingRequest<'a> {
         next
     }
 
-    fn park(&self, awaited: Awaited) -> Halt {
-        *self.branch.task.awaited.lock() = awaited;
-        Halt::Parked
-    }
-
-    /// After the failure of an earlier run's request, the loop asks again.
+    /// Records the outcome. If a request of an earlier run has failed, the loop asks again with a new retry plan.
     async fn settle_batched(
         &mut self,
         route: &Route,
@@ -199,12 +195,12 @@ impl<'a> PendingRequest<'a> {
         Ok(Next::Done)
     }
 
-    /// A span that opened with the request would not last over a park.
+    /// The span is opened only with the outcome, since a parked task keeps none.
     fn open_span_late(&mut self, route: &Route, output_limit: u64) {
         self.open_span(route, output_limit);
         let Some(span) = &mut self.span else { return };
-        self.branch.journal().read(|records| {
-            let mut events = records.branch(self.branch.path.as_deref());
+        self.branch.journal().read(|state| {
+            let mut events = state.branch(self.branch.path.as_deref());
             if let Some(intent) = events.rfind(|event| matches!(event, Event::Requested { .. })) {
                 span.take(intent);
             }

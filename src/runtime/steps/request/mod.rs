@@ -19,7 +19,7 @@ use self::text::AttemptText;
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
 use super::media;
-use crate::agent::{Conversation, Event, FailureKind, InputSize, TaskError};
+use crate::agent::{BranchPath, Conversation, Event, FailureKind, InputSize, Role, TaskError};
 use crate::limit::{
     AttemptHistory, Demand, FailureClass, Hold, Refusal, Release, Reservation, RetryPlan, RouteId, StopReason, Wait,
 };
@@ -56,7 +56,7 @@ pub(super) async fn request_reply(
     encoded: &mut EncodedHistory,
 ) -> Result<(), Halt> {
     let in_batch = conversation.batched().map(|request| {
-        let parked = if branch.path.is_none() { branch.task.awaited.lock().take_attempt() } else { None };
+        let parked = if branch.path.is_none() { branch.task.batched.lock().take() } else { None };
         parked.unwrap_or_else(|| BatchedAttempt::new(request.clone(), None))
     });
     let mut request = PendingRequest::new(branch, wired, conversation, encoded, in_batch.as_deref());
@@ -84,22 +84,22 @@ pub(super) async fn request_reply(
     }
 }
 
-/// The position of this turn's model among the agent's leading models.
-fn leading_model(context: StepContext<'_>) -> usize {
-    let agent = &context.wired.compiled.agent;
-    if context.conversation.is_escalated() && agent.escalation.is_some() {
-        return context.wired.choices.len() - 1;
+/// The index into [`WiredAgent::choices`] for this turn.
+fn leading_model(wired: &WiredAgent, context: StepContext<'_>) -> usize {
+    let agent = &wired.compiled.agent;
+    if context.conversation.is_escalated() && agent.models_as(Role::Escalation).next().is_some() {
+        return wired.choices.len() - 1;
     }
-    let Some((models, choose)) = &agent.router else { return 0 };
+    let Some(choose) = &agent.router else { return 0 };
     let chosen = choose(&context.turn());
-    if chosen < models.len() { chosen + 1 } else { 0 }
+    if chosen < agent.models_as(Role::Routed).count() { chosen + 1 } else { 0 }
 }
 
 /// Returns the messages as the hooks left them, if they changed them.
 async fn run_before_hooks(context: StepContext<'_>) -> Result<Option<Vec<Message>>, Halt> {
     let mut messages = Cow::Borrowed(context.conversation.messages.as_slice());
     let point = HookPoint::BeforeModel(&mut messages);
-    let hooks = &context.wired.compiled.agent.hooks;
+    let hooks = &context.caller.hooks;
     let allowed = context.branch.journal().saving(pin!(hooks::run(hooks, context.turn(), point))).await?;
     allowed.map_err(|veto| TaskError::new(FailureKind::Refusal, veto))?;
     Ok(match messages {
@@ -110,7 +110,7 @@ async fn run_before_hooks(context: StepContext<'_>) -> Result<Option<Vec<Message
 
 /// What follows an attempt.
 enum Next {
-    /// The loop has a reply, or a refusal that it may be able to mend.
+    /// The loop has a reply, or a failure that it may be able to fix.
     Done,
     ChooseAgain,
     Sleep {
@@ -126,7 +126,7 @@ struct PendingRequest<'a> {
     wired: &'a WiredAgent,
     conversation: &'a mut Conversation,
     encoded: &'a mut EncodedHistory,
-    /// The position of `choices` among the agent's.
+    /// The index of `choices` in [`WiredAgent::choices`].
     leading: usize,
     choices: &'a ModelChoices,
     ids: &'a [RouteId],
@@ -136,7 +136,7 @@ struct PendingRequest<'a> {
     /// An output limit at which it was cut off or rejected.
     too_low: Option<u64>,
     span: Option<Box<ChatSpan>>,
-    /// The model of the last attempt.
+    /// The index into `choices.routes` of the model that was last asked.
     position: Option<usize>,
     /// When the present wait or attempt began.
     since: Instant,
@@ -144,7 +144,7 @@ struct PendingRequest<'a> {
     was_requeued: bool,
     /// Whether the present attempt is a control request, and not the conversation's own.
     is_control: bool,
-    /// The provider's words on this request's last failure.
+    /// The provider's message for this request's last failure.
     last_failure: Option<Box<str>>,
 }
 
@@ -156,16 +156,16 @@ impl<'a> PendingRequest<'a> {
         encoded: &'a mut EncodedHistory,
         in_batch: Option<&BatchedAttempt>,
     ) -> Self {
-        let context = StepContext { branch, wired, conversation };
+        let context = StepContext { branch, caller: &wired.caller, conversation };
         let admitted = in_batch.and_then(|attempt| attempt.admitted.as_ref());
-        let leading = admitted.map_or_else(|| leading_model(context), |admitted| admitted.leading);
+        let leading = admitted.map_or_else(|| leading_model(wired, context), |admitted| admitted.leading);
         let mut choices = &wired.choices[leading];
         if admitted.is_some() || !branch.shared().is_past_deadline() {
             choices = choices.cheapest();
         }
         let mut untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
         untried.has_carried_control = conversation.has_carried_control() && branch.task.entry.has_carried_control();
-        untried.is_judging = branch.path.as_ref().is_some_and(|path| path.starts_with(crate::agent::JUDGE_PREFIX));
+        untried.is_judging = branch.path.as_ref().is_some_and(BranchPath::is_judging);
         let last_member = choices.last_member(&conversation.messages);
         let usable = context.usable_routes(choices);
         Self {
@@ -190,7 +190,7 @@ impl<'a> PendingRequest<'a> {
     }
 
     fn context(&self) -> StepContext<'_> {
-        StepContext { branch: self.branch, wired: self.wired, conversation: self.conversation }
+        StepContext { branch: self.branch, caller: &self.wired.caller, conversation: self.conversation }
     }
 
     fn record(&mut self, event: Event) {

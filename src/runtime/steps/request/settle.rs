@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Next, PendingRequest, SOCKET_WAIT};
-use crate::agent::{Event, FailureKind, InputSize, Record, TaskError};
+use crate::agent::{Event, FailureKind, InputSize, TaskError, TaskState};
 use crate::limit::{Failure, FailureClass, Hint, Reservation, RetryDecision, Wait};
 use crate::model::{ModelError, ModelErrorKind, normalize_calls};
 use crate::runtime::halt::Halt;
@@ -116,7 +116,7 @@ impl PendingRequest<'_> {
             class = FailureClass::Unrelated;
         }
         if matches!(class, FailureClass::Rejected(_)) {
-            self.plan.history(position).has_answer_to_lose = self.replaces_an_answer();
+            self.plan.history(position).has_answer_to_lose = self.branch.journal().read(TaskState::had_answer);
         }
         let decision = self.settle_failure(position, reservation, error, class);
         if let Some(timeout) = self.branch.timeout.filter(|&timeout| self.conversation.running() >= timeout) {
@@ -134,16 +134,6 @@ impl PendingRequest<'_> {
                 Err(TaskError::new(FailureKind::Model, format!("{message} (tried {attempts} times)")).into())
             }
         }
-    }
-
-    fn replaces_an_answer(&self) -> bool {
-        let is_answer = |record: &Record| matches!(record.event, Event::Ended { error: None, .. });
-        self.branch.journal().read(|records| {
-            Record::before_current_attempt(records.all())
-                .iter()
-                .rfind(|record| record.ends_task())
-                .is_some_and(is_answer)
-        })
     }
 
     pub(super) fn settle_failure(

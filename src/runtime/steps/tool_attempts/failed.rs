@@ -249,11 +249,7 @@ impl RunningCall<'_, '_> {
 
     fn was_withdrawn(&self) -> bool {
         let branch = self.context.branch;
-        branch.journal().read(|records| {
-            let events = records.branch(branch.path.as_deref()).rev();
-            let mut this_turn = events.take_while(|event| !matches!(event, Event::Replied { .. }));
-            this_turn.any(|event| *event == Event::CallStarted { call: self.position, withdrawn: true })
-        })
+        branch.journal().read(|state| state.was_withdrawn(branch.path.as_deref(), self.position))
     }
 
     /// Gives the operator the standard error of a shared process, if no task will keep it.

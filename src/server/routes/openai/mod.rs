@@ -84,7 +84,7 @@ pub(super) async fn respond(
 
 /// An answer that may yet be repaired or replaced cannot be streamed as it is written.
 fn first_answer_is_final(agent: &Agent) -> bool {
-    let may_escalate = agent.escalation.as_ref().is_some_and(|(_, triggers)| triggers.contains(&Escalation::Answer));
+    let may_escalate = agent.escalates_on.contains(&Escalation::Answer);
     agent.options.output_schema.is_none() && !may_escalate
 }
 

@@ -114,7 +114,7 @@ impl ChunkStream {
             _ if !self.options.is_live => None,
             FeedItem::Text(text) => self.text_chunk(&text),
             // Only the task's own branch speaks to the caller.
-            FeedItem::Record(_, record) if record.thread.is_none() => self.handle_event(&record.event),
+            FeedItem::Record(_, record) if record.branch.is_none() => self.handle_event(&record.event),
             FeedItem::Record(..) => None,
         };
         Some(Vec::from_iter(chunk))

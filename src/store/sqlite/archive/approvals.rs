@@ -1,11 +1,11 @@
 //! The calls that wait for a person, and their decisions.
 
-use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior};
-use serde::{Deserialize, Serialize};
+use rusqlite::OptionalExtension;
 
 use super::{Archive, MessageId};
 use crate::agent::{Approval, Decision};
 use crate::store::StoreError;
+use crate::store::sqlite::db::Db;
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::format::checksum;
 use crate::store::sqlite::{columns, queries};
@@ -18,9 +18,7 @@ pub(crate) struct WaitingCall {
 }
 
 /// A session's message that answered a question, and so has no task of its own to show that its id is used.
-#[derive(Serialize, Deserialize)]
 pub(crate) struct NamedAnswer {
-    session: String,
     /// The task that asked.
     pub(crate) task: String,
     /// Of the answer.
@@ -33,26 +31,24 @@ impl NamedAnswer {
     }
 }
 
-fn answer_note(session: &str, id: &str) -> String {
-    format!("answer:{}", serde_json::json!([session, id]))
+fn named_answer(db: &Db, session: &str, id: &str) -> Result<Option<NamedAnswer>, FileError> {
+    let mut select = db.prepare_cached("SELECT task, checksum FROM answers WHERE session = ? AND id = ?")?;
+    Ok(select
+        .query_row([session, id], |row| Ok(NamedAnswer { task: row.get(0)?, checksum: row.get(1)? }))
+        .optional()?)
 }
 
-/// Erases the notes of the answers that a session was sent, and returns their ids.
-pub(super) fn forget_answers(db: &Connection, session: &str) -> Result<Vec<MessageId>, FileError> {
-    const ANSWERS: &str = "
-        SELECT (SELECT owner FROM tasks WHERE id = value ->> 'task'), substr(name, length('answer:') + 1) ->> 1
-        FROM notes WHERE name GLOB 'answer:*' AND value ->> 'session' = ?";
-    let ids = db
-        .prepare(ANSWERS)?
-        .query_map([session], |row| {
-            Ok(MessageId { owner: row.get(0)?, session: Some(session.to_owned()), id: row.get(1)? })
-        })?
-        .collect::<Result<_, _>>()?;
-    db.execute("DELETE FROM notes WHERE name GLOB 'answer:*' AND value ->> 'session' = ?", [session])?;
-    Ok(ids)
+/// Erases what is kept of the answers that a session was sent, and returns their ids.
+pub(super) fn forget_answers(db: &Db, session: &str) -> Result<Vec<MessageId>, FileError> {
+    const FORGET: &str =
+        "DELETE FROM answers WHERE session = ? RETURNING (SELECT owner FROM tasks WHERE tasks.id = task), id";
+    let read = |row: &rusqlite::Row<'_>| {
+        Ok(MessageId { owner: row.get(0)?, session: Some(session.to_owned()), id: row.get(1)? })
+    };
+    Ok(db.prepare(FORGET)?.query_map([session], read)?.collect::<Result<_, _>>()?)
 }
 
-fn decide(db: &Connection, id: &str, decision: &Decision) -> Result<bool, FileError> {
+fn decide(db: &Db, id: &str, decision: &Decision) -> Result<bool, FileError> {
     const DECIDE: &str = "UPDATE approvals SET decision = ? WHERE id = ? AND decision IS NULL";
     Ok(db.execute(DECIDE, (serde_json::to_string(decision)?, id))? == 1)
 }
@@ -128,7 +124,7 @@ impl Archive {
 
     /// The answer that `session` was sent under `id`, if any.
     pub(crate) fn named_answer(&self, session: &str, id: &str) -> Result<Option<NamedAnswer>, StoreError> {
-        self.query(|db| queries::note(db, &answer_note(session, id)))
+        self.query(|db| named_answer(db, session, id))
     }
 
     /// Answers `question` with the session's message `id`, unless that message has answered one already.
@@ -140,18 +136,18 @@ impl Archive {
         question: &Approval,
         text: &str,
     ) -> Result<Option<NamedAnswer>, StoreError> {
-        let name = answer_note(session, id);
         self.query(|db| {
-            let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
-            let earlier = queries::note(&transaction, &name)?;
-            if earlier.is_some() || !decide(&transaction, &question.id, &Decision::Answer(text.to_owned()))? {
-                return Ok(earlier);
-            }
-            let answer =
-                NamedAnswer { session: session.to_owned(), task: question.task.clone(), checksum: checksum(text) };
-            queries::set_note(&transaction, &name, &serde_json::to_string(&answer)?)?;
-            transaction.commit()?;
-            Ok(Some(answer))
+            db.atomically(|| {
+                if named_answer(db, session, id)?.is_none()
+                    && decide(db, &question.id, &Decision::Answer(text.to_owned()))?
+                {
+                    db.execute(
+                        "INSERT INTO answers VALUES (?, ?, ?, ?)",
+                        (session, id, &question.task, checksum(text)),
+                    )?;
+                }
+                named_answer(db, session, id)
+            })
         })
     }
 

@@ -5,7 +5,7 @@ use rusqlite::OptionalExtension;
 use super::Archive;
 use crate::agent::Declaration;
 use crate::store::StoreError;
-use crate::store::sqlite::{columns, format};
+use crate::store::sqlite::columns;
 
 impl Archive {
     /// Notes what `agent` is told from now on, unless it is as before.
@@ -35,9 +35,6 @@ impl Archive {
                 ORDER BY position DESC LIMIT 1)
             ORDER BY rowid DESC LIMIT 1";
         self.query(|db| {
-            if !format::is_current(db)? {
-                return Ok(None);
-            }
             let mut select = db.prepare_cached(DECLARATION)?;
             select.query_and_then((agent, task, position), |row| columns::json(row, 0))?.next().transpose()
         })

@@ -4,24 +4,17 @@
 
 use std::sync::Arc;
 
-use rusqlite::Connection;
-
+use super::scores::set_scores;
 use super::{Archive, Snapshot, StoredTask};
-use crate::agent::{Edit, Event, Record, Scoring, Start, TaskResult, TaskState};
-use crate::clock::unix_millis;
+use crate::agent::{Edit, Event, Scoring, Start, Status, TaskResult};
 use crate::store::StoreError;
-use crate::store::sqlite::append::{EncodedResult, keep_scores, write_scores};
-use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::format::checksum;
-use crate::store::sqlite::queries;
-
-/// Starts the name of the note with a task's accepted question. The task's key follows.
-const ACCEPTED: &str = "accepted question ";
+use crate::store::sqlite::results::ResultRow;
+use crate::store::sqlite::{journal, queries};
 
 impl Archive {
     /// Makes `changes` all or none, within the open [snapshot](Self::snapshot) if there is one.
     pub(crate) fn atomically<T>(&self, changes: impl FnOnce() -> Result<T, StoreError>) -> Result<T, StoreError> {
-        let snapshot = self.connection.is_autocommit().then(|| self.snapshot_to_write()).transpose()?;
+        let snapshot = self.db.is_autocommit().then(|| self.snapshot_to_write()).transpose()?;
         let outcome = changes()?;
         snapshot.map(Snapshot::commit).transpose()?;
         Ok(outcome)
@@ -29,52 +22,36 @@ impl Archive {
 
     /// Records an edit of the row of a task's current attempt.
     pub(crate) fn record_edit(&self, stored: StoredTask, edit: Edit) -> Result<(), StoreError> {
-        self.query(|db| add_to_journal(db, stored.key, journal_length(db, stored.key)?, Event::Edited(Arc::new(edit))))
+        self.query(|db| journal::add(db, stored.key, [Event::Edited(Arc::new(edit))]).map(drop))
     }
 
     /// Replaces a task's result with one that has an edited row, and the `scoring` for that row if there is one.
     pub(crate) fn replace_result(
         &self,
         stored: StoredTask,
-        mut result: TaskResult,
+        result: &TaskResult,
         scoring: Option<Scoring>,
     ) -> Result<(), StoreError> {
-        // A record would be taken for the scores of a new attempt, or for the end of a judge that was cut off.
-        let is_under_way = stored.state == TaskState::Open || stored.scored.is_none();
-        result.scores = scoring.as_ref().map(|scoring| scoring.scores.clone()).unwrap_or_default();
+        let is_under_way = stored.state == Status::Open || stored.scored.is_none();
         self.query(|db| {
-            EncodedResult::new(&result)?.write(db, stored.key)?;
-            match scoring {
-                Some(scoring) if is_under_way => write_scores(db, stored.key, &scoring)?,
-                Some(scoring) => {
-                    keep_scores(db, stored.key, &scoring)?;
-                    add_to_journal(db, stored.key, journal_length(db, stored.key)?, Event::Scored(Arc::new(scoring)))?;
-                }
-                None => {}
-            }
+            ResultRow::new(result)?.write(db, stored.key, None)?;
+            scoring.map(|scoring| set_scores(db, stored.key, scoring, is_under_way)).transpose()?;
             queries::raise_revision(db)
         })
     }
 
     /// Notes that the attempt with this `start` may stand although its row now asks `question`.
     pub(crate) fn accept_question(&self, stored: StoredTask, start: &Start, question: i64) -> Result<(), StoreError> {
-        self.set_note(&format!("{ACCEPTED}{}", stored.key), &(start.nonce, question))
+        const ACCEPT: &str = "UPDATE tasks SET accepted = ? WHERE key = ?";
+        self.query(|db| Ok(db.prepare_cached(ACCEPT)?.execute((acceptance(start, question), stored.key)).map(drop)?))
     }
 
     pub(crate) fn has_accepted(&self, stored: StoredTask, start: &Start, question: i64) -> Result<bool, StoreError> {
-        Ok(self.note(&format!("{ACCEPTED}{}", stored.key))? == Some((start.nonce, question)))
+        const ACCEPTED: &str = "SELECT 1 FROM tasks WHERE accepted = ? AND key = ?";
+        self.query(|db| Ok(db.prepare_cached(ACCEPTED)?.exists((acceptance(start, question), stored.key))?))
     }
 }
 
-fn journal_length(db: &Connection, key: i64) -> Result<usize, FileError> {
-    const LENGTH: &str = "SELECT position + count FROM journal WHERE task = ? ORDER BY position DESC LIMIT 1";
-    Ok(db.prepare_cached(LENGTH)?.query_row([key], |row| row.get(0))?)
-}
-
-/// Appends an event that costs nothing, and leaves the other tables as they are.
-pub(super) fn add_to_journal(db: &Connection, key: i64, position: usize, event: Event) -> Result<(), FileError> {
-    let json = serde_json::to_string(&[Record { at: unix_millis(), thread: None, event }])?;
-    let append = (key, position, checksum(&json), &json);
-    db.prepare_cached("INSERT INTO journal VALUES (?, ?, 1, 0, ?, ?)")?.execute(append)?;
-    Ok(())
+fn acceptance(start: &Start, question: i64) -> String {
+    format!("[{},{question}]", start.nonce)
 }

@@ -1,12 +1,11 @@
 //! The ids of erased messages. They stay used, so that a repeated request does not run a second time.
 
-use rusqlite::Connection;
 use sha2::{Digest, Sha256};
 
 use super::Archive;
 use crate::store::StoreError;
+use crate::store::sqlite::db::Db;
 use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::queries;
 
 /// The id under which a message was sent.
 pub(crate) struct MessageId {
@@ -18,19 +17,20 @@ pub(crate) struct MessageId {
 
 impl MessageId {
     /// Only a digest is kept, since an id or a session's name may itself be personal.
-    fn note(&self) -> String {
+    fn digest(&self) -> String {
         let digest = Sha256::digest(serde_json::json!([self.owner, self.session, self.id]).to_string());
-        let hex: String = digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect();
-        format!("erased:{hex}")
+        digest.iter().take(16).map(|byte| format!("{byte:02x}")).collect()
     }
 
-    pub(super) fn keep_as_erased(&self, db: &Connection) -> Result<(), FileError> {
-        queries::set_note(db, &self.note(), "true")
+    pub(super) fn keep_as_erased(&self, db: &Db) -> Result<(), FileError> {
+        Ok(db.execute("REPLACE INTO erased_ids VALUES (?)", [self.digest()]).map(drop)?)
     }
 }
 
 impl Archive {
     pub(crate) fn was_erased(&self, message: &MessageId) -> Result<bool, StoreError> {
-        Ok(self.note(&message.note())?.unwrap_or(false))
+        self.query(|db| {
+            Ok(db.prepare_cached("SELECT 1 FROM erased_ids WHERE digest = ?")?.exists([message.digest()])?)
+        })
     }
 }

@@ -13,14 +13,13 @@ mod scores;
 mod search;
 mod sessions;
 pub(super) mod shelf;
-pub(super) mod simulated;
+mod simulated;
 mod tasks;
 mod totals;
 
 use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, Transaction, TransactionBehavior};
-use serde::de::DeserializeOwned;
+use rusqlite::Transaction;
 
 pub(crate) use self::erased_ids::MessageId;
 pub(crate) use self::resume::{ReadAhead, StoredTask};
@@ -28,26 +27,27 @@ pub(crate) use self::search::{Listing, TaskOrder};
 pub use self::sessions::Session;
 pub(crate) use self::shelf::{RowKeys, Shelf};
 pub use self::tasks::{TaskFilter, TaskSummary};
-pub(crate) use self::totals::{JournalCursor, JournalEntry, TaskKey};
+pub(crate) use self::totals::{JournalCursor, JournalEntry, TaskNumber};
+use super::db::Db;
 use super::error::FileError;
-use super::{attachments, format, queries};
-use crate::agent::Record;
+use super::{attachments, batches, format, journal};
+use crate::agent::{Liveness, Record, TaskState};
 use crate::store::StoreError;
 
 /// A view of a store's file, which a run may be writing at the same time. Its methods block, and
 /// each fails if the file cannot be read or is damaged.
 #[derive(Debug)]
 pub struct Archive {
-    connection: Connection,
+    db: Db,
     pub(super) path: PathBuf,
 }
 
 impl Archive {
-    /// Opens a store that exists. An older format is migrated, unless a run holds the store.
+    /// Opens a store that exists. An older format is migrated, which fails while a run of an older Regie holds it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref().to_owned();
-        let connection = format::open_to_read(&path).map_err(|error| error.about(&path))?;
-        Ok(Self { connection, path })
+        let db = format::open_to_read(&path).map_err(|error| error.about(&path))?;
+        Ok(Self { db, path })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -56,7 +56,18 @@ impl Archive {
 
     /// A task's journal, which is empty if the task is not known.
     pub fn records(&self, task: &str) -> Result<Vec<Record>, StoreError> {
-        self.query(|db| queries::journal(db, task))
+        self.state(task).map(TaskState::into_records)
+    }
+
+    pub(crate) fn state(&self, task: &str) -> Result<TaskState, StoreError> {
+        self.query(|db| journal::state(db, task))
+    }
+
+    /// What a task's journal cannot show of its open requests and calls.
+    pub(crate) fn liveness(&self, task: &str) -> Result<Liveness, StoreError> {
+        let number = self.stored_task(task)?.map(|stored| TaskNumber(stored.key));
+        let live_from = number.map(|number| self.live_from(number, self.holder()?)).transpose()?.flatten();
+        Ok(Liveness { live_from, in_batches: self.query(|db| batches::awaited_members(db, task))? })
     }
 
     /// The content of the attachment with this [digest](crate::Attachment::digest).
@@ -65,17 +76,7 @@ impl Archive {
     }
 
     pub(crate) fn has_attachments(&self) -> Result<bool, StoreError> {
-        self.query(|db| Ok(format::is_current(db)? && db.prepare("SELECT 1 FROM attachments")?.exists([])?))
-    }
-
-    /// A value that a run keeps beside the journals. One that this version cannot read is absent.
-    pub(crate) fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        self.query(|db| queries::note(db, name))
-    }
-
-    /// Only the holder of the store may call it.
-    pub(crate) fn set_note(&self, name: &str, value: &impl serde::Serialize) -> Result<(), StoreError> {
-        self.query(|db| queries::set_note(db, name, &serde_json::to_string(value)?))
+        self.query(|db| Ok(db.prepare("SELECT 1 FROM attachments")?.exists([])?))
     }
 
     /// Until the guard is dropped, all queries see one state of the file, and none pays for its own lock.
@@ -86,7 +87,7 @@ impl Archive {
 
     /// The same for changes while the store's own writer may be at work.
     pub(crate) fn snapshot_to_write(&self) -> Result<Snapshot<'_>, StoreError> {
-        let transaction = self.query(|db| Ok(Transaction::new_unchecked(db, TransactionBehavior::Immediate)?))?;
+        let transaction = self.query(|db| Ok(db.begin_writing()?))?;
         Ok(Snapshot { transaction, path: &self.path })
     }
 
@@ -100,11 +101,8 @@ impl Archive {
         self.query(|db| Ok(db.execute_batch("COMMIT")?))
     }
 
-    pub(super) fn query<'a, T>(
-        &'a self,
-        query: impl FnOnce(&'a Connection) -> Result<T, FileError>,
-    ) -> Result<T, StoreError> {
-        query(&self.connection).map_err(|error| error.about(&self.path))
+    pub(super) fn query<'a, T>(&'a self, query: impl FnOnce(&'a Db) -> Result<T, FileError>) -> Result<T, StoreError> {
+        query(&self.db).map_err(|error| error.about(&self.path))
     }
 }
 

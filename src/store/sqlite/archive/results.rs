@@ -1,19 +1,20 @@
 //! The results in a store.
 
 use super::Archive;
-use crate::agent::{Record, TaskResult};
+use crate::agent::{TaskKey, TaskResult};
 use crate::store::StoreError;
-use crate::store::sqlite::{columns, lines};
+use crate::store::sqlite::columns;
+use crate::store::sqlite::results::{self, line_columns};
 
 impl Archive {
     /// The result of a task's last attempt that ended.
     pub(crate) fn result(&self, task: &str) -> Result<Option<TaskResult>, StoreError> {
-        self.query(|db| Ok(lines::of_task(db, task)?.map(|line| serde_json::from_str(&line)).transpose()?))
+        self.query(|db| Ok(results::line_of(db, task)?.map(|line| serde_json::from_str(&line)).transpose()?))
     }
 
-    /// The result that a task's `journal` gives, if its last attempt has ended.
-    pub(crate) fn result_from(&self, task: &str, journal: &[Record]) -> Result<Option<TaskResult>, StoreError> {
-        self.query(|db| lines::from_journal(db, task, journal))
+    /// The key of the task with this id.
+    pub(crate) fn key_of(&self, task: &str) -> Result<TaskKey, StoreError> {
+        Ok(self.manifest()?.repeats.key_of(task))
     }
 
     /// Visits the id and the line of each ended task, in order of id, until `visit` fails.
@@ -51,12 +52,13 @@ impl Archive {
         column: &str,
         mut visit: impl FnMut(&str, &str) -> Result<(), E>,
     ) -> Result<(), E> {
-        let sql = format!("SELECT id, checksum, line FROM tasks CROSS JOIN results ON task = key ORDER BY {column}");
+        let sql =
+            format!("SELECT id, {} FROM tasks CROSS JOIN results ON task = key ORDER BY {column}", line_columns!());
         self.query(|db| {
             let mut select = db.prepare_cached(&sql)?;
             let mut rows = select.query([])?;
             while let Some(row) = rows.next()? {
-                if let Err(error) = visit(columns::text(row, 0)?, &lines::line(db, row, 2)?) {
+                if let Err(error) = visit(columns::text(row, 0)?, &results::line(db, row, 1)?.unwrap_or_default()) {
                     return Ok(Err(error));
                 }
             }

@@ -1,4 +1,4 @@
-//! What a batch needs in order to continue an earlier run.
+//! What a run needs in order to continue an earlier one.
 
 use std::sync::Arc;
 
@@ -6,17 +6,17 @@ use foldhash::HashMap;
 use rusqlite::{OptionalExtension, Row};
 
 use super::Archive;
-use crate::agent::{Record, Start, TaskState};
+use crate::agent::{Start, Status};
 use crate::store::StoreError;
 use crate::store::sqlite::queries::shown_state;
-use crate::store::sqlite::{lines, queries};
+use crate::store::sqlite::{journal, results};
 
 const TASKS_READ_AHEAD: u32 = 1024;
 
 /// What the store knows of a task without reading its journal.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StoredTask {
-    pub(crate) state: TaskState,
+    pub(crate) state: Status,
     /// Of its row, as a run last saw and accepted it.
     pub(crate) fingerprint: i64,
     /// The version of its scores. `None` if a judge was cut off.
@@ -80,10 +80,6 @@ impl Archive {
         })
     }
 
-    pub(crate) fn has_float_ids(&self) -> Result<bool, StoreError> {
-        self.query(|db| Ok(db.prepare("SELECT 1 FROM tasks WHERE id LIKE '%.0'")?.exists([])?))
-    }
-
     /// `7.0` for `7`, if that is the only one of the two that the store has.
     pub(crate) fn id_as_stored(&self, id: String) -> Result<String, StoreError> {
         let as_float = format!("{id}.0");
@@ -101,7 +97,7 @@ impl Archive {
 
     /// The result of a task's last attempt that ended, as JSON.
     pub(crate) fn result_line(&self, task: &str) -> Result<Option<String>, StoreError> {
-        self.query(|db| lines::of_task(db, task))
+        self.query(|db| results::line_of(db, task))
     }
 
     pub(crate) fn has_result(&self, task: &str) -> Result<bool, StoreError> {
@@ -109,20 +105,15 @@ impl Archive {
         self.query(|db| Ok(db.prepare_cached(RESULT)?.exists([task])?))
     }
 
-    /// A task's journal up to the end of the attempt that its [result](Self::result_line) is from.
-    pub(crate) fn records_of_result(&self, task: &str) -> Result<Vec<Record>, StoreError> {
-        self.query(|db| queries::journal_of_result(db, task))
-    }
-
     /// How a task's last attempt started, with its row as it was last edited.
     pub(crate) fn current_start(&self, task: &str) -> Result<Option<Arc<Start>>, StoreError> {
-        self.query(|db| queries::current_start(db, task))
+        self.query(|db| journal::start(db, task))
     }
 
     /// The same for the attempt that its result is from.
     pub(crate) fn start_of_result(&self, task: &str) -> Result<Option<Arc<Start>>, StoreError> {
         match self.stored_task(task)? {
-            Some(stored) if stored.state == TaskState::Open => Ok(Start::current(&self.records_of_result(task)?)),
+            Some(stored) if stored.state == Status::Open => Ok(self.state(task)?.up_to_result().start()),
             _ => self.current_start(task),
         }
     }
@@ -130,6 +121,6 @@ impl Archive {
     /// The tasks that have a result.
     pub(crate) fn count_ended(&self) -> Result<u64, StoreError> {
         const COUNT: &str = concat!("SELECT count(*) FROM tasks WHERE ", shown_state!(), " NOT IN (?, ?)");
-        self.query(|db| Ok(db.query_row(COUNT, [TaskState::Open, TaskState::Deleted], |row| row.get(0))?))
+        self.query(|db| Ok(db.query_row(COUNT, [Status::Open, Status::Deleted], |row| row.get(0))?))
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::str::FromStr;
 
 use regex::{Regex, RegexBuilder};
-use rusqlite::{Connection, Row, params_from_iter};
+use rusqlite::{Row, params_from_iter};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -14,8 +14,10 @@ use serde_json::value::RawValue;
 use super::tasks::{self, Conditions};
 use super::{Archive, TaskFilter, TaskSummary};
 use crate::store::StoreError;
+use crate::store::sqlite::db::Db;
 use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::{columns, queries};
+use crate::store::sqlite::results::{self, line_columns};
+use crate::store::sqlite::{columns, journal};
 use crate::usage::Usd;
 
 /// The order of a list. The last three leave out the tasks that have not ended.
@@ -68,7 +70,7 @@ pub(crate) struct TaskMatches {
 
 impl Archive {
     pub(crate) fn search(&self, filter: &TaskFilter, listing: &Listing) -> Result<TaskMatches, StoreError> {
-        let Some(conditions) = Conditions::of(filter) else { return Ok(TaskMatches::default()) };
+        let conditions = Conditions::of(filter);
         let text = filter.text.as_deref().map(SearchText::new).transpose()?;
         let search = Search { listing, text };
         let wanted = filter.limit.map_or(usize::MAX, |limit| listing.offset.saturating_add(limit as usize));
@@ -143,18 +145,19 @@ impl Search<'_> {
 
     fn sql(&self, conditions: &Conditions) -> String {
         let source = match self.needs_result() || self.text.is_some() {
-            true => "line FROM tasks LEFT JOIN results ON results.task = key",
-            false => "NULL FROM tasks",
+            true => concat!(line_columns!(), " FROM tasks LEFT JOIN results ON results.task = key"),
+            false => "NULL, NULL, NULL, NULL FROM tasks",
         };
         let direction = if self.listing.order == TaskOrder::Newest { "DESC" } else { "ASC" };
         format!("SELECT key, id, {source} WHERE {} ORDER BY key {direction}", conditions.clauses.join(" AND "))
     }
 
     /// `None` if the task does not match.
-    fn rank(&self, db: &Connection, row: &Row<'_>) -> Result<Option<Rank>, FileError> {
+    fn rank(&self, db: &Db, row: &Row<'_>) -> Result<Option<Rank>, FileError> {
         let key = row.get(0)?;
         let id = columns::text(row, 1)?;
-        let line = columns::text(row, 2).ok();
+        let line = results::line(db, row, 2)?;
+        let line = line.as_deref();
         let text = self.text.as_ref().filter(|text| !text.pattern.is_match(id));
         if text.zip(line).is_some_and(|(text, line)| !text.may_be_in(line)) {
             return Ok(None);
@@ -208,9 +211,9 @@ impl SearchText {
         !self.is_verbatim || self.pattern.is_match(json)
     }
 
-    fn is_in_task(&self, db: &Connection, id: &str, line: Option<&Line<'_>>) -> Result<bool, FileError> {
+    fn is_in_task(&self, db: &Db, id: &str, line: Option<&Line<'_>>) -> Result<bool, FileError> {
         let Some(line) = line else {
-            return Ok(queries::current_start(db, id)?.is_some_and(|start| self.is_in(&start.input)));
+            return Ok(journal::start(db, id)?.is_some_and(|start| self.is_in(&start.input)));
         };
         for part in [line.input, line.output, line.error].into_iter().flatten() {
             if self.may_be_in(part.get()) && self.is_in(&serde_json::from_str(part.get())?) {

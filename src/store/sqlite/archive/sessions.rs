@@ -1,14 +1,13 @@
 //! Lists and erases sessions.
 
-use rusqlite::{Connection, Transaction, TransactionBehavior};
 use serde::Serialize;
 
 use super::{Archive, MessageId, approvals};
-use crate::agent::{Spending, TaskState};
+use crate::agent::Status;
 use crate::store::StoreError;
+use crate::store::sqlite::db::Db;
 use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::format::{self, checksum};
-use crate::store::sqlite::{attachments, queries};
+use crate::store::sqlite::{attachments, journal, queries};
 use crate::usage::Usd;
 
 /// A conversation that the store keeps.
@@ -59,14 +58,11 @@ impl Archive {
     /// that no run holds the store may override that with `even_open`.
     pub(crate) fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>, StoreError> {
         self.query(|db| {
-            if !format::is_current(db)? {
-                return Err(FileError::HeldByOlder);
-            }
-            let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
-            if !even_open && has_open_task(&transaction, name)? {
+            let transaction = db.begin_writing()?;
+            if !even_open && has_open_task(db, name)? {
                 return Ok(None);
             }
-            let tasks = erase(&transaction, name)?;
+            let tasks = erase(db, name)?;
             transaction.commit()?;
             // The log holds earlier versions of the pages. This waits for other readers, up to the busy timeout.
             db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?;
@@ -75,18 +71,18 @@ impl Archive {
     }
 }
 
-fn has_open_task(db: &Connection, session: &str) -> Result<bool, FileError> {
-    Ok(db.prepare("SELECT 1 FROM tasks WHERE session = ? AND state = ?")?.exists((session, TaskState::Open))?)
+fn has_open_task(db: &Db, session: &str) -> Result<bool, FileError> {
+    Ok(db.prepare("SELECT 1 FROM tasks WHERE session = ? AND state = ?")?.exists((session, Status::Open))?)
 }
 
 /// Notes what the session's tasks have in doubt, so that it can still be written off.
-fn keep_doubt(db: &Connection, session: &str) -> Result<(), FileError> {
+fn keep_doubt(db: &Db, session: &str) -> Result<(), FileError> {
     let mut tasks = db.prepare("SELECT key, id FROM tasks WHERE session = ?")?;
     for task in tasks.query_map([session], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, String>(1)?)))? {
         let (key, id) = task?;
         // Damage must not keep a session from being erased.
-        let Ok(journal) = queries::journal(db, &id) else { continue };
-        let doubt = Spending::of(&journal).unsettled.usd;
+        let Ok(state) = journal::state(db, &id) else { continue };
+        let doubt = state.spending().unsettled.usd;
         if doubt > Usd::ZERO {
             db.execute("INSERT INTO erased_doubt VALUES (?, ?)", (key, doubt.picos()))?;
         }
@@ -94,14 +90,14 @@ fn keep_doubt(db: &Connection, session: &str) -> Result<(), FileError> {
     Ok(())
 }
 
-fn task_ids(db: &Connection, session: &str) -> Result<Vec<MessageId>, FileError> {
+fn task_ids(db: &Db, session: &str) -> Result<Vec<MessageId>, FileError> {
     let mut tasks = db.prepare("SELECT owner, id FROM tasks WHERE session = ?")?;
     let ids = tasks.query_map([session], |row| Ok(MessageId { owner: row.get(0)?, session: None, id: row.get(1)? }))?;
     Ok(ids.collect::<Result<_, _>>()?)
 }
 
 /// Returns how many tasks the session had.
-fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
+fn erase(db: &Db, session: &str) -> Result<usize, FileError> {
     const OF_SESSION: &str = "task IN (SELECT key FROM tasks WHERE session = ?1)";
     const MARK_DELETED: &str = "
         UPDATE tasks SET id = 'deleted:' || key || ':' || hex(randomblob(8)), session = NULL, state = ?
@@ -112,10 +108,11 @@ fn erase(db: &Connection, session: &str) -> Result<usize, FileError> {
         message.keep_as_erased(db)?;
     }
     queries::raise_revision(db)?;
-    let empty_journals = format!("UPDATE journal SET records = '[]', checksum = ?2 WHERE {OF_SESSION}");
-    db.execute(&empty_journals, (session, checksum("[]")))?;
-    for table in ["results", "scores", "approvals", "batch_members"] {
+    let empty = db.packer()?.pack("[]")?;
+    let empty_journals = format!("UPDATE journal SET marks = 0, checksum = ?2, records = ?3 WHERE {OF_SESSION}");
+    db.execute(&empty_journals, (session, empty.checksum, empty.bytes))?;
+    for table in ["results", "approvals", "batch_members"] {
         db.execute(&format!("DELETE FROM {table} WHERE {OF_SESSION}"), [session])?;
     }
-    Ok(db.execute(MARK_DELETED, (TaskState::Deleted, session))?)
+    Ok(db.execute(MARK_DELETED, (Status::Deleted, session))?)
 }

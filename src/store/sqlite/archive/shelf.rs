@@ -5,22 +5,19 @@
 //! A task that no row claims is *shelved*: it loses its id and its result line, and only its cost stays in view. It
 //! keeps its journal, from which both come back once its row does.
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::OptionalExtension;
 use serde_json::Value;
 
 use super::Archive;
 use super::cells::{Cells, SharedNames};
-use crate::agent::{Record, Scoring, Start, TaskState};
+use crate::agent::{Start, Status};
 use crate::store::StoreError;
-use crate::store::sqlite::append::{EncodedResult, write_scores};
+use crate::store::sqlite::db::Db;
 use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::{lines, queries};
+use crate::store::sqlite::{journal, manifest, queries, results};
 
 /// A task's id while no row has it. Its key follows, and then its last id.
 pub(in crate::store::sqlite) const SHELVED: &str = "\u{1f}shelved:";
-
-/// Counts the passes in which a task changed its id.
-const MOVES_NOTE: &str = "moves of tasks";
 
 /// One pass over the rows, within a [snapshot](Archive::snapshot).
 pub(crate) struct Shelf<'a> {
@@ -60,11 +57,6 @@ impl Archive {
         const SHELVED_TASK: &str = "SELECT 1 FROM tasks WHERE id > ?1 AND id < ?1 || ':'";
         self.query(|db| Ok(db.prepare(SHELVED_TASK)?.exists([SHELVED])?))
     }
-
-    /// Rises whenever tasks are shelved or get other ids.
-    pub(crate) fn count_moves(&self) -> Result<u64, StoreError> {
-        Ok(self.note(MOVES_NOTE)?.unwrap_or(0))
-    }
 }
 
 impl super::JournalEntry<'_> {
@@ -93,7 +85,7 @@ impl<'a> Shelf<'a> {
             WHERE session IS NULL AND owner IS NULL AND (state != ? OR instr(id, ?) = 1)";
         archive.query(|db| {
             db.execute_batch(CREATE)?;
-            Ok(db.execute(FILL, (TaskState::Deleted, SHELVED))?)
+            Ok(db.execute(FILL, (Status::Deleted, SHELVED))?)
         })?;
         Ok(Self { archive, question_of, id_field: id_field.to_owned(), has_questions: false, has_moved_tasks: false })
     }
@@ -163,7 +155,7 @@ impl<'a> Shelf<'a> {
     }
 
     /// Takes `id` from its `holder`, and gives it to the task that was `found`.
-    fn give(&mut self, db: &Connection, id: &str, holder: Option<i64>, found: Option<i64>) -> Result<(), FileError> {
+    fn give(&mut self, db: &Db, id: &str, holder: Option<i64>, found: Option<i64>) -> Result<(), FileError> {
         if let Some(key) = found {
             self.mark_claimed(db, key)?;
         }
@@ -175,12 +167,12 @@ impl<'a> Shelf<'a> {
         Ok(())
     }
 
-    fn read_questions(&mut self, db: &Connection) -> Result<(), FileError> {
+    fn read_questions(&mut self, db: &Db) -> Result<(), FileError> {
         let mut insert = db.prepare("INSERT INTO questions VALUES (?, ?, ?, ?, ?, NULL)")?;
         let mut unclaimed = db.prepare("SELECT key, id FROM unclaimed CROSS JOIN tasks USING (key)")?;
         for task in unclaimed.query_map([], |row| <(i64, String)>::try_from(row))? {
             let (key, id) = task?;
-            let Some(start) = queries::current_start(db, &id)? else { continue };
+            let Some(start) = journal::start(db, &id)? else { continue };
             let last_id = id.strip_prefix(SHELVED).and_then(|rest| rest.split_once(':')).map_or(&*id, |(_, id)| id);
             let (cells, has_own_id) = Cells::of(&start.input, &self.id_field);
             insert.execute((key, (self.question_of)(&start), last_id, cells.as_bytes(), has_own_id))?;
@@ -189,7 +181,7 @@ impl<'a> Shelf<'a> {
         Ok(())
     }
 
-    fn mark_claimed(&self, db: &Connection, key: i64) -> Result<(), FileError> {
+    fn mark_claimed(&self, db: &Db, key: i64) -> Result<(), FileError> {
         const CLAIM: &str =
             "DELETE FROM unclaimed WHERE fingerprint = (SELECT fingerprint FROM tasks WHERE key = ?1) AND key = ?1";
         db.prepare_cached(CLAIM)?.execute([key])?;
@@ -209,7 +201,7 @@ impl<'a> Shelf<'a> {
             let mut after = (i64::MIN, 0_i64);
             while let Some(next) = db
                 .prepare_cached(NEXT)?
-                .query_row((after.0, after.1, TaskState::Deleted), |row| row.try_into())
+                .query_row((after.0, after.1, Status::Deleted), |row| row.try_into())
                 .optional()?
             {
                 after = next;
@@ -218,8 +210,7 @@ impl<'a> Shelf<'a> {
             }
             if has_moved_tasks {
                 queries::raise_revision(db)?;
-                let moves: u64 = queries::note(db, MOVES_NOTE)?.unwrap_or(0);
-                queries::set_note(db, MOVES_NOTE, &(moves + 1).to_string())?;
+                manifest::update(db, |manifest| manifest.moves += 1)?;
             }
             Ok(has_moved_tasks)
         })
@@ -227,13 +218,13 @@ impl<'a> Shelf<'a> {
 }
 
 /// The key and the fingerprint of the task that has this id.
-fn holder(db: &Connection, id: &str) -> Result<Option<(i64, i64)>, FileError> {
+fn holder(db: &Db, id: &str) -> Result<Option<(i64, i64)>, FileError> {
     const HOLDER: &str = "SELECT key, fingerprint FROM tasks WHERE id = ?";
     Ok(db.prepare_cached(HOLDER)?.query_row([id], |row| row.try_into()).optional()?)
 }
 
 /// Indexes the tasks that rows wait for, by the fields that all those tasks and rows have.
-fn index_shared_fields(db: &Connection) -> Result<SharedNames, FileError> {
+fn index_shared_fields(db: &Db) -> Result<SharedNames, FileError> {
     db.execute("DELETE FROM questions WHERE question IS NULL OR question NOT IN (SELECT question FROM waiting)", [])?;
     let mut shared = SharedNames::default();
     let mut all = db.prepare("SELECT cells FROM questions UNION ALL SELECT cells FROM waiting")?;
@@ -251,7 +242,7 @@ fn index_shared_fields(db: &Connection) -> Result<SharedNames, FileError> {
 
 /// The key of the unclaimed task with the row's question that is closest to it. With `agreeing_in`, no field may
 /// differ. Only a few tasks are looked at, since any number of rows may have one question.
-fn closest(db: &Connection, row: &Waiting, agreeing_in: Option<&SharedNames>) -> Result<Option<i64>, FileError> {
+fn closest(db: &Db, row: &Waiting, agreeing_in: Option<&SharedNames>) -> Result<Option<i64>, FileError> {
     const AGREEING: &str = "
         SELECT key, id, cells, has_own_id FROM questions WHERE question = ?1 AND id = ?2 UNION ALL
         SELECT key, id, cells, has_own_id FROM questions WHERE question = ?1 AND shared = ?3 LIMIT 32";
@@ -276,32 +267,26 @@ fn closest(db: &Connection, row: &Waiting, agreeing_in: Option<&SharedNames>) ->
     Ok(fitting.into_iter().min().map(|(.., key)| key))
 }
 
-fn shelve(db: &Connection, key: i64) -> Result<(), FileError> {
+fn shelve(db: &Db, key: i64) -> Result<(), FileError> {
     db.prepare_cached("UPDATE tasks SET id = ? || key || ':' || id, state = ? WHERE key = ?")?.execute((
         SHELVED,
-        TaskState::Deleted,
+        Status::Deleted,
         key,
     ))?;
     db.prepare_cached("DELETE FROM results WHERE task = ?")?.execute([key])?;
-    write_scores(db, key, &Scoring::default())
+    Ok(())
 }
 
 /// Gives a task the id, and derives its state, result and scores from its journal.
-fn restore(db: &Connection, key: i64, id: &str) -> Result<(), FileError> {
+fn restore(db: &Db, key: i64, id: &str) -> Result<(), FileError> {
     const APPROVALS: &str = "UPDATE approvals SET approval = json_set(approval, '$.task', ?) WHERE task = ?";
     db.prepare_cached("UPDATE tasks SET id = ? WHERE key = ?")?.execute((id, key))?;
     db.prepare_cached(APPROVALS)?.execute((id, key))?;
-    let journal = queries::journal(db, id)?;
-    let (state, records) = match lines::from_journal(db, id, &journal)? {
-        Some(result) => (TaskState::of(&result), journal.as_slice()),
-        None => (TaskState::Open, Record::before_current_attempt(&journal)),
-    };
-    db.prepare_cached("UPDATE tasks SET state = ? WHERE key = ?")?.execute((state, key))?;
-    if let Some(result) = lines::from_journal(db, id, records)? {
-        EncodedResult::new(&result)?.write(db, key)?;
-    }
-    match Scoring::latest(records) {
-        Some(scoring) => write_scores(db, key, scoring),
-        None => Ok(()),
-    }
+    let state = journal::state(db, id)?;
+    // One whose judge was cut off before its result was stored has ended all the same.
+    let status = state
+        .end(None)
+        .map_or(Status::Open, |end| end.outcome.map_or_else(|error| Status::Failed(error.kind), |_| Status::Completed));
+    db.prepare_cached("UPDATE tasks SET state = ? WHERE key = ?")?.execute((status, key))?;
+    results::renew(db, key, id, &state.up_to_result())
 }

@@ -3,25 +3,20 @@
 //! Such a task is *set aside*: it can still be read, but is not resumed, answers no repeat of its id, and is left out
 //! of its session's history.
 
-use rusqlite::{Transaction, TransactionBehavior};
-
-use super::{Archive, TaskKey};
+use super::{Archive, TaskNumber};
 use crate::store::StoreError;
 use crate::store::sqlite::queries;
 
-/// Starts the name of such a task's note. Its key follows.
-pub(in crate::store::sqlite) const SET_ASIDE: &str = "simulated task:";
-
 impl Archive {
     /// Only the holder of the store may call it, and only while no runtime uses the store.
-    pub(crate) fn set_aside_as_simulated(&self, tasks: &[TaskKey]) -> Result<(), StoreError> {
+    pub(crate) fn set_aside_as_simulated(&self, tasks: &[TaskNumber]) -> Result<(), StoreError> {
         if tasks.is_empty() {
             return Ok(());
         }
         self.query(|db| {
-            let transaction = Transaction::new_unchecked(db, TransactionBehavior::Immediate)?;
+            let transaction = db.begin_writing()?;
             for task in tasks {
-                queries::set_note(db, &format!("{SET_ASIDE}{}", task.0), "true")?;
+                db.prepare_cached("UPDATE tasks SET is_set_aside = TRUE WHERE key = ?")?.execute([task.0])?;
             }
             queries::raise_revision(db)?;
             Ok(transaction.commit()?)
@@ -29,7 +24,6 @@ impl Archive {
     }
 
     pub(crate) fn is_set_aside(&self, task: &str) -> Result<bool, StoreError> {
-        const NOTE: &str = "SELECT 1 FROM notes WHERE name = ? || (SELECT key FROM tasks WHERE id = ?)";
-        self.query(|db| Ok(db.prepare_cached(NOTE)?.exists((SET_ASIDE, task))?))
+        self.query(|db| Ok(db.prepare_cached("SELECT 1 FROM tasks WHERE id = ? AND is_set_aside")?.exists([task])?))
     }
 }

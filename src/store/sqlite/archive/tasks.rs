@@ -1,14 +1,16 @@
 //! Lists of tasks.
 
-use rusqlite::{Connection, Row, ToSql};
+use rusqlite::{Row, ToSql};
 use serde::Serialize;
 
 use super::Archive;
 use super::search::{Listing, TaskMatches};
-use crate::agent::{Spending, TaskResult, TaskState};
+use crate::agent::{Status, TaskResult};
+use crate::store::sqlite::db::Db;
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::queries::shown_state;
-use crate::store::sqlite::{JournalCursor, lines, queries};
+use crate::store::sqlite::results::{self, line_columns};
+use crate::store::sqlite::{JournalCursor, journal};
 use crate::store::{StateFilter, StoreError};
 use crate::usage::Usd;
 
@@ -20,8 +22,8 @@ const IS_WAITING: &str = "EXISTS (SELECT 1 FROM approvals WHERE approvals.task =
 pub struct TaskFilter {
     /// Only the task with this id.
     pub id: Option<String>,
-    /// `open`, `waiting`, `completed`, `failed`, or one kind of failure.
-    pub state: Option<String>,
+    /// Only the tasks in this state.
+    pub state: Option<StateFilter>,
     /// Text that the id, the input, the output or the error holds, in any case.
     pub text: Option<String>,
     /// Only the tasks of this session.
@@ -37,7 +39,7 @@ pub struct TaskFilter {
 impl TaskFilter {
     /// The tasks that have started and have not ended.
     pub(crate) fn open() -> Self {
-        Self { state: Some(TaskState::Open.to_string()), ..Self::default() }
+        Self { state: Some(StateFilter::Is(Status::Open)), ..Self::default() }
     }
 }
 
@@ -76,12 +78,13 @@ impl Archive {
     }
 }
 
-pub(super) fn summary(db: &Connection, key: i64) -> Result<TaskSummary, FileError> {
+pub(super) fn summary(db: &Db, key: i64) -> Result<TaskSummary, FileError> {
     const LAST_STEP: &str = "SELECT max(rowid) FROM journal WHERE journal.task = key AND position + count > 1";
     let sql = format!(
-        "SELECT key, id, agent, session, owner, started_at, {IS_WAITING}, checksum, line,
+        "SELECT key, id, agent, session, owner, started_at, {IS_WAITING}, {},
                 iif(line IS NULL, ({LAST_STEP}), NULL)
-         FROM tasks LEFT JOIN results ON results.task = key WHERE key = ?"
+         FROM tasks LEFT JOIN results ON results.task = key WHERE key = ?",
+        line_columns!()
     );
     db.prepare_cached(&sql)?.query_row([key], |row| Ok(read_summary(db, row)))?
 }
@@ -95,11 +98,10 @@ pub(super) struct Conditions {
 }
 
 impl Conditions {
-    /// `None` if the filter names an unknown state, which no task has.
-    pub(super) fn of(filter: &TaskFilter) -> Option<Self> {
+    pub(super) fn of(filter: &TaskFilter) -> Self {
         let mut conditions = Self::default();
         conditions.add("key > ?", filter.after);
-        conditions.add("state != ?", TaskState::Deleted);
+        conditions.add("state != ?", Status::Deleted);
         if let Some(id) = &filter.id {
             conditions.add("id = ?", id.clone());
         }
@@ -109,12 +111,10 @@ impl Conditions {
         if let Some(owner) = &filter.owner {
             conditions.add("owner = ?", owner.clone());
         }
-        if let Some(state) = &filter.state
-            && !state.is_empty()
-        {
-            conditions.add_state(state.parse().ok()?);
+        if let Some(state) = filter.state {
+            conditions.add_state(state);
         }
-        Some(conditions)
+        conditions
     }
 
     fn add(&mut self, clause: &'static str, value: impl ToSql + 'static) {
@@ -124,27 +124,27 @@ impl Conditions {
 
     fn add_state(&mut self, state: StateFilter) {
         match state {
-            StateFilter::Is(TaskState::Open) => self.add("state = ?", TaskState::Open),
+            StateFilter::Is(Status::Open) => self.add("state = ?", Status::Open),
             StateFilter::Is(state) => self.add(concat!(shown_state!(), " = ?"), state),
             StateFilter::Waiting => {
-                self.add("state = ?", TaskState::Open);
+                self.add("state = ?", Status::Open);
                 self.clauses.push(IS_WAITING);
             }
             StateFilter::Failed => {
-                self.add(concat!(shown_state!(), " != ?"), TaskState::Open);
-                self.add(concat!(shown_state!(), " != ?"), TaskState::Completed);
+                self.add(concat!(shown_state!(), " != ?"), Status::Open);
+                self.add(concat!(shown_state!(), " != ?"), Status::Completed);
             }
         }
     }
 }
 
 /// What a task with this cost was billed. Only its journal says how much of an estimate is in doubt.
-pub(super) fn billed(db: &Connection, task: &str, cost: Usd, is_estimated: bool) -> Result<Usd, FileError> {
-    Ok(if is_estimated { Spending::of(&queries::journal_of_result(db, task)?).billed().usd } else { cost })
+pub(super) fn billed(db: &Db, task: &str, cost: Usd, is_estimated: bool) -> Result<Usd, FileError> {
+    Ok(if is_estimated { journal::state(db, task)?.up_to_result().spending().billed.usd } else { cost })
 }
 
-fn read_summary(db: &Connection, row: &Row<'_>) -> Result<TaskSummary, FileError> {
-    let result = lines::result(db, row, 8)?;
+fn read_summary(db: &Db, row: &Row<'_>) -> Result<TaskSummary, FileError> {
+    let result = results::result(db, row, 7)?;
     let billed_usd = match &result {
         Some(TaskResult { id, cost_usd: Some(cost), cost_estimated, .. }) => {
             Some(billed(db, id, *cost, *cost_estimated)?)
@@ -161,6 +161,6 @@ fn read_summary(db: &Connection, row: &Row<'_>) -> Result<TaskSummary, FileError
         waiting: row.get(6)?,
         result,
         billed_usd,
-        last_step: row.get::<_, Option<i64>>(9)?.map(JournalCursor),
+        last_step: row.get::<_, Option<i64>>(11)?.map(JournalCursor),
     })
 }

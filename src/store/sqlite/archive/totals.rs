@@ -4,15 +4,16 @@ use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
-use crate::agent::{Record, Spending, TaskResult, TaskState};
+use crate::agent::{Record, Status, TaskResult};
 use crate::store::StoreError;
 use crate::store::sqlite::queries::shown_state;
-use crate::store::sqlite::{columns, format, lines, queries};
+use crate::store::sqlite::results::{self, line_columns};
+use crate::store::sqlite::{Holder, columns, journal, queries};
 use crate::usage::Usd;
 
 /// A task's number in the store. Unlike its id, it outlasts the erasure of its session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct TaskKey(pub(super) i64);
+pub(crate) struct TaskNumber(pub(super) i64);
 
 /// How far the appends of all tasks have been read. The default is before the first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -20,10 +21,10 @@ pub(crate) struct JournalCursor(pub(in crate::store::sqlite) i64);
 
 /// A record, and where it was found.
 pub(crate) struct JournalEntry<'a> {
-    pub(crate) key: TaskKey,
+    pub(crate) key: TaskNumber,
     pub(crate) task: &'a str,
-    /// Of its append.
-    pub(crate) cursor: JournalCursor,
+    /// In the task's journal.
+    pub(crate) position: usize,
     pub(crate) record: &'a Record,
 }
 
@@ -37,7 +38,7 @@ pub(crate) struct TaskCounts {
 
 /// A task that is open, has failed or is deleted.
 pub(crate) struct UncompletedTask {
-    pub(crate) state: TaskState,
+    pub(crate) state: Status,
     pub(crate) cost: Usd,
     pub(crate) result: Option<TaskResult>,
 }
@@ -48,9 +49,17 @@ impl Archive {
         self.query(queries::spent)
     }
 
-    /// The part of that which is reservations. `None` in a file of the first format, which does not keep the sum.
-    pub(crate) fn unsettled(&self) -> Result<Option<Usd>, StoreError> {
-        self.query(|db| if format::is_current(db)? { queries::unsettled(db).map(Some) } else { Ok(None) })
+    /// The part of that which is reserved or in doubt.
+    pub(crate) fn unsettled(&self) -> Result<Usd, StoreError> {
+        self.query(queries::unsettled)
+    }
+
+    /// The position of the first of a task's records that `holder` wrote.
+    pub(crate) fn live_from(&self, task: TaskNumber, holder: Option<Holder>) -> Result<Option<usize>, StoreError> {
+        // The plus sign keeps the planner on the index of tasks.
+        const FIRST: &str = "SELECT min(position) FROM journal WHERE task = ? AND +entry > ?";
+        let Some(holder) = holder else { return Ok(None) };
+        self.query(|db| Ok(db.prepare_cached(FIRST)?.query_row((task.0, holder.journal_end.0), |row| row.get(0))?))
     }
 
     /// What `owner` has spent on tasks that started at or after `since`, in milliseconds since the Unix epoch.
@@ -67,8 +76,8 @@ impl Archive {
         self.query(|db| {
             // Parked tasks can be many, and rarely have money in doubt, so their journals are not read.
             let mut billed_for_open = Usd::from_picos(db.query_row(PARKED, [], |row| row.get(0))?);
-            for task in db.prepare(OPEN)?.query_map([TaskState::Open], |row| row.get::<_, String>(0))? {
-                billed_for_open += Spending::of(&queries::journal(db, &task?)?).billed().usd;
+            for task in db.prepare(OPEN)?.query_map([Status::Open], |row| row.get::<_, String>(0))? {
+                billed_for_open += journal::state(db, &task?)?.spending().billed.usd;
             }
             Ok(queries::spent(db)? - queries::unsettled(db)? - billed_for_open)
         })
@@ -82,7 +91,7 @@ impl Archive {
              FROM tasks WHERE state != ?"
         );
         self.query(|db| {
-            let counts = db.query_row(COUNTS, [TaskState::Completed, TaskState::Open, TaskState::Deleted], |row| {
+            let counts = db.query_row(COUNTS, [Status::Completed, Status::Open, Status::Deleted], |row| {
                 Ok(TaskCounts { started: row.get(0)?, completed: row.get(1)?, open: row.get(2)? })
             })?;
             Ok(counts)
@@ -92,7 +101,7 @@ impl Archive {
     pub(crate) fn count_erased(&self) -> Result<u64, StoreError> {
         // By the index of ids, which an erased task's begins with this word.
         const COUNT: &str = "SELECT count(*) FROM tasks WHERE id GLOB 'deleted:*' AND state = ?";
-        self.query(|db| Ok(db.query_row(COUNT, [TaskState::Deleted], |row| row.get(0))?))
+        self.query(|db| Ok(db.query_row(COUNT, [Status::Deleted], |row| row.get(0))?))
     }
 
     /// Visits each record after `cursor`, in the order of writing, and moves the cursor on.
@@ -103,32 +112,31 @@ impl Archive {
     ) -> Result<(), StoreError> {
         // CROSS JOIN keeps the journal as the outer loop, and so keeps its order.
         const APPENDS: &str = "
-            SELECT journal.rowid, task, id, checksum, records FROM journal CROSS JOIN tasks ON key = task
-            WHERE journal.rowid > ?";
+            SELECT entry, task, id, position, checksum, records FROM journal CROSS JOIN tasks ON key = task
+            WHERE entry > ?";
         self.query(|db| {
             let mut appends = db.prepare_cached(APPENDS)?;
             let mut rows = appends.query([cursor.0])?;
             while let Some(row) = rows.next()? {
-                let key = TaskKey(row.get(1)?);
+                let key = TaskNumber(row.get(1)?);
                 let task = columns::text(row, 2)?;
-                let append = JournalCursor(row.get(0)?);
-                for record in columns::records(row, 4)? {
-                    visit(&JournalEntry { key, task, cursor: append, record: &record });
+                for (position, record) in (row.get(3)?..).zip(journal::records(db, row, 5)?) {
+                    visit(&JournalEntry { key, task, position, record: &record });
                 }
-                *cursor = append;
+                *cursor = JournalCursor(row.get(0)?);
             }
             Ok(())
         })
     }
 
     /// Visits all records in the order of writing. A damaged entry is skipped, so that it locks no other task away.
-    pub(crate) fn for_each_intact_record(&self, mut visit: impl FnMut(TaskKey, Record)) -> Result<(), StoreError> {
+    pub(crate) fn for_each_intact_record(&self, mut visit: impl FnMut(TaskNumber, Record)) -> Result<(), StoreError> {
         self.query(|db| {
-            let mut appends = db.prepare("SELECT task, checksum, records FROM journal ORDER BY rowid")?;
+            let mut appends = db.prepare("SELECT task, checksum, records FROM journal ORDER BY entry")?;
             let mut rows = appends.query([])?;
             while let Some(row) = rows.next()? {
-                let key = TaskKey(row.get(0)?);
-                for record in columns::records(row, 2).unwrap_or_default() {
+                let key = TaskNumber(row.get(0)?);
+                for record in journal::records(db, row, 2).unwrap_or_default() {
                     visit(key, record);
                 }
             }
@@ -140,25 +148,26 @@ impl Archive {
         const TASKS: &str = concat!(
             "SELECT ",
             shown_state!(),
-            " AS shown, (SELECT sum(charge) FROM journal WHERE journal.task = key), checksum, line
-             FROM tasks LEFT JOIN results ON results.task = key WHERE state != ?1 AND shown != ?1"
+            " AS shown, (SELECT sum(charge) FROM journal WHERE journal.task = key), ",
+            line_columns!(),
+            " FROM tasks LEFT JOIN results ON results.task = key WHERE state != ?1 AND shown != ?1"
         );
         self.query(|db| {
             let mut tasks = db.prepare_cached(TASKS)?;
-            let mut rows = tasks.query([TaskState::Completed])?;
+            let mut rows = tasks.query([Status::Completed])?;
             while let Some(row) = rows.next()? {
                 let cost = Usd::from_picos(row.get(1)?);
-                visit(UncompletedTask { state: row.get(0)?, cost, result: lines::result(db, row, 3)? });
+                visit(UncompletedTask { state: row.get(0)?, cost, result: results::result(db, row, 2)? });
             }
             Ok(())
         })
     }
 
     /// `None` if the task has been deleted.
-    pub(crate) fn task_id(&self, key: TaskKey) -> Result<Option<String>, StoreError> {
+    pub(crate) fn task_id(&self, key: TaskNumber) -> Result<Option<String>, StoreError> {
         self.query(|db| {
             let mut select = db.prepare_cached("SELECT id FROM tasks WHERE key = ? AND state != ?")?;
-            Ok(select.query_row((key.0, TaskState::Deleted), |row| row.get(0)).optional()?)
+            Ok(select.query_row((key.0, Status::Deleted), |row| row.get(0)).optional()?)
         })
     }
 }

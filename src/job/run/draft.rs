@@ -1,0 +1,60 @@
+//! A new output file, which is written beside the old one and then moved, so that a crash leaves a whole one.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempPath;
+
+use super::digest::{Digest, DigestedFile};
+use super::index::Index;
+use crate::job::JobError;
+use crate::job::data::results::{Fields, Finished, Format, InputFields, ResultWriter};
+use crate::store::sqlite::{follow_links, with_suffix};
+
+pub(super) struct Draft {
+    output: PathBuf,
+    file: TempPath,
+    writer: ResultWriter,
+    is_empty: bool,
+}
+
+impl Draft {
+    pub(super) fn create(output: &Path, index: &Index, input: &InputFields, digest: &Digest) -> Result<Self, JobError> {
+        let failed = |error: io::Error| unwritable(Some(output), &error);
+        // A link is followed, so that it is not replaced by a file.
+        let target = follow_links(output);
+        let file = TempPath::try_from_path(with_suffix(&target, ".tmp")).map_err(failed)?;
+        let opened = File::create(&file).map_err(failed)?;
+        if let Ok(old) = target.metadata() {
+            opened.set_permissions(old.permissions()).map_err(failed)?;
+        }
+        let opened = Box::new(DigestedFile { file: opened, digest: digest.clone() });
+        let scores = index.planner.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
+        let fields = Fields { input, answer: &index.task_factory.answer_fields, scores: &scores };
+        let writer = ResultWriter::new(opened, Format::of(output)?, fields).map_err(failed)?;
+        Ok(Self { output: output.to_owned(), file, writer, is_empty: true })
+    }
+
+    pub(super) fn write(&mut self, line: &str) -> Result<(), JobError> {
+        self.is_empty = false;
+        self.writer.write(line).map_err(|error| unwritable(Some(&self.output), &error))
+    }
+
+    /// Replaces the output.
+    pub(super) fn finish(self) -> Result<Finished, JobError> {
+        let failed = |error: io::Error| unwritable(Some(&self.output), &error);
+        let finished = self.writer.finish().map_err(failed)?;
+        // The next run could not tell such a file without results from somebody's own, and would refuse to replace it.
+        if self.is_empty && finished.writer.is_none() {
+            return Ok(finished);
+        }
+        self.file.persist(follow_links(&self.output)).map_err(|error| failed(error.error))?;
+        Ok(finished)
+    }
+}
+
+pub(super) fn unwritable(path: Option<&Path>, error: &io::Error) -> JobError {
+    let name = path.map(|path| format!(" {}", path.display())).unwrap_or_default();
+    JobError::new(format!("the output{name} cannot be written: {error}"))
+}

@@ -1,0 +1,344 @@
+//! One run of a job over a task file: checked first, continued from its store, and put in order at the end.
+
+mod audit;
+mod backpressure;
+mod bad_rows;
+mod checks;
+mod digest;
+mod draft;
+mod edits;
+mod executor;
+mod feed;
+mod files;
+mod index;
+mod planner;
+mod projection;
+mod redo;
+mod row;
+mod row_list;
+mod rules;
+mod running;
+mod sink;
+mod stall;
+mod summary;
+mod tally;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use self::checks::{Checked, Checks};
+use self::edits::Edits;
+pub(crate) use self::executor::Executor;
+use self::executor::StopOnDrop;
+use self::files::Files;
+use self::index::Index;
+use self::planner::Planner;
+pub use self::redo::Redo;
+pub use self::rules::Retry;
+use self::rules::{Rules, Sample};
+pub use self::running::Running;
+use self::sink::Sink;
+pub use self::summary::{Ending, Summary};
+use self::tally::Tally;
+use crate::agent::{Repeats, Scoring};
+use crate::job::JobError;
+use crate::job::data::results::Format;
+use crate::job::data::results::Output;
+use crate::job::data::tasks::Tasks;
+use crate::job::eval::scores::Scores;
+use crate::job::eval::verdicts::score_from_journal;
+use crate::job::setup::estimate::TaskSizes;
+use crate::job::setup::older_stores::FormerHashes;
+use crate::job::setup::prepared::PreparedJob;
+use crate::report::LastRun;
+use crate::runtime::Scorer;
+use crate::store::SqliteStore;
+use crate::store::sqlite::{Archive, Manifest, with_suffix};
+use crate::usage::Usd;
+
+/// The settings of one run. With a file as its output the store is that file's name plus `.db`,
+/// and the same run again continues the job.
+#[derive(Debug)]
+#[must_use]
+pub struct Batch {
+    tasks: Tasks,
+    output: Output,
+    store: Option<PathBuf>,
+    rules: Rules,
+    pub(crate) fresh: bool,
+    write_off: bool,
+    /// A JSON Lines file that gets all results too, at the end.
+    pub(crate) copy: Option<PathBuf>,
+    /// A file that gets the ids of each row's tasks.
+    pub(crate) row_list: Option<PathBuf>,
+}
+
+impl Batch {
+    /// A run from these tasks to this output.
+    pub fn new(tasks: Tasks, output: Output) -> Self {
+        let store = output.path().map(|path| with_suffix(path, ".db"));
+        Self {
+            tasks,
+            output,
+            store,
+            rules: Rules::default(),
+            fresh: false,
+            write_off: false,
+            copy: None,
+            row_list: None,
+        }
+    }
+
+    /// Keeps the store here instead, or keeps none.
+    pub fn store(mut self, path: Option<PathBuf>) -> Self {
+        self.store = path;
+        self
+    }
+
+    /// Runs only the first rows.
+    pub fn limit(mut self, rows: u64) -> Self {
+        self.rules.limit = Some(rows);
+        self
+    }
+
+    /// Runs only this many rows, chosen at random by their ids. With the same seed, a larger sample includes a
+    /// smaller one.
+    pub fn sample(mut self, rows: u64, seed: u64) -> Self {
+        self.rules.sample = Some(Sample { rows, seed });
+        self
+    }
+
+    /// Runs each row this many times, as the tasks `ID#1`, `ID#2` and so on.
+    pub fn repeat(mut self, times: NonZeroU32) -> Self {
+        self.rules.repeats = Repeats(Some(times));
+        self
+    }
+
+    /// Runs these ended rows again, and no others. Each keeps its result until its new attempt has ended. If the redo
+    /// is cut off, the same run continues it and redoes no row twice.
+    pub fn redo(mut self, which: Redo) -> Self {
+        self.rules.redo = Some(which);
+        self
+    }
+
+    /// Runs these failed tasks again. It may be given more than once. After a sample, it starts no other row.
+    pub fn retry(mut self, which: Retry) -> Self {
+        self.rules.retry.push(which);
+        self
+    }
+
+    /// Goes on although a row, model, prompt or tool declaration has changed. Ended tasks stay.
+    pub fn accept_changes(mut self, accept: bool) -> Self {
+        self.rules.accept_changes = accept;
+        self
+    }
+
+    /// Starts over, and keeps the old output and store as `.bak`.
+    pub fn fresh(mut self, fresh: bool) -> Self {
+        self.fresh = fresh;
+        self
+    }
+
+    /// Stops counting the money that earlier runs left in doubt, as [`SqliteStore::write_off`] does.
+    pub fn write_off(mut self, write_off: bool) -> Self {
+        self.write_off = write_off;
+        self
+    }
+
+    /// Only cancels and collects the providers' open batches, and sends no request.
+    pub fn cancel_batches(mut self, cancel: bool) -> Self {
+        self.rules.cancels_batches = cancel;
+        self
+    }
+
+    /// Matches stored tasks to rows by their content, and shows only the results of these rows.
+    pub(crate) fn follow_rows(mut self, follow: bool) -> Self {
+        self.rules.follows_rows = follow;
+        self
+    }
+
+    pub(crate) fn accepts_changes(&self) -> bool {
+        self.rules.accept_changes
+    }
+
+    /// Checks the tasks, the output and the store, and starts the job's runtime.
+    ///
+    /// # Errors
+    ///
+    /// If any of them is not as it should be. Nothing has then been spent or lost.
+    pub async fn start(self, job: PreparedJob) -> Result<Running, JobError> {
+        self.start_on(job, async |mut job: PreparedJob, store| {
+            if let Some(store) = store {
+                job = blocking(move || job.with_checked_store(store)).await?;
+            }
+            let runtime: Arc<dyn Executor> = Arc::new(job.start().await?);
+            Ok((job, runtime))
+        })
+        .await
+    }
+
+    /// The same, with the tasks run by whatever `launch` starts.
+    pub(crate) async fn start_on(
+        self,
+        mut job: PreparedJob,
+        launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
+    ) -> Result<Running, JobError> {
+        let Self { tasks, output, store, rules, fresh, write_off, copy, row_list } = self;
+        let tasks = job.fit(tasks);
+        let repeats = rules.repeats;
+        let cancels_batches = rules.cancels_batches;
+        let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
+        let task_factory = task_factory.for_tasks_in(&tasks.folder());
+        job.scores = job.scores.map(|scores| Arc::new(scores.for_tasks_in(&tasks.folder())));
+        let identity = job.identity();
+        let model_kinds = job.model_kinds();
+        let grace = job.builder.grace;
+        let checked = blocking({
+            let output = output.path().map(PathBuf::from);
+            let identity = identity.clone();
+            let former_hashes = FormerHashes::of(&job);
+            let scores = job.scores.clone();
+            move || {
+                let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
+                Checks { tasks, files, task_factory, rules, identity, former_hashes, scores, model_kinds, fresh }
+                    .run(row_list)
+            }
+        });
+        let Checked { index, stream, store, output_name, output_backup, stale_simulated, has_job_changed } =
+            checked.await?;
+        let counts = Arc::clone(&index.planner.counts);
+        let redo = index.planner.redo.as_ref().map(|redo| redo.unfinished.clone());
+        let is_sampled = index.planner.rules.leaves_sample();
+        let index = Arc::new(Mutex::new(index));
+        let written_off = match &store {
+            _ if !write_off => None,
+            Some(store) => Some(store.write_off().await?),
+            None => Some(Usd::ZERO),
+        };
+
+        if let Some(store) = &store {
+            let path = store.path().to_owned();
+            let scores = job.scores.clone();
+            blocking(move || rescore(&path, scores.as_deref())).await?;
+        }
+
+        let totals = Tally::new(repeats);
+        let mut job = job.with_scores().configure(|builder| builder.observer_without_text(totals.clone()));
+        job.builder.cancels_batches = cancels_batches;
+        let (job, executor) = launch(job, store.clone()).await?;
+
+        let opened = async {
+            if let Some(store) = &store {
+                let (kinds, path) = (job.model_kinds(), store.path().to_owned());
+                blocking(move || kinds.record(&Archive::open(path)?, &stale_simulated)).await?;
+                let (task_factory, output_name) = (job.task_factory()?.clone(), output_name.clone());
+                let scores_version = job.scores().map_or(0, Scorer::version);
+                let record_start = move |manifest: &mut Manifest| {
+                    // A file that is only written whole stays as the last run left it.
+                    if output_name
+                        .as_ref()
+                        .is_some_and(|name| Format::of(Path::new(name)).is_ok_and(Format::can_append))
+                    {
+                        manifest.final_output = None;
+                    }
+                    manifest.output_name = output_name.or(manifest.output_name.take());
+                    // The redo of another job must not pass for this one's.
+                    manifest.redo = redo.or(manifest.redo.take().filter(|_| !has_job_changed));
+                    manifest.job = Some(identity);
+                    manifest.scores_version = Some(scores_version);
+                    manifest.repeats = manifest.repeats.max(repeats);
+                    manifest.is_after_sample = is_sampled;
+                    manifest.used_fields.get_or_insert_default().extend(task_factory.fields);
+                    manifest.reads_files |= task_factory.reads_files;
+                    manifest.answer_shape = Some(task_factory.answer_shape);
+                };
+                store.set_status(&LastRun::default(), record_start).await?;
+            }
+            open_sink(output, copy, Arc::clone(&index), store.as_ref()).await
+        };
+        match opened.await {
+            Ok(sink) => Ok(Running {
+                executor: StopOnDrop(executor),
+                job,
+                store,
+                index,
+                counts,
+                stream,
+                sink,
+                totals,
+                output_name,
+                output_backup,
+                written_off,
+                grace,
+                interrupted: CancellationToken::new(),
+            }),
+            Err(error) => {
+                executor.shutdown().await;
+                Err(error)
+            }
+        }
+    }
+}
+
+/// Renews the scores of the ended tasks. It blocks.
+fn rescore(store: &Path, scores: Option<&Scores>) -> Result<(), JobError> {
+    let archive = Archive::open(store)?;
+    match scores {
+        Some(scores) if scores.need_journal() => archive.rescore(scores.version(), true, |line, state| {
+            let result = serde_json::from_str(line).ok()?;
+            Some(score_from_journal(scores, &result, state, &state.start()?.attachments, &Default::default()))
+        })?,
+        Some(scores) => {
+            archive
+                .rescore(scores.version(), false, |line, _| Some(scores.of_line(&serde_json::from_str(line).ok()?)))?;
+        }
+        None => archive.rescore(0, false, |_, _| Some(Scoring::default()))?,
+    }
+    Ok(())
+}
+
+async fn open_sink(
+    output: Output,
+    copy: Option<PathBuf>,
+    index: Arc<Mutex<Index>>,
+    store: Option<&SqliteStore>,
+) -> Result<Sink, JobError> {
+    let store_path = store.map(|store| store.path().to_owned());
+    blocking(move || {
+        let archive = store_path.map(Archive::open).transpose()?;
+        Sink::open(output, copy, index, archive)
+    })
+    .await
+}
+
+impl PreparedJob {
+    /// Checks a task file as a run would, and counts its tasks.
+    ///
+    /// # Errors
+    ///
+    /// If any row is wrong. It names the first few, with their lines.
+    pub fn check_tasks(&self, tasks: Tasks) -> Result<u64, JobError> {
+        Ok(self.measure_tasks(tasks)?.tasks)
+    }
+
+    /// Checks every row, and queues none.
+    pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<TaskSizes, JobError> {
+        let tasks = self.fit(tasks);
+        let task_factory = self.task_factory()?.clone().for_tasks_in(&tasks.folder());
+        let rules = Rules { limit: Some(0), ..Rules::default() };
+        let edits = Edits { task_factory: task_factory.clone(), scores: None, must_wait: false };
+        let mut index = Index::new(task_factory, Planner::new(rules, tasks.name(), None, edits), None)?;
+        index.add_file(tasks)?;
+        Ok(index.sizes())
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, JobError> + Send + 'static,
+) -> Result<T, JobError> {
+    crate::threads::blocking(work).await.map_err(JobError::new)?
+}

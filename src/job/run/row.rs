@@ -1,0 +1,141 @@
+//! What can be found out about a row by itself, without the other rows or the store.
+
+use std::cell::OnceCell;
+use std::ops::ControlFlow;
+use std::sync::mpsc;
+
+use serde_json::Value;
+
+use crate::agent::{Origin, Start};
+use crate::job::JobError;
+use crate::job::data::tasks::Row;
+use crate::job::data::tasks::Tasks;
+use crate::job::setup::task_factory::{CheckedTask, TaskFactory};
+use crate::media::Attachment;
+use crate::store::sqlite::format::row_fingerprint;
+
+/// Rows change threads in pages, since a wake-up takes longer than a row.
+const PAGE_BYTES: usize = 256 << 10;
+
+pub(super) struct CheckedRow {
+    /// Counting from one.
+    pub(super) number: u64,
+    /// A row without a usable id is named by its number.
+    pub(super) id: String,
+    pub(super) has_own_id: bool,
+    pub(super) line: u64,
+    /// As its result will have them.
+    pub(super) fields: Value,
+    /// As the file has them, if that differs: with the bytes of attachments.
+    source_fields: Option<Value>,
+    pub(super) attachments: Vec<Attachment>,
+    /// `None` if the row has a problem.
+    origin: Option<Origin>,
+    /// Of its prompt.
+    pub(super) size: u64,
+    pub(super) problem: Option<String>,
+    /// Only a row that the store knows needs one.
+    fingerprint: OnceCell<i64>,
+}
+
+impl CheckedRow {
+    pub(super) fn new(number: u64, row: Row, task_factory: &TaskFactory) -> Self {
+        let mut checked = Self {
+            number,
+            id: number.to_string(),
+            has_own_id: false,
+            line: row.line,
+            fields: Value::Null,
+            source_fields: None,
+            attachments: Vec::new(),
+            origin: None,
+            size: 0,
+            problem: None,
+            fingerprint: OnceCell::new(),
+        };
+        checked.problem = checked.fill(row, task_factory).err();
+        checked
+    }
+
+    fn fill(&mut self, row: Row, task_factory: &TaskFactory) -> Result<(), String> {
+        self.fields = row.fields?;
+        if let Some(id) = row.id? {
+            self.id = id;
+            self.has_own_id = true;
+        }
+        self.source_fields = task_factory.attaches().then(|| self.fields.clone());
+        let CheckedTask { size, attachments, origin } = task_factory.check(&mut self.fields)?;
+        (self.size, self.attachments, self.origin) = (size, attachments, Some(origin));
+        Ok(())
+    }
+
+    /// The fields from which its task is made.
+    pub(super) fn source(&self) -> &Value {
+        self.source_fields.as_ref().unwrap_or(&self.fields)
+    }
+
+    pub(super) fn fingerprint(&self) -> i64 {
+        *self.fingerprint.get_or_init(|| row_fingerprint(&self.fields, &self.attachments, self.origin))
+    }
+
+    /// A hash of what models and tools would get from it.
+    pub(super) fn question(&self) -> Option<i64> {
+        self.origin.map(|origin| origin.question)
+    }
+
+    /// Whether a model or a tool would get something else than it did in the attempt with this `start`.
+    pub(super) fn has_changed_since(&self, start: &Start, task_factory: &TaskFactory) -> bool {
+        task_factory.question_with(start, &self.fields) != self.question()
+    }
+}
+
+/// Visits each row of a file until `visit` breaks. Another thread reads and checks ahead, and takes the rows'
+/// fingerprints if they will be needed, since that is as much work as the visits are.
+pub(super) fn for_each_row(
+    tasks: Tasks,
+    task_factory: &TaskFactory,
+    needs_fingerprints: bool,
+    visit: impl FnMut(CheckedRow) -> ControlFlow<()>,
+) -> Result<(), JobError> {
+    let (sender, pages) = mpsc::sync_channel(1);
+    let read = move || {
+        let (mut number, mut page, mut page_bytes) = (0, Vec::new(), 0);
+        let outcome = tasks.read(&task_factory.fields, &mut |row| {
+            number += 1;
+            let row = CheckedRow::new(number, row, task_factory);
+            if needs_fingerprints {
+                row.fingerprint();
+            }
+            page_bytes += size_of::<CheckedRow>() + bytes_in(row.source());
+            page.push(row);
+            if page_bytes < PAGE_BYTES {
+                return ControlFlow::Continue(());
+            }
+            page_bytes = 0;
+            if sender.send(std::mem::take(&mut page)).is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
+        });
+        let _ = sender.send(page);
+        outcome
+    };
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(read);
+        // The receiver is dropped here, which ends the reader after a break.
+        let _ = pages.into_iter().flatten().try_for_each(visit);
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+/// Roughly, in memory.
+fn bytes_in(value: &Value) -> usize {
+    let within = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(bytes_in).sum(),
+        Value::Object(members) => members.iter().map(|(key, value)| key.len() + bytes_in(value)).sum(),
+        _ => 0,
+    };
+    size_of::<Value>() + within
+}

@@ -1,0 +1,68 @@
+//! A rough cost of a job, from its prompts alone.
+
+use super::prepared::PreparedJob;
+use crate::agent::{Agent, CompiledAgent, InputSize};
+use crate::runtime::Scorer;
+use crate::usage::{Usage, Usd};
+
+/// What the cheap end takes a task to be: one short reply.
+const SHORT_REPLY_TOKENS: u64 = 20;
+/// What the expensive end takes it to be: several long replies, each with tool results.
+const LONG_REPLY_TOKENS: u64 = 800;
+const RESULT_TOKENS: u64 = 500;
+const MANY_TURNS: u64 = 5;
+
+/// The size of a task file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TaskSizes {
+    pub(crate) tasks: u64,
+    /// Of all their prompts.
+    pub(crate) bytes: u64,
+}
+
+pub(crate) struct Estimate {
+    /// Of the first request of each agent and judge of every task.
+    pub(crate) input_tokens: u64,
+    /// The cheap and the expensive end. `None` if a model has no price.
+    pub(crate) range: Option<(Usd, Usd)>,
+}
+
+impl PreparedJob {
+    /// Each agent that a task is sure to use, as a step or a judge too, is taken to get the task's prompt.
+    pub(crate) fn estimate(&self, sizes: TaskSizes) -> Estimate {
+        let team = self.team();
+        let mut estimate = Estimate { input_tokens: 0, range: Some((Usd::ZERO, Usd::ZERO)) };
+        for name in self.leading_agents() {
+            let Some(agent) = team.iter().find(|agent| agent.name() == name) else { continue };
+            let Ok(compiled) = CompiledAgent::compile(agent, &team) else { continue };
+            let input = InputSize::uncounted(&compiled, sizes.bytes / sizes.tasks.max(1)).likely;
+            estimate.input_tokens += input * sizes.tasks;
+            let turns = if compiled.callables.is_empty() { 1 } else { MANY_TURNS.min(agent.max_turns.into()) };
+            let low = cost_of_turns(agent, input, 1, SHORT_REPLY_TOKENS);
+            let high = cost_of_turns(agent, input, turns, LONG_REPLY_TOKENS);
+            estimate.range = match (estimate.range, low.zip(high)) {
+                (Some(sum), Some((low, high))) => Some((sum.0 + low * sizes.tasks, sum.1 + high * sizes.tasks)),
+                _ => None,
+            };
+        }
+        estimate
+    }
+
+    fn leading_agents(&self) -> Vec<String> {
+        let mut names = Vec::from_iter(self.spec.entry.clone());
+        if let Some(workflow) = self.spec.entry.as_ref().and_then(|entry| self.spec.file.workflows.get(entry)) {
+            names.extend(workflow.steps.values().filter_map(|step| step.agent.clone()));
+        }
+        if let Some(scores) = self.scores() {
+            names.extend(scores.needs().agents.into_iter().map(|(name, _)| name));
+        }
+        names
+    }
+}
+
+fn cost_of_turns(agent: &Agent, first_input: u64, turns: u64, reply_tokens: u64) -> Option<Usd> {
+    let price = agent.model().price?;
+    let output = reply_tokens.min(agent.max_output_tokens);
+    let cost = (0..turns).map(|turn| price.of(&Usage::new(first_input + turn * (output + RESULT_TOKENS), output)));
+    Some(cost.sum::<Usd>().min(agent.cap.usd))
+}

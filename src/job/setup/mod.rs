@@ -1,0 +1,19 @@
+//! From a [spec](super::spec::JobSpec) to the models, tools, agents and scores of a [prepared job](prepared).
+
+mod agent_models;
+mod agents;
+mod attacher;
+pub(crate) mod estimate;
+mod judge_code;
+mod lint;
+pub(crate) mod message;
+pub(crate) mod model_kinds;
+mod models;
+pub(crate) mod older_stores;
+mod placeholders;
+mod prepare;
+pub(crate) mod prepared;
+mod scores;
+pub(crate) mod task_factory;
+mod terms;
+pub(crate) mod tools;

@@ -1,0 +1,102 @@
+//! The text of a job file, and the line in it that an error belongs to.
+
+use std::fmt::Display;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use toml::de::{DeTable, DeValue};
+
+use super::JobSpec;
+use super::file::JobFile;
+use crate::job::error::{JobError, SourceSpan, unknown};
+
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub(crate) path: Arc<Path>,
+    text: Arc<str>,
+}
+
+impl Source {
+    pub(super) fn read(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: path.into(), text: read_text(path)?.into() })
+    }
+
+    pub(super) fn parse(&self) -> Result<JobFile, JobError> {
+        toml::from_str(&self.text).map_err(|error| {
+            let mut message = reword(error.message());
+            if !self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+                message.push_str("; it is read as the job file, which is TOML and is named before the tasks");
+            }
+            JobError { message, span: Some(self.span(error.span().unwrap_or_default())) }
+        })
+    }
+
+    fn span(&self, range: Range<usize>) -> SourceSpan {
+        SourceSpan { path: Arc::clone(&self.path), text: Arc::clone(&self.text), range }
+    }
+}
+
+impl JobSpec {
+    /// An error at the deepest of these nested keys that the file has.
+    pub(crate) fn error(&self, keys: &[&str], message: impl Display) -> JobError {
+        let span = self.find_key(keys).map(|range| self.source.span(range));
+        JobError { message: message.to_string(), span }
+    }
+
+    /// An error at the first key of `table` that the message quotes, or else at the table itself.
+    pub(crate) fn error_in(&self, table: [&str; 2], message: impl Display) -> JobError {
+        let message = message.to_string();
+        let table_range = self.find_key(&table);
+        for key in quoted_words(&message) {
+            let keys = [table[0], table[1], key];
+            if self.find_key(&keys) != table_range {
+                return self.error(&keys, &message);
+            }
+        }
+        self.error(&table, &message)
+    }
+
+    /// Where in the text the deepest of these nested keys is written.
+    fn find_key(&self, keys: &[&str]) -> Option<Range<usize>> {
+        let root = DeTable::parse(&self.source.text).ok()?;
+        let mut table = root.get_ref();
+        let mut range = None;
+        for &wanted in keys {
+            let Some((key, value)) = table.iter().find(|(key, _)| key.get_ref() == wanted) else { break };
+            range = Some(key.span());
+            let DeValue::Table(inner) = value.get_ref() else { break };
+            table = inner;
+        }
+        range
+    }
+}
+
+/// Reads the job file, or a file that goes with it, with LF for whichever line ending it was saved with.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    let text = crate::text::decode(&std::fs::read(path)?).map_err(io::Error::other)?;
+    let line_ending = if text.contains('\n') { "\r\n" } else { "\r" };
+    Ok(text.replace(line_ending, "\n"))
+}
+
+/// The parts of a message that stand between backticks.
+fn quoted_words(message: &str) -> impl Iterator<Item = &str> {
+    message.split('`').skip(1).step_by(2)
+}
+
+/// Rewrites serde's message, which lists every valid key and names Rust's types.
+fn reword(message: &str) -> String {
+    let mut quoted = quoted_words(message);
+    match quoted.next() {
+        Some(name) if message.starts_with("unknown field") => unknown("key", name, quoted),
+        Some(name) if message.starts_with("unknown variant") => unknown("value", name, quoted),
+        Some(name) if message.starts_with("missing field") => format!("the key `{name}` is missing"),
+        _ => message
+            .replace("expected a nonzero usize", "expected a whole number above zero")
+            .replace("expected a nonzero u64", "expected a whole number above zero")
+            .replace("expected u32", "expected a whole number")
+            .replace("expected u64", "expected a whole number")
+            .replace("expected f64", "expected a number"),
+    }
+}
