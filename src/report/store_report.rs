@@ -11,7 +11,7 @@ use super::{
     EndedTasks, FailureGroup, LastRun, Latencies, ModelTotals, Progress, Projection, ScoreSummary, ScoreTotals,
     ToolTotals, Totals, UnknownOutcome,
 };
-use crate::agent::{Money, Status};
+use crate::agent::Status;
 use crate::limit::Wait;
 use crate::store::sqlite::{JournalCursor, JournalEntry, TaskNumber};
 use crate::store::{Archive, OpenBatch, StoreError};
@@ -137,10 +137,10 @@ impl Report {
         let spent = archive.spent()?;
         let is_priced = self.totals.spending.cost().is_some();
         self.cost_usd = is_priced.then_some(spent);
-        let (in_flight, in_batches);
+        let in_flight;
         (in_flight, self.unknown_outcomes) = self.unsettled.sum_up(archive, holder)?;
-        (self.open_batches, in_batches) = archive.batches()?;
-        let money = Money::split(spent, archive.unsettled()?, in_flight + in_batches);
+        (self.open_batches, _) = archive.batches()?;
+        let money = archive.money(in_flight)?;
         (self.billed_usd, self.estimated_usd, self.reserved_usd) = (money.billed, money.in_doubt, money.reserved);
         self.count_tasks(archive, spent)?;
         self.stop_reason = if holder.is_some() { None } else { self.why_stopped() };

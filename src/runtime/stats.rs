@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::batches::Batches;
 use super::shared::Shared;
+use crate::agent::Money;
 use crate::limit::Wait;
 use crate::store::OpenBatch;
 use crate::usage::Usd;
@@ -51,6 +52,10 @@ pub struct Stats {
 }
 
 impl Stats {
+    pub(crate) fn set_money(&mut self, Money { billed, in_doubt, reserved }: Money) {
+        (self.spent_usd, self.in_doubt_usd, self.reserved_usd) = (billed + in_doubt, in_doubt, reserved);
+    }
+
     pub(super) fn of(shared: &Shared) -> Self {
         // A woken task takes its slot before it stops counting as parked, so in this order it is never missed.
         let parked = shared.parked_tasks.load(Relaxed);

@@ -170,7 +170,12 @@ impl InProcess {
         routes::router(Arc::clone(&self.0))
     }
 
-    pub(crate) async fn run(self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
+    /// The route for this waits for the run on a thread of its own.
+    pub(crate) fn control(&self, control: crate::limit::Control) {
+        let _ = self.0.service.as_ref().map(|service| service.runtime.control(control));
+    }
+
+    pub(crate) async fn run(&self, shutdown: impl Future<Output = ()>) -> Option<StopReason> {
         self.0.service.as_ref()?.run(shutdown).await
     }
 }

@@ -82,7 +82,7 @@ impl Users {
             if !ToolSpec::is_valid_name(name) {
                 return Err(invalid("a name is 1 to 64 letters, digits, `_` or `-`"));
             }
-            let token = std::env::var(&table.token_env)
+            let token = crate::env::variable(&table.token_env)
                 .map_err(|_| invalid("the variable that `token_env` names is not set"))?;
             let token = token.trim();
             let is_taken = users.accounts.iter().any(|other| other.token.expose_secret() == token);

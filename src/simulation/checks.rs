@@ -8,7 +8,7 @@ use serde_json::json;
 use super::seams::world;
 use super::world::{Subject, World};
 use super::{Verdict, require};
-use crate::agent::{Approval, Decision, FailureKind, Money, TaskResult};
+use crate::agent::{Approval, Decision, FailureKind, Money, Next, TaskResult};
 use crate::report::{Report, TaskSteps};
 use crate::store::{Archive, StoreError, TaskFilter};
 use crate::usage::Usd;
@@ -25,7 +25,7 @@ pub(super) struct Views {
 pub(super) struct TaskView {
     pub(super) subject: Subject,
     pub(super) result: Option<TaskResult>,
-    /// The result that its journal gives. `None` while an attempt is under way.
+    /// The result that its journal gives. `None` while an attempt or a judge is under way.
     pub(super) derived: Option<TaskResult>,
     money: Money,
     pub(super) journal: String,
@@ -46,14 +46,16 @@ impl Views {
     }
 
     fn of(archive: &Archive) -> Result<Self, StoreError> {
-        let has_unfinished_redo = archive.manifest()?.redo.is_some();
+        let manifest = archive.manifest()?;
+        let (has_unfinished_redo, scores) =
+            (manifest.redo.is_some(), manifest.scores_version.filter(|&version| version != 0));
         let mut views = Self { approvals: archive.approvals(None)?, has_unfinished_redo, ..Self::default() };
         views.report.update(archive)?;
         for task in archive.tasks(&TaskFilter::default())? {
             let TaskSteps { steps, money } = TaskSteps::of(archive, &task.id)?;
             let (journal, state) = (json!(steps).to_string(), archive.state(&task.id)?);
             let subject = Subject::all_in(&state.start().unwrap().input.to_string()).next().unwrap();
-            let derived = state.result(&archive.key_of(&task.id)?);
+            let derived = state.result(&archive.key_of(&task.id)?).filter(|_| state.next(scores) == Next::Finish);
             let view = TaskView { subject, result: archive.result(&task.id)?, derived, money, journal };
             views.tasks.insert(task.id, view);
         }
@@ -119,12 +121,7 @@ impl Views {
         );
         for (id, task) in &self.tasks {
             let (Some(result), Some(derived)) = (&task.result, &task.derived) else { continue };
-            // The result is renewed once the judges have answered.
-            let is_being_judged = result.judge_cost_usd != derived.judge_cost_usd && world.plan.has_judge;
-            require!(
-                is_being_judged || result == derived,
-                "the result of {id} is {result:?}, and its journal gives {derived:?}"
-            );
+            require!(result == derived, "the result of {id} is {result:?}, and its journal gives {derived:?}");
             let (subject, is_unlucky) = (&task.subject, world.unlucky.contains(&task.subject.number));
             let Some(error) = &result.error else {
                 let text = result.output.get("text").unwrap_or(&result.output).as_str().unwrap_or_default();

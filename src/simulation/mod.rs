@@ -28,7 +28,7 @@ pub(crate) use self::seams::{attach_disk, is_active, send, unix_millis, variable
 use self::world::World;
 
 const SEEDS: Range<u64> = 0..300;
-const MAX_FAILURES: usize = 20;
+const MAX_FAILURES: usize = 40;
 
 /// A broken promise, in words.
 type Verdict<T = ()> = Result<T, String>;

@@ -22,6 +22,8 @@ pub(super) struct Plan {
     pub(super) is_server: bool,
     pub(super) is_rehearsal: bool,
     pub(super) tier: Tier,
+    /// Those that it can have.
+    pub(super) tiers: Vec<Tier>,
     pub(super) job_cap: Option<Usd>,
     pub(super) task_cap: Option<Usd>,
     pub(super) user_cap: Option<Usd>,
@@ -47,13 +49,19 @@ impl Plan {
         let is_server = chance(rng, 25);
         let cap =
             |rng: &mut Rng, percent, cents| chance(rng, percent).then(|| Usd::new(f64::from(rng.u32(cents)) / 100.0));
-        let tiers = [Tier::Standard, Tier::Standard, Tier::Flex, Tier::Batch, Tier::Batch];
+        let is_rehearsal = !is_server && chance(rng, 6);
+        // Only OpenAI has flex, and the simulated model's batches end with its process.
+        let is_all_openai = chance(rng, 35);
+        let mut tiers = vec![Tier::Standard, Tier::Standard];
+        tiers.extend([Tier::Flex; 2].into_iter().filter(|_| is_all_openai));
+        tiers.extend([Tier::Batch; 2].into_iter().filter(|_| !is_rehearsal).skip(is_server.into()));
         let has_scores = !is_server && chance(rng, 50);
         let needs_approval = chance(rng, 30);
         Self {
             is_server,
-            is_rehearsal: !is_server && chance(rng, 6),
-            tier: pick(rng, &tiers[..if is_server { 4 } else { 5 }]),
+            is_rehearsal,
+            tier: pick(rng, &tiers),
+            tiers,
             job_cap: cap(rng, 60, 2..30),
             task_cap: cap(rng, 30, 1..8),
             user_cap: cap(rng, 50, 2..15),
@@ -62,7 +70,8 @@ impl Plan {
             has_schema: chance(rng, 20),
             has_scores,
             has_judge: has_scores && chance(rng, 50),
-            escalation: chance(rng, 25).then(|| ("strong/m", pick(rng, &["answer", "tool_errors", "output_invalid"]))),
+            escalation: (!is_rehearsal && chance(rng, 25))
+                .then(|| ("strong/m", pick(rng, &["answer", "tool_errors", "output_invalid"]))),
             edition: 0,
             has_pool: chance(rng, 25),
             has_fallback: chance(rng, 25),
@@ -72,7 +81,7 @@ impl Plan {
                 pick(rng, &[1, 25])
             ),
             agent_keys: agent_keys(rng),
-            tables: providers(rng) + &tools(rng, needs_approval),
+            tables: providers(rng, is_all_openai) + &tools(rng, needs_approval),
         }
     }
 
@@ -120,7 +129,7 @@ const WORKFLOW: &str = "[workflows.flow]
 steps.draft = { agent = 'main' }
 steps.find = { tool = 'lookup', arguments = { order = '{{ text }}' } }
 steps.charge = { tool = 'pay', needs = ['draft'], arguments = { order = '{{ steps.draft.output | string }}' } }
-steps.close = { agent = 'closer', needs = ['find', 'charge'], prompt = '{{ text }} {{ steps.charge.output.receipt }}' }
+steps.close = { agent = 'closer', needs = ['find', 'charge'], prompt = '{{ text }} {{ steps.charge.output }}' }
 output = '{{ steps.close.output }}'";
 
 const JUDGED_SCORE: &str =
@@ -135,10 +144,10 @@ fn agent_keys(rng: &mut Rng) -> String {
     keys
 }
 
-fn providers(rng: &mut Rng) -> String {
+fn providers(rng: &mut Rng, is_all_openai: bool) -> String {
     let mut text = String::new();
     for name in PROVIDERS {
-        let (api, root) = pick(rng, &[("openai-chat", "/v1"), ("anthropic", "")]);
+        let (api, root) = pick(rng, &[("openai-chat", "/v1"), ("anthropic", "")][..if is_all_openai { 1 } else { 2 }]);
         let (stream, size, (input, output)) = (rng.bool(), pick(rng, &[2, 5, 100]), price(name));
         let _ = write!(
             text,

@@ -122,7 +122,7 @@ impl Person {
         }
         Command {
             selection,
-            tier: chance(rng, 15).then(|| pick(rng, &[Tier::Standard, Tier::Flex, Tier::Batch])),
+            tier: chance(rng, 15).then(|| pick(rng, &self.plan.tiers)),
             deadline: chance(rng, 12).then(|| Duration::from_millis(rng.u64(1..4000))),
             write_off: chance(rng, 6),
             meanwhile,

@@ -17,7 +17,7 @@ use super::world::{Subject, Weather};
 use super::{Verdict, chance, pick, process, require};
 use crate::agent::{Approval, Decision};
 use crate::job::Job;
-use crate::limit::StopReason;
+use crate::limit::{Control, StopReason};
 use crate::server::InProcess;
 use crate::usage::Usd;
 
@@ -114,7 +114,7 @@ impl Users {
         self.router = server.router();
         let mut verdict = Ok(());
         let reason = server
-            .run(async { verdict = if is_last { self.wait_for_all().await } else { self.use_server().await } })
+            .run(async { verdict = if is_last { self.wait_for_all().await } else { self.use_server(&server).await } })
             .await;
         world(|world| world.tell(format!("  stopped: {}", reason.as_ref().is_some())));
         require!(
@@ -124,7 +124,7 @@ impl Users {
         verdict
     }
 
-    async fn use_server(&mut self) -> Verdict {
+    async fn use_server(&mut self, server: &InProcess) -> Verdict {
         for _ in 0..self.rng.u32(3..14) {
             tokio::time::sleep(Duration::from_millis(pick(&mut self.rng, &[0, 10, 200, 1200]))).await;
             let user = pick(&mut self.rng, &USERS);
@@ -136,8 +136,9 @@ impl Users {
                 (4, Some(earlier)) => self.look(user, self.messages[earlier].subject.number).await?,
                 (5 | 6, _) => self.decide_calls(user, 80).await?,
                 (7, _) => {
-                    let paused = self.rng.bool();
-                    self.call("root", "POST /v1/controls", json!({"paused": paused})).await?;
+                    let control = pick(&mut self.rng, &[Control::Pause, Control::Resume, Control::Resume]);
+                    world(|world| world.tell(format!("  {control:?}")));
+                    server.control(control);
                 }
                 _ => {
                     self.next_number += 1;

@@ -24,7 +24,7 @@ use super::sink::{Sink, WrittenFile};
 use super::stall::Stall;
 use super::tally::Tally;
 use super::{Ending, Executor, Summary, backpressure, blocking, feed};
-use crate::agent::TaskResult;
+use crate::agent::{Money, TaskResult};
 use crate::job::JobError;
 use crate::job::data::tasks::Tasks;
 use crate::job::setup::prepared::PreparedJob;
@@ -430,7 +430,11 @@ impl Run {
             let all_tasks = index.row_count * u64::from(index.planner.rules.repeats.count());
             let has_rows_left = progress.completed + progress.failed < all_tasks;
             let projection = if has_rows_left { project(&index, &archive, &pace)? } else { None };
-            Ok(JobFigures { scores: ScoreTotals::of(&archive)?.summaries(), projection })
+            Ok(JobFigures {
+                scores: ScoreTotals::of(&archive)?.summaries(),
+                projection,
+                money: Some(archive.money(Usd::ZERO)?),
+            })
         })
         .await
     }
@@ -441,13 +445,16 @@ impl Run {
         {
             ending = Ending::Stopped(StopReason::BatchesCancelled);
         }
-        let progress = Progress { at: 0, stop_cause: ending.stop_cause(), ..self.progress() };
+        let mut progress = Progress { at: 0, stop_cause: ending.stop_cause(), ..self.progress() };
         let elapsed = self.started.elapsed();
-        let mut figures = JobFigures { scores: self.totals.lock().scores.clone().summaries(), projection: None };
+        let mut figures =
+            JobFigures { scores: self.totals.lock().scores.clone().summaries(), projection: None, money: None };
         if let Some(store) = &self.store {
             // Errors are ignored, since a store that cannot be used has ended the run already.
             let has_finished_redo = ending == Ending::Finished && index.lock().planner.redo.is_some();
             figures = self.sum_up(store, index).await.unwrap_or(figures);
+            // Only the store knows which batches are lost, and what the replies cost that no task has taken.
+            figures.money.into_iter().for_each(|money| progress.stats.set_money(money));
             let status = LastRun { progress: Some(progress.clone()), projection: figures.projection.clone() };
             let _ = store.set_status(&status, move |manifest| drop(manifest.redo.take_if(|_| has_finished_redo))).await;
             store.close().await;
@@ -476,6 +483,7 @@ impl Run {
 struct JobFigures {
     scores: BTreeMap<String, ScoreSummary>,
     projection: Option<Projection>,
+    money: Option<Money>,
 }
 
 /// This run's progress, with the tasks that ended in earlier runs added.

@@ -52,7 +52,7 @@ pub(super) struct TaskSlots {
     /// Slots that tasks have given back for the length of a hold.
     pub(super) given_back: usize,
     /// Every open task, parked ones too, by its number.
-    tasks: HashMap<u64, OpenTask>,
+    tasks: HashMap<u64, ScheduledTask>,
     returning: VecDeque<(u64, SlotAnswer)>,
     /// Tasks with the same tools, budget and model wait in one line, so that they hold up no others.
     lines: BTreeMap<LineKey, Line>,
@@ -81,7 +81,7 @@ struct WaitingTask {
 }
 
 #[derive(Debug)]
-struct OpenTask {
+struct ScheduledTask {
     /// The lowest budget that it shares with other tasks, unless that is the job's.
     budget: Option<Arc<BudgetNode>>,
     /// What its replies have cost.
@@ -96,17 +96,20 @@ struct OpenTask {
     first_model: Option<usize>,
     /// Whether it has given back its money with its slot, and needs both again as a new task does.
     is_new_again: bool,
-    slot: Slot,
+    slot: SlotState,
+    /// Set while it is queued to get its slot back. Its other calls and branches that need the slot wait here, since a
+    /// second place in the queue would wait for a second slot.
+    also_waiting: Option<Vec<SlotAnswer>>,
 }
 
-impl OpenTask {
+impl ScheduledTask {
     fn has_spent_nothing(&self) -> bool {
         self.cost == Usd::ZERO && self.guess.request > Usd::ZERO
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Slot {
+enum SlotState {
     None,
     Taken,
     GivenBack,
@@ -129,24 +132,34 @@ impl TaskSlots {
         }
     }
 
-    fn set_slot(&mut self, number: u64, slot: Slot) {
+    fn set_slot(&mut self, number: u64, slot: SlotState) {
         let Some(task) = self.tasks.get_mut(&number) else { return };
         match task.slot {
-            Slot::None => self.memory.take(task.memory),
-            Slot::Taken => self.taken -= 1,
-            Slot::GivenBack => self.given_back -= 1,
-            Slot::OnlyMemory => {}
+            SlotState::None => self.memory.take(task.memory),
+            SlotState::Taken => self.taken -= 1,
+            SlotState::GivenBack => self.given_back -= 1,
+            SlotState::OnlyMemory => {}
         }
         match slot {
-            Slot::None => self.memory.release(task.memory),
-            Slot::Taken => self.taken += 1,
-            Slot::GivenBack => self.given_back += 1,
-            Slot::OnlyMemory => {}
+            SlotState::None => self.memory.release(task.memory),
+            SlotState::Taken => self.taken += 1,
+            SlotState::GivenBack => self.given_back += 1,
+            SlotState::OnlyMemory => {}
         }
         task.slot = slot;
-        if slot != Slot::Taken && !task.is_in_batch {
+        if slot != SlotState::Taken && !task.is_in_batch {
             self.remaining_costs.remove(number);
         }
+    }
+
+    /// Gives a task its slot, unless nothing of it waits for that any longer.
+    fn grant(&mut self, task: u64, answer: SlotAnswer) -> bool {
+        let others = self.tasks.get_mut(&task).and_then(|task| task.also_waiting.take()).unwrap_or_default();
+        let answered = [answer].into_iter().chain(others).filter_map(|answer| answer.send(Ok(())).ok()).count();
+        if answered > 0 {
+            self.set_slot(task, SlotState::Taken);
+        }
+        answered > 0
     }
 
     pub(super) fn set_in_batch(&mut self, task: u64, is_in_batch: bool) {
@@ -155,7 +168,7 @@ impl TaskSlots {
 
     /// Such a task gives back its money with its slot.
     pub(super) fn has_spent_nothing(&self, task: u64) -> bool {
-        self.tasks.get(&task).is_some_and(OpenTask::has_spent_nothing)
+        self.tasks.get(&task).is_some_and(ScheduledTask::has_spent_nothing)
     }
 
     pub(super) fn has_started_tasks(&self) -> bool {
@@ -165,7 +178,7 @@ impl TaskSlots {
     /// A task that has grown keeps new ones from starting, and is not stopped itself.
     pub(super) fn raise_memory(&mut self, task: u64, bytes: u64) {
         let Some(task) = self.tasks.get_mut(&task).filter(|task| task.memory < bytes) else { return };
-        if task.slot != Slot::None {
+        if task.slot != SlotState::None {
             self.memory.release(task.memory);
             self.memory.take(bytes);
         }
@@ -173,7 +186,7 @@ impl TaskSlots {
     }
 
     fn has_memory_for(&self, task: u64) -> bool {
-        self.tasks.get(&task).is_none_or(|task| task.slot != Slot::None || self.memory.has_room_for(task.memory))
+        self.tasks.get(&task).is_none_or(|task| task.slot != SlotState::None || self.memory.has_room_for(task.memory))
     }
 
     /// With no slot taken it goes regardless, since the tasks that hold the memory may be queued behind it.
@@ -189,7 +202,8 @@ impl TaskSlots {
     pub(super) fn send_away(&mut self, reason: &StopReason) {
         let returning = self.returning.drain(..).map(|(_, answer)| answer);
         let new = std::mem::take(&mut self.lines).into_values().flat_map(|line| line.tasks.into_values());
-        for answer in returning.chain(new.map(|task| task.answer)) {
+        let others = self.tasks.values_mut().filter_map(|task| task.also_waiting.take()).flatten();
+        for answer in returning.chain(new.map(|task| task.answer)).chain(others) {
             let _ = answer.send(Err(reason.clone()));
         }
     }
@@ -201,7 +215,7 @@ impl Scheduler {
         self.arrivals += 1;
         self.slots.tasks.insert(
             self.arrivals,
-            OpenTask {
+            ScheduledTask {
                 budget,
                 cost: Usd::ZERO,
                 replies: 0,
@@ -211,7 +225,8 @@ impl Scheduler {
                 guess: CostGuess::default(),
                 first_model: None,
                 is_new_again: false,
-                slot: Slot::None,
+                slot: SlotState::None,
+                also_waiting: None,
             },
         );
         self.arrivals
@@ -219,7 +234,7 @@ impl Scheduler {
 
     /// The task needs no more money or slot. If it `has_ended`, its cost is a sample of what a task costs.
     pub(in crate::limit) fn remove_task(&mut self, task: u64, has_ended: bool) {
-        self.slots.set_slot(task, Slot::None);
+        self.slots.set_slot(task, SlotState::None);
         self.unstart(task, has_ended);
         self.slots.tasks.remove(&task);
         self.slots.remaining_costs.remove(task);
@@ -253,14 +268,22 @@ impl Scheduler {
         let model = open.first_model;
         let is_new_again = std::mem::take(&mut open.is_new_again) && !open.is_started;
         let (tools, cost) = match arrival {
-            Arrival::Returning if open.slot == Slot::Taken => {
+            Arrival::Returning if open.slot == SlotState::Taken => {
                 let _ = answer.send(Ok(()));
                 return receiver;
             }
-            Arrival::Returning if is_new_again => (Arc::default(), Some(open.guess)),
-            Arrival::Returning => {
-                self.slots.returning.push_back((task, answer));
+            Arrival::Returning if let Some(others) = &mut open.also_waiting => {
+                others.retain(|other| !other.is_closed());
+                others.push(answer);
                 return receiver;
+            }
+            Arrival::Returning => {
+                open.also_waiting = Some(Vec::new());
+                if !is_new_again {
+                    self.slots.returning.push_back((task, answer));
+                    return receiver;
+                }
+                (Arc::default(), Some(open.guess))
             }
             Arrival::Unread(needs) => (needs.tools, None),
             Arrival::New(needs) => {
@@ -274,11 +297,11 @@ impl Scheduler {
     }
 
     pub(in crate::limit) fn free_slot(&mut self, task: u64) {
-        self.slots.set_slot(task, Slot::None);
+        self.slots.set_slot(task, SlotState::None);
     }
 
     pub(in crate::limit) fn free_slot_but_not_memory(&mut self, task: u64) {
-        self.slots.set_slot(task, Slot::OnlyMemory);
+        self.slots.set_slot(task, SlotState::OnlyMemory);
     }
 
     pub(in crate::limit) fn memory_of(&self, task: u64) -> u64 {
@@ -286,14 +309,14 @@ impl Scheduler {
     }
 
     pub(in crate::limit) fn return_to_unstarted(&mut self, task: u64) {
-        self.slots.set_slot(task, Slot::None);
+        self.slots.set_slot(task, SlotState::None);
         self.unstart(task, false);
     }
 
     /// Frees the slot of a task that stays live, and will ask for it again. If it has had no reply, its money is
     /// freed too: under a tight cap no other task could otherwise start, and show whose fault its failure is.
     pub(in crate::limit) fn give_back_slot(&mut self, task: u64) {
-        self.slots.set_slot(task, Slot::GivenBack);
+        self.slots.set_slot(task, SlotState::GivenBack);
         if let Some(open) = self.slots.tasks.get_mut(&task).filter(|open| open.has_spent_nothing()) {
             open.is_new_again = true;
             self.unstart(task, false);
@@ -311,7 +334,7 @@ impl Scheduler {
             // A round of batches takes long, so there others wait only for a task that has shown itself to be long.
             let is_waited_for = match (open.is_in_batch, &job.forecast) {
                 (true, Some(forecast)) => forecast.is_outlier(open.cost),
-                _ => open.slot == Slot::Taken && open.cost > Usd::ZERO,
+                _ => open.slot == SlotState::Taken && open.cost > Usd::ZERO,
             };
             if is_waited_for && job.is_capped() {
                 self.slots.remaining_costs.update(task, open.guess, open.replies, open.cost);
@@ -342,9 +365,7 @@ impl Scheduler {
             && self.slots.next_returning().is_some()
             && let Some((task, answer)) = self.slots.returning.pop_front()
         {
-            if answer.send(Ok(())).is_ok() {
-                self.slots.set_slot(task, Slot::Taken);
-            }
+            self.slots.grant(task, answer);
         }
         self.slots.lines.retain(|_, line| {
             line.blocked_by = None;
@@ -446,10 +467,9 @@ impl Scheduler {
 
     fn start_from_line(&mut self, task: u64, key: &LineKey, now: Instant) {
         let Some(waiting) = self.slots.lines.get_mut(key).and_then(|line| line.tasks.remove(&task)) else { return };
-        if waiting.answer.send(Ok(())).is_err() {
+        if !self.slots.grant(task, waiting.answer) {
             return;
         }
-        self.slots.set_slot(task, Slot::Taken);
         self.start(task);
         if waiting.cost.is_some() {
             self.handle_task_start(&key.0, now);
@@ -457,7 +477,7 @@ impl Scheduler {
     }
 }
 
-fn update_forecasts(task: &OpenTask, job: &BudgetNode, update: impl Fn(&mut Forecast)) {
+fn update_forecasts(task: &ScheduledTask, job: &BudgetNode, update: impl Fn(&mut Forecast)) {
     for node in BudgetNode::path(task.budget.as_deref(), job) {
         if let Some(forecast) = &mut node.balance().forecast {
             update(forecast);

@@ -46,9 +46,13 @@ impl World {
         let route: Vec<_> = [call.method.as_str()].into_iter().chain(path.split('/').skip(2)).collect();
         let is_creation = route == ["POST", "batches"];
         let error = |status| Answer::new(status, dialect.error(status, "it failed").to_string());
-        // An account without credit can still look at its batches.
-        let applies =
-            |kind: &OutageKind| is_creation || !matches!(kind, OutageKind::NoCredit | OutageKind::Status(402));
+        let applies = |kind: &OutageKind| match kind {
+            // An account without credit can still look at its batches.
+            OutageKind::NoCredit | OutageKind::Status(402) => is_creation,
+            // Regie waits a whole day for room in a provider's queue.
+            OutageKind::RetryAfter | OutageKind::Status(429) => self.age_ms() < 40_000,
+            _ => true,
+        };
         if let Some(kind) = self.weather.outage(call.host(), self.age_ms()).filter(applies) {
             self.log(format!("{} {route:?}: {kind:?}", call.host()));
             if is_creation && (kind == OutageKind::NoCredit || self.plan.is_server) {

@@ -61,7 +61,12 @@ impl World {
         let ((input, output), (input_price, output_price)) = (reply.usage.unwrap(), price(provider));
         let share = if reply.tier.is_some() { 500_000 } else { 1_000_000 };
         let mut hasher = DefaultHasher::new();
-        (provider == "strong", &question.system, &question.messages).hash(&mut hasher);
+        (
+            matches!(provider, "strong" | "spare" if self.plan.escalation.is_some()).then_some(provider),
+            &question.system,
+            &question.messages,
+        )
+            .hash(&mut hasher);
         let serving = Serving {
             subject: question.subject(),
             is_of_judge: question.agent() == "judge",
@@ -71,7 +76,10 @@ impl World {
             question: hasher.finish(),
             received_at: (is_batched && !reply.is_truncated).then_some(0),
         };
-        self.check_not_paid_twice(&serving);
+        // A fallback also stands in for the stronger model, which is asked what another has answered.
+        if provider != "spare" || self.plan.escalation.is_none() || serving.is_of_judge {
+            self.check_not_paid_twice(&serving);
+        }
         self.servings.push(serving);
         self.check_caps(question.subject(), is_batched);
         if self.plan.is_rehearsal && provider != "sim" {

@@ -35,7 +35,8 @@ impl World {
             if kind != OutageKind::Unreachable || self.plan.is_server {
                 self.unlucky.insert(subject.number);
             }
-            return outage_answer(kind, call, &format!("{} for {order}", self.revocation()));
+            let why = if kind == OutageKind::Status(401) { self.revocation() } else { "down".to_owned() };
+            return outage_answer(kind, call, &format!("{why} for {order}"));
         }
         let fault = chance(&mut self.rng, self.weather.tool_faults).then(|| self.rng.u32(..6));
         self.log(format!("{tool} {order}: fault {fault:?}"));

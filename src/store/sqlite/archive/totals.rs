@@ -4,7 +4,7 @@ use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
-use crate::agent::{Record, Status, TaskResult};
+use crate::agent::{Money, Record, Status, TaskResult};
 use crate::store::StoreError;
 use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::results::{self, line_columns};
@@ -49,9 +49,10 @@ impl Archive {
         self.query(queries::spent)
     }
 
-    /// The part of that which is reserved or in doubt.
-    pub(crate) fn unsettled(&self) -> Result<Usd, StoreError> {
-        self.query(queries::unsettled)
+    /// The same by its kinds. `in_flight` is the worst case of the requests of a live run, outside batches.
+    pub(crate) fn money(&self, in_flight: Usd) -> Result<Money, StoreError> {
+        let (_, in_batches) = self.batches()?;
+        self.query(|db| Ok(Money::split(queries::spent(db)?, queries::unsettled(db)?, in_flight + in_batches)))
     }
 
     /// The position of the first of a task's records that `holder` wrote.
