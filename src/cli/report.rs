@@ -107,7 +107,7 @@ fn total_cost(report: &Report) -> String {
         Some(_) => format!("Cost: {} billed", report.billed_usd),
         None => "Cost: unknown, since a model has no price".to_owned(),
     }];
-    parts.extend(unbilled(report.estimated_usd, report.reserved_usd));
+    parts.extend(unbilled(report.in_doubt_usd, report.reserved_usd));
     parts.push(tokens(&report.usage));
     if let Some(saving) = cache_saving(report.cache_saving_usd) {
         parts.push(saving);
@@ -196,7 +196,7 @@ fn cost_table(report: &Report) -> String {
         _ => cause.clone(),
     };
     let rows = report.cost_by_cause.iter().map(|(cause, &usd)| vec![label(cause), money(report, usd)]);
-    let is_all_billed = report.estimated_usd + report.reserved_usd == Usd::ZERO;
+    let is_all_billed = report.in_doubt_usd + report.reserved_usd == Usd::ZERO;
     let title = if is_all_billed { "Cost by cause" } else { "Cost by cause, with what is not billed" };
     table(&[title, ""], rows.collect())
 }

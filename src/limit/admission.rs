@@ -64,7 +64,7 @@ impl Admission {
         }
     }
 
-    /// Makes a change, and then answers whoever it lets go on.
+    /// Makes a change to the scheduler, and then admits whatever can now continue.
     pub(super) fn update<T>(&self, change: impl FnOnce(&mut Scheduler, Instant) -> T) -> T {
         let now = Instant::now();
         let mut state = self.state.lock();

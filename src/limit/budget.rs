@@ -11,8 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::forecast::Forecast;
 use crate::usage::{Spend, Usd};
 
-/// The requests in flight stake at most a quarter of a shared budget's money, since a kill puts all of
-/// that in doubt.
+/// The requests in flight reserve at most a quarter of a shared budget's money, since a kill puts all of that in doubt.
 const STAKE_DIVISOR: u64 = 4;
 
 /// A hard cap that several tasks share, such as one user's spending for a day. Clones share it.
@@ -162,7 +161,7 @@ impl Balance {
         !self.is_capped() || all.min(self.left()) == all
     }
 
-    /// Whether `amount` would put too much at stake at once. One request may always go.
+    /// Whether `amount` would put too much of the budget in flight at once. One request may always go.
     pub(super) fn is_too_much_at_stake(&self, amount: Spend) -> bool {
         let most = self.within_reach().usd.per(STAKE_DIVISOR);
         self.is_shared() && self.is_capped() && self.reserved.usd > Usd::ZERO && self.reserved.usd + amount.usd > most

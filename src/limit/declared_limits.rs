@@ -10,7 +10,7 @@ use crate::usage::Usage;
 
 /// What a provider, or one of its models, allows. All agents share it.
 ///
-/// A limit that is not set is learnt from the provider's headers and refusals.
+/// A limit that is not set is learned from the provider's headers and refusals.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Limits {
     pub(crate) requests_per_minute: Option<u64>,
@@ -23,7 +23,7 @@ pub(crate) struct Limits {
     pub(crate) lane: Lane,
 }
 
-/// A model's requests on one tier. Each lane has its own queue, health and learnt limits.
+/// A model's requests on one tier. Each lane has its own queue, health and learned limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Lane {
     #[default]
@@ -38,7 +38,7 @@ pub(crate) enum Lane {
 #[derive(Debug)]
 pub(super) struct Pacer {
     pub(super) per_second: f64,
-    /// When everything taken so far is paid off.
+    /// The time at which the rate has earned all that has been taken so far.
     free_at: Instant,
 }
 
@@ -61,7 +61,7 @@ impl Pacer {
         self.correct(amount);
     }
 
-    /// A provider's bucket holds a minute, so no request can leave it emptier than that.
+    /// A provider's token bucket holds one minute's worth, so a single request causes at most a minute of debt.
     fn clamped(&self, amount: f64) -> f64 {
         amount.min(self.per_second * 60.0)
     }

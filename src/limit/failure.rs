@@ -1,4 +1,4 @@
-//! A failed attempt at a request or a call, as the scheduler is told of it.
+//! A failed dispatch at a request or a call, as the scheduler is told of it.
 
 use std::time::Duration;
 
@@ -21,9 +21,9 @@ pub(crate) enum FailureClass {
 /// What a rejection's status or words point to. Only other requests can show whether that is so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Hint {
-    /// As with 400.
+    /// The request itself, as with 400.
     Request,
-    /// As with 403, or with words that may be quoted from the request.
+    /// Either the request or the account, as with 403, or with words that may be quoted from the request.
     Either,
     /// The key, the model or the credit, as with 401, 402 and 404.
     Account,
@@ -38,28 +38,28 @@ pub(crate) struct Failure<'a> {
 
 /// One sending of a request or a call.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Attempt {
-    /// Attempts on one model or tool are numbered in the order in which they were let go.
+pub(crate) struct Dispatch {
+    /// Dispatches on one model or tool are numbered in the order in which they were admitted.
     pub(super) number: u64,
     pub(super) sent_at: Instant,
     pub(super) task: u64,
     pub(super) task_began: Instant,
 }
 
-/// What one request or call has been through with one model or tool.
+/// The failures of one request or call on one model or tool.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct AttemptHistory {
-    /// Without the 429s, which are waits.
+pub(crate) struct DispatchHistory {
+    /// Failed dispatches. A 429 counts as a wait, and not as a failure.
     pub(crate) failures: u32,
-    /// The number of its first attempt that failed.
+    /// The number of its first dispatch that failed.
     pub(super) first_failure: Option<u64>,
-    /// How many attempts had been let go when its first rejection came back.
+    /// How many dispatches the model had been sent when this request was first rejected.
     pub(super) first_rejection: Option<u64>,
-    /// Whether the model failed the same task in an earlier attempt at it, which is evidence enough.
+    /// Whether the task has failed as `model` before. If so, a rejection is blamed on it at once.
     pub(super) failed_before: bool,
     /// Whether an earlier run had this request rejected, and stopped before it knew why.
     pub(super) rejected_before: bool,
-    /// Whether a control request was served in its place in this run, which is evidence enough too.
+    /// Whether a control request was served in its place in this run. If so, a rejection is blamed on it at once.
     pub(crate) has_carried_control: bool,
     /// Whether its task is being redone, and would lose an answer by failing.
     pub(crate) has_answer_to_lose: bool,
@@ -67,7 +67,7 @@ pub(crate) struct AttemptHistory {
     pub(crate) is_judging: bool,
 }
 
-impl AttemptHistory {
+impl DispatchHistory {
     pub(crate) fn new(failed_before: bool, rejected_before: bool) -> Self {
         Self { failed_before, rejected_before, ..Self::default() }
     }

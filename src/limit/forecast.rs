@@ -32,7 +32,7 @@ impl CostGuess {
 
 #[derive(Debug, Default)]
 pub(super) struct Forecast {
-    /// Parked tasks are among them.
+    /// The tasks that have started, including parked ones.
     pub(super) started: u64,
     started_cost: Usd,
     /// The sum of their guesses, which is all there is to go by until a reply has been seen.
@@ -106,10 +106,9 @@ impl Forecast {
     fn cost_of_a_task(&self, guess: CostGuess) -> Usd {
         let request = if self.replies == 0 { guess.request } else { self.replies_cost.per(self.replies) };
         let guessed = guess.with_request(request, guess.requests);
-        // Cheap tasks end first, so what the others have cost counts too. The guess stands for one more
-        // task, and fades as real ones end.
+        // Cheap tasks end first, so the cost of unfinished tasks counts too. The guess counts as one more task.
         let estimate = (guessed + self.ended_cost + self.started_cost).per(self.ended + 1);
-        // The dear ones may not have shown themselves at all yet, so the guess never fades altogether.
+        // The expensive tasks may come last, so the estimate never falls below half of the guess.
         let least = guess.with_request(request, guess.requests.min(LONG_TASK_REQUESTS)).per(2);
         estimate.min(guessed.max(self.ended_cost.per(self.ended))).max(least)
     }

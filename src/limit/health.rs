@@ -1,4 +1,4 @@
-//! Tells a model or tool that is down from a request or call that is bad.
+//! A circuit breaker for one model or tool. It tells an outage from a bad request or call.
 //!
 //! A request that keeps failing is bad if one that was sent after it succeeds. Failures without such
 //! evidence make a streak. A long enough streak is an outage, in which only a probe is sent now and then.
@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::failure::{Attempt, AttemptHistory, Failure, FailureClass};
+use super::failure::{Dispatch, DispatchHistory, Failure, FailureClass};
 
 const FIRST_PROBE: Duration = Duration::from_millis(250);
 const LONGEST_PROBE: Duration = Duration::from_secs(10);
 /// A model that serves nothing for this long, or says that it will not, is down however few the failures.
 const LONG_STREAK: Duration = Duration::from_secs(60);
-/// Failures this long ago, with no attempt since, say nothing about now.
+/// A streak of failures is forgotten after this long without a dispatch.
 const STALE: Duration = Duration::from_secs(120);
-/// Allows for jitter when an attempt is compared with the time that a failure takes.
+/// Allows for jitter when a dispatch is compared with the time that a failure takes.
 const FAILURE_JITTER: Duration = Duration::from_millis(50);
 
-/// The streak that is an outage.
+/// How long a streak of failures must be to count as an outage.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct OutageThreshold {
     failures: u32,
@@ -26,7 +26,7 @@ pub(super) struct OutageThreshold {
 }
 
 impl OutageThreshold {
-    /// Every request into an outage may put money in doubt, so few are enough.
+    /// A model counts as down after few failures, since each further request may put money in doubt.
     pub(super) const MODEL: Self = Self { failures: 5, tasks: 1 };
     /// A model may call a tool wrongly again and again, so only different tasks count.
     pub(super) const TOOL: Self = Self { failures: 10, tasks: 10 };
@@ -35,7 +35,7 @@ impl OutageThreshold {
 /// Whose fault a failure is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Blame {
-    /// Others get through.
+    /// The request or call is at fault, since others succeed.
     Request,
     Outage,
     Undecided,
@@ -45,7 +45,7 @@ pub(crate) enum Blame {
 pub(super) struct Health {
     threshold: OutageThreshold,
     long_streak: Duration,
-    /// The highest number of an attempt that has succeeded.
+    /// The highest number of a dispatch that has succeeded.
     newest_success: Option<u64>,
     /// The task and time of the last success, and of the last one of a different task.
     last_successes: [Option<(u64, Instant)>; 2],
@@ -57,16 +57,16 @@ pub(super) struct Health {
 struct FailureStreak {
     since: Instant,
     last_failure_at: Instant,
-    /// How long the last attempt took to fail.
+    /// How long the last dispatch took to fail.
     time_to_fail: Duration,
     message: String,
     failures: u32,
-    /// The lowest and highest numbers of its attempts.
+    /// The lowest and highest numbers of its dispatches.
     first: u64,
     last: u64,
     /// The different tasks that failed, up to the threshold. At least two are kept, to tell one from several.
     tasks: Vec<u64>,
-    /// The number and time of the last attempt that was sent during the streak.
+    /// The number and time of the last dispatch that was sent during the streak.
     last_sent: Option<(u64, Instant)>,
     probes: Option<Probes>,
 }
@@ -119,7 +119,7 @@ impl Health {
         self.streak.as_ref().map(|streak| streak.message.clone()).unwrap_or_default()
     }
 
-    /// For when nothing is in flight or waiting.
+    /// Forgets a streak of failures that is too old to matter. To be called when nothing is in flight or waiting.
     pub(super) fn forget_stale_streak(&mut self, now: Instant) {
         self.streak.take_if(|streak| now - streak.last_failure_at > STALE);
     }
@@ -140,27 +140,27 @@ impl Health {
         }
     }
 
-    pub(super) fn handle_success(&mut self, attempt: Attempt, now: Instant) {
-        self.newest_success = self.newest_success.max(Some(attempt.number));
-        if self.last_successes[0].is_some_and(|(task, _)| task != attempt.task) {
+    pub(super) fn handle_success(&mut self, dispatch: Dispatch, now: Instant) {
+        self.newest_success = self.newest_success.max(Some(dispatch.number));
+        if self.last_successes[0].is_some_and(|(task, _)| task != dispatch.task) {
             self.last_successes[1] = self.last_successes[0];
         }
-        self.last_successes[0] = Some((attempt.task, now));
+        self.last_successes[0] = Some((dispatch.task, now));
         self.has_answered = true;
-        self.streak.take_if(|streak| streak.is_ended_by(attempt, now));
+        self.streak.take_if(|streak| streak.is_ended_by(dispatch, now));
     }
 
     /// A rejection shows that the model is up, though not that it serves anyone.
-    pub(super) fn handle_rejection(&mut self, attempt: Attempt, now: Instant) {
+    pub(super) fn handle_rejection(&mut self, dispatch: Dispatch, now: Instant) {
         self.has_answered = true;
-        self.streak.take_if(|streak| streak.is_ended_by(attempt, now));
+        self.streak.take_if(|streak| streak.is_ended_by(dispatch, now));
     }
 
     /// A model that answers only 429 for long enough is down too, so that a fallback takes over.
-    pub(super) fn handle_rate_limit(&mut self, failure: Failure<'_>, attempt: Attempt, now: Instant) {
+    pub(super) fn handle_rate_limit(&mut self, failure: Failure<'_>, dispatch: Dispatch, now: Instant) {
         self.has_answered = true;
-        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(attempt, now));
-        streak.note(failure, attempt, now);
+        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(dispatch, now));
+        streak.note(failure, dispatch, now);
         let pause = first_pause(failure);
         if now - streak.since + pause >= self.long_streak {
             streak.start_probing(pause, now);
@@ -170,27 +170,27 @@ impl Health {
     pub(super) fn handle_failure(
         &mut self,
         failure: Failure<'_>,
-        attempt: Attempt,
-        history: &mut AttemptHistory,
+        dispatch: Dispatch,
+        history: &mut DispatchHistory,
         now: Instant,
     ) -> Blame {
         self.has_answered |= failure.class != FailureClass::Unreachable;
         history.failures += 1;
-        let first_failure = *history.first_failure.get_or_insert(attempt.number);
+        let first_failure = *history.first_failure.get_or_insert(dispatch.number);
         let is_known_bad = history.failed_before && failure.class == FailureClass::Failed;
         if is_known_bad || self.newest_success > Some(first_failure) {
             return if self.is_down() { Blame::Outage } else { Blame::Request };
         }
 
-        let served_others = self.has_served_another_task_since(attempt);
-        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(attempt, now));
-        streak.note(failure, attempt, now);
+        let served_others = self.has_served_another_task_since(dispatch);
+        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(dispatch, now));
+        streak.note(failure, dispatch, now);
         streak.failures += 1;
-        if streak.tasks.len() < self.threshold.tasks.max(2) && !streak.tasks.contains(&attempt.task) {
-            streak.tasks.push(attempt.task);
+        if streak.tasks.len() < self.threshold.tasks.max(2) && !streak.tasks.contains(&dispatch.task) {
+            streak.tasks.push(dispatch.task);
         }
-        // Only this task fails, and others were served while it ran. That has to do as evidence, since the
-        // last task of a job has no later request to be compared with.
+        // Blames the request if only its task fails while others were served. The last task of a job has no later
+        // request to be compared with.
         if served_others && streak.tasks.len() == 1 && streak.probes.is_none() {
             return Blame::Request;
         }
@@ -204,15 +204,15 @@ impl Health {
     }
 
     /// A call that could not be sent is an outage at once, since nothing about the call can be the cause.
-    pub(super) fn begin_outage(&mut self, failure: Failure<'_>, attempt: Attempt, now: Instant) {
-        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(attempt, now));
-        streak.note(failure, attempt, now);
+    pub(super) fn begin_outage(&mut self, failure: Failure<'_>, dispatch: Dispatch, now: Instant) {
+        let streak = self.streak.get_or_insert_with(|| FailureStreak::new(dispatch, now));
+        streak.note(failure, dispatch, now);
         streak.failures += 1;
         streak.start_probing(FIRST_PROBE, now);
     }
 
-    fn has_served_another_task_since(&self, attempt: Attempt) -> bool {
-        self.last_successes.iter().flatten().any(|&(task, at)| task != attempt.task && at >= attempt.task_began)
+    fn has_served_another_task_since(&self, dispatch: Dispatch) -> bool {
+        self.last_successes.iter().flatten().any(|&(task, at)| task != dispatch.task && at > dispatch.task_began)
     }
 }
 
@@ -221,27 +221,27 @@ fn first_pause(failure: Failure<'_>) -> Duration {
 }
 
 impl FailureStreak {
-    fn new(attempt: Attempt, now: Instant) -> Self {
+    fn new(dispatch: Dispatch, now: Instant) -> Self {
         Self {
             since: now,
             last_failure_at: now,
             time_to_fail: Duration::ZERO,
             message: String::new(),
             failures: 0,
-            first: attempt.number,
-            last: attempt.number,
+            first: dispatch.number,
+            last: dispatch.number,
             tasks: Vec::new(),
             last_sent: None,
             probes: None,
         }
     }
 
-    fn note(&mut self, failure: Failure<'_>, attempt: Attempt, now: Instant) {
+    fn note(&mut self, failure: Failure<'_>, dispatch: Dispatch, now: Instant) {
         self.last_failure_at = now;
-        self.time_to_fail = now - attempt.sent_at;
+        self.time_to_fail = now - dispatch.sent_at;
         failure.message.clone_into(&mut self.message);
-        self.first = self.first.min(attempt.number);
-        self.last = self.last.max(attempt.number);
+        self.first = self.first.min(dispatch.number);
+        self.last = self.last.max(dispatch.number);
     }
 
     fn start_probing(&mut self, pause: Duration, now: Instant) {
@@ -249,13 +249,13 @@ impl FailureStreak {
         probes.next_at = probes.next_at.max(now + pause);
     }
 
-    /// Replies take longer than failures, so those that were sent before an outage go on arriving in it.
-    /// They end the streak only if it no longer looks like one.
-    fn is_ended_by(&self, answered: Attempt, now: Instant) -> bool {
+    /// A success that was sent before an outage can arrive during it, so it ends the streak only if that no longer
+    /// looks like an outage.
+    fn is_ended_by(&self, answered: Dispatch, now: Instant) -> bool {
         let is_newer = answered.number > self.last;
-        // In an outage at least four in five of the attempts fail, allowing for some that race.
+        // In an outage at least four in five of the dispatches fail, allowing for some that race.
         let has_gaps = u64::from(self.failures) * 5 < (self.last - self.first + 1) * 4;
-        // The gaps may be failures that have yet to arrive, so a reply from before them all ends no outage.
+        // A success that was sent before the first failure does not show recovery.
         let is_scattered = has_gaps && (self.probes.is_none() || answered.number > self.first);
         let is_outlived = self.last_sent.is_some_and(|(number, sent_at)| {
             number > self.last && now - sent_at > self.time_to_fail * 2 + FAILURE_JITTER
@@ -271,15 +271,15 @@ mod tests {
     #[test]
     fn failures_with_gaps_are_an_outage_until_a_gap_turns_out_a_success() {
         let now = Instant::now();
-        let attempt = |number| Attempt { number, task: number, task_began: now, sent_at: now };
+        let dispatch = |number| Dispatch { number, task: number, task_began: now, sent_at: now };
         let mut health = Health::new(OutageThreshold::MODEL, Duration::from_secs(600));
         for number in [10, 14, 18, 22, 26] {
             let failure = Failure { class: FailureClass::Failed, message: "502", retry_after: None };
-            health.handle_failure(failure, attempt(number), &mut AttemptHistory::default(), now);
+            health.handle_failure(failure, dispatch(number), &mut DispatchHistory::default(), now);
         }
-        health.handle_success(attempt(9), now);
+        health.handle_success(dispatch(9), now);
         assert!(health.is_down());
-        health.handle_success(attempt(20), now);
+        health.handle_success(dispatch(20), now);
         assert!(!health.is_down());
     }
 }

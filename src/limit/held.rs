@@ -15,10 +15,10 @@ pub(crate) enum Release {
     Stopped(StopReason),
 }
 
-/// A held request's end of the wait.
+/// Resolves when a held request or call is released.
 pub(crate) type Hold = oneshot::Receiver<Release>;
 
-/// Each waiter has a note, by which its owner chooses whom to release and how.
+/// A list of held requests or calls. The owner uses each one's `Note` to choose which to release, and how.
 #[derive(Debug)]
 pub(super) struct Held<Note> {
     waiters: Vec<(Note, oneshot::Sender<Release>)>,
@@ -35,7 +35,7 @@ impl<Note> Held<Note> {
         hold
     }
 
-    /// The notes of those who still wait. A task that is cancelled leaves without a word.
+    /// The notes of those who still wait. A cancelled task only drops its receiver.
     pub(super) fn notes(&self) -> impl Iterator<Item = &Note> {
         self.waiters.iter().filter(|(_, sender)| !sender.is_closed()).map(|(note, _)| note)
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::declared_limits::{Lane, Limits, Load};
 use super::health::{Health, OutageThreshold};
 use super::held::Held;
-use super::learnt_limits::LearntLimits;
+use super::learned_limits::LearnedLimits;
 use super::obstacle::{Obstacle, Wait};
 use super::request::{Answer, Demand};
 use crate::retry::backoff;
@@ -36,7 +36,7 @@ pub(super) struct QueueKey {
 }
 
 impl QueueKey {
-    /// The keys of the same request in any queue.
+    /// The range of keys that this request can have in the queues of a pool's members.
     pub(super) fn in_any_queue(self) -> RangeInclusive<Self> {
         Self { preference: 0, ..self }..=Self { preference: usize::MAX, ..self }
     }
@@ -65,18 +65,18 @@ pub(super) struct ModelQueue {
     pub(super) blocked_by: Option<Wait>,
     /// Requests that wait out an outage, by their failures.
     pub(super) held: Held<u32>,
-    /// A held request that is let go needs a moment to get its slot and become the probe.
+    /// A held request that is released gets this long to take its slot and become the probe.
     pub(super) next_release_at: Instant,
-    pub(super) learnt: LearntLimits,
+    pub(super) learned: LearnedLimits,
     pub(super) health: Health,
-    pub(super) attempts: u64,
+    pub(super) dispatches: u64,
     pub(super) successes: u64,
-    /// In the current and in the last stretch of [`RECENT_REPLIES`].
+    /// The longest output in the current and in the previous group of [`RECENT_REPLIES`] replies.
     longest_replies: [Option<u64>; 2],
     /// Running means, from which the next request's tokens are estimated.
     pub(super) mean_reply: Option<f64>,
     input_per_estimate: f64,
-    /// Of the input. What is read from the cache does not count against Anthropic's input limit.
+    /// The share of input that is not read from the cache. Only that counts against Anthropic's input limit.
     cached_share: f64,
     prompt_retries: f64,
 }
@@ -100,9 +100,9 @@ impl ModelQueue {
             blocked_by: None,
             held: Held::new(),
             next_release_at: now,
-            learnt: LearntLimits::new(provider_limits.slow_start),
+            learned: LearnedLimits::new(provider_limits.slow_start),
             health: Health::new(OutageThreshold::MODEL, outage_timeout),
-            attempts: 0,
+            dispatches: 0,
             successes: 0,
             longest_replies: [None; 2],
             mean_reply: None,
@@ -119,7 +119,7 @@ impl ModelQueue {
 
     pub(super) fn obstacle(&mut self, now: Instant) -> Option<Obstacle> {
         Obstacle::until(Wait::Outage, self.health.probe_at(), now)
-            .or_else(|| self.learnt.obstacle(self.in_flight, self.requests.len(), now))
+            .or_else(|| self.learned.obstacle(self.in_flight, self.requests.len(), now))
     }
 
     /// The request to send next. The oldest may be a bad one, which would fail every probe of a model that
@@ -159,12 +159,13 @@ impl ModelQueue {
         self.longest_replies[0] = self.longest_replies[0].max(Some(usage.output_tokens)).max(demand.too_low);
     }
 
-    /// A reply of an earlier run counts until this run has had a stretch of its own.
+    /// Adds a reply of an earlier run, which counts until this run has had a full group of its own.
     pub(super) fn add_earlier_reply(&mut self, output_tokens: u64) {
         self.longest_replies[1] = self.longest_replies[1].max(Some(output_tokens));
     }
 
-    /// Of the recent ones. One long reply must not raise every reservation for the rest of the night.
+    /// The longest of the recent replies. Older ones are forgotten, so that one long reply does not raise every later
+    /// reservation.
     pub(super) fn longest_reply(&self) -> Option<u64> {
         self.longest_replies[0].max(self.longest_replies[1])
     }

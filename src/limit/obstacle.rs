@@ -12,7 +12,7 @@ use tokio::time::Instant;
 pub enum Wait {
     /// Money that other requests have reserved, or that started tasks are expected to need.
     Budget,
-    /// The provider's requests per minute, declared or learnt.
+    /// The provider's requests per minute, declared or learned.
     RequestRate,
     /// The provider's tokens per minute.
     TokenRate,
@@ -61,7 +61,7 @@ impl fmt::Display for Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Obstacle {
     pub(super) wait: Wait,
-    /// Set if time alone will remove it.
+    /// When the wait ends, if it ends by itself.
     pub(super) until: Option<Instant>,
 }
 
@@ -70,7 +70,7 @@ impl Obstacle {
         Self { wait, until: None }
     }
 
-    /// The obstacle of having to wait for `at`, unless that has come.
+    /// A wait until `at`, or `None` if that time has come.
     pub(super) fn until(wait: Wait, at: Option<Instant>, now: Instant) -> Option<Self> {
         at.filter(|&at| at > now).map(|at| Self { wait, until: Some(at) })
     }

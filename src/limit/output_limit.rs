@@ -12,7 +12,7 @@ const LEAST_LIMIT: u64 = 16;
 const LEAST_LOWERED: u64 = 64;
 /// A task holds back half of its money only if the other half pays for a reply of this length.
 const SHORT_REPLY: u64 = 256;
-/// The live tasks aim to stake a sixteenth of a shared budget between them, which is what an outage costs.
+/// Together, the live tasks aim to reserve a sixteenth of a shared budget, since an outage puts that in doubt.
 const AIM_DIVISOR: u64 = 16;
 
 /// The most that a request can cost, for any output limit.
@@ -52,7 +52,7 @@ pub(super) struct LimitRules {
     pub(super) mean_reply: Option<u64>,
     /// A limit that has proved too low for this request. It then gets all that it can.
     pub(super) too_low: Option<u64>,
-    /// Whether requests are failing, so that this one should stake as little as it can.
+    /// Whether requests are failing, so that this one should reserve as little as it can.
     pub(super) is_likely_to_fail: bool,
     pub(super) live_tasks: u64,
 }
@@ -109,7 +109,7 @@ impl LimitRules {
         Some(self.quote.affordable(half)).filter(|&limit| limit >= usual.max(SHORT_REPLY))
     }
 
-    /// What the request should stake of this budget, if less than it can afford.
+    /// How much of this budget the request should reserve, if that is less than it can afford.
     fn aim(&self, balance: &Balance) -> Option<Usd> {
         if self.is_likely_to_fail {
             Some(Usd::ZERO)

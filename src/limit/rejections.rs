@@ -1,4 +1,4 @@
-//! Tells a row that a provider rejects from a job that it rejects.
+//! Decides whether a provider's rejection is the fault of one row, or of the whole job.
 //!
 //! A rejected request is held. If a later request like it succeeds, the row is at fault and fails alone. If all
 //! are rejected, the job is at fault, and the model is unusable for it with no row used up.
@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::failure::{Attempt, AttemptHistory, Hint};
+use super::failure::{Dispatch, DispatchHistory, Hint};
 use super::held::{Held, Hold, Release};
 
-/// A refused key seldom heals, but a fallback should not be used for ever if it does.
+/// How often an unusable model is probed, so that a fallback is not used for ever once the key is fixed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(60);
 /// With no task live for this long, nothing is left to try.
 const IDLE_WAIT: Duration = Duration::from_millis(250);
@@ -29,7 +29,7 @@ pub(super) struct Rejections {
     pub(super) in_flight: usize,
     newest_success: Option<u64>,
     streak: Option<RejectionStreak>,
-    /// How many attempts had been sent when a streak that needed proof last ended.
+    /// How many dispatches had been sent when the last streak ended that may have been the account's fault.
     sent_by_recovery: u64,
     held: Held<(Hint, String)>,
     /// Set while the model is unusable.
@@ -38,22 +38,22 @@ pub(super) struct Rejections {
 
 #[derive(Debug)]
 struct RejectionStreak {
-    /// The numbers of the rejected attempts that were sent after the newest success.
+    /// The numbers of the rejected dispatches that were sent after the newest success.
     fresh: BTreeSet<u64>,
     /// The same for requests that an earlier run had rejected too. They are no evidence against the job.
     repeated: BTreeSet<u64>,
-    /// All its rejections. A request may overtake another, so a success that was sent later can be the older news.
+    /// The number of all its rejections, including those before a success that was sent earlier and arrived later.
     rejections: usize,
     strongest_hint: Hint,
     message: String,
-    /// The number of its first attempt, and how many had been sent when that came back.
+    /// The number of its first dispatch, and how many had been sent when that came back.
     first: u64,
     sent_by_then: u64,
     /// Since when no request has been in flight.
     quiet_since: Option<Instant>,
     control: ControlRequest,
     has_answer_to_lose: bool,
-    /// Whether all are judges'. Nothing is lost if they fail, so the cause is not worth a control request.
+    /// Whether all held requests are judges'. The next run asks those again, so they need no control request.
     is_only_judging: bool,
 }
 
@@ -90,7 +90,7 @@ impl RejectionStreak {
         self.len() > SHORT_STREAK
     }
 
-    /// Whether too much is at stake to fail the rows on the word of one rejection each.
+    /// Whether a control request is needed before the held rows fail: there are several, or one would lose an answer.
     fn needs_proof(&self) -> bool {
         self.is_long() || self.has_answer_to_lose
     }
@@ -109,7 +109,8 @@ impl RejectionStreak {
             (Hint::Account, true) | (_, false) => SHORT_STREAK,
             (_, true) => 1000,
         };
-        // If a job begins with a stretch of bad rows, each run gets twice as far into it as the last.
+        // Requests that an earlier run had rejected too raise the threshold, so each run gets twice as far into bad
+        // rows.
         fresh + self.repeated.len()
     }
 }
@@ -135,7 +136,7 @@ impl Rejections {
         self.streak.as_ref().map(|streak| streak.message.clone()).unwrap_or_default()
     }
 
-    /// Whether the model is unusable, or the last word from it says so.
+    /// Whether the model is unusable, or its last rejection blamed the account.
     pub(super) fn looks_unusable(&self) -> bool {
         self.probe_at.is_some() || self.streak.as_ref().is_some_and(|streak| streak.strongest_hint == Hint::Account)
     }
@@ -171,14 +172,14 @@ impl Rejections {
         streak.control == ControlRequest::Due && self.in_flight == 1 && self.probe_at.is_none()
     }
 
-    /// `sent` is how many attempts have been sent.
-    pub(super) fn handle_success(&mut self, attempt: Attempt, sent: u64) {
-        self.newest_success = self.newest_success.max(Some(attempt.number));
+    /// `sent` is how many dispatches have been sent.
+    pub(super) fn handle_success(&mut self, dispatch: Dispatch, sent: u64) {
+        self.newest_success = self.newest_success.max(Some(dispatch.number));
         let Some(streak) = &mut self.streak else { return };
         // A request that left before the key was revoked, or the credit ran out, may still succeed.
-        if attempt.number <= streak.sent_by_then {
-            streak.fresh = streak.fresh.split_off(&attempt.number);
-            streak.repeated = streak.repeated.split_off(&attempt.number);
+        if dispatch.number <= streak.sent_by_then {
+            streak.fresh = streak.fresh.split_off(&dispatch.number);
+            streak.repeated = streak.repeated.split_off(&dispatch.number);
             return;
         }
         let needs_proof = streak.needs_proof();
@@ -194,25 +195,26 @@ impl Rejections {
         });
     }
 
-    /// Whether a rejection belongs to a streak that needed proof and has ended since, so it deserves another try.
-    pub(super) fn is_from_before_recovery(&self, attempt: Attempt) -> bool {
-        attempt.number <= self.sent_by_recovery
+    /// Whether a rejection was part of a streak that may have been the account's fault, and has ended. It is then
+    /// retried.
+    pub(super) fn is_from_before_recovery(&self, dispatch: Dispatch) -> bool {
+        dispatch.number <= self.sent_by_recovery
     }
 
     /// Whether what is known already puts the fault on the request.
-    pub(super) fn blames_request(&self, hint: Hint, history: &AttemptHistory) -> bool {
+    pub(super) fn blames_request(&self, hint: Hint, history: &DispatchHistory) -> bool {
         let has_succeeded_since = history.first_rejection.is_some_and(|sent| self.newest_success > Some(sent));
         let is_known_bad = history.has_carried_control || (history.failed_before && !history.has_answer_to_lose);
         has_succeeded_since || (is_known_bad && hint != Hint::Account)
     }
 
-    /// Adds a rejection to the streak. `sent` is how many attempts have been sent.
+    /// Adds a rejection to the streak. `sent` is how many dispatches have been sent.
     pub(super) fn add(
         &mut self,
         (hint, message): (Hint, &str),
-        attempt: Attempt,
+        dispatch: Dispatch,
         sent: u64,
-        history: &mut AttemptHistory,
+        history: &mut DispatchHistory,
     ) {
         history.first_rejection.get_or_insert(sent);
         let streak = self.streak.get_or_insert_with(|| RejectionStreak {
@@ -221,7 +223,7 @@ impl Rejections {
             rejections: 0,
             strongest_hint: hint,
             message: String::new(),
-            first: attempt.number,
+            first: dispatch.number,
             sent_by_then: sent,
             quiet_since: None,
             control: ControlRequest::NotNeeded,
@@ -231,9 +233,9 @@ impl Rejections {
         streak.rejections += 1;
         streak.is_only_judging &= history.is_judging;
         streak.has_answer_to_lose |= history.has_answer_to_lose;
-        if self.newest_success < Some(attempt.number) && self.probe_at.is_none() {
+        if self.newest_success < Some(dispatch.number) && self.probe_at.is_none() {
             let is_repeated = history.rejected_before && hint != Hint::Account;
-            if is_repeated { &mut streak.repeated } else { &mut streak.fresh }.insert(attempt.number);
+            if is_repeated { &mut streak.repeated } else { &mut streak.fresh }.insert(dispatch.number);
         }
         if hint >= streak.strongest_hint {
             streak.strongest_hint = hint;
@@ -271,7 +273,7 @@ impl Rejections {
         if deadline > now {
             return Some(deadline);
         }
-        // No other task will add to the evidence, so the hint decides.
+        // No more evidence is coming, so the rejection's status and words decide.
         let is_job_at_fault = match streak.strongest_hint {
             Hint::Request => false,
             Hint::Either => !has_worked && streak.repeated.is_empty(),

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::StopReason;
 use super::budget::BudgetNode;
 use super::declared_limits::Load;
-use super::failure::Attempt;
+use super::failure::Dispatch;
 use super::held::Hold;
 use super::memory::Footprint;
 use super::obstacle::Wait;
@@ -43,15 +43,15 @@ pub(crate) struct Demand {
     pub(crate) has_fallback: bool,
     /// Whether its pool has a member that it has not tried.
     pub(crate) has_other_member: bool,
-    /// Its failed attempts on this model.
+    /// Its failed dispatches on this model.
     pub(crate) failures: u32,
 }
 
 /// Why a request may not go.
 #[derive(Debug)]
-pub(crate) enum Refusal {
+pub(crate) enum NotAdmitted {
     Stopped(StopReason),
-    /// The health of a model has changed.
+    /// A model's health has changed, so the request has to choose its models again.
     ChooseAgain,
     /// It waits without its slot: the model is down, or other rows get the money first.
     Held(Hold, Wait),
@@ -59,11 +59,11 @@ pub(crate) enum Refusal {
     OverBudget(String),
 }
 
-/// What an admitted request holds until it is settled. Its route and its attempt's number identify it.
+/// What an admitted request holds until it is settled. Its route and its dispatch's number identify it.
 #[derive(Debug)]
 pub(super) struct Grant {
     pub(super) demand: Demand,
-    pub(super) attempt: Attempt,
+    pub(super) dispatch: Dispatch,
     pub(super) output_limit: u64,
     pub(super) reserved: Spend,
     pub(super) waited_for: Option<Wait>,
@@ -75,4 +75,4 @@ pub(super) struct Grant {
 }
 
 /// The grant is boxed, or each request's channel and futures would have room for it while it only waits.
-pub(super) type Answer = Result<Box<Grant>, Refusal>;
+pub(super) type Answer = Result<Box<Grant>, NotAdmitted>;

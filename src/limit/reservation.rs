@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::admission::Admission;
 use super::budget::{Bill, BudgetNode};
 use super::declared_limits::HeaderLimits;
-use super::failure::{AttemptHistory, Failure};
+use super::failure::{DispatchHistory, Failure};
 use super::obstacle::Wait;
 use super::request::{Grant, RouteId};
 use super::retry_plan::Judgement;
@@ -17,7 +17,7 @@ pub(crate) struct Reservation {
     admission: Arc<Admission>,
     grant: Box<Grant>,
     is_settled: bool,
-    /// Set while its request is certain not to have left.
+    /// Set while the request has certainly not been sent, so that dropping it costs nothing.
     is_unsent: bool,
 }
 
@@ -69,7 +69,7 @@ impl Reservation {
     }
 
     pub(crate) fn has_lapsed(&self) -> bool {
-        self.grant.attempt.sent_at.elapsed() > super::ADMISSION_LIFETIME
+        self.grant.dispatch.sent_at.elapsed() > super::ADMISSION_LIFETIME
     }
 
     /// Settles a request that never left.
@@ -108,7 +108,7 @@ impl Reservation {
         bill: Bill,
         failure: Failure<'_>,
         header_limits: HeaderLimits,
-        history: &mut AttemptHistory,
+        history: &mut DispatchHistory,
     ) -> Judgement {
         self.is_settled = true;
         self.admission.update(|scheduler, now| {

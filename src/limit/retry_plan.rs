@@ -1,12 +1,12 @@
-//! What one request does after each failed attempt: retry, fall back or give up. It does no I/O.
+//! What one request does after each failed dispatch: retry, fall back or give up. It does no I/O.
 
 use std::time::Duration;
 
-use super::failure::AttemptHistory;
+use super::failure::DispatchHistory;
 use super::health::Blame;
 use super::held::Hold;
 
-/// What the scheduler makes of a failed attempt.
+/// What the scheduler makes of a failed dispatch.
 #[derive(Debug)]
 pub(crate) enum Judgement {
     /// A 429, or a failure that says nothing about the request or the model.
@@ -31,7 +31,7 @@ pub(crate) enum RetryDecision {
         frees_slot: bool,
     },
     Held(Hold),
-    /// With the number of attempts that failed.
+    /// With the number of dispatches that failed.
     GiveUp(u32),
 }
 
@@ -44,14 +44,14 @@ pub(crate) struct RetryPlan {
     /// The member that wrote the conversation's last reply, and so has it in its cache.
     last_member: Option<usize>,
     /// What a model that has not been tried starts from.
-    untried: AttemptHistory,
+    untried: DispatchHistory,
     /// Empty until the first failure.
     tried: Vec<TriedModel>,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct TriedModel {
-    history: AttemptHistory,
+    history: DispatchHistory,
     /// Failures while other requests got through.
     own_failures: u32,
     /// Whether the request has moved on from it.
@@ -59,7 +59,7 @@ struct TriedModel {
 }
 
 impl RetryPlan {
-    pub(crate) fn new(model_count: usize, untried: AttemptHistory) -> Self {
+    pub(crate) fn new(model_count: usize, untried: DispatchHistory) -> Self {
         Self { model_count, pool_size: 1, last_member: None, untried, tried: Vec::new() }
     }
 
@@ -100,7 +100,7 @@ impl RetryPlan {
         self.tried.get(position).map_or(0, |model| model.history.failures)
     }
 
-    pub(crate) fn history(&mut self, position: usize) -> &mut AttemptHistory {
+    pub(crate) fn history(&mut self, position: usize) -> &mut DispatchHistory {
         &mut self.model(position).history
     }
 

@@ -11,11 +11,11 @@ use tokio::time::Instant;
 use super::StopReason;
 use super::admission::Admission;
 use super::budget::{Bill, BudgetNode};
-use super::failure::{Attempt, AttemptHistory, Failure};
+use super::failure::{Dispatch, DispatchHistory, Failure};
 use super::health::Blame;
 use super::held::{Hold, Release};
 use super::model_queue::QueueKey;
-use super::request::{Answer, Demand, Refusal};
+use super::request::{Answer, Demand, NotAdmitted};
 use super::reservation::Reservation;
 use super::scheduler::{Arrival, ToolHealth};
 use super::tool_evidence::{Suspect, Verdict};
@@ -96,14 +96,14 @@ impl TaskEntry {
         self.admission.update(|scheduler, _| scheduler.settle_awaited(self.number, budget, (reserved, released), bill));
     }
 
-    /// The task has ended, so that its cost is a sample of what one costs.
+    /// Removes a task that has ended, and adds its cost to the forecast.
     pub(crate) fn end(&self) {
         self.admission.update(|scheduler, _| scheduler.remove_task(self.number, true));
     }
 
-    /// Waits until the request may go to one of its models, for each of which it has a demand. Dropping the
-    /// future gives up its place and loses nothing.
-    pub(crate) async fn admit_any(&self, demands: Vec<Demand>) -> Result<Reservation, Refusal> {
+    /// Waits until the request may go to one of its models. There is one demand for each. Dropping the future leaves
+    /// the queues.
+    pub(crate) async fn admit_any(&self, demands: Vec<Demand>) -> Result<Reservation, NotAdmitted> {
         let (key, answers) =
             self.admission.update(|scheduler, now| scheduler.handle_request(self.number, demands, now))?;
         let mut queued = QueueGuard { admission: &self.admission, key, answers };
@@ -130,25 +130,25 @@ impl TaskEntry {
     }
 
     /// The tool has answered 429. Returns whether it counts as down.
-    pub(crate) fn call_throttled(&self, tool: &ToolHealth, failure: Failure<'_>, attempt: Attempt) -> bool {
-        self.admission.update(|scheduler, now| scheduler.handle_call_rate_limit(tool.id, failure, attempt, now))
+    pub(crate) fn call_throttled(&self, tool: &ToolHealth, failure: Failure<'_>, dispatch: Dispatch) -> bool {
+        self.admission.update(|scheduler, now| scheduler.handle_call_rate_limit(tool.id, failure, dispatch, now))
     }
 
-    pub(crate) fn begin_call(&self, tool: &ToolHealth) -> Attempt {
+    pub(crate) fn begin_call(&self, tool: &ToolHealth) -> Dispatch {
         let now = Instant::now();
-        Attempt { number: tool.next_attempt_number(), sent_at: now, task: self.number, task_began: now }
+        Dispatch { number: tool.next_dispatch_number(), sent_at: now, task: self.number, task_began: now }
     }
 
     /// The tool has answered, even if with an error.
-    pub(crate) fn call_answered(&self, tool: &ToolHealth, attempt: Attempt) {
+    pub(crate) fn call_answered(&self, tool: &ToolHealth, dispatch: Dispatch) {
         if tool.is_failing() {
-            self.admission.update(|scheduler, now| scheduler.handle_call_answer(tool.id, attempt, now));
+            self.admission.update(|scheduler, now| scheduler.handle_call_answer(tool.id, dispatch, now));
         }
     }
 
     /// The tool has answered with 401, 403 or 407.
-    pub(crate) fn call_denied(&self, tool: &ToolHealth, attempt: Attempt) {
-        self.admission.update(|scheduler, now| scheduler.handle_call_denial(tool.id, attempt, now));
+    pub(crate) fn call_denied(&self, tool: &ToolHealth, dispatch: Dispatch) {
+        self.admission.update(|scheduler, now| scheduler.handle_call_denial(tool.id, dispatch, now));
     }
 
     /// Waits, without a slot, for other calls to show whose fault a failed call is.
@@ -161,10 +161,10 @@ impl TaskEntry {
         &self,
         tool: &ToolHealth,
         failure: Failure<'_>,
-        attempt: Attempt,
-        history: &mut AttemptHistory,
+        dispatch: Dispatch,
+        history: &mut DispatchHistory,
     ) -> Blame {
-        self.admission.update(|scheduler, now| scheduler.handle_call_failure(tool.id, failure, attempt, history, now))
+        self.admission.update(|scheduler, now| scheduler.handle_call_failure(tool.id, failure, dispatch, history, now))
     }
 }
 
@@ -191,7 +191,11 @@ impl QueueGuard<'_> {
                 return Poll::Ready(answer);
             }
         }
-        if self.answers.is_empty() { Poll::Ready(Err(Refusal::Stopped(StopReason::Internal))) } else { Poll::Pending }
+        if self.answers.is_empty() {
+            Poll::Ready(Err(NotAdmitted::Stopped(StopReason::Internal)))
+        } else {
+            Poll::Pending
+        }
     }
 }
 

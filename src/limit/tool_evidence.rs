@@ -1,4 +1,4 @@
-//! Tells a call that a tool turns away from a tool that turns everyone away.
+//! Decides whether a denied or unreachable tool call is the fault of that call, or of the tool.
 //!
 //! A failed call is held before the model hears of it. If a later call is served, the fault was the call's own. If
 //! task after task is denied access, the tool's credentials are at fault, and no row has been answered without it.
@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::failure::Attempt;
+use super::failure::Dispatch;
 
 /// With no task live for this long, no other call is coming.
 const IDLE_WAIT: Duration = Duration::from_millis(250);
@@ -49,7 +49,7 @@ pub(crate) enum Verdict {
     OthersServed,
     /// The tool is down.
     Outage,
-    /// Nothing could be learned, and little speaks against the tool.
+    /// No other call came to compare it with, and there is too little evidence to blame the tool.
     Unexplained,
     /// The tool denies everyone, so the task fails for this reason. A job stops instead.
     Denied(String),
@@ -58,14 +58,14 @@ pub(crate) enum Verdict {
 /// What calls note about their tool without the scheduler's lock.
 #[derive(Debug, Default)]
 pub(crate) struct CallRecord {
-    /// The highest number of an attempt that gave data, or 0.
+    /// The highest number of a dispatch that gave data, or 0.
     newest_success: AtomicU64,
     running: AtomicUsize,
     denies_some_calls: AtomicBool,
     misses_some_calls: AtomicBool,
 }
 
-/// Counts an attempt as running until it is dropped.
+/// Counts a dispatch as running until it is dropped.
 pub(crate) struct RunningGuard<'a>(&'a AtomicUsize);
 
 impl Drop for RunningGuard<'_> {
@@ -80,8 +80,8 @@ impl CallRecord {
         RunningGuard(&self.running)
     }
 
-    pub(crate) fn note_success(&self, attempt: Attempt) {
-        self.newest_success.fetch_max(attempt.number, Relaxed);
+    pub(crate) fn note_success(&self, dispatch: Dispatch) {
+        self.newest_success.fetch_max(dispatch.number, Relaxed);
     }
 
     /// One call was turned away while others were served, so it takes more such failures to blame the tool.
@@ -103,8 +103,8 @@ impl CallRecord {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Suspect<'a> {
     pub(crate) symptom: Symptom,
-    pub(crate) attempt: Attempt,
-    /// For the operator.
+    pub(crate) dispatch: Dispatch,
+    /// The tool's error, for the operator and not for a model.
     pub(crate) message: &'a str,
     /// Whether an earlier run held this call too, and stopped before it knew why.
     pub(crate) was_held_before: bool,
@@ -115,8 +115,8 @@ pub(crate) struct Suspect<'a> {
 pub(super) enum Finding {
     AskAgainAt(Instant),
     DeniesEveryone,
-    /// No call is coming that could show otherwise, so this attempt begins an outage.
-    Down(Attempt),
+    /// No call is coming that could show otherwise, so this dispatch begins an outage.
+    Down(Dispatch),
 }
 
 #[derive(Debug, Default)]
@@ -130,11 +130,11 @@ pub(super) struct Evidence {
 #[derive(Debug)]
 struct HeldCall {
     symptom: Symptom,
-    attempt: Attempt,
+    dispatch: Dispatch,
     failed_at: Instant,
-    /// How many attempts had been let go when it failed. Only a later one shows that the tool still works.
+    /// How many dispatches had been sent when this call failed. Only a later one shows that the tool still works.
     sent_by_then: u64,
-    /// Whether a call that ran beside it was served.
+    /// Whether a concurrent call was served while this one was held.
     had_served_neighbour: bool,
     verdict: oneshot::Sender<Verdict>,
 }
@@ -142,19 +142,19 @@ struct HeldCall {
 #[derive(Debug)]
 struct Denial {
     symptom: Symptom,
-    attempt: Attempt,
+    dispatch: Dispatch,
     was_held_before: bool,
 }
 
 impl Evidence {
     pub(super) fn hold(&mut self, suspect: Suspect<'_>, sent: u64, now: Instant) -> oneshot::Receiver<Verdict> {
-        let Suspect { symptom, attempt, message, was_held_before } = suspect;
+        let Suspect { symptom, dispatch, message, was_held_before } = suspect;
         if symptom.is_denial() {
-            self.denials.retain(|denial| denial.attempt.task != attempt.task);
+            self.denials.retain(|denial| denial.dispatch.task != dispatch.task);
             if self.denials.iter().filter(|denial| !denial.was_held_before).count() >= 2 * MOST_DENIALS {
                 self.denials.remove(0);
             }
-            self.denials.push(Denial { symptom, attempt, was_held_before });
+            self.denials.push(Denial { symptom, dispatch, was_held_before });
         }
         if symptom.is_denial() || !self.holds_denial() {
             message.clone_into(&mut self.last_message);
@@ -163,7 +163,7 @@ impl Evidence {
         let had_served_neighbour = false;
         self.held.push(HeldCall {
             symptom,
-            attempt,
+            dispatch,
             failed_at: now,
             sent_by_then: sent,
             had_served_neighbour,
@@ -186,12 +186,12 @@ impl Evidence {
 
     /// The tool has given data or an ordinary error. Many services say 400 or 404 before they look at a key, so only
     /// data shows that the key is good.
-    pub(super) fn handle_answer(&mut self, attempt: Attempt, record: &CallRecord) {
+    pub(super) fn handle_answer(&mut self, dispatch: Dispatch, record: &CallRecord) {
         let is_cleared = |symptom, number| {
-            let evidence = if symptom == Symptom::Unauthorized { record.newest_success() } else { attempt.number };
+            let evidence = if symptom == Symptom::Unauthorized { record.newest_success() } else { dispatch.number };
             evidence > number
         };
-        self.denials.retain(|denial| !is_cleared(denial.symptom, denial.attempt.number));
+        self.denials.retain(|denial| !is_cleared(denial.symptom, denial.dispatch.number));
         self.release(|call| is_cleared(call.symptom, call.sent_by_then), &Verdict::OthersServed);
         for call in &mut self.held {
             call.had_served_neighbour = true;
@@ -214,7 +214,7 @@ impl Evidence {
 
     fn streak<'a>(&'a self, record: &CallRecord) -> impl Iterator<Item = &'a Denial> + use<'a> {
         let newest_success = record.newest_success();
-        self.denials.iter().filter(move |denial| denial.attempt.number > newest_success)
+        self.denials.iter().filter(move |denial| denial.dispatch.number > newest_success)
     }
 
     /// How many tasks in a row must be denied to blame the tool: while more are coming, and once none are. A held
@@ -235,7 +235,8 @@ impl Evidence {
         if !self.holds_denial() {
             return false;
         }
-        // If a job has a long stretch of bad rows, each run gets twice as far into it as the last.
+        // Calls that an earlier run held too raise the threshold, so each run gets twice as far into a stretch of bad
+        // rows.
         let repeated = self.streak(record).filter(|denial| denial.was_held_before).count();
         self.streak(record).count() - repeated >= self.thresholds(record).0 + repeated
     }
@@ -273,7 +274,7 @@ impl Evidence {
             return Some(Finding::DeniesEveryone);
         }
         let newest_success = record.newest_success();
-        let was_beside_others = |call: &HeldCall| call.had_served_neighbour || newest_success > call.attempt.number;
+        let was_beside_others = |call: &HeldCall| call.had_served_neighbour || newest_success > call.dispatch.number;
         self.release(|call| !call.symptom.is_denial() && was_beside_others(call), &Verdict::OthersServed);
         let shows_outage = |call: &&HeldCall| match call.symptom {
             Symptom::NoConnection => !record.misses_some_calls.load(Relaxed),
@@ -281,7 +282,7 @@ impl Evidence {
             _ => false,
         };
         if let Some(call) = self.held.iter().find(shows_outage) {
-            return Some(Finding::Down(call.attempt));
+            return Some(Finding::Down(call.dispatch));
         }
         self.release(|_| true, &Verdict::Unexplained);
         None

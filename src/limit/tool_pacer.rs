@@ -75,7 +75,8 @@ impl<'de> serde::Deserialize<'de> for Rate {
 #[derive(Debug)]
 pub(crate) struct ToolPacer {
     rate: Rate,
-    /// With the share of the rate that it was made for, since governor cannot change a quota.
+    /// The limiter, and the share of the rate that it was made for. governor cannot change a quota, so another share
+    /// needs a new one.
     limiter: Mutex<(f64, Limiter)>,
 }
 
@@ -89,7 +90,7 @@ impl ToolPacer {
         Self { rate, limiter: Mutex::new((1.0, limiter(rate.interval))) }
     }
 
-    /// `share` gives the part of the rate that this process may use, which alone is all of it.
+    /// `share` gives the part of the rate that this process may use. Outside a cluster that is 1.
     pub(crate) async fn pass(&self, share: impl Fn() -> f64) {
         let (made_for, current) = &mut *self.limiter.lock().await;
         loop {
@@ -101,7 +102,8 @@ impl ToolPacer {
             if *made_for != share {
                 *made_for = share;
                 *current = limiter(self.rate.interval.div_f64(share));
-                // A new limiter starts full, and a change of share earns no call.
+                // A new limiter starts with one call available, which is used up here so that a change of share adds
+                // none.
                 let _ = current.check();
             }
             let Err(not_until) = current.check() else { return };

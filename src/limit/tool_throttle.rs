@@ -6,34 +6,34 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::learnt_limits::LearntLimits;
+use super::learned_limits::LearnedLimits;
 
 /// After this long without a 429, calls go unpaced again, and so need not take the scheduler's lock.
 const FORGET_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Debug)]
 pub(super) struct Throttle {
-    learnt: LearntLimits,
+    learned: LearnedLimits,
     last_refusal_at: Instant,
     /// Each holds one of the tool's permits, which bounds their number.
     waiting: VecDeque<oneshot::Sender<()>>,
 }
 
 impl Throttle {
-    /// For a tool whose first 429 was for a call sent at this time.
+    /// `sent_at` is when the call was sent that got the tool's first 429.
     pub(super) fn new(sent_at: Instant) -> Self {
-        let mut learnt = LearntLimits::new(false);
-        learnt.handle_send(sent_at);
-        Self { learnt, last_refusal_at: sent_at, waiting: VecDeque::new() }
+        let mut learned = LearnedLimits::new(false);
+        learned.handle_send(sent_at);
+        Self { learned, last_refusal_at: sent_at, waiting: VecDeque::new() }
     }
 
     pub(super) fn handle_rate_limit(&mut self, sent_at: Instant, retry_after: Option<Duration>, now: Instant) {
         self.last_refusal_at = now;
-        self.learnt.handle_rate_limit(sent_at, retry_after, now);
+        self.learned.handle_rate_limit(sent_at, retry_after, now);
     }
 
     pub(super) fn handle_answer(&mut self) {
-        self.learnt.handle_success(true);
+        self.learned.handle_success(true);
     }
 
     pub(super) fn queue_call(&mut self) -> oneshot::Receiver<()> {
@@ -47,17 +47,17 @@ impl Throttle {
     }
 
     pub(super) fn is_over(&self, now: Instant) -> bool {
-        self.waiting.is_empty() && now - self.last_refusal_at > FORGET_AFTER && !self.learnt.is_paused(now)
+        self.waiting.is_empty() && now - self.last_refusal_at > FORGET_AFTER && !self.learned.is_paused(now)
     }
 
     /// Lets calls go as the pace allows, and says when the next may.
     pub(super) fn poll(&mut self, now: Instant) -> Option<Instant> {
         while !self.waiting.is_empty() {
-            if let Some(obstacle) = self.learnt.obstacle(0, 0, now) {
+            if let Some(obstacle) = self.learned.obstacle(0, 0, now) {
                 return obstacle.until;
             }
             if self.waiting.pop_front()?.send(()).is_ok() {
-                self.learnt.handle_send(now);
+                self.learned.handle_send(now);
             }
         }
         None

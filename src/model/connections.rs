@@ -31,19 +31,19 @@ pub(super) struct Connections {
     /// By the last response. A client that does not know it shakes hands once for each request that starts before
     /// its first connection stands.
     speaks_h2: AtomicBool,
-    pool: Mutex<ClientPool>,
+    pool: Mutex<Clients>,
 }
 
 #[derive(Debug, Default)]
-struct ClientPool {
-    clients: Vec<PooledClient>,
+struct Clients {
+    clients: Vec<OpenClient>,
     /// The indices of the clients that have a stream to spare.
     available: Vec<usize>,
     tls: Option<ClientConfig>,
 }
 
 #[derive(Debug)]
-struct PooledClient {
+struct OpenClient {
     client: Arc<Client>,
     assumes_h2: bool,
     streams_in_use: usize,
@@ -71,7 +71,7 @@ impl Connections {
                 let index = pool.clients.len();
                 let assumes_h2 = self.speaks_h2.load(Relaxed);
                 let client = self.new_client(&mut pool.tls, assumes_h2)?;
-                pool.clients.push(PooledClient { client, assumes_h2, streams_in_use: 0 });
+                pool.clients.push(OpenClient { client, assumes_h2, streams_in_use: 0 });
                 pool.available.push(index);
                 index
             }

@@ -138,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn a_dearer_tier_is_reserved_once_it_is_asked_for_or_seen() {
+    fn a_more_expensive_tier_is_reserved_once_it_is_asked_for_or_seen() {
         let model = at_one_dollar("openai", "gpt-5.5");
         let reserved = |tier: &str| {
             let extra_body = [("service_tier".to_owned(), tier.into())].into_iter().collect();

@@ -46,7 +46,8 @@ pub struct Report {
     /// The part of that which went to judges.
     pub judge_billed_usd: Usd,
     /// The part of the cost that is in doubt: the worst case of requests whose bill is unknown.
-    pub estimated_usd: Usd,
+    #[serde(rename = "estimated_usd")]
+    pub in_doubt_usd: Usd,
     /// The part that is the worst case of a live run's requests in flight, and of those in batches.
     pub reserved_usd: Usd,
     /// Whether any request went to a `sim/` model, whose cost nobody bills.
@@ -141,7 +142,7 @@ impl Report {
         (in_flight, self.unknown_outcomes) = self.unsettled.sum_up(archive, holder)?;
         (self.open_batches, _) = archive.batches()?;
         let money = archive.money(in_flight)?;
-        (self.billed_usd, self.estimated_usd, self.reserved_usd) = (money.billed, money.in_doubt, money.reserved);
+        (self.billed_usd, self.in_doubt_usd, self.reserved_usd) = (money.billed, money.in_doubt, money.reserved);
         self.count_tasks(archive, spent)?;
         self.stop_reason = if holder.is_some() { None } else { self.why_stopped() };
         Ok(())

@@ -84,7 +84,7 @@ async fn ask_approver(guard: AskGuard, approver: Arc<Approver>, approval: Approv
     guard.0.decide(&id, decision);
 }
 
-/// Counts one call as being before the approver.
+/// Counts a call for as long as the approver is considering it.
 struct AskGuard(Arc<Approvals>);
 
 impl AskGuard {

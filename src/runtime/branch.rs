@@ -16,7 +16,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 use super::actors::{AgentWork, SupervisorMessage};
-use super::batched_attempt::BatchedAttempt;
+use super::batched_dispatch::BatchedDispatch;
 use super::flow::StepRunner;
 use super::halt::Halt;
 use super::inbox::{Inbox, WakeUps};
@@ -48,7 +48,7 @@ pub(super) struct LiveTask {
     /// Whether an earlier attempt at the task, or at judging it, failed as `model`.
     pub(super) failed_before: bool,
     /// The request in a batch that its own branch parks for, or has come back for.
-    pub(super) batched: Mutex<Option<Box<BatchedAttempt>>>,
+    pub(super) batched: Mutex<Option<Box<BatchedDispatch>>>,
 }
 
 /// Everything that an agent actor is given.

@@ -17,7 +17,7 @@ use super::registry::{BuildError, Registry};
 use super::scorer::Scorer;
 use super::shared::Shared;
 use crate::agent::{Agent, Approval, Decision, Event, Observer};
-use crate::limit::{Admission, Scheduler, Settings};
+use crate::limit::{Admission, Mode, Scheduler, Settings};
 use crate::model::{Model, Tier};
 use crate::store::Store;
 use crate::store::batch_log::{BatchLog, StoredBatch};
@@ -38,7 +38,7 @@ pub struct RuntimeBuilder {
     pub(crate) concurrency: usize,
     memory: u64,
     outage_timeout: Duration,
-    keeps_running: bool,
+    mode: Mode,
     pub(crate) grace: Duration,
     scratch_dir: Option<PathBuf>,
     pub(crate) observers: Vec<Arc<dyn Observer>>,
@@ -61,7 +61,7 @@ impl Default for RuntimeBuilder {
             concurrency: Self::DEFAULT_CONCURRENCY,
             memory: 1 << 30,
             outage_timeout: Duration::from_secs(600),
-            keeps_running: false,
+            mode: Mode::Job,
             // Just inside the 30 seconds after which Kubernetes and others send SIGKILL.
             grace: Duration::from_secs(25),
             scratch_dir: None,
@@ -158,7 +158,7 @@ impl RuntimeBuilder {
     /// Keeps running, as a server should, when the budget is used up or a model or tool cannot be used. The
     /// tasks that need them fail instead. Default: false.
     pub fn keep_running(mut self, keep: bool) -> Self {
-        self.keeps_running = keep;
+        self.mode = if keep { Mode::Service } else { Mode::Job };
         self
     }
 
@@ -200,7 +200,7 @@ impl RuntimeBuilder {
             concurrency: self.concurrency,
             memory: self.memory,
             outage_timeout: self.outage_timeout,
-            keeps_running: self.keeps_running,
+            mode: self.mode,
         });
         let judges = self.scorer.as_ref().map(|scorer| scorer.needs());
         let registry = Registry::compile(&self.agents, &self.flows, judges, &mut scheduler)?;
@@ -236,7 +236,7 @@ impl RuntimeBuilder {
             (None, ..) => {}
         }
         let open_batches = self.open_batches(&mut scheduler).await?;
-        let tree = ActorTree::start(&registry.pools).await;
+        let tree = ActorTree::start(&registry.worker_groups).await;
         let tree = tree.map_err(|_| BuildError::Setting("the actors cannot be started"))?;
 
         let deadline = if self.cancels_batches { Some(Duration::ZERO) } else { self.deadline };

@@ -25,7 +25,7 @@ pub(crate) trait Flow: Send + Sync + 'static {
 }
 
 pub(crate) struct FlowNeeds {
-    /// Each with how often it may well run in one task.
+    /// The agents, each with an estimate of how often it runs in one task.
     pub(crate) agents: Vec<(String, u64)>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) cap: Spend,
@@ -44,7 +44,7 @@ pub(crate) trait StepRunner: Sync {
 
     async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt>;
 
-    /// Those of the task.
+    /// The task's attachments.
     fn attachments(&self) -> &[Attachment];
 
     fn wake_ups(&self) -> &WakeUps;

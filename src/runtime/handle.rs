@@ -40,7 +40,7 @@ pub struct Runtime(Arc<Owner>);
 /// Tasks hold only what is shared, so they do not keep their own runtime alive.
 struct Owner {
     shared: Arc<Shared>,
-    /// Cancelled once no actor is left.
+    /// Cancelled once all actors have stopped.
     gone: CancellationToken,
 }
 
@@ -105,7 +105,7 @@ impl Runtime {
                 if was_stopped {
                     return None;
                 }
-                // One task goes in after a stop, so that a run which is cut short always says why.
+                // One more task is submitted after a stop, so that the stream always yields the reason.
                 let handle = runtime.submit(tasks.next().await?).await;
                 let is_stopped = runtime.stop_reason().is_some();
                 Some((handle, (tasks, runtime, is_stopped)))
@@ -210,15 +210,15 @@ async fn run_until_stopped(shared: Arc<Shared>, tree: ActorTree, grace: Duration
         let _ = shared.admission.unless_stopped(watch_decisions(&shared)).await;
     }
     shared.admission.stopped().await;
-    for pool in &shared.registry.pools {
-        pool.stop_admitting();
+    for group in &shared.registry.worker_groups {
+        group.stop_admitting();
     }
     shared.approvals.wake_all();
 
     shared.lifecycles.close();
     if tokio::time::timeout(grace, shared.lifecycles.wait()).await.is_err() {
         let _ = shared.agents.cast(SupervisorMessage::Abort);
-        // Only a store that hangs can outlast this.
+        // This timeout is reached only if the store hangs.
         let _ = tokio::time::timeout(grace.max(Duration::from_secs(5)), shared.lifecycles.wait()).await;
     }
     if let Some(batches) = &shared.batches {
@@ -228,7 +228,7 @@ async fn run_until_stopped(shared: Arc<Shared>, tree: ActorTree, grace: Duration
         }
     }
     tree.stop().await;
-    futures::future::join_all(shared.registry.pools.iter().map(|pool| pool.close())).await;
+    futures::future::join_all(shared.registry.worker_groups.iter().map(|group| group.close())).await;
 }
 
 async fn watch_decisions(shared: &Shared) {

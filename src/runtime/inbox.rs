@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::agent::Decision;
 use crate::limit::Admission;
 
-/// Takes up a parked task again.
+/// Resumes a parked task.
 type Resume = Box<dyn FnOnce() + Send>;
 
 pub(super) struct Inbox {
@@ -82,8 +82,7 @@ impl Inbox {
         wake_ups
     }
 
-    /// Keeps `resume` for the next message. If one has come since the task last looked, when it had `seen`
-    /// so many decisions, it is called at once.
+    /// Calls `resume` at the next message, or at once if more decisions have arrived than the `seen` ones.
     pub(super) fn park(&self, seen: u32, resume: Resume) {
         let mut state = self.state.lock();
         let has_news = matches!(&state.phase, Phase::Live(wake_ups) if wake_ups.count() != seen);
@@ -117,7 +116,7 @@ impl Inbox {
         self.wake();
     }
 
-    /// Nobody waits for the task any more. Once the runtime has stopped it stays open, for a later run.
+    /// Cancels a task whose handle was dropped. After a stop it stays open instead, for a later run.
     pub(super) fn abandon(&self) {
         if self.admission.stop_reason().is_none() {
             self.cancel();
@@ -155,7 +154,7 @@ impl Inbox {
         asked.swap_remove(position).decision.map(|decision| *decision)
     }
 
-    /// Ends the task's dealings with people, and returns the ids of the calls that it had asked about.
+    /// Closes the inbox, and returns the ids of the calls that still wait for a person.
     pub(super) fn close(&self) -> Vec<Arc<str>> {
         let mut state = self.state.lock();
         state.phase = Phase::Between;

@@ -31,8 +31,7 @@ pub(super) struct Journal {
 #[derive(Default)]
 struct Saver {
     saved: usize,
-    /// The write under way, and the journal's length once it is done. If its caller is cancelled, the next caller
-    /// finishes it, so it is never unclear whether it happened.
+    /// The write in progress, and the journal's length after it. If its caller is cancelled, the next one finishes it.
     writing: Option<(usize, BoxFuture<'static, Result<(), StoreError>>)>,
     failure: Option<Box<StopReason>>,
 }
@@ -62,8 +61,8 @@ impl Journal {
     pub(super) fn record(&self, branch: Option<&BranchPath>, event: Event) {
         let at = unix_millis();
         let mut state = self.state.lock();
-        // The record goes in first, so that an observer's panic cannot lose it. They are told under
-        // the lock, so that they hear of parallel branches in the journal's order.
+        // The record is added first, so that an observer's panic cannot lose it. Observers are called under the lock,
+        // so that they see parallel branches in the journal's order.
         let position = state.records().len();
         state.apply(Record { at, branch: branch.cloned(), event });
         for observer in self.observers() {

@@ -61,7 +61,7 @@ impl Judges<'_> {
     /// them idempotent.
     fn unrepeatable_tools(&self, name: &str) -> Vec<String> {
         let registry = &self.branch.shared().registry;
-        let is_idempotent = |tool: &String| registry.pool(tool).is_some_and(|pool| pool.tool.policy.idempotent);
+        let is_idempotent = |tool: &String| registry.group(tool).is_some_and(|group| group.tool.policy.idempotent);
         self.read(|state| state.tools_with_effects(name)).into_iter().filter(|tool| !is_idempotent(tool)).collect()
     }
 

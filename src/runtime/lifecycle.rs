@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::batched_attempt::BatchedAttempt;
+use super::batched_dispatch::BatchedDispatch;
 use super::branch::{Branch, FromParent, LiveTask};
 use super::halt::Halt;
 use super::inbox::WakeUps;
@@ -63,7 +63,7 @@ pub(super) fn enqueue(shared: &Arc<Shared>, task: Task, accepted: oneshot::Sende
     handle
 }
 
-/// How a live task leaves its future, unless the runtime stops.
+/// Why a task stops being live, other than a stop of the runtime.
 enum Exit {
     Ended(Box<TaskResult>),
     /// Holds the number of wake-ups that its branches have seen.
@@ -110,7 +110,7 @@ fn resume_with_slot(open: OpenTask, slot: impl Future<Output = Result<(), StopRe
     shared.lifecycles.spawn_on(parked, &shared.tokio);
 }
 
-fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedAttempt>) {
+fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedDispatch>) {
     let shared = Arc::clone(&open.shared);
     let wake_ups = open.inbox.go_live();
     let parked = async move {
@@ -131,7 +131,12 @@ fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedAttempt>) {
     shared.lifecycles.spawn_on(parked, &shared.tokio);
 }
 
-async fn resume(open: OpenTask, wake_ups: Arc<WakeUps>, attempt: Option<Box<BatchedAttempt>>, ready: Result<(), Halt>) {
+async fn resume(
+    open: OpenTask,
+    wake_ups: Arc<WakeUps>,
+    attempt: Option<Box<BatchedDispatch>>,
+    ready: Result<(), Halt>,
+) {
     let is_loaded = open.journal.is_some();
     let mut lifecycle = Lifecycle { batched: attempt, ..Lifecycle::new(open, wake_ups) };
     let exit = AssertUnwindSafe(lifecycle.resume(ready, is_loaded)).catch_unwind().await;
@@ -161,7 +166,7 @@ struct Lifecycle {
     journal: Arc<Journal>,
     wake_ups: Arc<WakeUps>,
     /// The request in a batch that the task comes back for, or parks for.
-    batched: Option<Box<BatchedAttempt>>,
+    batched: Option<Box<BatchedDispatch>>,
 }
 
 impl Lifecycle {
@@ -270,7 +275,7 @@ impl Lifecycle {
     async fn take_turn(&self, start: &Start, mut slot: SlotClaim, has_acted: bool) -> Result<(), Halt> {
         let entry = &self.open.entry;
         if let Some(position) = self.open.session.as_ref().filter(|position| !position.is_first()) {
-            // The earlier tasks may need the slot, and the money.
+            // The slot and the money are freed, since the session's earlier tasks may need them.
             if has_acted {
                 entry.free_slot()
             } else {
@@ -451,7 +456,7 @@ impl Lifecycle {
         match batched {
             Some(request) => resume_after_batch(open, request),
             None if waits_for_person => Arc::clone(&open.inbox).park(seen, Box::new(move || wake(open))),
-            // It has taken the outcome of its batch, and found no free slot.
+            // The task has recorded its batch's outcome, and now waits only for a slot.
             None => {
                 let slot = open.entry.take_slot(Arrival::Returning);
                 resume_with_slot(open, slot);

@@ -34,7 +34,7 @@ mod attachments;
 
 mod batches;
 
-mod batched_attempt;
+mod batched_dispatch;
 mod branch;
 
 mod judges;

@@ -1,4 +1,4 @@
-//! A task between its submission and its result, apart from what it needs only while it is live.
+//! The state that a task keeps from its submission to its result, even while it is parked.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,7 +31,7 @@ pub(super) struct OpenTask {
     pub(super) scratch: Option<Arc<Scratch>>,
 }
 
-/// Who is told a task's outcome.
+/// Where a task's outcome is sent.
 pub(super) enum Recipient {
     Handle(oneshot::Sender<TaskOutcome>),
     Queue(OutcomeQueue),
@@ -103,13 +103,13 @@ impl OpenTask {
         (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: SlotClaim::None })
     }
 
-    /// Gives a parked task back, since the runtime has stopped.
+    /// Reports a parked task as unfinished, since the runtime has stopped.
     pub(super) fn finish_stopped(self, reason: StopReason) {
         let so_far = self.journal.as_ref().and_then(|journal| result_so_far(journal, &reason));
         self.finish(TaskOutcome::Unfinished(Box::new(Unfinished { reason, so_far })));
     }
 
-    /// The task is dropped first, so that whoever hears of its end finds it gone.
+    /// The task is dropped before its outcome is sent, so that the receiver no longer finds it counted as open.
     pub(super) fn finish(mut self, outcome: TaskOutcome) {
         let recipient = self.recipient.take();
         drop(self);

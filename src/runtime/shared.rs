@@ -27,7 +27,7 @@ pub(super) struct Shared {
     pub(super) store: Option<Arc<dyn Store>>,
     /// `None` unless the store can keep them.
     pub(super) batches: Option<Arc<Batches>>,
-    /// From then on, all requests go on the standard tier.
+    /// After the deadline, all requests go on the standard tier.
     pub(super) deadline: Option<Instant>,
     /// Whether the run only cancels and collects the open batches.
     pub(super) cancels_batches: bool,
@@ -36,14 +36,14 @@ pub(super) struct Shared {
     pub(super) approvals: Arc<Approvals>,
     pub(super) sessions: Sessions,
     pub(super) observers: Vec<Arc<dyn Observer>>,
-    /// Whether any of them may want the text of replies.
+    /// Whether any observer wants the text of replies as it is written.
     pub(super) observes_text: bool,
     pub(super) capture_content: bool,
     pub(super) warned: Mutex<HashSet<(&'static str, Arc<str>)>>,
     /// A parked task may be woken from any thread.
     pub(super) tokio: tokio::runtime::Handle,
     pub(super) lifecycles: TaskTracker,
-    /// Tasks that were submitted and have not been given back.
+    /// Tasks that were submitted, and whose outcome has not been sent.
     pub(super) open_tasks: AtomicUsize,
     pub(super) parked_tasks: AtomicUsize,
     pub(super) actor_count: Arc<AtomicUsize>,

@@ -9,7 +9,7 @@ use futures::stream::FuturesUnordered;
 
 use super::inbox::WakeUps;
 
-/// How far a member got.
+/// Whether a call or step is done, or has parked.
 pub(crate) enum Attempted<Member, Output> {
     Done(Output),
     Parked(Member),
@@ -20,7 +20,7 @@ pub(crate) struct Siblings<'a, Member, Start, Running: Future> {
     start: Start,
     at_once: usize,
     waiting: VecDeque<Member>,
-    /// Each has the count of wake-ups at its start, since it may have missed any later one.
+    /// Each running member has the count of wake-ups at its start, by which it is known whether it missed one.
     running: FuturesUnordered<Join<Ready<u32>, Running>>,
     parked: Vec<(u32, Member)>,
     is_closed: bool,

@@ -25,7 +25,7 @@ pub struct Stats {
     pub asking: usize,
     /// Model requests in flight.
     pub in_flight: usize,
-    /// Requests, calls and new tasks that wait, by what for.
+    /// How many requests, calls and new tasks wait, by cause.
     pub waiting: BTreeMap<Wait, usize>,
     /// What has been spent, in earlier runs on the same store too.
     pub spent_usd: Usd,
@@ -33,9 +33,9 @@ pub struct Stats {
     pub in_doubt_usd: Usd,
     /// The worst case of the requests in flight.
     pub reserved_usd: Usd,
-    /// The budget, as it now stands.
+    /// The current budget.
     pub budget_usd: Option<Usd>,
-    /// The most live tasks, as it now stands.
+    /// The current limit on live tasks.
     pub concurrency: usize,
     /// Whether the runtime is [paused](crate::Control::Pause).
     pub paused: bool,
@@ -57,10 +57,11 @@ impl Stats {
     }
 
     pub(super) fn of(shared: &Shared) -> Self {
-        // A woken task takes its slot before it stops counting as parked, so in this order it is never missed.
+        // A woken task takes its slot before it stops counting as parked, so reading the parked tasks first misses
+        // none.
         let parked = shared.parked_tasks.load(Relaxed);
         let mut scheduler = shared.admission.snapshot();
-        let calls_waiting: usize = shared.registry.pools.iter().map(|pool| pool.waiting()).sum();
+        let calls_waiting: usize = shared.registry.worker_groups.iter().map(|group| group.waiting()).sum();
         if calls_waiting > 0 {
             let wait = if scheduler.is_paused { Wait::Paused } else { Wait::ToolLimit };
             *scheduler.waiting.entry(wait).or_default() += calls_waiting;

@@ -78,7 +78,7 @@ impl Task {
         self
     }
 
-    /// Spares the store a lookup. If it does know the id, the task is refused before it acts.
+    /// Skips the lookup in the store. If the store does know the id, the task is refused before it acts.
     pub(crate) fn known_to_be_new(mut self) -> Self {
         self.past = Past::None;
         self

@@ -58,7 +58,7 @@ impl Metrics {
         registry.register("task_duration_seconds", "From a task's acceptance to its end", self.task_seconds.clone());
         for (name, help, value) in [
             ("open_tasks", "Tasks that are accepted and have not ended", stats.open as f64),
-            ("live_tasks", "Tasks that hold a permit", stats.live as f64),
+            ("live_tasks", "Tasks that hold a slot", stats.live as f64),
             ("parked_tasks", "Tasks that wait for a person", stats.parked as f64),
             ("requests_in_flight", "Model requests in flight", stats.in_flight as f64),
             ("waiting", "Requests and calls that wait for a limit", stats.waiting.values().sum::<usize>() as f64),

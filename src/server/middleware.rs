@@ -61,7 +61,7 @@ pub(super) async fn authenticate(State(app): AppState, request: Request, next: N
     parts.extensions.insert(user);
     let body = read_body(&parts.headers, body, app.max_body_bytes()).await?;
     let body = match crate::json::normalize(&body) {
-        Cow::Owned(mended) => mended.into(),
+        Cow::Owned(fixed) => fixed.into(),
         Cow::Borrowed(_) => body,
     };
     Ok(next.run(Request::from_parts(parts, Body::from(body))).await)

@@ -78,22 +78,22 @@ impl Views {
     }
 
     fn check_money(&self, world: &World) -> Verdict {
-        let Report { billed_usd, estimated_usd, reserved_usd, .. } = self.report;
-        let figures = format!("{billed_usd} billed, {estimated_usd} in doubt and {reserved_usd} reserved");
+        let Report { billed_usd, in_doubt_usd, reserved_usd, .. } = self.report;
+        let figures = format!("{billed_usd} billed, {in_doubt_usd} in doubt and {reserved_usd} reserved");
         let written_off = world.consent.caps.written_off;
         let served = Usd::from_picos(world.billed(|serving| serving.is_served));
         let owed = Usd::from_picos(world.billed(|_| true).saturating_sub(written_off));
         require!(billed_usd <= served, "the report has {figures}, and the providers have billed only {served}");
-        require!(owed <= billed_usd + estimated_usd + reserved_usd, "the report has {figures}, and the bill is {owed}");
+        require!(owed <= billed_usd + in_doubt_usd + reserved_usd, "the report has {figures}, and the bill is {owed}");
         require!(
-            world.has_cause_for_doubt || estimated_usd == Usd::ZERO,
+            world.has_cause_for_doubt || in_doubt_usd == Usd::ZERO,
             "the report has {figures}, and no bill is unknown"
         );
         if self.report.erased_tasks == 0 {
             let sum = |part: fn(&Money) -> Usd| self.tasks.values().map(|task| part(&task.money)).sum::<Usd>();
             let of_tasks = [sum(|money| money.billed), sum(|money| money.in_doubt), sum(|money| money.reserved)];
             require!(
-                of_tasks == [billed_usd, estimated_usd, reserved_usd],
+                of_tasks == [billed_usd, in_doubt_usd, reserved_usd],
                 "the report has {figures}, and its tasks {of_tasks:?}"
             );
         }

@@ -27,6 +27,9 @@ use self::plan::Plan;
 pub(crate) use self::seams::{attach_disk, is_active, send, unix_millis, variable};
 use self::world::World;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const SEEDS: Range<u64> = 0..300;
 const MAX_FAILURES: usize = 40;
 

@@ -26,7 +26,7 @@ pub(super) fn live<T>(weather: Weather, main: impl Future<Output = T>) -> Verdic
             () = killed.cancelled() => Ok(None),
             () = tokio::time::sleep(kill_after) => Ok(None),
             output = Box::pin(main) => Ok(Some(output)),
-            () = tokio::time::sleep(LONGEST_LIFE) => Err("the run neither finishes nor stops".to_owned()),
+            () = tokio::time::sleep(LONGEST_LIFE) => Err(world(|world| format!("the run hangs: {:?}", world.process.last_stats))),
         };
         let outcome = outcome.map(|output| output.filter(|_| !killed.is_cancelled()));
         world(|world| world.end_process(matches!(outcome, Ok(None))));

@@ -242,7 +242,7 @@ impl Person {
             Selection::All | Selection::Sample(_) => (None, BTreeSet::new()),
         };
         let (cap, in_doubt, repeats) =
-            (self.cap(), self.views.report.estimated_usd, self.repeats.map_or(1, NonZeroU32::get));
+            (self.cap(), self.views.report.in_doubt_usd, self.repeats.map_or(1, NonZeroU32::get));
         world(|world| {
             world.start_with_cap(cap);
             world.consent.subjects = asked_for;
@@ -354,7 +354,7 @@ impl Person {
         };
         tokio::select! {
             biased;
-            summary = running.finish(|_| ()) => Ok(summary),
+            summary = running.finish(|progress| world(|world| world.process.last_stats.clone_from(&progress.stats))) => Ok(summary),
             never = interfere => never,
         }
     }
@@ -386,7 +386,7 @@ impl Person {
         let differing = stored.iter().find(|&(id, result)| lines.get(id) != Some(result));
         require!(differing.is_none() && lines.len() == stored.len(), "the output is not the store's: {differing:?}");
         let of_summary = [progress.stats.billed_usd(), progress.stats.in_doubt_usd, progress.stats.reserved_usd];
-        let of_report = [report.billed_usd, report.estimated_usd, report.reserved_usd];
+        let of_report = [report.billed_usd, report.in_doubt_usd, report.reserved_usd];
         require!(of_summary == of_report, "the summary has the money {of_summary:?}, and the report {of_report:?}");
         require!(json!(summary.scores) == json!(report.scores), "the summary's scores are not the report's");
         let in_spans = world(|world| world.process.tokens_in_spans);

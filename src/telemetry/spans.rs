@@ -282,8 +282,8 @@ impl ToolSpan {
         Self { span, capture: arguments.is_some() }
     }
 
-    /// Records the MCP method of an attempt, if it has one, and returns the `traceparent` to pass to the tool.
-    pub(crate) fn attempt(&self, mcp_method: Option<&str>) -> Option<String> {
+    /// Records the MCP method of a dispatch, if it has one, and returns the `traceparent` to pass to the tool.
+    pub(crate) fn dispatch(&self, mcp_method: Option<&str>) -> Option<String> {
         if let Some(method) = mcp_method {
             self.span.record("mcp.method.name", method);
         }

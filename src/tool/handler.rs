@@ -168,7 +168,7 @@ pub(crate) enum Reach {
 }
 
 impl ToolError {
-    /// A failure that trying again would not mend.
+    /// A failure that trying again would not fix.
     pub fn new(message: impl Display) -> Self {
         let message = excerpt(&message.to_string(), MAX_ERROR_CHARS).into_owned();
         Self {

@@ -7,31 +7,31 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{NextPoll, Scheduler, Shortage};
+use super::{Mode, NextPoll, Scheduler, Shortage};
 use crate::limit::budget::{Balance, BudgetNode, NodeId, WhenSpent};
 use crate::limit::declared_limits::Lane;
-use crate::limit::failure::Attempt;
+use crate::limit::failure::Dispatch;
 use crate::limit::held::Release;
 use crate::limit::model_queue::{ModelQueue, QueueKey, QueuedRequest};
 use crate::limit::obstacle::{Obstacle, Wait};
 use crate::limit::output_limit::LimitRules;
-use crate::limit::request::{Answer, Demand, Grant, Refusal};
+use crate::limit::request::{Answer, Demand, Grant, NotAdmitted};
 use crate::usage::Spend;
 
-/// Another runtime may free the money of a shared budget, and this one is not told.
+/// How often a shared budget is checked again. Another runtime may free its money without telling this one.
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_millis(200);
 
-/// What the budgets say to a request.
+/// Whether the budgets can pay for a request.
 enum Funding {
     Reserved {
         output_limit: u64,
         amount: Spend,
     },
-    /// This budget below the job's has other requests in flight.
+    /// It has to wait for other requests that spend from this user's or task's budget.
     WaitFor(NodeId),
-    /// The job has other requests in flight.
+    /// It has to wait for other requests that spend from the job's budget.
     JobIsShort(Shortage),
-    /// It would lack the money even without them.
+    /// A budget cannot pay for it, even once the requests in flight have been settled.
     JobCannotPay(Shortage),
     TaskFails(String),
 }
@@ -44,9 +44,9 @@ impl Scheduler {
         task: u64,
         demands: Vec<Demand>,
         now: Instant,
-    ) -> Result<(QueueKey, Vec<oneshot::Receiver<Answer>>), Refusal> {
+    ) -> Result<(QueueKey, Vec<oneshot::Receiver<Answer>>), NotAdmitted> {
         if let Some(reason) = &self.stopped {
-            return Err(Refusal::Stopped(reason.clone()));
+            return Err(NotAdmitted::Stopped(reason.clone()));
         }
         for demand in &demands {
             self.check_model(demand, now)?;
@@ -86,7 +86,7 @@ impl Scheduler {
         }
         for queue in self.models.iter_mut().filter(|queue| queue.lane != Lane::Standard) {
             for request in std::mem::take(&mut queue.requests).into_values() {
-                let _ = request.answer.send(Err(Refusal::ChooseAgain));
+                let _ = request.answer.send(Err(NotAdmitted::ChooseAgain));
             }
             queue.held.release_all(|_| Release::TryAgain);
         }
@@ -124,7 +124,7 @@ impl Scheduler {
         let queue = &self.models[model];
         let Some(key) = queue.next_request() else { return Ok(()) };
         let demand = &queue.requests[&key].demand;
-        if !self.settings.keeps_running && self.routes[demand.route.route].1.has_sent_enough() {
+        if self.settings.mode == Mode::Job && self.routes[demand.route.route].1.has_sent_enough() {
             return Err(Obstacle::new(Wait::Rejection));
         }
         // An older request for another model waits for the job's money.
@@ -144,7 +144,7 @@ impl Scheduler {
             Funding::JobCannotPay(_) if let Some(hold) = self.hold_if_oversized(key.task, quote) => {
                 let request = self.take_request(model, key);
                 self.withdraw_request(key);
-                let _ = request.answer.send(Err(Refusal::Held(hold, Wait::Budget)));
+                let _ = request.answer.send(Err(NotAdmitted::Held(hold, Wait::Budget)));
             }
             Funding::JobIsShort(shortage) | Funding::JobCannotPay(shortage) => {
                 self.handle_shortage(shortage);
@@ -155,7 +155,7 @@ impl Scheduler {
                 self.set_aside.entry(node).or_default().push((key, request));
             }
             Funding::TaskFails(message) => {
-                let _ = self.take_request(model, key).answer.send(Err(Refusal::OverBudget(message)));
+                let _ = self.take_request(model, key).answer.send(Err(NotAdmitted::OverBudget(message)));
             }
             Funding::Reserved { output_limit, amount } => {
                 let request = self.take_request(model, key);
@@ -168,7 +168,7 @@ impl Scheduler {
         Ok(())
     }
 
-    /// A probe never waits for them, since they may be waiting for it.
+    /// A probe does not wait for older tasks, since they may be waiting for the outage to end.
     fn waits_for_older_tasks(&self, task: u64, queue: &ModelQueue) -> bool {
         let lets_continue = || self.slots.remaining_costs.lets_continue(task, self.job.balance().within_reach().usd);
         !queue.health.is_down() && !lets_continue()
@@ -186,7 +186,7 @@ impl Scheduler {
             return Some(Obstacle::new(Wait::RequestRate));
         }
         let queue = &mut self.models[model];
-        // Tasks that took lent slots are still held to the concurrency.
+        // Extra slots do not raise the number of tasks that may have a request in flight.
         let concurrency = self.settings.concurrency;
         if self.slots.taken > concurrency && queue.lane != Lane::Batch && queue.in_flight >= concurrency {
             return Some(Obstacle::new(Wait::InFlight));
@@ -206,13 +206,13 @@ impl Scheduler {
         let mut output_limit = demand.quote.max_output;
         for (_, balance) in &path {
             let Some(limit) = rules.limit_within(balance) else {
-                // A worker's cap is only its lease.
+                // On a cluster the cap here is only a lease, so it says nothing about how near the job is to its end.
                 return cannot_pay(&rules, balance, self.lease.is_none());
             };
             output_limit = output_limit.min(limit);
         }
         let amount = demand.quote.worst_case(output_limit);
-        // A kill puts nothing of a batch in doubt.
+        // The bound on money in flight does not apply to batches, since a kill puts none of theirs in doubt.
         let is_at_stake = self.models[demand.route.model].lane != Lane::Batch;
         for (node, balance) in &path {
             let has_room = balance.covers(amount) && !(is_at_stake && balance.is_too_much_at_stake(amount));
@@ -257,15 +257,15 @@ impl Scheduler {
             self.slots.set_in_batch(task, true);
         }
         queue.last_reserved = reserved.usd;
-        queue.learnt.handle_send(now);
-        queue.attempts += 1;
-        queue.health.handle_send(queue.attempts, now);
+        queue.learned.handle_send(now);
+        queue.dispatches += 1;
+        queue.health.handle_send(queue.dispatches, now);
         let rejections = &mut self.routes[demand.route.route].1;
         let is_control = rejections.handle_send(now);
 
         let is_probe = queue.health.is_down() || rejections.probe_at().is_some();
         let grant = Grant {
-            attempt: Attempt { number: queue.attempts, sent_at: now, task, task_began: demand.task_began },
+            dispatch: Dispatch { number: queue.dispatches, sent_at: now, task, task_began: demand.task_began },
             demand,
             output_limit,
             reserved,
@@ -295,7 +295,7 @@ impl Scheduler {
     }
 }
 
-/// What becomes of a request whose least worst case is more than a budget has left.
+/// Handles a request that a budget cannot pay for even at its lowest output limit.
 fn cannot_pay(rules: &LimitRules, balance: &Balance, is_whole_cap: bool) -> Funding {
     let needed = rules.quote.worst_case(rules.least(balance));
     let left = balance.left();

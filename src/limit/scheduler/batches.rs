@@ -1,4 +1,4 @@
-//! The job's money while requests go in batches: what earlier runs left in them, and when more are not worth sending.
+//! The job's money in batches: what earlier runs reserved there, and when another round is not worth sending.
 //!
 //! The store gives the reservations of earlier runs as part of the money in doubt, and they are kept there. But they
 //! will come back, so they are shown as reserved, and a job that lacks them waits and does not stop.
@@ -58,7 +58,7 @@ impl Scheduler {
         self.batches.awaited
     }
 
-    /// Whatever is still awaited belongs to tasks that this run will not go on with.
+    /// Stops waiting for the money in earlier runs' batches, since this run will not continue the tasks that own it.
     pub(in crate::limit) fn expect_no_claims(&mut self) {
         self.batches.expects_claims = false;
     }
@@ -82,8 +82,8 @@ impl Scheduler {
         self.models.iter().map(|queue| queue.requests.len()).sum()
     }
 
-    /// The slots that started tasks may use beyond the concurrency. Their holders wait for the job's money, while
-    /// the tasks without a slot may have outcomes that are paid for, and that would free it.
+    /// Extra slots for started tasks while the slots' holders wait for money. A task without a slot may have a batch's
+    /// reply, and taking that frees money.
     pub(super) fn lent_slots(&self) -> usize {
         if (self.shortage.is_some() || self.holds_back_younger) && self.uses_batches() {
             self.queued_requests()
@@ -99,8 +99,8 @@ impl Scheduler {
             || (self.uses_batches() && is_any_task_moving())
     }
 
-    /// Puts its bill in place of what an earlier run reserved for a request, of which the job has had
-    /// `released` back already.
+    /// Replaces an earlier run's reservation with the request's bill. The `released` part has already been given back
+    /// to the job.
     pub(in crate::limit) fn settle_awaited(
         &mut self,
         task: u64,

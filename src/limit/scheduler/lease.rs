@@ -64,7 +64,7 @@ impl Scheduler {
         job.cap.usd
     }
 
-    /// Under a lease a shortage of money is a wait, since the next renewal may mend it.
+    /// Under a lease, a lack of money does not stop the runtime, since the next renewal may bring more.
     pub(in crate::limit) fn renew_lease(&mut self, terms: LeaseTerms) {
         self.lease = Some(terms);
         let mut job = self.job.balance();

@@ -32,9 +32,18 @@ use super::memory::MemoryAllowance;
 use super::model_queue::{ModelQueue, QueueKey, QueuedRequest};
 use super::obstacle::Wait;
 use super::rejections::Rejections;
-use super::request::{Refusal, RouteId};
+use super::request::{NotAdmitted, RouteId};
 use super::{Control, StopReason};
 use crate::usage::Usd;
+
+/// What follows when the budget is used up, or a model or a tool cannot be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// The runtime stops, and a later run continues its tasks.
+    Job,
+    /// The tasks that need them fail, and the others continue.
+    Service,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -43,8 +52,7 @@ pub(crate) struct Settings {
     /// In bytes. Half is for the live tasks, and half for the attachments of their requests.
     pub(crate) memory: u64,
     pub(crate) outage_timeout: Duration,
-    /// Whether tasks fail where a batch would stop.
-    pub(crate) keeps_running: bool,
+    pub(crate) mode: Mode,
 }
 
 #[derive(Debug)]
@@ -56,7 +64,7 @@ pub(crate) struct Scheduler {
     providers: NamedLimits,
     model_limits: NamedLimits,
     models: Vec<ModelQueue>,
-    /// With the position of each one's model.
+    /// Each route's rejections, and the index of its model.
     routes: Vec<(usize, Rejections)>,
     tools: Vec<ToolState>,
     /// Requests that wait for a budget below the job's. They are out of their model's queue, so that one
@@ -70,7 +78,7 @@ pub(crate) struct Scheduler {
     holds_back_younger: bool,
     oversized: OversizedRows,
     batches: BatchMoney,
-    /// From then on, only the standard lanes take requests.
+    /// After the deadline, only the standard tier takes requests.
     deadline: Option<Instant>,
     is_paused: bool,
     stopped: Option<StopReason>,
@@ -91,7 +99,7 @@ fn limits_index(all: &mut NamedLimits, (name, limits): (&Arc<str>, Limits), now:
 
 #[derive(Clone, Copy, Debug)]
 struct Shortage {
-    /// What would have to be unspent.
+    /// The money that would have to be left for the request or task to start.
     needed: Usd,
     /// Whether nothing is under way that could free it.
     is_final: bool,
@@ -124,7 +132,7 @@ impl NextPoll {
 
 impl Scheduler {
     pub(crate) fn new(settings: Settings) -> Self {
-        let when_spent = if settings.keeps_running { WhenSpent::FailTask } else { WhenSpent::StopJob };
+        let when_spent = if settings.mode == Mode::Service { WhenSpent::FailTask } else { WhenSpent::StopJob };
         Self {
             settings,
             job: BudgetNode::new(None, Balance::shared(settings.budget, when_spent)),
@@ -186,7 +194,8 @@ impl Scheduler {
         self.models.len() - 1
     }
 
-    /// Answers whoever can go on, and says when time alone will next allow more.
+    /// Admits every task, request and call that can continue. Returns when it has to be polled again, if nothing
+    /// happens before.
     pub(super) fn poll(&mut self, now: Instant) -> Option<Instant> {
         let mut next = NextPoll::default();
         self.shortage = None;
@@ -235,14 +244,14 @@ impl Scheduler {
         self.stopped.as_ref()
     }
 
-    /// Sends every waiter away. Returns the first reason given, which is the one that stands.
+    /// Fails every waiting task and request with the stop's reason. Returns the first reason that was given.
     pub(super) fn stop(&mut self, reason: StopReason) -> StopReason {
         let reason = self.stopped.get_or_insert(reason).clone();
         let release = Release::Stopped(reason.clone());
         self.requeue_all_set_aside();
         for queue in &mut self.models {
             for request in std::mem::take(&mut queue.requests).into_values() {
-                let _ = request.answer.send(Err(Refusal::Stopped(reason.clone())));
+                let _ = request.answer.send(Err(NotAdmitted::Stopped(reason.clone())));
             }
             queue.held.release_all(|_| release.clone());
         }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{NextPoll, Scheduler};
+use super::{Mode, NextPoll, Scheduler};
 use crate::limit::StopReason;
 use crate::limit::held::Release;
 use crate::limit::obstacle::Wait;
 use crate::limit::rejections::ModelEvidence;
-use crate::limit::request::{Demand, Refusal, RouteId};
+use crate::limit::request::{Demand, NotAdmitted, RouteId};
 use crate::limit::retry_plan::RetryPlan;
 
 /// How long a model that has never answered may refuse connections. Its address is most likely wrong.
@@ -39,7 +39,7 @@ impl Scheduler {
         now: Instant,
     ) -> Result<Vec<usize>, StopReason> {
         let is_unusable = |choice: &RouteId| self.routes[choice.route].1.probe_at().is_some();
-        if !self.settings.keeps_running && choices.iter().all(is_unusable) {
+        if self.settings.mode == Mode::Job && choices.iter().all(is_unusable) {
             let model = self.models[choices[0].model].name();
             let message = self.routes[choices[0].route].1.last_message();
             return Err(self.stop(StopReason::Provider { subject: model, message }));
@@ -74,18 +74,18 @@ impl Scheduler {
     }
 
     /// Keeps a request out of the queue of a model that cannot serve it.
-    pub(super) fn check_model(&mut self, demand: &Demand, now: Instant) -> Result<(), Refusal> {
+    pub(super) fn check_model(&mut self, demand: &Demand, now: Instant) -> Result<(), NotAdmitted> {
         let queue = &mut self.models[demand.route.model];
         if queue.requests.is_empty() && queue.in_flight == 0 && queue.held.is_empty() {
             queue.health.forget_stale_streak(now);
         }
         // On a server the task gives up its slot while it waits, so that tasks of other models can run.
-        let keeps_running = self.settings.keeps_running;
-        let makes_way = keeps_running || demand.failures >= FAILURES_TO_HOLD;
+        let is_service = self.settings.mode == Mode::Service;
+        let makes_way = is_service || demand.failures >= FAILURES_TO_HOLD;
         match self.prospect(demand.route, now) {
-            Prospect::Unusable if !keeps_running => Err(Refusal::ChooseAgain),
+            Prospect::Unusable if !is_service => Err(NotAdmitted::ChooseAgain),
             Prospect::Down | Prospect::NeverReached if makes_way => {
-                Err(Refusal::Held(self.models[demand.route.model].held.add(demand.failures), Wait::Outage))
+                Err(NotAdmitted::Held(self.models[demand.route.model].held.add(demand.failures), Wait::Outage))
             }
             _ => Ok(()),
         }
@@ -93,16 +93,16 @@ impl Scheduler {
 
     /// Sends back the queued requests that could do better than wait for their model.
     pub(super) fn send_back_to_choose(&mut self) {
-        let keeps_running = self.settings.keeps_running;
+        let is_service = self.settings.mode == Mode::Service;
         for queue in &mut self.models {
             let is_down = queue.health.is_down();
             let sent_back = queue.requests.extract_if(.., |_, request| {
                 let demand = &request.demand;
                 let is_unusable = self.routes[demand.route.route].1.probe_at().is_some();
-                (is_unusable && !keeps_running) || (is_down && (keeps_running || demand.has_other_models))
+                (is_unusable && !is_service) || (is_down && (is_service || demand.has_other_models))
             });
             for (_, request) in sent_back {
-                let _ = request.answer.send(Err(Refusal::ChooseAgain));
+                let _ = request.answer.send(Err(NotAdmitted::ChooseAgain));
             }
         }
     }
@@ -142,15 +142,16 @@ impl Scheduler {
         let served_elsewhere_at = self.models.iter().filter_map(|queue| queue.health.last_success_at()).max();
         let queue = &mut self.models[model];
         let Some(mut since) = queue.health.failing_since() else { return };
-        let serves_nothing = queue.health.is_down() || queue.learnt.is_paused(now);
+        let serves_nothing = queue.health.is_down() || queue.learned.is_paused(now);
         if !serves_nothing || (queue.requests.is_empty() && queue.held.is_empty()) {
             return;
         }
 
-        // Requests that have a fallback are here only to probe. The job goes on for as long as they are served.
+        // Requests that have a fallback only probe this model, so the job continues for as long as the fallback serves
+        // them.
         let are_probes =
             queue.held.is_empty() && queue.requests.values().all(|request| request.demand.has_other_models);
-        let mut is_wrong_address = !queue.health.has_answered() && !self.settings.keeps_running;
+        let mut is_wrong_address = !queue.health.has_answered() && self.settings.mode == Mode::Job;
         if are_probes && let Some(served_at) = served_elsewhere_at.filter(|&at| at > since) {
             since = served_at;
             is_wrong_address = false;
@@ -162,7 +163,7 @@ impl Scheduler {
             let message = queue.health.last_failure();
             if is_wrong_address {
                 self.stop(StopReason::Provider { subject: model, message });
-            } else if self.settings.keeps_running {
+            } else if self.settings.mode == Mode::Service {
                 // The last failure is left out, since it may quote another user's request.
                 let message = format!("{model} has served no request for {}", humantime::format_duration(after));
                 queue.held.release_all(|_| Release::GiveUp(message.clone()));

@@ -8,7 +8,7 @@ use super::{NextPoll, Scheduler};
 use crate::limit::held::{Held, Hold, Release};
 use crate::limit::output_limit::Quote;
 
-/// If a smaller input cannot be paid for, hardly any other can.
+/// A request with less input than this is not set aside, since hardly any other would be cheaper.
 const LARGE_INPUT_TOKENS: u64 = 10_000;
 /// With more rows than this set aside, it is the money that is short, and not the rows that are large.
 const MOST_SET_ASIDE: usize = 32;

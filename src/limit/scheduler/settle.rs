@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Scheduler;
+use super::{Mode, Scheduler};
 use crate::limit::budget::{Bill, BudgetNode};
 use crate::limit::declared_limits::{HeaderLimits, Lane, Load};
-use crate::limit::failure::{AttemptHistory, Failure, FailureClass, Hint};
+use crate::limit::failure::{DispatchHistory, Failure, FailureClass, Hint};
 use crate::limit::health::Blame;
 use crate::limit::request::Grant;
 use crate::limit::retry_plan::Judgement;
@@ -28,7 +28,7 @@ impl Scheduler {
         self.model_limits[queue.declared].1.release(grant.load, load, grant.rate_share);
         queue.in_flight -= 1;
         if queue.lane == Lane::Batch {
-            self.slots.set_in_batch(grant.attempt.task, false);
+            self.slots.set_in_batch(grant.dispatch.task, false);
         }
         self.request_memory.release(grant.demand.footprint.request);
         self.routes[route.route].1.in_flight -= 1;
@@ -55,17 +55,17 @@ impl Scheduler {
     }
 
     pub(in crate::limit) fn handle_reply(&mut self, grant: &Grant, bill: Bill, usage: Option<Usage>, now: Instant) {
-        let Grant { demand, attempt, .. } = grant;
+        let Grant { demand, dispatch, .. } = grant;
         // A server that never reports usage costs every reply at its worst case, which has to be planned for.
         let cost = if let Bill::Known(cost) = bill { cost } else { grant.reserved };
-        self.add_replies(attempt.task, 1, cost.usd);
+        self.add_replies(dispatch.task, 1, cost.usd);
 
         let queue = &mut self.models[demand.route.model];
         let was_down = queue.health.is_down();
         queue.learn_from_reply(demand, usage);
-        queue.learnt.handle_success(now - attempt.sent_at < demand.timeout / 2);
-        queue.health.handle_success(*attempt, now);
-        self.routes[demand.route.route].1.handle_success(*attempt, queue.attempts);
+        queue.learned.handle_success(now - dispatch.sent_at < demand.timeout / 2);
+        queue.health.handle_success(*dispatch, now);
+        self.routes[demand.route.route].1.handle_success(*dispatch, queue.dispatches);
         if was_down != queue.health.is_down() {
             self.handle_recovery();
         }
@@ -76,7 +76,7 @@ impl Scheduler {
         &mut self,
         grant: &Grant,
         failure: Failure<'_>,
-        history: &mut AttemptHistory,
+        history: &mut DispatchHistory,
         now: Instant,
     ) -> Judgement {
         let model = grant.demand.route.model;
@@ -99,11 +99,11 @@ impl Scheduler {
 
     fn handle_rate_limit(&mut self, grant: &Grant, failure: Failure<'_>, now: Instant) -> Judgement {
         let queue = &mut self.models[grant.demand.route.model];
-        if failure.retry_after.is_none() && queue.learnt.take_as_stray(grant.attempt.sent_at) {
+        if failure.retry_after.is_none() && queue.learned.take_as_stray(grant.dispatch.sent_at) {
             return Judgement::Wait(backoff(1));
         }
-        queue.learnt.handle_rate_limit(grant.attempt.sent_at, failure.retry_after, now);
-        queue.health.handle_rate_limit(failure, grant.attempt, now);
+        queue.learned.handle_rate_limit(grant.dispatch.sent_at, failure.retry_after, now);
+        queue.health.handle_rate_limit(failure, grant.dispatch, now);
         Judgement::Wait(Duration::ZERO)
     }
 
@@ -111,27 +111,27 @@ impl Scheduler {
         &mut self,
         grant: &Grant,
         failure: Failure<'_>,
-        history: &mut AttemptHistory,
+        history: &mut DispatchHistory,
         now: Instant,
     ) -> Judgement {
-        let Grant { demand, attempt, .. } = grant;
+        let Grant { demand, dispatch, .. } = grant;
         let queue = &mut self.models[demand.route.model];
         if let Some(wait) = failure.retry_after {
-            queue.learnt.pause(wait, now);
+            queue.learned.pause(wait, now);
         }
         // In an outage every request fails, however few there are.
         let is_overload = matches!(failure.class, FailureClass::Overloaded | FailureClass::TimedOut);
         if is_overload && !queue.health.is_down() {
-            queue.learnt.handle_overload(attempt.sent_at, queue.in_flight, now);
+            queue.learned.handle_overload(dispatch.sent_at, queue.in_flight, now);
         }
-        // A server that queues has served only older requests in all the time that this one waited.
+        // The request timed out in the server's queue, since only older requests were served while it waited.
         let served_meanwhile = queue.successes - grant.successes_before;
-        let was_queued = served_meanwhile > 0 && queue.health.newest_success() < Some(attempt.number);
+        let was_queued = served_meanwhile > 0 && queue.health.newest_success() < Some(dispatch.number);
         if failure.class == FailureClass::TimedOut && was_queued {
-            queue.learnt.handle_queue_timeout(served_meanwhile);
+            queue.learned.handle_queue_timeout(served_meanwhile);
         }
 
-        let blame = queue.health.handle_failure(failure, *attempt, history, now);
+        let blame = queue.health.handle_failure(failure, *dispatch, history, now);
         // In an outage the probes set the pace.
         let delay = if blame == Blame::Outage { Duration::ZERO } else { queue.retry_delay(history.failures) };
         Judgement::Failed { blame, delay }
@@ -142,30 +142,31 @@ impl Scheduler {
         grant: &Grant,
         hint: Hint,
         message: &str,
-        history: &mut AttemptHistory,
+        history: &mut DispatchHistory,
         now: Instant,
     ) -> Judgement {
-        let Grant { demand, attempt, .. } = grant;
+        let Grant { demand, dispatch, .. } = grant;
         let queue = &mut self.models[demand.route.model];
-        queue.health.handle_rejection(*attempt, now);
+        queue.health.handle_rejection(*dispatch, now);
         let rejections = &mut self.routes[demand.route.route].1;
         let is_own_fault = rejections.blames_request(hint, history);
         if !is_own_fault {
-            if rejections.is_from_before_recovery(*attempt) {
-                history.first_rejection.get_or_insert(queue.attempts);
+            if rejections.is_from_before_recovery(*dispatch) {
+                history.first_rejection.get_or_insert(queue.dispatches);
                 return Judgement::Wait(Duration::ZERO);
             }
-            rejections.add((hint, message), *attempt, queue.attempts, history);
+            rejections.add((hint, message), *dispatch, queue.dispatches, history);
         }
 
         let is_unusable = rejections.probe_at().is_some();
-        // A server holds no request for more evidence, so a long streak has to be enough.
-        let is_suspect = hint != Hint::Request || (self.settings.keeps_running && rejections.has_long_streak());
+        // In a service no request waits for evidence, so a long streak of rejections is enough to use the fallback.
+        let is_suspect = hint != Hint::Request || (self.settings.mode == Mode::Service && rejections.has_long_streak());
         // Another member is the same model on another account, and asking it costs nothing if the row is bad.
         if demand.has_other_member || (demand.has_fallback && (is_suspect || is_unusable)) {
             Judgement::UseFallback
-        } else if is_own_fault || self.settings.keeps_running {
-            // A wait decides between failing the task and stopping the job. A server never stops, so it fails now.
+        } else if is_own_fault || self.settings.mode == Mode::Service {
+            // A job holds the request to learn whether the task should fail or the job stop. A service never stops, so
+            // the task fails now.
             Judgement::BadRequest
         } else if is_unusable || self.stopped.is_some() {
             Judgement::Wait(Duration::ZERO)

@@ -58,7 +58,7 @@ pub(super) struct TaskSlots {
     lines: BTreeMap<LineKey, Line>,
     /// How many have started, by the position of their first model.
     started_by_model: HashMap<Option<usize>, usize>,
-    /// What the newest task was guessed to cost, for a lease to go by.
+    /// The guessed cost of the newest task, by which a cluster's worker sizes its lease.
     pub(super) last_guess: CostGuess,
     memory: MemoryAllowance,
     /// Kept only under a cap.
@@ -166,7 +166,7 @@ impl TaskSlots {
         self.tasks.entry(task).and_modify(|task| task.is_in_batch = is_in_batch);
     }
 
-    /// Such a task gives back its money with its slot.
+    /// Whether a task has had no reply yet. When it is held, the money that is set aside for it is freed too.
     pub(super) fn has_spent_nothing(&self, task: u64) -> bool {
         self.tasks.get(&task).is_some_and(ScheduledTask::has_spent_nothing)
     }
@@ -175,7 +175,7 @@ impl TaskSlots {
         self.started_by_model.values().any(|&tasks| tasks > 0)
     }
 
-    /// A task that has grown keeps new ones from starting, and is not stopped itself.
+    /// Raises a task's estimated memory. That can keep new tasks from starting, but never stops this one.
     pub(super) fn raise_memory(&mut self, task: u64, bytes: u64) {
         let Some(task) = self.tasks.get_mut(&task).filter(|task| task.memory < bytes) else { return };
         if task.slot != SlotState::None {
@@ -189,7 +189,8 @@ impl TaskSlots {
         self.tasks.get(&task).is_none_or(|task| task.slot != SlotState::None || self.memory.has_room_for(task.memory))
     }
 
-    /// With no slot taken it goes regardless, since the tasks that hold the memory may be queued behind it.
+    /// The next task to get its slot back, if there is memory for it. With no slot taken, memory is ignored, since the
+    /// tasks that hold it may be queued behind this one.
     fn next_returning(&self) -> Option<u64> {
         self.returning.front().map(|&(task, _)| task).filter(|&task| self.taken == 0 || self.has_memory_for(task))
     }
@@ -331,7 +332,8 @@ impl Scheduler {
             open.replies += replies;
             update_forecasts(open, &self.job, |forecast| forecast.add_replies(replies, cost));
             let job = self.job.balance();
-            // A round of batches takes long, so there others wait only for a task that has shown itself to be long.
+            // A round of batches takes long, so younger tasks wait only for one that has already cost much more than
+            // usual.
             let is_waited_for = match (open.is_in_batch, &job.forecast) {
                 (true, Some(forecast)) => forecast.is_outlier(open.cost),
                 _ => open.slot == SlotState::Taken && open.cost > Usd::ZERO,
@@ -347,6 +349,11 @@ impl Scheduler {
             open.is_started = true;
             *self.slots.started_by_model.entry(open.first_model).or_default() += 1;
             update_forecasts(open, &self.job, |forecast| forecast.add_task(open.guess));
+            // One branch has had a reply while another waited for money as a new task does. That wait would never end.
+            if open.also_waiting.is_some() {
+                let waiting = self.slots.lines.values_mut().find_map(|line| line.tasks.remove(&task));
+                self.slots.returning.extend(waiting.map(|waiting| (task, waiting.answer)));
+            }
         }
     }
 
@@ -451,7 +458,7 @@ impl Scheduler {
             let is_alone = forecast.started == 0;
             // With nobody to wait for, a task that cannot stop the job starts, and fails if the money runs out.
             let starts_anyway = is_alone && balance.when_spent == WhenSpent::FailTask;
-            // Mere guesses about one model's tasks must not keep another model from being tried.
+            // Before any reply, each model gets one task, so that guessed costs cannot keep a model from being tried.
             let is_kept_by_guesses = is_first_of_model && !is_alone && forecast.replies == 0;
             if !balance.is_capped() || needed <= balance.left().usd || starts_anyway || is_kept_by_guesses {
                 continue;

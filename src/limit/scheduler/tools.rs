@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::{NextPoll, Scheduler};
+use super::{Mode, NextPoll, Scheduler};
 use crate::limit::StopReason;
-use crate::limit::failure::{Attempt, AttemptHistory, Failure, FailureClass};
+use crate::limit::failure::{Dispatch, DispatchHistory, Failure, FailureClass};
 use crate::limit::health::{Blame, Health, OutageThreshold};
 use crate::limit::held::{Held, Hold, Release};
 use crate::limit::obstacle::{Obstacle, Wait};
@@ -21,7 +21,7 @@ use crate::limit::tool_throttle::Throttle;
 const SHORTEST_PROBE_TASK_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PROBE_TASK_PAUSE: Duration = Duration::from_secs(10);
 
-/// Nothing tells a tool that fails everyone from a job whose remaining rows are all bad.
+/// Added to a stop's message, since a tool that is down looks the same as remaining rows that are all bad.
 const IF_ROWS_ARE_BAD: &str = " (if the remaining rows are at fault, give the tool `wait_for_recovery = false`)";
 
 /// A tool, or a server of several, in the scheduler.
@@ -35,7 +35,7 @@ pub(crate) struct ToolHealth {
     pub(crate) record: CallRecord,
     /// Whether the runtime is a server, whose tasks may belong to different people.
     pub(crate) serves_many_users: bool,
-    attempts: AtomicU64,
+    dispatches: AtomicU64,
     is_failing: AtomicBool,
 }
 
@@ -44,8 +44,8 @@ impl ToolHealth {
         self.is_failing.load(Relaxed)
     }
 
-    pub(in crate::limit) fn next_attempt_number(&self) -> u64 {
-        self.attempts.fetch_add(1, Relaxed) + 1
+    pub(in crate::limit) fn next_dispatch_number(&self) -> u64 {
+        self.dispatches.fetch_add(1, Relaxed) + 1
     }
 }
 
@@ -54,7 +54,7 @@ pub(super) struct ToolState {
     /// As messages name it.
     pub(super) name: String,
     pub(super) health: Health,
-    /// By their failures.
+    /// The calls that wait for the tool, each with its number of failures.
     pub(super) held: Held<u32>,
     evidence: Evidence,
     /// Set while the tool limits its rate.
@@ -71,8 +71,8 @@ impl Scheduler {
         let shared = Arc::new(ToolHealth {
             id,
             record: CallRecord::default(),
-            serves_many_users: self.settings.keeps_running,
-            attempts: AtomicU64::new(0),
+            serves_many_users: self.settings.mode == Mode::Service,
+            dispatches: AtomicU64::new(0),
             is_failing: AtomicBool::new(false),
         });
         self.tools.push(ToolState {
@@ -116,21 +116,21 @@ impl Scheduler {
         &mut self,
         id: ToolId,
         failure: Failure<'_>,
-        attempt: Attempt,
+        dispatch: Dispatch,
         now: Instant,
     ) -> bool {
         let tool = &mut self.tools[id.0];
-        let throttle = tool.throttle.get_or_insert_with(|| Box::new(Throttle::new(attempt.sent_at)));
-        throttle.handle_rate_limit(attempt.sent_at, failure.retry_after, now);
-        tool.health.handle_rate_limit(failure, attempt, now);
+        let throttle = tool.throttle.get_or_insert_with(|| Box::new(Throttle::new(dispatch.sent_at)));
+        throttle.handle_rate_limit(dispatch.sent_at, failure.retry_after, now);
+        tool.health.handle_rate_limit(failure, dispatch, now);
         tool.publish();
         tool.health.is_down()
     }
 
-    pub(in crate::limit) fn handle_call_answer(&mut self, id: ToolId, attempt: Attempt, now: Instant) {
+    pub(in crate::limit) fn handle_call_answer(&mut self, id: ToolId, dispatch: Dispatch, now: Instant) {
         let tool = &mut self.tools[id.0];
-        tool.evidence.handle_answer(attempt, &tool.shared.record);
-        tool.health.handle_success(attempt, now);
+        tool.evidence.handle_answer(dispatch, &tool.shared.record);
+        tool.health.handle_success(dispatch, now);
         if let Some(throttle) = &mut tool.throttle {
             throttle.handle_answer();
         }
@@ -138,9 +138,9 @@ impl Scheduler {
     }
 
     /// A denial shows that the tool is up, though not that it serves anyone.
-    pub(in crate::limit) fn handle_call_denial(&mut self, id: ToolId, attempt: Attempt, now: Instant) {
+    pub(in crate::limit) fn handle_call_denial(&mut self, id: ToolId, dispatch: Dispatch, now: Instant) {
         let tool = &mut self.tools[id.0];
-        tool.health.handle_rejection(attempt, now);
+        tool.health.handle_rejection(dispatch, now);
         tool.publish();
     }
 
@@ -151,7 +151,7 @@ impl Scheduler {
         now: Instant,
     ) -> oneshot::Receiver<Verdict> {
         let tool = &mut self.tools[id.0];
-        let verdict = tool.evidence.hold(suspect, tool.shared.attempts.load(Relaxed), now);
+        let verdict = tool.evidence.hold(suspect, tool.shared.dispatches.load(Relaxed), now);
         tool.publish();
         verdict
     }
@@ -160,23 +160,23 @@ impl Scheduler {
         &mut self,
         id: ToolId,
         failure: Failure<'_>,
-        attempt: Attempt,
-        history: &mut AttemptHistory,
+        dispatch: Dispatch,
+        history: &mut DispatchHistory,
         now: Instant,
     ) -> Blame {
         let tool = &mut self.tools[id.0];
         let blame = if failure.class == FailureClass::Unreachable {
             history.failures += 1;
-            tool.health.begin_outage(failure, attempt, now);
+            tool.health.begin_outage(failure, dispatch, now);
             Blame::Outage
         } else {
-            tool.health.handle_failure(failure, attempt, history, now)
+            tool.health.handle_failure(failure, dispatch, history, now)
         };
         tool.publish();
         blame
     }
 
-    /// What keeps back a new task that may use these tools.
+    /// Why a new task that may use these tools cannot start yet, if it cannot.
     pub(super) fn tool_obstacle(&mut self, tools: &[ToolId], now: Instant) -> Option<Obstacle> {
         for id in tools {
             let is_given_up = self.tool_deadline(id.0).is_some_and(|deadline| deadline <= now);
@@ -184,11 +184,11 @@ impl Scheduler {
             if !tool.keeps_tasks_waiting {
                 tool.forget_stale_streak(now);
             }
-            if !self.settings.keeps_running && tool.evidence.has_seen_enough(&tool.shared.record) {
+            if self.settings.mode == Mode::Job && tool.evidence.has_seen_enough(&tool.shared.record) {
                 return Some(Obstacle::new(Wait::ToolOutage));
             }
             // A server lets the task try, since it may not need the tool after all.
-            if !tool.health.is_down() || (is_given_up && self.settings.keeps_running) {
+            if !tool.health.is_down() || (is_given_up && self.settings.mode == Mode::Service) {
                 continue;
             }
             let has_fresh_probe = tool.held.notes().any(|&failures| failures == 0);
@@ -222,7 +222,7 @@ impl Scheduler {
 
     /// Gives the calls that wait for evidence their verdicts, if the time has come.
     fn poll_evidence(&mut self, position: usize, now: Instant, next: &mut NextPoll) {
-        let is_job = !self.settings.keeps_running;
+        let is_job = self.settings.mode == Mode::Job;
         let tool = &mut self.tools[position];
         while !tool.evidence.is_empty() {
             if tool.health.is_down() {
@@ -231,10 +231,10 @@ impl Scheduler {
             match tool.evidence.poll(&tool.shared.record, self.slots.taken > 0, is_job, now) {
                 None => {}
                 Some(Finding::AskAgainAt(at)) => return next.no_later_than(Some(at)),
-                Some(Finding::Down(attempt)) => {
+                Some(Finding::Down(dispatch)) => {
                     let message = tool.evidence.last_message();
                     let failure = Failure { class: FailureClass::Unreachable, message, retry_after: None };
-                    tool.health.begin_outage(failure, attempt, now);
+                    tool.health.begin_outage(failure, dispatch, now);
                 }
                 Some(Finding::DeniesEveryone) if is_job => {
                     let message =
@@ -269,7 +269,7 @@ impl Scheduler {
         }
         let is_given_up = deadline.is_some_and(|deadline| deadline <= now);
         let after = self.settings.outage_timeout;
-        if is_given_up && !self.settings.keeps_running {
+        if is_given_up && self.settings.mode == Mode::Job {
             let message = tool.health.last_failure() + IF_ROWS_ARE_BAD;
             let reason = StopReason::Outage { subject: tool.name.clone(), after, message };
             self.stop(reason);
@@ -278,13 +278,13 @@ impl Scheduler {
 
         if probe_at <= now && !tool.held.is_empty() {
             tool.held.release_lowest();
-            tool.health.handle_send(tool.shared.attempts.load(Relaxed) + 1, now);
+            tool.health.handle_send(tool.shared.dispatches.load(Relaxed) + 1, now);
         }
         if is_given_up {
             // The last failure is left out, since it may quote another user's call.
             let message = format!("{} has served no call for {}", tool.name, humantime::format_duration(after));
             tool.held.release_all(|_| Release::GiveUp(message.clone()));
-            // The calls that wait for their pace get their one try now, and do not queue on for ever.
+            // Ends the throttle, so that the queued calls are tried once and do not wait for ever.
             tool.throttle = None;
             return;
         }

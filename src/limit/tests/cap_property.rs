@@ -113,7 +113,7 @@ async fn request(
     let quote = Quote { usd_per_output_token: usd(1), max_output: MAX_OUTPUT, ..demand.quote };
     let reservation = match entry.admit(Demand { route: rig.routes[plan.model], budget, quote, ..demand }).await {
         Ok(reservation) => reservation,
-        Err(Refusal::Held(hold, _)) => {
+        Err(NotAdmitted::Held(hold, _)) => {
             entry.wait_out(hold).await;
             return;
         }
@@ -140,7 +140,7 @@ async fn request(
     let Some((class, _)) = plan.failure else {
         return reservation.settle_reply(bill, Some(Usage::new(0, output)), headers);
     };
-    let judgement = reservation.settle_failure(bill, failure(class), headers, &mut AttemptHistory::default());
+    let judgement = reservation.settle_failure(bill, failure(class), headers, &mut DispatchHistory::default());
     if let Judgement::Held(hold) = judgement {
         entry.wait_out(hold).await;
     }
@@ -178,7 +178,8 @@ async fn task(rig: &Rig, plan: &TaskPlan, job: &Account, users: &[(Budget, &Acco
 async fn run(plan: &RunPlan, job: &Account, users: &[Account]) {
     let RunPlan { cap, keeps_running, concurrency, limits, .. } = *plan;
     job.cap.set(cap);
-    let settings = Settings { budget: Some(usd(cap)), keeps_running, concurrency, ..SETTINGS };
+    let mode = if keeps_running { Mode::Service } else { Mode::Job };
+    let settings = Settings { budget: Some(usd(cap)), mode, concurrency, ..SETTINGS };
     let rig = Rig::after_restart(settings, limits, usd(job.bill.get()));
     let users: Vec<_> =
         users.iter().map(|user| (Budget::new(usd(user.cap.get()), usd(user.bill.get())), user)).collect();

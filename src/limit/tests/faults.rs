@@ -27,7 +27,7 @@ fn gave_up() -> Release {
 async fn a_failure_is_the_requests_fault_only_if_a_later_one_gets_through() {
     let rig = Rig::plain();
     let [bad, good] = [(); 2].map(|()| rig.entry());
-    let history = &mut AttemptHistory::default();
+    let history = &mut DispatchHistory::default();
     assert_eq!(blame(fail(rig.admit(&bad).await, FailureClass::Failed, history)), Blame::Undecided);
     succeed(rig.admit(&good).await, 0);
     assert_eq!(blame(fail(rig.admit(&bad).await, FailureClass::Failed, history)), Blame::Request);
@@ -39,7 +39,7 @@ fn a_plan_gives_up_only_on_its_own_failures_and_falls_back_first() {
         plan.history(position).failures += 1;
         plan.after_failure(position, Judgement::Failed { blame, delay: Duration::ZERO }, 2)
     };
-    let mut plan = RetryPlan::new(2, AttemptHistory::default());
+    let mut plan = RetryPlan::new(2, DispatchHistory::default());
     for _ in 0..3 {
         assert!(!plan.has_left(0));
         assert!(matches!(failed(&mut plan, 0, Blame::Request), RetryDecision::Retry { .. }));
@@ -100,7 +100,7 @@ async fn scattered_failures_among_slow_replies_are_no_outage() {
 async fn an_outage_stops_the_job_at_its_timeout() {
     let rig = Rig::plain();
     let entry = rig.entry();
-    let history = &mut AttemptHistory::default();
+    let history = &mut DispatchHistory::default();
     while let Ok(reservation) = entry.admit(rig.demand(0)).await {
         assert!(blame(fail(reservation, FailureClass::Failed, history)) != Blame::Request && history.failures < 100);
     }
@@ -110,14 +110,14 @@ async fn an_outage_stops_the_job_at_its_timeout() {
 
 #[tokio::test(start_paused = true)]
 async fn on_a_server_an_outage_holds_no_slot_and_fails_its_tasks_at_the_timeout() {
-    let rig = Rig::new(Settings { keeps_running: true, concurrency: 1, ..SETTINGS }, Limits::default());
+    let rig = Rig::new(Settings { mode: Mode::Service, concurrency: 1, ..SETTINGS }, Limits::default());
     let [doomed, other] = [(); 2].map(|()| rig.entry());
     doomed.take_slot(new_task(0)).await.unwrap();
     let keep_trying = async {
         loop {
             match doomed.admit(rig.demand(0)).await {
                 Ok(reservation) => _ = fail_once(reservation, FailureClass::Failed),
-                Err(Refusal::Held(hold, _)) => match doomed.wait_out(hold).await {
+                Err(NotAdmitted::Held(hold, _)) => match doomed.wait_out(hold).await {
                     Release::TryAgain => {}
                     release => return release,
                 },
@@ -181,7 +181,7 @@ async fn each_run_gets_further_into_bad_rows_at_the_start_of_a_job() {
     let mut sent = 0;
     let mut holds = Vec::new();
     while let Ok(reservation) = entry.admit(rig.demand(0)).await {
-        holds.push(fail(reservation, BAD_REQUEST, &mut AttemptHistory::new(false, sent < 20)));
+        holds.push(fail(reservation, BAD_REQUEST, &mut DispatchHistory::new(false, sent < 20)));
         sent += 1;
     }
     assert_eq!(sent, 60);
@@ -191,7 +191,7 @@ async fn each_run_gets_further_into_bad_rows_at_the_start_of_a_job() {
 async fn a_refusal_that_names_the_account_is_the_rows_fault_if_others_get_through() {
     let rig = Rig::plain();
     let [bad, good] = [(); 2].map(|()| rig.entry());
-    let history = &mut AttemptHistory::default();
+    let history = &mut DispatchHistory::default();
     let sent_before = rig.admit(&good).await;
     let mut held = hold(fail(rig.admit(&bad).await, BAD_KEY, history));
     succeed(sent_before, 0);

@@ -22,7 +22,7 @@ use crate::usage::{Spend, Usage, Usd};
 
 const OUTAGE_TIMEOUT: Duration = Duration::from_secs(600);
 const SETTINGS: Settings =
-    Settings { budget: None, concurrency: 100, memory: 1 << 30, outage_timeout: OUTAGE_TIMEOUT, keeps_running: false };
+    Settings { budget: None, concurrency: 100, memory: 1 << 30, outage_timeout: OUTAGE_TIMEOUT, mode: Mode::Job };
 
 /// One provider with two models, and one tool.
 struct Rig {
@@ -88,7 +88,7 @@ impl Rig {
 
     /// The choice among the first `models` for a request that has not failed.
     fn choose(&self, models: usize) -> Result<Vec<usize>, StopReason> {
-        self.admission.choose(&self.routes[..models], &RetryPlan::new(models, AttemptHistory::default()))
+        self.admission.choose(&self.routes[..models], &RetryPlan::new(models, DispatchHistory::default()))
     }
 
     fn millis(&self) -> u128 {
@@ -97,7 +97,7 @@ impl Rig {
 }
 
 impl TaskEntry {
-    async fn admit(&self, demand: Demand) -> Result<Reservation, Refusal> {
+    async fn admit(&self, demand: Demand) -> Result<Reservation, NotAdmitted> {
         self.admit_any(vec![demand]).await
     }
 }
@@ -124,12 +124,12 @@ fn failure(class: FailureClass) -> Failure<'static> {
     Failure { class, message: "no", retry_after: None }
 }
 
-fn fail(reservation: Reservation, class: FailureClass, history: &mut AttemptHistory) -> Judgement {
+fn fail(reservation: Reservation, class: FailureClass, history: &mut DispatchHistory) -> Judgement {
     reservation.settle_failure(Bill::Nothing, failure(class), HeaderLimits::default(), history)
 }
 
 fn fail_once(reservation: Reservation, class: FailureClass) -> Judgement {
-    fail(reservation, class, &mut AttemptHistory::default())
+    fail(reservation, class, &mut DispatchHistory::default())
 }
 
 fn is_pending(future: impl Future) -> bool {

@@ -25,7 +25,7 @@ async fn a_request_waits_for_money_only_while_another_is_in_flight() {
     drop(second.await.unwrap());
     assert_eq!(rig.admission.snapshot().in_doubt, usd(6));
     let stop = StopReason::Budget { cap: usd(10), spent: usd(7), needed: usd(6) };
-    assert!(matches!(entry.admit(rig.demand(6)).await, Err(Refusal::Stopped(reason)) if reason == stop));
+    assert!(matches!(entry.admit(rig.demand(6)).await, Err(NotAdmitted::Stopped(reason)) if reason == stop));
 }
 
 #[tokio::test(start_paused = true)]
@@ -69,7 +69,7 @@ async fn a_request_stakes_half_of_its_tasks_money_and_the_task_fails_when_none_i
     for limit in [600, 300, 300] {
         assert_eq!(entry.admit(demand.clone()).await.unwrap().output_limit(), limit);
     }
-    assert!(matches!(entry.admit(demand).await, Err(Refusal::OverBudget(_))));
+    assert!(matches!(entry.admit(demand).await, Err(NotAdmitted::OverBudget(_))));
     assert!(rig.admission.stop_reason().is_none());
 }
 
@@ -101,7 +101,7 @@ async fn a_higher_cap_lets_a_waiting_task_start_and_a_lower_one_stops_the_job() 
     rig.admission.control(Control::Budget(usd(120)));
     assert_eq!(waiting.now_or_never(), Some(Ok(())));
     rig.admission.control(Control::Budget(usd(5)));
-    assert!(matches!(new.admit(rig.demand(6)).await, Err(Refusal::Stopped(StopReason::Budget { .. }))));
+    assert!(matches!(new.admit(rig.demand(6)).await, Err(NotAdmitted::Stopped(StopReason::Budget { .. }))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -112,7 +112,7 @@ async fn budgets_wait_for_their_siblings_charge_their_ancestors_and_hold_up_nobo
     let task_cap = Spend { usd: usd(8), ..Spend::UNLIMITED };
     let [left, right] = [(); 2].map(|()| BudgetNode::for_branch(Some(Arc::clone(&user.0)), task_cap, Spend::default()));
     let from = |budget: &Arc<BudgetNode>, amount| Demand { budget: Some(Arc::clone(budget)), ..rig.demand(amount) };
-    assert!(matches!(entry.admit(from(&left, 9)).await, Err(Refusal::OverBudget(_))));
+    assert!(matches!(entry.admit(from(&left, 9)).await, Err(NotAdmitted::OverBudget(_))));
 
     let held = entry.admit(from(&left, 7)).await.unwrap();
     let mut waiting = pin!(entry.admit(from(&right, 7)));
@@ -122,7 +122,7 @@ async fn budgets_wait_for_their_siblings_charge_their_ancestors_and_hold_up_nobo
     succeed(waiting.now_or_never().unwrap().unwrap(), 6);
 
     assert_eq!((user.left(), rig.admission.snapshot().spent), (usd(1), usd(10)));
-    assert!(matches!(entry.admit(from(&left, 2)).await, Err(Refusal::OverBudget(_))));
+    assert!(matches!(entry.admit(from(&left, 2)).await, Err(NotAdmitted::OverBudget(_))));
 }
 
 #[tokio::test(start_paused = true)]

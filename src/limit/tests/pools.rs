@@ -3,7 +3,7 @@
 use super::*;
 
 fn pool(last_member: Option<usize>) -> RetryPlan {
-    RetryPlan::new(2, AttemptHistory::default()).with_pool(2, last_member)
+    RetryPlan::new(2, DispatchHistory::default()).with_pool(2, last_member)
 }
 
 fn demands(rig: &Rig) -> Vec<Demand> {

@@ -1,4 +1,4 @@
-//! Rates and places in flight, declared or learnt.
+//! Rates and places in flight, declared or learned.
 
 use super::*;
 
@@ -89,7 +89,7 @@ async fn retry_after_holds_every_task_and_lets_them_go_one_by_one() {
     let rig = Rig::plain();
     let entries = [(); 3].map(|()| rig.entry());
     let refusal = Failure { retry_after: Some(Duration::from_secs(3)), ..failure(FailureClass::RateLimited) };
-    let mut history = AttemptHistory::default();
+    let mut history = DispatchHistory::default();
     rig.admit(&entries[0]).await.settle_failure(Bill::Nothing, refusal, HeaderLimits::default(), &mut history);
     assert_eq!(history.failures, 0);
     let times = entries.iter().map(|entry| rig.admit(entry).map(|_| rig.millis()));

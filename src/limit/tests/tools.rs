@@ -3,8 +3,8 @@
 use super::*;
 
 fn call_fails(rig: &Rig, entry: &TaskEntry) -> Blame {
-    let attempt = entry.begin_call(&rig.tool);
-    entry.call_failed(&rig.tool, failure(FailureClass::Failed), attempt, &mut AttemptHistory::default())
+    let dispatch = entry.begin_call(&rig.tool);
+    entry.call_failed(&rig.tool, failure(FailureClass::Failed), dispatch, &mut DispatchHistory::default())
 }
 
 fn take_down(rig: &Rig) {
@@ -64,13 +64,13 @@ async fn one_call_that_cannot_be_sent_is_an_outage() {
     let rig = Rig::plain();
     let entry = rig.entry();
     let unreachable = failure(FailureClass::Unreachable);
-    let blame = entry.call_failed(&rig.tool, unreachable, entry.begin_call(&rig.tool), &mut AttemptHistory::default());
+    let blame = entry.call_failed(&rig.tool, unreachable, entry.begin_call(&rig.tool), &mut DispatchHistory::default());
     assert_eq!((blame, entry.hold_call(&rig.tool, 1, false).is_some()), (Blame::Outage, true));
 }
 
 async fn verdict(rig: &Rig, symptom: Symptom) -> Result<Verdict, StopReason> {
     let entry = rig.entry();
-    let suspect = Suspect { symptom, attempt: entry.begin_call(&rig.tool), message: "no", was_held_before: false };
+    let suspect = Suspect { symptom, dispatch: entry.begin_call(&rig.tool), message: "no", was_held_before: false };
     entry.await_verdict(&rig.tool, suspect).await
 }
 
@@ -83,10 +83,10 @@ async fn a_slow_success_is_awaited_before_denials_are_blamed_on_the_key() {
     let entry = rig.entry();
     assert!(entry.hold_call(&rig.tool, 0, false).is_some());
 
-    let attempt = entry.begin_call(&rig.tool);
+    let dispatch = entry.begin_call(&rig.tool);
     sleep(Duration::from_secs(20)).await;
-    rig.tool.record.note_success(attempt);
-    entry.call_answered(&rig.tool, attempt);
+    rig.tool.record.note_success(dispatch);
+    entry.call_answered(&rig.tool, dispatch);
     drop(running);
     assert!(verdicts.await.iter().all(|verdict| *verdict == Ok(Verdict::OthersServed)));
 }
@@ -105,7 +105,7 @@ async fn without_other_calls_the_symptom_decides() {
 
 #[tokio::test(start_paused = true)]
 async fn a_server_fails_tasks_that_are_denied_one_after_another() {
-    let rig = Rig::new(Settings { keeps_running: true, ..SETTINGS }, Limits::default());
+    let rig = Rig::new(Settings { mode: Mode::Service, ..SETTINGS }, Limits::default());
     assert_eq!(verdict(&rig, Symptom::Forbidden).await, Ok(Verdict::Unexplained));
     assert!(matches!(verdict(&rig, Symptom::Forbidden).await, Ok(Verdict::Denied(_))));
 }

@@ -119,7 +119,7 @@ pub(crate) enum BatchState {
     Ended(BatchResults),
     /// It was accepted, and then found no room in the provider's queue.
     QueueFull,
-    Refused(BatchRefusal),
+    Refused(BatchRejection),
 }
 
 pub(crate) struct BatchResults {
@@ -132,13 +132,13 @@ pub(crate) struct BatchResults {
 }
 
 /// Why a provider has served nothing of a batch.
-pub(crate) struct BatchRefusal {
+pub(crate) struct BatchRejection {
     pub(crate) error: ModelError,
     /// What it says of single members, by their index.
     pub(crate) by_member: BTreeMap<usize, ModelError>,
 }
 
-impl BatchRefusal {
+impl BatchRejection {
     /// Anthropic names a member by a path in the message, as in `requests.12.params`.
     pub(crate) fn at_creation(error: ModelError) -> Self {
         let path = error.message.split_once("requests.").and_then(|(_, path)| path.split(['.', ':']).next());

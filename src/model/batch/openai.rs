@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{
-    BatchClient, BatchRefusal, BatchResults, BatchState, Created, Found, HttpFailure, Intent, Member, Outcome,
+    BatchClient, BatchRejection, BatchResults, BatchState, Created, Found, HttpFailure, Intent, Member, Outcome,
 };
 use crate::model::dialect::Json;
 use crate::model::{ModelError, ModelErrorKind, classify};
@@ -100,7 +100,7 @@ fn refusal(client: &BatchClient, errors: &Value) -> BatchState {
     };
     let of_member = |error: &Value| Some(((error["line"].as_u64()? as usize).checked_sub(1)?, rejection(error)));
     let by_member = errors["data"].as_array().into_iter().flatten().filter_map(of_member).collect();
-    BatchState::Refused(BatchRefusal { error: rejection(first), by_member })
+    BatchState::Refused(BatchRejection { error: rejection(first), by_member })
 }
 
 pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {

@@ -384,7 +384,7 @@ impl MessageReader {
         if let Some(iterations) = counts.iterations.parse::<Vec<Counts<'_>>>().filter(|all| !all.is_empty()) {
             self.tokens = Tokens::sum(&iterations);
         }
-        // Anthropic's priority tier is capacity that was paid for in advance, so it is not a dearer one.
+        // Anthropic's priority tier is capacity that was paid for in advance, so it is not a more expensive one.
         let tier = counts.speed.text().filter(|speed| speed == "fast").or(counts.service_tier.text());
         if let Some(tier) = tier.filter(|tier| tier != "priority") {
             self.billing.tier = Some(tier.into_owned());

@@ -10,8 +10,8 @@ use crate::runtime::halt::Halt;
 
 /// A branch, as its actor and supervisor see it. It outlives the actor, so a restart loses none of it.
 pub(in crate::runtime) trait AgentWork: Send + Sync + 'static {
-    /// Goes on from wherever the work stands. The future is boxed, because ractor keeps room for a
-    /// handler's future several times over.
+    /// Continues the branch from its journal. The future is boxed, since ractor's loop holds several copies of a
+    /// handler's future type.
     fn run(&self) -> BoxFuture<'_, Result<(), Halt>>;
 
     /// Has [`run`](Self::run) end as cancelled.

@@ -6,11 +6,11 @@ mod agent_supervisor;
 mod count;
 mod root;
 mod tool_log;
-mod tool_pool;
 mod tool_worker;
+mod worker_group;
 
 pub(super) use self::agent::AgentWork;
 pub(super) use self::agent_supervisor::SupervisorMessage;
 pub(super) use self::root::ActorTree;
-pub(super) use self::tool_pool::{BackendLimits, ToolPool};
 pub(super) use self::tool_worker::{Arguments, CallPermit, Data, WorkerError};
+pub(super) use self::worker_group::{BackendLimits, WorkerGroup};

@@ -8,9 +8,9 @@ use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 
 use super::agent_supervisor::{AgentSupervisor, SupervisorMessage};
 use super::count::ActorGuard;
-use super::tool_pool::ToolPool;
+use super::worker_group::WorkerGroup;
 
-/// How long the actors get to go, once told to. Only code that blocks its thread needs any of it.
+/// How long the actors get to stop. Only code that blocks its thread takes any of this time.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The supervision tree. Actors are spawned unnamed, because ractor's names are global to the process.
@@ -21,13 +21,13 @@ pub(in crate::runtime) struct ActorTree {
 }
 
 impl ActorTree {
-    pub(in crate::runtime) async fn start(pools: &[Arc<ToolPool>]) -> Result<Self, SpawnErr> {
+    pub(in crate::runtime) async fn start(groups: &[Arc<WorkerGroup>]) -> Result<Self, SpawnErr> {
         let actor_count = Arc::default();
         let (root, _) = Actor::spawn(None, Root { _guard: ActorGuard::new(&actor_count) }, ()).await?;
         let (agents, _) =
             Actor::spawn_linked(None, AgentSupervisor(ActorGuard::new(&actor_count)), (), root.get_cell()).await?;
-        for pool in pools {
-            pool.start(root.get_cell(), ActorGuard::new(&actor_count)).await?;
+        for group in groups {
+            group.start(root.get_cell(), ActorGuard::new(&actor_count)).await?;
         }
         Ok(Self { root, agents, actor_count })
     }
@@ -57,8 +57,8 @@ impl Actor for Root {
         Ok(())
     }
 
-    /// Supervisors run no code of the user's, so the death of one is a fault of ours. Then all
-    /// stop together: every waiter sees its channel close, and the journals stay true.
+    /// Supervisors run none of the user's code, so the death of one is a bug in Regie. All actors then stop, and every
+    /// waiter sees its channel close.
     async fn handle_supervisor_evt(
         &self,
         myself: ActorRef<()>,

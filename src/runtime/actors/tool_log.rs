@@ -1,4 +1,4 @@
-//! Bounds what the operator is told of one tool's processes.
+//! Limits and deduplicates the log messages about one tool's processes.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;

@@ -18,7 +18,7 @@ pub(super) type IdleWorkers = Arc<Mutex<Vec<ActorRef<ToolJob>>>>;
 
 pub(in crate::runtime) enum Arguments {
     Tree(Box<Value>),
-    /// As the model wrote them, for a handler that takes them so.
+    /// The arguments as the model wrote them, for a handler that takes text.
     Text(Arc<dyn TextHandler>, String),
 }
 
@@ -33,7 +33,7 @@ pub(super) struct ToolJob {
     pub(super) context: CallContext,
     pub(super) timeout: Duration,
     pub(super) reply: oneshot::Sender<(Result<Data, WorkerError>, Duration)>,
-    /// It travels with the job, so it is freed however the worker ends.
+    /// The permit is sent with the call, so that it is freed however the worker ends.
     pub(super) permit: CallPermit,
 }
 

@@ -128,7 +128,7 @@ impl Batches {
         });
     }
 
-    /// The work is dropped at a stop, and its error is one.
+    /// Runs `work` in the background until the runtime stops. If it fails, the runtime stops for that reason.
     fn spawn(&self, work: impl Future<Output = Result<(), StopReason>> + Send + 'static) {
         let admission = Arc::clone(&self.admission);
         tokio::spawn(async move {
@@ -169,7 +169,8 @@ impl Batches {
         let label = self.member(member).await?.batch;
         let mut open = self.open.lock();
         let Some(batch) = label.and_then(|label| open.get_mut(&label)) else { return Ok(Ticket::default()) };
-        // It cannot wait for room, since it is in a batch already, but it keeps new ones from joining.
+        // The member is in a batch already, so it does not wait for room. It takes room if there is any, to keep new
+        // members out.
         let room = Arc::clone(&self.room).try_acquire_many_owned(places(parks)).ok();
         let (ticket, waiter) = Ticket::new(room, &self.waiting);
         batch.waiters.push((member.to_owned(), waiter));

@@ -76,7 +76,7 @@ impl Watcher {
         if members.is_empty() {
             return Ok(Identity::Another);
         }
-        // The store forgets a member whose task was cancelled, so this many strangers prove nothing.
+        // The store forgets a member whose task was cancelled, so this many unknown ids do not rule the batch out.
         let forgotten = self.batch.intent.requests.saturating_sub(members.len());
         let read = || async {
             let mut lines = client.download(id).await?;

@@ -13,7 +13,7 @@ use super::watcher::{BatchEnd, Watcher};
 use super::{Batches, store_failed};
 use crate::clock::unix_millis;
 use crate::limit::StopReason;
-use crate::model::batch::{BatchRefusal, HttpFailure, Intent, Member, Outcome};
+use crate::model::batch::{BatchRejection, HttpFailure, Intent, Member, Outcome};
 use crate::model::{Model, ModelErrorKind};
 use crate::retry::backoff;
 use crate::store::batch_log::StoredBatch;
@@ -137,7 +137,7 @@ impl Sender {
             gathered.push(next);
         }
         self.batches.admission.until_resumed().await;
-        // The tasks of the others were cancelled.
+        // Members whose task was cancelled are left out.
         gathered.retain(|joining| !joining.waiter.is_closed());
         gathered
     }
@@ -230,7 +230,7 @@ async fn close_uncreated(watcher: &Watcher, failure: HttpFailure) -> Result<Batc
         _ if is_too_large => BatchEnd::QueueFull,
         ModelErrorKind::RateLimited => BatchEnd::QueueFull,
         ModelErrorKind::Rejected | ModelErrorKind::Unusable | ModelErrorKind::ContextOverflow => {
-            return watcher.handle_refusal(BatchRefusal::at_creation(failure.error)).await;
+            return watcher.handle_refusal(BatchRejection::at_creation(failure.error)).await;
         }
         _ => BatchEnd::NotCreated(failure.error.short_message()),
     };

@@ -12,7 +12,7 @@ use super::search::Search;
 use super::ticket::Waiter;
 use super::{Batches, Watched, store_failed};
 use crate::limit::StopReason;
-use crate::model::batch::{BatchClient, BatchRefusal, BatchState, HttpFailure, Outcome};
+use crate::model::batch::{BatchClient, BatchRejection, BatchState, HttpFailure, Outcome};
 use crate::model::{Model, ModelError, ModelErrorKind};
 use crate::retry::backoff;
 use crate::store::batch_log::StoredBatch;
@@ -167,8 +167,8 @@ impl Watcher {
     }
 
     /// A member gets the refusal only if that is about all members. Otherwise the good ones would fail with the bad.
-    pub(super) async fn handle_refusal(&self, refusal: BatchRefusal) -> Result<BatchEnd, StopReason> {
-        let BatchRefusal { error, mut by_member } = refusal;
+    pub(super) async fn handle_refusal(&self, refusal: BatchRejection) -> Result<BatchEnd, StopReason> {
+        let BatchRejection { error, mut by_member } = refusal;
         let is_about_account = error.kind == ModelErrorKind::Unusable && !error.is_ambiguous;
         if is_about_account || self.batch.intent.requests == 1 {
             return self.close(error.into(), &[]).await.map(|()| BatchEnd::Rejected);
@@ -190,7 +190,7 @@ impl Watcher {
         if !self.is_from_this_run() {
             self.batches.release_surplus(self.label(), &self.model.name).await?;
         }
-        // Before its tasks go on, since the run ends with the last of them.
+        // The files are deleted before the tasks continue, since the run ends with the last task.
         for file in self.batch.intent.file.iter().chain(result_files) {
             self.client()?.delete_file(file).await;
         }
@@ -200,12 +200,12 @@ impl Watcher {
 
     /// Puts the money of the members without an outcome in doubt, lets the others go on, and stops the run.
     async fn handle_loss(&self, what: &str, remedy: &str) -> Result<BatchEnd, StopReason> {
-        // The simulated model's batches go with its process, and cost nothing.
-        if &*self.model.provider.name == "sim" {
+        let members = self.members().await?;
+        // Nothing is lost once every member has its outcome. The simulated model's batches end with its process.
+        if members.values().all(|&has_outcome| has_outcome) || &*self.model.provider.name == "sim" {
             return self.close(Outcome::Unserved, &[]).await.map(|()| BatchEnd::Collected);
         }
         self.batches.log.set_lost(self.label(), true).await.map_err(store_failed)?;
-        let members = self.members().await?;
         if let Some(watched) = self.batches.open.lock().get_mut(self.label()) {
             watched.waiters.retain(|(member, _)| members.get(member) != Some(&true));
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 pub use self::error::BuildError;
 use self::reach::Reachable;
 pub(super) use self::routes::{ModelChoices, Route};
-use super::actors::{BackendLimits, ToolPool};
+use super::actors::{BackendLimits, WorkerGroup};
 use super::flow::{Flow, FlowNeeds};
 use crate::agent::{Agent, Callables, CompiledAgent, Hooks, InputSize, Start};
 use crate::limit::{CostGuess, Scheduler, TaskNeeds, ToolId};
@@ -27,7 +27,7 @@ pub(super) struct Registry {
     profiles: HashMap<Arc<str>, TaskProfile>,
     /// The agent or workflow that gets the tasks which name none.
     pub(super) first: Arc<str>,
-    pub(super) pools: Vec<Arc<ToolPool>>,
+    pub(super) worker_groups: Vec<Arc<WorkerGroup>>,
     /// A tool whose calls wait for a person, if there is one.
     pub(super) asking_tool: Option<String>,
     /// A model that no budget can cover, if there is one.
@@ -39,7 +39,7 @@ pub(super) enum Entry {
     Flow { flow: Arc<dyn Flow>, cap: Spend },
 }
 
-/// An agent with its ways to its models and tools.
+/// A compiled agent, with the routes to its models and the workers of its tools.
 pub(super) struct WiredAgent {
     pub(super) compiled: CompiledAgent,
     /// For the agent's own model, then for each of its router's, and last for the one to escalate to.
@@ -51,13 +51,13 @@ pub(super) struct WiredAgent {
 pub(super) struct Caller {
     pub(super) name: Arc<str>,
     pub(super) hooks: Vec<Arc<dyn Hooks>>,
-    /// One for each of its tools.
-    pub(super) pools: Vec<Arc<ToolPool>>,
+    /// The workers of each of its tools, in the same order.
+    pub(super) worker_groups: Vec<Arc<WorkerGroup>>,
 }
 
 /// What is known of a task from its agent or workflow alone.
 struct TaskProfile {
-    /// The agent whose request stands for the task's.
+    /// The agent whose first request is used to guess the task's cost.
     first_agent: Option<Arc<str>>,
     requests: u64,
     cap: Usd,
@@ -77,7 +77,7 @@ impl Registry {
             tool_steps: HashMap::new(),
             profiles: HashMap::new(),
             first: Arc::clone(first.ok_or(BuildError::Setting("a runtime needs an agent"))?),
-            pools: Vec::new(),
+            worker_groups: Vec::new(),
             asking_tool: None,
             unpriced_model: agents.iter().find_map(reach::unpriced_model),
         };
@@ -97,9 +97,9 @@ impl Registry {
             registry.add_judges(&judges, agents, scheduler)?;
         }
 
-        let needs_approval = registry.pools.iter().find(|pool| pool.tool.policy.approval);
+        let needs_approval = registry.worker_groups.iter().find(|group| group.tool.policy.approval);
         registry.asking_tool = match needs_approval {
-            Some(pool) => Some(pool.tool.spec.name.clone()),
+            Some(group) => Some(group.tool.spec.name.clone()),
             None if agents.iter().any(|agent| agent.ask_user) => Some("ask_user".to_owned()),
             None => None,
         };
@@ -121,11 +121,12 @@ impl Registry {
         team: &[Agent],
         scheduler: &mut Scheduler,
     ) -> Result<Option<Agent>, BuildError> {
-        let pools = agent.tools.iter().map(|tool| self.add_tool(tool, team, scheduler)).collect::<Result<_, _>>()?;
+        let worker_groups =
+            agent.tools.iter().map(|tool| self.add_tool(tool, team, scheduler)).collect::<Result<_, _>>()?;
         let compiled = CompiledAgent::compile(agent, team)
             .map_err(|message| BuildError::Agent { name: agent.name.to_string(), message })?;
         let choices = ModelChoices::all(&compiled, scheduler);
-        let caller = Caller { name: Arc::clone(&agent.name), hooks: agent.hooks.clone(), pools };
+        let caller = Caller { name: Arc::clone(&agent.name), hooks: agent.hooks.clone(), worker_groups };
         let summarizer = compiled.summarizer();
         self.add(&agent.name, Entry::Agent(Box::new(WiredAgent { compiled, choices, caller })))?;
         Ok(summarizer)
@@ -159,10 +160,11 @@ impl Registry {
     fn add_tool_steps(&mut self, tools: &[Tool], team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
         for tool in tools {
             let name = tool.spec.name.clone();
-            let pools = vec![self.add_tool(tool, team, scheduler)?];
+            let worker_groups = vec![self.add_tool(tool, team, scheduler)?];
             let callables = Callables::compile(std::slice::from_ref(tool), Vec::new())
                 .map_err(|message| BuildError::Tool { name: name.clone(), message })?;
-            self.tool_steps.insert(name.clone(), (callables, Caller { name: name.into(), hooks: Vec::new(), pools }));
+            self.tool_steps
+                .insert(name.clone(), (callables, Caller { name: name.into(), hooks: Vec::new(), worker_groups }));
         }
         Ok(())
     }
@@ -172,10 +174,10 @@ impl Registry {
         tool: &Tool,
         team: &[Agent],
         scheduler: &mut Scheduler,
-    ) -> Result<Arc<ToolPool>, BuildError> {
+    ) -> Result<Arc<WorkerGroup>, BuildError> {
         let invalid = |message: String| BuildError::Tool { name: tool.spec.name.clone(), message };
-        match self.pool(&tool.spec.name) {
-            Some(pool) if pool.tool == *tool => return Ok(Arc::clone(pool)),
+        match self.group(&tool.spec.name) {
+            Some(group) if group.tool == *tool => return Ok(Arc::clone(group)),
             Some(_) => return Err(invalid("two different tools have this name; clone one to share it".to_owned())),
             None => {}
         }
@@ -187,14 +189,14 @@ impl Registry {
             _ => None,
         };
         let backend = self.backend_limits(tool, scheduler);
-        let pool = ToolPool::new(tool.clone(), previewer, backend).map_err(|error| invalid(error.to_string()))?;
-        let pool = Arc::new(pool);
-        self.pools.push(Arc::clone(&pool));
-        Ok(pool)
+        let group = WorkerGroup::new(tool.clone(), previewer, backend).map_err(|error| invalid(error.to_string()))?;
+        let group = Arc::new(group);
+        self.worker_groups.push(Arc::clone(&group));
+        Ok(group)
     }
 
-    pub(super) fn pool(&self, tool: &str) -> Option<&Arc<ToolPool>> {
-        self.pools.iter().find(|pool| pool.tool.spec.name == tool)
+    pub(super) fn group(&self, tool: &str) -> Option<&Arc<WorkerGroup>> {
+        self.worker_groups.iter().find(|group| group.tool.spec.name == tool)
     }
 
     fn backend_limits(&self, tool: &Tool, scheduler: &mut Scheduler) -> Arc<BackendLimits> {
@@ -202,8 +204,8 @@ impl Registry {
             return Arc::new(BackendLimits::new(None, scheduler.add_tool(format!("the tool `{}`", tool.spec.name))));
         };
         let is_sibling =
-            |pool: &&Arc<ToolPool>| pool.tool.backend.as_ref().is_some_and(|own| Arc::ptr_eq(own, backend));
-        match self.pools.iter().find(is_sibling) {
+            |group: &&Arc<WorkerGroup>| group.tool.backend.as_ref().is_some_and(|own| Arc::ptr_eq(own, backend));
+        match self.worker_groups.iter().find(is_sibling) {
             Some(sibling) => Arc::clone(&sibling.backend),
             None => Arc::new(BackendLimits::new(
                 Some(backend),
@@ -226,8 +228,8 @@ impl Registry {
         {
             return Err(BuildError::Unpriced(model));
         }
-        let pools = reach.tools().chain(tools).filter_map(|tool| self.pool(&tool.spec.name));
-        let tools: BTreeSet<ToolId> = pools.map(|pool| pool.backend.health.id).collect();
+        let worker_groups = reach.tools().chain(tools).filter_map(|tool| self.group(&tool.spec.name));
+        let tools: BTreeSet<ToolId> = worker_groups.map(|group| group.backend.health.id).collect();
         let requests = agents.iter().map(|(name, runs)| reach::likely_requests(name, team).saturating_mul(*runs));
         Ok(TaskProfile {
             first_agent: agents.first().map(|(name, _)| name.as_str().into()),

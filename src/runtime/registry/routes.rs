@@ -1,4 +1,4 @@
-//! An agent's ways to its models.
+//! An agent's routes: its model or pool, and its fallbacks.
 
 use tokio::sync::Semaphore;
 
@@ -22,7 +22,7 @@ pub(in crate::runtime) struct ModelChoices {
     cheaper: Option<Box<Self>>,
 }
 
-/// One agent's way to one model.
+/// What one agent needs to send requests to one model.
 pub(in crate::runtime) struct Route {
     pub(in crate::runtime) model: Model,
     pub(in crate::runtime) prefix: RequestPrefix,

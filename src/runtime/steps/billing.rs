@@ -77,25 +77,25 @@ pub(super) fn check_reply(reply: &Reply, cost: &ReplyCost, model: &Model, terms:
     }
 }
 
-/// Warns once a conversation's replies in batches have cost more than live ones would have, with the cache.
+/// Warns once a conversation's replies in batches have cost more than they would have on the standard tier, with the cache.
 pub(super) fn check_batches_pay(messages: &[Message], model: &Model, shared: &Shared) {
     let Some(price) = model.price else { return };
     let mut billed = Usd::ZERO;
-    let mut live = Usd::ZERO;
+    let mut standard = Usd::ZERO;
     let mut cached = 0;
     for message in messages {
         let Message::Assistant { reply, .. } = message else { continue };
         let (Some(usage), Some(cost)) = (reply.usage, model.cost_of(reply)) else { return };
         let cache_read_tokens = cached.min(usage.input_tokens);
         billed += cost.usd;
-        live +=
+        standard +=
             price.of(&Usage { cache_read_tokens, cache_write_tokens: usage.input_tokens - cache_read_tokens, ..usage });
         cached = if usage.input_tokens >= SHORTEST_CACHED_TOKENS { usage.input_tokens } else { 0 };
     }
-    if live < billed {
-        shared.warn_once("live is cheaper", &model.name, || {
+    if standard < billed {
+        shared.warn_once("standard is cheaper", &model.name, || {
             format!(
-                "a task has cost {billed} in batches of {}, and with a warm cache would have cost {live} on the standard tier",
+                "a task has cost {billed} in batches of {}, and with a warm cache would have cost {standard} on the standard tier",
                 model.name
             )
         });

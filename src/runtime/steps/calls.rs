@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
 use super::media::{MAX_ATTACHMENTS, note_left_out, takes_from_tool};
-use super::tool_attempts::{CallFailure, MAX_MATERIAL_CHARS, RunningCall};
+use super::tool_dispatch::{CallFailure, MAX_MATERIAL_CHARS, RunningCall};
 use crate::agent::{
     Action, Approval, BranchEnd, BranchKind, BranchPath, CallFault, Callable, Event, FailureKind, Hooks, PendingCall,
     Target,
 };
 use crate::limit::StopReason;
-use crate::runtime::actors::{Data, ToolPool};
+use crate::runtime::actors::{Data, WorkerGroup};
 use crate::runtime::branch::{Branch, ChildBranch};
 use crate::runtime::halt::{Halt, WorstHalt};
 use crate::runtime::siblings::{Attempted, Siblings};
@@ -86,7 +86,7 @@ async fn save_result(branch: &Branch, running: &AtomicUsize) -> Result<(), StopR
     if running.load(Relaxed) > 0 { branch.journal().save().await } else { Ok(()) }
 }
 
-/// A call's end, or the action with which to take it up again.
+/// A call's end, or for a parked call, the action with which to resume it.
 type CallProgress<'a> = Attempted<Action<'a>, Event>;
 
 impl<'a> RunningCall<'_, 'a> {
@@ -112,15 +112,15 @@ impl<'a> RunningCall<'_, 'a> {
         &self.context.caller.hooks
     }
 
-    fn pool(&self, callable: &Callable) -> Option<&'a ToolPool> {
+    fn group(&self, callable: &Callable) -> Option<&'a WorkerGroup> {
         match callable.target {
-            Target::Tool(position) => Some(&self.context.caller.pools[position]),
+            Target::Tool(position) => Some(&self.context.caller.worker_groups[position]),
             _ => None,
         }
     }
 
     fn needs_person(&self, callable: &Callable) -> bool {
-        callable.target == Target::AskUser || self.pool(callable).is_some_and(|pool| pool.tool.policy.approval)
+        callable.target == Target::AskUser || self.group(callable).is_some_and(|group| group.tool.policy.approval)
     }
 
     fn runs_at_once(&self, callable: &Callable) -> bool {
@@ -159,10 +159,10 @@ impl<'a> RunningCall<'_, 'a> {
     }
 
     async fn preview(&self, callable: &Callable, arguments: &Value) -> Result<Option<String>, Halt> {
-        let Some(pool) = self.pool(callable) else { return Ok(None) };
-        let preview = if let Some(template) = &pool.result_checks.preview {
+        let Some(group) = self.group(callable) else { return Ok(None) };
+        let preview = if let Some(template) = &group.result_checks.preview {
             template.render(arguments).map_err(|error| error.to_string())
-        } else if let Some(previewer) = &pool.previewer {
+        } else if let Some(previewer) = &group.previewer {
             let mut call = RunningCall::new(self.context, self.position, self.ordinal, self.call);
             call.passed_arguments = Some(Box::new(arguments.clone()));
             match call.execute(previewer).await? {
@@ -203,7 +203,7 @@ impl<'a> RunningCall<'_, 'a> {
 
     async fn run(&mut self, callable: &'a Callable) -> Result<CallProgress<'a>, Halt> {
         let outcome = match &callable.target {
-            Target::Tool(position) => self.run_tool(&self.context.caller.pools[*position]).await?,
+            Target::Tool(position) => self.run_tool(&self.context.caller.worker_groups[*position]).await?,
             Target::Subagent => match Box::pin(self.delegate(callable)).await {
                 Err(Halt::Parked) => return Ok(Attempted::Parked(Action::Run(callable, self.arguments()))),
                 outcome => outcome?,
@@ -287,33 +287,34 @@ impl<'a> RunningCall<'_, 'a> {
     }
 
     /// Runs a tool, and turns its data into the result for the model or the step.
-    async fn run_tool(&mut self, pool: &ToolPool) -> Result<Result<ToolResult, CallFailure>, Halt> {
-        let checked = match self.execute(pool).await? {
-            Ok(Data::Text(result)) => pool.result_checks.check_text(result),
+    async fn run_tool(&mut self, group: &WorkerGroup) -> Result<Result<ToolResult, CallFailure>, Halt> {
+        let checked = match self.execute(group).await? {
+            Ok(Data::Text(result)) => group.result_checks.check_text(result),
             Ok(Data::Tree(mut data)) => {
-                let point = HookPoint::AfterTool(&pool.tool.spec.name, &mut data);
+                let point = HookPoint::AfterTool(&group.tool.spec.name, &mut data);
                 if let Err(veto) = hooks::run(self.hooks(), self.context.turn(), point).await {
                     let why = format!("the call ran, but its result is withheld: {veto}");
                     return Ok(Err(CallFailure::new(CallFault::Denied, why)));
                 }
-                pool.result_checks.shape(*data)
+                group.result_checks.shape(*data)
             }
             Err(failure) => return Ok(Err(failure)),
         };
-        let is_for_step = self.reader(&pool.tool) == Reader::Step;
+        let is_for_step = self.reader(&group.tool) == Reader::Step;
         let result =
             match checked.and_then(|result| if is_for_step { ResultChecks::check_size(result) } else { Ok(result) }) {
                 Ok(result) if is_for_step => result,
-                Ok(result) => match result.within(pool.tool.policy.max_result_chars) {
+                Ok(result) => match result.within(group.tool.policy.max_result_chars) {
                     Ok(result) => result,
-                    Err(long) => Box::pin(self.shorten(&pool.tool, long)).await,
+                    Err(long) => Box::pin(self.shorten(&group.tool, long)).await,
                 },
                 Err(error) => return Ok(Err(CallFailure::new(CallFault::Error, error.message))),
             };
         if self.attachments.is_empty() { Ok(Ok(result)) } else { Box::pin(self.keep_attachments(result)).await }
     }
 
-    /// Stores the attachments that some model of the conversation is known to take, and tells of the others.
+    /// Stores the attachments that some model of the conversation is known to take. The result gets a note about the
+    /// others.
     async fn keep_attachments(&mut self, result: ToolResult) -> Result<Result<ToolResult, CallFailure>, Halt> {
         let models = self.context.possible_models();
         for model in &models {

@@ -1,4 +1,4 @@
-//! Who is in which conversation, for the length of one step.
+//! The branch, the agent and the conversation of one step.
 
 use std::time::Duration;
 

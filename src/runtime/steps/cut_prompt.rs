@@ -32,7 +32,7 @@ impl Prompt<'_> {
             count_tokens(self.system, letters)
                 + self.messages.iter().map(|message| count_tokens_of(message, letters)).sum::<u64>()
         };
-        // Few prompts have a window's size by chance, so there a low estimate will do in place of the lowest.
+        // Few prompts have exactly a window's size by chance, so a weaker estimate is enough evidence there.
         if is_size_of_window(counted, model.context_window) && counted < tokens(MANY_LETTERS) {
             return true;
         }

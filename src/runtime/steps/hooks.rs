@@ -33,7 +33,8 @@ pub(super) async fn run(hooks: &[Arc<dyn Hooks>], turn: Turn<'_>, mut point: Hoo
         };
         match Box::pin(tokio::time::timeout(HOOK_TIMEOUT, AssertUnwindSafe(running).catch_unwind())).await {
             Ok(Ok(allowed)) => allowed?,
-            // What it was shown is paid for or done, and not yet recorded. A restart would lose it.
+            // A hook's panic is caught here: the reply or result that it was shown is not recorded yet, and a restart
+            // would lose it.
             Ok(Err(_)) if is_after => return Err(Veto::new("a hook panicked")),
             Ok(Err(panic)) => std::panic::resume_unwind(panic),
             Err(_) => return Err(Veto::new("a hook did not answer in time")),

@@ -14,7 +14,7 @@ use crate::runtime::registry::ModelChoices;
 use crate::text::list;
 use crate::transcript::{Message, ToolResult};
 
-/// Of one call. Above this many in a request, Anthropic takes only small images.
+/// The most attachments of one call. With more than this in a request, Anthropic takes only small images.
 pub(super) const MAX_ATTACHMENTS: usize = 20;
 
 /// Whether `model` is known to take a tool's attachment. One that it refused would fail the task.

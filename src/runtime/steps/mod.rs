@@ -8,7 +8,7 @@ mod hooks;
 mod media;
 mod outcome;
 mod request;
-mod tool_attempts;
+mod tool_dispatch;
 
 use futures::future::BoxFuture;
 
@@ -115,7 +115,7 @@ fn after_calls(
     ended.iter().for_each(|event| conversation.apply(event));
     match outcome {
         Ok(()) => Ok(None),
-        // Nobody need decide the other calls of a task that has failed.
+        // The task has failed, so its other calls no longer need a person's decision.
         Err(Halt::Parked) if conversation.fatal_call(callables).is_some() => Ok(None),
         Err(Halt::Failed(error)) => Ok(Some(conversation.ending(None, Some(error)))),
         Err(halt) => Err(halt),

@@ -81,6 +81,8 @@ pub(super) struct Process {
     /// Whom its workers' requests were about.
     pub(super) subjects: BTreeSet<u32>,
     pub(super) tokens_in_spans: u64,
+    /// Only for the message about a run that hangs.
+    pub(super) last_stats: crate::Stats,
 }
 
 pub(super) struct Call {

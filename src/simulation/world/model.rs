@@ -98,7 +98,7 @@ impl World {
                 self.violate(format!("{other} was withdrawn, and reached the model"));
             }
         }
-        if question.agent() == "main" && !since[0].1.contains(&subject.text()) {
+        if question.agent() == "main" && !text.contains(&subject.text()) {
             self.violate(format!("the prompt was changed to {}", since[0].1));
         }
         if question.agent() != "judge" {

@@ -1,4 +1,4 @@
-//! A server's output, with the oddities of other languages' JSON mended. rmcp would drop a message that has any.
+//! A server's output, with the oddities of other languages' JSON fixed. rmcp would drop a message that has any.
 
 use std::borrow::Cow;
 

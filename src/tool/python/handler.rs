@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout};
 
 use super::DEFAULT_WORKERS;
 use super::connection::{Addressee, SentCall};
-use super::pool::{Pool, Sharing};
+use super::processes::{Processes, Sharing};
 use super::reply::outcome;
 use super::worker::Worker;
 use crate::limit::Symptom;
@@ -29,8 +29,8 @@ const MAX_SENDS: usize = 3;
 
 pub(super) struct Handler {
     /// Only an async function has it.
-    shared: Option<Pool>,
-    exclusive: Pool,
+    shared: Option<Processes>,
+    exclusive: Processes,
     /// Bounds the exclusive workers of an async function, whose `concurrency` is meant for one process.
     isolated_calls: Semaphore,
     isolate_until: Mutex<Option<Instant>>,
@@ -53,15 +53,15 @@ impl Handler {
     pub(super) fn new(command: Command, function: &str, first: Worker, is_async: bool, secrets: Secrets) -> Self {
         let mut first = Some(first);
         Self {
-            shared: is_async.then(|| Pool::new(command.clone(), function, first.take(), Sharing::Shared)),
-            exclusive: Pool::new(command, function, first, Sharing::Exclusive),
+            shared: is_async.then(|| Processes::new(command.clone(), function, first.take(), Sharing::Shared)),
+            exclusive: Processes::new(command, function, first, Sharing::Exclusive),
             isolated_calls: Semaphore::new(DEFAULT_WORKERS),
             isolate_until: Mutex::default(),
             secrets,
         }
     }
 
-    fn pool_for(&self, context: &CallContext) -> &Pool {
+    fn pool_for(&self, context: &CallContext) -> &Processes {
         let is_isolated = context.needs_isolation || *self.isolate_until.lock() > Some(Instant::now());
         self.shared.as_ref().filter(|_| !is_isolated).unwrap_or(&self.exclusive)
     }
@@ -69,23 +69,24 @@ impl Handler {
     /// `None` if the call never began, and so can be sent again.
     async fn send(&self, arguments: &Value, context: &CallContext) -> Result<Option<Value>, ToolError> {
         let is_async = self.shared.is_some();
-        let pool = self.pool_for(context);
+        let processes = self.pool_for(context);
         let ready = start_after(async {
-            let permit = if is_async && !pool.is_shared() { self.isolated_calls.acquire().await.ok() } else { None };
-            pool.take().await.map(|worker| (worker, permit))
+            let permit =
+                if is_async && !processes.is_shared() { self.isolated_calls.acquire().await.ok() } else { None };
+            processes.take().await.map(|worker| (worker, permit))
         });
         let (worker, _permit) =
             ready.await.map_err(|error| error.unavailable("the Python function cannot be loaded"))?;
-        let stderr_position = if pool.is_shared() { 0 } else { worker.child.stderr().position() };
+        let stderr_position = if processes.is_shared() { 0 } else { worker.child.stderr().position() };
         let Some(sent) = worker.connection.send(Addressee::Worker { announce: is_async }, arguments, context).await
         else {
-            pool.retire(&worker);
+            processes.retire(&worker);
             return Ok(None);
         };
-        let mut running = Running { pool, worker: Arc::clone(&worker), call: Some(sent), is_async };
+        let mut running = Running { processes, worker: Arc::clone(&worker), call: Some(sent), is_async };
         let error = match running.end().await {
             End::Replied(reply) => {
-                pool.give_back(worker);
+                processes.give_back(worker);
                 return outcome(reply, context, &self.secrets).map(Some);
             }
             End::NeverBegan => return Ok(None),
@@ -98,10 +99,10 @@ impl Handler {
             // The time is up, so the runtime ends the call at this wait.
             End::TimedOut | End::Delayed => return std::future::pending().await,
         };
-        if pool.is_shared() && context.is_idempotent {
+        if processes.is_shared() && context.is_idempotent {
             return Err(ToolError { reach: Reach::Interrupted, ..error });
         }
-        if pool.is_shared() || self.isolate_until.lock().is_some() {
+        if processes.is_shared() || self.isolate_until.lock().is_some() {
             self.isolate_calls();
         }
         Err(error)
@@ -134,13 +135,13 @@ impl ToolHandler for Handler {
     }
 
     async fn close(&self) {
-        futures::future::join_all(self.shared.iter().chain([&self.exclusive]).map(Pool::close)).await;
+        futures::future::join_all(self.shared.iter().chain([&self.exclusive]).map(Processes::close)).await;
     }
 }
 
 /// A call that has been sent. If this is dropped before the end, the call is cancelled.
 struct Running<'a> {
-    pool: &'a Pool,
+    processes: &'a Processes,
     worker: Arc<Worker>,
     call: Option<SentCall>,
     is_async: bool,
@@ -148,7 +149,7 @@ struct Running<'a> {
 
 impl Running<'_> {
     async fn end(&mut self) -> End {
-        let Self { pool, worker, call: Some(call), is_async } = self else { return End::Died };
+        let Self { processes, worker, call: Some(call), is_async } = self else { return End::Died };
         let end = tokio::select! {
             biased;
             reply = worker.connection.reply(call) => match reply {
@@ -156,7 +157,7 @@ impl Running<'_> {
                 None if *is_async && worker.connection.never_began(call.id) => End::NeverBegan,
                 None => End::Died,
             },
-            () = expired(), if pool.is_shared() => overtime(cancel_late_call(pool, worker, call)).await,
+            () = expired(), if processes.is_shared() => overtime(cancel_late_call(processes, worker, call)).await,
         };
         self.call = None;
         end
@@ -164,13 +165,13 @@ impl Running<'_> {
 }
 
 /// Cancels a call in a shared worker whose time is up, and finds out whether it had the event loop's attention.
-async fn cancel_late_call(pool: &Pool, worker: &Arc<Worker>, call: &mut SentCall) -> End {
+async fn cancel_late_call(processes: &Processes, worker: &Arc<Worker>, call: &mut SentCall) -> End {
     let connection = &worker.connection;
     let asked_at = Instant::now();
     connection.cancel(call.id);
     let mut reply = timeout(CANCEL_GRACE, connection.reply(call)).await.ok().flatten();
     if reply.is_none() {
-        pool.retire(worker);
+        processes.retire(worker);
         if !connection.has_begun(call.id) {
             // Only the worker's end makes sure that it will not begin the call later.
             worker.child.terminate();
@@ -191,12 +192,12 @@ impl Drop for Running<'_> {
     fn drop(&mut self) {
         let Some(mut call) = self.call.take().filter(|_| self.is_async) else { return };
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let (pool, worker) = (self.pool.clone(), Arc::clone(&self.worker));
+        let (processes, worker) = (self.processes.clone(), Arc::clone(&self.worker));
         worker.connection.cancel(call.id);
         runtime.spawn(async move {
             match timeout(CANCEL_GRACE, worker.connection.reply(&mut call)).await {
-                Ok(_) => pool.give_back(worker),
-                Err(_) => pool.retire(&worker),
+                Ok(_) => processes.give_back(worker),
+                Err(_) => processes.retire(&worker),
             }
         });
     }

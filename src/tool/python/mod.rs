@@ -3,7 +3,7 @@
 mod connection;
 mod handler;
 mod hosted;
-mod pool;
+mod processes;
 mod reply;
 mod signature;
 mod worker;

@@ -1,4 +1,4 @@
-//! An attempt that goes in a provider's batch, and may end in another run than it began in.
+//! A dispatch that goes in a provider's batch, and may end in another run than it began in.
 //!
 //! A task whose own branch waits for a batch parks. A branch beneath that one waits with its task live.
 
@@ -11,7 +11,7 @@ use crate::limit::{Arrival, Reservation};
 use crate::media::Contents;
 use crate::model::batch::{BatchClient, Outcome};
 use crate::model::{ClientState, ModelError, Request};
-use crate::runtime::batched_attempt::{Admitted, BatchedAttempt};
+use crate::runtime::batched_dispatch::{Admitted, BatchedDispatch};
 use crate::runtime::batches::Batches;
 use crate::runtime::branch::Branch;
 use crate::runtime::halt::Halt;
@@ -75,20 +75,20 @@ impl<'a> PendingRequest<'a> {
             input: self.input_size(route),
             too_low: self.too_low,
         };
-        let mut attempt = AttemptGuard::new(branch, BatchedAttempt::new(batched, Some(admitted)));
+        let mut dispatch = DispatchGuard::new(branch, BatchedDispatch::new(batched, Some(admitted)));
         branch.journal().save().await?;
         let requester = (Arc::clone(&branch.journal().task), branch.path.clone());
-        attempt.get().ticket = batches.join(&route.model, member, requester, self.parks()).await?;
-        if let Some(admitted) = &mut attempt.get().admitted {
+        dispatch.get().ticket = batches.join(&route.model, member, requester, self.parks()).await?;
+        if let Some(admitted) = &mut dispatch.get().admitted {
             admitted.reservation.release_memory();
         }
-        self.collect(route, attempt).await
+        self.collect(route, dispatch).await
     }
 
     /// Goes on with a request that was in a batch when its task parked, or when an earlier run ended.
-    pub(super) async fn rejoin_batch(&mut self, attempt: Box<BatchedAttempt>) -> Result<Next, Halt> {
-        let mut attempt = AttemptGuard::new(self.branch, attempt);
-        let BatchedAttempt { request, admitted, ticket, collector, .. } = attempt.get();
+    pub(super) async fn rejoin_batch(&mut self, dispatch: Box<BatchedDispatch>) -> Result<Next, Halt> {
+        let mut dispatch = DispatchGuard::new(self.branch, dispatch);
+        let BatchedDispatch { request, admitted, ticket, collector, .. } = dispatch.get();
         let mut routes = self.wired.choices.iter().flat_map(|choices| &choices.routes);
         let route = match admitted {
             Some(admitted) => self.choices.routes.get(admitted.position),
@@ -103,33 +103,33 @@ impl<'a> PendingRequest<'a> {
         if !was_parked {
             *ticket = batches.rejoin(&request.member, self.parks()).await?;
         }
-        self.collect(route, attempt).await
+        self.collect(route, dispatch).await
     }
 
-    /// Waits for the attempt's outcome, and records it.
-    async fn collect(&mut self, route: &'a Route, mut attempt: AttemptGuard<'_>) -> Result<Next, Halt> {
+    /// Waits for the dispatch's outcome, and records it.
+    async fn collect(&mut self, route: &'a Route, mut dispatch: DispatchGuard<'_>) -> Result<Next, Halt> {
         let branch = self.branch;
         let Some((batches, client)) = self.batches_of(route) else { return Ok(Next::Done) };
-        if !attempt.get().ticket.is_done() {
+        if !dispatch.get().ticket.is_done() {
             if self.parks() {
-                *branch.task.batched.lock() = Some(attempt.dismiss());
+                *branch.task.batched.lock() = Some(dispatch.dismiss());
                 return Err(Halt::Parked);
             }
             branch.task.entry.free_slot_but_not_memory();
-            branch.shared().admission.unless_stopped(attempt.get().ticket.until_done()).await?;
+            branch.shared().admission.unless_stopped(dispatch.get().ticket.until_done()).await?;
         }
-        let (outcome, reserved) = batches.outcome(&attempt.get().request.member).await?;
+        let (outcome, reserved) = batches.outcome(&dispatch.get().request.member).await?;
         // The store lowers the reservation of an outcome that has had to wait for its task.
         if let Some(reserved) = reserved {
-            attempt.get().request.reserved.usd = reserved;
+            dispatch.get().request.reserved.usd = reserved;
         }
 
         let is_unserved = matches!(outcome, Outcome::Unserved);
         let answer = client.decode(&route.prefix, outcome);
-        let waited_ms = attempt.get().since.elapsed().as_millis() as u64;
+        let waited_ms = dispatch.get().since.elapsed().as_millis() as u64;
         self.take_elapsed_ms();
-        let next = self.settle_batched(route, attempt.get(), answer).await;
-        let BatchedAttempt { request, collector, .. } = *attempt.dismiss();
+        let next = self.settle_batched(route, dispatch.get(), answer).await;
+        let BatchedDispatch { request, collector, .. } = *dispatch.dismiss();
         self.record(Event::Collected { member: request.member, waited_ms });
         self.span = None;
 
@@ -152,13 +152,13 @@ impl<'a> PendingRequest<'a> {
     async fn settle_batched(
         &mut self,
         route: &Route,
-        attempt: &mut BatchedAttempt,
+        dispatch: &mut BatchedDispatch,
         answer: Result<Reply, ModelError>,
     ) -> Result<Next, Halt> {
-        let BatchedRequest { reserved, lowered_to, .. } = attempt.request;
+        let BatchedRequest { reserved, lowered_to, .. } = dispatch.request;
         self.is_control = lowered_to == Some(Event::NO_TURN);
         let lowered_to = lowered_to.filter(|_| !self.is_control);
-        let mut event = match (attempt.admitted.take(), answer) {
+        let mut event = match (dispatch.admitted.take(), answer) {
             (Some(admitted), Ok(reply)) => {
                 self.open_span_late(route, admitted.reservation.output_limit());
                 self.settle_reply(route, admitted.reservation, admitted.input, reply)
@@ -181,13 +181,13 @@ impl<'a> PendingRequest<'a> {
                 };
                 let batches = self.branch.shared().batches.as_ref();
                 let released =
-                    batches.map(|batches| batches.take_released(&attempt.request.member)).unwrap_or_default();
+                    batches.map(|batches| batches.take_released(&dispatch.request.member)).unwrap_or_default();
                 self.branch.task.entry.settle_awaited(self.branch.budget.as_deref(), reserved, released, event.bill());
                 event
             }
         };
         if self.has_hooks_for(&event) {
-            attempt.paid = Some(event.clone().only_its_bill());
+            dispatch.paid = Some(event.clone().only_its_bill());
             self.run_after_hooks(&mut event).await;
         }
         self.record(event);
@@ -208,30 +208,30 @@ impl<'a> PendingRequest<'a> {
     }
 }
 
-/// [Abandons](BatchedAttempt::abandon) an attempt that is dropped before its outcome is recorded.
-struct AttemptGuard<'a> {
+/// [Abandons](BatchedDispatch::abandon) a dispatch that is dropped before its outcome is recorded.
+struct DispatchGuard<'a> {
     branch: &'a Branch,
-    attempt: Option<Box<BatchedAttempt>>,
+    dispatch: Option<Box<BatchedDispatch>>,
 }
 
-impl<'a> AttemptGuard<'a> {
-    fn new(branch: &'a Branch, attempt: Box<BatchedAttempt>) -> Self {
-        Self { branch, attempt: Some(attempt) }
+impl<'a> DispatchGuard<'a> {
+    fn new(branch: &'a Branch, dispatch: Box<BatchedDispatch>) -> Self {
+        Self { branch, dispatch: Some(dispatch) }
     }
 
-    fn get(&mut self) -> &mut BatchedAttempt {
-        self.attempt.as_mut().expect("only the end of the guard takes it")
+    fn get(&mut self) -> &mut BatchedDispatch {
+        self.dispatch.as_mut().expect("only the end of the guard takes it")
     }
 
-    fn dismiss(mut self) -> Box<BatchedAttempt> {
-        self.attempt.take().expect("only the end of the guard takes it")
+    fn dismiss(mut self) -> Box<BatchedDispatch> {
+        self.dispatch.take().expect("only the end of the guard takes it")
     }
 }
 
-impl Drop for AttemptGuard<'_> {
+impl Drop for DispatchGuard<'_> {
     fn drop(&mut self) {
-        if let Some(attempt) = self.attempt.take() {
-            attempt.abandon(self.branch.journal(), self.branch.path.as_ref());
+        if let Some(dispatch) = self.dispatch.take() {
+            dispatch.abandon(self.branch.journal(), self.branch.path.as_ref());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Gets one reply. It sends, records and waits, and leaves the decisions to the scheduler and the
 //! [`RetryPlan`].
 //!
-//! Each attempt is quoted, admitted with a [`Reservation`], recorded, sent, and settled by the event that ends it.
+//! Each dispatch is quoted, admitted with a [`Reservation`], recorded, sent, and settled by the event that ends it.
 
 mod batched;
 mod settle;
@@ -15,17 +15,18 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
-use self::text::AttemptText;
+use self::text::DispatchText;
 use super::context::StepContext;
 use super::hooks::{self, HookPoint};
 use super::media;
 use crate::agent::{BranchPath, Conversation, Event, FailureKind, InputSize, Role, TaskError};
 use crate::limit::{
-    AttemptHistory, Demand, FailureClass, Hold, Refusal, Release, Reservation, RetryPlan, RouteId, StopReason, Wait,
+    Demand, DispatchHistory, FailureClass, Hold, NotAdmitted, Release, Reservation, RetryPlan, RouteId, StopReason,
+    Wait,
 };
 use crate::media::Contents;
 use crate::model::{ClientState, ModelError, ModelErrorKind, Request, Tier};
-use crate::runtime::batched_attempt::BatchedAttempt;
+use crate::runtime::batched_dispatch::BatchedDispatch;
 use crate::runtime::branch::Branch;
 use crate::runtime::footprint;
 use crate::runtime::halt::Halt;
@@ -48,7 +49,7 @@ pub(super) struct EncodedHistory {
     holds_for: Option<(Arc<str>, u32)>,
 }
 
-/// Ends when the loop has something new to judge, or is to ask again.
+/// Returns once a reply or a failure is recorded for the loop, or the loop has to ask again.
 pub(super) async fn request_reply(
     branch: &Branch,
     wired: &WiredAgent,
@@ -57,12 +58,12 @@ pub(super) async fn request_reply(
 ) -> Result<(), Halt> {
     let in_batch = conversation.batched().map(|request| {
         let parked = if branch.path.is_none() { branch.task.batched.lock().take() } else { None };
-        parked.unwrap_or_else(|| BatchedAttempt::new(request.clone(), None))
+        parked.unwrap_or_else(|| BatchedDispatch::new(request.clone(), None))
     });
     let mut request = PendingRequest::new(branch, wired, conversation, encoded, in_batch.as_deref());
     let mut next = Next::ChooseAgain;
-    if let Some(attempt) = in_batch {
-        next = Box::pin(request.rejoin_batch(attempt)).await?;
+    if let Some(dispatch) = in_batch {
+        next = Box::pin(request.rejoin_batch(dispatch)).await?;
         if matches!(next, Next::Done) {
             return Ok(());
         }
@@ -80,7 +81,7 @@ pub(super) async fn request_reply(
             Next::Sleep { delay, frees_slot } => Box::pin(request.sleep(delay, frees_slot)).await?,
             Next::Hold(hold, wait) => Box::pin(request.wait_out(hold, wait)).await?,
         }
-        next = request.attempt().await?;
+        next = request.dispatch().await?;
     }
 }
 
@@ -108,7 +109,7 @@ async fn run_before_hooks(context: StepContext<'_>) -> Result<Option<Vec<Message
     })
 }
 
-/// What follows an attempt.
+/// What follows a dispatch.
 enum Next {
     /// The loop has a reply, or a failure that it may be able to fix.
     Done,
@@ -120,7 +121,7 @@ enum Next {
     Hold(Hold, Wait),
 }
 
-/// One request, over all its attempts.
+/// One request, over all its dispatches.
 struct PendingRequest<'a> {
     branch: &'a Branch,
     wired: &'a WiredAgent,
@@ -138,11 +139,11 @@ struct PendingRequest<'a> {
     span: Option<Box<ChatSpan>>,
     /// The index into `choices.routes` of the model that was last asked.
     position: Option<usize>,
-    /// When the present wait or attempt began.
+    /// When the present wait or dispatch began.
     since: Instant,
     waited_for: Option<Wait>,
     was_requeued: bool,
-    /// Whether the present attempt is a control request, and not the conversation's own.
+    /// Whether the present dispatch is a control request, and not the conversation's own.
     is_control: bool,
     /// The provider's message for this request's last failure.
     last_failure: Option<Box<str>>,
@@ -154,16 +155,16 @@ impl<'a> PendingRequest<'a> {
         wired: &'a WiredAgent,
         conversation: &'a mut Conversation,
         encoded: &'a mut EncodedHistory,
-        in_batch: Option<&BatchedAttempt>,
+        in_batch: Option<&BatchedDispatch>,
     ) -> Self {
         let context = StepContext { branch, caller: &wired.caller, conversation };
-        let admitted = in_batch.and_then(|attempt| attempt.admitted.as_ref());
+        let admitted = in_batch.and_then(|dispatch| dispatch.admitted.as_ref());
         let leading = admitted.map_or_else(|| leading_model(wired, context), |admitted| admitted.leading);
         let mut choices = &wired.choices[leading];
         if admitted.is_some() || !branch.shared().is_past_deadline() {
             choices = choices.cheapest();
         }
-        let mut untried = AttemptHistory::new(branch.task.failed_before, conversation.was_rejected());
+        let mut untried = DispatchHistory::new(branch.task.failed_before, conversation.was_rejected());
         untried.has_carried_control = conversation.has_carried_control() && branch.task.entry.has_carried_control();
         untried.is_judging = branch.path.as_ref().is_some_and(BranchPath::is_judging);
         let last_member = choices.last_member(&conversation.messages);
@@ -244,16 +245,16 @@ impl<'a> PendingRequest<'a> {
         }
     }
 
-    async fn attempt(&mut self) -> Result<Next, Halt> {
+    async fn dispatch(&mut self) -> Result<Next, Halt> {
         let branch = self.branch;
         self.is_control = false;
         let (demands, _warming) = self.demands().await?;
         let mut reservation = match branch.journal().saving(pin!(branch.task.entry.admit_any(demands))).await? {
             Ok(reservation) => reservation,
-            Err(Refusal::ChooseAgain) => return Ok(Next::ChooseAgain),
-            Err(Refusal::Held(hold, wait)) => return Ok(Next::Hold(hold, wait)),
-            Err(Refusal::OverBudget(message)) => return Err(TaskError::new(FailureKind::Budget, message).into()),
-            Err(Refusal::Stopped(reason)) => return Err(reason.into()),
+            Err(NotAdmitted::ChooseAgain) => return Ok(Next::ChooseAgain),
+            Err(NotAdmitted::Held(hold, wait)) => return Ok(Next::Hold(hold, wait)),
+            Err(NotAdmitted::OverBudget(message)) => return Err(TaskError::new(FailureKind::Budget, message).into()),
+            Err(NotAdmitted::Stopped(reason)) => return Err(reason.into()),
         };
         self.is_control = reservation.is_control();
         let position = self.ids.iter().position(|&id| id == reservation.route()).unwrap_or(0);
@@ -270,8 +271,8 @@ impl<'a> PendingRequest<'a> {
         self.record_intent(route, &reservation);
         let mut unanswered = InterruptGuard { branch, route, paid: None };
         branch.journal().save().await?;
-        // After a stall of the store, the requests that it held up must not leave all at once. They queue again,
-        // but only once, or a store that is always slow would let none leave.
+        // Requests that a slow store has held up queue again, so that they do not all leave at once. Each does so only
+        // once, or a store that is always slow would let none leave.
         if branch.shared().store.is_some() && reservation.has_lapsed() && !self.was_requeued {
             self.was_requeued = true;
             unanswered.dismiss();
@@ -313,7 +314,7 @@ impl<'a> PendingRequest<'a> {
         }
     }
 
-    /// What the attempt would take of each model that it may go to, and any permit to [warm its cache](Self::warm_up).
+    /// What the dispatch would take of each model that it may go to, and any permit to [warm its cache](Self::warm_up).
     async fn demands(&mut self) -> Result<(Vec<Demand>, Option<SemaphorePermit<'a>>), Halt> {
         let positions = self.choose()?;
         let warming = match positions[..] {
@@ -324,7 +325,7 @@ impl<'a> PendingRequest<'a> {
         Ok((demands, warming))
     }
 
-    /// Only a first attempt at a first request waits for another to write the cache.
+    /// Only a first dispatch at a first request waits for another to write the cache.
     fn may_wait_for_cache(&self, position: usize) -> bool {
         self.conversation.turns() == 0 && self.plan.is_untried() && !self.choices.routes[position].warmup.is_closed()
     }
@@ -398,7 +399,7 @@ impl<'a> PendingRequest<'a> {
         })
     }
 
-    /// The attempts on one model share a span.
+    /// The dispatches on one model share a span.
     fn open_span(&mut self, route: &Route, output_limit: u64) {
         if self.span.is_some() {
             return;
@@ -448,8 +449,8 @@ impl<'a> PendingRequest<'a> {
             let holds_for = Some((Arc::clone(&route.model.name), segment));
             *self.encoded = EncodedHistory { client_state: ClientState::default(), holds_for };
         }
-        let text = AttemptText::of(self.branch).filter(|_| !self.is_control);
-        let listener = text.as_ref().map(AttemptText::listener);
+        let text = DispatchText::of(self.branch).filter(|_| !self.is_control);
+        let listener = text.as_ref().map(DispatchText::listener);
         let messages = other_messages.unwrap_or(&self.conversation.messages);
         let request = Request {
             prefix: &route.prefix,

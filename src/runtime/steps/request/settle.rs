@@ -1,4 +1,4 @@
-//! Turns the end of an attempt into its event, and settles its reservation by that.
+//! Turns the end of a dispatch into its event, and settles its reservation by that.
 
 use std::sync::Arc;
 
@@ -130,8 +130,8 @@ impl PendingRequest<'_> {
             (_, RetryDecision::Retry { delay, frees_slot }) => Ok(Next::Sleep { delay, frees_slot }),
             (_, RetryDecision::Held(hold)) => Ok(Next::Hold(hold, Wait::Rejection)),
             (_, RetryDecision::GiveUp(1)) => Err(TaskError::new(FailureKind::Model, message).into()),
-            (_, RetryDecision::GiveUp(attempts)) => {
-                Err(TaskError::new(FailureKind::Model, format!("{message} (tried {attempts} times)")).into())
+            (_, RetryDecision::GiveUp(dispatches)) => {
+                Err(TaskError::new(FailureKind::Model, format!("{message} (tried {dispatches} times)")).into())
             }
         }
     }

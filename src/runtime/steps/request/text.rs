@@ -1,4 +1,4 @@
-//! Passes the text of one attempt to its task's observers, as it is written.
+//! Passes the text of one dispatch to its task's observers, as it is written.
 
 use std::sync::Arc;
 
@@ -8,12 +8,12 @@ use crate::model::TextListener;
 use crate::runtime::branch::Branch;
 use crate::runtime::journal::Journal;
 
-/// A stream's reader may outlast its attempt by a moment. Once this is dropped, nobody hears of it any more.
-pub(super) struct AttemptText(Arc<Observers>);
+/// Stops passing text on when it is dropped, since a stream's reader may outlast its dispatch by a moment.
+pub(super) struct DispatchText(Arc<Observers>);
 
 struct Observers(Mutex<Option<Arc<Journal>>>);
 
-impl AttemptText {
+impl DispatchText {
     /// `None` if nobody would hear it. Only the task's own branch is streamed.
     pub(super) fn of(branch: &Branch) -> Option<Self> {
         let is_heard = branch.path.is_none() && branch.journal().is_text_observed();
@@ -25,7 +25,7 @@ impl AttemptText {
     }
 }
 
-impl Drop for AttemptText {
+impl Drop for DispatchText {
     fn drop(&mut self) {
         self.0.0.lock().take();
     }

@@ -10,7 +10,7 @@ use super::journal::Journal;
 use crate::agent::{BatchedRequest, BranchPath, Event, InputSize};
 use crate::limit::{BudgetNode, Reservation, RetryPlan};
 
-pub(super) struct BatchedAttempt {
+pub(super) struct BatchedDispatch {
     pub(super) request: BatchedRequest,
     pub(super) ticket: Ticket,
     /// When this run began to wait for it.
@@ -23,7 +23,7 @@ pub(super) struct BatchedAttempt {
     pub(super) paid: Option<Event>,
 }
 
-/// What it takes to settle the attempt, and to go on with its request after a failure.
+/// What it takes to settle the dispatch, and to go on with its request after a failure.
 pub(super) struct Admitted {
     pub(super) reservation: Reservation,
     pub(super) plan: RetryPlan,
@@ -35,7 +35,7 @@ pub(super) struct Admitted {
     pub(super) too_low: Option<u64>,
 }
 
-impl BatchedAttempt {
+impl BatchedDispatch {
     pub(super) fn new(request: BatchedRequest, admitted: Option<Admitted>) -> Box<Self> {
         Box::new(Self {
             request,

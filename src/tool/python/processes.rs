@@ -9,7 +9,7 @@ use super::worker::Worker;
 use crate::tool::{Command, ToolError};
 
 #[derive(Clone)]
-pub(super) struct Pool(Arc<Shared>);
+pub(super) struct Processes(Arc<Shared>);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sharing {
@@ -39,7 +39,7 @@ struct State {
     failure: Option<ToolError>,
 }
 
-impl Pool {
+impl Processes {
     pub(super) fn new(command: Command, function: &str, first: Option<Worker>, sharing: Sharing) -> Self {
         let state = Mutex::new(State { ready: first.map(Arc::new).into_iter().collect(), ..State::default() });
         Self(Arc::new(Shared { command, function: function.to_owned(), sharing, state, changed: Notify::new() }))

@@ -1,4 +1,4 @@
-//! The limits that nobody declared, learnt from a model's refusals.
+//! The limits that nobody declared, learned from a model's refusals.
 //!
 //! Two things adapt. A *window* bounds the requests in flight: it starts small, so that a bad key
 //! or a low limit shows after a handful of requests, and it shrinks on overload. A *pace* appears
@@ -39,7 +39,7 @@ const FIRST_STRAYS: f64 = 2.0;
 const MOST_STRAYS: f64 = 5.0;
 
 #[derive(Debug)]
-pub(super) struct LearntLimits {
+pub(super) struct LearnedLimits {
     window: f64,
     /// What a server that queues can serve well within the timeout. Infinite until one has timed out.
     ceiling: f64,
@@ -49,7 +49,7 @@ pub(super) struct LearntLimits {
     shrunk_at: Option<Instant>,
     paused_until: Option<Instant>,
     pace: Option<Pace>,
-    /// The stretch from the last burst of 429s, or from the first request.
+    /// The requests that were accepted since the last burst of 429s, or since the first request.
     stretch: Option<Stretch>,
     refusals_in_a_row: u32,
     /// Bursts that came at less than a rate which the provider had just accepted.
@@ -73,7 +73,7 @@ struct Stretch {
     until: Option<Instant>,
 }
 
-impl LearntLimits {
+impl LearnedLimits {
     pub(super) fn new(slow_start: bool) -> Self {
         Self {
             window: if slow_start { FIRST_WINDOW } else { f64::INFINITY },
@@ -173,7 +173,7 @@ impl LearntLimits {
     }
 
     pub(super) fn handle_rate_limit(&mut self, sent_at: Instant, retry_after: Option<Duration>, now: Instant) {
-        // The pace takes over from here.
+        // From the first burst of 429s on, the pace limits the requests and the window does not.
         if self.shrunk_at.is_none() {
             self.window = f64::INFINITY;
         }

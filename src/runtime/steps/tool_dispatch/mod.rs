@@ -9,12 +9,12 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use self::failed::{FailedAttempt, gave_up};
+use self::failed::{FailedDispatch, gave_up};
 use super::context::StepContext;
 use crate::agent::{CallFault, Event};
-use crate::limit::{ADMISSION_LIFETIME, AttemptHistory, Release};
+use crate::limit::{ADMISSION_LIFETIME, DispatchHistory, Release};
 use crate::media::Attachment;
-use crate::runtime::actors::{Arguments, CallPermit, Data, ToolPool};
+use crate::runtime::actors::{Arguments, CallPermit, Data, WorkerGroup};
 use crate::runtime::halt::Halt;
 use crate::telemetry::ToolSpan;
 use crate::tool::{CallContext, Reader, Tool, until_descriptors_are_free};
@@ -45,7 +45,7 @@ pub(super) struct RunningCall<'s, 'a> {
     pub(super) position: u32,
     pub(super) ordinal: u32,
     pub(super) call: &'a ToolCall,
-    /// As hooks or a person have passed them. Without, they are the model's own.
+    /// The arguments as hooks or a person have approved them. `None` if they are the model's own.
     pub(super) passed_arguments: Option<Box<Value>>,
     /// What the tool returned beside its data.
     pub(super) attachments: Vec<Attachment>,
@@ -54,16 +54,16 @@ pub(super) struct RunningCall<'s, 'a> {
     pub(super) running: Duration,
 }
 
-/// What one call has been through.
+/// The failures, retries and waits of one call so far.
 #[derive(Default)]
-struct Attempts {
-    history: AttemptHistory,
+struct Dispatches {
+    history: DispatchHistory,
     retries: u32,
     /// The 429s that it has waited out, which use up no retries.
     rate_limits: u32,
     /// Since when, and how often, this process has been out of descriptors, memory or processes for the call.
     not_started: Option<(Instant, u32)>,
-    /// Before the next attempt.
+    /// Before the next dispatch.
     pause: Duration,
     needs_isolation: bool,
     /// Whether the tool has served other calls since it turned this one away.
@@ -86,7 +86,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         }
     }
 
-    /// The call's span, which its first attempt opens.
+    /// The call's span, which its first dispatch opens.
     pub(super) fn span(&mut self, tool: &str) -> &ToolSpan {
         let span = self.span.take().unwrap_or_else(|| {
             let arguments = self.context.branch.shared().capture_content.then(|| self.arguments());
@@ -99,16 +99,18 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         self.context.time_left().map(|left| left.saturating_sub(self.running))
     }
 
-    /// The model's own are read again, which costs less than to keep their tree while the call waits.
+    /// The call's arguments. The model's own are parsed again, which costs less than keeping their tree while the call
+    /// waits.
     pub(super) fn arguments(&self) -> Box<Value> {
         let own = || Box::new(crate::json::parse_exact(&self.call.arguments).unwrap_or_default());
         self.passed_arguments.clone().unwrap_or_else(own)
     }
 
-    /// With hooks, which want to see trees, a call always has passed arguments.
-    fn arguments_for(&self, pool: &ToolPool) -> Arguments {
-        match &pool.tool.text_handler {
-            Some(handler) if self.passed_arguments.is_none() && !pool.result_checks.needs_tree() => {
+    /// Text if the handler takes it and nothing needs the parsed arguments. With hooks, `passed_arguments` is always
+    /// set.
+    fn arguments_for(&self, group: &WorkerGroup) -> Arguments {
+        match &group.tool.text_handler {
+            Some(handler) if self.passed_arguments.is_none() && !group.result_checks.needs_tree() => {
                 Arguments::Text(Arc::clone(handler), self.call.arguments.clone())
             }
             _ => Arguments::Tree(self.arguments()),
@@ -125,41 +127,41 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         }
     }
 
-    pub(super) async fn execute(&mut self, pool: &ToolPool) -> Result<Result<Data, CallFailure>, Halt> {
+    pub(super) async fn execute(&mut self, group: &WorkerGroup) -> Result<Result<Data, CallFailure>, Halt> {
         let branch = self.context.branch;
-        let policy = &pool.tool.policy;
-        let health = &pool.backend.health;
-        let mut attempts = Attempts::default();
+        let policy = &group.tool.policy;
+        let health = &group.backend.health;
+        let mut dispatches = Dispatches::default();
         loop {
-            let permit = self.admit(pool, &attempts).await?;
+            let permit = self.admit(group, &dispatches).await?;
             let context = CallContext {
                 task: Arc::clone(&branch.journal().task),
                 nonce: self.context.conversation.nonce(),
                 ordinal: self.ordinal,
-                traceparent: self.span(&pool.tool.spec.name).attempt(pool.tool.mcp_method),
+                traceparent: self.span(&group.tool.spec.name).dispatch(group.tool.mcp_method),
                 scratch: Arc::clone(&branch.task.scratch),
                 is_idempotent: policy.idempotent,
-                needs_isolation: attempts.needs_isolation,
-                reader: self.reader(&pool.tool),
+                needs_isolation: dispatches.needs_isolation,
+                reader: self.reader(&group.tool),
                 secrets: None,
             };
             let timeout = self.time_left().map_or(policy.timeout, |left| left.min(policy.timeout));
-            let attempt = branch.task.entry.begin_call(health);
+            let dispatch = branch.task.entry.begin_call(health);
             let counted = health.record.count_running();
-            let (outcome, running) = pool.call(permit, self.arguments_for(pool), context, timeout).await;
+            let (outcome, running) = group.call(permit, self.arguments_for(group), context, timeout).await;
             let attachments = branch.task.scratch.take_attachments((self.context.conversation.nonce(), self.ordinal));
             let handling = match outcome {
                 Ok(data) => {
                     self.attachments = attachments;
                     self.running += running;
-                    health.record.note_success(attempt);
-                    branch.task.entry.call_answered(health, attempt);
+                    health.record.note_success(dispatch);
+                    branch.task.entry.call_answered(health, dispatch);
                     return Ok(Ok(data));
                 }
                 Err(error) => {
                     drop((counted, attachments));
-                    let failed = FailedAttempt::new(pool, attempt, error, timeout, running);
-                    Box::pin(self.handle_failure(pool, failed, &mut attempts))
+                    let failed = FailedDispatch::new(group, dispatch, error, timeout, running);
+                    Box::pin(self.handle_failure(group, failed, &mut dispatches))
                 }
             };
             if let Some(failure) = handling.await? {
@@ -169,19 +171,19 @@ impl<'s, 'a> RunningCall<'s, 'a> {
     }
 
     /// Waits for the tool's limits and for the tool to be up, and records the intent to run.
-    async fn admit(&mut self, pool: &ToolPool, attempts: &Attempts) -> Result<CallPermit, Halt> {
+    async fn admit(&mut self, group: &WorkerGroup, dispatches: &Dispatches) -> Result<CallPermit, Halt> {
         let branch = self.context.branch;
         let admission = &branch.shared().admission;
-        let at_once = if attempts.pause.is_zero() { pool.try_admit(admission) } else { None };
+        let at_once = if dispatches.pause.is_zero() { group.try_admit(admission) } else { None };
         let (permit, paced_at) = match at_once {
-            Some(permit) if !pool.backend.health.is_failing() => (permit, None),
+            Some(permit) if !group.backend.health.is_failing() => (permit, None),
             _ => {
                 drop(at_once);
-                let (permit, at) = Box::pin(self.wait_for_tool(pool, attempts)).await?;
+                let (permit, at) = Box::pin(self.wait_for_tool(group, dispatches)).await?;
                 (permit, Some(at))
             }
         };
-        if !pool.tool.policy.idempotent {
+        if !group.tool.policy.idempotent {
             branch.record(Event::CallStarted { call: self.position, withdrawn: false });
         }
         if branch.shared().store.is_some() {
@@ -190,38 +192,42 @@ impl<'s, 'a> RunningCall<'s, 'a> {
             branch.journal().save().await?;
             if paced_at.is_some_and(|at| at.elapsed() > ADMISSION_LIFETIME) {
                 // Its start is recorded, so it runs even if the runtime stops meanwhile.
-                Box::pin(pool.pace(admission)).await;
+                Box::pin(group.pace(admission)).await;
             }
         }
         Ok(permit)
     }
 
-    async fn wait_for_tool(&mut self, pool: &ToolPool, attempts: &Attempts) -> Result<(CallPermit, Instant), Halt> {
+    async fn wait_for_tool(
+        &mut self,
+        group: &WorkerGroup,
+        dispatches: &Dispatches,
+    ) -> Result<(CallPermit, Instant), Halt> {
         let branch = self.context.branch;
         let journal = branch.journal();
         let admission = &branch.shared().admission;
         let since = Instant::now();
-        let mut admitted = journal.saving(pin!(pool.admit(attempts.pause, admission))).await??;
-        if attempts.not_started.is_some() {
+        let mut admitted = journal.saving(pin!(group.admit(dispatches.pause, admission))).await??;
+        if dispatches.not_started.is_some() {
             admission.unless_stopped(until_descriptors_are_free()).await?;
             admitted.1 = Instant::now();
         }
         // Asked only now, since the tool may have gone down while the call stood in line.
-        let failures = attempts.history.failures + attempts.rate_limits;
-        let policy = &pool.tool.policy;
+        let failures = dispatches.history.failures + dispatches.rate_limits;
+        let policy = &group.tool.policy;
         if policy.waits_for_recovery
-            && let Some(hold) = branch.task.entry.hold_call(&pool.backend.health, failures, policy.idempotent)
+            && let Some(hold) = branch.task.entry.hold_call(&group.backend.health, failures, policy.idempotent)
         {
             drop(admitted);
             match journal.saving(Box::pin(branch.task.entry.wait_out(hold))).await? {
                 Release::TryAgain => {}
-                Release::GiveUp(why) => return Err(gave_up(&why, attempts.last_error.as_deref())),
+                Release::GiveUp(why) => return Err(gave_up(&why, dispatches.last_error.as_deref())),
                 Release::Stopped(reason) => return Err(reason.into()),
             }
-            admitted = Box::pin(pool.admit(Duration::ZERO, admission)).await?;
+            admitted = Box::pin(group.admit(Duration::ZERO, admission)).await?;
         }
-        if pool.backend.health.is_failing() {
-            journal.saving(Box::pin(branch.task.entry.pace_call(&pool.backend.health))).await??;
+        if group.backend.health.is_failing() {
+            journal.saving(Box::pin(branch.task.entry.pace_call(&group.backend.health))).await??;
             admitted.1 = Instant::now();
         }
         self.waited += admitted.1 - since;

@@ -1,7 +1,7 @@
 //! One tool's limits, its supervisor, and the idle workers that agents check out.
 //!
 //! A call goes straight from its agent to an idle worker. The supervisor hears of it only when the
-//! pool has to grow, so it is never a bottleneck.
+//! group has to grow, so it is never a bottleneck.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -21,7 +21,7 @@ use crate::tool::{Backend, CallContext, ResultChecks, SetupError, Tool, ToolHand
 /// How long a handler gets to stop what it runs, when the runtime shuts down.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What the tools of one server share. Any other tool has one to itself, with no limits.
+/// The limits and the health that the tools of one MCP server share. Any other tool has its own.
 pub(in crate::runtime) struct BackendLimits {
     pub(in crate::runtime) health: Arc<ToolHealth>,
     rate: Option<ToolPacer>,
@@ -42,10 +42,10 @@ fn permits(concurrency: usize) -> Arc<Semaphore> {
     Arc::new(Semaphore::new(concurrency.clamp(1, Semaphore::MAX_PERMITS)))
 }
 
-pub(in crate::runtime) struct ToolPool {
+pub(in crate::runtime) struct WorkerGroup {
     pub(in crate::runtime) tool: Tool,
     pub(in crate::runtime) result_checks: ResultChecks,
-    pub(in crate::runtime) previewer: Option<Arc<ToolPool>>,
+    pub(in crate::runtime) previewer: Option<Arc<WorkerGroup>>,
     pub(in crate::runtime) backend: Arc<BackendLimits>,
     pub(in crate::runtime) log: ToolLog,
     rate: Option<ToolPacer>,
@@ -55,10 +55,10 @@ pub(in crate::runtime) struct ToolPool {
     supervisor: OnceLock<ActorRef<ToolJob>>,
 }
 
-impl ToolPool {
+impl WorkerGroup {
     pub(in crate::runtime) fn new(
         tool: Tool,
-        previewer: Option<Arc<ToolPool>>,
+        previewer: Option<Arc<WorkerGroup>>,
         backend: Arc<BackendLimits>,
     ) -> Result<Self, SetupError> {
         Ok(Self {
@@ -105,7 +105,7 @@ impl ToolPool {
         Some(CallPermit { _tool: tool, _backend: backend })
     }
 
-    /// Sends away all who wait for a worker, so that each need not watch for the stop itself.
+    /// Fails every call that waits for a worker, so that each need not watch for the stop itself.
     pub(in crate::runtime) fn stop_admitting(&self) {
         self.permits.close();
         if let Some(permits) = &self.backend.permits {
@@ -162,7 +162,7 @@ impl ToolPool {
         }
     }
 
-    /// Runs one attempt on a worker, and says how long it ran. Dropping the future ends the call.
+    /// Runs one dispatch on a worker, and says how long it ran. Dropping the future ends the call.
     pub(in crate::runtime) fn call(
         &self,
         permit: CallPermit,
@@ -188,7 +188,7 @@ impl Drop for WaitingGuard<'_> {
     }
 }
 
-/// Grows the pool, and replaces a worker that has crashed.
+/// Grows the group, and replaces a worker that has crashed.
 struct Supervisor {
     handler: Arc<dyn ToolHandler>,
     idle: IdleWorkers,
@@ -229,7 +229,7 @@ impl Actor for Supervisor {
         event: SupervisionEvent,
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
-        // With a worker idle already, a replacement would only make the pool larger than its need.
+        // A crashed worker is replaced only if none is idle.
         if matches!(event, SupervisionEvent::ActorFailed(..)) && self.idle.lock().is_empty() {
             let replacement = self.spawn(&myself).await?;
             self.idle.lock().push(replacement);
