@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cases import Figure, run_cases
 from harness import Process, require
-from provider import Outcome, Reply, Request, steady
+from strict_mock import Outcome, Reply, Request, steady
 from scripted import ScriptedBench, call
 
 # Where one row is too little work to stand out from the start of the process.

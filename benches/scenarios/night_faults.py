@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cases import Figure
 from harness import READ_PAGE, Bench, Process, require
-from provider import Outcome, Refusal, Reply, Request, steady
+from strict_mock import Outcome, Refusal, Reply, Request, steady
 from scripted import ENDED, ScriptedBench, call
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cases import Figure
 from harness import require, until
-from provider import LimitInStream, Outcome, Refusal, Reply, Request, Script, steady
+from strict_mock import LimitInStream, Outcome, Refusal, Reply, Request, Script, steady
 from scripted import ENDED, PRICE, ScriptedBench, call
 
 # With these 8 kB and a reply of 200 tokens, a turn costs about $0.009.

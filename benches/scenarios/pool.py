@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cases import Figure, run_cases
-from provider import Outcome, Refusal, Request, Script, steady
+from strict_mock import Outcome, Refusal, Request, Script, steady
 from scripted import ENDED, PRICE, ScriptedBench
 
 # Requests a second.

@@ -8,7 +8,7 @@ from typing import Any
 
 from cases import Figure
 from harness import HOST, TIMEOUT, Process, Workspace, require, until
-from provider import INPUT_PRICE, OUTPUT_PRICE, Script, serving
+from strict_mock import INPUT_PRICE, OUTPUT_PRICE, Script, serving
 
 PRICE = f"price = {{ input = {INPUT_PRICE}, output = {OUTPUT_PRICE} }}"
 # The exit statuses of a run: all completed, some failed, and stopped with work left.
@@ -47,7 +47,7 @@ tools = ["work"]
 {agent}
 
 [providers.bench]
-base_url = "{self.provider.url}/v1"
+{self.provider.table()}
 {provider}
 
 [models."bench/demo"]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cases import Figure, run_cases
-from provider import Outcome, Request, steady
+from strict_mock import Outcome, Request, steady
 from scripted import ENDED, ScriptedBench
 
 CONCURRENCY = 50

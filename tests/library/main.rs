@@ -4,6 +4,7 @@ mod agents;
 mod approvals;
 mod crashes;
 mod hooks;
+mod layers;
 mod media;
 #[cfg(feature = "job")]
 mod second_pass;

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from provider import Provider
+from parrot import serve_parrot
 
 HERE = Path(__file__).parent
 BINARY = Path(os.environ.get("REGIE_BIN", HERE.parent.parent / "target/debug/regie")).resolve()
@@ -103,7 +103,7 @@ def regie(tmp_path):
 @pytest.fixture
 def provider(regie):
     """Adds the agent `parrot` to the job."""
-    with Provider() as provider:
+    with serve_parrot() as provider:
         regie.add_to_job(provider.job_text())
         yield provider
 

@@ -1,6 +1,7 @@
 """Submitting tasks, holding sessions, steering a run and comparing two."""
 
 import base64
+import re
 
 import httpx
 from playwright.sync_api import expect
@@ -22,11 +23,11 @@ def test_a_session_is_begun_watched_continued_and_erased(regie, provider, page):
     page.goto(url)
     page.get_by_label("Agent").select_option("parrot")
     page.get_by_label("Session", exact=True).fill("picnic")
-    send(page, "Bring bread| and quinces.")
+    send(page, "Bring bread| and plums.")
     conversation = region(page, "Conversation")
     expect(region(page, "Reply being written")).to_have_text("Being written…Bring bread")
     provider.go_on.set()
-    expect(conversation).to_contain_text("Bring bread and quinces.")
+    expect(conversation).to_contain_text("Bring bread and plums.")
     expect(region(page, "Reply being written")).to_be_hidden()
 
     page.reload()
@@ -35,7 +36,7 @@ def test_a_session_is_begun_watched_continued_and_erased(regie, provider, page):
     page.keyboard.press("Control+Enter")
     expect(conversation).to_contain_text("And a/knife.")
     expect(conversation).to_contain_text("Completed")
-    assert provider.histories[-1][1:] == ["Bring bread and quinces.", "And a/knife."]
+    assert provider.histories[-1][1:] == ["Bring bread and plums.", "And a/knife."]
 
     page.goto("about:blank")
     page.goto(url)
@@ -52,7 +53,7 @@ def test_a_session_is_begun_watched_continued_and_erased(regie, provider, page):
     expect(sessions).to_contain_text("0 sessions")
     expect(page.locator("body")).not_to_contain_text("quinces")
     for file in regie.folder.glob("server.db*"):
-        assert b"quinces" not in file.read_bytes(), file.name
+        assert not re.search(b"plums|quinces", file.read_bytes()), file.name
 
 
 def test_a_refused_submission_keeps_its_text_and_says_why(regie, page):

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from conftest import Regie
-from provider import Provider
+from parrot import serve_parrot
 from screen import button, region, row, rows
 
 # Every id from 170 on holds "79" or has a prompt that does, and comes before the id 79.
@@ -19,7 +19,7 @@ PROMPTS = {str(number): f"Ticket 79{number}." for number in range(170, 225)} | {
 @pytest.fixture(scope="module")
 def url(tmp_path_factory):
     regie = Regie(tmp_path_factory.mktemp("finding"))
-    with Provider() as provider:
+    with serve_parrot() as provider:
         regie.add_to_job(provider.job_text())
         regie.add_to_job('[scores.size]\nvalue = "output | length"\n')
         regie.run(*regie.job(PROMPTS, "--concurrency", "1"))

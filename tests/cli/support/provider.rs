@@ -33,6 +33,7 @@ type Script = Box<dyn FnMut(&Request) -> Reply + Send>;
 pub(super) struct Provider {
     pub script: Option<Script>,
     pub requests: Vec<Arc<Request>>,
+    served: usize,
     attempts: HashMap<(String, usize), usize>,
     /// The context in which each piece of reasoning was written.
     seals: HashMap<String, u64>,
@@ -75,6 +76,7 @@ impl Provider {
         };
         reply.tampering.iter().for_each(|tamper| tamper(&mut frames));
         self.requests.push(Arc::new(request));
+        self.served += 1;
         Ok((reply.hold.clone(), respond(&reply, &frames, streamed)))
     }
 
@@ -125,7 +127,7 @@ impl Provider {
     }
 
     fn draft(&mut self, request: &Request, reply: &Reply, context: u64) -> Draft {
-        let serial = self.requests.len();
+        let serial = self.served;
         let (mut text, mut calls) = (reply.text.clone(), reply.calls.clone());
         let written = text.len() + calls.iter().map(|call| call.arguments.len()).sum::<usize>();
         let output = reply.output_tokens.unwrap_or(tokens(written));

@@ -119,7 +119,7 @@ impl ResultWriter {
 
     pub(crate) fn write(&mut self, line: &str) -> io::Result<()> {
         match self {
-            Self::Text(out, Format::Answers) => match serde_json::from_str::<crate::TaskResult>(line)?.answer() {
+            Self::Text(out, Format::Answers) => match serde_json::from_str::<crate::agent::TaskResult>(line)?.answer() {
                 Ok(answer) => writeln!(out, "{}", answer.trim_end()),
                 Err(_) => Ok(()),
             },

@@ -10,7 +10,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio_util::sync::DropGuard;
 
-use crate::Stop;
+use crate::transcript::Stop;
 use crate::agent::{Event, FailureKind, TaskResult};
 use crate::limit::StopReason;
 use crate::server::error::ApiError;

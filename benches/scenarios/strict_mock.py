@@ -1,0 +1,1 @@
+../../tests/strict_mock/strict_mock.py
