@@ -37,6 +37,8 @@ impl OutageThreshold {
 pub(crate) enum Blame {
     /// The request or call is at fault, since others succeed.
     Request,
+    /// Probably the request, since only its task fails. No later request has shown it.
+    LoneTask,
     Outage,
     Undecided,
 }
@@ -189,10 +191,10 @@ impl Health {
         if streak.tasks.len() < self.threshold.tasks.max(2) && !streak.tasks.contains(&dispatch.task) {
             streak.tasks.push(dispatch.task);
         }
-        // Blames the request if only its task fails while others were served. The last task of a job has no later
-        // request to be compared with.
-        if served_others && streak.tasks.len() == 1 && streak.probes.is_none() {
-            return Blame::Request;
+        // The last task of a job has no later request to be compared with, so earlier ones have to do.
+        let may_be_own = !matches!(failure.class, FailureClass::Overloaded | FailureClass::Unreachable);
+        if may_be_own && served_others && streak.tasks.len() == 1 && streak.probes.is_none() {
+            return Blame::LoneTask;
         }
 
         let pause = first_pause(failure);

@@ -118,20 +118,20 @@ impl RetryPlan {
             Judgement::UseFallback => return self.leave(position),
         };
         let model = self.model(position);
-        if blame == Blame::Request {
-            model.own_failures += 1;
-        }
+        let is_own = matches!(blame, Blame::Request | Blame::LoneTask);
+        model.own_failures += u32::from(is_own);
         let TriedModel { history, own_failures, .. } = *model;
         if history.failures > max_retries {
             if self.has_fallback_after(position) {
                 return self.leave(position);
             }
             // The first failure came before any evidence, so it is not among `own_failures`.
-            if blame == Blame::Request && own_failures >= max_retries {
+            if is_own && own_failures >= max_retries {
                 return RetryDecision::GiveUp(history.failures);
             }
         }
-        RetryDecision::Retry { delay, frees_slot: blame == Blame::Undecided && history.failures > 1 }
+        let lacks_evidence = matches!(blame, Blame::Undecided | Blame::LoneTask);
+        RetryDecision::Retry { delay, frees_slot: lacks_evidence && history.failures > 1 }
     }
 
     fn leave(&mut self, position: usize) -> RetryDecision {

@@ -97,15 +97,14 @@ impl Views {
                 "the report has {figures}, and its tasks {of_tasks:?}"
             );
         }
-        // A control request is billed to some row, which the provider cannot know.
-        let of_controls = world.billed(|serving| serving.subject.is_none());
+        let of_unknown = world.billed(|serving| serving.payer.is_none());
         for number in self.tasks.values().map(|task| task.subject.number) {
-            let bill = world.billed(|serving| serving.subject.as_ref().is_some_and(|subject| subject.number == number));
+            let bill = world.billed(|serving| serving.payer == Some(number));
             let all = || self.tasks.values().filter(|task| task.subject.number == number).map(|task| task.money);
             let least: u64 = all().map(|money| money.billed.picos()).sum();
             let most = least + all().map(|money| (money.in_doubt + money.reserved).picos()).sum::<u64>();
             require!(
-                least <= bill + of_controls && bill <= most + written_off,
+                least <= bill + of_unknown && bill <= most + written_off,
                 "subject {number} was billed {bill}, not {least} to {most}"
             );
         }

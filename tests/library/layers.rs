@@ -14,7 +14,11 @@ fn lines(path: &Path) -> Vec<(String, String)> {
     if path.is_dir() {
         return fs::read_dir(path).unwrap().flat_map(|entry| lines(&entry.unwrap().path())).collect();
     }
-    let text = if path.extension().is_some_and(|kind| kind == "rs") { fs::read_to_string(path).unwrap() } else { String::new() };
+    let text = if path.extension().is_some_and(|kind| kind == "rs") {
+        fs::read_to_string(path).unwrap()
+    } else {
+        String::new()
+    };
     let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
     code.map(|line| (path.display().to_string(), line.to_owned())).collect()
 }
@@ -34,7 +38,8 @@ fn upward_imports(folder: &str, prefix: &str, order: &str) -> Vec<String> {
         // The seams of the simulation exist only in test builds, and every part of a job has its one error type.
         let allowed = [&order[layer..], &["simulation", "JobError"]].concat();
         for (file, line) in lines(&path) {
-            let mut targets = line.split(prefix).skip(1).filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
+            let mut targets =
+                line.split(prefix).skip(1).filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
             if targets.any(|target| !allowed.contains(&target)) {
                 found.push(format!("{file}: {}", line.trim()));
             }

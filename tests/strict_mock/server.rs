@@ -161,7 +161,8 @@ impl Order {
         if let Some(status) = self.status {
             return Reply::error(status, "error", &self.text);
         }
-        let mut reply = self.calls.iter().fold(Reply::say(self.text), |reply, arguments| reply.and_call("work", arguments));
+        let mut reply =
+            self.calls.iter().fold(Reply::say(self.text), |reply, arguments| reply.and_call("work", arguments));
         reply = self.tokens.into_iter().fold(reply, Reply::output_tokens);
         reply = self.call_id.into_iter().fold(reply, |reply, id| reply.set("id", id));
         self.events.into_iter().fold(reply, |reply, events| reply.tamper(move |frames| frames.clone_from(&events)))

@@ -33,6 +33,18 @@ async fn a_failure_is_the_requests_fault_only_if_a_later_one_gets_through() {
     assert_eq!(blame(fail(rig.admit(&bad).await, FailureClass::Failed, history)), Blame::Request);
 }
 
+#[tokio::test(start_paused = true)]
+async fn the_last_task_is_not_blamed_for_an_overloaded_model() {
+    for (class, expected) in [(FailureClass::Failed, Blame::LoneTask), (FailureClass::Overloaded, Blame::Undecided)] {
+        let rig = Rig::plain();
+        let [last, other] = [(); 2].map(|()| rig.entry());
+        let demand = rig.demand(0);
+        sleep(Duration::from_secs(1)).await;
+        succeed(rig.admit(&other).await, 0);
+        assert_eq!(blame(fail_once(last.admit(demand).await.unwrap(), class)), expected);
+    }
+}
+
 #[test]
 fn a_plan_gives_up_only_on_its_own_failures_and_falls_back_first() {
     let failed = |plan: &mut RetryPlan, position, blame| {

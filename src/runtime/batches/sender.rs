@@ -110,8 +110,11 @@ impl Sender {
             let _sending = batches.sending.read().await;
             let mut groups = Vec::new();
             self.queue.send_modify(|queue| groups = queue.suspects.separate(gathered, |joining| &joining.requester));
-            for group in groups {
-                let is_wanted = !batches.is_past_deadline() && batches.admission.stop_reason().is_none();
+            for mut group in groups {
+                // Members whose task was cancelled are left out.
+                group.retain(|joining| !joining.waiter.is_closed());
+                let is_wanted =
+                    !group.is_empty() && !batches.is_past_deadline() && batches.admission.stop_reason().is_none();
                 if is_wanted && let Err(reason) = self.send(group).await {
                     batches.admission.stop(reason);
                 }
@@ -137,8 +140,6 @@ impl Sender {
             gathered.push(next);
         }
         self.batches.admission.until_resumed().await;
-        // Members whose task was cancelled are left out.
-        gathered.retain(|joining| !joining.waiter.is_closed());
         gathered
     }
 

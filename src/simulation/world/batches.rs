@@ -104,7 +104,9 @@ impl World {
     fn upload(&mut self, call: &Call) -> Answer {
         let id = format!("file-{}", self.serial());
         let lines = std::str::from_utf8(&call.body).unwrap().lines().filter_map(|line| serde_json::from_str(line).ok());
-        self.batches.uploads.insert(id.clone(), lines.collect());
+        let lines: Vec<Value> = lines.collect();
+        lines.iter().for_each(|line| self.inspect(&Question::read(&line["body"])));
+        self.batches.uploads.insert(id.clone(), lines);
         Answer::json(&json!({"id": id}))
     }
 
@@ -122,7 +124,9 @@ impl World {
 
     fn create_batch(&mut self, call: &Call, dialect: Dialect) -> Answer {
         let questions = self.members_of(call, dialect);
-        questions.iter().for_each(|(_, question)| self.inspect(question));
+        if dialect == Dialect::Anthropic {
+            questions.iter().for_each(|(_, question)| self.inspect(question));
+        }
         let mut batch = Batch {
             host: call.host().to_owned(),
             key: call.key().to_owned(),

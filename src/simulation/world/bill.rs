@@ -17,6 +17,9 @@ pub(crate) struct Serving {
     /// `None` for a control request.
     pub(crate) subject: Option<Subject>,
     pub(crate) is_of_judge: bool,
+    /// The number of the subject whose task pays. The provider cannot know it for a control request, or for the
+    /// summary of a session, which is about earlier messages.
+    pub(crate) payer: Option<u32>,
     /// Zero if its batch has ended without it.
     pub(crate) picos: u64,
     /// Whether it is billed by now.
@@ -67,7 +70,9 @@ impl World {
             &question.messages,
         )
             .hash(&mut hasher);
+        let is_of_session = self.plan.is_server && question.agent().is_empty();
         let serving = Serving {
+            payer: question.subject().filter(|_| !is_of_session).map(|subject| subject.number),
             subject: question.subject(),
             is_of_judge: question.agent() == "judge",
             picos: (input * input_price + output * output_price) * share,
@@ -106,9 +111,9 @@ impl World {
         let recent = steps[first_in_force..].iter().map(|(_, cap)| cap.unwrap_or(Usd::MAX)).max();
         let mut bills = vec![("the job".to_owned(), if is_batched { *highest } else { recent }, self.billed(|_| true))];
         if let Some(subject) = subject {
-            let of_task = |other: &Serving| other.subject.as_ref().is_some_and(|other| other.number == subject.number);
+            let of_task = |other: &Serving| other.payer == Some(subject.number) && !other.is_of_judge;
             let cap = self.plan.task_cap.map(|cap| cap * u64::from(self.attempts_of(&subject)));
-            bills.push((subject.to_string(), cap, self.billed(|other| of_task(other) && !other.is_of_judge)));
+            bills.push((subject.to_string(), cap, self.billed(of_task)));
             let of_user = |other: &Serving| other.subject.as_ref().is_some_and(|other| other.owner == subject.owner);
             bills.push((
                 subject.owner.clone(),

@@ -37,6 +37,9 @@ impl World {
             // A server fails a rejected task at once. A run can take a lone rejection for a bad row.
             if kind == OutageKind::NoCredit || self.plan.is_server {
                 self.unlucky.extend(subject.map(|subject| subject.number));
+            } else if kind == OutageKind::Status(500) {
+                let met = self.process.met_errors.entry(call.host().to_owned()).or_default();
+                met.extend(subject.map(|subject| subject.number));
             }
             return outage_answer(kind, call, &question.quoted("it failed"));
         }

@@ -80,6 +80,8 @@ pub(super) struct Process {
     pub(super) has_disk_failed: bool,
     /// Whom its workers' requests were about.
     pub(super) subjects: BTreeSet<u32>,
+    /// By host, the subjects that got a 500 in an outage.
+    met_errors: BTreeMap<String, BTreeSet<u32>>,
     pub(super) tokens_in_spans: u64,
     /// Only for the message about a run that hangs.
     pub(super) last_stats: crate::Stats,
@@ -220,6 +222,8 @@ impl World {
             self.tell("  killed".to_owned());
             self.forget_last_deliveries();
         }
+        // Nothing tells an outage that only one task has met from a bad row.
+        self.unlucky.extend(self.process.met_errors.values().filter(|met| met.len() == 1).flatten());
         self.process.dead.cancel();
         self.clock_ms = self.now();
         self.process.started = None;

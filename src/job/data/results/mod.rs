@@ -119,10 +119,12 @@ impl ResultWriter {
 
     pub(crate) fn write(&mut self, line: &str) -> io::Result<()> {
         match self {
-            Self::Text(out, Format::Answers) => match serde_json::from_str::<crate::agent::TaskResult>(line)?.answer() {
-                Ok(answer) => writeln!(out, "{}", answer.trim_end()),
-                Err(_) => Ok(()),
-            },
+            Self::Text(out, Format::Answers) => {
+                match serde_json::from_str::<crate::agent::TaskResult>(line)?.answer() {
+                    Ok(answer) => writeln!(out, "{}", answer.trim_end()),
+                    Err(_) => Ok(()),
+                }
+            }
             Self::Text(out, _) => writeln!(out, "{line}"),
             Self::Csv(table, columns) => {
                 let result: Value = serde_json::from_str(line)?;

@@ -176,8 +176,8 @@ impl RunningCall<'_, '_> {
             let class = if symptom == Symptom::Unreachable { FailureClass::Unreachable } else { FailureClass::Failed };
             match self.report_failure(group, failed, class, dispatches) {
                 Blame::Outage => return Ok(Next::Repeat),
-                Blame::Request if dispatches.history.failures > 1 => dispatches.saw_others_served = true,
-                Blame::Request | Blame::Undecided => {}
+                Blame::Request | Blame::LoneTask => dispatches.saw_others_served |= dispatches.history.failures > 1,
+                Blame::Undecided => {}
             }
         }
         if !dispatches.saw_others_served {

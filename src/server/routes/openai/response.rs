@@ -10,12 +10,12 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio_util::sync::DropGuard;
 
-use crate::transcript::Stop;
 use crate::agent::{Event, FailureKind, TaskResult};
 use crate::limit::StopReason;
 use crate::server::error::ApiError;
 use crate::server::feed::{FeedItem, FeedReader};
 use crate::server::sse::json_event;
+use crate::transcript::Stop;
 
 pub(super) struct Answer {
     pub(super) text: String,
