@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Parser, Subcommand};
 
 use super::terminal::warn;
-use crate::job::{Job, JobError, Retry, Tasks};
+use crate::job::{Job, JobError, Retry, Tasks, apply};
 use crate::model::Tier;
 use crate::{Rate, Usd};
 
@@ -219,27 +219,15 @@ fn parse_tier(text: &str) -> Result<Tier, serde_json::Error> {
 impl JobArgs {
     pub(super) fn load(&self) -> Result<Job, JobError> {
         let mut job = Job::load(&self.job)?.run_tools(self.run_tools);
-        if let Some(name) = &self.agent {
-            job = job.agent(name);
-        }
+        apply!(job, self; &agent);
         for choice in &self.model {
             job = match choice.split_once('=') {
                 Some((agent, model)) if !agent.contains('/') => job.model_of(agent, model),
                 _ => job.model(choice),
             };
         }
-        if let Some(tasks) = self.concurrency {
-            job = job.concurrency(tasks);
-        }
-        if let Some(cap) = self.budget {
-            job = job.budget(cap);
-        }
-        if let Some(tier) = self.tier {
-            job = job.tier(tier);
-        }
-        if let Some(after) = self.deadline {
-            job = job.deadline(after);
-        }
+        apply!(job, self; concurrency, budget);
+        apply!(job, self; tier, deadline);
         Ok(job)
     }
 }
@@ -267,12 +255,7 @@ impl TaskArgs {
     pub(super) fn tasks(&self) -> Option<Tasks> {
         let path = self.tasks.as_ref()?;
         let mut tasks = if self.is_stdin() { Tasks::lines(std::io::stdin()) } else { Tasks::file(path) };
-        if let Some(label) = &self.encoding {
-            tasks = tasks.encoding(label);
-        }
-        if let Some(name) = &self.sheet {
-            tasks = tasks.sheet(name);
-        }
+        apply!(tasks, self; &encoding, &sheet);
         if !self.columns.is_empty() {
             tasks = tasks.columns(&self.columns);
         }

@@ -21,11 +21,7 @@ pub(super) async fn chat(args: ChatArgs) -> Outcome {
     if is_interactive {
         job = job.configure(|builder| builder.approver(decide::ask_at_terminal));
     }
-    let store = match args.store {
-        Some(path) => Some(path),
-        None if args.session.is_some() => Some(with_suffix(&args.job.job, ".db")),
-        None => None,
-    };
+    let store = args.store.or_else(|| args.session.is_some().then(|| with_suffix(&args.job.job, ".db")));
     let name = args.session.as_deref().unwrap_or("chat");
     let session = OpenSession::open(job, store.as_deref(), name, args.write_off).await?;
     if is_interactive {

@@ -52,9 +52,7 @@ pub(super) fn decide(store: &Path, ids: &[String], decision: &Decision) -> Outco
     }
     let mut decided = 0;
     for id in ids {
-        if archive.decide(id, decision)? {
-            decided += 1;
-        }
+        decided += u64::from(archive.decide(id, decision)?);
     }
     say(format!("Decided {}. A live run picks that up, and otherwise the next one does.", count(decided, "call")));
     Ok(Exit::Done)

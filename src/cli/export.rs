@@ -9,13 +9,8 @@ use crate::job::Export;
 use crate::store::Archive;
 
 pub(super) fn export(store: &Path, condition: Option<String>, step: Option<String>) -> Outcome {
-    let mut export = Export::default();
-    if let Some(condition) = condition {
-        export = export.only(condition);
-    }
-    if let Some(step) = step {
-        export = export.step(step);
-    }
+    let export = condition.into_iter().fold(Export::default(), Export::only);
+    let export = step.into_iter().fold(export, Export::step);
     let exported = export.write(&Archive::open(store)?, AnswerWriter)?;
     if exported.without_prompts > 0 {
         warn(format!(

@@ -48,14 +48,8 @@ pub(super) fn cache_saving(dollars: f64) -> Option<String> {
 
 /// The money that counts against a budget although it is not billed, as far as there is any.
 pub(super) fn unbilled(in_doubt: Usd, reserved: Usd) -> Vec<String> {
-    let mut parts = Vec::new();
-    if in_doubt > Usd::ZERO {
-        parts.push(format!("{in_doubt} in doubt"));
-    }
-    if reserved > Usd::ZERO {
-        parts.push(format!("{reserved} reserved"));
-    }
-    parts
+    let parts = [(in_doubt, "in doubt"), (reserved, "reserved")].into_iter().filter(|&(usd, _)| usd > Usd::ZERO);
+    parts.map(|(usd, kind)| format!("{usd} {kind}")).collect()
 }
 
 pub(super) fn projection(projection: &Projection) -> String {

@@ -61,8 +61,8 @@ fn describe(report: &Report, most_expensive_rows: String, slowest_rows: String) 
         scores::describe(&report.scores).join("\n"),
         report.projection.as_ref().map(projection).unwrap_or_default(),
         open_batches(&report.open_batches).unwrap_or_default(),
-        running_now(report),
-        failed_tasks(report),
+        report.live.as_ref().map(|live| format!("Running now\n  {}", progress::line(live))).unwrap_or_default(),
+        section("Failures", report.failures.iter().map(|group| failure(group.kind, group)).collect()),
         failed_calls(report),
         unknown_outcomes(report),
         model_table(report),
@@ -109,25 +109,12 @@ fn total_cost(report: &Report) -> String {
     }];
     parts.extend(unbilled(report.in_doubt_usd, report.reserved_usd));
     parts.push(tokens(&report.usage));
-    if let Some(saving) = cache_saving(report.cache_saving_usd) {
-        parts.push(saving);
-    }
+    parts.extend(cache_saving(report.cache_saving_usd));
     parts.extend(tier_saving(report.tier_saving_usd));
     if report.simulated {
         parts.push("simulated: `sim/` models cost no real money".to_owned());
     }
     parts.join("; ")
-}
-
-fn running_now(report: &Report) -> String {
-    match &report.live {
-        Some(live) => format!("Running now\n  {}", progress::line(live)),
-        None => String::new(),
-    }
-}
-
-fn failed_tasks(report: &Report) -> String {
-    section("Failures", report.failures.iter().map(|group| failure(group.kind, group)).collect())
 }
 
 fn failed_calls(report: &Report) -> String {

@@ -17,7 +17,7 @@ use super::summary::RunDetails;
 use super::terminal::{AnswerWriter, say};
 use super::{Exit, Outcome, decide, setup, summary};
 use crate::cluster::Cluster;
-use crate::job::{Batch, Ending, JobError, Output, PreparedJob, Redo, Running, Summary, Tasks};
+use crate::job::{Batch, Ending, JobError, Output, PreparedJob, Redo, Running, Summary, Tasks, apply};
 use crate::model::Model;
 use crate::text::list;
 
@@ -44,7 +44,7 @@ pub(super) async fn run(args: RunArgs) -> Outcome {
     }
     let outcome = match (&args.session, &args.prompt, &args.store) {
         (Some(session), Some(text), Some(store)) => run_in_session(job, store, session, text, args.write_off).await,
-        _ => run_batch(&args, job, host.as_ref()).await,
+        _ => run_rows(&args, job, host.as_ref()).await,
     };
     exporters.shutdown().await;
     outcome
@@ -68,9 +68,9 @@ async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str, 
     Ok(signals.exit_or(exit))
 }
 
-async fn run_batch(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outcome {
+async fn run_rows(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outcome {
     let only_answer = args.prompt.is_some() && args.output.is_none();
-    let batch = configure_batch(args, only_answer, host)?;
+    let batch = configure_run(args, only_answer, host)?;
     let signals = Signals::watch()?;
     signals.leave_if_unread_after(job.builder.grace);
     if let Some(host) = host {
@@ -82,7 +82,7 @@ async fn run_batch(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Out
     };
     signals.on_first(running.stopper());
 
-    if let Some(amount) = running.written_off() {
+    if let Some(amount) = running.written_off {
         say(written_off(amount));
     }
     if !only_answer {
@@ -114,7 +114,7 @@ async fn run_batch(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Out
     Ok(signals.exit_or(exit_for(&summary)))
 }
 
-fn configure_batch(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Result<Batch, JobError> {
+fn configure_run(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Result<Batch, JobError> {
     let output = match &args.output {
         Some(path) => Output::file(path),
         None if only_answer => Output::answers(AnswerWriter),
@@ -125,24 +125,18 @@ fn configure_batch(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Re
     let mut batch =
         Batch::new(tasks, output).accept_changes(args.accept_changes).fresh(args.fresh).write_off(args.write_off);
     batch = batch.cancel_batches(args.cancel_batches);
-    batch = batch.follow_rows(host.is_some_and(|host| host.overlay.follow_rows));
+    batch.rules.follows_rows = host.is_some_and(|host| host.overlay.follow_rows);
     batch.copy = host.and_then(|host| host.overlay.copy.clone());
     batch.row_list = host.and_then(|host| host.overlay.row_list.clone());
     if args.store.is_some() || args.no_store {
         batch = batch.store(args.store.clone());
     }
-    if let Some(rows) = args.limit {
-        batch = batch.limit(rows);
-    }
-    for &retry in &args.retry {
-        batch = batch.retry(retry);
-    }
+    apply!(batch, args; limit);
+    batch = args.retry.iter().copied().fold(batch, Batch::retry);
     if let Some(rows) = args.sample {
         batch = batch.sample(rows, args.seed);
     }
-    if let Some(times) = args.repeat {
-        batch = batch.repeat(times);
-    }
+    apply!(batch, args; repeat);
     if let Some(condition) = &args.redo {
         batch = batch.redo(Redo::Where(condition.clone()));
     }
@@ -175,7 +169,7 @@ fn exit_for(summary: &Summary) -> Exit {
 }
 
 fn describe_start(running: &Running) -> String {
-    let job = &running.job;
+    let job = running.job();
     let progress = running.progress();
     let mut tasks = match progress.left() {
         Some(left) => count(left, "task"),

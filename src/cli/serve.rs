@@ -16,9 +16,7 @@ pub(super) async fn serve(args: ServeArgs) -> Outcome {
     let (job, exporters) = setup::prepare(args.job.load()?.everything()).await?;
     let store = args.store.unwrap_or_else(|| with_suffix(&args.job.job, ".db"));
     let mut settings = settings(args.listen);
-    if let Some(max_queue) = args.max_queue {
-        settings.max_queue = max_queue;
-    }
+    settings.max_queue = args.max_queue.unwrap_or(settings.max_queue);
     settings.write_off = args.write_off;
     let signals = Signals::watch()?;
     let server = Server::serve(job, &store, settings).await?;
@@ -38,9 +36,7 @@ pub(super) async fn view(store: &Path, second: Option<PathBuf>, listen: ListenAr
 
 fn settings(args: ListenArgs) -> Settings {
     let mut settings = Settings::default();
-    if let Some(address) = args.listen {
-        settings.listen = address;
-    }
+    settings.listen = args.listen.unwrap_or(settings.listen);
     if let Some(url) = args.jaeger {
         settings.jaeger_url = url.as_str().trim_end_matches('/').to_owned();
     }

@@ -9,6 +9,7 @@ use super::format::{count, indent, millis, task_totals, tokens, tool_result, unb
 use super::terminal::{print, print_json};
 use crate::agent::{Decision, Event, Pending, TaskResult};
 use crate::job::JobError;
+use crate::limit::Bill;
 use crate::report::{Step, TaskSteps};
 use crate::store::Archive;
 use crate::text::excerpt;
@@ -99,8 +100,8 @@ fn describe(event: &Event, pending: Option<Pending>) -> Option<String> {
                 None => text,
             }
         }
-        Event::RequestFailed { model, message, released, duration_ms, .. } => {
-            let bill = if released.tokens == 0 { "its bill is in doubt" } else { "not billed" };
+        Event::RequestFailed { model, message, duration_ms, .. } => {
+            let bill = if matches!(event.bill(), Bill::Unknown) { "its bill is in doubt" } else { "not billed" };
             format!("{model} failed ({}, {bill}): {message}", millis(*duration_ms))
         }
         Event::Batched { model, member, .. } => format!("the request to {model} went into a batch, as {member}"),
@@ -152,25 +153,13 @@ fn describe(event: &Event, pending: Option<Pending>) -> Option<String> {
 }
 
 fn describe_reply(model: &str, reply: &Reply, cost: Option<Usd>, duration_ms: u64) -> String {
-    let mut facts = vec![millis(duration_ms)];
-    facts.push(match &reply.usage {
-        Some(usage) => tokens(usage),
-        None => "no usage reported".to_owned(),
-    });
-    if let Some(cost) = cost {
-        facts.push(cost.to_string());
-    }
+    let mut facts = vec![millis(duration_ms), reply.usage.as_ref().map_or("no usage reported".to_owned(), tokens)];
+    facts.extend(cost.map(|cost| cost.to_string()));
     if reply.stop != Stop::End {
         facts.push(format!("stopped: {}", json!(reply.stop)));
     }
-    let mut lines = Vec::new();
-    let text = reply.text();
-    if !text.is_empty() {
-        lines.push(text.into_owned());
-    }
-    for call in reply.calls() {
-        lines.push(format!("call {} {}", call.name, call.arguments));
-    }
+    let mut lines = Vec::from_iter(Some(reply.text().into_owned()).filter(|text| !text.is_empty()));
+    lines.extend(reply.calls().map(|call| format!("call {} {}", call.name, call.arguments)));
     format!("{model} ({}):\n{}", facts.join(", "), lines.join("\n"))
 }
 

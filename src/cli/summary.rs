@@ -29,12 +29,12 @@ impl RunDetails {
         Self {
             output: running.output_path().map(Path::to_owned),
             store: running.store_path().map(Path::to_owned),
-            simulation: match running.job.simulated_models() {
+            simulation: match running.job().simulated_models() {
                 0 => None,
-                all if all == running.job.models.len() => Some("simulated, so nothing was billed"),
+                all if all == running.job().models.len() => Some("simulated, so nothing was billed"),
                 _ => Some("the part of `sim/` models is simulated, and the rest is real"),
             },
-            stand_ins: running.job.rehearsal.as_ref().and_then(|rehearsal| rehearsal.notice()),
+            stand_ins: running.job().rehearsal.as_ref().and_then(|rehearsal| rehearsal.notice()),
             billed_before: running.progress().stats.billed_usd(),
         }
     }
@@ -42,25 +42,18 @@ impl RunDetails {
 
 /// A run of one prompt that prints `only_answer` has no use for counts of tasks.
 pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: bool) -> String {
-    let mut lines = Vec::new();
-    if !only_answer {
-        lines.push(task_counts(summary));
-    }
+    let mut lines = Vec::from_iter((!only_answer).then(|| task_counts(summary)));
     lines.extend(failed_tasks(summary, only_answer));
     lines.extend(failed_calls(summary));
     lines.extend(details.stand_ins.as_ref().map(|notice| format!("Not run: {notice}")));
     lines.extend(scores::describe(&summary.scores));
     lines.push(cost(summary, details));
     lines.extend(summary.projection.as_ref().map(projection));
-    if let Some(reason) = why_stopped(summary, details) {
-        lines.push(reason);
-    }
+    lines.extend(why_stopped(summary, details));
     if let Some(open) = super::format::open_batches(&summary.progress.stats.open_batches) {
         lines.push(format!("Left running: {open}. The same command collects them, and --cancel-batches cancels them."));
     }
-    if let Some(path) = &details.output {
-        lines.push(format!("Results: {}", path.display()));
-    }
+    lines.extend(details.output.as_ref().map(|path| format!("Results: {}", path.display())));
     if summary.cut_cells > 0 {
         lines.push(format!(
             "Cells cut to a workbook's 32,767 characters: {}. A .jsonl, .csv or .parquet output holds them whole",
@@ -146,9 +139,7 @@ fn cost(summary: &Summary, details: &RunDetails) -> String {
         parts.push(format!("{} in doubt, the worst case of requests with an unknown bill", stats.in_doubt_usd));
     }
     parts.push(tokens(&summary.usage));
-    if let Some(saving) = cache_saving(summary.cache_saving_usd) {
-        parts.push(saving);
-    }
+    parts.extend(cache_saving(summary.cache_saving_usd));
     parts.extend(super::format::tier_saving(summary.tier_saving_usd));
     parts.extend(details.simulation.map(str::to_owned));
     parts.join("; ")
@@ -157,13 +148,11 @@ fn cost(summary: &Summary, details: &RunDetails) -> String {
 fn why_stopped(summary: &Summary, details: &RunDetails) -> Option<String> {
     let progress = &summary.progress;
     let resume_hint = if details.store.is_some() { " The same command goes on from here." } else { "" };
+    let cause = progress.stop_cause.as_deref()?;
     Some(match &summary.ending {
-        Ending::Finished => return None,
         Ending::Approvals => format!("Stopped: {}.{resume_hint}", left_for_approval(progress, details)),
-        Ending::FailureRate(most) => {
-            format!("Stopped: more than {:.0}% of the tasks failed (`max_failure_rate`).{resume_hint}", most * 100.0)
-        }
-        Ending::Stopped(reason @ StopReason::Budget { cap, needed, .. }) => {
+        Ending::FailureRate(_) => format!("Stopped: {cause} (`max_failure_rate`).{resume_hint}"),
+        Ending::Stopped(StopReason::Budget { cap, needed, .. }) => {
             let mut advice = budget_advice(*cap, *needed, progress);
             if progress.stats.in_doubt_usd > Usd::ZERO && details.store.is_some() {
                 advice += &format!(
@@ -171,12 +160,11 @@ fn why_stopped(summary: &Summary, details: &RunDetails) -> Option<String> {
                     progress.stats.in_doubt_usd
                 );
             }
-            format!("Stopped: {reason}. {advice}.{resume_hint}")
+            format!("Stopped: {cause}. {advice}.{resume_hint}")
         }
         Ending::Stopped(StopReason::Requested) => format!("Stopped.{resume_hint}"),
-        Ending::Stopped(reason) => format!("Stopped: {}.{resume_hint}", reason.to_string().trim_end_matches('.')),
         Ending::Refused(why) => format!("error: {why}"),
-        Ending::Broken(why) => format!("Stopped: {why}.{resume_hint}"),
+        _ => format!("Stopped: {}.{resume_hint}", cause.trim_end_matches('.')),
     })
 }
 

@@ -30,6 +30,6 @@ pub(crate) use self::setup::message::{UserMessage, session_opening};
 pub use self::setup::prepared::PreparedJob;
 pub(crate) use self::setup::task_factory::TaskFactory;
 pub(crate) use self::setup::tools::default_interpreter;
-pub(crate) use self::spec::file::UserTable;
+pub(crate) use self::spec::file::{UserTable, apply};
 pub use self::spec::load::Job;
 pub(crate) use self::spec::{Overlay, read_text};

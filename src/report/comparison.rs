@@ -17,7 +17,7 @@ const EXAMPLES: usize = 5;
 
 /// How the results in a store `b` differ from those in a store `a`. Rows are paired if they have the same
 /// id and ask the same, and a row's repeats are averaged first.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Comparison {
     /// The rows that are paired.
@@ -143,20 +143,16 @@ impl Comparison {
         for (row, lines) in rows_of_a.take_partial() {
             add_row(&row, &lines)?;
         }
-        fold.b.unpaired = count_rows(b, side_b.repeats)?.saturating_sub(fold.rows + fold.different_inputs);
+        let Fold { counts: mut comparison, scores, costs, judge_costs, equal_outputs } = fold;
+        let rows = comparison.rows;
+        comparison.b.unpaired = count_rows(b, side_b.repeats)?.saturating_sub(rows + comparison.different_inputs);
         Ok(Self {
-            rows: fold.rows,
-            different_inputs: fold.different_inputs,
-            different_input_examples: fold.different_input_examples,
-            edited_rows: fold.edited_rows,
-            scores: fold.scores.into_iter().map(|(name, pairs)| (name, pairs.difference(fold.rows))).collect(),
-            cost_usd: fold.costs.difference_in_money(fold.rows),
-            judge_cost_usd: fold.judge_costs.difference_in_money(fold.rows),
-            equal_outputs: (fold.rows > 0).then(|| fold.equal_outputs / fold.rows as f64),
-            different_outputs: fold.different_outputs,
+            scores: scores.into_iter().map(|(name, pairs)| (name, pairs.difference(rows))).collect(),
+            cost_usd: costs.difference_in_money(rows),
+            judge_cost_usd: judge_costs.difference_in_money(rows),
+            equal_outputs: (rows > 0).then(|| equal_outputs / rows as f64),
             job_differences: job_differences(a, b)?,
-            a: fold.a,
-            b: fold.b,
+            ..comparison
         })
     }
 }
@@ -205,23 +201,18 @@ pub(crate) fn differing_tasks(
 
 #[derive(Default)]
 struct Fold {
-    rows: u64,
-    different_inputs: u64,
-    different_input_examples: Vec<String>,
-    edited_rows: u64,
+    /// With only its counts and examples so far.
+    counts: Comparison,
     scores: BTreeMap<String, Pairs>,
     costs: Pairs,
     judge_costs: Pairs,
     equal_outputs: f64,
-    different_outputs: Vec<String>,
-    a: ComparedStore,
-    b: ComparedStore,
 }
 
 impl Fold {
     fn add_row(&mut self, row: &str, in_a: &[Line], in_b: &[Line], pairing: &Pairing<'_>) -> Result<(), StoreError> {
         let (Some(first_a), Some(first_b)) = (in_a.first(), in_b.first()) else {
-            self.a.unpaired += 1;
+            self.counts.a.unpaired += 1;
             return Ok(());
         };
         // A redo may have given only some repeats a changed row.
@@ -232,13 +223,13 @@ impl Fold {
         }
         match likeness {
             Likeness::Different => {
-                self.different_inputs += 1;
-                if self.different_input_examples.len() < EXAMPLES {
-                    self.different_input_examples.push(row.to_owned());
+                self.counts.different_inputs += 1;
+                if self.counts.different_input_examples.len() < EXAMPLES {
+                    self.counts.different_input_examples.push(row.to_owned());
                 }
                 return Ok(());
             }
-            Likeness::Edited => self.edited_rows += 1,
+            Likeness::Edited => self.counts.edited_rows += 1,
             Likeness::Same => {}
         }
         self.add_pair(row, in_a, in_b);
@@ -246,9 +237,9 @@ impl Fold {
     }
 
     fn add_pair(&mut self, row: &str, in_a: &[Line], in_b: &[Line]) {
-        self.rows += 1;
-        self.a.add(in_a);
-        self.b.add(in_b);
+        self.counts.rows += 1;
+        self.counts.a.add(in_a);
+        self.counts.b.add(in_b);
         self.add_outputs(row, in_a, in_b);
 
         let costs = |lines: &[Line]| -> Vec<f64> { lines.iter().filter_map(|line| line.answer_cost_usd).collect() };
@@ -273,8 +264,8 @@ impl Fold {
         let is_equal = |(a, b): &(&Line, &Line)| a.error.is_none() && b.error.is_none() && a.output == b.output;
         let equal = in_a.iter().zip(in_b).filter(is_equal).count();
         self.equal_outputs += equal as f64 / pairs as f64;
-        if equal < pairs && self.different_outputs.len() < EXAMPLES {
-            self.different_outputs.push(row.to_owned());
+        if equal < pairs && self.counts.different_outputs.len() < EXAMPLES {
+            self.counts.different_outputs.push(row.to_owned());
         }
     }
 }

@@ -9,7 +9,7 @@ const EXAMPLES: usize = 5;
 const TOLERANCE: f64 = 1e-13;
 
 /// A score or the cost, in the stores `a` and `b`. The means are `None` if no row has the figure in both.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Difference {
     /// The mean in `a`.

@@ -60,17 +60,13 @@ impl Progress {
     ) -> Self {
         Self {
             at: unix_millis(),
-            total: None,
             completed: ended.completed(),
             failed: ended.failed(),
             tasks_per_second: ended.count() as f64 / elapsed.as_secs_f64().max(1e-3),
-            failed_calls: 0,
-            scores: BTreeMap::new(),
             budget_usd: stats.budget_usd.or(budget_usd),
-            projected_usd: None,
             unpriced,
             stats,
-            stop_cause: None,
+            ..Self::default()
         }
     }
 

@@ -216,7 +216,7 @@ impl Report {
         self.tasks = counts.started;
         self.completed = counts.completed;
         self.has_shelved_tasks = archive.has_shelved_tasks()?;
-        self.waiting_calls = archive.count_waiting_calls()?;
+        self.waiting_calls = archive.count_waiting_calls(None)?;
 
         // Completed tasks are the many, so they are not read. Their cost is what the others leave.
         let mut failed = EndedTasks::default();

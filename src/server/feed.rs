@@ -12,8 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::{Event, Observer, Record, Spending, TaskResult};
 use crate::limit::StopReason;
-use crate::store::{SqliteStore, Store, StoreError};
-use crate::usage::Usd;
+use crate::store::{SqliteStore, Store, StoreError, TaskSummary};
 
 /// How soon a reader looks again for a record that is on its way to the store.
 const STORE_POLL: Duration = Duration::from_millis(50);
@@ -72,17 +71,6 @@ impl Observer for Feed {
     }
 }
 
-/// A task that has ended, and whose feed holds all its records.
-pub(super) struct EndedTask {
-    pub(super) agent: String,
-    pub(super) session: Option<String>,
-    pub(super) owner: Option<String>,
-    pub(super) started_at: u64,
-    pub(super) result: TaskResult,
-    /// The part of the result's cost that is not in doubt.
-    pub(super) billed_usd: Option<Usd>,
-}
-
 impl Feed {
     pub(super) fn new(store: SqliteStore, key: String) -> Self {
         Self { store, key, state: watch::Sender::default(), cancel: CancellationToken::new() }
@@ -130,18 +118,21 @@ impl Feed {
         Err(StopReason::Internal)
     }
 
-    pub(super) fn ended_task(&self) -> Option<EndedTask> {
+    /// The task as the store would list it, if it has ended and the feed holds all its records.
+    pub(super) fn ended_task(&self) -> Option<TaskSummary> {
         let state = self.state.borrow();
         let Some(Ok(result)) = &state.outcome else { return None };
         let first = state.records.first()?;
         let start = first.task_start()?;
-        Some(EndedTask {
+        Some(TaskSummary {
+            id: result.id.clone(),
             agent: start.agent.to_string(),
             session: start.session.clone(),
             owner: start.owner.clone(),
             started_at: first.at,
-            result: result.clone(),
+            result: Some(result.clone()),
             billed_usd: result.cost_usd.map(|_| Spending::of(&state.records).billed.usd),
+            ..TaskSummary::default()
         })
     }
 }

@@ -34,10 +34,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
+// The shared modules import from `crate::support`.
 use self::dialect::Dialect;
 use self::provider::{KEY, Provider, refusal};
 use self::reply::{Reply, Stop, Usage};
 use self::request::{Item, Request};
+use crate as support;
 
 /// What to answer. After one that `stalls`, any second order with the same id sends the rest.
 #[derive(Default, Deserialize)]

@@ -33,7 +33,6 @@ pub(super) struct Checks {
     pub(super) former_hashes: FormerHashes,
     pub(super) scores: Option<Arc<Scores>>,
     pub(super) model_kinds: ModelKinds,
-    pub(super) fresh: bool,
 }
 
 pub(super) struct Checked {
@@ -56,13 +55,13 @@ impl Checks {
         if self.rules.sample.is_some() && self.tasks.is_stream() {
             return Err(JobError::new("a sample needs a file of tasks, since a stream has no known end"));
         }
+        let fresh = self.rules.fresh;
         // An existing store is held from here on, so what is read of it stays true.
-        let existing_store = self.files.existing_store(self.fresh)?;
+        let existing_store = self.files.existing_store(fresh)?;
         let earlier_run = earlier_run(existing_store.as_ref())?;
         let manifest = existing_store.as_ref().map(|store| Archive::open(store.path())?.manifest()).transpose()?;
         let manifest = manifest.unwrap_or_default();
-        let mut has_job_changed = false;
-        let mut stale_simulated = Vec::new();
+        let (mut has_job_changed, mut stale_simulated) = (false, Vec::new());
         if let Some(archive) = &earlier_run {
             match &manifest.job {
                 Some(recorded) => has_job_changed = self.check_change_of_job(archive, recorded)?,
@@ -104,7 +103,7 @@ impl Checks {
             None
         };
 
-        if self.fresh {
+        if fresh {
             self.files.check_no_batch_is_open()?;
             self.files.set_aside()?;
         }
@@ -118,19 +117,9 @@ impl Checks {
             // Its ids are no longer the store's, so it must not outlast a crash before it is rewritten.
             std::fs::remove_file(&output).map_err(|error| JobError::file(&output, error))?;
         }
-        let store = match existing_store {
-            Some(store) => Some(store),
-            None => self.files.create_store()?,
-        };
-        Ok(Checked {
-            index,
-            stream,
-            store,
-            output_name: self.files.output_name(),
-            output_backup,
-            stale_simulated,
-            has_job_changed,
-        })
+        let store = if existing_store.is_some() { existing_store } else { self.files.create_store()? };
+        let output_name = self.files.output_name();
+        Ok(Checked { index, stream, store, output_name, output_backup, stale_simulated, has_job_changed })
     }
 
     /// Returns whether the job is another than the one that the store has `recorded`, which needs consent.
@@ -184,7 +173,7 @@ impl Checks {
 
     /// Results may be replaced only if they are being set aside, or their store can rebuild them.
     fn check_output_can_be_replaced(&self, earlier_run: Option<&Archive>) -> Result<(), JobError> {
-        if self.fresh {
+        if self.rules.fresh {
             return Ok(());
         }
         if let Some(archive) = earlier_run

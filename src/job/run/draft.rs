@@ -30,7 +30,7 @@ impl Draft {
             opened.set_permissions(old.permissions()).map_err(failed)?;
         }
         let opened = Box::new(DigestedFile { file: opened, digest: digest.clone() });
-        let scores = index.planner.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
+        let scores = index.planner.edits.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
         let fields = Fields { input, answer: &index.task_factory.answer_fields, scores: &scores };
         let writer = ResultWriter::new(opened, Format::of(output)?, fields).map_err(failed)?;
         Ok(Self { output: output.to_owned(), file, writer, is_empty: true })

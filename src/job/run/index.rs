@@ -63,15 +63,12 @@ impl Index {
         planner: Planner,
         earlier_run: Option<Archive>,
     ) -> Result<Self, JobError> {
+        let manifest = earlier_run.as_ref().map(Archive::manifest).transpose()?;
         Ok(Self {
             rows: RowIndex::new()?,
             task_factory,
             planner,
-            has_float_ids: earlier_run
-                .as_ref()
-                .map(Archive::manifest)
-                .transpose()?
-                .is_some_and(|run| run.has_float_ids),
+            has_float_ids: manifest.is_some_and(|manifest| manifest.has_float_ids),
             earlier_run: earlier_run.map(|archive| Arc::new(Mutex::new(archive))),
             row_count: 0,
             prompt_bytes: 0,

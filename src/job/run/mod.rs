@@ -68,9 +68,7 @@ pub struct Batch {
     tasks: Tasks,
     output: Output,
     store: Option<PathBuf>,
-    rules: Rules,
-    pub(crate) fresh: bool,
-    write_off: bool,
+    pub(crate) rules: Rules,
     /// A JSON Lines file that gets all results too, at the end.
     pub(crate) copy: Option<PathBuf>,
     /// A file that gets the ids of each row's tasks.
@@ -81,16 +79,7 @@ impl Batch {
     /// A run from these tasks to this output.
     pub fn new(tasks: Tasks, output: Output) -> Self {
         let store = output.path().map(|path| with_suffix(path, ".db"));
-        Self {
-            tasks,
-            output,
-            store,
-            rules: Rules::default(),
-            fresh: false,
-            write_off: false,
-            copy: None,
-            row_list: None,
-        }
+        Self { tasks, output, store, rules: Rules::default(), copy: None, row_list: None }
     }
 
     /// Keeps the store here instead, or keeps none.
@@ -139,13 +128,13 @@ impl Batch {
 
     /// Starts over, and keeps the old output and store as `.bak`.
     pub fn fresh(mut self, fresh: bool) -> Self {
-        self.fresh = fresh;
+        self.rules.fresh = fresh;
         self
     }
 
     /// Stops counting the money that earlier runs left in doubt, as [`SqliteStore::write_off`] does.
     pub fn write_off(mut self, write_off: bool) -> Self {
-        self.write_off = write_off;
+        self.rules.write_off = write_off;
         self
     }
 
@@ -153,16 +142,6 @@ impl Batch {
     pub fn cancel_batches(mut self, cancel: bool) -> Self {
         self.rules.cancels_batches = cancel;
         self
-    }
-
-    /// Matches stored tasks to rows by their content, and shows only the results of these rows.
-    pub(crate) fn follow_rows(mut self, follow: bool) -> Self {
-        self.rules.follows_rows = follow;
-        self
-    }
-
-    pub(crate) fn accepts_changes(&self) -> bool {
-        self.rules.accept_changes
     }
 
     /// Checks the tasks, the output and the store, and starts the job's runtime.
@@ -187,10 +166,9 @@ impl Batch {
         mut job: PreparedJob,
         launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
     ) -> Result<Running, JobError> {
-        let Self { tasks, output, store, rules, fresh, write_off, copy, row_list } = self;
+        let Self { tasks, output, store, rules, copy, row_list } = self;
         let tasks = job.fit(tasks);
-        let repeats = rules.repeats;
-        let cancels_batches = rules.cancels_batches;
+        let Rules { repeats, cancels_batches, write_off, .. } = rules;
         let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
         let task_factory = task_factory.for_tasks_in(&tasks.folder());
         job.scores = job.scores.map(|scores| Arc::new(scores.for_tasks_in(&tasks.folder())));
@@ -204,13 +182,11 @@ impl Batch {
             let scores = job.scores.clone();
             move || {
                 let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
-                Checks { tasks, files, task_factory, rules, identity, former_hashes, scores, model_kinds, fresh }
-                    .run(row_list)
+                Checks { tasks, files, task_factory, rules, identity, former_hashes, scores, model_kinds }.run(row_list)
             }
         });
         let Checked { index, stream, store, output_name, output_backup, stale_simulated, has_job_changed } =
             checked.await?;
-        let counts = Arc::clone(&index.planner.counts);
         let redo = index.planner.redo.as_ref().map(|redo| redo.unfinished.clone());
         let is_sampled = index.planner.rules.leaves_sample();
         let index = Arc::new(Mutex::new(index));
@@ -258,18 +234,15 @@ impl Batch {
                 };
                 store.set_status(&LastRun::default(), record_start).await?;
             }
-            open_sink(output, copy, Arc::clone(&index), store.as_ref()).await
+            let path = store.as_ref().map(|store| store.path().to_owned());
+            blocking(move || Sink::open(output, copy, index, path.map(Archive::open).transpose()?)).await
         };
         match opened.await {
             Ok(sink) => Ok(Running {
-                executor: StopOnDrop(executor),
-                job,
-                store,
-                index,
-                counts,
+                _stop: StopOnDrop(Arc::clone(&executor)),
+                run: running::Run::new(job, executor, store, totals, &sink),
                 stream,
                 sink,
-                totals,
                 output_name,
                 output_backup,
                 written_off,
@@ -299,20 +272,6 @@ fn rescore(store: &Path, scores: Option<&Scores>) -> Result<(), JobError> {
         None => archive.rescore(0, false, |_, _| Some(Scoring::default()))?,
     }
     Ok(())
-}
-
-async fn open_sink(
-    output: Output,
-    copy: Option<PathBuf>,
-    index: Arc<Mutex<Index>>,
-    store: Option<&SqliteStore>,
-) -> Result<Sink, JobError> {
-    let store_path = store.map(|store| store.path().to_owned());
-    blocking(move || {
-        let archive = store_path.map(Archive::open).transpose()?;
-        Sink::open(output, copy, index, archive)
-    })
-    .await
 }
 
 impl PreparedJob {

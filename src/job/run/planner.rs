@@ -10,7 +10,6 @@ use super::row::CheckedRow;
 use super::rules::{Rules, changed_row_error};
 use crate::agent::{Past, Status};
 use crate::job::JobError;
-use crate::job::eval::scores::Scores;
 use crate::runtime::{Scorer, Task};
 use crate::store::Archive;
 use crate::store::sqlite::{ReadAhead, StoredTask};
@@ -36,7 +35,6 @@ pub(super) struct Planner {
     /// The name of the task file, for errors.
     pub(super) source: String,
     pub(super) redo: Option<ActiveRedo>,
-    pub(super) scores: Option<Arc<Scores>>,
     pub(super) edits: Edits,
     /// The tasks that have been decided.
     decided: u64,
@@ -53,11 +51,10 @@ impl Planner {
             rules,
             source,
             redo,
-            scores: edits.scores.clone(),
             edits,
             decided: 0,
             open_with_result: 0,
-            stored: ReadAhead::default(),
+            stored: <_>::default(),
             counts: Arc::default(),
         }
     }
@@ -209,7 +206,7 @@ impl Planner {
     /// Other scores are renewed in the store, without the runtime.
     fn needs_judge(&self, archive: &Archive, task: &str, stored: StoredTask) -> Result<bool, JobError> {
         let Some(version) = stored.scored else { return Ok(true) };
-        let Some(scores) = &self.scores else { return Ok(false) };
+        let Some(scores) = &self.edits.scores else { return Ok(false) };
         if stored.state != Status::Completed || !scores.has_judges() {
             return Ok(false);
         }

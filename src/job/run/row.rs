@@ -17,6 +17,7 @@ use crate::store::sqlite::format::row_fingerprint;
 /// Rows change threads in pages, since a wake-up takes longer than a row.
 const PAGE_BYTES: usize = 256 << 10;
 
+#[derive(Default)]
 pub(super) struct CheckedRow {
     /// Counting from one.
     pub(super) number: u64,
@@ -40,19 +41,7 @@ pub(super) struct CheckedRow {
 
 impl CheckedRow {
     pub(super) fn new(number: u64, row: Row, task_factory: &TaskFactory) -> Self {
-        let mut checked = Self {
-            number,
-            id: number.to_string(),
-            has_own_id: false,
-            line: row.line,
-            fields: Value::Null,
-            source_fields: None,
-            attachments: Vec::new(),
-            origin: None,
-            size: 0,
-            problem: None,
-            fingerprint: OnceCell::new(),
-        };
+        let mut checked = Self { number, id: number.to_string(), line: row.line, ..Self::default() };
         checked.problem = checked.fill(row, task_factory).err();
         checked
     }

@@ -60,7 +60,7 @@ impl RowList {
         let file = File::create(&path).map_err(|error| JobError::file(&path, error))?;
         let mut list = Self { path, file: BufWriter::new(file), columns: IndexMap::new() };
         let answer_fields: Vec<_> = task_factory.answer_fields.keys().collect();
-        let scores = planner.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
+        let scores = planner.edits.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
         list.write(&json!({"output": answer_fields, "scores": scores}))?;
         Ok(list)
     }

@@ -15,16 +15,18 @@ pub enum Retry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Rules {
+pub(crate) struct Rules {
     pub(super) limit: Option<u64>,
     pub(super) sample: Option<Sample>,
     pub(super) repeats: Repeats,
     pub(super) retry: Vec<Retry>,
     pub(super) redo: Option<Redo>,
-    pub(super) accept_changes: bool,
+    pub(crate) accept_changes: bool,
+    pub(crate) fresh: bool,
+    pub(super) write_off: bool,
     pub(super) cancels_batches: bool,
     /// Whether tasks are matched to rows by their content, as a [`Shelf`](crate::store::sqlite::Shelf) does.
-    pub(super) follows_rows: bool,
+    pub(crate) follows_rows: bool,
     /// Whether the store has yet to get beyond a sample.
     pub(super) is_after_sample: bool,
 }

@@ -50,24 +50,25 @@ const LAST_WRITE: Duration = Duration::from_secs(1);
 /// flight are then lost, so [`stopper`](Self::stopper) is the cheaper way.
 #[must_use]
 pub struct Running {
-    pub(super) executor: StopOnDrop,
-    pub(crate) job: PreparedJob,
-    pub(super) store: Option<SqliteStore>,
-    pub(super) index: Arc<Mutex<Index>>,
-    pub(super) counts: Arc<Mutex<Counts>>,
+    pub(super) _stop: StopOnDrop,
+    pub(super) run: Run,
     /// The tasks, if they are read as the run goes. Those of a file are in the index already.
     pub(super) stream: Option<Tasks>,
     pub(super) sink: Sink,
-    pub(super) totals: Tally,
     pub(super) output_name: Option<String>,
     pub(super) output_backup: Option<PathBuf>,
-    pub(super) written_off: Option<Usd>,
+    /// What was written off before this run, if that was asked for.
+    pub(crate) written_off: Option<Usd>,
     pub(super) grace: Duration,
     /// Cancelled by the [`stopper`](Self::stopper).
     pub(super) interrupted: CancellationToken,
 }
 
 impl Running {
+    pub(crate) fn job(&self) -> &PreparedJob {
+        &self.run.job
+    }
+
     /// The output, if it is a file.
     pub fn output_path(&self) -> Option<&Path> {
         self.sink.path.as_deref()
@@ -75,29 +76,24 @@ impl Running {
 
     /// The store, if there is one.
     pub fn store_path(&self) -> Option<&Path> {
-        self.store.as_ref().map(SqliteStore::path)
-    }
-
-    /// What was written off before this run, if that was asked for.
-    pub(crate) fn written_off(&self) -> Option<Usd> {
-        self.written_off
+        self.run.store.as_ref().map(SqliteStore::path)
     }
 
     /// The ended tasks that this run only takes to a judge.
     pub(crate) fn to_judge(&self) -> u64 {
-        self.counts.lock().to_judge
+        self.run.counts.lock().to_judge
     }
 
     /// Where the job stands before this run.
     pub fn progress(&self) -> Progress {
-        progress(&self.job, &*self.executor.0, &self.counts, &self.totals, Duration::ZERO)
+        self.run.progress()
     }
 
     /// A function that stops the run, as a signal should: what is in flight finishes and is saved.
     /// An output stream that nobody reads is given up within the job's `grace`.
     pub fn stopper(&self) -> impl Fn() + Send + Sync + use<> {
         // Weak, so that it does not keep the store of a dropped run locked.
-        let executor = Arc::downgrade(&self.executor.0);
+        let executor = Arc::downgrade(&self.run.executor);
         let interrupted = self.interrupted.clone();
         move || {
             interrupted.cancel();
@@ -110,7 +106,7 @@ impl Running {
     /// A function that changes the run's budget or concurrency, or pauses or resumes it. A lowered budget
     /// is written to the store for later runs, which blocks briefly.
     pub fn controller(&self) -> impl Fn(Control) -> Result<(), ControlError> + Send + Sync + use<> {
-        let executor = Arc::downgrade(&self.executor.0);
+        let executor = Arc::downgrade(&self.run.executor);
         let store = self.store_path().map(Path::to_owned);
         move |control| {
             executor.upgrade().ok_or(ControlError::Stopped)?.control(control)?;
@@ -125,23 +121,9 @@ impl Running {
 
     /// Runs the tasks, and calls `on_progress` ten times a second.
     pub async fn finish(self, mut on_progress: impl FnMut(&Progress)) -> Summary {
-        let Self {
-            executor,
-            job,
-            store,
-            index,
-            counts,
-            stream,
-            sink,
-            totals,
-            output_name,
-            output_backup,
-            grace,
-            interrupted,
-            ..
-        } = self;
+        let Self { _stop, mut run, stream, sink, output_name, output_backup, grace, interrupted, .. } = self;
         let is_stream = sink.path.is_none();
-        let run = Run::new(job, Arc::clone(&executor.0), store, counts, totals, sink.digest.clone());
+        run.started = Instant::now();
         let (results, to_write) = mpsc::channel(RESULTS_QUEUE);
         let store = run.store.clone();
         let writer = threads::spawn("regie-output", async move {
@@ -152,8 +134,8 @@ impl Running {
         let writer = async {
             writer.map_err(JobError::new)?.await.map_err(|_| JobError::new("the writer of the output panicked"))?
         };
-        let cancels_batches = index.lock().planner.rules.cancels_batches;
-        let tasks = feed::spawn(Arc::clone(&index), stream);
+        let cancels_batches = run.index.lock().planner.rules.cancels_batches;
+        let tasks = feed::spawn(Arc::clone(&run.index), stream);
 
         let run_to_end = async {
             let cut_short = run.run_tasks(tasks, &results, &mut on_progress).await;
@@ -199,21 +181,22 @@ impl Running {
             }
             Err(error) => Ending::Broken(error.to_string()),
         };
-        Summary { cut_cells, ..run.close(ending, index, output_backups).await }
+        Summary { cut_cells, ..run.close(ending, output_backups).await }
     }
 }
 
 impl fmt::Debug for Running {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Running").field("job", &self.job).field("output", &self.output_path()).finish_non_exhaustive()
+        f.debug_struct("Running").field("job", self.job()).field("output", &self.output_path()).finish_non_exhaustive()
     }
 }
 
 /// A run in progress. Submitting and collecting go on at once, so both share it.
-struct Run {
+pub(super) struct Run {
     job: PreparedJob,
     executor: Arc<dyn Executor>,
     store: Option<SqliteStore>,
+    index: Arc<Mutex<Index>>,
     counts: Arc<Mutex<Counts>>,
     totals: Tally,
     /// Of what has been appended to the output.
@@ -229,13 +212,12 @@ struct Run {
 }
 
 impl Run {
-    fn new(
+    pub(super) fn new(
         job: PreparedJob,
         executor: Arc<dyn Executor>,
         store: Option<SqliteStore>,
-        counts: Arc<Mutex<Counts>>,
         totals: Tally,
-        output: Digest,
+        sink: &Sink,
     ) -> Self {
         Self {
             started: Instant::now(),
@@ -243,9 +225,10 @@ impl Run {
             job,
             executor,
             store,
-            counts,
             totals,
-            output,
+            index: Arc::clone(&sink.index),
+            counts: Arc::clone(&sink.counts),
+            output: sink.digest.clone(),
             own_ending: Mutex::new(None),
             output_given_up: CancellationToken::new(),
             any_submitted: AtomicBool::new(false),
@@ -360,8 +343,23 @@ impl Run {
         }
     }
 
+    /// This run's progress, with the tasks that ended in earlier runs added.
     fn progress(&self) -> Progress {
-        progress(&self.job, &*self.executor, &self.counts, &self.totals, self.started.elapsed())
+        // Read before the totals are locked, since every task needs that lock.
+        let stats = self.executor.stats();
+        let rows = *self.counts.lock();
+
+        let sums = self.totals.lock();
+        let totals = &sums.totals;
+        let unpriced = self.job.is_unpriced() || totals.ended.is_unpriced;
+        let mut progress = Progress::new(&totals.ended, self.started.elapsed(), self.job.budget(), unpriced, stats);
+        progress.total = rows.total;
+        progress.completed += rows.completed_before;
+        progress.failed += rows.failed_before;
+        progress.failed_calls = totals.failed_calls();
+        progress.scores = sums.scores.means();
+        progress.projected_usd = progress.projection(&totals.ended);
+        progress
     }
 
     async fn serve_controls(&self) -> Infallible {
@@ -420,10 +418,9 @@ impl Run {
     }
 
     /// The scores of all runs, and the projection if any row is left.
-    async fn sum_up(&self, store: &SqliteStore, index: Arc<Mutex<Index>>) -> Result<JobFigures, JobError> {
+    async fn sum_up(&self, store: &SqliteStore) -> Result<JobFigures, JobError> {
         let pace = Pace::of(&self.job, &self.totals.lock().totals, self.started.elapsed());
-        let path = store.path().to_owned();
-        let progress = self.progress();
+        let (path, index, progress) = (store.path().to_owned(), Arc::clone(&self.index), self.progress());
         blocking(move || {
             let archive = Archive::open(path)?;
             let index = index.lock();
@@ -440,9 +437,9 @@ impl Run {
     }
 
     /// Notes in the store that the run is over, closes it, and sums up.
-    async fn close(self, mut ending: Ending, index: Arc<Mutex<Index>>, output_backups: Vec<PathBuf>) -> Summary {
-        if ending == Ending::Finished && index.lock().planner.rules.cancels_batches && self.progress().left() > Some(0)
-        {
+    async fn close(self, mut ending: Ending, output_backups: Vec<PathBuf>) -> Summary {
+        let cancels_batches = self.index.lock().planner.rules.cancels_batches;
+        if ending == Ending::Finished && cancels_batches && self.progress().left() > Some(0) {
             ending = Ending::Stopped(StopReason::BatchesCancelled);
         }
         let mut progress = Progress { at: 0, stop_cause: ending.stop_cause(), ..self.progress() };
@@ -451,8 +448,8 @@ impl Run {
             JobFigures { scores: self.totals.lock().scores.clone().summaries(), projection: None, money: None };
         if let Some(store) = &self.store {
             // Errors are ignored, since a store that cannot be used has ended the run already.
-            let has_finished_redo = ending == Ending::Finished && index.lock().planner.redo.is_some();
-            figures = self.sum_up(store, index).await.unwrap_or(figures);
+            let has_finished_redo = ending == Ending::Finished && self.index.lock().planner.redo.is_some();
+            figures = self.sum_up(store).await.unwrap_or(figures);
             // Only the store knows which batches are lost, and what the replies cost that no task has taken.
             figures.money.into_iter().for_each(|money| progress.stats.set_money(money));
             let status = LastRun { progress: Some(progress.clone()), projection: figures.projection.clone() };
@@ -484,29 +481,4 @@ struct JobFigures {
     scores: BTreeMap<String, ScoreSummary>,
     projection: Option<Projection>,
     money: Option<Money>,
-}
-
-/// This run's progress, with the tasks that ended in earlier runs added.
-fn progress(
-    job: &PreparedJob,
-    executor: &dyn Executor,
-    counts: &Mutex<Counts>,
-    totals: &Tally,
-    elapsed: Duration,
-) -> Progress {
-    // Read before the totals are locked, since every task needs that lock.
-    let stats = executor.stats();
-    let rows = *counts.lock();
-
-    let sums = totals.lock();
-    let totals = &sums.totals;
-    let unpriced = job.is_unpriced() || totals.ended.is_unpriced;
-    let mut progress = Progress::new(&totals.ended, elapsed, job.budget(), unpriced, stats);
-    progress.total = rows.total;
-    progress.completed += rows.completed_before;
-    progress.failed += rows.failed_before;
-    progress.failed_calls = totals.failed_calls();
-    progress.scores = sums.scores.means();
-    progress.projected_usd = progress.projection(&totals.ended);
-    progress
 }

@@ -52,8 +52,8 @@ pub(super) struct Sink {
     /// Where the file was copied to, each time that it was found edited.
     backups: Vec<PathBuf>,
     cut_cells: u64,
-    index: Arc<Mutex<Index>>,
-    counts: Arc<Mutex<Counts>>,
+    pub(super) index: Arc<Mutex<Index>>,
+    pub(super) counts: Arc<Mutex<Counts>>,
     archive: Option<Archive>,
 }
 

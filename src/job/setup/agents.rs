@@ -35,12 +35,7 @@ pub(crate) async fn agent(
     agent = agent.subagents(&table.subagents).handoffs(&table.handoffs);
     apply!(agent, table; max_turns, max_output_tokens, max_total_tokens, timeout, stuck_after, output_schema, tool_choice);
     apply!(agent, table; temperature, extra_body, context, max_depth, max_subagents, ask_user, tier);
-    if let Some(description) = &table.description {
-        agent = agent.description(description);
-    }
-    if let Some(effort) = &table.reasoning_effort {
-        agent = agent.reasoning_effort(effort);
-    }
+    apply!(agent, table; &description, &reasoning_effort);
     if let Some(cap) = table.budget_usd {
         agent = agent.budget(cap);
     }
@@ -133,9 +128,7 @@ pub(crate) async fn workflow(
     if let Some(repeat) = &table.repeat {
         workflow = workflow.repeat(&repeat.steps, &repeat.until, repeat.max);
     }
-    if let Some(template) = &table.output {
-        workflow = workflow.output(template);
-    }
+    apply!(workflow, table; &output);
     if let Some(cap) = table.budget_usd {
         workflow = workflow.budget(cap);
     }
@@ -171,12 +164,7 @@ async fn step(
         }
     };
     step = step.needs(&table.needs).optional(table.optional);
-    if let Some(condition) = &table.when {
-        step = step.when(condition);
-    }
-    if let Some(list) = &table.for_each {
-        step = step.for_each(list);
-    }
+    apply!(step, table; &when, &for_each);
     Ok(step)
 }
 

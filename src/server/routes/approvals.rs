@@ -66,10 +66,7 @@ pub(super) async fn list(
         let has_more = calls.len() > page_size;
         calls.truncate(page_size);
         let next = calls.last().filter(|_| has_more).map(|last| last.cursor);
-        let waiting = match &owner {
-            Some(owner) => archive.count_waiting_calls_of(owner)?,
-            None => archive.count_waiting_calls()?,
-        };
+        let waiting = archive.count_waiting_calls(owner.as_deref())?;
         let approvals = calls.into_iter().map(|call| Approval {
             task: user.visible_name(&call.approval.task, call.owner.as_deref()),
             ..call.approval

@@ -83,7 +83,7 @@ pub(super) async fn submit(
     }
     // Reading it from the store costs a hop to another thread, which a busy machine makes slow.
     let mut view = match accepted.feed.and_then(|feed| feed.ended_task()) {
-        Some(ended) if !TaskView::needs_journal(&ended.result) => TaskView::from_feed(ended, &user),
+        Some(ended) if !TaskView::needs_journal(&ended) => TaskView::from_store(ended, &user, None),
         _ => TaskView::read_by_key(&app, &user, accepted.key).await?,
     };
     view.input_differs = accepted.input_differs;

@@ -13,7 +13,6 @@ use crate::agent::{Money, TaskError, TaskResult, UnknownCall};
 use crate::report::{Step, TaskSteps};
 use crate::server::app::{App, AppState, Caller};
 use crate::server::error::{ApiError, Problem};
-use crate::server::feed::EndedTask;
 use crate::server::names::Kind;
 use crate::server::users::User;
 use crate::store::sqlite::{Holder, Listing, TaskOrder};
@@ -86,7 +85,7 @@ impl TaskView {
     async fn read(app: &Arc<App>, user: &User, task: TaskSummary) -> Result<Self, ApiError> {
         let holder = if task.result.is_none() { app.read(Archive::holder).await? } else { None };
         let mut unknown_outcomes = Vec::new();
-        if task.result.as_ref().is_some_and(Self::needs_journal) {
+        if Self::needs_journal(&task) {
             let key = task.id.clone();
             unknown_outcomes = app.read(move |archive| Ok(archive.state(&key)?.unknown_calls(Some(0)))).await?;
         }
@@ -102,15 +101,15 @@ impl TaskView {
     }
 
     /// Whether the task can have calls with an unknown outcome, which only its journal lists.
-    pub(super) fn needs_journal(result: &TaskResult) -> bool {
-        result.error.is_some() || result.tool_errors > 0
+    pub(super) fn needs_journal(task: &TaskSummary) -> bool {
+        task.result.as_ref().is_some_and(|result| result.error.is_some() || result.tool_errors > 0)
     }
 
     pub(super) fn has_ended(&self) -> bool {
         self.phase.is_none()
     }
 
-    fn from_store(task: TaskSummary, user: &User, holder: Option<Holder>) -> Self {
+    pub(super) fn from_store(task: TaskSummary, user: &User, holder: Option<Holder>) -> Self {
         let phase = match holder {
             _ if task.waiting => "waiting",
             None => "interrupted",
@@ -131,18 +130,6 @@ impl TaskView {
             Some(result) => view.with_result(result),
             None => view,
         }
-    }
-
-    pub(super) fn from_feed(task: EndedTask, user: &User) -> Self {
-        let view = Self {
-            id: user.visible_name(&task.result.id, task.owner.as_deref()),
-            agent: task.agent,
-            session: task.session.map(|session| user.visible_name(&session, task.owner.as_deref())),
-            started_at: task.started_at,
-            billed_usd: task.billed_usd,
-            ..Self::default()
-        };
-        view.with_result(task.result)
     }
 
     fn with_result(self, result: TaskResult) -> Self {

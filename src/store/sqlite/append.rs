@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rusqlite::OptionalExtension;
-
 use super::db::{Db, Packer, damaged};
 use super::error::FileError;
 use super::format::row_fingerprint;
@@ -96,24 +94,20 @@ impl EncodedAppend {
         self.entry.insert(db, key, self.position)?;
         let Some(result) = &self.result else {
             if self.starts_judge {
-                db.prepare_cached("UPDATE tasks SET scored = NULL WHERE key = ?")?.execute([key])?;
+                db.run("UPDATE tasks SET scored = NULL WHERE key = ?", [key])?;
             }
             open_tasks.insert(Arc::clone(&self.task), JournalEnd { length: self.position + self.entry.count, ..end });
             return Ok(Some(key));
         };
         let scored = self.scoring.as_ref().map_or(0, |scoring| scoring.version);
-        db.prepare_cached("UPDATE tasks SET state = ?, scored = ? WHERE key = ?")?.execute((
-            result.outcome,
-            scored,
-            key,
-        ))?;
+        db.run("UPDATE tasks SET state = ?, scored = ? WHERE key = ?", (result.outcome, scored, key))?;
         if self.is_result_outdated {
             results::renew(db, key, &self.task, &journal::state(db, &self.task)?)?;
         } else {
             result.write(db, key, self.scoring.as_deref())?;
         }
         if end.may_have_approvals {
-            db.prepare_cached("DELETE FROM approvals WHERE task = ?")?.execute([key])?;
+            db.run("DELETE FROM approvals WHERE task = ?", [key])?;
         }
         Ok(Some(key))
     }
@@ -139,18 +133,18 @@ impl EncodedAppend {
             match &record.event {
                 Event::Asked { approval, .. } => {
                     let row = (&approval.id, key, serde_json::to_string(approval)?);
-                    db.prepare_cached("REPLACE INTO approvals VALUES (?, ?, ?, NULL)")?.execute(row)?
+                    db.run("REPLACE INTO approvals VALUES (?, ?, ?, NULL)", row)?;
                 }
-                Event::Decided { id, .. } => db.prepare_cached("DELETE FROM approvals WHERE id = ?")?.execute([id])?,
+                Event::Decided { id, .. } => db.run("DELETE FROM approvals WHERE id = ?", [id])?,
                 Event::Batched { member, reserved, .. } => {
-                    let row = (member, key, reserved.usd.picos());
-                    db.prepare_cached("REPLACE INTO batch_members VALUES (?, ?, ?, NULL, NULL)")?.execute(row)?
+                    db.run(
+                        "REPLACE INTO batch_members VALUES (?, ?, ?, NULL, NULL)",
+                        (member, key, reserved.usd.picos()),
+                    )?;
                 }
-                Event::Collected { member, .. } => {
-                    db.prepare_cached("DELETE FROM batch_members WHERE id = ?")?.execute([member])?
-                }
-                _ => 0,
-            };
+                Event::Collected { member, .. } => db.run("DELETE FROM batch_members WHERE id = ?", [member])?,
+                _ => {}
+            }
         }
         Ok(self.indexed.iter().any(|record| matches!(record.event, Event::Asked { .. })))
     }
@@ -163,18 +157,10 @@ impl NewAttempt {
             UPDATE tasks SET (agent, session, owner, fingerprint, started_at, state, scored) = (?, ?, ?, ?, ?, ?, 0)
             WHERE key = ?";
         let Self { start, at, fingerprint } = self;
-        db.prepare_cached(UPDATE)?.execute((
-            &start.agent,
-            &start.session,
-            &start.owner,
-            fingerprint,
-            at,
-            Status::Open,
-            key,
-        ))?;
+        db.run(UPDATE, (&start.agent, &start.session, &start.owner, fingerprint, at, Status::Open, key))?;
         // A member that was sent stays until its outcome has shown what it cost.
-        db.prepare_cached("DELETE FROM batch_members WHERE task = ? AND batch IS NULL")?.execute([key])?;
-        db.prepare_cached("DELETE FROM approvals WHERE task = ?")?.execute([key])?;
+        db.run("DELETE FROM batch_members WHERE task = ? AND batch IS NULL", [key])?;
+        db.run("DELETE FROM approvals WHERE task = ?", [key])?;
         queries::raise_revision(db)
     }
 }
@@ -182,7 +168,5 @@ impl NewAttempt {
 fn find_end(db: &Db, task: &str) -> Result<Option<JournalEnd>, FileError> {
     const END: &str = "
         SELECT key, position + count FROM tasks CROSS JOIN journal ON task = key WHERE id = ? ORDER BY position DESC LIMIT 1";
-    let read =
-        |row: &rusqlite::Row<'_>| Ok(JournalEnd { key: row.get(0)?, length: row.get(1)?, may_have_approvals: true });
-    Ok(db.prepare_cached(END)?.query_row([task], read).optional()?)
+    db.first(END, [task], |row| Ok(JournalEnd { key: row.get(0)?, length: row.get(1)?, may_have_approvals: true }))
 }

@@ -1,28 +1,21 @@
 //! The contents of attachments, each kept once however many tasks have it.
 
-use rusqlite::OptionalExtension;
-
-use super::db::Db;
+use super::db::{Db, damaged};
 use super::error::FileError;
 use super::format::checksum;
 
 pub(super) fn keep(db: &Db, task: &str, digest: &str, content: &[u8]) -> Result<(), FileError> {
-    if !db.prepare_cached("SELECT 1 FROM attachments WHERE digest = ?")?.exists([digest])? {
-        db.prepare_cached("INSERT INTO attachments VALUES (?, ?, ?)")?.execute((digest, checksum(content), content))?;
+    if !db.exists("SELECT 1 FROM attachments WHERE digest = ?", [digest])? {
+        db.run("INSERT INTO attachments VALUES (?, ?, ?)", (digest, checksum(content), content))?;
     }
-    db.prepare_cached("INSERT OR IGNORE INTO attachment_uses VALUES (?, ?)")?.execute((digest, task))?;
-    Ok(())
+    db.run("INSERT OR IGNORE INTO attachment_uses VALUES (?, ?)", (digest, task))
 }
 
 pub(super) fn read(db: &Db, digest: &str) -> Result<Option<Vec<u8>>, FileError> {
-    let mut select = db.prepare_cached("SELECT checksum, content FROM attachments WHERE digest = ?")?;
-    let stored: Option<(u32, Vec<u8>)> = select.query_row([digest], |row| row.try_into()).optional()?;
-    match stored {
-        Some((sum, content)) if sum != checksum(&content) => {
-            Err(FileError::Damaged("an attachment does not match its checksum".to_owned()))
-        }
-        stored => Ok(stored.map(|(_, content)| content)),
-    }
+    db.first("SELECT checksum, content FROM attachments WHERE digest = ?", [digest], |row| {
+        let (sum, content): (u32, Vec<u8>) = row.try_into()?;
+        if sum == checksum(&content) { Ok(content) } else { Err(damaged("an attachment does not match its checksum")) }
+    })
 }
 
 /// Erases those that only the tasks of `session` have.

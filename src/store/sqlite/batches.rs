@@ -4,13 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rusqlite::OptionalExtension;
-use tokio::sync::oneshot;
 
-use super::db::Db;
+use super::db::{Db, tuple};
 use super::error::FileError;
 use super::write_off::write_off_surpluses;
-use super::writer::Command;
 use super::{Archive, SqliteStore, columns};
 use crate::model::batch::{Intent, Outcome};
 use crate::store::batch_log::{BatchLog, CostOfOutcome, StoredBatch, StoredMember};
@@ -37,23 +34,21 @@ impl BatchLog for SqliteStore {
         self.write(move |db| {
             let row = (&intent.label, model, intent.requests, intent.sent_at, intent.file);
             db.execute("INSERT INTO batches VALUES (?, ?, ?, ?, ?, NULL, FALSE)", row)?;
-            let mut assign = db.prepare_cached("UPDATE batch_members SET batch = ? WHERE id = ?")?;
-            for member in members {
-                assign.execute((&intent.label, member))?;
-            }
-            Ok(())
+            members
+                .iter()
+                .try_for_each(|id| db.run("UPDATE batch_members SET batch = ? WHERE id = ?", (&intent.label, id)))
         })
         .await
     }
 
     async fn set_id(&self, label: &str, id: &str) -> Result<(), StoreError> {
         let row = (id.to_owned(), label.to_owned());
-        self.write(move |db| Ok(db.execute("UPDATE batches SET provider_id = ? WHERE label = ?", row).map(drop)?)).await
+        self.write(move |db| db.run("UPDATE batches SET provider_id = ? WHERE label = ?", row)).await
     }
 
     async fn set_lost(&self, label: &str, is_lost: bool) -> Result<(), StoreError> {
         let row = (is_lost, label.to_owned());
-        self.write(move |db| Ok(db.execute("UPDATE batches SET is_lost = ? WHERE label = ?", row).map(drop)?)).await
+        self.write(move |db| db.run("UPDATE batches SET is_lost = ? WHERE label = ?", row)).await
     }
 
     async fn set_outcomes(&self, label: &str, outcomes: Vec<(String, Outcome)>) -> Result<(), StoreError> {
@@ -62,11 +57,7 @@ impl BatchLog for SqliteStore {
             // A reply has been paid for, so no later line about its member replaces it.
             const UPDATE: &str = r#"UPDATE batch_members SET outcome = ?
                 WHERE id = ? AND batch = ? AND (outcome IS NULL OR outcome NOT LIKE '{"reply":%')"#;
-            let mut update = db.prepare_cached(UPDATE)?;
-            for (member, outcome) in outcomes {
-                update.execute((serde_json::to_string(&outcome)?, member, &label))?;
-            }
-            Ok(())
+            outcomes.iter().try_for_each(|(id, outcome)| db.run(UPDATE, (serde_json::to_string(outcome)?, id, &label)))
         })
         .await
     }
@@ -79,11 +70,7 @@ impl BatchLog for SqliteStore {
     async fn members(&self, label: &str) -> Result<HashMap<String, bool>, StoreError> {
         const MEMBERS: &str = "SELECT id, outcome IS NOT NULL FROM batch_members WHERE batch = ?";
         let label = label.to_owned();
-        self.read(move |reader| {
-            let mut select = reader.db.prepare_cached(MEMBERS)?;
-            select.query_and_then([label], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
-        })
-        .await
+        self.read(move |reader| reader.db.all(MEMBERS, [label], tuple::<(String, bool)>)).await
     }
 
     async fn surpluses(
@@ -94,36 +81,26 @@ impl BatchLog for SqliteStore {
     ) -> Result<Vec<(String, Usd)>, StoreError> {
         const MEMBERS: &str = "SELECT id, reserved, outcome FROM batch_members WHERE batch = ? AND outcome IS NOT NULL";
         let (label, model, cost_of) = (label.to_owned(), Arc::clone(model), Arc::clone(cost_of));
-        self.read(move |reader| {
-            let mut select = reader.db.prepare_cached(MEMBERS)?;
-            let surplus = |row: &rusqlite::Row<'_>| {
-                let cost = cost_of(&model, &columns::json(row, 2)?).unwrap_or(Usd::MAX);
-                Ok((row.get(0)?, Usd::from_picos(row.get(1)?) - cost))
-            };
-            select.query_and_then([label], surplus)?.collect()
-        })
-        .await
+        let surplus = move |row: &rusqlite::Row<'_>| {
+            let cost = cost_of(&model, &columns::json(row, 2)?).unwrap_or(Usd::MAX);
+            Ok((row.get(0)?, row.get::<_, Usd>(1)? - cost))
+        };
+        self.read(move |reader| reader.db.all(MEMBERS, [label], surplus)).await
     }
 
     async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<(), StoreError> {
         let cost_of = Arc::clone(cost_of);
-        let (reply, answer) = oneshot::channel();
-        self.send(Command::WriteOff(Box::new(move |db| write_off_surpluses(db, &cost_of)), reply)).await;
-        self.receive(answer).await.map(drop)
+        self.write_off_by(Box::new(move |db| write_off_surpluses(db, &cost_of))).await.map(drop)
     }
 
     async fn member(&self, id: &str) -> Result<StoredMember, StoreError> {
+        const MEMBER: &str = "SELECT batch, outcome, reserved FROM batch_members WHERE id = ?";
         let id = id.to_owned();
-        self.read(move |reader| {
-            let mut select =
-                reader.db.prepare_cached("SELECT batch, outcome, reserved FROM batch_members WHERE id = ?")?;
-            let row: Option<(_, Option<String>, Option<u64>)> =
-                select.query_row([id], |row| row.try_into()).optional()?;
-            let (batch, outcome, reserved) = row.unwrap_or_default();
-            let outcome = outcome.as_deref().map(serde_json::from_str).transpose()?;
-            Ok(StoredMember { batch, outcome, reserved: reserved.map(Usd::from_picos) })
-        })
-        .await
+        let member = |row: &rusqlite::Row<'_>| {
+            let (batch, outcome, reserved): (_, Option<String>, _) = row.try_into()?;
+            Ok(StoredMember { batch, outcome: outcome.as_deref().map(serde_json::from_str).transpose()?, reserved })
+        };
+        Ok(self.read(move |reader| reader.db.first(MEMBER, [id], member)).await?.unwrap_or_default())
     }
 }
 
@@ -135,44 +112,40 @@ impl Archive {
 
     pub(crate) fn waits_for_batch(&self, task: &str) -> Result<bool, StoreError> {
         const MEMBERS: &str = "SELECT 1 FROM batch_members WHERE task = (SELECT key FROM tasks WHERE id = ?)";
-        self.query(|db| Ok(db.prepare_cached(MEMBERS)?.exists([task])?))
+        self.query(|db| db.exists(MEMBERS, [task]))
     }
 }
 
 /// The members of one task that a batch is going to settle, with what is reserved for each.
 pub(super) fn awaited_members(db: &Db, task: &str) -> Result<HashMap<String, Usd>, FileError> {
-    let mut select = db.prepare_cached(&format!("SELECT batch_members.id, reserved {AWAITED} AND tasks.id = ?"))?;
-    select.query_and_then((false, task), |row| Ok((row.get(0)?, Usd::from_picos(row.get(1)?))))?.collect()
+    db.all(
+        &format!("SELECT batch_members.id, reserved {AWAITED} AND tasks.id = ?"),
+        (false, task),
+        tuple::<(String, Usd)>,
+    )
 }
 
 fn open_batches(db: &Db) -> Result<Vec<StoredBatch>, FileError> {
-    let mut select =
-        db.prepare_cached("SELECT label, requests, sent_at, file, model, provider_id FROM batches ORDER BY rowid")?;
-    let batches = select.query_and_then([], |row| {
+    db.all("SELECT label, requests, sent_at, file, model, provider_id FROM batches ORDER BY rowid", [], |row| {
         let intent = Intent { label: row.get(0)?, requests: row.get(1)?, sent_at: row.get(2)?, file: row.get(3)? };
         Ok(StoredBatch { intent, model: columns::text(row, 4)?.into(), id: row.get(5)? })
-    })?;
-    batches.collect()
+    })
 }
 
 fn reserved(db: &Db, is_lost: bool) -> Result<Usd, FileError> {
-    let mut select = db.prepare_cached(&format!("SELECT coalesce(sum(reserved), 0) {AWAITED}"))?;
-    Ok(Usd::from_picos(select.query_row([is_lost], |row| row.get(0))?))
+    db.value(&format!("SELECT coalesce(sum(reserved), 0) {AWAITED}"), [is_lost])
 }
 
 fn close_batch(db: &Db, label: &str, rest: &Outcome) -> Result<(), FileError> {
     const REST: &str = "UPDATE batch_members SET outcome = ? WHERE batch = ? AND outcome IS NULL";
     db.execute(REST, (serde_json::to_string(rest)?, label))?;
-    db.execute("DELETE FROM batches WHERE label = ?", [label])?;
-    Ok(())
+    db.run("DELETE FROM batches WHERE label = ?", [label])
 }
 
 /// Takes the lost batches as never served. Returns the money that their tasks will give back as they go on.
 pub(super) fn write_off_lost(db: &Db) -> Result<Usd, FileError> {
     let amount = reserved(db, true)?;
-    let mut select = db.prepare("SELECT label FROM batches WHERE is_lost")?;
-    let labels: Vec<String> = select.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    for label in labels {
+    while let Some(label) = db.optional::<String>("SELECT label FROM batches WHERE is_lost", [])? {
         close_batch(db, &label, &Outcome::Unserved)?;
     }
     Ok(amount)

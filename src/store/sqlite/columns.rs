@@ -8,6 +8,7 @@ use super::db::damaged;
 use super::error::FileError;
 use super::format::checksum;
 use crate::agent::Status;
+use crate::usage::Usd;
 
 pub(super) fn text<'a>(row: &'a Row<'_>, column: usize) -> Result<&'a str, FileError> {
     row.get_ref(column)?.as_str().map_err(damaged)
@@ -24,6 +25,12 @@ pub(super) fn verified<'a>(row: &'a Row<'_>, column: usize) -> Result<Option<&'a
         return Err(damaged("an entry does not match its checksum"));
     }
     Ok(text)
+}
+
+impl FromSql for Usd {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        u64::column_result(value).map(Self::from_picos)
+    }
 }
 
 impl ToSql for Status {

@@ -3,9 +3,7 @@
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
-use rusqlite::OptionalExtension;
-
-use super::db::Db;
+use super::db::{Db, tuple};
 use super::error::FileError;
 use super::{Archive, SqliteStore, lock, manifest};
 use crate::clock::unix_millis;
@@ -43,12 +41,11 @@ impl Archive {
 
     fn wait_for_answer(&self, db: &Db, id: i64) -> Result<(), FileError> {
         let deadline = Instant::now() + LONGEST_WAIT;
-        let mut select = db.prepare("SELECT answered, refusal FROM controls WHERE id = ?")?;
         while Instant::now() < deadline {
             std::thread::sleep(SENDER_POLL);
             // Asked first, so that the answer of a run which then ended is not missed.
             let is_live = lock::is_held(&self.path)?;
-            match select.query_row([id], |row| Ok((row.get(0)?, row.get(1)?))).optional()? {
+            match db.first("SELECT answered, refusal FROM controls WHERE id = ?", [id], tuple)? {
                 Some((true, None)) => return Ok(()),
                 Some((true, Some(refusal))) => return Err(FileError::Refused(refusal)),
                 Some((false, _)) if is_live => {}
@@ -65,7 +62,7 @@ impl SqliteStore {
     pub(crate) async fn serve_controls(&self, apply: impl Fn(Control) -> Result<(), ControlError>) -> Infallible {
         loop {
             // Errors are ignored: the sender gives up, and a store that has failed stops the tasks.
-            for Pending { id, control } in self.read(|reader| pending(&reader.db)).await.unwrap_or_default() {
+            for (id, control) in self.read(|reader| pending(&reader.db)).await.unwrap_or_default() {
                 let refusal = match control {
                     Some(control) => apply(control).err().map(|error| error.to_string()),
                     None => Some("its version of Regie does not know this change".to_owned()),
@@ -74,7 +71,7 @@ impl SqliteStore {
                     if let (Some(Control::Budget(cap)), None) = (control, &refusal) {
                         manifest::update(db, |manifest| manifest.budget.set(cap))?;
                     }
-                    answer(db, id, refusal)
+                    db.run("UPDATE controls SET answered = TRUE, refusal = ? WHERE id = ?", (refusal, id))
                 };
                 let _ = self.write(record).await;
             }
@@ -83,24 +80,10 @@ impl SqliteStore {
     }
 }
 
-struct Pending {
-    id: i64,
-    /// `None` if this version cannot read it.
-    control: Option<Control>,
-}
-
-fn pending(db: &Db) -> Result<Vec<Pending>, FileError> {
+/// Each control with its id. It is `None` if this version cannot read it.
+fn pending(db: &Db) -> Result<Vec<(i64, Option<Control>)>, FileError> {
     const PENDING: &str = "SELECT id, control FROM controls WHERE NOT answered AND expires_at > ? ORDER BY id";
-    let mut select = db.prepare_cached(PENDING)?;
-    let rows = select.query_and_then([unix_millis()], |row| {
-        Ok(Pending { id: row.get(0)?, control: super::columns::json(row, 1).ok() })
-    })?;
-    rows.collect()
-}
-
-fn answer(db: &Db, id: i64, refusal: Option<String>) -> Result<(), FileError> {
-    db.execute("UPDATE controls SET answered = TRUE, refusal = ? WHERE id = ?", (refusal, id))?;
-    Ok(())
+    db.all(PENDING, [unix_millis()], |row| Ok((row.get(0)?, super::columns::json(row, 1).ok())))
 }
 
 #[cfg(test)]

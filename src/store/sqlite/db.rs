@@ -8,7 +8,8 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::types::FromSql;
+use rusqlite::{Connection, Params, Row};
 use zstd::zstd_safe::{self, CCtx, CDict, DCtx, DDict};
 
 use super::error::FileError;
@@ -76,12 +77,11 @@ impl Db {
 
     /// With the store's dictionary, if it has one by now.
     pub(super) fn packer(&self) -> Result<&Packer, FileError> {
-        if !self.has_dictionary() {
-            let mut select = self.prepare_cached("SELECT content FROM dictionary")?;
-            if let Some(content) = select.query_row([], |row| row.get::<_, Vec<u8>>(0)).optional()? {
-                let loaded = CDict::try_create(&content, LEVEL).zip(DDict::try_create(&content));
-                let _ = self.packer.0.set(loaded.ok_or_else(|| damaged("its dictionary cannot be read"))?);
-            }
+        if !self.has_dictionary()
+            && let Some(content) = self.optional::<Vec<u8>>("SELECT content FROM dictionary", [])?
+        {
+            let loaded = CDict::try_create(&content, LEVEL).zip(DDict::try_create(&content));
+            let _ = self.packer.0.set(loaded.ok_or_else(|| damaged("its dictionary cannot be read"))?);
         }
         Ok(&self.packer)
     }
@@ -108,6 +108,40 @@ impl Db {
         String::from_utf8(text).map_err(|_| unreadable())
     }
 
+    pub(super) fn run(&self, sql: &str, values: impl Params) -> Result<(), FileError> {
+        Ok(self.prepare_cached(sql)?.execute(values).map(drop)?)
+    }
+
+    pub(super) fn exists(&self, sql: &str, values: impl Params) -> Result<bool, FileError> {
+        Ok(self.prepare_cached(sql)?.exists(values)?)
+    }
+
+    /// The one value of a query that always has a row.
+    pub(super) fn value<T: FromSql>(&self, sql: &str, values: impl Params) -> Result<T, FileError> {
+        Ok(self.prepare_cached(sql)?.query_row(values, |row| row.get(0))?)
+    }
+
+    pub(super) fn optional<T: FromSql>(&self, sql: &str, values: impl Params) -> Result<Option<T>, FileError> {
+        self.first(sql, values, |row| Ok(row.get(0)?))
+    }
+
+    pub(super) fn first<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl ReadRow<T>,
+    ) -> Result<Option<T>, FileError> {
+        self.prepare_cached(sql)?.query_and_then(values, read)?.next().transpose()
+    }
+
+    /// Collects what `read` makes of each row. If that is `()`, it only visits them.
+    pub(super) fn all<T, C>(&self, sql: &str, values: impl Params, read: impl ReadRow<T>) -> Result<C, FileError>
+    where
+        C: FromIterator<T>,
+    {
+        self.prepare_cached(sql)?.query_and_then(values, read)?.collect()
+    }
+
     /// Makes `changes` all or none, within the open transaction if there is one.
     pub(super) fn atomically<T>(&self, changes: impl FnOnce() -> Result<T, FileError>) -> Result<T, FileError> {
         let transaction = self.is_autocommit().then(|| self.begin_writing()).transpose()?;
@@ -120,6 +154,14 @@ impl Db {
     pub(super) fn begin_writing(&self) -> rusqlite::Result<rusqlite::Transaction<'_>> {
         rusqlite::Transaction::new_unchecked(self, rusqlite::TransactionBehavior::Immediate)
     }
+}
+
+pub(super) trait ReadRow<T>: FnMut(&Row<'_>) -> Result<T, FileError> {}
+impl<T, F: FnMut(&Row<'_>) -> Result<T, FileError>> ReadRow<T> for F {}
+
+/// Reads a row as a tuple.
+pub(super) fn tuple<T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error>>(row: &Row<'_>) -> Result<T, FileError> {
+    Ok(row.try_into()?)
 }
 
 pub(super) fn damaged(why: impl fmt::Display) -> FileError {

@@ -82,14 +82,12 @@ impl CachedSession {
         const NEW_TASKS: &str =
             "SELECT key, id FROM tasks WHERE session = ? AND key > ? AND NOT is_set_aside ORDER BY key";
         let last_key = self.tasks.last().map_or(0, |task| task.key);
-        let mut select = db.prepare_cached(NEW_TASKS)?;
-        let mut rows = select.query((session, last_key))?;
-        while let Some(row) = rows.next()? {
+        db.all(NEW_TASKS, (session, last_key), |row| {
             let task = CachedTask { key: row.get(0)?, id: row.get(1)?, journal: None };
             self.bytes += size_of::<CachedTask>() + task.id.len();
             self.tasks.push(task);
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn journals_before(&mut self, db: &Db, task: &str) -> Result<Vec<Vec<Record>>, FileError> {

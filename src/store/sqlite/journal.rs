@@ -33,8 +33,7 @@ impl Entry {
 
     pub(super) fn insert(&self, db: &Db, key: i64, position: usize) -> Result<(), FileError> {
         let row = (key, position, self.count, self.marks, self.change.spent, self.text.checksum, &self.text.bytes);
-        db.prepare_cached("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?.execute(row)?;
-        Ok(())
+        db.run("INSERT INTO journal VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
     }
 }
 
@@ -54,7 +53,7 @@ pub(super) fn add(db: &Db, key: i64, events: impl IntoIterator<Item = Event>) ->
     const LENGTH: &str = "SELECT position + count FROM journal WHERE task = ? ORDER BY position DESC LIMIT 1";
     let records: Vec<_> = events.into_iter().map(|event| Record { at: unix_millis(), branch: None, event }).collect();
     let entry = Entry::new(&records, db.packer()?)?;
-    entry.insert(db, key, db.prepare_cached(LENGTH)?.query_row([key], |row| row.get(0))?)?;
+    entry.insert(db, key, db.value(LENGTH, [key])?)?;
     entry.change.write(db)?;
     Ok(records)
 }
@@ -96,9 +95,8 @@ pub(super) fn latest_records(db: &Db) -> Result<Vec<Record>, FileError> {
 }
 
 fn select_records(db: &Db, sql: &str, parameters: impl rusqlite::Params) -> Result<Vec<Record>, FileError> {
-    let entries: Result<Vec<_>, _> =
-        db.prepare_cached(sql)?.query_and_then(parameters, |row| records(db, row, 1))?.collect();
-    Ok(entries?.into_iter().flatten().collect())
+    let entries: Vec<_> = db.all(sql, parameters, |row| records(db, row, 1))?;
+    Ok(entries.into_iter().flatten().collect())
 }
 
 /// Makes the text of a task the store's dictionary, if there is none and the task has completed. A task of a session
@@ -107,7 +105,7 @@ pub(super) fn offer_as_dictionary(db: &Db, key: i64) -> Result<(), FileError> {
     const IS_FIT: &str = "SELECT 1 FROM tasks WHERE key = ? AND state = 'completed' AND session IS NULL";
     const TEXTS: &str = "
         SELECT checksum, line FROM results WHERE task = ?1 UNION ALL SELECT checksum, records FROM journal WHERE task = ?1";
-    if db.has_dictionary() || !db.prepare_cached(IS_FIT)?.exists([key])? {
+    if db.has_dictionary() || !db.exists(IS_FIT, [key])? {
         return Ok(());
     }
     let mut content = Vec::new();

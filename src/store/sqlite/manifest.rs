@@ -106,11 +106,9 @@ impl Holder {
     /// Notes that a new run holds the store, and drops the controls that were meant for an earlier one.
     pub(super) fn take_over(db: &Db) -> Result<(), FileError> {
         db.atomically(|| {
-            let journal_end = db.query_row("SELECT coalesce(max(entry), 0) FROM journal", [], |row| row.get(0))?;
+            let journal_end = JournalCursor(db.value("SELECT coalesce(max(entry), 0) FROM journal", [])?);
             db.execute("DELETE FROM controls", [])?;
-            update(db, |manifest| {
-                manifest.holder = Self { since: unix_millis(), journal_end: JournalCursor(journal_end) }
-            })
+            update(db, |manifest| manifest.holder = Self { since: unix_millis(), journal_end })
         })
     }
 
@@ -121,8 +119,7 @@ impl Holder {
 }
 
 pub(super) fn read(db: &Db) -> Result<Manifest, FileError> {
-    let mut select = db.prepare_cached("SELECT manifest FROM run")?;
-    let manifest = select.query_row([], |row| Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)))?;
+    let manifest = serde_json::from_str(&db.value::<String>("SELECT manifest FROM run", [])?);
     manifest.map_err(|error| damaged(format!("its manifest cannot be read: {error}")))
 }
 
@@ -130,8 +127,7 @@ pub(super) fn update<T>(db: &Db, change: impl FnOnce(&mut Manifest) -> T) -> Res
     db.atomically(|| {
         let mut manifest = read(db)?;
         let outcome = change(&mut manifest);
-        db.prepare_cached("UPDATE run SET manifest = ?1 WHERE manifest != ?1")?
-            .execute([serde_json::to_string(&manifest)?])?;
+        db.run("UPDATE run SET manifest = ?1 WHERE manifest != ?1", [serde_json::to_string(&manifest)?])?;
         Ok(outcome)
     })
 }
@@ -148,9 +144,8 @@ impl Archive {
 
     /// What the last run said of its progress. It is only shown, so one that cannot be read is the default.
     pub(crate) fn status<T: DeserializeOwned + Default>(&self) -> Result<T, StoreError> {
-        self.query(|db| {
-            Ok(db.query_row("SELECT status FROM run", [], |row| Ok(columns::json(row, 0).unwrap_or_default()))?)
-        })
+        let status = self.query(|db| db.first("SELECT status FROM run", [], |row| Ok(columns::json(row, 0).ok())))?;
+        Ok(status.flatten().unwrap_or_default())
     }
 
     /// The run that holds the store, if one does.
@@ -174,10 +169,6 @@ impl SqliteStore {
         change: impl FnOnce(&mut Manifest) + Send + 'static,
     ) -> Result<(), StoreError> {
         let json = serde_json::to_string(status).map_err(|error| StoreError::failed(&error))?;
-        self.write(move |db| {
-            db.prepare_cached("UPDATE run SET status = ?")?.execute([json])?;
-            update(db, change)
-        })
-        .await
+        self.write(move |db| db.run("UPDATE run SET status = ?", [json]).and_then(|()| update(db, change))).await
     }
 }

@@ -115,8 +115,12 @@ impl SqliteStore {
     ///
     /// If a run on a cluster is unfinished, or the store cannot be written. Nothing has then changed.
     pub async fn write_off(&self) -> Result<Usd, StoreError> {
+        self.write_off_by(Box::new(write_off::write_off)).await
+    }
+
+    async fn write_off_by(&self, write_off: write_off::WriteOff) -> Result<Usd, StoreError> {
         let (reply, answer) = oneshot::channel();
-        self.send(Command::WriteOff(Box::new(write_off::write_off), reply)).await;
+        self.send(Command::WriteOff(write_off, reply)).await;
         self.receive(answer).await
     }
 
@@ -208,8 +212,7 @@ impl SqliteStore {
 #[async_trait]
 impl Store for SqliteStore {
     async fn append(&self, append: Append) -> Result<(), StoreError> {
-        let committed = self.queue(append).await;
-        committed.await
+        self.queue(append).await.await
     }
 
     async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {
@@ -230,19 +233,17 @@ impl Store for SqliteStore {
     }
 
     async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError> {
-        let session = session.to_owned();
-        let task = task.to_owned();
+        let (session, task) = (session.to_owned(), task.to_owned());
         self.read(move |reader| reader.histories.history(&reader.db, &session, &task)).await
     }
 
     async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
-        self.read(|reader| queries::decisions(&reader.db)).await
+        const DECIDED: &str = "SELECT id, decision FROM approvals WHERE decision IS NOT NULL";
+        self.read(|reader| reader.db.all(DECIDED, [], |row| Ok((row.get(0)?, columns::json(row, 1)?)))).await
     }
 
     async fn keep_attachment(&self, task: &str, digest: &str, content: &[u8]) -> Result<(), StoreError> {
-        let task = task.to_owned();
-        let digest = digest.to_owned();
-        let content = content.to_vec();
+        let (task, digest, content) = (task.to_owned(), digest.to_owned(), content.to_vec());
         self.write(move |db| attachments::keep(db, &task, &digest, &content)).await
     }
 

@@ -1,10 +1,9 @@
 //! The totals of a store, and small queries that a [`SqliteStore`](super::SqliteStore) shares with an
 //! [`Archive`](super::Archive).
 
-use super::columns;
 use super::db::Db;
 use super::error::FileError;
-use crate::agent::{Charge, Decision, Event, Record};
+use crate::agent::{Charge, Event, Record};
 use crate::usage::Usd;
 
 /// The status of a task as its result shows it. A task that is being run again is open in the `state` column, and
@@ -36,36 +35,27 @@ impl TotalsChange {
 
     pub(super) fn write(self, db: &Db) -> Result<(), FileError> {
         const UPDATE: &str = "UPDATE totals SET spent = max(0, spent + ?), unsettled = max(0, unsettled + ?)";
-        if self != Self::default() {
-            db.prepare_cached(UPDATE)?.execute([self.spent, self.unsettled])?;
-        }
-        Ok(())
+        if self == Self::default() { Ok(()) } else { db.run(UPDATE, [self.spent, self.unsettled]) }
     }
 }
 
 pub(super) fn spent(db: &Db) -> Result<Usd, FileError> {
-    Ok(Usd::from_picos(db.query_row("SELECT spent FROM totals", [], |row| row.get(0))?))
+    db.value("SELECT spent FROM totals", [])
 }
 
 pub(super) fn unsettled(db: &Db) -> Result<Usd, FileError> {
-    Ok(Usd::from_picos(db.query_row("SELECT unsettled FROM totals", [], |row| row.get(0))?))
+    db.value("SELECT unsettled FROM totals", [])
 }
 
 pub(super) fn revision(db: &Db) -> Result<u64, FileError> {
-    Ok(db.prepare_cached("SELECT revision FROM totals")?.query_row([], |row| row.get(0))?)
+    db.value("SELECT revision FROM totals", [])
 }
 
 /// To be called with any change to a task that may have ended.
 pub(super) fn raise_revision(db: &Db) -> Result<(), FileError> {
-    db.prepare_cached("UPDATE totals SET revision = revision + 1")?.execute([])?;
-    Ok(())
-}
-
-pub(super) fn decisions(db: &Db) -> Result<Vec<(String, Decision)>, FileError> {
-    let mut decided = db.prepare_cached("SELECT id, decision FROM approvals WHERE decision IS NOT NULL")?;
-    decided.query_and_then([], |row| Ok((row.get(0)?, columns::json(row, 1)?)))?.collect()
+    db.run("UPDATE totals SET revision = revision + 1", [])
 }
 
 pub(super) fn count_waiting_tasks(db: &Db) -> Result<usize, FileError> {
-    Ok(db.query_row("SELECT count(DISTINCT task) FROM approvals WHERE decision IS NULL", [], |row| row.get(0))?)
+    db.value("SELECT count(DISTINCT task) FROM approvals WHERE decision IS NULL", [])
 }

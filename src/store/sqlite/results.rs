@@ -7,8 +7,8 @@
 use std::fmt::Write;
 use std::ops::Range;
 
+use rusqlite::Row;
 use rusqlite::types::ValueRef;
-use rusqlite::{OptionalExtension, Row};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -92,8 +92,7 @@ impl ResultRow {
         let answer_cost = self.answer_cost.map(Usd::picos);
         let row =
             (key, self.outcome, self.is_estimated, answer_cost, scoring_checksum, scoring, line.checksum, line.bytes);
-        db.prepare_cached("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(row)?;
-        Ok(())
+        db.run("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
     }
 }
 
@@ -121,9 +120,8 @@ fn referenced(db: &Db, gap: &str) -> Result<String, FileError> {
     let [Some(Some(entry)), Some(Some(offset)), Some(Some(length))] = [(); 3].map(|()| numbers.next()) else {
         return Err(broken());
     };
-    let mut select = db.prepare_cached("SELECT checksum, records FROM journal WHERE entry = ?")?;
-    let text = select.query_row([entry], |row| Ok(db.unpack(row, 1))).optional()?.ok_or_else(broken)??;
-    Ok(text.get(offset..offset + length).ok_or_else(broken)?.to_owned())
+    let text = db.first("SELECT checksum, records FROM journal WHERE entry = ?", [entry], |row| db.unpack(row, 1))?;
+    text.and_then(|text| text.get(offset..offset + length).map(str::to_owned)).ok_or_else(broken)
 }
 
 fn encode(scoring: Option<&Scoring>) -> Result<(Option<u32>, Option<String>), FileError> {
@@ -134,9 +132,7 @@ fn encode(scoring: Option<&Scoring>) -> Result<(Option<u32>, Option<String>), Fi
 /// Replaces the scores of a task's result.
 pub(super) fn set_scoring(db: &Db, key: i64, scoring: &Scoring) -> Result<(), FileError> {
     let (checksum, json) = encode(Some(scoring))?;
-    db.prepare_cached("UPDATE results SET scoring_checksum = ?, scoring = ? WHERE task = ?")?
-        .execute((checksum, json, key))?;
-    Ok(())
+    db.run("UPDATE results SET scoring_checksum = ?, scoring = ? WHERE task = ?", (checksum, json, key))
 }
 
 /// Stores the result that `state` gives, if it has ended.
@@ -178,5 +174,5 @@ pub(super) fn result(db: &Db, row: &Row<'_>, first: usize) -> Result<Option<Task
 pub(super) fn line_of(db: &Db, task: &str) -> Result<Option<String>, FileError> {
     const LINE: &str =
         concat!("SELECT ", line_columns!(), " FROM results WHERE task = (SELECT key FROM tasks WHERE id = ?)");
-    db.prepare_cached(LINE)?.query_row([task], |row| Ok(line(db, row, 0))).optional()?.unwrap_or(Ok(None))
+    Ok(db.first(LINE, [task], |row| line(db, row, 0))?.flatten())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rusqlite::Row;
 
 use super::archive::shelf::SHELVED;
-use super::db::Db;
+use super::db::{Db, tuple};
 use super::error::FileError;
 use super::queries::TotalsChange;
 use super::{batches, columns, journal, manifest, queries, results};
@@ -27,9 +27,7 @@ pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
             return Err(FileError::ClusterUnfinished);
         }
         let before = queries::spent(db)?;
-        let tasks: Vec<(i64, String)> =
-            db.prepare(TASKS)?.query_map((Status::Open, SHELVED), |row| row.try_into())?.collect::<Result<_, _>>()?;
-        for (key, id) in tasks {
+        for (key, id) in db.all::<(i64, String), Vec<_>>(TASKS, (Status::Open, SHELVED), tuple)? {
             let state = journal::state(db, &id)?;
             add(db, (key, &id), state.write_offs(), state)?;
         }
@@ -43,8 +41,7 @@ pub(super) fn write_off_surpluses(db: &Db, cost_of: &CostOfOutcome) -> Result<Us
     const MEMBERS: &str = "
         SELECT batch_members.id, key, tasks.id FROM batch_members CROSS JOIN tasks ON key = task WHERE outcome IS NOT NULL";
     const MEMBER: &str = "SELECT reserved, outcome FROM batch_members WHERE id = ?";
-    let members: Vec<(String, i64, String)> =
-        db.prepare(MEMBERS)?.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    let members: Vec<(String, i64, String)> = db.all(MEMBERS, [], tuple)?;
     if members.is_empty() {
         return Ok(Usd::ZERO);
     }
@@ -77,13 +74,12 @@ pub(super) fn write_off_surpluses(db: &Db, cost_of: &CostOfOutcome) -> Result<Us
 
 /// Adds `events` to the journal of a task with this `state`, and renews its result.
 fn add(db: &Db, (key, id): (i64, &str), events: Vec<Event>, mut state: TaskState) -> Result<(), FileError> {
-    const HAS_RESULT: &str = "SELECT 1 FROM results WHERE task = ?";
     if events.is_empty() {
         return Ok(());
     }
     journal::add(db, key, events)?.into_iter().for_each(|record| state.apply(record));
     // A shelved task has no result until its row is back, and one that was being judged has none yet.
-    if db.prepare_cached(HAS_RESULT)?.exists([key])? {
+    if db.exists("SELECT 1 FROM results WHERE task = ?", [key])? {
         results::renew(db, key, id, &state)?;
     }
     queries::raise_revision(db)
@@ -91,7 +87,7 @@ fn add(db: &Db, (key, id): (i64, &str), events: Vec<Event>, mut state: TaskState
 
 /// An erased task has no journal to add to, so the charge of its first entry is lowered.
 fn write_off_erased(db: &Db) -> Result<(), FileError> {
-    let amount: i64 = db.query_row("SELECT coalesce(sum(amount), 0) FROM erased_doubt", [], |row| row.get(0))?;
+    let amount: i64 = db.value("SELECT coalesce(sum(amount), 0) FROM erased_doubt", [])?;
     db.execute_batch(
         "UPDATE journal SET charge = charge - amount FROM erased_doubt
          WHERE journal.task = erased_doubt.task AND position = 0;

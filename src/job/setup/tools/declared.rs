@@ -20,12 +20,7 @@ impl ToolSetup<'_> {
         let table = &job.file.tools[name];
         check_keys_fit_kind(job, name, table)?;
         let mut tool = tool_without_policy(job, name, table).await?.select(&table.select);
-        if let Some(description) = &table.description {
-            tool = tool.description(description);
-        }
-        if let Some(condition) = &table.error_when {
-            tool = tool.error_when(condition);
-        }
+        apply!(tool, table; &description, &error_when);
         apply!(tool, table; timeout, rate, concurrency, output_schema, max_result_chars);
         apply!(tool, table; idempotent, max_retries, on_error, wait_for_recovery, approval);
         tool = self.apply_overflow(tool, table.on_overflow, table.summarize_model.as_deref(), ["tools", name])?;

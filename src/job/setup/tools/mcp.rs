@@ -68,9 +68,7 @@ impl ToolSetup<'_> {
             let needs_approval = table.approval.includes(own_name, &full_name);
             let max_retries = if is_idempotent { table.max_retries.unwrap_or(0) } else { 0 };
             tool = tool.idempotent(is_idempotent).approval(needs_approval).max_retries(max_retries);
-            if let Some(condition) = &table.error_when {
-                tool = tool.error_when(condition);
-            }
+            apply!(tool, table; &error_when);
             apply!(tool, table; timeout, rate, concurrency, max_result_chars, on_error, wait_for_recovery);
             tool = self.apply_overflow(tool, table.on_overflow, table.summarize_model.as_deref(), ["mcp", name])?;
             if self.job.file.tools.contains_key(&full_name) || self.tools.contains_key(&full_name) {

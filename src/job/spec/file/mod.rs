@@ -19,6 +19,11 @@ use crate::usage::Usd;
 
 /// Applies each key that is set to a builder, through the method of the same name.
 macro_rules! apply {
+    ($builder:ident, $table:expr; $(&$key:ident),+) => {
+        $(if let Some(value) = &$table.$key {
+            $builder = $builder.$key(value);
+        })+
+    };
     ($builder:ident, $table:expr; $($key:ident),* $(,)?) => {
         $(if let Some(value) = $table.$key.clone() {
             $builder = $builder.$key(value.into());

@@ -1,7 +1,5 @@
 //! The calls that wait for a person, and their decisions.
 
-use rusqlite::OptionalExtension;
-
 use super::{Archive, MessageId};
 use crate::agent::{Approval, Decision};
 use crate::store::StoreError;
@@ -32,20 +30,17 @@ impl NamedAnswer {
 }
 
 fn named_answer(db: &Db, session: &str, id: &str) -> Result<Option<NamedAnswer>, FileError> {
-    let mut select = db.prepare_cached("SELECT task, checksum FROM answers WHERE session = ? AND id = ?")?;
-    Ok(select
-        .query_row([session, id], |row| Ok(NamedAnswer { task: row.get(0)?, checksum: row.get(1)? }))
-        .optional()?)
+    const ANSWER: &str = "SELECT task, checksum FROM answers WHERE session = ? AND id = ?";
+    db.first(ANSWER, [session, id], |row| Ok(NamedAnswer { task: row.get(0)?, checksum: row.get(1)? }))
 }
 
 /// Erases what is kept of the answers that a session was sent, and returns their ids.
 pub(super) fn forget_answers(db: &Db, session: &str) -> Result<Vec<MessageId>, FileError> {
     const FORGET: &str =
         "DELETE FROM answers WHERE session = ? RETURNING (SELECT owner FROM tasks WHERE tasks.id = task), id";
-    let read = |row: &rusqlite::Row<'_>| {
-        Ok(MessageId { owner: row.get(0)?, session: Some(session.to_owned()), id: row.get(1)? })
-    };
-    Ok(db.prepare(FORGET)?.query_map([session], read)?.collect::<Result<_, _>>()?)
+    db.all(FORGET, [session], |row| {
+        Ok(MessageId { owner: row.get(0)?, session: Some(session.into()), id: row.get(1)? })
+    })
 }
 
 fn decide(db: &Db, id: &str, decision: &Decision) -> Result<bool, FileError> {
@@ -94,9 +89,7 @@ impl Archive {
         const WAITING: &str = "
             SELECT approval FROM approvals JOIN tasks ON key = task
             WHERE approvals.id = ?2 AND decision IS NULL AND (?1 IS NULL OR owner = ?1)";
-        self.query(|db| {
-            db.prepare_cached(WAITING)?.query_row((owner, id), |row| Ok(columns::json(row, 0))).optional()?.transpose()
-        })
+        self.query(|db| db.first(WAITING, (owner, id), |row| columns::json(row, 0)))
     }
 
     /// Decides a waiting call, for a live run or the next one. Returns whether it was waiting.
@@ -109,8 +102,8 @@ impl Archive {
         const WAITING: &str = "
             SELECT approval FROM approvals JOIN tasks ON key = task
             WHERE tasks.id = ? AND decision IS NULL ORDER BY approvals.rowid";
-        let waiting: Vec<Approval> = self
-            .query(|db| db.prepare_cached(WAITING)?.query_and_then([task], |row| columns::json(row, 0))?.collect())?;
+        let waiting: Vec<Approval> =
+            self.query(|db| db.all(WAITING, [task], |row| columns::json::<Approval>(row, 0)))?;
         Ok(waiting.into_iter().find(|call| call.question.is_some()))
     }
 
@@ -141,25 +134,18 @@ impl Archive {
                 if named_answer(db, session, id)?.is_none()
                     && decide(db, &question.id, &Decision::Answer(text.to_owned()))?
                 {
-                    db.execute(
-                        "INSERT INTO answers VALUES (?, ?, ?, ?)",
-                        (session, id, &question.task, checksum(text)),
-                    )?;
+                    db.run("INSERT INTO answers VALUES (?, ?, ?, ?)", (session, id, &question.task, checksum(text)))?;
                 }
                 named_answer(db, session, id)
             })
         })
     }
 
-    /// How many calls of `owner` wait.
-    pub(crate) fn count_waiting_calls_of(&self, owner: &str) -> Result<u64, StoreError> {
-        const COUNT: &str =
-            "SELECT count(*) FROM approvals JOIN tasks ON key = task WHERE decision IS NULL AND owner = ?";
-        self.query(|db| Ok(db.query_row(COUNT, [owner], |row| row.get(0))?))
-    }
-
-    pub(crate) fn count_waiting_calls(&self) -> Result<u64, StoreError> {
-        const COUNT: &str = "SELECT count(*) FROM approvals WHERE decision IS NULL";
-        self.query(|db| Ok(db.query_row(COUNT, [], |row| row.get(0))?))
+    /// How many calls of `owner` wait, or of all.
+    pub(crate) fn count_waiting_calls(&self, owner: Option<&str>) -> Result<u64, StoreError> {
+        const COUNT: &str = "
+            SELECT count(*) FROM approvals
+            WHERE decision IS NULL AND (?1 IS NULL OR (SELECT owner FROM tasks WHERE key = task) = ?1)";
+        self.query(|db| db.value(COUNT, [owner]))
     }
 }

@@ -1,7 +1,5 @@
 //! Each version of what agents were told besides their conversations.
 
-use rusqlite::OptionalExtension;
-
 use super::Archive;
 use crate::agent::Declaration;
 use crate::store::StoreError;
@@ -14,11 +12,7 @@ impl Archive {
         const INSERT: &str = "INSERT INTO declarations VALUES (?, (SELECT coalesce(max(rowid), 0) FROM journal), ?)";
         self.query(|db| {
             let json = serde_json::to_string(declaration)?;
-            let latest: Option<String> = db.query_row(LATEST, [agent], |row| row.get(0)).optional()?;
-            if latest.as_ref() != Some(&json) {
-                db.execute(INSERT, (agent, json))?;
-            }
-            Ok(())
+            if db.optional(LATEST, [agent])?.as_ref() == Some(&json) { Ok(()) } else { db.run(INSERT, (agent, json)) }
         })
     }
 
@@ -34,9 +28,6 @@ impl Archive {
                 SELECT rowid FROM journal WHERE task = (SELECT key FROM tasks WHERE id = ?) AND position <= ?
                 ORDER BY position DESC LIMIT 1)
             ORDER BY rowid DESC LIMIT 1";
-        self.query(|db| {
-            let mut select = db.prepare_cached(DECLARATION)?;
-            select.query_and_then((agent, task, position), |row| columns::json(row, 0))?.next().transpose()
-        })
+        self.query(|db| db.first(DECLARATION, (agent, task, position), |row| columns::json(row, 0)))
     }
 }

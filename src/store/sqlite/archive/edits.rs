@@ -43,12 +43,12 @@ impl Archive {
     /// Notes that the attempt with this `start` may stand although its row now asks `question`.
     pub(crate) fn accept_question(&self, stored: StoredTask, start: &Start, question: i64) -> Result<(), StoreError> {
         const ACCEPT: &str = "UPDATE tasks SET accepted = ? WHERE key = ?";
-        self.query(|db| Ok(db.prepare_cached(ACCEPT)?.execute((acceptance(start, question), stored.key)).map(drop)?))
+        self.query(|db| db.run(ACCEPT, (acceptance(start, question), stored.key)))
     }
 
     pub(crate) fn has_accepted(&self, stored: StoredTask, start: &Start, question: i64) -> Result<bool, StoreError> {
         const ACCEPTED: &str = "SELECT 1 FROM tasks WHERE accepted = ? AND key = ?";
-        self.query(|db| Ok(db.prepare_cached(ACCEPTED)?.exists((acceptance(start, question), stored.key))?))
+        self.query(|db| db.exists(ACCEPTED, (acceptance(start, question), stored.key)))
     }
 }
 

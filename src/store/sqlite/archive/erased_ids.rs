@@ -23,14 +23,12 @@ impl MessageId {
     }
 
     pub(super) fn keep_as_erased(&self, db: &Db) -> Result<(), FileError> {
-        Ok(db.execute("REPLACE INTO erased_ids VALUES (?)", [self.digest()]).map(drop)?)
+        db.run("REPLACE INTO erased_ids VALUES (?)", [self.digest()])
     }
 }
 
 impl Archive {
     pub(crate) fn was_erased(&self, message: &MessageId) -> Result<bool, StoreError> {
-        self.query(|db| {
-            Ok(db.prepare_cached("SELECT 1 FROM erased_ids WHERE digest = ?")?.exists([message.digest()])?)
-        })
+        self.query(|db| db.exists("SELECT 1 FROM erased_ids WHERE digest = ?", [message.digest()]))
     }
 }

@@ -76,7 +76,7 @@ impl Archive {
     }
 
     pub(crate) fn has_attachments(&self) -> Result<bool, StoreError> {
-        self.query(|db| Ok(db.prepare("SELECT 1 FROM attachments")?.exists([])?))
+        self.query(|db| db.exists("SELECT 1 FROM attachments", []))
     }
 
     /// Until the guard is dropped, all queries see one state of the file, and none pays for its own lock.

@@ -37,7 +37,7 @@ impl Archive {
     pub(crate) fn results_digest(&self) -> Result<u64, StoreError> {
         const BEGAN_AT: &str = "SELECT coalesce((SELECT started_at FROM tasks ORDER BY key LIMIT 1), 0)";
         let _snapshot = self.snapshot()?;
-        let began_at: i64 = self.query(|db| Ok(db.query_row(BEGAN_AT, [], |row| row.get(0))?))?;
+        let began_at: i64 = self.query(|db| db.value(BEGAN_AT, []))?;
         let mut hasher = xxhash_rust::xxh3::Xxh3Default::new();
         hasher.update(&began_at.to_le_bytes());
         self.for_each_stored_result(|_, line| {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use rusqlite::{OptionalExtension, Row};
+use rusqlite::Row;
 
 use super::Archive;
 use crate::agent::{Start, Status};
 use crate::store::StoreError;
+use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::{journal, results};
 
@@ -25,7 +26,7 @@ pub(crate) struct StoredTask {
 }
 
 impl StoredTask {
-    fn from_row(row: &Row<'_>) -> rusqlite::Result<Self> {
+    fn from_row(row: &Row<'_>) -> Result<Self, FileError> {
         Ok(Self { state: row.get(0)?, fingerprint: row.get(1)?, scored: row.get(2)?, key: row.get(3)? })
     }
 }
@@ -53,31 +54,22 @@ impl ReadAhead {
 
     fn read_after(&mut self, archive: &Archive, key: i64) -> Result<(), StoreError> {
         const NEXT: &str = "SELECT state, fingerprint, scored, key, id FROM tasks WHERE key > ? ORDER BY key LIMIT ?";
-        self.tasks.clear();
-        self.last_key = key;
-        archive.query(|db| {
-            let mut select = db.prepare_cached(NEXT)?;
-            let mut rows = select.query((key, TASKS_READ_AHEAD))?;
-            while let Some(row) = rows.next()? {
-                let stored = StoredTask::from_row(row)?;
-                self.last_key = stored.key;
-                self.tasks.insert(row.get(4)?, stored);
-            }
-            Ok(())
-        })
+        self.tasks = archive.query(|db| {
+            db.all(NEXT, (key, TASKS_READ_AHEAD), |row| Ok((row.get::<_, String>(4)?, StoredTask::from_row(row)?)))
+        })?;
+        self.last_key = self.tasks.values().map(|stored| stored.key).fold(key, i64::max);
+        Ok(())
     }
 }
 
 impl Archive {
     pub(crate) fn is_empty(&self) -> Result<bool, StoreError> {
-        self.query(|db| Ok(db.query_row("SELECT NOT EXISTS (SELECT 1 FROM tasks)", [], |row| row.get(0))?))
+        self.query(|db| db.value("SELECT NOT EXISTS (SELECT 1 FROM tasks)", []))
     }
 
     pub(crate) fn stored_task(&self, task: &str) -> Result<Option<StoredTask>, StoreError> {
-        self.query(|db| {
-            let mut select = db.prepare_cached("SELECT state, fingerprint, scored, key FROM tasks WHERE id = ?")?;
-            Ok(select.query_row([task], StoredTask::from_row).optional()?)
-        })
+        const TASK: &str = "SELECT state, fingerprint, scored, key FROM tasks WHERE id = ?";
+        self.query(|db| db.first(TASK, [task], StoredTask::from_row))
     }
 
     /// `7.0` for `7`, if that is the only one of the two that the store has.
@@ -89,10 +81,7 @@ impl Archive {
     }
 
     pub(crate) fn set_fingerprint(&self, task: &str, fingerprint: i64) -> Result<(), StoreError> {
-        self.query(|db| {
-            db.prepare_cached("UPDATE tasks SET fingerprint = ? WHERE id = ?")?.execute((fingerprint, task))?;
-            Ok(())
-        })
+        self.query(|db| db.run("UPDATE tasks SET fingerprint = ? WHERE id = ?", (fingerprint, task)))
     }
 
     /// The result of a task's last attempt that ended, as JSON.
@@ -102,7 +91,7 @@ impl Archive {
 
     pub(crate) fn has_result(&self, task: &str) -> Result<bool, StoreError> {
         const RESULT: &str = "SELECT 1 FROM results WHERE task = (SELECT key FROM tasks WHERE id = ?)";
-        self.query(|db| Ok(db.prepare_cached(RESULT)?.exists([task])?))
+        self.query(|db| db.exists(RESULT, [task]))
     }
 
     /// How a task's last attempt started, with its row as it was last edited.
@@ -121,6 +110,6 @@ impl Archive {
     /// The tasks that have a result.
     pub(crate) fn count_ended(&self) -> Result<u64, StoreError> {
         const COUNT: &str = concat!("SELECT count(*) FROM tasks WHERE ", shown_state!(), " NOT IN (?, ?)");
-        self.query(|db| Ok(db.query_row(COUNT, [Status::Open, Status::Deleted], |row| row.get(0))?))
+        self.query(|db| db.value(COUNT, [Status::Open, Status::Deleted]))
     }
 }

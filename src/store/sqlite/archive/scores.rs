@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use rusqlite::{OptionalExtension, Row};
+use rusqlite::Row;
 
 use super::Archive;
 use crate::agent::{Event, Scoring, Status, TaskState};
 use crate::store::StoreError;
-use crate::store::sqlite::db::Db;
+use crate::store::sqlite::db::{Db, tuple};
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::{columns, journal, queries, results};
 use crate::usage::Usd;
@@ -27,31 +27,27 @@ impl Archive {
             SELECT scoring_checksum, scoring, id, answer_cost FROM tasks CROSS JOIN results ON task = key
             WHERE scoring IS NOT NULL ORDER BY id";
         self.query(|db| {
-            if !db.prepare_cached("SELECT 1 FROM results WHERE scoring IS NOT NULL")?.exists([])? {
+            if !db.exists("SELECT 1 FROM results WHERE scoring IS NOT NULL", [])? {
                 return Ok(());
             }
-            let mut select = db.prepare_cached(SCORES)?;
-            let mut rows = select.query([])?;
-            while let Some(row) = rows.next()? {
+            db.all(SCORES, [], |row| {
                 if let Some(scoring) = read_scoring(row)?.filter(|scoring| scoring.counts_under(version)) {
-                    visit(columns::text(row, 2)?, scoring, row.get::<_, Option<u64>>(3)?.map(Usd::from_picos));
+                    visit(columns::text(row, 2)?, scoring, row.get(3)?);
                 }
-            }
-            Ok(())
+                Ok(())
+            })
         })
     }
 
     pub(crate) fn has_scores_other_than(&self, version: i64) -> Result<bool, StoreError> {
-        self.query(|db| Ok(db.prepare("SELECT 1 FROM results WHERE scoring ->> 'version' != ?")?.exists([version])?))
+        self.query(|db| db.exists("SELECT 1 FROM results WHERE scoring ->> 'version' != ?", [version]))
     }
 
     /// The scores of a task's result, if it has any.
     pub(crate) fn scoring(&self, task: &str) -> Result<Option<Scoring>, StoreError> {
         const SCORING: &str =
             "SELECT scoring_checksum, scoring FROM results WHERE task = (SELECT key FROM tasks WHERE id = ?)";
-        self.query(|db| {
-            db.prepare_cached(SCORING)?.query_row([task], |row| Ok(read_scoring(row))).optional()?.unwrap_or(Ok(None))
-        })
+        Ok(self.query(|db| db.first(SCORING, [task], read_scoring))?.flatten())
     }
 
     /// Gives `score` the line of each ended task whose scores are not of `version`, and its state if it
@@ -73,8 +69,7 @@ impl Archive {
             loop {
                 let transaction = db.begin_writing()?;
                 let parameters = (after, version, Status::Open, Status::Deleted, TASKS_PER_COMMIT);
-                let tasks: Vec<(i64, String, bool)> =
-                    db.prepare_cached(STALE)?.query_map(parameters, |row| row.try_into())?.collect::<Result<_, _>>()?;
+                let tasks: Vec<(i64, String, bool)> = db.all(STALE, parameters, tuple)?;
                 let Some(&(last, ..)) = tasks.last() else { return Ok(()) };
                 after = last;
                 for (key, id, is_open) in tasks {
@@ -104,7 +99,7 @@ fn read_scoring(row: &Row<'_>) -> Result<Option<Scoring>, FileError> {
 pub(super) fn set_scores(db: &Db, key: i64, scoring: Scoring, is_under_way: bool) -> Result<(), FileError> {
     results::set_scoring(db, key, &scoring)?;
     if !is_under_way {
-        db.prepare_cached("UPDATE tasks SET scored = ? WHERE key = ?")?.execute((scoring.version, key))?;
+        db.run("UPDATE tasks SET scored = ? WHERE key = ?", (scoring.version, key))?;
         journal::add(db, key, [Event::Scored(Arc::new(scoring))])?;
     }
     Ok(())

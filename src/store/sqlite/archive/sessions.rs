@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Archive, MessageId, approvals};
 use crate::agent::Status;
 use crate::store::StoreError;
-use crate::store::sqlite::db::Db;
+use crate::store::sqlite::db::{Db, tuple};
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::{attachments, journal, queries};
 use crate::usage::Usd;
@@ -35,20 +35,11 @@ impl Archive {
                    coalesce(sum((SELECT sum(charge) FROM journal WHERE task = key)), 0),
                    (SELECT owner FROM tasks AS first WHERE first.session = tasks.session ORDER BY first.key LIMIT 1)
             FROM tasks WHERE session IS NOT NULL AND (?1 IS NULL OR owner = ?1) GROUP BY session";
-        self.query(|db| {
-            let mut select = db.prepare_cached(SESSIONS)?;
-            let sessions = select.query_and_then([owner], |row| {
-                let cost_usd = Usd::from_picos(row.get(3)?);
-                Ok(Session {
-                    name: row.get(0)?,
-                    tasks: row.get(1)?,
-                    last_at: row.get(2)?,
-                    cost_usd,
-                    owner: row.get(4)?,
-                })
-            })?;
-            sessions.collect()
-        })
+        let session = |row: &rusqlite::Row<'_>| {
+            let (name, tasks, last_at, cost_usd, owner) = row.try_into()?;
+            Ok(Session { name, tasks, last_at, cost_usd, owner })
+        };
+        self.query(|db| db.all(SESSIONS, [owner], session))
     }
 
     /// Erases all that was said in a session, and returns how many tasks it had. What they cost
@@ -59,7 +50,7 @@ impl Archive {
     pub(crate) fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>, StoreError> {
         self.query(|db| {
             let transaction = db.begin_writing()?;
-            if !even_open && has_open_task(db, name)? {
+            if !even_open && db.exists("SELECT 1 FROM tasks WHERE session = ? AND state = ?", (name, Status::Open))? {
                 return Ok(None);
             }
             let tasks = erase(db, name)?;
@@ -71,15 +62,9 @@ impl Archive {
     }
 }
 
-fn has_open_task(db: &Db, session: &str) -> Result<bool, FileError> {
-    Ok(db.prepare("SELECT 1 FROM tasks WHERE session = ? AND state = ?")?.exists((session, Status::Open))?)
-}
-
 /// Notes what the session's tasks have in doubt, so that it can still be written off.
 fn keep_doubt(db: &Db, session: &str) -> Result<(), FileError> {
-    let mut tasks = db.prepare("SELECT key, id FROM tasks WHERE session = ?")?;
-    for task in tasks.query_map([session], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, String>(1)?)))? {
-        let (key, id) = task?;
+    for (key, id) in db.all::<(i64, String), Vec<_>>("SELECT key, id FROM tasks WHERE session = ?", [session], tuple)? {
         // Damage must not keep a session from being erased.
         let Ok(state) = journal::state(db, &id) else { continue };
         let doubt = state.spending().unsettled.usd;
@@ -90,12 +75,6 @@ fn keep_doubt(db: &Db, session: &str) -> Result<(), FileError> {
     Ok(())
 }
 
-fn task_ids(db: &Db, session: &str) -> Result<Vec<MessageId>, FileError> {
-    let mut tasks = db.prepare("SELECT owner, id FROM tasks WHERE session = ?")?;
-    let ids = tasks.query_map([session], |row| Ok(MessageId { owner: row.get(0)?, session: None, id: row.get(1)? }))?;
-    Ok(ids.collect::<Result<_, _>>()?)
-}
-
 /// Returns how many tasks the session had.
 fn erase(db: &Db, session: &str) -> Result<usize, FileError> {
     const OF_SESSION: &str = "task IN (SELECT key FROM tasks WHERE session = ?1)";
@@ -104,7 +83,9 @@ fn erase(db: &Db, session: &str) -> Result<usize, FileError> {
         WHERE session = ?";
     keep_doubt(db, session)?;
     attachments::erase_of_session(db, session)?;
-    for message in approvals::forget_answers(db, session)?.into_iter().chain(task_ids(db, session)?) {
+    let of_task = |row: &rusqlite::Row<'_>| Ok(MessageId { owner: row.get(0)?, session: None, id: row.get(1)? });
+    let tasks: Vec<_> = db.all("SELECT owner, id FROM tasks WHERE session = ?", [session], of_task)?;
+    for message in approvals::forget_answers(db, session)?.into_iter().chain(tasks) {
         message.keep_as_erased(db)?;
     }
     queries::raise_revision(db)?;

@@ -5,14 +5,13 @@
 //! A task that no row claims is *shelved*: it loses its id and its result line, and only its cost stays in view. It
 //! keeps its journal, from which both come back once its row does.
 
-use rusqlite::OptionalExtension;
 use serde_json::Value;
 
 use super::Archive;
 use super::cells::{Cells, SharedNames};
 use crate::agent::{Start, Status};
 use crate::store::StoreError;
-use crate::store::sqlite::db::Db;
+use crate::store::sqlite::db::{Db, tuple};
 use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::{journal, manifest, queries, results};
 
@@ -55,7 +54,7 @@ struct Waiting {
 impl Archive {
     pub(crate) fn has_shelved_tasks(&self) -> Result<bool, StoreError> {
         const SHELVED_TASK: &str = "SELECT 1 FROM tasks WHERE id > ?1 AND id < ?1 || ':'";
-        self.query(|db| Ok(db.prepare(SHELVED_TASK)?.exists([SHELVED])?))
+        self.query(|db| db.exists(SHELVED_TASK, [SHELVED]))
     }
 }
 
@@ -100,19 +99,17 @@ impl<'a> Shelf<'a> {
             let holder = holder(db, id)?;
             let found = match holder {
                 Some((key, held)) if held == row.fingerprint => Some(key),
-                _ => db.prepare_cached(SAME_ROW)?.query_row([row.fingerprint], |row| row.get(0)).optional()?,
+                _ => db.optional(SAME_ROW, [row.fingerprint])?,
             };
             if found.is_none() {
                 if !self.has_questions {
                     self.read_questions(db)?;
                 }
-                if (row.keeps_changed && holder.is_some())
-                    || db.prepare_cached(SAME_QUESTION)?.exists([row.question])?
-                {
+                if (row.keeps_changed && holder.is_some()) || db.exists(SAME_QUESTION, [row.question])? {
                     let (cells, has_own_id) = Cells::of(row.fields, &self.id_field);
                     let waiting = (id, row.question, cells.as_bytes(), has_own_id, row.keeps_changed);
-                    db.prepare_cached("INSERT INTO waiting VALUES (?, ?, ?, ?, ?, 0)")?.execute(waiting)?;
-                    db.prepare_cached("REPLACE INTO waiting_rows VALUES (?)")?.execute([row.number])?;
+                    db.run("INSERT INTO waiting VALUES (?, ?, ?, ?, ?, 0)", waiting)?;
+                    db.run("REPLACE INTO waiting_rows VALUES (?)", [row.number])?;
                     return Ok(false);
                 }
             }
@@ -140,7 +137,7 @@ impl<'a> Shelf<'a> {
                     if found.is_some() || agreeing_in.is_none() {
                         let holder = holder(db, &row.id)?.map(|(key, _)| key);
                         self.give(db, &row.id, holder, found.or(holder.filter(|_| row.keeps_changed)))?;
-                        db.prepare_cached("UPDATE waiting SET is_matched = 1 WHERE rowid = ?")?.execute([rowid])?;
+                        db.run("UPDATE waiting SET is_matched = 1 WHERE rowid = ?", [rowid])?;
                     }
                 }
             }
@@ -151,7 +148,7 @@ impl<'a> Shelf<'a> {
     /// The number of the first row after this one that had to wait.
     pub(crate) fn next_waiting_row(&self, after: u64) -> Result<Option<u64>, StoreError> {
         const NEXT: &str = "SELECT min(number) FROM waiting_rows WHERE number > ?";
-        self.archive.query(|db| Ok(db.prepare_cached(NEXT)?.query_row([after], |row| row.get(0))?))
+        self.archive.query(|db| db.value(NEXT, [after]))
     }
 
     /// Takes `id` from its `holder`, and gives it to the task that was `found`.
@@ -184,9 +181,9 @@ impl<'a> Shelf<'a> {
     fn mark_claimed(&self, db: &Db, key: i64) -> Result<(), FileError> {
         const CLAIM: &str =
             "DELETE FROM unclaimed WHERE fingerprint = (SELECT fingerprint FROM tasks WHERE key = ?1) AND key = ?1";
-        db.prepare_cached(CLAIM)?.execute([key])?;
+        db.run(CLAIM, [key])?;
         if self.has_questions {
-            db.prepare_cached("DELETE FROM questions WHERE key = ?")?.execute([key])?;
+            db.run("DELETE FROM questions WHERE key = ?", [key])?;
         }
         Ok(())
     }
@@ -199,11 +196,7 @@ impl<'a> Shelf<'a> {
         self.archive.query(|db| {
             let mut has_moved_tasks = self.has_moved_tasks;
             let mut after = (i64::MIN, 0_i64);
-            while let Some(next) = db
-                .prepare_cached(NEXT)?
-                .query_row((after.0, after.1, Status::Deleted), |row| row.try_into())
-                .optional()?
-            {
+            while let Some(next) = db.first(NEXT, (after.0, after.1, Status::Deleted), tuple)? {
                 after = next;
                 shelve(db, after.1)?;
                 has_moved_tasks = true;
@@ -219,8 +212,7 @@ impl<'a> Shelf<'a> {
 
 /// The key and the fingerprint of the task that has this id.
 fn holder(db: &Db, id: &str) -> Result<Option<(i64, i64)>, FileError> {
-    const HOLDER: &str = "SELECT key, fingerprint FROM tasks WHERE id = ?";
-    Ok(db.prepare_cached(HOLDER)?.query_row([id], |row| row.try_into()).optional()?)
+    db.first("SELECT key, fingerprint FROM tasks WHERE id = ?", [id], tuple)
 }
 
 /// Indexes the tasks that rows wait for, by the fields that all those tasks and rows have.
@@ -268,25 +260,20 @@ fn closest(db: &Db, row: &Waiting, agreeing_in: Option<&SharedNames>) -> Result<
 }
 
 fn shelve(db: &Db, key: i64) -> Result<(), FileError> {
-    db.prepare_cached("UPDATE tasks SET id = ? || key || ':' || id, state = ? WHERE key = ?")?.execute((
-        SHELVED,
-        Status::Deleted,
-        key,
-    ))?;
-    db.prepare_cached("DELETE FROM results WHERE task = ?")?.execute([key])?;
-    Ok(())
+    db.run("UPDATE tasks SET id = ? || key || ':' || id, state = ? WHERE key = ?", (SHELVED, Status::Deleted, key))?;
+    db.run("DELETE FROM results WHERE task = ?", [key])
 }
 
 /// Gives a task the id, and derives its state, result and scores from its journal.
 fn restore(db: &Db, key: i64, id: &str) -> Result<(), FileError> {
     const APPROVALS: &str = "UPDATE approvals SET approval = json_set(approval, '$.task', ?) WHERE task = ?";
-    db.prepare_cached("UPDATE tasks SET id = ? WHERE key = ?")?.execute((id, key))?;
-    db.prepare_cached(APPROVALS)?.execute((id, key))?;
+    db.run("UPDATE tasks SET id = ? WHERE key = ?", (id, key))?;
+    db.run(APPROVALS, (id, key))?;
     let state = journal::state(db, id)?;
     // One whose judge was cut off before its result was stored has ended all the same.
     let status = state
         .end(None)
         .map_or(Status::Open, |end| end.outcome.map_or_else(|error| Status::Failed(error.kind), |_| Status::Completed));
-    db.prepare_cached("UPDATE tasks SET state = ? WHERE key = ?")?.execute((status, key))?;
+    db.run("UPDATE tasks SET state = ? WHERE key = ?", (status, key))?;
     results::renew(db, key, id, &state.up_to_result())
 }

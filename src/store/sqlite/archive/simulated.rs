@@ -16,7 +16,7 @@ impl Archive {
         self.query(|db| {
             let transaction = db.begin_writing()?;
             for task in tasks {
-                db.prepare_cached("UPDATE tasks SET is_set_aside = TRUE WHERE key = ?")?.execute([task.0])?;
+                db.run("UPDATE tasks SET is_set_aside = TRUE WHERE key = ?", [task.0])?;
             }
             queries::raise_revision(db)?;
             Ok(transaction.commit()?)
@@ -24,6 +24,6 @@ impl Archive {
     }
 
     pub(crate) fn is_set_aside(&self, task: &str) -> Result<bool, StoreError> {
-        self.query(|db| Ok(db.prepare_cached("SELECT 1 FROM tasks WHERE id = ? AND is_set_aside")?.exists([task])?))
+        self.query(|db| db.exists("SELECT 1 FROM tasks WHERE id = ? AND is_set_aside", [task]))
     }
 }

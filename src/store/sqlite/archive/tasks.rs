@@ -44,7 +44,7 @@ impl TaskFilter {
 }
 
 /// A task in a list.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct TaskSummary {
     /// Its place in the store.

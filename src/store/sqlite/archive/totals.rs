@@ -1,11 +1,11 @@
 //! Counts, sums and scans of the whole store.
 
-use rusqlite::OptionalExtension;
 use serde::{Deserialize, Serialize};
 
 use super::Archive;
 use crate::agent::{Money, Record, Status, TaskResult};
 use crate::store::StoreError;
+use crate::store::sqlite::db::tuple;
 use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::results::{self, line_columns};
 use crate::store::sqlite::{Holder, columns, journal, queries};
@@ -60,14 +60,14 @@ impl Archive {
         // The plus sign keeps the planner on the index of tasks.
         const FIRST: &str = "SELECT min(position) FROM journal WHERE task = ? AND +entry > ?";
         let Some(holder) = holder else { return Ok(None) };
-        self.query(|db| Ok(db.prepare_cached(FIRST)?.query_row((task.0, holder.journal_end.0), |row| row.get(0))?))
+        self.query(|db| db.value(FIRST, (task.0, holder.journal_end.0)))
     }
 
     /// What `owner` has spent on tasks that started at or after `since`, in milliseconds since the Unix epoch.
     pub(crate) fn spent_by(&self, owner: &str, since: u64) -> Result<Usd, StoreError> {
         const SPENT: &str =
             "SELECT coalesce(sum(charge), 0) FROM tasks JOIN journal ON task = key WHERE owner = ? AND started_at >= ?";
-        self.query(|db| Ok(Usd::from_picos(db.query_row(SPENT, (owner, since), |row| row.get(0))?)))
+        self.query(|db| db.value(SPENT, (owner, since)))
     }
 
     /// What the tasks that have ended are known to have been billed.
@@ -76,7 +76,7 @@ impl Archive {
         const PARKED: &str = "SELECT coalesce(sum(charge), 0) FROM journal WHERE task IN (SELECT task FROM approvals)";
         self.query(|db| {
             // Parked tasks can be many, and rarely have money in doubt, so their journals are not read.
-            let mut billed_for_open = Usd::from_picos(db.query_row(PARKED, [], |row| row.get(0))?);
+            let mut billed_for_open: Usd = db.value(PARKED, [])?;
             for task in db.prepare(OPEN)?.query_map([Status::Open], |row| row.get::<_, String>(0))? {
                 billed_for_open += journal::state(db, &task?)?.spending().billed.usd;
             }
@@ -91,18 +91,15 @@ impl Archive {
             " = ?), 0), coalesce(sum(state = ?), 0)
              FROM tasks WHERE state != ?"
         );
-        self.query(|db| {
-            let counts = db.query_row(COUNTS, [Status::Completed, Status::Open, Status::Deleted], |row| {
-                Ok(TaskCounts { started: row.get(0)?, completed: row.get(1)?, open: row.get(2)? })
-            })?;
-            Ok(counts)
-        })
+        let counts = self.query(|db| db.first(COUNTS, [Status::Completed, Status::Open, Status::Deleted], tuple))?;
+        let (started, completed, open) = counts.unwrap_or_default();
+        Ok(TaskCounts { started, completed, open })
     }
 
     pub(crate) fn count_erased(&self) -> Result<u64, StoreError> {
         // By the index of ids, which an erased task's begins with this word.
         const COUNT: &str = "SELECT count(*) FROM tasks WHERE id GLOB 'deleted:*' AND state = ?";
-        self.query(|db| Ok(db.query_row(COUNT, [Status::Deleted], |row| row.get(0))?))
+        self.query(|db| db.value(COUNT, [Status::Deleted]))
     }
 
     /// Visits each record after `cursor`, in the order of writing, and moves the cursor on.
@@ -116,32 +113,25 @@ impl Archive {
             SELECT entry, task, id, position, checksum, records FROM journal CROSS JOIN tasks ON key = task
             WHERE entry > ?";
         self.query(|db| {
-            let mut appends = db.prepare_cached(APPENDS)?;
-            let mut rows = appends.query([cursor.0])?;
-            while let Some(row) = rows.next()? {
-                let key = TaskNumber(row.get(1)?);
-                let task = columns::text(row, 2)?;
+            db.all(APPENDS, [cursor.0], |row| {
+                let (key, task) = (TaskNumber(row.get(1)?), columns::text(row, 2)?);
                 for (position, record) in (row.get(3)?..).zip(journal::records(db, row, 5)?) {
                     visit(&JournalEntry { key, task, position, record: &record });
                 }
                 *cursor = JournalCursor(row.get(0)?);
-            }
-            Ok(())
+                Ok(())
+            })
         })
     }
 
     /// Visits all records in the order of writing. A damaged entry is skipped, so that it locks no other task away.
     pub(crate) fn for_each_intact_record(&self, mut visit: impl FnMut(TaskNumber, Record)) -> Result<(), StoreError> {
         self.query(|db| {
-            let mut appends = db.prepare("SELECT task, checksum, records FROM journal ORDER BY entry")?;
-            let mut rows = appends.query([])?;
-            while let Some(row) = rows.next()? {
+            db.all("SELECT task, checksum, records FROM journal ORDER BY entry", [], |row| {
                 let key = TaskNumber(row.get(0)?);
-                for record in journal::records(db, row, 2).unwrap_or_default() {
-                    visit(key, record);
-                }
-            }
-            Ok(())
+                journal::records(db, row, 2).unwrap_or_default().into_iter().for_each(|record| visit(key, record));
+                Ok(())
+            })
         })
     }
 
@@ -154,21 +144,15 @@ impl Archive {
             " FROM tasks LEFT JOIN results ON results.task = key WHERE state != ?1 AND shown != ?1"
         );
         self.query(|db| {
-            let mut tasks = db.prepare_cached(TASKS)?;
-            let mut rows = tasks.query([Status::Completed])?;
-            while let Some(row) = rows.next()? {
-                let cost = Usd::from_picos(row.get(1)?);
-                visit(UncompletedTask { state: row.get(0)?, cost, result: results::result(db, row, 2)? });
-            }
-            Ok(())
+            db.all(TASKS, [Status::Completed], |row| {
+                visit(UncompletedTask { state: row.get(0)?, cost: row.get(1)?, result: results::result(db, row, 2)? });
+                Ok(())
+            })
         })
     }
 
     /// `None` if the task has been deleted.
     pub(crate) fn task_id(&self, key: TaskNumber) -> Result<Option<String>, StoreError> {
-        self.query(|db| {
-            let mut select = db.prepare_cached("SELECT id FROM tasks WHERE key = ? AND state != ?")?;
-            Ok(select.query_row((key.0, Status::Deleted), |row| row.get(0)).optional()?)
-        })
+        self.query(|db| db.optional("SELECT id FROM tasks WHERE key = ? AND state != ?", (key.0, Status::Deleted)))
     }
 }

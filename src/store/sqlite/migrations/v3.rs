@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use rusqlite::{OptionalExtension, Row};
+use rusqlite::Row;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
@@ -57,12 +57,8 @@ pub(super) fn move_contents(db: &Db, from: usize) -> Result<(), FileError> {
 
 /// A note that could not be read counted as absent.
 fn note(db: &Db, name: &str) -> Result<Value, FileError> {
-    let read = |row: &Row<'_>| Ok(columns::json(row, 0).unwrap_or_default());
-    Ok(db
-        .prepare_cached("SELECT value FROM notes WHERE name = ?")?
-        .query_row([name], read)
-        .optional()?
-        .unwrap_or_default())
+    let note = db.first("SELECT value FROM notes WHERE name = ?", [name], |row| Ok(columns::json(row, 0).ok()))?;
+    Ok(note.flatten().unwrap_or_default())
 }
 
 fn manifest_from_notes(db: &Db) -> Result<Manifest, FileError> {
@@ -77,7 +73,7 @@ fn manifest_from_notes(db: &Db) -> Result<Manifest, FileError> {
     let job = note(db, "job")?;
     manifest.job = serde_json::from_value(job.clone()).ok().map(super::identity::from_phrases);
     manifest.redo.iter_mut().for_each(|redo| redo.salt = job.clone());
-    manifest.has_float_ids = db.prepare("SELECT 1 FROM tasks WHERE id LIKE '%.0'")?.exists([])?;
+    manifest.has_float_ids = db.exists("SELECT 1 FROM tasks WHERE id LIKE '%.0'", [])?;
     Ok(manifest)
 }
 
@@ -92,7 +88,7 @@ fn move_journal(db: &Db, key: i64) -> Result<(Vec<Record>, bool), FileError> {
         let records: Option<Vec<Record>> = intact_text(row, 2).and_then(|text| serde_json::from_str(text).ok());
         let marks = records.as_deref().map_or(u8::MAX, journal::marks);
         let text = db.packer()?.pack(row.get_ref(2)?.as_bytes().unwrap_or_default())?;
-        db.prepare_cached(MOVE)?.execute((marks, text.bytes, row.get::<_, i64>(0)?))?;
+        db.run(MOVE, (marks, text.bytes, row.get::<_, i64>(0)?))?;
         is_whole &= records.is_some();
         all.extend(records.into_iter().flatten());
     }
