@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::{ArgGroup, Parser, Subcommand};
 
 use super::terminal::warn;
-use crate::job::{Job, JobError, Retry, Tasks, apply};
+use crate::job::{Job, Result, Retry, Tasks, apply};
 use crate::model::Tier;
 use crate::{Rate, Usd};
 
@@ -217,7 +217,7 @@ fn parse_tier(text: &str) -> Result<Tier, serde_json::Error> {
 }
 
 impl JobArgs {
-    pub(super) fn load(&self) -> Result<Job, JobError> {
+    pub(super) fn load(&self) -> Result<Job> {
         let mut job = Job::load(&self.job)?.run_tools(self.run_tools);
         apply!(job, self; &agent);
         for choice in &self.model {

@@ -11,7 +11,7 @@ use super::open_session::{MessageOutcome, OpenSession, print_result};
 use super::reply_printer::ReplyPrinter;
 use super::terminal::say;
 use super::{Exit, Outcome, decide, setup};
-use crate::job::JobError;
+use crate::job::{JobError, Result};
 use crate::store::sqlite::with_suffix;
 use crate::{FailureKind, TaskResult};
 
@@ -74,7 +74,7 @@ fn is_cancelled(result: &TaskResult) -> bool {
 }
 
 /// The next line that is not blank, or `None` at the end of input.
-fn read_message(editor: &mut DefaultEditor) -> Result<Option<String>, JobError> {
+fn read_message(editor: &mut DefaultEditor) -> Result<Option<String>> {
     loop {
         match tokio::task::block_in_place(|| editor.readline("> ")) {
             Ok(text) if text.trim().is_empty() => {}

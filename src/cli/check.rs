@@ -5,7 +5,7 @@ use super::args::CheckArgs;
 use super::format::count;
 use super::terminal::{print, warn};
 use crate::agent::{Agent, Role};
-use crate::job::{JobError, PreparedJob};
+use crate::job::{JobError, PreparedJob, Result};
 use crate::text::{excerpt, list};
 use crate::tool::Tool;
 
@@ -21,7 +21,7 @@ pub(super) async fn check(args: CheckArgs) -> Outcome {
     print(described?)
 }
 
-fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String, JobError> {
+fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String> {
     let sizes = args.tasks.tasks().map(|tasks| job.measure_tasks(tasks)).transpose()?;
     if args.mermaid {
         return flowcharts(job);
@@ -50,7 +50,7 @@ fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String, JobError> {
     Ok(lines.join("\n"))
 }
 
-fn flowcharts(job: &PreparedJob) -> Result<String, JobError> {
+fn flowcharts(job: &PreparedJob) -> Result<String> {
     if job.workflows.is_empty() {
         return Err(JobError::new("the job has no workflow to draw"));
     }

@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use super::format::count;
 use super::terminal::{BAR, escape_controls, print, print_json, say};
 use super::{Exit, Outcome};
-use crate::job::JobError;
+use crate::job::{JobError, Result};
 use crate::store::Archive;
 use crate::{Approval, Decision};
 
@@ -58,7 +58,7 @@ pub(super) fn decide(store: &Path, ids: &[String], decision: &Decision) -> Outco
     Ok(Exit::Done)
 }
 
-fn check_decision_fits(id: &str, approval: &Approval, decision: &Decision) -> Result<(), JobError> {
+fn check_decision_fits(id: &str, approval: &Approval, decision: &Decision) -> Result<()> {
     let is_question = approval.question.is_some();
     match decision {
         Decision::Approve if is_question => {

@@ -7,7 +7,7 @@ use tokio::io::BufReader;
 use tokio_util::sync::CancellationToken;
 
 use super::progress;
-use crate::job::{JobError, Overlay};
+use crate::job::{JobError, Overlay, Result};
 use crate::report::Progress;
 use crate::tool::python::{Connection, read_message};
 
@@ -17,7 +17,7 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub(super) async fn connect() -> Result<Self, JobError> {
+    pub(super) async fn connect() -> Result<Self> {
         let mut input = BufReader::new(tokio::io::stdin());
         let first = read_message(&mut input).await.unwrap_or_default();
         let overlay = serde_json::from_value(first).map_err(|error| {

@@ -36,7 +36,7 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser};
 
 use self::args::{Args, Command};
-use crate::job::JobError;
+use crate::job::{JobError, Result};
 
 /// What the process tells its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,7 +62,7 @@ impl Exit {
     }
 }
 
-type Outcome = Result<Exit, JobError>;
+type Outcome = Result<Exit>;
 
 /// Runs the command that the process was given.
 pub fn main() -> ExitCode {

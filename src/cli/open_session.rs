@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::format::{task_totals, written_off};
 use super::terminal::{AnswerWriter, say};
 use super::{Exit, Outcome, decide};
-use crate::job::{JobError, PreparedJob, UserMessage, session_opening};
+use crate::job::{JobError, PreparedJob, Result, UserMessage, session_opening};
 use crate::store::sqlite::{Archive, TaskFilter};
 use crate::store::{MemoryStore, SqliteStore};
 use crate::{Record, Runtime, Task, TaskError, TaskHandle, TaskResult};
@@ -38,12 +38,7 @@ pub(super) enum MessageOutcome {
 }
 
 impl OpenSession {
-    pub(super) async fn open(
-        job: PreparedJob,
-        store: Option<&Path>,
-        name: &str,
-        write_off: bool,
-    ) -> Result<Self, JobError> {
+    pub(super) async fn open(job: PreparedJob, store: Option<&Path>, name: &str, write_off: bool) -> Result<Self> {
         // Refuses a job that does not say which agent gets the messages, before a store is created.
         job.task_factory()?;
         let store = store.map(SqliteStore::open).transpose()?;
@@ -64,7 +59,7 @@ impl OpenSession {
     }
 
     /// The task for a message that is to fill the agent's template.
-    pub(super) fn new_task(&self, text: &str) -> Result<Task, JobError> {
+    pub(super) fn new_task(&self, text: &str) -> Result<Task> {
         let task_factory = self.job.task_factory()?;
         let opening = match self.store.as_ref().filter(|_| task_factory.has_own_fields()) {
             Some(store) => session_opening(&Archive::open(store.path())?, &self.name)?,
@@ -76,7 +71,7 @@ impl OpenSession {
 
     /// Puts the `task` for a message into the session. If an earlier task was left open, the same text
     /// continues it and other text answers its question. If it has no question, other text cancels it.
-    pub(super) async fn task_for(&self, text: &str, task: Task) -> Result<Task, JobError> {
+    pub(super) async fn task_for(&self, text: &str, task: Task) -> Result<Task> {
         let task = task.session(&self.name);
         let Some(store) = &self.store else { return Ok(task) };
         let archive = Archive::open(store.path())?;

@@ -17,7 +17,7 @@ use super::summary::RunDetails;
 use super::terminal::{AnswerWriter, say};
 use super::{Exit, Outcome, decide, setup, summary};
 use crate::cluster::Cluster;
-use crate::job::{Batch, Ending, JobError, Output, PreparedJob, Redo, Running, Summary, Tasks, apply};
+use crate::job::{Batch, Ending, JobError, Output, PreparedJob, Redo, Result, Running, Summary, Tasks, apply};
 use crate::model::Model;
 use crate::text::list;
 
@@ -114,7 +114,7 @@ async fn run_rows(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outc
     Ok(signals.exit_or(exit_for(&summary)))
 }
 
-fn configure_run(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Result<Batch, JobError> {
+fn configure_run(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Result<Batch> {
     let output = match &args.output {
         Some(path) => Output::file(path),
         None if only_answer => Output::answers(AnswerWriter),
@@ -146,13 +146,13 @@ fn configure_run(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Resu
     Ok(batch)
 }
 
-fn read_ids(path: &Path) -> Result<Redo, JobError> {
+fn read_ids(path: &Path) -> Result<Redo> {
     let text = crate::job::read_text(path).map_err(|error| JobError::file(path, error))?;
     let ids = text.lines().map(str::trim).filter(|id| !id.is_empty());
     Ok(Redo::Ids(ids.map(str::to_owned).collect()))
 }
 
-async fn start(batch: Batch, job: PreparedJob, cluster_urls: Option<&str>) -> Result<Running, JobError> {
+async fn start(batch: Batch, job: PreparedJob, cluster_urls: Option<&str>) -> Result<Running> {
     match cluster_urls {
         Some(urls) => Cluster::connect(urls, &job).await?.coordinate(batch, job).await,
         None => batch.start(job).await,

@@ -2,7 +2,7 @@
 
 use super::format::count;
 use super::terminal::{WarningPrinter, warn};
-use crate::job::{Job, JobError, PreparedJob};
+use crate::job::{Job, JobError, PreparedJob, Result};
 use crate::telemetry::Telemetry;
 
 /// Each request in flight over HTTP/1.1 needs a socket, and the usual soft limit is 1,024.
@@ -22,13 +22,13 @@ pub(super) fn raise_file_limit() {
 }
 
 /// Prepares a job with its warnings shown and its telemetry on.
-pub(super) async fn prepare(job: Job) -> Result<(PreparedJob, Exporters), JobError> {
+pub(super) async fn prepare(job: Job) -> Result<(PreparedJob, Exporters)> {
     let (job, exporters) = prepare_without_metrics(job).await?;
     Ok((job.configure(|builder| builder.observer_without_text(exporters.0.metrics())), exporters))
 }
 
 /// For a cluster's coordinator, which sees every record that its workers have counted already.
-pub(super) async fn prepare_without_metrics(job: Job) -> Result<(PreparedJob, Exporters), JobError> {
+pub(super) async fn prepare_without_metrics(job: Job) -> Result<(PreparedJob, Exporters)> {
     // The exporter's HTTP client blocks, so it is made and dropped off the async threads.
     let telemetry =
         crate::threads::blocking(Telemetry::from_env).await.map_err(JobError::new)?.map_err(JobError::new)?;

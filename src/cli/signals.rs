@@ -7,7 +7,7 @@ use tokio::sync::SetOnce;
 
 use super::Exit;
 use super::terminal::{clear_bar, say};
-use crate::job::JobError;
+use crate::job::{JobError, Result};
 
 const SIGHUP: u8 = 1;
 const SIGINT: u8 = 2;
@@ -32,7 +32,7 @@ pub(super) async fn second_signal() -> Exit {
 pub(super) struct Signals(Arc<SetOnce<u8>>);
 
 impl Signals {
-    pub(super) fn watch() -> Result<Self, JobError> {
+    pub(super) fn watch() -> Result<Self> {
         let mut listener = Listener::new().map_err(JobError::new)?;
         let signals = Self::default();
         let first = Arc::clone(&signals.0);

@@ -14,6 +14,8 @@ pub struct JobError {
     pub(crate) span: Option<SourceSpan>,
 }
 
+pub(crate) type Result<T, E = JobError> = std::result::Result<T, E>;
+
 /// A range of bytes in a job file, with the file's whole text.
 #[derive(Debug)]
 pub(crate) struct SourceSpan {

@@ -22,7 +22,7 @@ mod spec;
 pub use self::data::results::Output;
 pub use self::data::tasks::Tasks;
 pub use self::error::JobError;
-pub(crate) use self::error::SourceSpan;
+pub(crate) use self::error::{Result, SourceSpan};
 pub use self::eval::export::{Export, Exported};
 pub(crate) use self::run::Executor;
 pub use self::run::{Batch, Ending, Redo, Retry, Running, Summary};

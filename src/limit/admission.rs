@@ -10,10 +10,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::request::RouteId;
-use super::retry_plan::RetryPlan;
 use super::scheduler::{BudgetNeed, LeaseTerms, Scheduler, Snapshot};
-use super::{Control, StopReason};
+use super::{Control, RetryPlan, RouteId, StopReason};
 use crate::usage::Usd;
 
 #[derive(Debug)]

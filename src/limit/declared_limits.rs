@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::TIMER_SLACK;
-use super::obstacle::{Obstacle, Wait};
+use super::{Obstacle, TIMER_SLACK, Wait};
 use crate::usage::Usage;
 
 /// What a provider, or one of its models, allows. All agents share it.

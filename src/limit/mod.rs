@@ -34,18 +34,25 @@ use std::time::Duration;
 
 pub(crate) use self::admission::Admission;
 pub use self::budget::Budget;
+use self::budget::{Balance, NodeId, WhenSpent};
 pub(crate) use self::budget::{Bill, BudgetNode};
 pub use self::control::{Control, ControlError};
+use self::declared_limits::Load;
 pub(crate) use self::declared_limits::{HeaderLimits, Lane, Limits};
 pub(crate) use self::failure::{Dispatch, DispatchHistory, Failure, FailureClass, Hint};
 pub(crate) use self::forecast::CostGuess;
 pub(crate) use self::health::Blame;
+use self::held::Held;
 pub(crate) use self::held::{Hold, Release};
 pub(crate) use self::memory::Footprint;
+use self::model_queue::QueueKey;
+use self::obstacle::Obstacle;
 pub use self::obstacle::Wait;
 pub(crate) use self::output_limit::Quote;
+use self::request::{Answer, Grant};
 pub(crate) use self::request::{Demand, NotAdmitted, RouteId};
 pub(crate) use self::reservation::Reservation;
+use self::retry_plan::Judgement;
 pub(crate) use self::retry_plan::{RetryDecision, RetryPlan};
 pub(crate) use self::scheduler::{
     Arrival, BudgetNeed, LeaseTerms, Mode, Scheduler, Settings, TaskNeeds, ToolHealth, ToolId,

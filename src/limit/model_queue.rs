@@ -8,12 +8,9 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::declared_limits::{Lane, Limits, Load};
 use super::health::{Health, OutageThreshold};
-use super::held::Held;
 use super::learned_limits::LearnedLimits;
-use super::obstacle::{Obstacle, Wait};
-use super::request::{Answer, Demand};
+use super::{Answer, Demand, Held, Lane, Limits, Load, Obstacle, Wait};
 use crate::retry::backoff;
 use crate::usage::{Usage, Usd};
 

@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::failure::{Dispatch, DispatchHistory, Hint};
-use super::held::{Held, Hold, Release};
+use super::{Dispatch, DispatchHistory, Held, Hint, Hold, Release};
 
 /// How often an unusable model is probed, so that a fallback is not used for ever once the key is fixed.
 const PROBE_INTERVAL: Duration = Duration::from_secs(60);

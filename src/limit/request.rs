@@ -5,14 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::StopReason;
-use super::budget::BudgetNode;
-use super::declared_limits::Load;
-use super::failure::Dispatch;
-use super::held::Hold;
-use super::memory::Footprint;
-use super::obstacle::Wait;
-use super::output_limit::Quote;
+use super::{BudgetNode, Dispatch, Footprint, Hold, Load, Quote, StopReason, Wait};
 use crate::usage::Spend;
 
 /// One kind of request to one model. Rejections are judged among requests of the same route.

@@ -2,13 +2,7 @@
 
 use std::sync::Arc;
 
-use super::admission::Admission;
-use super::budget::{Bill, BudgetNode};
-use super::declared_limits::HeaderLimits;
-use super::failure::{DispatchHistory, Failure};
-use super::obstacle::Wait;
-use super::request::{Grant, RouteId};
-use super::retry_plan::Judgement;
+use super::{Admission, Bill, BudgetNode, DispatchHistory, Failure, Grant, HeaderLimits, Judgement, RouteId, Wait};
 use crate::usage::{Spend, Usage};
 
 /// If it is dropped unsettled, its bill is unknown.

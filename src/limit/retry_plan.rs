@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use super::failure::DispatchHistory;
-use super::health::Blame;
-use super::held::Hold;
+use super::{Blame, DispatchHistory, Hold};
 
 /// What the scheduler makes of a failed dispatch.
 #[derive(Debug)]

@@ -8,17 +8,10 @@ use std::task::{Context, Poll};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::StopReason;
-use super::admission::Admission;
-use super::budget::{Bill, BudgetNode};
-use super::failure::{Dispatch, DispatchHistory, Failure};
-use super::health::Blame;
-use super::held::{Hold, Release};
-use super::model_queue::QueueKey;
-use super::request::{Answer, Demand, NotAdmitted};
-use super::reservation::Reservation;
-use super::scheduler::{Arrival, ToolHealth};
-use super::tool_evidence::{Suspect, Verdict};
+use super::{
+    Admission, Answer, Arrival, Bill, Blame, BudgetNode, Demand, Dispatch, DispatchHistory, Failure, Hold, NotAdmitted,
+    QueueKey, Release, Reservation, StopReason, Suspect, ToolHealth, Verdict,
+};
 use crate::usage::{Spend, Usage, Usd};
 
 /// While it exists, money is set aside for a task that has started. Dropping it frees that and the slot.

@@ -2,8 +2,7 @@
 
 use reqwest::Url;
 
-use super::cloud::Cloud;
-use super::{Api, Provider, ProviderError};
+use super::{Api, Cloud, Provider, ProviderError};
 use crate::env::setting;
 
 /// A provider that needs no configuration.

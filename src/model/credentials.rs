@@ -13,8 +13,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::aws::AwsKeys;
-use super::body::Body;
-use super::built_in::BuiltIn;
+use super::{Body, BuiltIn};
 use crate::text::excerpt;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);

@@ -6,9 +6,8 @@ use std::time::{Duration, SystemTime};
 
 use super::batch::{BatchClient, BatchSettings};
 use super::cost::HighestFactor;
-use super::dialect::DialectOptions;
 use super::price_table::{self, ModelFacts};
-use super::{ModelClient, Price, Provider, ProviderError, Tier};
+use super::{DialectOptions, ModelClient, Price, Provider, ProviderError, Tier};
 use crate::limit::Limits;
 
 /// A model that agents can use. Models of the same name share their limits within a runtime.

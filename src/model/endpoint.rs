@@ -7,11 +7,9 @@ use http::{HeaderMap, StatusCode};
 use reqwest::{Client, Request, Response, Url};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::body::Body;
 use super::connections::{Connections, Stream};
 use super::credentials::{Credentials, KeyHeader};
-use super::dialect::DialectOptions;
-use super::{ModelError, ModelErrorKind, classify};
+use super::{Body, DialectOptions, ModelError, ModelErrorKind, classify};
 use crate::net::{self, is_out_of_descriptors, read_bounded};
 use crate::text::with_causes;
 

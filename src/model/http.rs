@@ -12,12 +12,11 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method};
 use reqwest::Response;
 
-use super::body::Body;
-use super::dialect::{Dialect, Reader};
-use super::endpoint::Endpoint;
 use super::stream::{Chunks, read_stream};
-use super::think_tags;
-use super::{ModelClient, ModelError, ModelErrorKind, Request, TextListener, classify};
+use super::{
+    Body, Dialect, Endpoint, ModelClient, ModelError, ModelErrorKind, Reader, Request, TextListener, classify,
+    think_tags,
+};
 use crate::net::{BodyError, read_bounded};
 use crate::transcript::Reply;
 

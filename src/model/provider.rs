@@ -10,17 +10,12 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::aws::AwsKeys;
-use super::batch::BatchClient;
-use super::built_in::BuiltIn;
-use super::cloud::Cloud;
 use super::connections::{self, Connections};
 use super::credentials::{Credential, Credentials, KeyCommand, KeyHeader, KeyObserver};
 use super::definition::ProviderSettings;
 use super::dialect::{Anthropic, Chat, Dialect, DialectOptions, ReasoningPlaceholder, Responses};
-use super::endpoint::Endpoint;
 use super::http::HttpClient;
-use super::vendor::Vendor;
-use super::{Model, Price};
+use super::{BatchClient, BuiltIn, Cloud, Endpoint, Model, Price, Vendor};
 use crate::env::setting;
 use crate::net::below;
 use crate::text::list;

@@ -17,10 +17,9 @@ use tokio::task::{JoinError, JoinHandle};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::dialect::Reader;
 use super::events::EventSplitter;
 use super::think_tags::StreamFilter;
-use super::{ModelError, TextListener};
+use super::{ModelError, Reader, TextListener};
 use crate::transcript::{Reply, Stop};
 
 /// How long to wait for the end of a stream after its last event, so that its connection is reused.

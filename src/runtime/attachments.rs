@@ -1,7 +1,6 @@
 //! Moves the contents of attachments into the store, and out of it for a request.
 
-use super::halt::Halt;
-use super::journal::Journal;
+use super::{Journal, Result};
 use crate::agent::TaskError;
 use crate::limit::StopReason;
 use crate::media::{Attachment, Contents};
@@ -9,7 +8,7 @@ use crate::transcript::Message;
 
 impl Journal {
     /// To be called before a record refers to `attachments`. With a store, they then hold no content of their own.
-    pub(super) async fn keep_attachments(&self, attachments: &mut [Attachment]) -> Result<(), Halt> {
+    pub(super) async fn keep_attachments(&self, attachments: &mut [Attachment]) -> Result<()> {
         let Some(store) = &self.shared.store else { return Ok(()) };
         for attachment in attachments {
             if let Some(content) = attachment.read().await.map_err(TaskError::bad_task)? {
@@ -21,7 +20,7 @@ impl Journal {
         Ok(())
     }
 
-    pub(super) async fn read_attachments(&self, messages: &[Message]) -> Result<Contents, Halt> {
+    pub(super) async fn read_attachments(&self, messages: &[Message]) -> Result<Contents> {
         let mut contents = Contents::new();
         for attachment in messages.iter().flat_map(Message::attachments) {
             if contents.contains_key(attachment.digest()) {

@@ -16,13 +16,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 use super::actors::{AgentWork, SupervisorMessage};
-use super::batched_dispatch::BatchedDispatch;
-use super::flow::StepRunner;
-use super::halt::Halt;
-use super::inbox::{Inbox, WakeUps};
-use super::journal::Journal;
 use super::registry::Entry;
-use super::shared::Shared;
+use super::{BatchedDispatch, Halt, Inbox, Journal, Result, Shared, StepRunner, WakeUps};
 use crate::agent::{BranchEnd, BranchKind, BranchPath, Event, FailureKind, Spending, Start, TaskError, TaskState};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
 use crate::media::Attachment;
@@ -32,7 +27,7 @@ use crate::transcript::ToolCall;
 use crate::usage::Spend;
 
 /// Takes a branch's steps. It is passed in, since a step may in turn start a branch.
-pub(super) type Driver = fn(&Branch) -> BoxFuture<'_, Result<(), Halt>>;
+pub(super) type Driver = fn(&Branch) -> BoxFuture<'_, Result<()>>;
 
 /// What the branches of one task share while it is live.
 pub(super) struct LiveTask {
@@ -175,7 +170,7 @@ impl Branch {
     }
 
     /// Has the supervisor run the branch. `Ok` means that its end is in the journal.
-    pub(super) async fn run_supervised(self: &Arc<Self>) -> Result<(), Halt> {
+    pub(super) async fn run_supervised(self: &Arc<Self>) -> Result<()> {
         let (report, outcome) = oneshot::channel();
         let _ = self.shared().agents.cast(SupervisorMessage::Run(Arc::clone(self) as _, report));
         let outcome = match outcome.await.unwrap_or_else(|_| Err(StopReason::Internal.into())) {
@@ -231,7 +226,7 @@ impl Branch {
 
     /// Runs or resumes a branch beneath this one, or returns its end if it has one. It takes no task slot, spends from
     /// this branch's budget, and is cancelled if the future is dropped.
-    pub(super) async fn run_child(&self, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {
+    pub(super) async fn run_child(&self, child: ChildBranch<'_>) -> Result<BranchEnd> {
         let path = self.child_path(child.name);
         let mut end = match self.journal().read(|state| state.end(Some(&path))) {
             Some(end) => end,
@@ -244,7 +239,7 @@ impl Branch {
         Ok(end)
     }
 
-    async fn run_to_end(&self, path: BranchPath, child: ChildBranch<'_>) -> Result<BranchEnd, Halt> {
+    async fn run_to_end(&self, path: BranchPath, child: ChildBranch<'_>) -> Result<BranchEnd> {
         let journal = self.journal();
         let start = match journal.read(|state| state.start_of(Some(&path))) {
             Some(start) => start,
@@ -276,7 +271,7 @@ impl Branch {
 }
 
 impl AgentWork for Branch {
-    fn run(&self) -> BoxFuture<'_, Result<(), Halt>> {
+    fn run(&self) -> BoxFuture<'_, Result<()>> {
         (self.task.driver)(self)
     }
 
@@ -287,20 +282,14 @@ impl AgentWork for Branch {
 
 #[async_trait]
 impl StepRunner for Branch {
-    async fn agent_step(
-        &self,
-        name: &str,
-        agent: &str,
-        prompt: &str,
-        attachments: Vec<Attachment>,
-    ) -> Result<Value, Halt> {
+    async fn agent_step(&self, name: &str, agent: &str, prompt: &str, attachments: Vec<Attachment>) -> Result<Value> {
         let end = self
             .run_child(ChildBranch::new(BranchKind::Step, name, agent, prompt, &self.span.0).attach(attachments))
             .await?;
         Ok(end.outcome?)
     }
 
-    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
+    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value> {
         let end = self.run_child(ChildBranch::call(BranchKind::Step, name, tool, arguments, &self.span.0)).await?;
         Ok(end.outcome?)
     }

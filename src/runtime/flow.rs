@@ -5,8 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::halt::Halt;
-use super::inbox::WakeUps;
+use super::{Result, WakeUps};
 use crate::agent::Agent;
 use crate::media::{Attachment, Documents};
 use crate::tool::Tool;
@@ -21,7 +20,7 @@ pub(crate) trait Flow: Send + Sync + 'static {
     /// Checks the program, and says what it uses.
     fn needs(&self, team: &[Agent]) -> Result<FlowNeeds, String>;
 
-    async fn run(&self, steps: &dyn StepRunner, input: &Value, documents: &Documents) -> Result<Value, Halt>;
+    async fn run(&self, steps: &dyn StepRunner, input: &Value, documents: &Documents) -> Result<Value>;
 }
 
 pub(crate) struct FlowNeeds {
@@ -34,15 +33,9 @@ pub(crate) struct FlowNeeds {
 /// Runs each step as a branch. A `name` is unique in its workflow, and the same after a crash.
 #[async_trait]
 pub(crate) trait StepRunner: Sync {
-    async fn agent_step(
-        &self,
-        name: &str,
-        agent: &str,
-        prompt: &str,
-        attachments: Vec<Attachment>,
-    ) -> Result<Value, Halt>;
+    async fn agent_step(&self, name: &str, agent: &str, prompt: &str, attachments: Vec<Attachment>) -> Result<Value>;
 
-    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt>;
+    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value>;
 
     /// The task's attachments.
     fn attachments(&self) -> &[Attachment];

@@ -13,6 +13,8 @@ pub(crate) enum Halt {
     Cancelled,
 }
 
+pub(crate) type Result<T, E = Halt> = std::result::Result<T, E>;
+
 impl From<TaskError> for Halt {
     fn from(error: TaskError) -> Self {
         Self::Failed(error)
@@ -36,7 +38,7 @@ impl WorstHalt {
         }
     }
 
-    pub(crate) fn into_result(self) -> Result<(), Halt> {
+    pub(crate) fn into_result(self) -> Result<()> {
         match self.0 {
             Some(halt) => Err(halt),
             None => Ok(()),

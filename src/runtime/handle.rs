@@ -10,10 +10,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::actors::{ActorTree, SupervisorMessage};
-use super::lifecycle;
-use super::shared::Shared;
-use super::stats::Stats;
-use super::task::{OutcomeQueue, Task, TaskHandle, Unfinished};
+use super::{OutcomeQueue, Shared, Stats, Task, TaskHandle, Unfinished, lifecycle};
 use crate::agent::{Decision, TaskResult};
 use crate::limit::{Admission, Control, ControlError, StopReason};
 

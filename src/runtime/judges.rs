@@ -5,11 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::branch::{Branch, ChildBranch};
-use super::flow::StepRunner;
-use super::halt::Halt;
-use super::inbox::WakeUps;
-use super::scorer::{JudgeRunner, Scorer};
+use super::{Branch, ChildBranch, Halt, JudgeRunner, Result, Scorer, StepRunner, WakeUps};
 use crate::agent::{BranchKind, BranchPath, Event, TaskResult, TaskState};
 use crate::limit::BudgetNode;
 use crate::media::Attachment;
@@ -25,7 +21,7 @@ pub(super) struct Judges<'a> {
 
 impl Judges<'_> {
     /// Asks the judges, and records the scores.
-    pub(super) async fn score(&self, scorer: &dyn Scorer, result: &TaskResult) -> Result<(), Halt> {
+    pub(super) async fn score(&self, scorer: &dyn Scorer, result: &TaskResult) -> Result<()> {
         if self.has_just_ended && scorer.needs_scratch() {
             // From here on, a folder that does not exist has been removed. If it cannot be made, a judge is told so.
             let _ = self.branch.task.scratch.create();
@@ -65,7 +61,7 @@ impl Judges<'_> {
         self.read(|state| state.tools_with_effects(name)).into_iter().filter(|tool| !is_idempotent(tool)).collect()
     }
 
-    async fn run(&self, name: &str, mut judge: ChildBranch<'_>) -> Result<Value, Halt> {
+    async fn run(&self, name: &str, mut judge: ChildBranch<'_>) -> Result<Value> {
         judge.budget = Some(self.budget.clone());
         let mut outcome = self.branch.run_child(judge).await?.outcome;
         if let Err(error) = &mut outcome
@@ -104,13 +100,7 @@ impl JudgeRunner for Judges<'_> {
 
 #[async_trait]
 impl StepRunner for Judges<'_> {
-    async fn agent_step(
-        &self,
-        name: &str,
-        agent: &str,
-        prompt: &str,
-        attachments: Vec<Attachment>,
-    ) -> Result<Value, Halt> {
+    async fn agent_step(&self, name: &str, agent: &str, prompt: &str, attachments: Vec<Attachment>) -> Result<Value> {
         let name = self.branch_name(name);
         self.run(
             &name,
@@ -119,7 +109,7 @@ impl StepRunner for Judges<'_> {
         .await
     }
 
-    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value, Halt> {
+    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value> {
         let name = self.branch_name(name);
         self.run(&name, ChildBranch::call(BranchKind::Judge, &name, tool, arguments, &self.branch.span.0)).await
     }

@@ -13,17 +13,13 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::batched_dispatch::BatchedDispatch;
 use super::branch::{Branch, FromParent, LiveTask};
-use super::halt::Halt;
-use super::inbox::WakeUps;
-use super::journal::Journal;
 use super::judges::Judges;
 use super::open_task::{OpenTask, Recipient, SlotClaim, Submission, result_so_far};
-use super::scorer::{Scorer, Verdicts};
-use super::shared::Shared;
-use super::steps;
-use super::task::{OutcomeQueue, Task, TaskHandle, TaskOutcome, Unfinished};
+use super::{
+    BatchedDispatch, Halt, Journal, OutcomeQueue, Result, Scorer, Shared, Task, TaskHandle, TaskOutcome, Unfinished,
+    Verdicts, WakeUps, steps,
+};
 use crate::agent::{Begin, Event, Next, Past, Scoring, Start, TaskError, TaskResult, TaskState, Waiting};
 use crate::limit::{Arrival, StopReason};
 use crate::telemetry::traceparent;
@@ -131,12 +127,7 @@ fn resume_after_batch(open: OpenTask, mut attempt: Box<BatchedDispatch>) {
     shared.lifecycles.spawn_on(parked, &shared.tokio);
 }
 
-async fn resume(
-    open: OpenTask,
-    wake_ups: Arc<WakeUps>,
-    attempt: Option<Box<BatchedDispatch>>,
-    ready: Result<(), Halt>,
-) {
+async fn resume(open: OpenTask, wake_ups: Arc<WakeUps>, attempt: Option<Box<BatchedDispatch>>, ready: Result<()>) {
     let is_loaded = open.journal.is_some();
     let mut lifecycle = Lifecycle { batched: attempt, ..Lifecycle::new(open, wake_ups) };
     let exit = AssertUnwindSafe(lifecycle.resume(ready, is_loaded)).catch_unwind().await;
@@ -144,7 +135,7 @@ async fn resume(
 }
 
 /// Waits for `work`, unless the task is cancelled or the runtime stops.
-async fn wait<T>(shared: &Shared, wake_ups: &WakeUps, work: impl Future<Output = T>) -> Result<T, Halt> {
+async fn wait<T>(shared: &Shared, wake_ups: &WakeUps, work: impl Future<Output = T>) -> Result<T> {
     tokio::select! {
         biased;
         () = wake_ups.cancel.cancelled() => Err(Halt::Cancelled),
@@ -156,7 +147,7 @@ async fn wait<T>(shared: &Shared, wake_ups: &WakeUps, work: impl Future<Output =
 /// What the journal of a submitted task calls for.
 enum Beginning {
     EndedBefore(Box<TaskResult>),
-    Run { start: Arc<Start>, traceparent: Option<String>, ready: Result<(), Halt> },
+    Run { start: Arc<Start>, traceparent: Option<String>, ready: Result<()> },
 }
 
 /// A live task. A million may be live at once, so its future is kept small: whatever is awaited before or after the
@@ -248,7 +239,7 @@ impl Lifecycle {
         Ok(Beginning::Run { start, traceparent, ready })
     }
 
-    async fn resume(&mut self, ready: Result<(), Halt>, is_loaded: bool) -> Result<Exit, Unfinished> {
+    async fn resume(&mut self, ready: Result<()>, is_loaded: bool) -> Result<Exit, Unfinished> {
         let resumed = async {
             if !is_loaded {
                 self.journal.load().await?;
@@ -272,7 +263,7 @@ impl Lifecycle {
     }
 
     /// Waits for the session's earlier tasks, and then for a slot.
-    async fn take_turn(&self, start: &Start, mut slot: SlotClaim, has_acted: bool) -> Result<(), Halt> {
+    async fn take_turn(&self, start: &Start, mut slot: SlotClaim, has_acted: bool) -> Result<()> {
         let entry = &self.open.entry;
         if let Some(position) = self.open.session.as_ref().filter(|position| !position.is_first()) {
             // The slot and the money are freed, since the session's earlier tasks may need them.
@@ -293,12 +284,7 @@ impl Lifecycle {
     }
 
     /// Runs the task's own branch if it is `ready`, and records how it ended.
-    async fn run(
-        &mut self,
-        start: &Arc<Start>,
-        trace: Option<&str>,
-        ready: Result<(), Halt>,
-    ) -> Result<Exit, StopReason> {
+    async fn run(&mut self, start: &Arc<Start>, trace: Option<&str>, ready: Result<()>) -> Result<Exit, StopReason> {
         let shared = &self.open.shared;
         let new_scratch = || Arc::new(Scratch::new(shared.scratch_dir.clone(), start.nonce));
         let scratch = Arc::clone(self.open.scratch.get_or_insert_with(new_scratch));
@@ -357,12 +343,7 @@ impl Lifecycle {
     }
 
     /// `Ok` means that the task's end is in its journal.
-    async fn run_own_branch(
-        &mut self,
-        start: &Arc<Start>,
-        trace: Option<&str>,
-        scratch: &Arc<Scratch>,
-    ) -> Result<(), Halt> {
+    async fn run_own_branch(&mut self, start: &Arc<Start>, trace: Option<&str>, scratch: &Arc<Scratch>) -> Result<()> {
         let branch = self.open_own_branch(start, trace, scratch).await?;
         let has_just_ended = self.next() == Next::Run;
         let outcome = if has_just_ended { branch.run_supervised().await } else { Ok(()) };
@@ -379,7 +360,7 @@ impl Lifecycle {
         start: &Arc<Start>,
         trace: Option<&str>,
         scratch: &Arc<Scratch>,
-    ) -> Result<Arc<Branch>, Halt> {
+    ) -> Result<Arc<Branch>> {
         let mut history = Vec::new();
         if let (Some(name), Some(store)) = (&start.session, &self.open.shared.store) {
             history = store.history(name, &self.journal.task).await.map_err(|error| self.journal.failed(&error))?;
@@ -414,7 +395,7 @@ impl Lifecycle {
         Ok(branch)
     }
 
-    async fn judge(&self, branch: &Arc<Branch>, scorer: &dyn Scorer, has_just_ended: bool) -> Result<(), Halt> {
+    async fn judge(&self, branch: &Arc<Branch>, scorer: &dyn Scorer, has_just_ended: bool) -> Result<()> {
         let Some(result) = self.journal.result() else { return Ok(()) };
         let result = self.journal.read(|state| state.for_scoring(result));
         Judges { branch, budget: self.open.budget.clone(), has_just_ended }.score(scorer, &result).await

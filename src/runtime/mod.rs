@@ -54,13 +54,22 @@ mod handle;
 
 mod builder;
 
+use self::actors::SupervisorMessage;
+use self::batched_dispatch::BatchedDispatch;
+use self::batches::Batches;
+use self::branch::{Branch, ChildBranch};
 pub use self::builder::RuntimeBuilder;
 pub(crate) use self::flow::{Flow, FlowNeeds, StepRunner};
+use self::halt::Result;
 pub(crate) use self::halt::{Halt, WorstHalt};
 pub use self::handle::Runtime;
+use self::inbox::Inbox;
 pub(crate) use self::inbox::WakeUps;
+use self::journal::Journal;
 pub use self::registry::BuildError;
+use self::registry::Route;
 pub(crate) use self::scorer::{JudgeRunner, Scorer, Verdicts};
+use self::shared::Shared;
 pub(crate) use self::siblings::{Attempted, Siblings};
 pub use self::stats::Stats;
 pub(crate) use self::task::{OutcomeQueue, TaskOutcome};

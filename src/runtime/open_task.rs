@@ -5,11 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::oneshot;
 
-use super::inbox::Inbox;
 use super::journal::{Journal, TaskObservers};
 use super::sessions::SessionPosition;
-use super::shared::Shared;
-use super::task::{OutcomeQueue, Task, TaskHandle, TaskOutcome, Unfinished};
+use super::{Inbox, OutcomeQueue, Shared, Task, TaskHandle, TaskOutcome, Unfinished};
 use crate::agent::{Event, FailureKind, Past, Start, TaskError, TaskKey, TaskResult};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
 use crate::tool::Scratch;

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::flow::{FlowNeeds, StepRunner};
-use super::halt::Halt;
+use super::{FlowNeeds, Result, StepRunner};
 use crate::agent::{Scoring, TaskResult};
 
 /// What each judge answered, or why it did not, by the name of its score.
@@ -39,7 +38,7 @@ pub(crate) trait Scorer: Send + Sync + 'static {
 
     /// Asks the judges. A step's name must be [a judge's](crate::agent::BranchPath::judge) and change with
     /// its question, since a step that has ended answers from the journal.
-    async fn ask_judges(&self, runner: &dyn JudgeRunner, result: &TaskResult) -> Result<Verdicts, Halt>;
+    async fn ask_judges(&self, runner: &dyn JudgeRunner, result: &TaskResult) -> Result<Verdicts>;
 
     fn score(&self, result: &TaskResult, verdicts: &Verdicts) -> Scoring;
 }

@@ -10,12 +10,10 @@ use ractor::ActorRef;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
-use super::actors::SupervisorMessage;
 use super::approvals::Approvals;
-use super::batches::Batches;
 use super::registry::Registry;
-use super::scorer::Scorer;
 use super::sessions::Sessions;
+use super::{Batches, Scorer, SupervisorMessage};
 use crate::agent::Observer;
 use crate::limit::Admission;
 use crate::store::Store;

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::batches::Batches;
-use super::shared::Shared;
+use super::{Batches, Shared};
 use crate::agent::Money;
 use crate::limit::Wait;
 use crate::store::OpenBatch;

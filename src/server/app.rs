@@ -9,9 +9,7 @@ use axum::http::StatusCode;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::error::ApiError;
-use super::service::Service;
-use super::users::{User, Users};
+use super::{ApiError, Result, Service, User, Users};
 use crate::report::Report;
 use crate::store::{Archive, StoreError};
 
@@ -75,7 +73,7 @@ impl App {
         }
     }
 
-    pub(super) fn service(&self) -> Result<&Arc<Service>, ApiError> {
+    pub(super) fn service(&self) -> Result<&Arc<Service>> {
         self.service.as_ref().ok_or_else(|| ApiError::new(StatusCode::FORBIDDEN, "this server only views a store"))
     }
 
@@ -99,7 +97,7 @@ impl App {
     pub(super) async fn read<T: Send + 'static>(
         self: &Arc<Self>,
         query: impl FnOnce(&Archive) -> Result<T, StoreError> + Send + 'static,
-    ) -> Result<T, ApiError> {
+    ) -> Result<T> {
         let app = Arc::clone(self);
         // The permit goes with the query, which runs on if the caller leaves.
         let permit = Arc::clone(&self.reader_permits).acquire_owned().await;

@@ -4,19 +4,12 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 
-use super::app::App;
-use super::error::ApiError;
-use super::users::User;
+use super::{ApiError, App, Result, User};
 use crate::store::sqlite::MessageId;
 
 impl App {
     /// Fails if `user` has sent an erased task as `id`, or an erased answer as `id` to `session`.
-    pub(super) async fn check_not_erased(
-        self: &Arc<Self>,
-        user: &User,
-        id: &str,
-        session: Option<&str>,
-    ) -> Result<(), ApiError> {
+    pub(super) async fn check_not_erased(self: &Arc<Self>, user: &User, id: &str, session: Option<&str>) -> Result<()> {
         // An admin's name has either key, depending on what was free then. An admin also continues what has no owner.
         let keys = |name| [user.plain_key(name), user.private_key(name)];
         let mut messages = Vec::new();

@@ -19,6 +19,8 @@ pub(super) struct ApiError {
     retry_after: Option<Duration>,
 }
 
+pub(super) type Result<T, E = ApiError> = std::result::Result<T, E>;
+
 /// Why a request was not served.
 #[derive(Serialize, ToSchema)]
 pub(super) struct Problem {

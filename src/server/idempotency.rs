@@ -13,9 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::app::App;
-use super::error::ApiError;
-use super::users::User;
+use super::{ApiError, App, Result, User};
 use crate::agent::Record;
 use crate::runtime::Task;
 use crate::store::{TaskFilter, TaskSummary};
@@ -98,7 +96,7 @@ impl IdempotencyKey {
     }
 
     /// The task that the key has started, if it has. Fails if that was for another request, on any route.
-    pub(super) async fn task(&self, app: &Arc<App>, user: &User) -> Result<Option<TaskSummary>, ApiError> {
+    pub(super) async fn task(&self, app: &Arc<App>, user: &User) -> Result<Option<TaskSummary>> {
         let keys = IdPrefix::ALL.map(|prefix| user.plain_key(&self.task_id(prefix)));
         let owner = user.name.clone();
         let found = app.read(move |archive| {

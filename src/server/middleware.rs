@@ -11,8 +11,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::app::AppState;
-use super::error::ApiError;
+use super::{ApiError, AppState, Result};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -24,7 +23,7 @@ fn header_text(headers: &HeaderMap, name: header::HeaderName) -> Option<&str> {
 /// A server without tokens trusts whoever can reach it, which includes any page in a browser on this machine.
 /// So it refuses other origins, and host names that merely resolve to loopback. Every response that
 /// passes also gets the headers that restrict a browser.
-pub(super) async fn check_origin(State(app): AppState, request: Request, next: Next) -> Result<Response, ApiError> {
+pub(super) async fn check_origin(State(app): AppState, request: Request, next: Next) -> Result<Response> {
     if app.users.is_empty() && !is_local_and_same_origin(&request) {
         let why = "without tokens, this server answers only to localhost, and to no other origin";
         return Err(ApiError::new(StatusCode::FORBIDDEN, why));
@@ -53,7 +52,7 @@ fn is_local_and_same_origin(request: &Request) -> bool {
 }
 
 /// Finds the user, and only then reads the body.
-pub(super) async fn authenticate(State(app): AppState, request: Request, next: Next) -> Result<Response, ApiError> {
+pub(super) async fn authenticate(State(app): AppState, request: Request, next: Next) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
     let Some(user) = app.users.by_token(bearer_token(&parts.headers)) else {
         return Err(ApiError::new(StatusCode::UNAUTHORIZED, "a valid bearer token is needed"));
@@ -72,7 +71,7 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     if scheme.eq_ignore_ascii_case("bearer") { Some(token.trim()) } else { None }
 }
 
-async fn read_body(headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
+async fn read_body(headers: &HeaderMap, body: Body, max_bytes: usize) -> Result<Bytes> {
     let too_large =
         || ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {} MiB", max_bytes >> 20));
     let declared = header_text(headers, header::CONTENT_LENGTH).and_then(|length| length.parse::<u64>().ok());

@@ -29,9 +29,12 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::app::App;
+use self::app::{App, AppState, Caller};
+use self::error::{ApiError, Problem, Result};
+use self::feed::Feed;
+use self::names::Kind;
 use self::service::Service;
-use self::users::Users;
+use self::users::{User, Users};
 use crate::job::{JobError, PreparedJob};
 use crate::limit::StopReason;
 use crate::store::{Archive, SqliteStore};

@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 
-use super::app::App;
-use super::error::ApiError;
-use super::users::User;
+use super::{ApiError, App, Result, User};
 use crate::store::{Archive, StoreError, TaskFilter, TaskSummary};
 
 #[derive(Clone, Copy)]
@@ -100,12 +98,7 @@ impl Kind {
 
 impl App {
     /// The task or session that `user` calls `name`, to cancel or erase it.
-    pub(super) async fn find_to_change(
-        self: &Arc<Self>,
-        user: &Arc<User>,
-        kind: Kind,
-        name: &str,
-    ) -> Result<Found, ApiError> {
+    pub(super) async fn find_to_change(self: &Arc<Self>, user: &Arc<User>, kind: Kind, name: &str) -> Result<Found> {
         let (user, wanted) = (Arc::clone(user), name.to_owned());
         self.read(move |archive| user.find(archive, kind, &wanted)).await?.ok_or_else(|| kind.not_found(name))
     }
@@ -116,7 +109,7 @@ impl App {
         user: &Arc<User>,
         kind: Kind,
         name: &str,
-    ) -> Result<Option<Found>, ApiError> {
+    ) -> Result<Option<Found>> {
         let (user, name) = (Arc::clone(user), name.to_owned());
         self.read(move |archive| match user.find(archive, kind, &name)? {
             None if user.is_admin => look_up(archive, kind, &name, None),
@@ -125,18 +118,13 @@ impl App {
         .await
     }
 
-    pub(super) async fn find_task(self: &Arc<Self>, user: &Arc<User>, id: &str) -> Result<TaskSummary, ApiError> {
+    pub(super) async fn find_task(self: &Arc<Self>, user: &Arc<User>, id: &str) -> Result<TaskSummary> {
         let found = self.find_to_read(user, Kind::Task, id).await?;
         found.map(|found| found.task).ok_or_else(|| Kind::Task.not_found(id))
     }
 
     /// The key under which `user` submits to `name`. It is never that of another user's task or session.
-    pub(super) async fn key_to_submit(
-        self: &Arc<Self>,
-        user: &Arc<User>,
-        kind: Kind,
-        name: &str,
-    ) -> Result<String, ApiError> {
+    pub(super) async fn key_to_submit(self: &Arc<Self>, user: &Arc<User>, kind: Kind, name: &str) -> Result<String> {
         if user.name.is_none() {
             return Ok(name.to_owned());
         }

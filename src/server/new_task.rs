@@ -5,8 +5,7 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 use serde_json::Value;
 
-use super::error::ApiError;
-use super::service::Service;
+use super::{ApiError, Result, Service};
 use crate::agent::Start;
 use crate::clock::unix_millis;
 use crate::job::{TaskFactory, UserMessage};
@@ -22,7 +21,7 @@ pub(super) async fn new_task(
     input: Value,
     references: Vec<String>,
     opening: Option<Start>,
-) -> Result<Task, ApiError> {
+) -> Result<Task> {
     if references.len() > MAX_ATTACHMENTS {
         return Err(ApiError::invalid(format!("a task may have {MAX_ATTACHMENTS} attachments")));
     }
@@ -46,12 +45,7 @@ pub(super) async fn new_task(
     reading.await.map_err(ApiError::invalid)?
 }
 
-fn task_from(
-    task_factory: &TaskFactory,
-    input: Value,
-    has_attachments: bool,
-    opening: Option<&Start>,
-) -> Result<Task, ApiError> {
+fn task_from(task_factory: &TaskFactory, input: Value, has_attachments: bool, opening: Option<&Start>) -> Result<Task> {
     match input {
         Value::String(text) if !text.trim().is_empty() => task_factory
             .task_for_message(&UserMessage { text: &text, has_attachments, opening })

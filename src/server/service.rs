@@ -9,10 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::error::ApiError;
-use super::feed::Feed;
 use super::metrics::Metrics;
-use super::users::{User, Users};
+use super::{ApiError, Feed, Result, User, Users};
 use crate::agent::{TaskError, TaskResult};
 use crate::job::{JobError, PreparedJob, TaskFactory};
 use crate::limit::StopReason;
@@ -124,7 +122,7 @@ impl Service {
         open.saturating_sub(stats.parked) >= max_open || open >= max_open.saturating_add(MAX_PARKED)
     }
 
-    pub(super) fn task_factory(&self, agent: Option<&str>) -> Result<&TaskFactory, ApiError> {
+    pub(super) fn task_factory(&self, agent: Option<&str>) -> Result<&TaskFactory> {
         match agent {
             Some(name) => self.job.task_factories.get(name).ok_or_else(|| ApiError::not_found("agent", name)),
             None => self
@@ -154,7 +152,7 @@ impl Service {
     }
 
     /// Starts a task, whose id is its key in the store, unless it is open already or has ended. Returns once it is in the store.
-    pub(super) async fn submit(self: &Arc<Self>, user: &User, task: Task) -> Result<Arc<Feed>, ApiError> {
+    pub(super) async fn submit(self: &Arc<Self>, user: &User, task: Task) -> Result<Arc<Feed>> {
         if self.is_draining() {
             return Err(ApiError::stopping("it takes no new tasks"));
         }
@@ -164,7 +162,7 @@ impl Service {
     }
 
     /// Holds the lock throughout, so that two requests with one key share one task.
-    fn find_or_launch(self: &Arc<Self>, user: &User, mut task: Task) -> Result<Arc<Feed>, ApiError> {
+    fn find_or_launch(self: &Arc<Self>, user: &User, mut task: Task) -> Result<Arc<Feed>> {
         let mut open = self.open.lock();
         if let Some(feed) = open.get(&*task.key.id()) {
             return Ok(Arc::clone(feed));

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 
-use super::error::ApiError;
+use super::error::{ApiError, Result};
 use crate::clock::unix_millis;
 use crate::job::{JobError, UserTable};
 use crate::limit::Budget;
@@ -154,7 +154,7 @@ impl User {
         if self.is_admin { None } else { self.name.clone() }
     }
 
-    pub(super) fn check_rate(&self) -> Result<(), ApiError> {
+    pub(super) fn check_rate(&self) -> Result<()> {
         let Some(rate) = &self.rate else { return Ok(()) };
         rate.check().map_err(|not_until| {
             let wait = not_until.wait_time_from(rate.clock().now());

@@ -38,6 +38,7 @@ pub(crate) use self::handler::{MAX_OUTPUT_BYTES, Reach, Reader, TextHandler, dat
 pub use self::http::Http;
 #[cfg(feature = "mcp")]
 pub use self::mcp::McpServer;
+use self::resources::Descriptors;
 pub(crate) use self::resources::until_descriptors_are_free;
 pub(crate) use self::result_checks::ResultChecks;
 pub use self::sandbox::Sandbox;

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::job::JobError;
+use crate::job::{JobError, Result};
 use crate::template::Marks;
 use crate::text::name_key;
 
@@ -40,7 +40,7 @@ impl DecimalMarks {
         });
     }
 
-    pub(crate) fn check(&self, source: &str) -> Result<(), JobError> {
+    pub(crate) fn check(&self, source: &str) -> Result<()> {
         for column in &self.0 {
             if let Column { name, with_decimal_comma: Some(comma), ambiguous: Some(ambiguous) } = column {
                 return Err(JobError::new(format!(

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::unseen::Unseen;
 use crate::agent::{TaskError, TaskKey, TaskResult};
-use crate::job::error::{JobError, unknown};
+use crate::job::error::{JobError, Result, unknown};
 use crate::store::Archive;
 use crate::template::{Data, Formula, Shape, Uses};
 
@@ -67,12 +67,7 @@ pub(crate) struct Condition {
 impl Condition {
     /// `output` is the shape of the job's answers, if that is known. A name is also valid if a result in the `archive`
     /// has it, since the job may have changed.
-    pub(crate) fn new(
-        source: &str,
-        output: Option<&Shape>,
-        scores: &[&str],
-        archive: &Archive,
-    ) -> Result<Self, JobError> {
+    pub(crate) fn new(source: &str, output: Option<&Shape>, scores: &[&str], archive: &Archive) -> Result<Self> {
         let formula = Formula::condition(source).map_err(|error| invalid(source, error))?;
         let names = LineNames::new(Shape::Any, scores).with("changed", Shape::Any);
         names.check(formula.uses()).map_err(|why| invalid(source, why))?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::condition::Condition;
 use crate::agent::{Conversation, Declaration, Event, Record, TaskState};
-use crate::job::error::{JobError, unknown};
+use crate::job::error::{JobError, Result, unknown};
 use crate::media::{Contents, data_url};
 use crate::report::ScoreTotals;
 use crate::store::Archive;
@@ -62,7 +62,7 @@ impl Export {
     /// # Errors
     ///
     /// If the condition or the step is not valid, the store cannot be read, or `out` cannot be written.
-    pub fn write(&self, archive: &Archive, out: impl Write) -> Result<Exported, JobError> {
+    pub fn write(&self, archive: &Archive, out: impl Write) -> Result<Exported> {
         let _snapshot = archive.snapshot()?;
         let condition = self.condition.as_deref().map(|source| compile(source, archive)).transpose()?;
         let mut writer = Writer { archive, out: io::BufWriter::new(out), exported: Exported::default() };
@@ -96,7 +96,7 @@ impl Export {
         }
     }
 
-    fn check_step(&self, exported: Exported, steps_seen: &BTreeSet<String>) -> Result<Exported, JobError> {
+    fn check_step(&self, exported: Exported, steps_seen: &BTreeSet<String>) -> Result<Exported> {
         match &self.step {
             _ if exported.conversations > 0 => Ok(exported),
             Some(step) => {
@@ -111,7 +111,7 @@ impl Export {
     }
 }
 
-fn compile(source: &str, archive: &Archive) -> Result<Condition, JobError> {
+fn compile(source: &str, archive: &Archive) -> Result<Condition> {
     let scores = ScoreTotals::of(archive)?.summaries();
     let output = archive.manifest()?.answer_shape;
     let scores: Vec<_> = scores.keys().map(String::as_str).collect();

@@ -6,3 +6,8 @@ pub(crate) mod judge;
 pub(crate) mod scores;
 pub(crate) mod unseen;
 pub(crate) mod verdicts;
+
+pub(super) use self::condition::{Condition, LineNames};
+pub(super) use self::judge::{Judge, ScratchUse, Who};
+pub(super) use self::scores::{Score, Scores};
+pub(super) use self::unseen::Unseen;

@@ -7,8 +7,7 @@ use async_trait::async_trait;
 use futures::FutureExt;
 use serde_json::{Map, Value, json};
 
-use super::judge::Judge;
-use super::unseen::Unseen;
+use super::{Judge, Unseen};
 use crate::agent::{Scoring, TaskResult};
 use crate::media::{self, AttachRoot, Documents};
 use crate::runtime::{FlowNeeds, Halt, JudgeRunner, Scorer, Verdicts};

@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
-use crate::job::error::{JobError, unknown};
+use crate::job::error::{JobError, Result, unknown};
 use crate::media::{self, AttachRoot, Documents, FileLog};
 use crate::store::Archive;
 use crate::template::{Data, Fields, FileUse, Read, Uses};
@@ -93,7 +93,7 @@ impl Unseen {
     }
 
     /// Fails if any is left.
-    pub(crate) fn check(&self) -> Result<(), JobError> {
+    pub(crate) fn check(&self) -> Result<()> {
         if let Some(File { subject, failure: Some(why), .. }) = self.files.first() {
             return Err(JobError::new(format!("{subject}: {why}")));
         }
@@ -104,16 +104,16 @@ impl Unseen {
     }
 
     /// Fails unless each name is in some result line. It reads only as many lines as that takes.
-    pub(crate) fn check_results(self, archive: &Archive) -> Result<(), JobError> {
+    pub(crate) fn check_results(self, archive: &Archive) -> Result<()> {
         self.check_in(archive, |line| line)
     }
 
     /// The same for the lines' `input`.
-    pub(crate) fn check_inputs(self, archive: &Archive) -> Result<(), JobError> {
+    pub(crate) fn check_inputs(self, archive: &Archive) -> Result<()> {
         self.check_in(archive, |line| &line["input"])
     }
 
-    fn check_in(mut self, archive: &Archive, part: fn(&Value) -> &Value) -> Result<(), JobError> {
+    fn check_in(mut self, archive: &Archive, part: fn(&Value) -> &Value) -> Result<()> {
         /// Why the reading ends early.
         enum End {
             AllSeen,

@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::digest::Digest;
 use crate::agent::{Record, TaskKey, TaskState};
-use crate::job::JobError;
 use crate::job::data::results::{Format, formula, is_cell_of};
 use crate::job::data::tasks::Tasks;
+use crate::job::{JobError, Result};
 use crate::store::Archive;
 use crate::usage::Usage;
 
@@ -30,7 +30,7 @@ pub(super) enum Finding {
 }
 
 /// `name` is the output's, as the store knows it. It blocks.
-pub(super) fn audit(output: &Path, name: Option<&str>, archive: &Archive) -> Result<Finding, JobError> {
+pub(super) fn audit(output: &Path, name: Option<&str>, archive: &Archive) -> Result<Finding> {
     let unreadable = |error| JobError::file(output, error);
     let file = match File::open(output) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Finding::Intact),
@@ -77,7 +77,7 @@ struct Audit<'a> {
 }
 
 impl Audit<'_> {
-    fn read_lines(&mut self, file: File) -> Result<(), JobError> {
+    fn read_lines(&mut self, file: File) -> Result<()> {
         let mut file = BufReader::with_capacity(128 << 10, file);
         let mut line = Vec::new();
         let mut end = 0;
@@ -98,7 +98,7 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn read_table(&mut self, file: File) -> Result<(), JobError> {
+    fn read_table(&mut self, file: File) -> Result<()> {
         let mut table = csv::ReaderBuilder::new().flexible(true).from_reader(file);
         let header = table.byte_headers().map_err(|error| self.unreadable(error.into()))?;
         let header = csv::StringRecord::from_byte_record_lossy(header.clone());
@@ -123,7 +123,7 @@ impl Audit<'_> {
     }
 
     /// Such a file is written whole, so one that is not as it was left has been edited, or is another store's.
-    fn read_typed_table(&mut self) -> Result<(), JobError> {
+    fn read_typed_table(&mut self) -> Result<()> {
         self.note(Finding::Edited);
         let mut outcome = Ok(());
         // One that cannot be read claims nothing.
@@ -138,14 +138,14 @@ impl Audit<'_> {
         outcome
     }
 
-    fn claim_of(&self, row: &TableRow<'_>) -> Result<Option<Claim>, JobError> {
+    fn claim_of(&self, row: &TableRow<'_>) -> Result<Option<Claim>> {
         let (Some(id), Some(status)) = (row.cell("id"), row.cell("status")) else { return Ok(None) };
         let tokens = |column| row.cell(column).and_then(|cell| cell.parse().ok()).unwrap_or(0);
         let usage = Usage::new(tokens("input_tokens"), tokens("output_tokens"));
         Ok(Some(Claim { id: formula::unescape(id).to_owned(), status: status.to_owned(), usage }))
     }
 
-    fn compare(&mut self, claim: &Claim, matches: impl Fn(&str) -> bool) -> Result<(), JobError> {
+    fn compare(&mut self, claim: &Claim, matches: impl Fn(&str) -> bool) -> Result<()> {
         let stored = self.archive.result_line(&claim.id)?;
         if stored.as_deref().is_some_and(&matches) {
             return Ok(());

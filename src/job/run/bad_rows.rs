@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::job::JobError;
+use crate::job::{JobError, Result};
 use crate::text::list;
 
 const ROWS_IN_ERROR: usize = 5;
@@ -35,7 +35,7 @@ impl BadRows {
     }
 
     /// Fails if there are any. `source` names the file.
-    pub(super) fn check(&self, source: &str) -> Result<(), JobError> {
+    pub(super) fn check(&self, source: &str) -> Result<()> {
         let Some((first, others)) = self.first.split_first() else { return Ok(()) };
         let mut message = format!("{source}, {first}");
         if self.count > 1 {

@@ -4,19 +4,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::audit::{Finding, audit};
-use super::edits::Edits;
 use super::files::{Files, back_up};
-use super::index::Index;
-use super::planner::Planner;
 use super::redo::ActiveRedo;
 use super::row_list::RowList;
 use super::rules::{Rules, changed_job_error};
-use crate::job::JobError;
+use super::{Edits, Index, Planner};
 use crate::job::data::tasks::Tasks;
-use crate::job::eval::scores::Scores;
-use crate::job::setup::model_kinds::StoreUse;
-use crate::job::setup::older_stores::FormerHashes;
-use crate::job::setup::task_factory::TaskFactory;
+use crate::job::eval::Scores;
+use crate::job::setup::{FormerHashes, StoreUse, TaskFactory};
+use crate::job::{JobError, Result};
 use crate::runtime::Scorer;
 use crate::store::sqlite::{Manifest, ModelKinds, TaskNumber, follow_links};
 use crate::store::{Archive, Identity, SqliteStore};
@@ -51,7 +47,7 @@ pub(super) struct Checked {
 
 impl Checks {
     /// Checks the job, the output and the rows. Only then is a file set aside or a store created. It blocks.
-    pub(super) fn run(mut self, row_list: Option<PathBuf>) -> Result<Checked, JobError> {
+    pub(super) fn run(mut self, row_list: Option<PathBuf>) -> Result<Checked> {
         if self.rules.sample.is_some() && self.tasks.is_stream() {
             return Err(JobError::new("a sample needs a file of tasks, since a stream has no known end"));
         }
@@ -123,7 +119,7 @@ impl Checks {
     }
 
     /// Returns whether the job is another than the one that the store has `recorded`, which needs consent.
-    fn check_change_of_job(&self, archive: &Archive, recorded: &Identity) -> Result<bool, JobError> {
+    fn check_change_of_job(&self, archive: &Archive, recorded: &Identity) -> Result<bool> {
         let changes = self.former_hashes.renew(recorded.clone(), &self.identity).differences(&self.identity);
         let has_changed = !changes.is_empty();
         self.model_kinds.check_fit(archive, StoreUse::Rows { changed_from: has_changed.then_some(recorded) })?;
@@ -134,7 +130,7 @@ impl Checks {
     }
 
     /// Repeats have ids of their own, so a run with them and one without would each pay for every row.
-    fn check_repeats(&self, archive: &Archive, manifest: &Manifest) -> Result<(), JobError> {
+    fn check_repeats(&self, archive: &Archive, manifest: &Manifest) -> Result<()> {
         let why = match (manifest.repeats.0, self.rules.repeats.0) {
             (Some(before), None) => format!("its rows were run with --repeat {before}; give that again"),
             (None, Some(_)) => "its rows were run without --repeat; leave that out".to_owned(),
@@ -144,7 +140,7 @@ impl Checks {
     }
 
     /// Workers may be adding to any journal, so no other process can.
-    fn check_scores_may_change(&self, archive: &Archive, manifest: &Manifest) -> Result<(), JobError> {
+    fn check_scores_may_change(&self, archive: &Archive, manifest: &Manifest) -> Result<()> {
         let versions = self.scores.as_ref().map_or([0, 0], |scores| [scores.version(), scores.former_version]);
         let has_changed = !versions.contains(&manifest.scores_version.unwrap_or(0));
         if has_changed && manifest.unfinished_cluster_run.is_some() {
@@ -155,7 +151,7 @@ impl Checks {
     }
 
     /// Fails if the store is behind the output.
-    fn compare_output(&self, archive: &Archive) -> Result<Finding, JobError> {
+    fn compare_output(&self, archive: &Archive) -> Result<Finding> {
         let Some(output) = &self.files.output else { return Ok(Finding::Intact) };
         match audit(output, self.files.output_name().as_deref(), archive)? {
             Finding::StoreIsBehind(task) => {
@@ -172,7 +168,7 @@ impl Checks {
     }
 
     /// Results may be replaced only if they are being set aside, or their store can rebuild them.
-    fn check_output_can_be_replaced(&self, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+    fn check_output_can_be_replaced(&self, earlier_run: Option<&Archive>) -> Result<()> {
         if self.rules.fresh {
             return Ok(());
         }
@@ -186,7 +182,7 @@ impl Checks {
 }
 
 /// A view of the store, if it holds any task.
-fn earlier_run(store: Option<&SqliteStore>) -> Result<Option<Archive>, JobError> {
+fn earlier_run(store: Option<&SqliteStore>) -> Result<Option<Archive>> {
     let Some(store) = store else { return Ok(None) };
     let archive = Archive::open(store.path())?;
     if archive.is_empty()? { Ok(None) } else { Ok(Some(archive)) }

@@ -8,8 +8,8 @@ use tempfile::TempPath;
 
 use super::digest::{Digest, DigestedFile};
 use super::index::Index;
-use crate::job::JobError;
 use crate::job::data::results::{Fields, Finished, Format, InputFields, ResultWriter};
+use crate::job::{JobError, Result};
 use crate::store::sqlite::{follow_links, with_suffix};
 
 pub(super) struct Draft {
@@ -20,7 +20,7 @@ pub(super) struct Draft {
 }
 
 impl Draft {
-    pub(super) fn create(output: &Path, index: &Index, input: &InputFields, digest: &Digest) -> Result<Self, JobError> {
+    pub(super) fn create(output: &Path, index: &Index, input: &InputFields, digest: &Digest) -> Result<Self> {
         let failed = |error: io::Error| unwritable(Some(output), &error);
         // A link is followed, so that it is not replaced by a file.
         let target = follow_links(output);
@@ -36,13 +36,13 @@ impl Draft {
         Ok(Self { output: output.to_owned(), file, writer, is_empty: true })
     }
 
-    pub(super) fn write(&mut self, line: &str) -> Result<(), JobError> {
+    pub(super) fn write(&mut self, line: &str) -> Result<()> {
         self.is_empty = false;
         self.writer.write(line).map_err(|error| unwritable(Some(&self.output), &error))
     }
 
     /// Replaces the output.
-    pub(super) fn finish(self) -> Result<Finished, JobError> {
+    pub(super) fn finish(self) -> Result<Finished> {
         let failed = |error: io::Error| unwritable(Some(&self.output), &error);
         let finished = self.writer.finish().map_err(failed)?;
         // The next run could not tell such a file without results from somebody's own, and would refuse to replace it.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::row::CheckedRow;
 use crate::agent::{Edit, Start, Status, TaskResult, TaskState};
-use crate::job::eval::scores::Scores;
+use crate::job::eval::Scores;
 use crate::job::eval::verdicts::score_from_journal;
-use crate::job::setup::task_factory::TaskFactory;
+use crate::job::setup::TaskFactory;
 use crate::media::Attachment;
 use crate::store::sqlite::StoredTask;
 use crate::store::sqlite::format::row_fingerprint;

@@ -9,22 +9,21 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
-use super::backpressure;
-use super::index::Index;
-use crate::job::JobError;
+use super::{Index, backpressure};
 use crate::job::data::tasks::Tasks;
+use crate::job::{JobError, Result};
 use crate::runtime::{Task, footprint};
 use crate::threads;
 
 const READ_AHEAD: usize = 256;
 
-pub(super) type Receiver = mpsc::Receiver<Result<Task, JobError>>;
+pub(super) type Receiver = mpsc::Receiver<Result<Task>>;
 
-struct Sender(mpsc::Sender<Result<Task, JobError>>);
+struct Sender(mpsc::Sender<Result<Task>>);
 
 impl Sender {
     /// Waits until the queue has room. Returns false if the run no longer takes tasks.
-    async fn send(&self, task: Result<Task, JobError>) -> bool {
+    async fn send(&self, task: Result<Task>) -> bool {
         let bytes = task.as_ref().map_or(0, |task| footprint::of_task(&task.start));
         backpressure::send(&self.0, task, bytes).await.is_ok()
     }
@@ -53,7 +52,7 @@ pub(super) fn spawn(index: Arc<Mutex<Index>>, stream: Option<Tasks>) -> Receiver
     receiver
 }
 
-async fn send_queued(index: &Mutex<Index>, sender: &Sender) -> Result<(), JobError> {
+async fn send_queued(index: &Mutex<Index>, sender: &Sender) -> Result<()> {
     loop {
         let page = index.lock().next_page()?;
         if page.is_empty() {
@@ -67,7 +66,7 @@ async fn send_queued(index: &Mutex<Index>, sender: &Sender) -> Result<(), JobErr
     }
 }
 
-fn send_streamed(index: &Mutex<Index>, stream: Tasks, sender: &Sender, tokio: &Handle) -> Result<(), JobError> {
+fn send_streamed(index: &Mutex<Index>, stream: Tasks, sender: &Sender, tokio: &Handle) -> Result<()> {
     stream.read(&[], &mut |row| {
         // A statement of its own, so that the lock is free while the send blocks.
         let added = index.lock().add_streamed_row(row);

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::job::JobError;
 use crate::job::data::results::Format;
+use crate::job::{JobError, Result};
 use crate::store::sqlite::{follow_links, with_suffix};
 use crate::store::{Archive, SqliteStore};
 use crate::usage::Usd;
@@ -19,7 +19,7 @@ pub(super) struct Files {
 }
 
 impl Files {
-    pub(super) fn new(tasks: Option<&Path>, output: Option<&Path>, store: Option<&Path>) -> Result<Self, JobError> {
+    pub(super) fn new(tasks: Option<&Path>, output: Option<&Path>, store: Option<&Path>) -> Result<Self> {
         if let Some(output) = output {
             Format::of(output)?;
         }
@@ -39,7 +39,7 @@ impl Files {
     }
 
     /// Opens the store, if it exists and is to be continued.
-    pub(super) fn existing_store(&self, fresh: bool) -> Result<Option<SqliteStore>, JobError> {
+    pub(super) fn existing_store(&self, fresh: bool) -> Result<Option<SqliteStore>> {
         // Another run may be writing the same output with its default store, also where a link leads.
         if let Some(output) = &self.output {
             SqliteStore::check_free(&with_suffix(output, ".db"))?;
@@ -52,7 +52,7 @@ impl Files {
     }
 
     /// A store that cannot be read may still be set aside.
-    pub(super) fn check_no_batch_is_open(&self) -> Result<(), JobError> {
+    pub(super) fn check_no_batch_is_open(&self) -> Result<()> {
         let Some(path) = &self.store else { return Ok(()) };
         match Archive::open(path).and_then(|archive| archive.batches()) {
             Ok((open, reserved)) if !open.is_empty() && reserved > Usd::ZERO => Err(JobError::file(
@@ -67,7 +67,7 @@ impl Files {
         self.output.as_ref().map(|output| with_suffix(output, ".db"))
     }
 
-    pub(super) fn create_store(&self) -> Result<Option<SqliteStore>, JobError> {
+    pub(super) fn create_store(&self) -> Result<Option<SqliteStore>> {
         Ok(self.store.as_ref().map(SqliteStore::open).transpose()?)
     }
 
@@ -83,7 +83,7 @@ impl Files {
         self.store == self.default_store() || last_output.is_some_and(|name| self.output_name() == Some(name))
     }
 
-    pub(super) fn check_output_holds_no_results(&self) -> Result<(), JobError> {
+    pub(super) fn check_output_holds_no_results(&self) -> Result<()> {
         match &self.output {
             Some(path) if holds_results(path) => Err(JobError::file(
                 path,
@@ -94,7 +94,7 @@ impl Files {
     }
 
     /// Renames the old files. No earlier backup is overwritten.
-    pub(super) fn set_aside(&self) -> Result<(), JobError> {
+    pub(super) fn set_aside(&self) -> Result<()> {
         let files: Vec<_> = self.output.iter().chain(&self.store).map(PathBuf::as_path).collect();
         let suffix = free_backup_suffix(&files);
         if let Some(path) = self.store.as_ref().filter(|path| path.exists()) {
@@ -108,7 +108,7 @@ impl Files {
 }
 
 /// Copies an output that someone has changed, and returns the copy.
-pub(super) fn back_up(output: &Path) -> Result<PathBuf, JobError> {
+pub(super) fn back_up(output: &Path) -> Result<PathBuf> {
     let backup = with_suffix(output, &free_backup_suffix(&[output]));
     let failed = |error| JobError::file(output, format!("it has been edited, and cannot be backed up: {error}"));
     std::fs::copy(output, &backup).map_err(failed)?;

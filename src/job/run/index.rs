@@ -16,13 +16,12 @@ use super::planner::Planner;
 use super::row::{CheckedRow, for_each_row};
 use super::row_list::RowList;
 use crate::agent::{Start, TaskError};
-use crate::job::JobError;
 use crate::job::data::decimal_marks::DecimalMarks;
 use crate::job::data::results::InputFields;
 use crate::job::data::tasks::Row;
 use crate::job::data::tasks::Tasks;
-use crate::job::setup::estimate::TaskSizes;
-use crate::job::setup::task_factory::TaskFactory;
+use crate::job::setup::{TaskFactory, TaskSizes};
+use crate::job::{JobError, Result};
 use crate::runtime::Task;
 use crate::store::Archive;
 use crate::store::sqlite::row_index::{Candidate, QueuedRow, RowIndex};
@@ -58,11 +57,7 @@ impl From<rusqlite::Error> for JobError {
 }
 
 impl Index {
-    pub(super) fn new(
-        task_factory: TaskFactory,
-        planner: Planner,
-        earlier_run: Option<Archive>,
-    ) -> Result<Self, JobError> {
+    pub(super) fn new(task_factory: TaskFactory, planner: Planner, earlier_run: Option<Archive>) -> Result<Self> {
         let manifest = earlier_run.as_ref().map(Archive::manifest).transpose()?;
         Ok(Self {
             rows: RowIndex::new()?,
@@ -92,7 +87,7 @@ impl Index {
     }
 
     /// Checks a whole file, and queues its tasks. The store keeps the accepted changes only if every row passes.
-    pub(super) fn add_file(&mut self, tasks: Tasks) -> Result<(), JobError> {
+    pub(super) fn add_file(&mut self, tasks: Tasks) -> Result<()> {
         let earlier_run = self.earlier_run.clone();
         let earlier_run = earlier_run.as_ref().map(|archive| archive.lock());
         let earlier_run = earlier_run.as_deref();
@@ -143,7 +138,7 @@ impl Index {
         earlier_run: Option<&Archive>,
         shelf: Option<&mut Shelf<'_>>,
         bad_rows: &mut BadRows,
-    ) -> Result<(), JobError> {
+    ) -> Result<()> {
         self.register(&mut row, earlier_run)?;
         if let Some(problem) = &row.problem {
             bad_rows.add(row.line, problem, &row.fields);
@@ -175,7 +170,7 @@ impl Index {
     }
 
     /// For the rows whose stored tasks could not be told until all had been read.
-    fn plan_waiting_rows(&mut self, shelf: &mut Shelf<'_>, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+    fn plan_waiting_rows(&mut self, shelf: &mut Shelf<'_>, earlier_run: Option<&Archive>) -> Result<()> {
         shelf.match_waiting()?;
         let mut after = 0;
         while let Some(number) = shelf.next_waiting_row(after)?
@@ -191,7 +186,7 @@ impl Index {
     }
 
     /// Queues the row's tasks, or offers it to the sample.
-    fn plan(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+    fn plan(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<()> {
         let is_within_limit = self.planner.rules.limit.is_none_or(|limit| row.number <= limit);
         match self.planner.rules.sample {
             None if is_within_limit => return self.queue(row, earlier_run),
@@ -202,7 +197,7 @@ impl Index {
     }
 
     /// Keeps the row if it is in the sample so far. Later rows may push it out.
-    fn offer_to_sample(&mut self, row: &CheckedRow, rank: i64, sample_size: u64) -> Result<(), JobError> {
+    fn offer_to_sample(&mut self, row: &CheckedRow, rank: i64, sample_size: u64) -> Result<()> {
         self.sampled_ranks.push(rank);
         if self.sampled_ranks.len() as u64 > sample_size && self.sampled_ranks.pop() == Some(rank) {
             return Ok(());
@@ -210,13 +205,13 @@ impl Index {
         self.keep(row, rank)
     }
 
-    fn keep(&self, row: &CheckedRow, rank: i64) -> Result<(), JobError> {
+    fn keep(&self, row: &CheckedRow, rank: i64) -> Result<()> {
         let fields = row.source().to_string();
         let candidate = Candidate { number: row.number, id: row.id.clone(), line: row.line, fields };
         Ok(self.rows.add_candidate(rank, &candidate)?)
     }
 
-    fn queue_sample(&mut self, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+    fn queue_sample(&mut self, earlier_run: Option<&Archive>) -> Result<()> {
         let Some(&highest_rank) = self.sampled_ranks.peek() else { return Ok(()) };
         let mut after = 0;
         while let Some(row) = self.next_kept(after, highest_rank)? {
@@ -229,7 +224,7 @@ impl Index {
         Ok(())
     }
 
-    fn next_kept(&self, after: u64, highest_rank: i64) -> Result<Option<CheckedRow>, JobError> {
+    fn next_kept(&self, after: u64, highest_rank: i64) -> Result<Option<CheckedRow>> {
         let Some(Candidate { number, id, line, fields }) = self.rows.next_candidate(after, highest_rank)? else {
             return Ok(None);
         };
@@ -238,7 +233,7 @@ impl Index {
     }
 
     /// Follows the edits that had to wait for a cluster's run to end, if it has. Returns whether there may have been any.
-    pub(super) fn follow_waiting_edits(&mut self, archive: &Archive) -> Result<bool, JobError> {
+    pub(super) fn follow_waiting_edits(&mut self, archive: &Archive) -> Result<bool> {
         if !self.planner.edits.must_wait || archive.manifest()?.unfinished_cluster_run.is_some() {
             return Ok(false);
         }
@@ -258,7 +253,7 @@ impl Index {
         Ok(true)
     }
 
-    fn queue(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+    fn queue(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<()> {
         for (position, id) in self.tasks_of(row) {
             if let Some(past) = self.planner.decide(row, &id, earlier_run)? {
                 self.rows
@@ -269,7 +264,7 @@ impl Index {
     }
 
     /// Adds one row of a stream, and gives those of its tasks that are to run. A bad row's tasks fail.
-    pub(super) fn add_streamed_row(&mut self, row: Row) -> Result<Vec<Task>, JobError> {
+    pub(super) fn add_streamed_row(&mut self, row: Row) -> Result<Vec<Task>> {
         let earlier_run = self.earlier_run.clone();
         let earlier_run = earlier_run.as_ref().map(|archive| archive.lock());
         let mut row = CheckedRow::new(self.row_count + 1, row, &self.task_factory);
@@ -290,7 +285,7 @@ impl Index {
     }
 
     /// The next few queued tasks. Empty once there are no more.
-    pub(super) fn next_page(&mut self) -> Result<Vec<Task>, JobError> {
+    pub(super) fn next_page(&mut self) -> Result<Vec<Task>> {
         let mut tasks = Vec::new();
         for row in self.rows.next_page()? {
             let fields = serde_json::from_str(&row.fields).map_err(JobError::new)?;
@@ -316,7 +311,7 @@ impl Index {
     }
 
     /// Counts the row, and gives it a unique id. A repeated one is its problem.
-    fn register(&mut self, row: &mut CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+    fn register(&mut self, row: &mut CheckedRow, earlier_run: Option<&Archive>) -> Result<()> {
         self.row_count += 1;
         self.prompt_bytes += row.size;
         if self.has_float_ids
@@ -339,7 +334,7 @@ impl Index {
     }
 
     /// If the row's id is taken, adds nothing and gives the line that has it.
-    fn insert(&mut self, row: &CheckedRow) -> Result<Option<u64>, JobError> {
+    fn insert(&mut self, row: &CheckedRow) -> Result<Option<u64>> {
         for (position, id) in self.tasks_of(row) {
             if !self.rows.insert(position, &id, row.line, row.size)? {
                 return Ok(Some(self.rows.line_of(&id)?));

@@ -31,6 +31,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::checks::{Checked, Checks};
+use self::digest::Digest;
 use self::edits::Edits;
 pub(crate) use self::executor::Executor;
 use self::executor::StopOnDrop;
@@ -38,6 +39,7 @@ use self::files::Files;
 use self::index::Index;
 use self::planner::Planner;
 pub use self::redo::Redo;
+use self::row::CheckedRow;
 pub use self::rules::Retry;
 use self::rules::{Rules, Sample};
 pub use self::running::Running;
@@ -45,15 +47,13 @@ use self::sink::Sink;
 pub use self::summary::{Ending, Summary};
 use self::tally::Tally;
 use crate::agent::{Repeats, Scoring};
-use crate::job::JobError;
 use crate::job::data::results::Format;
 use crate::job::data::results::Output;
 use crate::job::data::tasks::Tasks;
-use crate::job::eval::scores::Scores;
+use crate::job::eval::Scores;
 use crate::job::eval::verdicts::score_from_journal;
-use crate::job::setup::estimate::TaskSizes;
-use crate::job::setup::older_stores::FormerHashes;
-use crate::job::setup::prepared::PreparedJob;
+use crate::job::setup::{FormerHashes, PreparedJob, TaskSizes};
+use crate::job::{JobError, Result};
 use crate::report::LastRun;
 use crate::runtime::Scorer;
 use crate::store::SqliteStore;
@@ -149,7 +149,7 @@ impl Batch {
     /// # Errors
     ///
     /// If any of them is not as it should be. Nothing has then been spent or lost.
-    pub async fn start(self, job: PreparedJob) -> Result<Running, JobError> {
+    pub async fn start(self, job: PreparedJob) -> Result<Running> {
         self.start_on(job, async |mut job: PreparedJob, store| {
             if let Some(store) = store {
                 job = blocking(move || job.with_checked_store(store)).await?;
@@ -164,8 +164,8 @@ impl Batch {
     pub(crate) async fn start_on(
         self,
         mut job: PreparedJob,
-        launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>), JobError>,
-    ) -> Result<Running, JobError> {
+        launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>)>,
+    ) -> Result<Running> {
         let Self { tasks, output, store, rules, copy, row_list } = self;
         let tasks = job.fit(tasks);
         let Rules { repeats, cancels_batches, write_off, .. } = rules;
@@ -258,7 +258,7 @@ impl Batch {
 }
 
 /// Renews the scores of the ended tasks. It blocks.
-fn rescore(store: &Path, scores: Option<&Scores>) -> Result<(), JobError> {
+fn rescore(store: &Path, scores: Option<&Scores>) -> Result<()> {
     let archive = Archive::open(store)?;
     match scores {
         Some(scores) if scores.need_journal() => archive.rescore(scores.version(), true, |line, state| {
@@ -280,12 +280,12 @@ impl PreparedJob {
     /// # Errors
     ///
     /// If any row is wrong. It names the first few, with their lines.
-    pub fn check_tasks(&self, tasks: Tasks) -> Result<u64, JobError> {
+    pub fn check_tasks(&self, tasks: Tasks) -> Result<u64> {
         Ok(self.measure_tasks(tasks)?.tasks)
     }
 
     /// Checks every row, and queues none.
-    pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<TaskSizes, JobError> {
+    pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<TaskSizes> {
         let tasks = self.fit(tasks);
         let task_factory = self.task_factory()?.clone().for_tasks_in(&tasks.folder());
         let rules = Rules { limit: Some(0), ..Rules::default() };
@@ -296,8 +296,6 @@ impl PreparedJob {
     }
 }
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, JobError> + Send + 'static,
-) -> Result<T, JobError> {
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     crate::threads::blocking(work).await.map_err(JobError::new)?
 }

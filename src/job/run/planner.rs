@@ -9,7 +9,7 @@ use super::redo::ActiveRedo;
 use super::row::CheckedRow;
 use super::rules::{Rules, changed_row_error};
 use crate::agent::{Past, Status};
-use crate::job::JobError;
+use crate::job::Result;
 use crate::runtime::{Scorer, Task};
 use crate::store::Archive;
 use crate::store::sqlite::{ReadAhead, StoredTask};
@@ -65,7 +65,7 @@ impl Planner {
     }
 
     /// To be called once every row has been read.
-    pub(super) fn finish(&self) -> Result<(), JobError> {
+    pub(super) fn finish(&self) -> Result<()> {
         if let Some(redo) = &self.redo {
             redo.check_all_seen(&self.source)?;
         }
@@ -84,7 +84,7 @@ impl Planner {
 
     /// For a row that the run may not take. An edit is still followed and a change refused, but a change is not
     /// recorded as accepted.
-    pub(super) fn check_unchanged(&self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<(), JobError> {
+    pub(super) fn check_unchanged(&self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<()> {
         let Some(archive) = earlier_run else { return Ok(()) };
         for task in self.rules.repeats.ids(&row.id) {
             if let Some(mut stored) = archive.stored_task(&task)? {
@@ -96,13 +96,7 @@ impl Planner {
 
     /// Follows an edit of the row, and brings `stored` up to date. Returns whether the row has changed instead, which
     /// fails unless the run accepts changes.
-    fn compare(
-        &self,
-        row: &CheckedRow,
-        task: &str,
-        archive: &Archive,
-        stored: &mut StoredTask,
-    ) -> Result<bool, JobError> {
+    fn compare(&self, row: &CheckedRow, task: &str, archive: &Archive, stored: &mut StoredTask) -> Result<bool> {
         if stored.fingerprint == row.fingerprint() && !self.edits.rescores(*stored, false) {
             return Ok(false);
         }
@@ -121,7 +115,7 @@ impl Planner {
         row: &CheckedRow,
         task: &str,
         earlier_run: Option<&Archive>,
-    ) -> Result<Option<Past>, JobError> {
+    ) -> Result<Option<Past>> {
         self.decided += 1;
         let Some(archive) = earlier_run else { return Ok((!self.rules.cancels_batches).then_some(Past::None)) };
         // What was read ahead would be stale once tasks have moved to other rows.
@@ -159,7 +153,7 @@ impl Planner {
     }
 
     /// Whether a task that has never run is to start.
-    fn starts(&self, row: &CheckedRow, task: &str, archive: &Archive) -> Result<bool, JobError> {
+    fn starts(&self, row: &CheckedRow, task: &str, archive: &Archive) -> Result<bool> {
         match &self.redo {
             Some(redo) => redo.starts(archive, task, row, self.rules.repeats),
             None => Ok(!self.rules.retries_sample()),
@@ -173,7 +167,7 @@ impl Planner {
         archive: &Archive,
         mut stored: StoredTask,
         is_changed: bool,
-    ) -> Result<Option<Past>, JobError> {
+    ) -> Result<Option<Past>> {
         if is_changed {
             self.edits.accept(&EditedTask { archive, id: task, stored, row })?;
             stored = archive.stored_task(task)?.unwrap_or(stored);
@@ -204,7 +198,7 @@ impl Planner {
     }
 
     /// Other scores are renewed in the store, without the runtime.
-    fn needs_judge(&self, archive: &Archive, task: &str, stored: StoredTask) -> Result<bool, JobError> {
+    fn needs_judge(&self, archive: &Archive, task: &str, stored: StoredTask) -> Result<bool> {
         let Some(version) = stored.scored else { return Ok(true) };
         let Some(scores) = &self.edits.scores else { return Ok(false) };
         if stored.state != Status::Completed || !scores.has_judges() {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::index::Index;
 use crate::agent::{Agent, Event, Record, Role, Spending};
-use crate::job::JobError;
-use crate::job::setup::prepared::PreparedJob;
+use crate::job::Result;
+use crate::job::setup::PreparedJob;
 use crate::limit::Wait;
 use crate::report::{Projection, RowCost, RowsLeft, Totals};
 use crate::store::Archive;
@@ -106,7 +106,7 @@ impl Work {
 }
 
 /// `None` if no row is left, too few have ended, or their bills are not known. It blocks.
-pub(super) fn project(index: &Index, archive: &Archive, pace: &Pace) -> Result<Option<Projection>, JobError> {
+pub(super) fn project(index: &Index, archive: &Archive, pace: &Pace) -> Result<Option<Projection>> {
     let repeats = index.planner.rules.repeats;
     let tasks_per_row = u64::from(repeats.count());
     let counts = *index.planner.counts.lock();
@@ -122,7 +122,7 @@ pub(super) fn project(index: &Index, archive: &Archive, pace: &Pace) -> Result<O
     let mut row_bills = Vec::new();
     let mut position = 0;
     let mut ended_rows = 0;
-    index.rows.for_each_task(|id, size| -> Result<(), JobError> {
+    index.rows.for_each_task(|id, size| -> Result<()> {
         let has_ended = archive.has_result(id)?;
         if !has_ended {
             left.count += 1.0 / tasks_per_row as f64;

@@ -10,12 +10,10 @@ use serde_json::{Value, json};
 
 use super::row::CheckedRow;
 use crate::agent::{Repeats, Scoring, Status, TaskKey, TaskResult, TaskState};
-use crate::job::JobError;
-use crate::job::eval::condition::Condition;
-use crate::job::eval::scores::Scores;
-use crate::job::eval::unseen::Unseen;
 use crate::job::eval::verdicts::score_from_journal;
-use crate::job::setup::task_factory::TaskFactory;
+use crate::job::eval::{Condition, Scores, Unseen};
+use crate::job::setup::TaskFactory;
+use crate::job::{JobError, Result};
 use crate::runtime::Scorer;
 use crate::store::Archive;
 use crate::store::sqlite::format::fingerprint;
@@ -56,7 +54,7 @@ impl ActiveRedo {
         scores: Option<Arc<Scores>>,
         task_factory: TaskFactory,
         earlier_run: Option<&Archive>,
-    ) -> Result<Self, JobError> {
+    ) -> Result<Self> {
         let Some(archive) = earlier_run else {
             return Err(JobError::new("there is nothing to redo: name the output or the store of an earlier run"));
         };
@@ -94,7 +92,7 @@ impl ActiveRedo {
     }
 
     /// Fails if an id that was asked for has not been seen.
-    pub(super) fn check_all_seen(&self, source: &str) -> Result<(), JobError> {
+    pub(super) fn check_all_seen(&self, source: &str) -> Result<()> {
         match &self.selection {
             Selection::Ids { unseen, .. } if !unseen.is_empty() => Err(JobError::new(format!(
                 "{source} lacks {} of the ids to redo: {}",
@@ -106,13 +104,7 @@ impl ActiveRedo {
     }
 
     /// Whether an ended task of `row` is to run again.
-    pub(super) fn selects(
-        &self,
-        archive: &Archive,
-        task: &str,
-        stored: StoredTask,
-        row: &CheckedRow,
-    ) -> Result<bool, JobError> {
+    pub(super) fn selects(&self, archive: &Archive, task: &str, stored: StoredTask, row: &CheckedRow) -> Result<bool> {
         Ok(self.matches(archive, task, stored, row)? && !self.has_had_its_turn(archive, task)?)
     }
 
@@ -123,18 +115,12 @@ impl ActiveRedo {
         task: &str,
         stored: StoredTask,
         row: &CheckedRow,
-    ) -> Result<bool, JobError> {
+    ) -> Result<bool> {
         Ok(self.has_had_its_turn(archive, task)? || self.matches(archive, task, stored, row)?)
     }
 
     /// Whether a task of `row` that has never run is to start, which it does only if its row counts as `changed`.
-    pub(super) fn starts(
-        &self,
-        archive: &Archive,
-        task: &str,
-        row: &CheckedRow,
-        repeats: Repeats,
-    ) -> Result<bool, JobError> {
+    pub(super) fn starts(&self, archive: &Archive, task: &str, row: &CheckedRow, repeats: Repeats) -> Result<bool> {
         if !self.matches_as_new(task, row) {
             return Ok(false);
         }
@@ -147,7 +133,7 @@ impl ActiveRedo {
         }
     }
 
-    fn matches(&self, archive: &Archive, task: &str, stored: StoredTask, row: &CheckedRow) -> Result<bool, JobError> {
+    fn matches(&self, archive: &Archive, task: &str, stored: StoredTask, row: &CheckedRow) -> Result<bool> {
         let condition = match &self.selection {
             Selection::Ids { all, .. } => return Ok(all.contains(task) || all.contains(&row.id)),
             Selection::Where(condition) => condition,
@@ -190,7 +176,7 @@ impl ActiveRedo {
     }
 
     /// A condition sees the scores as the job now defines them.
-    fn renewed_scores(archive: &Archive, task: &str, row: &CheckedRow, scores: &Scores) -> Result<Scoring, JobError> {
+    fn renewed_scores(archive: &Archive, task: &str, row: &CheckedRow, scores: &Scores) -> Result<Scoring> {
         let Some(result) = archive.result(task)? else { return Ok(Scoring::default()) };
         let journal = if scores.need_journal() { archive.state(task)?.up_to_result() } else { TaskState::default() };
         let is_waiting = archive.scoring(task)?.is_some_and(|scoring| scoring.version == 0);
@@ -199,7 +185,7 @@ impl ActiveRedo {
         Ok(score_from_journal(scores, &result, &journal, &row.attachments, &last_values))
     }
 
-    fn has_had_its_turn(&self, archive: &Archive, task: &str) -> Result<bool, JobError> {
+    fn has_had_its_turn(&self, archive: &Archive, task: &str) -> Result<bool> {
         if !self.is_continued {
             return Ok(false);
         }
@@ -207,7 +193,7 @@ impl ActiveRedo {
     }
 
     /// The journal is asked, since the store's index takes a change in once it is accepted.
-    fn has_changed(&self, archive: &Archive, task: &str, row: &CheckedRow) -> Result<bool, JobError> {
+    fn has_changed(&self, archive: &Archive, task: &str, row: &CheckedRow) -> Result<bool> {
         Ok(archive.start_of_result(task)?.is_some_and(|start| row.has_changed_since(&start, &self.task_factory)))
     }
 }

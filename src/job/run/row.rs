@@ -7,10 +7,10 @@ use std::sync::mpsc;
 use serde_json::Value;
 
 use crate::agent::{Origin, Start};
-use crate::job::JobError;
+use crate::job::Result;
 use crate::job::data::tasks::Row;
 use crate::job::data::tasks::Tasks;
-use crate::job::setup::task_factory::{CheckedTask, TaskFactory};
+use crate::job::setup::{CheckedTask, TaskFactory};
 use crate::media::Attachment;
 use crate::store::sqlite::format::row_fingerprint;
 
@@ -85,7 +85,7 @@ pub(super) fn for_each_row(
     task_factory: &TaskFactory,
     needs_fingerprints: bool,
     visit: impl FnMut(CheckedRow) -> ControlFlow<()>,
-) -> Result<(), JobError> {
+) -> Result<()> {
     let (sender, pages) = mpsc::sync_channel(1);
     let read = move || {
         let (mut number, mut page, mut page_bytes) = (0, Vec::new(), 0);

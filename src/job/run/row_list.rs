@@ -11,10 +11,9 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::planner::Planner;
-use super::row::CheckedRow;
-use crate::job::JobError;
-use crate::job::setup::task_factory::TaskFactory;
+use super::{CheckedRow, Planner};
+use crate::job::setup::TaskFactory;
+use crate::job::{JobError, Result};
 
 /// Rows of JSON may each have fields of their own.
 const MAX_COLUMNS: usize = 16_384;
@@ -56,7 +55,7 @@ pub(super) struct RowList {
 }
 
 impl RowList {
-    pub(super) fn create(path: PathBuf, task_factory: &TaskFactory, planner: &Planner) -> Result<Self, JobError> {
+    pub(super) fn create(path: PathBuf, task_factory: &TaskFactory, planner: &Planner) -> Result<Self> {
         let file = File::create(&path).map_err(|error| JobError::file(&path, error))?;
         let mut list = Self { path, file: BufWriter::new(file), columns: IndexMap::new() };
         let answer_fields: Vec<_> = task_factory.answer_fields.keys().collect();
@@ -65,7 +64,7 @@ impl RowList {
         Ok(list)
     }
 
-    pub(super) fn add(&mut self, row: &CheckedRow, tasks: impl Iterator<Item = Arc<str>>) -> Result<(), JobError> {
+    pub(super) fn add(&mut self, row: &CheckedRow, tasks: impl Iterator<Item = Arc<str>>) -> Result<()> {
         for (name, cell) in row.fields.as_object().into_iter().flatten() {
             if let Some(column) = self.columns.get_mut(name) {
                 column.add(cell);
@@ -77,13 +76,13 @@ impl RowList {
         self.write(&json!({"tasks": tasks.collect::<Vec<_>>(), "input": input}))
     }
 
-    pub(super) fn finish(mut self) -> Result<(), JobError> {
+    pub(super) fn finish(mut self) -> Result<()> {
         let path = self.path.with_extension("columns");
         std::fs::write(&path, json!(self.columns).to_string()).map_err(|error| JobError::file(&path, error))?;
         self.file.flush().map_err(|error| self.error(error))
     }
 
-    fn write(&mut self, line: &Value) -> Result<(), JobError> {
+    fn write(&mut self, line: &Value) -> Result<()> {
         writeln!(self.file, "{line}").map_err(|error| self.error(error))
     }
 

@@ -15,19 +15,15 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::digest::Digest;
-use super::executor::StopOnDrop;
-use super::index::Index;
 use super::planner::Counts;
 use super::projection::{Pace, project};
 use super::sink::{Sink, WrittenFile};
 use super::stall::Stall;
-use super::tally::Tally;
-use super::{Ending, Executor, Summary, backpressure, blocking, feed};
+use super::{Digest, Ending, Executor, Index, StopOnDrop, Summary, Tally, backpressure, blocking, feed};
 use crate::agent::{Money, TaskResult};
-use crate::job::JobError;
 use crate::job::data::tasks::Tasks;
-use crate::job::setup::prepared::PreparedJob;
+use crate::job::setup::PreparedJob;
+use crate::job::{JobError, Result};
 use crate::limit::{Control, ControlError, StopReason};
 use crate::report::{LastRun, Progress, Projection, ScoreSummary, ScoreTotals};
 use crate::runtime::{OutcomeQueue, Task, TaskOutcome, Unfinished, footprint};
@@ -418,7 +414,7 @@ impl Run {
     }
 
     /// The scores of all runs, and the projection if any row is left.
-    async fn sum_up(&self, store: &SqliteStore) -> Result<JobFigures, JobError> {
+    async fn sum_up(&self, store: &SqliteStore) -> Result<JobFigures> {
         let pace = Pace::of(&self.job, &self.totals.lock().totals, self.started.elapsed());
         let (path, index, progress) = (store.path().to_owned(), Arc::clone(&self.index), self.progress());
         blocking(move || {

@@ -15,15 +15,14 @@ use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TryRecvError;
 use tokio::time::Instant;
 
-use super::digest::Digest;
 use super::draft::{Draft, unwritable};
 use super::files::back_up;
-use super::index::Index;
 use super::planner::Counts;
+use super::{Digest, Index};
 use crate::agent::TaskResult;
-use crate::job::JobError;
 use crate::job::data::results::Output;
 use crate::job::data::results::{Fields, Finished, Format, InputFields, MAX_WORKBOOK_RESULTS, ResultWriter, Target};
+use crate::job::{JobError, Result};
 use crate::store::sqlite::{Archive, TaskFilter};
 
 const RESULTS_PER_FLUSH: usize = 1024;
@@ -81,7 +80,7 @@ impl Sink {
         copy: Option<PathBuf>,
         index: Arc<Mutex<Index>>,
         archive: Option<Archive>,
-    ) -> Result<Self, JobError> {
+    ) -> Result<Self> {
         let locked = index.lock();
         let results = Results { index: &locked, archive: archive.as_ref() };
         let earlier = locked.has_earlier_run().then_some(results);
@@ -136,10 +135,7 @@ impl Sink {
     }
 
     /// Writes results until their channel closes. It blocks, and so needs a thread of its own.
-    pub(super) async fn drain(
-        mut self,
-        mut results: mpsc::Receiver<TaskResult>,
-    ) -> Result<Option<WrittenFile>, JobError> {
+    pub(super) async fn drain(mut self, mut results: mpsc::Receiver<TaskResult>) -> Result<Option<WrittenFile>> {
         if let (Some(mut draft), Some(archive)) = (self.unstarted.take(), &self.archive) {
             archive.for_each_stored_result(|_, line| draft.write(line))?;
             archive.unfreeze()?;
@@ -181,7 +177,7 @@ impl Sink {
     }
 
     /// Replaces the file with all results, in input order.
-    fn rewrite(&mut self) -> Result<(), JobError> {
+    fn rewrite(&mut self) -> Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
         if Digest::of_file(path).is_ok_and(|found| found != self.digest.value()) {
             self.backups.push(back_up(path)?);
@@ -192,14 +188,14 @@ impl Sink {
         Ok(())
     }
 
-    fn write_all(&self, path: &Path, digest: &Digest) -> Result<Finished, JobError> {
+    fn write_all(&self, path: &Path, digest: &Digest) -> Result<Finished> {
         let index = self.index.lock();
         let results = Results { index: &index, archive: self.archive.as_ref() };
         rewrite_file(path, &index, Some(results), Order::Input, digest)
     }
 
     /// Ends a stream with the earlier results of the tasks that were to run again, and did not end.
-    fn write_unreplaced(&mut self) -> Result<(), JobError> {
+    fn write_unreplaced(&mut self) -> Result<()> {
         let (Some(archive), Some(writer)) = (&self.archive, &mut self.writer) else { return Ok(()) };
         if !self.counts.lock().replaces_results {
             return Ok(());
@@ -216,7 +212,7 @@ impl Sink {
         }
     }
 
-    fn append(&mut self, result: &TaskResult, replaces_results: bool) -> Result<(), JobError> {
+    fn append(&mut self, result: &TaskResult, replaces_results: bool) -> Result<()> {
         let line = serde_json::to_string(result).map_err(JobError::new)?;
         if let Some(writer) = &mut self.writer {
             writer.write(&line).map_err(|error| unwritable(self.path.as_deref(), &error))?;
@@ -230,7 +226,7 @@ impl Sink {
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<(), JobError> {
+    fn flush(&mut self) -> Result<()> {
         let Some(writer) = &mut self.writer else { return Ok(()) };
         writer.flush().map_err(|error| unwritable(self.path.as_deref(), &error))
     }
@@ -249,7 +245,7 @@ async fn skip_until(deadline: Instant, results: &mut mpsc::Receiver<TaskResult>)
 }
 
 /// Finds out now what would keep a file from being written at the end, and takes the `digest` of what it holds.
-fn check_whole_file(path: &Path, index: &Index, digest: &Digest) -> Result<(), JobError> {
+fn check_whole_file(path: &Path, index: &Index, digest: &Digest) -> Result<()> {
     let tasks = index.planner.counts.lock().total.unwrap_or(0);
     if Format::of(path)? == Format::Workbook && tasks > MAX_WORKBOOK_RESULTS {
         return Err(JobError::file(
@@ -272,7 +268,7 @@ fn rewrite_file(
     results: Option<Results<'_>>,
     order: Order,
     digest: &Digest,
-) -> Result<Finished, JobError> {
+) -> Result<Finished> {
     let Some(results) = results else { return Draft::create(path, index, &index.columns, digest)?.finish() };
     let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
     let mut input = index.columns.clone();
@@ -285,20 +281,20 @@ fn rewrite_file(
 }
 
 /// Whether the earlier results are many, and none of them will change in this run.
-fn may_start_late(index: &Index) -> Result<bool, JobError> {
+fn may_start_late(index: &Index) -> Result<bool> {
     let counts = *index.planner.counts.lock();
     let are_many = counts.completed_before + counts.failed_before >= MANY_RESULTS;
     Ok(are_many && is_only_appended(index)?)
 }
 
 /// Whether there are tasks to run, and none of them is going to replace a result.
-fn is_only_appended(index: &Index) -> Result<bool, JobError> {
+fn is_only_appended(index: &Index) -> Result<bool> {
     let counts = *index.planner.counts.lock();
     Ok(counts.total.is_some() && !counts.replaces_results && index.rows.has_queued()?)
 }
 
 /// A stream cannot take a line back, so it starts without the results that this run may replace.
-fn start_stream(writer: &mut ResultWriter, earlier: Option<Results<'_>>) -> Result<(), JobError> {
+fn start_stream(writer: &mut ResultWriter, earlier: Option<Results<'_>>) -> Result<()> {
     let failed = |error: io::Error| unwritable(None, &error);
     if let Some(results) = earlier {
         let _snapshot = results.archive.map(Archive::snapshot).transpose()?;
@@ -321,7 +317,7 @@ struct Results<'a> {
 }
 
 impl Results<'_> {
-    fn for_each(self, order: Order, mut visit: impl FnMut(&str) -> Result<(), JobError>) -> Result<(), JobError> {
+    fn for_each(self, order: Order, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
         if let (Some(archive), Order::Stored) = (self.archive, order) {
             return archive.for_each_stored_result(|_, line| visit(line));
         }
@@ -330,7 +326,7 @@ impl Results<'_> {
     }
 
     /// A result whose row has left the input may have fields that no row has now.
-    fn add_fields_not_in_input(self, input: &mut InputFields) -> Result<(), JobError> {
+    fn add_fields_not_in_input(self, input: &mut InputFields) -> Result<()> {
         let in_input = self.for_each_in_input(|_, _| Ok(()))?;
         self.for_each_not_in_input(in_input, |line| {
             input.add(&serde_json::from_str::<Value>(line).map_err(JobError::new)?["input"]);
@@ -339,10 +335,10 @@ impl Results<'_> {
     }
 
     /// Visits the id and the line of each row's result, in input order, and returns how many there are.
-    fn for_each_in_input(self, mut visit: impl FnMut(&str, &str) -> Result<(), JobError>) -> Result<u64, JobError> {
+    fn for_each_in_input(self, mut visit: impl FnMut(&str, &str) -> Result<()>) -> Result<u64> {
         let rows = &self.index.rows;
         let mut found = 0;
-        rows.for_each_task(|id, _| -> Result<(), JobError> {
+        rows.for_each_task(|id, _| -> Result<()> {
             let line = match self.archive {
                 Some(archive) => archive.result_line(id)?,
                 None => rows.result_line(id)?,
@@ -356,11 +352,7 @@ impl Results<'_> {
 
     /// Visits the line of each result whose row has left the input. Given how many are
     /// `in_input`, the search ends once the rest are found, and usually does not begin.
-    fn for_each_not_in_input(
-        self,
-        in_input: u64,
-        mut visit: impl FnMut(&str) -> Result<(), JobError>,
-    ) -> Result<(), JobError> {
+    fn for_each_not_in_input(self, in_input: u64, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
         let Some(archive) = self.archive else { return Ok(()) };
         let ended = archive.count_ended()?;
         let mut found = in_input;

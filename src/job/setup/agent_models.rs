@@ -2,9 +2,8 @@
 
 use super::models::ModelSetup;
 use crate::agent::{Agent, Escalation, Role};
-use crate::job::JobError;
-use crate::job::spec::file::AgentTable;
-use crate::job::spec::{JobSpec, is_simulated};
+use crate::job::Result;
+use crate::job::spec::{AgentTable, JobSpec, is_simulated};
 
 const DEFAULT_ESCALATIONS: [Escalation; 3] = [Escalation::Stuck, Escalation::OutputInvalid, Escalation::ToolErrors];
 
@@ -14,7 +13,7 @@ pub(crate) async fn agent_with_models(
     name: &str,
     table: &AgentTable,
     models: &mut ModelSetup,
-) -> Result<Agent, JobError> {
+) -> Result<Agent> {
     let at = |key| ["agents", name, key];
     // An override is not in the file, so its errors have no line.
     let model_keys: &[&str] = if job.override_for(name).is_some() { &[] } else { &at("model") };
@@ -40,7 +39,7 @@ pub(crate) async fn agent_with_models(
 }
 
 /// Refuses an agent whose answers could come from both a simulated and a real model.
-fn check_one_kind(job: &JobSpec, agent: &Agent) -> Result<(), JobError> {
+fn check_one_kind(job: &JobSpec, agent: &Agent) -> Result<()> {
     let first = agent.model().name();
     let key_of = |role| match role {
         Role::Member | Role::Routed => "model",

@@ -6,12 +6,11 @@ use serde_json::{Map, Value, json};
 
 use super::agent_models::agent_with_models;
 use super::attacher::{Attacher, ReferencesFn};
-use super::models::ModelSetup;
 use super::task_factory::{TaskFactory, render_prompt};
-use super::tools::ToolSetup;
+use super::{ModelSetup, ToolSetup};
 use crate::agent::{Agent, Escalation, Role};
-use crate::job::JobError;
-use crate::job::eval::unseen::Unseen;
+use crate::job::Result;
+use crate::job::eval::Unseen;
 use crate::job::spec::file::{AgentTable, StepTable, WorkflowTable, apply};
 use crate::job::spec::{DEFAULT_PROMPT, JobSpec};
 use crate::media::{AttachRoot, AttachTemplates};
@@ -28,7 +27,7 @@ pub(crate) async fn agent(
     table: &AgentTable,
     models: &mut ModelSetup,
     tools: &mut ToolSetup<'_>,
-) -> Result<Agent, JobError> {
+) -> Result<Agent> {
     let mut agent = agent_with_models(job, name, table, models).await?;
     agent = agent.system(table.system.as_deref().unwrap_or_default());
     agent = agent.tools(tools.select(&table.tools, &["agents", name, "tools"]).await?);
@@ -43,11 +42,7 @@ pub(crate) async fn agent(
 }
 
 /// The agents that summarise the results of the tools that have been set up.
-pub(crate) async fn summarizers(
-    job: &JobSpec,
-    models: &mut ModelSetup,
-    tools: &ToolSetup<'_>,
-) -> Result<Vec<Agent>, JobError> {
+pub(crate) async fn summarizers(job: &JobSpec, models: &mut ModelSetup, tools: &ToolSetup<'_>) -> Result<Vec<Agent>> {
     let mut agents = Vec::new();
     for (name, summarizer) in &tools.summarizers {
         let [section, table] = &summarizer.table;
@@ -58,7 +53,7 @@ pub(crate) async fn summarizers(
     Ok(agents)
 }
 
-pub(crate) fn agent_task_factory(job: &JobSpec, agent: &Agent, table: &AgentTable) -> Result<TaskFactory, JobError> {
+pub(crate) fn agent_task_factory(job: &JobSpec, agent: &Agent, table: &AgentTable) -> Result<TaskFactory> {
     let name = agent.name();
     let attach = attach_templates(job, name)?;
     let template = Template::new(table.prompt.as_deref().unwrap_or(DEFAULT_PROMPT)).map_err(|error| {
@@ -90,7 +85,7 @@ pub(crate) fn agent_task_factory(job: &JobSpec, agent: &Agent, table: &AgentTabl
     })
 }
 
-pub(crate) fn attach_templates(job: &JobSpec, agent: &str) -> Result<AttachTemplates, JobError> {
+pub(crate) fn attach_templates(job: &JobSpec, agent: &str) -> Result<AttachTemplates> {
     AttachTemplates::compile(job.file.agents[agent].attach.as_slice())
         .map_err(|error| job.error(&["agents", agent, "attach"], format!("`attach` is not valid: {error}")))
 }
@@ -120,7 +115,7 @@ pub(crate) async fn workflow(
     name: &str,
     table: &WorkflowTable,
     tools: &mut ToolSetup<'_>,
-) -> Result<Workflow, JobError> {
+) -> Result<Workflow> {
     let mut workflow = Workflow::new(name);
     for (step_name, step_table) in &table.steps {
         workflow = workflow.step(step(job, name, step_name, step_table, tools).await?);
@@ -138,13 +133,7 @@ pub(crate) async fn workflow(
     Ok(workflow)
 }
 
-async fn step(
-    job: &JobSpec,
-    workflow: &str,
-    name: &str,
-    table: &StepTable,
-    tools: &mut ToolSetup<'_>,
-) -> Result<Step, JobError> {
+async fn step(job: &JobSpec, workflow: &str, name: &str, table: &StepTable, tools: &mut ToolSetup<'_>) -> Result<Step> {
     let at = |key| ["workflows", workflow, "steps", name, key];
     let mut step = match (&table.agent, &table.tool) {
         (Some(agent), None) if table.arguments.is_none() => {
@@ -169,7 +158,7 @@ async fn step(
 }
 
 /// A workflow's task has no prompt of its own, so its fields are only checked.
-pub(crate) fn workflow_task_factory(job: &JobSpec, name: &str, workflow: &Workflow) -> Result<TaskFactory, JobError> {
+pub(crate) fn workflow_task_factory(job: &JobSpec, name: &str, workflow: &Workflow) -> Result<TaskFactory> {
     let invalid = |message| job.build_error(BuildError::Agent { name: name.to_owned(), message });
     let inputs = Arc::new(Inputs::of(workflow).map_err(invalid)?);
     let mut columns = Unseen::default();

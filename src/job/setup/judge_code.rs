@@ -8,7 +8,7 @@ use regex::Regex;
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::job::spec::file::ToolTable;
+use crate::job::spec::ToolTable;
 use crate::store::sqlite::format::fingerprint;
 
 /// Any other file in a command may be one that it writes, such as a log.

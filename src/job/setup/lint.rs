@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use super::placeholders;
 use crate::agent::Agent;
-use crate::job::spec::JobSpec;
-use crate::job::spec::file::HttpTable;
+use crate::job::spec::{HttpTable, JobSpec};
 use crate::model::{Model, price_table};
 use crate::template::Template;
 use crate::tool::{Preview, Tool};

@@ -17,3 +17,11 @@ mod scores;
 pub(crate) mod task_factory;
 mod terms;
 pub(crate) mod tools;
+
+pub(super) use self::estimate::TaskSizes;
+pub(super) use self::model_kinds::StoreUse;
+use self::models::ModelSetup;
+pub(super) use self::older_stores::FormerHashes;
+pub(super) use self::prepared::PreparedJob;
+pub(super) use self::task_factory::{CheckedTask, TaskFactory};
+use self::tools::ToolSetup;

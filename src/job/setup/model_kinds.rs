@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::prepared::PreparedJob;
 use crate::agent::{BranchPath, Event, Record};
-use crate::job::JobError;
 use crate::job::spec::is_simulated;
+use crate::job::{JobError, Result};
 use crate::store::sqlite::format::fingerprint;
 use crate::store::sqlite::{ModelKinds, TaskNumber};
 use crate::store::{Archive, Identity};
@@ -44,7 +44,7 @@ impl PreparedJob {
 impl ModelKinds {
     /// Refuses a job that would mix rehearsed and real work. Otherwise, returns the simulated tasks that
     /// [`record`](Self::record) has to set aside. It may read the whole store.
-    pub(crate) fn check_fit(&self, archive: &Archive, store_use: StoreUse<'_>) -> Result<Vec<TaskNumber>, JobError> {
+    pub(crate) fn check_fit(&self, archive: &Archive, store_use: StoreUse<'_>) -> Result<Vec<TaskNumber>> {
         let last = archive.manifest()?.model_kinds;
         let is_same = |last: &Self| match store_use {
             StoreUse::Rows { .. } => last.used == self.used,
@@ -75,7 +75,7 @@ impl ModelKinds {
     }
 
     /// Leaves what the next check compares with, and sets aside the tasks that this one returned.
-    pub(crate) fn record(&self, archive: &Archive, stale_simulated: &[TaskNumber]) -> Result<(), JobError> {
+    pub(crate) fn record(&self, archive: &Archive, stale_simulated: &[TaskNumber]) -> Result<()> {
         // The tasks come first, since the manifest lets later checks skip the search for them.
         archive.set_aside_as_simulated(stale_simulated)?;
         Ok(archive.update_manifest(|manifest| manifest.model_kinds = Some(self.clone()))?)
@@ -170,7 +170,7 @@ struct OpenBranch {
 }
 
 impl Work {
-    fn of(archive: &Archive, now: &ModelKinds, last: Option<&ModelKinds>) -> Result<Self, JobError> {
+    fn of(archive: &Archive, now: &ModelKinds, last: Option<&ModelKinds>) -> Result<Self> {
         let mut work = Self::default();
         let mut open = HashMap::<(TaskNumber, Option<BranchPath>), OpenBranch>::new();
         archive.for_each_intact_record(|task, Record { branch, event, .. }| {

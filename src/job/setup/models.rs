@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::env::expand_env;
-use crate::job::error::{JobError, unknown};
+use crate::job::error::{JobError, Result, unknown};
 use crate::job::spec::file::{ProviderTable, apply};
 use crate::job::spec::{JobSpec, SIM};
 use crate::model::{BuiltIn, KeyObserver, Model, Price, Provider, Tier};
@@ -31,7 +31,7 @@ impl ModelSetup {
     }
 
     /// The model `name`, which the file names at `keys`.
-    pub(crate) async fn get(&mut self, job: &JobSpec, name: &str, keys: &[&str]) -> Result<Model, JobError> {
+    pub(crate) async fn get(&mut self, job: &JobSpec, name: &str, keys: &[&str]) -> Result<Model> {
         let (provider, id) = Model::split(name).map_err(|error| job.error(keys, error))?;
         if !self.providers.contains_key(provider) {
             let new_provider = self.provider(job, provider, keys).await?;
@@ -58,7 +58,7 @@ impl ModelSetup {
         Ok(model)
     }
 
-    async fn provider(&mut self, job: &JobSpec, name: &str, used_at: &[&str]) -> Result<Provider, JobError> {
+    async fn provider(&mut self, job: &JobSpec, name: &str, used_at: &[&str]) -> Result<Provider> {
         let declared = job.file.providers.get(name);
         let built_in = BuiltIn::named(name);
         if declared.is_none() && built_in.is_none() && name != SIM {
@@ -117,7 +117,7 @@ impl ModelSetup {
     }
 
     /// Returns its base URL.
-    async fn start_simulator(&mut self, job: &JobSpec) -> Result<String, JobError> {
+    async fn start_simulator(&mut self, job: &JobSpec) -> Result<String> {
         let started = Simulator::start(job.file.sim.clone(), (Ipv4Addr::LOCALHOST, 0).into()).await;
         let simulator = started.map_err(|error| job.error(&["sim"], error))?;
         let base_url = simulator.base_url();

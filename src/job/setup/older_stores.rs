@@ -8,8 +8,7 @@ use serde_json::{Value, json};
 
 use super::prepared::PreparedJob;
 use crate::agent::Agent;
-use crate::job::spec::JobSpec;
-use crate::job::spec::file::Builtin;
+use crate::job::spec::{Builtin, JobSpec};
 use crate::store::sqlite::format::fingerprint;
 use crate::store::{Identity, Part};
 use crate::tool::Tool;

@@ -4,17 +4,12 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::agents;
-use super::lint;
-use super::models::ModelSetup;
-use super::prepared::PreparedJob;
-use super::scores;
 use super::tools::{Rehearsal, ToolSetup};
+use super::{ModelSetup, PreparedJob, agents, lint, scores};
 use crate::agent::{Agent, answer_shape};
-use crate::job::JobError;
-use crate::job::spec::JobSpec;
 use crate::job::spec::file::apply;
-use crate::job::spec::load::Job;
+use crate::job::spec::{Job, JobSpec};
+use crate::job::{JobError, Result};
 use crate::model::price_table;
 use crate::runtime::{BuildError, Runtime, RuntimeBuilder};
 use crate::template::Shape;
@@ -28,13 +23,13 @@ impl Job {
     /// # Errors
     ///
     /// At the first thing that is wrong, with its line.
-    pub async fn prepare(self) -> Result<PreparedJob, JobError> {
+    pub async fn prepare(self) -> Result<PreparedJob> {
         self.resolve()?.prepare().await
     }
 }
 
 impl JobSpec {
-    async fn prepare(self) -> Result<PreparedJob, JobError> {
+    async fn prepare(self) -> Result<PreparedJob> {
         let entry = self.entry.as_deref();
         let mut tool_setup = ToolSetup::new(&self)?;
         let mut model_setup = ModelSetup::new(Arc::clone(&tool_setup.secrets));

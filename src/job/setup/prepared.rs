@@ -6,15 +6,13 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::model_kinds::StoreUse;
-use super::task_factory::TaskFactory;
 use super::tools::Rehearsal;
+use super::{StoreUse, TaskFactory};
 use crate::agent::{Agent, CompiledAgent, Role};
-use crate::job::JobError;
 use crate::job::data::tasks::Tasks;
-use crate::job::eval::scores::Scores;
-use crate::job::spec::file::UserTable;
-use crate::job::spec::{JobSpec, is_simulated};
+use crate::job::eval::Scores;
+use crate::job::spec::{JobSpec, UserTable, is_simulated};
+use crate::job::{JobError, Result};
 use crate::media::{AttachRoot, Attachment, AttachmentError, resolve};
 use crate::model::Model;
 use crate::runtime::{Runtime, RuntimeBuilder};
@@ -56,7 +54,7 @@ impl PreparedJob {
     /// # Errors
     ///
     /// If the job would mix simulated and real work in the store, or a cluster may hold records that the store lacks.
-    pub fn with_store(self, store: SqliteStore) -> Result<Self, JobError> {
+    pub fn with_store(self, store: SqliteStore) -> Result<Self> {
         let archive = Archive::open(store.path())?;
         let kinds = self.model_kinds();
         let stale_simulated = kinds.check_fit(&archive, StoreUse::Tasks)?;
@@ -74,7 +72,7 @@ impl PreparedJob {
     }
 
     /// The same for a run over rows, which checks the kinds of its models before it touches a file.
-    pub(crate) fn with_checked_store(mut self, store: SqliteStore) -> Result<Self, JobError> {
+    pub(crate) fn with_checked_store(mut self, store: SqliteStore) -> Result<Self> {
         if Archive::open(store.path())?.manifest()?.unfinished_cluster_run.is_some() {
             let why = "its last run was on a cluster and did not end; go on with --cluster, or use --fresh";
             return Err(JobError::file(store.path(), why));
@@ -85,7 +83,7 @@ impl PreparedJob {
     }
 
     /// Takes up a budget that was lowered during an earlier run on `store`, unless the job has been given a new one.
-    pub(crate) fn keep_lowered_budget(&mut self, store: &Path) -> Result<(), JobError> {
+    pub(crate) fn keep_lowered_budget(&mut self, store: &Path) -> Result<()> {
         let stated = match self.spec.overrides.budget {
             Some(_) => StatedBudget { in_file: self.spec.file.job.budget_usd, given: self.budget() },
             None => StatedBudget { in_file: self.budget(), given: None },
@@ -105,7 +103,7 @@ impl PreparedJob {
     }
 
     /// Has the store keep each agent's system prompt and tools, without which its transcripts would not be whole.
-    pub(crate) fn declare_agents(&self, store: &Path) -> Result<(), JobError> {
+    pub(crate) fn declare_agents(&self, store: &Path) -> Result<()> {
         let archive = Archive::open(store)?;
         let team = self.team();
         for agent in &team {
@@ -135,7 +133,7 @@ impl PreparedJob {
     /// # Errors
     ///
     /// If its store cannot be read, or a tool needs approval and there is no way to ask.
-    pub async fn start(&mut self) -> Result<Runtime, JobError> {
+    pub async fn start(&mut self) -> Result<Runtime> {
         self.builder.take().start().await.map_err(|error| self.spec.build_error(error))
     }
 
@@ -163,7 +161,7 @@ impl PreparedJob {
         &self.warnings
     }
 
-    pub(crate) fn task_factory(&self) -> Result<&TaskFactory, JobError> {
+    pub(crate) fn task_factory(&self) -> Result<&TaskFactory> {
         match &self.spec.entry {
             Some(name) => Ok(&self.task_factories[name]),
             None => Err(JobError::new(format!(

@@ -5,17 +5,12 @@ use std::fmt::Display;
 use serde_json::{Value, json};
 
 use super::agents::attach_templates;
-use super::judge_code;
 use super::older_stores::{former_judge_parts, former_spec};
-use super::tools::ToolSetup;
+use super::{ToolSetup, judge_code};
 use crate::agent::{Agent, answer_shape};
-use crate::job::JobError;
-use crate::job::eval::condition::LineNames;
-use crate::job::eval::judge::{Judge, ScratchUse, Who};
-use crate::job::eval::scores::{Score, Scores};
-use crate::job::eval::unseen::Unseen;
-use crate::job::spec::JobSpec;
-use crate::job::spec::file::{Builtin, ScoreTable, ToolTable};
+use crate::job::eval::{Judge, LineNames, Score, Scores, ScratchUse, Unseen, Who};
+use crate::job::spec::{Builtin, JobSpec, ScoreTable, ToolTable};
+use crate::job::{JobError, Result};
 use crate::media::{self, AttachRoot, Documents};
 use crate::store::sqlite::format::fingerprint;
 use crate::template::{Formula, JsonTemplate, Shape, Template, Uses, VERDICT};
@@ -29,7 +24,7 @@ pub(crate) async fn scores(
     team: &[Agent],
     output: &Shape,
     tools: &mut ToolSetup<'_>,
-) -> Result<Option<Scores>, JobError> {
+) -> Result<Option<Scores>> {
     let mut scores: Vec<Score> = Vec::new();
     let mut columns = Unseen::default();
     let mut all = Uses::default();
@@ -75,7 +70,7 @@ impl Setup<'_> {
     }
 
     /// Also gives all that the score reads.
-    fn score(&self, judge: Option<Judge>, output: &Shape, earlier: &[&str]) -> Result<(Score, Uses), JobError> {
+    fn score(&self, judge: Option<Judge>, output: &Shape, earlier: &[&str]) -> Result<(Score, Uses)> {
         let source = match (&self.table.value, &judge) {
             (Some(source), _) => source.as_str(),
             (None, Some(_)) => VERDICT,
@@ -112,7 +107,7 @@ impl Setup<'_> {
         Ok((Score { name: self.name.to_owned(), value, when, on_failure: self.table.on_failure, judge }, all))
     }
 
-    async fn judge(&self, tools: &mut ToolSetup<'_>) -> Result<Option<Judge>, JobError> {
+    async fn judge(&self, tools: &mut ToolSetup<'_>) -> Result<Option<Judge>> {
         let table = self.table;
         match (&table.agent, &table.tool) {
             (None, None) if table.prompt.is_none() && table.arguments.is_none() => Ok(None),
@@ -124,7 +119,7 @@ impl Setup<'_> {
         }
     }
 
-    async fn tool_judge(&self, name: &String, tools: &mut ToolSetup<'_>) -> Result<Judge, JobError> {
+    async fn tool_judge(&self, name: &String, tools: &mut ToolSetup<'_>) -> Result<Judge> {
         // A name without `*` selects exactly one tool, or fails.
         let tool = tools.select(std::slice::from_ref(name), &["scores", self.name, "tool"]).await?.remove(0);
         let arguments = self.table.arguments.clone().unwrap_or_default().into();
@@ -135,7 +130,7 @@ impl Setup<'_> {
         Ok(self.with_tools(Who::Tool(Box::new(tool)), question, versions, table.as_slice()))
     }
 
-    fn agent_judge(&self, agent: &str) -> Result<Judge, JobError> {
+    fn agent_judge(&self, agent: &str) -> Result<Judge> {
         let job = self.job;
         let own_prompt = job.agent_table(agent, &["scores", self.name, "agent"])?.prompt.as_deref();
         let Some(prompt) = self.table.prompt.as_deref().or(own_prompt) else {

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::attacher::Attacher;
 use crate::agent::{BYTES_PER_TOKEN, Origin, Start};
-use crate::job::eval::unseen::Unseen;
+use crate::job::eval::Unseen;
 use crate::media::{self, AttachRoot, Attachment, Documents, FileLog, MediaCount};
 use crate::runtime::Task;
 use crate::store::sqlite::format::fingerprint;

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::JobSpec;
 use super::file::{HostedTool, ScoreTable};
-use super::load::Job;
-use crate::job::JobError;
+use super::{Job, JobSpec};
+use crate::job::Result;
 use crate::tool::Tool;
 use crate::tool::python::{Connection, Signature};
 
@@ -51,7 +50,7 @@ impl Job {
     }
 
     /// The agents and workflows that have a part in the tasks, once the host's `scores` are added. Judges have none.
-    pub(crate) fn working_agents(mut self, HostScores(scores): HostScores) -> Result<Vec<String>, JobError> {
+    pub(crate) fn working_agents(mut self, HostScores(scores): HostScores) -> Result<Vec<String>> {
         self.file.scores.extend(scores);
         Ok(self.with_roles()?.workers.into_iter().collect())
     }

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::file::{JobFile, Time};
-use super::source::Source;
-use crate::job::JobError;
+use super::{JobFile, Source, Time};
+use crate::job::{JobError, Result};
 use crate::model::Tier;
 use crate::usage::Usd;
 
@@ -39,7 +38,7 @@ impl Job {
     /// # Errors
     ///
     /// If it cannot be read, is not TOML, or has an unknown key or a value of the wrong type.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self, JobError> {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let unreadable = |error| JobError::file(path, error);
         let source = Source::read(path).map_err(unreadable)?;

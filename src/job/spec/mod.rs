@@ -12,8 +12,10 @@ use std::path::PathBuf;
 
 use indexmap::IndexSet;
 
-use self::file::JobFile;
+pub(super) use self::file::{AgentTable, Builtin, HttpTable, Overflow, SandboxTable, ScoreTable, ToolTable, UserTable};
+use self::file::{JobFile, Time};
 pub(crate) use self::host::Overlay;
+pub(super) use self::load::Job;
 use self::load::Overrides;
 use self::source::Source;
 pub(crate) use self::source::read_text;

@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexSet;
 
 use super::file::{AgentTable, ModelNames};
-use super::load::Job;
-use super::{JobSpec, is_simulated, read_text};
-use crate::job::error::{JobError, unknown};
+use super::{Job, JobSpec, is_simulated, read_text};
+use crate::job::error::{JobError, Result, unknown};
 
 impl Job {
     /// It reads the files that the job names, and starts nothing.
-    pub(crate) fn resolve(self) -> Result<JobSpec, JobError> {
+    pub(crate) fn resolve(self) -> Result<JobSpec> {
         let mut spec = self.with_roles()?;
         spec.check_settings()?;
         if let Some(agent) = spec.entry.clone() {
@@ -24,7 +23,7 @@ impl Job {
         Ok(spec)
     }
 
-    pub(super) fn with_roles(self) -> Result<JobSpec, JobError> {
+    pub(super) fn with_roles(self) -> Result<JobSpec> {
         let Self { source, file, folder, overrides } = self;
         let mut spec =
             JobSpec { source, file, folder, overrides, entry: None, workers: IndexSet::new(), judges: IndexSet::new() };
@@ -37,7 +36,7 @@ impl Job {
 
 impl JobSpec {
     /// Checks what the types of the file's keys cannot.
-    fn check_settings(&self) -> Result<(), JobError> {
+    fn check_settings(&self) -> Result<()> {
         let file = &self.file;
         if let Some(name) = file.workflows.keys().find(|&name| file.agents.contains_key(name)) {
             return Err(self.error(&["workflows", name], format!("`{name}` names both an agent and a workflow")));
@@ -57,7 +56,7 @@ impl JobSpec {
     }
 
     /// Puts what an agent's files hold into its keys, as if the job file said it.
-    fn with_files(&self, name: &str, mut table: AgentTable) -> Result<AgentTable, JobError> {
+    fn with_files(&self, name: &str, mut table: AgentTable) -> Result<AgentTable> {
         let read = |key: &str, is_also_given: bool, path: &Option<PathBuf>| {
             let invalid = |why: String| self.error(&["agents", name, &format!("{key}_file")], why);
             let read = |path: &Path| match is_also_given {

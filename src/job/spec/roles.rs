@@ -2,13 +2,12 @@
 
 use indexmap::IndexSet;
 
-use super::JobSpec;
-use super::file::AgentTable;
-use crate::job::error::{JobError, unknown};
+use super::{AgentTable, JobSpec};
+use crate::job::error::{JobError, Result, unknown};
 
 impl JobSpec {
     /// The table of the agent `name`, which the file names at `keys`.
-    pub(crate) fn agent_table(&self, name: &str, keys: &[&str]) -> Result<&AgentTable, JobError> {
+    pub(crate) fn agent_table(&self, name: &str, keys: &[&str]) -> Result<&AgentTable> {
         self.file.agents.get(name).ok_or_else(|| self.error(keys, unknown("agent", name, self.file.agents.keys())))
     }
 
@@ -18,7 +17,7 @@ impl JobSpec {
     }
 
     /// The agent or workflow that gets each task: the one that is named, or else the only one.
-    pub(super) fn find_entry(&self) -> Result<Option<&str>, JobError> {
+    pub(super) fn find_entry(&self) -> Result<Option<&str>> {
         let all = self.all_names();
         match self.file.job.agent.as_deref() {
             Some(name) if all.contains(name) => Ok(Some(name)),
@@ -34,7 +33,7 @@ impl JobSpec {
     }
 
     /// The agents that scores use, and that have no part in the tasks themselves.
-    pub(super) fn find_judges(&self) -> Result<IndexSet<String>, JobError> {
+    pub(super) fn find_judges(&self) -> Result<IndexSet<String>> {
         let mut named = Vec::new();
         for (name, score) in &self.file.scores {
             if let Some(agent) = &score.agent {
@@ -56,7 +55,7 @@ impl JobSpec {
     }
 
     /// The entry and every agent that it can reach. With no entry, all agents and workflows.
-    pub(super) fn find_workers(&self) -> Result<IndexSet<&str>, JobError> {
+    pub(super) fn find_workers(&self) -> Result<IndexSet<&str>> {
         let mut names = IndexSet::<_>::from_iter(self.entry.as_deref());
         if self.overrides.prepares_everything || self.entry.is_none() {
             names.extend(self.all_names().into_iter().filter(|&name| !self.judges.contains(name)));
@@ -65,10 +64,7 @@ impl JobSpec {
     }
 
     /// These agents and workflows, and every agent that they can come to use.
-    pub(crate) fn reached_from<'a>(
-        &'a self,
-        starts: impl IntoIterator<Item = &'a str>,
-    ) -> Result<IndexSet<&'a str>, JobError> {
+    pub(crate) fn reached_from<'a>(&'a self, starts: impl IntoIterator<Item = &'a str>) -> Result<IndexSet<&'a str>> {
         let mut names = IndexSet::from_iter(starts);
         // The set grows while it is walked.
         let mut next = 0;
@@ -80,7 +76,7 @@ impl JobSpec {
     }
 
     /// The agents that a workflow names in its steps, or an agent as its sub-agents and handoffs.
-    fn agents_used_by(&self, name: &str) -> Result<Vec<&str>, JobError> {
+    fn agents_used_by(&self, name: &str) -> Result<Vec<&str>> {
         let mut used = Vec::new();
         if let Some(workflow) = self.file.workflows.get(name) {
             for (step_name, step) in &workflow.steps {

@@ -8,9 +8,8 @@ use std::sync::Arc;
 
 use toml::de::{DeTable, DeValue};
 
-use super::JobSpec;
-use super::file::JobFile;
-use crate::job::error::{JobError, SourceSpan, unknown};
+use super::{JobFile, JobSpec};
+use crate::job::error::{JobError, Result, SourceSpan, unknown};
 
 #[derive(Debug)]
 pub(crate) struct Source {
@@ -23,7 +22,7 @@ impl Source {
         Ok(Self { path: path.into(), text: read_text(path)?.into() })
     }
 
-    pub(super) fn parse(&self) -> Result<JobFile, JobError> {
+    pub(super) fn parse(&self) -> Result<JobFile> {
         toml::from_str(&self.text).map_err(|error| {
             let mut message = reword(error.message());
             if !self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {

@@ -8,14 +8,11 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Mode, NextPoll, Scheduler, Shortage};
-use crate::limit::budget::{Balance, BudgetNode, NodeId, WhenSpent};
-use crate::limit::declared_limits::Lane;
-use crate::limit::failure::Dispatch;
-use crate::limit::held::Release;
 use crate::limit::model_queue::{ModelQueue, QueueKey, QueuedRequest};
-use crate::limit::obstacle::{Obstacle, Wait};
 use crate::limit::output_limit::LimitRules;
-use crate::limit::request::{Answer, Demand, Grant, NotAdmitted};
+use crate::limit::{
+    Answer, Balance, BudgetNode, Demand, Dispatch, Grant, Lane, NodeId, NotAdmitted, Obstacle, Release, Wait, WhenSpent,
+};
 use crate::usage::Spend;
 
 /// How often a shared budget is checked again. Another runtime may free its money without telling this one.

@@ -4,8 +4,7 @@
 //! will come back, so they are shown as reserved, and a job that lacks them waits and does not stop.
 
 use super::Scheduler;
-use crate::limit::budget::{Bill, BudgetNode};
-use crate::limit::declared_limits::Lane;
+use crate::limit::{Bill, BudgetNode, Lane};
 use crate::usage::{Spend, Usd};
 
 /// Each round of batches spends about half of what is left, and may take a day. So the last round is the one that

@@ -25,15 +25,11 @@ use self::tasks::TaskSlots;
 pub(crate) use self::tasks::{Arrival, TaskNeeds};
 use self::tools::ToolState;
 pub(crate) use self::tools::{ToolHealth, ToolId};
-use super::budget::{Balance, BudgetNode, NodeId, WhenSpent};
 use super::declared_limits::{DeclaredLimits, Lane, Limits};
-use super::held::Release;
 use super::memory::MemoryAllowance;
 use super::model_queue::{ModelQueue, QueueKey, QueuedRequest};
-use super::obstacle::Wait;
 use super::rejections::Rejections;
-use super::request::{NotAdmitted, RouteId};
-use super::{Control, StopReason};
+use super::{Balance, BudgetNode, Control, NodeId, NotAdmitted, Release, RouteId, StopReason, Wait, WhenSpent};
 use crate::usage::Usd;
 
 /// What follows when the budget is used up, or a model or a tool cannot be used.

@@ -6,12 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Mode, NextPoll, Scheduler};
-use crate::limit::StopReason;
-use crate::limit::held::Release;
-use crate::limit::obstacle::Wait;
 use crate::limit::rejections::ModelEvidence;
-use crate::limit::request::{Demand, NotAdmitted, RouteId};
-use crate::limit::retry_plan::RetryPlan;
+use crate::limit::{Demand, NotAdmitted, Release, RetryPlan, RouteId, StopReason, Wait};
 
 /// How long a model that has never answered may refuse connections. Its address is most likely wrong.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

@@ -5,8 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{NextPoll, Scheduler};
-use crate::limit::held::{Held, Hold, Release};
-use crate::limit::output_limit::Quote;
+use crate::limit::{Held, Hold, Quote, Release};
 
 /// A request with less input than this is not set aside, since hardly any other would be cheaper.
 const LARGE_INPUT_TOKENS: u64 = 10_000;

@@ -5,12 +5,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Mode, Scheduler};
-use crate::limit::budget::{Bill, BudgetNode};
-use crate::limit::declared_limits::{HeaderLimits, Lane, Load};
-use crate::limit::failure::{DispatchHistory, Failure, FailureClass, Hint};
-use crate::limit::health::Blame;
-use crate::limit::request::Grant;
-use crate::limit::retry_plan::Judgement;
+use crate::limit::{
+    Bill, Blame, BudgetNode, DispatchHistory, Failure, FailureClass, Grant, HeaderLimits, Hint, Judgement, Lane, Load,
+};
 use crate::retry::backoff;
 use crate::usage::Usage;
 

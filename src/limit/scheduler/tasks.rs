@@ -13,14 +13,10 @@ use tokio::time::Instant;
 use super::admit::RECHECK_INTERVAL;
 use super::tools::ToolId;
 use super::{NextPoll, Scheduler, Shortage};
-use crate::limit::StopReason;
-use crate::limit::budget::{BudgetNode, NodeId, WhenSpent};
-use crate::limit::declared_limits::Lane;
 use crate::limit::finishing::RemainingCosts;
 use crate::limit::forecast::{CostGuess, Forecast};
 use crate::limit::memory::MemoryAllowance;
-use crate::limit::obstacle::{Obstacle, Wait};
-use crate::limit::request::RouteId;
+use crate::limit::{BudgetNode, Lane, NodeId, Obstacle, RouteId, StopReason, Wait, WhenSpent};
 use crate::usage::Usd;
 
 /// What a new task is likely to use.

@@ -8,13 +8,10 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::{Mode, NextPoll, Scheduler};
-use crate::limit::StopReason;
-use crate::limit::failure::{Dispatch, DispatchHistory, Failure, FailureClass};
 use crate::limit::health::{Blame, Health, OutageThreshold};
-use crate::limit::held::{Held, Hold, Release};
-use crate::limit::obstacle::{Obstacle, Wait};
 use crate::limit::tool_evidence::{CallRecord, Evidence, Finding, Suspect, Verdict};
 use crate::limit::tool_throttle::Throttle;
+use crate::limit::{Dispatch, DispatchHistory, Failure, FailureClass, Held, Hold, Obstacle, Release, StopReason, Wait};
 
 /// The pause between new tasks during an outage, until one of them has a call to probe with. It grows with the
 /// outage, since each such task is paid for up to its call.

@@ -19,12 +19,11 @@ use sha2::{Digest, Sha256};
 
 pub(crate) use self::lines::ResultLines;
 use super::body::{Body, EncodedPrefix, encode_prefix};
-use super::cloud::Cloud;
 use super::dialect::{Anthropic, Dialect, DialectOptions, Reader};
-use super::endpoint::Endpoint;
 pub(crate) use super::endpoint::HttpFailure;
-use super::vendor::Vendor;
-use super::{Api, Model, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, classify, think_tags};
+use super::{
+    Api, Cloud, Endpoint, Model, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, Vendor, classify, think_tags,
+};
 use crate::net::{below, read_bounded};
 use crate::text::excerpt;
 use crate::transcript::Reply;

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use super::{
     BatchClient, BatchRejection, BatchResults, BatchState, Created, Found, HttpFailure, Intent, Member, Outcome,
 };
-use crate::model::dialect::Json;
-use crate::model::{ModelError, ModelErrorKind, classify};
+use crate::model::{Json, ModelError, ModelErrorKind, classify};
 use crate::net::below;
 
 /// The key of a batch's label in its metadata.

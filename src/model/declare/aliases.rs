@@ -6,9 +6,7 @@ use std::hash::{DefaultHasher, Hasher};
 use serde_json::Value;
 
 use super::members::Members;
-use crate::model::dialect::DialectOptions;
-use crate::model::vendor::Vendor;
-use crate::model::{Api, ToolChoice};
+use crate::model::{Api, DialectOptions, ToolChoice, Vendor};
 use crate::transcript::{Part, Reply, ToolCall, ToolSpec};
 
 const MAX_PARAMETER_LEN: usize = 64;

@@ -14,9 +14,7 @@ use serde_json::Value;
 
 pub(super) use self::aliases::Aliases;
 use self::output_schema::{AddedNulls, Rules};
-use super::dialect::DialectOptions;
-use super::vendor::Vendor;
-use super::{Api, Model, ModelOptions, RequestPrefix};
+use super::{Api, DialectOptions, Model, ModelOptions, RequestPrefix, Vendor};
 use crate::transcript::{Part, Reply, ToolSpec};
 
 /// What a request declares.

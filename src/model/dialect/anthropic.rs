@@ -13,9 +13,7 @@ use super::{
     Dialect, DialectOptions, Json, Reader, declare_tools, present_fields, write_moving_cache_mark, write_result,
 };
 use crate::media::Contents;
-use crate::model::cloud::Cloud;
-use crate::model::declare::Declarations;
-use crate::model::{Api, ModelError, Request, RequestPrefix, ToolChoice};
+use crate::model::{Api, Cloud, Declarations, ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
 
 pub(in crate::model) struct Anthropic;

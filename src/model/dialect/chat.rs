@@ -16,9 +16,7 @@ use super::{
     write_moving_cache_mark,
 };
 use crate::media::Contents;
-use crate::model::declare::Declarations;
-use crate::model::vendor::Vendor;
-use crate::model::{Api, ModelError, ModelErrorKind, Request, RequestPrefix, ToolChoice};
+use crate::model::{Api, Declarations, ModelError, ModelErrorKind, Request, RequestPrefix, ToolChoice, Vendor};
 use crate::transcript::{Billing, Part, Reply, Stop, ToolCall, ToolResult};
 use crate::usage::Usage;
 

@@ -25,10 +25,7 @@ pub(super) use self::chat::Chat;
 pub(super) use self::json::Json;
 pub(super) use self::parts::Files;
 pub(super) use self::responses::Responses;
-use super::cloud::Cloud;
-use super::declare::Declarations;
-use super::vendor::Vendor;
-use super::{Api, ModelError, Request, RequestPrefix, Tier, ToolChoice};
+use super::{Api, Cloud, Declarations, ModelError, Request, RequestPrefix, Tier, ToolChoice, Vendor};
 use crate::media::Contents;
 use crate::transcript::{Reply, ToolCall, ToolResult, ToolSpec};
 

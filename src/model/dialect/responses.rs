@@ -12,8 +12,7 @@ use super::{
     write_result,
 };
 use crate::media::Contents;
-use crate::model::declare::Declarations;
-use crate::model::{Api, ModelError, Request, RequestPrefix, ToolChoice, classify};
+use crate::model::{Api, Declarations, ModelError, Request, RequestPrefix, ToolChoice, classify};
 use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult};
 
 pub(in crate::model) struct Responses;

@@ -12,9 +12,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::json;
 
 use super::*;
-use crate::model::body::Body;
 use crate::model::stream::read_stream;
-use crate::model::{ClientState, ModelOptions, normalize_calls};
+use crate::model::{Body, ClientState, ModelOptions, normalize_calls};
 use crate::transcript::{Echo, Message, Part, ToolSpec};
 use crate::usage::Usage;
 

@@ -6,13 +6,13 @@ use futures::future::BoxFuture;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 
 use super::count::ActorGuard;
-use crate::runtime::halt::Halt;
+use crate::runtime::halt::Result;
 
 /// A branch, as its actor and supervisor see it. It outlives the actor, so a restart loses none of it.
 pub(in crate::runtime) trait AgentWork: Send + Sync + 'static {
     /// Continues the branch from its journal. The future is boxed, since ractor's loop holds several copies of a
     /// handler's future type.
-    fn run(&self) -> BoxFuture<'_, Result<(), Halt>>;
+    fn run(&self) -> BoxFuture<'_, Result<()>>;
 
     /// Has [`run`](Self::run) end as cancelled.
     fn interrupt(&self);
@@ -25,7 +25,7 @@ pub(super) struct AgentActor {
 impl Actor for AgentActor {
     type Msg = Arc<dyn AgentWork>;
     /// The outcome, which the supervisor reads when the actor stops.
-    type State = Option<Result<(), Halt>>;
+    type State = Option<Result<()>>;
     type Arguments = ();
 
     async fn pre_start(&self, _: ActorRef<Self::Msg>, (): ()) -> Result<Self::State, ActorProcessingErr> {

@@ -10,7 +10,7 @@ use super::agent::{AgentActor, AgentWork};
 use super::count::ActorGuard;
 use crate::agent::{FailureKind, TaskError};
 use crate::limit::StopReason;
-use crate::runtime::halt::Halt;
+use crate::runtime::halt::{Halt, Result};
 
 /// An agent that still crashes after this many restarts fails its task, since the task itself must be the cause.
 const MAX_RESTARTS: u32 = 3;
@@ -18,7 +18,7 @@ const MAX_RESTARTS: u32 = 3;
 pub(super) struct AgentSupervisor(pub(super) ActorGuard);
 
 pub(in crate::runtime) enum SupervisorMessage {
-    Run(Arc<dyn AgentWork>, oneshot::Sender<Result<(), Halt>>),
+    Run(Arc<dyn AgentWork>, oneshot::Sender<Result<()>>),
     /// Interrupt every branch, now and from now on, without ending its task.
     Abort,
 }
@@ -26,7 +26,7 @@ pub(in crate::runtime) enum SupervisorMessage {
 /// What must outlive an agent actor, since ractor's report of a failure carries no state.
 struct Child {
     work: Arc<dyn AgentWork>,
-    report: oneshot::Sender<Result<(), Halt>>,
+    report: oneshot::Sender<Result<()>>,
     restarts: u32,
 }
 
@@ -75,7 +75,7 @@ impl Actor for AgentSupervisor {
             SupervisionEvent::ActorTerminated(actor, state, _) => {
                 let Some(child) = children.live.remove(&actor.get_id()) else { return Ok(()) };
                 let stopped = || Err(StopReason::Internal.into());
-                let outcome = state.and_then(|mut state| state.take::<Option<Result<(), Halt>>>().ok().flatten());
+                let outcome = state.and_then(|mut state| state.take::<Option<Result<()>>>().ok().flatten());
                 child.finish(match outcome {
                     Some(Err(Halt::Cancelled)) if children.aborted => stopped(),
                     Some(outcome) => outcome,
@@ -113,7 +113,7 @@ impl AgentSupervisor {
 }
 
 impl Child {
-    fn finish(self, outcome: Result<(), Halt>) {
+    fn finish(self, outcome: Result<()>) {
         // Dropped before the report, so that the branch has closed its span by the time its parent continues.
         drop(self.work);
         let _ = self.report.send(outcome);

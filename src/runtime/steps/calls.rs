@@ -15,9 +15,7 @@ use crate::agent::{
 };
 use crate::limit::StopReason;
 use crate::runtime::actors::{Data, WorkerGroup};
-use crate::runtime::branch::{Branch, ChildBranch};
-use crate::runtime::halt::{Halt, WorstHalt};
-use crate::runtime::siblings::{Attempted, Siblings};
+use crate::runtime::{Attempted, Branch, ChildBranch, Halt, Result, Siblings, WorstHalt};
 use crate::telemetry::ToolSpan;
 use crate::text::{excerpt, prefix};
 use crate::tool::{Reader, ResultChecks, Tool};
@@ -30,10 +28,7 @@ const MAX_ANSWER_CHARS: usize = 100_000;
 const SUBAGENT_EFFECTS: &str = ". Calls that it made may have taken effect; check before you repeat them";
 
 /// Returns the ends of calls that were recorded, and what kept any call from its result.
-pub(super) async fn run_calls<'a>(
-    context: StepContext<'a>,
-    pending: Vec<PendingCall<'a>>,
-) -> (Vec<Event>, Result<(), Halt>) {
+pub(super) async fn run_calls<'a>(context: StepContext<'a>, pending: Vec<PendingCall<'a>>) -> (Vec<Event>, Result<()>) {
     let mut ended = Vec::with_capacity(pending.len());
     let running = AtomicUsize::new(0);
     let start = |call| {
@@ -63,7 +58,7 @@ async fn run_call<'a>(
     context: &StepContext<'a>,
     pending: PendingCall<'a>,
     running: &AtomicUsize,
-) -> Attempted<PendingCall<'a>, Result<Event, Halt>> {
+) -> Attempted<PendingCall<'a>, Result<Event>> {
     let PendingCall { position, ordinal, call, action } = pending;
     let mut state = RunningCall::new(context, position, ordinal, call);
     let progress = state.take_action(action).await;
@@ -90,7 +85,7 @@ async fn save_result(branch: &Branch, running: &AtomicUsize) -> Result<(), StopR
 type CallProgress<'a> = Attempted<Action<'a>, Event>;
 
 impl<'a> RunningCall<'_, 'a> {
-    async fn take_action(&mut self, mut action: Action<'a>) -> Result<CallProgress<'a>, Halt> {
+    async fn take_action(&mut self, mut action: Action<'a>) -> Result<CallProgress<'a>> {
         loop {
             action = match action {
                 Action::Settle { tool, outcome } => return Ok(Attempted::Done(self.settle(tool, *outcome))),
@@ -128,7 +123,7 @@ impl<'a> RunningCall<'_, 'a> {
     }
 
     /// Lets the hooks refuse the call or rewrite its arguments, and then asks a person if it needs one.
-    async fn propose(&mut self, callable: &'a Callable) -> Result<Action<'a>, Halt> {
+    async fn propose(&mut self, callable: &'a Callable) -> Result<Action<'a>> {
         let mut arguments = self.arguments();
         let refuse = |fault, why| Ok(Action::Settle { tool: &callable.name, outcome: Box::new(Err((fault, why))) });
         let point = HookPoint::BeforeTool(&callable.name, &mut arguments);
@@ -158,7 +153,7 @@ impl<'a> RunningCall<'_, 'a> {
         Ok(Action::Await(callable, approval))
     }
 
-    async fn preview(&self, callable: &Callable, arguments: &Value) -> Result<Option<String>, Halt> {
+    async fn preview(&self, callable: &Callable, arguments: &Value) -> Result<Option<String>> {
         let Some(group) = self.group(callable) else { return Ok(None) };
         let preview = if let Some(template) = &group.result_checks.preview {
             template.render(arguments).map_err(|error| error.to_string())
@@ -177,7 +172,7 @@ impl<'a> RunningCall<'_, 'a> {
     }
 
     /// What follows from the person's decision, if that has come.
-    async fn take_decision(&self, callable: &'a Callable, approval: &Approval) -> Result<Option<Action<'a>>, Halt> {
+    async fn take_decision(&self, callable: &'a Callable, approval: &Approval) -> Result<Option<Action<'a>>> {
         let branch = self.context.branch;
         // The turn's other calls get to record their question too, and share the write.
         tokio::task::yield_now().await;
@@ -201,7 +196,7 @@ impl<'a> RunningCall<'_, 'a> {
         event
     }
 
-    async fn run(&mut self, callable: &'a Callable) -> Result<CallProgress<'a>, Halt> {
+    async fn run(&mut self, callable: &'a Callable) -> Result<CallProgress<'a>> {
         let outcome = match &callable.target {
             Target::Tool(position) => self.run_tool(&self.context.caller.worker_groups[*position]).await?,
             Target::Subagent => match Box::pin(self.delegate(callable)).await {
@@ -238,7 +233,7 @@ impl<'a> RunningCall<'_, 'a> {
         }
     }
 
-    async fn delegate(&mut self, callable: &Callable) -> Result<Result<ToolResult, CallFailure>, Halt> {
+    async fn delegate(&mut self, callable: &Callable) -> Result<Result<ToolResult, CallFailure>> {
         self.span(&callable.name);
         let branch = self.context.branch;
         let name = BranchPath::numbered(&callable.name, self.ordinal);
@@ -277,7 +272,7 @@ impl<'a> RunningCall<'_, 'a> {
         name: &str,
         agent: &str,
         prompt: &str,
-    ) -> Result<BranchEnd, Halt> {
+    ) -> Result<BranchEnd> {
         let span = self.span(tool).span.clone();
         let mut child = ChildBranch::new(kind, name, agent, prompt, &span);
         child.timeout = self.time_left();
@@ -287,7 +282,7 @@ impl<'a> RunningCall<'_, 'a> {
     }
 
     /// Runs a tool, and turns its data into the result for the model or the step.
-    async fn run_tool(&mut self, group: &WorkerGroup) -> Result<Result<ToolResult, CallFailure>, Halt> {
+    async fn run_tool(&mut self, group: &WorkerGroup) -> Result<Result<ToolResult, CallFailure>> {
         let checked = match self.execute(group).await? {
             Ok(Data::Text(result)) => group.result_checks.check_text(result),
             Ok(Data::Tree(mut data)) => {
@@ -315,7 +310,7 @@ impl<'a> RunningCall<'_, 'a> {
 
     /// Stores the attachments that some model of the conversation is known to take. The result gets a note about the
     /// others.
-    async fn keep_attachments(&mut self, result: ToolResult) -> Result<Result<ToolResult, CallFailure>, Halt> {
+    async fn keep_attachments(&mut self, result: ToolResult) -> Result<Result<ToolResult, CallFailure>> {
         let models = self.context.possible_models();
         for model in &models {
             if !self.attachments.iter().any(|attachment| takes_from_tool(model, attachment)) {

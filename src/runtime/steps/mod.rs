@@ -14,16 +14,14 @@ use futures::future::BoxFuture;
 
 use self::context::StepContext;
 use self::request::EncodedHistory;
-use super::branch::{Branch, ChildBranch};
-use super::flow::Flow;
-use super::halt::Halt;
 use super::registry::{Caller, Entry, WiredAgent};
+use super::{Branch, ChildBranch, Flow, Halt, Result};
 use crate::agent::{BranchKind, Callables, Compaction, Conversation, Event, Step, TaskError, TaskLimits};
 
 /// Drives a branch from wherever its journal stands. `Ok` means that its end is recorded.
 ///
 /// On cancellation the steps are dropped, and their guards settle reservations and end calls and children.
-pub(super) fn drive(branch: &Branch) -> BoxFuture<'_, Result<(), Halt>> {
+pub(super) fn drive(branch: &Branch) -> BoxFuture<'_, Result<()>> {
     Box::pin(async move {
         tokio::select! {
             biased;
@@ -33,7 +31,7 @@ pub(super) fn drive(branch: &Branch) -> BoxFuture<'_, Result<(), Halt>> {
     })
 }
 
-async fn take_steps(branch: &Branch) -> Result<(), Halt> {
+async fn take_steps(branch: &Branch) -> Result<()> {
     // After a restart, the children of the crashed actor may still be on their way out.
     branch.descendants_gone().await;
     if let Some(call) = &branch.start.call {
@@ -69,7 +67,7 @@ async fn steps_until_request<'a>(
     mut wired: &'a WiredAgent,
     conversation: &mut Conversation,
     max_turns: u32,
-) -> Result<Option<&'a WiredAgent>, Halt> {
+) -> Result<Option<&'a WiredAgent>> {
     loop {
         if let Some(agent) = conversation.agent.as_ref().filter(|&agent| *agent != wired.compiled.agent.name) {
             wired = branch.shared().registry.agent(agent).map_err(TaskError::bad_task)?;
@@ -90,7 +88,7 @@ async fn steps_until_request<'a>(
     }
 }
 
-async fn run_tool_step(branch: &Branch, callables: &Callables, caller: &Caller) -> Result<(), Halt> {
+async fn run_tool_step(branch: &Branch, callables: &Callables, caller: &Caller) -> Result<()> {
     let conversation = &mut replay(branch);
     let end = loop {
         let made = match conversation.next_tool_step(callables) {
@@ -110,8 +108,8 @@ async fn run_tool_step(branch: &Branch, callables: &Callables, caller: &Caller) 
 fn after_calls(
     conversation: &mut Conversation,
     callables: &Callables,
-    (ended, outcome): (Vec<Event>, Result<(), Halt>),
-) -> Result<Option<Event>, Halt> {
+    (ended, outcome): (Vec<Event>, Result<()>),
+) -> Result<Option<Event>> {
     ended.iter().for_each(|event| conversation.apply(event));
     match outcome {
         Ok(()) => Ok(None),
@@ -122,7 +120,7 @@ fn after_calls(
     }
 }
 
-async fn run_flow(branch: &Branch, flow: &dyn Flow) -> Result<(), Halt> {
+async fn run_flow(branch: &Branch, flow: &dyn Flow) -> Result<()> {
     if branch.end().is_some() {
         return Ok(());
     }
@@ -143,7 +141,7 @@ fn replay(branch: &Branch) -> Conversation {
 }
 
 /// If no summary can be had, the messages are dropped without one, and the task goes on.
-async fn compact(branch: &Branch, wired: &WiredAgent, compaction: Compaction) -> Result<Event, Halt> {
+async fn compact(branch: &Branch, wired: &WiredAgent, compaction: Compaction) -> Result<Event> {
     let Some(material) = &compaction.material else { return Ok(compaction.into_event(None)) };
     let summarizer = wired.compiled.summarizer_name();
     let end = branch

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 
 use crate::agent::Decision;
-use crate::server::app::App;
-use crate::server::error::ApiError;
+use crate::server::{ApiError, App, Result};
 use crate::store::{Archive, StateFilter, StoreError, TaskFilter};
 
 /// A message that is an answer if a question waits.
@@ -36,7 +35,7 @@ enum Delivery {
 
 impl Answer {
     /// `None` if the message is no answer.
-    pub(super) async fn deliver(self, app: &Arc<App>) -> Result<Option<Asker>, ApiError> {
+    pub(super) async fn deliver(self, app: &Arc<App>) -> Result<Option<Asker>> {
         match app.read(move |archive| self.write(archive)).await? {
             Delivery::NoQuestion => Ok(None),
             Delivery::Answered(asker) => Ok(Some(asker)),

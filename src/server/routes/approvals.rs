@@ -10,8 +10,7 @@ use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::agent::{Approval, Decision};
-use crate::server::app::{AppState, Caller};
-use crate::server::error::{ApiError, Problem};
+use crate::server::{ApiError, AppState, Caller, Problem, Result};
 
 const MAX_PAGE_SIZE: usize = 1000;
 
@@ -49,7 +48,7 @@ pub(super) async fn list(
     State(app): AppState,
     user: Caller,
     Query(params): Query<ApprovalParams>,
-) -> Result<Json<Approvals>, ApiError> {
+) -> Result<Json<Approvals>> {
     let user = Arc::clone(&user);
     let page_size = params.limit.unwrap_or(MAX_PAGE_SIZE).clamp(1, MAX_PAGE_SIZE);
     let text = params.q.unwrap_or_default().to_lowercase();
@@ -115,7 +114,7 @@ enum DecisionKind {
 }
 
 impl DecisionRequest {
-    fn into_decision(self, is_question: bool) -> Result<Decision, ApiError> {
+    fn into_decision(self, is_question: bool) -> Result<Decision> {
         let text = self.text.filter(|text| !text.trim().is_empty());
         match (self.decision, text) {
             (DecisionKind::Deny, reason) => Ok(Decision::Deny(reason)),
@@ -141,7 +140,7 @@ pub(super) async fn decide(
     user: Caller,
     Path(id): Path<String>,
     Json(request): Json<DecisionRequest>,
-) -> Result<StatusCode, ApiError> {
+) -> Result<StatusCode> {
     let not_waiting = || ApiError::not_found("waiting call", &id);
     let (owner, approval_id) = (user.owner_filter(), id.clone());
     let approval = app.read(move |archive| archive.approval_of(owner.as_deref(), &approval_id));

@@ -8,8 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::report::Comparison;
 use crate::report::comparison::{DifferingTask, differing_tasks};
-use crate::server::app::AppState;
-use crate::server::error::{ApiError, Problem};
+use crate::server::{ApiError, AppState, Problem, Result};
 use crate::store::Archive;
 
 const PAGE_SIZE: usize = 50;
@@ -41,7 +40,7 @@ pub(super) struct ComparisonPage {
 pub(super) async fn comparison(
     State(app): AppState,
     Query(params): Query<ComparisonParams>,
-) -> Result<Json<ComparisonPage>, ApiError> {
+) -> Result<Json<ComparisonPage>> {
     let Some(second) = app.compared_with.clone() else {
         return Err(ApiError::new(StatusCode::NOT_FOUND, "there is no second store; `regie view A B` has one"));
     };

@@ -9,8 +9,7 @@ use serde::Deserialize;
 use utoipa::ToSchema;
 
 use crate::limit::Control;
-use crate::server::app::{AppState, Caller};
-use crate::server::error::{ApiError, Problem};
+use crate::server::{ApiError, AppState, Caller, Problem, Result};
 use crate::usage::Usd;
 
 #[derive(Deserialize, ToSchema)]
@@ -28,11 +27,7 @@ pub(super) struct Controls {
     (status = 204, description = "It is changed"),
     (status = "4XX", description = "Not allowed, or no run is live or it refuses (409)", body = Problem),
 ))]
-pub(super) async fn control(
-    State(app): AppState,
-    user: Caller,
-    Json(request): Json<Controls>,
-) -> Result<StatusCode, ApiError> {
+pub(super) async fn control(State(app): AppState, user: Caller, Json(request): Json<Controls>) -> Result<StatusCode> {
     if !user.is_admin {
         return Err(ApiError::new(StatusCode::FORBIDDEN, "changing the run needs a user with `admin = true`"));
     }

@@ -8,10 +8,9 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::{Stream, StreamExt, stream};
 use serde_json::json;
 
-use crate::server::app::{AppState, Caller};
-use crate::server::error::{ApiError, Problem};
 use crate::server::feed::{FeedItem, FeedReader};
 use crate::server::sse::json_event;
+use crate::server::{ApiError, AppState, Caller, Problem, Result};
 
 /// A task's steps as they happen.
 ///
@@ -30,7 +29,7 @@ pub(super) async fn events(
     user: Caller,
     Path(id): Path<String>,
     headers: HeaderMap,
-) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>, ApiError> {
+) -> Result<Sse<impl Stream<Item = Result<Event, Infallible>>>> {
     let first_wanted = first_wanted_position(&headers)?;
     let task = app.find_task(&user, &id).await?;
     let key = task.id.clone();
@@ -52,7 +51,7 @@ pub(super) async fn events(
     Ok(Sse::new(events).keep_alive(KeepAlive::default()))
 }
 
-fn first_wanted_position(headers: &HeaderMap) -> Result<usize, ApiError> {
+fn first_wanted_position(headers: &HeaderMap) -> Result<usize> {
     let Some(last_seen) = headers.get("last-event-id") else { return Ok(0) };
     match last_seen.to_str().unwrap_or_default().trim().parse::<u32>() {
         Ok(position) => Ok(position as usize + 1),

@@ -2,15 +2,14 @@
 
 use axum::extract::State;
 
-use crate::server::app::AppState;
-use crate::server::error::{ApiError, Problem};
+use crate::server::{ApiError, AppState, Problem, Result};
 
 /// Whether the server takes tasks.
 #[utoipa::path(get, path = "/healthz", security(()), responses(
     (status = 200, description = "It does: `ok`, and a line for each model or tool that is unavailable", body = String),
     (status = 503, description = "It is stopping", body = Problem),
 ))]
-pub(super) async fn health(State(app): AppState) -> Result<String, ApiError> {
+pub(super) async fn health(State(app): AppState) -> Result<String> {
     let mut lines = vec!["ok".to_owned()];
     if let Some(service) = &app.service {
         if service.is_draining() {

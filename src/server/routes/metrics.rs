@@ -5,15 +5,14 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 
-use crate::server::app::{AppState, Caller};
-use crate::server::error::{ApiError, Problem};
+use crate::server::{ApiError, AppState, Caller, Problem, Result};
 
 /// Prometheus metrics, for an admin.
 #[utoipa::path(get, path = "/metrics", responses(
     (status = 200, description = "OpenMetrics text", content_type = "application/openmetrics-text", body = String),
     (status = "4XX", description = "Not allowed", body = Problem),
 ))]
-pub(super) async fn metrics(State(app): AppState, user: Caller) -> Result<impl IntoResponse, ApiError> {
+pub(super) async fn metrics(State(app): AppState, user: Caller) -> Result<impl IntoResponse> {
     if !user.is_admin {
         return Err(ApiError::new(StatusCode::FORBIDDEN, "metrics need a user with `admin = true`"));
     }

@@ -26,8 +26,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::app::App;
-use super::{error, middleware, page};
+use super::{App, error, middleware, page};
 
 #[derive(OpenApi)]
 #[openapi(info(title = "Regie", description = "Runs the agents of one job. A bearer token is needed if the job has users."), security((), ("token" = [])))]

@@ -11,9 +11,7 @@ use utoipa::ToSchema;
 
 use crate::report::Report;
 use crate::runtime::Stats;
-use crate::server::app::{AppState, Caller};
-use crate::server::error::{ApiError, Problem};
-use crate::server::service::Service;
+use crate::server::{AppState, Caller, Problem, Result, Service};
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Overview {
@@ -77,7 +75,7 @@ fn file_name(path: &Path) -> String {
     (status = 200, description = "The overview", body = Overview),
     (status = "4XX", description = "Not allowed", body = Problem),
 ))]
-pub(super) async fn overview(State(app): AppState, user: Caller) -> Result<Json<Overview>, ApiError> {
+pub(super) async fn overview(State(app): AppState, user: Caller) -> Result<Json<Overview>> {
     let store_id = app.store_id();
     let mut report = None;
     if user.is_admin {

@@ -8,9 +8,7 @@ use axum::http::StatusCode;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::server::app::{AppState, Caller};
-use crate::server::error::{ApiError, Problem};
-use crate::server::names::Kind;
+use crate::server::{ApiError, AppState, Caller, Kind, Problem, Result};
 use crate::store::Session;
 
 #[derive(Serialize, ToSchema)]
@@ -25,7 +23,7 @@ pub(super) struct Sessions {
     (status = 200, description = "The sessions", body = Sessions),
     (status = "4XX", description = "Not allowed", body = Problem),
 ))]
-pub(super) async fn list(State(app): AppState, user: Caller) -> Result<Json<Sessions>, ApiError> {
+pub(super) async fn list(State(app): AppState, user: Caller) -> Result<Json<Sessions>> {
     let owner = user.owner_filter();
     let mut sessions = app.read(move |archive| archive.sessions(owner.as_deref())).await?;
     for session in &mut sessions {
@@ -39,11 +37,7 @@ pub(super) async fn list(State(app): AppState, user: Caller) -> Result<Json<Sess
     (status = 204, description = "It is erased"),
     (status = "4XX", description = "There is no such session, or one of its tasks is open (409)", body = Problem),
 ))]
-pub(super) async fn delete(
-    State(app): AppState,
-    user: Caller,
-    Path(name): Path<String>,
-) -> Result<StatusCode, ApiError> {
+pub(super) async fn delete(State(app): AppState, user: Caller, Path(name): Path<String>) -> Result<StatusCode> {
     // A server that only views a store erases nothing.
     app.service()?;
     let key = app.find_to_change(&user, Kind::Session, &name).await?.key;

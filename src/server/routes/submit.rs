@@ -15,13 +15,9 @@ use crate::agent::{Record, Start};
 use crate::job::session_opening;
 use crate::media::Attachment;
 use crate::runtime::Task;
-use crate::server::app::{App, AppState, Caller};
-use crate::server::error::{ApiError, Problem};
-use crate::server::feed::Feed;
 use crate::server::idempotency::{IdPrefix, IdempotencyKey, Keyed};
-use crate::server::names::Kind;
 use crate::server::new_task::{new_task, new_task_id, with_new_key, with_traceparent};
-use crate::server::users::User;
+use crate::server::{ApiError, App, AppState, Caller, Feed, Kind, Problem, Result, User};
 
 const MAX_NAME_BYTES: usize = 200;
 
@@ -69,7 +65,7 @@ pub(super) async fn submit(
     Query(params): Query<SubmitParams>,
     headers: HeaderMap,
     Keyed(submission, idempotency_key): Keyed<Submission>,
-) -> Result<(StatusCode, Json<TaskView>), ApiError> {
+) -> Result<(StatusCode, Json<TaskView>)> {
     if !submission.id.iter().chain(&submission.session).all(|name| is_valid_name(name)) {
         return Err(ApiError::invalid(format!("`id` and `session` must be 1 to {MAX_NAME_BYTES} bytes of plain text")));
     }
@@ -103,7 +99,7 @@ async fn accept(
     headers: &HeaderMap,
     submission: Submission,
     idempotency_key: Option<IdempotencyKey>,
-) -> Result<Accepted, ApiError> {
+) -> Result<Accepted> {
     let service = app.service()?;
     let Submission { input, attachments, agent, session, id } = submission;
     let text = input.as_str().map(str::to_owned);
@@ -163,7 +159,7 @@ async fn accept(
 }
 
 /// Fails for a simulated task that is set aside, whose answer would pass for a real one.
-async fn stored_start(app: &Arc<App>, task: &Task) -> Result<Option<Start>, ApiError> {
+async fn stored_start(app: &Arc<App>, task: &Task) -> Result<Option<Start>> {
     let key = task.key.id();
     let stored = app.read(move |archive| {
         let start = archive.records(&key)?.iter().rev().find_map(Record::task_start).cloned();

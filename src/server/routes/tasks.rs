@@ -11,10 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::agent::{Money, TaskError, TaskResult, UnknownCall};
 use crate::report::{Step, TaskSteps};
-use crate::server::app::{App, AppState, Caller};
-use crate::server::error::{ApiError, Problem};
-use crate::server::names::Kind;
-use crate::server::users::User;
+use crate::server::{ApiError, App, AppState, Caller, Kind, Problem, Result, User};
 use crate::store::sqlite::{Holder, Listing, TaskOrder};
 use crate::store::{Archive, StateFilter, TaskFilter, TaskSummary};
 use crate::usage::{Usage, Usd};
@@ -82,7 +79,7 @@ pub(super) struct TaskView {
 }
 
 impl TaskView {
-    async fn read(app: &Arc<App>, user: &User, task: TaskSummary) -> Result<Self, ApiError> {
+    async fn read(app: &Arc<App>, user: &User, task: TaskSummary) -> Result<Self> {
         let holder = if task.result.is_none() { app.read(Archive::holder).await? } else { None };
         let mut unknown_outcomes = Vec::new();
         if Self::needs_journal(&task) {
@@ -93,7 +90,7 @@ impl TaskView {
     }
 
     /// For a task that `user` is known to have the right to see.
-    pub(super) async fn read_by_key(app: &Arc<App>, user: &User, key: String) -> Result<Self, ApiError> {
+    pub(super) async fn read_by_key(app: &Arc<App>, user: &User, key: String) -> Result<Self> {
         let erased = ApiError::not_found("task", &key);
         let filter = TaskFilter { id: Some(key), owner: user.owner_filter(), ..TaskFilter::default() };
         let task = app.read(move |archive| archive.tasks(&filter)).await?.pop().ok_or(erased)?;
@@ -202,7 +199,7 @@ pub(super) async fn list(
     State(app): AppState,
     user: Caller,
     Query(params): Query<ListParams>,
-) -> Result<Json<TaskPage>, ApiError> {
+) -> Result<Json<TaskPage>> {
     let non_empty = |text: Option<String>| text.filter(|text| !text.is_empty());
     let state = non_empty(params.state).map(|state| state.parse::<StateFilter>()).transpose();
     let state = state
@@ -256,11 +253,7 @@ pub(super) async fn list(
     (status = 200, description = "The task", body = TaskView),
     (status = "4XX", description = "There is no such task", body = Problem),
 ))]
-pub(super) async fn get(
-    State(app): AppState,
-    user: Caller,
-    Path(id): Path<String>,
-) -> Result<Json<TaskView>, ApiError> {
+pub(super) async fn get(State(app): AppState, user: Caller, Path(id): Path<String>) -> Result<Json<TaskView>> {
     let task = app.find_task(&user, &id).await?;
     Ok(Json(TaskView::read(&app, &user, task).await?))
 }
@@ -281,7 +274,7 @@ pub(super) struct Steps {
     (status = 200, description = "Its steps so far", body = Steps),
     (status = "4XX", description = "There is no such task", body = Problem),
 ))]
-pub(super) async fn steps(State(app): AppState, user: Caller, Path(id): Path<String>) -> Result<Json<Steps>, ApiError> {
+pub(super) async fn steps(State(app): AppState, user: Caller, Path(id): Path<String>) -> Result<Json<Steps>> {
     let task = app.find_task(&user, &id).await?;
     let TaskSteps { steps, money } = app.read(move |archive| TaskSteps::of(archive, &task.id)).await?;
     Ok(Json(Steps { steps, money }))
@@ -296,7 +289,7 @@ pub(super) async fn attachment(
     State(app): AppState,
     user: Caller,
     Path((id, digest)): Path<(String, String)>,
-) -> Result<([(HeaderName, String); 3], Vec<u8>), ApiError> {
+) -> Result<([(HeaderName, String); 3], Vec<u8>)> {
     let task = app.find_task(&user, &id).await?;
     let not_found = ApiError::not_found("attachment", &digest);
     let found = app.read(move |archive| {
@@ -321,11 +314,7 @@ pub(super) async fn attachment(
     (status = "4XX", description = "There is no such task", body = Problem),
     (status = 503, description = "The server is stopping", body = Problem),
 ))]
-pub(super) async fn cancel(
-    State(app): AppState,
-    user: Caller,
-    Path(id): Path<String>,
-) -> Result<Json<TaskView>, ApiError> {
+pub(super) async fn cancel(State(app): AppState, user: Caller, Path(id): Path<String>) -> Result<Json<TaskView>> {
     let service = app.service()?;
     let key = app.find_to_change(&user, Kind::Task, &id).await?.key;
     if let Some(feed) = service.feed(&key) {

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::db::{Db, Packer, damaged};
-use super::error::FileError;
 use super::format::row_fingerprint;
 use super::journal::{self, Entry};
-use super::queries;
 use super::results::{self, ResultRow};
+use super::{FileError, queries};
 use crate::agent::{Event, Record, Scoring, Start, Status};
 use crate::store::Append;
 

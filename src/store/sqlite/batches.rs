@@ -6,9 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::db::{Db, tuple};
-use super::error::FileError;
 use super::write_off::write_off_surpluses;
-use super::{Archive, SqliteStore, columns};
+use super::{Archive, FileError, SqliteStore, columns};
 use crate::model::batch::{Intent, Outcome};
 use crate::store::batch_log::{BatchLog, CostOfOutcome, StoredBatch, StoredMember};
 use crate::store::{OpenBatch, StoreError};

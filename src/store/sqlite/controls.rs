@@ -4,8 +4,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use super::db::{Db, tuple};
-use super::error::FileError;
-use super::{Archive, SqliteStore, lock, manifest};
+use super::{Archive, FileError, SqliteStore, lock, manifest};
 use crate::clock::unix_millis;
 use crate::limit::{Control, ControlError};
 use crate::store::StoreError;

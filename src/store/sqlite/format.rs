@@ -6,11 +6,8 @@ use std::time::Duration;
 use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
-use super::db::Db;
-use super::error::FileError;
-use super::lock::Lock;
-use super::migrations;
 pub(crate) use super::migrations::VERSION;
+use super::{Db, FileError, Lock, migrations};
 use crate::agent::Origin;
 use crate::media::Attachment;
 

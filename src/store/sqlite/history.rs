@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::db::Db;
-use super::error::FileError;
-use super::{journal, queries};
+use super::{Db, FileError, journal, queries};
 use crate::agent::Record;
 
 /// Roughly the most that is kept, besides the latest session, which its task holds anyway.

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use rusqlite::Row;
 
 use super::db::{Db, Packed, Packer, damaged};
-use super::error::FileError;
-use super::queries::TotalsChange;
+use super::{FileError, TotalsChange};
 use crate::agent::{Event, Record, Start, TaskState};
 use crate::clock::unix_millis;
 

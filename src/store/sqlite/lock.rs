@@ -9,8 +9,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::error::FileError;
-use super::with_suffix;
+use super::{FileError, with_suffix};
 
 /// How long a run waits for those who share the lock. The slowest is a migration of a large store.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);

@@ -7,8 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::db::{Db, damaged};
-use super::error::FileError;
-use super::{Archive, JournalCursor, SqliteStore, columns, lock};
+use super::{Archive, FileError, JournalCursor, SqliteStore, columns, lock};
 use crate::agent::Repeats;
 use crate::clock::unix_millis;
 use crate::store::{BudgetHistory, Identity, StoreError};

@@ -1,8 +1,7 @@
 //! The totals of a store, and small queries that a [`SqliteStore`](super::SqliteStore) shares with an
 //! [`Archive`](super::Archive).
 
-use super::db::Db;
-use super::error::FileError;
+use super::{Db, FileError};
 use crate::agent::{Charge, Event, Record};
 use crate::usage::Usd;
 

@@ -13,10 +13,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::db::{Db, damaged};
-use super::error::FileError;
 use super::format::checksum;
 use super::journal::{HAS_ANSWER, HAS_INPUT};
-use super::{columns, manifest};
+use super::{FileError, columns, manifest};
 use crate::agent::{Scoring, Status, TaskResult, TaskState};
 use crate::usage::Usd;
 

@@ -6,9 +6,7 @@ use rusqlite::Row;
 
 use super::archive::shelf::SHELVED;
 use super::db::{Db, tuple};
-use super::error::FileError;
-use super::queries::TotalsChange;
-use super::{batches, columns, journal, manifest, queries, results};
+use super::{FileError, TotalsChange, batches, columns, journal, manifest, queries, results};
 use crate::agent::{Event, Record, Status, TaskState};
 use crate::store::batch_log::CostOfOutcome;
 use crate::usage::{Spend, Usd};

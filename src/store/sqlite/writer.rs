@@ -7,14 +7,9 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::QUEUE;
 use super::append::{EncodedAppend, OpenTasks};
-use super::db::Db;
-use super::error::FileError;
-use super::journal;
-use super::lock::Lock;
-use super::queries::TotalsChange;
 use super::write_off::WriteOff;
+use super::{Db, FileError, Lock, QUEUE, TotalsChange, journal};
 use crate::store::StoreError;
 use crate::usage::Usd;
 

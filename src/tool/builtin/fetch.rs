@@ -17,8 +17,7 @@ use super::room::Room;
 use crate::net;
 use crate::text::{list, prefix};
 use crate::tool::http::{self, MAX_REDIRECTS, failure};
-use crate::tool::resources::Descriptors;
-use crate::tool::{CallContext, Reach, Reader, SetupError, Tool, ToolError};
+use crate::tool::{CallContext, Descriptors, Reach, Reader, SetupError, Tool, ToolError};
 
 /// Fits a result of the default size, with room for JSON's escapes.
 const DEFAULT_CHARS: usize = 7000;

@@ -7,8 +7,7 @@ use rmcp::transport::DynamicTransportError;
 use super::remote;
 use crate::limit::Symptom;
 use crate::text::with_causes;
-use crate::tool::ToolError;
-use crate::tool::secrets::Secrets;
+use crate::tool::{Secrets, ToolError};
 
 /// Text from the server passes through `secrets` before it is cut, so that no part of a secret is left.
 pub(super) fn of_request(error: &ServiceError, secrets: &Secrets) -> ToolError {

@@ -24,9 +24,7 @@ use super::remote::Remote;
 use super::{content, failure};
 use crate::limit::Symptom;
 use crate::tool::child::Child;
-use crate::tool::resources::Descriptors;
-use crate::tool::secrets::Secrets;
-use crate::tool::{CallContext, Command, ToolError};
+use crate::tool::{CallContext, Command, Descriptors, Secrets, ToolError};
 
 /// For the handshake, and again for the list of tools. `npx` and `uvx` may download a server first.
 const START_TIMEOUT: Duration = Duration::from_secs(60);

@@ -17,7 +17,7 @@ use self::columns::{Column, RESULT_COLUMNS, columns};
 pub(crate) use self::columns::{Fields, InputFields};
 use self::spool::Spool;
 pub(crate) use self::workbook::{CUT_MARK, MAX_RESULTS as MAX_WORKBOOK_RESULTS};
-use crate::job::JobError;
+use crate::job::{JobError, Result};
 
 type Destination = Box<dyn Write + Send>;
 
@@ -68,7 +68,7 @@ impl fmt::Debug for Output {
 }
 
 impl Format {
-    pub(crate) fn of(path: &Path) -> Result<Self, JobError> {
+    pub(crate) fn of(path: &Path) -> Result<Self> {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("jsonl" | "ndjson") => Ok(Self::JsonLines),
             Some("csv") => Ok(Self::Csv),

@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use self::file::{Format, TaskFile};
 use self::id::Ids;
 use self::sink::Sink;
-use crate::job::JobError;
+use crate::job::{JobError, Result};
 
 /// Larger than any context window.
 const MAX_ROW_BYTES: usize = 8 << 20;
@@ -193,7 +193,7 @@ impl Tasks {
     }
 
     /// Visits each row. A table's columns take the spelling of the `wanted` fields that they match.
-    pub(crate) fn read(self, wanted: &[String], visit: &mut Visitor<'_>) -> Result<(), JobError> {
+    pub(crate) fn read(self, wanted: &[String], visit: &mut Visitor<'_>) -> Result<()> {
         let name = self.name();
         let Self { source, options, mut on_warning } = self;
         let encoding = options.encoding.as_deref().map(find_encoding).transpose()?;
@@ -234,7 +234,7 @@ impl Options {
     }
 }
 
-fn find_encoding(label: &str) -> Result<&'static Encoding, JobError> {
+fn find_encoding(label: &str) -> Result<&'static Encoding> {
     Encoding::for_label(label.as_bytes()).ok_or_else(|| JobError::new(format!("unknown encoding `{label}`")))
 }
 

@@ -5,14 +5,14 @@ use std::fmt::Display;
 use serde_json::Value;
 
 use super::{ToolSetup, process, python};
-use crate::job::error::{JobError, unknown};
+use crate::job::error::{JobError, Result, unknown};
 use crate::job::spec::JobSpec;
 use crate::job::spec::file::{Builtin, HttpTable, PreviewKey, ToolTable, apply};
 use crate::tool::{Http, Sandbox, SetupError, Tool, builtin};
 
 impl ToolSetup<'_> {
     /// `may_have_preview` is false for a tool that previews another, so previews cannot form a cycle.
-    pub(super) async fn declared_tool(&mut self, name: &str, may_have_preview: bool) -> Result<Tool, JobError> {
+    pub(super) async fn declared_tool(&mut self, name: &str, may_have_preview: bool) -> Result<Tool> {
         if let Some(tool) = self.tools.get(name) {
             return Ok(tool.clone());
         }
@@ -36,7 +36,7 @@ impl ToolSetup<'_> {
         Ok(tool)
     }
 
-    async fn apply_preview(&mut self, tool: Tool, preview: &PreviewKey, keys: &[&str]) -> Result<Tool, JobError> {
+    async fn apply_preview(&mut self, tool: Tool, preview: &PreviewKey, keys: &[&str]) -> Result<Tool> {
         match preview {
             PreviewKey::Template(template) => Ok(tool.preview(template)),
             PreviewKey::Tool { tool: other } if self.job.file.tools.contains_key(other) => {
@@ -54,7 +54,7 @@ fn tool_error(job: &JobSpec, name: &str, key: &str, why: impl Display) -> JobErr
 }
 
 /// Refuses a key that this kind of tool would ignore.
-fn check_keys_fit_kind(job: &JobSpec, name: &str, table: &ToolTable) -> Result<(), JobError> {
+fn check_keys_fit_kind(job: &JobSpec, name: &str, table: &ToolTable) -> Result<()> {
     let misplaced = |key: &str, kinds: &str| tool_error(job, name, key, format!("`{key}` applies only to {kinds}"));
     let is_process = table.command.is_some() || table.python.is_some();
     if table.env.is_some() && !is_process {
@@ -72,7 +72,7 @@ fn check_keys_fit_kind(job: &JobSpec, name: &str, table: &ToolTable) -> Result<(
     Ok(())
 }
 
-async fn tool_without_policy(job: &JobSpec, name: &str, table: &ToolTable) -> Result<Tool, JobError> {
+async fn tool_without_policy(job: &JobSpec, name: &str, table: &ToolTable) -> Result<Tool> {
     let schema = Value::Object(table.input_schema.clone().unwrap_or_default());
     // A job may narrow what the model can ask of a tool that has a schema of its own.
     let narrowed = |mut tool: Tool| {

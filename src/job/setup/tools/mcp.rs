@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{ToolSetup, process};
-use crate::job::error::{JobError, unknown};
+use crate::job::error::{Result, unknown};
 use crate::job::spec::JobSpec;
 use crate::job::spec::file::{McpTable, SandboxTable, ToolSelection, apply};
 use crate::tool::McpServer;
@@ -18,7 +18,7 @@ pub(super) enum ServerSource {
     Table,
 }
 
-pub(super) fn read_desktop_config(job: &JobSpec) -> Result<DesktopConfig, JobError> {
+pub(super) fn read_desktop_config(job: &JobSpec) -> Result<DesktopConfig> {
     let Some(path) = &job.file.job.mcp_config else { return Ok(DesktopConfig::default()) };
     let invalid = |why: String| job.error(&["job", "mcp_config"], format!("{}: {why}", path.display()));
     let text = crate::job::spec::read_text(&job.folder.join(path)).map_err(|error| invalid(error.to_string()))?;
@@ -45,7 +45,7 @@ pub(super) fn server_sources(
 
 impl ToolSetup<'_> {
     /// Starts each server that could have a tool that matches `pattern`, and adds its tools.
-    pub(super) async fn start_servers_for(&mut self, pattern: &str) -> Result<(), JobError> {
+    pub(super) async fn start_servers_for(&mut self, pattern: &str) -> Result<()> {
         let job = self.job;
         let defaults = McpTable::default();
         let needed: Vec<_> = self.unstarted_servers.extract_if(.., |name, _| could_match(pattern, name)).collect();
@@ -61,7 +61,7 @@ impl ToolSetup<'_> {
         Ok(())
     }
 
-    fn add_server_tools(&mut self, name: &str, table: &McpTable, server: &McpServer) -> Result<(), JobError> {
+    fn add_server_tools(&mut self, name: &str, table: &McpTable, server: &McpServer) -> Result<()> {
         for (own_name, mut tool) in server.tools() {
             let full_name = tool.spec.name.clone();
             let is_idempotent = table.idempotent.includes(own_name, &full_name);
@@ -89,12 +89,7 @@ fn could_match(pattern: &str, server: &str) -> bool {
     pattern.starts_with(&prefix) || pattern.split_once('*').is_some_and(|(start, _)| prefix.starts_with(start))
 }
 
-async fn start_server(
-    job: &JobSpec,
-    name: &str,
-    table: &McpTable,
-    source: ServerSource,
-) -> Result<McpServer, JobError> {
+async fn start_server(job: &JobSpec, name: &str, table: &McpTable, source: ServerSource) -> Result<McpServer> {
     let keys = ["mcp", name];
     if table.command.is_none() && (table.sandbox.is_some() || !table.env.is_empty()) {
         return Err(job.error_in(keys, "`sandbox` and `env` need a `command` in the same table"));
@@ -115,7 +110,7 @@ async fn start_server(
 }
 
 /// A misspelt name would leave a dangerous tool without its approval.
-fn check_listed_tools(job: &JobSpec, name: &str, table: &McpTable, server: &McpServer) -> Result<(), JobError> {
+fn check_listed_tools(job: &JobSpec, name: &str, table: &McpTable, server: &McpServer) -> Result<()> {
     for (key, selection) in [("idempotent", &table.idempotent), ("approval", &table.approval)] {
         let ToolSelection::Named(names) = selection else { continue };
         for listed in names {

@@ -15,9 +15,8 @@ use indexmap::IndexMap;
 use self::mcp::ServerSource;
 pub(crate) use self::python::default_interpreter;
 pub(crate) use self::rehearsal::Rehearsal;
-use crate::job::error::{JobError, unknown};
-use crate::job::spec::file::Overflow;
-use crate::job::spec::{JobSpec, matches};
+use crate::job::error::{Result, unknown};
+use crate::job::spec::{JobSpec, Overflow, matches};
 use crate::tool::{JobSecrets, McpServer, Tool};
 
 /// The tools that a job has set up so far. One that no agent uses needs no program or key.
@@ -40,7 +39,7 @@ pub(crate) struct Summarizer {
 }
 
 impl<'a> ToolSetup<'a> {
-    pub(crate) fn new(job: &'a JobSpec) -> Result<Self, JobError> {
+    pub(crate) fn new(job: &'a JobSpec) -> Result<Self> {
         let desktop = mcp::read_desktop_config(job)?;
         Ok(Self {
             job,
@@ -57,7 +56,7 @@ impl<'a> ToolSetup<'a> {
     }
 
     /// The tools that match these names and patterns, which the file lists at `keys`.
-    pub(crate) async fn select(&mut self, patterns: &[String], keys: &[&str]) -> Result<Vec<Tool>, JobError> {
+    pub(crate) async fn select(&mut self, patterns: &[String], keys: &[&str]) -> Result<Vec<Tool>> {
         let mut selected = IndexMap::new();
         for pattern in patterns {
             // Declared tools come first and in the file's order, whenever they were set up.
@@ -96,7 +95,7 @@ impl<'a> ToolSetup<'a> {
         on_overflow: Overflow,
         model: Option<&str>,
         table: [&str; 2],
-    ) -> Result<Tool, JobError> {
+    ) -> Result<Tool> {
         match (on_overflow, model) {
             (Overflow::Truncate, None) => Ok(tool),
             (Overflow::Summarize, Some(model)) => {

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use super::process;
 use crate::env::setting;
-use crate::job::spec::JobSpec;
-use crate::job::spec::file::ToolTable;
+use crate::job::spec::{JobSpec, ToolTable};
 use crate::tool::{Command, SetupError, Tool};
 
 /// What an interpreter goes by in finding packages. None holds a key.

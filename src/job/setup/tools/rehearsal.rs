@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::ToolSetup;
-use crate::job::spec::file::{Builtin, SandboxTable, ToolTable};
+use crate::job::spec::{Builtin, SandboxTable, ToolTable};
 use crate::sim::sample;
 use crate::text::list;
 use crate::tool::Tool;

@@ -12,11 +12,8 @@ use crate::media::Contents;
 use crate::model::batch::{BatchClient, Outcome};
 use crate::model::{ClientState, ModelError, Request};
 use crate::runtime::batched_dispatch::{Admitted, BatchedDispatch};
-use crate::runtime::batches::Batches;
-use crate::runtime::branch::Branch;
-use crate::runtime::halt::Halt;
-use crate::runtime::registry::Route;
 use crate::runtime::steps::billing::{Terms, check_batches_pay};
+use crate::runtime::{Batches, Branch, Halt, Result, Route};
 use crate::transcript::Reply;
 
 /// How long a task that has taken its outcome waits for a slot, before it parks until it gets one.
@@ -37,7 +34,7 @@ impl<'a> PendingRequest<'a> {
         position: usize,
         reservation: Reservation,
         contents: Contents,
-    ) -> Result<Next, Halt> {
+    ) -> Result<Next> {
         let branch = self.branch;
         let route = &self.choices.routes[position];
         let no_batches = || TaskError::new(FailureKind::Model, "the runtime was started without its batches");
@@ -86,7 +83,7 @@ impl<'a> PendingRequest<'a> {
     }
 
     /// Goes on with a request that was in a batch when its task parked, or when an earlier run ended.
-    pub(super) async fn rejoin_batch(&mut self, dispatch: Box<BatchedDispatch>) -> Result<Next, Halt> {
+    pub(super) async fn rejoin_batch(&mut self, dispatch: Box<BatchedDispatch>) -> Result<Next> {
         let mut dispatch = DispatchGuard::new(self.branch, dispatch);
         let BatchedDispatch { request, admitted, ticket, collector, .. } = dispatch.get();
         let mut routes = self.wired.choices.iter().flat_map(|choices| &choices.routes);
@@ -107,7 +104,7 @@ impl<'a> PendingRequest<'a> {
     }
 
     /// Waits for the dispatch's outcome, and records it.
-    async fn collect(&mut self, route: &'a Route, mut dispatch: DispatchGuard<'_>) -> Result<Next, Halt> {
+    async fn collect(&mut self, route: &'a Route, mut dispatch: DispatchGuard<'_>) -> Result<Next> {
         let branch = self.branch;
         let Some((batches, client)) = self.batches_of(route) else { return Ok(Next::Done) };
         if !dispatch.get().ticket.is_done() {
@@ -154,7 +151,7 @@ impl<'a> PendingRequest<'a> {
         route: &Route,
         dispatch: &mut BatchedDispatch,
         answer: Result<Reply, ModelError>,
-    ) -> Result<Next, Halt> {
+    ) -> Result<Next> {
         let BatchedRequest { reserved, lowered_to, .. } = dispatch.request;
         self.is_control = lowered_to == Some(Event::NO_TURN);
         let lowered_to = lowered_to.filter(|_| !self.is_control);

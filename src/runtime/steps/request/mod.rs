@@ -26,11 +26,8 @@ use crate::limit::{
 };
 use crate::media::Contents;
 use crate::model::{ClientState, ModelError, ModelErrorKind, Request, Tier};
-use crate::runtime::batched_dispatch::BatchedDispatch;
-use crate::runtime::branch::Branch;
-use crate::runtime::footprint;
-use crate::runtime::halt::Halt;
 use crate::runtime::registry::{ModelChoices, Route, WiredAgent};
+use crate::runtime::{BatchedDispatch, Branch, Result, footprint};
 use crate::telemetry::ChatSpan;
 use crate::transcript::{Message, Reply};
 
@@ -55,7 +52,7 @@ pub(super) async fn request_reply(
     wired: &WiredAgent,
     conversation: &mut Conversation,
     encoded: &mut EncodedHistory,
-) -> Result<(), Halt> {
+) -> Result<()> {
     let in_batch = conversation.batched().map(|request| {
         let parked = if branch.path.is_none() { branch.task.batched.lock().take() } else { None };
         parked.unwrap_or_else(|| BatchedDispatch::new(request.clone(), None))
@@ -97,7 +94,7 @@ fn leading_model(wired: &WiredAgent, context: StepContext<'_>) -> usize {
 }
 
 /// Returns the messages as the hooks left them, if they changed them.
-async fn run_before_hooks(context: StepContext<'_>) -> Result<Option<Vec<Message>>, Halt> {
+async fn run_before_hooks(context: StepContext<'_>) -> Result<Option<Vec<Message>>> {
     let mut messages = Cow::Borrowed(context.conversation.messages.as_slice());
     let point = HookPoint::BeforeModel(&mut messages);
     let hooks = &context.caller.hooks;
@@ -215,11 +212,11 @@ impl<'a> PendingRequest<'a> {
     }
 
     /// The positions of the models to queue for.
-    fn choose(&self) -> Result<Vec<usize>, Halt> {
+    fn choose(&self) -> Result<Vec<usize>> {
         Ok(self.branch.shared().admission.choose(self.ids, &self.plan)?)
     }
 
-    async fn sleep(&mut self, delay: Duration, frees_slot: bool) -> Result<(), Halt> {
+    async fn sleep(&mut self, delay: Duration, frees_slot: bool) -> Result<()> {
         self.waited_for = Some(Wait::Outage);
         let journal = self.branch.journal();
         let sleep = tokio::time::sleep(delay);
@@ -231,7 +228,7 @@ impl<'a> PendingRequest<'a> {
         Ok(())
     }
 
-    async fn wait_out(&mut self, hold: Hold, wait: Wait) -> Result<(), Halt> {
+    async fn wait_out(&mut self, hold: Hold, wait: Wait) -> Result<()> {
         self.waited_for = Some(wait);
         match self.branch.journal().saving(pin!(self.branch.task.entry.wait_out(hold))).await? {
             Release::TryAgain => Ok(()),
@@ -245,7 +242,7 @@ impl<'a> PendingRequest<'a> {
         }
     }
 
-    async fn dispatch(&mut self) -> Result<Next, Halt> {
+    async fn dispatch(&mut self) -> Result<Next> {
         let branch = self.branch;
         self.is_control = false;
         let (demands, _warming) = self.demands().await?;
@@ -302,7 +299,7 @@ impl<'a> PendingRequest<'a> {
         Ok(Next::Done)
     }
 
-    fn after_timeout(&mut self, position: usize, reservation: Reservation, timeout: Duration) -> Result<Next, Halt> {
+    fn after_timeout(&mut self, position: usize, reservation: Reservation, timeout: Duration) -> Result<Next> {
         let error = ModelError::timed_out(format!("no reply within {}", humantime::format_duration(timeout)));
         match self.branch.timeout {
             // The task's own timeout says nothing about the model.
@@ -315,7 +312,7 @@ impl<'a> PendingRequest<'a> {
     }
 
     /// What the dispatch would take of each model that it may go to, and any permit to [warm its cache](Self::warm_up).
-    async fn demands(&mut self) -> Result<(Vec<Demand>, Option<SemaphorePermit<'a>>), Halt> {
+    async fn demands(&mut self) -> Result<(Vec<Demand>, Option<SemaphorePermit<'a>>)> {
         let positions = self.choose()?;
         let warming = match positions[..] {
             [only] if self.may_wait_for_cache(only) => Box::pin(self.warm_up(&self.choices.routes[only])).await?,
@@ -331,7 +328,7 @@ impl<'a> PendingRequest<'a> {
     }
 
     /// Returns a permit if this is the request that writes the shared prompt to the cache.
-    async fn warm_up(&mut self, route: &'a Route) -> Result<Option<SemaphorePermit<'a>>, Halt> {
+    async fn warm_up(&mut self, route: &'a Route) -> Result<Option<SemaphorePermit<'a>>> {
         let turn = tokio::time::timeout(WARMUP_TIMEOUT, route.warmup.acquire());
         let turn = self.branch.journal().saving(pin!(self.branch.shared().admission.unless_stopped(turn))).await??;
         let Ok(Ok(permit)) = turn else {
@@ -353,7 +350,7 @@ impl<'a> PendingRequest<'a> {
         media::shown_to(&route.model, self.messages(), self.conversation.media)
     }
 
-    async fn read_attachments(&self) -> Result<Contents, Halt> {
+    async fn read_attachments(&self) -> Result<Contents> {
         if self.conversation.media.is_zero() {
             return Ok(Contents::new());
         }

@@ -6,12 +6,11 @@ use super::{Next, PendingRequest, SOCKET_WAIT};
 use crate::agent::{Event, FailureKind, InputSize, TaskError, TaskState};
 use crate::limit::{Failure, FailureClass, Hint, Reservation, RetryDecision, Wait};
 use crate::model::{ModelError, ModelErrorKind, normalize_calls};
-use crate::runtime::halt::Halt;
-use crate::runtime::registry::Route;
 use crate::runtime::steps::billing::{self, ReplyCost, Terms};
 use crate::runtime::steps::cut_prompt::Prompt;
 use crate::runtime::steps::hooks::{self, HookPoint};
 use crate::runtime::steps::outcome::{classify, is_cut_off, names_output_limit};
+use crate::runtime::{Result, Route};
 use crate::transcript::{Part, Reply, Stop};
 use crate::usage::Spend;
 
@@ -107,7 +106,7 @@ impl PendingRequest<'_> {
         position: usize,
         reservation: Reservation,
         error: &ModelError,
-    ) -> Result<Next, Halt> {
+    ) -> Result<Next> {
         let limit = reservation.output_limit();
         let is_lowered = reservation.is_lowered() && self.too_low.is_none();
         let mut class = classify(error);

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::model::TextListener;
-use crate::runtime::branch::Branch;
-use crate::runtime::journal::Journal;
+use crate::runtime::{Branch, Journal};
 
 /// Stops passing text on when it is dropped, since a stream's reader may outlast its dispatch by a moment.
 pub(super) struct DispatchText(Arc<Observers>);

@@ -9,7 +9,7 @@ use crate::agent::{CallFault, Event, FailureKind, TaskError};
 use crate::limit::{Blame, Dispatch, Failure, FailureClass, Suspect, Symptom, Verdict};
 use crate::retry::backoff;
 use crate::runtime::actors::{WorkerError, WorkerGroup};
-use crate::runtime::halt::Halt;
+use crate::runtime::halt::{Halt, Result};
 use crate::tool::{Reach, ToolError};
 
 /// A tool that asks for a longer pause than this has failed, as far as one task is concerned.
@@ -69,7 +69,7 @@ impl RunningCall<'_, '_> {
         group: &WorkerGroup,
         mut failed: FailedDispatch,
         dispatches: &mut Dispatches,
-    ) -> Result<Option<CallFailure>, Halt> {
+    ) -> Result<Option<CallFailure>> {
         dispatches.pause = Duration::ZERO;
         self.log_shared_detail(group, &failed.error);
         let next = match failed.error.reach {
@@ -108,7 +108,7 @@ impl RunningCall<'_, '_> {
         group: &WorkerGroup,
         failed: &FailedDispatch,
         dispatches: &mut Dispatches,
-    ) -> Result<Next, Halt> {
+    ) -> Result<Next> {
         if !failed.is_sign_of_outage {
             if failed.fault == CallFault::Error {
                 self.context.branch.task.entry.call_answered(&group.backend.health, failed.dispatch);
@@ -139,7 +139,7 @@ impl RunningCall<'_, '_> {
         group: &WorkerGroup,
         failed: &FailedDispatch,
         dispatches: &mut Dispatches,
-    ) -> Result<Next, Halt> {
+    ) -> Result<Next> {
         let (health, policy) = (&group.backend.health, &group.tool.policy);
         let retry_after = failed.error.retry_after;
         if retry_after <= Some(LONGEST_RETRY_WAIT) && dispatches.rate_limits < MOST_RATE_LIMITS {
@@ -162,7 +162,7 @@ impl RunningCall<'_, '_> {
         failed: &FailedDispatch,
         symptom: Symptom,
         dispatches: &mut Dispatches,
-    ) -> Result<Next, Halt> {
+    ) -> Result<Next> {
         let health = &group.backend.health;
         let is_idempotent = group.tool.policy.idempotent;
         let was_held_before = symptom == Symptom::Forbidden && dispatches.last_error.is_none() && self.was_withdrawn();
@@ -219,7 +219,7 @@ impl RunningCall<'_, '_> {
         failed: &FailedDispatch,
         symptom: Symptom,
         was_held_before: bool,
-    ) -> Result<Verdict, Halt> {
+    ) -> Result<Verdict> {
         let branch = self.context.branch;
         let message = failed.error.for_operator(STATUS_CHARS);
         let suspect = Suspect { symptom, dispatch: failed.dispatch, message: &message, was_held_before };

@@ -15,7 +15,7 @@ use crate::agent::{CallFault, Event};
 use crate::limit::{ADMISSION_LIFETIME, DispatchHistory, Release};
 use crate::media::Attachment;
 use crate::runtime::actors::{Arguments, CallPermit, Data, WorkerGroup};
-use crate::runtime::halt::Halt;
+use crate::runtime::halt::Result;
 use crate::telemetry::ToolSpan;
 use crate::tool::{CallContext, Reader, Tool, until_descriptors_are_free};
 use crate::transcript::ToolCall;
@@ -127,7 +127,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         }
     }
 
-    pub(super) async fn execute(&mut self, group: &WorkerGroup) -> Result<Result<Data, CallFailure>, Halt> {
+    pub(super) async fn execute(&mut self, group: &WorkerGroup) -> Result<Result<Data, CallFailure>> {
         let branch = self.context.branch;
         let policy = &group.tool.policy;
         let health = &group.backend.health;
@@ -171,7 +171,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
     }
 
     /// Waits for the tool's limits and for the tool to be up, and records the intent to run.
-    async fn admit(&mut self, group: &WorkerGroup, dispatches: &Dispatches) -> Result<CallPermit, Halt> {
+    async fn admit(&mut self, group: &WorkerGroup, dispatches: &Dispatches) -> Result<CallPermit> {
         let branch = self.context.branch;
         let admission = &branch.shared().admission;
         let at_once = if dispatches.pause.is_zero() { group.try_admit(admission) } else { None };
@@ -198,11 +198,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
         Ok(permit)
     }
 
-    async fn wait_for_tool(
-        &mut self,
-        group: &WorkerGroup,
-        dispatches: &Dispatches,
-    ) -> Result<(CallPermit, Instant), Halt> {
+    async fn wait_for_tool(&mut self, group: &WorkerGroup, dispatches: &Dispatches) -> Result<(CallPermit, Instant)> {
         let branch = self.context.branch;
         let journal = branch.journal();
         let admission = &branch.shared().admission;

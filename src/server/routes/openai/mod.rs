@@ -19,9 +19,8 @@ use self::response::{Answer, ChunkOptions, ChunkStream, whole_response};
 use self::responses_api::ResponsesRequest;
 use self::started::Started;
 use crate::agent::{Agent, Escalation};
-use crate::server::app::{AppState, Caller};
-use crate::server::error::{ApiError, Problem};
 use crate::server::idempotency::{IdPrefix, Keyed};
+use crate::server::{ApiError, AppState, Caller, Problem, Result};
 
 /// OpenAI's Chat Completions. Without an `Idempotency-Key`, the task is cancelled if the caller leaves.
 #[utoipa::path(post, path = "/v1/chat/completions", operation_id = "chat_completion", request_body = ChatRequest,
@@ -36,7 +35,7 @@ pub(super) async fn complete(
     user: Caller,
     headers: HeaderMap,
     Keyed(request, key): Keyed<ChatRequest>,
-) -> Result<Response, ApiError> {
+) -> Result<Response> {
     let service = app.service()?;
     let Started { id, created, feed, cancel_on_drop } =
         Started::by(&request, &app, &user, &headers, key, IdPrefix::Chat).await?;
@@ -66,7 +65,7 @@ pub(super) async fn respond(
     user: Caller,
     headers: HeaderMap,
     Keyed(request, key): Keyed<ResponsesRequest>,
-) -> Result<Response, ApiError> {
+) -> Result<Response> {
     let request = request.into_chat()?;
     let Started { id, created, feed, cancel_on_drop } =
         Started::by(&request, &app, &user, &headers, key, IdPrefix::Response).await?;
@@ -103,7 +102,7 @@ pub(super) async fn models(State(app): AppState) -> Json<Value> {
     (status = 200, description = "The model", body = Object),
     (status = "4XX", description = "There is no such agent or workflow", body = Problem),
 ))]
-pub(super) async fn model(State(app): AppState, Path(id): Path<String>) -> Result<Json<Value>, ApiError> {
+pub(super) async fn model(State(app): AppState, Path(id): Path<String>) -> Result<Json<Value>> {
     if app.agent_names().contains(&id) { Ok(Json(describe(&id))) } else { Err(ApiError::not_found("agent", &id)) }
 }
 

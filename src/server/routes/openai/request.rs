@@ -8,9 +8,8 @@ use utoipa::ToSchema;
 
 use crate::job::TaskFactory;
 use crate::runtime::Task;
-use crate::server::error::ApiError;
 use crate::server::new_task::new_task;
-use crate::server::service::Service;
+use crate::server::{ApiError, Result, Service};
 
 #[derive(Deserialize, ToSchema)]
 pub(in crate::server::routes) struct ChatRequest {
@@ -58,7 +57,7 @@ impl ChatRequest {
         self.stream_options.as_ref().is_some_and(|options| options.include_usage == Some(true))
     }
 
-    fn check_format(&self, agent: &TaskFactory) -> Result<(), ApiError> {
+    fn check_format(&self, agent: &TaskFactory) -> Result<()> {
         if self.n.is_some_and(|choices| choices != 1) {
             return Err(ApiError::invalid("`n` must be 1: an agent gives one answer"));
         }
@@ -82,7 +81,7 @@ impl ChatRequest {
 
     /// The caller's system messages and tools count as the user's words, so they cannot pass for the agent's own. The
     /// images and files of all messages go with the last.
-    pub(super) async fn to_task(&self, service: &Arc<Service>) -> Result<Task, ApiError> {
+    pub(super) async fn to_task(&self, service: &Arc<Service>) -> Result<Task> {
         let task_factory = service.task_factory(Some(&self.model))?;
         self.check_format(task_factory)?;
         let mut files = Vec::new();
@@ -158,7 +157,7 @@ impl ChatMessage {
     }
 
     /// The data URLs of its images and files are added to `files`.
-    fn text(&self, files: &mut Vec<String>) -> Result<String, ApiError> {
+    fn text(&self, files: &mut Vec<String>) -> Result<String> {
         let not_text = || ApiError::invalid("a message can hold only text, and images and PDFs as `data:` URLs");
         match &self.content {
             None => Ok(String::new()),

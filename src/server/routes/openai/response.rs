@@ -12,7 +12,7 @@ use tokio_util::sync::DropGuard;
 
 use crate::agent::{Event, FailureKind, TaskResult};
 use crate::limit::StopReason;
-use crate::server::error::ApiError;
+use crate::server::error::{ApiError, Result};
 use crate::server::feed::{FeedItem, FeedReader};
 use crate::server::sse::json_event;
 use crate::transcript::Stop;
@@ -24,7 +24,7 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub(super) fn from_outcome(outcome: Result<TaskResult, StopReason>) -> Result<Self, ApiError> {
+    pub(super) fn from_outcome(outcome: Result<TaskResult, StopReason>) -> Result<Self> {
         let result = outcome.map_err(ApiError::stopped)?;
         let text = result.answer().map_err(|error| {
             let status = match error.kind {

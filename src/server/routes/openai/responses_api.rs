@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::request::ChatRequest;
 use super::response::{Answer, final_error};
-use crate::server::error::ApiError;
+use crate::server::error::{ApiError, Result};
 use crate::server::sse::json_event;
 
 #[derive(Deserialize, ToSchema)]
@@ -34,7 +34,7 @@ pub(in crate::server::routes) struct ResponsesRequest {
 }
 
 impl ResponsesRequest {
-    pub(super) fn into_chat(self) -> Result<ChatRequest, ApiError> {
+    pub(super) fn into_chat(self) -> Result<ChatRequest> {
         if self.previous_response_id.is_some() || self.conversation.is_some() {
             return Err(ApiError::invalid("earlier responses cannot be named: send the whole conversation as `input`"));
         }
@@ -58,7 +58,7 @@ impl ResponsesRequest {
 }
 
 /// An item of the input as a chat message. Reasoning is of use only to the model that wrote it.
-fn as_message(item: Value) -> Result<Option<Value>, ApiError> {
+fn as_message(item: Value) -> Result<Option<Value>> {
     if item.get("role").is_some() {
         return Ok(Some(item));
     }
@@ -100,7 +100,7 @@ fn completed(mut response: Value, answer: &Answer) -> Value {
     response
 }
 
-pub(super) fn whole(response: Value, answer: Result<Answer, ApiError>) -> Response {
+pub(super) fn whole(response: Value, answer: Result<Answer>) -> Response {
     match answer {
         Ok(answer) => Json(completed(response, &answer)).into_response(),
         Err(error) => final_error(error),
@@ -108,10 +108,7 @@ pub(super) fn whole(response: Value, answer: Result<Answer, ApiError>) -> Respon
 }
 
 /// The stream opens at once, and has the text in one piece when the task has ended.
-pub(super) fn streamed(
-    response: Value,
-    answer: impl Future<Output = Result<Answer, ApiError>> + Send + 'static,
-) -> Response {
+pub(super) fn streamed(response: Value, answer: impl Future<Output = Result<Answer>> + Send + 'static) -> Response {
     let opening = json!({"type": "response.created", "response": response});
     let rest = stream::once(async move { stream::iter(closing_events(response, answer.await)) }).flatten();
     let events = stream::iter([opening]).chain(rest).enumerate().map(numbered);
@@ -124,7 +121,7 @@ fn numbered((number, mut event): (usize, Value)) -> Result<sse::Event, Infallibl
     Ok(json_event(named, &event))
 }
 
-fn closing_events(mut response: Value, answer: Result<Answer, ApiError>) -> Vec<Value> {
+fn closing_events(mut response: Value, answer: Result<Answer>) -> Vec<Value> {
     let answer = match answer {
         Ok(answer) => answer,
         Err(error) => {

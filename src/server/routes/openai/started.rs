@@ -7,12 +7,9 @@ use tokio_util::sync::DropGuard;
 
 use super::request::ChatRequest;
 use crate::clock::unix_millis;
-use crate::server::app::App;
-use crate::server::error::ApiError;
-use crate::server::feed::Feed;
 use crate::server::idempotency::{IdPrefix, IdempotencyKey};
 use crate::server::new_task::{new_task_id, with_new_key, with_traceparent};
-use crate::server::users::User;
+use crate::server::{App, Feed, Result, User};
 
 pub(super) struct Started {
     pub(super) id: String,
@@ -31,7 +28,7 @@ impl Started {
         headers: &HeaderMap,
         key: Option<IdempotencyKey>,
         prefix: IdPrefix,
-    ) -> Result<Self, ApiError> {
+    ) -> Result<Self> {
         let service = app.service()?;
         let new_task = async || request.to_task(service).await.map(|task| with_traceparent(task, headers));
         let Some(key) = key else {

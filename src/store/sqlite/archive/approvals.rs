@@ -3,10 +3,8 @@
 use super::{Archive, MessageId};
 use crate::agent::{Approval, Decision};
 use crate::store::StoreError;
-use crate::store::sqlite::db::Db;
-use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::format::checksum;
-use crate::store::sqlite::{columns, queries};
+use crate::store::sqlite::{Db, FileError, columns, queries};
 
 /// A call that waits for a person, with its place in the list and the owner of its task.
 pub(crate) struct WaitingCall {

@@ -8,8 +8,7 @@ use super::scores::set_scores;
 use super::{Archive, Snapshot, StoredTask};
 use crate::agent::{Edit, Event, Scoring, Start, Status, TaskResult};
 use crate::store::StoreError;
-use crate::store::sqlite::results::ResultRow;
-use crate::store::sqlite::{journal, queries};
+use crate::store::sqlite::{ResultRow, journal, queries};
 
 impl Archive {
     /// Makes `changes` all or none, within the open [snapshot](Self::snapshot) if there is one.

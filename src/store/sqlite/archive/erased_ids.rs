@@ -4,8 +4,7 @@ use sha2::{Digest, Sha256};
 
 use super::Archive;
 use crate::store::StoreError;
-use crate::store::sqlite::db::Db;
-use crate::store::sqlite::error::FileError;
+use crate::store::sqlite::{Db, FileError};
 
 /// The id under which a message was sent.
 pub(crate) struct MessageId {

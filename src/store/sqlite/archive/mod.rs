@@ -28,9 +28,7 @@ pub use self::sessions::Session;
 pub(crate) use self::shelf::{RowKeys, Shelf};
 pub use self::tasks::{TaskFilter, TaskSummary};
 pub(crate) use self::totals::{JournalCursor, JournalEntry, TaskNumber};
-use super::db::Db;
-use super::error::FileError;
-use super::{attachments, batches, format, journal};
+use super::{Db, FileError, attachments, batches, format, journal};
 use crate::agent::{Liveness, Record, TaskState};
 use crate::store::StoreError;
 

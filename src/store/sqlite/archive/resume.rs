@@ -8,9 +8,8 @@ use rusqlite::Row;
 use super::Archive;
 use crate::agent::{Start, Status};
 use crate::store::StoreError;
-use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::queries::shown_state;
-use crate::store::sqlite::{journal, results};
+use crate::store::sqlite::{FileError, journal, results};
 
 const TASKS_READ_AHEAD: u32 = 1024;
 

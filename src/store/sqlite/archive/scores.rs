@@ -8,8 +8,7 @@ use super::Archive;
 use crate::agent::{Event, Scoring, Status, TaskState};
 use crate::store::StoreError;
 use crate::store::sqlite::db::{Db, tuple};
-use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::{columns, journal, queries, results};
+use crate::store::sqlite::{FileError, columns, journal, queries, results};
 use crate::usage::Usd;
 
 /// Bounds the log, and the work that a kill loses.

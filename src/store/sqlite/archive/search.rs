@@ -14,10 +14,8 @@ use serde_json::value::RawValue;
 use super::tasks::{self, Conditions};
 use super::{Archive, TaskFilter, TaskSummary};
 use crate::store::StoreError;
-use crate::store::sqlite::db::Db;
-use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::results::{self, line_columns};
-use crate::store::sqlite::{columns, journal};
+use crate::store::sqlite::{Db, FileError, columns, journal};
 use crate::usage::Usd;
 
 /// The order of a list. The last three leave out the tasks that have not ended.

@@ -6,8 +6,7 @@ use super::{Archive, MessageId, approvals};
 use crate::agent::Status;
 use crate::store::StoreError;
 use crate::store::sqlite::db::{Db, tuple};
-use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::{attachments, journal, queries};
+use crate::store::sqlite::{FileError, attachments, journal, queries};
 use crate::usage::Usd;
 
 /// A conversation that the store keeps.

@@ -12,8 +12,7 @@ use super::cells::{Cells, SharedNames};
 use crate::agent::{Start, Status};
 use crate::store::StoreError;
 use crate::store::sqlite::db::{Db, tuple};
-use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::{journal, manifest, queries, results};
+use crate::store::sqlite::{FileError, journal, manifest, queries, results};
 
 /// A task's id while no row has it. Its key follows, and then its last id.
 pub(in crate::store::sqlite) const SHELVED: &str = "\u{1f}shelved:";

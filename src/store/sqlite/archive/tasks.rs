@@ -6,11 +6,9 @@ use serde::Serialize;
 use super::Archive;
 use super::search::{Listing, TaskMatches};
 use crate::agent::{Status, TaskResult};
-use crate::store::sqlite::db::Db;
-use crate::store::sqlite::error::FileError;
 use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::results::{self, line_columns};
-use crate::store::sqlite::{JournalCursor, journal};
+use crate::store::sqlite::{Db, FileError, JournalCursor, journal};
 use crate::store::{StateFilter, StoreError};
 use crate::usage::Usd;
 

@@ -3,8 +3,7 @@
 mod identity;
 mod v3;
 
-use super::db::Db;
-use super::error::FileError;
+use super::{Db, FileError};
 
 const SCHEMAS: [&str; 3] = [include_str!("v1.sql"), include_str!("v2.sql"), include_str!("v3.sql")];
 

@@ -10,12 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::agent::{Record, Scoring, TaskKey, TaskResult, TaskState};
-use crate::store::sqlite::db::Db;
-use crate::store::sqlite::error::FileError;
-use crate::store::sqlite::manifest::Manifest;
-use crate::store::sqlite::queries::TotalsChange;
-use crate::store::sqlite::results::ResultRow;
-use crate::store::sqlite::{columns, journal};
+use crate::store::sqlite::{Db, FileError, Manifest, ResultRow, TotalsChange, columns, journal};
 
 /// The name of each note, and its field in the manifest.
 const NOTES: [(&str, &str); 15] = [
