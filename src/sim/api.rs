@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::rate_limit::RateLimit;
 use super::reply::Reply;
 use super::request::Request;
-use super::stats::Counters;
+use super::stats::{Counters, InFlight};
 use super::{Settings, batches, message_batches, script};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
@@ -55,24 +55,36 @@ async fn complete(State(model): State<Arc<SimulatedModel>>, body: Bytes) -> (Hea
 }
 
 impl SimulatedModel {
-    async fn serve(&self, body: Bytes) -> Response {
-        let request: Request<'_> = match serde_json::from_slice(&body) {
-            Ok(request) => request,
-            Err(why) => return self.fail(StatusCode::BAD_REQUEST, "invalid_request_error", &why.to_string()),
+    fn answer(
+        &self,
+        body: &[u8],
+        is_batched: bool,
+    ) -> Result<((&'static str, Vec<u8>), InFlight<'_>), (StatusCode, Value)> {
+        let fail = |status, code, message: &str| {
+            self.counters.count_failed();
+            (status, error_body(code, message))
         };
+        let invalid = |why: &str| fail(StatusCode::BAD_REQUEST, "invalid_request_error", why);
+        let request: Request<'_> = serde_json::from_slice(body).map_err(|why| invalid(&why.to_string()))?;
+        if is_batched && request.streams() {
+            return Err(invalid("a batch cannot stream"));
+        }
         if fastrand::f64() < self.settings.error_rate {
-            return if fastrand::bool() {
-                self.fail(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "the server had an error")
-            } else {
-                self.fail(StatusCode::SERVICE_UNAVAILABLE, "server_is_overloaded", "the server is overloaded")
-            };
+            return Err(match is_batched || fastrand::bool() {
+                true => fail(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "the server had an error"),
+                false => fail(StatusCode::SERVICE_UNAVAILABLE, "server_is_overloaded", "the server is overloaded"),
+            });
         }
         let reply = Reply::new(&request, script::next(&request, &self.settings), self.settings.output_tokens);
-        let _in_flight = self.counters.serve(reply.usage.prompt_tokens, reply.usage.completion_tokens);
-        let (content_type, encoded) = reply.encode(&request);
+        Ok((reply.encode(&request), self.counters.serve(reply.usage.prompt_tokens, reply.usage.completion_tokens)))
+    }
+
+    async fn serve(&self, body: Bytes) -> Response {
+        let ((content_type, encoded), _in_flight) = match self.answer(&body, false) {
+            Ok(answer) => answer,
+            Err((status, error)) => return (status, Json(error)).into_response(),
+        };
         // Thousands may be waiting out the latency, and none needs its history for that.
-        drop(reply);
-        drop(request);
         drop(body);
         if !self.settings.latency.is_zero() {
             tokio::time::sleep(self.settings.latency).await;
@@ -82,28 +94,10 @@ impl SimulatedModel {
 
     /// The status and the JSON of the response.
     pub(super) fn serve_in_batch(&self, body: &str) -> (StatusCode, String) {
-        let fail = |status, code, message: &str| {
-            self.counters.count_failed();
-            (status, error_body(code, message).to_string())
-        };
-        let request: Request<'_> = match serde_json::from_str(body) {
-            Ok(request) => request,
-            Err(why) => return fail(StatusCode::BAD_REQUEST, "invalid_request_error", &why.to_string()),
-        };
-        if request.streams() {
-            return fail(StatusCode::BAD_REQUEST, "invalid_request_error", "a batch cannot stream");
+        match self.answer(body.as_bytes(), true) {
+            Ok(((_, encoded), _)) => (StatusCode::OK, String::from_utf8_lossy(&encoded).into_owned()),
+            Err((status, error)) => (status, error.to_string()),
         }
-        if fastrand::f64() < self.settings.error_rate {
-            return fail(StatusCode::INTERNAL_SERVER_ERROR, "server_error", "the server had an error");
-        }
-        let reply = Reply::new(&request, script::next(&request, &self.settings), self.settings.output_tokens);
-        drop(self.counters.serve(reply.usage.prompt_tokens, reply.usage.completion_tokens));
-        (StatusCode::OK, String::from_utf8_lossy(&reply.encode(&request).1).into_owned())
-    }
-
-    fn fail(&self, status: StatusCode, code: &str, message: &str) -> Response {
-        self.counters.count_failed();
-        error(status, code, message)
     }
 }
 

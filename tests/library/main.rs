@@ -9,6 +9,8 @@ mod media;
 #[cfg(feature = "job")]
 mod second_pass;
 mod sessions;
+#[cfg(feature = "sim")]
+mod simulated_model;
 mod store_format;
 mod supervision;
 mod support;

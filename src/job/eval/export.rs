@@ -31,18 +31,6 @@ pub struct Exported {
     pub without_prompts: u64,
 }
 
-/// Why an export ended early.
-enum ExportError {
-    Failed(JobError),
-    Unwritable(io::Error),
-}
-
-impl<E: Into<JobError>> From<E> for ExportError {
-    fn from(error: E) -> Self {
-        Self::Failed(error.into())
-    }
-}
-
 impl Export {
     /// Takes only the tasks whose result line meets this Jinja expression.
     pub fn only(mut self, condition: impl Into<String>) -> Self {
@@ -65,9 +53,10 @@ impl Export {
     pub fn write(&self, archive: &Archive, out: impl Write) -> Result<Exported> {
         let _snapshot = archive.snapshot()?;
         let condition = self.condition.as_deref().map(|source| compile(source, archive)).transpose()?;
-        let mut writer = Writer { archive, out: io::BufWriter::new(out), exported: Exported::default() };
+        let out = io::BufWriter::new(out);
+        let mut writer = Writer { archive, out, exported: Exported::default(), has_reader_left: false };
         let mut steps_seen = BTreeSet::new();
-        let written = archive.for_each_result(|task, line| -> Result<(), ExportError> {
+        let written = archive.for_each_result(|task, line| -> Result<()> {
             let line: Value = serde_json::from_str(line).map_err(JobError::new)?;
             if !line["error"].is_null() {
                 return Ok(());
@@ -78,21 +67,22 @@ impl Export {
                 return Ok(());
             }
             let state = archive.state(task)?.up_to_result();
-            let Some(step) = &self.step else { return writer.write_task(task, &state, &mut steps_seen) };
+            // The task of a workflow has no conversation of its own, so its steps are noted instead.
+            if self.step.is_none() && writer.write_branch(task, task, &state, None)? {
+                return Ok(());
+            }
             for (branch, its_step) in agent_branches(&state) {
-                if its_step == step {
-                    let id = if branch == step { task.to_owned() } else { format!("{task}/{branch}") };
+                if self.step.as_deref() == Some(its_step) {
+                    let id = if branch == its_step { task.to_owned() } else { format!("{task}/{branch}") };
                     writer.write_branch(&id, task, &state, Some(branch))?;
                 }
                 steps_seen.insert(its_step.to_owned());
             }
             Ok(())
         });
-        match written.and_then(|()| writer.out.flush().map_err(ExportError::Unwritable)) {
-            Ok(()) => self.check_step(writer.exported, &steps_seen),
-            Err(ExportError::Unwritable(error)) if error.kind() == io::ErrorKind::BrokenPipe => Ok(writer.exported),
-            Err(ExportError::Unwritable(error)) => Err(JobError::new(format!("the export cannot be written: {error}"))),
-            Err(ExportError::Failed(error)) => Err(error),
+        match written.and_then(|()| writer.out.flush().map_err(|error| writer.unwritable(&error))) {
+            Err(_) if writer.has_reader_left => Ok(writer.exported),
+            written => written.and_then(|()| self.check_step(writer.exported, &steps_seen)),
         }
     }
 
@@ -132,30 +122,17 @@ struct Writer<'a, W: Write> {
     archive: &'a Archive,
     out: io::BufWriter<W>,
     exported: Exported,
+    has_reader_left: bool,
 }
 
 impl<W: Write> Writer<'_, W> {
-    /// The task of a workflow has no conversation, and adds its steps to `steps_seen` instead.
-    fn write_task(
-        &mut self,
-        task: &str,
-        state: &TaskState,
-        steps_seen: &mut BTreeSet<String>,
-    ) -> Result<(), ExportError> {
-        if !self.write_branch(task, task, state, None)? {
-            steps_seen.extend(agent_branches(state).map(|(_, step)| step.to_owned()));
-        }
-        Ok(())
+    fn unwritable(&mut self, error: &io::Error) -> JobError {
+        self.has_reader_left = error.kind() == io::ErrorKind::BrokenPipe;
+        JobError::new(format!("the export cannot be written: {error}"))
     }
 
     /// Returns false if the branch has no reply, or has failed.
-    fn write_branch(
-        &mut self,
-        id: &str,
-        task: &str,
-        state: &TaskState,
-        branch: Option<&str>,
-    ) -> Result<bool, ExportError> {
+    fn write_branch(&mut self, id: &str, task: &str, state: &TaskState, branch: Option<&str>) -> Result<bool> {
         let attempt = state.attempt();
         let is_own = |record: &&Record| record.branch.as_deref() == branch;
         let last_reply =
@@ -177,7 +154,7 @@ impl<W: Write> Writer<'_, W> {
             );
         }
         let line = chat_line(id, &declaration.unwrap_or_default(), &conversation.messages, &contents);
-        writeln!(self.out, "{line}").map_err(ExportError::Unwritable)?;
+        writeln!(self.out, "{line}").map_err(|error| self.unwritable(&error))?;
         Ok(true)
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::job::error::{JobError, Result, unknown};
 use crate::media::{self, AttachRoot, Documents, FileLog};
-use crate::store::Archive;
+use crate::store::{Archive, StoreError};
 use crate::template::{Data, Fields, FileUse, Read, Uses};
 
 /// Bounds the names that are kept for a suggestion.
@@ -114,20 +114,11 @@ impl Unseen {
     }
 
     fn check_in(mut self, archive: &Archive, part: fn(&Value) -> &Value) -> Result<()> {
-        /// Why the reading ends early.
-        enum End {
-            AllSeen,
-            Failed(JobError),
-        }
-        impl<E: Into<JobError>> From<E> for End {
-            fn from(error: E) -> Self {
-                Self::Failed(error.into())
-            }
-        }
-        let read = archive.for_each_result(|_, line| {
-            self.see(part(&serde_json::from_str(line).map_err(JobError::new)?));
-            if self.names.is_empty() { Err(End::AllSeen) } else { Ok(()) }
+        // An error of `None` only ends the reading.
+        let read = archive.for_each_result::<Option<StoreError>>(|_, line| {
+            self.see(part(&serde_json::from_str(line).map_err(|error| StoreError::failed(&error))?));
+            if self.names.is_empty() { Err(None) } else { Ok(()) }
         });
-        if let Err(End::Failed(error)) = read { Err(error) } else { self.check() }
+        if let Err(Some(error)) = read { Err(error.into()) } else { self.check() }
     }
 }

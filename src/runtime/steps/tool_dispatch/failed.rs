@@ -62,71 +62,69 @@ enum Next {
     Fail,
 }
 
-impl RunningCall<'_, '_> {
+/// A call whose last dispatch has failed.
+pub(super) struct Setback<'c, 's, 'a> {
+    pub(super) call: &'c mut RunningCall<'s, 'a>,
+    pub(super) group: &'c WorkerGroup,
+    pub(super) failed: FailedDispatch,
+    pub(super) dispatches: &'c mut Dispatches,
+}
+
+impl Setback<'_, '_, '_> {
     /// Gives the call's failure, or `None` if it is to be made again.
-    pub(super) async fn handle_failure(
-        &mut self,
-        group: &WorkerGroup,
-        mut failed: FailedDispatch,
-        dispatches: &mut Dispatches,
-    ) -> Result<Option<CallFailure>> {
-        dispatches.pause = Duration::ZERO;
-        self.log_shared_detail(group, &failed.error);
-        let next = match failed.error.reach {
+    pub(super) async fn handle(mut self) -> Result<Option<CallFailure>> {
+        self.dispatches.pause = Duration::ZERO;
+        self.log_shared_detail();
+        let next = match self.failed.error.reach {
             Reach::NotStarted => {
-                self.withdraw_start(group);
-                return Ok(prepare_resource_wait(group, &failed.error, dispatches).map(|()| None)?);
+                self.withdraw_start();
+                return Ok(prepare_resource_wait(self.group, &self.failed.error, self.dispatches).map(|()| None)?);
             }
             Reach::Interrupted => {
-                dispatches.needs_isolation = true;
+                self.dispatches.needs_isolation = true;
                 Next::Repeat
             }
-            _ if !group.tool.policy.waits_for_recovery => self.retry_or_fail(group, &failed, dispatches),
-            Reach::Throttled => self.after_throttled(group, &failed, dispatches).await?,
-            Reach::TurnedAway(symptom) => self.after_turned_away(group, &failed, symptom, dispatches).await?,
-            Reach::Known | Reach::Unknown => self.after_sent(group, &failed, dispatches).await?,
+            _ if !self.group.tool.policy.waits_for_recovery => self.retry_or_fail(),
+            Reach::Throttled => self.after_throttled().await?,
+            Reach::TurnedAway(symptom) => self.after_turned_away(symptom).await?,
+            Reach::Known | Reach::Unknown => self.after_sent().await?,
         };
-        dispatches.not_started = None;
+        self.dispatches.not_started = None;
         match next {
-            Next::Repeat => self.waited += failed.running,
-            Next::Retry | Next::Fail => self.running += failed.running,
+            Next::Repeat => self.call.waited += self.failed.running,
+            Next::Retry | Next::Fail => self.call.running += self.failed.running,
         }
         if let Next::Fail = next {
-            if failed.error.is_detail_shared && group.backend.health.serves_many_users {
-                failed.error.detail = None;
+            if self.failed.error.is_detail_shared && self.group.backend.health.serves_many_users {
+                self.failed.error.detail = None;
             }
-            return Ok(Some(final_failure(failed, group.tool.policy.idempotent)));
+            return Ok(Some(final_failure(self.failed, self.group.tool.policy.idempotent)));
         }
-        self.span(&group.tool.spec.name).retry(failed.fault);
-        dispatches.last_error = Some(failed.error.message.into());
+        self.call.span(&self.group.tool.spec.name).retry(self.failed.fault);
+        self.dispatches.last_error = Some(self.failed.error.message.into());
         Ok(None)
     }
 
     /// For a dispatch that may have reached the tool's service. Only an idempotent call is made again.
-    async fn after_sent(
-        &mut self,
-        group: &WorkerGroup,
-        failed: &FailedDispatch,
-        dispatches: &mut Dispatches,
-    ) -> Result<Next> {
-        if !failed.is_sign_of_outage {
-            if failed.fault == CallFault::Error {
-                self.context.branch.task.entry.call_answered(&group.backend.health, failed.dispatch);
+    async fn after_sent(&mut self) -> Result<Next> {
+        if !self.failed.is_sign_of_outage {
+            if self.failed.fault == CallFault::Error {
+                self.call.context.branch.task.entry.call_answered(&self.group.backend.health, self.failed.dispatch);
             }
-            return Ok(self.retry_or_fail(group, failed, dispatches));
+            return Ok(self.retry_or_fail());
         }
-        let blame = self.report_failure(group, failed, FailureClass::Failed, dispatches);
-        if !group.tool.policy.idempotent {
+        let blame = self.report_failure(FailureClass::Failed);
+        if !self.group.tool.policy.idempotent {
             return Ok(Next::Fail);
         }
         if blame == Blame::Outage {
             return Ok(Next::Repeat);
         }
-        let next = self.retry_or_fail(group, failed, dispatches);
+        let next = self.retry_or_fail();
         // The first failures of an outage come before it is recognised.
         if matches!(next, Next::Fail)
             && blame == Blame::Undecided
-            && self.await_verdict(group, failed, Symptom::Transient, false).await? == Verdict::Outage
+            && self.await_verdict(Symptom::Transient, false).await? == Verdict::Outage
         {
             return Ok(Next::Repeat);
         }
@@ -134,58 +132,50 @@ impl RunningCall<'_, '_> {
     }
 
     /// A 429 slows all calls to the tool. An idempotent call waits for its next turn.
-    async fn after_throttled(
-        &mut self,
-        group: &WorkerGroup,
-        failed: &FailedDispatch,
-        dispatches: &mut Dispatches,
-    ) -> Result<Next> {
-        let (health, policy) = (&group.backend.health, &group.tool.policy);
-        let retry_after = failed.error.retry_after;
-        if retry_after <= Some(LONGEST_RETRY_WAIT) && dispatches.rate_limits < MOST_RATE_LIMITS {
-            let message = &failed.error.for_operator(STATUS_CHARS);
+    async fn after_throttled(&mut self) -> Result<Next> {
+        let (health, policy) = (&self.group.backend.health, &self.group.tool.policy);
+        let retry_after = self.failed.error.retry_after;
+        if retry_after <= Some(LONGEST_RETRY_WAIT) && self.dispatches.rate_limits < MOST_RATE_LIMITS {
+            let message = &self.failed.error.for_operator(STATUS_CHARS);
             let failure = Failure { class: FailureClass::RateLimited, message, retry_after };
-            let is_down = self.context.branch.task.entry.call_throttled(health, failure, failed.dispatch);
+            let is_down = self.call.context.branch.task.entry.call_throttled(health, failure, self.failed.dispatch);
             // Until the tool has served a call, the retries that the job sets are the bound.
             if policy.idempotent && (is_down || policy.max_retries == 0 || health.record.has_served()) {
-                dispatches.rate_limits += 1;
+                self.dispatches.rate_limits += 1;
                 return Ok(Next::Repeat);
             }
         }
-        self.after_sent(group, failed, dispatches).await
+        self.after_sent().await
     }
 
     /// For a dispatch that had no effect. The model hears of it only if the tool is not at fault.
-    async fn after_turned_away(
-        &mut self,
-        group: &WorkerGroup,
-        failed: &FailedDispatch,
-        symptom: Symptom,
-        dispatches: &mut Dispatches,
-    ) -> Result<Next> {
-        let health = &group.backend.health;
-        let is_idempotent = group.tool.policy.idempotent;
-        let was_held_before = symptom == Symptom::Forbidden && dispatches.last_error.is_none() && self.was_withdrawn();
+    async fn after_turned_away(&mut self, symptom: Symptom) -> Result<Next> {
+        let health = &self.group.backend.health;
+        let is_idempotent = self.group.tool.policy.idempotent;
+        let was_held_before =
+            symptom == Symptom::Forbidden && self.dispatches.last_error.is_none() && self.was_withdrawn();
         // For an idempotent call, the record only tells a later run that this one has held it.
         if !is_idempotent || symptom == Symptom::Forbidden {
             self.record_withdrawal();
         }
         if symptom.is_denial() {
-            self.context.branch.task.entry.call_denied(health, failed.dispatch);
+            self.call.context.branch.task.entry.call_denied(health, self.failed.dispatch);
         } else {
             let class = if symptom == Symptom::Unreachable { FailureClass::Unreachable } else { FailureClass::Failed };
-            match self.report_failure(group, failed, class, dispatches) {
+            match self.report_failure(class) {
                 Blame::Outage => return Ok(Next::Repeat),
-                Blame::Request | Blame::LoneTask => dispatches.saw_others_served |= dispatches.history.failures > 1,
+                Blame::Request | Blame::LoneTask => {
+                    self.dispatches.saw_others_served |= self.dispatches.history.failures > 1
+                }
                 Blame::Undecided => {}
             }
         }
-        if !dispatches.saw_others_served {
-            match self.await_verdict(group, failed, symptom, was_held_before).await? {
+        if !self.dispatches.saw_others_served {
+            match self.await_verdict(symptom, was_held_before).await? {
                 Verdict::Outage => return Ok(Next::Repeat),
-                Verdict::Unexplained => return Ok(self.retry_or_fail(group, failed, dispatches)),
-                Verdict::Denied(why) => return Err(gave_up(&why, Some(&failed.error.message))),
-                Verdict::OthersServed => dispatches.saw_others_served = true,
+                Verdict::Unexplained => return Ok(self.retry_or_fail()),
+                Verdict::Denied(why) => return Err(gave_up(&why, Some(&self.failed.error.message))),
+                Verdict::OthersServed => self.dispatches.saw_others_served = true,
             }
             // The tool may have recovered meanwhile. A 403 is most likely about this call, though.
             if is_idempotent || symptom != Symptom::Forbidden {
@@ -193,80 +183,66 @@ impl RunningCall<'_, '_> {
             }
         }
         health.record.note_own_fault(symptom);
-        Ok(self.retry_or_fail(group, failed, dispatches))
+        Ok(self.retry_or_fail())
     }
 
-    fn report_failure(
-        &self,
-        group: &WorkerGroup,
-        failed: &FailedDispatch,
-        class: FailureClass,
-        dispatches: &mut Dispatches,
-    ) -> Blame {
-        let failure = Failure { class, message: &failed.error.for_operator(STATUS_CHARS), retry_after: None };
-        self.context.branch.task.entry.call_failed(
-            &group.backend.health,
-            failure,
-            failed.dispatch,
-            &mut dispatches.history,
-        )
+    fn report_failure(&mut self, class: FailureClass) -> Blame {
+        let failure = Failure { class, message: &self.failed.error.for_operator(STATUS_CHARS), retry_after: None };
+        let entry = &self.call.context.branch.task.entry;
+        entry.call_failed(&self.group.backend.health, failure, self.failed.dispatch, &mut self.dispatches.history)
     }
 
     /// Waits, without the task's slot, for other calls to show whose fault the failure is.
-    async fn await_verdict(
-        &mut self,
-        group: &WorkerGroup,
-        failed: &FailedDispatch,
-        symptom: Symptom,
-        was_held_before: bool,
-    ) -> Result<Verdict> {
-        let branch = self.context.branch;
-        let message = failed.error.for_operator(STATUS_CHARS);
-        let suspect = Suspect { symptom, dispatch: failed.dispatch, message: &message, was_held_before };
+    async fn await_verdict(&mut self, symptom: Symptom, was_held_before: bool) -> Result<Verdict> {
+        let branch = self.call.context.branch;
+        let message = self.failed.error.for_operator(STATUS_CHARS);
+        let suspect = Suspect { symptom, dispatch: self.failed.dispatch, message: &message, was_held_before };
         let since = Instant::now();
         let verdict =
-            branch.journal().saving(Box::pin(branch.task.entry.await_verdict(&group.backend.health, suspect)));
+            branch.journal().saving(Box::pin(branch.task.entry.await_verdict(&self.group.backend.health, suspect)));
         let verdict = verdict.await??;
-        self.waited += since.elapsed();
+        self.call.waited += since.elapsed();
         Ok(verdict)
     }
 
-    fn retry_or_fail(&self, group: &WorkerGroup, failed: &FailedDispatch, dispatches: &mut Dispatches) -> Next {
-        let pause = failed.error.retry_after.unwrap_or_default().max(backoff(dispatches.retries + 1));
-        let has_time = pause <= LONGEST_RETRY_WAIT && self.time_left().is_none_or(|left| left > failed.running);
-        if !failed.error.transient || dispatches.retries >= group.tool.policy.max_retries || !has_time {
+    fn retry_or_fail(&mut self) -> Next {
+        let pause = self.failed.error.retry_after.unwrap_or_default().max(backoff(self.dispatches.retries + 1));
+        let has_time =
+            pause <= LONGEST_RETRY_WAIT && self.call.time_left().is_none_or(|left| left > self.failed.running);
+        if !self.failed.error.transient || self.dispatches.retries >= self.group.tool.policy.max_retries || !has_time {
             return Next::Fail;
         }
-        dispatches.retries += 1;
-        dispatches.pause = pause;
+        self.dispatches.retries += 1;
+        self.dispatches.pause = pause;
         Next::Retry
     }
 
     /// Takes back the recorded start of a call that had no effect, so that no stop leaves its outcome unknown.
-    fn withdraw_start(&self, group: &WorkerGroup) {
-        if !group.tool.policy.idempotent {
+    fn withdraw_start(&self) {
+        if !self.group.tool.policy.idempotent {
             self.record_withdrawal();
         }
     }
 
     fn record_withdrawal(&self) {
-        self.context.branch.record(Event::CallStarted { call: self.position, withdrawn: true });
+        self.call.context.branch.record(Event::CallStarted { call: self.call.position, withdrawn: true });
     }
 
     fn was_withdrawn(&self) -> bool {
-        let branch = self.context.branch;
-        branch.journal().read(|state| state.was_withdrawn(branch.path.as_deref(), self.position))
+        let branch = self.call.context.branch;
+        branch.journal().read(|state| state.was_withdrawn(branch.path.as_deref(), self.call.position))
     }
 
     /// Gives the operator the standard error of a shared process, if no task will keep it.
-    fn log_shared_detail(&self, group: &WorkerGroup, error: &ToolError) {
-        let is_kept = !group.backend.health.serves_many_users && error.reach != Reach::Interrupted;
+    fn log_shared_detail(&self) {
+        let error = &self.failed.error;
+        let is_kept = !self.group.backend.health.serves_many_users && error.reach != Reach::Interrupted;
         if !error.is_detail_shared || error.detail.is_none() || is_kept {
             return;
         }
-        let entry = format!("the tool `{}` failed: {}", group.tool.spec.name, error.for_operator(LOG_CHARS));
-        if group.log.admits(&entry) {
-            for observer in &self.context.branch.shared().observers {
+        let entry = format!("the tool `{}` failed: {}", self.group.tool.spec.name, error.for_operator(LOG_CHARS));
+        if self.group.log.admits(&entry) {
+            for observer in &self.call.context.branch.shared().observers {
                 observer.on_warning(&entry);
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use self::failed::{FailedDispatch, gave_up};
+use self::failed::{FailedDispatch, Setback, gave_up};
 use super::context::StepContext;
 use crate::agent::{CallFault, Event};
 use crate::limit::{ADMISSION_LIFETIME, DispatchHistory, Release};
@@ -161,7 +161,7 @@ impl<'s, 'a> RunningCall<'s, 'a> {
                 Err(error) => {
                     drop((counted, attachments));
                     let failed = FailedDispatch::new(group, dispatch, error, timeout, running);
-                    Box::pin(self.handle_failure(group, failed, &mut dispatches))
+                    Box::pin(Setback { call: self, group, failed, dispatches: &mut dispatches }.handle())
                 }
             };
             if let Some(failure) = handling.await? {
