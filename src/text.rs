@@ -31,7 +31,7 @@ pub(crate) fn prefix(text: &str, chars: usize) -> &str {
     text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
 }
 
-/// `text`, trimmed and cut to `chars` characters, with an ellipsis if it went on.
+/// `text`, trimmed and cut to `chars` characters, with an ellipsis if it continued.
 pub(crate) fn excerpt(text: &str, chars: usize) -> Cow<'_, str> {
     let text = text.trim();
     match prefix(text, chars) {

@@ -14,6 +14,6 @@ class JobError(Error):
 
 
 class Unfinished(UserWarning):
-    """The run stopped with work left, as at its budget. The same call goes on from there."""
+    """The run stopped with work left, as at its budget. Repeat the call to resume."""
 
     __module__ = "regie"

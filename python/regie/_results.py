@@ -25,7 +25,7 @@ class Results(Sequence[dict[str, Any]]):
     """The result line of each ended task, as a dict, in the order of the rows.
 
     Attributes:
-        finished: Whether every task has ended. If not, the same call goes on.
+        finished: Whether every task has ended. If not, repeat the call to resume.
         output: The file that has the results.
         store: The store, for commands such as `regie view`.
     """

@@ -63,7 +63,7 @@ def run(
     quoting: Literal["csv", "none"] | None = None,
     sheet: str | None = None,
 ) -> Results:
-    """Runs a job over rows, or goes on where the same call stopped.
+    """Runs a job over rows, or resumes where the same call stopped.
 
     The arguments from `agent` on are the options of `regie run`. An interrupt lets what is in flight finish, and is
     then raised. A run that stops with work left, as at its budget, warns with `Unfinished` and returns what has ended.
@@ -138,7 +138,7 @@ def run(
         )
         warnings.warn(message, stacklevel=2)
     if not results.finished:
-        message = "the run stopped with work left; the same call goes on from there"
+        message = "the run stopped with work left; repeat the call to resume"
         warnings.warn(message if progress else f"{message}\n{said}", Unfinished, stacklevel=2)
     return results
 

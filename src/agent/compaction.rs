@@ -2,9 +2,8 @@
 //!
 //! Every compaction costs a cache miss, so it happens seldom and removes a lot.
 
-use super::conversation::BYTES_PER_TOKEN;
 use super::definition::Strategy;
-use super::{CompiledAgent, Conversation, Event, Role};
+use super::{BYTES_PER_TOKEN, CompiledAgent, Conversation, Event, Role};
 use crate::transcript::Message;
 
 /// The share of the room for messages that a compaction leaves in use.

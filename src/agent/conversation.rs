@@ -6,9 +6,8 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::calls::CallState;
 use super::stuck::SameTurns;
-use super::{CallFault, CompiledAgent, Escalation, Event, FailureKind, Nudge, Start, TaskState};
+use super::{CallFault, CallState, CompiledAgent, Escalation, Event, FailureKind, Nudge, Start, TaskState};
 use crate::media::MediaCount;
 use crate::model::{Model, ModelErrorKind};
 use crate::transcript::{Message, Reply, Stop, ToolCall, ToolResult, UserInput};

@@ -297,7 +297,7 @@ impl Event {
         let nothing = Spend::default();
         match self {
             Self::Requested { .. } => self.charge(),
-            // Without usage, the reservation goes on standing in for the bill.
+            // Without usage, the reservation still stands in for the bill.
             Self::Replied { reply, .. } if reply.usage.is_none() => Charge { added: nothing, released: nothing },
             _ => Charge { added: nothing, ..self.charge() },
         }

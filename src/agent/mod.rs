@@ -27,6 +27,7 @@ mod tests;
 pub(crate) use self::answer_shape::answer_shape;
 pub(crate) use self::branch::BranchKind;
 pub use self::branch::BranchPath;
+use self::calls::CallState;
 pub(crate) use self::calls::{Action, PendingCall};
 pub(crate) use self::compaction::Compaction;
 pub(crate) use self::compiled::{Callable, Callables, CompiledAgent, Declaration, Target};

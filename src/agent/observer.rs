@@ -17,7 +17,7 @@ pub trait Observer: Send + Sync + 'static {
     /// A task of `agent` has ended.
     fn on_result(&self, agent: &str, result: &TaskResult) {}
 
-    /// Something looks wrong, though work goes on. Each kind is said once for each model. This is also where the
+    /// Something looks wrong, though work continues. Each kind is said once for each model. This is also where the
     /// standard error of a tool's process goes when no task may keep it, a few times a minute at most.
     fn on_warning(&self, message: &str) {}
 }

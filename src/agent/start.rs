@@ -52,6 +52,18 @@ pub struct Start {
     pub(crate) nonce: u64,
 }
 
+impl Start {
+    pub(crate) fn conversation(agent: &str, prompt: &str, attachments: Vec<Attachment>) -> Self {
+        Self { agent: agent.into(), prompt: prompt.into(), attachments, ..Self::default() }
+    }
+
+    /// The call gets its id from the branch that makes it.
+    pub(crate) fn call(tool: &str, arguments: &Value) -> Self {
+        let call = Some(ToolCall::new("", tool, arguments.to_string()).into());
+        Self { agent: format!("tool:{tool}").into(), call, ..Self::default() }
+    }
+}
+
 /// Hashes by which a later run tells whether a row still asks the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Origin {

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::calls::CallState;
 use super::{
-    Callables, Compaction, CompiledAgent, Conversation, Escalation, Event, FailureKind, Nudge, PendingCall, Target,
-    TaskError,
+    CallState, Callables, Compaction, CompiledAgent, Conversation, Escalation, Event, FailureKind, Nudge, PendingCall,
+    Target, TaskError,
 };
 use crate::json::ExactError;
 use crate::text::excerpt;

@@ -16,7 +16,7 @@ const EXIT_CODES: &str = "Exit status:
   0              every task completed
   1              every task ended, and some failed
   2              a bad command, job file, task file or store; nothing was sent to a model
-  3              stopped with work left; the same command goes on from there
+  3              stopped with work left; run the same command to resume
   129, 130, 143  interrupted";
 
 /// Run very many tool-calling LLM agents at once, inside rate limits and a hard budget
@@ -310,7 +310,7 @@ pub(super) struct RunArgs {
     /// Run failed tasks of this kind again, from their start
     #[arg(long, value_name = "KIND|all", value_parser = parse_retry, value_delimiter = ',')]
     pub(super) retry: Vec<Retry>,
-    /// Go on although a row, model, prompt or tool has changed; ended tasks stay
+    /// Continue although a row, model, prompt or tool has changed; ended tasks stay
     #[arg(long)]
     pub(super) accept_changes: bool,
     /// Stop counting the money that is now in doubt; check the provider's bill first

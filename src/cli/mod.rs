@@ -36,6 +36,7 @@ use std::time::Duration;
 use clap::{CommandFactory, Parser};
 
 use self::args::{Args, Command};
+use self::signals::Signals;
 use crate::job::{JobError, Result};
 
 /// What the process tells its caller.

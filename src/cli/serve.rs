@@ -6,9 +6,8 @@ use futures::FutureExt;
 
 use super::args::{ListenArgs, ServeArgs};
 use super::format::written_off;
-use super::signals::Signals;
 use super::terminal::{print, say};
-use super::{Exit, Outcome, setup};
+use super::{Exit, Outcome, Signals, setup};
 use crate::server::{Server, Settings};
 use crate::store::sqlite::with_suffix;
 
@@ -47,7 +46,7 @@ async fn run(server: Server, store: &Path, signals: &Signals) -> Outcome {
     say(format!("Serving {}. The page, and the API under /v1, are at:", store.display()));
     print(format!("http://{}", server.address()))?;
     if let Some(reason) = server.run(signals.first().map(drop)).await {
-        say(format!("Stopped: {reason}. Open tasks go on at the next start."));
+        say(format!("Stopped: {reason}. Open tasks continue at the next start."));
     }
     Ok(signals.exit_or(Exit::WorkLeft))
 }

@@ -1,9 +1,8 @@
 //! `regie sim`.
 
-use super::Outcome;
 use super::args::SimArgs;
-use super::signals::Signals;
 use super::terminal::{print, say};
+use super::{Outcome, Signals};
 use crate::job::JobError;
 use crate::sim::{Settings, Simulator};
 

@@ -147,7 +147,7 @@ fn cost(summary: &Summary, details: &RunDetails) -> String {
 
 fn why_stopped(summary: &Summary, details: &RunDetails) -> Option<String> {
     let progress = &summary.progress;
-    let resume_hint = if details.store.is_some() { " The same command goes on from here." } else { "" };
+    let resume_hint = if details.store.is_some() { " Run the same command to resume." } else { "" };
     let cause = progress.stop_cause.as_deref()?;
     Some(match &summary.ending {
         Ending::Approvals => format!("Stopped: {}.{resume_hint}", left_for_approval(progress, details)),

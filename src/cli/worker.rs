@@ -3,9 +3,8 @@
 use futures::FutureExt;
 
 use super::args::JobArgs;
-use super::signals::Signals;
 use super::terminal::say;
-use super::{Exit, Outcome, setup};
+use super::{Exit, Outcome, Signals, setup};
 use crate::cluster::{Cluster, Departure};
 
 pub(super) async fn work(args: &JobArgs, urls: &str) -> Outcome {

@@ -3,18 +3,17 @@
 use async_nats::jetstream::kv;
 
 use super::connection::{Connection, read_value, with_retries};
-use super::lease_table::LeaseReader;
-use super::messages::{MANIFEST_KEY, Manifest};
+use super::{LeaseReader, MANIFEST_KEY, Manifest};
 use crate::job::JobError;
 use crate::store::sqlite::Checkpoint;
-use crate::store::{Archive, SqliteStore, StoreError};
+use crate::store::{Archive, Result, SqliteStore};
 
 /// The refusals that the user has overridden with a flag.
 #[derive(Clone, Copy)]
 pub(super) struct Overrides {
     /// Replace another run of the same name.
     pub(super) replace_other_run: bool,
-    /// Go on although NATS has lost steps that the store lacks.
+    /// Continue although NATS has lost steps that the store lacks.
     pub(super) accept_lost_steps: bool,
 }
 
@@ -43,7 +42,7 @@ impl Checkpoint {
             connection.delete_streams(&manifest.epoch).await;
         } else if is_unfinished && !overrides.accept_lost_steps {
             let why = "its last run did not end, and this NATS does not have it; check --cluster. If the data \
-                is lost, --accept-changes goes on from the store, and steps that it lacks are done again";
+                is lost, --accept-changes continues from the store, and steps that it lacks are done again";
             return Err(JobError::file(store.path(), why));
         }
 
@@ -52,7 +51,7 @@ impl Checkpoint {
         Ok(checkpoint)
     }
 
-    pub(super) async fn save(&self, store: &SqliteStore) -> Result<(), StoreError> {
+    pub(super) async fn save(&self, store: &SqliteStore) -> Result<()> {
         let checkpoint = self.clone();
         store.update_manifest(|manifest| manifest.cluster_checkpoint = Some(checkpoint)).await
     }

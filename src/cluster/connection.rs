@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use crate::job::JobError;
-use crate::store::StoreError;
+use crate::store::{Result, StoreError};
 
 /// A task whose worker has not been heard from for this long goes to another.
 pub(super) const ACK_WAIT: Duration = Duration::from_secs(8);
@@ -38,7 +38,7 @@ pub(super) struct Connection {
 /// Repeats an operation through an election or a reconnection.
 pub(super) async fn with_retries<T, E: Display, F: Future<Output = Result<T, E>>>(
     mut operation: impl FnMut() -> F,
-) -> Result<T, StoreError> {
+) -> Result<T> {
     let deadline = Instant::now() + RETRY_FOR;
     loop {
         match operation().await {
@@ -77,7 +77,7 @@ impl Connection {
         self.context.get_key_value(self.bucket_name()).await.ok()
     }
 
-    pub(super) async fn create_bucket(&self) -> Result<kv::Store, StoreError> {
+    pub(super) async fn create_bucket(&self) -> Result<kv::Store> {
         // A bucket is a stream of this shape. The client's own call for it fails on NATS 2.9, and
         // would let followers answer reads, which may be behind.
         let config = stream::Config {
@@ -91,7 +91,7 @@ impl Connection {
         with_retries(|| self.context.get_key_value(self.bucket_name())).await
     }
 
-    async fn create_stream(&self, config: stream::Config) -> Result<Stream, StoreError> {
+    async fn create_stream(&self, config: stream::Config) -> Result<Stream> {
         let create =
             |num_replicas| self.context.get_or_create_stream(stream::Config { num_replicas, ..config.clone() });
         with_retries(async || match create(self.replicas).await {
@@ -116,7 +116,7 @@ impl Connection {
         JobStream { context: self.context.clone(), name, prefix }
     }
 
-    pub(super) async fn create_streams(&self, epoch: &str) -> Result<(), StoreError> {
+    pub(super) async fn create_streams(&self, epoch: &str) -> Result<()> {
         for (kind, retention) in
             [(StreamKind::Tasks, RetentionPolicy::WorkQueue), (StreamKind::Journal, RetentionPolicy::Limits)]
         {
@@ -151,7 +151,7 @@ impl Connection {
         let _ = tokio::time::timeout(RETRY_FOR / 6, with_retries(attempt)).await;
     }
 
-    pub(super) async fn task_queue(&self, epoch: &str) -> Result<PullConsumer, StoreError> {
+    pub(super) async fn task_queue(&self, epoch: &str) -> Result<PullConsumer> {
         let tasks = self.stream(epoch, StreamKind::Tasks).handle().await?;
         with_retries(|| tasks.get_consumer(WORKERS)).await
     }
@@ -195,10 +195,7 @@ fn is_not_clustered(error: &CreateStreamError) -> bool {
 }
 
 /// A value of the bucket and its revision.
-pub(super) async fn read_value<T: DeserializeOwned>(
-    bucket: &kv::Store,
-    key: &str,
-) -> Result<Option<(T, u64)>, StoreError> {
+pub(super) async fn read_value<T: DeserializeOwned>(bucket: &kv::Store, key: &str) -> Result<Option<(T, u64)>> {
     let entry = match tokio::time::timeout(REQUEST_TIMEOUT, bucket.entry(key)).await {
         Ok(Ok(Some(entry))) => entry,
         Ok(Ok(None)) => return Ok(None),
@@ -225,7 +222,7 @@ pub(super) struct JobStream {
 
 impl JobStream {
     /// The client's handle, for reading the stream and making consumers.
-    pub(super) async fn handle(&self) -> Result<Stream, StoreError> {
+    pub(super) async fn handle(&self) -> Result<Stream> {
         with_retries(|| self.context.get_stream(&self.name)).await
     }
 
@@ -240,7 +237,7 @@ impl JobStream {
     }
 
     /// Lets writes in, or refuses them. A closed stream listens only on a subject that nobody writes to.
-    pub(super) async fn set_open(&self, open: bool) -> Result<(), StoreError> {
+    pub(super) async fn set_open(&self, open: bool) -> Result<()> {
         let mut config = self.handle().await?.cached_info().config.clone();
         let subjects = vec![format!("{}.{}", self.prefix, if open { "*" } else { "closed" })];
         if config.subjects != subjects {
@@ -257,7 +254,7 @@ impl JobStream {
 
     /// Publishes if the task's last message is the one at `after`, where zero means that it has
     /// none. Returns the new message's sequence, or `None` if that was not so.
-    pub(super) async fn publish(&self, task: &str, after: u64, payload: Bytes) -> Result<Option<u64>, StoreError> {
+    pub(super) async fn publish(&self, task: &str, after: u64, payload: Bytes) -> Result<Option<u64>> {
         let attempt = async || {
             let message = PublishMessage::build().payload(payload.clone()).expected_last_subject_sequence(after);
             match self.context.send_publish(self.subject(task), message).await?.await {

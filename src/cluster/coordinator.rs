@@ -17,12 +17,12 @@ use super::journal_copier::JournalCopier;
 use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{DECISIONS_KEY, MANIFEST_KEY, Manifest, QueuedTask, encode};
 use super::nats_store::NatsStore;
-use crate::agent::{Begin, Decision, Past, TaskState};
+use crate::agent::{Begin, Decision, Money, Past, TaskState};
 use crate::job::{Executor, JobError, PreparedJob};
 use crate::limit::{Control, ControlError, StopReason, Wait};
 use crate::runtime::{OutcomeQueue, Scorer, Stats, Task, TaskOutcome};
 use crate::store::sqlite::Checkpoint;
-use crate::store::{SqliteStore, Store, StoreError};
+use crate::store::{Result, SqliteStore, Store, StoreError};
 use crate::usage::Usd;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -117,7 +117,7 @@ impl Coordinator {
         });
         tokio::spawn(Arc::clone(&inner).run());
 
-        // The workers may have gone on while there was no coordinator.
+        // The workers may have continued while there was no coordinator.
         match inner.finished.run_until_cancelled(inner.copier.catch_up()).await {
             Some(caught_up) => caught_up?,
             None => return Err(JobError::new(inner.stop_reason())),
@@ -135,12 +135,7 @@ impl Coordinator {
 }
 
 /// Writes the manifest and the lease table. Workers start once the table names the manifest's digest.
-async fn publish_job(
-    bucket: &kv::Store,
-    manifest: &Manifest,
-    settings: Settings,
-    spent: Usd,
-) -> Result<(), StoreError> {
+async fn publish_job(bucket: &kv::Store, manifest: &Manifest, settings: Settings, spent: Usd) -> Result<()> {
     let mut leases = LeaseReader::new(bucket.clone(), &manifest.epoch);
     leases.create_if_missing(&LeaseTable { spent_or_lost: spent, ..LeaseTable::default() }).await?;
     with_retries(|| bucket.put(MANIFEST_KEY, encode(manifest))).await?;
@@ -176,7 +171,7 @@ impl Inner {
         }
     }
 
-    async fn run_and_clear(&self) -> Result<(), StoreError> {
+    async fn run_and_clear(&self) -> Result<()> {
         let supervise = async {
             let mut leases = self.lease_reader();
             self.watch_workers(&mut leases).await?;
@@ -198,8 +193,8 @@ impl Inner {
         Ok(())
     }
 
-    /// Passes decisions and controls on, and gathers stats until the run stops. Stops it if the workers cannot go on.
-    async fn watch_workers(&self, leases: &mut LeaseReader) -> Result<(), StoreError> {
+    /// Passes decisions and controls on, and gathers stats until the run stops. Stops it if the workers cannot continue.
+    async fn watch_workers(&self, leases: &mut LeaseReader) -> Result<()> {
         let mut published = None;
         let mut stalled_ticks = 0;
         let mut idle_ticks: u32 = 0;
@@ -246,7 +241,7 @@ impl Inner {
     }
 
     /// Tells the workers to leave, and copies their last records.
-    async fn drain_workers(&self, leases: &mut LeaseReader) -> Result<(), StoreError> {
+    async fn drain_workers(&self, leases: &mut LeaseReader) -> Result<()> {
         leases.update(|table| table.is_over = true).await?;
         let all_left = async {
             while !leases.read().await.is_ok_and(|(table, _)| table.members.is_empty()) {
@@ -263,14 +258,14 @@ impl Inner {
     }
 
     /// The store's money, when nothing is known to be in flight.
-    async fn stats_at_rest(&self) -> Result<Stats, StoreError> {
+    async fn stats_at_rest(&self) -> Result<Stats> {
         let spent_usd = self.store.spent().await?;
         let in_doubt_usd = self.store.in_doubt().await?;
         Ok(Stats { spent_usd, in_doubt_usd, ..Stats::default() })
     }
 
     /// Puts the store's decisions in the bucket, as many as fit one message, unless they are as `published`.
-    async fn publish_decisions(&self, published: &mut Option<Vec<(String, Decision)>>) -> Result<(), StoreError> {
+    async fn publish_decisions(&self, published: &mut Option<Vec<(String, Decision)>>) -> Result<()> {
         let mut decisions = self.store.decisions().await?;
         while encode(&decisions).len() > self.task_stream.max_bytes() {
             if let [(id, _)] = decisions.as_slice() {
@@ -294,12 +289,11 @@ impl Inner {
         table: &LeaseTable,
         has_pending_decisions: bool,
         doubt: &mut DoubtEstimate,
-    ) -> Result<Stats, StoreError> {
+    ) -> Result<Stats> {
         let mut stats = table.total_stats();
         let stored = self.stats_at_rest().await?;
-        stats.in_doubt_usd = doubt.update(stored.in_doubt_usd, stats.reserved_usd);
-        stats.reserved_usd = stored.in_doubt_usd - stats.in_doubt_usd;
-        stats.spent_usd = stored.spent_usd - stats.reserved_usd;
+        let in_doubt = doubt.update(stored.in_doubt_usd, stats.reserved_usd);
+        stats.set_money(Money::split(stored.spent_usd, stored.in_doubt_usd, stored.in_doubt_usd - in_doubt));
         // A worker's report may be older than a decision, so a task counts as parked only if the store agrees.
         if has_pending_decisions {
             stats.parked = 0;
@@ -322,7 +316,7 @@ impl Inner {
     }
 
     /// Queues a task. If the store has its result already, its waiter gets that instead.
-    async fn enqueue(&self, task: Task) -> Result<(), StoreError> {
+    async fn enqueue(&self, task: Task) -> Result<()> {
         let Task { key, start, past, known_failure, .. } = task;
         let id = key.id();
         let state = TaskState::from(self.store.load(&id).await?);
@@ -343,7 +337,7 @@ impl Inner {
                     known_failure = Some(error.to_string());
                     None
                 }
-                // The task goes on with what the store has.
+                // The task continues with what the store has.
                 Err(_) => None,
             };
             if let Some(content) = content {

@@ -19,7 +19,7 @@ use super::connection::with_retries;
 use super::messages::{Assembler, JournalEntry};
 use crate::agent::{Observer, TaskResult};
 use crate::store::sqlite::Checkpoint;
-use crate::store::{Append, SqliteStore, Store, StoreError};
+use crate::store::{Append, Result, SqliteStore, Store, StoreError};
 
 const ENTRIES_PER_COMMIT: usize = 1024;
 /// After this much silence the stream is asked whether there really is nothing new.
@@ -66,7 +66,7 @@ impl JournalCopier {
     }
 
     /// Waits until all that has been written so far is in the store.
-    pub(super) async fn catch_up(&self) -> Result<(), StoreError> {
+    pub(super) async fn catch_up(&self) -> Result<()> {
         let last = self.last_written().await?;
         let mut copied = self.copied.subscribe();
         copied.wait_for(|&copied| copied >= last).await.map_err(|error| StoreError::failed(&error))?;
@@ -74,7 +74,7 @@ impl JournalCopier {
     }
 
     /// Copies until NATS or the store fails. The checkpoint may lag, since the store refuses entries that it has.
-    pub(super) async fn run(&self) -> Result<Infallible, StoreError> {
+    pub(super) async fn run(&self) -> Result<Infallible> {
         let mut assembler = Assembler::default();
         let mut checkpoint = self.checkpoint.clone();
         loop {
@@ -83,7 +83,7 @@ impl JournalCopier {
     }
 
     /// Copies through one consumer. Returns when that stops delivering, as it does if its server dies.
-    async fn run_consumer(&self, assembler: &mut Assembler, checkpoint: &mut Checkpoint) -> Result<(), StoreError> {
+    async fn run_consumer(&self, assembler: &mut Assembler, checkpoint: &mut Checkpoint) -> Result<()> {
         let deliver_policy = DeliverPolicy::ByStartSequence { start_sequence: self.last_copied() + 1 };
         let consumer =
             with_retries(|| self.stream.create_consumer(OrderedConfig { deliver_policy, ..Default::default() }))
@@ -111,7 +111,7 @@ impl JournalCopier {
     }
 
     /// Saves the checkpoint once it is far enough behind to be worth a write.
-    async fn advance(&self, checkpoint: &mut Checkpoint) -> Result<(), StoreError> {
+    async fn advance(&self, checkpoint: &mut Checkpoint) -> Result<()> {
         let copied = self.last_copied();
         if copied > checkpoint.copied + ENTRIES_PER_COMMIT as u64 {
             checkpoint.copied = copied;
@@ -120,7 +120,7 @@ impl JournalCopier {
         Ok(())
     }
 
-    async fn copy(&self, messages: Vec<Message>, assembler: &mut Assembler) -> Result<(), StoreError> {
+    async fn copy(&self, messages: Vec<Message>, assembler: &mut Assembler) -> Result<()> {
         let mut appends = Vec::with_capacity(messages.len());
         for message in &messages {
             let Some(entry) = assembler.push(&message.subject, &message.payload)? else { continue };
@@ -161,7 +161,7 @@ impl JournalCopier {
         }
     }
 
-    async fn last_written(&self) -> Result<u64, StoreError> {
+    async fn last_written(&self) -> Result<u64> {
         Ok(with_retries(|| self.stream.get_info()).await?.state.last_sequence)
     }
 

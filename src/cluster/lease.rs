@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::lease_table::{LEASE_TERM, LeaseReader, LeaseTable, Member};
 use crate::limit::{BudgetNeed, LeaseTerms};
 use crate::runtime::{Runtime, Stats};
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::usage::Usd;
 
 pub(super) struct Lease {
@@ -40,7 +40,7 @@ impl Lease {
         Self { reader, state, job_digest }
     }
 
-    pub(super) async fn renew(&mut self, runtime: &Runtime) -> Result<JobStatus, StoreError> {
+    pub(super) async fn renew(&mut self, runtime: &Runtime) -> Result<JobStatus> {
         let admission = runtime.admission();
         let stats = runtime.stats();
         let began = Instant::now();

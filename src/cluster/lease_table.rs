@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::connection::{read_value, with_retries};
 use super::messages::encode;
 use crate::runtime::Stats;
-use crate::store::StoreError;
+use crate::store::{Result, StoreError};
 use crate::usage::Usd;
 
 pub(super) const LEASE_TERM: Duration = Duration::from_secs(3);
@@ -37,7 +37,7 @@ pub(super) struct LeaseTable {
     pub(super) members: BTreeMap<String, Member>,
     /// Tells the workers to finish what is in flight and leave.
     pub(super) is_over: bool,
-    /// Why the last worker that could not go on left.
+    /// Why the last worker that could not continue left.
     #[serde(rename = "complaint")]
     pub(super) last_error: Option<String>,
 }
@@ -59,7 +59,7 @@ pub(super) struct Member {
     pub(super) leased: Usd,
     /// Its fraction of every rate.
     pub(super) share: f64,
-    /// The money that it needs to go on, if it cannot and has nothing under way.
+    /// The money that it needs to continue, if it cannot and has nothing under way.
     pub(super) stalled_on: Option<Usd>,
     pub(super) stats: Stats,
 }
@@ -88,7 +88,7 @@ impl LeaseTable {
         equal.min(1.0 - taken).max(0.0)
     }
 
-    /// The least money that would let a worker go on, if every worker that has live tasks is stalled.
+    /// The least money that would let a worker continue, if every worker that has live tasks is stalled.
     /// A pause is no stall.
     pub(super) fn stalled_on(&self) -> Option<Usd> {
         let is_working = |member: &Member| member.stalled_on.is_none() && member.stats.live > 0;
@@ -169,7 +169,7 @@ impl LeaseReader {
     }
 
     /// Writes the epoch's first table, unless an earlier coordinator has.
-    pub(super) async fn create_if_missing(&self, table: &LeaseTable) -> Result<(), StoreError> {
+    pub(super) async fn create_if_missing(&self, table: &LeaseTable) -> Result<()> {
         with_retries(|| async {
             if read_value::<LeaseTable>(&self.bucket, &self.key).await?.is_none() {
                 self.bucket.create(&self.key, encode(table)).await.map_err(|error| StoreError::failed(&error))?;
@@ -180,7 +180,7 @@ impl LeaseReader {
     }
 
     /// The table, without the members that have fallen silent, and its revision.
-    pub(super) async fn read(&mut self) -> Result<(LeaseTable, u64), StoreError> {
+    pub(super) async fn read(&mut self) -> Result<(LeaseTable, u64)> {
         let Some((mut table, revision)) = read_value::<LeaseTable>(&self.bucket, &self.key).await? else {
             return Err(StoreError::Failed("the job is gone".to_owned()));
         };
@@ -190,13 +190,13 @@ impl LeaseReader {
     }
 
     /// Fails if anyone has written since `revision` was read.
-    pub(super) async fn write(&self, table: &LeaseTable, revision: u64) -> Result<(), StoreError> {
+    pub(super) async fn write(&self, table: &LeaseTable, revision: u64) -> Result<()> {
         self.bucket.update(&self.key, encode(table), revision).await.map_err(|error| StoreError::failed(&error))?;
         Ok(())
     }
 
     /// Reads, changes and writes the table, and starts again if someone else wrote first.
-    pub(super) async fn update(&mut self, change: impl Fn(&mut LeaseTable)) -> Result<(), StoreError> {
+    pub(super) async fn update(&mut self, change: impl Fn(&mut LeaseTable)) -> Result<()> {
         // The lock is never contended. It lets each attempt's future borrow the reader mutably.
         let reader = tokio::sync::Mutex::new(self);
         with_retries(|| async {

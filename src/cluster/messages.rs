@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{Record, Start, TaskResult};
-use crate::store::StoreError;
+use crate::store::{Result, StoreError};
 
 /// The bucket's keys.
 pub(super) const MANIFEST_KEY: &str = "job";
@@ -83,7 +83,7 @@ impl AttachmentContent {
         Self { digest: digest.to_owned(), base64: BASE64_STANDARD.encode(content) }
     }
 
-    pub(super) fn content(&self) -> Result<Vec<u8>, StoreError> {
+    pub(super) fn content(&self) -> Result<Vec<u8>> {
         BASE64_STANDARD.decode(&self.base64).map_err(|error| StoreError::failed(&error))
     }
 }
@@ -117,7 +117,7 @@ impl Assembler {
     }
 
     /// Returns the entry if this was its last piece.
-    pub(super) fn push(&mut self, subject: &str, mut piece: &[u8]) -> Result<Option<JournalEntry>, StoreError> {
+    pub(super) fn push(&mut self, subject: &str, mut piece: &[u8]) -> Result<Option<JournalEntry>> {
         let entry_id = piece.try_get_u64().map_err(|error| StoreError::failed(&error))?;
         let pieces_left = piece.try_get_u64().map_err(|error| StoreError::failed(&error))?;
         let mut json = match self.by_subject.remove(subject) {

@@ -26,6 +26,8 @@ use std::sync::Arc;
 use self::checkpoint::Overrides;
 use self::connection::Connection;
 use self::coordinator::Coordinator;
+use self::lease_table::LeaseReader;
+use self::messages::{MANIFEST_KEY, Manifest};
 pub use self::worker::Departure;
 use crate::job::{Batch, Executor, JobError, PreparedJob, Running};
 use crate::model::Tier;

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::connection::{JobStream, read_value, with_retries};
 use super::messages::{Assembler, AttachmentContent, DECISIONS_KEY, JournalEntry};
 use crate::agent::{Decision, Record};
-use crate::store::{Append, Store, StoreError};
+use crate::store::{Append, Result, Store, StoreError};
 use crate::usage::Usd;
 
 /// How many attachments are written at once, which bounds the memory for their encoding.
@@ -35,7 +35,7 @@ struct Inner {
 }
 
 impl NatsStore {
-    pub(super) async fn open(stream: JobStream, bucket: kv::Store) -> Result<Self, StoreError> {
+    pub(super) async fn open(stream: JobStream, bucket: kv::Store) -> Result<Self> {
         let handle = stream.handle().await?;
         Ok(Self(Arc::new(Inner {
             stream,
@@ -51,7 +51,7 @@ impl NatsStore {
     }
 
     /// Gives the stream a task's records from earlier runs, unless it has them.
-    pub(super) async fn seed(&self, task: &Arc<str>, records: Vec<Record>) -> Result<(), StoreError> {
+    pub(super) async fn seed(&self, task: &Arc<str>, records: Vec<Record>) -> Result<()> {
         let outcome = if self.load(task).await?.is_empty() {
             self.append(Append { task: Arc::clone(task), position: 0, records, result: None }).await
         } else {
@@ -67,7 +67,7 @@ impl NatsStore {
     }
 
     /// The task's first message after the sequence `after`. It is asked of the leader, which is never behind.
-    async fn next_message(&self, task: &str, after: u64) -> Result<Option<StreamMessage>, StoreError> {
+    async fn next_message(&self, task: &str, after: u64) -> Result<Option<StreamMessage>> {
         with_retries(|| async {
             let request = self.0.handle.raw_message_builder().sequence(after + 1);
             match request.next_by_subject(self.0.stream.subject(task)).send().await {
@@ -79,7 +79,7 @@ impl NatsStore {
     }
 
     /// The content on an attachment's subject, if it is whole, and the sequence of the last message there.
-    async fn find_attachment(&self, subject: &str) -> Result<(Option<AttachmentContent>, u64), StoreError> {
+    async fn find_attachment(&self, subject: &str) -> Result<(Option<AttachmentContent>, u64)> {
         let mut last_sequence = 0;
         let mut assembler = Assembler::default();
         while let Some(message) = self.next_message(subject, last_sequence).await? {
@@ -92,7 +92,7 @@ impl NatsStore {
     }
 
     /// Publishes a piece straight after the task's message at `after`, and returns its sequence.
-    async fn publish(&self, task: &str, after: u64, piece: Bytes) -> Result<u64, StoreError> {
+    async fn publish(&self, task: &str, after: u64, piece: Bytes) -> Result<u64> {
         if let Some(sequence) = self.0.stream.publish(task, after, piece.clone()).await? {
             return Ok(sequence);
         }
@@ -106,7 +106,7 @@ impl NatsStore {
 
 #[async_trait]
 impl Store for NatsStore {
-    async fn append(&self, append: Append) -> Result<(), StoreError> {
+    async fn append(&self, append: Append) -> Result<()> {
         let Append { task, position, records, result } = append;
         let pieces = JournalEntry { task: task.to_string(), position, records, result, attachment: None }
             .pieces(self.0.stream.max_bytes());
@@ -118,7 +118,7 @@ impl Store for NatsStore {
         Ok(())
     }
 
-    async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {
+    async fn load(&self, task: &str) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         let mut last_sequence = 0;
         let mut assembler = Assembler::default();
@@ -135,15 +135,15 @@ impl Store for NatsStore {
     }
 
     /// A worker's ledger starts empty. What others have spent is in the lease table.
-    async fn spent(&self) -> Result<Usd, StoreError> {
+    async fn spent(&self) -> Result<Usd> {
         Ok(Usd::ZERO)
     }
 
-    async fn history(&self, _: &str, _: &str) -> Result<Vec<Vec<Record>>, StoreError> {
+    async fn history(&self, _: &str, _: &str) -> Result<Vec<Vec<Record>>> {
         Err(StoreError::Failed("a cluster runs batches, and keeps no sessions".to_owned()))
     }
 
-    async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
+    async fn decisions(&self) -> Result<Vec<(String, Decision)>> {
         match read_value(&self.0.bucket, DECISIONS_KEY).await {
             Ok(Some((decisions, _))) => Ok(decisions),
             // The runtime polls, so the next read makes up for one that fails.
@@ -151,7 +151,7 @@ impl Store for NatsStore {
         }
     }
 
-    async fn keep_attachment(&self, task: &str, digest: &str, content: &[u8]) -> Result<(), StoreError> {
+    async fn keep_attachment(&self, task: &str, digest: &str, content: &[u8]) -> Result<()> {
         // Parallel calls of a task may return the same image.
         let _only_writer = self.0.attachment_writers[writer_for(task)].lock().await;
         let subject = attachment_subject(task, digest);
@@ -167,7 +167,7 @@ impl Store for NatsStore {
         Ok(())
     }
 
-    async fn attachment(&self, task: &str, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+    async fn attachment(&self, task: &str, digest: &str) -> Result<Option<Vec<u8>>> {
         let (found, _) = self.find_attachment(&attachment_subject(task, digest)).await?;
         found.map(|attachment| attachment.content()).transpose()
     }

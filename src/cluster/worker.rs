@@ -38,7 +38,7 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
 pub enum Departure {
     /// The coordinator's run has ended.
     JobOver,
-    /// It could not go on, or was told to stop. Its tasks go to other workers.
+    /// It could not continue, or was told to stop. Its tasks go to other workers.
     Stopped(StopReason),
 }
 

@@ -18,7 +18,7 @@ const STAKE_DIVISOR: u64 = 4;
 ///
 /// A new task waits while the money left is needed by those that have started. A task that is short of it
 /// lowers its output limit, and then fails as `budget`. The runtime's own budget is different: reaching
-/// that stops the runtime, and its tasks can go on later.
+/// that stops the runtime, and its tasks can continue later.
 #[derive(Clone, Debug)]
 pub struct Budget(pub(crate) Arc<BudgetNode>);
 

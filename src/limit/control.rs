@@ -11,9 +11,9 @@ use crate::usage::Usd;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Control {
-    /// Sets the budget, which is the total over all runs on the store. Requests in flight go on.
+    /// Sets the budget, which is the total over all runs on the store. Requests in flight continue.
     Budget(Usd),
-    /// Sets the number of live tasks. Those beyond a lower number go on until they end.
+    /// Sets the number of live tasks. Those beyond a lower number continue until they end.
     Concurrency(NonZeroUsize),
     /// Starts no new task, request or call. Those in flight end.
     Pause,

@@ -101,7 +101,7 @@ impl LimitRules {
         (self.is_likely_to_fail && balance.is_shared()).then_some(SHORT_REPLY)
     }
 
-    /// Reserving half leaves a task enough to go on if the bill is lost. If half is too little for a usual
+    /// Reserving half leaves a task enough to continue if the bill is lost. If half is too little for a usual
     /// reply, one try with all of it is the task's best chance.
     fn within_half_of(&self, money: Spend) -> Option<u64> {
         let half = Spend { usd: money.usd.per(2), tokens: money.tokens / 2 };

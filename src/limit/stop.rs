@@ -10,7 +10,7 @@ use crate::usage::Usd;
 #[non_exhaustive]
 pub enum StopReason {
     /// The money left does not cover the next request or task.
-    #[error("the budget of {cap} is reached: {spent} is spent, and going on needs up to {needed}")]
+    #[error("the budget of {cap} is reached: {spent} is spent, and continuing needs up to {needed}")]
     #[non_exhaustive]
     Budget {
         /// The budget.

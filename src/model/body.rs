@@ -43,7 +43,7 @@ pub(super) struct EncodedMessages {
 }
 
 impl EncodedMessages {
-    /// The buffer in which the list of messages goes on, with `room` for more.
+    /// The buffer in which the list of messages continues, with `room` for more.
     fn reopen(&mut self, room: usize) -> Json {
         // No copy, unless a connection still holds the buffer.
         let mut buffer = Vec::from(std::mem::take(&mut self.sent));

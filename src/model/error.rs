@@ -45,7 +45,7 @@ pub enum ModelErrorKind {
     Unusable,
     /// The request was given up before it left. It is tried again.
     NotSent,
-    /// A crash, a stop or a cancellation cut the request off. It is tried again if its task goes on.
+    /// A crash, a stop or a cancellation cut the request off. It is tried again if its task continues.
     Interrupted,
 }
 

@@ -86,7 +86,7 @@ struct Reading<R, S> {
 }
 
 impl<R: Reader, S: Chunks> Reading<R, S> {
-    /// Takes all that has arrived. Once the reply is whole, says whether the stream goes on.
+    /// Takes all that has arrived. Once the reply is whole, says whether the stream continues.
     fn poll_reply(&mut self, context: &mut Context<'_>) -> Poll<Result<bool, ModelError>> {
         let Self { chunks, splitter, reply } = self;
         while let Some(chunk) = ready!(chunks.poll_next_unpin(context)) {

@@ -10,7 +10,7 @@ use super::difference::{Difference, Pairs};
 use super::pairing::{Likeness, Paired, Pairing};
 use super::row_groups::RowGroups;
 use crate::agent::Repeats;
-use crate::store::{Archive, StoreError};
+use crate::store::{Archive, Result, StoreError};
 
 const MAX_MODELS: usize = 8;
 const EXAMPLES: usize = 5;
@@ -89,7 +89,7 @@ struct Side<'a> {
 }
 
 impl<'a> Side<'a> {
-    fn of(archive: &'a Archive) -> Result<Self, StoreError> {
+    fn of(archive: &'a Archive) -> Result<Self> {
         let manifest = archive.manifest()?;
         let scores_version = match manifest.scores_version {
             Some(version) if archive.has_scores_other_than(version)? => Some(version),
@@ -99,7 +99,7 @@ impl<'a> Side<'a> {
     }
 
     /// Leaves out what a report does too: scores by an earlier definition, and money in doubt.
-    fn read(self, task: &str, line: &str) -> Result<Line, StoreError> {
+    fn read(self, task: &str, line: &str) -> Result<Line> {
         let mut line: Line = serde_json::from_str(line).map_err(|error| StoreError::failed(&error))?;
         if self.scores_version.is_some()
             && self.archive.scoring(task)?.is_some_and(|scoring| !scoring.counts_under(self.scores_version))
@@ -113,7 +113,7 @@ impl<'a> Side<'a> {
         Ok(line)
     }
 
-    fn read_row(self, row: &str) -> Result<Vec<Line>, StoreError> {
+    fn read_row(self, row: &str) -> Result<Vec<Line>> {
         let mut lines = Vec::new();
         for task in self.repeats.ids(row) {
             if let Some(line) = self.archive.result_line(&task)? {
@@ -130,7 +130,7 @@ impl Comparison {
     /// # Errors
     ///
     /// If either cannot be read or is damaged.
-    pub fn of(a: &Archive, b: &Archive) -> Result<Self, StoreError> {
+    pub fn of(a: &Archive, b: &Archive) -> Result<Self> {
         let _snapshots = [a.snapshot()?, b.snapshot()?];
         let (side_a, side_b, pairing) = (Side::of(a)?, Side::of(b)?, Pairing::of(a, b)?);
         let mut fold = Fold::default();
@@ -168,12 +168,7 @@ pub(crate) struct DifferingTask {
 
 /// Up to `limit` of the paired tasks whose output or scores differ, in order of id, after the first `offset`.
 #[cfg(feature = "server")]
-pub(crate) fn differing_tasks(
-    a: &Archive,
-    b: &Archive,
-    offset: usize,
-    limit: usize,
-) -> Result<Vec<DifferingTask>, StoreError> {
+pub(crate) fn differing_tasks(a: &Archive, b: &Archive, offset: usize, limit: usize) -> Result<Vec<DifferingTask>> {
     let whole = |line: &str| serde_json::from_str(line).map_err(|error| StoreError::failed(&error));
     let (side_a, side_b, pairing) = (Side::of(a)?, Side::of(b)?, Pairing::of(a, b)?);
     let mut tasks = Vec::new();
@@ -210,7 +205,7 @@ struct Fold {
 }
 
 impl Fold {
-    fn add_row(&mut self, row: &str, in_a: &[Line], in_b: &[Line], pairing: &Pairing<'_>) -> Result<(), StoreError> {
+    fn add_row(&mut self, row: &str, in_a: &[Line], in_b: &[Line], pairing: &Pairing<'_>) -> Result<()> {
         let (Some(first_a), Some(first_b)) = (in_a.first(), in_b.first()) else {
             self.counts.a.unpaired += 1;
             return Ok(());
@@ -284,7 +279,7 @@ impl ComparedStore {
     }
 }
 
-fn count_rows(archive: &Archive, repeats: Repeats) -> Result<u64, StoreError> {
+fn count_rows(archive: &Archive, repeats: Repeats) -> Result<u64> {
     if repeats.0.is_none() {
         return archive.count_ended();
     }
@@ -297,7 +292,7 @@ fn count_rows(archive: &Archive, repeats: Repeats) -> Result<u64, StoreError> {
     Ok(whole + groups.take_partial().len() as u64)
 }
 
-fn job_differences(a: &Archive, b: &Archive) -> Result<Vec<String>, StoreError> {
+fn job_differences(a: &Archive, b: &Archive) -> Result<Vec<String>> {
     let (a, b) = (a.manifest()?, b.manifest()?);
     let mut differences = a.job.unwrap_or_default().differences(&b.job.unwrap_or_default());
     if a.scores_version.unwrap_or(0) != b.scores_version.unwrap_or(0) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::agent::Start;
 use crate::media::Attachment;
-use crate::store::{Archive, StoreError};
+use crate::store::{Archive, Result};
 
 /// How the rows of two tasks differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,13 +37,13 @@ pub(super) struct Pairing<'a> {
 }
 
 impl<'s> Pairing<'s> {
-    pub(super) fn of(a: &'s Archive, b: &'s Archive) -> Result<Self, StoreError> {
+    pub(super) fn of(a: &'s Archive, b: &'s Archive) -> Result<Self> {
         let manifests = [a.manifest()?, b.manifest()?];
         let has_files = a.has_attachments()? || b.has_attachments()? || manifests.iter().any(|run| run.reads_files);
         Ok(Self { stores: [a, b], used_fields: manifests.map(|run| run.used_fields), has_files })
     }
 
-    pub(super) fn likeness(&self, a: Paired<'_>, b: Paired<'_>) -> Result<Likeness, StoreError> {
+    pub(super) fn likeness(&self, a: Paired<'_>, b: Paired<'_>) -> Result<Likeness> {
         // Reading the journals takes several times as long as all else in a comparison.
         if !self.has_files && a.input.starts_with('{') && a.input == b.input {
             return Ok(Likeness::Same);

@@ -10,7 +10,7 @@ use super::FailureGroup;
 use super::row_groups::RowGroups;
 use super::statistics::{Sample, is_zero_or_one, mean};
 use crate::agent::{Repeats, Scoring};
-use crate::store::{Archive, StoreError};
+use crate::store::{Archive, Result};
 use crate::usage::Usd;
 
 /// One score over all rows. A row's repeats are averaged first, and a failed task has the score's `on_failure`.
@@ -63,7 +63,7 @@ impl ScoreTotals {
         Self { rows: RowGroups::new(repeats), by_name: IndexMap::new() }
     }
 
-    pub(crate) fn of(archive: &Archive) -> Result<Self, StoreError> {
+    pub(crate) fn of(archive: &Archive) -> Result<Self> {
         let manifest = archive.manifest()?;
         let mut totals = Self::new(manifest.repeats);
         archive.for_each_scoring(manifest.scores_version, |task, scoring, answer_cost| {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::agent::{Money, Pending, Record};
-use crate::store::{Archive, StoreError};
+use crate::store::{Archive, Result};
 
 #[derive(Serialize)]
 pub(crate) struct TaskSteps {
@@ -22,7 +22,7 @@ pub(crate) struct Step {
 }
 
 impl TaskSteps {
-    pub(crate) fn of(archive: &Archive, task: &str) -> Result<Self, StoreError> {
+    pub(crate) fn of(archive: &Archive, task: &str) -> Result<Self> {
         let _snapshot = archive.snapshot()?;
         let (state, liveness) = (archive.state(task)?, archive.liveness(task)?);
         let (money, mut pending) = (state.money(&liveness), state.pending(&liveness));

@@ -14,7 +14,7 @@ use super::{
 use crate::agent::Status;
 use crate::limit::Wait;
 use crate::store::sqlite::{JournalCursor, JournalEntry, TaskNumber};
-use crate::store::{Archive, OpenBatch, StoreError};
+use crate::store::{Archive, OpenBatch, Result};
 use crate::usage::{Usage, Usd};
 
 /// Totals, failures by cause, and latencies.
@@ -110,7 +110,7 @@ impl Report {
     /// # Errors
     ///
     /// If the store cannot be read or is damaged.
-    pub fn update(&mut self, archive: &Archive) -> Result<(), StoreError> {
+    pub fn update(&mut self, archive: &Archive) -> Result<()> {
         let holder = archive.holder()?;
         let _snapshot = archive.snapshot()?;
         let (erased_tasks, moves) = (archive.count_erased()?, archive.manifest()?.moves);
@@ -163,7 +163,7 @@ impl Report {
         has_work_left.then(|| reason.to_owned())
     }
 
-    fn add_new_records(&mut self, archive: &Archive) -> Result<(), StoreError> {
+    fn add_new_records(&mut self, archive: &Archive) -> Result<()> {
         let mut cursor = self.cursor;
         let outcome = archive.for_each_new_record(&mut cursor, |entry| self.add_entry(entry));
         // Kept after an error too, so that no record is counted twice.
@@ -211,7 +211,7 @@ impl Report {
     }
 
     /// Counts afresh each time, since a retry changes a task's state.
-    fn count_tasks(&mut self, archive: &Archive, spent: Usd) -> Result<(), StoreError> {
+    fn count_tasks(&mut self, archive: &Archive, spent: Usd) -> Result<()> {
         let counts = archive.count_tasks()?;
         self.tasks = counts.started;
         self.completed = counts.completed;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::agent::Underway;
 use crate::store::sqlite::{Holder, JournalEntry, TaskNumber};
-use crate::store::{Archive, StoreError};
+use crate::store::{Archive, Result};
 use crate::usage::Usd;
 
 /// A call that may or may not have had its effect.
@@ -38,11 +38,7 @@ impl UnsettledTasks {
     }
 
     /// The worst case of the requests that `holder` has in flight, and the calls that nobody is still making.
-    pub(super) fn sum_up(
-        &self,
-        archive: &Archive,
-        holder: Option<Holder>,
-    ) -> Result<(Usd, Vec<UnknownOutcome>), StoreError> {
+    pub(super) fn sum_up(&self, archive: &Archive, holder: Option<Holder>) -> Result<(Usd, Vec<UnknownOutcome>)> {
         let (mut reserved, mut unknown) = (Usd::ZERO, Vec::new());
         for (&number, underway) in &self.0 {
             let live_from = archive.live_from(number, holder)?;

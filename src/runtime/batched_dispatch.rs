@@ -23,7 +23,7 @@ pub(super) struct BatchedDispatch {
     pub(super) paid: Option<Event>,
 }
 
-/// What it takes to settle the dispatch, and to go on with its request after a failure.
+/// What it takes to settle the dispatch, and to continue with its request after a failure.
 pub(super) struct Admitted {
     pub(super) reservation: Reservation,
     pub(super) plan: RetryPlan,

@@ -23,7 +23,6 @@ use crate::limit::{BudgetNode, StopReason, TaskEntry};
 use crate::media::Attachment;
 use crate::telemetry::{AgentSpan, Parent};
 use crate::tool::Scratch;
-use crate::transcript::ToolCall;
 use crate::usage::Spend;
 
 /// Takes a branch's steps. It is passed in, since a step may in turn start a branch.
@@ -282,16 +281,8 @@ impl AgentWork for Branch {
 
 #[async_trait]
 impl StepRunner for Branch {
-    async fn agent_step(&self, name: &str, agent: &str, prompt: &str, attachments: Vec<Attachment>) -> Result<Value> {
-        let end = self
-            .run_child(ChildBranch::new(BranchKind::Step, name, agent, prompt, &self.span.0).attach(attachments))
-            .await?;
-        Ok(end.outcome?)
-    }
-
-    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value> {
-        let end = self.run_child(ChildBranch::call(BranchKind::Step, name, tool, arguments, &self.span.0)).await?;
-        Ok(end.outcome?)
+    async fn run_step(&self, name: &str, start: Start) -> Result<Value> {
+        Ok(self.run_child(ChildBranch::new(BranchKind::Step, name, start, &self.span.0)).await?.outcome?)
     }
 
     fn attachments(&self) -> &[Attachment] {
@@ -331,20 +322,8 @@ pub(super) struct ChildBranch<'a> {
 }
 
 impl<'a> ChildBranch<'a> {
-    pub(super) fn new(kind: BranchKind, name: &'a str, agent: &str, prompt: &str, span: &'a Span) -> Self {
-        let start = Start { kind, agent: agent.into(), prompt: prompt.into(), ..Start::default() };
-        Self { name, start, span, timeout: None, budget: None }
-    }
-
-    pub(super) fn attach(mut self, attachments: Vec<Attachment>) -> Self {
-        self.start.attachments = attachments;
-        self
-    }
-
-    /// A branch that makes one call.
-    pub(super) fn call(kind: BranchKind, name: &'a str, tool: &str, arguments: &Value, span: &'a Span) -> Self {
-        let mut child = Self::new(kind, name, &format!("tool:{tool}"), "", span);
-        child.start.call = Some(ToolCall::new(name, tool, arguments.to_string()).into());
-        child
+    pub(super) fn new(kind: BranchKind, name: &'a str, mut start: Start, span: &'a Span) -> Self {
+        start.call.iter_mut().for_each(|call| name.clone_into(&mut call.id));
+        Self { name, start: Start { kind, ..start }, span, timeout: None, budget: None }
     }
 }

@@ -159,7 +159,7 @@ impl RuntimeBuilder {
         self
     }
 
-    /// How long requests and calls in flight may go on once the runtime has stopped. Default: 25 s.
+    /// How long requests and calls in flight may continue once the runtime has stopped. Default: 25 s.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.grace = grace;
         self

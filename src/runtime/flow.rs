@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::{Result, WakeUps};
-use crate::agent::Agent;
+use crate::agent::{Agent, Start};
 use crate::media::{Attachment, Documents};
 use crate::tool::Tool;
 use crate::usage::Spend;
@@ -33,9 +33,7 @@ pub(crate) struct FlowNeeds {
 /// Runs each step as a branch. A `name` is unique in its workflow, and the same after a crash.
 #[async_trait]
 pub(crate) trait StepRunner: Sync {
-    async fn agent_step(&self, name: &str, agent: &str, prompt: &str, attachments: Vec<Attachment>) -> Result<Value>;
-
-    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value>;
+    async fn run_step(&self, name: &str, start: Start) -> Result<Value>;
 
     /// The task's attachments.
     fn attachments(&self) -> &[Attachment];

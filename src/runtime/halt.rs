@@ -6,7 +6,7 @@ use crate::limit::StopReason;
 #[derive(Clone, Debug)]
 pub(crate) enum Halt {
     Failed(TaskError),
-    /// It can go on only after a wake-up, such as a person's decision or the end of a batch.
+    /// It can continue only after a wake-up, such as a person's decision or the end of a batch.
     Parked,
     /// Boxed, since a task's futures have room for a halt many times.
     Stopped(Box<StopReason>),
@@ -46,7 +46,7 @@ impl WorstHalt {
     }
 }
 
-/// A stop outranks a failure, since the failure will be found again when the task goes on.
+/// A stop outranks a failure, since the failure will be found again when the task continues.
 fn severity(halt: &Halt) -> u8 {
     match halt {
         Halt::Parked => 0,

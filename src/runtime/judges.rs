@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::{Branch, ChildBranch, Halt, JudgeRunner, Result, Scorer, StepRunner, WakeUps};
-use crate::agent::{BranchKind, BranchPath, Event, TaskResult, TaskState};
+use crate::agent::{BranchKind, BranchPath, Event, Start, TaskResult, TaskState};
 use crate::limit::BudgetNode;
 use crate::media::Attachment;
 use crate::text::list;
@@ -60,23 +60,6 @@ impl Judges<'_> {
         let is_idempotent = |tool: &String| registry.group(tool).is_some_and(|group| group.tool.policy.idempotent);
         self.read(|state| state.tools_with_effects(name)).into_iter().filter(|tool| !is_idempotent(tool)).collect()
     }
-
-    async fn run(&self, name: &str, mut judge: ChildBranch<'_>) -> Result<Value> {
-        judge.budget = Some(self.budget.clone());
-        let mut outcome = self.branch.run_child(judge).await?.outcome;
-        if let Err(error) = &mut outcome
-            && let tools @ [_, ..] = self.unrepeatable_tools(name).as_slice()
-        {
-            // The advice comes first, since a summary shortens the message.
-            error.message = format!(
-                "it is not asked again, since a call to {} may have had its effect. To ask again, redo the row, or \
-                 declare the tool `idempotent` if it is safe to repeat. Cause: {}",
-                list(tools.iter().map(|tool| format!("`{tool}`"))),
-                error.message
-            );
-        }
-        Ok(outcome?)
-    }
 }
 
 impl JudgeRunner for Judges<'_> {
@@ -100,18 +83,23 @@ impl JudgeRunner for Judges<'_> {
 
 #[async_trait]
 impl StepRunner for Judges<'_> {
-    async fn agent_step(&self, name: &str, agent: &str, prompt: &str, attachments: Vec<Attachment>) -> Result<Value> {
+    async fn run_step(&self, name: &str, start: Start) -> Result<Value> {
         let name = self.branch_name(name);
-        self.run(
-            &name,
-            ChildBranch::new(BranchKind::Judge, &name, agent, prompt, &self.branch.span.0).attach(attachments),
-        )
-        .await
-    }
-
-    async fn tool_step(&self, name: &str, tool: &str, arguments: &Value) -> Result<Value> {
-        let name = self.branch_name(name);
-        self.run(&name, ChildBranch::call(BranchKind::Judge, &name, tool, arguments, &self.branch.span.0)).await
+        let mut judge = ChildBranch::new(BranchKind::Judge, &name, start, &self.branch.span.0);
+        judge.budget = Some(self.budget.clone());
+        let mut outcome = self.branch.run_child(judge).await?.outcome;
+        if let Err(error) = &mut outcome
+            && let tools @ [_, ..] = self.unrepeatable_tools(&name).as_slice()
+        {
+            // The advice comes first, since a summary shortens the message.
+            error.message = format!(
+                "it is not asked again, since a call to {} may have had its effect. To ask again, redo the row, or \
+                 declare the tool `idempotent` if it is safe to repeat. Cause: {}",
+                list(tools.iter().map(|tool| format!("`{tool}`"))),
+                error.message
+            );
+        }
+        Ok(outcome?)
     }
 
     fn attachments(&self) -> &[Attachment] {

@@ -381,7 +381,7 @@ impl Lifecycle {
             failed_before: self.journal.read(TaskState::has_model_failed),
             batched: Mutex::new(self.batched.take()),
         });
-        // A task that goes on after a pause stays in its trace.
+        // A task that continues after a pause stays in its trace.
         let earlier_trace = self.journal.read(|state| state.traceparent().map(str::to_owned));
         let cancel = self.wake_ups.cancel.clone();
         let from = FromParent::task(self.open.budget.clone(), earlier_trace.as_deref().or(trace), cancel);

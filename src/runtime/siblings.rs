@@ -55,7 +55,7 @@ where
         !self.is_closed && self.running.len() < self.at_once
     }
 
-    /// Starts no more members. Those that are running go on.
+    /// Starts no more members. Those that are running continue.
     pub(crate) fn close(&mut self) {
         self.is_closed = true;
     }

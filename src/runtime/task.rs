@@ -51,7 +51,7 @@ impl Task {
         }
     }
 
-    /// Names the task. If the store knows the id, that task goes on as it was first submitted, or
+    /// Names the task. If the store knows the id, that task continues as it was first submitted, or
     /// gives its result again.
     pub fn id(self, id: impl AsRef<str>) -> Self {
         self.key(TaskKey::new(id.as_ref()))
@@ -72,7 +72,7 @@ impl Task {
         self
     }
 
-    /// Sets the nonce of its start. A restart with the nonce of the current attempt goes on with that attempt.
+    /// Sets the nonce of its start. A restart with the nonce of the current attempt continues with that attempt.
     pub(crate) fn nonce(mut self, nonce: u64) -> Self {
         self.start.nonce = nonce;
         self
@@ -171,7 +171,7 @@ impl fmt::Debug for Task {
     }
 }
 
-/// A task that has not ended, because the runtime stopped. With a store, it can go on later.
+/// A task that has not ended, because the runtime stopped. With a store, it can continue later.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{reason}")]
 #[non_exhaustive]

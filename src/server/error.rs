@@ -75,7 +75,7 @@ impl ApiError {
     pub(super) fn stopping(why: &'static str) -> Self {
         Self::new(
             StatusCode::SERVICE_UNAVAILABLE,
-            format!("the server is stopping ({why}); a task that it accepted goes on when it is back"),
+            format!("the server is stopping ({why}); a task that it accepted continues when it is back"),
         )
     }
 

@@ -81,7 +81,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Serves a job's agents, and goes on with the tasks that `store` holds open.
+    /// Serves a job's agents, and continues with the tasks that `store` holds open.
     ///
     /// # Errors
     ///

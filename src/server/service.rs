@@ -84,7 +84,7 @@ impl Service {
         Ok(service)
     }
 
-    /// Goes on with a task that the store holds open, or cancels it if it is set aside as simulated.
+    /// Continues with a task that the store holds open, or cancels it if it is set aside as simulated.
     async fn resume(
         self: &Arc<Self>,
         summary: TaskSummary,

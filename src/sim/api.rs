@@ -12,10 +12,9 @@ use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
 use super::rate_limit::RateLimit;
-use super::reply::Reply;
-use super::request::Request;
+use super::reply::{Encoded, Reply};
 use super::stats::{Counters, InFlight};
-use super::{Settings, batches, message_batches, script};
+use super::{Request, Settings, batches, message_batches, script};
 
 const MAX_BODY_BYTES: usize = 64 << 20;
 
@@ -55,11 +54,7 @@ async fn complete(State(model): State<Arc<SimulatedModel>>, body: Bytes) -> (Hea
 }
 
 impl SimulatedModel {
-    fn answer(
-        &self,
-        body: &[u8],
-        is_batched: bool,
-    ) -> Result<((&'static str, Vec<u8>), InFlight<'_>), (StatusCode, Value)> {
+    fn answer(&self, body: &[u8], is_batched: bool) -> Result<(Encoded, InFlight<'_>), (StatusCode, Value)> {
         let fail = |status, code, message: &str| {
             self.counters.count_failed();
             (status, error_body(code, message))

@@ -1,10 +1,10 @@
-//! OpenAI's Files and Batch. A batch is served whole when it is made, and ends after the latency.
+//! OpenAI's Files and Batch.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Path, Query, Request, State};
+use axum::extract::{DefaultBodyLimit, FromRequest, Multipart, Path, Request, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
@@ -14,63 +14,36 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::api::{SimulatedModel, error};
+use super::batch_list::{BatchList, MAX_STORED_BYTES, cancel, list, look, new_id};
 use crate::clock::unix_millis;
 
 const MAX_FILE_BYTES: usize = 200 << 20;
-const MAX_STORED_BYTES: usize = 1 << 30;
-const MAX_BATCHES: usize = 100_000;
 
 struct Account {
-    model: Arc<SimulatedModel>,
     files: Mutex<HashMap<String, Bytes>>,
-    /// Oldest first.
-    batches: Mutex<Vec<Batch>>,
-}
-
-struct Batch {
-    id: String,
-    /// As it is once it has ended.
-    ended: Value,
-    ends_at: Instant,
-}
-
-impl Batch {
-    fn view(&self) -> Value {
-        let mut view = self.ended.clone();
-        if Instant::now() < self.ends_at {
-            view["status"] = "in_progress".into();
-            view["output_file_id"] = Value::Null;
-        }
-        view
-    }
+    batches: Arc<BatchList>,
 }
 
 type Shared = State<Arc<Account>>;
 
 pub(super) fn router(model: Arc<SimulatedModel>) -> Router {
+    let batches = BatchList::new(model, not_found);
     Router::new()
         .route("/v1/files", post(upload).layer(DefaultBodyLimit::max(MAX_FILE_BYTES)))
         .route("/v1/files/{id}", delete(delete_file))
         .route("/v1/files/{id}/content", get(download))
-        .route("/v1/batches", post(create).get(list))
+        .route("/v1/batches", post(create))
+        .with_state(Arc::new(Account { files: Mutex::default(), batches: Arc::clone(&batches) }))
+        .route("/v1/batches", get(list))
         .route("/v1/batches/{id}", get(look))
         .route("/v1/batches/{id}/cancel", post(cancel))
-        .with_state(Arc::new(Account { model, files: Mutex::default(), batches: Mutex::default() }))
+        .with_state(batches)
 }
 
 fn not_found() -> Response {
     error(StatusCode::NOT_FOUND, "not_found", "there is no such file or batch")
-}
-
-fn no_room() -> Response {
-    error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "too many files or batches are kept")
-}
-
-pub(super) fn new_id(kind: &str) -> String {
-    format!("{kind}{:016x}", fastrand::u64(..))
 }
 
 async fn upload(State(account): Shared, head: Parts, body: Bytes) -> Response {
@@ -84,7 +57,7 @@ async fn upload(State(account): Shared, head: Parts, body: Bytes) -> Response {
         let Ok(content) = field.bytes().await else { break };
         let mut files = account.files.lock();
         if files.values().map(Bytes::len).sum::<usize>() > MAX_STORED_BYTES {
-            return no_room();
+            return error(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", "too many files are kept");
         }
         let id = new_id("file-");
         let view = json!({
@@ -124,9 +97,6 @@ struct InputLine<'a> {
 
 async fn create(State(account): Shared, Json(new): Json<NewBatch>) -> Response {
     let Some(input) = account.files.lock().get(&new.input_file_id).cloned() else { return not_found() };
-    if account.batches.lock().len() >= MAX_BATCHES {
-        return no_room();
-    }
     let lines: Vec<InputLine<'_>> = match serde_json::Deserializer::from_slice(&input).into_iter().collect() {
         Ok(lines) => lines,
         Err(why) => return error(StatusCode::BAD_REQUEST, "invalid_request_error", &why.to_string()),
@@ -135,7 +105,7 @@ async fn create(State(account): Shared, Json(new): Json<NewBatch>) -> Response {
     let mut output = String::new();
     let mut failed = 0;
     for line in &lines {
-        let (status, body) = account.model.serve_in_batch(line.body.get());
+        let (status, body) = account.batches.model.serve_in_batch(line.body.get());
         failed += usize::from(!status.is_success());
         let id = Value::from(line.custom_id.as_str());
         let response = format!(r#"{{"status_code":{},"request_id":{id},"body":{body}}}"#, status.as_u16());
@@ -150,36 +120,5 @@ async fn create(State(account): Shared, Json(new): Json<NewBatch>) -> Response {
         "request_counts": {"total": lines.len(), "completed": lines.len() - failed, "failed": failed},
     });
     account.files.lock().insert(output_file, output.into());
-    let batch = Batch { id, ended, ends_at: Instant::now() + account.model.settings.latency };
-    let view = batch.view();
-    account.batches.lock().push(batch);
-    Json(view).into_response()
-}
-
-#[derive(Deserialize)]
-struct Paging {
-    after: Option<String>,
-    limit: Option<usize>,
-}
-
-async fn list(State(account): Shared, Query(paging): Query<Paging>) -> Json<Value> {
-    let batches = account.batches.lock();
-    let end = batches.iter().position(|batch| Some(&batch.id) == paging.after.as_ref()).unwrap_or(batches.len());
-    let page: Vec<_> = batches[..end].iter().rev().take(paging.limit.unwrap_or(20).min(100)).map(Batch::view).collect();
-    Json(json!({"object": "list", "has_more": page.len() < end, "data": page}))
-}
-
-async fn look(State(account): Shared, Path(id): Path<String>) -> Response {
-    let batches = account.batches.lock();
-    batches.iter().rfind(|batch| batch.id == id).map_or_else(not_found, |batch| Json(batch.view()).into_response())
-}
-
-async fn cancel(State(account): Shared, Path(id): Path<String>) -> Response {
-    let mut batches = account.batches.lock();
-    let Some(batch) = batches.iter_mut().rfind(|batch| batch.id == id) else { return not_found() };
-    if Instant::now() < batch.ends_at {
-        batch.ends_at = Instant::now();
-        batch.ended["status"] = "cancelled".into();
-    }
-    Json(batch.view()).into_response()
+    account.batches.add(ended, &[("status", "in_progress".into()), ("output_file_id", Value::Null)], Bytes::new())
 }

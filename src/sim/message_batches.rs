@@ -1,69 +1,25 @@
-//! Anthropic's Message Batches. A batch is served whole when it is made, and ends after the latency.
+//! Anthropic's Message Batches.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::StatusCode;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
 use super::api::SimulatedModel;
-use super::batches::new_id;
+use super::batch_list::{BatchList, Shared, cancel, list, look, new_id};
 use super::{MARK, messages};
 
 const ROOT: &str = "/v1/messages/batches";
 const MAX_BATCH_BYTES: usize = 256 << 20;
-/// Beyond either, the oldest batches are forgotten, as a provider's are after a month.
-const MAX_STORED_BYTES: usize = 1 << 30;
-const MAX_BATCHES: usize = 100_000;
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
-
-struct Workspace {
-    model: Arc<SimulatedModel>,
-    /// Newest first.
-    batches: Mutex<VecDeque<Batch>>,
-}
-
-struct Batch {
-    id: String,
-    created_at: SystemTime,
-    ends_at: Instant,
-    succeeded: usize,
-    errored: usize,
-    results: Bytes,
-}
-
-impl Batch {
-    fn has_ended(&self) -> bool {
-        self.ends_at <= Instant::now()
-    }
-
-    fn view(&self) -> Value {
-        let time = |at: SystemTime| humantime::format_rfc3339(at).to_string();
-        let (status, processing, succeeded, errored) = if self.has_ended() {
-            ("ended", 0, self.succeeded, self.errored)
-        } else {
-            ("in_progress", self.succeeded + self.errored, 0, 0)
-        };
-        json!({
-            "id": self.id, "type": "message_batch", "processing_status": status,
-            "created_at": time(self.created_at), "expires_at": time(self.created_at + LIFETIME),
-            "request_counts": {"processing": processing, "succeeded": succeeded, "errored": errored, "canceled": 0, "expired": 0},
-            "results_url": self.has_ended().then(|| format!("{ROOT}/{}/results", self.id)),
-        })
-    }
-}
-
-type Shared = State<Arc<Workspace>>;
 
 pub(super) fn router(model: Arc<SimulatedModel>) -> Router {
     let routes = Router::new()
@@ -71,7 +27,8 @@ pub(super) fn router(model: Arc<SimulatedModel>) -> Router {
         .route("/{id}", get(look))
         .route("/{id}/cancel", post(cancel))
         .route("/{id}/results", get(results));
-    Router::new().nest(ROOT, routes).with_state(Arc::new(Workspace { model, batches: Mutex::default() }))
+    let not_found = || error(StatusCode::NOT_FOUND, "not_found_error", "there is no such batch");
+    Router::new().nest(ROOT, routes).with_state(BatchList::new(model, not_found))
 }
 
 fn error_body(kind: &str, message: &Value) -> Value {
@@ -96,7 +53,7 @@ struct Member<'a> {
 }
 
 /// Nothing here awaits, so a caller who leaves cannot cause a bill without a batch.
-async fn create(State(workspace): Shared, body: Bytes) -> Response {
+async fn create(State(batches): Shared, body: Bytes) -> Response {
     let new: NewBatch<'_> = match serde_json::from_slice(&body) {
         Ok(new) => new,
         Err(why) => return error(StatusCode::BAD_REQUEST, "invalid_request_error", &why.to_string()),
@@ -104,28 +61,25 @@ async fn create(State(workspace): Shared, body: Bytes) -> Response {
     let mut results = String::new();
     let mut succeeded = 0;
     for Member { custom_id, params } in &new.requests {
-        let result = serve(&workspace.model, params);
+        let result = serve(&batches.model, params);
         succeeded += usize::from(result["type"] == "succeeded");
         results.push_str(&format!("{}\n", json!({"custom_id": custom_id, "result": result})));
     }
-    let batch = Batch {
-        id: new_id("msgbatch_"),
-        created_at: SystemTime::now(),
-        ends_at: Instant::now() + workspace.model.settings.latency,
-        succeeded,
-        errored: new.requests.len() - succeeded,
-        results: results.into(),
-    };
-    let view = batch.view();
-    let mut batches = workspace.batches.lock();
-    batches.push_front(batch);
-    batches.truncate(MAX_BATCHES);
-    let mut bytes = 0;
-    batches.retain(|batch| {
-        bytes += batch.results.len();
-        bytes <= MAX_STORED_BYTES
+    let (id, total) = (new_id("msgbatch_"), new.requests.len());
+    let in_future = |after| humantime::format_rfc3339(SystemTime::now() + after).to_string();
+    let counts =
+        |open, good, bad| json!({"processing": open, "succeeded": good, "errored": bad, "canceled": 0, "expired": 0});
+    let ended = json!({
+        "id": id, "type": "message_batch", "processing_status": "ended", "results_url": format!("{ROOT}/{id}/results"),
+        "created_at": in_future(Duration::ZERO), "expires_at": in_future(LIFETIME),
+        "request_counts": counts(0, succeeded, total - succeeded),
     });
-    Json(view).into_response()
+    let open = [
+        ("processing_status", "in_progress".into()),
+        ("results_url", Value::Null),
+        ("request_counts", counts(total, 0, 0)),
+    ];
+    batches.add(ended, &open, results.into())
 }
 
 fn serve(model: &SimulatedModel, params: &RawValue) -> Value {
@@ -139,46 +93,6 @@ fn serve(model: &SimulatedModel, params: &RawValue) -> Value {
     json!({"type": "errored", "error": error_body(kind, &body["error"]["message"])})
 }
 
-#[derive(Deserialize)]
-struct Paging {
-    after_id: Option<String>,
-    limit: Option<usize>,
-}
-
-async fn list(State(workspace): Shared, Query(paging): Query<Paging>) -> Json<Value> {
-    let batches = workspace.batches.lock();
-    let after = batches.iter().position(|batch| Some(&batch.id) == paging.after_id.as_ref());
-    let mut rest = batches.iter().skip(after.map_or(0, |position| position + 1));
-    let page: Vec<_> = rest.by_ref().take(paging.limit.unwrap_or(20).min(1000)).map(Batch::view).collect();
-    let id_of = |batch: Option<&Value>| batch.map(|batch| batch["id"].clone());
-    let has_more = rest.next().is_some();
-    Json(json!({"first_id": id_of(page.first()), "last_id": id_of(page.last()), "has_more": has_more, "data": page}))
-}
-
-fn with_batch(workspace: &Workspace, id: &str, answer: impl FnOnce(&mut Batch) -> Response) -> Response {
-    match workspace.batches.lock().iter_mut().find(|batch| batch.id == id) {
-        Some(batch) => answer(batch),
-        None => error(StatusCode::NOT_FOUND, "not_found_error", "there is no such batch"),
-    }
-}
-
-async fn look(State(workspace): Shared, Path(id): Path<String>) -> Response {
-    with_batch(&workspace, &id, |batch| Json(batch.view()).into_response())
-}
-
-async fn cancel(State(workspace): Shared, Path(id): Path<String>) -> Response {
-    with_batch(&workspace, &id, |batch| {
-        batch.ends_at = batch.ends_at.min(Instant::now());
-        Json(batch.view()).into_response()
-    })
-}
-
-async fn results(State(workspace): Shared, Path(id): Path<String>) -> Response {
-    with_batch(&workspace, &id, |batch| {
-        if batch.has_ended() {
-            batch.results.clone().into_response()
-        } else {
-            error(StatusCode::BAD_REQUEST, "invalid_request_error", "the batch has not ended")
-        }
-    })
+async fn results(State(batches): Shared, Path(id): Path<String>) -> Response {
+    batches.results(&id, error(StatusCode::BAD_REQUEST, "invalid_request_error", "the batch has not ended"))
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::batches::new_id;
+use super::batch_list::new_id;
 
 pub(super) fn to_chat(request: &Value) -> Value {
     let mut messages = Vec::new();

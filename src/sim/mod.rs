@@ -5,6 +5,7 @@
 //! keeps nothing between requests, and the same request gets the same calls and the same answer.
 
 mod api;
+mod batch_list;
 mod batches;
 mod listen;
 mod message_batches;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 use tokio_util::task::AbortOnDropHandle;
 
+use self::request::Request;
 pub use self::settings::Settings;
 use self::stats::Counters;
 pub use self::stats::Stats;

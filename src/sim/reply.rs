@@ -2,10 +2,12 @@
 
 use serde::Serialize;
 
-use super::BYTES_PER_TOKEN;
-use super::request::Request;
 use super::script::Turn;
+use super::{BYTES_PER_TOKEN, Request};
 use crate::clock::unix_millis;
+
+/// A content type and a body.
+pub(super) type Encoded = (&'static str, Vec<u8>);
 
 pub(super) struct Reply {
     message: Message,
@@ -102,7 +104,7 @@ impl Reply {
     }
 
     /// The content type and the body. A stream's events are one body, which costs one write.
-    pub(super) fn encode(&self, request: &Request<'_>) -> (&'static str, Vec<u8>) {
+    pub(super) fn encode(&self, request: &Request<'_>) -> Encoded {
         let id = &format!("chatcmpl-sim-{:016x}", fastrand::u64(..));
         let created = unix_millis() / 1000;
         let model = &*request.model;

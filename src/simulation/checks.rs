@@ -186,7 +186,7 @@ pub(super) fn decide(approval: &Approval, agrees: bool) -> Decision {
                 world.unlucky.extend(subject.map(|subject| subject.number));
                 Decision::Deny(None)
             }
-            Some(_) => Decision::Answer("Go on.".to_owned()),
+            Some(_) => Decision::Answer("Continue.".to_owned()),
             None => {
                 world.consent.approved_orders.extend(approval.arguments["order"].as_str().map(str::to_owned));
                 Decision::Approve

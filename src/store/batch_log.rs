@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
-use super::StoreError;
+use super::Result;
 use crate::model::batch::{Intent, Outcome};
 use crate::usage::Usd;
 
@@ -54,40 +54,35 @@ pub(crate) type CostOfOutcome = Arc<dyn Fn(&str, &Outcome) -> Option<Usd> + Send
 
 #[async_trait]
 pub(crate) trait BatchLog: Send + Sync {
-    async fn open_batches(&self) -> Result<Vec<StoredBatch>, StoreError>;
+    async fn open_batches(&self) -> Result<Vec<StoredBatch>>;
 
     /// The worst case of all members. Those of lost batches count too, since each run looks for those again.
-    async fn reserved(&self) -> Result<Usd, StoreError>;
+    async fn reserved(&self) -> Result<Usd>;
 
     /// Before it is sent.
-    async fn add_batch(&self, batch: &StoredBatch, members: Vec<String>) -> Result<(), StoreError>;
+    async fn add_batch(&self, batch: &StoredBatch, members: Vec<String>) -> Result<()>;
 
-    async fn set_id(&self, label: &str, id: &str) -> Result<(), StoreError>;
+    async fn set_id(&self, label: &str, id: &str) -> Result<()>;
 
     /// Whether the provider denies having it, which puts its money in doubt.
-    async fn set_lost(&self, label: &str, is_lost: bool) -> Result<(), StoreError>;
+    async fn set_lost(&self, label: &str, is_lost: bool) -> Result<()>;
 
     /// Those that are not members of this batch are ignored.
-    async fn set_outcomes(&self, label: &str, outcomes: Vec<(String, Outcome)>) -> Result<(), StoreError>;
+    async fn set_outcomes(&self, label: &str, outcomes: Vec<(String, Outcome)>) -> Result<()>;
 
     /// Forgets a batch. Its members that have no outcome get `rest`.
-    async fn close_batch(&self, label: &str, rest: Outcome) -> Result<(), StoreError>;
+    async fn close_batch(&self, label: &str, rest: Outcome) -> Result<()>;
 
     /// The members of a batch, and whether each has an outcome.
-    async fn members(&self, label: &str) -> Result<HashMap<String, bool>, StoreError>;
+    async fn members(&self, label: &str) -> Result<HashMap<String, bool>>;
 
     /// By how much the reservation of each member of a batch exceeds the cost of its outcome.
-    async fn surpluses(
-        &self,
-        label: &str,
-        model: &Arc<str>,
-        cost_of: &CostOfOutcome,
-    ) -> Result<Vec<(String, Usd)>, StoreError>;
+    async fn surpluses(&self, label: &str, model: &Arc<str>, cost_of: &CostOfOutcome) -> Result<Vec<(String, Usd)>>;
 
     /// Writes off those surpluses, for all members that have an outcome. No journal may be in use.
-    async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<(), StoreError>;
+    async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<()>;
 
-    async fn member(&self, id: &str) -> Result<StoredMember, StoreError>;
+    async fn member(&self, id: &str) -> Result<StoredMember>;
 }
 
 /// The place where a store keeps batches. Only the embedded store has one, which a store that wraps it passes on.

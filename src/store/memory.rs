@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::{Append, Store, StoreError};
+use super::{Append, Result, Store, StoreError};
 use crate::agent::Record;
 use crate::usage::Usd;
 
@@ -25,7 +25,7 @@ struct Contents {
 
 #[async_trait]
 impl Store for MemoryStore {
-    async fn append(&self, append: Append) -> Result<(), StoreError> {
+    async fn append(&self, append: Append) -> Result<()> {
         let mut contents = self.0.lock();
         if contents.journals.get(&append.task).map_or(0, Vec::len) != append.position {
             return Err(StoreError::Conflict(append.task.to_string()));
@@ -41,26 +41,26 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {
+    async fn load(&self, task: &str) -> Result<Vec<Record>> {
         Ok(self.0.lock().journals.get(task).cloned().unwrap_or_default())
     }
 
-    async fn spent(&self) -> Result<Usd, StoreError> {
+    async fn spent(&self) -> Result<Usd> {
         Ok(Usd::from_picos(self.0.lock().spent_picos.try_into().unwrap_or(0)))
     }
 
-    async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError> {
+    async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>> {
         let contents = self.0.lock();
         let earlier = contents.sessions.get(session).into_iter().flatten().take_while(|id| ***id != *task);
         Ok(earlier.map(|id| contents.journals[id].clone()).collect())
     }
 
-    async fn keep_attachment(&self, _: &str, digest: &str, content: &[u8]) -> Result<(), StoreError> {
+    async fn keep_attachment(&self, _: &str, digest: &str, content: &[u8]) -> Result<()> {
         self.0.lock().attachments.entry(digest.to_owned()).or_insert_with(|| content.to_vec());
         Ok(())
     }
 
-    async fn attachment(&self, _: &str, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+    async fn attachment(&self, _: &str, digest: &str) -> Result<Option<Vec<u8>>> {
         Ok(self.0.lock().attachments.get(digest).cloned())
     }
 }

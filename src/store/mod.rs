@@ -1,7 +1,7 @@
 //! The journal: an append-only list of [`Record`]s for each task.
 //!
 //! With a store, a runtime survives `kill -9`. A task that is submitted again under the same id
-//! goes on from its last step, and one that has ended gives its result again.
+//! continues from its last step, and one that has ended gives its result again.
 
 pub(crate) mod batch_log;
 #[cfg(feature = "sqlite")]
@@ -37,42 +37,42 @@ pub trait Store: Send + Sync + 'static {
     ///
     /// It must fail with [`StoreError::Conflict`] unless the journal holds exactly
     /// [`position`](Append::position) records. That keeps two runners from acting on one task.
-    async fn append(&self, append: Append) -> Result<(), StoreError>;
+    async fn append(&self, append: Append) -> Result<()>;
 
     /// A task's journal, which is empty if the task is not known.
-    async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError>;
+    async fn load(&self, task: &str) -> Result<Vec<Record>>;
 
     /// What all tasks have spent: the sum of their events' [charges](crate::Event::charge).
-    async fn spent(&self) -> Result<Usd, StoreError>;
+    async fn spent(&self) -> Result<Usd>;
 
     /// The part of [`spent`](Self::spent) that is reservations whose bill no record gives. It only tells
     /// people what is known from what is not, and no cap depends on it.
-    async fn in_doubt(&self) -> Result<Usd, StoreError> {
+    async fn in_doubt(&self) -> Result<Usd> {
         Ok(Usd::ZERO)
     }
 
     /// Some of the records that were appended last, of any tasks. Their replies show a new run how far it may lower
     /// output limits to fit a budget. Without them its first request needs the money for its whole limit.
-    async fn latest_records(&self) -> Result<Vec<Record>, StoreError> {
+    async fn latest_records(&self) -> Result<Vec<Record>> {
         Ok(Vec::new())
     }
 
     /// The journals of the tasks that came before `task` in its [session](crate::Start::session), oldest first.
-    async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError>;
+    async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>>;
 
     /// Decisions made from outside the runtime that no journal has recorded yet, by approval id.
-    async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
+    async fn decisions(&self) -> Result<Vec<(String, Decision)>> {
         Ok(Vec::new())
     }
 
     /// Keeps the content of an attachment of `task` under its [digest](crate::Attachment::digest), and returns
     /// once it would survive a crash. A store that does not implement this stops a runtime that needs it.
-    async fn keep_attachment(&self, _task: &str, _digest: &str, _content: &[u8]) -> Result<(), StoreError> {
+    async fn keep_attachment(&self, _task: &str, _digest: &str, _content: &[u8]) -> Result<()> {
         Err(StoreError::Failed("the store does not implement `keep_attachment`".to_owned()))
     }
 
     /// The content that was kept under `digest`, for `task` or for an earlier task of its session.
-    async fn attachment(&self, _task: &str, _digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+    async fn attachment(&self, _task: &str, _digest: &str) -> Result<Option<Vec<u8>>> {
         Ok(None)
     }
 
@@ -109,11 +109,13 @@ impl Append {
     }
 }
 
+pub(crate) type Result<T, E = StoreError> = std::result::Result<T, E>;
+
 /// A store that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
-    /// Someone else has written to this task's journal. The task stops, and the runtime goes on.
+    /// Someone else has written to this task's journal. The task stops, and the runtime continues.
     #[error("task `{0}` is being run by someone else")]
     Conflict(String),
     /// Anything else, such as a full disk or damage. The runtime stops.

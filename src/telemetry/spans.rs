@@ -107,7 +107,7 @@ impl AgentSpan {
         }
     }
 
-    /// `failure` is the kind of error. A branch that is `suspended` may go on under another span.
+    /// `failure` is the kind of error. A branch that is `suspended` may continue under another span.
     pub(crate) fn close(&self, spending: &Spending, failure: Option<&str>, suspended: bool) {
         record_spending(&self.0, spending);
         if suspended {

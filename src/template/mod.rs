@@ -27,9 +27,10 @@ use serde_json::Value;
 
 pub(crate) use self::data::{Data, Fields};
 pub(crate) use self::documents::Files;
-use self::environment::{FOR_EXPRESSIONS, FOR_TEMPLATES};
+use self::environment::{FOR_EXPRESSIONS, FOR_TEMPLATES, FUNCTION_PREFIX};
 pub(crate) use self::json::JsonTemplate;
 pub(crate) use self::number::Marks;
+use self::reads::Step;
 pub(crate) use self::reads::{Outline, Read};
 use self::rewrite::{FileRead, Purpose};
 pub(crate) use self::shape::Shape;

@@ -4,8 +4,7 @@ use minijinja::Value;
 use minijinja::machinery::{Token, tokenize};
 use minijinja::value::{Serde, ValueKind};
 
-use super::data::{Data, Fields};
-use super::environment::FUNCTION_PREFIX;
+use super::{Data, FUNCTION_PREFIX, Fields};
 use crate::text::name_key;
 
 impl Data {

@@ -59,7 +59,7 @@ pub(crate) struct Backend {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum OnError {
-    /// The model is told, and goes on.
+    /// The model is told, and continues.
     #[default]
     Tell,
     /// The task fails as [`tool`](crate::FailureKind::Tool).

@@ -235,7 +235,7 @@ pub enum Stop {
     End,
     /// It hit the output limit. Its calls are not run.
     Length,
-    /// It paused, and goes on when asked again.
+    /// It paused, and continues when asked again.
     Pause,
     /// It declined, or a filter cut it off.
     Refusal,

@@ -104,7 +104,7 @@ impl Step {
         self
     }
 
-    /// Gives null if the step fails, and lets the task go on. With [`for_each`](Self::for_each), only
+    /// Gives null if the step fails, and lets the task continue. With [`for_each`](Self::for_each), only
     /// the item that failed is null. A stop, a cancellation and a wait for a person are not failures.
     pub fn optional(mut self, is_optional: bool) -> Self {
         self.is_optional = is_optional;

@@ -23,5 +23,7 @@ mod run;
 mod scope;
 mod shapes;
 
+use self::definition::Work;
 pub use self::definition::{Step, Workflow};
 pub(crate) use self::inputs::Inputs;
+use self::plan::Plan;

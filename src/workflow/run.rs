@@ -12,7 +12,7 @@ use super::definition::{Work, Workflow};
 use super::graph::Graph;
 use super::plan::{Loop, Plan};
 use super::scope::{Reader, Round, Values};
-use crate::agent::{Agent, FailureKind, TaskError};
+use crate::agent::{Agent, FailureKind, Start, TaskError};
 use crate::media::{self, Attachment, Documents, resolve};
 use crate::runtime::{Attempted, Flow, FlowNeeds, Halt, Siblings, StepRunner, WorstHalt};
 use crate::template::{Data, Formula};
@@ -230,9 +230,10 @@ impl<'a> Run<'a> {
         let output = match &self.workflow.steps[position].work {
             Work::Agent(agent) => {
                 let attachments = self.attachments(position, &scope).await.map_err(|why| failure(&about, why))?;
-                self.branch.agent_step(&name, agent, input.as_str().unwrap_or_default(), attachments).await
+                let start = Start::conversation(agent, input.as_str().unwrap_or_default(), attachments);
+                self.branch.run_step(&name, start).await
             }
-            Work::Tool(tool) => self.branch.tool_step(&name, &tool.spec.name, &input).await,
+            Work::Tool(tool) => self.branch.run_step(&name, Start::call(&tool.spec.name, &input)).await,
         };
         output.map_err(|halt| match halt {
             Halt::Failed(error) => TaskError::new(error.kind, format!("{about}: {}", error.message)).into(),

@@ -1,7 +1,6 @@
 //! Which fields the steps' outputs can have, and so whether the names that a workflow reads of them exist.
 
-use super::definition::{Work, Workflow};
-use super::plan::Plan;
+use super::{Plan, Work, Workflow};
 use crate::agent::{Agent, answer_shape};
 use crate::template::Shape;
 

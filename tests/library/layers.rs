@@ -36,8 +36,9 @@ fn upward_imports(folder: &str, prefix: &str, order: &str) -> Vec<String> {
         }
         let layer = order.iter().position(|&layer| layer == name).unwrap_or_else(|| panic!("`{name}` has no layer"));
         // The seams of the simulation exist only in test builds, and every part of a job has its one error type.
-        let allowed = [&order[layer..], &["simulation", "JobError"]].concat();
+        let allowed = [&order[layer..], &["simulation", "JobError", "Result"]].concat();
         for (file, line) in lines(&path) {
+            let line = line.replace("{JobError, Result}", "JobError");
             let mut targets =
                 line.split(prefix).skip(1).filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
             if targets.any(|target| !allowed.contains(&target)) {

@@ -7,12 +7,15 @@ use serde_json::{Value, json};
 use regie::Rate;
 use regie::sim::{Settings, Simulator};
 
-async fn start(settings: Settings) -> Simulator {
-    Simulator::start(settings, ([127, 0, 0, 1], 0).into()).await.unwrap()
+async fn try_start(change: impl FnOnce(&mut Settings)) -> std::io::Result<Simulator> {
+    let mut settings = Settings::default();
+    settings.latency = Duration::ZERO;
+    change(&mut settings);
+    Simulator::start(settings, ([127, 0, 0, 1], 0).into()).await
 }
 
-fn instant() -> Settings {
-    Settings { latency: Duration::ZERO, ..Settings::default() }
+async fn start(change: impl FnOnce(&mut Settings)) -> Simulator {
+    try_start(change).await.unwrap()
 }
 
 fn client() -> reqwest::Client {
@@ -33,7 +36,7 @@ async fn json(response: reqwest::Response) -> Value {
 
 #[tokio::test]
 async fn the_bill_is_the_usage_that_replies_report() {
-    let simulator = start(Settings { output_tokens: Some(70), ..instant() }).await;
+    let simulator = start(|settings| settings.output_tokens = Some(70)).await;
     let reply = json(post(&client(), &simulator, &hello()).await).await;
     assert_eq!(reply["model"], "small");
     assert!(reply["choices"][0]["message"]["content"].as_str().unwrap().starts_with("[simulated]"));
@@ -47,7 +50,7 @@ async fn the_bill_is_the_usage_that_replies_report() {
 
 #[tokio::test]
 async fn a_stream_has_the_calls_then_the_finish_then_the_usage() {
-    let simulator = start(instant()).await;
+    let simulator = start(|_| ()).await;
     let mut request = hello();
     request["tools"] = json!([{"type": "function", "function": {"name": "now"}}]);
     request["stream"] = true.into();
@@ -65,8 +68,10 @@ async fn a_stream_has_the_calls_then_the_finish_then_the_usage() {
 #[tokio::test]
 async fn requests_beyond_the_rate_are_refused_and_not_billed() {
     for rate_headers in [true, false] {
-        let simulator =
-            start(Settings { rate_limit: Some(Rate::per_minute(2.0)), rate_headers, ..instant() }).await;
+        let simulator = start(|settings| {
+            (settings.rate_limit, settings.rate_headers) = (Some(Rate::per_minute(2.0)), rate_headers)
+        })
+        .await;
         let first = post(&client(), &simulator, &hello()).await;
         let announced = first.headers().get("x-ratelimit-limit-requests").map(|limit| limit.to_str().unwrap());
         assert_eq!(announced, rate_headers.then_some("2"));
@@ -82,7 +87,7 @@ async fn requests_beyond_the_rate_are_refused_and_not_billed() {
 
 #[tokio::test]
 async fn failures_and_bad_requests_are_errors_in_the_usual_shape() {
-    let simulator = start(Settings { error_rate: 1.0, ..instant() }).await;
+    let simulator = start(|settings| settings.error_rate = 1.0).await;
     assert!(matches!(post(&client(), &simulator, &hello()).await.status().as_u16(), 500 | 503));
     let refused = post(&client(), &simulator, &json!({"model": "small"})).await;
     assert_eq!(refused.status(), 400);
@@ -92,7 +97,7 @@ async fn failures_and_bad_requests_are_errors_in_the_usual_shape() {
 
 #[tokio::test]
 async fn one_http2_connection_carries_hundreds_of_requests_at_once() {
-    let simulator = start(Settings { latency: Duration::from_secs(3600), ..instant() }).await;
+    let simulator = start(|settings| settings.latency = Duration::from_secs(3600)).await;
     let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
     let request = hello();
     let all_arrived = async {
@@ -109,6 +114,6 @@ async fn one_http2_connection_carries_hundreds_of_requests_at_once() {
 
 #[tokio::test]
 async fn settings_out_of_range_are_named() {
-    let started = Simulator::start(Settings { error_rate: 5.0, ..instant() }, ([127, 0, 0, 1], 0).into()).await;
+    let started = try_start(|settings| settings.error_rate = 5.0).await;
     assert!(started.unwrap_err().to_string().contains("`error_rate`"));
 }

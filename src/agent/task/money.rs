@@ -129,7 +129,7 @@ impl TaskState {
     pub(crate) fn answer_cost(&self) -> Option<Usd> {
         let lacks_usage = |record: &Record| matches!(&record.event, Event::Replied { reply, cut_off_at: None, .. } if reply.usage.is_none());
         let spending = Spending::of(self.own_work());
-        (!spending.unpriced && !self.own_work().iter().any(lacks_usage)).then(|| spending.billed.usd)
+        (!spending.unpriced && !self.own_work().iter().any(lacks_usage)).then_some(spending.billed.usd)
     }
 
     /// The events after which the task has nothing in doubt: one for each model.

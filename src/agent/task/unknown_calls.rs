@@ -8,8 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{TaskState, Underway};
-use crate::agent::calls::CallState;
-use crate::agent::{BranchPath, CallFault, Conversation, Event, Record, TaskError};
+use crate::agent::{BranchPath, CallFault, CallState, Conversation, Event, Record, TaskError};
 use crate::text::list;
 use crate::tool::ResultChecks;
 

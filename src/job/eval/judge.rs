@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::agent::{BranchPath, FailureKind, Scoring};
+use crate::agent::{BranchPath, FailureKind, Scoring, Start};
 use crate::media::{AttachTemplates, Attachment, resolve};
 use crate::runtime::{FlowNeeds, Halt, JudgeRunner};
 use crate::store::sqlite::format::fingerprint;
@@ -74,11 +74,13 @@ impl Judge {
         let verdict = match &self.who {
             Who::Agent(agent, attach) => match attachments(attach, line, runner.attachments()) {
                 Ok(attachments) => {
-                    runner.agent_step(&step, agent, question.as_str().unwrap_or_default(), attachments).await
+                    runner
+                        .run_step(&step, Start::conversation(agent, question.as_str().unwrap_or_default(), attachments))
+                        .await
                 }
                 Err(why) => return Ok(Err(why)),
             },
-            Who::Tool(tool) => runner.tool_step(&step, &tool.spec.name, &question).await,
+            Who::Tool(tool) => runner.run_step(&step, Start::call(&tool.spec.name, &question)).await,
         };
         match verdict {
             Ok(verdict) => Ok(Ok(verdict)),

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 
 use super::scores::Scores;
-use crate::agent::{Scoring, TaskResult, TaskState};
+use crate::agent::{Scoring, Start, TaskResult, TaskState};
 use crate::media::Attachment;
 use crate::runtime::{Halt, JudgeRunner, StepRunner, WakeUps};
 
@@ -55,11 +55,7 @@ impl JudgeRunner for PastJudges<'_> {
 
 #[async_trait]
 impl StepRunner for PastJudges<'_> {
-    async fn agent_step(&self, name: &str, _: &str, _: &str, _: Vec<Attachment>) -> Result<Value, Halt> {
-        self.verdict(name)
-    }
-
-    async fn tool_step(&self, name: &str, _: &str, _: &Value) -> Result<Value, Halt> {
+    async fn run_step(&self, name: &str, _: Start) -> Result<Value, Halt> {
         self.verdict(name)
     }
 

@@ -156,7 +156,7 @@ impl Checks {
         match audit(output, self.files.output_name().as_deref(), archive)? {
             Finding::StoreIsBehind(task) => {
                 let why = format!(
-                    "it has a result of task `{task}` that the store {} lacks, so going on would repeat work. \
+                    "it has a result of task `{task}` that the store {} lacks, so continuing would repeat work. \
                      Restore the whole store, with its -wal file if it had one. Or move the output away to run \
                      such tasks again, or use --fresh to start over",
                     archive.path().display()

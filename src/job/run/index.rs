@@ -91,7 +91,7 @@ impl Index {
         let earlier_run = self.earlier_run.clone();
         let earlier_run = earlier_run.as_ref().map(|archive| archive.lock());
         let earlier_run = earlier_run.as_deref();
-        // One that only reads could not go on to write once another command, such as `approve`, has written.
+        // One that only reads could not write later, once another command, such as `approve`, has written.
         let snapshot = earlier_run.map(Archive::snapshot_to_write).transpose()?;
 
         let task_factory = self.task_factory.clone();

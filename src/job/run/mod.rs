@@ -120,7 +120,7 @@ impl Batch {
         self
     }
 
-    /// Goes on although a row, model, prompt or tool declaration has changed. Ended tasks stay.
+    /// Continues although a row, model, prompt or tool declaration has changed. Ended tasks stay.
     pub fn accept_changes(mut self, accept: bool) -> Self {
         self.rules.accept_changes = accept;
         self

@@ -1,4 +1,4 @@
-//! Running ended rows again, so that a redo which is cut off goes on and redoes no row twice.
+//! Running ended rows again, so that a redo which is cut off continues and redoes no row twice.
 //!
 //! A redo has a seed, which the store keeps until it has finished. Every task that starts during the redo takes
 //! its nonce from the seed, so its journal shows that it has had its turn, whichever process started it.

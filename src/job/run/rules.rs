@@ -69,7 +69,7 @@ pub(super) fn changed_job_error(changed: &str, is_redo: bool) -> JobError {
         "Add --accept-changes to redo the chosen rows with the job as it now is"
     } else {
         "To compare the two, choose a new output with -o. To run some ended rows again, use --accept-changes with \
-         --redo CONDITION. To keep them as they are and go on, use --accept-changes. To start over, use --fresh"
+         --redo CONDITION. To keep them as they are and continue, use --accept-changes. To start over, use --fresh"
     };
     JobError::new(format!("the job has changed since its last run: {changed}. {remedy}"))
 }
@@ -79,7 +79,7 @@ pub(super) fn changed_row_error(place: &str, task: &str, is_redo: bool) -> JobEr
     let remedy = if is_redo {
         "Add --accept-changes to redo the chosen rows as they now are"
     } else {
-        "To run the changed rows again, use --accept-changes --redo changed. To keep their results and go on, use \
+        "To run the changed rows again, use --accept-changes --redo changed. To keep their results and continue, use \
          --accept-changes. To start over, use --fresh"
     };
     JobError::new(format!("{place}: the row of task `{task}` has changed since it ran. {remedy}"))

@@ -187,7 +187,7 @@ impl fmt::Debug for Running {
     }
 }
 
-/// A run in progress. Submitting and collecting go on at once, so both share it.
+/// A run in progress. Submitting and collecting continue at once, so both share it.
 pub(super) struct Run {
     job: PreparedJob,
     executor: Arc<dyn Executor>,
@@ -259,7 +259,7 @@ impl Run {
                     Some(Ok(result)) => self.handle_result(result, results).await,
                     Some(Err(Unfinished { reason, so_far })) => {
                         cut_short.get_or_insert(reason);
-                        // With no store to go on from, what a task has cost must show in the results.
+                        // With no store to continue from, what a task has cost must show in the results.
                         if self.store.is_none() && let Some(result) = so_far {
                             self.handle_result(*result, results).await;
                         }
@@ -378,7 +378,7 @@ impl Run {
     /// Stops the run if only a person can move it on. `last` is what the look before this one found.
     async fn stop_if_stalled(&self, last: Option<Stall>) -> Option<Stall> {
         self.stall()?;
-        // A decision may be in the store already, and would let its task go on.
+        // A decision may be in the store already, and would let its task continue.
         self.executor.collect_decisions().await;
         let stall = self.stall()?;
         // Money that was just freed takes a moment to reach a new task, so that wait has to be seen twice.

@@ -15,7 +15,7 @@ use crate::usage::{Usage, Usd};
 pub enum Ending {
     /// Every task has ended.
     Finished,
-    /// Nothing can go on until a person decides: only parked tasks are left, or they hold the money that is.
+    /// Nothing can continue until a person decides: only parked tasks are left, or they hold the money that is.
     Approvals,
     /// More than the job's `max_failure_rate` of this run's tasks have failed.
     FailureRate(f64),

@@ -74,7 +74,7 @@ impl PreparedJob {
     /// The same for a run over rows, which checks the kinds of its models before it touches a file.
     pub(crate) fn with_checked_store(mut self, store: SqliteStore) -> Result<Self> {
         if Archive::open(store.path())?.manifest()?.unfinished_cluster_run.is_some() {
-            let why = "its last run was on a cluster and did not end; go on with --cluster, or use --fresh";
+            let why = "its last run was on a cluster and did not end; continue with --cluster, or use --fresh";
             return Err(JobError::file(store.path(), why));
         }
         self.declare_agents(store.path())?;

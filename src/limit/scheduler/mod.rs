@@ -1,7 +1,7 @@
 //! Decides which task starts and which request goes next. It has no timer or I/O: the time is passed in.
 //!
 //! It owns the budgets, the task slots, the rates and what is known of each model's and tool's health. Methods
-//! named `handle_` take in what has happened, and [`Scheduler::poll`] answers whoever can now go on.
+//! named `handle_` take in what has happened, and [`Scheduler::poll`] answers whoever can now continue.
 
 mod admit;
 mod batches;
@@ -116,7 +116,7 @@ pub(crate) struct Snapshot {
     pub(crate) unavailable: BTreeMap<String, String>,
 }
 
-/// The earliest time at which something that waits can go on by itself.
+/// The earliest time at which something that waits can continue by itself.
 #[derive(Default)]
 struct NextPoll(Option<Instant>);
 

@@ -10,10 +10,9 @@ use super::chat_completion::{Completion, Delta};
 use super::chat_reasoning::{Reasoning, THINKING_CHUNK};
 use super::in_place::Place;
 use super::json::{Field, parse_with, sendable_arguments, sendable_name, unexpected};
-use super::usage::ReportedUsage;
 use super::{
-    Dialect, DialectOptions, Files, Json, Reader, ReasoningPlaceholder, declare_tools, marks_prefix, present_fields,
-    write_moving_cache_mark,
+    Dialect, DialectOptions, Files, Json, Reader, ReasoningPlaceholder, ReportedUsage, declare_tools, marks_prefix,
+    present_fields, write_moving_cache_mark,
 };
 use crate::media::Contents;
 use crate::model::{Api, Declarations, ModelError, ModelErrorKind, Request, RequestPrefix, ToolChoice, Vendor};

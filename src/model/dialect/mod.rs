@@ -25,6 +25,7 @@ pub(super) use self::chat::Chat;
 pub(super) use self::json::Json;
 pub(super) use self::parts::Files;
 pub(super) use self::responses::Responses;
+use self::usage::ReportedUsage;
 use super::{Api, Cloud, Declarations, ModelError, Request, RequestPrefix, Tier, ToolChoice, Vendor};
 use crate::media::Contents;
 use crate::transcript::{Reply, ToolCall, ToolResult, ToolSpec};

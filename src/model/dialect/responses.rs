@@ -6,10 +6,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::json::{Field, echo_of, parse, sendable_arguments, sendable_name, unexpected};
-use super::usage::ReportedUsage;
 use super::{
-    Dialect, DialectOptions, Json, Reader, declare_tools, marks_prefix, may_have_later_turn, present_fields,
-    write_result,
+    Dialect, DialectOptions, Json, Reader, ReportedUsage, declare_tools, marks_prefix, may_have_later_turn,
+    present_fields, write_result,
 };
 use crate::media::Contents;
 use crate::model::{Api, Declarations, ModelError, Request, RequestPrefix, ToolChoice, classify};

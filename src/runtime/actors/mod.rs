@@ -11,6 +11,7 @@ mod worker_group;
 
 pub(super) use self::agent::AgentWork;
 pub(super) use self::agent_supervisor::SupervisorMessage;
+use self::count::ActorGuard;
 pub(super) use self::root::ActorTree;
 pub(super) use self::tool_worker::{Arguments, CallPermit, Data, WorkerError};
 pub(super) use self::worker_group::{BackendLimits, WorkerGroup};

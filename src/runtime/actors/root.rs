@@ -7,8 +7,7 @@ use std::time::Duration;
 use ractor::{Actor, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
 
 use super::agent_supervisor::{AgentSupervisor, SupervisorMessage};
-use super::count::ActorGuard;
-use super::worker_group::WorkerGroup;
+use super::{ActorGuard, WorkerGroup};
 
 /// How long the actors get to stop. Only code that blocks its thread takes any of this time.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);

@@ -5,8 +5,7 @@
 
 use std::collections::HashSet;
 
-use super::store_failed;
-use super::watcher::Watcher;
+use super::{Watcher, store_failed};
 use crate::limit::StopReason;
 use crate::model::batch::{BatchClient, BatchResults, HttpFailure, Outcome};
 

@@ -1,7 +1,7 @@
 //! Gathers requests into the providers' batches, and brings back their outcomes.
 //!
 //! Every step is in the store before the next is taken: a member before it joins, a batch before it is sent, and
-//! the outcomes before any task sees them. So a run goes on with the batches of the last one as with its own.
+//! the outcomes before any task sees them. So a run continues with the batches of the last one as with its own.
 
 mod download;
 mod search;
@@ -109,7 +109,7 @@ impl Batches {
         })
     }
 
-    /// Goes on with the batches that earlier runs left open.
+    /// Continues with the batches that earlier runs left open.
     pub(super) fn resume(self: &Arc<Self>, batches: Vec<(StoredBatch, Model)>) {
         let watchers: Vec<_> =
             batches.into_iter().map(|(batch, model)| Watcher::new(self, model, batch, Vec::new())).collect();

@@ -8,9 +8,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::suspects::{Requester, Suspects};
-use super::ticket::Waiter;
 use super::watcher::{BatchEnd, Watcher};
-use super::{Batches, store_failed};
+use super::{Batches, Waiter, store_failed};
 use crate::clock::unix_millis;
 use crate::limit::StopReason;
 use crate::model::batch::{BatchRejection, HttpFailure, Intent, Member, Outcome};

@@ -19,7 +19,7 @@ pub(in crate::runtime) fn cost_of_outcome<'a>(models: impl IntoIterator<Item = &
 }
 
 impl Batches {
-    /// For a batch of an earlier run that has just been closed, before any of its tasks goes on.
+    /// For a batch of an earlier run that has just been closed, before any of its tasks continues.
     pub(super) async fn release_surplus(&self, label: &str, model: &Arc<str>) -> Result<(), StopReason> {
         let surpluses = self.log.surpluses(label, model, &self.cost_of_outcome).await.map_err(store_failed)?;
         self.admission.release_awaited(surpluses.iter().map(|&(_, surplus)| surplus).sum());

@@ -9,8 +9,7 @@ use tokio::time::Instant;
 
 use super::download::Download;
 use super::search::Search;
-use super::ticket::Waiter;
-use super::{Batches, Watched, store_failed};
+use super::{Batches, Waiter, Watched, store_failed};
 use crate::limit::StopReason;
 use crate::model::batch::{BatchClient, BatchRejection, BatchState, HttpFailure, Outcome};
 use crate::model::{Model, ModelError, ModelErrorKind};
@@ -198,7 +197,7 @@ impl Watcher {
         Ok(())
     }
 
-    /// Puts the money of the members without an outcome in doubt, lets the others go on, and stops the run.
+    /// Puts the money of the members without an outcome in doubt, lets the others continue, and stops the run.
     async fn handle_loss(&self, what: &str, remedy: &str) -> Result<BatchEnd, StopReason> {
         let members = self.members().await?;
         // Nothing is lost once every member has its outcome. The simulated model's batches end with its process.

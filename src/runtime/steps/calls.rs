@@ -11,7 +11,7 @@ use super::media::{MAX_ATTACHMENTS, note_left_out, takes_from_tool};
 use super::tool_dispatch::{CallFailure, MAX_MATERIAL_CHARS, RunningCall};
 use crate::agent::{
     Action, Approval, BranchEnd, BranchKind, BranchPath, CallFault, Callable, Event, FailureKind, Hooks, PendingCall,
-    Target,
+    Start, Target,
 };
 use crate::limit::StopReason;
 use crate::runtime::actors::{Data, WorkerGroup};
@@ -245,8 +245,9 @@ impl<'a> RunningCall<'_, 'a> {
             let why = format!("this task has used its {most} sub-agents (`max_subagents`); do this yourself");
             return Ok(Err(CallFailure::new(CallFault::Denied, why)));
         }
-        let prompt = self.arguments()["prompt"].as_str().unwrap_or_default().to_owned();
-        match self.run_child(BranchKind::Subagent, &callable.name, &name, &callable.name, &prompt).await?.outcome {
+        let start =
+            Start::conversation(&callable.name, self.arguments()["prompt"].as_str().unwrap_or_default(), Vec::new());
+        match self.run_child(BranchKind::Subagent, &callable.name, &name, start).await?.outcome {
             Ok(answer) => Ok(Ok(ToolResult::success(&answer)
                 .within(MAX_ANSWER_CHARS)
                 .unwrap_or_else(|long| ToolResult::truncated(&long, MAX_ANSWER_CHARS)))),
@@ -264,17 +265,10 @@ impl<'a> RunningCall<'_, 'a> {
         }
     }
 
-    /// Runs `agent` in the branch `name`, beneath the span of the call to `tool`.
-    async fn run_child(
-        &mut self,
-        kind: BranchKind,
-        tool: &str,
-        name: &str,
-        agent: &str,
-        prompt: &str,
-    ) -> Result<BranchEnd> {
+    /// Runs the branch `name`, beneath the span of the call to `tool`.
+    async fn run_child(&mut self, kind: BranchKind, tool: &str, name: &str, start: Start) -> Result<BranchEnd> {
         let span = self.span(tool).span.clone();
-        let mut child = ChildBranch::new(kind, name, agent, prompt, &span);
+        let mut child = ChildBranch::new(kind, name, start, &span);
         child.timeout = self.time_left();
         let end = self.context.branch.run_child(child).await?;
         self.running += end.running;
@@ -345,9 +339,9 @@ impl<'a> RunningCall<'_, 'a> {
             let prompt =
                 format!("Condense this result of the tool `{name}` to under {max_chars} characters.\n\n{material}");
             // The tool has run, so its result must be recorded even if no summary can be had.
-            let end = self
-                .run_child(BranchKind::Summary, name, &BranchPath::numbered("summary", self.ordinal), agent, &prompt)
-                .await;
+            let start = Start::conversation(agent, &prompt, Vec::new());
+            let end =
+                self.run_child(BranchKind::Summary, name, &BranchPath::numbered("summary", self.ordinal), start).await;
             if let Ok(BranchEnd { outcome: Ok(Value::String(summary)), .. }) = end {
                 return ToolResult::summarized(&summary, max_chars);
             }

@@ -16,7 +16,7 @@ use self::context::StepContext;
 use self::request::EncodedHistory;
 use super::registry::{Caller, Entry, WiredAgent};
 use super::{Branch, ChildBranch, Flow, Halt, Result};
-use crate::agent::{BranchKind, Callables, Compaction, Conversation, Event, Step, TaskError, TaskLimits};
+use crate::agent::{BranchKind, Callables, Compaction, Conversation, Event, Start, Step, TaskError, TaskLimits};
 
 /// Drives a branch from wherever its journal stands. `Ok` means that its end is recorded.
 ///
@@ -140,13 +140,11 @@ fn replay(branch: &Branch) -> Conversation {
     branch.journal().read(|state| Conversation::replay_after(earlier_tasks, state.branch(branch.path.as_deref())))
 }
 
-/// If no summary can be had, the messages are dropped without one, and the task goes on.
+/// If no summary can be had, the messages are dropped without one, and the task continues.
 async fn compact(branch: &Branch, wired: &WiredAgent, compaction: Compaction) -> Result<Event> {
     let Some(material) = &compaction.material else { return Ok(compaction.into_event(None)) };
-    let summarizer = wired.compiled.summarizer_name();
-    let end = branch
-        .run_child(ChildBranch::new(BranchKind::Summary, &compaction.name, &summarizer, material, &branch.span.0))
-        .await?;
+    let start = Start::conversation(&wired.compiled.summarizer_name(), material, Vec::new());
+    let end = branch.run_child(ChildBranch::new(BranchKind::Summary, &compaction.name, start, &branch.span.0)).await?;
     let summary = end.outcome.unwrap_or_default();
     Ok(compaction.into_event(summary.as_str()))
 }

@@ -32,9 +32,9 @@ function advice({ run, paused, can_control }) {
     case "finished":
       return false;
     case "stopped":
-      return "To go on, see to the cause and run the same command again. What has ended is kept.";
+      return "To resume, fix the cause and run the same command again. What has ended is kept.";
     case "interrupted":
-      return "The run was killed, or its machine went down. To go on, run the same command again. What has ended is kept.";
+      return "The run was killed, or its machine went down. To resume, run the same command again. What has ended is kept.";
   }
 }
 

@@ -18,7 +18,7 @@ use crate::server::{ApiError, AppState, Caller, Problem, Result};
 /// reply that is being written, and are not repeated. The last event is `result`, or `error` if the
 /// server stops first.
 #[utoipa::path(get, path = "/v1/tasks/{id}/events",
-    params(("id" = String, Path), ("Last-Event-ID" = Option<u32>, Header, description = "Go on after this step")),
+    params(("id" = String, Path), ("Last-Event-ID" = Option<u32>, Header, description = "Continue after this step")),
     responses(
         (status = 200, description = "Server-sent events", content_type = "text/event-stream", body = String),
         (status = "4XX", description = "There is no such task", body = Problem),

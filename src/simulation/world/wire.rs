@@ -107,11 +107,11 @@ impl Dialect {
         let stops =
             if self == Self::Chat { ["length", "tool_calls", "stop"] } else { ["max_tokens", "tool_use", "end_turn"] };
         let stop = stops[if reply.is_truncated { 0 } else { 1 + usize::from(reply.calls.is_empty()) }];
-        let calls = reply.calls.iter().enumerate();
+        let calls = reply.calls.iter();
         if self == Self::Anthropic {
             let text = (!reply.text.is_empty()).then(|| json!({"type": "text", "text": reply.text}));
             let calls =
-                calls.map(|(_, (id, name, input))| json!({"type": "tool_use", "id": id, "name": name, "input": input}));
+                calls.map(|(id, name, input)| json!({"type": "tool_use", "id": id, "name": name, "input": input}));
             let usage = reply.usage.map(
                 |(input, output)| json!({"input_tokens": input, "output_tokens": output, "service_tier": reply.tier}),
             );
@@ -119,8 +119,7 @@ impl Dialect {
             return json!({"type": "message", "role": "assistant", "content": content, "stop_reason": stop, "usage": usage});
         }
         let call = |(index, (id, name, arguments)): (usize, &(String, String, Value))| json!({"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
-        let message =
-            json!({"role": "assistant", "content": reply.text, "tool_calls": calls.map(call).collect::<Vec<_>>()});
+        let message = json!({"role": "assistant", "content": reply.text, "tool_calls": calls.enumerate().map(call).collect::<Vec<_>>()});
         let usage = reply.usage.map(|(input, output)| json!({"prompt_tokens": input, "completion_tokens": output}));
         json!({"choices": [{"index": 0, "message": message, "finish_reason": stop}], "usage": usage, "service_tier": reply.tier})
     }

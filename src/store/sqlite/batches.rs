@@ -10,7 +10,7 @@ use super::write_off::write_off_surpluses;
 use super::{Archive, FileError, SqliteStore, columns};
 use crate::model::batch::{Intent, Outcome};
 use crate::store::batch_log::{BatchLog, CostOfOutcome, StoredBatch, StoredMember};
-use crate::store::{OpenBatch, StoreError};
+use crate::store::{OpenBatch, Result};
 use crate::usage::Usd;
 
 /// The members of lost batches or of the others, by the one parameter. A task that is over will not ask for its member.
@@ -20,15 +20,15 @@ const AWAITED: &str = "
 
 #[async_trait]
 impl BatchLog for SqliteStore {
-    async fn open_batches(&self) -> Result<Vec<StoredBatch>, StoreError> {
+    async fn open_batches(&self) -> Result<Vec<StoredBatch>> {
         self.read(|reader| open_batches(&reader.db)).await
     }
 
-    async fn reserved(&self) -> Result<Usd, StoreError> {
+    async fn reserved(&self) -> Result<Usd> {
         self.read(|reader| Ok(reserved(&reader.db, false)? + reserved(&reader.db, true)?)).await
     }
 
-    async fn add_batch(&self, batch: &StoredBatch, members: Vec<String>) -> Result<(), StoreError> {
+    async fn add_batch(&self, batch: &StoredBatch, members: Vec<String>) -> Result<()> {
         let StoredBatch { model, intent, .. } = batch.clone();
         self.write(move |db| {
             let row = (&intent.label, model, intent.requests, intent.sent_at, intent.file);
@@ -40,17 +40,17 @@ impl BatchLog for SqliteStore {
         .await
     }
 
-    async fn set_id(&self, label: &str, id: &str) -> Result<(), StoreError> {
+    async fn set_id(&self, label: &str, id: &str) -> Result<()> {
         let row = (id.to_owned(), label.to_owned());
         self.write(move |db| db.run("UPDATE batches SET provider_id = ? WHERE label = ?", row)).await
     }
 
-    async fn set_lost(&self, label: &str, is_lost: bool) -> Result<(), StoreError> {
+    async fn set_lost(&self, label: &str, is_lost: bool) -> Result<()> {
         let row = (is_lost, label.to_owned());
         self.write(move |db| db.run("UPDATE batches SET is_lost = ? WHERE label = ?", row)).await
     }
 
-    async fn set_outcomes(&self, label: &str, outcomes: Vec<(String, Outcome)>) -> Result<(), StoreError> {
+    async fn set_outcomes(&self, label: &str, outcomes: Vec<(String, Outcome)>) -> Result<()> {
         let label = label.to_owned();
         self.write(move |db| {
             // A reply has been paid for, so no later line about its member replaces it.
@@ -61,23 +61,18 @@ impl BatchLog for SqliteStore {
         .await
     }
 
-    async fn close_batch(&self, label: &str, rest: Outcome) -> Result<(), StoreError> {
+    async fn close_batch(&self, label: &str, rest: Outcome) -> Result<()> {
         let label = label.to_owned();
         self.write(move |db| close_batch(db, &label, &rest)).await
     }
 
-    async fn members(&self, label: &str) -> Result<HashMap<String, bool>, StoreError> {
+    async fn members(&self, label: &str) -> Result<HashMap<String, bool>> {
         const MEMBERS: &str = "SELECT id, outcome IS NOT NULL FROM batch_members WHERE batch = ?";
         let label = label.to_owned();
         self.read(move |reader| reader.db.all(MEMBERS, [label], tuple::<(String, bool)>)).await
     }
 
-    async fn surpluses(
-        &self,
-        label: &str,
-        model: &Arc<str>,
-        cost_of: &CostOfOutcome,
-    ) -> Result<Vec<(String, Usd)>, StoreError> {
+    async fn surpluses(&self, label: &str, model: &Arc<str>, cost_of: &CostOfOutcome) -> Result<Vec<(String, Usd)>> {
         const MEMBERS: &str = "SELECT id, reserved, outcome FROM batch_members WHERE batch = ? AND outcome IS NOT NULL";
         let (label, model, cost_of) = (label.to_owned(), Arc::clone(model), Arc::clone(cost_of));
         let surplus = move |row: &rusqlite::Row<'_>| {
@@ -87,12 +82,12 @@ impl BatchLog for SqliteStore {
         self.read(move |reader| reader.db.all(MEMBERS, [label], surplus)).await
     }
 
-    async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<(), StoreError> {
+    async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<()> {
         let cost_of = Arc::clone(cost_of);
         self.write_off_by(Box::new(move |db| write_off_surpluses(db, &cost_of))).await.map(drop)
     }
 
-    async fn member(&self, id: &str) -> Result<StoredMember, StoreError> {
+    async fn member(&self, id: &str) -> Result<StoredMember> {
         const MEMBER: &str = "SELECT batch, outcome, reserved FROM batch_members WHERE id = ?";
         let id = id.to_owned();
         let member = |row: &rusqlite::Row<'_>| {
@@ -105,11 +100,11 @@ impl BatchLog for SqliteStore {
 
 impl Archive {
     /// The open batches, and the worst case of the requests that wait for a batch's result.
-    pub(crate) fn batches(&self) -> Result<(Vec<OpenBatch>, Usd), StoreError> {
+    pub(crate) fn batches(&self) -> Result<(Vec<OpenBatch>, Usd)> {
         self.query(|db| Ok((open_batches(db)?.iter().map(StoredBatch::summary).collect(), reserved(db, false)?)))
     }
 
-    pub(crate) fn waits_for_batch(&self, task: &str) -> Result<bool, StoreError> {
+    pub(crate) fn waits_for_batch(&self, task: &str) -> Result<bool> {
         const MEMBERS: &str = "SELECT 1 FROM batch_members WHERE task = (SELECT key FROM tasks WHERE id = ?)";
         self.query(|db| db.exists(MEMBERS, [task]))
     }
@@ -141,7 +136,7 @@ fn close_batch(db: &Db, label: &str, rest: &Outcome) -> Result<(), FileError> {
     db.run("DELETE FROM batches WHERE label = ?", [label])
 }
 
-/// Takes the lost batches as never served. Returns the money that their tasks will give back as they go on.
+/// Takes the lost batches as never served. Returns the money that their tasks will give back as they continue.
 pub(super) fn write_off_lost(db: &Db) -> Result<Usd, FileError> {
     let amount = reserved(db, true)?;
     while let Some(label) = db.optional::<String>("SELECT label FROM batches WHERE is_lost", [])? {

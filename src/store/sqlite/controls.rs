@@ -7,7 +7,7 @@ use super::db::{Db, tuple};
 use super::{Archive, FileError, SqliteStore, lock, manifest};
 use crate::clock::unix_millis;
 use crate::limit::{Control, ControlError};
-use crate::store::StoreError;
+use crate::store::Result;
 
 const HOLDER_POLL: Duration = Duration::from_millis(200);
 const SENDER_POLL: Duration = Duration::from_millis(25);
@@ -23,7 +23,7 @@ impl Archive {
     /// # Errors
     ///
     /// If no run is live, or the run refuses or does not answer. Nothing is then left for a later run.
-    pub fn control(&self, control: Control) -> Result<(), StoreError> {
+    pub fn control(&self, control: Control) -> Result<()> {
         self.query(|db| {
             if !lock::is_held(&self.path)? {
                 return Err(FileError::NotLive);
@@ -95,7 +95,7 @@ mod tests {
     use super::*;
     use crate::usage::Usd;
 
-    async fn send(path: &Path, control: Control) -> Result<(), StoreError> {
+    async fn send(path: &Path, control: Control) -> Result<()> {
         let archive = Archive::open(path).unwrap();
         tokio::task::spawn_blocking(move || archive.control(control)).await.unwrap()
     }

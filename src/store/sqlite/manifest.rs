@@ -10,7 +10,7 @@ use super::db::{Db, damaged};
 use super::{Archive, FileError, JournalCursor, SqliteStore, columns, lock};
 use crate::agent::Repeats;
 use crate::clock::unix_millis;
-use crate::store::{BudgetHistory, Identity, StoreError};
+use crate::store::{BudgetHistory, Identity, Result, StoreError};
 use crate::template::Shape;
 
 /// A store has one. If it cannot be read the store is damaged, since a check that rests on it would otherwise lapse.
@@ -132,32 +132,29 @@ pub(super) fn update<T>(db: &Db, change: impl FnOnce(&mut Manifest) -> T) -> Res
 }
 
 impl Archive {
-    pub(crate) fn manifest(&self) -> Result<Manifest, StoreError> {
+    pub(crate) fn manifest(&self) -> Result<Manifest> {
         self.query(read)
     }
 
     /// Only the holder of the store may call it.
-    pub(crate) fn update_manifest<T>(&self, change: impl FnOnce(&mut Manifest) -> T) -> Result<T, StoreError> {
+    pub(crate) fn update_manifest<T>(&self, change: impl FnOnce(&mut Manifest) -> T) -> Result<T> {
         self.query(|db| update(db, change))
     }
 
     /// What the last run said of its progress. It is only shown, so one that cannot be read is the default.
-    pub(crate) fn status<T: DeserializeOwned + Default>(&self) -> Result<T, StoreError> {
+    pub(crate) fn status<T: DeserializeOwned + Default>(&self) -> Result<T> {
         let status = self.query(|db| db.first("SELECT status FROM run", [], |row| Ok(columns::json(row, 0).ok())))?;
         Ok(status.flatten().unwrap_or_default())
     }
 
     /// The run that holds the store, if one does.
-    pub(crate) fn holder(&self) -> Result<Option<Holder>, StoreError> {
+    pub(crate) fn holder(&self) -> Result<Option<Holder>> {
         self.query(|db| lock::is_held(&self.path)?.then(|| Ok(read(db)?.holder)).transpose())
     }
 }
 
 impl SqliteStore {
-    pub(crate) async fn update_manifest(
-        &self,
-        change: impl FnOnce(&mut Manifest) + Send + 'static,
-    ) -> Result<(), StoreError> {
+    pub(crate) async fn update_manifest(&self, change: impl FnOnce(&mut Manifest) + Send + 'static) -> Result<()> {
         self.write(|db| update(db, change)).await
     }
 
@@ -166,7 +163,7 @@ impl SqliteStore {
         &self,
         status: &impl Serialize,
         change: impl FnOnce(&mut Manifest) + Send + 'static,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         let json = serde_json::to_string(status).map_err(|error| StoreError::failed(&error))?;
         self.write(move |db| db.run("UPDATE run SET status = ?", [json]).and_then(|()| update(db, change))).await
     }

@@ -44,7 +44,7 @@ use self::queries::TotalsChange;
 use self::reader::{Reader, Request};
 use self::results::ResultRow;
 use self::writer::{Command, Writer};
-use super::{Append, BatchStore, Store, StoreError};
+use super::{Append, BatchStore, Result, Store, StoreError};
 use crate::agent::{Decision, Record};
 use crate::threads;
 use crate::usage::Usd;
@@ -68,7 +68,7 @@ impl SqliteStore {
     /// # Errors
     ///
     /// If another run holds the file, it is not a store, or its format is newer than this version.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Self::open_file(path.into()).map_err(|error| error.about(path))
     }
@@ -116,11 +116,11 @@ impl SqliteStore {
     /// # Errors
     ///
     /// If a run on a cluster is unfinished, or the store cannot be written. Nothing has then changed.
-    pub async fn write_off(&self) -> Result<Usd, StoreError> {
+    pub async fn write_off(&self) -> Result<Usd> {
         self.write_off_by(Box::new(write_off::write_off)).await
     }
 
-    async fn write_off_by(&self, write_off: write_off::WriteOff) -> Result<Usd, StoreError> {
+    async fn write_off_by(&self, write_off: write_off::WriteOff) -> Result<Usd> {
         let (reply, answer) = oneshot::channel();
         self.send(Command::WriteOff(write_off, reply)).await;
         self.receive(answer).await
@@ -131,7 +131,7 @@ impl SqliteStore {
     }
 
     /// Fails if a run holds the store.
-    pub(crate) fn check_free(path: &Path) -> Result<(), StoreError> {
+    pub(crate) fn check_free(path: &Path) -> Result<()> {
         match lock::is_held(path) {
             Ok(false) => Ok(()),
             Ok(true) => Err(FileError::Held.about(path)),
@@ -140,7 +140,7 @@ impl SqliteStore {
     }
 
     /// Moves a store to `target`, unless a run holds it.
-    pub(crate) fn set_aside(path: &Path, target: &Path) -> Result<(), StoreError> {
+    pub(crate) fn set_aside(path: &Path, target: &Path) -> Result<()> {
         let _lock = Lock::exclusive(path).map_err(|error| error.about(path))?;
         for suffix in ["", "-wal", "-shm"] {
             let file = with_suffix(path, suffix);
@@ -152,7 +152,7 @@ impl SqliteStore {
     }
 
     /// Queues the appends in order, so that they share commits, and says how each fared.
-    pub(crate) async fn append_all(&self, appends: Vec<Append>) -> Vec<Result<(), StoreError>> {
+    pub(crate) async fn append_all(&self, appends: Vec<Append>) -> Vec<Result<()>> {
         let mut queued = Vec::with_capacity(appends.len());
         for append in appends {
             queued.push(self.queue(append).await);
@@ -160,12 +160,12 @@ impl SqliteStore {
         futures::future::join_all(queued).await
     }
 
-    pub(crate) async fn count_waiting_tasks(&self) -> Result<usize, StoreError> {
+    pub(crate) async fn count_waiting_tasks(&self) -> Result<usize> {
         self.read(|reader| queries::count_waiting_tasks(&reader.db)).await
     }
 
     /// Queues an append. The future that it returns waits for the commit.
-    async fn queue(&self, append: Append) -> impl Future<Output = Result<(), StoreError>> {
+    async fn queue(&self, append: Append) -> impl Future<Output = Result<()>> {
         let (reply, committed) = oneshot::channel();
         // Encoded here, so that the one writing thread does as little as it can.
         match EncodedAppend::new(append, &self.packer) {
@@ -180,7 +180,7 @@ impl SqliteStore {
     async fn read<T: Send + 'static>(
         &self,
         read: impl FnOnce(&mut Reader) -> Result<T, FileError> + Send + 'static,
-    ) -> Result<T, StoreError> {
+    ) -> Result<T> {
         let (reply, answer) = oneshot::channel();
         let run = move |reader: &mut Reader| {
             let _ = reply.send(read(reader));
@@ -189,14 +189,14 @@ impl SqliteStore {
         self.receive(answer).await
     }
 
-    async fn write(&self, write: impl FnOnce(&Db) -> Result<(), FileError> + Send + 'static) -> Result<(), StoreError> {
+    async fn write(&self, write: impl FnOnce(&Db) -> Result<(), FileError> + Send + 'static) -> Result<()> {
         let (reply, answer) = oneshot::channel();
         let run = move |db: &Db| drop(reply.send(db.atomically(|| write(db))));
         self.send(Command::Write(Box::new(run))).await;
         self.receive(answer).await
     }
 
-    async fn receive<T>(&self, answer: oneshot::Receiver<Result<T, FileError>>) -> Result<T, StoreError> {
+    async fn receive<T>(&self, answer: oneshot::Receiver<Result<T, FileError>>) -> Result<T> {
         let outcome = answer.await.map_err(|_| self.closed())?;
         outcome.map_err(|error| error.about(&self.path))
     }
@@ -213,43 +213,43 @@ impl SqliteStore {
 
 #[async_trait]
 impl Store for SqliteStore {
-    async fn append(&self, append: Append) -> Result<(), StoreError> {
+    async fn append(&self, append: Append) -> Result<()> {
         self.queue(append).await.await
     }
 
-    async fn load(&self, task: &str) -> Result<Vec<Record>, StoreError> {
+    async fn load(&self, task: &str) -> Result<Vec<Record>> {
         let task = task.to_owned();
         self.read(move |reader| Ok(journal::state(&reader.db, &task)?.into_records())).await
     }
 
-    async fn spent(&self) -> Result<Usd, StoreError> {
+    async fn spent(&self) -> Result<Usd> {
         self.read(|reader| queries::spent(&reader.db)).await
     }
 
-    async fn in_doubt(&self) -> Result<Usd, StoreError> {
+    async fn in_doubt(&self) -> Result<Usd> {
         self.read(|reader| queries::unsettled(&reader.db)).await
     }
 
-    async fn latest_records(&self) -> Result<Vec<Record>, StoreError> {
+    async fn latest_records(&self) -> Result<Vec<Record>> {
         self.read(|reader| journal::latest_records(&reader.db)).await
     }
 
-    async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>, StoreError> {
+    async fn history(&self, session: &str, task: &str) -> Result<Vec<Vec<Record>>> {
         let (session, task) = (session.to_owned(), task.to_owned());
         self.read(move |reader| reader.histories.history(&reader.db, &session, &task)).await
     }
 
-    async fn decisions(&self) -> Result<Vec<(String, Decision)>, StoreError> {
+    async fn decisions(&self) -> Result<Vec<(String, Decision)>> {
         const DECIDED: &str = "SELECT id, decision FROM approvals WHERE decision IS NOT NULL";
         self.read(|reader| reader.db.all(DECIDED, [], |row| Ok((row.get(0)?, columns::json(row, 1)?)))).await
     }
 
-    async fn keep_attachment(&self, task: &str, digest: &str, content: &[u8]) -> Result<(), StoreError> {
+    async fn keep_attachment(&self, task: &str, digest: &str, content: &[u8]) -> Result<()> {
         let (task, digest, content) = (task.to_owned(), digest.to_owned(), content.to_vec());
         self.write(move |db| attachments::keep(db, &task, &digest, &content)).await
     }
 
-    async fn attachment(&self, _: &str, digest: &str) -> Result<Option<Vec<u8>>, StoreError> {
+    async fn attachment(&self, _: &str, digest: &str) -> Result<Option<Vec<u8>>> {
         let digest = digest.to_owned();
         self.read(move |reader| attachments::read(&reader.db, &digest)).await
     }

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::append::{EncodedAppend, OpenTasks};
 use super::write_off::WriteOff;
 use super::{Db, FileError, Lock, QUEUE, TotalsChange, journal};
-use crate::store::StoreError;
+use crate::store::{Result, StoreError};
 use crate::usage::Usd;
 
 /// Bounds the cache of open tasks, since any number of them can be parked.
@@ -31,7 +31,7 @@ pub(super) enum Command {
     Close(oneshot::Sender<()>),
 }
 
-type Reply = oneshot::Sender<Result<(), StoreError>>;
+type Reply = oneshot::Sender<Result<()>>;
 
 pub(super) struct Writer {
     db: Db,

@@ -4,8 +4,7 @@ use minijinja::machinery::ast::{Call, CallArg, Expr, Filter, Test};
 
 use super::{Absence, Binding, Code, FileRead, Origin, Purpose, Writer, text_literal};
 use crate::template::environment::{FUNCTION_PREFIX, is_filter, is_function, is_test};
-use crate::template::reads::Step;
-use crate::template::{VERDICT, compare, scoring};
+use crate::template::{Step, VERDICT, compare, scoring};
 
 const LIST_FILTERS: [&str; 18] = [
     "batch",

@@ -4,8 +4,7 @@ use minijinja::machinery::ast::Expr;
 
 use super::{Binding, Code, Origin, Purpose, Writer, literal, text_literal};
 use crate::template::environment::REQUIRED;
-use crate::template::reads::{Outline, Read, Step};
-use crate::template::{VERDICT, compare};
+use crate::template::{Outline, Read, Step, VERDICT, compare};
 
 /// Without their brackets they would be a missing field, which equals nothing.
 const TEXT_METHODS: [&str; 7] = ["casefold", "lower", "lstrip", "rstrip", "split", "strip", "upper"];

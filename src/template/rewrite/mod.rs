@@ -14,8 +14,7 @@ use minijinja::machinery::{parse, parse_expr};
 
 use self::code::{Binding, Code, Origin, literal, text_literal};
 use self::lookups::Absence;
-use super::reads::{Outline, Read};
-use super::{TemplateError, compare, limits};
+use super::{Outline, Read, TemplateError, compare, limits};
 
 /// Decides what becomes of a missing field, and of a comparison that makes no sense.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

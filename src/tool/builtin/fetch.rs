@@ -12,8 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::page;
-use super::room::Room;
+use super::{Room, page};
 use crate::net;
 use crate::text::{list, prefix};
 use crate::tool::http::{self, MAX_REDIRECTS, failure};

@@ -11,9 +11,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::TIME_LIMIT;
-use super::room::Room;
 use super::root::{Operation, Root, as_text, check_size, read_bounded};
+use super::{Room, TIME_LIMIT};
 use crate::media::{Attachment, is_media};
 use crate::text::{decode, prefix};
 use crate::tool::{CallContext, Reader, SetupError, Tool};

@@ -23,6 +23,7 @@ mod tests;
 
 pub use self::fetch::fetch;
 pub use self::files::{edit_file, read_file, write_file};
+use self::room::Room;
 pub use self::search::{list_files, search_files};
 pub use self::shell::shell;
 

@@ -59,7 +59,7 @@ impl Root {
         Ok(Self { dir: Dir::open_ambient_dir(path, ambient_authority())?, path: path.canonicalize()? })
     }
 
-    /// `path` without the root's own prefix. A model that has seen `pwd` in the shell goes on to use absolute paths.
+    /// `path` without the root's own prefix. A model that has seen `pwd` in the shell continues to use absolute paths.
     fn relative<'a>(&self, path: &'a str) -> &'a Path {
         let path = Path::new(path);
         let path = path.strip_prefix(&self.path).unwrap_or(path);

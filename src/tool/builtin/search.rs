@@ -12,9 +12,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::TIME_LIMIT;
-use super::room::Room;
 use super::root::{Operation, Root};
+use super::{Room, TIME_LIMIT};
 use crate::text::{excerpt, prefix};
 use crate::tool::resources::is_shortage;
 use crate::tool::{CallContext, MAX_OUTPUT_BYTES, Reader, SetupError, Tool};

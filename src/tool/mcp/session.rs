@@ -20,8 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::answers::NoteAnswers;
 use super::client::Client;
-use super::remote::Remote;
-use super::{content, failure};
+use super::{Remote, content, failure};
 use crate::limit::Symptom;
 use crate::tool::child::Child;
 use crate::tool::{CallContext, Command, Descriptors, Secrets, ToolError};
@@ -169,7 +168,7 @@ impl Session {
                 return Ok(tools);
             }
         }
-        Err(ToolError::new(format!("the list goes on after {MAX_PAGES} pages")))
+        Err(ToolError::new(format!("the list continues after {MAX_PAGES} pages")))
     }
 
     /// If this future is dropped, rmcp sends the server a cancellation, and the server is checked.

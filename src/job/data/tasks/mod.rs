@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 use self::file::{Format, TaskFile};
 use self::id::Ids;
 use self::sink::Sink;
+use self::table::Wanted;
 use crate::job::{JobError, Result};
 
 /// Larger than any context window.

@@ -6,8 +6,7 @@ use std::ops::ControlFlow;
 use encoding_rs::{Encoding, UTF_8};
 use serde_json::Value;
 
-use super::id::Ids;
-use super::{Row, Visitor};
+use super::{Ids, Row, Visitor};
 
 pub(super) struct Sink<'a> {
     pub(super) ids: Ids<'a>,

@@ -82,7 +82,7 @@ impl<'a> PendingRequest<'a> {
         self.collect(route, dispatch).await
     }
 
-    /// Goes on with a request that was in a batch when its task parked, or when an earlier run ended.
+    /// Continues with a request that was in a batch when its task parked, or when an earlier run ended.
     pub(super) async fn rejoin_batch(&mut self, dispatch: Box<BatchedDispatch>) -> Result<Next> {
         let mut dispatch = DispatchGuard::new(self.branch, dispatch);
         let BatchedDispatch { request, admitted, ticket, collector, .. } = dispatch.get();
@@ -133,7 +133,7 @@ impl<'a> PendingRequest<'a> {
         // The loop asks again for a request that no batch has served.
         let next = if is_unserved { Ok(Next::Done) } else { next };
         let slot = branch.task.entry.take_slot(Arrival::Returning);
-        // After a stop the task goes on without a slot, so that one whose answer has come still ends.
+        // After a stop the task continues without a slot, so that one whose answer has come still ends.
         if self.parks() && matches!(next, Ok(Next::Done)) {
             if tokio::time::timeout(SLOT_PATIENCE, slot).await.is_err() {
                 return Err(Halt::Parked);

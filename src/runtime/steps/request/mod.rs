@@ -16,9 +16,8 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
 use self::text::DispatchText;
-use super::context::StepContext;
 use super::hooks::{self, HookPoint};
-use super::media;
+use super::{StepContext, media};
 use crate::agent::{BranchPath, Conversation, Event, FailureKind, InputSize, Role, TaskError};
 use crate::limit::{
     Demand, DispatchHistory, FailureClass, Hold, NotAdmitted, Release, Reservation, RetryPlan, RouteId, StopReason,

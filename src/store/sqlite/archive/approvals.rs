@@ -2,7 +2,7 @@
 
 use super::{Archive, MessageId};
 use crate::agent::{Approval, Decision};
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::format::checksum;
 use crate::store::sqlite::{Db, FileError, columns, queries};
 
@@ -48,7 +48,7 @@ fn decide(db: &Db, id: &str, decision: &Decision) -> Result<bool, FileError> {
 
 impl Archive {
     /// The calls that wait for a person, oldest first: those of `owner`, or all.
-    pub fn approvals(&self, owner: Option<&str>) -> Result<Vec<Approval>, StoreError> {
+    pub fn approvals(&self, owner: Option<&str>) -> Result<Vec<Approval>> {
         let waiting = self.waiting_calls(owner, 0, usize::MAX, |_| true)?;
         Ok(waiting.into_iter().map(|call| call.approval).collect())
     }
@@ -60,7 +60,7 @@ impl Archive {
         after: i64,
         limit: usize,
         mut is_wanted: impl FnMut(&WaitingCall) -> bool,
-    ) -> Result<Vec<WaitingCall>, StoreError> {
+    ) -> Result<Vec<WaitingCall>> {
         const WAITING: &str = "
             SELECT approvals.rowid, owner, approval FROM approvals JOIN tasks ON key = task
             WHERE decision IS NULL AND (?1 IS NULL OR owner = ?1) AND approvals.rowid > ?2 ORDER BY approvals.rowid";
@@ -73,17 +73,17 @@ impl Archive {
         })
     }
 
-    pub(crate) fn count_waiting_tasks(&self) -> Result<usize, StoreError> {
+    pub(crate) fn count_waiting_tasks(&self) -> Result<usize> {
         self.query(queries::count_waiting_tasks)
     }
 
     /// The call with this id, if it waits for a person.
-    pub fn approval(&self, id: &str) -> Result<Option<Approval>, StoreError> {
+    pub fn approval(&self, id: &str) -> Result<Option<Approval>> {
         self.approval_of(None, id)
     }
 
     /// The same, among the calls of `owner`, or all.
-    pub(crate) fn approval_of(&self, owner: Option<&str>, id: &str) -> Result<Option<Approval>, StoreError> {
+    pub(crate) fn approval_of(&self, owner: Option<&str>, id: &str) -> Result<Option<Approval>> {
         const WAITING: &str = "
             SELECT approval FROM approvals JOIN tasks ON key = task
             WHERE approvals.id = ?2 AND decision IS NULL AND (?1 IS NULL OR owner = ?1)";
@@ -91,12 +91,12 @@ impl Archive {
     }
 
     /// Decides a waiting call, for a live run or the next one. Returns whether it was waiting.
-    pub fn decide(&self, id: &str, decision: &Decision) -> Result<bool, StoreError> {
+    pub fn decide(&self, id: &str, decision: &Decision) -> Result<bool> {
         self.query(|db| decide(db, id, decision))
     }
 
     /// The oldest waiting question of a task.
-    pub(crate) fn question(&self, task: &str) -> Result<Option<Approval>, StoreError> {
+    pub(crate) fn question(&self, task: &str) -> Result<Option<Approval>> {
         const WAITING: &str = "
             SELECT approval FROM approvals JOIN tasks ON key = task
             WHERE tasks.id = ? AND decision IS NULL ORDER BY approvals.rowid";
@@ -106,7 +106,7 @@ impl Archive {
     }
 
     /// Answers a task's waiting question. Returns whether it had one.
-    pub(crate) fn answer(&self, task: &str, answer: String) -> Result<bool, StoreError> {
+    pub(crate) fn answer(&self, task: &str, answer: String) -> Result<bool> {
         match self.question(task)? {
             Some(question) => self.decide(&question.id, &Decision::Answer(answer)),
             None => Ok(false),
@@ -114,7 +114,7 @@ impl Archive {
     }
 
     /// The answer that `session` was sent under `id`, if any.
-    pub(crate) fn named_answer(&self, session: &str, id: &str) -> Result<Option<NamedAnswer>, StoreError> {
+    pub(crate) fn named_answer(&self, session: &str, id: &str) -> Result<Option<NamedAnswer>> {
         self.query(|db| named_answer(db, session, id))
     }
 
@@ -126,7 +126,7 @@ impl Archive {
         id: &str,
         question: &Approval,
         text: &str,
-    ) -> Result<Option<NamedAnswer>, StoreError> {
+    ) -> Result<Option<NamedAnswer>> {
         self.query(|db| {
             db.atomically(|| {
                 if named_answer(db, session, id)?.is_none()
@@ -140,7 +140,7 @@ impl Archive {
     }
 
     /// How many calls of `owner` wait, or of all.
-    pub(crate) fn count_waiting_calls(&self, owner: Option<&str>) -> Result<u64, StoreError> {
+    pub(crate) fn count_waiting_calls(&self, owner: Option<&str>) -> Result<u64> {
         const COUNT: &str = "
             SELECT count(*) FROM approvals
             WHERE decision IS NULL AND (?1 IS NULL OR (SELECT owner FROM tasks WHERE key = task) = ?1)";

@@ -2,12 +2,12 @@
 
 use super::Archive;
 use crate::agent::Declaration;
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::columns;
 
 impl Archive {
     /// Notes what `agent` is told from now on, unless it is as before.
-    pub(crate) fn declare(&self, agent: &str, declaration: &Declaration) -> Result<(), StoreError> {
+    pub(crate) fn declare(&self, agent: &str, declaration: &Declaration) -> Result<()> {
         const LATEST: &str = "SELECT declaration FROM declarations WHERE agent = ? ORDER BY rowid DESC LIMIT 1";
         const INSERT: &str = "INSERT INTO declarations VALUES (?, (SELECT coalesce(max(rowid), 0) FROM journal), ?)";
         self.query(|db| {
@@ -17,12 +17,7 @@ impl Archive {
     }
 
     /// What `agent` was told when the record at `position` of a task's journal was written, if the store knows.
-    pub(crate) fn declaration_at(
-        &self,
-        agent: &str,
-        task: &str,
-        position: usize,
-    ) -> Result<Option<Declaration>, StoreError> {
+    pub(crate) fn declaration_at(&self, agent: &str, task: &str, position: usize) -> Result<Option<Declaration>> {
         const DECLARATION: &str = "
             SELECT declaration FROM declarations WHERE agent = ? AND after_append < (
                 SELECT rowid FROM journal WHERE task = (SELECT key FROM tasks WHERE id = ?) AND position <= ?

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::Archive;
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::{Db, FileError};
 
 /// The id under which a message was sent.
@@ -27,7 +27,7 @@ impl MessageId {
 }
 
 impl Archive {
-    pub(crate) fn was_erased(&self, message: &MessageId) -> Result<bool, StoreError> {
+    pub(crate) fn was_erased(&self, message: &MessageId) -> Result<bool> {
         self.query(|db| db.exists("SELECT 1 FROM erased_ids WHERE digest = ?", [message.digest()]))
     }
 }

@@ -2,18 +2,18 @@
 
 use super::Archive;
 use crate::agent::{TaskKey, TaskResult};
-use crate::store::StoreError;
 use crate::store::sqlite::columns;
 use crate::store::sqlite::results::{self, line_columns};
+use crate::store::{Result, StoreError};
 
 impl Archive {
     /// The result of a task's last attempt that ended.
-    pub(crate) fn result(&self, task: &str) -> Result<Option<TaskResult>, StoreError> {
+    pub(crate) fn result(&self, task: &str) -> Result<Option<TaskResult>> {
         self.query(|db| Ok(results::line_of(db, task)?.map(|line| serde_json::from_str(&line)).transpose()?))
     }
 
     /// The key of the task with this id.
-    pub(crate) fn key_of(&self, task: &str) -> Result<TaskKey, StoreError> {
+    pub(crate) fn key_of(&self, task: &str) -> Result<TaskKey> {
         Ok(self.manifest()?.repeats.key_of(task))
     }
 
@@ -34,7 +34,7 @@ impl Archive {
     }
 
     /// A hash of all result lines, and of when the store began, so that one which was started over has another.
-    pub(crate) fn results_digest(&self) -> Result<u64, StoreError> {
+    pub(crate) fn results_digest(&self) -> Result<u64> {
         const BEGAN_AT: &str = "SELECT coalesce((SELECT started_at FROM tasks ORDER BY key LIMIT 1), 0)";
         let _snapshot = self.snapshot()?;
         let began_at: i64 = self.query(|db| db.value(BEGAN_AT, []))?;

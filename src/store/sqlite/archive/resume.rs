@@ -7,7 +7,7 @@ use rusqlite::Row;
 
 use super::Archive;
 use crate::agent::{Start, Status};
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::{FileError, journal, results};
 
@@ -40,7 +40,7 @@ pub(crate) struct ReadAhead {
 }
 
 impl ReadAhead {
-    pub(crate) fn take(&mut self, archive: &Archive, task: &str) -> Result<Option<StoredTask>, StoreError> {
+    pub(crate) fn take(&mut self, archive: &Archive, task: &str) -> Result<Option<StoredTask>> {
         if let Some(stored) = self.tasks.remove(task) {
             return Ok(Some(stored));
         }
@@ -51,7 +51,7 @@ impl ReadAhead {
         Ok(stored)
     }
 
-    fn read_after(&mut self, archive: &Archive, key: i64) -> Result<(), StoreError> {
+    fn read_after(&mut self, archive: &Archive, key: i64) -> Result<()> {
         const NEXT: &str = "SELECT state, fingerprint, scored, key, id FROM tasks WHERE key > ? ORDER BY key LIMIT ?";
         self.tasks = archive.query(|db| {
             db.all(NEXT, (key, TASKS_READ_AHEAD), |row| Ok((row.get::<_, String>(4)?, StoredTask::from_row(row)?)))
@@ -62,44 +62,44 @@ impl ReadAhead {
 }
 
 impl Archive {
-    pub(crate) fn is_empty(&self) -> Result<bool, StoreError> {
+    pub(crate) fn is_empty(&self) -> Result<bool> {
         self.query(|db| db.value("SELECT NOT EXISTS (SELECT 1 FROM tasks)", []))
     }
 
-    pub(crate) fn stored_task(&self, task: &str) -> Result<Option<StoredTask>, StoreError> {
+    pub(crate) fn stored_task(&self, task: &str) -> Result<Option<StoredTask>> {
         const TASK: &str = "SELECT state, fingerprint, scored, key FROM tasks WHERE id = ?";
         self.query(|db| db.first(TASK, [task], StoredTask::from_row))
     }
 
     /// `7.0` for `7`, if that is the only one of the two that the store has.
-    pub(crate) fn id_as_stored(&self, id: String) -> Result<String, StoreError> {
+    pub(crate) fn id_as_stored(&self, id: String) -> Result<String> {
         let as_float = format!("{id}.0");
         let is_renamed =
             id.parse::<i64>().is_ok() && self.stored_task(&id)?.is_none() && self.stored_task(&as_float)?.is_some();
         Ok(if is_renamed { as_float } else { id })
     }
 
-    pub(crate) fn set_fingerprint(&self, task: &str, fingerprint: i64) -> Result<(), StoreError> {
+    pub(crate) fn set_fingerprint(&self, task: &str, fingerprint: i64) -> Result<()> {
         self.query(|db| db.run("UPDATE tasks SET fingerprint = ? WHERE id = ?", (fingerprint, task)))
     }
 
     /// The result of a task's last attempt that ended, as JSON.
-    pub(crate) fn result_line(&self, task: &str) -> Result<Option<String>, StoreError> {
+    pub(crate) fn result_line(&self, task: &str) -> Result<Option<String>> {
         self.query(|db| results::line_of(db, task))
     }
 
-    pub(crate) fn has_result(&self, task: &str) -> Result<bool, StoreError> {
+    pub(crate) fn has_result(&self, task: &str) -> Result<bool> {
         const RESULT: &str = "SELECT 1 FROM results WHERE task = (SELECT key FROM tasks WHERE id = ?)";
         self.query(|db| db.exists(RESULT, [task]))
     }
 
     /// How a task's last attempt started, with its row as it was last edited.
-    pub(crate) fn current_start(&self, task: &str) -> Result<Option<Arc<Start>>, StoreError> {
+    pub(crate) fn current_start(&self, task: &str) -> Result<Option<Arc<Start>>> {
         self.query(|db| journal::start(db, task))
     }
 
     /// The same for the attempt that its result is from.
-    pub(crate) fn start_of_result(&self, task: &str) -> Result<Option<Arc<Start>>, StoreError> {
+    pub(crate) fn start_of_result(&self, task: &str) -> Result<Option<Arc<Start>>> {
         match self.stored_task(task)? {
             Some(stored) if stored.state == Status::Open => Ok(self.state(task)?.up_to_result().start()),
             _ => self.current_start(task),
@@ -107,7 +107,7 @@ impl Archive {
     }
 
     /// The tasks that have a result.
-    pub(crate) fn count_ended(&self) -> Result<u64, StoreError> {
+    pub(crate) fn count_ended(&self) -> Result<u64> {
         const COUNT: &str = concat!("SELECT count(*) FROM tasks WHERE ", shown_state!(), " NOT IN (?, ?)");
         self.query(|db| db.value(COUNT, [Status::Open, Status::Deleted]))
     }

@@ -6,7 +6,7 @@ use rusqlite::Row;
 
 use super::Archive;
 use crate::agent::{Event, Scoring, Status, TaskState};
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::db::{Db, tuple};
 use crate::store::sqlite::{FileError, columns, journal, queries, results};
 use crate::usage::Usd;
@@ -21,7 +21,7 @@ impl Archive {
         &self,
         version: Option<i64>,
         mut visit: impl FnMut(&str, Scoring, Option<Usd>),
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         const SCORES: &str = "
             SELECT scoring_checksum, scoring, id, answer_cost FROM tasks CROSS JOIN results ON task = key
             WHERE scoring IS NOT NULL ORDER BY id";
@@ -38,12 +38,12 @@ impl Archive {
         })
     }
 
-    pub(crate) fn has_scores_other_than(&self, version: i64) -> Result<bool, StoreError> {
+    pub(crate) fn has_scores_other_than(&self, version: i64) -> Result<bool> {
         self.query(|db| db.exists("SELECT 1 FROM results WHERE scoring ->> 'version' != ?", [version]))
     }
 
     /// The scores of a task's result, if it has any.
-    pub(crate) fn scoring(&self, task: &str) -> Result<Option<Scoring>, StoreError> {
+    pub(crate) fn scoring(&self, task: &str) -> Result<Option<Scoring>> {
         const SCORING: &str =
             "SELECT scoring_checksum, scoring FROM results WHERE task = (SELECT key FROM tasks WHERE id = ?)";
         Ok(self.query(|db| db.first(SCORING, [task], read_scoring))?.flatten())
@@ -58,7 +58,7 @@ impl Archive {
         version: i64,
         needs_journal: bool,
         mut score: impl FnMut(&str, &TaskState) -> Option<Scoring>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         const STALE: &str = "
             SELECT key, id, state = ?3 FROM tasks WHERE key > ?1 AND state != ?4
             AND ?2 != iif(state != ?3, scored, (SELECT coalesce(scoring ->> 'version', 0) FROM results WHERE task = key))

@@ -13,9 +13,9 @@ use serde_json::value::RawValue;
 
 use super::tasks::{self, Conditions};
 use super::{Archive, TaskFilter, TaskSummary};
-use crate::store::StoreError;
 use crate::store::sqlite::results::{self, line_columns};
 use crate::store::sqlite::{Db, FileError, columns, journal};
+use crate::store::{Result, StoreError};
 use crate::usage::Usd;
 
 /// The order of a list. The last three leave out the tasks that have not ended.
@@ -67,7 +67,7 @@ pub(crate) struct TaskMatches {
 }
 
 impl Archive {
-    pub(crate) fn search(&self, filter: &TaskFilter, listing: &Listing) -> Result<TaskMatches, StoreError> {
+    pub(crate) fn search(&self, filter: &TaskFilter, listing: &Listing) -> Result<TaskMatches> {
         let conditions = Conditions::of(filter);
         let text = filter.text.as_deref().map(SearchText::new).transpose()?;
         let search = Search { listing, text };
@@ -199,7 +199,7 @@ struct SearchText {
 }
 
 impl SearchText {
-    fn new(text: &str) -> Result<Self, StoreError> {
+    fn new(text: &str) -> Result<Self> {
         let pattern = RegexBuilder::new(&regex::escape(text)).case_insensitive(true).build();
         let is_verbatim = !text.contains(|c: char| matches!(c, '"' | '\\') || c.is_control());
         Ok(Self { pattern: pattern.map_err(|error| StoreError::failed(&error))?, is_verbatim })

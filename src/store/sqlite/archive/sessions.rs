@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Archive, MessageId, approvals};
 use crate::agent::Status;
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::db::{Db, tuple};
 use crate::store::sqlite::{FileError, attachments, journal, queries};
 use crate::usage::Usd;
@@ -28,7 +28,7 @@ pub struct Session {
 
 impl Archive {
     /// The sessions of `owner`, or all, by name.
-    pub fn sessions(&self, owner: Option<&str>) -> Result<Vec<Session>, StoreError> {
+    pub fn sessions(&self, owner: Option<&str>) -> Result<Vec<Session>> {
         const SESSIONS: &str = "
             SELECT session, count(*), max(started_at),
                    coalesce(sum((SELECT sum(charge) FROM journal WHERE task = key)), 0),
@@ -46,7 +46,7 @@ impl Archive {
     ///
     /// If one of its tasks is open, nothing is erased and the answer is `None`. A caller who knows
     /// that no run holds the store may override that with `even_open`.
-    pub(crate) fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>, StoreError> {
+    pub(crate) fn delete_session(&self, name: &str, even_open: bool) -> Result<Option<usize>> {
         self.query(|db| {
             let transaction = db.begin_writing()?;
             if !even_open && db.exists("SELECT 1 FROM tasks WHERE session = ? AND state = ?", (name, Status::Open))? {

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::Archive;
 use super::cells::{Cells, SharedNames};
 use crate::agent::{Start, Status};
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::db::{Db, tuple};
 use crate::store::sqlite::{FileError, journal, manifest, queries, results};
 
@@ -51,7 +51,7 @@ struct Waiting {
 }
 
 impl Archive {
-    pub(crate) fn has_shelved_tasks(&self) -> Result<bool, StoreError> {
+    pub(crate) fn has_shelved_tasks(&self) -> Result<bool> {
         const SHELVED_TASK: &str = "SELECT 1 FROM tasks WHERE id > ?1 AND id < ?1 || ':'";
         self.query(|db| db.exists(SHELVED_TASK, [SHELVED]))
     }
@@ -68,7 +68,7 @@ impl<'a> Shelf<'a> {
         archive: &'a Archive,
         question_of: &'a dyn Fn(&Start) -> Option<i64>,
         id_field: &str,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self> {
         const CREATE: &str = "
             CREATE TEMP TABLE unclaimed (fingerprint INTEGER, key INTEGER, PRIMARY KEY (fingerprint, key)) WITHOUT ROWID;
             CREATE TEMP TABLE questions
@@ -90,7 +90,7 @@ impl<'a> Shelf<'a> {
 
     /// Gives `id` to a task of this very row, or else to none. Returns false if the row has to wait for
     /// [`match_waiting`](Self::match_waiting) instead.
-    pub(crate) fn claim(&mut self, id: &str, row: RowKeys<'_>) -> Result<bool, StoreError> {
+    pub(crate) fn claim(&mut self, id: &str, row: RowKeys<'_>) -> Result<bool> {
         const SAME_ROW: &str = "SELECT key FROM unclaimed WHERE fingerprint = ? ORDER BY key LIMIT 1";
         const SAME_QUESTION: &str = "SELECT 1 FROM questions WHERE question = ?";
         let archive = self.archive;
@@ -119,7 +119,7 @@ impl<'a> Shelf<'a> {
 
     /// Gives each id that waits to the closest task with its question, or else to none. Rows that agree with a task
     /// in all the fields that both have go first.
-    pub(crate) fn match_waiting(&mut self) -> Result<(), StoreError> {
+    pub(crate) fn match_waiting(&mut self) -> Result<()> {
         const WAITING: &str =
             "SELECT rowid, id, question, cells, has_own_id, keeps_changed FROM waiting WHERE NOT is_matched";
         let archive = self.archive;
@@ -145,7 +145,7 @@ impl<'a> Shelf<'a> {
     }
 
     /// The number of the first row after this one that had to wait.
-    pub(crate) fn next_waiting_row(&self, after: u64) -> Result<Option<u64>, StoreError> {
+    pub(crate) fn next_waiting_row(&self, after: u64) -> Result<Option<u64>> {
         const NEXT: &str = "SELECT min(number) FROM waiting_rows WHERE number > ?";
         self.archive.query(|db| db.value(NEXT, [after]))
     }
@@ -188,7 +188,7 @@ impl<'a> Shelf<'a> {
     }
 
     /// Shelves the tasks that no row has claimed. Returns whether any task has changed its id in this pass.
-    pub(crate) fn close(self) -> Result<bool, StoreError> {
+    pub(crate) fn close(self) -> Result<bool> {
         const NEXT: &str = "
             SELECT unclaimed.fingerprint, key FROM unclaimed CROSS JOIN tasks USING (key)
             WHERE (unclaimed.fingerprint, unclaimed.key) > (?, ?) AND state != ? ORDER BY 1, 2 LIMIT 1";

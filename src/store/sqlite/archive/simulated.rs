@@ -4,12 +4,12 @@
 //! of its session's history.
 
 use super::{Archive, TaskNumber};
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::queries;
 
 impl Archive {
     /// Only the holder of the store may call it, and only while no runtime uses the store.
-    pub(crate) fn set_aside_as_simulated(&self, tasks: &[TaskNumber]) -> Result<(), StoreError> {
+    pub(crate) fn set_aside_as_simulated(&self, tasks: &[TaskNumber]) -> Result<()> {
         if tasks.is_empty() {
             return Ok(());
         }
@@ -23,7 +23,7 @@ impl Archive {
         })
     }
 
-    pub(crate) fn is_set_aside(&self, task: &str) -> Result<bool, StoreError> {
+    pub(crate) fn is_set_aside(&self, task: &str) -> Result<bool> {
         self.query(|db| db.exists("SELECT 1 FROM tasks WHERE id = ? AND is_set_aside", [task]))
     }
 }

@@ -9,7 +9,7 @@ use crate::agent::{Status, TaskResult};
 use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::results::{self, line_columns};
 use crate::store::sqlite::{Db, FileError, JournalCursor, journal};
-use crate::store::{StateFilter, StoreError};
+use crate::store::{Result, StateFilter};
 use crate::usage::Usd;
 
 const IS_WAITING: &str = "EXISTS (SELECT 1 FROM approvals WHERE approvals.task = key AND decision IS NULL)";
@@ -71,7 +71,7 @@ pub struct TaskSummary {
 
 impl Archive {
     /// The tasks that pass `filter`.
-    pub fn tasks(&self, filter: &TaskFilter) -> Result<Vec<TaskSummary>, StoreError> {
+    pub fn tasks(&self, filter: &TaskFilter) -> Result<Vec<TaskSummary>> {
         self.search(filter, &Listing::default()).map(|TaskMatches { tasks, .. }| tasks)
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Archive;
 use crate::agent::{Money, Record, Status, TaskResult};
-use crate::store::StoreError;
+use crate::store::Result;
 use crate::store::sqlite::db::tuple;
 use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::results::{self, line_columns};
@@ -45,18 +45,18 @@ pub(crate) struct UncompletedTask {
 
 impl Archive {
     /// What all tasks have spent.
-    pub(crate) fn spent(&self) -> Result<Usd, StoreError> {
+    pub(crate) fn spent(&self) -> Result<Usd> {
         self.query(queries::spent)
     }
 
     /// The same by its kinds. `in_flight` is the worst case of the requests of a live run, outside batches.
-    pub(crate) fn money(&self, in_flight: Usd) -> Result<Money, StoreError> {
+    pub(crate) fn money(&self, in_flight: Usd) -> Result<Money> {
         let (_, in_batches) = self.batches()?;
         self.query(|db| Ok(Money::split(queries::spent(db)?, queries::unsettled(db)?, in_flight + in_batches)))
     }
 
     /// The position of the first of a task's records that `holder` wrote.
-    pub(crate) fn live_from(&self, task: TaskNumber, holder: Option<Holder>) -> Result<Option<usize>, StoreError> {
+    pub(crate) fn live_from(&self, task: TaskNumber, holder: Option<Holder>) -> Result<Option<usize>> {
         // The plus sign keeps the planner on the index of tasks.
         const FIRST: &str = "SELECT min(position) FROM journal WHERE task = ? AND +entry > ?";
         let Some(holder) = holder else { return Ok(None) };
@@ -64,14 +64,14 @@ impl Archive {
     }
 
     /// What `owner` has spent on tasks that started at or after `since`, in milliseconds since the Unix epoch.
-    pub(crate) fn spent_by(&self, owner: &str, since: u64) -> Result<Usd, StoreError> {
+    pub(crate) fn spent_by(&self, owner: &str, since: u64) -> Result<Usd> {
         const SPENT: &str =
             "SELECT coalesce(sum(charge), 0) FROM tasks JOIN journal ON task = key WHERE owner = ? AND started_at >= ?";
         self.query(|db| db.value(SPENT, (owner, since)))
     }
 
     /// What the tasks that have ended are known to have been billed.
-    pub(crate) fn billed_for_ended(&self) -> Result<Usd, StoreError> {
+    pub(crate) fn billed_for_ended(&self) -> Result<Usd> {
         const OPEN: &str = "SELECT id FROM tasks WHERE state = ? AND key NOT IN (SELECT task FROM approvals)";
         const PARKED: &str = "SELECT coalesce(sum(charge), 0) FROM journal WHERE task IN (SELECT task FROM approvals)";
         self.query(|db| {
@@ -84,7 +84,7 @@ impl Archive {
         })
     }
 
-    pub(crate) fn count_tasks(&self) -> Result<TaskCounts, StoreError> {
+    pub(crate) fn count_tasks(&self) -> Result<TaskCounts> {
         const COUNTS: &str = concat!(
             "SELECT count(*), coalesce(sum(",
             shown_state!(),
@@ -96,7 +96,7 @@ impl Archive {
         Ok(TaskCounts { started, completed, open })
     }
 
-    pub(crate) fn count_erased(&self) -> Result<u64, StoreError> {
+    pub(crate) fn count_erased(&self) -> Result<u64> {
         // By the index of ids, which an erased task's begins with this word.
         const COUNT: &str = "SELECT count(*) FROM tasks WHERE id GLOB 'deleted:*' AND state = ?";
         self.query(|db| db.value(COUNT, [Status::Deleted]))
@@ -107,7 +107,7 @@ impl Archive {
         &self,
         cursor: &mut JournalCursor,
         mut visit: impl FnMut(&JournalEntry<'_>),
-    ) -> Result<(), StoreError> {
+    ) -> Result<()> {
         // CROSS JOIN keeps the journal as the outer loop, and so keeps its order.
         const APPENDS: &str = "
             SELECT entry, task, id, position, checksum, records FROM journal CROSS JOIN tasks ON key = task
@@ -125,7 +125,7 @@ impl Archive {
     }
 
     /// Visits all records in the order of writing. A damaged entry is skipped, so that it locks no other task away.
-    pub(crate) fn for_each_intact_record(&self, mut visit: impl FnMut(TaskNumber, Record)) -> Result<(), StoreError> {
+    pub(crate) fn for_each_intact_record(&self, mut visit: impl FnMut(TaskNumber, Record)) -> Result<()> {
         self.query(|db| {
             db.all("SELECT task, checksum, records FROM journal ORDER BY entry", [], |row| {
                 let key = TaskNumber(row.get(0)?);
@@ -135,7 +135,7 @@ impl Archive {
         })
     }
 
-    pub(crate) fn for_each_uncompleted(&self, mut visit: impl FnMut(UncompletedTask)) -> Result<(), StoreError> {
+    pub(crate) fn for_each_uncompleted(&self, mut visit: impl FnMut(UncompletedTask)) -> Result<()> {
         const TASKS: &str = concat!(
             "SELECT ",
             shown_state!(),
@@ -152,7 +152,7 @@ impl Archive {
     }
 
     /// `None` if the task has been deleted.
-    pub(crate) fn task_id(&self, key: TaskNumber) -> Result<Option<String>, StoreError> {
+    pub(crate) fn task_id(&self, key: TaskNumber) -> Result<Option<String>> {
         self.query(|db| db.optional("SELECT id FROM tasks WHERE key = ? AND state != ?", (key.0, Status::Deleted)))
     }
 }

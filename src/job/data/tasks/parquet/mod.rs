@@ -22,8 +22,7 @@ use self::pandas::RangeIndex;
 use self::schema::{Node, Shape};
 use self::value::Meaning;
 use super::file::{UnpackLimit, VALUE_BYTES};
-use super::table::Wanted;
-use super::{MAX_ROW_BYTES, Sink, TOO_LARGE, TaskFile};
+use super::{MAX_ROW_BYTES, Sink, TOO_LARGE, TaskFile, Wanted};
 
 /// Few, since each may hold an image.
 const BATCH_ROWS: u64 = 32;

@@ -1,7 +1,7 @@
 //! How a Parquet file's flat columns nest into lists, maps and structs.
 //!
 //! Each stored value has two levels. Its definition level counts the optional and repeated fields
-//! above it that are present. Its repetition level says which of the lists above it goes on.
+//! above it that are present. Its repetition level says which of the lists above it continues.
 
 use std::io;
 use std::ops::Range;
@@ -28,7 +28,7 @@ pub(super) enum Shape {
         definition: i16,
         inner: Box<Node>,
     },
-    /// Empty below this definition level. It goes on while values have this repetition level.
+    /// Empty below this definition level. It continues while values have this repetition level.
     List {
         definition: i16,
         repetition: i16,
