@@ -153,6 +153,18 @@ impl Users {
                 }
             }
         }
+        if world(|world| world.weather.has_endless_outage()) {
+            // Long enough for the server to give up on those that wait.
+            tokio::time::sleep(Duration::from_secs(25)).await;
+            self.look_at_own().await?;
+        }
+        Ok(())
+    }
+
+    async fn look_at_own(&mut self) -> Verdict {
+        for Message { subject, .. } in self.messages.clone() {
+            self.look(&subject.owner, subject.number).await?;
+        }
         Ok(())
     }
 
@@ -164,9 +176,7 @@ impl Users {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
-        for Message { subject, .. } in self.messages.clone() {
-            self.look(&subject.owner, subject.number).await?;
-        }
+        self.look_at_own().await?;
         self.compare_page_with_store().await
     }
 

@@ -160,6 +160,9 @@ impl World {
         let index = self.batches.all.len();
         self.log(format!("batch_{index} is {} {}", batch.status, batch.errors));
         self.batches.all.push(batch);
+        if self.weather.kills_at_creation {
+            self.process.dead.cancel();
+        }
         Answer::json(&json!({"id": format!("batch_{index}")}))
     }
 

@@ -11,6 +11,8 @@ use crate::simulation::{chance, pick};
 pub(crate) struct Weather {
     pub(crate) kill_after_ms: Option<u64>,
     pub(super) kill_at_step: Option<u32>,
+    /// Whether the process dies when it has made a batch, before it learns of that.
+    pub(super) kills_at_creation: bool,
     pub(super) failing_commits: Range<u32>,
     pub(crate) clock_skew_ms: i64,
     /// Whose key the process has. An account does not see the batches of the other.
@@ -52,10 +54,11 @@ impl Weather {
         Self {
             kill_after_ms: chance(rng, 15).then(|| rng.u64(..6000)),
             kill_at_step: chance(rng, 30).then(|| rng.u32(1..250)),
+            kills_at_creation: chance(rng, 20),
             failing_commits: first_failure
                 ..first_failure + if chance(rng, 10) { pick(rng, &[1, 1_000_000]) } else { 0 },
             clock_skew_ms: pick(rng, &[0, 0, 0, -1_200_000, 1_200_000]),
-            account: chance(rng, 12).into(),
+            account: chance(rng, 25).into(),
             sees_all_batches: false,
             request_faults: share(rng),
             batch_faults: share(rng),
@@ -72,6 +75,10 @@ impl Weather {
     pub(super) fn outage(&self, host: &str, age_ms: u64) -> Option<OutageKind> {
         let applies = |outage: &&Outage| outage.host == host && outage.during_ms.contains(&age_ms);
         self.outages.iter().find(applies).map(|outage| outage.kind)
+    }
+
+    pub(crate) fn has_endless_outage(&self) -> bool {
+        self.outages.iter().any(|outage| outage.during_ms.end == u64::MAX)
     }
 
     pub(super) fn is_out_for_good(&self, host: &str, kind: OutageKind) -> bool {
