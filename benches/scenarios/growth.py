@@ -9,8 +9,8 @@ from pathlib import Path
 
 from cases import Figure, run_cases
 from harness import Process, require
-from strict_mock import Outcome, Reply, Request, steady
 from scripted import ScriptedBench, call
+from strict_mock import Outcome, Reply, Request, steady
 
 # Where one row is too little work to stand out from the start of the process.
 ROWS = 20

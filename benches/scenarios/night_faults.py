@@ -10,8 +10,8 @@ from pathlib import Path
 
 from cases import Figure
 from harness import READ_PAGE, Bench, Process, require
-from strict_mock import Outcome, Refusal, Reply, Request, steady
 from scripted import ENDED, ScriptedBench, call
+from strict_mock import Outcome, Refusal, Reply, Request, steady
 
 
 def bad_row(binary: Path, rows: int) -> Iterator[Figure]:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from cases import Figure
 from harness import require, until
-from strict_mock import LimitInStream, Outcome, Refusal, Reply, Request, Script, steady
 from scripted import ENDED, PRICE, ScriptedBench, call
+from strict_mock import LimitInStream, Outcome, Refusal, Reply, Request, Script, steady
 
 # With these 8 kB and a reply of 200 tokens, a turn costs about $0.009.
 HANDBOOK = f'system = "{"Returns are free for thirty days. " * 225}"'

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cases import Figure, run_cases
-from strict_mock import Outcome, Refusal, Request, Script, steady
 from scripted import ENDED, PRICE, ScriptedBench
+from strict_mock import Outcome, Refusal, Request, Script, steady
 
 # Requests a second.
 RATES = {"small": 10, "medium": 20, "large": 40}

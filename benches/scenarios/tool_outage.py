@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cases import Figure, run_cases
-from strict_mock import Outcome, Request, steady
 from scripted import ENDED, ScriptedBench
+from strict_mock import Outcome, Request, steady
 
 CONCURRENCY = 50
 DOWN_SECONDS = 60

@@ -115,7 +115,12 @@ class Provider:
         ticket = re.search(r"ticket (\d+)", messages[0])
         row = int(ticket[1]) if ticket else -1
         request = Request(
-            report["model"], messages, row, report["turn"], report["after_failed_call"], lambda: number not in self._open
+            report["model"],
+            messages,
+            row,
+            report["turn"],
+            report["after_failed_call"],
+            lambda: number not in self._open,
         )
         match await self.script(request):
             case Refusal(status, message):

@@ -128,7 +128,8 @@ export async function refreshConversation(overview) {
   if (!id) return;
   try {
     const task = await getTask(id);
-    const settled = hasEnded(task) && !shown?.journal.money.reserved && JSON.stringify(task) === JSON.stringify(shown?.task);
+    const settled =
+      hasEnded(task) && !shown?.journal.money.reserved && JSON.stringify(task) === JSON.stringify(shown?.task);
     const journal = settled && shown ? shown.journal : await getJournal(id);
     if (request !== latest) return;
     shown = { task, journal };
