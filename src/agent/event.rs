@@ -345,7 +345,8 @@ impl Charge {
 }
 
 /// Why a call failed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CallFault {
@@ -373,15 +374,7 @@ impl CallFault {
 
     /// The name used in JSON and in spans.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::UnknownTool => "unknown_tool",
-            Self::InvalidArguments => "invalid_arguments",
-            Self::Denied => "denied",
-            Self::Error => "error",
-            Self::Timeout => "timeout",
-            Self::Crashed => "crashed",
-            Self::OutcomeUnknown => "outcome_unknown",
-        }
+        self.into()
     }
 }
 

@@ -73,7 +73,7 @@ impl Model {
         let asked = self.factor(field("speed").or(field("service_tier")), field("inference_geo"));
         // A request for a cheaper tier may be served at the standard one.
         let factor = asked.max(self.factor(None, field("inference_geo"))).max(self.highest_factor.get());
-        let share = if options.tier == Tier::Batch { self.facts.tiers.get(Tier::Batch.as_str()) } else { None };
+        let share = if options.tier == Tier::Batch { self.facts.tiers.get(Tier::Batch.as_ref()) } else { None };
         let price = self.price?.times(factor * share.unwrap_or(&1.0));
         Some(if options.asks_for_long_cache() { price.with_long_cache() } else { price })
     }

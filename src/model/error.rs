@@ -22,7 +22,8 @@ pub struct ModelError {
 }
 
 /// A failure, by what the runtime does next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelErrorKind {
@@ -102,17 +103,6 @@ impl ModelError {
 
 impl ModelErrorKind {
     pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::RateLimited => "rate_limited",
-            Self::Overloaded => "overloaded",
-            Self::Failed => "failed",
-            Self::Unreachable => "unreachable",
-            Self::Rejected => "rejected",
-            Self::ContextOverflow => "context_overflow",
-            Self::StaleReasoning => "stale_reasoning",
-            Self::Unusable => "unusable",
-            Self::NotSent => "not_sent",
-            Self::Interrupted => "interrupted",
-        }
+        self.into()
     }
 }

@@ -1,6 +1,5 @@
 //! The ways to send a request, by price and wait.
 
-use std::fmt;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -11,7 +10,8 @@ use super::{Api, Model};
 const FLEX_WAIT: Duration = Duration::from_secs(15 * 60);
 
 /// How an agent's requests are sent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, strum::AsRefStr, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Tier {
@@ -25,22 +25,8 @@ pub enum Tier {
 }
 
 impl Tier {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Standard => "standard",
-            Self::Flex => "flex",
-            Self::Batch => "batch",
-        }
-    }
-
     pub(crate) fn at_least_its_wait(self, timeout: Duration) -> Duration {
         if self == Self::Flex { timeout.max(FLEX_WAIT) } else { timeout }
-    }
-}
-
-impl fmt::Display for Tier {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.as_str())
     }
 }
 
@@ -55,7 +41,7 @@ impl Model {
         if !is_spoken {
             return Err(format!("`tier` is {tier}, in which Regie cannot reach {}", self.name));
         }
-        if !self.facts.tiers.contains_key(tier.as_str()) {
+        if !self.facts.tiers.contains_key(tier.as_ref()) {
             return Err(format!(
                 "`tier` is {tier}, which {} is not known to have; if it does, give it `tiers = {{ {tier} = 0.5 }}`",
                 self.name

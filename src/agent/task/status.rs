@@ -1,12 +1,12 @@
 //! A task's state in one word.
 
-use std::fmt;
 use std::str::FromStr;
 
 use crate::agent::{FailureKind, ParseFailureKindError, TaskResult};
 
 /// Where a task stands. Its text is what a store's index, the report and the metrics hold.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
     /// It has started, and has not ended.
@@ -14,6 +14,7 @@ pub enum Status {
     /// It has ended with an answer.
     Completed,
     /// It has ended without one.
+    #[strum(transparent)]
     Failed(FailureKind),
     /// Its session was erased, or it is shelved because its row is gone. Only its cost is shown.
     Deleted,
@@ -24,17 +25,6 @@ impl Status {
         match &result.error {
             None => Self::Completed,
             Some(error) => Self::Failed(error.kind),
-        }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Open => f.write_str("open"),
-            Self::Completed => f.write_str("completed"),
-            Self::Failed(kind) => kind.fmt(f),
-            Self::Deleted => f.write_str("deleted"),
         }
     }
 }

@@ -275,15 +275,6 @@ fn rescore(store: &Path, scores: Option<&Scores>) -> Result<()> {
 }
 
 impl PreparedJob {
-    /// Checks a task file as a run would, and counts its tasks.
-    ///
-    /// # Errors
-    ///
-    /// If any row is wrong. It names the first few, with their lines.
-    pub fn check_tasks(&self, tasks: Tasks) -> Result<u64> {
-        Ok(self.measure_tasks(tasks)?.tasks)
-    }
-
     /// Checks every row, and queues none.
     pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<TaskSizes> {
         let tasks = self.fit(tasks);
