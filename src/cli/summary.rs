@@ -138,6 +138,9 @@ fn cost(summary: &Summary, details: &RunDetails) -> String {
     if stats.in_doubt_usd > Usd::ZERO {
         parts.push(format!("{} in doubt, the worst case of requests with an unknown bill", stats.in_doubt_usd));
     }
+    if stats.reserved_usd > Usd::ZERO {
+        parts.push(format!("{} reserved for requests in batches", stats.reserved_usd));
+    }
     parts.push(tokens(&summary.usage));
     parts.extend(cache_saving(summary.cache_saving_usd));
     parts.extend(super::format::tier_saving(summary.tier_saving_usd));

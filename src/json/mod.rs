@@ -25,6 +25,7 @@ pub(crate) enum ExactError {
 /// no float.
 pub(crate) fn parse_data(json: impl AsRef<[u8]>) -> Result<Value, serde_json::Error> {
     let json = json.as_ref();
+    check_keys(json)?;
     let parsed = serde_json::from_slice(json);
     if parsed.as_ref().is_ok_and(|value| !has_float(value, |_| true)) {
         return parsed;
@@ -56,7 +57,8 @@ pub(crate) fn rounded_decimals(json: &str) -> impl Iterator<Item = Range<usize>>
 /// Reads a value whose types matter, such as a model's arguments. An integer beyond 64 bits is refused.
 pub(crate) fn parse_exact(json: impl AsRef<[u8]>) -> Result<Value, ExactError> {
     let json = json.as_ref();
-    if let Some(value) = parse_ordinary(json) {
+    check_keys(json)?;
+    if let Some(value) = serde_json::from_slice(json).ok().filter(|value| !may_be_rounded(value)) {
         return Ok(value);
     }
     let value = serde_json::from_slice(&normalize_keeping_decimals(json))?;
@@ -128,9 +130,11 @@ fn lone_halves(json: &[u8]) -> impl Iterator<Item = Range<usize>> {
     find_oddities(json).filter(|oddity| oddity.kind == Kind::LoneSurrogate).map(|oddity| oddity.range)
 }
 
-/// The fast path, which reads the text only once.
-fn parse_ordinary(json: &[u8]) -> Option<Value> {
-    serde_json::from_slice(json).ok().filter(|value| !may_be_rounded(value))
+/// serde_json would replace an object that has this key with the key's value.
+fn check_keys(json: &[u8]) -> Result<(), serde_json::Error> {
+    const KEY: &str = r#""$serde_json::private::RawValue""#;
+    let is_used = memchr::memchr(b'$', json).is_some() && memchr::memmem::find(json, KEY.as_bytes()).is_some();
+    if is_used { Err(serde::de::Error::custom(format!("the key {KEY} is reserved"))) } else { Ok(()) }
 }
 
 fn may_be_rounded(value: &Value) -> bool {
@@ -273,6 +277,13 @@ mod tests {
         let sound = r#"["12345678901234567890123", 1e30, NaN]"#;
         assert_eq!(parse_exact(sound).unwrap(), json!(["12345678901234567890123", 1e30, null]));
         assert!(matches!(parse_exact("[12345678901234567890123"), Err(ExactError::Invalid(_))));
+    }
+
+    #[test]
+    fn an_object_is_never_replaced_by_its_member() {
+        let text = r#"{"$serde_json::private::RawValue": "[1]"}"#;
+        assert!(parse_exact(text).unwrap_err().to_string().contains("is reserved"));
+        assert_eq!(parse_output_or_text(text), text);
     }
 
     #[test]

@@ -296,7 +296,7 @@ fn job_differences(a: &Archive, b: &Archive) -> Result<Vec<String>> {
     let (a, b) = (a.manifest()?, b.manifest()?);
     let mut differences = a.job.unwrap_or_default().differences(&b.job.unwrap_or_default());
     if a.scores_version.unwrap_or(0) != b.scores_version.unwrap_or(0) {
-        differences.insert("the definition of the scores".to_owned());
+        differences.insert("the definition of the scores, or the release that computed them".to_owned());
     }
     Ok(differences.into_iter().collect())
 }

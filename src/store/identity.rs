@@ -23,6 +23,7 @@ pub(crate) enum Part {
     Agent { name: String, key: String },
     Workflow { name: String },
     Tool { name: String },
+    ToolData { name: String, key: String },
 }
 
 impl Identity {
@@ -40,7 +41,7 @@ impl Identity {
     /// The parts that differ, in words.
     pub(crate) fn differences(&self, other: &Self) -> BTreeSet<String> {
         let is_recorded = |part: &&Part| match part {
-            Part::Job { key } | Part::Agent { key, .. } => {
+            Part::Job { key } | Part::Agent { key, .. } | Part::ToolData { key, .. } => {
                 !self.unrecorded.contains(key) && !other.unrecorded.contains(key)
             }
             Part::Workflow { .. } | Part::Tool { .. } => true,
@@ -66,6 +67,7 @@ impl fmt::Display for Part {
             Self::Agent { name, key } => write!(f, "the {key} of agent `{name}`"),
             Self::Workflow { name } => write!(f, "the workflow `{name}`"),
             Self::Tool { name } => write!(f, "the declaration of tool `{name}`"),
+            Self::ToolData { name, key } => write!(f, "the `{key}` of tool `{name}`"),
         }
     }
 }

@@ -52,6 +52,8 @@ fn a_change_that_could_alter_results_must_be_accepted() {
         ("agents.main.model = 'mock/large'", "model"),
         ("tools.work.description = 'Does it differently.'", "tool"),
         ("tools.work.input_schema.required = ['task']", "tool"),
+        ("tools.work.select = ['task']", "`select` of tool `work`"),
+        ("tools.work.error_when = 'false'", "`error_when` of tool `work`"),
         ("", "2"),
     ];
     each(cases, |(change, named)| {

@@ -51,6 +51,39 @@ fn a_store_that_is_behind_its_output_is_refused() {
 }
 
 #[test]
+fn a_store_that_would_miss_a_task_is_damaged() {
+    each(["sqlite_autoindex_tasks_1", "results"], |tree| {
+        let mut rig = Rig::new();
+        let rows = rig.tasks(10).run("", 0);
+        let (page, size): (usize, usize) = rusqlite::Connection::open(rig.path(STORE))
+            .unwrap()
+            .query_row(
+                "SELECT rootpage, page_size FROM sqlite_schema, pragma_page_size WHERE name = ?",
+                [tree],
+                |row| row.try_into(),
+            )
+            .unwrap();
+        let mut store = fs::read(rig.path(STORE)).unwrap();
+        let page = &mut store[(page - 1) * size..][..size];
+        let cell = usize::from(u16::from_be_bytes([page[8], page[9]]));
+        // The id in the first entry of the index, or the key of the first result, which follows its length.
+        page[cell + if tree == "results" { 1 + usize::from(page[cell] > 127) } else { 4 }] ^= 0x40;
+        rig.write(STORE, store);
+        assert_contains(rig.is_refused(), "is damaged");
+        assert_eq!((rig.rows(), rig.mock.billed()), (rows, 10));
+    });
+}
+
+#[test]
+fn a_store_is_read_where_no_file_can_be_made_beside_it() {
+    let mut rig = Rig::new();
+    rig.tasks(2).run("", 0);
+    // Unlike a folder's permissions, this stops root too.
+    std::os::unix::fs::symlink("nowhere/wal", rig.path(&format!("{STORE}-wal"))).unwrap();
+    assert_eq!(report(&rig)["completed"], 2);
+}
+
+#[test]
 fn a_store_that_has_lost_a_retry_is_refused() {
     let rig = Rig::new();
     rig.mock.script(|_| refusal());

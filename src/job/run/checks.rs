@@ -185,5 +185,6 @@ impl Checks {
 fn earlier_run(store: Option<&SqliteStore>) -> Result<Option<Archive>> {
     let Some(store) = store else { return Ok(None) };
     let archive = Archive::open(store.path())?;
-    if archive.is_empty()? { Ok(None) } else { Ok(Some(archive)) }
+    archive.check_lookups()?;
+    Ok((!archive.is_empty()?).then_some(archive))
 }

@@ -71,6 +71,10 @@ pub(super) fn former_spec(job: &JobSpec, tool: &Tool) -> ToolSpec {
     spec
 }
 
+/// The keys that [`former_judge_parts`] covers.
+pub(super) const FORMER_JUDGE_KEYS: &str =
+    "model system prompt output_schema tools attach temperature reasoning_effort tool_choice extra_body pool";
+
 /// What named the verdicts of an agent in a store of format 2.
 pub(super) fn former_judge_parts(job: &JobSpec, agent: &Agent) -> BTreeMap<String, i64> {
     let (keys, options) = (job.keys_of_agent(agent), &agent.options);

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde_json::{Value, json};
 
 use super::agents::attach_templates;
-use super::older_stores::{former_judge_parts, former_spec};
+use super::older_stores::{FORMER_JUDGE_KEYS, former_judge_parts, former_spec};
 use super::{ToolSetup, judge_code};
 use crate::agent::{Agent, answer_shape};
 use crate::job::eval::{Judge, LineNames, Score, Scores, ScratchUse, Unseen, Who};
@@ -141,14 +141,15 @@ impl Setup<'_> {
         let names = job.reached_from([agent])?;
         let members = || self.team.iter().filter(|member| names.contains(member.name()));
         let former: Vec<_> = members().map(|member| former_judge_parts(job, member)).collect();
-        let mut keys: Vec<_> = members().map(|member| job.keys_of_agent(member)).collect();
         // No model is shown the description of the judge itself.
-        members()
-            .zip(&mut keys)
-            .filter(|(member, _)| member.name() == agent)
-            .for_each(|(_, keys)| drop(keys.remove("description")));
+        let is_later = |name: &str, key: &str| {
+            !FORMER_JUDGE_KEYS.split(' ').any(|former| former == key) && (name, key) != (agent, "description")
+        };
+        let keys = members().flat_map(|member| job.keys_of_agent(member).into_iter().map(|key| (member.name(), key)));
+        let later = keys.filter(|(name, (key, _))| is_later(name, key)).map(|key| json!(key));
+        let current = former.iter().map(|parts| json!(parts)).chain(later).collect();
         let tools: Vec<_> = self.tools_of(members()).collect();
-        Ok(self.with_tools(who, question, [json!(keys), json!(former)], &tools))
+        Ok(self.with_tools(who, question, [current, json!(former)], &tools))
     }
 
     /// `versions` are what the judge's version and its former one are hashes of.

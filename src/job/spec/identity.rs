@@ -13,8 +13,8 @@ use crate::store::{Identity, Part};
 use crate::tool::Tool;
 
 impl JobSpec {
-    /// `agents` are the workers as they were set up, and `tools` those that they use. A tool counts by its declaration,
-    /// whatever implements it.
+    /// `agents` are the workers as they were set up, and `tools` those that they use. A tool counts by its declaration and
+    /// by what the job keeps of its data. What implements it may be repaired or moved between runs.
     pub(crate) fn identity<'a>(&self, agents: &[Agent], tools: impl Iterator<Item = &'a Tool>) -> Identity {
         let mut identity = Identity::default();
         for (key, value) in keys_of(&self.file.job, [("agent", json!(self.entry))]) {
@@ -38,7 +38,11 @@ impl JobSpec {
             identity.add(Part::Workflow { name: name.clone() }, &json!(table));
         }
         for tool in tools {
-            identity.add(Part::Tool { name: tool.spec.name.clone() }, &json!(tool.spec));
+            let name = || tool.spec.name.clone();
+            identity.add(Part::Tool { name: name() }, &json!(tool.spec));
+            for (key, value) in [("select", json!(tool.policy.select)), ("error_when", json!(tool.policy.error_when))] {
+                identity.add(Part::ToolData { name: name(), key: key.to_owned() }, &value);
+            }
         }
         identity
     }

@@ -1,13 +1,16 @@
 //! The file's format: its version and its hashes.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use rusqlite::ErrorCode::{CannotOpen, ReadOnly};
 use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
 pub(crate) use super::migrations::VERSION;
-use super::{Db, FileError, Lock, migrations};
+use super::{Db, FileError, Lock, follow_links, migrations, with_suffix};
 use crate::agent::Origin;
 use crate::media::Attachment;
 
@@ -21,22 +24,28 @@ pub(super) fn open_to_write(path: &Path) -> Result<Db, FileError> {
     migrated(connect(path, true)?)
 }
 
-/// Opens a file that exists. If it has an older format and cannot be written, a temporary copy is migrated instead.
+/// Opens a file that exists. If it cannot be read without a write that is refused, a temporary copy is opened instead.
 pub(super) fn open_to_read(path: &Path) -> Result<Db, FileError> {
-    let db = connect(path, false)?;
-    if version(&db)? == VERSION {
-        return Ok(db);
-    }
+    let db = match connect(path, false) {
+        // SQLite makes files beside the store even to read it.
+        Err(FileError::Sqlite(error)) if matches!(error.sqlite_error_code(), Some(ReadOnly | CannotOpen)) => None,
+        Ok(db) if version(&db)? == VERSION => return Ok(db),
+        db => Some(db?),
+    };
     let Some(_lock) = Lock::shared(path)? else {
         // A run of this release holds the lock while it migrates, which this waits for.
+        let db = db.ok_or(FileError::Held)?;
         return if db.atomically(|| version(&db))? == VERSION { Ok(db) } else { Err(FileError::HeldByOlder) };
     };
-    if !db.is_readonly(rusqlite::MAIN_DB)? {
+    if let Some(db) = db.filter(|db| db.is_readonly(rusqlite::MAIN_DB) == Ok(false)) {
         return migrated(db);
     }
     let folder = tempfile::tempdir()?;
-    let copy = folder.path().join("store.db");
-    db.execute("VACUUM INTO ?", [copy.to_string_lossy()])?;
+    let (path, copy) = (follow_links(path), folder.path().join("store.db"));
+    for suffix in ["", "-wal"].into_iter().filter(|suffix| with_suffix(&path, suffix).exists()) {
+        // `fs::copy` would make the copy read-only too.
+        io::copy(&mut File::open(with_suffix(&path, suffix))?, &mut File::create(with_suffix(&copy, suffix))?)?;
+    }
     let mut db = migrated(connect(&copy, false)?)?;
     db.pragma_update(None, "query_only", true)?;
     db.temporary_folder = Some(folder);

@@ -19,7 +19,8 @@ pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
     // The journals of the many tasks whose bill is known are not read. A batch will settle what it holds.
     const TASKS: &str = "
         SELECT key, id FROM tasks LEFT JOIN results ON results.task = key
-        WHERE (state = ? OR scored IS NULL OR instr(id, ?) = 1 OR is_estimated) AND key NOT IN (SELECT task FROM batch_members)";
+        WHERE (state = ? OR scored IS NULL OR instr(id, ?) = 1 OR is_estimated) AND key NOT IN (
+            SELECT task FROM batch_members JOIN tasks ON key = task WHERE outcome IS NULL OR state = ?1 OR scored IS NULL)";
     db.atomically(|| {
         if manifest::read(db)?.unfinished_cluster_run.is_some() {
             return Err(FileError::ClusterUnfinished);
@@ -28,6 +29,8 @@ pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
         for (key, id) in db.all::<(i64, String), Vec<_>>(TASKS, (Status::Open, SHELVED), tuple)? {
             let state = journal::state(db, &id)?;
             add(db, (key, &id), state.write_offs(), state)?;
+            // A judge's reply that nobody took is kept, in case its question comes back.
+            db.run("UPDATE batch_members SET reserved = 0 WHERE task = ?", [key])?;
         }
         write_off_erased(db)?;
         Ok(before - queries::spent(db)? + batches::write_off_lost(db)?)

@@ -56,6 +56,32 @@ fn replies_that_no_row_wants_count_at_their_cost() {
 }
 
 #[test]
+fn the_summary_shows_what_is_reserved_for_rows_left_out() {
+    let rig = left_in_a_batch();
+    assert_contains(rig.start("--limit 1").exits(0).stderr, "reserved for requests in batches");
+}
+
+#[test]
+fn a_judges_reply_that_no_score_wants_can_be_written_off() {
+    let mut rig = in_batches(Dialect::Chat, 2);
+    rig.provider("batch_gather = '200ms'").mock.script(|_| Reply::say("1"));
+    rig.run("", 0);
+    rig.job("agents.judge = { model = 'mock/small', tier = 'batch' }");
+    rig.job("scores.mark = { agent = 'judge', prompt = 'Is {{ id }} good?' }");
+    leave_open(&rig, 4, Signal::KILL);
+    rig.mock.batches().holds = false;
+    rig.job("scores.mark.prompt = 'Is {{ id }} right?'").run("", 0);
+    let in_doubt = |rig: &Rig| rig.json(&format!("report {STORE}"))["estimated_usd"].as_f64().unwrap();
+    assert!(in_doubt(&rig) > 0.0);
+    assert!(rig.run("--write-off", 0).iter().all(|row| row["cost_estimated"] == false));
+    assert_eq!((in_doubt(&rig), rig.mock.billed()), (0.0, 6));
+
+    // With the first question back, its replies are taken after all.
+    rig.job("scores.mark.prompt = 'Is {{ id }} good?'").run("", 0);
+    assert_each_paid_once(&rig);
+}
+
+#[test]
 fn long_tasks_in_batches_finish_before_others_spend_the_cap() {
     const CAP: f64 = 3.0;
     let mut rig = in_batches(Dialect::Chat, 400);

@@ -66,6 +66,15 @@ impl Archive {
         self.query(|db| db.value("SELECT NOT EXISTS (SELECT 1 FROM tasks)", []))
     }
 
+    /// Fails if a lookup could miss a task or its result, which no checksum of their text would show.
+    pub(crate) fn check_lookups(&self) -> Result<()> {
+        const FAULTS: &str = "
+            SELECT * FROM pragma_integrity_check('tasks') UNION ALL SELECT * FROM pragma_integrity_check('results')
+            UNION ALL SELECT 'a result has no task' FROM results WHERE task NOT IN (SELECT key FROM tasks)
+            EXCEPT SELECT 'ok'";
+        self.query(|db| db.optional::<String>(FAULTS, [])?.map_or(Ok(()), |fault| Err(FileError::Damaged(fault))))
+    }
+
     pub(crate) fn stored_task(&self, task: &str) -> Result<Option<StoredTask>> {
         const TASK: &str = "SELECT state, fingerprint, scored, key FROM tasks WHERE id = ?";
         self.query(|db| db.first(TASK, [task], StoredTask::from_row))

@@ -8,20 +8,12 @@ use crate::store::sqlite::format::fingerprint;
 use crate::store::{Identity, Part};
 
 /// The keys that some release did not record.
-const LATER_KEYS: [&str; 8] = [
-    "temperature",
-    "reasoning_effort",
-    "tool_choice",
-    "extra_body",
-    "fallback",
-    "escalation",
-    "description",
-    "run_tools",
-];
+const LATER_KEYS: &str =
+    "temperature reasoning_effort tool_choice extra_body fallback escalation description run_tools select error_when";
 
 pub(super) fn from_phrases(hashes: BTreeMap<String, i64>) -> Identity {
     let parts: Vec<_> = hashes.iter().filter_map(|(phrase, &hash)| Some((part(phrase)?, hash))).collect();
-    let mut identity = Identity { unrecorded: LATER_KEYS.map(str::to_owned).into(), ..Identity::default() };
+    let mut identity = Identity { unrecorded: LATER_KEYS.split(' ').map(Into::into).collect(), ..Identity::default() };
     // A `tool_choice` was hashed in another spelling, which is found again among the few that it can have had.
     let mut choices = vec![
         ("Auto".to_owned(), json!(null)),
