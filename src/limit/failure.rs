@@ -51,8 +51,8 @@ pub(crate) struct Dispatch {
 pub(crate) struct DispatchHistory {
     /// Failed dispatches. A 429 counts as a wait, and not as a failure.
     pub(crate) failures: u32,
-    /// The number of its first dispatch that failed.
-    pub(super) first_failure: Option<u64>,
+    /// When it first failed, and the number of that dispatch.
+    pub(super) first_failure: Option<(Instant, u64)>,
     /// How many dispatches the model had been sent when this request was first rejected.
     pub(super) first_rejection: Option<u64>,
     /// Whether the task has failed as `model` before. If so, a rejection is blamed on it at once.

@@ -47,8 +47,8 @@ pub(crate) enum Blame {
 pub(super) struct Health {
     threshold: OutageThreshold,
     long_streak: Duration,
-    /// The highest number of a dispatch that has succeeded.
-    newest_success: Option<u64>,
+    /// When the newest dispatch that has succeeded was sent, and its number.
+    newest_success: Option<(Instant, u64)>,
     /// The task and time of the last success, and of the last one of a different task.
     last_successes: [Option<(u64, Instant)>; 2],
     has_answered: bool,
@@ -110,7 +110,7 @@ impl Health {
     }
 
     pub(super) fn newest_success(&self) -> Option<u64> {
-        self.newest_success
+        self.newest_success.map(|(_, number)| number)
     }
 
     pub(super) fn last_success_at(&self) -> Option<Instant> {
@@ -143,7 +143,7 @@ impl Health {
     }
 
     pub(super) fn handle_success(&mut self, dispatch: Dispatch, now: Instant) {
-        self.newest_success = self.newest_success.max(Some(dispatch.number));
+        self.newest_success = self.newest_success.max(Some((dispatch.sent_at, dispatch.number)));
         if self.last_successes[0].is_some_and(|(task, _)| task != dispatch.task) {
             self.last_successes[1] = self.last_successes[0];
         }
@@ -178,9 +178,16 @@ impl Health {
     ) -> Blame {
         self.has_answered |= failure.class != FailureClass::Unreachable;
         history.failures += 1;
-        let first_failure = *history.first_failure.get_or_insert(dispatch.number);
+        let first_failure = *history.first_failure.get_or_insert((now, dispatch.number));
+        let may_be_own = !matches!(failure.class, FailureClass::Overloaded | FailureClass::Unreachable);
+        // An overload may have begun while the request ran, so only what was sent after its failure counts.
+        let has_served_since = if may_be_own {
+            self.newest_success() > Some(first_failure.1)
+        } else {
+            self.newest_success > Some(first_failure)
+        };
         let is_known_bad = history.failed_before && failure.class == FailureClass::Failed;
-        if is_known_bad || self.newest_success > Some(first_failure) {
+        if is_known_bad || has_served_since {
             return if self.is_down() { Blame::Outage } else { Blame::Request };
         }
 
@@ -192,7 +199,6 @@ impl Health {
             streak.tasks.push(dispatch.task);
         }
         // The last task of a job has no later request to be compared with, so earlier ones have to do.
-        let may_be_own = !matches!(failure.class, FailureClass::Overloaded | FailureClass::Unreachable);
         if may_be_own && served_others && streak.tasks.len() == 1 && streak.probes.is_none() {
             return Blame::LoneTask;
         }

@@ -139,6 +139,20 @@ fn a_migration_that_fails_changes_nothing() {
 }
 
 #[test]
+fn it_is_not_migrated_with_a_damaged_index() {
+    let rig = interrupted();
+    const PAGE_END: &str = "SELECT rootpage * page_size FROM sqlite_schema, pragma_page_size WHERE name = ?";
+    let store = rusqlite::Connection::open(rig.path(STORE)).unwrap();
+    let end: usize = store.query_row(PAGE_END, ["sqlite_autoindex_journal_1"], |row| row.get(0)).unwrap();
+    drop(store);
+    let mut bytes = std::fs::read(rig.path(STORE)).unwrap();
+    bytes[end - 1] ^= 1;
+    rig.write(STORE, bytes);
+    assert_contains(rig.is_refused(), "is damaged");
+    assert_eq!(format_version(&rig), 1);
+}
+
+#[test]
 fn its_output_gains_tool_errors_and_is_not_taken_for_an_edited_one() {
     let rig = interrupted();
     let store = rusqlite::Connection::open(rig.path(STORE)).unwrap();

@@ -31,6 +31,21 @@ fn a_key_is_never_printed_stored_or_exported_even_if_the_provider_repeats_it() {
 }
 
 #[test]
+fn no_part_of_a_key_is_left_where_a_tools_error_is_cut() {
+    // One cut is for the message, and the other for the detail.
+    each([1500, 8000], |kept| {
+        let mut rig = Rig::new();
+        rig.write("error.txt", format!("{KEY}{}", "y".repeat(kept - KEY.len() + 1)));
+        rig.shell_tool("work", "", "cat error.txt >&2; exit 1").mock.script(|request| work(request, 1));
+        rig.completes();
+        let [error] = rig.outcomes().map(Result::unwrap_err);
+        assert_contains(&error, "yyy");
+        assert_lacks(error, &KEY[1..]);
+        assert_lacks(rig.json(&format!("show {STORE} 1")), &KEY[1..]);
+    });
+}
+
+#[test]
 fn a_tools_data_loses_its_secrets_and_nothing_else() {
     const SECRET: &str = "sk-shop/9f8a7c1e";
     each(["command", "http", "mcp", "file"], |kind| {

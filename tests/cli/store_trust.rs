@@ -75,6 +75,14 @@ fn a_store_that_would_miss_a_task_is_damaged() {
 }
 
 #[test]
+fn a_total_that_the_journal_does_not_add_up_to_is_damage() {
+    let mut rig = Rig::new();
+    rig.tasks(4).run("--limit 2", 0);
+    rusqlite::Connection::open(rig.path(STORE)).unwrap().execute_batch("UPDATE totals SET spent = spent / 2").unwrap();
+    assert_contains(rig.is_refused(), "is damaged");
+}
+
+#[test]
 fn a_store_is_read_where_no_file_can_be_made_beside_it() {
     let mut rig = Rig::new();
     rig.tasks(2).run("", 0);

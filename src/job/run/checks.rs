@@ -185,6 +185,6 @@ impl Checks {
 fn earlier_run(store: Option<&SqliteStore>) -> Result<Option<Archive>> {
     let Some(store) = store else { return Ok(None) };
     let archive = Archive::open(store.path())?;
-    archive.check_lookups()?;
+    archive.check_whole()?;
     Ok((!archive.is_empty()?).then_some(archive))
 }

@@ -71,9 +71,8 @@ pub(super) fn former_spec(job: &JobSpec, tool: &Tool) -> ToolSpec {
     spec
 }
 
-/// The keys that [`former_judge_parts`] covers.
-pub(super) const FORMER_JUDGE_KEYS: &str =
-    "model system prompt output_schema tools attach temperature reasoning_effort tool_choice extra_body pool";
+/// The keys of an agent that format 2 had. All but `description` are in [`former_judge_parts`].
+pub(super) const FORMER_JUDGE_KEYS: &str = "description model system prompt output_schema tools attach temperature reasoning_effort tool_choice extra_body pool";
 
 /// What named the verdicts of an agent in a store of format 2.
 pub(super) fn former_judge_parts(job: &JobSpec, agent: &Agent) -> BTreeMap<String, i64> {

@@ -141,13 +141,9 @@ impl Setup<'_> {
         let names = job.reached_from([agent])?;
         let members = || self.team.iter().filter(|member| names.contains(member.name()));
         let former: Vec<_> = members().map(|member| former_judge_parts(job, member)).collect();
-        // No model is shown the description of the judge itself.
-        let is_later = |name: &str, key: &str| {
-            !FORMER_JUDGE_KEYS.split(' ').any(|former| former == key) && (name, key) != (agent, "description")
-        };
-        let keys = members().flat_map(|member| job.keys_of_agent(member).into_iter().map(|key| (member.name(), key)));
-        let later = keys.filter(|(name, (key, _))| is_later(name, key)).map(|key| json!(key));
-        let current = former.iter().map(|parts| json!(parts)).chain(later).collect();
+        let keys = members().flat_map(|member| job.keys_of_agent(member));
+        let later = keys.filter(|(key, _)| !FORMER_JUDGE_KEYS.split(' ').any(|former| former == key));
+        let current = former.iter().map(|parts| json!(parts)).chain(later.map(|key| json!(key))).collect();
         let tools: Vec<_> = self.tools_of(members()).collect();
         Ok(self.with_tools(who, question, [current, json!(former)], &tools))
     }

@@ -45,6 +45,18 @@ async fn the_last_task_is_not_blamed_for_an_overloaded_model() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_slow_request_is_not_blamed_for_an_overload_that_began_while_it_ran() {
+    for (class, expected) in [(FailureClass::Failed, Blame::Request), (FailureClass::Overloaded, Blame::Undecided)] {
+        let rig = Rig::plain();
+        let [slow, other] = [(); 2].map(|()| rig.entry());
+        let in_flight = rig.admit(&slow).await;
+        succeed(rig.admit(&other).await, 0);
+        sleep(Duration::from_secs(1)).await;
+        assert_eq!(blame(fail_once(in_flight, class)), expected);
+    }
+}
+
 #[test]
 fn a_plan_gives_up_only_on_its_own_failures_and_falls_back_first() {
     let failed = |plan: &mut RetryPlan, position, blame| {

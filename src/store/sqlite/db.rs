@@ -142,6 +142,11 @@ impl Db {
         self.prepare_cached(sql)?.query_and_then(values, read)?.collect()
     }
 
+    /// Fails if the query gives any text but `ok`, as SQLite's own checks do for damage.
+    pub(super) fn check(&self, sql: &str) -> Result<(), FileError> {
+        self.optional(&format!("{sql} EXCEPT SELECT 'ok'"), [])?.map_or(Ok(()), |why| Err(FileError::Damaged(why)))
+    }
+
     /// Makes `changes` all or none, within the open transaction if there is one.
     pub(super) fn atomically<T>(&self, changes: impl FnOnce() -> Result<T, FileError>) -> Result<T, FileError> {
         let transaction = self.is_autocommit().then(|| self.begin_writing()).transpose()?;

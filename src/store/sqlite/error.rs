@@ -22,6 +22,8 @@ pub(super) enum FileError {
     ClusterUnfinished,
     #[error("has a second name (a hard link), so no lock can guard it; remove the other name, or use a copy")]
     HardLinked,
+    #[error("is read-only")]
+    ReadOnly,
     #[error("does not exist")]
     Missing,
     #[error("is not a Regie store; a run's store is its output's name plus .db")]

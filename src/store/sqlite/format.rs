@@ -28,6 +28,7 @@ pub(super) fn open_to_write(path: &Path) -> Result<Db, FileError> {
 pub(super) fn open_to_read(path: &Path) -> Result<Db, FileError> {
     let db = match connect(path, false) {
         // SQLite makes files beside the store even to read it.
+        Err(FileError::ReadOnly) => None,
         Err(FileError::Sqlite(error)) if matches!(error.sqlite_error_code(), Some(ReadOnly | CannotOpen)) => None,
         Ok(db) if version(&db)? == VERSION => return Ok(db),
         db => Some(db?),
@@ -59,6 +60,10 @@ fn connect(path: &Path, create: bool) -> Result<Db, FileError> {
     // Without SQLITE_OPEN_URI, a path is only ever a path.
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path, flags)?;
+    // SQLite would leave a log behind, with which the store's owner could not write either.
+    if connection.is_readonly(rusqlite::MAIN_DB)? && !with_suffix(&follow_links(path), "-wal").exists() {
+        return Err(FileError::ReadOnly);
+    }
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(128);
     let found = version(&connection)?;

@@ -25,7 +25,7 @@ pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
         if manifest::read(db)?.unfinished_cluster_run.is_some() {
             return Err(FileError::ClusterUnfinished);
         }
-        let before = queries::spent(db)?;
+        let before = queries::spent(db)? + batches::write_off_lost(db)?;
         for (key, id) in db.all::<(i64, String), Vec<_>>(TASKS, (Status::Open, SHELVED), tuple)? {
             let state = journal::state(db, &id)?;
             add(db, (key, &id), state.write_offs(), state)?;
@@ -33,7 +33,7 @@ pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
             db.run("UPDATE batch_members SET reserved = 0 WHERE task = ?", [key])?;
         }
         write_off_erased(db)?;
-        Ok(before - queries::spent(db)? + batches::write_off_lost(db)?)
+        Ok(before - queries::spent(db)?)
     })
 }
 

@@ -77,8 +77,8 @@ impl ToolHandler for Hiding {
         match self.handler.call(arguments, context).await {
             Ok(data) => Ok(self.secrets.hide(data, Secrets::hide_in_data)),
             Err(error) => Err(ToolError {
-                message: self.secrets.hide(error.message, Secrets::hide),
-                detail: error.detail.map(|detail| self.secrets.hide(detail.to_string(), Secrets::hide).into()),
+                message: self.secrets.hide(error.message, Secrets::hide_in_cut),
+                detail: error.detail.map(|detail| self.secrets.hide(detail.to_string(), Secrets::hide_in_cut).into()),
                 ..error
             }),
         }

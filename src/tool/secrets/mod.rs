@@ -213,6 +213,11 @@ impl Secrets {
         self.in_errors.trim_cut_values(text.trim_matches(char::REPLACEMENT_CHARACTER)).trim().to_owned()
     }
 
+    /// The same for an error that its tool may have cut, with `...` for a mark, without knowing these secrets.
+    fn hide_in_cut(&self, text: String) -> String {
+        self.hide(text).split("...").map(|piece| self.in_errors.trim_cut_values(piece)).collect::<Vec<_>>().join("...")
+    }
+
     /// `data` without secrets in its strings, its numbers and the keys of its objects.
     pub(super) fn hide_in_data(&self, data: Value) -> Value {
         if self.in_data.is_empty() {

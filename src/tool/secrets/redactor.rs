@@ -1,4 +1,4 @@
-//! Replaces known values in text, also where they are escaped for a URL or as a string.
+//! Replaces known values in text, also where they are escaped for a URL, for HTML or as a string.
 
 use std::cmp::Reverse;
 
@@ -7,7 +7,9 @@ use secrecy::{ExposeSecret, SecretString};
 /// Fewer bytes of a value give nothing away, and would match innocent text.
 const SHORTEST_PART: usize = 4;
 /// The characters with which an escaped character starts.
-const ESCAPES: [u8; 3] = *b"%\\+";
+const ESCAPES: [u8; 4] = *b"%\\+&";
+const ENTITIES: [(char, &str); 6] =
+    [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;"), ('\'', "&#x27;")];
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Redactor {
@@ -94,6 +96,7 @@ fn strip_character(text: &str, character: char) -> Option<&str> {
         b'%' => strip_percent_encoded(text, character),
         b'\\' => strip_backslash_escaped(text, character).or_else(|| strip_byte_escapes(text, character)),
         b'+' if character == ' ' => Some(&text[1..]),
+        b'&' => ENTITIES.iter().filter(|entity| entity.0 == character).find_map(|entity| text.strip_prefix(entity.1)),
         _ => None,
     };
     escaped.or_else(|| text.strip_prefix(character))

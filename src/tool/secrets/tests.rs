@@ -43,6 +43,7 @@ fn a_secret_is_hidden_however_it_is_escaped() {
     let spellings = [
         "ab%2Fc%2Bd%20%C3%B6%22%3D9",
         r#"ab/c+d \xc3\xb6"=9"#,
+        "ab/c+d ö&quot;=9",
         "ab/c%2bd+%c3%b6%22%3d9",
         "ab%252Fc%252Bd%2520%25C3%25B6%2522%253D9",
         r#"ab\/c+d \u00f6\"\u003D9"#,

@@ -66,13 +66,13 @@ impl Archive {
         self.query(|db| db.value("SELECT NOT EXISTS (SELECT 1 FROM tasks)", []))
     }
 
-    /// Fails if a lookup could miss a task or its result, which no checksum of their text would show.
-    pub(crate) fn check_lookups(&self) -> Result<()> {
+    /// Looks for the damage that no checksum shows: a lookup that would miss a task, or a wrong total.
+    pub(crate) fn check_whole(&self) -> Result<()> {
         const FAULTS: &str = "
-            SELECT * FROM pragma_integrity_check('tasks') UNION ALL SELECT * FROM pragma_integrity_check('results')
-            UNION ALL SELECT 'a result has no task' FROM results WHERE task NOT IN (SELECT key FROM tasks)
-            EXCEPT SELECT 'ok'";
-        self.query(|db| db.optional::<String>(FAULTS, [])?.map_or(Ok(()), |fault| Err(FileError::Damaged(fault))))
+            SELECT * FROM pragma_integrity_check('tasks') UNION SELECT * FROM pragma_integrity_check('results')
+            UNION SELECT 'a result has no task' FROM results WHERE task NOT IN (SELECT key FROM tasks)
+            UNION SELECT 'its total is wrong' FROM totals WHERE spent != (SELECT coalesce(sum(charge), 0) FROM journal)";
+        self.query(|db| db.check(FAULTS))
     }
 
     pub(crate) fn stored_task(&self, task: &str) -> Result<Option<StoredTask>> {

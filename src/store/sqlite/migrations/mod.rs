@@ -11,6 +11,7 @@ pub(crate) const VERSION: usize = SCHEMAS.len();
 
 /// Takes a file from the format `from`, which is zero for an empty one, to the current format.
 pub(super) fn migrate(db: &Db, from: usize) -> Result<(), FileError> {
+    db.check("SELECT * FROM pragma_integrity_check")?;
     for (version, schema) in (1..).zip(SCHEMAS).skip(from) {
         db.execute_batch(schema)?;
         if version == 3 {
