@@ -3,6 +3,18 @@
 use std::borrow::Cow;
 use std::error::Error;
 
+/// Implements `Debug` with only these fields, since the others hold code or secrets.
+macro_rules! debug_only {
+    ($name:ident $(, $field:ident)*) => {
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name))$(.field(stringify!($field), &self.$field))*.finish_non_exhaustive()
+            }
+        }
+    };
+}
+pub(crate) use debug_only;
+
 /// Why a file's bytes are not text.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum DecodeError {

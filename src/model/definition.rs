@@ -1,6 +1,5 @@
 //! A model, with its price and its limits.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -181,8 +180,4 @@ impl Model {
     }
 }
 
-impl fmt::Debug for Model {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("name", &self.name).field("price", &self.price).finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(Model, name, price);

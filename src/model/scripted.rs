@@ -1,6 +1,5 @@
 //! A model that says what a test tells it to.
 
-use std::fmt;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -74,8 +73,4 @@ impl ModelClient for Scripted {
     }
 }
 
-impl fmt::Debug for Scripted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scripted").field("latency", &self.latency).finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(Scripted, latency);

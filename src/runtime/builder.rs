@@ -1,6 +1,5 @@
 //! Puts a runtime together.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -291,11 +290,4 @@ impl RuntimeBuilder {
     }
 }
 
-impl fmt::Debug for RuntimeBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RuntimeBuilder")
-            .field("agents", &self.agents)
-            .field("budget", &self.budget)
-            .finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(RuntimeBuilder, agents, budget);

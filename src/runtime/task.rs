@@ -256,11 +256,7 @@ impl Drop for TaskHandle {
     }
 }
 
-impl fmt::Debug for TaskHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("TaskHandle").field("id", &self.id).finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(TaskHandle, id);
 
 /// Something that a subscribed task did.
 #[derive(Clone, Debug, PartialEq)]

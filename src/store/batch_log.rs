@@ -4,7 +4,6 @@
 //! [`Collected`](crate::Event::Collected) one. In between it gets a batch, and then an outcome.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -89,8 +88,4 @@ pub(crate) trait BatchLog: Send + Sync {
 #[derive(Clone)]
 pub struct BatchStore(pub(crate) Arc<dyn BatchLog>);
 
-impl fmt::Debug for BatchStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BatchStore").finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(BatchStore);

@@ -1,6 +1,5 @@
 //! A tool's declaration and policy.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -246,8 +245,4 @@ impl PartialEq for Tool {
     }
 }
 
-impl fmt::Debug for Tool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tool").field("spec", &self.spec).field("policy", &self.policy).finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(Tool, spec, policy);

@@ -5,7 +5,6 @@ mod lines;
 mod openai;
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -363,8 +362,4 @@ impl Model {
     }
 }
 
-impl fmt::Debug for BatchClient {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BatchClient").field("path", &self.path).finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(BatchClient, path);

@@ -48,11 +48,7 @@ impl Packer {
     }
 }
 
-impl fmt::Debug for Packer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Packer").finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(Packer);
 
 #[derive(Debug)]
 pub(super) struct Db {

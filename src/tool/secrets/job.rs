@@ -1,7 +1,6 @@
 //! Hides the secrets of a whole job in a tool that was not given them but may come across them, as in a file.
 
 use std::collections::{HashMap, VecDeque};
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -49,11 +48,7 @@ impl JobSecrets {
     }
 }
 
-impl fmt::Debug for JobSecrets {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("JobSecrets").finish_non_exhaustive()
-    }
-}
+crate::text::debug_only!(JobSecrets);
 
 impl Tool {
     pub(crate) fn hiding(self, secrets: &Arc<JobSecrets>) -> Self {
