@@ -41,7 +41,9 @@ KEPT = [
     "SELECT * FROM approvals",
     "SELECT spent FROM totals",
 ]
-EVERYTHING = [*KEPT, *(f"SELECT * FROM {table}" for table in ["sqlite_schema", "journal", "results", "totals"])]
+# Without the tables' pages and order, which change when the file is shrunk after the commit.
+SCHEMA = "SELECT type, name, tbl_name, sql FROM sqlite_schema ORDER BY name"
+EVERYTHING = [*KEPT, SCHEMA, *(f"SELECT * FROM {table}" for table in ["journal", "results", "totals"])]
 SEED, KILLS = 1, 4
 
 

@@ -94,9 +94,10 @@ def test_a_traced_task_links_to_jaeger(regie, page):
 
     # Stands in for a collector, without which no task is traced.
     def add_trace(route):
-        steps = route.fetch().json()["steps"]
+        journal = route.fetch().json()
+        steps = journal["steps"]
         traced = {"at": steps[0]["at"], "type": "traced", "traceparent": f"00-{trace}-b7ad6b7169203331-01"}
-        route.fulfill(json={"steps": [steps[0], traced, *steps[1:]]})
+        route.fulfill(json=journal | {"steps": [steps[0], traced, *steps[1:]]})
 
     page.route("**/steps", add_trace)
     page.goto(f"{regie.view()}/#task=traced")

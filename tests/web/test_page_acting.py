@@ -51,7 +51,7 @@ def test_a_session_is_begun_watched_continued_and_erased(regie, provider, page):
     page.once("dialog", lambda dialog: dialog.accept())
     button(sessions, "Erase").click()
     expect(sessions).to_contain_text("0 sessions")
-    expect(page.locator("body")).not_to_contain_text("quinces")
+    expect(page.locator("body")).not_to_contain_text(re.compile("plums|quinces"))
     for file in regie.folder.glob("server.db*"):
         assert not re.search(b"plums|quinces", file.read_bytes()), file.name
 

@@ -42,7 +42,8 @@ def test_ids_and_small_costs_are_whole_on_a_phone(regie, provider, page):
     page.set_viewport_size({"width": 360, "height": 640})
     page.goto(f"{regie.view()}/#task={ids[0]}")
     expect(region(page, "Conversation")).to_contain_text("Completed")
-    expect(row(page, ids[0])).to_contain_text("$0.000012")
+    # The mock counts one and two tokens of input, at $1 a million, and the replies have two and five, at $5.
+    expect(row(page, ids[0])).to_contain_text("$0.000011")
     expect(row(page, ids[1])).to_contain_text("$0.000027")
     assert page.locator("#task-rows td").evaluate_all(CUT_CELLS) == []
     assert page.evaluate("document.documentElement.scrollWidth") == 360
