@@ -152,11 +152,14 @@ pub struct TaskError {
     pub kind: FailureKind,
     /// The particulars.
     pub message: String,
+    /// Whether a server gave up waiting for a model that is down. It is not stored.
+    #[serde(skip)]
+    pub(crate) is_outage: bool,
 }
 
 impl TaskError {
     pub(crate) fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), is_outage: false }
     }
 
     pub(crate) fn bad_task(why: impl fmt::Display) -> Self {

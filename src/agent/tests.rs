@@ -487,3 +487,11 @@ fn an_unknown_call_has_the_key_that_the_loop_gave_it() {
         TaskState::from(records).unknown_calls(None).into_iter().map(|call| call.idempotency_key).collect();
     assert_eq!(keys, [1, 2, 3].map(|nonce| crate::tool::CallContext::key(nonce, 1)));
 }
+
+#[test]
+fn a_request_that_is_given_up_after_the_end_does_not_hide_it() {
+    let collected = Event::Collected { member: "r1".into(), waited_ms: 0 };
+    let events = [Event::ended(Err(TaskError::cancelled())), Event::interrupted("p/m".into(), "given up"), collected];
+    let end = TaskState::from(Vec::from(events.map(own))).end(None);
+    assert_eq!(end.map(|end| end.outcome), Some(Err(TaskError::cancelled())));
+}

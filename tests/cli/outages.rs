@@ -129,6 +129,23 @@ fn an_outage_that_lasts_stops_the_job_and_fails_no_task() {
 }
 
 #[test]
+fn a_servers_task_is_not_answered_without_a_subagent_whose_model_stays_down() {
+    let mut rig = Rig::new();
+    rig.model("far", "large", Dialect::Chat).agent("subagents = ['aide']").job("job.outage_timeout = '1s'");
+    rig.job("agents.aide = { model = 'far/large', description = 'Helps.' }");
+    rig.mock.script(|request| match (request.prompt(), request.turn()) {
+        ("Help.", _) => down(),
+        (_, 0) => Reply::call("aide", json!({"prompt": "Help."})),
+        _ => Reply::say("I had no help."),
+    });
+    let server = rig.serve("");
+    server.submit(json!({"id": "t", "agent": "main", "input": "Go."}));
+    let task = || server.get("/v1/tasks/t").json(200);
+    wait_until("the task's end", || task()["status"] == "failed" || task()["status"] == "completed");
+    assert_eq!(task()["error"]["kind"], "model", "{}", task());
+}
+
+#[test]
 fn a_provider_that_cannot_be_reached_at_the_start_stops_the_job() {
     // Bound, so that nobody else gets the port, but not listening.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();

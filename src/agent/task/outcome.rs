@@ -32,7 +32,9 @@ impl TaskState {
 
     /// The end of a branch, if it has ended. `None` is the task's own.
     pub(crate) fn end(&self, path: Option<&str>) -> Option<BranchEnd> {
-        let mut newest_first = self.branch(path).rev().filter(|event| event.is_step());
+        // A task that is cancelled as it comes back for its batched request gives that up only after its end.
+        let gives_up = |event: &Event| matches!(event, Event::RequestFailed { .. } | Event::Collected { .. });
+        let mut newest_first = self.branch(path).rev().filter(|event| event.is_step() && !gives_up(event));
         let Event::Ended { output, error, running_ms } = newest_first.next()? else { return None };
         let last_text = || {
             newest_first.find_map(|event| match event {

@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use crate::agent::{Origin, Start};
 use crate::job::Result;
-use crate::job::data::tasks::Row;
-use crate::job::data::tasks::Tasks;
+use crate::job::data::tasks::{Row, Tasks};
 use crate::job::setup::{CheckedTask, TaskFactory};
 use crate::media::Attachment;
 use crate::store::sqlite::format::row_fingerprint;

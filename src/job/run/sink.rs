@@ -20,8 +20,9 @@ use super::files::back_up;
 use super::planner::Counts;
 use super::{Digest, Index};
 use crate::agent::TaskResult;
-use crate::job::data::results::Output;
-use crate::job::data::results::{Fields, Finished, Format, InputFields, MAX_WORKBOOK_RESULTS, ResultWriter, Target};
+use crate::job::data::results::{
+    Fields, Finished, Format, InputFields, MAX_WORKBOOK_RESULTS, Output, ResultWriter, Target,
+};
 use crate::job::{JobError, Result};
 use crate::store::sqlite::{Archive, TaskFilter};
 

@@ -251,8 +251,8 @@ impl<'a> RunningCall<'_, 'a> {
             Ok(answer) => Ok(Ok(ToolResult::success(&answer)
                 .within(MAX_ANSWER_CHARS)
                 .unwrap_or_else(|long| ToolResult::truncated(&long, MAX_ANSWER_CHARS)))),
-            // The tool is set to fail the task, wherever in the task it is called.
-            Err(error) if error.kind == FailureKind::Tool => Err(error.into()),
+            // These fail the task wherever in it they happen, so that it is not answered without its tool or sub-agent.
+            Err(error) if error.kind == FailureKind::Tool || error.is_outage => Err(error.into()),
             Err(error) => {
                 let path = branch.child_path(&name);
                 let caution = if branch.journal().read(|state| state.has_started_a_call(Some(&path))) {

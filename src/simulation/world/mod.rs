@@ -31,6 +31,8 @@ use super::plan::Plan;
 
 /// One in the morning, so that a whole simulation falls into one day of a user's budget.
 const START_MS: u64 = 1_800_000_000_000 / 86_400_000 * 86_400_000 + 3_600_000;
+/// A request's first try, and the default of `max_retries`.
+const TRIES: usize = 7;
 /// Every key and token starts with this.
 const SECRET: &str = "sk-secret-";
 
@@ -80,8 +82,8 @@ pub(super) struct Process {
     pub(super) has_disk_failed: bool,
     /// Whom its workers' requests were about.
     pub(super) subjects: BTreeSet<u32>,
-    /// By host, the subjects that got a 500 in an outage.
-    met_errors: BTreeMap<String, BTreeSet<u32>>,
+    /// By host, the subject of each request that got a 500 in an outage.
+    met_errors: BTreeMap<String, Vec<u32>>,
     pub(super) tokens_in_spans: u64,
     /// Only for the message about a run that hangs.
     pub(super) last_stats: crate::Stats,
@@ -222,8 +224,9 @@ impl World {
             self.tell("  killed".to_owned());
             self.forget_last_deliveries();
         }
-        // Nothing tells an outage that only one task has met from a bad row.
-        self.unlucky.extend(self.process.met_errors.values().filter(|met| met.len() == 1).flatten());
+        // Nothing tells an outage from a bad row if one task has used up its tries before another meets it.
+        let is_lone = |met: &&Vec<u32>| met.iter().take(TRIES).all(|&subject| subject == met[0]);
+        self.unlucky.extend(self.process.met_errors.values().filter(is_lone).filter_map(|met| met.first()));
         self.process.dead.cancel();
         self.clock_ms = self.now();
         self.process.started = None;

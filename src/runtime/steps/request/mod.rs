@@ -235,7 +235,7 @@ impl<'a> PendingRequest<'a> {
                 if let (Wait::Outage, Some(failure)) = (wait, &self.last_failure) {
                     message = format!("{message}; the last failure: {failure}");
                 }
-                Err(TaskError::new(FailureKind::Model, message).into())
+                Err(TaskError { is_outage: wait == Wait::Outage, ..TaskError::new(FailureKind::Model, message) }.into())
             }
             Release::Stopped(reason) => Err(reason.into()),
         }
