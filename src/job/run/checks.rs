@@ -54,9 +54,7 @@ impl Checks {
         let fresh = self.rules.fresh;
         // An existing store is held from here on, so what is read of it stays true.
         let existing_store = self.files.existing_store(fresh)?;
-        let earlier_run = earlier_run(existing_store.as_ref())?;
-        let manifest = existing_store.as_ref().map(|store| Archive::open(store.path())?.manifest()).transpose()?;
-        let manifest = manifest.unwrap_or_default();
+        let (manifest, earlier_run) = existing_store.as_ref().map(read_store).transpose()?.unwrap_or_default();
         let (mut has_job_changed, mut stale_simulated) = (false, Vec::new());
         if let Some(archive) = &earlier_run {
             match &manifest.job {
@@ -70,7 +68,11 @@ impl Checks {
             self.check_repeats(archive, &manifest)?;
             self.check_scores_may_change(archive, &manifest)?;
         }
-        self.check_output_can_be_replaced(earlier_run.as_ref())?;
+        // Results may be replaced only if they are being set aside, or their store can rebuild them.
+        let can_rebuild_output = earlier_run.is_some() && self.files.output_belongs_to_store(manifest.output_name);
+        if !fresh && !can_rebuild_output {
+            self.files.check_output_holds_no_results()?;
+        }
         let is_output_edited = match &earlier_run {
             Some(archive) => self.compare_output(archive)? == Finding::Edited,
             None => false,
@@ -166,25 +168,11 @@ impl Checks {
             finding => Ok(finding),
         }
     }
-
-    /// Results may be replaced only if they are being set aside, or their store can rebuild them.
-    fn check_output_can_be_replaced(&self, earlier_run: Option<&Archive>) -> Result<()> {
-        if self.rules.fresh {
-            return Ok(());
-        }
-        if let Some(archive) = earlier_run
-            && self.files.output_belongs_to_store(archive.manifest()?.output_name)
-        {
-            return Ok(());
-        }
-        self.files.check_output_holds_no_results()
-    }
 }
 
-/// A view of the store, if it holds any task.
-fn earlier_run(store: Option<&SqliteStore>) -> Result<Option<Archive>> {
-    let Some(store) = store else { return Ok(None) };
+/// The store's manifest, and a view of the store if it holds any task.
+fn read_store(store: &SqliteStore) -> Result<(Manifest, Option<Archive>)> {
     let archive = Archive::open(store.path())?;
     archive.check_whole()?;
-    Ok((!archive.is_empty()?).then_some(archive))
+    Ok((archive.manifest()?, (!archive.is_empty()?).then_some(archive)))
 }
