@@ -129,6 +129,9 @@ impl Report {
 
         self.projection = projection;
         let read_before = self.cursor;
+        if read_before == JournalCursor::default() {
+            archive.check_whole()?;
+        }
         self.add_new_records(archive)?;
         if self.cursor != read_before {
             self.scores = ScoreTotals::of(archive)?.summaries();

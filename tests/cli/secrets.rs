@@ -84,6 +84,18 @@ fn a_tools_data_loses_its_secrets_and_nothing_else() {
 }
 
 #[test]
+fn a_secret_is_hidden_in_utf_16_output() {
+    each([u16::to_le_bytes, u16::to_be_bytes], |bytes_of| {
+        let mut rig = Rig::new();
+        rig.env("SHOP_KEY", "sk-shop/9f8a7c1e").shell_tool("work", "env = ['SHOP_KEY']", "cat data/page");
+        rig.write("data/page", Vec::from_iter("key=sk-shop/9f8a7c1e;".encode_utf16().flat_map(bytes_of)));
+        rig.mock.script(in_turn([Reply::call("work", json!({}))]));
+        rig.completes();
+        assert_contains(rig.mock.last_request().latest().replace(r"\u0000", ""), "key=${SHOP_KEY};");
+    });
+}
+
+#[test]
 fn a_providers_redirect_is_not_followed() {
     let mut rig = Rig::on(Dialect::Messages);
     rig.job("job.outage_timeout = '1s'").mock.endpoint("elsewhere", Answer::echo);

@@ -80,6 +80,7 @@ fn a_total_that_the_journal_does_not_add_up_to_is_damage() {
     rig.tasks(4).run("--limit 2", 0);
     rusqlite::Connection::open(rig.path(STORE)).unwrap().execute_batch("UPDATE totals SET spent = spent / 2").unwrap();
     assert_contains(rig.is_refused(), "is damaged");
+    assert_contains(rig.regie(&format!("report {STORE}")).exits(2).stderr, "is damaged");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Replaces known values in text, also where they are escaped for a URL, for HTML or as a string.
+//! Replaces known values in text, also where they are escaped for a URL, for HTML or as a string, or are UTF-16.
 
 use std::cmp::Reverse;
 
@@ -64,7 +64,9 @@ impl Redactor {
     fn match_at_start(&self, text: &str) -> Option<(usize, &str)> {
         self.entries.iter().find_map(|Entry { value, label }| {
             let value = value.expose_secret();
-            let rest = text.strip_prefix(value).or_else(|| value.chars().try_fold(text, strip_character))?;
+            // UTF-16 that is read as UTF-8 has a NUL between any two ASCII characters.
+            let strip_next = |text, next| strip_character(strip_character(text, '\0').unwrap_or(text), next);
+            let rest = text.strip_prefix(value).or_else(|| value.chars().try_fold(text, strip_next))?;
             Some((text.len() - rest.len(), label.as_str()))
         })
     }
