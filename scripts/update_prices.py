@@ -40,6 +40,9 @@ SERVED_AS = {"gemini/gemini-2.5-pro": "gemini/gemini-3.8-flash"}
 NOT_FOR_CHAT = re.compile(r"embed|tts|transcribe|realtime|whisper|moderation|-live|gpt-image|lyria|^ft:|\.ft-")
 SNAPSHOT = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d)$")
 
+# OpenAI keeps the longest output free in this window. LiteLLM allows for that with some of its models only.
+GPT_INPUT_LIMITS = {1_050_000: 922_000}
+
 # The most tokens that one image costs, from the providers' guides to vision. The first match holds.
 # A family's last rule is for the models that its guide lacks, and is its highest figure for a recent model.
 IMAGE_TOKENS = [
@@ -67,6 +70,7 @@ HEADER = """\
 # change           A price that is announced for a later day (UTC).
 # context_window   The window, or the limit on input where that is lower.
 # tiers, regional  Factors on the price, for a service tier and for processing within one region.
+# images, pdfs     The model takes such files, although no bound on their tokens is known.
 # efforts          The values of `reasoning_effort` that the model is known to take.
 # refuses          `temperature`, or `forced_call` for a `tool_choice` that demands a call.
 
@@ -125,7 +129,7 @@ def entries_of(provider: str, litellm: dict[str, Fields]) -> dict[str, Fields]:
         # An alias that LiteLLM lacks has the limits of the model that it stands for.
         if not fields and model:
             fields = litellm.get(model.id, {})
-        entry |= limits(model, fields) | factors(model, fields) | media_bounds(model_id, fields)
+        entry |= limits(model, model_id, fields) | factors(model, fields) | media_bounds(model_id, fields)
         entry |= settings(provider, fields)
         entries[f"{provider}/{model_id}"] = entry
     return entries
@@ -228,10 +232,10 @@ def with_long_context(price: Fields, above: int, rates: dict[str, float]) -> Fie
     return price if long["input"] == long["output"] == 1 else price | {"long": long}
 
 
-def limits(model: genai.ModelInfo | None, fields: Fields) -> Fields:
+def limits(model: genai.ModelInfo | None, model_id: str, fields: Fields) -> Fields:
     found = {}
     if window := fields.get("max_input_tokens") or (model and model.context_window):
-        found["context_window"] = int(window)
+        found["context_window"] = GPT_INPUT_LIMITS.get(window, int(window)) if "gpt" in model_id else int(window)
     if output := fields.get("max_output_tokens"):
         found["max_output_tokens"] = int(output)
     return found
@@ -273,7 +277,8 @@ def media_bounds(model_id: str, fields: Fields) -> Fields:
     for pattern, tokens in IMAGE_TOKENS:
         if re.match(pattern, name):
             return {"max_image_tokens": tokens, "max_page_tokens": tokens + PAGE_TEXT_TOKENS}
-    return {}
+    flags = {"images": "supports_vision", "pdfs": "supports_pdf_input"}
+    return {kind: True for kind, flag in flags.items() if fields.get(flag)}
 
 
 def settings(provider: str, fields: Fields) -> Fields:

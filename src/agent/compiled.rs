@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::definition::Strategy;
 use super::{Agent, Role};
-use crate::model::{Model, RequestPrefix, ToolChoice};
+use crate::model::{ExtrasSeen, Model, RequestPrefix, ToolChoice};
 use crate::schema::Schema;
 use crate::text::list;
 use crate::tool::{OnError, Tool};
@@ -155,6 +155,7 @@ impl CompiledAgent {
             tools,
             options: model.fallback_options(&self.agent.options, self.agent.model()),
             encoded: OnceLock::new(),
+            extras: ExtrasSeen::default(),
         }
     }
 

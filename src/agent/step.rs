@@ -10,6 +10,7 @@ use super::{
     Target, TaskError,
 };
 use crate::json::ExactError;
+use crate::schema::Schema;
 use crate::text::excerpt;
 use crate::transcript::{Message, Reply, Stop};
 
@@ -116,15 +117,8 @@ impl Conversation {
             return step;
         }
         let Some(schema) = &compiled.output else { return self.finish(None, None) };
-        let value = match crate::json::parse_exact(unfenced(text)) {
-            Ok(value) => value,
-            Err(ExactError::Invalid(error)) => {
-                return self.repair(&format!("it is not JSON ({error})"), compiled, has_turns_left);
-            }
-            Err(too_long) => return self.repair(&too_long.to_string(), compiled, has_turns_left),
-        };
-        match schema.check_written(&value, unfenced(text)) {
-            Ok(()) => self.finish(Some(value), None),
+        match read_answer(text, schema) {
+            Ok(value) => self.finish(Some(value), None),
             Err(why) => self.repair(&why, compiled, has_turns_left),
         }
     }
@@ -229,6 +223,30 @@ impl Conversation {
     }
 }
 
+#[cfg(feature = "job")]
+impl CompiledAgent {
+    /// What a first reply holds, or what the loop would find wrong with it.
+    pub(crate) fn check_first_reply(&self, reply: &Reply) -> Result<String, String> {
+        let text = reply.text();
+        match (&reply.stop, reply.calls().next(), &self.output) {
+            (Stop::Length, ..) => Err(truncation_message(reply, self)),
+            (Stop::PromptCut, ..) => Err(cut_prompt_message(reply)),
+            (Stop::Refusal, ..) => Err("the reply is a refusal".to_owned()),
+            (Stop::End | Stop::Pause, Some(call), _) => match self.callables.get(&call.name) {
+                Some(callable) => Ok(format!("a call of `{}`, which was not run", callable.name)),
+                None => Err(format!("the model called `{}`, which is not a tool", excerpt(&call.name, 100))),
+            },
+            (Stop::End, ..) if text.trim().is_empty() => Err("the reply is empty".to_owned()),
+            (Stop::End, None, Some(schema)) => match read_answer(&text, schema) {
+                Ok(_) => Ok("an answer that follows the schema".to_owned()),
+                Err(why) => Err(format!("the answer breaks `output_schema`, and a run would ask again: {why}")),
+            },
+            (Stop::End | Stop::Pause, ..) => Ok("an answer".to_owned()),
+            (Stop::ContextFull | Stop::SchemaFailed | Stop::Other(_), ..) => Err("the reply ended early".to_owned()),
+        }
+    }
+}
+
 impl TaskError {
     pub(crate) fn timed_out(timeout: Duration) -> Self {
         Self::new(FailureKind::Timeout, format!("no answer within `timeout` = {}", humantime::format_duration(timeout)))
@@ -254,6 +272,15 @@ fn cut_prompt_message(reply: &Reply) -> String {
         "the server cut the prompt short, and read only {tokens} tokens of it. Raise its context window (for Ollama, \
          `OLLAMA_CONTEXT_LENGTH`), and set the model's `context_window` to the same number"
     )
+}
+
+/// The answer as JSON, or how it breaks the schema.
+fn read_answer(text: &str, schema: &Schema) -> Result<Value, String> {
+    let value = crate::json::parse_exact(unfenced(text)).map_err(|error| match error {
+        ExactError::Invalid(error) => format!("it is not JSON ({error})"),
+        too_long => too_long.to_string(),
+    })?;
+    schema.check_written(&value, unfenced(text)).map(|()| value)
 }
 
 /// Models put JSON into a Markdown fence even when told not to.

@@ -191,7 +191,7 @@ pub(super) struct JobArgs {
     pub(super) job: PathBuf,
     /// The agent or workflow that gets each task
     #[arg(long, value_name = "NAME")]
-    agent: Option<String>,
+    pub(super) agent: Option<String>,
     /// Use this model for one agent, or for all but judges; sim/NAME rehearses for free
     #[arg(long, value_name = "[AGENT=]PROVIDER/MODEL")]
     model: Vec<String>,
@@ -203,7 +203,7 @@ pub(super) struct JobArgs {
     concurrency: Option<NonZeroUsize>,
     /// The most that the job may cost, over all its runs
     #[arg(long, value_name = "USD", value_parser = parse_dollars)]
-    budget: Option<Usd>,
+    pub(super) budget: Option<Usd>,
     /// Send every agent's requests on this tier; batch and flex cost about half
     #[arg(long, value_name = "standard|flex|batch", value_parser = parse_tier)]
     tier: Option<Tier>,
@@ -355,6 +355,9 @@ pub(super) struct CheckArgs {
     /// Print the workflows as Mermaid flowcharts instead
     #[arg(long)]
     pub(super) mermaid: bool,
+    /// Also send one real request to each model, and run no tool. It costs at most $0.25, or --budget
+    #[arg(long, conflicts_with = "mermaid")]
+    pub(super) live: bool,
 }
 
 #[derive(Debug, clap::Args)]

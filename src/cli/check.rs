@@ -1,13 +1,14 @@
 //! `regie check`.
 
-use super::Outcome;
 use super::args::CheckArgs;
-use super::format::count;
+use super::format::{count, indent};
 use super::terminal::{print, warn};
+use super::{Exit, Outcome};
 use crate::agent::{Agent, Role};
-use crate::job::{JobError, PreparedJob, Result};
+use crate::job::{JobError, ModelTrial, PreparedJob, Result, TaskSizes};
 use crate::text::{excerpt, list};
 use crate::tool::Tool;
+use crate::usage::Usd;
 
 const MAX_DESCRIPTION_CHARS: usize = 100;
 
@@ -16,16 +17,40 @@ pub(super) async fn check(args: CheckArgs) -> Outcome {
     for warning in job.warnings() {
         warn(warning);
     }
-    let described = describe(&job, &args);
+    let outcome = check_prepared(&job, &args).await;
     job.close().await;
-    print(described?)
+    outcome
 }
 
-fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String> {
-    let sizes = args.tasks.tasks().map(|tasks| job.measure_tasks(tasks)).transpose()?;
-    if args.mermaid {
-        return flowcharts(job);
+async fn check_prepared(job: &PreparedJob, args: &CheckArgs) -> Outcome {
+    let (sizes, first_task) = args.tasks.tasks().map(|tasks| job.measure_tasks(tasks)).transpose()?.unzip();
+    print(if args.mermaid { flowcharts(job)? } else { describe(job, sizes) })?;
+    if !args.live {
+        return Ok(Exit::Done);
     }
+    let trials = job.try_models(first_task.as_ref(), args.job.budget, args.job.agent.as_deref()).await?;
+    print(describe_trials(&trials))?;
+    Ok(if trials.iter().all(|trial| trial.failure.is_none()) { Exit::Done } else { Exit::SomeFailed })
+}
+
+fn describe_trials(trials: &[ModelTrial]) -> String {
+    let mut lines = Vec::new();
+    for ModelTrial { model, agent, failure, findings, warnings, .. } in trials {
+        lines.push(format!("\n{model}, for agent {agent}: {}", if failure.is_some() { "FAILED" } else { "works" }));
+        lines.extend(failure.iter().map(|why| indent(&format!("Cause: {why}"), "  ")));
+        lines.extend(findings.iter().map(|finding| indent(finding, "  ")));
+        lines.extend(warnings.iter().map(|warning| indent(&format!("Warning: {warning}"), "  ")));
+    }
+    let working = trials.iter().filter(|trial| trial.failure.is_none()).count();
+    let cost: Usd = trials.iter().filter_map(|trial| trial.cost_usd).sum();
+    let has_unpriced = trials.iter().any(|trial| trial.failure.is_none() && trial.cost_usd.is_none());
+    let besides = if has_unpriced { ", besides the models without a price" } else { "" };
+    let models = count(trials.len() as u64, "model");
+    lines.push(format!("\n{working} of {models} worked. The check cost {cost}{besides}."));
+    lines.join("\n")
+}
+
+fn describe(job: &PreparedJob, sizes: Option<TaskSizes>) -> String {
     let mut lines: Vec<String> = job.team().iter().map(describe_agent).collect();
     for name in job.task_factories.keys() {
         let is_agent = job.agents.iter().any(|agent| agent.name() == name);
@@ -47,7 +72,7 @@ fn describe(job: &PreparedJob, args: &CheckArgs) -> Result<String> {
         Some(sizes) => format!("The job and its {} are valid.", count(sizes.tasks, "task")),
         None => "The job is valid.".to_owned(),
     });
-    Ok(lines.join("\n"))
+    lines.join("\n")
 }
 
 fn flowcharts(job: &PreparedJob) -> Result<String> {

@@ -8,6 +8,8 @@ use tokio::time::Instant;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FailureClass {
     RateLimited,
+    /// A cheap tier has no room for this request. That says nothing about our pace.
+    NoCapacity,
     Overloaded,
     Unreachable,
     TimedOut,
@@ -51,6 +53,8 @@ pub(crate) struct Dispatch {
 pub(crate) struct DispatchHistory {
     /// Failed dispatches. A 429 counts as a wait, and not as a failure.
     pub(crate) failures: u32,
+    /// How often it found no capacity.
+    pub(super) times_shed: u8,
     /// When it first failed, and the number of that dispatch.
     pub(super) first_failure: Option<(Instant, u64)>,
     /// How many dispatches the model had been sent when this request was first rejected.

@@ -166,10 +166,15 @@ impl LearnedLimits {
             return false;
         }
         self.strays -= 1.0;
+        self.handle_unserved(sent_at);
+        true
+    }
+
+    /// A request was turned away for another reason than the pace.
+    pub(super) fn handle_unserved(&mut self, sent_at: Instant) {
         if let Some(stretch) = self.stretch.as_mut().filter(|stretch| sent_at >= stretch.from) {
             stretch.accepted -= 1.0;
         }
-        true
     }
 
     pub(super) fn handle_rate_limit(&mut self, sent_at: Instant, retry_after: Option<Duration>, now: Instant) {

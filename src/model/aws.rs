@@ -36,17 +36,21 @@ impl AwsKeys {
         use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
         use secrecy::ExposeSecret;
 
-        use super::cloud::{aws_region, bedrock_region};
+        use super::cloud::{BedrockHost, aws_region};
 
-        let region = bedrock_region(request.url().host_str().unwrap_or_default()).map(str::to_owned);
-        let region = region.or_else(aws_region).ok_or("set AWS_REGION, which a signature needs")?;
+        let host = BedrockHost::of(request.url().host_str().unwrap_or_default());
+        let service = host.as_ref().map_or(BedrockHost::DEFAULT_SERVICE, |host| host.service);
+        let region = host
+            .map(|host| host.region.to_owned())
+            .or_else(aws_region)
+            .ok_or("set AWS_REGION, which a signature needs")?;
         let token = self.session_token.as_ref().map(|token| token.expose_secret().to_owned());
         let keys = aws_credential_types::Credentials::new(&self.id, self.secret.expose_secret(), token, None, "regie");
         let identity = keys.into();
         let parameters = aws_sigv4::sign::v4::SigningParams::builder()
             .identity(&identity)
             .region(&region)
-            .name("bedrock-mantle")
+            .name(service)
             .time(std::time::SystemTime::now())
             .settings(SigningSettings::default())
             .build()

@@ -12,11 +12,12 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::declare::{Aliases, Declarations};
 use super::dialect::{Dialect, DialectOptions, Files, Json};
-use super::{Request, RequestPrefix, Tier};
+use super::{Extras, Request, RequestPrefix, Tier};
 use crate::transcript::Message;
 
 /// Beyond this a buffer is not doubled, and the next one begins. So a long conversation is neither moved nor
@@ -27,7 +28,24 @@ const BUFFER_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub(crate) struct EncodedPrefix {
     head: Bytes,
+    /// The heads of the requests that leave something out.
+    reduced_heads: Mutex<Vec<(Extras, Bytes)>>,
     pub(super) declared: Declarations,
+}
+
+impl EncodedPrefix {
+    fn head(&self, left_out: Extras, encode: impl FnOnce() -> Self) -> Bytes {
+        if left_out.is_empty() {
+            return self.head.clone();
+        }
+        let mut heads = self.reduced_heads.lock();
+        if let Some((_, head)) = heads.iter().find(|(without, _)| *without == left_out) {
+            return head.clone();
+        }
+        let head = encode().head;
+        heads.push((left_out, head.clone()));
+        head
+    }
 }
 
 /// The encoded messages of one conversation, each followed by a comma.
@@ -68,9 +86,12 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn new<D: Dialect>(request: &mut Request<'_>, options: DialectOptions) -> Self {
+    pub(super) fn new<D: Dialect>(request: &mut Request<'_>, options: &DialectOptions) -> Self {
         let prefix = request.prefix;
-        let EncodedPrefix { head, declared } = prefix.encoded.get_or_init(|| encode_prefix::<D>(prefix, options));
+        let encoded = prefix.encoded.get_or_init(|| encode_prefix::<D>(prefix, options));
+        let options = &*options.without(request.left_out);
+        let head = encoded.head(request.left_out, || encode_prefix::<D>(prefix, options));
+        let declared = &encoded.declared;
 
         let mut history = std::mem::take(&mut request.client_state.history);
         // With escapes and keys, so that the buffer is not moved for each piece of the turn.
@@ -83,7 +104,7 @@ impl Body {
         out.end_list("]");
         D::turn_fields(&mut out, request, &declared.aliases.tool_choice(request.tool_choice()), options);
         out.raw("}");
-        let body = Self { head: head.clone(), full: history.full, last: out.0.into() };
+        let body = Self { head, full: history.full, last: out.0.into() };
         // Attachments are encoded again each time, since the task would otherwise hold them while it waits.
         if request.contents.is_empty() {
             let (full, sent) = (body.full.clone(), body.last.clone());
@@ -106,7 +127,7 @@ impl Body {
     }
 }
 
-pub(super) fn encode_prefix<D: Dialect>(prefix: &RequestPrefix, options: DialectOptions) -> EncodedPrefix {
+pub(super) fn encode_prefix<D: Dialect>(prefix: &RequestPrefix, options: &DialectOptions) -> EncodedPrefix {
     let declared = Declarations::new(prefix, options);
     let mut fields = D::fields(prefix, &declared, options);
     if prefix.options.tier == Tier::Flex {
@@ -118,7 +139,7 @@ pub(super) fn encode_prefix<D: Dialect>(prefix: &RequestPrefix, options: Dialect
     out.0.pop();
     out.raw(",");
     D::open_messages(&mut out, prefix, options);
-    EncodedPrefix { head: out.0.into(), declared }
+    EncodedPrefix { head: out.0.into(), reduced_heads: Mutex::default(), declared }
 }
 
 fn encode_message<D: Dialect>(
@@ -126,7 +147,7 @@ fn encode_message<D: Dialect>(
     request: &Request<'_>,
     position: usize,
     aliases: &Aliases,
-    options: DialectOptions,
+    options: &DialectOptions,
 ) {
     let is_own = |echo_to: &Option<Arc<str>>| echo_to.as_ref() == Some(&request.prefix.model);
     match &request.messages[position] {
@@ -144,7 +165,7 @@ fn encode_message<D: Dialect>(
         }
         Message::Results(results) => {
             if let Some(Message::Assistant { reply, echo_to }) = request.messages[..position].last() {
-                D::results(out, aliases.reply(reply, is_own(echo_to)).calls().zip(results), request.contents);
+                D::results(out, aliases.reply(reply, is_own(echo_to)).calls().zip(results), request.contents, options);
             }
         }
     }

@@ -53,6 +53,10 @@ const TOO_LONG: &[&str] = &[
     "input tokens exceed the configured limit",
     "maximum prompt length",
     "please reduce the length of the messages",
+    // Anthropic's limits on the images and pages of a whole conversation.
+    "many-image requests",
+    "too much media",
+    "pdf pages may be provided",
     // Local servers: llama.cpp, Ollama, LM Studio, vLLM, SGLang and TGI.
     "exceeds the available context size",
     "context size has been exceeded",
@@ -70,7 +74,12 @@ const STALE_REASONING: &[&str] = &["bound to a different conversation", "invalid
 const GATEWAY_GAVE_UP: &[&str] =
     &["timeout", "timed out", "connection termination", "connection reset", "disconnected"];
 const MODERATED: &[&str] =
-    &["moderation", "flagged", "content_policy", "content_filter", "bio_policy", "policy_violation"];
+    &["moderation", "flagged", "content_policy", "content_filter", "bio_policy", "cyber_policy", "policy_violation"];
+const NO_FLEX_CAPACITY: &[&str] = &["flex_unavailable", "resource_unavailable", "resource unavailable"];
+const BATCH_QUEUE_FULL_CODES: &[&str] = &["token_limit_exceeded", "request_limit_exceeded"];
+/// Anthropic's errors have no status in a stream or a batch. The types that are not listed here are told by their words.
+const STATUS_OF_TYPE: &[(&str, u64)] =
+    &[("permission_error", 403), ("not_found_error", 404), ("request_too_large", 413)];
 
 /// A wait that no `Retry-After` states is not believed beyond this.
 const LONGEST_INFERRED_WAIT: Duration = Duration::from_secs(60);
@@ -100,6 +109,19 @@ pub(super) fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Model
         (_, kind) => kind,
     };
     error
+}
+
+impl ModelError {
+    /// Whether the provider turned a flex request away for want of capacity. Gemini says no more than 503 or 429, so
+    /// a 429 is about our pace only if it names a limit or a wait.
+    pub(crate) fn is_shed_from_flex(&self) -> bool {
+        let names_limit = || ["limit", "quota"].iter().any(|word| self.message.to_lowercase().contains(word));
+        match self.kind {
+            Kind::Overloaded => !self.maybe_billed,
+            Kind::RateLimited => self.lacks_capacity || (self.retry_after.is_none() && !names_limit()),
+            _ => false,
+        }
+    }
 }
 
 /// The time until every limit that is used up has reset.
@@ -144,6 +166,9 @@ impl Report {
     fn new(status: Option<u16>, body: &Value) -> Self {
         let error = error_in(body);
         let mut message = message_of(error);
+        if let Some(parameter) = error["param"].as_str().filter(|&name| !message.contains(name)) {
+            message = format!("{message} (in `{parameter}`)");
+        }
         let codes = codes_of(error).to_lowercase();
         // OpenRouter keeps the error of the provider behind it here. Its codes are left out, since they
         // speak of the gateway's account and not the user's.
@@ -153,8 +178,9 @@ impl Report {
             message = format!("{message}: {}", message_of(error_in(parsed.as_ref().unwrap_or(upstream))));
         }
         let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
+        let of_type = STATUS_OF_TYPE.iter().find(|&&(name, _)| error["type"] == name).map(|&(_, status)| status);
         Self {
-            status: status.map(u64::from).or(code.filter(|code| (400..600).contains(code))),
+            status: status.map(u64::from).or(code.filter(|code| (400..600).contains(code))).or(of_type),
             words: format!("{codes} {}", message.to_lowercase()),
             message,
             codes,
@@ -188,6 +214,9 @@ impl Report {
             Some(408 | 409 | 500..) => Kind::Failed,
             Some(_) => Kind::Rejected,
             None if self.says(&["rate_limit", "rate limit", "slow_down", "too_many_requests"]) => Kind::RateLimited,
+            None if self.says(NO_FLEX_CAPACITY) => Kind::RateLimited,
+            // OpenAI has a dozen codes for a bad image, such as `image_parse_error`.
+            None if self.has_code(&["image"]) => Kind::Rejected,
             None if self.says(&["overloaded"]) => Kind::Overloaded,
             None if self.says(&["invalid_request", "invalid_prompt"]) || self.says(MODERATED) => Kind::Rejected,
             None => Kind::Failed,
@@ -217,6 +246,7 @@ impl Report {
         let mut error =
             ModelError::new(kind, if self.message.trim().is_empty() { "no reason given" } else { &self.message });
         error.is_ambiguous = kind == Kind::Unusable && !self.refuses_every_request();
+        error.lacks_capacity = self.says(NO_FLEX_CAPACITY) || self.has_code(BATCH_QUEUE_FULL_CODES);
         if kind == Kind::RateLimited {
             error.retry_after = wait_in(&self.words);
         }
@@ -355,6 +385,37 @@ mod tests {
     }
 
     #[test]
+    fn an_error_without_a_status_is_told_by_its_code_or_type() {
+        for (key, name, kind) in [
+            ("code", "flex_unavailable", Kind::RateLimited),
+            ("code", "resource_unavailable", Kind::RateLimited),
+            ("code", "image_parse_error", Kind::Rejected),
+            ("code", "invalid_base64_image", Kind::Rejected),
+            ("code", "unsupported_image_media_type", Kind::Rejected),
+            ("code", "cyber_policy", Kind::Rejected),
+            ("type", "invalid_request_error", Kind::Rejected),
+            ("type", "authentication_error", Kind::Unusable),
+            ("type", "billing_error", Kind::Unusable),
+            ("type", "permission_error", Kind::Unusable),
+            ("type", "not_found_error", Kind::Unusable),
+            ("type", "request_too_large", Kind::ContextOverflow),
+            ("type", "rate_limit_error", Kind::RateLimited),
+            ("type", "overloaded_error", Kind::Overloaded),
+            ("type", "api_error", Kind::Failed),
+        ] {
+            let error = from_body(&json!({"error": {key: name, "message": "no"}}));
+            assert_eq!((error.kind, error.maybe_billed), (kind, kind == Kind::Failed), "{name}");
+        }
+    }
+
+    #[test]
+    fn on_flex_only_a_429_that_names_a_limit_or_a_wait_is_about_the_pace() {
+        let is_shed = |status, message| refusal(status, json!({"message": message})).is_shed_from_flex();
+        assert!(is_shed(429, "Resource Unavailable") && is_shed(429, "Try later") && is_shed(503, "At capacity"));
+        assert!(!is_shed(429, "Rate limit reached") && !is_shed(429, "Try again in 3s") && !is_shed(500, "Oops"));
+    }
+
+    #[test]
     fn credit_that_is_only_held_is_a_rate_limit() {
         let headers = HeaderMap::from_iter([(http::header::RETRY_AFTER, "2".parse().unwrap())]);
         let error = from_status(402, &headers, "");
@@ -375,6 +436,7 @@ mod tests {
     fn every_servers_words_for_too_long_lead_to_compaction() {
         for message in [
             "Input is too long for requested model.",
+            "At least one of the image dimensions exceed max allowed size for many-image requests: 2000 pixels",
             "Input tokens exceed the configured limit of 900 tokens.",
             "The input (900 tokens) is longer than the model's context length (800 tokens).",
             "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 800",

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::body::{EncodedMessages, EncodedPrefix};
-use super::{ModelError, Tier};
+use super::{Extras, ExtrasSeen, ModelError, Tier};
 use crate::limit::HeaderLimits;
 use crate::media::{Attachment, Contents};
 use crate::transcript::{Message, Reply, ToolSpec};
@@ -69,6 +69,7 @@ impl ModelOptions {
 
     pub(super) fn asks_for_long_cache(&self) -> bool {
         self.extra_body.get("cache_control").map_or(self.caches_long, |mark| mark["ttl"] == "1h")
+            || self.extra_body.get("prompt_cache_options").is_some_and(|options| options["ttl"] == "12h")
     }
 }
 
@@ -83,6 +84,7 @@ pub(crate) struct RequestPrefix {
     pub(crate) options: ModelOptions,
     /// The start of the request's body, encoded once and shared.
     pub(crate) encoded: OnceLock<EncodedPrefix>,
+    pub(crate) extras: ExtrasSeen,
 }
 
 /// What a client keeps from one request of a conversation to the next.
@@ -105,6 +107,8 @@ pub struct Request<'a> {
     pub(crate) contents: &'a Contents,
     pub(crate) max_output_tokens: u64,
     pub(crate) is_first_turn: bool,
+    /// What the provider has refused of the parts that Regie adds.
+    pub(crate) left_out: Extras,
     pub(crate) listener: Option<&'a Arc<dyn TextListener>>,
     pub(crate) client_state: &'a mut ClientState,
 }

@@ -8,8 +8,12 @@ use crate::env::setting;
 
 /// What Bedrock and Vertex add for an endpoint that stays within a region.
 const REGIONAL_FACTOR: f64 = 1.1;
+const GOVCLOUD_FACTOR: f64 = 1.2;
+/// What Azure's most expensive data zone adds, before GPT-6 and from then on.
+const DATA_ZONE_FACTORS: (f64, f64) = (1.1, 1.2);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Cloud {
     Azure,
     Bedrock,
@@ -18,19 +22,14 @@ pub(super) enum Cloud {
 
 impl Cloud {
     pub(super) fn named(name: &str) -> Option<Self> {
-        match name {
-            "azure" => Some(Self::Azure),
-            "bedrock" => Some(Self::Bedrock),
-            "vertex" => Some(Self::Vertex),
-            _ => None,
-        }
+        name.parse().ok()
     }
 
     pub(super) fn at(host: &str, api: Api) -> Option<Self> {
         const AZURE: &[&str] = &[".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"];
         if AZURE.iter().any(|domain| host.ends_with(domain)) {
             Some(Self::Azure)
-        } else if bedrock_region(host).is_some() {
+        } else if BedrockHost::of(host).is_some() {
             Some(Self::Bedrock)
         } else if api == Api::Anthropic && host.contains("aiplatform.") && host.ends_with(".googleapis.com") {
             Some(Self::Vertex)
@@ -64,18 +63,37 @@ impl Cloud {
         }
     }
 
-    /// The maker's facts of a model that is named as at this cloud, and the factor on its price.
-    pub(super) fn facts(self, id: &str, base_url: &Url) -> Option<(ModelFacts, f64)> {
-        let (name, is_regional) = match self {
-            Self::Azure => (id.to_owned(), false),
-            Self::Bedrock => (id.rsplit_once("anthropic.")?.1.to_owned(), !id.starts_with("global.")),
-            Self::Vertex => (id.replace('@', "-"), !base_url.path().contains("/locations/global")),
+    /// The maker's facts of a model that is named as at this cloud.
+    pub(super) fn facts(self, id: &str) -> Option<ModelFacts> {
+        let name = match self {
+            Self::Azure => id,
+            // Older ids end in a version, as in `-v1:0`.
+            Self::Bedrock => id.rsplit_once("anthropic.")?.1.split("-v").next()?,
+            Self::Vertex => id.trim_end_matches("@default"),
         };
         let maker = if name.starts_with("claude") { "anthropic" } else { "openai" };
-        let mut facts = price_table::find(&format!("{maker}/{name}"))?;
+        let mut facts = price_table::find(&format!("{maker}/{}", name.replace('@', "-")))?;
         // The cheaper tiers are sold by the makers alone.
         facts.tiers.retain(|_, share| *share >= 1.0);
-        Some((facts, if is_regional { REGIONAL_FACTOR } else { 1.0 }))
+        Some(facts)
+    }
+
+    /// The factor on the maker's price. Nothing shows which kind an Azure deployment is, so it has the highest.
+    pub(super) fn price_factor(self, id: &str, base_url: &Url) -> f64 {
+        let host = base_url.host_str().unwrap_or_default();
+        let aws_region = || BedrockHost::of(host).map(|host| host.region.to_owned()).or_else(aws_region);
+        match self {
+            // Claude's replies name their region.
+            Self::Azure if id.starts_with("claude") => 1.0,
+            Self::Azure if ["gpt-3", "gpt-4", "gpt-5", "o"].iter().any(|&old| id.starts_with(old)) => {
+                DATA_ZONE_FACTORS.0
+            }
+            Self::Azure => DATA_ZONE_FACTORS.1,
+            Self::Bedrock if aws_region().is_some_and(|region| region.starts_with("us-gov")) => GOVCLOUD_FACTOR,
+            Self::Bedrock if id.starts_with("global.") => 1.0,
+            Self::Vertex if base_url.path().contains("/locations/global") => 1.0,
+            Self::Bedrock | Self::Vertex => REGIONAL_FACTOR,
+        }
     }
 }
 
@@ -87,8 +105,28 @@ fn vertex_host(region: &str) -> String {
     }
 }
 
-pub(super) fn bedrock_region(host: &str) -> Option<&str> {
-    host.strip_prefix("bedrock-mantle.")?.strip_suffix(".api.aws")
+/// What the host of one of Bedrock's two Messages endpoints tells.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct BedrockHost<'a> {
+    /// The service's name in a signature.
+    pub(super) service: &'static str,
+    pub(super) region: &'a str,
+}
+
+impl<'a> BedrockHost<'a> {
+    pub(super) const DEFAULT_SERVICE: &'static str = "bedrock-mantle";
+
+    pub(super) fn of(host: &'a str) -> Option<Self> {
+        let (endpoint, rest) = host.split_once('.')?;
+        let (region, domain) = rest.split_once('.')?;
+        match (endpoint, domain) {
+            ("bedrock-mantle", "api.aws") => Some(Self { service: Self::DEFAULT_SERVICE, region }),
+            ("bedrock-runtime" | "bedrock-runtime-fips", "amazonaws.com" | "api.aws") => {
+                Some(Self { service: "bedrock", region })
+            }
+            _ => None,
+        }
+    }
 }
 
 pub(super) fn aws_region() -> Option<String> {
@@ -118,5 +156,25 @@ mod tests {
         assert_eq!(dollars(bedrock, "anthropic.claude-haiku-4-5"), Some(0.11));
         assert_eq!(dollars("https://a.services.ai.azure.com/anthropic", "claude-haiku-4-5"), Some(0.1));
         assert_eq!(dollars("https://a.services.ai.azure.com/anthropic", "my-deployment"), None);
+        assert_eq!(dollars(&format!("https://{vertex}/global"), "claude-sonnet-5-5@default"), Some(0.2));
+        let runtime = "https://bedrock-runtime.us-east-1.amazonaws.com/anthropic";
+        assert_eq!(dollars(runtime, "global.anthropic.claude-haiku-4-5-20251001-v1:0"), Some(0.1));
+        assert_eq!(dollars(&bedrock.replace("us-east", "us-gov-west"), "anthropic.claude-haiku-4-5"), Some(0.12));
+    }
+
+    #[test]
+    fn azure_costs_as_its_most_expensive_data_zone_unless_the_job_knows_better() {
+        let azure = Provider::new("work", Api::OpenAiResponses, "https://a.openai.azure.com/openai/v1").unwrap();
+        let dollars = |azure: &Provider, id| azure.model(id).price.unwrap().of(&Usage::new(100_000, 0)).dollars();
+        assert_eq!([dollars(&azure, "gpt-4.1"), dollars(&azure, "gpt-6.1-terra")], [0.22, 0.12]);
+        assert_eq!(dollars(&azure.price_factor(1.0), "gpt-6.1-terra"), 0.1);
+    }
+
+    #[test]
+    fn each_of_bedrocks_hosts_is_signed_for_its_own_service() {
+        let service = |host| super::BedrockHost::of(host).map(|host| (host.service, host.region));
+        assert_eq!(service("bedrock-mantle.eu-west-1.api.aws"), Some(("bedrock-mantle", "eu-west-1")));
+        assert_eq!(service("bedrock-runtime.eu-west-1.amazonaws.com"), Some(("bedrock", "eu-west-1")));
+        assert_eq!(service("bedrock-runtime.eu-west-1.amazonaws.com.example.com"), None);
     }
 }

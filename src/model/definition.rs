@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::batch::{BatchClient, BatchSettings};
-use super::cost::HighestFactor;
+use super::cost::HighestSeen;
 use super::price_table::{self, ModelFacts};
-use super::{DialectOptions, ModelClient, Price, Provider, ProviderError, Tier};
+use super::{Capabilities, DialectOptions, ModelClient, Price, Provider, ProviderError, Tier};
 use crate::limit::Limits;
 
 /// A model that agents can use. Models of the same name share their limits within a runtime.
@@ -31,10 +31,11 @@ pub struct Model {
     pub(crate) provider: ProviderSettings,
     /// What the built-in table says. `price` and `context_window` above override it.
     pub(crate) facts: Arc<ModelFacts>,
+    pub(super) capabilities: Arc<Capabilities>,
     /// `None` for a custom client.
-    pub(super) dialect: Option<DialectOptions>,
+    pub(super) dialect: Option<Arc<DialectOptions>>,
     pub(crate) batches: Option<Arc<BatchClient>>,
-    pub(super) highest_factor: Arc<HighestFactor>,
+    pub(super) highest_seen: Arc<HighestSeen>,
 }
 
 /// What the models of one provider have in common.
@@ -79,7 +80,7 @@ impl Model {
     }
 
     pub(crate) fn speaks(&self, api: super::Api) -> bool {
-        self.dialect.is_some_and(|dialect| dialect.api == api)
+        self.dialect.as_ref().is_some_and(|dialect| dialect.api == api)
     }
 
     /// By the provider's name, or by Ollama's own port.
@@ -94,29 +95,39 @@ impl Model {
 
     /// A model of your own, which `client` answers for. It is named `provider/id`.
     pub fn new(provider: &str, id: &str, client: impl ModelClient) -> Self {
-        Self::with_provider(ProviderSettings::new(provider), id, Arc::new(client))
+        let facts = price_table::find(&format!("{provider}/{id}")).unwrap_or_default();
+        Self::with_provider(ProviderSettings::new(provider), id, facts, Arc::new(client))
     }
 
-    pub(super) fn with_provider(provider: ProviderSettings, id: &str, client: Arc<dyn ModelClient>) -> Self {
-        let name: Arc<str> = format!("{}/{id}", provider.name).into();
-        let facts = price_table::find(&name).unwrap_or_default();
+    pub(super) fn with_provider(
+        provider: ProviderSettings,
+        id: &str,
+        facts: ModelFacts,
+        client: Arc<dyn ModelClient>,
+    ) -> Self {
         Self {
-            name,
+            name: format!("{}/{id}", provider.name).into(),
             client,
             price: facts.price_at(SystemTime::now()),
             context_window: facts.context_window,
             limits: Limits::default(),
             provider,
+            capabilities: Capabilities::default().with_facts(&facts).into(),
             facts: facts.into(),
             dialect: None,
             batches: None,
-            highest_factor: Arc::default(),
+            highest_seen: Arc::default(),
         }
     }
 
     /// The name, as `provider/id`.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What it supports at its provider.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
     }
 
     pub(crate) fn id(&self) -> &str {

@@ -24,7 +24,7 @@ pub(super) struct Endpoint {
     pub(super) secrets: Vec<SecretString>,
     pub(super) credentials: Option<Arc<Credentials>>,
     pub(super) key_header: KeyHeader,
-    pub(super) options: DialectOptions,
+    pub(super) options: Arc<DialectOptions>,
     pub(super) idle_timeout: Duration,
     pub(super) connections: Arc<Connections>,
 }

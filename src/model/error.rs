@@ -19,6 +19,8 @@ pub struct ModelError {
     pub(crate) is_ambiguous: bool,
     /// Whether the wait for the reply ran out, as it does at a server that queues.
     pub(crate) timed_out: bool,
+    /// Whether the provider has no room on the flex tier or in its queue of batches, whatever our pace.
+    pub(crate) lacks_capacity: bool,
 }
 
 /// A failure, by what the runtime does next.
@@ -60,6 +62,7 @@ impl ModelError {
             maybe_billed: false,
             is_ambiguous: false,
             timed_out: false,
+            lacks_capacity: false,
         }
     }
 

@@ -1,7 +1,6 @@
 //! Fits an agent's settings to the model that gets the request.
 
-use super::price_table::Setting;
-use super::{Api, Model, ModelOptions, ToolChoice};
+use super::{Api, Model, ModelOptions, Setting, ToolChoice};
 
 /// From least to most.
 const EFFORTS: &[&str] = &["none", "minimal", "low", "medium", "high", "xhigh", "max"];
@@ -33,35 +32,66 @@ impl Model {
     pub(crate) fn fallback_options(&self, options: &ModelOptions, first: &Self) -> ModelOptions {
         let mut options = options.clone();
         // A custom client decides for itself.
-        let Some(dialect) = self.dialect else { return options };
+        let Some(dialect) = &self.dialect else { return options };
         if self.name == first.name {
             return options;
         }
-        let is_same_api = first.dialect.is_some_and(|other| other.api == dialect.api && other.vendor == dialect.vendor);
+        // Every server of Messages is Anthropic's own, or follows it.
+        let is_same_api = first.dialect.as_ref().is_some_and(|other| {
+            other.api == dialect.api && (other.vendor == dialect.vendor || dialect.api == Api::Anthropic)
+        });
         if !is_same_api {
             options.extra_body.clear();
         }
 
-        let is_known = self.facts.efforts.is_some();
+        let is_known = self.capabilities.efforts.is_some();
         // The current models of both Anthropic and OpenAI refuse a temperature.
         let may_refuse = !is_known && !is_same_api && dialect.api != Api::OpenAiChat;
-        if may_refuse || self.facts.refuses.contains(&Setting::Temperature) {
+        if may_refuse || self.capabilities.refuses.contains(&Setting::Temperature) {
             options.temperature = None;
         } else if dialect.api == Api::Anthropic {
             options.temperature = options.temperature.map(|temperature| temperature.min(1.0));
         }
 
-        options.reasoning_effort = match (options.reasoning_effort, &self.facts.efforts) {
+        options.reasoning_effort = match (options.reasoning_effort, &self.capabilities.efforts) {
             (Some(effort), Some(taken)) => nearest_effort(&effort, taken),
             (Some(effort), None) if !is_same_api => nearest_effort(&effort, COMMON_EFFORTS),
             (effort, _) => effort,
         };
 
-        let is_forced = matches!(options.tool_choice, ToolChoice::Required | ToolChoice::Tool(_));
-        if is_forced && self.facts.refuses.contains(&Setting::ForcedCall) {
+        if options.tool_choice.is_forced() && self.capabilities.refuses.contains(&Setting::ForcedCall) {
             options.tool_choice = ToolChoice::Auto;
         }
         options
+    }
+
+    /// The settings among `options` that this model is known to refuse, each as the user wrote it.
+    pub(crate) fn refused_settings(&self, options: &ModelOptions) -> Vec<String> {
+        let supports = &self.capabilities;
+        let effort = options.reasoning_effort.as_deref();
+        let mut refused = Vec::new();
+        // OpenAI's models take a temperature while they do not reason.
+        if options.temperature.is_some() && effort != Some("none") && supports.refuses.contains(&Setting::Temperature) {
+            refused.push("`temperature`".to_owned());
+        }
+        if options.tool_choice.is_forced() && supports.refuses.contains(&Setting::ForcedCall) {
+            refused.push("a `tool_choice` that demands a call".to_owned());
+        }
+        if let Some((effort, taken)) = effort.zip(supports.efforts.as_ref())
+            && !taken.iter().any(|taken| taken == effort)
+        {
+            refused.push(format!("`reasoning_effort = \"{effort}\"`"));
+        }
+        if !supports.logprobs && ["logprobs", "top_logprobs"].iter().any(|&key| options.extra_body.contains_key(key)) {
+            refused.push("log-probabilities".to_owned());
+        }
+        refused
+    }
+}
+
+impl ToolChoice {
+    fn is_forced(&self) -> bool {
+        matches!(self, Self::Required | Self::Tool(_))
     }
 }
 

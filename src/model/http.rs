@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream;
 use http::header::CONTENT_TYPE;
-use http::{HeaderValue, Method};
+use http::{HeaderName, HeaderValue, Method};
 use reqwest::Response;
 
 use super::stream::{Chunks, read_stream};
@@ -18,11 +18,13 @@ use super::{
     think_tags,
 };
 use crate::net::{BodyError, read_bounded};
-use crate::transcript::Reply;
+use crate::transcript::{Billing, Reply};
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 /// A stream spends some two hundred bytes on each token.
 const MAX_STREAM_BYTES: usize = 64 << 20;
+/// The header in which Gemini names the tier that served a request.
+const GEMINI_TIER: HeaderName = HeaderName::from_static("x-gemini-service-tier");
 
 pub(super) struct HttpClient<D> {
     endpoint: Arc<Endpoint>,
@@ -48,7 +50,7 @@ impl<D: Dialect> HttpClient<D> {
 
     async fn attempt(&self, request: &mut Request<'_>) -> Result<Reply, ModelError> {
         let stream = self.endpoint.stream()?;
-        let body = Body::new::<D>(request, self.endpoint.options);
+        let body = Body::new::<D>(request, &self.endpoint.options);
         let response = match self.endpoint.send(&stream.client, self.encode(request, &body), &body).await {
             Ok(response) => response,
             Err(failure) => {
@@ -63,8 +65,13 @@ impl<D: Dialect> HttpClient<D> {
         stream.handle_response(response.version());
         request.client_state.header_limits = classify::header_limits(response.headers());
         let idle_timeout = request.prefix.options.tier.at_least_its_wait(self.endpoint.idle_timeout);
+        let tier = response.headers().get(GEMINI_TIER).and_then(|tier| tier.to_str().ok()).map(Box::<str>::from);
         // Boxed, because a request that waits for its response should not hold the memory to read one.
         let mut reply = Box::pin(self.read(response, idle_timeout, request.listener, &request.prefix.model_id)).await?;
+        if let Some(tier) = tier {
+            let billing = reply.billing.take().unwrap_or_default();
+            reply.billing = Billing { tier: Some(tier.to_lowercase()), ..*billing }.if_unusual();
+        }
         if let Some(encoded) = request.prefix.encoded.get() {
             encoded.declared.restore(&mut reply);
         }
@@ -74,7 +81,7 @@ impl<D: Dialect> HttpClient<D> {
     fn encode(&self, request: &Request<'_>, body: &Body) -> reqwest::Request {
         let mut encoded = reqwest::Request::new(Method::POST, self.endpoint.url.clone());
         *encoded.headers_mut() = self.endpoint.headers.clone();
-        D::add_headers(encoded.headers_mut(), request.prefix, self.endpoint.options);
+        D::add_headers(encoded.headers_mut(), request.prefix, &self.endpoint.options.without(request.left_out));
         *encoded.body_mut() = Some(reqwest::Body::wrap(body.clone()));
         encoded
     }

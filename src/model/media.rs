@@ -2,28 +2,25 @@
 
 use std::sync::Arc;
 
-use super::{Api, Model};
+use super::Model;
 use crate::media::{Attachment, MediaCount};
 use crate::usage::{Usage, Usd};
 
 /// For an image or a page at a model whose bound is not known. It is above that of every model in the table.
 const UNKNOWN_BOUND: u64 = 60_000;
 
-/// Anthropic's limits. It counts an image's size in Base64.
-const ANTHROPIC_IMAGE_BYTES: u64 = 10_000_000 / 4 * 3;
-const ANTHROPIC_IMAGE_SIDE: u32 = 8000;
-const ANTHROPIC_PAGES: u32 = 600;
-
 impl Model {
     /// Sets the most tokens that one image can count for, which is what a budget reserves for it.
     pub fn max_image_tokens(mut self, tokens: u64) -> Self {
         Arc::make_mut(&mut self.facts).max_image_tokens = Some(tokens);
+        Arc::make_mut(&mut self.capabilities).images = true;
         self
     }
 
     /// The same for one page of a PDF, with its text.
     pub fn max_page_tokens(mut self, tokens: u64) -> Self {
         Arc::make_mut(&mut self.facts).max_page_tokens = Some(tokens);
+        Arc::make_mut(&mut self.capabilities).pdfs = true;
         self
     }
 
@@ -60,20 +57,26 @@ impl Model {
         if !self.client.takes_attachments() {
             return refused("its client does not say that it `takes_attachments`");
         }
-        if self.facts.is_listed
-            && let Some(key) = self.missing_bound(attachment)
-        {
-            return refused(&format!("the built-in table knows of no such input; if it has one, set `{key}` for it"));
+        let supports = &self.capabilities;
+        let is_pdf = attachment.is_pdf();
+        let (is_taken, kind, key) = if is_pdf {
+            (supports.pdfs, "pdfs", "max_page_tokens")
+        } else {
+            (supports.images, "images", "max_image_tokens")
+        };
+        if !is_taken {
+            return refused(&format!(
+                "it is not known to take such input; if it does, set `{key}` or `supports.{kind}` for it"
+            ));
         }
-        if self.dialect.is_some_and(|dialect| dialect.api == Api::Anthropic) {
-            let is_too_large =
-                attachment.bytes() > ANTHROPIC_IMAGE_BYTES || attachment.longest_side() > ANTHROPIC_IMAGE_SIDE;
-            if !attachment.is_pdf() && is_too_large {
-                return refused("an image may have 7.5 MB, and 8,000 pixels a side");
-            }
-            if attachment.pages() > ANTHROPIC_PAGES {
-                return refused("a PDF may have 600 pages");
-            }
+        if let Some(pages) = supports.max_pdf_pages.filter(|&most| attachment.pages() > most) {
+            return refused(&format!("a PDF may have {pages} pages"));
+        }
+        if let Some(bytes) = supports.max_image_bytes.filter(|&most| !is_pdf && attachment.bytes() > most) {
+            return refused(&format!("an image may have {} MB", bytes as f64 / 1e6));
+        }
+        if let Some(side) = supports.max_image_side.filter(|&most| attachment.longest_side() > most) {
+            return refused(&format!("an image may have {side} pixels a side"));
         }
         Ok(())
     }

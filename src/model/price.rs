@@ -4,8 +4,14 @@ use serde::Deserialize;
 
 use crate::usage::{Usage, Usd};
 
-/// In times the price of input.
-const LONG_CACHE_WRITE_FACTOR: u64 = 2;
+/// A longer lifetime for what is written to the cache.
+#[derive(Clone, Copy)]
+pub(super) enum LongCache {
+    /// Anthropic's, at twice the price of input.
+    OneHour,
+    /// OpenAI's, at twice the price of an ordinary write.
+    TwelveHours,
+}
 
 /// A model's prices.
 ///
@@ -90,15 +96,24 @@ impl Price {
         }
     }
 
-    /// The price if what is written to the cache is kept for an hour.
-    pub(crate) fn with_long_cache(self) -> Self {
-        Self { cache_write: self.cache_write.max(Some(self.input * LONG_CACHE_WRITE_FACTOR)), ..self }
+    /// The price if what is written to the cache has this lifetime.
+    pub(super) fn with_long_cache(self, lifetime: LongCache) -> Self {
+        let doubled = match lifetime {
+            LongCache::OneHour => self.input,
+            LongCache::TwelveHours => self.cache_write.unwrap_or(self.input),
+        };
+        Self { cache_write: self.cache_write.max(Some(doubled * 2)), ..self }
     }
 
-    /// What it adds to the cost of a request that `tokens` of its writes to the cache are kept for an hour.
-    pub(crate) fn long_cache_surcharge(&self, usage: &Usage, tokens: u64) -> Usd {
+    /// What it adds to the cost of a request that `tokens` of its writes to the cache have this lifetime.
+    pub(super) fn long_cache_surcharge(&self, usage: &Usage, tokens: u64, lifetime: LongCache) -> Usd {
         let per_token = |price: &Self| price.per_token(usage.input_tokens).cache_write;
-        (per_token(&self.with_long_cache()) - per_token(self)) * tokens.min(usage.cache_write_tokens)
+        (per_token(&self.with_long_cache(lifetime)) - per_token(self)) * tokens.min(usage.cache_write_tokens)
+    }
+
+    /// Whether it has a rate for inputs beyond this size.
+    pub(super) fn has_rate_above(&self, input_tokens: u64) -> bool {
+        self.long.is_some_and(|long| long.above >= input_tokens)
     }
 
     pub(crate) fn rewards_caching(&self) -> bool {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
 
-use super::Price;
+use super::{Price, Setting};
 
 const TABLE: &str = include_str!("../../config/prices.toml");
 /// Providers change some price about every quarter.
@@ -28,6 +28,9 @@ pub(crate) struct ModelFacts {
     pub(crate) regional: Option<f64>,
     pub(crate) max_image_tokens: Option<u64>,
     pub(crate) max_page_tokens: Option<u64>,
+    /// Whether it takes images, and PDFs, although their bound is not known.
+    pub(super) images: bool,
+    pub(super) pdfs: bool,
     /// `None` if it is not known which settings the model takes.
     pub(super) efforts: Option<Vec<String>>,
     pub(super) refuses: Vec<Setting>,
@@ -37,13 +40,6 @@ pub(crate) struct ModelFacts {
 struct Change {
     from: String,
     price: Price,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Setting {
-    Temperature,
-    ForcedCall,
 }
 
 impl ModelFacts {
@@ -136,8 +132,9 @@ mod tests {
         assert_eq!(cost("openai/gpt-4.1-2025-04-14", "2026-12-25", small), Some(Usd::new(0.002)));
         assert_eq!(cost("anthropic/claude-haiku-4-5-1", "2026-12-25", small), None);
         assert_eq!(cost("openai/gpt-6.1-terra", "2026-12-25", Usage::new(300_000, 1000)), Some(Usd::new(0.6075)));
-        assert_eq!(cost("gemini/gemini-3.8-flash", "2026-12-31", small), Some(Usd::new(0.00075)));
-        assert_eq!(cost("gemini/gemini-3.8-flash", "2027-01-01", small), Some(Usd::new(0.0015)));
+        let line = "{ price = { input = 1, output = 1 }, change = { from = '2027-01-01', price = { input = 2, output = 2 } } }";
+        let on = |day| ModelFacts::parse(line).price_at(midnight(day)).unwrap().of(&small);
+        assert_eq!([on("2026-12-31"), on("2027-01-01")], [Usd::new(0.001), Usd::new(0.002)]);
     }
 
     #[test]
@@ -155,6 +152,7 @@ mod tests {
     fn a_line_has_limits_tiers_and_media_bounds() {
         let facts = find("openai/gpt-5.4-mini").unwrap();
         assert_eq!((facts.context_window, facts.max_output_tokens), (Some(272_000), Some(128_000)));
+        assert_eq!(find("openai/gpt-5.5").unwrap().context_window, Some(922_000));
         assert_eq!((facts.tiers["batch"], facts.tiers["flex"]), (0.5, 0.5));
         assert!(facts.max_image_tokens.is_some() && facts.max_page_tokens > facts.max_image_tokens);
     }

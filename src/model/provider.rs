@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
@@ -10,12 +10,14 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::aws::AwsKeys;
+use super::capabilities::{Subject, vendor_of};
 use super::connections::{self, Connections};
 use super::credentials::{Credential, Credentials, KeyCommand, KeyHeader, KeyObserver};
 use super::definition::ProviderSettings;
-use super::dialect::{Anthropic, Chat, Dialect, DialectOptions, ReasoningPlaceholder, Responses};
+use super::dialect::{Anthropic, Chat, Dialect, DialectOptions, Responses};
 use super::http::HttpClient;
-use super::{BatchClient, BuiltIn, Cloud, Endpoint, Model, Price, Vendor};
+use super::price_table::{self, ModelFacts};
+use super::{BatchClient, BuiltIn, Capabilities, Cloud, Endpoint, Model, Price};
 use crate::env::setting;
 use crate::net::below;
 use crate::text::list;
@@ -70,7 +72,10 @@ pub struct Provider {
     headers: HeaderMap,
     secrets: Vec<SecretString>,
     credentials: Option<Arc<Credentials>>,
+    /// Each model gets a copy with its own capabilities.
     options: DialectOptions,
+    overrides: Vec<Override>,
+    price_factor: Option<f64>,
     idle_timeout: Duration,
     h2c: bool,
     max_streams: usize,
@@ -95,27 +100,23 @@ impl Provider {
         let base_url = url.ok_or(ProviderError::BaseUrl)?;
         let host = base_url.host_str().unwrap_or_default();
         let cloud = cloud.or(Cloud::at(host, api));
-        let vendor = if cloud == Some(Cloud::Azure) { Vendor::Azure } else { Vendor::of(name, host) };
-        let is_openai = matches!(vendor, Vendor::OpenAi | Vendor::Azure) && api != Api::Anthropic;
+        let vendor = cloud.map(Into::into).or_else(|| vendor_of(name, host));
         let mut settings = ProviderSettings::new(name);
         settings.server = Some((host.into(), base_url.port_or_known_default().unwrap_or_default()));
         settings.caches_prompts = true;
         settings.limits.slow_start = true;
-        settings.limits.counts_output_limit = is_openai;
         settings.limits.max_in_flight = connections::sockets_allowed();
         Ok(Self {
             options: DialectOptions {
                 api,
                 vendor,
                 cloud,
-                family: vendor,
                 stream: true,
                 prompt_cache: true,
-                native_output: vendor != Vendor::DeepSeek,
-                max_completion_tokens: is_openai,
-                cache_breakpoints: false,
-                reasoning_placeholder: ReasoningPlaceholder::for_host(host),
+                supports: Capabilities::default(),
             },
+            overrides: Vec::new(),
+            price_factor: None,
             base_url,
             headers: HeaderMap::new(),
             secrets: Vec::new(),
@@ -272,19 +273,30 @@ impl Provider {
         self
     }
 
-    /// Has the provider enforce an output schema where it can. The schema is always in the prompt
-    /// and the answer is always validated, so turn this off for a server that refuses it. Default: true.
-    pub fn native_output(mut self, enabled: bool) -> Self {
-        self.options.native_output = enabled;
+    /// Changes what the built-in table says that each of its models supports. For one model alone, call it on a
+    /// clone, which shares the connections and the limits.
+    pub fn supports(mut self, change: impl Fn(&mut Capabilities) + Send + Sync + 'static) -> Self {
+        self.overrides.push(Override(Arc::new(change)));
         self
+    }
+
+    /// Multiplies the built-in prices of its models. Default: 1, or what its cloud may add.
+    pub fn price_factor(mut self, factor: f64) -> Self {
+        self.price_factor = Some(factor);
+        self
+    }
+
+    /// Has the provider enforce an output schema where it can. The schema is always in the prompt
+    /// and the answer is always validated. Default: [`Capabilities::structured_output`].
+    pub fn native_output(self, enabled: bool) -> Self {
+        self.supports(move |supports| supports.structured_output = enabled)
     }
 
     /// Names the output limit `max_completion_tokens` in Chat Completions, as OpenAI's reasoning
     /// models demand. Other servers may ignore that name, so the default is true for OpenAI and
     /// Azure only.
-    pub fn use_max_completion_tokens(mut self, enabled: bool) -> Self {
-        self.options.max_completion_tokens = enabled;
-        self
+    pub fn use_max_completion_tokens(self, enabled: bool) -> Self {
+        self.supports(move |supports| supports.max_completion_tokens = enabled)
     }
 
     /// Speaks HTTP/2 without TLS, so that many requests share a socket. The server must support it.
@@ -327,36 +339,31 @@ impl Provider {
 
     /// One of this provider's models, with its built-in price if it has one.
     pub fn model(&self, id: &str) -> Model {
-        let options = self.options_for(id);
-        let mut model = match options.api {
-            Api::OpenAiChat => self.model_in::<Chat>(id, options),
-            Api::OpenAiResponses => self.model_in::<Responses>(id, options),
-            Api::Anthropic => self.model_in::<Anthropic>(id, options),
-        };
-        if let Some((facts, factor)) = options.cloud.and_then(|cloud| cloud.facts(id, &self.base_url)) {
-            model.price = facts.price_at(SystemTime::now()).map(|price| price.times(factor));
-            model.context_window = facts.context_window;
-            model.facts = facts.into();
+        let cloud = self.options.cloud;
+        let facts = cloud.and_then(|cloud| cloud.facts(id));
+        let facts = facts.or_else(|| price_table::find(&format!("{}/{id}", self.settings.name))).unwrap_or_default();
+        let mut supports =
+            Capabilities::of(&Subject { vendor: self.options.vendor, api: self.options.api, id, facts: &facts });
+        for Override(change) in &self.overrides {
+            change(&mut supports);
         }
+        let options = Arc::new(DialectOptions { supports, ..self.options });
+        let mut model = match options.api {
+            Api::OpenAiChat => self.model_in::<Chat>(id, facts, options),
+            Api::OpenAiResponses => self.model_in::<Responses>(id, facts, options),
+            Api::Anthropic => self.model_in::<Anthropic>(id, facts, options),
+        };
+        let factor = self.price_factor.or_else(|| Some(cloud?.price_factor(id, &self.base_url)));
+        model.price = model.price.map(|price| price.times(factor.unwrap_or(1.0)));
         if &*self.settings.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
     }
 
-    fn options_for(&self, id: &str) -> DialectOptions {
-        let cache_breakpoints = match self.options.vendor {
-            Vendor::OpenAi => self.options.api == Api::OpenAiResponses && takes_cache_breakpoints(id),
-            Vendor::OpenRouter => {
-                self.options.api == Api::OpenAiChat && id.trim_start_matches('~').starts_with("anthropic/")
-            }
-            _ => false,
-        };
-        DialectOptions {
-            cache_breakpoints,
-            family: Vendor::maker_of(id).unwrap_or(self.options.vendor),
-            ..self.options
-        }
+    /// Whether its prices are those of the most expensive kind of deployment, since it may be any.
+    pub(crate) fn assumes_data_zone(&self) -> bool {
+        self.price_factor.is_none() && self.options.cloud == Some(Cloud::Azure) && self.options.api != Api::Anthropic
     }
 
-    fn model_in<D: Dialect>(&self, id: &str, options: DialectOptions) -> Model {
+    fn model_in<D: Dialect>(&self, id: &str, facts: ModelFacts, options: Arc<DialectOptions>) -> Model {
         let connections = || Arc::new(Connections::new(self.base_url.clone(), self.h2c, self.max_streams));
         let base = Endpoint {
             url: self.base_url.clone(),
@@ -364,7 +371,7 @@ impl Provider {
             secrets: self.secrets.clone(),
             credentials: self.credentials.clone(),
             key_header: self.key_header(true),
-            options,
+            options: Arc::clone(&options),
             idle_timeout: self.idle_timeout,
             connections: Arc::clone(self.connections.get_or_init(connections)),
         };
@@ -375,42 +382,20 @@ impl Provider {
             below(&self.base_url, D::PATH.split('/').skip(1))
         };
         let client = Arc::new(HttpClient::<D>::new(Endpoint { url, ..base.clone() }));
-        let settings = ProviderSettings { streams: self.options.stream, ..self.settings.clone() };
+        let mut settings = ProviderSettings { streams: self.options.stream, ..self.settings.clone() };
+        settings.limits.counts_output_limit = options.supports.rate_counts_output_limit;
         let batches = Some(Arc::new(BatchClient::new::<D>(base)));
-        Model { dialect: Some(options), batches, ..Model::with_provider(settings, id, client) }
+        let capabilities = Arc::new(options.supports.clone());
+        Model { capabilities, dialect: Some(options), batches, ..Model::with_provider(settings, id, facts, client) }
     }
 }
 
-/// OpenAI's models accept cache breakpoints from GPT-5.6 on. Earlier ones refuse them.
-fn takes_cache_breakpoints(id: &str) -> bool {
-    let version = id.strip_prefix("gpt-").and_then(|rest| rest.split('-').next()).unwrap_or_default();
-    let numbers: Vec<u32> = version.split('.').map_while(|number| number.parse().ok()).collect();
-    numbers.as_slice() >= [5, 6].as_slice()
-}
+/// A change to what the built-in table says of a provider's models.
+#[derive(Clone)]
+struct Override(Arc<dyn Fn(&mut Capabilities) + Send + Sync>);
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_host_of_openai_and_azure_is_known() {
-        let options = |host: &str| {
-            Provider::new("work", Api::OpenAiResponses, &format!("https://{host}/v1"))
-                .unwrap()
-                .options_for("gpt-6-luna")
-        };
-        for host in ["api.openai.com", "eu.api.openai.com"] {
-            assert!(options(host).max_completion_tokens && options(host).cache_breakpoints, "{host}");
-        }
-        for host in ["a.openai.azure.com", "a.cognitiveservices.azure.com", "a.services.ai.azure.com"] {
-            assert!(options(host).max_completion_tokens && !options(host).cache_breakpoints, "{host}");
-        }
-        assert!(!options("api.openai.com.example.com").max_completion_tokens);
-    }
-
-    #[test]
-    fn cache_breakpoints_start_with_gpt_5_6() {
-        assert!(["gpt-5.6-sol", "gpt-5.10", "gpt-6-luna", "gpt-6.1-terra"].into_iter().all(takes_cache_breakpoints));
-        assert!(!["gpt-5.5", "gpt-5-mini", "gpt-4o", "gpt-oss-120b", "o3"].into_iter().any(takes_cache_breakpoints));
+impl std::fmt::Debug for Override {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Override")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{ClientState, ModelOptions, Request, RequestPrefix};
+use super::{ClientState, Extras, ExtrasSeen, ModelOptions, Request, RequestPrefix};
 use crate::media::Contents;
 use crate::transcript::{Message, ToolSpec};
 
@@ -37,6 +37,7 @@ impl TestRequest {
             tools: Vec::new(),
             options: ModelOptions::default(),
             encoded: OnceLock::new(),
+            extras: ExtrasSeen::default(),
         };
         Self { prefix, messages, contents: Contents::new(), client_state: ClientState::default() }
     }
@@ -61,6 +62,7 @@ impl TestRequest {
             contents: &self.contents,
             max_output_tokens: 1024,
             is_first_turn: self.messages.len() <= 1,
+            left_out: Extras::default(),
             listener: None,
             client_state: &mut self.client_state,
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Api, Model};
+use super::Model;
 
 /// What the providers advise allowing a flex request.
 const FLEX_WAIT: Duration = Duration::from_secs(15 * 60);
@@ -35,8 +35,8 @@ impl Model {
     pub(crate) fn check_tier(&self, tier: Tier) -> Result<(), String> {
         let is_spoken = match tier {
             Tier::Standard => return Ok(()),
-            Tier::Flex => self.dialect.is_some_and(|dialect| dialect.api != Api::Anthropic),
-            Tier::Batch => self.batches.as_ref().is_some_and(|batches| batches.is_offered()),
+            Tier::Flex => self.dialect.is_some() && self.capabilities.flex,
+            Tier::Batch => self.batches.is_some() && self.capabilities.batches,
         };
         if !is_spoken {
             return Err(format!("`tier` is {tier}, in which Regie cannot reach {}", self.name));

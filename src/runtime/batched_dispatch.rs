@@ -9,6 +9,7 @@ use super::batches::Ticket;
 use super::journal::Journal;
 use crate::agent::{BatchedRequest, BranchPath, Event, InputSize};
 use crate::limit::{BudgetNode, Reservation, RetryPlan};
+use crate::model::LeftOut;
 
 pub(super) struct BatchedDispatch {
     pub(super) request: BatchedRequest,
@@ -33,6 +34,7 @@ pub(super) struct Admitted {
     pub(super) position: usize,
     pub(super) input: InputSize,
     pub(super) too_low: Option<u64>,
+    pub(super) left_out: LeftOut,
 }
 
 impl BatchedDispatch {

@@ -22,7 +22,7 @@ use crate::usage::Usd;
 /// The settings of a [`Runtime`].
 #[must_use]
 pub struct RuntimeBuilder {
-    agents: Vec<Agent>,
+    pub(crate) agents: Vec<Agent>,
     pub(crate) flows: Vec<Arc<dyn Flow>>,
     pub(crate) scorer: Option<Arc<dyn Scorer>>,
     pub(crate) budget: Option<Usd>,

@@ -72,5 +72,9 @@ pub(crate) use self::scorer::{JudgeRunner, Scorer, Verdicts};
 use self::shared::Shared;
 pub(crate) use self::siblings::{Attempted, Siblings};
 pub use self::stats::Stats;
+#[cfg(feature = "job")]
+pub use self::steps::trial::ModelTrial;
+#[cfg(feature = "job")]
+pub(crate) use self::steps::trial::Trial;
 pub(crate) use self::task::{OutcomeQueue, TaskOutcome};
 pub use self::task::{Task, TaskHandle, Unfinished, Update, Updates};

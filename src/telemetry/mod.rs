@@ -29,6 +29,15 @@ fn provider_name(provider: &str) -> &str {
     match provider {
         "gemini" => "gcp.gemini",
         "azure" => "azure.ai.openai",
+        "bedrock" => "aws.bedrock",
+        "vertex" => "gcp.vertex_ai",
+        "xai" => "x_ai",
         other => other,
     }
+}
+
+#[test]
+fn providers_have_the_names_of_the_conventions() {
+    let names = ["bedrock", "vertex", "xai", "anthropic"].map(provider_name);
+    assert_eq!(names, ["aws.bedrock", "gcp.vertex_ai", "x_ai", "anthropic"]);
 }

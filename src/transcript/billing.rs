@@ -14,9 +14,12 @@ pub(crate) struct Billing {
     /// The region to which processing was confined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) region: Option<String>,
-    /// Those of the tokens written to the cache that are kept for an hour, which costs more.
+    /// Those of the tokens written to the cache that are kept for long, which costs more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) long_cache_write_tokens: Option<u64>,
+    /// Whether it is a refusal of a kind that Anthropic does not bill, although it counts the tokens.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_free_refusal: bool,
 }
 
 impl Billing {

@@ -167,3 +167,31 @@ fn under_a_cap_a_tasks_image_goes_to_no_model_without_a_bound() {
     assert_eq!(rig.completes().output(), "done");
     assert_eq!(files_sent_to(&rig, "large"), 0);
 }
+
+#[test]
+fn gemini_gets_a_pdf_as_an_image() {
+    let mut rig = attaching(Dialect::Chat, json!("letter.bin"));
+    rig.model("gemini", "flash", Dialect::Chat).agent("model = 'gemini/flash'");
+    rig.completes();
+    let part = rig.mock.last_request().body["messages"][0]["content"][0].clone();
+    assert_eq!(part["image_url"]["url"], format!("data:application/pdf;base64,{}", STANDARD.encode(PDF)));
+}
+
+#[test]
+fn an_image_without_a_bound_is_sent_unless_there_is_a_budget() {
+    let mut rig = attaching(Dialect::Chat, json!("scan.jpg"));
+    rig.model("xai", "grok-4.3", Dialect::Chat).agent("model = 'xai/grok-4.3'");
+    rig.completes();
+    assert_contains(rig.job("job.budget_usd = 5").is_refused(), "max_image_tokens");
+}
+
+#[test]
+fn a_file_beyond_the_models_limits_is_refused_before_the_run() {
+    each(
+        [("scan.jpg", "max_image_bytes = 50", "MB"), ("letter.bin", "max_pdf_pages = 0", "pages")],
+        |(file, limit, unit)| {
+            let mut rig = attaching(Dialect::Messages, json!(file));
+            assert_contains(rig.provider(&format!("supports.{limit}")).is_refused(), unit);
+        },
+    );
+}

@@ -39,6 +39,8 @@ pub(super) struct Index {
     /// The rows that have been read.
     pub(super) row_count: u64,
     prompt_bytes: u64,
+    /// The fields of a file's first row.
+    pub(super) first_row: serde_json::Value,
     /// The lowest ranks so far, as many as the sample has rows.
     sampled_ranks: BinaryHeap<i64>,
     pub(super) columns: InputFields,
@@ -66,6 +68,7 @@ impl Index {
             earlier_run: earlier_run.map(|archive| Arc::new(Mutex::new(archive))),
             row_count: 0,
             prompt_bytes: 0,
+            first_row: serde_json::Value::Null,
             sampled_ranks: BinaryHeap::new(),
             columns: InputFields::default(),
             has_moved_tasks: false,
@@ -104,6 +107,9 @@ impl Index {
         let mut marks = DecimalMarks::of(unseen.fields());
         let mut outcome = Ok(());
         let read = for_each_row(tasks, &task_factory, earlier_run.is_some(), |row| {
+            if self.first_row.is_null() {
+                self.first_row = row.source().clone();
+            }
             marks.see(&row.fields);
             unseen.see(&row.fields);
             unseen.open(&row.fields, task_factory.root.as_ref());

@@ -274,15 +274,16 @@ fn rescore(store: &Path, scores: Option<&Scores>) -> Result<()> {
 }
 
 impl PreparedJob {
-    /// Checks every row, and queues none.
-    pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<TaskSizes> {
+    /// Checks every row, and queues none. Also returns how the first row's task would start.
+    pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<(TaskSizes, crate::agent::Start)> {
         let tasks = self.fit(tasks);
         let task_factory = self.task_factory()?.clone().for_tasks_in(&tasks.folder());
         let rules = Rules { limit: Some(0), ..Rules::default() };
         let edits = Edits { task_factory: task_factory.clone(), scores: None, must_wait: false };
         let mut index = Index::new(task_factory, Planner::new(rules, tasks.name(), None, edits), None)?;
         index.add_file(tasks)?;
-        Ok(index.sizes())
+        let first_task = index.task_factory.task(index.first_row.take()).map_err(JobError::new)?;
+        Ok((index.sizes(), first_task.start))
     }
 }
 

@@ -11,6 +11,7 @@ use crate::agent::Agent;
 use crate::job::spec::{HttpTable, JobSpec};
 use crate::model::{Model, price_table};
 use crate::template::Template;
+use crate::text::list;
 use crate::tool::{Preview, Tool};
 use crate::transcript::ToolSpec;
 
@@ -117,6 +118,19 @@ pub(crate) fn price_warnings(job: &JobSpec, models: &[Model]) -> Vec<String> {
         }
     }
     warnings.into_iter().collect()
+}
+
+/// Warns of settings that an agent's first model is known to refuse. Its other models get only those that they take.
+pub(crate) fn refused_settings(agent: &Agent) -> Option<String> {
+    let refused = agent.model().refused_settings(&agent.options);
+    (!refused.is_empty()).then(|| {
+        format!(
+            "agent `{}` asks for {}, which {} is known to refuse; remove that, or try the job with `regie check --live`",
+            agent.name(),
+            list(&refused),
+            agent.model().name()
+        )
+    })
 }
 
 fn schema_warnings(owner: &str, key: &str, schema: &Value) -> Vec<String> {

@@ -6,6 +6,7 @@ mod attacher;
 pub(crate) mod estimate;
 mod judge_code;
 mod lint;
+mod live_check;
 pub(crate) mod message;
 pub(crate) mod model_kinds;
 mod models;

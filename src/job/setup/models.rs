@@ -1,6 +1,6 @@
 //! From `[providers]` and `[models]` to models.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use crate::env::expand_env;
 use crate::job::error::{JobError, Result, unknown};
 use crate::job::spec::file::{ProviderTable, apply};
 use crate::job::spec::{JobSpec, SIM};
-use crate::model::{BuiltIn, KeyObserver, Model, Price, Provider, Tier};
+use crate::model::{BuiltIn, CapabilityChanges, KeyObserver, Model, Price, Provider, Tier};
 use crate::sim::{Simulator, TOKENS_PER_FILE};
 use crate::tool::JobSecrets;
 
@@ -21,13 +21,14 @@ pub(crate) struct ModelSetup {
     providers: HashMap<String, Provider>,
     pub(crate) models: Vec<Model>,
     pub(crate) simulator: Option<Simulator>,
+    pub(crate) warnings: BTreeSet<String>,
     /// Told of each key that a provider's command prints, so that tools hide it.
     secrets: Arc<JobSecrets>,
 }
 
 impl ModelSetup {
     pub(crate) fn new(secrets: Arc<JobSecrets>) -> Self {
-        Self { providers: HashMap::new(), models: Vec::new(), simulator: None, secrets }
+        Self { providers: HashMap::new(), models: Vec::new(), simulator: None, warnings: BTreeSet::new(), secrets }
     }
 
     /// The model `name`, which the file names at `keys`.
@@ -37,13 +38,21 @@ impl ModelSetup {
             let new_provider = self.provider(job, provider, keys).await?;
             self.providers.insert(provider.to_owned(), new_provider);
         }
-        let mut model = self.providers[provider].model(id);
+        let table = job.file.models.get(name);
+        let server = with_changes(self.providers[provider].clone(), table.and_then(|table| table.supports.as_ref()));
+        let mut model = server.model(id);
+        if server.assumes_data_zone() && model.price.is_some() && table.is_none_or(|table| table.price.is_none()) {
+            self.warnings.insert(format!(
+                "the models of `{provider}` are counted at the price of Azure's most expensive data zone, up to a fifth \
+                 above OpenAI's; for global deployments, set `price_factor = 1` under [providers.{provider}]"
+            ));
+        }
         if provider == SIM {
             // A middling price, so that budgets can be rehearsed too.
             model = model.price(Price::per_million(1.0, 5.0)).tier_share(Tier::Batch, 0.5).tier_share(Tier::Flex, 0.5);
             model = model.max_image_tokens(TOKENS_PER_FILE).max_page_tokens(TOKENS_PER_FILE);
         }
-        if let Some(table) = job.file.models.get(name) {
+        if let Some(table) = table {
             apply!(model, table; price, context_window, requests_per_minute, tokens_per_minute, max_in_flight);
             apply!(model, table; max_image_tokens, max_page_tokens);
             for (&tier, &share) in &table.tiers {
@@ -112,8 +121,11 @@ impl ModelSetup {
         }
         apply!(provider, table; h2c, max_streams, requests_per_minute, tokens_per_minute, max_in_flight, stream, timeout);
         apply!(provider, table; idle_timeout, max_retries, prompt_cache, native_output, use_max_completion_tokens);
-        apply!(provider, table; batch_poll, batch_gather, batch_size);
-        Ok(provider)
+        apply!(provider, table; batch_poll, batch_gather, batch_size, price_factor);
+        if table.price_factor.is_some_and(|factor| !(factor > 0.0 && factor <= 100.0)) {
+            return Err(invalid("price_factor", &"`price_factor` must be above 0 and up to 100"));
+        }
+        Ok(with_changes(provider, table.supports.as_ref()))
     }
 
     /// Returns its base URL.
@@ -124,4 +136,9 @@ impl ModelSetup {
         self.simulator = Some(simulator);
         Ok(base_url)
     }
+}
+
+fn with_changes(provider: Provider, changes: Option<&CapabilityChanges>) -> Provider {
+    let Some(changes) = changes.cloned() else { return provider };
+    provider.supports(move |supports| changes.apply(supports))
 }

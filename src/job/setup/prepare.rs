@@ -79,6 +79,8 @@ impl JobSpec {
         warnings.extend(tool_setup.rehearsal.as_ref().and_then(Rehearsal::notice));
         warnings.extend(lint::likely_mistakes(&self, &team, &tools));
         warnings.extend(lint::price_warnings(&self, &model_setup.models));
+        warnings.extend(model_setup.warnings);
+        warnings.extend(team.iter().flat_map(lint::refused_settings));
         if self.overrides.prepares_everything {
             warnings.extend(lint::tool_advice(&self, &team, &tools));
         }

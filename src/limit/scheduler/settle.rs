@@ -81,6 +81,7 @@ impl Scheduler {
         let judgement = match failure.class {
             FailureClass::Unrelated => Judgement::Wait(Duration::ZERO),
             FailureClass::RateLimited => self.handle_rate_limit(grant, failure, now),
+            FailureClass::NoCapacity => self.handle_no_capacity(grant, failure, history, now),
             FailureClass::Rejected(hint) => self.handle_rejection(grant, hint, failure.message, history, now),
             FailureClass::Overloaded | FailureClass::Unreachable | FailureClass::TimedOut | FailureClass::Failed => {
                 self.handle_error(grant, failure, history, now)
@@ -102,6 +103,23 @@ impl Scheduler {
         queue.learned.handle_rate_limit(grant.dispatch.sent_at, failure.retry_after, now);
         queue.health.handle_rate_limit(failure, grant.dispatch, now);
         Judgement::Wait(Duration::ZERO)
+    }
+
+    /// Only this request waits. If nothing is served for long, it is an outage like any other.
+    fn handle_no_capacity(
+        &mut self,
+        grant: &Grant,
+        failure: Failure<'_>,
+        history: &mut DispatchHistory,
+        now: Instant,
+    ) -> Judgement {
+        let queue = &mut self.models[grant.demand.route.model];
+        queue.learned.handle_unserved(grant.dispatch.sent_at);
+        queue.health.handle_rate_limit(failure, grant.dispatch, now);
+        history.times_shed = history.times_shed.saturating_add(1);
+        // In an outage the probes set the pace.
+        let own_wait = || failure.retry_after.unwrap_or_default().max(backoff(history.times_shed.into()));
+        Judgement::Wait(if queue.health.is_down() { Duration::ZERO } else { own_wait() })
     }
 
     fn handle_error(

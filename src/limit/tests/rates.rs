@@ -158,3 +158,19 @@ async fn a_start_is_slow_but_not_for_long_if_thousands_wait() {
         assert_eq!(sent.iter().map(|(_, at)| *at).max(), Some(last_at));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lack_of_capacity_delays_its_own_request_and_no_other() {
+    let rig = Rig::plain();
+    let entry = rig.entry();
+    for number in 0..300 {
+        let reservation = rig.admit(&entry).await;
+        if number % 3 > 0 {
+            succeed(reservation, 0);
+            continue;
+        }
+        let judgement = fail_once(reservation, FailureClass::NoCapacity);
+        assert!(matches!(judgement, Judgement::Wait(wait) if !wait.is_zero()), "{judgement:?}");
+    }
+    assert_eq!(rig.millis(), 0);
+}

@@ -5,6 +5,7 @@ mod lines;
 mod openai;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,9 +21,7 @@ pub(crate) use self::lines::ResultLines;
 use super::body::{Body, EncodedPrefix, encode_prefix};
 use super::dialect::{Anthropic, Dialect, DialectOptions, Reader};
 pub(crate) use super::endpoint::HttpFailure;
-use super::{
-    Api, Cloud, Endpoint, Model, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, Vendor, classify, think_tags,
-};
+use super::{Api, Endpoint, Model, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, classify, think_tags};
 use crate::net::{below, read_bounded};
 use crate::text::excerpt;
 use crate::transcript::Reply;
@@ -134,6 +133,8 @@ pub(crate) struct BatchRejection {
     pub(crate) error: ModelError,
     /// What it says of single members, by their index.
     pub(crate) by_member: BTreeMap<usize, ModelError>,
+    /// Whether it is about the uploaded file itself, which OpenAI sometimes cannot find yet.
+    pub(crate) is_about_file: bool,
 }
 
 impl BatchRejection {
@@ -141,7 +142,7 @@ impl BatchRejection {
     pub(crate) fn at_creation(error: ModelError) -> Self {
         let path = error.message.split_once("requests.").and_then(|(_, path)| path.split(['.', ':']).next());
         let by_member = path.and_then(|index| Some((index.parse().ok()?, error.clone()))).into_iter().collect();
-        Self { error, by_member }
+        Self { error, by_member, is_about_file: false }
     }
 }
 
@@ -149,14 +150,14 @@ pub(crate) struct BatchClient {
     /// At the provider's base URL.
     endpoint: Endpoint,
     path: &'static str,
-    encode_body: fn(&mut Request<'_>, DialectOptions) -> Body,
-    encode_prefix: fn(&RequestPrefix, DialectOptions) -> EncodedPrefix,
+    encode_body: fn(&mut Request<'_>, &DialectOptions) -> Body,
+    encode_prefix: fn(&RequestPrefix, &DialectOptions) -> EncodedPrefix,
     read_reply: fn(&str) -> Result<Reply, ModelError>,
 }
 
 impl BatchClient {
     pub(super) fn new<D: Dialect>(mut endpoint: Endpoint) -> Self {
-        endpoint.options.stream = false;
+        Arc::make_mut(&mut endpoint.options).stream = false;
         Self {
             endpoint,
             path: D::PATH,
@@ -166,19 +167,13 @@ impl BatchClient {
         }
     }
 
-    /// These vendors' and clouds' batches have other routes.
-    pub(super) fn is_offered(&self) -> bool {
-        !matches!(self.endpoint.options.vendor, Vendor::Gemini | Vendor::OpenRouter | Vendor::Mistral)
-            && !matches!(self.endpoint.options.cloud, Some(Cloud::Bedrock | Cloud::Vertex))
-    }
-
     fn is_anthropic(&self) -> bool {
         self.endpoint.options.api == Api::Anthropic
     }
 
     /// `request` must have a prefix that is used for batches alone.
     pub(crate) fn encode(&self, id: String, mut request: Request<'_>) -> Member {
-        let options = self.endpoint.options;
+        let options = &self.endpoint.options;
         let body = (self.encode_body)(&mut request, options).to_vec();
         Member { id, body, version: if self.is_anthropic() { Anthropic::version(request.prefix, options) } else { "" } }
     }
@@ -198,7 +193,7 @@ impl BatchClient {
         match prefix.encoded.get() {
             Some(encoded) => encoded.declared.restore(&mut reply),
             // It is not kept, since this prefix may be one for streams.
-            None => (self.encode_prefix)(prefix, self.endpoint.options).declared.restore(&mut reply),
+            None => (self.encode_prefix)(prefix, &self.endpoint.options).declared.restore(&mut reply),
         }
         Ok(reply)
     }
@@ -306,8 +301,10 @@ impl BatchClient {
         let body =
             tokio::time::timeout(self.endpoint.idle_timeout, read_bounded(&mut response, MAX_ANSWER_BYTES)).await;
         let Ok(Ok(body)) = body else { return Err(ModelError::broken("an answer about a batch broke off").into()) };
-        let unreadable = |error| ModelError::broken(format!("an answer about a batch cannot be read: {error}"));
-        Ok(serde_json::from_slice(&body).map_err(unreadable)?)
+        serde_json::from_slice(&body).map_err(|error| {
+            let error = ModelError::broken(format!("an answer about a batch cannot be read: {error}"));
+            HttpFailure { status: Some(response.status()), ..self.endpoint.hide_secrets(error).into() }
+        })
     }
 
     /// Visits the provider's batches, newest first, while `visit` returns the id of the one that it was given.

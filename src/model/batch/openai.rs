@@ -14,17 +14,19 @@ use crate::net::below;
 
 /// The key of a batch's label in its metadata.
 const LABEL: &str = "regie";
-const QUEUE_FULL_CODES: &[&str] = &["token_limit_exceeded", "request_limit_exceeded"];
 const UNSERVED_CODES: &[&str] = &["batch_expired", "batch_cancelled"];
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct Batch {
+    #[serde(default)]
     id: String,
     status: String,
     input_file_id: Option<String>,
+    #[serde(default)]
     request_counts: Value,
+    #[serde(default)]
     metadata: Value,
+    #[serde(default)]
     errors: Value,
     output_file_id: Option<String>,
     error_file_id: Option<String>,
@@ -39,7 +41,11 @@ pub(super) async fn upload(client: &BatchClient, members: &[Member]) -> Result<S
         lines.0.extend(member.body.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
         lines.raw("}\n");
     }
-    let form = Form::new().text("purpose", "batch").part("file", Part::bytes(lines.0).file_name("requests.jsonl"));
+    // Azure refuses a file without a type.
+    let file = Part::bytes(lines.0).file_name("requests.jsonl").mime_str("application/json");
+    let form = Form::new()
+        .text("purpose", "batch")
+        .part("file", file.map_err(|error| client.endpoint.transport_error(error))?);
     let builder = client.endpoint.stream()?.client.post(below(&client.endpoint.url, ["files"]));
     let request = builder.headers(client.endpoint.headers.clone()).multipart(form).build();
     Ok(client.call::<Created>(request.map_err(|error| client.endpoint.transport_error(error))?).await?.id)
@@ -75,7 +81,8 @@ pub(super) async fn state(client: &BatchClient, id: &str, intent: &Intent) -> Re
     let sources: Vec<String> = files.filter(|id| !id.is_empty()).collect();
     let [total, completed, failed] =
         ["total", "completed", "failed"].map(|kind| batch.request_counts[kind].as_u64().map(|count| count as usize));
-    let adds_up = match batch.status.as_str() {
+    let status = batch.status.to_lowercase();
+    let adds_up = match status.as_str() {
         "failed" if sources.is_empty() && completed.unwrap_or(0) == 0 => return Ok(refusal(client, &batch.errors)),
         "completed" => completed.zip(failed).and_then(|(a, b)| a.checked_add(b)) == Some(intent.requests),
         // One that is cancelled during its validation has counted nothing.
@@ -85,12 +92,12 @@ pub(super) async fn state(client: &BatchClient, id: &str, intent: &Intent) -> Re
         _ => return Ok(BatchState::Open),
     };
     let served = completed.filter(|_| adds_up);
-    Ok(BatchState::Ended(BatchResults { sources, served, ended_early: batch.status != "completed" }))
+    Ok(BatchState::Ended(BatchResults { sources, served, ended_early: status != "completed" }))
 }
 
 fn refusal(client: &BatchClient, errors: &Value) -> BatchState {
     let first = &errors["data"][0];
-    if QUEUE_FULL_CODES.iter().any(|&code| first["code"] == code) {
+    if classify::from_body(first).lacks_capacity {
         return BatchState::QueueFull;
     }
     let rejection = |error: &Value| {
@@ -99,7 +106,9 @@ fn refusal(client: &BatchClient, errors: &Value) -> BatchState {
     };
     let of_member = |error: &Value| Some(((error["line"].as_u64()? as usize).checked_sub(1)?, rejection(error)));
     let by_member = errors["data"].as_array().into_iter().flatten().filter_map(of_member).collect();
-    BatchState::Refused(BatchRejection { error: rejection(first), by_member })
+    let is_about_file =
+        first["line"].is_null() && first["param"].as_str().is_some_and(|name| name.ends_with("file_id"));
+    BatchState::Refused(BatchRejection { error: rejection(first), by_member, is_about_file })
 }
 
 pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hasher};
 use serde_json::Value;
 
 use super::members::Members;
-use crate::model::{Api, DialectOptions, ToolChoice, Vendor};
+use crate::model::{Api, DialectOptions, ToolChoice};
 use crate::transcript::{Part, Reply, ToolCall, ToolSpec};
 
 const MAX_PARAMETER_LEN: usize = 64;
@@ -41,13 +41,13 @@ enum CallIds {
 
 impl Aliases {
     /// Renames in `tools` what the provider would refuse.
-    pub(super) fn apply_to(tools: &mut [ToolSpec], options: DialectOptions) -> Self {
+    pub(super) fn apply_to(tools: &mut [ToolSpec], options: &DialectOptions) -> Self {
         let mut taken: Vec<String> = tools.iter().map(|tool| tool.name.clone()).collect();
         let mut renamed = Vec::new();
         for tool in tools {
             let written = tool.name.clone();
             let starts_with_letter = written.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
-            if options.family == Vendor::Gemini && !starts_with_letter {
+            if !options.supports.digit_starts_tool_name && !starts_with_letter {
                 tool.name = unused_name(&format!("_{written}"), ToolSpec::MAX_NAME_LEN, &mut taken);
             }
             let parameters =
@@ -58,7 +58,7 @@ impl Aliases {
         }
         let call_ids = match options.api {
             Api::Anthropic => CallIds::Any,
-            _ if options.family == Vendor::Mistral => CallIds::NineAlphanumerics,
+            _ if options.supports.short_call_ids => CallIds::NineAlphanumerics,
             Api::OpenAiChat => CallIds::UpTo(40),
             Api::OpenAiResponses => CallIds::UpTo(64),
         };

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 pub(super) use self::aliases::Aliases;
 use self::output_schema::{AddedNulls, Rules};
-use super::{Api, DialectOptions, Model, ModelOptions, RequestPrefix, Vendor};
+use super::{Api, DialectOptions, Model, ModelOptions, RequestPrefix, SchemaForm};
 use crate::transcript::{Part, Reply, ToolSpec};
 
 /// What a request declares.
@@ -34,7 +34,7 @@ pub(super) struct OutputFormat {
 }
 
 impl Declarations {
-    pub(super) fn new(prefix: &RequestPrefix, options: DialectOptions) -> Self {
+    pub(super) fn new(prefix: &RequestPrefix, options: &DialectOptions) -> Self {
         let mut tools = prefix.tools.clone();
         for tool in &mut tools {
             tool_schema::rewrite(tool, options.api);
@@ -65,8 +65,8 @@ struct Enforcement {
 }
 
 impl Enforcement {
-    fn of(schema: &Value, has_tools: bool, options: DialectOptions) -> Self {
-        if !options.native_output {
+    fn of(schema: &Value, has_tools: bool, options: &DialectOptions) -> Self {
+        if !options.supports.structured_output {
             return Self::none("`native_output` is off");
         }
         if schema["type"] != "object" {
@@ -80,15 +80,13 @@ impl Enforcement {
         };
         let as_written =
             || Some(OutputFormat { schema: schema.clone(), is_strict: false, added_nulls: AddedNulls::default() });
-        // The other servers compile a grammar from any schema, whether or not it is called strict.
-        let needs_strict = options.api != Api::OpenAiChat
-            || matches!(options.vendor, Vendor::OpenAi | Vendor::Azure | Vendor::OpenRouter | Vendor::Groq);
+        let form = options.supports.schema_form;
+        let needs_strict = options.api != Api::OpenAiChat || form == SchemaForm::Strict;
         match output_schema::rewrite(schema, rules) {
             Ok(strict) if needs_strict => Self { format: Some(strict.format), gaps: strict.left_out },
-            // An unknown server may be a gateway to one that needs it, so it gets the strict form if that loses nothing.
             Ok(strict)
                 if strict.format.schema == *schema
-                    || (options.vendor == Vendor::Other && strict.left_out.is_empty()) =>
+                    || (form == SchemaForm::StrictIfLossless && strict.left_out.is_empty()) =>
             {
                 Self { format: Some(strict.format), gaps: Vec::new() }
             }
@@ -107,7 +105,7 @@ impl Model {
     /// What of an agent's output schema this model's provider does not enforce, such as "`minimum` at `/age`" or
     /// "any of it, since `native_output` is off". Empty for a custom client, of which nothing is known.
     pub(crate) fn not_enforced(&self, options: &ModelOptions, has_tools: bool) -> Vec<String> {
-        match (&options.output_schema, self.dialect) {
+        match (&options.output_schema, self.dialect.as_deref()) {
             (Some(schema), Some(dialect)) => Enforcement::of(schema, has_tools, dialect).gaps,
             _ => Vec::new(),
         }

@@ -13,26 +13,25 @@ use super::{
     Dialect, DialectOptions, Json, Reader, declare_tools, present_fields, write_moving_cache_mark, write_result,
 };
 use crate::media::Contents;
-use crate::model::{Api, Cloud, Declarations, ModelError, Request, RequestPrefix, ToolChoice};
+use crate::model::{CacheMarks, Cloud, Declarations, ModelError, Request, RequestPrefix, ToolChoice};
 use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult, ToolSpec};
+
+/// Anthropic does not bill a refusal before any output if it has one of these categories, or none.
+const FREE_REFUSAL_CATEGORIES: &[&str] = &["cyber", "cryptanalysis", "general_harms"];
 
 pub(in crate::model) struct Anthropic;
 
 impl Anthropic {
     pub(in crate::model) const CURRENT_VERSION: &str = "2026-10-21";
 
-    pub(in crate::model) fn version(prefix: &RequestPrefix, options: DialectOptions) -> &'static str {
-        // The current version refuses sampling parameters at any value, and Bedrock has it from Claude 4.7 on.
+    pub(in crate::model) fn version(prefix: &RequestPrefix, options: &DialectOptions) -> &'static str {
+        // The current version refuses sampling parameters at any value.
         let sets_sampling = prefix.options.temperature.is_some()
             || ["temperature", "top_p", "top_k"].iter().any(|&key| prefix.options.extra_body.contains_key(key));
-        // Claude 4.0 has its date where the others have a minor version.
-        let is_older =
-            || ["-3-", "-4-2025", "-4-1", "-4-5", "-4-6"].iter().any(|version| prefix.model_id.contains(version));
         match options.cloud {
-            Some(Cloud::Vertex) if sets_sampling => "vertex-2023-10-16",
-            Some(Cloud::Bedrock) if is_older() => "2023-06-01",
-            _ if sets_sampling => "2023-06-01",
-            _ => Self::CURRENT_VERSION,
+            _ if options.supports.current_api_version && !sets_sampling => Self::CURRENT_VERSION,
+            Some(Cloud::Vertex) => "vertex-2023-10-16",
+            _ => "2023-06-01",
         }
     }
 }
@@ -41,18 +40,18 @@ impl Dialect for Anthropic {
     const PATH: &'static str = "/v1/messages";
     type Reader = MessageReader;
 
-    fn add_headers(headers: &mut HeaderMap, prefix: &RequestPrefix, options: DialectOptions) {
+    fn add_headers(headers: &mut HeaderMap, prefix: &RequestPrefix, options: &DialectOptions) {
         if options.cloud != Some(Cloud::Vertex) {
             headers.entry("anthropic-version").or_insert(HeaderValue::from_static(Self::version(prefix, options)));
         }
     }
 
-    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value> {
+    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: &DialectOptions) -> Map<String, Value> {
         let mut tools = declare_tools(declared, |tool| json!(tool));
         let mut system = prefix.system.as_ref().map(|text| json!([{"type": "text", "text": text}]));
         // Tools come before the system prompt, so one breakpoint at the end covers both.
         let last_static = system.as_mut().or(tools.as_mut()).and_then(|blocks| blocks.as_array_mut()?.last_mut());
-        if options.prompt_cache
+        if options.marks_with(CacheMarks::CacheControl)
             && let Some(block) = last_static
         {
             block["cache_control"] = prefix.options.cache_mark();
@@ -77,7 +76,7 @@ impl Dialect for Anthropic {
         ])
     }
 
-    fn open_messages(out: &mut Json, _: &RequestPrefix, _: DialectOptions) {
+    fn open_messages(out: &mut Json, _: &RequestPrefix, _: &DialectOptions) {
         out.raw(r#""messages":["#);
     }
 
@@ -85,7 +84,7 @@ impl Dialect for Anthropic {
         out.raw(r#"{"role":"user","content":[{"type":"text","text":"#).value(text).raw("}]},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, _: DialectOptions) {
+    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, _: &DialectOptions) {
         let start = out.0.len();
         out.raw(r#"{"role":"assistant","content":["#);
         let first_block = out.0.len();
@@ -121,21 +120,24 @@ impl Dialect for Anthropic {
         }
     }
 
-    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>, contents: &Contents) {
+    fn results<'a>(
+        out: &mut Json,
+        results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>,
+        contents: &Contents,
+        options: &DialectOptions,
+    ) {
         out.raw(r#"{"role":"user","content":["#);
         for (call, result) in results {
             out.raw(r#"{"type":"tool_result","tool_use_id":"#).value(&call_id(call));
-            write_result(out.raw(r#","content":"#), Api::Anthropic, result, contents);
+            write_result(out.raw(r#","content":"#), options, result, contents);
             out.raw(if result.is_success() { "}," } else { r#","is_error":true},"# });
         }
         out.end_list("]},");
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: &DialectOptions) {
         out.raw(r#","max_tokens":"#).value(&request.max_output_tokens);
-        if options.prompt_cache {
-            write_moving_cache_mark(out, request);
-        }
+        write_moving_cache_mark(out, request, options);
         match tool_choice {
             ToolChoice::Auto => out,
             ToolChoice::None => out.raw(r#","tool_choice":{"type":"none"}"#),
@@ -163,6 +165,7 @@ struct MessageOrEvent<'a> {
     model: Field<'a>,
     content: Field<'a>,
     stop_reason: Field<'a>,
+    stop_details: Field<'a>,
     usage: Field<'a>,
     message: Field<'a>,
     index: Field<'a>,
@@ -186,6 +189,7 @@ struct Block<'a> {
     signature: Field<'a>,
     citation: Field<'a>,
     stop_reason: Field<'a>,
+    stop_details: Field<'a>,
 }
 
 #[derive(Default, Deserialize)]
@@ -243,6 +247,8 @@ impl Tokens {
 pub(in crate::model) struct MessageReader {
     blocks: Vec<OpenBlock>,
     stop: Option<Stop>,
+    /// Whether a refusal is of a category that is billed even without output.
+    has_billed_category: bool,
     tokens: Tokens,
     billing: Billing,
     model: Option<String>,
@@ -279,7 +285,7 @@ impl Reader for MessageReader {
             Some("message_delta") => {
                 let delta: Block<'_> = event.delta.parse().unwrap_or_default();
                 self.read_usage(event.usage);
-                self.read_stop_reason(delta.stop_reason);
+                self.read_stop(delta.stop_reason, delta.stop_details);
             }
             Some("message_stop") => return Ok(ControlFlow::Break(())),
             _ => {}
@@ -297,10 +303,12 @@ impl Reader for MessageReader {
         self.stop.is_some()
     }
 
-    fn finish(self) -> Result<Reply, ModelError> {
+    fn finish(mut self) -> Result<Reply, ModelError> {
         let Tokens { uncached_input, cache_read, cache_write, output } = self.tokens;
         let cached = cache_read.unwrap_or(0).saturating_add(cache_write.unwrap_or(0));
         let input = uncached_input.map(|uncached| uncached.saturating_add(cached));
+        let has_no_output = self.blocks.is_empty() && output.unwrap_or(0) == 0;
+        self.billing.is_free_refusal = self.stop == Some(Stop::Refusal) && has_no_output && !self.has_billed_category;
         let parts = self.blocks.into_iter().map(OpenBlock::finish).collect();
         Ok(Reply {
             parts,
@@ -319,7 +327,7 @@ impl MessageReader {
             self.start_block(None, block);
         }
         self.read_usage(message.usage);
-        self.read_stop_reason(message.stop_reason);
+        self.read_stop(message.stop_reason, message.stop_details);
     }
 
     fn start_block(&mut self, index: Option<u64>, raw: Field<'_>) {
@@ -392,7 +400,10 @@ impl MessageReader {
         }
     }
 
-    fn read_stop_reason(&mut self, reason: Field<'_>) {
+    fn read_stop(&mut self, reason: Field<'_>, details: Field<'_>) {
+        if let Some(category) = details.parse::<Value>().as_ref().and_then(|details| details["category"].as_str()) {
+            self.has_billed_category = !FREE_REFUSAL_CATEGORIES.contains(&category);
+        }
         self.stop = match reason.text().as_deref() {
             None | Some("") => self.stop.take(),
             Some("end_turn" | "stop_sequence" | "tool_use") => Some(Stop::End),

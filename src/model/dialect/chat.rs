@@ -11,11 +11,13 @@ use super::chat_reasoning::{Reasoning, THINKING_CHUNK};
 use super::in_place::Place;
 use super::json::{Field, parse_with, sendable_arguments, sendable_name, unexpected};
 use super::{
-    Dialect, DialectOptions, Files, Json, Reader, ReasoningPlaceholder, ReportedUsage, declare_tools, marks_prefix,
-    present_fields, write_moving_cache_mark,
+    Dialect, DialectOptions, Files, Json, Reader, ReportedUsage, declare_tools, present_fields, write_cache_options,
+    write_moving_cache_mark,
 };
 use crate::media::Contents;
-use crate::model::{Api, Declarations, ModelError, ModelErrorKind, Request, RequestPrefix, ToolChoice, Vendor};
+use crate::model::{
+    CacheMarks, Declarations, ModelError, ModelErrorKind, ReasoningPlaceholder, Request, RequestPrefix, ToolChoice,
+};
 use crate::transcript::{Billing, Part, Reply, Stop, ToolCall, ToolResult};
 use crate::usage::Usage;
 
@@ -25,7 +27,7 @@ impl Dialect for Chat {
     const PATH: &'static str = "/chat/completions";
     type Reader = ChatReader;
 
-    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value> {
+    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: &DialectOptions) -> Map<String, Value> {
         let tools = declare_tools(declared, |tool| {
             let function = json!({"name": tool.name, "description": tool.description, "parameters": tool.input_schema});
             json!({"type": "function", "function": function})
@@ -34,8 +36,7 @@ impl Dialect for Chat {
             let schema = json!({"name": "answer", "schema": format.schema, "strict": format.is_strict});
             json!({"type": "json_schema", "json_schema": schema})
         });
-        // Mistral reports usage unasked, and refuses fields that it does not know.
-        let asks_for_usage = options.stream && options.vendor != Vendor::Mistral;
+        let asks_for_usage = options.stream && options.supports.stream_usage;
         present_fields([
             ("model", Some(prefix.model_id.as_str().into())),
             ("stream", options.stream.then_some(true.into())),
@@ -47,12 +48,14 @@ impl Dialect for Chat {
         ])
     }
 
-    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: DialectOptions) {
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: &DialectOptions) {
         out.raw(r#""messages":["#);
         let Some(system) = &prefix.system else { return };
         out.raw(r#"{"role":"system","content":"#);
-        if marks_prefix(options) {
+        if options.marks_with(CacheMarks::CacheControl) {
             out.value(&json!([{"type": "text", "text": system, "cache_control": prefix.options.cache_mark()}]));
+        } else if options.marks_with(CacheMarks::Breakpoint) {
+            out.value(&json!([{"type": "text", "text": system, "prompt_cache_breakpoint": {"mode": "explicit"}}]));
         } else {
             out.value(system);
         }
@@ -63,7 +66,7 @@ impl Dialect for Chat {
         out.raw(r#"{"role":"user","content":"#).value(text).raw("},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, options: DialectOptions) {
+    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, options: &DialectOptions) {
         let text = reply.text();
         let has_calls = reply.calls().next().is_some();
         let own_reasoning = |is_chunk: bool| {
@@ -89,7 +92,7 @@ impl Dialect for Chat {
         }
         if let Some(fields) = own_reasoning(false) {
             out.echo(Some(fields));
-        } else if options.reasoning_placeholder == Some(ReasoningPlaceholder::EmptyReasoning) {
+        } else if options.supports.reasoning_placeholder == ReasoningPlaceholder::EmptyReasoning {
             out.raw(r#","reasoning_content":"""#);
         }
         if has_calls {
@@ -98,7 +101,12 @@ impl Dialect for Chat {
         out.raw("},");
     }
 
-    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>, contents: &Contents) {
+    fn results<'a>(
+        out: &mut Json,
+        results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>,
+        contents: &Contents,
+        options: &DialectOptions,
+    ) {
         let mut attachments = Vec::new();
         for (call, result) in results {
             attachments.extend_from_slice(result.attachments());
@@ -109,16 +117,16 @@ impl Dialect for Chat {
         if !attachments.is_empty() {
             let files = Files { attachments: &attachments, contents };
             let text = "These came with the results above, in their order.";
-            out.raw(r#"{"role":"user","content":"#).parts(Api::OpenAiChat, files, text).raw("},");
+            out.raw(r#"{"role":"user","content":"#).parts(options, files, text).raw("},");
         }
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions) {
-        let limit = if options.max_completion_tokens { r#","max_completion_tokens":"# } else { r#","max_tokens":"# };
+    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: &DialectOptions) {
+        let limit =
+            if options.supports.max_completion_tokens { r#","max_completion_tokens":"# } else { r#","max_tokens":"# };
         out.raw(limit).value(&request.max_output_tokens);
-        if marks_prefix(options) {
-            write_moving_cache_mark(out, request);
-        }
+        write_moving_cache_mark(out, request, options);
+        write_cache_options(out, request, options);
         match tool_choice {
             ToolChoice::Auto => out,
             ToolChoice::None => out.raw(r#","tool_choice":"none""#),
@@ -130,14 +138,14 @@ impl Dialect for Chat {
     }
 }
 
-fn write_calls(out: &mut Json, reply: &Reply, with_echoes: bool, options: DialectOptions) {
+fn write_calls(out: &mut Json, reply: &Reply, with_echoes: bool, options: &DialectOptions) {
     let is_signed = with_echoes && reply.calls().any(|call| call.echo.is_some());
     out.raw(r#","tool_calls":["#);
     for call in reply.calls() {
         out.raw(r#"{"id":"#).value(&call.id);
         out.raw(r#","type":"function","function":{"name":"#).value(sendable_name(call));
         out.raw(r#","arguments":"#).value(sendable_arguments(call)).raw("}");
-        if !is_signed && options.reasoning_placeholder == Some(ReasoningPlaceholder::Signature) {
+        if !is_signed && options.supports.reasoning_placeholder == ReasoningPlaceholder::Signature {
             out.raw(r#","extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}}"#);
         }
         if with_echoes {

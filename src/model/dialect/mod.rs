@@ -26,41 +26,27 @@ pub(super) use self::json::Json;
 pub(super) use self::parts::Files;
 pub(super) use self::responses::Responses;
 use self::usage::ReportedUsage;
-use super::{Api, Cloud, Declarations, ModelError, Request, RequestPrefix, Tier, ToolChoice, Vendor};
+use super::{Api, CacheMarks, Capabilities, Cloud, Declarations, ModelError, Request, RequestPrefix, Tier, ToolChoice};
 use crate::media::Contents;
 use crate::transcript::{Reply, ToolCall, ToolResult, ToolSpec};
 
-/// A provider's settings that show in its requests. An agent's are in [`ModelOptions`](super::ModelOptions).
-#[derive(Clone, Copy, Debug)]
+/// What shapes the requests to one model at its provider. An agent's settings are in
+/// [`ModelOptions`](super::ModelOptions).
+#[derive(Clone, Debug)]
 pub(super) struct DialectOptions {
     pub(super) api: Api,
-    pub(super) vendor: Vendor,
+    /// The provider's name in the table of capabilities.
+    pub(super) vendor: Option<&'static str>,
     pub(super) cloud: Option<Cloud>,
-    /// Whose demands the model has: its maker's if it has any, or else the vendor's.
-    pub(super) family: Vendor,
     pub(super) stream: bool,
     pub(super) prompt_cache: bool,
-    pub(super) native_output: bool,
-    pub(super) max_completion_tokens: bool,
-    /// Whether the model caches a shared prefix only if its end is marked. Not for Messages, where all do.
-    pub(super) cache_breakpoints: bool,
-    pub(super) reasoning_placeholder: Option<ReasoningPlaceholder>,
+    pub(super) supports: Capabilities,
 }
 
-/// What a server demands in an assistant message that lacks its own reasoning.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum ReasoningPlaceholder {
-    Signature,
-    EmptyReasoning,
-}
-
-impl ReasoningPlaceholder {
-    pub(super) fn for_host(host: &str) -> Option<Self> {
-        match host {
-            "generativelanguage.googleapis.com" => Some(Self::Signature),
-            "api.deepseek.com" => Some(Self::EmptyReasoning),
-            _ => None,
-        }
+impl DialectOptions {
+    /// Whether the prompt that all tasks share ends with a mark of this kind.
+    pub(super) fn marks_with(&self, kind: CacheMarks) -> bool {
+        self.prompt_cache && self.supports.cache_marks == kind
     }
 }
 
@@ -69,27 +55,32 @@ pub(super) trait Dialect: Send + Sync + 'static {
     const PATH: &'static str;
     type Reader: Reader;
 
-    fn add_headers(_headers: &mut HeaderMap, _prefix: &RequestPrefix, _options: DialectOptions) {}
+    fn add_headers(_headers: &mut HeaderMap, _prefix: &RequestPrefix, _options: &DialectOptions) {}
 
     /// The fields that are the same in every request.
-    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value>;
+    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: &DialectOptions) -> Map<String, Value>;
 
     /// The key of the list of messages, its bracket, and whatever comes first in it.
-    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: DialectOptions);
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: &DialectOptions);
 
     fn user(out: &mut Json, text: &str);
 
-    fn user_with_files(out: &mut Json, text: &str, files: Files<'_>, options: DialectOptions) {
-        out.raw(r#"{"role":"user","content":"#).parts(options.api, files, text).raw("},");
+    fn user_with_files(out: &mut Json, text: &str, files: Files<'_>, options: &DialectOptions) {
+        out.raw(r#"{"role":"user","content":"#).parts(options, files, text).raw("},");
     }
 
     /// `with_echoes` sends the provider's own fields, such as reasoning, back to it.
-    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, options: DialectOptions);
+    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, options: &DialectOptions);
 
-    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>, contents: &Contents);
+    fn results<'a>(
+        out: &mut Json,
+        results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>,
+        contents: &Contents,
+        options: &DialectOptions,
+    );
 
     /// The fields that may change from turn to turn, each after a comma.
-    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions);
+    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: &DialectOptions);
 }
 
 /// How replies are read: whole, or event by event.
@@ -109,10 +100,10 @@ pub(super) trait Reader: Default + Send + 'static {
 }
 
 /// A result as text, or as a list of parts if it has attachments.
-fn write_result(out: &mut Json, api: Api, result: &ToolResult, contents: &Contents) {
+fn write_result(out: &mut Json, options: &DialectOptions, result: &ToolResult, contents: &Contents) {
     match result.attachments() {
         [] => out.json_as_string(result.as_str()),
-        attachments => out.parts(api, Files { attachments, contents }, result.as_str()),
+        attachments => out.parts(options, Files { attachments, contents }, result.as_str()),
     };
 }
 
@@ -130,18 +121,23 @@ fn declare_tools(declared: &Declarations, declare: impl Fn(&ToolSpec) -> Value) 
 }
 
 /// Anthropic puts this breakpoint after the last block, so no earlier message has to change.
-fn write_moving_cache_mark(out: &mut Json, request: &Request<'_>) {
-    let options = &request.prefix.options;
+fn write_moving_cache_mark(out: &mut Json, request: &Request<'_>, options: &DialectOptions) {
+    let agent = &request.prefix.options;
+    let is_taken = options.marks_with(CacheMarks::CacheControl) && options.supports.moving_cache_mark;
     // In batches the next turn seldom comes while the entry lives, so writing it would only cost.
-    let may_be_read = may_have_later_turn(request) && options.tier != Tier::Batch;
-    if may_be_read && !options.extra_body.contains_key("cache_control") {
+    let may_be_read = may_have_later_turn(request) && agent.tier != Tier::Batch;
+    if is_taken && may_be_read && !agent.extra_body.contains_key("cache_control") {
         out.raw(r#","cache_control":{"type":"ephemeral"}"#);
     }
 }
 
-/// Whether the shared prefix ends with a cache breakpoint, in the two dialects where only some models need one.
-fn marks_prefix(options: DialectOptions) -> bool {
-    options.cache_breakpoints && options.prompt_cache
+/// Turns off the breakpoint that OpenAI puts after the last message, where no later turn would read it.
+fn write_cache_options(out: &mut Json, request: &Request<'_>, options: &DialectOptions) {
+    let is_worth_caching = options.prompt_cache && may_have_later_turn(request);
+    let is_set_by_agent = request.prefix.options.extra_body.contains_key("prompt_cache_options");
+    if options.supports.cache_marks == CacheMarks::Breakpoint && !is_worth_caching && !is_set_by_agent {
+        out.raw(r#","prompt_cache_options":{"mode":"explicit"}"#);
+    }
 }
 
 /// Whether a later turn may send these messages again. If not, caching them adds a quarter to their cost for nothing.

@@ -6,7 +6,7 @@ use std::io::Write;
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 
-use super::Json;
+use super::{DialectOptions, Json};
 use crate::media::{Attachment, Contents, data_url};
 use crate::model::Api;
 
@@ -22,32 +22,32 @@ pub(in crate::model) struct Files<'a> {
 
 impl Json {
     /// A list of the files and then the text, the order that providers advise.
-    pub(super) fn parts(&mut self, api: Api, files: Files<'_>, text: &str) -> &mut Self {
+    pub(super) fn parts(&mut self, options: &DialectOptions, files: Files<'_>, text: &str) -> &mut Self {
         self.raw("[");
         for attachment in files.attachments {
             let content = files.contents.get(attachment.digest()).map_or(&[][..], |content| content);
             self.0.reserve(content.len() / 3 * 4 + 1024);
-            self.file(api, attachment, content).raw(",");
+            self.file(options, attachment, content).raw(",");
         }
         if !text.trim().is_empty() {
-            let kind = if api == Api::OpenAiResponses { "input_text" } else { "text" };
+            let kind = if options.api == Api::OpenAiResponses { "input_text" } else { "text" };
             self.raw(r#"{"type":"#).value(kind).raw(r#","text":"#).value(text).raw("},");
         }
         self.end_list("]")
     }
 
-    fn file(&mut self, api: Api, attachment: &Attachment, content: &[u8]) -> &mut Self {
+    fn file(&mut self, options: &DialectOptions, attachment: &Attachment, content: &[u8]) -> &mut Self {
         let url = data_url(attachment, content);
-        match (api, attachment.is_pdf()) {
+        match (options.api, attachment.is_pdf()) {
             (Api::Anthropic, is_pdf) => {
                 self.raw(r#"{"type":"#).value(if is_pdf { "document" } else { "image" });
                 self.raw(r#","source":{"type":"base64","media_type":"#).value(attachment.media_type());
                 self.raw(r#","data":"#).plain_string(Base64Display::new(content, &BASE64_STANDARD)).raw("}}")
             }
-            (Api::OpenAiChat, false) => {
+            (Api::OpenAiChat, is_pdf) if !is_pdf || options.supports.pdf_as_image => {
                 self.raw(r#"{"type":"image_url","image_url":{"url":"#).plain_string(url).raw("}}")
             }
-            (Api::OpenAiChat, true) => {
+            (Api::OpenAiChat, _) => {
                 self.raw(r#"{"type":"file","file":{"filename":"#).value(PDF_NAME);
                 self.raw(r#","file_data":"#).plain_string(url).raw("}}")
             }

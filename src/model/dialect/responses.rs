@@ -7,11 +7,11 @@ use serde_json::{Map, Value, json};
 
 use super::json::{Field, echo_of, parse, sendable_arguments, sendable_name, unexpected};
 use super::{
-    Dialect, DialectOptions, Json, Reader, ReportedUsage, declare_tools, marks_prefix, may_have_later_turn,
-    present_fields, write_result,
+    Dialect, DialectOptions, Json, Reader, ReportedUsage, declare_tools, present_fields, write_cache_options,
+    write_result,
 };
 use crate::media::Contents;
-use crate::model::{Api, Declarations, ModelError, Request, RequestPrefix, ToolChoice, classify};
+use crate::model::{CacheMarks, Declarations, ModelError, Request, RequestPrefix, ToolChoice, classify};
 use crate::transcript::{Billing, Echo, Part, Reply, Stop, ToolCall, ToolResult};
 
 pub(in crate::model) struct Responses;
@@ -20,7 +20,7 @@ impl Dialect for Responses {
     const PATH: &'static str = "/responses";
     type Reader = ResponseReader;
 
-    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: DialectOptions) -> Map<String, Value> {
+    fn fields(prefix: &RequestPrefix, declared: &Declarations, options: &DialectOptions) -> Map<String, Value> {
         let tools = declare_tools(declared, |tool| {
             json!({
                 "type": "function",
@@ -35,7 +35,7 @@ impl Dialect for Responses {
             json!({"format": {"type": "json_schema", "name": "answer", "schema": format.schema, "strict": format.is_strict}})
         });
         // `instructions` cannot hold a breakpoint, so the system prompt then goes in a message.
-        let instructions = if marks_prefix(options) { None } else { prefix.system.as_deref() };
+        let instructions = if options.marks_with(CacheMarks::Breakpoint) { None } else { prefix.system.as_deref() };
         present_fields([
             ("model", Some(prefix.model_id.as_str().into())),
             ("store", Some(false.into())),
@@ -48,9 +48,9 @@ impl Dialect for Responses {
         ])
     }
 
-    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: DialectOptions) {
+    fn open_messages(out: &mut Json, prefix: &RequestPrefix, options: &DialectOptions) {
         out.raw(r#""input":["#);
-        if marks_prefix(options)
+        if options.marks_with(CacheMarks::Breakpoint)
             && let Some(system) = &prefix.system
         {
             out.raw(r#"{"role":"developer","content":[{"type":"input_text","text":"#).value(system);
@@ -62,7 +62,7 @@ impl Dialect for Responses {
         out.raw(r#"{"role":"user","content":"#).value(text).raw("},");
     }
 
-    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, _: DialectOptions) {
+    fn assistant(out: &mut Json, reply: &Reply, with_echoes: bool, _: &DialectOptions) {
         for part in &reply.parts {
             match part {
                 Part::Text { text, echo } => {
@@ -90,21 +90,22 @@ impl Dialect for Responses {
         }
     }
 
-    fn results<'a>(out: &mut Json, results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>, contents: &Contents) {
+    fn results<'a>(
+        out: &mut Json,
+        results: impl Iterator<Item = (&'a ToolCall, &'a ToolResult)>,
+        contents: &Contents,
+        options: &DialectOptions,
+    ) {
         for (call, result) in results {
             out.raw(r#"{"type":"function_call_output","call_id":"#).value(&call.id);
-            write_result(out.raw(r#","output":"#), Api::OpenAiResponses, result, contents);
+            write_result(out.raw(r#","output":"#), options, result, contents);
             out.raw("},");
         }
     }
 
-    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: DialectOptions) {
+    fn turn_fields(out: &mut Json, request: &Request<'_>, tool_choice: &ToolChoice, options: &DialectOptions) {
         out.raw(r#","max_output_tokens":"#).value(&request.max_output_tokens);
-        let is_worth_caching = options.prompt_cache && may_have_later_turn(request);
-        let is_set_by_agent = request.prefix.options.extra_body.contains_key("prompt_cache_options");
-        if options.cache_breakpoints && !is_worth_caching && !is_set_by_agent {
-            out.raw(r#","prompt_cache_options":{"mode":"explicit"}"#);
-        }
+        write_cache_options(out, request, options);
         match tool_choice {
             ToolChoice::Auto => out,
             ToolChoice::None => out.raw(r#","tool_choice":"none""#),
@@ -311,7 +312,9 @@ impl ResponseReader {
         let usage = ReportedUsage::of(response.usage);
         self.reply.usage = usage.openai_tokens();
         let tier = response.service_tier.text().map(String::from);
-        self.reply.billing = Billing { reported_usd: usage.cost(), tier, ..Billing::default() }.if_unusual();
+        let long_cache_write_tokens = usage.long_cache_write_tokens();
+        self.reply.billing =
+            Billing { reported_usd: usage.cost(), tier, long_cache_write_tokens, ..Billing::default() }.if_unusual();
         self.reply.model = response.model.text().map(String::from);
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! What holds in every dialect, however its bytes arrive and whatever the conversation.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,7 +13,7 @@ use serde_json::json;
 
 use super::*;
 use crate::model::stream::read_stream;
-use crate::model::{Body, ClientState, ModelOptions, normalize_calls};
+use crate::model::{Body, ClientState, ModelOptions, Provider, normalize_calls};
 use crate::transcript::{Echo, Message, Part, ToolSpec};
 use crate::usage::Usage;
 
@@ -215,28 +215,30 @@ fn pairs(value: &Value, found: &mut Vec<(Value, Value)>) {
     }
 }
 
-const OPTIONS: DialectOptions = DialectOptions {
-    cloud: None,
-    api: Api::OpenAiChat,
-    vendor: Vendor::Other,
-    family: Vendor::Other,
-    stream: true,
-    prompt_cache: true,
-    native_output: true,
-    max_completion_tokens: false,
-    cache_breakpoints: false,
-    reasoning_placeholder: None,
-};
+fn options_at(host: &str, api: Api, id: &str) -> DialectOptions {
+    let model = Provider::new("work", api, &format!("https://{host}/v1")).unwrap().model(id);
+    DialectOptions::clone(&model.dialect.unwrap())
+}
+
+static OPTIONS: LazyLock<DialectOptions> = LazyLock::new(|| options_at("example.com", Api::OpenAiChat, "model"));
 
 fn prefix(tools: Vec<ToolSpec>) -> RequestPrefix {
     let system = Some("Be brief.".into());
     let options = ModelOptions::default();
-    RequestPrefix { model: MODEL.into(), model_id: "model".into(), system, tools, options, encoded: OnceLock::new() }
+    RequestPrefix {
+        model: MODEL.into(),
+        model_id: "model".into(),
+        system,
+        tools,
+        options,
+        encoded: OnceLock::new(),
+        extras: Default::default(),
+    }
 }
 
 fn body<D: Dialect>(
     prefix: &RequestPrefix,
-    options: DialectOptions,
+    options: &DialectOptions,
     messages: &[Message],
     client_state: &mut ClientState,
 ) -> Body {
@@ -245,7 +247,7 @@ fn body<D: Dialect>(
         Responses::PATH => Api::OpenAiResponses,
         _ => Api::OpenAiChat,
     };
-    let options = DialectOptions { api, ..options };
+    let options = DialectOptions { api, ..options.clone() };
     let max_output_tokens = messages.len() as u64;
     Body::new::<D>(
         &mut Request {
@@ -256,12 +258,13 @@ fn body<D: Dialect>(
             is_first_turn: false,
             listener: None,
             client_state,
+            left_out: Default::default(),
         },
-        options,
+        &options,
     )
 }
 
-fn sent<D: Dialect>(tools: Vec<ToolSpec>, options: DialectOptions, messages: &[Message]) -> Value {
+fn sent<D: Dialect>(tools: Vec<ToolSpec>, options: &DialectOptions, messages: &[Message]) -> Value {
     body::<D>(&prefix(tools), options, messages, &mut ClientState::default()).to_value()
 }
 
@@ -272,9 +275,9 @@ fn a_body_that_grows_over_many_buffers_equals_a_fresh_one() {
         messages.push(Message::User("\"x".repeat(bytes).into()));
         // The second is a retry.
         for _ in 0..2 {
-            let grown = body::<Chat>(&prefix, OPTIONS, &messages, &mut state);
+            let grown = body::<Chat>(&prefix, &OPTIONS, &messages, &mut state);
             let length = http_body::Body::size_hint(&grown).exact();
-            let fresh = body::<Chat>(&prefix, OPTIONS, &messages, &mut ClientState::default()).to_vec();
+            let fresh = body::<Chat>(&prefix, &OPTIONS, &messages, &mut ClientState::default()).to_vec();
             assert!(grown.to_vec() == fresh && length == Some(fresh.len() as u64), "at {} messages", messages.len());
         }
     }
@@ -290,30 +293,28 @@ fn a_result_is_escaped_as_serde_would() {
 
 #[test]
 fn openai_is_told_where_the_shared_prefix_ends_and_not_to_cache_a_lone_prompt() {
-    let options = DialectOptions { cache_breakpoints: true, ..OPTIONS };
+    let options = &options_at("api.openai.com", Api::OpenAiResponses, "gpt-6-luna");
     let prompt = [Message::User("Go.".into())];
     let lone = sent::<Responses>(Vec::new(), options, &prompt);
     let marked = json!({"type": "input_text", "text": "Be brief.", "prompt_cache_breakpoint": {"mode": "explicit"}});
     assert_eq!(lone["input"][0], json!({"role": "developer", "content": [marked]}));
     assert_eq!((lone.get("instructions"), &lone["prompt_cache_options"]["mode"]), (None, &json!("explicit")));
 
-    let uncached = sent::<Responses>(Vec::new(), DialectOptions { prompt_cache: false, ..options }, &prompt);
+    let uncached = sent::<Responses>(Vec::new(), &DialectOptions { prompt_cache: false, ..options.clone() }, &prompt);
     assert_eq!((&uncached["instructions"], &uncached["input"][0]["role"]), (&json!("Be brief."), &json!("user")));
     let going_on = sent::<Responses>(Vec::new(), options, &[prompt[0].clone(), prompt[0].clone()]);
     assert_eq!(going_on.get("prompt_cache_options"), None);
+
+    let chat = sent::<Chat>(Vec::new(), options, &prompt);
+    assert_eq!(chat["messages"][0]["content"][0]["prompt_cache_breakpoint"], chat["prompt_cache_options"]);
+    assert_eq!(chat["prompt_cache_options"], json!({"mode": "explicit"}));
 }
 
 #[test]
 fn calls_without_their_reasoning_get_the_placeholder_that_the_server_wants() {
     let foreign = [Message::Assistant { reply: Reply::call("look", json!({})).into(), echo_to: None }];
-    let to = |host| {
-        sent::<Chat>(
-            Vec::new(),
-            DialectOptions { reasoning_placeholder: ReasoningPlaceholder::for_host(host), ..OPTIONS },
-            &foreign,
-        )["messages"][1]
-            .take()
-    };
+    let to =
+        |host| sent::<Chat>(Vec::new(), &options_at(host, Api::OpenAiChat, "model"), &foreign)["messages"][1].take();
     assert!(
         to("generativelanguage.googleapis.com")["tool_calls"][0]["extra_content"]["google"]["thought_signature"]
             .is_string()
@@ -327,32 +328,32 @@ fn calls_without_their_reasoning_get_the_placeholder_that_the_server_wants() {
 fn anthropic_gets_a_top_level_combinator_in_words() {
     let input_schema = json!({"type": "object", "anyOf": [{"required": ["city"]}, {"required": ["zip"]}]});
     let tool = ToolSpec { name: "look".into(), description: "Looks.".into(), input_schema };
-    let declared = sent::<Anthropic>(vec![tool], OPTIONS, &[])["tools"][0].take();
+    let declared = sent::<Anthropic>(vec![tool], &OPTIONS, &[])["tools"][0].take();
     assert_eq!(declared["input_schema"], json!({"type": "object"}));
     assert!(declared["description"].as_str().unwrap().contains(r#"{"required":["zip"]}"#), "{declared}");
 }
 
 #[test]
 fn bedrock_gets_the_current_version_only_from_claude_4_7_on() {
-    let version = |model_id: &str, cloud: Option<Cloud>| {
+    let version = |model_id: &str, host: &str| {
         let prefix = RequestPrefix { model_id: model_id.into(), ..prefix(Vec::new()) };
-        Anthropic::version(&prefix, DialectOptions { cloud, ..OPTIONS })
+        Anthropic::version(&prefix, &options_at(host, Api::Anthropic, model_id))
     };
     for older in ["anthropic.claude-sonnet-4-20250514-v1:0", "anthropic.claude-haiku-4-5", "anthropic.claude-opus-4-6"]
     {
-        assert_eq!(version(older, Some(Cloud::Bedrock)), "2023-06-01", "{older}");
-        assert_eq!(version(older, None), Anthropic::CURRENT_VERSION, "{older}");
+        assert_eq!(version(older, "bedrock-mantle.us-east-1.api.aws"), "2023-06-01", "{older}");
+        assert_eq!(version(older, "api.anthropic.com"), Anthropic::CURRENT_VERSION, "{older}");
     }
-    assert_eq!(version("anthropic.claude-opus-4-7", Some(Cloud::Bedrock)), Anthropic::CURRENT_VERSION);
+    assert_eq!(version("anthropic.claude-opus-4-7", "bedrock-mantle.us-east-1.api.aws"), Anthropic::CURRENT_VERSION);
 }
 
 #[test]
 fn mistral_is_not_asked_for_the_usage_of_a_stream() {
     let prompt = [Message::User("Go.".into())];
-    let is_asked = |vendor: Vendor| {
-        sent::<Chat>(Vec::new(), DialectOptions { vendor, ..OPTIONS }, &prompt).get("stream_options").is_some()
+    let is_asked = |host: &str| {
+        sent::<Chat>(Vec::new(), &options_at(host, Api::OpenAiChat, "model"), &prompt).get("stream_options").is_some()
     };
-    assert!(is_asked(Vendor::Other) && !is_asked(Vendor::Mistral));
+    assert!(is_asked("example.com") && !is_asked("api.mistral.ai"));
 }
 
 #[test]
@@ -396,7 +397,7 @@ fn reasoning_goes_back_to_where_chat_had_it() {
         let [first, second] = deltas.map(|delta| json!({"choices": [{"delta": delta}]}).to_string());
         let (reply, _) = read::<Chat>(vec![&sse(&[&first, &second, "[DONE]"], "\n")]).unwrap();
         let history = [Message::Assistant { reply: reply.into(), echo_to: Some(echo_to.into()) }];
-        sent::<Chat>(Vec::new(), OPTIONS, &history)["messages"][1].take()
+        sent::<Chat>(Vec::new(), &OPTIONS, &history)["messages"][1].take()
     };
     let ollama = [json!({"reasoning": "Hm, "}), json!({"reasoning": "yes.", "content": "Yes."})];
     assert_eq!(sent_back(ollama, MODEL), json!({"role": "assistant", "content": "Yes.", "reasoning": "Hm, yes."}));
@@ -423,34 +424,34 @@ fn commentary_is_neither_streamed_nor_the_answer_but_goes_back() {
     assert_eq!([&*reply.text(), &heard], ["Oslo"; 2]);
 
     let history = [Message::Assistant { reply: reply.into(), echo_to: Some(MODEL.into()) }];
-    let first = sent::<Responses>(Vec::new(), OPTIONS, &history)["input"][0].take();
+    let first = sent::<Responses>(Vec::new(), &OPTIONS, &history)["input"][0].take();
     assert_eq!([&first["phase"], &first["content"][0]["text"]], ["commentary", "Let me see."]);
 }
 
 #[test]
 fn another_providers_call_ids_are_shortened_where_they_would_be_refused() {
-    fn ids<D: Dialect>(id: &str, family: Vendor, echo_to: &str) -> String {
+    fn ids<D: Dialect>(id: &str, model: &str, echo_to: &str) -> String {
         let reply = Reply { parts: vec![Part::Call(ToolCall::new(id, "look", "{}"))], ..Reply::default() };
         let call = Message::Assistant { reply: reply.into(), echo_to: Some(echo_to.into()) };
         let history = [call, Message::Results(vec![ToolResult::failure("no")])];
         let mut found = Vec::new();
-        pairs(&sent::<D>(Vec::new(), DialectOptions { family, ..OPTIONS }, &history), &mut found);
+        pairs(&sent::<D>(Vec::new(), &options_at("example.com", Api::OpenAiChat, model), &history), &mut found);
         assert_eq!(found[0].0, found[1].0);
         found[0].0.as_str().unwrap().to_owned()
     }
     let long = "x".repeat(65);
-    assert_eq!(ids::<Responses>(&long, Vendor::Other, "other/model").len(), 9);
-    assert_eq!(ids::<Chat>(&long[..41], Vendor::Other, "other/model").len(), 9);
-    assert_eq!(ids::<Responses>(&long, Vendor::Other, MODEL), long);
-    assert_eq!(ids::<Chat>("toolu_01", Vendor::Other, "other/model"), "toolu_01");
-    let for_mistral = ids::<Chat>("toolu_01", Vendor::Mistral, "other/model");
+    assert_eq!(ids::<Responses>(&long, "model", "other/model").len(), 9);
+    assert_eq!(ids::<Chat>(&long[..41], "model", "other/model").len(), 9);
+    assert_eq!(ids::<Responses>(&long, "model", MODEL), long);
+    assert_eq!(ids::<Chat>("toolu_01", "model", "other/model"), "toolu_01");
+    let for_mistral = ids::<Chat>("toolu_01", "Mistral-Small", "other/model");
     assert!(for_mistral.len() == 9 && for_mistral.chars().all(|c| c.is_ascii_alphanumeric()), "{for_mistral}");
 }
 
 fn check_bodies<D: Dialect>(turns: &[Turn]) {
     let prefix = prefix(Vec::new());
     let encode =
-        |messages: &[Message], client_state: &mut ClientState| body::<D>(&prefix, OPTIONS, messages, client_state);
+        |messages: &[Message], client_state: &mut ClientState| body::<D>(&prefix, &OPTIONS, messages, client_state);
     let mut messages = vec![Message::User("Go.".into())];
     let mut client_state = ClientState::default();
     let mut expected = Vec::new();

@@ -44,6 +44,7 @@ pub(super) struct ReportedUsage<'a> {
 struct InputDetails<'a> {
     cached_tokens: Field<'a>,
     cache_write_tokens: Field<'a>,
+    cache_write_tokens_details: Field<'a>,
 }
 
 impl<'a> ReportedUsage<'a> {
@@ -53,8 +54,7 @@ impl<'a> ReportedUsage<'a> {
 
     /// The tokens as both OpenAI dialects count them, with the cached ones included in the input.
     pub(super) fn openai_tokens(&self) -> Option<Usage> {
-        let details: InputDetails<'_> =
-            self.prompt_tokens_details.parse().or_else(|| self.input_tokens_details.parse()).unwrap_or_default();
+        let details = self.input_details();
         let input = self.prompt_tokens.count().or(self.input_tokens.count());
         // Gemini leaves thinking out of the completion, but not out of the total or the bill.
         let rest_of_total = self.total_tokens.count().zip(input).and_then(|(total, input)| total.checked_sub(input));
@@ -63,6 +63,16 @@ impl<'a> ReportedUsage<'a> {
         let read =
             details.cached_tokens.count().or(self.prompt_cache_hit_tokens.count()).or(self.num_cached_tokens.count());
         plausible_usage(input, output, read, details.cache_write_tokens.count())
+    }
+
+    /// Those of the tokens written to OpenAI's cache that are kept for twelve hours.
+    pub(super) fn long_cache_write_tokens(&self) -> Option<u64> {
+        let by_lifetime: Value = self.input_details().cache_write_tokens_details.parse()?;
+        by_lifetime["ttl_12h_tokens"].as_u64().filter(|&tokens| tokens > 0)
+    }
+
+    fn input_details(&self) -> InputDetails<'a> {
+        self.prompt_tokens_details.parse().or_else(|| self.input_tokens_details.parse()).unwrap_or_default()
     }
 
     /// The cost that OpenRouter adds. With the user's own key that is only its fee, and the provider's bill comes on top.

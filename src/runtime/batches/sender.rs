@@ -227,7 +227,7 @@ fn may_have_created(failure: &HttpFailure) -> bool {
 async fn close_uncreated(watcher: &Watcher, failure: HttpFailure) -> Result<BatchEnd, StopReason> {
     let is_too_large = failure.status == Some(StatusCode::PAYLOAD_TOO_LARGE) && watcher.batch.intent.requests > 1;
     let end = match failure.error.kind {
-        _ if is_too_large => BatchEnd::QueueFull,
+        _ if is_too_large || failure.error.lacks_capacity => BatchEnd::QueueFull,
         ModelErrorKind::RateLimited => BatchEnd::QueueFull,
         ModelErrorKind::Rejected | ModelErrorKind::Unusable | ModelErrorKind::ContextOverflow => {
             return watcher.handle_refusal(BatchRejection::at_creation(failure.error)).await;

@@ -1,6 +1,7 @@
 //! Follows one batch that is in the store: waits for its end, and gives each member its outcome.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -167,9 +168,9 @@ impl Watcher {
 
     /// A member gets the refusal only if that is about all members. Otherwise the good ones would fail with the bad.
     pub(super) async fn handle_refusal(&self, refusal: BatchRejection) -> Result<BatchEnd, StopReason> {
-        let BatchRejection { error, mut by_member } = refusal;
+        let BatchRejection { error, mut by_member, is_about_file } = refusal;
         let is_about_account = error.kind == ModelErrorKind::Unusable && !error.is_ambiguous;
-        if is_about_account || self.batch.intent.requests == 1 {
+        if is_about_account || (self.batch.intent.requests == 1 && !is_about_file) {
             return self.close(error.into(), &[]).await.map(|()| BatchEnd::Rejected);
         }
         by_member.retain(|&index, _| index < self.sent.len());
@@ -204,6 +205,15 @@ impl Watcher {
         if members.values().all(|&has_outcome| has_outcome) || &*self.model.provider.name == "sim" {
             return self.close(Outcome::Unserved, &[]).await.map(|()| BatchEnd::Collected);
         }
+        self.mark_lost(&members, what, remedy).await.map(|never| match never {})
+    }
+
+    async fn mark_lost(
+        &self,
+        members: &HashMap<String, bool>,
+        what: &str,
+        remedy: &str,
+    ) -> Result<Infallible, StopReason> {
         self.batches.log.set_lost(self.label(), true).await.map_err(store_failed)?;
         if let Some(watched) = self.batches.open.lock().get_mut(self.label()) {
             watched.waiters.retain(|(member, _)| members.get(member) != Some(&true));
@@ -237,6 +247,11 @@ impl Watcher {
                 return Err(self.stop(error.short_message()));
             }
             if since.elapsed() > after {
+                // A provider that is up, and whose answers are of no use, would otherwise hold the store for ever.
+                if status.is_some_and(|status| status.is_success()) || error.kind == ModelErrorKind::Rejected {
+                    let what = format!("the state of a batch cannot be read ({})", error.short_message());
+                    match self.mark_lost(&self.members().await?, &what, "Run the same command to try again").await? {}
+                }
                 let model = self.model.name.to_string();
                 return Err(StopReason::Outage { subject: model, after, message: error.short_message() });
             }

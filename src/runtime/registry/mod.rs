@@ -2,7 +2,7 @@
 
 mod error;
 mod reach;
-mod routes;
+pub(super) mod routes;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use crate::model::{Api, Model, RequestPrefix, Tier};
 use crate::transcript::Message;
 
 /// Providers cache nothing shorter than 512 to 1,024 tokens.
-const CACHEABLE_BYTES: u64 = 3000;
+pub(in crate::runtime) const CACHEABLE_BYTES: u64 = 3000;
 
 /// A first choice of model or the members of its pool, followed by the fallbacks.
 pub(in crate::runtime) struct ModelChoices {
@@ -86,7 +86,7 @@ fn add_new<'a>(models: &mut Vec<&'a Model>, more: impl Iterator<Item = &'a Model
 }
 
 impl Route {
-    fn new(compiled: &CompiledAgent, model: &Model, tier: Tier) -> Self {
+    pub(in crate::runtime) fn new(compiled: &CompiledAgent, model: &Model, tier: Tier) -> Self {
         // Only a fallback can lack the tier.
         let tier = if model.check_tier(tier).is_ok() { tier } else { Tier::Standard };
         let warmup = Semaphore::new(1);
@@ -120,9 +120,10 @@ impl Route {
 
     /// The most that a request can cost. Without a price only its tokens count.
     pub(in crate::runtime) fn quote(&self, input: InputSize, max_output_tokens: u64) -> Quote {
-        let price = self.model.price_to_reserve(&self.prefix.options);
-        let (input_usd, usd_per_output_token) = price.map(|price| price.worst_case(input.at_most)).unwrap_or_default();
+        let input_tokens = self.model.billable_input(input.at_most);
+        let (input_usd, usd_per_output_token) =
+            self.model.worst_case(&self.prefix.options, input_tokens).unwrap_or_default();
         let max_output = self.model.output_limit(max_output_tokens, input.likely);
-        Quote { input_tokens: input.at_most, input_usd, usd_per_output_token, max_output }
+        Quote { input_tokens, input_usd, usd_per_output_token, max_output }
     }
 }

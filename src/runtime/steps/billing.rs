@@ -42,38 +42,46 @@ impl ReplyCost {
     }
 }
 
-/// Warns of a server that does not seem to do as it says.
-pub(super) fn check_reply(reply: &Reply, cost: &ReplyCost, model: &Model, terms: Terms, shared: &Shared) {
+/// Calls `warn` with a key and a sentence for each way in which a server does not seem to do as it says.
+pub(super) fn check_reply(
+    reply: &Reply,
+    cost: &ReplyCost,
+    model: &Model,
+    terms: Terms,
+    mut warn: impl FnMut(&'static str, String),
+) {
     let name = &model.name;
     if let Some(answered) = reply.model.as_deref().filter(|answered| !is_same_model(model.id(), answered)) {
-        shared.warn_once("other model", name, || {
-            format!("{name} was answered by `{answered}`; costs use the price of the model that was asked for")
-        });
+        warn(
+            "other model",
+            format!("{name} was answered by `{answered}`; costs use the price of the model that was asked for"),
+        );
     }
     let Some(usage) = reply.usage else {
-        shared.warn_once("no usage", name, || {
-            format!("{name} reports no usage, so each request is counted at its worst case")
-        });
-        return;
+        return warn("no usage", format!("{name} reports no usage, so each request is counted at its worst case"));
     };
     let Terms { input, output_limit: limit, reserved, .. } = terms;
+    model.note_overrun(usage, input.at_most, limit);
     let is_overpriced = model.price.is_some() && cost.usd > Some(reserved.usd);
-    if is_overpriced || usage.output_tokens > limit {
-        shared.warn_once("overbilled", name, || {
+    if is_overpriced || usage.output_tokens > limit.saturating_add(model.capabilities().tokens_beyond_limit) {
+        warn(
+            "overbilled",
             format!(
-                "{name} billed more than was reserved ({} tokens in and {} out, against {} and {limit}), so a budget may be passed",
+                "{name} billed more than was reserved ({} tokens in and {} out, against {} and {limit}), so a budget may be \
+             passed; later requests reserve as much",
                 usage.input_tokens, usage.output_tokens, input.at_most
-            )
-        });
+            ),
+        );
     }
     let is_low = input.likely >= CHECKABLE_PROMPT_TOKENS && usage.input_tokens < input.likely * 2 / 5;
     if is_low && !input.has_media && reply.stop != Stop::PromptCut {
-        shared.warn_once("cut prompt", name, || {
+        warn(
+            "cut prompt",
             format!(
                 "{name} counted {} tokens of a prompt of about {}; it may have silently truncated it to fit its context",
                 usage.input_tokens, input.likely
-            )
-        });
+            ),
+        );
     }
 }
 

@@ -9,6 +9,8 @@ mod media;
 mod outcome;
 mod request;
 mod tool_dispatch;
+#[cfg(feature = "job")]
+pub(super) mod trial;
 
 use futures::future::BoxFuture;
 

@@ -1,12 +1,13 @@
 //! Reads what a provider's reply or error means for the request.
 
 use crate::limit::{FailureClass, Hint};
-use crate::model::{ModelError, ModelErrorKind};
+use crate::model::{ModelError, ModelErrorKind, Tier};
 use crate::transcript::{Reply, Stop};
 
-pub(super) fn classify(error: &ModelError) -> FailureClass {
+pub(super) fn classify(error: &ModelError, tier: Tier) -> FailureClass {
     use ModelErrorKind as Kind;
     match error.kind {
+        _ if tier == Tier::Flex && error.is_shed_from_flex() => FailureClass::NoCapacity,
         Kind::RateLimited => FailureClass::RateLimited,
         Kind::Overloaded => FailureClass::Overloaded,
         Kind::Unreachable => FailureClass::Unreachable,

@@ -168,6 +168,9 @@ impl World {
 
     fn outcome_of(&mut self, call: &Call, question: &Question) -> Outcome {
         let subject = question.subject();
+        if let Some(why) = self.weather.refusal_of(question) {
+            return Outcome::Error(400, why);
+        }
         if subject.as_ref().is_some_and(Subject::is_bad) {
             return Outcome::Error(400, question.quoted("there is an invalid character"));
         }

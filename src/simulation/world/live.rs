@@ -31,7 +31,7 @@ impl World {
         self.inspect(&question);
         let subject = question.subject();
         let about = format!("{} {} {}", call.host(), question.agent(), question.quoted("asks"));
-        let error = |status, what| Answer::new(status, dialect.error(status, &question.quoted(what)).to_string());
+        let error = |status, what: &str| Answer::new(status, dialect.error(status, &question.quoted(what)).to_string());
         if let Some(kind) = self.weather.outage(call.host(), self.age_ms()) {
             self.log(format!("{about}: {kind:?}"));
             // A server fails a rejected task at once. A run can take a lone rejection for a bad row.
@@ -42,6 +42,10 @@ impl World {
                 met.extend(subject.map(|subject| subject.number));
             }
             return outage_answer(kind, call, &question.quoted("it failed"));
+        }
+        if let Some(why) = self.weather.refusal_of(&question) {
+            self.log(format!("{about}: {why}"));
+            return error(400, &why);
         }
         if subject.as_ref().is_some_and(super::Subject::is_bad) {
             self.log(format!("{about}: rejected"));

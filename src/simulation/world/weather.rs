@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
+use super::wire::{EXTRA_FIELDS, Question};
 use crate::simulation::{chance, pick};
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +27,8 @@ pub(crate) struct Weather {
     /// Whether every download of results is short, as through a bad proxy.
     pub(super) cuts_downloads: bool,
     pub(super) outages: Vec<Outage>,
+    /// Fields of a request that every provider refuses, and that Regie can do without.
+    pub(super) refused_fields: &'static [&'static str],
 }
 
 /// A time in which a host fails every call.
@@ -65,6 +68,7 @@ impl Weather {
             tool_faults: share(rng),
             cuts_downloads: chance(rng, 8),
             outages: (0..pick(rng, &[0, 0, 1, 1, 2])).map(|_| Outage::generate(rng)).collect(),
+            refused_fields: if chance(rng, 20) { &EXTRA_FIELDS[rng.usize(..EXTRA_FIELDS.len())..] } else { &[] },
         }
     }
 
@@ -75,6 +79,12 @@ impl Weather {
     pub(super) fn outage(&self, host: &str, age_ms: u64) -> Option<OutageKind> {
         let applies = |outage: &&Outage| outage.host == host && outage.during_ms.contains(&age_ms);
         self.outages.iter().find(applies).map(|outage| outage.kind)
+    }
+
+    /// Why a request is refused, if it has a field that is.
+    pub(super) fn refusal_of(&self, question: &Question) -> Option<String> {
+        let field = self.refused_fields.iter().find(|field| question.extra_fields.contains(field))?;
+        Some(format!("{field}: Extra inputs are not permitted"))
     }
 
     pub(crate) fn has_endless_outage(&self) -> bool {
@@ -118,6 +128,9 @@ impl fmt::Display for Weather {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { request_faults, batch_faults, tool_faults, account, clock_skew_ms, .. } = self;
         write!(f, "faults {request_faults}/{batch_faults}/{tool_faults}%, account {account}, skew {clock_skew_ms} ms")?;
+        if !self.refused_fields.is_empty() {
+            write!(f, ", {:?} refused", self.refused_fields)?;
+        }
         if self.cuts_downloads {
             write!(f, ", downloads cut")?;
         }

@@ -15,6 +15,9 @@ pub(super) enum Speaker {
     Tool,
 }
 
+/// Fields that Regie adds to a request on its own.
+pub(super) const EXTRA_FIELDS: [&str; 4] = ["stream_options", "cache_control", "output_config", "response_format"];
+
 /// A request, whatever its dialect.
 pub(super) struct Question {
     pub(super) system: String,
@@ -24,6 +27,7 @@ pub(super) struct Question {
     pub(super) output_limit: u64,
     pub(super) is_streamed: bool,
     pub(super) is_flex: bool,
+    pub(super) extra_fields: Vec<&'static str>,
 }
 
 #[derive(Clone, Default)]
@@ -79,6 +83,10 @@ impl Question {
             output_limit: body.get("max_tokens").unwrap_or(&body["max_completion_tokens"]).as_u64().unwrap(),
             is_streamed: body["stream"] == true,
             is_flex: body["service_tier"] == "flex",
+            extra_fields: EXTRA_FIELDS
+                .into_iter()
+                .filter(|&field| body.get(field).or(body["system"][0].get(field)).is_some())
+                .collect(),
         }
     }
 }

@@ -137,3 +137,37 @@ fn a_tool_whose_name_starts_with_a_digit_gets_another_for_gemini() {
     assert_eq!(requests[1].tool_names(), ["_1vault"]);
     assert!(matches!(&requests[1].items[1], Item::Call { name, .. } if name == "_1vault"));
 }
+
+#[test]
+fn a_job_overrides_what_a_provider_or_one_model_supports() {
+    let mut rig = Rig::on(Dialect::Responses);
+    rig.agent("system = 'Be brief.'").provider("supports.cache_marks = 'breakpoint'");
+    let is_marked = |rig: &Rig| {
+        rig.run("--fresh", 0);
+        rig.mock.last_request().body.to_string().contains("prompt_cache_breakpoint")
+    };
+    assert!(is_marked(&rig));
+    assert!(!is_marked(rig.job("models.'mock/small'.supports.cache_marks = 'none'")));
+    assert_contains(rig.provider("supports.batchs = true").is_refused(), "batchs");
+}
+
+#[test]
+fn a_setting_that_the_first_model_refuses_is_warned_of_before_the_run() {
+    let mut rig = rig_for("anthropic", "claude-sonnet-5-6", Dialect::Messages);
+    assert_lacks(rig.regie("check job.toml").exits(0).stderr, "known to refuse");
+    rig.agent("temperature = 0\nreasoning_effort = 'minimal'");
+    let said = rig.regie("check job.toml").exits(0).stderr;
+    assert_contains(
+        said,
+        "asks for `temperature`, `reasoning_effort = \"minimal\"`, which anthropic/claude-sonnet-5-6",
+    );
+}
+
+#[test]
+fn the_batch_tier_is_refused_where_batches_have_another_shape() {
+    each([("xai", "grok-4.3"), ("azure", "gpt-5.4")], |(provider, model)| {
+        let mut rig = rig_for(provider, model, Dialect::Chat);
+        rig.agent("tier = 'batch'").job(&format!("models.'{provider}/{model}'.tiers.batch = 0.5"));
+        assert_contains(rig.is_refused(), "`tier` is batch");
+    });
+}

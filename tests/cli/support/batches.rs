@@ -35,6 +35,10 @@ pub struct Batches {
     pub bad_text: Option<&'static str>,
     /// Whether that refusal says which request it is.
     pub names_bad_member: bool,
+    /// Errors for the next batches of OpenAI's kind, and whether each comes at the creation and not in the state.
+    pub next_refusals: Vec<(bool, Value)>,
+    /// Whether a batch is shown as xAI shows one.
+    pub has_other_shape: bool,
     pub files: HashMap<String, String>,
     uploads: usize,
     /// If set, each change of the account is added to `history`, with the length that this file then has.
@@ -102,6 +106,7 @@ impl Batches {
         let body = String::from_utf8_lossy(body);
         let answer = match (http.method.as_str(), &segments[..]) {
             ("POST", ["files"]) => {
+                assert!(body.to_lowercase().contains("\r\ncontent-type: "), "Azure refuses a file without a type");
                 let lines: Vec<_> = body.lines().filter(|line| line.starts_with('{')).collect();
                 self.uploads += 1;
                 self.files.insert(format!("input-{}", self.uploads), lines.join("\n"));
@@ -161,9 +166,13 @@ impl Batches {
             let error = json!({"error": {"type": "invalid_request_error", "message": format!("{path}no such moon")}});
             return (StatusCode::BAD_REQUEST, axum::Json(error)).into_response();
         }
-        let refusal = match bad_member {
-            Some(_) => Some(json!({"message": "no such moon", "line": named.map(|index| index + 1)})),
-            None => is_refused.then(|| json!({"code": "token_limit_exceeded"})),
+        let refusal = match (bad_member, self.next_refusals.pop()) {
+            (_, Some((true, error))) => {
+                return (StatusCode::BAD_REQUEST, axum::Json(json!({"error": error}))).into_response();
+            }
+            (_, Some((false, error))) => Some(error),
+            (Some(_), None) => Some(json!({"message": "no such moon", "line": named.map(|index| index + 1)})),
+            (None, None) => is_refused.then(|| json!({"code": "token_limit_exceeded"})),
         };
         self.all.push(Batch { refusal, ..Batch::new(dialect, headers.clone(), body["metadata"].clone(), members) });
         match self.lost_acknowledgement.take() {
@@ -200,6 +209,9 @@ impl Batches {
         let has_ended = batch.results.is_some();
         let id = number.to_string();
         let rest = batch.members.len() - batch.succeeded;
+        if self.has_other_shape {
+            return json!({"batch_id": id, "state": {"num_pending": rest}});
+        }
         if batch.dialect == Dialect::Messages {
             return json!({
                 "id": id, "processing_status": if has_ended { "ended" } else { "in_progress" },
@@ -213,6 +225,8 @@ impl Batches {
         let status = if has_ended { "completed" } else { "in_progress" };
         json!({
             "id": id, "status": status, "metadata": batch.metadata, "output_file_id": has_ended.then_some(&id),
+            // Some servers write this for no file.
+            "error_file_id": "",
             "created_at": (SystemTime::UNIX_EPOCH.elapsed().unwrap() - self.clock_lag).as_secs(),
             "request_counts": {"total": batch.members.len(), "completed": batch.succeeded, "failed": rest},
         })

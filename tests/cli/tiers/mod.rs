@@ -2,6 +2,7 @@
 
 mod crashes;
 mod evidence;
+mod flex;
 mod money;
 mod parking;
 mod refusals;

@@ -32,3 +32,36 @@ fn a_refusal_of_every_batch_stops_the_job_and_fails_no_row() {
         assert_eq!(rig.run("", 0).len(), 200);
     });
 }
+
+#[test]
+fn a_passing_refusal_of_a_batch_fails_no_row() {
+    let full_queue = (true, json!({"code": "token_limit_exceeded", "message": "The queue is full."}));
+    let unseen_file = (false, json!({"code": "invalid_request", "param": "file_id", "message": "No such file."}));
+    each(cross([full_queue, unseen_file], [1, 6]), |((is_at_creation, error), tasks)| {
+        let rig = in_batches(Dialect::Responses, tasks);
+        rig.mock.batches().next_refusals = vec![(is_at_creation, error); 3];
+        assert_eq!(rig.run("", 0).len(), tasks);
+        assert_each_paid_once(&rig);
+    });
+}
+
+#[test]
+fn a_retired_or_forbidden_model_stops_the_job() {
+    each([(404, "not_found_error"), (403, "permission_error")], |(status, kind)| {
+        let rig = in_batches(Dialect::Messages, 40);
+        rig.mock.script(move |_| Reply::error(status, kind, "model: small"));
+        assert_contains(rig.start("").exits(3).stderr, "model: small");
+        assert!(rig.rows().is_empty() && rig.mock.batches().all.len() <= 4);
+    });
+}
+
+#[test]
+fn a_batch_whose_state_cannot_be_read_can_be_written_off() {
+    each(INTERFACES, |dialect| {
+        let mut rig = in_batches(dialect, 3);
+        rig.job("job.outage_timeout = '1s'");
+        rig.mock.batches().has_other_shape = true;
+        assert_contains(rig.start("").exits(3).stderr, "--write-off");
+        assert_eq!(rig.run("--write-off --tier standard", 0).len(), 3);
+    });
+}

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::Time;
-use crate::model::{Api, Price, Tier};
+use crate::model::{Api, CapabilityChanges, Price, Tier};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -31,6 +31,8 @@ pub(crate) struct ProviderTable {
     pub(crate) batch_poll: Option<Time>,
     pub(crate) batch_gather: Option<Time>,
     pub(crate) batch_size: Option<NonZeroUsize>,
+    pub(crate) price_factor: Option<f64>,
+    pub(crate) supports: Option<CapabilityChanges>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -41,6 +43,7 @@ pub(crate) struct ModelTable {
     pub(crate) context_window: Option<NonZeroU64>,
     pub(crate) max_image_tokens: Option<NonZeroU64>,
     pub(crate) max_page_tokens: Option<NonZeroU64>,
+    pub(crate) supports: Option<CapabilityChanges>,
     pub(crate) requests_per_minute: Option<NonZeroU64>,
     pub(crate) tokens_per_minute: Option<NonZeroU64>,
     pub(crate) max_in_flight: Option<NonZeroUsize>,

@@ -50,12 +50,14 @@ impl<'a> PendingRequest<'a> {
                 reservation.is_lowered().then_some(reservation.output_limit())
             },
         };
+        let left_out = self.left_out.for_dispatch(&route.prefix);
         let request = Request {
             prefix: &route.prefix,
             messages: &self.messages_for(route),
             contents: &contents,
             max_output_tokens: reservation.output_limit(),
             is_first_turn: self.conversation.turns() == 0,
+            left_out,
             listener: None,
             client_state: &mut ClientState::default(),
         };
@@ -71,6 +73,7 @@ impl<'a> PendingRequest<'a> {
             position,
             input: self.input_size(route),
             too_low: self.too_low,
+            left_out: self.left_out,
         };
         let mut dispatch = DispatchGuard::new(branch, BatchedDispatch::new(batched, Some(admitted)));
         branch.journal().save().await?;
@@ -158,12 +161,15 @@ impl<'a> PendingRequest<'a> {
         let mut event = match (dispatch.admitted.take(), answer) {
             (Some(admitted), Ok(reply)) => {
                 self.open_span_late(route, admitted.reservation.output_limit());
+                self.left_out = admitted.left_out;
                 self.settle_reply(route, admitted.reservation, admitted.input, reply)
             }
-            (Some(Admitted { reservation, plan, position, too_low, .. }), Err(error)) => {
+            (Some(Admitted { reservation, plan, position, too_low, left_out, .. }), Err(error)) => {
                 self.open_span_late(route, reservation.output_limit());
                 self.plan = plan;
                 self.too_low = too_low;
+                self.left_out = left_out;
+                self.position = Some(position);
                 return self.after_failure(position, reservation, &error);
             }
             (None, answer) => {
@@ -174,7 +180,10 @@ impl<'a> PendingRequest<'a> {
                 let terms = Terms { reserved, output_limit, is_lowered: lowered_to.is_some(), input };
                 let event = match answer {
                     Ok(reply) => self.reply_event(route, terms, reply),
-                    Err(error) => self.failure_event(route, reserved, &error),
+                    Err(error) => {
+                        self.left_out.handle_failure(&route.model, &route.prefix, &error);
+                        self.failure_event(route, reserved, &error)
+                    }
                 };
                 let batches = self.branch.shared().batches.as_ref();
                 let released =

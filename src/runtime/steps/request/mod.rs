@@ -24,7 +24,7 @@ use crate::limit::{
     Wait,
 };
 use crate::media::Contents;
-use crate::model::{ClientState, ModelError, ModelErrorKind, Request, Tier};
+use crate::model::{ClientState, LeftOut, ModelError, ModelErrorKind, Request, Tier};
 use crate::runtime::registry::{ModelChoices, Route, WiredAgent};
 use crate::runtime::{BatchedDispatch, Branch, Result, footprint};
 use crate::telemetry::ChatSpan;
@@ -132,6 +132,7 @@ struct PendingRequest<'a> {
     rewritten: Option<Vec<Message>>,
     /// An output limit at which it was cut off or rejected.
     too_low: Option<u64>,
+    left_out: LeftOut,
     span: Option<Box<ChatSpan>>,
     /// The index into `choices.routes` of the model that was last asked.
     position: Option<usize>,
@@ -176,6 +177,7 @@ impl<'a> PendingRequest<'a> {
             conversation,
             encoded,
             rewritten: None,
+            left_out: LeftOut::default(),
             span: None,
             position: None,
             since: Instant::now(),
@@ -256,6 +258,7 @@ impl<'a> PendingRequest<'a> {
         let position = self.ids.iter().position(|&id| id == reservation.route()).unwrap_or(0);
         if self.position.replace(position) != Some(position) {
             self.span = None;
+            self.left_out = LeftOut::default();
         }
         let route = &self.choices.routes[position];
         let contents = reservation.prepare(self.read_attachments()).await?;
@@ -454,6 +457,7 @@ impl<'a> PendingRequest<'a> {
             contents,
             max_output_tokens,
             is_first_turn: self.conversation.turns() == 0,
+            left_out: self.left_out.for_dispatch(&route.prefix),
             listener: listener.as_ref(),
             client_state: &mut self.encoded.client_state,
         };

@@ -24,6 +24,8 @@ impl PendingRequest<'_> {
         reply: Reply,
     ) -> Event {
         route.warmup.close();
+        let shared = self.branch.shared();
+        self.left_out.handle_reply(&route.prefix, |kind, notice| shared.warn_once(kind, &route.model.name, || notice));
         if self.is_control {
             self.branch.task.entry.note_control_served();
         }
@@ -46,7 +48,8 @@ impl PendingRequest<'_> {
             reply.stop = Stop::PromptCut;
         }
         let cost = ReplyCost::of(&reply, &route.model, terms.reserved.usd);
-        billing::check_reply(&reply, &cost, &route.model, terms, self.branch.shared());
+        let warn = |kind, concern| self.branch.shared().warn_once(kind, &route.model.name, || concern);
+        billing::check_reply(&reply, &cost, &route.model, terms, warn);
         let event = Event::Replied {
             model: Arc::clone(&route.model.name),
             cut_off_at: (terms.is_lowered && is_cut_off(&reply, limit)).then_some(limit),
@@ -109,7 +112,11 @@ impl PendingRequest<'_> {
     ) -> Result<Next> {
         let limit = reservation.output_limit();
         let is_lowered = reservation.is_lowered() && self.too_low.is_none();
-        let mut class = classify(error);
+        let route = &self.choices.routes[position];
+        let mut class = classify(error, route.prefix.options.tier);
+        if self.left_out.handle_failure(&route.model, &route.prefix, error) {
+            class = FailureClass::Unrelated;
+        }
         if is_lowered && class == FailureClass::Rejected(Hint::Request) && names_output_limit(&error.message) {
             self.too_low = Some(limit);
             class = FailureClass::Unrelated;

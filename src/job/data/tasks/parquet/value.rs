@@ -169,7 +169,18 @@ fn legacy_timestamp(moment: &Int96) -> Result<Value, &'static str> {
 
 fn time_of_day(count: i64, unit: &TimeUnit) -> Result<Value, &'static str> {
     let (seconds, nanos) = split_seconds(count, unit);
+    // DuckDB and PostgreSQL have a time for the end of the day.
+    if (seconds, nanos) == (SECONDS_IN_DAY, 0) {
+        return Ok("24:00:00".into());
+    }
     let time =
         u32::try_from(seconds).ok().and_then(|seconds| NaiveTime::from_num_seconds_from_midnight_opt(seconds, nanos));
     Ok(time.ok_or(OUT_OF_RANGE)?.to_string().into())
+}
+
+#[test]
+fn the_end_of_the_day_is_a_time_and_nothing_after_it_is() {
+    let end = SECONDS_IN_DAY * 1_000_000;
+    assert_eq!(time_of_day(end, &TimeUnit::MICROS), Ok("24:00:00".into()));
+    assert_eq!(time_of_day(end + 1, &TimeUnit::MICROS), Err(OUT_OF_RANGE));
 }

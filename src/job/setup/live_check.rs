@@ -1,0 +1,156 @@
+//! Tries each model of a job with one real request, within a small budget.
+
+use std::cmp::Reverse;
+
+use indexmap::IndexMap;
+
+use super::PreparedJob;
+use crate::agent::{Agent, CompiledAgent, Start};
+use crate::job::data::tasks::Tasks;
+use crate::job::{JobError, Result};
+use crate::media::Attachment;
+use crate::model::{Model, Tier};
+use crate::runtime::{ModelTrial, Trial};
+use crate::text::list;
+use crate::transcript::{Message, UserInput};
+use crate::usage::Usd;
+
+const DEFAULT_BUDGET: f64 = 0.25;
+/// For an agent that does not get a row's own prompt.
+const SAMPLE_PROMPT: &str = "This request only tests the connection. Reply with a short example of an answer.";
+const SAMPLE_IMAGE: &[u8] = include_bytes!("../../../config/scans/receipts/bakery.png");
+const SAMPLE_PDF: &[u8] = include_bytes!("../../../config/scans/receipts/stationer.pdf");
+
+impl PreparedJob {
+    /// Sends one real request to each model that the job can use, with an agent's tools and schema. No tool runs and
+    /// nothing is stored. The first of `tasks` gives the prompt and the attachments. The requests together cost at
+    /// most `budget`, or else $0.25.
+    ///
+    /// # Errors
+    ///
+    /// If a row cannot be used. What a model refuses is in its [`ModelTrial`].
+    pub async fn check_live(&self, tasks: Option<Tasks>, budget: Option<Usd>) -> Result<Vec<ModelTrial>> {
+        let first_task = tasks.map(|tasks| self.measure_tasks(tasks)).transpose()?.map(|(_, first)| first);
+        self.try_models(first_task.as_ref(), budget, None).await
+    }
+
+    /// The `chosen` agent makes the request to each of its models.
+    pub(crate) async fn try_models(
+        &self,
+        first_task: Option<&Start>,
+        budget: Option<Usd>,
+        chosen: Option<&str>,
+    ) -> Result<Vec<ModelTrial>> {
+        let mut left = budget.unwrap_or(Usd::new(DEFAULT_BUDGET).min(self.budget().unwrap_or(Usd::MAX)));
+        let models = self.agents_by_model(chosen);
+        let mut trials = Vec::new();
+        for (position, (model, agents)) in models.values().enumerate() {
+            let compiled = CompiledAgent::compile(agents[0], &self.builder.agents).map_err(JobError::new)?;
+            let share = Usd::from_picos(left.picos() / (models.len() - position) as u64);
+            let mut trial = self.try_model(&compiled, model, first_task, (share, left)).await?;
+            left -= trial.spent;
+            if let [_, others @ ..] = &agents[..]
+                && !others.is_empty()
+            {
+                let names = list(others.iter().map(|agent| agent.name()));
+                trial.findings.push(format!("Not tried: the requests of {names}; choose one with --agent"));
+            }
+            trials.push(trial);
+        }
+        Ok(trials)
+    }
+
+    /// Each model with the agents that use it, of which the one that asks most of a provider comes first.
+    fn agents_by_model(&self, chosen: Option<&str>) -> IndexMap<&str, (&Model, Vec<&Agent>)> {
+        let mut models = IndexMap::<_, (_, Vec<&Agent>)>::new();
+        for agent in &self.builder.agents {
+            for model in agent.models() {
+                models.entry(model.name()).or_insert((model, Vec::new())).1.push(agent);
+            }
+        }
+        for (_, agents) in models.values_mut() {
+            agents.dedup_by_key(|agent| agent.name());
+            agents.sort_by_key(|agent| {
+                let is = |name: Option<&str>| name == Some(agent.name());
+                let has_tools = !(agent.tools.is_empty() && agent.subagents.is_empty() && agent.handoffs.is_empty());
+                let has_schema = agent.options.output_schema.is_some();
+                Reverse((is(chosen), self.attaches_for(agent), has_tools, has_schema, is(self.spec.entry.as_deref())))
+            });
+        }
+        models
+    }
+
+    /// Whether the agent attaches files itself, or is given them as a step of the job's workflow.
+    fn attaches_for(&self, agent: &Agent) -> bool {
+        let workflow = self.task_factory().ok().filter(|factory| factory.workflow.is_some());
+        let mut readers = workflow.and_then(|factory| factory.attacher.as_ref()).into_iter().flat_map(|to| &to.models);
+        self.task_factories.get(agent.name()).is_some_and(|factory| factory.attaches())
+            || readers.any(|model| model.name == agent.model().name)
+    }
+
+    /// The request may cost up to its `share` of the budget, or up to all that is `left` if it needs that.
+    async fn try_model(
+        &self,
+        compiled: &CompiledAgent,
+        model: &Model,
+        first_task: Option<&Start>,
+        (share, left): (Usd, Usd),
+    ) -> Result<ModelTrial> {
+        let agent = &compiled.agent;
+        let mut outcome =
+            ModelTrial { model: model.name().to_owned(), agent: agent.name().to_owned(), ..ModelTrial::default() };
+        let mut least = Usd::ZERO;
+        for (source, mut input) in self.inputs(agent, first_task)? {
+            if let Some(why) = input.attachments().iter().find_map(|file| model.check_attachment(file).err()) {
+                outcome.warnings.push(why);
+                input = UserInput::from(&*input);
+            }
+            let sent = describe_request(compiled, source, input.attachments());
+            let trial = Trial::new(compiled, model, Message::User(input));
+            least = trial.least_worst_case();
+            if least <= left {
+                outcome.findings.push(sent);
+                trial.run(share.max(least), &mut outcome).await;
+                if agent.tier == Tier::Batch {
+                    outcome.findings.push("Not tried: batches; this request went on the standard tier".to_owned());
+                }
+                return Ok(outcome);
+            }
+        }
+        let remedy = if model.price.is_some() { "raise --budget" } else { "set its `price`, which may be 0" };
+        outcome.failure = Some(format!("not tried, since a request may cost {least} and {left} is left; {remedy}"));
+        Ok(outcome)
+    }
+
+    /// What to send: the first row if it is for this agent, and then a sample, in case that row costs too much.
+    fn inputs(&self, agent: &Agent, first_task: Option<&Start>) -> Result<Vec<(&'static str, UserInput)>> {
+        let attaches = self.attaches_for(agent);
+        let files = first_task.filter(|_| attaches).map_or(&[][..], |task| &task.attachments);
+        let sample = if files.iter().any(Attachment::is_pdf) { SAMPLE_PDF } else { SAMPLE_IMAGE };
+        let sample = attaches.then(|| Attachment::from_bytes(sample)).transpose().map_err(JobError::new)?;
+        let own = match first_task {
+            Some(task) if *task.agent == *agent.name() && (!attaches || !files.is_empty()) => {
+                Some(("the first row", UserInput::new(task.prompt.clone(), files)))
+            }
+            _ if !files.is_empty() => Some(("a sample prompt", UserInput::new(SAMPLE_PROMPT.into(), files))),
+            _ => None,
+        };
+        Ok(own
+            .into_iter()
+            .chain([("a sample prompt", UserInput::new(SAMPLE_PROMPT.into(), sample.as_slice()))])
+            .collect())
+    }
+}
+
+fn describe_request(compiled: &CompiledAgent, source: &str, files: &[Attachment]) -> String {
+    let mut parts = vec![source.to_owned()];
+    if !compiled.callables.is_empty() {
+        parts.push("the tools".to_owned());
+    }
+    parts.extend(compiled.output.as_ref().map(|_| "the output schema".to_owned()));
+    parts.extend(files.first().map(|file| match files.len() {
+        1 => format!("an attachment ({})", file.media_type()),
+        count => format!("{count} attachments"),
+    }));
+    format!("Sent: {}", list(parts))
+}
