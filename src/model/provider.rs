@@ -342,8 +342,13 @@ impl Provider {
         let cloud = self.options.cloud;
         let facts = cloud.and_then(|cloud| cloud.facts(id));
         let facts = facts.or_else(|| price_table::find(&format!("{}/{id}", self.settings.name))).unwrap_or_default();
-        let mut supports =
-            Capabilities::of(&Subject { vendor: self.options.vendor, api: self.options.api, id, facts: &facts });
+        let mut supports = Capabilities::of(&Subject {
+            vendor: self.options.vendor,
+            host: self.base_url.host_str().unwrap_or_default(),
+            api: self.options.api,
+            id,
+            facts: &facts,
+        });
         for Override(change) in &self.overrides {
             change(&mut supports);
         }

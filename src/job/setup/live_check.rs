@@ -21,6 +21,14 @@ const SAMPLE_PROMPT: &str = "This request only tests the connection. Reply with 
 const SAMPLE_IMAGE: &[u8] = include_bytes!("../../../config/scans/receipts/bakery.png");
 const SAMPLE_PDF: &[u8] = include_bytes!("../../../config/scans/receipts/stationer.pdf");
 
+/// A request that a model could be tried with.
+struct Candidate<'a> {
+    trial: Trial<'a>,
+    description: String,
+    /// Why it goes without the agent's attachments.
+    refused_file: Option<String>,
+}
+
 impl PreparedJob {
     /// Sends one real request to each model that the job can use, with an agent's tools and schema. No tool runs and
     /// nothing is stored. The first of `tasks` gives the prompt and the attachments. The requests together cost at
@@ -43,21 +51,31 @@ impl PreparedJob {
     ) -> Result<Vec<ModelTrial>> {
         let mut left = budget.unwrap_or(Usd::new(DEFAULT_BUDGET).min(self.budget().unwrap_or(Usd::MAX)));
         let models = self.agents_by_model(chosen);
-        let mut trials = Vec::new();
-        for (position, (model, agents)) in models.values().enumerate() {
-            let compiled = CompiledAgent::compile(agents[0], &self.builder.agents).map_err(JobError::new)?;
-            let share = Usd::from_picos(left.picos() / (models.len() - position) as u64);
-            let mut trial = self.try_model(&compiled, model, first_task, (share, left)).await?;
-            left -= trial.spent;
-            if let [_, others @ ..] = &agents[..]
-                && !others.is_empty()
-            {
-                let names = list(others.iter().map(|agent| agent.name()));
-                trial.findings.push(format!("Not tried: the requests of {names}; choose one with --agent"));
-            }
-            trials.push(trial);
+        let compile = |(_, agents): &(_, Vec<&Agent>)| CompiledAgent::compile(agents[0], &self.builder.agents);
+        let compiled: Vec<_> = models.values().map(compile).collect::<Result<_, _>>().map_err(JobError::new)?;
+        let mut plans = Vec::new();
+        for ((model, _), compiled) in models.values().zip(&compiled) {
+            plans.push(self.candidates(compiled, model, first_task)?);
         }
-        Ok(trials)
+
+        let mut outcomes = Vec::new();
+        for (position, (model, agents)) in models.values().enumerate() {
+            let later = &plans[position + 1..];
+            let kept_for_later: Usd = later.iter().map(|candidates| least_cost(candidates)).sum();
+            let own = (left - kept_for_later).max(least_cost(&plans[position])).min(left);
+            let mut outcome = try_model(model, &plans[position], own, later.len() as u64).await;
+            left -= outcome.spent;
+            (outcome.model, outcome.agent) = (model.name().to_owned(), agents[0].name().to_owned());
+            if agents[0].tier == Tier::Batch {
+                outcome.findings.push("Not tried: batches, which may take a day".to_owned());
+            }
+            if agents.len() > 1 {
+                let names = list(agents[1..].iter().map(|agent| agent.name()));
+                outcome.findings.push(format!("Not tried: the requests of {names}; choose one with --agent"));
+            }
+            outcomes.push(outcome);
+        }
+        Ok(outcomes)
     }
 
     /// Each model with the agents that use it, of which the one that asks most of a provider comes first.
@@ -88,38 +106,19 @@ impl PreparedJob {
             || readers.any(|model| model.name == agent.model().name)
     }
 
-    /// The request may cost up to its `share` of the budget, or up to all that is `left` if it needs that.
-    async fn try_model(
+    fn candidates<'a>(
         &self,
-        compiled: &CompiledAgent,
-        model: &Model,
+        compiled: &'a CompiledAgent,
+        model: &'a Model,
         first_task: Option<&Start>,
-        (share, left): (Usd, Usd),
-    ) -> Result<ModelTrial> {
-        let agent = &compiled.agent;
-        let mut outcome =
-            ModelTrial { model: model.name().to_owned(), agent: agent.name().to_owned(), ..ModelTrial::default() };
-        let mut least = Usd::ZERO;
-        for (source, mut input) in self.inputs(agent, first_task)? {
-            if let Some(why) = input.attachments().iter().find_map(|file| model.check_attachment(file).err()) {
-                outcome.warnings.push(why);
-                input = UserInput::from(&*input);
-            }
-            let sent = describe_request(compiled, source, input.attachments());
-            let trial = Trial::new(compiled, model, Message::User(input));
-            least = trial.least_worst_case();
-            if least <= left {
-                outcome.findings.push(sent);
-                trial.run(share.max(least), &mut outcome).await;
-                if agent.tier == Tier::Batch {
-                    outcome.findings.push("Not tried: batches; this request went on the standard tier".to_owned());
-                }
-                return Ok(outcome);
-            }
-        }
-        let remedy = if model.price.is_some() { "raise --budget" } else { "set its `price`, which may be 0" };
-        outcome.failure = Some(format!("not tried, since a request may cost {least} and {left} is left; {remedy}"));
-        Ok(outcome)
+    ) -> Result<Vec<Candidate<'a>>> {
+        let candidate = |(source, input): (_, UserInput)| {
+            let refused_file = input.attachments().iter().find_map(|file| model.check_attachment(file).err());
+            let input = if refused_file.is_some() { UserInput::from(&*input) } else { input };
+            let description = describe_request(compiled, source, input.attachments());
+            Candidate { trial: Trial::new(compiled, model, Message::User(input)), description, refused_file }
+        };
+        Ok(self.inputs(&compiled.agent, first_task)?.into_iter().map(candidate).collect())
     }
 
     /// What to send: the first row if it is for this agent, and then a sample, in case that row costs too much.
@@ -140,6 +139,26 @@ impl PreparedJob {
             .chain([("a sample prompt", UserInput::new(SAMPLE_PROMPT.into(), sample.as_slice()))])
             .collect())
     }
+}
+
+fn least_cost(candidates: &[Candidate<'_>]) -> Usd {
+    candidates.iter().map(|candidate| candidate.trial.least_worst_case()).min().unwrap_or_default()
+}
+
+/// Sends the first candidate that fits into `budget`, and shares what is spare with the `later` models.
+async fn try_model(model: &Model, candidates: &[Candidate<'_>], budget: Usd, later: u64) -> ModelTrial {
+    let mut outcome = ModelTrial::default();
+    let Some(candidate) = candidates.iter().find(|candidate| candidate.trial.least_worst_case() <= budget) else {
+        let remedy = if model.price.is_some() { "raise --budget" } else { "set its `price`, which may be 0" };
+        let least = least_cost(candidates);
+        outcome.failure = Some(format!("not tried, since a request may cost {least} and {budget} is left; {remedy}"));
+        return outcome;
+    };
+    outcome.findings.push(candidate.description.clone());
+    outcome.warnings.extend(candidate.refused_file.clone());
+    let least = candidate.trial.least_worst_case();
+    candidate.trial.run(least + Usd::from_picos((budget - least).picos() / (later + 1)), &mut outcome).await;
+    outcome
 }
 
 fn describe_request(compiled: &CompiledAgent, source: &str, files: &[Attachment]) -> String {

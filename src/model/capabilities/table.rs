@@ -26,6 +26,7 @@ struct Table {
 #[serde(deny_unknown_fields)]
 struct Rule {
     provider: Option<Vec<String>>,
+    host: Option<String>,
     api: Option<Vec<Api>>,
     model: Option<String>,
     window_below: Option<u64>,
@@ -35,6 +36,7 @@ struct Rule {
 /// A model at a provider.
 pub(in crate::model) struct Subject<'a> {
     pub(in crate::model) vendor: Option<&'static str>,
+    pub(in crate::model) host: &'a str,
     pub(in crate::model) api: Api,
     pub(in crate::model) id: &'a str,
     pub(in crate::model) facts: &'a ModelFacts,
@@ -46,6 +48,7 @@ impl Rule {
             Regex::new(pattern).expect("a test compiles every pattern").is_match(&subject.id.to_lowercase())
         };
         self.provider.as_ref().is_none_or(|names| names.iter().any(|name| Some(&**name) == subject.vendor))
+            && self.host.as_ref().is_none_or(|host| host == subject.host)
             && self.api.as_ref().is_none_or(|apis| apis.contains(&subject.api))
             && self.window_below.is_none_or(|limit| subject.facts.context_window.is_some_and(|window| window < limit))
             && self.model.as_ref().is_none_or(is_model)

@@ -22,7 +22,6 @@ fn the_run_continues_without_it_and_says_so_once() {
         (Dialect::Messages, "output_config", "Constraint constraints/vertexai.allowedPartnerModelFeatures violated"),
         (Dialect::Messages, "cache_control", "system.0.cache_control: Extra inputs are not permitted"),
         (Dialect::Chat, "response_format", "This response_format type is unavailable now"),
-        (Dialect::Chat, "stream_options", "Unknown field: stream_options"),
         (Dialect::Chat, "\"max_tokens", "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."),
         (Dialect::Responses, "json_schema", "Invalid parameter: 'text.format' is not supported with this model"),
         (Dialect::Responses, "prompt_cache_", "prompt_cache_breakpoint is not supported on this model"),
@@ -58,7 +57,7 @@ fn a_bad_row_whose_refusal_quotes_the_format_does_not_turn_it_off() {
         let mut rig = Rig::new();
         rig.tasks(20).agent(SCHEMA).job("job.concurrency = 1");
         rig.mock.script(move |request| match request.prompt() == bad {
-            true => Reply::error(400, "invalid_request_error", "cannot read `response_format stream_options`"),
+            true => Reply::error(400, "invalid_request_error", "cannot read `response_format`"),
             false => Reply::say(r#"{"n": 1}"#),
         });
         assert_lacks(rig.start("").exits(1).stderr, "continues without");
