@@ -62,6 +62,7 @@ pub(crate) use self::task_entry::TaskEntry;
 pub(crate) use self::tool_evidence::{Suspect, Symptom, Verdict};
 pub(crate) use self::tool_pacer::ToolPacer;
 pub use self::tool_pacer::{ParseRateError, Rate};
+pub(crate) use self::tool_throttle::Refused;
 
 /// How far a pace may catch up after a late timer. tokio's timers tick in milliseconds, so with no
 /// slack a rate of 2,000 a second would be halved.

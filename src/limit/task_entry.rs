@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     Admission, Answer, Arrival, Bill, Blame, BudgetNode, Demand, Dispatch, DispatchHistory, Failure, Hold, NotAdmitted,
-    QueueKey, Release, Reservation, StopReason, Suspect, ToolHealth, Verdict,
+    QueueKey, Refused, Release, Reservation, StopReason, Suspect, ToolHealth, Verdict,
 };
 use crate::usage::{Spend, Usage, Usd};
 
@@ -122,8 +122,8 @@ impl TaskEntry {
         Ok(())
     }
 
-    /// The tool has answered 429. Returns whether it counts as down.
-    pub(crate) fn call_throttled(&self, tool: &ToolHealth, failure: Failure<'_>, dispatch: Dispatch) -> bool {
+    /// The tool has answered 429.
+    pub(crate) fn call_throttled(&self, tool: &ToolHealth, failure: Failure<'_>, dispatch: Dispatch) -> Refused {
         self.admission.update(|scheduler, now| scheduler.handle_call_rate_limit(tool.id, failure, dispatch, now))
     }
 
@@ -134,6 +134,7 @@ impl TaskEntry {
 
     /// The tool has answered, even if with an error.
     pub(crate) fn call_answered(&self, tool: &ToolHealth, dispatch: Dispatch) {
+        tool.record.note_answer(dispatch);
         if tool.is_failing() {
             self.admission.update(|scheduler, now| scheduler.handle_call_answer(tool.id, dispatch, now));
         }

@@ -1,4 +1,4 @@
-//! Decides whether a denied or unreachable tool call is the fault of that call, or of the tool.
+//! Decides whether a failed tool call is the fault of that call, or of the tool.
 //!
 //! A failed call is held before the model hears of it. If a later call is served, the fault was the call's own. If
 //! task after task is denied access, the tool's credentials are at fault, and no row has been answered without it.
@@ -13,7 +13,7 @@ use super::failure::Dispatch;
 
 /// With no task live for this long, no other call is coming.
 const IDLE_WAIT: Duration = Duration::from_millis(250);
-/// The wait for another call while tasks are live. It is long only for a denial in a job, where nobody is watching.
+/// The wait for another call while tasks are live. It is long only in a job, where nobody is watching.
 const SHORT_BUSY_WAIT: Duration = Duration::from_secs(2);
 const LONG_BUSY_WAIT: Duration = Duration::from_secs(30);
 /// Running calls may still be served, so a decision waits for them, but no longer than this.
@@ -60,6 +60,8 @@ pub(crate) enum Verdict {
 pub(crate) struct CallRecord {
     /// The highest number of a dispatch that gave data, or 0.
     newest_success: AtomicU64,
+    /// The same for one that gave data or an ordinary error.
+    newest_answer: AtomicU64,
     running: AtomicUsize,
     denies_some_calls: AtomicBool,
     misses_some_calls: AtomicBool,
@@ -82,6 +84,15 @@ impl CallRecord {
 
     pub(crate) fn note_success(&self, dispatch: Dispatch) {
         self.newest_success.fetch_max(dispatch.number, Relaxed);
+    }
+
+    pub(super) fn note_answer(&self, dispatch: Dispatch) {
+        self.newest_answer.fetch_max(dispatch.number, Relaxed);
+    }
+
+    /// Whether a call that was sent after `dispatch` has been answered.
+    pub(crate) fn has_answered_after(&self, dispatch: Dispatch) -> bool {
+        self.newest_answer.load(Relaxed) > dispatch.number
     }
 
     /// One call was turned away while others were served, so it takes more such failures to blame the tool.
@@ -108,6 +119,8 @@ pub(crate) struct Suspect<'a> {
     pub(crate) message: &'a str,
     /// Whether an earlier run held this call too, and stopped before it knew why.
     pub(crate) was_held_before: bool,
+    /// Whether only a later call that is answered can put the fault on it. If none comes, the tool is down.
+    pub(crate) needs_evidence: bool,
 }
 
 /// What the scheduler is to do about a tool.
@@ -136,6 +149,7 @@ struct HeldCall {
     sent_by_then: u64,
     /// Whether a concurrent call was served while this one was held.
     had_served_neighbour: bool,
+    needs_evidence: bool,
     verdict: oneshot::Sender<Verdict>,
 }
 
@@ -148,7 +162,7 @@ struct Denial {
 
 impl Evidence {
     pub(super) fn hold(&mut self, suspect: Suspect<'_>, sent: u64, now: Instant) -> oneshot::Receiver<Verdict> {
-        let Suspect { symptom, dispatch, message, was_held_before } = suspect;
+        let Suspect { symptom, dispatch, message, was_held_before, needs_evidence } = suspect;
         if symptom.is_denial() {
             self.denials.retain(|denial| denial.dispatch.task != dispatch.task);
             if self.denials.iter().filter(|denial| !denial.was_held_before).count() >= 2 * MOST_DENIALS {
@@ -167,6 +181,7 @@ impl Evidence {
             failed_at: now,
             sent_by_then: sent,
             had_served_neighbour,
+            needs_evidence,
             verdict,
         });
         receiver
@@ -260,19 +275,32 @@ impl Evidence {
         }
         let wait = match is_any_task_live {
             false => IDLE_WAIT,
-            true if is_patient && self.holds_denial() => LONG_BUSY_WAIT,
+            true if is_patient && (self.holds_denial() || self.held.iter().all(|call| call.needs_evidence)) => {
+                LONG_BUSY_WAIT
+            }
             true => SHORT_BUSY_WAIT,
         };
         if now < last + wait {
             return Some(Finding::AskAgainAt(last + wait));
         }
-        self.decide_without_evidence(record)
+        self.decide_without_evidence(record, is_any_task_live)
     }
 
-    fn decide_without_evidence(&mut self, record: &CallRecord) -> Option<Finding> {
+    fn decide_without_evidence(&mut self, record: &CallRecord, is_any_task_live: bool) -> Option<Finding> {
         if self.holds_denial() && self.streak(record).count() >= self.thresholds(record).1 {
             return Some(Finding::DeniesEveryone);
         }
+        // Calls overtake each other as an outage begins, so one that no answered call follows speaks for all.
+        if let Some(call) =
+            self.held.iter().find(|call| call.needs_evidence && !record.has_answered_after(call.dispatch))
+        {
+            if !is_any_task_live {
+                return Some(Finding::Down(call.dispatch));
+            }
+            // An outage would keep new tasks back, and one of them may bring the evidence.
+            self.release(|call| call.needs_evidence, &Verdict::Unexplained);
+        }
+        self.release(|call| call.needs_evidence, &Verdict::OthersServed);
         let newest_success = record.newest_success();
         let was_beside_others = |call: &HeldCall| call.had_served_neighbour || newest_success > call.dispatch.number;
         self.release(|call| !call.symptom.is_denial() && was_beside_others(call), &Verdict::OthersServed);

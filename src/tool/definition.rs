@@ -79,6 +79,8 @@ pub(crate) struct Policy {
     pub(crate) idempotent: bool,
     pub(crate) max_retries: u32,
     pub(crate) waits_for_recovery: bool,
+    /// Whether the model chooses the host, so that a call which fails alone is no sign of an outage.
+    pub(crate) has_many_hosts: bool,
     pub(crate) on_error: OnError,
     pub(crate) approval: bool,
     pub(crate) preview: Option<Preview>,
@@ -117,6 +119,7 @@ impl Tool {
             idempotent: false,
             max_retries: 0,
             waits_for_recovery: true,
+            has_many_hosts: false,
             on_error: OnError::Tell,
             approval: false,
             preview: None,

@@ -32,11 +32,68 @@ fn a_rate_limit_is_waited_out() {
 }
 
 #[test]
+fn a_spell_of_429s_is_waited_out_by_one_task_at_a_time() {
+    each([2, 4], |tasks| {
+        let mut rig = looking_up(tasks, |hit| match hit.earlier {
+            1..=13 => Answer::text(429, "slow down").header("retry-after", 0),
+            _ => Answer::echo(hit),
+        });
+        assert_eq!(ids_with_failed_calls(&rig.job("job.concurrency = 1").run("", 0)), [0; 0]);
+    });
+}
+
+#[test]
+fn a_spell_of_503s_that_few_tasks_meet_is_waited_out() {
+    each(cross([1, 8], [2..3, 2..12]), |(concurrency, spell)| {
+        // The answers from before the spell come during it, and must not pass for a sign that it is over.
+        let mut rig = looking_up(6, move |hit| {
+            if spell.contains(&hit.earlier) { Answer::text(503, "down") } else { Answer::echo(hit).after_ms(800) }
+        });
+        let is_early = |request: &Request| request.turn() > 0 || ["task 1", "task 2"].contains(&request.prompt());
+        rig.mock.script(move |request| work(request, 1).after_ms(if is_early(request) { 0 } else { 400 }));
+        rig.job(&format!("job.concurrency = {concurrency}"));
+        assert_eq!(ids_with_failed_calls(&rig.run("", 0)), [0; 0]);
+    });
+}
+
+#[test]
+fn a_tool_that_stays_down_for_the_last_rows_stops_each_run_and_spoils_none() {
+    each(cross([429, 503], [1, 3]), |(status, left)| {
+        let mut rig =
+            looking_up(2 + left, move |hit| if hit.earlier < 2 { Answer::echo(hit) } else { Answer::text(status, "") });
+        rig.job("[job]\nconcurrency = 1\noutage_timeout = '2s'");
+        for _ in 0..2 {
+            assert_eq!(rig.run("", 3).len(), 2);
+        }
+        rig.mock.endpoint("work", Answer::echo);
+        let rows = rig.run("", 0);
+        assert_eq!((rows.len(), ids_with_failed_calls(&rows)), (2 + left, vec![]));
+    });
+}
+
+#[test]
+fn a_call_that_fails_before_and_after_another_is_served_is_at_fault() {
+    let mut rig = looking_up(4, |hit| if number_of(hit) == 2 { Answer::text(500, "no") } else { Answer::echo(hit) });
+    assert_eq!(ids_with_failed_calls(&rig.job("job.concurrency = 1").run("", 0)), [2]);
+}
+
+#[test]
+fn a_page_that_fails_alone_is_not_waited_for() {
+    let mut rig = Rig::new();
+    let page = format!("{}/tools/page", rig.mock.url);
+    rig.tool("fetch", "builtin = 'fetch'\nallow = ['127.0.0.1']");
+    rig.mock.endpoint("page", |_| Answer::text(503, "down"));
+    rig.mock.script(in_turn([Reply::call("fetch", json!({"url": page}))]));
+    assert_eq!((&rig.completes()["tool_errors"], rig.mock.hits("page").len()), (&json!(1), 1));
+}
+
+#[test]
 fn a_call_that_always_gets_429_fails_in_the_end() {
     let rig = looking_up(3, |hit| match number_of(hit) {
         2 => Answer::text(429, "this record is locked").header("retry-after", 0),
         _ => Answer::echo(hit),
     });
+    rig.mock.script(|request| work(request, 1).after_ms(if request.prompt() == "task 3" { 1000 } else { 0 }));
     assert_eq!(ids_with_failed_calls(&rig.run("", 0)), [2]);
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Mode, NextPoll, Scheduler};
 use crate::limit::health::{Blame, Health, OutageThreshold};
 use crate::limit::tool_evidence::{CallRecord, Evidence, Finding, Suspect, Verdict};
-use crate::limit::tool_throttle::Throttle;
+use crate::limit::tool_throttle::{Refused, Throttle};
 use crate::limit::{Dispatch, DispatchHistory, Failure, FailureClass, Held, Hold, Obstacle, Release, StopReason, Wait};
 
 /// The pause between new tasks during an outage, until one of them has a call to probe with. It grows with the
@@ -108,20 +108,20 @@ impl Scheduler {
         Some(self.tools[id.0].throttle.as_mut()?.queue_call())
     }
 
-    /// A tool that answers only 429 for long enough is down. Returns whether it is.
+    /// A tool that answers only 429 for long enough is down.
     pub(in crate::limit) fn handle_call_rate_limit(
         &mut self,
         id: ToolId,
         failure: Failure<'_>,
         dispatch: Dispatch,
         now: Instant,
-    ) -> bool {
+    ) -> Refused {
         let tool = &mut self.tools[id.0];
         let throttle = tool.throttle.get_or_insert_with(|| Box::new(Throttle::new(dispatch.sent_at)));
-        throttle.handle_rate_limit(dispatch.sent_at, failure.retry_after, now);
+        let refused = throttle.handle_rate_limit(dispatch, failure.retry_after, now);
         tool.health.handle_rate_limit(failure, dispatch, now);
         tool.publish();
-        tool.health.is_down()
+        if tool.health.is_down() { Refused::Everyone } else { refused }
     }
 
     pub(in crate::limit) fn handle_call_answer(&mut self, id: ToolId, dispatch: Dispatch, now: Instant) {

@@ -68,10 +68,54 @@ async fn one_call_that_cannot_be_sent_is_an_outage() {
     assert_eq!((blame, entry.hold_call(&rig.tool, 1, false).is_some()), (Blame::Outage, true));
 }
 
+fn suspect(symptom: Symptom, dispatch: Dispatch) -> Suspect<'static> {
+    Suspect { symptom, dispatch, message: "no", was_held_before: false, needs_evidence: false }
+}
+
 async fn verdict(rig: &Rig, symptom: Symptom) -> Result<Verdict, StopReason> {
     let entry = rig.entry();
-    let suspect = Suspect { symptom, dispatch: entry.begin_call(&rig.tool), message: "no", was_held_before: false };
-    entry.await_verdict(&rig.tool, suspect).await
+    entry.await_verdict(&rig.tool, suspect(symptom, entry.begin_call(&rig.tool))).await
+}
+
+async fn evidence_for(rig: &Rig, dispatch: Dispatch) -> Verdict {
+    let suspect = Suspect { needs_evidence: true, ..suspect(Symptom::Transient, dispatch) };
+    rig.entry().await_verdict(&rig.tool, suspect).await.unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_calls_are_an_outage_unless_an_answered_one_was_sent_after_each() {
+    for (answered, expected) in [(0, Verdict::Outage), (1, Verdict::Outage), (2, Verdict::OthersServed)] {
+        let rig = Rig::plain();
+        let entry = rig.entry();
+        let mut failed: Vec<_> = (0..3).map(|_| entry.begin_call(&rig.tool)).collect();
+        let answered = failed.remove(answered);
+        let mut verdicts = pin!(join_all(failed.into_iter().map(|dispatch| evidence_for(&rig, dispatch))));
+        assert!(is_pending(&mut verdicts));
+        entry.call_answered(&rig.tool, answered);
+        assert_eq!(verdicts.await, [expected.clone(), expected]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_failure_keeps_no_task_back_while_others_are_live() {
+    let rig = Rig::plain();
+    let live = rig.entry();
+    live.take_slot(user_of_tool(&rig)).await.unwrap();
+    assert_eq!(evidence_for(&rig, live.begin_call(&rig.tool)).await, Verdict::Unexplained);
+    assert!(live.hold_call(&rig.tool, 1, true).is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_429_concerns_one_task_until_another_gets_one_with_no_answer_between() {
+    let rig = Rig::plain();
+    let [first, second] = [(); 2].map(|()| rig.entry());
+    let refuse = |entry: &TaskEntry| {
+        entry.call_throttled(&rig.tool, failure(FailureClass::RateLimited), entry.begin_call(&rig.tool))
+    };
+    let (one, several) = (Refused::OneTask, Refused::SeveralTasks);
+    assert_eq!([&first, &first, &second, &first].map(refuse), [one, one, several, several]);
+    second.call_answered(&rig.tool, second.begin_call(&rig.tool));
+    assert_eq!(refuse(&first), one);
 }
 
 #[tokio::test(start_paused = true)]

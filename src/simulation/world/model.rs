@@ -91,6 +91,9 @@ impl World {
             self.violate("a task continues without its tool, whose key is revoked".to_owned());
         }
         let Some((subject, since)) = question.topic() else { return };
+        if text.contains(super::tools::DOWN) && !self.unlucky.contains(&subject.number) {
+            self.violate("a model was told of an outage that could be waited out".to_owned());
+        }
         for other in Subject::all_in(&text) {
             if other.owner != subject.owner {
                 self.violate(format!("a request about {subject} holds the text of {other}"));

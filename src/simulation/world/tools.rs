@@ -7,6 +7,9 @@ use super::weather::OutageKind;
 use super::{Answer, Call, Delivery, Subject, World};
 use crate::simulation::{chance, pick};
 
+/// The words with which the service fails a call in an outage.
+pub(super) const DOWN: &str = "the service is down";
+
 /// A payment that was made.
 pub(crate) struct Effect {
     pub(crate) subject: Subject,
@@ -32,10 +35,13 @@ impl World {
         };
         if let Some(kind) = self.weather.outage("tools", self.age_ms()) {
             self.log(format!("{tool} {order}: {kind:?}"));
-            if kind != OutageKind::Unreachable || self.plan.is_server {
+            let is_denial = kind == OutageKind::Status(401);
+            let is_waited_out = kind == OutageKind::Unreachable || (tool == "lookup" && !is_denial);
+            // A call that fails in two outages, with others served between them, looks like a bad one.
+            if !is_waited_out || self.plan.is_server || self.weather.has_had_two_outages("tools", self.age_ms()) {
                 self.unlucky.insert(subject.number);
             }
-            let why = if kind == OutageKind::Status(401) { self.revocation() } else { "down".to_owned() };
+            let why = if is_denial { self.revocation() } else { DOWN.to_owned() };
             return outage_answer(kind, call, &format!("{why} for {order}"));
         }
         let fault = chance(&mut self.rng, self.weather.tool_faults).then(|| self.rng.u32(..6));

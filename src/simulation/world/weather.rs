@@ -77,6 +77,10 @@ impl Weather {
         self.outages.iter().find(applies).map(|outage| outage.kind)
     }
 
+    pub(super) fn has_had_two_outages(&self, host: &str, age_ms: u64) -> bool {
+        self.outages.iter().filter(|outage| outage.host == host && outage.during_ms.start <= age_ms).count() > 1
+    }
+
     pub(crate) fn has_endless_outage(&self) -> bool {
         self.outages.iter().any(|outage| outage.during_ms.end == u64::MAX)
     }

@@ -46,7 +46,9 @@ pub fn fetch(name: impl Into<String>, allow: Vec<String>) -> Result<Tool, SetupE
         fetcher.hosts
     );
     let read = move |arguments, call| Arc::clone(&fetcher).read(arguments, call).map_err(about_one_page);
-    Ok(Tool::function(name, description, read).idempotent(true))
+    let mut tool = Tool::function(name, description, read).idempotent(true);
+    tool.policy.has_many_hosts = true;
+    Ok(tool)
 }
 
 /// The model chooses the address, and no credentials are sent. So a page that refuses is not waited for.

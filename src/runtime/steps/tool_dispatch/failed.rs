@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{CallFailure, Dispatches, RunningCall};
 use crate::agent::{CallFault, Event, FailureKind, TaskError};
-use crate::limit::{Blame, Dispatch, Failure, FailureClass, Suspect, Symptom, Verdict};
+use crate::limit::{Blame, Dispatch, Failure, FailureClass, Refused, Suspect, Symptom, ToolHealth, Verdict};
 use crate::retry::backoff;
 use crate::runtime::actors::{WorkerError, WorkerGroup};
 use crate::runtime::halt::{Halt, Result};
@@ -14,7 +14,7 @@ use crate::tool::{Reach, ToolError};
 
 /// A tool that asks for a longer pause than this has failed, as far as one task is concerned.
 const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(300);
-/// A call that gets more 429s than this at the learned pace is refused for a reason of its own.
+/// A call that gets more 429s than this at the learned pace may be refused for a reason of its own.
 const MOST_RATE_LIMITS: u32 = 10;
 /// How long a call is tried while this process is out of descriptors, memory or processes.
 const LONGEST_RESOURCE_WAIT: Duration = Duration::from_secs(600);
@@ -50,6 +50,24 @@ impl FailedDispatch {
         };
         let is_own_timeout = fault == CallFault::Timeout && timeout < group.tool.policy.timeout;
         Self { dispatch, fault, is_sign_of_outage: error.transient && !is_own_timeout, error, running }
+    }
+}
+
+/// A call's failures of one kind in a row: 429s, or other signs of an outage.
+pub(super) struct Spell {
+    is_throttled: bool,
+    /// Only a call that was sent after this dispatch shows that the tool works for others.
+    since: Dispatch,
+    /// Whether such a call had been answered when the latest dispatch was sent. An answer that comes later may only
+    /// show that the tool has recovered.
+    is_singled_out: bool,
+    /// The 429s since the call last waited for other calls or for its tool.
+    rate_limits: u32,
+}
+
+impl Spell {
+    pub(super) fn handle_send(&mut self, health: &ToolHealth) {
+        self.is_singled_out = health.record.has_answered_after(self.since);
     }
 }
 
@@ -117,33 +135,72 @@ impl Setback<'_, '_, '_> {
         if !self.group.tool.policy.idempotent {
             return Ok(Next::Fail);
         }
+        let is_singled_out = self.spell().is_singled_out;
         if blame == Blame::Outage {
             return Ok(Next::Repeat);
         }
-        let next = self.retry_or_fail();
-        // The first failures of an outage come before it is recognised.
-        if matches!(next, Next::Fail)
-            && blame == Blame::Undecided
-            && self.await_verdict(Symptom::Transient, false).await? == Verdict::Outage
-        {
-            return Ok(Next::Repeat);
+        match self.retry_or_fail() {
+            Next::Fail if self.needs_evidence() && is_singled_out => Ok(Next::Fail),
+            Next::Fail if self.needs_evidence() => self.wait_for_evidence().await.map(|()| Next::Repeat),
+            // The first failures of an outage come before it is recognised.
+            Next::Fail if blame == Blame::Undecided => {
+                let is_outage = self.await_verdict(Symptom::Transient, false).await? == Verdict::Outage;
+                Ok(if is_outage { Next::Repeat } else { Next::Fail })
+            }
+            next => Ok(next),
         }
-        Ok(next)
+    }
+
+    /// Whether the model hears of a sign of an outage only once the tool has worked for others. A server's user is
+    /// waiting, and no later run could take the task up.
+    fn needs_evidence(&self) -> bool {
+        !self.group.backend.health.serves_many_users && !self.group.tool.policy.has_many_hosts
+    }
+
+    /// Whatever the verdict, the call is made again: the tool may have recovered, or may yet.
+    async fn wait_for_evidence(&mut self) -> Result<()> {
+        let failed_at = Instant::now();
+        match self.await_verdict(Symptom::Transient, false).await? {
+            Verdict::Unexplained => self.dispatches.spell = None,
+            _ => self.spell().rate_limits = 0,
+        }
+        let asked_for = self.failed.error.retry_after.filter(|&wait| wait <= LONGEST_RETRY_WAIT);
+        self.dispatches.pause = asked_for.unwrap_or_default().saturating_sub(failed_at.elapsed());
+        Ok(())
+    }
+
+    /// The spell that the failed dispatch belongs to, or begins.
+    fn spell(&mut self) -> &mut Spell {
+        let (is_throttled, since) = (self.failed.error.reach == Reach::Throttled, self.failed.dispatch);
+        self.dispatches.spell.take_if(|spell| spell.is_throttled != is_throttled);
+        self.dispatches.spell.get_or_insert(Spell { is_throttled, since, is_singled_out: false, rate_limits: 0 })
     }
 
     /// A 429 slows all calls to the tool. An idempotent call waits for its next turn.
     async fn after_throttled(&mut self) -> Result<Next> {
         let (health, policy) = (&self.group.backend.health, &self.group.tool.policy);
-        let retry_after = self.failed.error.retry_after;
-        if retry_after <= Some(LONGEST_RETRY_WAIT) && self.dispatches.rate_limits < MOST_RATE_LIMITS {
-            let message = &self.failed.error.for_operator(STATUS_CHARS);
-            let failure = Failure { class: FailureClass::RateLimited, message, retry_after };
-            let is_down = self.call.context.branch.task.entry.call_throttled(health, failure, self.failed.dispatch);
-            // Until the tool has served a call, the retries that the job sets are the bound.
-            if policy.idempotent && (is_down || policy.max_retries == 0 || health.record.has_served()) {
-                self.dispatches.rate_limits += 1;
-                return Ok(Next::Repeat);
-            }
+        let (retry_after, dispatch) = (self.failed.error.retry_after, self.failed.dispatch);
+        let needs_evidence = self.needs_evidence();
+        if retry_after > Some(LONGEST_RETRY_WAIT)
+            || (!needs_evidence && self.dispatches.rate_limits >= MOST_RATE_LIMITS)
+        {
+            return self.after_sent().await;
+        }
+        let message = &self.failed.error.for_operator(STATUS_CHARS);
+        let failure = Failure { class: FailureClass::RateLimited, message, retry_after };
+        let refused = self.call.context.branch.task.entry.call_throttled(health, failure, dispatch);
+        let is_down = refused == Refused::Everyone;
+        let spell = self.spell();
+        spell.rate_limits = if is_down { 0 } else { spell.rate_limits + 1 };
+        if refused != Refused::OneTask {
+            // Under a rate limit some calls are served and others are not, which singles out none of them.
+            (spell.since, spell.is_singled_out) = (dispatch, false);
+        }
+        // Until the tool has served a call, the retries that the job sets come first.
+        let is_waited_out = is_down || policy.max_retries == 0 || health.record.has_served();
+        if policy.idempotent && is_waited_out && spell.rate_limits <= MOST_RATE_LIMITS {
+            self.dispatches.rate_limits += 1;
+            return Ok(Next::Repeat);
         }
         self.after_sent().await
     }
@@ -196,7 +253,9 @@ impl Setback<'_, '_, '_> {
     async fn await_verdict(&mut self, symptom: Symptom, was_held_before: bool) -> Result<Verdict> {
         let branch = self.call.context.branch;
         let message = self.failed.error.for_operator(STATUS_CHARS);
-        let suspect = Suspect { symptom, dispatch: self.failed.dispatch, message: &message, was_held_before };
+        let needs_evidence = symptom == Symptom::Transient && self.needs_evidence();
+        let suspect =
+            Suspect { symptom, dispatch: self.failed.dispatch, message: &message, was_held_before, needs_evidence };
         let since = Instant::now();
         let verdict =
             branch.journal().saving(Box::pin(branch.task.entry.await_verdict(&self.group.backend.health, suspect)));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use self::failed::{FailedDispatch, Setback, gave_up};
+use self::failed::{FailedDispatch, Setback, Spell, gave_up};
 use super::context::StepContext;
 use crate::agent::{CallFault, Event};
 use crate::limit::{ADMISSION_LIFETIME, DispatchHistory, Release};
@@ -61,6 +61,7 @@ struct Dispatches {
     retries: u32,
     /// The 429s that it has waited out, which use up no retries.
     rate_limits: u32,
+    spell: Option<Spell>,
     /// Since when, and how often, this process has been out of descriptors, memory or processes for the call.
     not_started: Option<(Instant, u32)>,
     /// Before the next dispatch.
@@ -146,6 +147,9 @@ impl<'s, 'a> RunningCall<'s, 'a> {
                 secrets: None,
             };
             let timeout = self.time_left().map_or(policy.timeout, |left| left.min(policy.timeout));
+            if let Some(spell) = &mut dispatches.spell {
+                spell.handle_send(health);
+            }
             let dispatch = branch.task.entry.begin_call(health);
             let counted = health.record.count_running();
             let (outcome, running) = group.call(permit, self.arguments_for(group), context, timeout).await;
