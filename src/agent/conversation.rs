@@ -233,7 +233,11 @@ impl Conversation {
             }
             Event::Collected { .. } => self.task.turn.batched = None,
             Event::Requested { .. } => self.task.sent_requests += 1,
-            Event::Traced { .. } | Event::WrittenOff { .. } | Event::Scored(_) | Event::Edited(_) => {}
+            Event::Traced { .. }
+            | Event::WrittenOff { .. }
+            | Event::Unclaimed { .. }
+            | Event::Scored(_)
+            | Event::Edited(_) => {}
         }
     }
 

@@ -117,6 +117,22 @@ pub enum Event {
         /// Their reservations.
         released: Spend,
     },
+    /// A batch has a reply that the task no longer waits for, and this is its bill. If the task takes the reply after
+    /// all, that `Replied` costs nothing. It may follow the task's end, or fall into a later attempt.
+    #[non_exhaustive]
+    Unclaimed {
+        /// The model, as `provider/id`.
+        model: Arc<str>,
+        /// Its id within the batch.
+        member: Arc<str>,
+        /// What was left of its reservation.
+        released: Spend,
+        /// The bill.
+        cost_usd: Usd,
+        /// Whether a judge had asked for it.
+        #[serde(default, skip_serializing_if = "is_default")]
+        of_judge: bool,
+    },
     /// A call that is not idempotent was about to run.
     #[non_exhaustive]
     CallStarted {
@@ -239,6 +255,14 @@ impl Event {
         self
     }
 
+    /// Takes the cost and the reservation off a reply that an [`Unclaimed`](Self::Unclaimed) has settled.
+    pub(crate) fn without_its_money(mut self) -> Self {
+        if let Self::Replied { cost_usd, reserved, .. } = &mut self {
+            (*cost_usd, *reserved) = (Some(Usd::ZERO), Spend::default());
+        }
+        self
+    }
+
     /// The end of a request that was cut off, and whose bill is unknown.
     pub(crate) fn interrupted(model: Arc<str>, message: &str) -> Self {
         let kind = ModelErrorKind::Interrupted;
@@ -250,6 +274,7 @@ impl Event {
     pub(crate) fn bill(&self) -> Bill {
         match self {
             Self::Replied { reply, .. } if reply.usage.is_some() => Bill::Known(self.charge().added),
+            Self::Unclaimed { .. } => Bill::Known(self.charge().added),
             Self::RequestFailed { released, .. } if *released != Spend::default() => Bill::Nothing,
             _ => Bill::Unknown,
         }
@@ -276,6 +301,7 @@ impl Event {
             Self::Requested { model, .. }
             | Self::Replied { model, .. }
             | Self::RequestFailed { model, .. }
+            | Self::Unclaimed { model, .. }
             | Self::WrittenOff { model, .. } => Some(model),
             _ => None,
         }
@@ -286,9 +312,14 @@ impl Event {
         if let Self::Ended { error, .. } = self { error.as_ref() } else { None }
     }
 
-    /// Write-offs, scores and edits are no steps of the task itself, and may follow its end.
+    /// Whether it only corrects the money of earlier requests.
+    pub(crate) fn is_correction(&self) -> bool {
+        matches!(self, Self::WrittenOff { .. } | Self::Unclaimed { .. })
+    }
+
+    /// Corrections, scores and edits are no steps of the task itself, and may follow its end.
     pub(crate) fn is_step(&self) -> bool {
-        !matches!(self, Self::WrittenOff { .. } | Self::Scored(_) | Self::Edited(_))
+        !self.is_correction() && !matches!(self, Self::Scored(_) | Self::Edited(_))
     }
 
     /// The reservation that the event makes, and the one that it settles. Over a journal, the difference is the money
@@ -317,6 +348,9 @@ impl Event {
             Self::Replied { reply, reserved, cost_usd, .. } => {
                 let tokens = reply.usage.map_or(reserved.tokens, |usage| usage.total());
                 Charge { added: Spend { usd: cost_usd.unwrap_or_default(), tokens }, released: *reserved }
+            }
+            Self::Unclaimed { released, cost_usd, .. } => {
+                Charge { added: Spend { usd: *cost_usd, tokens: 0 }, released: *released }
             }
             Self::RequestFailed { released, .. } | Self::WrittenOff { released, .. } => {
                 Charge { added: nothing, released: *released }

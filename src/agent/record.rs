@@ -32,6 +32,11 @@ impl Record {
         self.branch.as_ref().is_some_and(BranchPath::is_judging)
     }
 
+    /// Whether what it charges or releases is the judges' money.
+    pub(crate) fn charges_judges(&self) -> bool {
+        self.is_of_judge() || matches!(self.event, Event::Unclaimed { of_judge: true, .. })
+    }
+
     /// How the task itself started, if that is what this record holds.
     pub fn task_start(&self) -> Option<&Start> {
         match &self.event {

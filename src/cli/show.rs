@@ -106,6 +106,9 @@ fn describe(event: &Event, pending: Option<Pending>) -> Option<String> {
         }
         Event::Batched { model, member, .. } => format!("the request to {model} went into a batch, as {member}"),
         Event::Collected { .. } => return None,
+        Event::Unclaimed { model, cost_usd, .. } => {
+            format!("a reply of {model} in a batch was no longer needed, and was billed {cost_usd}")
+        }
         Event::WrittenOff { model, requests: 0, released } => {
             format!("the batch of {model} has ended, and {} of the reservation was released", released.usd)
         }

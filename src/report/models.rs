@@ -35,11 +35,11 @@ impl ModelTotals {
         let totals = models.entry(Arc::clone(model)).or_default();
         let Charge { added, released } = event.charge();
         totals.cost_usd = totals.cost_usd + added.usd - released.usd;
+        totals.billed_usd += event.billed();
         match event {
             Event::Requested { .. } => totals.requests += 1,
             Event::Replied { reply, duration_ms, .. } => {
                 totals.usage += reply.usage.unwrap_or_default();
-                totals.billed_usd += event.billed();
                 totals.latency.add(*duration_ms);
             }
             Event::RequestFailed { kind, .. } => *totals.errors.entry(*kind).or_default() += 1,

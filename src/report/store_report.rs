@@ -182,7 +182,7 @@ impl Report {
     fn add_entry(&mut self, entry: &JournalEntry<'_>) {
         let JournalEntry { key, task, record, .. } = *entry;
         self.totals.add_record(task, record);
-        if record.is_of_judge() {
+        if record.charges_judges() {
             self.judge_billed_usd += record.event.billed();
         }
         self.unsettled.add(entry);

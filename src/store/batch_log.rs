@@ -78,7 +78,8 @@ pub(crate) trait BatchLog: Send + Sync {
     /// By how much the reservation of each member of a batch exceeds the cost of its outcome.
     async fn surpluses(&self, label: &str, model: &Arc<str>, cost_of: &CostOfOutcome) -> Result<Vec<(String, Usd)>>;
 
-    /// Writes off those surpluses, for all members that have an outcome. No journal may be in use.
+    /// Writes off those surpluses, for all members that have an outcome, and bills the replies that no task waits for.
+    /// No journal may be in use.
     async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<()>;
 
     async fn member(&self, id: &str) -> Result<StoredMember>;

@@ -22,12 +22,7 @@ impl TaskState {
 
     /// Whether no judge was cut off, and the scores are of `version`. Without a version, any scores will do, or none.
     pub(super) fn is_scored(&self, version: Option<i64>) -> bool {
-        match self
-            .after_end()
-            .iter()
-            .map(|record| &record.event)
-            .rfind(|event| !matches!(event, Event::WrittenOff { .. }))
-        {
+        match self.after_end().iter().map(|record| &record.event).rfind(|event| !event.is_correction()) {
             Some(Event::Scored(scoring)) => version.is_none_or(|version| version == scoring.version),
             Some(_) => false,
             None => version.is_none(),

@@ -42,9 +42,16 @@ pub(crate) struct Spending {
 }
 
 impl Spending {
+    /// An unclaimed reply counts only where its request does, and not in the later attempt that has its record.
     pub(crate) fn of<'a>(records: impl IntoIterator<Item = &'a Record>) -> Self {
-        let mut spending = Self::default();
-        records.into_iter().for_each(|record| spending.add(&record.event));
+        let (mut spending, mut members) = (Self::default(), Vec::new());
+        for Record { event, .. } in records {
+            match event {
+                Event::Batched { member, .. } => members.push(member),
+                Event::Unclaimed { member, .. } if !members.contains(&member) => {}
+                event => spending.add(event),
+            }
+        }
         spending
     }
 
@@ -60,7 +67,7 @@ impl Spending {
                 Event::WrittenOff { requests: 1.., .. } => {
                     (judges.unsettled, judges.unsettled_requests) = (Spend::default(), 0)
                 }
-                event if record.is_of_judge() => judges.add(event),
+                event if record.charges_judges() => judges.add(event),
                 _ => {}
             }
         }
@@ -80,9 +87,10 @@ impl Spending {
             _ => (released != Spend::default()).into(),
         };
         self.unsettled_requests = self.unsettled_requests.saturating_sub(settled_requests);
-        if let (Event::Replied { reply, .. }, Bill::Known(cost)) = (event, event.bill()) {
+        let Bill::Known(cost) = event.bill() else { return };
+        self.billed = self.billed + cost;
+        if let Event::Replied { reply, .. } = event {
             self.usage += reply.usage.unwrap_or_default();
-            self.billed = self.billed + cost;
             self.replies += 1;
         }
     }
@@ -130,6 +138,30 @@ impl TaskState {
         let lacks_usage = |record: &Record| matches!(&record.event, Event::Replied { reply, cut_off_at: None, .. } if reply.usage.is_none());
         let spending = Spending::of(self.own_work());
         (!spending.unpriced && !self.own_work().iter().any(lacks_usage)).then_some(spending.billed.usd)
+    }
+
+    /// The cost of the reply to this member of a batch, if it has been billed as unclaimed.
+    pub(crate) fn unclaimed_cost(&self, id: &str) -> Option<Usd> {
+        self.records.iter().find_map(|record| match &record.event {
+            Event::Unclaimed { member, cost_usd, .. } if **member == *id => Some(*cost_usd),
+            _ => None,
+        })
+    }
+
+    /// The event that bills the reply to this member of a batch, which still has `reserved`.
+    pub(crate) fn bill_unclaimed(&self, id: &str, reserved: Usd, cost_usd: Usd) -> Option<Event> {
+        let mut records = self.records.iter();
+        let request =
+            records.find(|record| matches!(&record.event, Event::Batched { member, .. } if **member == *id))?;
+        let Event::Batched { model, member, reserved: worst_case, .. } = &request.event else { return None };
+        let is_written_off = records.any(|record| matches!(record.event, Event::WrittenOff { requests: 1.., .. }));
+        Some(Event::Unclaimed {
+            model: Arc::clone(model),
+            member: Arc::clone(member),
+            released: if is_written_off { Spend::default() } else { Spend { usd: reserved, ..*worst_case } },
+            cost_usd,
+            of_judge: request.is_of_judge(),
+        })
     }
 
     /// The events after which the task has nothing in doubt: one for each model.

@@ -2,6 +2,7 @@
 //!
 //! Each would hold its worst case for as long as that lasts. It is lowered to the cost of its reply: in the scheduler
 //! as soon as its batch is downloaded, and in the store at the start and the end of a run, when no journal is in use.
+//! There a reply that its task no longer waits for also becomes billed.
 
 use std::collections::HashMap;
 use std::sync::Arc;

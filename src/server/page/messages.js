@@ -92,6 +92,9 @@ export function messages(task, steps) {
         add("fault", step.model, facts(step.kind, took, bill), block(step.message, key));
         break;
       }
+      case "unclaimed":
+        add("runtime", step.model, `${dollars(step.cost_usd)} for a batch's reply that was no longer needed`);
+        break;
       case "written_off":
         add(
           "runtime",

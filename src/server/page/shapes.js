@@ -108,6 +108,7 @@
  *   | {type: "request_failed", model: string, kind: string, message: string, released?: {tokens: number, usd: number},
  *      duration_ms: number}
  *   | {type: "written_off", model: string, requests: number, released: {usd: number}}
+ *   | {type: "unclaimed", model: string, cost_usd: number}
  *   | {type: "call_started", call: number}
  *   | {type: "call_ended", call: number, tool: string, result: string, fault?: string, duration_ms?: number,
  *      waited_ms?: number, outcome_unknown?: boolean, detail?: string, attachments?: Attachment[]}

@@ -6,17 +6,23 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::db::{Db, tuple};
-use super::write_off::write_off_surpluses;
+use super::write_off::settle_unclaimed;
 use super::{Archive, FileError, SqliteStore, columns};
 use crate::model::batch::{Intent, Outcome};
 use crate::store::batch_log::{BatchLog, CostOfOutcome, StoredBatch, StoredMember};
 use crate::store::{OpenBatch, Result};
 use crate::usage::Usd;
 
-/// The members of lost batches or of the others, by the one parameter. A task that is over will not ask for its member.
-const AWAITED: &str = "
-    FROM batch_members JOIN tasks ON key = task WHERE (state = 'open' OR scored IS NULL)
-    AND coalesce(outcome IS NULL AND batch IN (SELECT label FROM batches WHERE is_lost), FALSE) = ?";
+/// A task that is over will not ask for its members.
+pub(super) const TASK_WAITS: &str = "(state = 'open' OR scored IS NULL)";
+
+/// The members that their tasks wait for: those of lost batches or of the others, by the one parameter.
+fn awaited() -> String {
+    format!(
+        "FROM batch_members JOIN tasks ON key = task WHERE {TASK_WAITS}
+         AND coalesce(outcome IS NULL AND batch IN (SELECT label FROM batches WHERE is_lost), FALSE) = ?"
+    )
+}
 
 #[async_trait]
 impl BatchLog for SqliteStore {
@@ -84,7 +90,7 @@ impl BatchLog for SqliteStore {
 
     async fn lower_unclaimed(&self, cost_of: &CostOfOutcome) -> Result<()> {
         let cost_of = Arc::clone(cost_of);
-        self.write_off_by(Box::new(move |db| write_off_surpluses(db, &cost_of))).await.map(drop)
+        self.write_off_by(Box::new(move |db| settle_unclaimed(db, &cost_of))).await.map(drop)
     }
 
     async fn member(&self, id: &str) -> Result<StoredMember> {
@@ -113,7 +119,7 @@ impl Archive {
 /// The members of one task that a batch is going to settle, with what is reserved for each.
 pub(super) fn awaited_members(db: &Db, task: &str) -> Result<HashMap<String, Usd>, FileError> {
     db.all(
-        &format!("SELECT batch_members.id, reserved {AWAITED} AND tasks.id = ?"),
+        &format!("SELECT batch_members.id, reserved {} AND tasks.id = ?", awaited()),
         (false, task),
         tuple::<(String, Usd)>,
     )
@@ -127,7 +133,7 @@ fn open_batches(db: &Db) -> Result<Vec<StoredBatch>, FileError> {
 }
 
 fn reserved(db: &Db, is_lost: bool) -> Result<Usd, FileError> {
-    db.value(&format!("SELECT coalesce(sum(reserved), 0) {AWAITED}"), [is_lost])
+    db.value(&format!("SELECT coalesce(sum(reserved), 0) {}", awaited()), [is_lost])
 }
 
 fn close_batch(db: &Db, label: &str, rest: &Outcome) -> Result<(), FileError> {

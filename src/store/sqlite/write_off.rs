@@ -1,4 +1,4 @@
-//! Takes money that will not be billed off every book that the store keeps.
+//! Corrects every book that the store keeps: takes off money that will not be billed, and bills unclaimed replies.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use super::archive::shelf::SHELVED;
 use super::db::{Db, tuple};
 use super::{FileError, TotalsChange, batches, columns, journal, manifest, queries, results};
 use crate::agent::{Event, Record, Status, TaskState};
+use crate::model::batch::Outcome;
 use crate::store::batch_log::CostOfOutcome;
 use crate::usage::{Spend, Usd};
 
@@ -29,7 +30,7 @@ pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
         for (key, id) in db.all::<(i64, String), Vec<_>>(TASKS, (Status::Open, SHELVED), tuple)? {
             let state = journal::state(db, &id)?;
             add(db, (key, &id), state.write_offs(), state)?;
-            // A judge's reply that nobody took is kept, in case its question comes back.
+            // An outcome that nobody took is kept: its task may come back for it, and a run bills a reply that it can price.
             db.run("UPDATE batch_members SET reserved = 0 WHERE task = ?", [key])?;
         }
         write_off_erased(db)?;
@@ -37,37 +38,54 @@ pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
     })
 }
 
-/// Lowers the reservation of each batch member that has an outcome to what that costs.
-pub(super) fn write_off_surpluses(db: &Db, cost_of: &CostOfOutcome) -> Result<Usd, FileError> {
-    const MEMBERS: &str = "
-        SELECT batch_members.id, key, tasks.id FROM batch_members CROSS JOIN tasks ON key = task WHERE outcome IS NOT NULL";
+/// Brings each batch member that has an outcome down to what that costs. A reply that its task no longer waits for is
+/// billed, so that no write-off takes it. Returns by how much the reservations exceeded the costs.
+pub(super) fn settle_unclaimed(db: &Db, cost_of: &CostOfOutcome) -> Result<Usd, FileError> {
     const MEMBER: &str = "SELECT reserved, outcome FROM batch_members WHERE id = ?";
-    let members: Vec<(String, i64, String)> = db.all(MEMBERS, [], tuple)?;
+    let members = format!(
+        "SELECT batch_members.id, key, tasks.id, {} FROM batch_members CROSS JOIN tasks ON key = task
+         WHERE outcome IS NOT NULL",
+        batches::TASK_WAITS
+    );
+    let members: Vec<(String, i64, String, bool)> = db.all(&members, [], tuple)?;
     if members.is_empty() {
         return Ok(Usd::ZERO);
     }
     let transaction = db.begin_writing()?;
     let mut amount = Usd::ZERO;
-    for (id, key, task) in members {
+    for (id, key, task, task_waits) in members {
         let state = journal::state(db, &task)?;
-        let model_in = |records: &[Record]| {
+        let request_in = |records: &[Record]| {
             records.iter().find_map(|record| match &record.event {
-                Event::Batched { model, member, .. } if **member == id => Some(Arc::clone(model)),
+                Event::Batched { model, member, reserved, .. } if **member == id => {
+                    Some((Arc::clone(model), reserved.usd))
+                }
                 _ => None,
             })
         };
-        let Some(model) = model_in(state.records()) else { continue };
+        let Some((model, worst_case)) = request_in(state.records()) else { continue };
         let read = |row: &Row<'_>| Ok::<_, FileError>((Usd::from_picos(row.get(0)?), columns::json(row, 1)?));
         let (reserved, outcome) = db.query_row_and_then(MEMBER, [&id], read)?;
-        if model_in(state.attempt()).is_none() {
-            // Its task has started over, and will never ask for it.
+        let has_started_over = request_in(state.attempt()).is_none();
+        if has_started_over {
+            // Its task will never ask for it.
             db.execute("DELETE FROM batch_members WHERE id = ?", [&id])?;
         }
-        let Some(cost) = cost_of(&model, &outcome).filter(|&cost| cost < reserved) else { continue };
-        let released = Spend { usd: reserved - cost, tokens: 0 };
-        add(db, (key, &task), vec![Event::WrittenOff { model, requests: 0, released }], state)?;
-        db.execute("UPDATE batch_members SET reserved = ? WHERE id = ?", (cost.picos(), &id))?;
-        amount += released.usd;
+        // The model may have left the job since an earlier run lowered the reservation to the cost.
+        let lowered = (Usd::ZERO < reserved && reserved < worst_case).then_some(reserved);
+        let Some(cost) = cost_of(&model, &outcome).or(lowered).filter(|_| state.unclaimed_cost(&id).is_none()) else {
+            continue;
+        };
+        let (event, left) = if matches!(outcome, Outcome::Reply(_)) && (has_started_over || !task_waits) {
+            (state.bill_unclaimed(&id, reserved, cost), Usd::ZERO)
+        } else if cost < reserved {
+            (Some(Event::WrittenOff { model, requests: 0, released: Spend { usd: reserved - cost, tokens: 0 } }), cost)
+        } else {
+            continue;
+        };
+        add(db, (key, &task), event.into_iter().collect(), state)?;
+        db.execute("UPDATE batch_members SET reserved = ? WHERE id = ?", (left.picos(), &id))?;
+        amount += reserved - cost;
     }
     transaction.commit()?;
     Ok(amount)

@@ -61,24 +61,96 @@ fn the_summary_shows_what_is_reserved_for_rows_left_out() {
     assert_contains(rig.start("--limit 1").exits(0).stderr, "reserved for requests in batches");
 }
 
+/// Runs the job, and checks that the summary, the report and each model have the provider's bill and nothing else.
+fn assert_all_billed(rig: &Rig, flags: &str) -> Value {
+    let summary = rig.start(flags).exits(0).stderr;
+    assert_lacks(&summary[summary.find("Cost:").unwrap()..], "in doubt");
+    assert_lacks(&summary, "more than was reserved");
+    let report = rig.json(&format!("report {STORE}"));
+    let of_models = report["models"].as_object().unwrap().values().map(|model| model["billed_usd"].as_f64().unwrap());
+    for billed in [report["billed_usd"].as_f64().unwrap(), report["cost_usd"].as_f64().unwrap(), of_models.sum()] {
+        assert_dollars(billed, bill(rig));
+    }
+    assert!(rig.rows().iter().all(|row| row["cost_estimated"] == false));
+    report
+}
+
+fn total(rig: &Rig, field: &str) -> f64 {
+    rig.rows().iter().map(|row| row[field].as_f64().unwrap()).sum()
+}
+
 #[test]
-fn a_judges_reply_that_no_score_wants_can_be_written_off() {
+fn a_judges_reply_that_no_score_wants_stays_in_the_bill() {
     let mut rig = in_batches(Dialect::Chat, 2);
     rig.provider("batch_gather = '200ms'").mock.script(|_| Reply::say("1"));
     rig.run("", 0);
+    let answers = bill(&rig);
     rig.job("agents.judge = { model = 'mock/small', tier = 'batch' }");
     rig.job("scores.mark = { agent = 'judge', prompt = 'Is {{ id }} good?' }");
     leave_open(&rig, 4, Signal::KILL);
     rig.mock.batches().holds = false;
-    rig.job("scores.mark.prompt = 'Is {{ id }} right?'").run("", 0);
-    let in_doubt = |rig: &Rig| rig.json(&format!("report {STORE}"))["estimated_usd"].as_f64().unwrap();
-    assert!(in_doubt(&rig) > 0.0);
-    assert!(rig.run("--write-off", 0).iter().all(|row| row["cost_estimated"] == false));
-    assert_eq!((in_doubt(&rig), rig.mock.billed()), (0.0, 6));
-
     // With the first question back, its replies are taken after all.
-    rig.job("scores.mark.prompt = 'Is {{ id }} good?'").run("", 0);
+    for (word, flags) in [("right", ""), ("right", "--write-off"), ("good", ""), ("good", "--write-off")] {
+        rig.job(&format!("scores.mark.prompt = 'Is {{{{ id }}}} {word}?'"));
+        let report = assert_all_billed(&rig, flags);
+        assert_dollars(total(&rig, "cost_usd"), bill(&rig));
+        assert_dollars(total(&rig, "judge_cost_usd"), bill(&rig) - answers);
+        assert_dollars(report["judge_billed_usd"].as_f64().unwrap(), bill(&rig) - answers);
+        assert_eq!(rig.mock.billed(), 6);
+    }
     assert_each_paid_once(&rig);
+}
+
+#[test]
+fn the_reply_for_an_edited_row_stays_in_the_bill_and_out_of_the_answers_cost() {
+    let mut rig = in_batches(Dialect::Chat, 2);
+    rig.provider("batch_gather = '200ms'").mock.script(|_| Reply::say("1"));
+    leave_open(&rig, 2, Signal::KILL);
+    rig.mock.batches().holds = false;
+    rig.prompts(["edited 1", "edited 2"]);
+    for flags in ["--accept-changes", "--write-off"] {
+        assert_all_billed(&rig, flags);
+        assert_dollars(total(&rig, "cost_usd"), bill(&rig));
+        assert_dollars(total(&rig, "answer_cost_usd"), bill(&rig) / 2.0);
+    }
+}
+
+/// A job whose second row has been removed while its reply was not yet taken.
+fn with_a_removed_row() -> Rig {
+    let mut rig = in_batches(Dialect::Chat, 2);
+    rig.provider("batch_gather = '200ms'").mock.script(|_| Reply::say("1"));
+    leave_open(&rig, 2, Signal::KILL);
+    rig.mock.batches().holds = false;
+    rig.start("--limit 1").exits(0);
+    rig.tasks(1);
+    rig
+}
+
+#[test]
+fn the_reply_for_a_row_that_left_the_file_stays_reserved_at_its_cost() {
+    let mut rig = with_a_removed_row();
+    rig.run("--write-off", 0);
+    let report = rig.json(&format!("report {STORE}"));
+    assert_dollars(report["cost_usd"].as_f64().unwrap(), bill(&rig));
+    assert_eq!(report["estimated_usd"], 0.0);
+    assert_all_billed(rig.tasks(2), "");
+}
+
+#[test]
+fn the_reply_for_a_shelved_task_stays_in_the_bill_and_is_taken_when_its_row_is_back() {
+    // A write-off that comes first cannot know the reply's cost, which the same run then adds again.
+    each([["", "--write-off"], ["--write-off", ""]], |runs| {
+        let mut rig = with_a_removed_row();
+        // As `regie.run` does with a task whose row is gone.
+        let shelve = "UPDATE tasks SET id = char(31) || 'shelved:' || key || ':2', state = 'deleted' WHERE id = '2'";
+        rusqlite::Connection::open(rig.path(STORE)).unwrap().execute(shelve, []).unwrap();
+        for flags in runs {
+            assert_all_billed(&rig, flags);
+        }
+        assert_all_billed(rig.tasks(2), "");
+        assert_dollars(total(&rig, "answer_cost_usd"), bill(&rig));
+        assert_eq!(rig.mock.billed(), 2);
+    });
 }
 
 #[test]

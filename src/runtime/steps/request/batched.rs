@@ -15,6 +15,7 @@ use crate::runtime::batched_dispatch::{Admitted, BatchedDispatch};
 use crate::runtime::steps::billing::{Terms, check_batches_pay};
 use crate::runtime::{Batches, Branch, Halt, Result, Route};
 use crate::transcript::Reply;
+use crate::usage::Spend;
 
 /// How long a task that has taken its outcome waits for a slot, before it parks until it gets one.
 const SLOT_PATIENCE: Duration = Duration::from_millis(200);
@@ -171,8 +172,13 @@ impl<'a> PendingRequest<'a> {
                 let own_limit = || route.quote(input, self.wired.compiled.agent.max_output_tokens).max_output;
                 let output_limit = lowered_to.unwrap_or_else(own_limit);
                 self.open_span_late(route, output_limit);
-                let terms = Terms { reserved, output_limit, is_lowered: lowered_to.is_some(), input };
+                // A reply that went unclaimed for a while has had its reservation settled and its cost billed.
+                let billed = self.branch.journal().read(|state| state.unclaimed_cost(&dispatch.request.member));
+                let allowed = Spend { usd: billed.unwrap_or(reserved.usd), ..reserved };
+                let terms = Terms { reserved: allowed, output_limit, is_lowered: lowered_to.is_some(), input };
+                let reserved = if billed.is_some() { Spend::default() } else { reserved };
                 let event = match answer {
+                    Ok(reply) if billed.is_some() => self.reply_event(route, terms, reply).without_its_money(),
                     Ok(reply) => self.reply_event(route, terms, reply),
                     Err(error) => self.failure_event(route, reserved, &error),
                 };
