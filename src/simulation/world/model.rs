@@ -91,7 +91,8 @@ impl World {
             self.violate("a task continues without its tool, whose key is revoked".to_owned());
         }
         let Some((subject, since)) = question.topic() else { return };
-        if text.contains(super::tools::DOWN) && !self.unlucky.contains(&subject.number) {
+        // A server tells the model at once, and the later tasks of a session read that too.
+        if !self.plan.is_server && text.contains(super::tools::DOWN) && !self.unlucky.contains(&subject.number) {
             self.violate("a model was told of an outage that could be waited out".to_owned());
         }
         for other in Subject::all_in(&text) {
