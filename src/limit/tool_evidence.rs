@@ -51,6 +51,8 @@ pub(crate) enum Verdict {
     Outage,
     /// No other call came to compare it with, and there is too little evidence to blame the tool.
     Unexplained,
+    /// No other call is coming, and the tool has failed no other task since it last answered.
+    Alone,
     /// The tool denies everyone, so the task fails for this reason. A job stops instead.
     Denied(String),
 }
@@ -121,6 +123,8 @@ pub(crate) struct Suspect<'a> {
     pub(crate) was_held_before: bool,
     /// Whether only a later call that is answered can put the fault on it. If none comes, the tool is down.
     pub(crate) needs_evidence: bool,
+    /// Whether the tool has said that it cannot serve now. Such a call is never [alone](Verdict::Alone) at fault.
+    pub(crate) is_busy: bool,
 }
 
 /// What the scheduler is to do about a tool.
@@ -150,6 +154,7 @@ struct HeldCall {
     /// Whether a concurrent call was served while this one was held.
     had_served_neighbour: bool,
     needs_evidence: bool,
+    is_busy: bool,
     verdict: oneshot::Sender<Verdict>,
 }
 
@@ -162,7 +167,7 @@ struct Denial {
 
 impl Evidence {
     pub(super) fn hold(&mut self, suspect: Suspect<'_>, sent: u64, now: Instant) -> oneshot::Receiver<Verdict> {
-        let Suspect { symptom, dispatch, message, was_held_before, needs_evidence } = suspect;
+        let Suspect { symptom, dispatch, message, was_held_before, needs_evidence, is_busy } = suspect;
         if symptom.is_denial() {
             self.denials.retain(|denial| denial.dispatch.task != dispatch.task);
             if self.denials.iter().filter(|denial| !denial.was_held_before).count() >= 2 * MOST_DENIALS {
@@ -182,6 +187,7 @@ impl Evidence {
             sent_by_then: sent,
             had_served_neighbour,
             needs_evidence,
+            is_busy,
             verdict,
         });
         receiver
@@ -291,14 +297,17 @@ impl Evidence {
             return Some(Finding::DeniesEveryone);
         }
         // Calls overtake each other as an outage begins, so one that no answered call follows speaks for all.
-        if let Some(call) =
-            self.held.iter().find(|call| call.needs_evidence && !record.has_answered_after(call.dispatch))
-        {
-            if !is_any_task_live {
-                return Some(Finding::Down(call.dispatch));
+        let is_unexplained = |call: &HeldCall| call.needs_evidence && !record.has_answered_after(call.dispatch);
+        if let Some(dispatch) = self.held.iter().find(|call| is_unexplained(call)).map(|call| call.dispatch) {
+            let mut unexplained = self.held.iter().filter(|call| is_unexplained(call));
+            if is_any_task_live {
+                // An outage would keep new tasks back, and one of them may bring the evidence.
+                self.release(|call| call.needs_evidence, &Verdict::Unexplained);
+            } else if unexplained.all(|call| call.dispatch.task == dispatch.task && !call.is_busy) {
+                self.release(is_unexplained, &Verdict::Alone);
+            } else {
+                return Some(Finding::Down(dispatch));
             }
-            // An outage would keep new tasks back, and one of them may bring the evidence.
-            self.release(|call| call.needs_evidence, &Verdict::Unexplained);
         }
         self.release(|call| call.needs_evidence, &Verdict::OthersServed);
         let newest_success = record.newest_success();

@@ -217,10 +217,12 @@ impl RuntimeBuilder {
         if let Some(log) = &self.batch_log {
             log.lower_unclaimed(&cost_of_outcome).await?;
         }
+        let mut has_earlier_work = false;
         match (&self.store, &self.approver, &registry.asking_tool) {
             (Some(store), ..) => {
                 scheduler.set_spent(store.spent().await?, store.in_doubt().await?);
                 for record in store.latest_records().await? {
+                    has_earlier_work = true;
                     if let Event::Replied { model, reply, .. } = record.event
                         && let Some(usage) = reply.usage
                     {
@@ -264,6 +266,7 @@ impl RuntimeBuilder {
             tokio: tokio::runtime::Handle::current(),
             lifecycles: Default::default(),
             open_tasks: 0.into(),
+            known_tasks: usize::from(has_earlier_work).into(),
             parked_tasks: 0.into(),
             actor_count: Arc::clone(&tree.actor_count),
         });

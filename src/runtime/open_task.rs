@@ -85,6 +85,7 @@ impl OpenTask {
         let Task { key, start, past, traceparent, budget, observers, known_failure } = task;
         let budget = budget.map(|budget| budget.0);
         shared.open_tasks.fetch_add(1, Relaxed);
+        shared.known_tasks.fetch_add(1, Relaxed);
         let open = Self {
             shared: Arc::clone(shared),
             key,

@@ -144,6 +144,8 @@ pub struct ToolError {
     pub(crate) transient: bool,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) reach: Reach,
+    /// Whether the service says that it cannot serve now, as with 429 and 503, and not that it failed at this call.
+    pub(crate) is_busy: bool,
     /// For a person, and not for the model.
     pub(crate) detail: Option<Arc<str>>,
     /// Whether `detail` comes from a process that serves many tasks, and so may hold their text.
@@ -176,6 +178,7 @@ impl ToolError {
             transient: false,
             retry_after: None,
             reach: Reach::Known,
+            is_busy: false,
             detail: None,
             is_detail_shared: false,
         }
@@ -184,7 +187,7 @@ impl ToolError {
     /// A failure that may pass. An idempotent tool with retries left is called again, no sooner
     /// than `retry_after`. If the calls of many tasks in a row fail so, the tool is taken to be down.
     pub fn transient(message: impl Display, retry_after: Option<Duration>) -> Self {
-        Self { transient: true, retry_after, ..Self::new(message) }
+        Self { transient: true, retry_after, is_busy: retry_after.is_some(), ..Self::new(message) }
     }
 
     /// Says that the call may have had its effect, as when a request was sent and its answer was lost.

@@ -381,7 +381,7 @@ fn a_call_that_times_out_or_loses_its_answer_is_unknown() {
 #[test]
 fn a_lost_answer_of_an_idempotent_call_is_a_plain_failure() {
     each(KINDS, |kind| {
-        let shop = Shop::new(kind, "idempotent = true\nwait_for_recovery = false");
+        let shop = Shop::new(kind, "idempotent = true");
         shop.rig.mock.script(in_turn([call("lose")]));
         shop.rig.completes();
         let [outcome] = shop.rig.outcomes();

@@ -78,6 +78,12 @@ fn a_call_that_fails_before_and_after_another_is_served_is_at_fault() {
 }
 
 #[test]
+fn a_last_row_for_which_the_tool_breaks_finishes() {
+    let mut rig = looking_up(4, |hit| if number_of(hit) == 4 { Answer::text(500, "no") } else { Answer::echo(hit) });
+    assert_eq!(ids_with_failed_calls(&rig.job("job.concurrency = 1").run("", 0)), [4]);
+}
+
+#[test]
 fn a_page_that_fails_alone_is_not_waited_for() {
     let mut rig = Rig::new();
     let page = format!("{}/tools/page", rig.mock.url);

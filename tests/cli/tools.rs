@@ -71,7 +71,7 @@ fn only_a_passing_failure_of_an_idempotent_tool_is_retried() {
 #[test]
 fn a_retry_waits_as_told_and_keeps_its_idempotency_key() {
     let mut rig = Rig::new().with_work();
-    rig.http_tool("busy", "idempotent = true\nmax_retries = 1\nwait_for_recovery = false", |_| {
+    rig.http_tool("busy", "idempotent = true\nmax_retries = 1", |_| {
         Answer::text(429, "later").header("retry-after", 1)
     });
     let [busy, _] = call(&rig, ["busy", "work"]);

@@ -56,8 +56,7 @@ async fn a_retry_obeys_retry_after_and_keeps_its_idempotency_key() {
         async { Err::<(), _>(ToolError::transient("busy", Some(Duration::from_secs(10)))) }
     });
     let began = Instant::now();
-    let result =
-        run(Probe::new().agent_with(busy.idempotent(true).max_retries(2).wait_for_recovery(false)), "a b").await;
+    let result = run(Probe::new().agent_with(busy.idempotent(true).max_retries(2)), "a b").await;
     assert_eq!((outcomes(&result), began.elapsed().as_secs()), (vec!["error: busy".to_owned(); 2], 20));
     let mut keys = keys.lock().unwrap();
     keys.sort();

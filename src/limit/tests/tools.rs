@@ -69,7 +69,7 @@ async fn one_call_that_cannot_be_sent_is_an_outage() {
 }
 
 fn suspect(symptom: Symptom, dispatch: Dispatch) -> Suspect<'static> {
-    Suspect { symptom, dispatch, message: "no", was_held_before: false, needs_evidence: false }
+    Suspect { symptom, dispatch, message: "no", was_held_before: false, needs_evidence: false, is_busy: true }
 }
 
 async fn verdict(rig: &Rig, symptom: Symptom) -> Result<Verdict, StopReason> {

@@ -46,8 +46,9 @@ pub(in crate::tool) fn refused(status: StatusCode, message: &str, retry_after: O
             ToolError::transient(message, retry_after).outcome_unknown()
         }
         StatusCode::TOO_MANY_REQUESTS => {
-            ToolError { reach: Reach::Throttled, ..ToolError::transient(message, retry_after) }
+            ToolError { reach: Reach::Throttled, is_busy: true, ..ToolError::transient(message, retry_after) }
         }
+        StatusCode::SERVICE_UNAVAILABLE => ToolError { is_busy: true, ..ToolError::transient(message, retry_after) },
         StatusCode::REQUEST_TIMEOUT => ToolError::transient(message, retry_after),
         _ if status.is_server_error() => ToolError::transient(message, retry_after),
         _ => ToolError::new(message),

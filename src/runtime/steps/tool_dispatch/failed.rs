@@ -1,5 +1,6 @@
 //! What follows a failed dispatch: a wait for the tool or for other calls, a retry, or the call's failure.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -16,6 +17,8 @@ use crate::tool::{Reach, ToolError};
 const LONGEST_RETRY_WAIT: Duration = Duration::from_secs(300);
 /// A call that gets more 429s than this at the learned pace may be refused for a reason of its own.
 const MOST_RATE_LIMITS: u32 = 10;
+/// How long a job's last call is tried while only its task fails, before it is taken to be at fault.
+const LONE_CALL_PATIENCE: Duration = Duration::from_secs(8);
 /// How long a call is tried while this process is out of descriptors, memory or processes.
 const LONGEST_RESOURCE_WAIT: Duration = Duration::from_secs(600);
 /// How much of a shared process's standard error goes into a tool's status, and into the log.
@@ -56,6 +59,7 @@ impl FailedDispatch {
 /// A call's failures of one kind in a row: 429s, or other signs of an outage.
 pub(super) struct Spell {
     is_throttled: bool,
+    began: Instant,
     /// Only a call that was sent after this dispatch shows that the tool works for others.
     since: Dispatch,
     /// Whether such a call had been answered when the latest dispatch was sent. An answer that comes later may only
@@ -141,7 +145,7 @@ impl Setback<'_, '_, '_> {
         }
         match self.retry_or_fail() {
             Next::Fail if self.needs_evidence() && is_singled_out => Ok(Next::Fail),
-            Next::Fail if self.needs_evidence() => self.wait_for_evidence().await.map(|()| Next::Repeat),
+            Next::Fail if self.needs_evidence() => self.wait_for_evidence().await,
             // The first failures of an outage come before it is recognised.
             Next::Fail if blame == Blame::Undecided => {
                 let is_outage = self.await_verdict(Symptom::Transient, false).await? == Verdict::Outage;
@@ -151,29 +155,43 @@ impl Setback<'_, '_, '_> {
         }
     }
 
-    /// Whether the model hears of a sign of an outage only once the tool has worked for others. A server's user is
-    /// waiting, and no later run could take the task up.
+    /// Whether the model hears of a sign of an outage only once the tool has worked for others. A person waits for a
+    /// server's task, a session's or a single prompt, and no other task could give that evidence.
     fn needs_evidence(&self) -> bool {
-        !self.group.backend.health.serves_many_users && !self.group.tool.policy.has_many_hosts
+        let branch = self.call.context.branch;
+        let is_in_session = branch.journal().read(|state| state.start().is_some_and(|start| start.session.is_some()));
+        let is_one_of_many = branch.shared().known_tasks.load(Relaxed) > 1 && !is_in_session;
+        is_one_of_many && !self.group.backend.health.serves_many_users && !self.group.tool.policy.has_many_hosts
     }
 
-    /// Whatever the verdict, the call is made again: the tool may have recovered, or may yet.
-    async fn wait_for_evidence(&mut self) -> Result<()> {
+    /// The call is made again, since the tool may have recovered or may yet, unless it has failed alone for long.
+    async fn wait_for_evidence(&mut self) -> Result<Next> {
         let failed_at = Instant::now();
         match self.await_verdict(Symptom::Transient, false).await? {
+            Verdict::Alone if self.spell().began.elapsed() >= LONE_CALL_PATIENCE => return Ok(Next::Fail),
+            Verdict::Alone => {
+                self.dispatches.pause = backoff(self.dispatches.history.failures);
+                return Ok(Next::Repeat);
+            }
             Verdict::Unexplained => self.dispatches.spell = None,
             _ => self.spell().rate_limits = 0,
         }
         let asked_for = self.failed.error.retry_after.filter(|&wait| wait <= LONGEST_RETRY_WAIT);
         self.dispatches.pause = asked_for.unwrap_or_default().saturating_sub(failed_at.elapsed());
-        Ok(())
+        Ok(Next::Repeat)
     }
 
     /// The spell that the failed dispatch belongs to, or begins.
     fn spell(&mut self) -> &mut Spell {
         let (is_throttled, since) = (self.failed.error.reach == Reach::Throttled, self.failed.dispatch);
         self.dispatches.spell.take_if(|spell| spell.is_throttled != is_throttled);
-        self.dispatches.spell.get_or_insert(Spell { is_throttled, since, is_singled_out: false, rate_limits: 0 })
+        self.dispatches.spell.get_or_insert(Spell {
+            is_throttled,
+            began: Instant::now(),
+            since,
+            is_singled_out: false,
+            rate_limits: 0,
+        })
     }
 
     /// A 429 slows all calls to the tool. An idempotent call waits for its next turn.
@@ -230,7 +248,7 @@ impl Setback<'_, '_, '_> {
         if !self.dispatches.saw_others_served {
             match self.await_verdict(symptom, was_held_before).await? {
                 Verdict::Outage => return Ok(Next::Repeat),
-                Verdict::Unexplained => return Ok(self.retry_or_fail()),
+                Verdict::Unexplained | Verdict::Alone => return Ok(self.retry_or_fail()),
                 Verdict::Denied(why) => return Err(gave_up(&why, Some(&self.failed.error.message))),
                 Verdict::OthersServed => self.dispatches.saw_others_served = true,
             }
@@ -254,8 +272,14 @@ impl Setback<'_, '_, '_> {
         let branch = self.call.context.branch;
         let message = self.failed.error.for_operator(STATUS_CHARS);
         let needs_evidence = symptom == Symptom::Transient && self.needs_evidence();
-        let suspect =
-            Suspect { symptom, dispatch: self.failed.dispatch, message: &message, was_held_before, needs_evidence };
+        let suspect = Suspect {
+            symptom,
+            dispatch: self.failed.dispatch,
+            message: &message,
+            was_held_before,
+            needs_evidence,
+            is_busy: self.failed.error.is_busy,
+        };
         let since = Instant::now();
         let verdict =
             branch.journal().saving(Box::pin(branch.task.entry.await_verdict(&self.group.backend.health, suspect)));
