@@ -37,6 +37,12 @@ PROVIDERS = {
 }
 # The provider answers and bills the first name as the second.
 SERVED_AS = {"gemini/gemini-2.5-pro": "gemini/gemini-3.8-flash"}
+# Both sources are below what Anthropic announced, and what Bedrock charges.
+CORRECTED_PRICES = {
+    "anthropic/claude-mythos-preview": {"input": 25, "output": 125, "cache_read": 2.5, "cache_write": 31.25}
+}
+# From GPT-5.6 on a write to the cache costs a quarter more, which the sources leave out for some variants.
+BILLS_CACHE_WRITES = re.compile(r"openai/gpt-(5\.[6-9]|[6-9])")
 NOT_FOR_CHAT = re.compile(r"embed|tts|transcribe|realtime|whisper|moderation|-live|gpt-image|lyria|^ft:|\.ft-")
 SNAPSHOT = re.compile(r"-(\d{8}|\d{4}-\d\d-\d\d)$")
 
@@ -69,6 +75,7 @@ HEADER = """\
 # price.long       Factors that reprice a whole request whose input is above `above` tokens.
 # change           A price that is announced for a later day (UTC).
 # context_window   The window, or the limit on input where that is lower.
+# window_at_most   A larger window that the other source gives. A budget reserves input up to it.
 # tiers, regional  Factors on the price, for a service tier and for processing within one region.
 # images, pdfs     The model takes such files, although no bound on their tokens is known.
 # efforts          The values of `reasoning_effort` that the model is known to take.
@@ -89,6 +96,10 @@ def main() -> None:
         table |= entries_of(provider, litellm.get(provider, {}))
     for name, served_as in SERVED_AS.items():
         table[name] = table[served_as]
+    for name, entry in table.items():
+        entry["price"] = CORRECTED_PRICES.get(name, entry["price"])
+        if BILLS_CACHE_WRITES.match(name):
+            entry["price"].setdefault("cache_write", rounded(entry["price"]["input"] * 1.25))
     for provider in PROVIDERS:
         report_coverage(provider, litellm.get(provider, {}), table)
 
@@ -236,6 +247,8 @@ def limits(model: genai.ModelInfo | None, model_id: str, fields: Fields) -> Fiel
     found = {}
     if window := fields.get("max_input_tokens") or (model and model.context_window):
         found["context_window"] = GPT_INPUT_LIMITS.get(window, int(window)) if "gpt" in model_id else int(window)
+        if model and model.context_window and model.context_window > window and "gpt" not in model_id:
+            found["window_at_most"] = int(model.context_window)
     if output := fields.get("max_output_tokens"):
         found["max_output_tokens"] = int(output)
     return found

@@ -229,9 +229,9 @@ impl CompiledAgent {
     pub(crate) fn check_first_reply(&self, reply: &Reply) -> Result<String, String> {
         let text = reply.text();
         match (&reply.stop, reply.calls().next(), &self.output) {
-            (Stop::Length, ..) => Err(truncation_message(reply, self)),
+            (Stop::Length, ..) => Err(format!("{}, which fails a task", truncation_message(reply, self))),
             (Stop::PromptCut, ..) => Err(cut_prompt_message(reply)),
-            (Stop::Refusal, ..) => Err("the reply is a refusal".to_owned()),
+            (Stop::Refusal, ..) => Err("the reply is a refusal, which fails a task".to_owned()),
             (Stop::End | Stop::Pause, Some(call), _) => match self.callables.get(&call.name) {
                 Some(callable) => Ok(format!("a call of `{}`, which was not run", callable.name)),
                 None => Err(format!("the model called `{}`, which is not a tool", excerpt(&call.name, 100))),

@@ -36,7 +36,12 @@ async fn check_prepared(job: &PreparedJob, args: &CheckArgs) -> Outcome {
 fn describe_trials(trials: &[ModelTrial]) -> String {
     let mut lines = Vec::new();
     for ModelTrial { model, agent, failure, findings, warnings, .. } in trials {
-        lines.push(format!("\n{model}, for agent {agent}: {}", if failure.is_some() { "FAILED" } else { "works" }));
+        let verdict = match failure {
+            Some(_) => "FAILED",
+            None if warnings.is_empty() => "works",
+            None => "works, with warnings",
+        };
+        lines.push(format!("\n{model}, for agent {agent}: {verdict}"));
         lines.extend(failure.iter().map(|why| indent(&format!("Cause: {why}"), "  ")));
         lines.extend(findings.iter().map(|finding| indent(finding, "  ")));
         lines.extend(warnings.iter().map(|warning| indent(&format!("Warning: {warning}"), "  ")));

@@ -115,10 +115,14 @@ impl ModelError {
     /// Whether the provider turned a flex request away for want of capacity. Gemini says no more than 503 or 429, so
     /// a 429 is about our pace only if it names a limit or a wait.
     pub(crate) fn is_shed_from_flex(&self) -> bool {
-        let names_limit = || ["limit", "quota"].iter().any(|word| self.message.to_lowercase().contains(word));
+        // Google adds "check quota" to a 429 of any cause.
+        let words = self.message.to_lowercase().replace("check quota", "");
         match self.kind {
             Kind::Overloaded => !self.maybe_billed,
-            Kind::RateLimited => self.lacks_capacity || (self.retry_after.is_none() && !names_limit()),
+            Kind::RateLimited => {
+                self.lacks_capacity
+                    || (self.retry_after.is_none() && !words.contains("limit") && !words.contains("quota"))
+            }
             _ => false,
         }
     }
@@ -412,6 +416,7 @@ mod tests {
     fn on_flex_only_a_429_that_names_a_limit_or_a_wait_is_about_the_pace() {
         let is_shed = |status, message| refusal(status, json!({"message": message})).is_shed_from_flex();
         assert!(is_shed(429, "Resource Unavailable") && is_shed(429, "Try later") && is_shed(503, "At capacity"));
+        assert!(is_shed(429, "Resource has been exhausted (e.g. check quota).") && !is_shed(429, "Quota exceeded"));
         assert!(!is_shed(429, "Rate limit reached") && !is_shed(429, "Try again in 3s") && !is_shed(500, "Oops"));
     }
 

@@ -11,6 +11,8 @@ const REGIONAL_FACTOR: f64 = 1.1;
 const GOVCLOUD_FACTOR: f64 = 1.2;
 /// What Azure's most expensive data zone adds, before GPT-6 and from then on.
 const DATA_ZONE_FACTORS: (f64, f64) = (1.1, 1.2);
+const AZURE_GOVERNMENT: &str = ".azure.us";
+const AZURE_GOVERNMENT_FACTOR: f64 = 1.375;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -26,8 +28,9 @@ impl Cloud {
     }
 
     pub(super) fn at(host: &str, api: Api) -> Option<Self> {
-        const AZURE: &[&str] = &[".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com"];
-        if AZURE.iter().any(|domain| host.ends_with(domain)) {
+        const AZURE: &[&str] = &[".openai", ".cognitiveservices", ".services.ai"];
+        let at_azure = host.strip_suffix(".azure.com").or_else(|| host.strip_suffix(AZURE_GOVERNMENT));
+        if at_azure.is_some_and(|rest| AZURE.iter().any(|service| rest.ends_with(service))) {
             Some(Self::Azure)
         } else if BedrockHost::of(host).is_some() {
             Some(Self::Bedrock)
@@ -66,6 +69,8 @@ impl Cloud {
     /// The maker's facts of a model that is named as at this cloud.
     pub(super) fn facts(self, id: &str) -> Option<ModelFacts> {
         let name = match self {
+            // Each host of an open model has its own price.
+            Self::Azure if id.starts_with("gpt-oss") => return None,
             Self::Azure => id,
             // Older ids end in a version, as in `-v1:0`.
             Self::Bedrock => id.rsplit_once("anthropic.")?.1.split("-v").next()?,
@@ -83,9 +88,8 @@ impl Cloud {
         let host = base_url.host_str().unwrap_or_default();
         let aws_region = || BedrockHost::of(host).map(|host| host.region.to_owned()).or_else(aws_region);
         match self {
-            // Claude's replies name their region.
-            Self::Azure if id.starts_with("claude") => 1.0,
-            Self::Azure if ["gpt-3", "gpt-4", "gpt-5", "o"].iter().any(|&old| id.starts_with(old)) => {
+            Self::Azure if host.ends_with(AZURE_GOVERNMENT) => AZURE_GOVERNMENT_FACTOR,
+            Self::Azure if ["claude", "gpt-3", "gpt-4", "gpt-5", "o"].iter().any(|&old| id.starts_with(old)) => {
                 DATA_ZONE_FACTORS.0
             }
             Self::Azure => DATA_ZONE_FACTORS.1,
@@ -154,7 +158,7 @@ mod tests {
         assert_eq!(dollars(&format!("https://us-east5-{vertex}/us-east5"), "claude-haiku-4-5"), Some(0.11));
         let bedrock = "https://bedrock-mantle.us-east-1.api.aws/anthropic";
         assert_eq!(dollars(bedrock, "anthropic.claude-haiku-4-5"), Some(0.11));
-        assert_eq!(dollars("https://a.services.ai.azure.com/anthropic", "claude-haiku-4-5"), Some(0.1));
+        assert_eq!(dollars("https://a.services.ai.azure.com/anthropic", "claude-haiku-4-5"), Some(0.11));
         assert_eq!(dollars("https://a.services.ai.azure.com/anthropic", "my-deployment"), None);
         assert_eq!(dollars(&format!("https://{vertex}/global"), "claude-sonnet-5-5@default"), Some(0.2));
         let runtime = "https://bedrock-runtime.us-east-1.amazonaws.com/anthropic";
@@ -167,6 +171,8 @@ mod tests {
         let azure = Provider::new("work", Api::OpenAiResponses, "https://a.openai.azure.com/openai/v1").unwrap();
         let dollars = |azure: &Provider, id| azure.model(id).price.unwrap().of(&Usage::new(100_000, 0)).dollars();
         assert_eq!([dollars(&azure, "gpt-4.1"), dollars(&azure, "gpt-6.1-terra")], [0.22, 0.12]);
+        let government = Provider::new("work", Api::OpenAiResponses, "https://a.openai.azure.us/openai/v1").unwrap();
+        assert_eq!((dollars(&government, "gpt-4.1"), azure.model("gpt-oss-120b").price), (0.275, None));
         assert_eq!(dollars(&azure.price_factor(1.0), "gpt-6.1-terra"), 0.1);
     }
 

@@ -97,8 +97,12 @@ impl Model {
     /// window may be a choice and not the provider's limit, so it can only raise the table's.
     pub(crate) fn billable_input(&self, tokens: u64) -> u64 {
         let is_limit = |&window: &u64| self.price.is_none_or(|price| !price.has_rate_above(window));
-        let window =
-            self.facts.context_window.filter(is_limit).map(|window| window.max(self.context_window.unwrap_or(0)));
+        let window = self
+            .facts
+            .window_at_most
+            .or(self.facts.context_window)
+            .filter(is_limit)
+            .map(|window| window.max(self.context_window.unwrap_or(0)));
         tokens.min(window.unwrap_or(u64::MAX))
     }
 
@@ -234,6 +238,7 @@ mod tests {
         assert_eq!([sol.billable_input(1000), sol.billable_input(2_500_000)], [1000, 922_000]);
         assert_eq!(sol.clone().context_window(8000).billable_input(2_500_000), 922_000);
         assert_eq!(sol.context_window(2_000_000).billable_input(2_500_000), 2_000_000);
+        assert_eq!(at_one_dollar("mistral", "codestral-2508").billable_input(2_500_000), 256_000);
         assert_eq!(at_one_dollar("local", "tiny").context_window(8000).billable_input(50_000), 50_000);
     }
 

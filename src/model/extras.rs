@@ -35,6 +35,7 @@ impl Extra {
             Self::OutputFormat => &[
                 "output_config",
                 "output_format",
+                "output format",
                 "response_format",
                 "response format",
                 "response_schema",
@@ -46,6 +47,9 @@ impl Extra {
                 "allowedpartnermodelfeatures",
                 "schema is too complex",
                 "grammar",
+                "too many states",
+                // Gemini says no more than this of a schema with too many bounds.
+                "request contains an invalid argument",
             ],
             Self::MovingCacheMark => &["cache_control"],
             Self::CacheMarks => &["cache_control", "prompt_cache_breakpoint", "prompt_cache_options", "prompt caching"],

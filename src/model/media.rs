@@ -12,15 +12,15 @@ const UNKNOWN_BOUND: u64 = 60_000;
 impl Model {
     /// Sets the most tokens that one image can count for, which is what a budget reserves for it.
     pub fn max_image_tokens(mut self, tokens: u64) -> Self {
+        Arc::make_mut(&mut self.capabilities).images |= self.facts.lacks_images();
         Arc::make_mut(&mut self.facts).max_image_tokens = Some(tokens);
-        Arc::make_mut(&mut self.capabilities).images = true;
         self
     }
 
     /// The same for one page of a PDF, with its text.
     pub fn max_page_tokens(mut self, tokens: u64) -> Self {
+        Arc::make_mut(&mut self.capabilities).pdfs |= self.facts.lacks_pdfs();
         Arc::make_mut(&mut self.facts).max_page_tokens = Some(tokens);
-        Arc::make_mut(&mut self.capabilities).pdfs = true;
         self
     }
 
@@ -59,14 +59,11 @@ impl Model {
         }
         let supports = &self.capabilities;
         let is_pdf = attachment.is_pdf();
-        let (is_taken, kind, key) = if is_pdf {
-            (supports.pdfs, "pdfs", "max_page_tokens")
-        } else {
-            (supports.images, "images", "max_image_tokens")
-        };
+        let (is_taken, kind) = if is_pdf { (supports.pdfs, "pdfs") } else { (supports.images, "images") };
         if !is_taken {
+            let bound = self.missing_bound(attachment).map(|key| format!(" and `{key}`")).unwrap_or_default();
             return refused(&format!(
-                "it is not known to take such input; if it does, set `{key}` or `supports.{kind}` for it"
+                "it is not known to take such input; if it does, set `supports.{kind}`{bound} for it"
             ));
         }
         if let Some(pages) = supports.max_pdf_pages.filter(|&most| attachment.pages() > most) {

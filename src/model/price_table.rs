@@ -19,18 +19,20 @@ pub(crate) const FRESH_FOR_DAYS: u64 = 90;
 pub(crate) struct ModelFacts {
     /// Whether the table has the model. If so, what it lacks is known to be absent.
     #[serde(skip)]
-    pub(super) is_listed: bool,
+    is_listed: bool,
     price: Option<Price>,
     change: Option<Change>,
     pub(crate) context_window: Option<u64>,
+    /// A larger window that another source gives.
+    pub(super) window_at_most: Option<u64>,
     pub(crate) max_output_tokens: Option<u64>,
     pub(crate) tiers: BTreeMap<String, f64>,
     pub(crate) regional: Option<f64>,
     pub(crate) max_image_tokens: Option<u64>,
     pub(crate) max_page_tokens: Option<u64>,
     /// Whether it takes images, and PDFs, although their bound is not known.
-    pub(super) images: bool,
-    pub(super) pdfs: bool,
+    images: bool,
+    pdfs: bool,
     /// `None` if it is not known which settings the model takes.
     pub(super) efforts: Option<Vec<String>>,
     pub(super) refuses: Vec<Setting>,
@@ -47,6 +49,14 @@ impl ModelFacts {
         let value = toml::de::ValueDeserializer::parse(inline_table);
         let facts = value.and_then(Self::deserialize).expect("a test reads every line of the price table");
         Self { is_listed: true, ..facts }
+    }
+
+    pub(super) fn lacks_images(&self) -> bool {
+        self.is_listed && !self.images && self.max_image_tokens.is_none()
+    }
+
+    pub(super) fn lacks_pdfs(&self) -> bool {
+        self.is_listed && !self.pdfs && self.max_page_tokens.is_none()
     }
 
     pub(crate) fn price_at(&self, now: SystemTime) -> Option<Price> {

@@ -359,13 +359,17 @@ impl Provider {
             Api::Anthropic => self.model_in::<Anthropic>(id, facts, options),
         };
         let factor = self.price_factor.or_else(|| Some(cloud?.price_factor(id, &self.base_url)));
+        if self.assumes_data_zone() {
+            // The factor covers the region that a reply may name.
+            Arc::make_mut(&mut model.facts).regional = Some(1.0);
+        }
         model.price = model.price.map(|price| price.times(factor.unwrap_or(1.0)));
         if &*self.settings.name == "ollama" { model.price(Price::per_million(0.0, 0.0)) } else { model }
     }
 
     /// Whether its prices are those of the most expensive kind of deployment, since it may be any.
     pub(crate) fn assumes_data_zone(&self) -> bool {
-        self.price_factor.is_none() && self.options.cloud == Some(Cloud::Azure) && self.options.api != Api::Anthropic
+        self.price_factor.is_none() && self.options.cloud == Some(Cloud::Azure)
     }
 
     fn model_in<D: Dialect>(&self, id: &str, facts: ModelFacts, options: Arc<DialectOptions>) -> Model {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 
 use super::PreparedJob;
-use crate::agent::{Agent, CompiledAgent, Start};
+use crate::agent::{Agent, CompiledAgent, Role, Start};
 use crate::job::data::tasks::Tasks;
 use crate::job::{JobError, Result};
 use crate::media::Attachment;
@@ -61,11 +61,20 @@ impl PreparedJob {
         let mut outcomes = Vec::new();
         for (position, (model, agents)) in models.values().enumerate() {
             let later = &plans[position + 1..];
-            let kept_for_later: Usd = later.iter().map(|candidates| least_cost(candidates)).sum();
+            let kept_for_later: Usd =
+                later.iter().map(|candidates| least_cost(candidates)).filter(|&least| least <= left).sum();
             let own = (left - kept_for_later).max(least_cost(&plans[position])).min(left);
             let mut outcome = try_model(model, &plans[position], own, later.len() as u64).await;
             left -= outcome.spent;
             (outcome.model, outcome.agent) = (model.name().to_owned(), agents[0].name().to_owned());
+            // A run passes over a fallback that cannot take a row's files, but refuses the row for a first model.
+            if let Some(why) = plans[position][0].refused_file.clone() {
+                if agents[0].models_as(Role::Member).any(|member| member.name == model.name) {
+                    outcome.failure.get_or_insert(why);
+                } else {
+                    outcome.warnings.push(why);
+                }
+            }
             if agents[0].tier == Tier::Batch {
                 outcome.findings.push("Not tried: batches, which may take a day".to_owned());
             }
@@ -155,7 +164,6 @@ async fn try_model(model: &Model, candidates: &[Candidate<'_>], budget: Usd, lat
         return outcome;
     };
     outcome.findings.push(candidate.description.clone());
-    outcome.warnings.extend(candidate.refused_file.clone());
     let least = candidate.trial.least_worst_case();
     candidate.trial.run(least + Usd::from_picos((budget - least).picos() / (later + 1)), &mut outcome).await;
     outcome

@@ -43,8 +43,8 @@ impl ModelSetup {
         let mut model = server.model(id);
         if server.assumes_data_zone() && model.price.is_some() && table.is_none_or(|table| table.price.is_none()) {
             self.warnings.insert(format!(
-                "the models of `{provider}` are counted at the price of Azure's most expensive data zone, up to a fifth \
-                 above OpenAI's; for global deployments, set `price_factor = 1` under [providers.{provider}]"
+                "the models of `{provider}` are counted at the price of Azure's most expensive data zone, which is \
+                 above their maker's; for global deployments, set `price_factor = 1` under [providers.{provider}]"
             ));
         }
         if provider == SIM {

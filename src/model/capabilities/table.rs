@@ -65,10 +65,8 @@ impl Capabilities {
     }
 
     pub(in crate::model) fn with_facts(mut self, facts: &ModelFacts) -> Self {
-        if facts.is_listed {
-            self.images &= facts.images || facts.max_image_tokens.is_some();
-            self.pdfs &= facts.pdfs || facts.max_page_tokens.is_some();
-        }
+        self.images &= !facts.lacks_images();
+        self.pdfs &= !facts.lacks_pdfs();
         if facts.efforts.is_some() {
             self.efforts.clone_from(&facts.efforts);
             self.refuses.clone_from(&facts.refuses);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::billing::{ReplyCost, Terms, check_reply};
 use super::cut_prompt::Prompt;
@@ -11,6 +11,7 @@ use crate::agent::{BYTES_PER_TOKEN, CompiledAgent, InputSize};
 use crate::limit::Quote;
 use crate::media::Contents;
 use crate::model::{CacheMarks, ClientState, LeftOut, Model, ModelError, ModelErrorKind, Price, Request, Tier};
+use crate::retry::backoff;
 use crate::runtime::Route;
 use crate::runtime::registry::routes::CACHEABLE_BYTES;
 use crate::transcript::{Message, Reply, Stop};
@@ -18,12 +19,15 @@ use crate::usage::{Spend, Usage, Usd};
 
 /// A lower output limit would say little, since a model may need this much to begin.
 const LEAST_OUTPUT_TOKENS: u64 = 256;
-/// What a model without a price is taken to cost: the dollars per million tokens of today's most expensive ones,
+/// What a model without a price is taken to cost: the dollars per million tokens of an expensive one,
 /// and the usual tokens of an image or a page.
 const ASSUMED_PRICE: (f64, f64) = (10.0, 50.0);
 const ASSUMED_FILE_TOKENS: u64 = 5000;
 /// Every provider that caches on request does so for a prompt of this size.
 const SURELY_CACHED_TOKENS: u64 = 5000;
+/// How often, and how long at most, a busy provider is waited for.
+const MOST_WAITS: u32 = 3;
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
 /// What one real request to a model has shown.
 #[derive(Clone, Debug, Default)]
@@ -61,7 +65,10 @@ impl<'a> Trial<'a> {
         let mut priced = model.clone();
         if priced.price.is_none() {
             priced = priced.price(Price::per_million(ASSUMED_PRICE.0, ASSUMED_PRICE.1));
-            priced = priced.max_image_tokens(ASSUMED_FILE_TOKENS).max_page_tokens(ASSUMED_FILE_TOKENS);
+            let bound = |known: Option<u64>| known.unwrap_or(ASSUMED_FILE_TOKENS);
+            priced = priced
+                .max_image_tokens(bound(model.facts.max_image_tokens))
+                .max_page_tokens(bound(model.facts.max_page_tokens));
         }
         // A batch may take a day.
         let tier = if compiled.agent.tier == Tier::Batch { Tier::Standard } else { compiled.agent.tier };
@@ -99,7 +106,9 @@ impl<'a> Trial<'a> {
                 trial.spent = if error.maybe_billed { terms.reserved.usd } else { Usd::ZERO };
                 trial.cost_usd = self.model.price.map(|_| trial.spent);
                 let mut failure = error.short_message();
-                if terms.is_lowered && names_output_limit(&failure) {
+                if is_busy(&error) {
+                    failure += " (the provider stayed busy, which a run would wait out)";
+                } else if terms.is_lowered && names_output_limit(&failure) {
                     failure += &format!(" (the check's budget lowered the output limit to {output_limit})");
                 }
                 trial.failure = Some(failure);
@@ -107,7 +116,7 @@ impl<'a> Trial<'a> {
         }
     }
 
-    /// Goes again only without an extra that the provider has refused, as a run would.
+    /// Goes again only after a refusal that is free: of an extra, or by a provider that is busy.
     async fn send(&self, max_output_tokens: u64, trial: &mut ModelTrial) -> Result<Reply, ModelError> {
         let Route { model, prefix, .. } = &self.route;
         let mut contents = Contents::new();
@@ -116,6 +125,7 @@ impl<'a> Trial<'a> {
             contents.extend(attachment.read().await.map_err(unreadable)?.map(|content| (attachment.key(), content)));
         }
         let mut left_out = LeftOut::default();
+        let mut waits = 0;
         loop {
             let request = Request {
                 prefix,
@@ -131,6 +141,10 @@ impl<'a> Trial<'a> {
             let late = |_| ModelError::timed_out(format!("no reply within {}", humantime::format_duration(wait)));
             match timeout(wait, model.client.complete(request)).await.map_err(late)? {
                 Err(error) if left_out.handle_failure(model, prefix, &error) => {}
+                Err(error) if is_busy(&error) && waits < MOST_WAITS => {
+                    waits += 1;
+                    sleep(error.retry_after.unwrap_or_default().max(backoff(waits)).min(LONGEST_WAIT)).await;
+                }
                 Err(error) => return Err(error),
                 Ok(reply) => {
                     left_out.handle_reply(prefix, |_, notice| trial.warnings.push(notice));
@@ -198,4 +212,8 @@ impl<'a> Trial<'a> {
         };
         trial.findings.push(format!("Caching: {finding}"));
     }
+}
+
+fn is_busy(error: &ModelError) -> bool {
+    matches!(error.kind, ModelErrorKind::RateLimited | ModelErrorKind::Overloaded) && !error.maybe_billed
 }

@@ -21,6 +21,8 @@ fn the_run_continues_without_it_and_says_so_once() {
         (Dialect::Messages, "output_config", "output_config.format: Extra inputs are not permitted"),
         (Dialect::Messages, "output_config", "Constraint constraints/vertexai.allowedPartnerModelFeatures violated"),
         (Dialect::Messages, "cache_control", "system.0.cache_control: Extra inputs are not permitted"),
+        (Dialect::Messages, "output_config", "'small' does not support output format."),
+        (Dialect::Chat, "response_format", "Request contains an invalid argument."),
         (Dialect::Chat, "response_format", "This response_format type is unavailable now"),
         (Dialect::Chat, "\"max_tokens", "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."),
         (Dialect::Responses, "json_schema", "Invalid parameter: 'text.format' is not supported with this model"),

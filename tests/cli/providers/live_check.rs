@@ -44,7 +44,7 @@ fn a_refusal_is_given_in_the_providers_words_and_the_other_models_are_still_trie
 
 #[test]
 fn models_that_write_all_they_may_stay_within_the_budget() {
-    each([("", 0.25), ("--budget 0.05", 0.05)], |(option, most)| {
+    each([("", 0.25), ("--budget 0.06", 0.06)], |(option, most)| {
         let mut rig = Rig::new();
         rig.model("mock", "spare", Dialect::Chat).agent("fallback = ['mock/spare']\nmax_output_tokens = 500_000");
         rig.mock.script(|_| Reply::say("well").output_tokens(1_000_000));
@@ -67,6 +67,16 @@ fn an_agent_that_attaches_is_tried_with_a_file() {
         assert_contains(rig.regie(line).exits(0).stdout, media_type);
         assert_contains(&rig.mock.last_request().files[0], media_type);
     }
+    rig.provider("supports.images = false");
+    assert_contains(rig.regie("check job.toml --live").exits(1).stdout, "cannot take");
+}
+
+#[test]
+fn a_busy_provider_is_asked_again() {
+    let rig = Rig::new();
+    rig.mock.script(at_first(Reply::error(529, "overloaded_error", "Overloaded")));
+    rig.regie(CHECK).exits(0);
+    assert_eq!((rig.mock.requests().len(), rig.mock.billed()), (2, 1));
 }
 
 #[test]
