@@ -61,6 +61,7 @@ mod limit;
 mod media;
 pub mod model;
 mod net;
+mod program;
 #[cfg(feature = "job")]
 pub mod report;
 mod retry;

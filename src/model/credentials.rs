@@ -1,7 +1,7 @@
 //! Credentials that are more than a fixed header: those that a command prints, and those that sign.
 
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::aws::AwsKeys;
 use super::{Body, BuiltIn};
+use crate::program::{ProcessTree, locate};
 use crate::text::excerpt;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -164,23 +165,14 @@ impl KeyCommand {
     async fn run(&self) -> Result<Credential, String> {
         let (program, arguments) = self.words.split_first().ok_or("the key's command is empty")?;
         let failed = |why: &dyn std::fmt::Display| format!("the key's command `{program}` {why}");
-        let is_path = program.contains(std::path::is_separator);
-        let mut command =
-            tokio::process::Command::new(if is_path { self.folder.join(program) } else { program.into() });
-        command.args(arguments).current_dir(&self.folder).kill_on_drop(true);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        // A cloud's CLI needs the user's environment, but no model's key.
-        for (name, _) in std::env::vars_os() {
-            let text = name.to_string_lossy();
-            if text.ends_with("_API_KEY") || BuiltIn::key_variables().any(|variable| variable == text) {
-                command.env_remove(&name);
-            }
-        }
-        let mut child = command.spawn().map_err(|error| failed(&format!("cannot be started: {error}")))?;
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let ended = async { tokio::join!(read_text(stdout), read_text(stderr), child.wait()) };
+        let not_started = |error| failed(&format!("cannot be started: {error}"));
+        let mut process = self.start(program, arguments).map_err(not_started)?;
+        let (stdin, stdout, stderr) = process.take_streams().map_err(not_started)?;
+        drop(stdin);
+        let ended = async { tokio::join!(read_text(stdout), read_text(stderr), process.wait()) };
         let (output, complaint, status) =
             tokio::time::timeout(COMMAND_TIMEOUT, ended).await.map_err(|_| failed(&"did not end within a minute"))?;
+        process.release();
         let status = status.map_err(|error| failed(&error))?;
         if !status.success() {
             return Err(failed(&format!("failed ({status}): {}", excerpt(complaint.trim(), 1000))));
@@ -195,13 +187,86 @@ impl KeyCommand {
             _ => Err(failed(&"must print the key and nothing else")),
         }
     }
+
+    fn start(&self, program: &str, arguments: &[String]) -> io::Result<ProcessTree> {
+        let folder = std::path::absolute(Path::new(".").join(&self.folder))?;
+        let mut command = tokio::process::Command::new(locate(program, &folder, None)?);
+        command.args(arguments).current_dir(folder);
+        // A cloud's CLI needs the user's environment, but no model's key.
+        for (name, _) in std::env::vars_os() {
+            let text = name.to_string_lossy();
+            // Windows reads a variable in any letter case.
+            let text = if cfg!(windows) { text.to_ascii_uppercase().into() } else { text };
+            if text.ends_with("_API_KEY") || BuiltIn::key_variables().any(|variable| variable == text) {
+                command.env_remove(&name);
+            }
+        }
+        ProcessTree::spawn_interactive(command)
+    }
 }
 
-async fn read_text(pipe: Option<impl AsyncRead + Unpin>) -> String {
+async fn read_text(pipe: impl AsyncRead + Unpin) -> String {
     let mut bytes = Vec::new();
-    if let Some(pipe) = pipe {
-        // What was read before an error is all there is to go by.
-        let _ = pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await;
-    }
+    // What was read before an error is all there is to go by.
+    let _ = pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await;
     String::from_utf8_lossy(&bytes).into_owned()
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::fs::File;
+
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    /// A script in a folder with the named pipe `pipe`.
+    fn script(text: &str) -> (KeyCommand, tempfile::TempDir) {
+        let dir = tempfile::tempdir().unwrap();
+        assert!(std::process::Command::new("mkfifo").arg(dir.path().join("pipe")).status().unwrap().success());
+        let words = ["sh", "-c", text].map(str::to_owned).into();
+        (KeyCommand { words, folder: dir.path().to_owned(), observer: None }, dir)
+    }
+
+    /// On a thread that a failing test does not wait for.
+    async fn soon<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> T {
+        let (sender, done) = oneshot::channel();
+        std::thread::spawn(move || drop(sender.send(work())));
+        tokio::time::timeout(Duration::from_secs(30), done).await.unwrap().unwrap().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_timeout_ends_the_descendants_unless_there_is_a_terminal() {
+        if File::open("/dev/tty").is_ok() {
+            return;
+        }
+        let (command, dir) = script("sleep 100 > pipe & wait");
+        let path = dir.path().join("pipe");
+        let (fetched, pipe) = tokio::join!(command.run(), async {
+            let pipe = soon(|| File::open(path)).await;
+            tokio::time::pause();
+            pipe
+        });
+        tokio::time::resume();
+        assert_eq!(fetched.unwrap_err(), "the key's command `sh` did not end within a minute");
+        soon(|| io::read_to_string(pipe)).await;
+    }
+
+    #[tokio::test]
+    async fn an_agent_that_it_starts_outlives_it() {
+        let (command, dir) = script("(echo alive > pipe) > /dev/null 2>&1 & echo key");
+        assert_eq!(command.run().await.unwrap().secrets(), ["key"]);
+        let path = dir.path().join("pipe");
+        assert_eq!(soon(|| std::fs::read_to_string(path)).await, "alive\n");
+    }
+
+    #[tokio::test]
+    async fn its_program_is_looked_for_as_a_tools_is() {
+        let (mut command, dir) = script("echo key");
+        std::os::unix::fs::symlink("/bin/sh", dir.path().join("fetch")).unwrap();
+        command.words[0] = "fetch".to_owned();
+        assert!(command.run().await.unwrap_err().ends_with("is not on PATH; did you mean `./fetch`?"));
+        command.words[0] = "./fetch".to_owned();
+        assert_eq!(command.run().await.unwrap().secrets(), ["key"]);
+    }
 }

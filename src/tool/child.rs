@@ -10,7 +10,7 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::tool::process::Process;
+use crate::program::ProcessTree;
 use crate::tool::tail::Tail;
 use crate::tool::{Command, ToolError};
 
@@ -21,7 +21,7 @@ const TERM_GRACE: Duration = Duration::from_secs(2);
 /// How long the pipes are still read after the process has ended.
 const LINGER: Duration = Duration::from_millis(250);
 
-/// Dropping it ends the process and its group.
+/// Dropping it ends the process and its descendants.
 pub(super) struct Child(Arc<Monitor>);
 
 #[derive(Default)]
@@ -41,10 +41,7 @@ impl Child {
         lost: CancellationToken,
     ) -> Result<(Self, (ChildStdout, ChildStdin)), ToolError> {
         let mut process = command.spawn().await?;
-        let not_connected = || ToolError::new("its streams are not connected");
-        let stdin = process.child.stdin.take().ok_or_else(not_connected)?;
-        let stdout = process.child.stdout.take().ok_or_else(not_connected)?;
-        let stderr = process.child.stderr.take().ok_or_else(not_connected)?;
+        let (stdin, stdout, stderr) = process.take_streams()?;
         let monitor = Arc::<Monitor>::default();
         tokio::spawn(Arc::clone(&monitor).run(process, stderr, lost));
         Ok((Self(monitor), (stdout, stdin)))
@@ -84,7 +81,7 @@ impl Drop for Child {
 }
 
 impl Monitor {
-    async fn run(self: Arc<Self>, process: Process, stderr: ChildStderr, lost: CancellationToken) {
+    async fn run(self: Arc<Self>, process: ProcessTree, stderr: ChildStderr, lost: CancellationToken) {
         let mut reading = pin!(self.stderr.follow(stderr));
         let mut waiting = pin!(self.wait(process));
         tokio::select! {
@@ -100,14 +97,14 @@ impl Monitor {
         lost.cancel();
     }
 
-    /// Waits for the process to end or be ended. Dropping `process` then kills the rest of its group.
-    async fn wait(&self, mut process: Process) {
-        match self.terminate.run_until_cancelled(process.child.wait()).await {
+    /// Waits for the process to end or be ended. Dropping `process` then kills the rest of its tree.
+    async fn wait(&self, mut process: ProcessTree) {
+        match self.terminate.run_until_cancelled(process.wait()).await {
             Some(status) => *self.status.lock() = status.ok(),
             None => {
                 let _ = timeout(TERM_GRACE, process.terminate()).await;
-                // It fails only if the process has ended.
-                let _ = process.child.kill().await;
+                process.kill();
+                let _ = process.wait().await;
             }
         }
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 /// From the top. A module may import only from those after it.
 const CRATE: &str = "
     server cluster job report workflow runtime store telemetry agent model tool sim limit
-    transcript usage media schema template net retry env threads clock json text fuzz";
+    transcript usage media schema template net program retry env threads clock json text fuzz";
 const JOB: &str = "run setup spec eval data error";
 
 /// Each line of code beneath `path`, with its file.

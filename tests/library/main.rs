@@ -16,4 +16,6 @@ mod supervision;
 mod support;
 mod testing;
 mod tools;
+#[cfg(windows)]
+mod windows;
 mod workflows;

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Output;
+use std::process::{ExitStatus, Output};
 use std::{env, io};
 
 use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::process::{self, Process, Stderr};
+use super::process::{self, Stderr};
 use super::secrets::{SHORTEST_VARIABLE, Secrets};
 use super::tail::{MESSAGE_CHARS, ending};
 use super::{CallContext, Sandbox, SetupError, ToolError, ToolHandler, data_from_text};
+use crate::program::{ProcessTree, locate};
 use crate::text::excerpt;
 
 /// What programs need of the environment to work at all. None of it is secret.
@@ -26,7 +27,18 @@ const BASICS: &[&str] = &[
     "SYSTEMROOT",
     "SYSTEMDRIVE",
     "COMSPEC",
+    "WINDIR",
+    "OS",
+    "PROCESSOR_ARCHITECTURE",
+    "NUMBER_OF_PROCESSORS",
+    "PROGRAMDATA",
+    "PROGRAMFILES",
+    "PROGRAMFILES(X86)",
+    "PROGRAMW6432",
+    "USERNAME",
     "USERPROFILE",
+    "HOMEDRIVE",
+    "HOMEPATH",
     "APPDATA",
     "LOCALAPPDATA",
     "TEMP",
@@ -44,8 +56,8 @@ const OUTPUT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
 ///
 /// Its environment holds only harmless basics such as `PATH`, what [`inherit_env`](Self::inherit_env) and
 /// [`env`](Self::env) add, `REGIE_TASK_ID`, `REGIE_IDEMPOTENCY_KEY` and, if the task is traced,
-/// `TRACEPARENT`. When the call ends or times out, its process group is killed; on Windows, only
-/// the program itself. Without a [`Sandbox`] it has all the rights of the user.
+/// `TRACEPARENT`. When the call ends or times out, its process group is killed, or on Windows its
+/// job object. Without a [`Sandbox`] it has all the rights of the user.
 ///
 /// ```
 /// use regie::tool::{Command, Tool};
@@ -71,7 +83,8 @@ pub struct Command {
 }
 
 impl Command {
-    /// A program and its arguments. A bare name is looked up on `PATH`.
+    /// A program and its arguments. A bare name is looked up on `PATH`. On Windows `.exe`, `.com`, `.cmd` or `.bat` may
+    /// be left out.
     ///
     /// # Errors
     ///
@@ -153,9 +166,9 @@ impl Command {
     }
 
     /// Starts it outside any call, as a server.
-    pub(super) async fn spawn(&self) -> Result<Process, ToolError> {
+    pub(super) async fn spawn(&self) -> Result<ProcessTree, ToolError> {
         let command = self.clone();
-        let started = Process::start(move || command.prepare(None)).await;
+        let started = process::start(move || command.prepare(None)).await;
         started.map_err(|error| process::start_failure(&self.program, &error))
     }
 
@@ -163,7 +176,7 @@ impl Command {
     pub(super) fn secrets(&self) -> Secrets {
         let mut secrets = Secrets::default();
         let mut add = |name: &str, value: &str| {
-            if !BASICS.contains(&name) {
+            if !BASICS.iter().any(|basic| is_same_variable(basic, name)) {
                 secrets.add_variable(name, value, SHORTEST_VARIABLE);
             }
         };
@@ -193,8 +206,7 @@ impl Command {
             message.push_str(&format!(": {said}"));
         }
         let error = ToolError::new(message).detail(stderr);
-        let was_killed = output.status.code().is_none();
-        if was_killed { error.outcome_unknown() } else { error }
+        if was_killed(output.status) { error.outcome_unknown() } else { error }
     }
 
     /// The command with its folder, environment and sandbox, ready to start. This blocks.
@@ -203,9 +215,14 @@ impl Command {
         if !dir.is_dir() {
             return Err(io::Error::new(io::ErrorKind::NotFound, format!("there is no folder `{}`", dir.display())));
         }
-        let program = self.locate(&dir)?;
+        let own_path = self.fixed.iter().find(|(name, _)| is_same_variable(name, "PATH"));
+        let program = locate(&self.program, &dir, own_path.map(|(_, path)| OsString::from(path.expose_secret())))?;
         let mut command = tokio::process::Command::new(&program);
         command.args(&self.arguments).current_dir(&dir).env_clear();
+        if cfg!(windows) {
+            // A Python script would take its pipes to be in the system's code page, and they are in UTF-8.
+            command.env("PYTHONIOENCODING", "utf-8");
+        }
 
         let passed_on = BASICS.iter().chain(self.settings).copied().chain(self.inherited.iter().map(String::as_str));
         for name in passed_on {
@@ -231,42 +248,15 @@ impl Command {
         }
         Ok(command)
     }
-
-    /// The program's full path. Given a bare name and a new environment, std would fork, which
-    /// takes longer the more memory we hold; given a path, it uses `posix_spawn`.
-    fn locate(&self, dir: &Path) -> io::Result<PathBuf> {
-        let name = &self.program;
-        let not_found = |why: String| io::Error::new(io::ErrorKind::NotFound, why);
-        if name.contains(std::path::is_separator) {
-            return executable(dir.join(name))
-                .ok_or_else(|| not_found(format!("`{}` is not an executable file", dir.join(name).display())));
-        }
-        let search_path = match self.fixed.get("PATH") {
-            Some(path) => OsString::from(path.expose_secret()),
-            None => env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into()),
-        };
-        for folder in env::split_paths(&search_path) {
-            if let Some(program) = executable(dir.join(folder).join(name)) {
-                return Ok(program);
-            }
-        }
-        let hint = if dir.join(name).is_file() { format!("; did you mean `./{name}`?") } else { String::new() };
-        Err(not_found(format!("the program `{name}` is not on PATH{hint}")))
-    }
 }
 
-#[cfg(unix)]
-fn executable(path: PathBuf) -> Option<PathBuf> {
-    use std::os::unix::fs::PermissionsExt;
-
-    let metadata = path.metadata().ok()?;
-    let is_executable = metadata.is_file() && metadata.permissions().mode() & 0o111 != 0;
-    is_executable.then_some(path)
+fn is_same_variable(one: &str, other: &str) -> bool {
+    if cfg!(windows) { one.eq_ignore_ascii_case(other) } else { one == other }
 }
 
-#[cfg(not(unix))]
-fn executable(path: PathBuf) -> Option<PathBuf> {
-    [path.with_added_extension("exe"), path.with_added_extension("cmd"), path].into_iter().find(|path| path.is_file())
+/// Windows has no signals, and ends a program that crashes with a system error as its exit code.
+fn was_killed(status: ExitStatus) -> bool {
+    status.code().is_none_or(|code| cfg!(windows) && (0xC000_0000..0xD000_0000).contains(&code.cast_unsigned()))
 }
 
 #[async_trait]
