@@ -26,6 +26,30 @@ fn results_are_appended_as_tasks_end_and_sorted_at_the_exit() {
     assert_eq!(rig.rows().iter().map(Row::output).collect::<Vec<_>>(), ["slow", "quick"]);
 }
 
+/// Windows may refuse to replace an open file. Linux never does, but it tells in which order the two happen.
+#[cfg(target_os = "linux")]
+#[test]
+fn the_output_is_closed_before_it_is_replaced() {
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+    each(["out.jsonl", "out.csv"], |output| {
+        let mut rig = Rig::new();
+        let watch = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC).unwrap();
+        inotify::add_watch(&watch, rig.path("."), WatchFlags::MOVED_TO | WatchFlags::CLOSE_WRITE).unwrap();
+        rig.tasks(3).regie(&format!("run job.toml tasks.jsonl -o {output}")).exits(0);
+
+        let mut buffer = [std::mem::MaybeUninit::uninit(); 4096];
+        let mut events = inotify::Reader::new(watch, &mut buffer);
+        let mut steps = Vec::new();
+        while let Ok(event) = events.next() {
+            if event.file_name().is_some_and(|name| name.to_bytes() == output.as_bytes()) {
+                steps.push(if event.events().contains(ReadFlags::MOVED_TO) { "replaced" } else { "closed" });
+            }
+        }
+        assert_eq!(steps, ["replaced", "closed", "replaced", "closed"]);
+    });
+}
+
 #[test]
 fn csv_results_follow_the_input_columns_and_hold_no_formula() {
     let mut rig = Rig::new();

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use tempfile::TempPath;
 
@@ -12,10 +13,15 @@ use crate::job::data::results::{Fields, Finished, Format, InputFields, ResultWri
 use crate::job::{JobError, Result};
 use crate::store::sqlite::{follow_links, with_suffix};
 
+/// How long a file that another program has open is waited for.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_millis(50);
+
 pub(super) struct Draft {
     output: PathBuf,
-    file: TempPath,
     writer: ResultWriter,
+    /// Declared after `writer`, so that an abandoned draft is closed before it is removed.
+    file: TempPath,
     is_empty: bool,
 }
 
@@ -42,15 +48,32 @@ impl Draft {
     }
 
     /// Replaces the output.
-    pub(super) fn finish(self) -> Result<Finished> {
+    pub(super) fn finish(mut self) -> Result<Finished> {
         let failed = |error: io::Error| unwritable(Some(&self.output), &error);
         let finished = self.writer.finish().map_err(failed)?;
         // The next run could not tell such a file without results from somebody's own, and would refuse to replace it.
         if self.is_empty && finished.writer.is_none() {
             return Ok(finished);
         }
-        self.file.persist(follow_links(&self.output)).map_err(|error| failed(error.error))?;
+        replace(&self.file, &follow_links(&self.output)).map_err(failed)?;
+        self.file.disable_cleanup(true);
         Ok(finished)
+    }
+}
+
+/// On Windows a virus scanner or an indexer opens each new file for a moment, and nothing can replace it meanwhile.
+fn replace(draft: &Path, output: &Path) -> io::Result<()> {
+    // ERROR_ACCESS_DENIED and ERROR_SHARING_VIOLATION.
+    let is_in_use = |error: &io::Error| cfg!(windows) && matches!(error.raw_os_error(), Some(5 | 32));
+    let deadline = Instant::now() + LONGEST_WAIT;
+    loop {
+        match std::fs::rename(draft, output) {
+            Err(error) if is_in_use(&error) && Instant::now() < deadline => std::thread::sleep(RETRY_AFTER),
+            Err(error) if is_in_use(&error) => {
+                return Err(io::Error::new(error.kind(), format!("{error}; close it if another program has it open")));
+            }
+            renamed => return renamed,
+        }
     }
 }
 

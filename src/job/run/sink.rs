@@ -41,7 +41,7 @@ pub(super) struct Sink {
     pub(super) path: Option<PathBuf>,
     /// A JSON Lines file that gets all results too, at the end.
     copy: Option<PathBuf>,
-    /// `None` if the file can only be written whole, or has yet to be started.
+    /// `None` if the file can only be written whole, has yet to be started, or has been rewritten.
     writer: Option<ResultWriter>,
     /// A file that has yet to get the earlier results. The archive is then frozen, so that it shows only those.
     unstarted: Option<Draft>,
@@ -142,12 +142,13 @@ impl Sink {
             archive.unfreeze()?;
             self.writer = draft.finish()?.writer;
         }
+        let is_growing_file = self.path.is_some() && self.writer.is_some();
         let mut received = Vec::new();
         let mut next_rewrite = Instant::now();
         while results.recv_many(&mut received, RESULTS_PER_FLUSH).await > 0 {
             self.needs_rewrite = true;
             let replaces_results = self.counts.lock().replaces_results;
-            if replaces_results && self.path.is_some() && self.writer.is_some() {
+            if replaces_results && is_growing_file {
                 received.clear();
                 if skip_until(next_rewrite, &mut results).await {
                     let began = Instant::now();
@@ -180,6 +181,8 @@ impl Sink {
     /// Replaces the file with all results, in input order.
     fn rewrite(&mut self) -> Result<()> {
         let Some(path) = &self.path else { return Ok(()) };
+        // Windows may refuse to replace a file that is open.
+        self.writer = None;
         if Digest::of_file(path).is_ok_and(|found| found != self.digest.value()) {
             self.backups.push(back_up(path)?);
         }
