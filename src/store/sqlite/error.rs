@@ -20,6 +20,7 @@ pub(super) enum FileError {
     Refused(String),
     #[error("has an unfinished run on a cluster, which may hold bills that it lacks; finish that with --cluster first")]
     ClusterUnfinished,
+    #[cfg(unix)]
     #[error("has a second name (a hard link), so no lock can guard it; remove the other name, or use a copy")]
     HardLinked,
     #[error("is read-only")]

@@ -23,7 +23,8 @@ pub(super) struct Lock(Option<File>);
 impl Lock {
     /// Takes the store for a run.
     pub(super) fn exclusive(store: &Path) -> Result<Self, FileError> {
-        let file = File::create(lock_file(store))?;
+        // Windows enforces locks, so a file that another run may hold is not truncated.
+        let file = File::options().write(true).create(true).truncate(false).open(lock_file(store))?;
         let deadline = Instant::now() + LONGEST_WAIT;
         while !succeeded(file.try_lock())? {
             if !succeeded(file.try_lock_shared())? || Instant::now() > deadline {
@@ -71,8 +72,8 @@ pub(crate) fn follow_links(path: &Path) -> PathBuf {
 }
 
 /// Each hard link would have its own lock and its own log, and SQLite would damage the file.
+#[cfg(unix)]
 pub(super) fn check_has_one_name(store: &Path) -> Result<(), FileError> {
-    #[cfg(unix)]
     if store.metadata().is_ok_and(|file| file.is_file() && std::os::unix::fs::MetadataExt::nlink(&file) > 1) {
         return Err(FileError::HardLinked);
     }

@@ -75,6 +75,8 @@ impl SqliteStore {
 
     fn open_file(path: Arc<Path>) -> Result<Self, FileError> {
         let lock = Lock::exclusive(&path)?;
+        // Elsewhere std cannot count a file's names.
+        #[cfg(unix)]
         lock::check_has_one_name(&path)?;
         let db = format::open_to_write(&path)?;
         Holder::take_over(&db)?;

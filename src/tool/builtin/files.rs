@@ -69,7 +69,9 @@ impl Operation for ReadFile {
     }
 
     fn run(&self, root: &Root, path: &Path, call: &CallContext) -> io::Result<Value> {
-        let bytes = root.read(path)?;
+        let file = root.open(path, OpenOptions::new().read(true))?;
+        // Windows enforces locks, so a read during another call's edit would fail.
+        let bytes = read_bounded(&if cfg!(windows) { locked(file, File::try_lock_shared)? } else { file })?;
         if is_media(&bytes) {
             let attachment = Attachment::from_bytes(bytes).map_err(io::Error::other)?;
             let data = json!({"attached": attachment.media_type(), "bytes": attachment.bytes()});
@@ -131,7 +133,7 @@ impl Operation for WriteFile {
         {
             root.dir.create_dir_all(folder)?;
         }
-        let file = locked(root.open(path, OpenOptions::new().write(true).create(true))?)?;
+        let file = locked(root.open(path, OpenOptions::new().write(true).create(true))?, File::try_lock)?;
         overwrite(file, &self.content)?;
         Ok(json!({"bytes_written": self.content.len()}))
     }
@@ -160,7 +162,7 @@ impl Operation for EditFile {
         if old_text.is_empty() {
             return Err(io::Error::other("`old_text` is empty"));
         }
-        let file = locked(root.open(path, OpenOptions::new().read(true).write(true))?)?;
+        let file = locked(root.open(path, OpenOptions::new().read(true).write(true))?, File::try_lock)?;
         // Replacing bytes that are not UTF-8, as reading does, would damage the rest of the file.
         let text = String::from_utf8(read_bounded(&file)?).map_err(|_| io::Error::other("it is not UTF-8 text"))?;
         let found = text.matches(old_text).count();
@@ -181,10 +183,10 @@ impl Operation for EditFile {
 
 /// A turn's calls run at once, and two edits of one file must not undo each other. The lock is
 /// polled, since a shell command could hold it for ever.
-fn locked(file: File) -> io::Result<File> {
+fn locked(file: File, try_lock: fn(&File) -> Result<(), TryLockError>) -> io::Result<File> {
     let deadline = Instant::now() + TIME_LIMIT;
     // Any other error means a file system without locks.
-    while let Err(TryLockError::WouldBlock) = file.try_lock() {
+    while let Err(TryLockError::WouldBlock) = try_lock(&file) {
         if Instant::now() > deadline {
             return Err(io::Error::other("another process keeps it locked"));
         }

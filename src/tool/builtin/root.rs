@@ -84,12 +84,8 @@ impl Root {
         Ok(file)
     }
 
-    pub(super) fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
-        read_bounded(&self.open(path, OpenOptions::new().read(true))?)
-    }
-
     pub(super) fn read_text(&self, path: &Path) -> io::Result<String> {
-        as_text(&self.read(path)?)
+        as_text(&read_bounded(&self.open(path, OpenOptions::new().read(true))?)?)
     }
 
     /// Whether a file of any size starts as text does.

@@ -195,14 +195,20 @@ async fn sizes_and_matches_are_bounded() {
     assert_eq!((&found["complete"], found["matches"].as_array().unwrap().len()), (&json!(false), 200));
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn no_path_or_link_leads_out_of_the_root() {
     let files = Files::with(&[]);
     let secret = files.outer.path().join("secret");
-    std::os::unix::fs::symlink(&secret, files.root.join("link")).unwrap();
-    std::os::unix::fs::symlink("..", files.root.join("up")).unwrap();
-    for path in ["..", "../secret", "../new/file", secret.to_str().unwrap(), "link", "up", "up/secret", "up/new"] {
+    // On Windows it takes a privilege to make a link.
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink(&secret, files.root.join("link")).unwrap();
+        std::os::unix::fs::symlink("..", files.root.join("up")).unwrap();
+        for path in ["link", "up", "up/secret", "up/new"] {
+            files.assert_all_refuse(path).await;
+        }
+    }
+    for path in ["..", "../secret", "../new/file", secret.to_str().unwrap()] {
         files.assert_all_refuse(path).await;
     }
     assert_eq!(call(&files.search, json!({"pattern": "hunter2"})).await.unwrap()["matches"], json!([]));

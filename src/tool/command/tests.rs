@@ -42,6 +42,7 @@ pub(in crate::tool) async fn ended(pid: i32) {
     eventually(|| (!is_running(pid)).then_some(())).await;
 }
 
+#[cfg(target_os = "linux")]
 pub(in crate::tool) fn kill(pid: i32) {
     rustix::process::kill_process(rustix::process::Pid::from_raw(pid).unwrap(), rustix::process::Signal::KILL).unwrap();
 }

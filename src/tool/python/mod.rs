@@ -28,7 +28,9 @@ impl Tool {
     ///
     /// If the interpreter cannot be started, or the import fails. The message then has its traceback.
     pub async fn python(name: impl Into<String>, function: &str, interpreter: Command) -> Result<Self, SetupError> {
-        let command = interpreter.with_arguments(["-c", START]);
+        // On Windows a version manager's `python` is a batch file, whose arguments cannot hold a line break.
+        let start = if cfg!(windows) { format!("exec({})", serde_json::Value::from(START)) } else { START.to_owned() };
+        let command = interpreter.with_arguments(["-c", &start]);
         command.check()?;
         let (first, signature) = Worker::start(&command, function).await.map_err(|error| match error.detail {
             Some(traceback) => SetupError(format!("`{function}` cannot be used: {}\n\n{traceback}", error.message)),
