@@ -66,7 +66,7 @@ impl Operation for ListFiles {
     fn run(&self, root: &Root, path: &Path, call: &CallContext) -> io::Result<Value> {
         let mut found = Found::new("entries", MAX_LISTED, call.reader);
         let walked = walk(root, path, self.recursive, Instant::now() + TIME_LIMIT, |path, kind| {
-            Ok(found.add(format!("{}{}", path.display(), if kind.is_dir() { "/" } else { "" })))
+            Ok(found.add(format!("{}{}", shown(path), if kind.is_dir() { "/" } else { "" })))
         })?;
         found.items.sort_unstable();
         found.into_data(walked)
@@ -102,9 +102,9 @@ impl Operation for SearchFiles {
                 let searched = prefix(line, searched_chars);
                 if pattern.is_match(searched) {
                     let line = call.hide_secrets(line.to_owned());
-                    found.add(format!("{}:{number}: {}", path.display(), excerpt(&line, shown_chars)))?;
+                    found.add(format!("{}:{number}: {}", shown(path), excerpt(&line, shown_chars)))?;
                 } else if searched.len() < line.len() {
-                    found.gap = Some(format!("line {number} of `{}` is too long to search", path.display()));
+                    found.gap = Some(format!("line {number} of `{}` is too long to search", shown(path)));
                 }
             }
             ControlFlow::Continue(())
@@ -119,7 +119,7 @@ impl Operation for SearchFiles {
                     Ok(text) => return Ok(search(&mut found, path, text)),
                     Err(error) if is_shortage(&error) => return Err(error),
                     Err(error) if error.kind() == io::ErrorKind::FileTooLarge && root.starts_as_text(path)? => {
-                        found.gap = Some(format!("`{}` cannot be searched: {error}", path.display()));
+                        found.gap = Some(format!("`{}` cannot be searched: {error}", shown(path)));
                     }
                     // Binary and unreadable files are skipped.
                     Err(_) => {}
@@ -131,6 +131,11 @@ impl Operation for SearchFiles {
         };
         found.into_data(searched)
     }
+}
+
+/// With `/` on Windows too, which takes either, so that a model is shown one form.
+fn shown(path: &Path) -> String {
+    path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
 }
 
 /// The entries or matches so far, as many as the reader can take.
