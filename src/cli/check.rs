@@ -2,7 +2,7 @@
 
 use super::args::CheckArgs;
 use super::format::{count, indent};
-use super::terminal::{print, warn};
+use super::terminal::{print, say, warn};
 use super::{Exit, Outcome};
 use crate::agent::{Agent, Role};
 use crate::job::{JobError, ModelTrial, PreparedJob, Result, TaskSizes};
@@ -28,31 +28,33 @@ async fn check_prepared(job: &PreparedJob, args: &CheckArgs) -> Outcome {
     if !args.live {
         return Ok(Exit::Done);
     }
-    let trials = job.try_models(first_task.as_ref(), args.job.budget, args.job.agent.as_deref()).await?;
-    print(describe_trials(&trials))?;
+    say("Sending one request to each model...");
+    // If the output is lost, the last line says so.
+    let show = |trial: &ModelTrial| drop(print(describe_trial(trial)));
+    let trials = job.try_models(first_task.as_ref(), args.job.budget, args.job.agent.as_deref(), show).await?;
+    print(summarize(&trials))?;
     Ok(if trials.iter().all(|trial| trial.failure.is_none()) { Exit::Done } else { Exit::SomeFailed })
 }
 
-fn describe_trials(trials: &[ModelTrial]) -> String {
-    let mut lines = Vec::new();
-    for ModelTrial { model, agent, failure, findings, warnings, .. } in trials {
-        let verdict = match failure {
-            Some(_) => "FAILED",
-            None if warnings.is_empty() => "works",
-            None => "works, with warnings",
-        };
-        lines.push(format!("\n{model}, for agent {agent}: {verdict}"));
-        lines.extend(failure.iter().map(|why| indent(&format!("Cause: {why}"), "  ")));
-        lines.extend(findings.iter().map(|finding| indent(finding, "  ")));
-        lines.extend(warnings.iter().map(|warning| indent(&format!("Warning: {warning}"), "  ")));
-    }
+fn describe_trial(ModelTrial { model, agent, failure, findings, warnings, .. }: &ModelTrial) -> String {
+    let verdict = match failure {
+        Some(_) => "FAILED",
+        None if warnings.is_empty() => "works",
+        None => "works, with warnings",
+    };
+    let mut lines = Vec::from_iter(failure.iter().map(|why| format!("Cause: {why}")));
+    lines.extend_from_slice(findings);
+    lines.extend(warnings.iter().map(|warning| format!("Warning: {warning}")));
+    format!("\n{model}, for agent {agent}: {verdict}\n{}", indent(&lines.join("\n"), "  "))
+}
+
+fn summarize(trials: &[ModelTrial]) -> String {
     let working = trials.iter().filter(|trial| trial.failure.is_none()).count();
     let cost: Usd = trials.iter().filter_map(|trial| trial.cost_usd).sum();
     let has_unpriced = trials.iter().any(|trial| trial.failure.is_none() && trial.cost_usd.is_none());
     let besides = if has_unpriced { ", besides the models without a price" } else { "" };
     let models = count(trials.len() as u64, "model");
-    lines.push(format!("\n{working} of {models} worked. The check cost {cost}{besides}."));
-    lines.join("\n")
+    format!("\n{working} of {models} worked. The check cost {cost}{besides}.")
 }
 
 fn describe(job: &PreparedJob, sizes: Option<TaskSizes>) -> String {

@@ -297,7 +297,12 @@ impl Evidence {
             return Some(Finding::DeniesEveryone);
         }
         // Calls overtake each other as an outage begins, so one that no answered call follows speaks for all.
-        let is_unexplained = |call: &HeldCall| call.needs_evidence && !record.has_answered_after(call.dispatch);
+        // If the tool tells several tasks that it is busy, only a call that was sent after that shows otherwise.
+        let mut turned_away = self.held.iter().filter(|call| call.is_busy).map(|call| call.dispatch.task);
+        let is_busy_for_several = turned_away.next().is_some_and(|first| turned_away.any(|task| task != first));
+        let is_unexplained = |call: &HeldCall| {
+            call.needs_evidence && ((call.is_busy && is_busy_for_several) || !record.has_answered_after(call.dispatch))
+        };
         if let Some(dispatch) = self.held.iter().find(|call| is_unexplained(call)).map(|call| call.dispatch) {
             let mut unexplained = self.held.iter().filter(|call| is_unexplained(call));
             if is_any_task_live {

@@ -11,6 +11,7 @@ use strum::VariantArray;
 
 use super::{Api, CacheMarks, Cloud, DialectOptions, Model, ModelError, ModelErrorKind, RequestPrefix, Tier};
 use crate::text::excerpt;
+use crate::transcript::Message;
 
 /// In the order in which they are given up, where a refusal names several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, VariantArray)]
@@ -54,11 +55,31 @@ impl Extra {
             Self::MovingCacheMark => &["cache_control"],
             Self::CacheMarks => &["cache_control", "prompt_cache_breakpoint", "prompt_cache_options", "prompt caching"],
             Self::StreamUsage => &["stream_options", "include_usage"],
-            Self::Stream => &["`stream`", "'stream'", "to stream this model", "not support streaming"],
+            Self::Stream => &["stream", "streaming"],
             // A server that ignores the other name would have no limit, so nothing less than this advice counts.
             Self::MaxTokens => &["use 'max_completion_tokens' instead"],
             Self::ApiVersion => &["anthropic-version", "anthropic_version"],
         }
+    }
+
+    fn is_named_in(self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        match self {
+            // Whole words only, since gateways speak of their upstream.
+            Self::Stream => {
+                text.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| self.names().contains(&word))
+            }
+            _ => self.names().iter().any(|name| text.contains(name)),
+        }
+    }
+
+    /// Whether a refusal that names it may only be quoting the conversation.
+    fn is_named_by(self, messages: &[Message]) -> bool {
+        messages.iter().any(|message| match message {
+            Message::User(input) => self.is_named_in(input),
+            Message::Assistant { reply, .. } => self.is_named_in(&reply.text()),
+            Message::Results(results) => results.iter().any(|result| self.is_named_in(result.as_str())),
+        })
     }
 
     fn may_be_sent(self, prefix: &RequestPrefix, options: &DialectOptions) -> bool {
@@ -137,6 +158,13 @@ pub(crate) struct ExtrasSeen {
     reasons: Mutex<Vec<(Extra, String)>>,
 }
 
+impl ExtrasSeen {
+    /// Leaves these out of all requests, unless one has succeeded with them.
+    fn suspect(&self, bits: u8) {
+        self.refused.fetch_or(bits & !self.accepted.load(Relaxed), Relaxed);
+    }
+}
+
 /// The extras that one request leaves out at one model.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct LeftOut {
@@ -154,20 +182,26 @@ impl LeftOut {
     }
 
     /// Returns whether the error names an extra, without which the request should go again.
-    pub(crate) fn handle_failure(&mut self, model: &Model, prefix: &RequestPrefix, error: &ModelError) -> bool {
+    pub(crate) fn handle_failure(
+        &mut self,
+        model: &Model,
+        prefix: &RequestPrefix,
+        messages: &[Message],
+        error: &ModelError,
+    ) -> bool {
         let (Some(options), ModelErrorKind::Rejected, false) = (&model.dialect, error.kind, error.maybe_billed) else {
             return false;
         };
-        let (seen, options, words) = (&prefix.extras, options.without(self.last), error.message.to_lowercase());
-        let is_named = |extra: &Extra| {
-            extra.may_be_sent(prefix, &options) && extra.names().iter().any(|name| words.contains(name))
-        };
+        let (seen, options) = (&prefix.extras, options.without(self.last));
+        let is_named = |extra: &Extra| extra.may_be_sent(prefix, &options) && extra.is_named_in(&error.message);
         let Some(extra) = Extra::VARIANTS.iter().copied().find(is_named) else {
             seen.refused.fetch_and(!self.own.0, Relaxed);
             return false;
         };
         self.own.0 |= extra.bit();
-        seen.refused.fetch_or(extra.bit() & !seen.accepted.load(Relaxed), Relaxed);
+        if !extra.is_named_by(messages) {
+            seen.suspect(extra.bit());
+        }
         let mut reasons = seen.reasons.lock();
         if reasons.iter().all(|&(known, _)| known != extra) {
             reasons.push((extra, excerpt(&error.message, 300).into_owned()));
@@ -186,6 +220,7 @@ impl LeftOut {
         if self.last.is_empty() {
             return;
         }
+        seen.suspect(self.own.0);
         for (extra, reason) in seen.reasons.lock().iter().filter(|&&(extra, _)| self.last.has(extra)) {
             let what = extra.describe();
             notify(what, format!("{} refuses {what}. It said: {reason}", prefix.model));

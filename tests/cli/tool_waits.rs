@@ -78,6 +78,15 @@ fn a_call_that_fails_before_and_after_another_is_served_is_at_fault() {
 }
 
 #[test]
+fn the_last_row_under_a_shared_rate_limit_waits_for_its_turn() {
+    let mut rig = looking_up(3, |hit| match hit.earlier {
+        0 | 7 | 30.. => Answer::echo(hit),
+        _ => Answer::text(429, "slow down").header("retry-after", 0),
+    });
+    assert_eq!(ids_with_failed_calls(&rig.job("job.concurrency = 3").run("", 0)), [0; 0]);
+}
+
+#[test]
 fn a_last_row_for_which_the_tool_breaks_finishes() {
     let mut rig = looking_up(4, |hit| if number_of(hit) == 4 { Answer::text(500, "no") } else { Answer::echo(hit) });
     assert_eq!(ids_with_failed_calls(&rig.job("job.concurrency = 1").run("", 0)), [4]);

@@ -39,7 +39,7 @@ impl PreparedJob {
     /// If a row cannot be used. What a model refuses is in its [`ModelTrial`].
     pub async fn check_live(&self, tasks: Option<Tasks>, budget: Option<Usd>) -> Result<Vec<ModelTrial>> {
         let first_task = tasks.map(|tasks| self.measure_tasks(tasks)).transpose()?.map(|(_, first)| first);
-        self.try_models(first_task.as_ref(), budget, None).await
+        self.try_models(first_task.as_ref(), budget, None, |_| ()).await
     }
 
     /// The `chosen` agent makes the request to each of its models.
@@ -48,6 +48,7 @@ impl PreparedJob {
         first_task: Option<&Start>,
         budget: Option<Usd>,
         chosen: Option<&str>,
+        mut on_outcome: impl FnMut(&ModelTrial),
     ) -> Result<Vec<ModelTrial>> {
         let mut left = budget.unwrap_or(Usd::new(DEFAULT_BUDGET).min(self.budget().unwrap_or(Usd::MAX)));
         let models = self.agents_by_model(chosen);
@@ -82,6 +83,7 @@ impl PreparedJob {
                 let names = list(agents[1..].iter().map(|agent| agent.name()));
                 outcome.findings.push(format!("Not tried: the requests of {names}; choose one with --agent"));
             }
+            on_outcome(&outcome);
             outcomes.push(outcome);
         }
         Ok(outcomes)

@@ -69,7 +69,7 @@ async fn one_call_that_cannot_be_sent_is_an_outage() {
 }
 
 fn suspect(symptom: Symptom, dispatch: Dispatch) -> Suspect<'static> {
-    Suspect { symptom, dispatch, message: "no", was_held_before: false, needs_evidence: false, is_busy: true }
+    Suspect { symptom, dispatch, message: "no", was_held_before: false, needs_evidence: false, is_busy: false }
 }
 
 async fn verdict(rig: &Rig, symptom: Symptom) -> Result<Verdict, StopReason> {
@@ -78,7 +78,7 @@ async fn verdict(rig: &Rig, symptom: Symptom) -> Result<Verdict, StopReason> {
 }
 
 async fn evidence_for(rig: &Rig, dispatch: Dispatch) -> Verdict {
-    let suspect = Suspect { needs_evidence: true, ..suspect(Symptom::Transient, dispatch) };
+    let suspect = Suspect { needs_evidence: true, is_busy: true, ..suspect(Symptom::Transient, dispatch) };
     rig.entry().await_verdict(&rig.tool, suspect).await.unwrap()
 }
 
@@ -152,4 +152,14 @@ async fn a_server_fails_tasks_that_are_denied_one_after_another() {
     let rig = Rig::new(Settings { mode: Mode::Service, ..SETTINGS }, Limits::default());
     assert_eq!(verdict(&rig, Symptom::Forbidden).await, Ok(Verdict::Unexplained));
     assert!(matches!(verdict(&rig, Symptom::Forbidden).await, Ok(Verdict::Denied(_))));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_overtook_the_start_of_an_outage_does_not_clear_the_tool() {
+    let rig = Rig::plain();
+    let entries = [(); 3].map(|()| rig.entry());
+    let [first, second, overtaking] = [0, 1, 2].map(|task| entries[task].begin_call(&rig.tool));
+    entries[2].call_answered(&rig.tool, overtaking);
+    let verdicts = join_all([first, second].map(|dispatch| evidence_for(&rig, dispatch))).await;
+    assert_eq!(verdicts, [Verdict::Outage, Verdict::Outage]);
 }

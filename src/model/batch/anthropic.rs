@@ -79,7 +79,7 @@ pub(super) async fn state(client: &BatchClient, id: &str, intent: &Intent) -> Re
     }))
 }
 
-pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {
+pub(super) fn read_line(line: &str) -> Option<(String, Outcome)> {
     #[derive(Deserialize)]
     struct Line<'a> {
         custom_id: String,
@@ -96,12 +96,12 @@ pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {
         error: Option<Value>,
     }
 
-    let Line { custom_id, result } = serde_json::from_str(line)?;
+    let Line { custom_id, result } = serde_json::from_str(line).ok()?;
     let outcome = match (result.message, result.r#type.as_str()) {
         (Some(message), _) => Outcome::Reply(message.get().to_owned()),
         (None, "errored") => Outcome::errored(&result.error.unwrap_or_default()),
         (None, "expired" | "canceled") => Outcome::Unserved,
-        (None, _) => Outcome::unreadable(line),
+        (None, _) => return None,
     };
-    Ok((custom_id, outcome))
+    Some((custom_id, outcome))
 }

@@ -10,13 +10,8 @@ use crate::model::connections::Stream;
 
 const MAX_LINE_BYTES: usize = 32 << 20;
 
-/// Gives a member's id and its outcome.
-type ReadLine = fn(&str) -> serde_json::Result<(String, Outcome)>;
-
-#[derive(serde::Deserialize)]
-struct AnyLine {
-    custom_id: String,
-}
+/// Gives a member's id and its outcome, if the line says both.
+type ReadLine = fn(&str) -> Option<(String, Outcome)>;
 
 pub(crate) struct ResultLines<'a> {
     client: &'a BatchClient,
@@ -34,13 +29,10 @@ impl<'a> ResultLines<'a> {
         Ok(Self { client, _stream: stream, response: Some(response), unread: BytesMut::new(), read_line })
     }
 
-    /// A line that names no member is skipped, as when a download is cut within it. Its member then has no outcome.
+    /// A line that cannot be read is skipped, as when a download is cut within it. Its member then has no outcome.
     pub(crate) async fn next(&mut self) -> Result<Option<(String, Outcome)>, ModelError> {
         while let Some(line) = self.next_line().await? {
-            let line = String::from_utf8_lossy(&line);
-            let unreadable =
-                |_| serde_json::from_str(&line).map(|AnyLine { custom_id }| (custom_id, Outcome::unreadable(&line)));
-            let Ok((member, mut outcome)) = (self.read_line)(&line).or_else(unreadable) else { continue };
+            let Some((member, mut outcome)) = (self.read_line)(&String::from_utf8_lossy(&line)) else { continue };
             if let Outcome::Failed { kind, message, .. } = &mut outcome {
                 *message = self.client.endpoint.hide_secrets(ModelError::new(*kind, &message)).message;
             }

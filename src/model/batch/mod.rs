@@ -23,7 +23,6 @@ use super::dialect::{Anthropic, Dialect, DialectOptions, Reader};
 pub(crate) use super::endpoint::HttpFailure;
 use super::{Api, Endpoint, Model, ModelError, ModelErrorKind, Request, RequestPrefix, Tier, classify, think_tags};
 use crate::net::{below, read_bounded};
-use crate::text::excerpt;
 use crate::transcript::Reply;
 use crate::usage::Usd;
 
@@ -82,11 +81,6 @@ impl Outcome {
     /// For a line that reports an error in place of a reply. Providers bill only the requests that succeed.
     fn errored(error: &serde_json::Value) -> Self {
         ModelError { maybe_billed: false, ..classify::from_body(error) }.into()
-    }
-
-    /// For a line that does not say what became of its request.
-    fn unreadable(line: &str) -> Self {
-        ModelError::broken(format!("its result in the batch makes no sense: {}", excerpt(line, 200))).into()
     }
 }
 
@@ -288,7 +282,7 @@ impl BatchClient {
 
     async fn send(&self, client: &reqwest::Client, mut request: HttpRequest) -> Result<reqwest::Response, HttpFailure> {
         if self.is_anthropic() {
-            let version = HeaderValue::from_static(Anthropic::CURRENT_VERSION);
+            let version = HeaderValue::from_static(Anthropic::newest_version(&self.endpoint.options));
             request.headers_mut().entry("anthropic-version").or_insert(version);
         }
         let sent = tokio::time::timeout(CALL_TIMEOUT, self.endpoint.send(client, request, &Body::default())).await;

@@ -111,7 +111,7 @@ fn refusal(client: &BatchClient, errors: &Value) -> BatchState {
     BatchState::Refused(BatchRejection { error: rejection(first), by_member, is_about_file })
 }
 
-pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {
+pub(super) fn read_line(line: &str) -> Option<(String, Outcome)> {
     #[derive(Deserialize)]
     struct Line<'a> {
         custom_id: String,
@@ -128,15 +128,15 @@ pub(super) fn read_line(line: &str) -> serde_json::Result<(String, Outcome)> {
         body: &'a RawValue,
     }
 
-    let Line { custom_id, response, error } = serde_json::from_str(line)?;
+    let Line { custom_id, response, error } = serde_json::from_str(line).ok()?;
     let outcome = match response {
         Some(Response { status_code: 200..300, body }) => Outcome::Reply(body.get().to_owned()),
         Some(Response { status_code, body }) => {
             classify::from_status(status_code, &HeaderMap::new(), body.get()).into()
         }
         None if UNSERVED_CODES.iter().any(|&code| error["code"] == code) => Outcome::Unserved,
-        None if error.is_null() => Outcome::unreadable(line),
+        None if error.is_null() => return None,
         None => Outcome::errored(&json!({"error": error})),
     };
-    Ok((custom_id, outcome))
+    Some((custom_id, outcome))
 }

@@ -22,17 +22,21 @@ const FREE_REFUSAL_CATEGORIES: &[&str] = &["cyber", "cryptanalysis", "general_ha
 pub(in crate::model) struct Anthropic;
 
 impl Anthropic {
-    pub(in crate::model) const CURRENT_VERSION: &str = "2026-10-21";
+    pub(super) const CURRENT_VERSION: &str = "2026-10-21";
+
+    pub(in crate::model) fn newest_version(options: &DialectOptions) -> &'static str {
+        if options.supports.current_api_version { Self::CURRENT_VERSION } else { Self::earlier_version(options) }
+    }
+
+    fn earlier_version(options: &DialectOptions) -> &'static str {
+        if options.cloud == Some(Cloud::Vertex) { "vertex-2023-10-16" } else { "2023-06-01" }
+    }
 
     pub(in crate::model) fn version(prefix: &RequestPrefix, options: &DialectOptions) -> &'static str {
         // The current version refuses sampling parameters at any value.
         let sets_sampling = prefix.options.temperature.is_some()
             || ["temperature", "top_p", "top_k"].iter().any(|&key| prefix.options.extra_body.contains_key(key));
-        match options.cloud {
-            _ if options.supports.current_api_version && !sets_sampling => Self::CURRENT_VERSION,
-            Some(Cloud::Vertex) => "vertex-2023-10-16",
-            _ => "2023-06-01",
-        }
+        if sets_sampling { Self::earlier_version(options) } else { Self::newest_version(options) }
     }
 }
 

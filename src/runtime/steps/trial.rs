@@ -140,7 +140,7 @@ impl<'a> Trial<'a> {
             let wait = model.provider.timeout;
             let late = |_| ModelError::timed_out(format!("no reply within {}", humantime::format_duration(wait)));
             match timeout(wait, model.client.complete(request)).await.map_err(late)? {
-                Err(error) if left_out.handle_failure(model, prefix, &error) => {}
+                Err(error) if left_out.handle_failure(model, prefix, &self.messages, &error) => {}
                 Err(error) if is_busy(&error) && waits < MOST_WAITS => {
                     waits += 1;
                     sleep(error.retry_after.unwrap_or_default().max(backoff(waits)).min(LONGEST_WAIT)).await;
@@ -180,6 +180,10 @@ impl<'a> Trial<'a> {
         if let Some(usage) = reply.usage {
             trial.findings.push(format!("Usage: {} tokens in and {} out", usage.input_tokens, usage.output_tokens));
             self.judge_caching(usage, trial);
+        }
+        if terms.is_lowered {
+            let (own, sent) = (self.quote.max_output, terms.output_limit);
+            trial.findings.push(format!("Not tried: the output limit of {own}, since the budget allowed {sent}"));
         }
         match cost.usd {
             Some(usd) if self.model.price.is_some() => {

@@ -26,6 +26,7 @@ fn the_run_continues_without_it_and_says_so_once() {
         (Dialect::Chat, "response_format", "This response_format type is unavailable now"),
         (Dialect::Chat, "\"max_tokens", "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."),
         (Dialect::Responses, "json_schema", "Invalid parameter: 'text.format' is not supported with this model"),
+        (Dialect::Messages, "\"stream\"", "Streaming is not supported for this model."),
         (Dialect::Responses, "prompt_cache_", "prompt_cache_breakpoint is not supported on this model"),
         (Dialect::Responses, "\"stream\"", "Your organization must be verified to stream this model."),
     ];
@@ -55,15 +56,18 @@ fn a_refused_moving_mark_leaves_the_system_prompt_cached() {
 
 #[test]
 fn a_bad_row_whose_refusal_quotes_the_format_does_not_turn_it_off() {
-    each(["task 1", "task 9"], |bad| {
+    let cases = [("task 1", 1), ("task 9", 1), ("task 1: response_format", 20), ("task 20: response_format", 1)];
+    each(cases, |(bad, concurrency)| {
         let mut rig = Rig::new();
-        rig.tasks(20).agent(SCHEMA).job("job.concurrency = 1");
+        let prompts =
+            (1..=20).map(|n| if bad.starts_with(&format!("task {n}:")) { bad.to_owned() } else { format!("task {n}") });
+        rig.prompts(prompts).agent(SCHEMA).job(&format!("job.concurrency = {concurrency}"));
         rig.mock.script(move |request| match request.prompt() == bad {
             true => Reply::error(400, "invalid_request_error", "cannot read `response_format`"),
             false => Reply::say(r#"{"n": 1}"#),
         });
         assert_lacks(rig.start("").exits(1).stderr, "continues without");
-        let served = rig.mock.requests_where(|request| request.cost > 0.0);
+        let served = rig.mock.requests_where(|request| request.cost > 0.0 && request.prompt() != "Say OK.");
         assert!(served.len() >= 19 && served.iter().all(|request| request.body["response_format"].is_object()));
     });
 }

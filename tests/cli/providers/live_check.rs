@@ -48,7 +48,9 @@ fn models_that_write_all_they_may_stay_within_the_budget() {
         let mut rig = Rig::new();
         rig.model("mock", "spare", Dialect::Chat).agent("fallback = ['mock/spare']\nmax_output_tokens = 500_000");
         rig.mock.script(|_| Reply::say("well").output_tokens(1_000_000));
-        assert_contains(rig.regie(&format!("{CHECK} {option}")).exits(0).stdout, "cut off at the check's limit");
+        let said = rig.regie(&format!("{CHECK} {option}")).exits(0).stdout;
+        assert_contains(&said, "cut off at the check's limit");
+        assert_contains(&said, "Not tried: the output limit of 500000");
         assert!((most * 0.9..=most).contains(&rig.mock.bill()), "{}", rig.mock.bill());
     });
     let rig = Rig::new();

@@ -39,6 +39,8 @@ pub struct Batches {
     pub next_refusals: Vec<(bool, Value)>,
     /// Whether a batch is shown as xAI shows one.
     pub has_other_shape: bool,
+    /// Whether the lines of the results name their members, and say nothing else that can be read.
+    pub garbles_results: bool,
     pub files: HashMap<String, String>,
     uploads: usize,
     /// If set, each change of the account is added to `history`, with the length that this file then has.
@@ -127,6 +129,10 @@ impl Batches {
             }
             ("GET", ["batches", id, "results"] | ["files", id, "content"]) => {
                 let mut results = self.all[id.parse::<usize>().unwrap()].results.clone().unwrap();
+                if self.garbles_results {
+                    results =
+                        results.replace(r#""result":"#, r#""outcome":"#).replace(r#""response":"#, r#""outcome":"#);
+                }
                 if let (left @ 1.., bytes) = &mut self.short_downloads {
                     *left -= 1;
                     results.truncate(*bytes);

@@ -65,3 +65,15 @@ fn a_batch_whose_state_cannot_be_read_can_be_written_off() {
         assert_eq!(rig.run("--write-off --tier standard", 0).len(), 3);
     });
 }
+
+#[test]
+fn results_that_cannot_be_read_are_downloaded_again_and_not_paid_for_again() {
+    each(INTERFACES, |dialect| {
+        let rig = in_batches(dialect, 3);
+        rig.mock.batches().garbles_results = true;
+        assert_contains(rig.start("").exits(3).stderr, "--write-off");
+        rig.mock.batches().garbles_results = false;
+        assert_eq!(rig.run("", 0).len(), 3);
+        assert_each_paid_once(&rig);
+    });
+}

@@ -187,7 +187,7 @@ impl<'a> PendingRequest<'a> {
                     Ok(reply) if billed.is_some() => self.reply_event(route, terms, reply).without_its_money(),
                     Ok(reply) => self.reply_event(route, terms, reply),
                     Err(error) => {
-                        self.left_out.handle_failure(&route.model, &route.prefix, &error);
+                        self.drops_refused_extra(route, &error);
                         self.failure_event(route, reserved, &error)
                     }
                 };

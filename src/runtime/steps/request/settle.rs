@@ -24,10 +24,11 @@ impl PendingRequest<'_> {
         reply: Reply,
     ) -> Event {
         route.warmup.close();
-        let shared = self.branch.shared();
-        self.left_out.handle_reply(&route.prefix, |kind, notice| shared.warn_once(kind, &route.model.name, || notice));
         if self.is_control {
             self.branch.task.entry.note_control_served();
+        } else {
+            let warn = |kind, notice| self.branch.shared().warn_once(kind, &route.model.name, || notice);
+            self.left_out.handle_reply(&route.prefix, warn);
         }
         let terms = Terms {
             reserved: reservation.amount(),
@@ -114,7 +115,7 @@ impl PendingRequest<'_> {
         let is_lowered = reservation.is_lowered() && self.too_low.is_none();
         let route = &self.choices.routes[position];
         let mut class = classify(error, route.prefix.options.tier);
-        if self.left_out.handle_failure(&route.model, &route.prefix, error) {
+        if self.drops_refused_extra(route, error) {
             class = FailureClass::Unrelated;
         }
         if is_lowered && class == FailureClass::Rejected(Hint::Request) && names_output_limit(&error.message) {
@@ -140,6 +141,12 @@ impl PendingRequest<'_> {
                 Err(TaskError::new(FailureKind::Model, format!("{message} (tried {dispatches} times)")).into())
             }
         }
+    }
+
+    /// Returns whether the error names a part that Regie added, which the next dispatch leaves out.
+    pub(super) fn drops_refused_extra(&mut self, route: &Route, error: &ModelError) -> bool {
+        let messages = if self.is_control { &[][..] } else { &self.conversation.messages };
+        self.left_out.handle_failure(&route.model, &route.prefix, messages, error)
     }
 
     pub(super) fn settle_failure(

@@ -65,13 +65,17 @@ pub(super) struct Spell {
     /// Whether such a call had been answered when the latest dispatch was sent. An answer that comes later may only
     /// show that the tool has recovered.
     is_singled_out: bool,
+    /// Whether the tool has said that it is busy, which holds until a verdict says that it serves others.
+    awaits_verdict: bool,
+    /// Whether other tasks got 429 too. Under a rate limit some calls are served, which singles out none of the rest.
+    is_shared: bool,
     /// The 429s since the call last waited for other calls or for its tool.
     rate_limits: u32,
 }
 
 impl Spell {
     pub(super) fn handle_send(&mut self, health: &ToolHealth) {
-        self.is_singled_out = health.record.has_answered_after(self.since);
+        self.is_singled_out = !self.awaits_verdict && !self.is_shared && health.record.has_answered_after(self.since);
     }
 }
 
@@ -174,7 +178,11 @@ impl Setback<'_, '_, '_> {
                 return Ok(Next::Repeat);
             }
             Verdict::Unexplained => self.dispatches.spell = None,
-            _ => self.spell().rate_limits = 0,
+            verdict => {
+                let spell = self.spell();
+                spell.rate_limits = 0;
+                spell.awaits_verdict &= verdict != Verdict::OthersServed;
+            }
         }
         let asked_for = self.failed.error.retry_after.filter(|&wait| wait <= LONGEST_RETRY_WAIT);
         self.dispatches.pause = asked_for.unwrap_or_default().saturating_sub(failed_at.elapsed());
@@ -190,6 +198,8 @@ impl Setback<'_, '_, '_> {
             began: Instant::now(),
             since,
             is_singled_out: false,
+            awaits_verdict: self.failed.error.is_busy,
+            is_shared: false,
             rate_limits: 0,
         })
     }
@@ -211,8 +221,8 @@ impl Setback<'_, '_, '_> {
         let spell = self.spell();
         spell.rate_limits = if is_down { 0 } else { spell.rate_limits + 1 };
         if refused != Refused::OneTask {
-            // Under a rate limit some calls are served and others are not, which singles out none of them.
             (spell.since, spell.is_singled_out) = (dispatch, false);
+            spell.is_shared |= refused == Refused::SeveralTasks;
         }
         // Until the tool has served a call, the retries that the job sets come first.
         let is_waited_out = is_down || policy.max_retries == 0 || health.record.has_served();
