@@ -78,13 +78,29 @@ impl Scheduler {
         // On a server the task gives up its slot while it waits, so that tasks of other models can run.
         let is_service = self.settings.mode == Mode::Service;
         let makes_way = is_service || demand.failures >= FAILURES_TO_HOLD;
-        match self.prospect(demand.route, now) {
-            Prospect::Unusable if !is_service => Err(NotAdmitted::ChooseAgain),
-            Prospect::Down | Prospect::NeverReached if makes_way => {
-                Err(NotAdmitted::Held(self.models[demand.route.model].held.add(demand.failures), Wait::Outage))
-            }
-            _ => Ok(()),
+        let is_held = match self.prospect(demand.route, now) {
+            Prospect::Unusable if !is_service => return Err(NotAdmitted::ChooseAgain),
+            Prospect::Down | Prospect::NeverReached => makes_way,
+            // A request that fails slowly at several models always finds one due for a probe, and so would never wait.
+            Prospect::Ready => demand.failures >= FAILURES_TO_HOLD && self.is_outage_overdue(demand, now),
+            Prospect::Unusable => false,
+        };
+        if is_held {
+            return Err(NotAdmitted::Held(self.models[demand.route.model].held.add(demand.failures), Wait::Outage));
         }
+        Ok(())
+    }
+
+    /// Whether no model that could serve the request has served anything for the outage timeout.
+    fn is_outage_overdue(&self, demand: &Demand, now: Instant) -> bool {
+        let health = &self.models[demand.route.model].health;
+        let Some(since) = health.failing_since().filter(|_| health.is_down()) else { return false };
+        let served_at = self.last_success_at().filter(|_| demand.has_other_models);
+        now - served_at.map_or(since, |at| at.max(since)) >= self.settings.outage_timeout
+    }
+
+    fn last_success_at(&self) -> Option<Instant> {
+        self.models.iter().filter_map(|queue| queue.health.last_success_at()).max()
     }
 
     /// Sends back the queued requests that could do better than wait for their model.
@@ -135,7 +151,7 @@ impl Scheduler {
     }
 
     fn poll_model_outage(&mut self, model: usize, now: Instant, next: &mut NextPoll) {
-        let served_elsewhere_at = self.models.iter().filter_map(|queue| queue.health.last_success_at()).max();
+        let served_elsewhere_at = self.last_success_at();
         let queue = &mut self.models[model];
         let Some(mut since) = queue.health.failing_since() else { return };
         let serves_nothing = queue.health.is_down() || queue.learned.is_paused(now);

@@ -244,3 +244,27 @@ async fn requests_that_wait_are_not_sent_once_the_job_is_known_to_be_at_fault() 
     });
     assert_eq!(join_all(requests).await.iter().flatten().count(), 20);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_fails_slowly_at_a_model_and_its_fallback_meets_the_outage_timeout() {
+    let rig = Rig::plain();
+    let entry = rig.entry();
+    let mut histories = [DispatchHistory::default(); 2];
+    for model in [0, 1].into_iter().cycle() {
+        assert!(rig.began.elapsed() < 2 * OUTAGE_TIMEOUT, "it is tried for ever");
+        let history = &mut histories[model];
+        let demand =
+            Demand { route: rig.routes[model], has_other_models: true, failures: history.failures, ..rig.demand(0) };
+        match entry.admit(demand).await {
+            Ok(reservation) => {
+                sleep(Duration::from_secs(30)).await;
+                fail(reservation, FailureClass::Failed, history);
+            }
+            Err(NotAdmitted::Held(hold, _)) => {
+                assert!(matches!(entry.wait_out(hold).await, Release::Stopped(StopReason::Outage { .. })));
+                return assert!(rig.began.elapsed() >= OUTAGE_TIMEOUT);
+            }
+            Err(other) => panic!("{other:?}"),
+        }
+    }
+}
