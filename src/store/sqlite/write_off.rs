@@ -42,6 +42,14 @@ pub(super) fn write_off(db: &Db) -> Result<Usd, FileError> {
 /// billed, so that no write-off takes it. Returns by how much the reservations exceeded the costs.
 pub(super) fn settle_unclaimed(db: &Db, cost_of: &CostOfOutcome) -> Result<Usd, FileError> {
     const MEMBER: &str = "SELECT reserved, outcome FROM batch_members WHERE id = ?";
+    // No batch is being gathered between runs, so a member that is in none was never sent.
+    const UNSENT: &str = "WHERE batch IS NULL AND outcome IS NULL";
+    if db.exists(&format!("SELECT 1 FROM batch_members {UNSENT}"), [])? {
+        db.run(
+            &format!("UPDATE batch_members SET outcome = ? {UNSENT}"),
+            [serde_json::to_string(&Outcome::Unserved)?],
+        )?;
+    }
     let members = format!(
         "SELECT batch_members.id, key, tasks.id, {} FROM batch_members CROSS JOIN tasks ON key = task
          WHERE outcome IS NOT NULL",

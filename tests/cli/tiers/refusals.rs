@@ -27,6 +27,9 @@ fn a_refusal_of_every_batch_stops_the_job_and_fails_no_row() {
         rig.mock.batches().names_bad_member = is_named;
         assert_contains(rig.start("").exits(3).stderr, "no such moon");
         assert_eq!(rig.rows(), []);
+        // A batch may have been created just as the run stopped.
+        let report = rig.json(&format!("report {STORE}"));
+        assert_eq!(report["reserved_usd"] == 0.0, report["open_batches"] == json!([]), "{report}");
 
         rig.mock.batches().bad_text = None;
         assert_eq!(rig.run("", 0).len(), 200);
