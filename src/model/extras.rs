@@ -4,6 +4,7 @@
 //! none has succeeded with it, and comes back if leaving it out did not help.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use parking_lot::Mutex;
@@ -210,7 +211,7 @@ impl LeftOut {
     }
 
     /// Calls `notify` with a key and a sentence for each extra that the request succeeded without.
-    pub(crate) fn handle_reply(self, prefix: &RequestPrefix, mut notify: impl FnMut(&'static str, String)) {
+    pub(crate) fn handle_reply(self, prefix: &RequestPrefix, mut notify: impl FnMut(&'static str, fmt::Arguments<'_>)) {
         let (seen, kept) = (&prefix.extras, !self.last.0);
         // Nearly every reply shows nothing new, and a write would be contended.
         if kept & !seen.accepted.load(Relaxed) != 0 {
@@ -223,7 +224,7 @@ impl LeftOut {
         seen.suspect(self.own.0);
         for (extra, reason) in seen.reasons.lock().iter().filter(|&&(extra, _)| self.last.has(extra)) {
             let what = extra.describe();
-            notify(what, format!("{} refuses {what}. It said: {reason}", prefix.model));
+            notify(what, format_args!("{} refuses {what}. It said: {reason}", prefix.model));
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What a reply cost, and whether its provider kept to what was reserved.
 
+use std::fmt;
+
 use crate::agent::InputSize;
 use crate::model::Model;
 use crate::runtime::shared::Shared;
@@ -48,17 +50,17 @@ pub(super) fn check_reply(
     cost: &ReplyCost,
     model: &Model,
     terms: Terms,
-    mut warn: impl FnMut(&'static str, String),
+    mut warn: impl FnMut(&'static str, fmt::Arguments<'_>),
 ) {
     let name = &model.name;
     if let Some(answered) = reply.model.as_deref().filter(|answered| !is_same_model(model.id(), answered)) {
         warn(
             "other model",
-            format!("{name} was answered by `{answered}`; costs use the price of the model that was asked for"),
+            format_args!("{name} was answered by `{answered}`; costs use the price of the model that was asked for"),
         );
     }
     let Some(usage) = reply.usage else {
-        return warn("no usage", format!("{name} reports no usage, so each request is counted at its worst case"));
+        return warn("no usage", format_args!("{name} reports no usage, so each request is counted at its worst case"));
     };
     let Terms { input, output_limit: limit, reserved, .. } = terms;
     model.note_overrun(usage, input.at_most, limit);
@@ -66,9 +68,9 @@ pub(super) fn check_reply(
     if is_overpriced || usage.output_tokens > limit.saturating_add(model.capabilities().tokens_beyond_limit) {
         warn(
             "overbilled",
-            format!(
+            format_args!(
                 "{name} billed more than was reserved ({} tokens in and {} out, against {} and {limit}), so a budget may be \
-             passed; later requests reserve as much",
+                 passed; later requests reserve as much",
                 usage.input_tokens, usage.output_tokens, input.at_most
             ),
         );
@@ -77,7 +79,7 @@ pub(super) fn check_reply(
     if is_low && !input.has_media && reply.stop != Stop::PromptCut {
         warn(
             "cut prompt",
-            format!(
+            format_args!(
                 "{name} counted {} tokens of a prompt of about {}; it may have silently truncated it to fit its context",
                 usage.input_tokens, input.likely
             ),

@@ -147,7 +147,7 @@ impl<'a> Trial<'a> {
                 }
                 Err(error) => return Err(error),
                 Ok(reply) => {
-                    left_out.handle_reply(prefix, |_, notice| trial.warnings.push(notice));
+                    left_out.handle_reply(prefix, |_, notice| trial.warnings.push(notice.to_string()));
                     trial.warnings.dedup();
                     return Ok(reply);
                 }
@@ -164,7 +164,7 @@ impl<'a> Trial<'a> {
         let cost = ReplyCost::of(&reply, self.model, terms.reserved.usd);
         trial.cost_usd = cost.usd;
         trial.spent = cost.usd.or(ReplyCost::of(&reply, &self.route.model, terms.reserved.usd).usd).unwrap_or_default();
-        check_reply(&reply, &cost, self.model, terms, |_, concern| trial.warnings.push(concern));
+        check_reply(&reply, &cost, self.model, terms, |_, concern| trial.warnings.push(concern.to_string()));
 
         let after = format!("after {:.1} s", took.as_secs_f64());
         match (&reply.stop, self.compiled.check_first_reply(&reply)) {

@@ -1,5 +1,6 @@
 //! Turns the end of a dispatch into its event, and settles its reservation by that.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::{Next, PendingRequest, SOCKET_WAIT};
@@ -27,8 +28,7 @@ impl PendingRequest<'_> {
         if self.is_control {
             self.branch.task.entry.note_control_served();
         } else {
-            let warn = |kind, notice| self.branch.shared().warn_once(kind, &route.model.name, || notice);
-            self.left_out.handle_reply(&route.prefix, warn);
+            self.left_out.handle_reply(&route.prefix, self.warn_of(route));
         }
         let terms = Terms {
             reserved: reservation.amount(),
@@ -49,8 +49,7 @@ impl PendingRequest<'_> {
             reply.stop = Stop::PromptCut;
         }
         let cost = ReplyCost::of(&reply, &route.model, terms.reserved.usd);
-        let warn = |kind, concern| self.branch.shared().warn_once(kind, &route.model.name, || concern);
-        billing::check_reply(&reply, &cost, &route.model, terms, warn);
+        billing::check_reply(&reply, &cost, &route.model, terms, self.warn_of(route));
         let event = Event::Replied {
             model: Arc::clone(&route.model.name),
             cut_off_at: (terms.is_lowered && is_cut_off(&reply, limit)).then_some(limit),
@@ -62,6 +61,11 @@ impl PendingRequest<'_> {
             duration_ms: self.take_elapsed_ms(),
         };
         if self.is_control { event.only_its_bill() } else { event }
+    }
+
+    /// A warning's text is made only the first time, since every reply of a run may have the same cause.
+    fn warn_of(&self, route: &Route) -> impl Fn(&'static str, fmt::Arguments<'_>) {
+        |kind, text| self.branch.shared().warn_once(kind, &route.model.name, || text.to_string())
     }
 
     fn was_prompt_cut(&self, route: &Route, reply: &Reply) -> bool {
