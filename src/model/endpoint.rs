@@ -101,6 +101,17 @@ impl Endpoint {
         hide(error, self.secrets.iter().map(ExposeSecret::expose_secret))
     }
 
+    /// For the model's name in a reply. Only the key is hidden, since another header's value may be part of that name.
+    pub(super) async fn hide_key(&self, text: &mut String) {
+        let fixed = ["authorization", "x-api-key", "api-key"].map(|name| self.headers.get(name)?.to_str().ok());
+        hide_in(text, fixed.into_iter().flatten().map(|value| value.trim_start_matches("Bearer ")));
+        if let Some(credentials) = &self.credentials
+            && let Ok(credential) = Box::pin(credentials.current()).await
+        {
+            hide_in(text, credential.secrets().into_iter());
+        }
+    }
+
     pub(super) fn transport_error(&self, error: reqwest::Error) -> ModelError {
         // The URL may hold credentials. Its origin does not.
         let origin = self.url.origin().ascii_serialization();
@@ -116,8 +127,14 @@ impl Endpoint {
 }
 
 fn hide<'a>(mut error: ModelError, secrets: impl Iterator<Item = &'a str>) -> ModelError {
-    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
-        error.message = error.message.replace(secret, "[hidden]");
-    }
+    hide_in(&mut error.message, secrets);
     error
+}
+
+fn hide_in<'a>(text: &mut String, secrets: impl Iterator<Item = &'a str>) {
+    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
+        if text.contains(secret) {
+            *text = text.replace(secret, "[hidden]");
+        }
+    }
 }

@@ -68,6 +68,9 @@ impl<D: Dialect> HttpClient<D> {
         let tier = response.headers().get(GEMINI_TIER).and_then(|tier| tier.to_str().ok()).map(Box::<str>::from);
         // Boxed, because a request that waits for its response should not hold the memory to read one.
         let mut reply = Box::pin(self.read(response, idle_timeout, request.listener, &request.prefix.model_id)).await?;
+        if let Some(name) = reply.model.as_mut().filter(|name| **name != request.prefix.model_id) {
+            self.endpoint.hide_key(name).await;
+        }
         if let Some(tier) = tier {
             let billing = reply.billing.take().unwrap_or_default();
             reply.billing = Billing { tier: Some(tier.to_lowercase()), ..*billing }.if_unusual();

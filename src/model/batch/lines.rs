@@ -36,9 +36,27 @@ impl<'a> ResultLines<'a> {
             if let Outcome::Failed { kind, message, .. } = &mut outcome {
                 *message = self.client.endpoint.hide_secrets(ModelError::new(*kind, &message)).message;
             }
+            if let Outcome::Reply(body) = &mut outcome {
+                self.hide_key_in_model(body).await;
+            }
             return Ok(Some((member, outcome)));
         }
         Ok(None)
+    }
+
+    /// The body goes into the store as it is. Its answer is left alone, since a placeholder key may be a plain word.
+    async fn hide_key_in_model(&mut self, body: &mut String) {
+        #[derive(serde::Deserialize)]
+        struct Named {
+            model: String,
+        }
+
+        let Ok(Named { model }) = serde_json::from_str(body) else { return };
+        let mut hidden = model.clone();
+        self.client.endpoint.hide_key(&mut hidden).await;
+        if hidden != model {
+            *body = body.replace(&model, &hidden);
+        }
     }
 
     async fn next_line(&mut self) -> Result<Option<BytesMut>, ModelError> {

@@ -2,6 +2,18 @@
 
 use crate::support::*;
 
+#[test]
+fn a_key_that_comes_back_as_the_models_name_is_hidden() {
+    each(cross([Dialect::Messages, Dialect::Responses], ["standard", "batch"]), |(dialect, tier)| {
+        let mut rig = Rig::on(dialect);
+        rig.provider("batch_poll = '50ms'\nbatch_gather = '50ms'").job("models.'mock/small'.tiers.batch = 0.5");
+        rig.mock.script(|_| Reply::say("done").set("model", format!("small for {KEY}")));
+        assert_lacks(rig.start(&format!("--tier {tier}")).exits(0).stderr, KEY);
+        assert_eq!(rig.rows()[0]["model"], "small for [hidden]");
+        assert_lacks(rig.all_text(|_| true), KEY);
+    });
+}
+
 const LABEL: &str = "output_schema = { type = 'object', properties.label.type = 'string', required = ['label'] }";
 
 /// A 200 that holds nothing but this error.
