@@ -98,7 +98,8 @@ pub use self::agent::{
     Agent, Approval, Context, Decision, Escalation, FailureKind, Hooks, Observer, TaskError, TaskResult, Turn, Veto,
 };
 pub use self::agent::{
-    BranchPath, CallFault, Charge, Edit, Event, Nudge, ParseFailureKindError, Record, Scoring, Start, Status,
+    BranchPath, CallFault, Charge, Edit, Event, Nudge, Original, ParseFailureKindError, Record, Reused, Scoring, Start,
+    Status,
 };
 pub use self::limit::{Budget, Control, ControlError, ParseRateError, Rate, StopReason, Wait};
 pub use self::media::{Attachment, AttachmentError};

@@ -105,6 +105,7 @@ pub(crate) struct BatchedRequest {
     pub(crate) member: Arc<str>,
     pub(crate) reserved: Spend,
     pub(crate) lowered_to: Option<u64>,
+    pub(crate) setup: u64,
 }
 
 /// What a model counted for the last request.
@@ -223,12 +224,13 @@ impl Conversation {
                 self.start_segment();
             }
             Event::Ended { error, .. } => self.end(error.as_ref().map(|error| error.kind)),
-            Event::Batched { model, member, reserved, lowered_to } => {
+            Event::Batched { model, member, reserved, lowered_to, setup } => {
                 self.task.turn.batched = Some(Box::new(BatchedRequest {
                     model: Arc::clone(model),
                     member: Arc::clone(member),
                     reserved: *reserved,
                     lowered_to: *lowered_to,
+                    setup: *setup,
                 }));
             }
             Event::Collected { .. } => self.task.turn.batched = None,
@@ -236,6 +238,7 @@ impl Conversation {
             Event::Traced { .. }
             | Event::WrittenOff { .. }
             | Event::Unclaimed { .. }
+            | Event::Duplicated(_)
             | Event::Scored(_)
             | Event::Edited(_) => {}
         }

@@ -39,6 +39,8 @@ pub struct Agent {
     pub(crate) system: Option<String>,
     pub(crate) options: ModelOptions,
     pub(crate) tier: Tier,
+    /// Whether it reuses only replies of its own tier, as in a variant that is there to compare tiers.
+    pub(crate) keeps_to_its_tier: bool,
     pub(crate) tools: Vec<Tool>,
     pub(crate) subagents: Vec<String>,
     pub(crate) handoffs: Vec<String>,
@@ -164,6 +166,7 @@ impl Agent {
             max_output_tokens: 8192,
             max_depth: 3,
             max_subagents: 256,
+            keeps_to_its_tier: false,
             stuck_after: 5,
             cap: Spend::UNLIMITED,
             timeout: None,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Edit, Escalation, Scoring, Start, TaskError};
+use super::{Edit, Escalation, Original, Scoring, Start, TaskError};
 use crate::limit::{Bill, Wait};
 use crate::media::Attachment;
 use crate::model::ModelErrorKind;
@@ -58,6 +58,9 @@ pub enum Event {
         /// Its output limit, if a budget lowered that. Zero for a control request, whose reply is no turn.
         #[serde(default, skip_serializing_if = "is_default")]
         lowered_to: Option<u64>,
+        /// As in [`Replied`](Self::Replied).
+        #[serde(default, skip_serializing_if = "is_default")]
+        setup: u64,
     },
     /// The outcome of a request in a batch has been recorded.
     #[non_exhaustive]
@@ -67,7 +70,7 @@ pub enum Event {
         /// How long this run waited for it.
         waited_ms: u64,
     },
-    /// The model replied.
+    /// The model replied, or an earlier reply to the same request was reused.
     #[non_exhaustive]
     Replied {
         /// The model, as `provider/id`.
@@ -90,6 +93,13 @@ pub enum Event {
         cut_off_at: Option<u64>,
         /// How long the reply took.
         duration_ms: u64,
+        /// A hash of what the model saw besides the messages: its settings, system prompt and tools. Zero if that is not
+        /// known.
+        #[serde(default, skip_serializing_if = "is_default")]
+        setup: u64,
+        /// Set if no request was sent for it. It then costs nothing, and its tokens do not count.
+        #[serde(default, skip_serializing_if = "is_default")]
+        reused: Option<Reused>,
     },
     /// A request failed. It may be sent again.
     #[non_exhaustive]
@@ -235,6 +245,16 @@ pub enum Event {
     Scored(Arc<Scoring>),
     /// The task's row was edited between runs, and still asks the same. Earlier scores no longer count.
     Edited(Arc<Edit>),
+    /// The task's row is a duplicate, and takes the outcome of another. It is recorded again if that row gets a new id.
+    Duplicated(Arc<Original>),
+}
+
+/// What is known of the request that a reused reply first answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Reused {
+    /// Its bill. `None` if the model has no price, or the provider reported no usage.
+    pub cost_usd: Option<Usd>,
 }
 
 /// An answer of JSON `null` is an answer, not the lack of one.
@@ -273,6 +293,7 @@ impl Event {
     /// so its money is the journal's.
     pub(crate) fn bill(&self) -> Bill {
         match self {
+            Self::Replied { reused: Some(_), .. } => Bill::Nothing,
             Self::Replied { reply, .. } if reply.usage.is_some() => Bill::Known(self.charge().added),
             Self::Unclaimed { .. } => Bill::Known(self.charge().added),
             Self::RequestFailed { released, .. } if *released != Spend::default() => Bill::Nothing,
@@ -299,7 +320,7 @@ impl Event {
     pub(crate) fn model(&self) -> Option<&Arc<str>> {
         match self {
             Self::Requested { model, .. }
-            | Self::Replied { model, .. }
+            | Self::Replied { model, reused: None, .. }
             | Self::RequestFailed { model, .. }
             | Self::Unclaimed { model, .. }
             | Self::WrittenOff { model, .. } => Some(model),
@@ -312,9 +333,9 @@ impl Event {
         if let Self::Ended { error, .. } = self { error.as_ref() } else { None }
     }
 
-    /// Whether it only corrects the money of earlier requests.
+    /// Whether it only says what earlier work cost, or whose it was.
     pub(crate) fn is_correction(&self) -> bool {
-        matches!(self, Self::WrittenOff { .. } | Self::Unclaimed { .. })
+        matches!(self, Self::WrittenOff { .. } | Self::Unclaimed { .. } | Self::Duplicated(_))
     }
 
     /// Corrections, scores and edits are no steps of the task itself, and may follow its end.
@@ -334,6 +355,15 @@ impl Event {
         }
     }
 
+    /// What a reply cost when it was first given. `None` if that is not known, or the event is no reply.
+    pub(crate) fn original_cost(&self) -> Option<Usd> {
+        match self {
+            Self::Replied { reused: Some(reused), .. } => reused.cost_usd,
+            Self::Replied { reply, cost_usd, .. } => reply.usage.and(*cost_usd),
+            _ => None,
+        }
+    }
+
     /// What the event shows that a provider has billed.
     pub(crate) fn billed(&self) -> Usd {
         if let Bill::Known(cost) = self.bill() { cost.usd } else { Usd::ZERO }
@@ -345,7 +375,7 @@ impl Event {
         let nothing = Spend::default();
         match self {
             Self::Requested { reserved, .. } => Charge { added: *reserved, released: nothing },
-            Self::Replied { reply, reserved, cost_usd, .. } => {
+            Self::Replied { reply, reserved, cost_usd, reused: None, .. } => {
                 let tokens = reply.usage.map_or(reserved.tokens, |usage| usage.total());
                 Charge { added: Spend { usd: cost_usd.unwrap_or_default(), tokens }, released: *reserved }
             }

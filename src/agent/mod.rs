@@ -34,7 +34,7 @@ pub(crate) use self::compiled::{Callable, Callables, CompiledAgent, Declaration,
 pub(crate) use self::conversation::{BYTES_PER_TOKEN, BatchedRequest, Conversation, InputSize};
 pub(crate) use self::definition::Role;
 pub use self::definition::{Agent, Context, Escalation, Turn};
-pub use self::event::{Approval, CallFault, Charge, Decision, Event, Nudge};
+pub use self::event::{Approval, CallFault, Charge, Decision, Event, Nudge, Reused};
 pub use self::hooks::{Hooks, Veto};
 pub use self::observer::Observer;
 pub use self::record::Record;
@@ -43,8 +43,8 @@ pub use self::scoring::Scoring;
 pub(crate) use self::start::Origin;
 pub use self::start::{Edit, Start};
 pub(crate) use self::step::{Step, TaskLimits};
-pub use self::task::Status;
 pub(crate) use self::task::{
-    Begin, BranchEnd, Liveness, Money, Next, Past, Pending, Repeats, Spending, TaskKey, TaskState, Underway,
-    UnknownCall, Waiting,
+    BASE, Begin, BranchEnd, Duplicate, Liveness, Money, Naming, Next, Past, Pending, Repeats, Spending, TaskKey,
+    TaskState, Underway, UnknownCall, Waiting,
 };
+pub use self::task::{Original, Status};

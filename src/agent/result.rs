@@ -17,9 +17,15 @@ use crate::usage::{Usage, Usd};
 pub struct TaskResult {
     /// The task's id.
     pub id: String,
-    /// The id of its row, which is the task's without the number of a repeat.
+    /// The id of its row, which is the task's without its variant and the number of a repeat.
     #[serde(default)]
     pub row: String,
+    /// Its variant, if the job has been run with any.
+    #[serde(default)]
+    pub variant: Option<String>,
+    /// The id of the row that ran in its place, if its row is a duplicate.
+    #[serde(default)]
+    pub duplicate_of: Option<String>,
     /// The answer: text, or JSON under an output schema. Null if the task failed.
     pub output: Value,
     /// The cause, if it failed.
@@ -39,8 +45,8 @@ pub struct TaskResult {
     pub cost_usd: Option<Usd>,
     /// Whether a reservation stands in for an unknown bill.
     pub cost_estimated: bool,
-    /// What the last attempt was billed, without judges or money in doubt. `None` if a model has no price, or its
-    /// provider reported no usage.
+    /// What the last attempt was billed, without judges or money in doubt. A reused reply counts at its original price.
+    /// `None` if a model has no price, or its provider reported no usage.
     pub answer_cost_usd: Option<Usd>,
     /// The part of `cost_usd` that went to judges. `None` if a judge has no price.
     pub judge_cost_usd: Option<Usd>,
@@ -116,10 +122,16 @@ impl Serialize for TaskResult {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         use serde::ser::SerializeStruct;
 
-        let fields = if self.scores.is_empty() { 18 } else { 19 };
+        let optional = [!self.scores.is_empty(), self.variant.is_some(), self.duplicate_of.is_some()];
+        let fields = 18 + optional.into_iter().map(usize::from).sum::<usize>();
         let mut line = serializer.serialize_struct("TaskResult", fields)?;
         line.serialize_field("id", &self.id)?;
         line.serialize_field("row", &self.row)?;
+        for (name, value) in [("variant", &self.variant), ("duplicate_of", &self.duplicate_of)] {
+            if let Some(value) = value {
+                line.serialize_field(name, value)?;
+            }
+        }
         line.serialize_field("status", self.status())?;
         line.serialize_field("output", &self.output)?;
         line.serialize_field("error", &self.error)?;

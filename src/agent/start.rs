@@ -48,6 +48,15 @@ pub struct Start {
     /// Set if the task was made from a row, except in a store of format 1 or 2.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) origin: Option<Origin>,
+    /// The variant whose agents run the task, unless that is the job as it is written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub variant: Option<Arc<str>>,
+    /// How many earlier branches of the attempt began with the same request. Each is a sample of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) twin: u32,
+    /// Set for an attempt that is to ask again. It reuses only the replies of attempts with the same number.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) renewal: u64,
     /// Makes the idempotency keys of the branch's calls unique.
     pub(crate) nonce: u64,
 }
@@ -74,6 +83,16 @@ pub(crate) struct Origin {
     /// Of the text files that were read for it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) documents: Option<i64>,
+    /// Of the identity of the job that the task was given to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) job: Option<i64>,
+}
+
+impl Origin {
+    /// Whether the same templates made the same question, in whichever job.
+    pub(crate) fn asks_the_same_as(self, other: Self) -> bool {
+        self == Self { job: self.job, ..other }
+    }
 }
 
 /// A task's row after an edit that no model or tool would see, such as a corrected label.

@@ -61,6 +61,12 @@ impl Conversation {
         self.prepare_request(compiled, limits)
     }
 
+    /// Whether the reply that has just come fails the branch.
+    pub(crate) fn is_failed_by_reply(&self, compiled: &CompiledAgent, limits: TaskLimits) -> bool {
+        let next = self.task.reply.as_ref().map(|reply| self.after_reply(reply, compiled, limits));
+        matches!(next, None | Some(Step::Record(Event::Ended { error: Some(_), .. })))
+    }
+
     /// The event that ends the branch. With neither an output nor an error, the last reply is the answer.
     pub(crate) fn ending(&self, output: Option<Value>, error: Option<TaskError>) -> Event {
         Event::Ended { output: output.map(Box::new), error, running_ms: self.task.running.as_millis() as u64 }

@@ -150,6 +150,8 @@ fn started(prompt: &str) -> Event {
 /// It took one second.
 fn replied(reply: Reply) -> Event {
     Event::Replied {
+        setup: 0,
+        reused: None,
         cut_off_at: None,
         model: "scripted/model".into(),
         reply: reply.into(),

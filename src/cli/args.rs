@@ -17,6 +17,7 @@ const EXIT_CODES: &str = "Exit status:
   1              every task ended, and some failed
   2              a bad command, job file, task file or store; nothing was sent to a model
   3              stopped with work left; run the same command to resume
+  4              every task ended, and a --require does not hold
   129, 130, 143  interrupted";
 
 /// Run very many tool-calling LLM agents at once, inside rate limits and a hard budget
@@ -46,9 +47,8 @@ pub(super) enum Command {
     Report {
         /// The store, such as results.jsonl.db
         store: PathBuf,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
+        #[command(flatten)]
+        figures: FigureArgs,
     },
     /// Show one task, step by step
     Show {
@@ -60,12 +60,24 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Compare the scores and costs of two stores, row by row
+    /// Compare the scores and costs of a store's variants, or of several stores, row by row
     Compare {
-        /// The first store
-        a: PathBuf,
-        /// The second; differences are its figures minus the first's
-        b: PathBuf,
+        /// The stores; the baseline is the first, or its variant `base`
+        #[arg(required = true, value_name = "STORE")]
+        stores: Vec<PathBuf>,
+        #[command(flatten)]
+        figures: FigureArgs,
+        /// Print Markdown, as for a pull request
+        #[arg(long, conflicts_with = "json")]
+        markdown: bool,
+    },
+    /// Show the size of a cache of replies, or prune it
+    Cache {
+        /// The cache
+        file: PathBuf,
+        /// First remove the replies that were stored at least this long ago, such as 30d
+        #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+        prune: Option<Duration>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -210,6 +222,55 @@ pub(super) struct JobArgs {
     /// After this long, cancel and collect the open batches and finish on the standard tier
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     deadline: Option<Duration>,
+    /// Reuse the replies in this file, and add new ones to it
+    #[arg(long, value_name = "FILE")]
+    cache: Option<PathBuf>,
+}
+
+/// What a command line sets over a job for a run over rows.
+#[derive(Debug, clap::Args)]
+pub(super) struct ExperimentArgs {
+    /// Take these variants of the job; the job as written is `base`
+    #[arg(long, value_name = "all|NAME,NAME", value_delimiter = ',')]
+    variants: Vec<String>,
+    /// Take a variant for each value, such as agents.clerk.temperature=0,1; several give the whole grid
+    #[arg(long, value_name = "KEY=VALUE,VALUE", value_parser = parse_setting)]
+    vary: Vec<(String, String)>,
+    /// Run only one of the rows that would send the same, and give the others its answer
+    #[arg(long)]
+    dedupe: bool,
+}
+
+impl ExperimentArgs {
+    pub(super) fn apply(&self, job: Job) -> Job {
+        let job = job.variants(self.variants.iter().map(|name| name.trim()));
+        let job = self.vary.iter().fold(job, |job, (key, values)| job.vary(key, values));
+        if self.dedupe { job.dedupe(true) } else { job }
+    }
+
+    pub(super) fn has_variants(&self) -> bool {
+        !self.variants.is_empty() || !self.vary.is_empty()
+    }
+}
+
+/// What `report` and `compare` share.
+#[derive(Debug, clap::Args)]
+pub(super) struct FigureArgs {
+    /// Also split the scores by this field of the rows
+    #[arg(long, value_name = "FIELD")]
+    pub(super) by: Option<String>,
+    /// Exit with 4 unless this holds of the JSON, such as 'scores.correct.low >= 0.8'
+    #[arg(long, value_name = "CONDITION")]
+    pub(super) require: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    let (key, values) =
+        text.split_once('=').ok_or("expected a key and its values, such as agents.clerk.temperature=0,1")?;
+    Ok((key.to_owned(), values.to_owned()))
 }
 
 fn parse_tier(text: &str) -> Result<Tier, serde_json::Error> {
@@ -219,7 +280,7 @@ fn parse_tier(text: &str) -> Result<Tier, serde_json::Error> {
 impl JobArgs {
     pub(super) fn load(&self) -> Result<Job> {
         let mut job = Job::load(&self.job)?.run_tools(self.run_tools);
-        apply!(job, self; &agent);
+        apply!(job, self; &agent, &cache);
         for choice in &self.model {
             job = match choice.split_once('=') {
                 Some((agent, model)) if !agent.contains('/') => job.model_of(agent, model),
@@ -277,6 +338,8 @@ pub(super) struct RunArgs {
     pub(super) job: JobArgs,
     #[command(flatten)]
     pub(super) tasks: TaskArgs,
+    #[command(flatten)]
+    pub(super) experiment: ExperimentArgs,
     /// Run this one prompt; without -o, print just the answer
     #[arg(short, long, value_name = "TEXT", allow_hyphen_values = true)]
     pub(super) prompt: Option<String>,
@@ -322,6 +385,9 @@ pub(super) struct RunArgs {
     /// Start over, and keep the old files as .bak
     #[arg(long, conflicts_with = "accept_changes")]
     pub(super) fresh: bool,
+    /// Exit with 4 unless this holds of the report's JSON, such as 'scores.correct.low >= 0.8'
+    #[arg(long, value_name = "CONDITION", conflicts_with = "no_store")]
+    pub(super) require: Vec<String>,
     /// Have workers run the tasks, through these NATS servers
     #[arg(long, value_name = "URL", conflicts_with_all = ["no_store", "session"])]
     pub(super) cluster: Option<String>,
@@ -329,7 +395,7 @@ pub(super) struct RunArgs {
     #[arg(long, hide = true, conflicts_with_all = ["session", "cluster"], requires = "output")]
     pub(super) hosted: bool,
     /// Continue the conversation of this name
-    #[arg(long, value_name = "NAME", requires_all = ["prompt", "store"], conflicts_with_all = ["tasks", "output", "retry", "fresh", "sample", "repeat", "redo", "redo_ids"])]
+    #[arg(long, value_name = "NAME", requires_all = ["prompt", "store"], conflicts_with_all = ["tasks", "output", "retry", "fresh", "sample", "repeat", "redo", "redo_ids", "variants", "vary", "require"])]
     pub(super) session: Option<String>,
 }
 
@@ -352,6 +418,8 @@ pub(super) struct CheckArgs {
     pub(super) job: JobArgs,
     #[command(flatten)]
     pub(super) tasks: TaskArgs,
+    #[command(flatten)]
+    pub(super) experiment: ExperimentArgs,
     /// Print the workflows as Mermaid flowcharts instead
     #[arg(long)]
     pub(super) mermaid: bool,

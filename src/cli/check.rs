@@ -2,6 +2,7 @@
 
 use super::args::CheckArgs;
 use super::format::{count, indent};
+use super::scores::points;
 use super::terminal::{print, say, warn};
 use super::{Exit, Outcome};
 use crate::agent::{Agent, Role};
@@ -13,7 +14,8 @@ use crate::usage::Usd;
 const MAX_DESCRIPTION_CHARS: usize = 100;
 
 pub(super) async fn check(args: CheckArgs) -> Outcome {
-    let job = args.job.load()?.everything().prepare().await?;
+    let job = args.experiment.apply(args.job.load()?).everything();
+    let job = if args.experiment.has_variants() { job } else { job.variants(["all"]) }.prepare().await?;
     for warning in job.warnings() {
         warn(warning);
     }
@@ -66,20 +68,36 @@ fn describe(job: &PreparedJob, sizes: Option<TaskSizes>) -> String {
         }
     }
     lines.extend(job.tools().iter().map(describe_tool));
+    if !job.variants.is_empty() {
+        lines.push(format!("variants: {}", list(&job.chosen_variants)));
+    }
     if let Some(sizes) = sizes {
-        let estimate = job.estimate(sizes);
+        let estimate = job.estimate(if job.spec.file.job.dedupe { sizes.without_duplicates() } else { sizes });
         let cost = match estimate.range {
             Some((low, high)) => format!("roughly {low} with short answers, to {high} with long ones and tool calls"),
             None => "unknown, since a model has no price".to_owned(),
         };
         lines.push(format!("Input: about {} in the first requests", count(estimate.input_tokens, "token")));
         lines.push(format!("Cost: {cost}; `regie run --sample 200` measures it"));
+        lines.extend(describe_duplicates(job, sizes));
     }
     lines.push(match sizes {
         Some(sizes) => format!("The job and its {} are valid.", count(sizes.tasks, "task")),
         None => "The job is valid.".to_owned(),
     });
     lines.join("\n")
+}
+
+fn describe_duplicates(job: &PreparedJob, sizes: TaskSizes) -> Option<String> {
+    let duplicates = Some(sizes.of_duplicates()).filter(|duplicates| duplicates.tasks > 0)?;
+    let share = points(duplicates.bytes as f64 / sizes.bytes.max(1) as f64);
+    let range = job.estimate(duplicates).range.map(|(low, high)| format!(", or roughly {low} to {high}"));
+    let saves = if job.spec.file.job.dedupe { "`dedupe` saves" } else { "--dedupe would save" };
+    Some(format!(
+        "Duplicates: {} would send the same as an earlier one; {saves} {share}% of the input{}",
+        count(duplicates.tasks, "row"),
+        range.unwrap_or_default()
+    ))
 }
 
 fn flowcharts(job: &PreparedJob) -> Result<String> {

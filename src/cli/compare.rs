@@ -1,45 +1,58 @@
 //! `regie compare`.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::PathBuf;
 
 use indicatif::HumanCount;
 
-use super::Outcome;
+use super::args::FigureArgs;
 use super::format::{count, figure};
-use super::scores::points;
+use super::scores::{Unit, points};
 use super::terminal::{print, print_json};
+use super::{Exit, Outcome, require, run_table};
 use crate::Usd;
-use crate::job::JobError;
-use crate::report::{ComparedStore, Comparison, Difference};
+use crate::job::{JobError, Result};
+use crate::report::{ComparedStore, Comparison, Difference, Experiment};
 use crate::store::Archive;
 use crate::text::list;
 
-/// How a figure is written.
-#[derive(Clone, Copy)]
-enum Unit {
-    Percent,
-    Number,
-    Dollars,
-}
-
-pub(super) fn compare(a: &Path, b: &Path, json: bool) -> Outcome {
-    if a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b)) {
-        let why = "both sides are this one store, which has only its last run's results; give each run its own output";
-        return Err(JobError::file(a, why));
-    }
-    let comparison = Comparison::of(&Archive::open(a)?, &Archive::open(b)?)?;
-    if comparison.rows == 0 {
-        let stores = format!("{} and {}", a.display(), b.display());
-        let why = match different_inputs(&comparison) {
-            Some(rows) => format!("no row of {stores} can be paired: {rows}"),
-            None => format!("no row has ended in both {stores}; rows are paired by id"),
+pub(super) fn compare(stores: &[PathBuf], args: &FigureArgs, is_markdown: bool) -> Outcome {
+    let requirements = require::parse(&args.require)?;
+    check_distinct(stores)?;
+    let archives = stores.iter().map(Archive::open).collect::<Result<Vec<_>, _>>()?;
+    let experiment = Experiment::of(&archives, args.by.as_deref())?;
+    let names: Vec<_> = experiment.runs.iter().map(|run| run.name.as_str()).collect();
+    if experiment.runs[0].rows == 0 {
+        let runs = format!("{} and {}", names[0], names[1..].join(" or "));
+        let why = match experiment.pair.as_ref().and_then(different_inputs) {
+            Some(rows) => format!("no row of {runs} can be paired: {rows}"),
+            None => format!("no row has ended in both {runs} with the same input; rows are paired by id"),
         };
         return Err(JobError::new(why));
     }
-    if json { print_json(&comparison) } else { print(describe(&comparison, a, b)) }
+    let table = || run_table::describe(&experiment, args.by.as_deref(), is_markdown);
+    match &experiment.pair {
+        _ if args.json => print_json(&experiment)?,
+        Some(pair) if !is_markdown => print(format!("{}\n\n{}", table(), describe(pair, names[0], names[1])))?,
+        _ => print(table())?,
+    };
+    require::check(&requirements, &experiment, Exit::Done)
 }
 
-fn describe(comparison: &Comparison, a: &Path, b: &Path) -> String {
+fn check_distinct(stores: &[PathBuf]) -> Result<()> {
+    let mut seen = HashSet::new();
+    match stores.iter().find(|store| store.canonicalize().is_ok_and(|file| !seen.insert(file))) {
+        Some(store) => Err(JobError::file(
+            store,
+            "both sides are this one store, which has only its last run's results; give each run its own output, or \
+             make it a variant",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// What the table leaves out of two runs.
+fn describe(comparison: &Comparison, a: &str, b: &str) -> String {
     let mut lines = vec![side("a", a, &comparison.a), side("b", b, &comparison.b)];
     lines.push(match comparison.job_differences.as_slice() {
         [] => "The jobs are the same.".to_owned(),
@@ -88,8 +101,8 @@ fn different_inputs(comparison: &Comparison) -> Option<String> {
     })
 }
 
-fn side(label: &str, path: &Path, store: &ComparedStore) -> String {
-    let mut line = format!("{label}: {}, on {}", path.display(), list(&store.models));
+fn side(label: &str, name: &str, store: &ComparedStore) -> String {
+    let mut line = format!("{label}: {name}, on {}", list(&store.models));
     if store.failed > 0 {
         line += &format!("; {} failed", count(store.failed, "task"));
     }
@@ -133,19 +146,4 @@ fn difference(found: &Difference, unit: Unit) -> String {
         lines.push(format!("Left out, with no value in one store or both: {}", HumanCount(found.missing)));
     }
     lines.join("\n  ")
-}
-
-impl Unit {
-    fn level(self, value: f64) -> String {
-        match self {
-            Self::Percent => format!("{}%", points(value)),
-            Self::Number => figure(value),
-            Self::Dollars => Usd::new(value).to_string(),
-        }
-    }
-
-    fn change(self, value: f64) -> String {
-        let sign = if value < 0.0 { "-" } else { "+" };
-        format!("{sign}{}", self.level(value.abs()).trim_end_matches('%'))
-    }
 }

@@ -18,6 +18,10 @@ pub(super) fn export(store: &Path, condition: Option<String>, step: Option<Strin
             count(exported.without_prompts, "conversation")
         ));
     }
+    if exported.without_original > 0 {
+        let rows = count(exported.without_original, "duplicate");
+        warn(format!("left out: {rows} of rows that are no longer in the store"));
+    }
     say(format!("Exported {}.", count(exported.conversations, "conversation")));
     Ok(Exit::Done)
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use indicatif::HumanCount;
 
-use crate::report::Projection;
+use crate::report::{Projection, Reuse};
 use crate::{TaskResult, ToolResult, Usage, Usd};
 
 /// As in "1 task" and "2,000 tasks".
@@ -124,6 +124,15 @@ fn table_line(row: &[String], widths: &[usize]) -> String {
 
 pub(super) fn tier_saving(saving: Usd) -> Option<String> {
     (saving > Usd::ZERO).then(|| format!("the tier saved {saving}"))
+}
+
+/// What was not paid for, if there is anything.
+pub(super) fn reuse(Reuse { replies, duplicates, saved_usd }: Reuse) -> Option<String> {
+    let reused = format!("{} reused {}", HumanCount(replies), if replies == 1 { "reply" } else { "replies" });
+    let parts =
+        [(replies, reused), (duplicates, count(duplicates, "duplicate"))].into_iter().filter(|&(number, _)| number > 0);
+    let what = parts.map(|(_, text)| text).reduce(|replies, duplicates| format!("{replies} and {duplicates}"))?;
+    Some(if saved_usd > Usd::ZERO { format!("{what} saved {saved_usd}") } else { what })
 }
 
 /// They are oldest first.

@@ -2,6 +2,7 @@
 
 mod args;
 mod budget_hint;
+mod cache;
 mod chat;
 mod check;
 mod compare;
@@ -17,7 +18,9 @@ mod prices;
 mod progress;
 mod reply_printer;
 mod report;
+mod require;
 mod run;
+mod run_table;
 mod scores;
 mod serve;
 mod sessions;
@@ -47,6 +50,8 @@ enum Exit {
     /// A bad command, job file, task file or store. No model request was sent.
     Refused,
     WorkLeft,
+    /// A `--require` does not hold.
+    NotMet,
     /// With the signal's number.
     Signal(u8),
 }
@@ -58,6 +63,7 @@ impl Exit {
             Self::SomeFailed => 1,
             Self::Refused => 2,
             Self::WorkLeft => 3,
+            Self::NotMet => 4,
             Self::Signal(number) => 128 + number,
         }
     }
@@ -69,8 +75,12 @@ type Outcome = Result<Exit>;
 pub fn main() -> ExitCode {
     let args = Args::parse();
     setup::raise_file_limit();
+    // A host's command is none that a person could type, and a cluster's address may hold a password.
+    let is_typed = matches!(&args.command, Command::Run(run) if !run.hosted && run.cluster.is_none());
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let command: Vec<_> = ["regie".to_owned()].into_iter().chain(words).filter(|_| is_typed).collect();
     let exit = run_until_second_signal(args.command).unwrap_or_else(|error| {
-        terminal::show_error(&error);
+        terminal::show_error(&error, &command);
         Exit::Refused
     });
     ExitCode::from(exit.code())
@@ -99,9 +109,10 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Check(args) => check::check(args).await,
         Command::Init { dir } => init::init(&dir),
         Command::Sim(args) => sim::serve(args).await,
-        Command::Report { store, json } => report::report(&store, json),
+        Command::Report { store, figures } => report::report(&store, &figures),
         Command::Show { store, task, json } => show::show(&store, &task, json),
-        Command::Compare { a, b, json } => compare::compare(&a, &b, json),
+        Command::Compare { stores, figures, markdown } => compare::compare(&stores, &figures, markdown),
+        Command::Cache { file, prune, json } => cache::show(&file, prune, json),
         Command::Export { store, condition, step } => export::export(&store, condition, step),
         Command::Prices { text } => prices::list(text.as_deref().unwrap_or_default()),
         Command::Set(args) => control::set(&args),

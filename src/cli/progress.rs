@@ -39,6 +39,7 @@ impl ProgressDisplay {
                 BAR.set_length(progress.total.unwrap_or(u64::MAX));
                 BAR.set_position(progress.completed + progress.failed);
                 let mut lines = vec![counts(progress)];
+                lines.extend(variants(progress));
                 lines.extend(unavailable(&progress.stats));
                 BAR.set_prefix(escape_controls(&lines.join("\n")));
                 BAR.set_message(cost_and_waits(progress));
@@ -63,6 +64,7 @@ pub(super) fn line(progress: &Progress) -> String {
     let counts = counts(progress);
     let rest = cost_and_waits(progress);
     let mut parts = vec![if rest.is_empty() { counts } else { format!("{counts}, {rest}") }];
+    parts.extend(variants(progress));
     parts.extend(unavailable(&progress.stats));
     parts.join("; ")
 }
@@ -86,6 +88,15 @@ fn counts(progress: &Progress) -> String {
     let decimals = if *speed < 100.0 { 1 } else { 0 };
     parts.push(format!("{speed:.decimals$} tasks/s"));
     parts.join(", ")
+}
+
+/// A line for each variant, if there are several.
+fn variants(progress: &Progress) -> impl Iterator<Item = String> {
+    progress.variants.iter().filter(|_| progress.variants.len() > 1).map(|(name, variant)| {
+        let (done, total) = (HumanCount(variant.completed + variant.failed), HumanCount(variant.total));
+        let scores: String = variant.scores.iter().map(|(name, &mean)| format!(", {name} {}", figure(mean))).collect();
+        format!("{name}: {done} of {total} done, {} failed{scores}", HumanCount(variant.failed))
+    })
 }
 
 /// The money, the time left and the waits.

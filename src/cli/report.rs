@@ -5,13 +5,14 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 
+use super::args::FigureArgs;
 use super::format::{
-    cache_saving, count, indent, millis, open_batches, projection, table, tier_saving, tokens, unbilled,
+    cache_saving, count, indent, millis, open_batches, projection, reuse, table, tier_saving, tokens, unbilled,
 };
 use super::terminal::{print, print_json};
-use super::{Outcome, progress, scores};
+use super::{Exit, Outcome, progress, require, scores};
 use crate::agent::Status;
-use crate::report::{FailureGroup, Latencies, Report};
+use crate::report::{FailureGroup, GroupReport, Latencies, Report};
 use crate::store::sqlite::{Listing, TaskOrder};
 use crate::store::{Archive, StoreError, TaskFilter, TaskSummary};
 use crate::{TaskResult, Usd};
@@ -21,24 +22,34 @@ const BAR_WIDTH: u64 = 30;
 /// `--json` has the rest.
 const MESSAGES_PER_TOOL: usize = 5;
 
-pub(super) fn report(store: &Path, json: bool) -> Outcome {
+pub(super) fn report(store: &Path, args: &FigureArgs) -> Outcome {
+    let requirements = require::parse(&args.require)?;
     let mut report = Report::default();
     let archive = Archive::open(store)?;
     report.update(&archive)?;
-    if json {
-        return print_json(&report);
-    }
-    let most_expensive = top_rows(&archive, TaskOrder::MostExpensive, |task, result| {
+    args.by.iter().try_for_each(|field| report.split_by(&archive, field))?;
+    if args.json {
+        print_json(&report)?
+    } else {
+        print_text(&report, &archive, args.by.as_deref())?
+    };
+    require::check(&requirements, &report, Exit::Done)
+}
+
+/// `field` is what the report is split by.
+fn print_text(report: &Report, archive: &Archive, field: Option<&str>) -> Outcome {
+    let most_expensive = top_rows(archive, TaskOrder::MostExpensive, |task, result| {
         let billed = task.billed_usd?;
         let in_doubt = result.cost_usd? - billed;
         let note = if in_doubt > Usd::ZERO { format!("  (and {in_doubt} in doubt)") } else { String::new() };
         Some(format!("  {:>10}  {}{note}", billed.to_string(), result.id))
     })?;
-    let slowest = top_rows(&archive, TaskOrder::Slowest, |_, result| {
+    let slowest = top_rows(archive, TaskOrder::Slowest, |_, result| {
         Some(format!("  {:>10}  {}", millis(result.duration_ms), result.id))
     })?;
     print(describe(
-        &report,
+        report,
+        groups(report, field.unwrap_or_default()),
         section("Most expensive rows, as billed", most_expensive),
         section("Slowest rows", slowest),
     ))
@@ -55,11 +66,12 @@ fn top_rows(
     Ok(tasks.iter().filter_map(|task| line(task, task.result.as_ref()?)).collect())
 }
 
-fn describe(report: &Report, most_expensive_rows: String, slowest_rows: String) -> String {
+fn describe(report: &Report, groups: String, most_expensive_rows: String, slowest_rows: String) -> String {
     let mut sections = vec![
         format!("{}\n{}", task_counts(report), total_cost(report)),
-        scores::describe(&report.scores).join("\n"),
-        report.projection.as_ref().map(projection).unwrap_or_default(),
+        scores::describe_all(&report.scores, &report.variants).join("\n"),
+        groups,
+        report.projection.as_ref().filter(|_| report.variants.is_empty()).map(projection).unwrap_or_default(),
         open_batches(&report.open_batches).unwrap_or_default(),
         report.live.as_ref().map(|live| format!("Running now\n  {}", progress::line(live))).unwrap_or_default(),
         section("Failures", report.failures.iter().map(|group| failure(group.kind, group)).collect()),
@@ -75,6 +87,16 @@ fn describe(report: &Report, most_expensive_rows: String, slowest_rows: String) 
     ];
     sections.retain(|section| !section.is_empty());
     sections.join("\n\n")
+}
+
+fn groups(report: &Report, field: &str) -> String {
+    let describe = |(value, group): (&String, &GroupReport)| {
+        let counts = format!("{} completed, {} failed", HumanCount(group.completed), HumanCount(group.failed));
+        let details =
+            scores::describe_all(&group.scores, &group.variants).into_iter().map(|line| format!("\n  {line}"));
+        format!("{field} = {}: {counts}{}", serde_json::json!(value), details.collect::<String>())
+    };
+    report.groups.iter().flatten().map(describe).collect::<Vec<_>>().join("\n")
 }
 
 fn task_counts(report: &Report) -> String {
@@ -111,6 +133,7 @@ fn total_cost(report: &Report) -> String {
     parts.push(tokens(&report.usage));
     parts.extend(cache_saving(report.cache_saving_usd));
     parts.extend(tier_saving(report.tier_saving_usd));
+    parts.extend(reuse(report.reuse));
     if report.simulated {
         parts.push("simulated: `sim/` models cost no real money".to_owned());
     }

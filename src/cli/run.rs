@@ -14,14 +14,18 @@ use super::open_session::{MessageOutcome, OpenSession, print_result};
 use super::progress::ProgressDisplay;
 use super::summary::RunDetails;
 use super::terminal::{AnswerWriter, say};
-use super::{Exit, Outcome, Signals, decide, setup, summary};
+use super::{Exit, Outcome, Signals, decide, require, setup, summary};
 use crate::cluster::Cluster;
-use crate::job::{Batch, Ending, JobError, Output, PreparedJob, Redo, Result, Running, Summary, Tasks, apply};
+use crate::job::{
+    Batch, Ending, JobError, Output, PreparedJob, Redo, Requirement, Result, Running, Summary, Tasks, apply,
+};
 use crate::model::Model;
+use crate::report::Report;
+use crate::store::Archive;
 use crate::text::list;
 
 pub(super) async fn run(args: RunArgs) -> Outcome {
-    let mut job = args.job.load()?;
+    let mut job = args.experiment.apply(args.job.load()?);
     let mut host = if args.hosted { Some(Host::connect().await?) } else { None };
     if let Some(host) = &mut host {
         job = job.hosted_by(&host.connection, &mut host.overlay);
@@ -70,6 +74,11 @@ async fn run_in_session(job: PreparedJob, store: &Path, name: &str, text: &str, 
 async fn run_rows(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outcome {
     let only_answer = args.prompt.is_some() && args.output.is_none();
     let batch = configure_run(args, only_answer, host)?;
+    let requirements = require::parse(&args.require)?;
+    if !requirements.is_empty() && args.output.is_none() && args.store.is_none() {
+        return Err(JobError::new("--require reads the report of a store; use -o FILE or --store FILE"));
+    }
+    requirements.iter().try_for_each(|requirement| job.check_requirement(requirement))?;
     let signals = Signals::watch()?;
     signals.leave_if_unread_after(job.builder.grace);
     if let Some(host) = host {
@@ -90,7 +99,7 @@ async fn run_rows(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outc
             say("The tasks are queued for `regie worker`; the concurrency is each worker's.");
         }
     }
-    let details = RunDetails::of(&running);
+    let (details, store) = (RunDetails::of(&running), running.store_path().map(Path::to_owned));
     let mut display =
         if only_answer || host.is_some() { ProgressDisplay::Quiet } else { ProgressDisplay::for_stderr() };
     let mut budget_hint = BudgetHint::new(running.store_path());
@@ -110,7 +119,21 @@ async fn run_rows(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outc
             count(summary.left_out, "task")
         ));
     }
-    Ok(signals.exit_or(exit_for(&summary)))
+    let mut exit = exit_for(&summary);
+    if let (Some(store), Ending::Finished, [_, ..]) = (store, &summary.ending, &requirements[..]) {
+        // Requests have been sent, so a requirement that cannot be judged is one that is not met.
+        exit = check_report(&store, &requirements, exit).unwrap_or_else(|error| {
+            say(format!("Not met: {error}"));
+            Exit::NotMet
+        });
+    }
+    Ok(signals.exit_or(exit))
+}
+
+fn check_report(store: &Path, requirements: &[Requirement], otherwise: Exit) -> Outcome {
+    let mut report = Report::default();
+    report.update(&Archive::open(store)?)?;
+    require::check(requirements, &report, otherwise)
 }
 
 fn configure_run(args: &RunArgs, only_answer: bool, host: Option<&Host>) -> Result<Batch> {
@@ -182,12 +205,17 @@ fn describe_start(running: &Running) -> String {
         tasks = format!("{tasks}, {} of them only to be judged,", HumanCount(running.to_judge()));
     }
     let agent = job.task_factory().map(|task_factory| task_factory.name()).unwrap_or_default();
-    let models: IndexSet<String> = job.models.iter().map(describe_model).collect();
+    let subject = match &job.chosen_variants[..] {
+        [] => format!("`{agent}`"),
+        [only] => format!("the variant `{only}`"),
+        several => count(several.len() as u64, "variant"),
+    };
+    let models: IndexSet<String> = job.models_in_use().map(describe_model).collect();
     let budget = match job.budget() {
         Some(cap) => format!("budget {cap}"),
         None => "no budget".to_owned(),
     };
-    format!("Running {tasks} with `{agent}` on {}; concurrency {}, {budget}", list(models), job.concurrency())
+    format!("Running {tasks} with {subject} on {}; concurrency {}, {budget}", list(models), job.concurrency())
 }
 
 fn describe_model(model: &Model) -> String {

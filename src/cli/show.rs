@@ -90,9 +90,14 @@ fn describe(event: &Event, pending: Option<Pending>) -> Option<String> {
                 format!("{model} was asked, and no reply is recorded; that left {} in doubt", reserved.usd)
             }
         },
-        Event::Replied { model, reply, cost_usd, cut_off_at, duration_ms, .. } => {
+        Event::Duplicated(original) => match original.row.as_str() {
+            "" => "the row that ran in its place is no longer among the rows".to_owned(),
+            row => format!("the row is a duplicate, and takes the outcome of row {row}"),
+        },
+        Event::Replied { model, reply, cost_usd, cut_off_at, duration_ms, reused, .. } => {
             let text = describe_reply(model, reply, *cost_usd, *duration_ms);
             match cut_off_at {
+                _ if reused.is_some() => format!("{text}\n(reused, so no request was sent)"),
                 Some(Event::NO_TURN) => {
                     format!("{text}\n(a control request or an interrupted hook, so only its cost counts)")
                 }

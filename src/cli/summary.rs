@@ -46,9 +46,9 @@ pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: boo
     lines.extend(failed_tasks(summary, only_answer));
     lines.extend(failed_calls(summary));
     lines.extend(details.stand_ins.as_ref().map(|notice| format!("Not run: {notice}")));
-    lines.extend(scores::describe(&summary.scores));
+    lines.extend(scores::describe_all(&summary.scores, &summary.variants));
     lines.push(cost(summary, details));
-    lines.extend(summary.projection.as_ref().map(projection));
+    lines.extend(summary.projection.as_ref().filter(|_| summary.variants.is_empty()).map(projection));
     lines.extend(why_stopped(summary, details));
     if let Some(open) = super::format::open_batches(&summary.progress.stats.open_batches) {
         lines.push(format!("Left running: {open}. The same command collects them, and --cancel-batches cancels them."));
@@ -64,7 +64,8 @@ pub(super) fn describe(summary: &Summary, details: &RunDetails, only_answer: boo
         lines.push(format!("The results had been edited; that version is kept as {}", path.display()));
     }
     if let Some(path) = &details.store {
-        lines.push(format!("Store: {0} (see `regie report {0}`)", path.display()));
+        let command = if summary.variants.len() > 1 { "compare" } else { "report" };
+        lines.push(format!("Store: {0} (see `regie {command} {0}`)", path.display()));
     }
     lines.join("\n")
 }
@@ -144,6 +145,7 @@ fn cost(summary: &Summary, details: &RunDetails) -> String {
     parts.push(tokens(&summary.usage));
     parts.extend(cache_saving(summary.cache_saving_usd));
     parts.extend(super::format::tier_saving(summary.tier_saving_usd));
+    parts.extend(super::format::reuse(summary.reuse));
     parts.extend(details.simulation.map(str::to_owned));
     parts.join("; ")
 }

@@ -83,8 +83,9 @@ impl Write for AnswerWriter {
     }
 }
 
-pub(super) fn show_error(error: &JobError) {
-    say(format!("error: {error}"));
+/// `command` is what the user typed, if it may be repeated to them.
+pub(super) fn show_error(error: &JobError, command: &[String]) {
+    say(format!("error: {}", error.with_ways_after(command)));
     if let Some(span) = &error.span {
         say(underlined_line(span));
     }

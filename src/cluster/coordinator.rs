@@ -87,7 +87,8 @@ impl Coordinator {
         let checkpoint = Checkpoint::resume_or_create(&connection, &bucket, &store, overrides).await?;
         let epoch = checkpoint.epoch.clone();
         connection.create_streams(&epoch).await?;
-        let manifest = Manifest { epoch: epoch.clone(), terms: job.terms() };
+        let manifest =
+            Manifest { epoch: epoch.clone(), terms: job.terms(), variants: job.spec.overrides.variants.clone() };
         job.keep_lowered_budget(store.path())?;
         let settings = Settings { cap: job.budget(), controls: WorkerControls::default() };
         publish_job(&bucket, &manifest, settings, store.spent().await?).await?;
@@ -317,7 +318,7 @@ impl Inner {
 
     /// Queues a task. If the store has its result already, its waiter gets that instead.
     async fn enqueue(&self, task: Task) -> Result<()> {
-        let Task { key, start, past, known_failure, .. } = task;
+        let Task { key, start, past, known_failure, sample, duplicate, .. } = task;
         let id = key.id();
         let state = TaskState::from(self.store.load(&id).await?);
         let begin = state.handle_submit(past, start.nonce, self.scores);
@@ -348,6 +349,9 @@ impl Inner {
         let queued = QueuedTask {
             id: id.to_string(),
             repeat: key.repeat,
+            has_variant: key.variant.is_some(),
+            sample,
+            duplicate,
             start,
             journal_len: records.len(),
             restart,

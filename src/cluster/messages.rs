@@ -9,7 +9,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 
-use crate::agent::{Record, Start, TaskResult};
+use crate::agent::{Duplicate, Record, Start, TaskResult};
+use crate::job::VariantChoice;
 use crate::store::{Result, StoreError};
 
 /// The bucket's keys.
@@ -23,6 +24,9 @@ pub(super) struct Manifest {
     pub(super) epoch: String,
     /// What a worker's copy of the job has to agree with.
     pub(super) terms: BTreeMap<String, i64>,
+    /// The variants that a worker is to prepare from that copy.
+    #[serde(default, skip_serializing_if = "VariantChoice::is_empty")]
+    pub(super) variants: VariantChoice,
 }
 
 impl Manifest {
@@ -36,6 +40,12 @@ impl Manifest {
 pub(super) struct QueuedTask {
     pub(super) id: String,
     pub(super) repeat: Option<NonZeroU32>,
+    #[serde(default)]
+    pub(super) has_variant: bool,
+    #[serde(default)]
+    pub(super) sample: u32,
+    #[serde(default)]
+    pub(super) duplicate: Option<Duplicate>,
     pub(super) start: Start,
     /// The length of its journal when it was queued.
     #[serde(rename = "known")]
@@ -55,8 +65,8 @@ impl QueuedTask {
             return whole;
         }
         let why = format!("with its prompt the row has {} bytes; raise `max_payload` in NATS", whole.len());
-        let start = Start { agent: self.start.agent, ..Start::default() };
-        encode(&Self { start, known_failure: Some(why), ..self })
+        let start = Start { agent: self.start.agent, variant: self.start.variant, ..Start::default() };
+        encode(&Self { start, known_failure: Some(why), duplicate: None, ..self })
     }
 }
 
@@ -164,6 +174,9 @@ mod tests {
         let task = QueuedTask {
             id: "a".to_owned(),
             repeat: None,
+            has_variant: false,
+            sample: 0,
+            duplicate: None,
             start: Start::default(),
             journal_len: 3,
             restart: false,

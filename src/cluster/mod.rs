@@ -62,8 +62,10 @@ impl Cluster {
     ///
     /// As [`Batch::start`], or if another job of the same name is on the cluster.
     pub async fn coordinate(self, batch: Batch, job: PreparedJob) -> Result<Running, JobError> {
-        let overrides =
-            Overrides { replace_other_run: batch.rules.fresh, accept_lost_steps: batch.rules.accept_changes };
+        let overrides = Overrides {
+            replace_other_run: batch.rules.rerun.starts_over,
+            accept_lost_steps: batch.rules.rerun.accepts_changes,
+        };
         let launch = async |mut job: PreparedJob, store: Option<SqliteStore>| {
             let store =
                 store.ok_or_else(|| JobError::new("a run on a cluster needs a store; use -o FILE or --store FILE"))?;

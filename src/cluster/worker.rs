@@ -20,7 +20,7 @@ use super::lease::{JobStatus, Lease};
 use super::lease_table::{LeaseReader, LeaseTable, WorkerControls};
 use super::messages::{MANIFEST_KEY, Manifest, QueuedTask};
 use super::nats_store::NatsStore;
-use crate::agent::{Repeats, TaskError};
+use crate::agent::{Naming, Past, Repeats, TaskError};
 use crate::job::{JobError, PreparedJob};
 use crate::limit::{Control, StopReason};
 use crate::runtime::{Runtime, Task};
@@ -65,6 +65,7 @@ pub(super) async fn work(
         found = wait_for_job(&connection) => found,
         () = &mut shutdown => return Ok(Departure::Stopped(StopReason::Requested)),
     };
+    let job = job.with_variants(&manifest.variants).await?;
     let terms = job.terms();
     check_same_job(&connection, &manifest, &terms)?;
     let store = NatsStore::open(connection.stream(&manifest.epoch, StreamKind::Journal), bucket.clone()).await?;
@@ -267,9 +268,12 @@ impl Worker {
 
     /// Returns whether the task has ended.
     async fn run_task(&self, queued: QueuedTask, is_first_delivery: bool) -> bool {
-        let QueuedTask { id, repeat, start, journal_len, restart, known_failure } = queued;
-        let mut task = Task::new("").id(&id);
-        (task.key, task.start) = (Repeats(repeat).key_of(&id), start);
+        let QueuedTask { id, repeat, has_variant, sample, duplicate, start, journal_len, restart, known_failure } =
+            queued;
+        let mut task = Task::new("")
+            .key(Naming { repeats: Repeats(repeat), has_variants: has_variant }.key_of(&id))
+            .sample(sample);
+        (task.start, task.duplicate) = (start, duplicate);
         task.known_failure = known_failure.map(TaskError::bad_task);
 
         let mut starts_over = false;
@@ -279,7 +283,7 @@ impl Worker {
             starts_over = records.len() == journal_len;
         }
         if starts_over {
-            task = task.restart();
+            task.past = Past::Restart;
         } else if journal_len == 0 && is_first_delivery {
             task = task.known_to_be_new();
         }

@@ -12,6 +12,14 @@ use crate::store::StoreError;
 pub struct JobError {
     pub(crate) message: String,
     pub(crate) span: Option<SourceSpan>,
+    pub(crate) ways: Vec<WayForward>,
+}
+
+/// Something that the user may want, and the options to add for it.
+#[derive(Debug)]
+pub(crate) struct WayForward {
+    pub(crate) aim: &'static str,
+    pub(crate) options: Vec<String>,
 }
 
 pub(crate) type Result<T, E = JobError> = std::result::Result<T, E>;
@@ -26,7 +34,23 @@ pub(crate) struct SourceSpan {
 
 impl JobError {
     pub(crate) fn new(message: impl fmt::Display) -> Self {
-        Self { message: message.to_string(), span: None }
+        Self { message: message.to_string(), span: None, ways: Vec::new() }
+    }
+
+    /// Says which variant is meant, unless it is the job as it is written.
+    pub(crate) fn in_variant(self, variant: Option<&Arc<str>>) -> Self {
+        let Some(name) = variant else { return self };
+        Self { message: format!("variant `{name}`: {}", self.message), ..self }
+    }
+
+    /// The message, with each way forward on a line of its own. Each starts with the `command`, if that is known.
+    pub(crate) fn with_ways_after(&self, command: &[String]) -> String {
+        let mut text = self.message.clone();
+        for WayForward { aim, options } in &self.ways {
+            let words = shlex::try_join(command.iter().chain(options).map(String::as_str)).unwrap_or_default();
+            text += &format!("\n  To {aim}{}{words}", if command.is_empty() { ", add " } else { ":\n    " });
+        }
+        text
     }
 
     pub(crate) fn file(path: &Path, why: impl fmt::Display) -> Self {
@@ -40,7 +64,7 @@ impl fmt::Display for JobError {
             let line = text.bytes().take(range.start).filter(|&byte| byte == b'\n').count() + 1;
             write!(f, "{}, line {line}: ", path.display())?;
         }
-        f.write_str(&self.message)
+        f.write_str(&self.with_ways_after(&[]))
     }
 }
 

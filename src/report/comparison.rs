@@ -2,15 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use serde_json::value::RawValue;
+use serde::Serialize;
 
 use super::difference::{Difference, Pairs};
-use super::pairing::{Likeness, Paired, Pairing};
-use super::row_groups::RowGroups;
-use crate::agent::Repeats;
-use crate::store::{Archive, Result, StoreError};
+use super::pairing::{Likeness, Pairing};
+use super::side::{Line, Side, values_of};
+use super::statistics::Family;
+use crate::store::{Archive, Result};
 
 const MAX_MODELS: usize = 8;
 const EXAMPLES: usize = 5;
@@ -58,102 +56,34 @@ pub struct ComparedStore {
     pub models: BTreeSet<String>,
 }
 
-/// What is compared of a result line.
-#[derive(Deserialize)]
-struct Line {
-    id: String,
-    output: Value,
-    error: Option<serde::de::IgnoredAny>,
-    #[serde(default)]
-    scores: BTreeMap<String, Option<f64>>,
-    model: Option<String>,
-    answer_cost_usd: Option<f64>,
-    judge_cost_usd: Option<f64>,
-    cost_estimated: bool,
-    input: Option<Box<RawValue>>,
-}
-
-impl Line {
-    fn task(&self) -> Paired<'_> {
-        Paired { id: &self.id, input: self.input.as_deref().map_or("", RawValue::get) }
-    }
-}
-
-/// One of the two stores.
-#[derive(Clone, Copy)]
-struct Side<'a> {
-    archive: &'a Archive,
-    repeats: Repeats,
-    /// The version of the scores that count, if any task has another.
-    scores_version: Option<i64>,
-}
-
-impl<'a> Side<'a> {
-    fn of(archive: &'a Archive) -> Result<Self> {
-        let manifest = archive.manifest()?;
-        let scores_version = match manifest.scores_version {
-            Some(version) if archive.has_scores_other_than(version)? => Some(version),
-            _ => None,
-        };
-        Ok(Self { archive, repeats: manifest.repeats, scores_version })
-    }
-
-    /// Leaves out what a report does too: scores by an earlier definition, and money in doubt.
-    fn read(self, task: &str, line: &str) -> Result<Line> {
-        let mut line: Line = serde_json::from_str(line).map_err(|error| StoreError::failed(&error))?;
-        if self.scores_version.is_some()
-            && self.archive.scoring(task)?.is_some_and(|scoring| !scoring.counts_under(self.scores_version))
-        {
-            line.scores.clear();
-        }
-        if line.cost_estimated {
-            let judges = self.archive.state(task)?.up_to_result().judge_spending();
-            line.judge_cost_usd = judges.cost().map(|_| judges.billed.usd.dollars());
-        }
-        Ok(line)
-    }
-
-    fn read_row(self, row: &str) -> Result<Vec<Line>> {
-        let mut lines = Vec::new();
-        for task in self.repeats.ids(row) {
-            if let Some(line) = self.archive.result_line(&task)? {
-                lines.push(self.read(&task, &line)?);
-            }
-        }
-        Ok(lines)
-    }
-}
-
 impl Comparison {
-    /// Reads both stores, in memory that does not grow with them.
+    /// Reads both stores, in memory that does not grow with them. Of a store with variants it takes the first, and an
+    /// [`Experiment`](super::Experiment) takes them all.
     ///
     /// # Errors
     ///
     /// If either cannot be read or is damaged.
     pub fn of(a: &Archive, b: &Archive) -> Result<Self> {
         let _snapshots = [a.snapshot()?, b.snapshot()?];
-        let (side_a, side_b, pairing) = (Side::of(a)?, Side::of(b)?, Pairing::of(a, b)?);
+        let (side_a, side_b, pairing) = (Side::first_of(a)?, Side::first_of(b)?, Pairing::of(a, b)?);
         let mut fold = Fold::default();
-        let mut add_row = |row: &str, in_a: &[Line]| fold.add_row(row, in_a, &side_b.read_row(row)?, &pairing);
-        let mut rows_of_a = RowGroups::new(side_a.repeats);
-        a.for_each_result(|task, line| match rows_of_a.add(task, side_a.read(task, line)?) {
-            Some((row, lines)) => add_row(&row, &lines),
-            None => Ok(()),
+        side_a.for_each_row(|row, in_a| {
+            let in_b = side_b.read_row(row)?;
+            fold.add_row(row, in_a, &in_b, likeness(in_a, &in_b, &pairing)?);
+            Ok(())
         })?;
-        for (row, lines) in rows_of_a.take_partial() {
-            add_row(&row, &lines)?;
+        fold.finish(Family::ONE).with_context(&side_a, &side_b)
+    }
+
+    /// Adds what the pairs of rows do not show.
+    pub(super) fn with_context(mut self, a: &Side<'_>, b: &Side<'_>) -> Result<Self> {
+        self.b.unpaired = b.count_rows()?.saturating_sub(self.rows + self.different_inputs);
+        let mut differences = a.identity()?.differences(&b.identity()?);
+        let version = |side: &Side<'_>| side.archive.manifest().map(|manifest| manifest.scores_version.unwrap_or(0));
+        if version(a)? != version(b)? {
+            differences.insert("the definition of the scores, or the release that computed them".to_owned());
         }
-        let Fold { counts: mut comparison, scores, costs, judge_costs, equal_outputs } = fold;
-        let rows = comparison.rows;
-        comparison.b.unpaired = count_rows(b, side_b.repeats)?.saturating_sub(rows + comparison.different_inputs);
-        Ok(Self {
-            scores: scores.into_iter().map(|(name, pairs)| (name, pairs.difference(rows))).collect(),
-            cost_usd: costs.difference_in_money(rows),
-            judge_cost_usd: judge_costs.difference_in_money(rows),
-            equal_outputs: (rows > 0).then(|| equal_outputs / rows as f64),
-            job_differences: job_differences(a, b)?,
-            ..comparison
-        })
+        Ok(Self { job_differences: differences.into_iter().collect(), ..self })
     }
 }
 
@@ -162,24 +92,27 @@ impl Comparison {
 #[derive(Serialize)]
 pub(crate) struct DifferingTask {
     id: String,
-    a: Value,
-    b: Value,
+    a: serde_json::Value,
+    b: serde_json::Value,
 }
 
 /// Up to `limit` of the paired tasks whose output or scores differ, in order of id, after the first `offset`.
 #[cfg(feature = "server")]
 pub(crate) fn differing_tasks(a: &Archive, b: &Archive, offset: usize, limit: usize) -> Result<Vec<DifferingTask>> {
+    use crate::store::StoreError;
+
     let whole = |line: &str| serde_json::from_str(line).map_err(|error| StoreError::failed(&error));
-    let (side_a, side_b, pairing) = (Side::of(a)?, Side::of(b)?, Pairing::of(a, b)?);
+    let (side_a, side_b, pairing) = (Side::first_of(a)?, Side::first_of(b)?, Pairing::of(a, b)?);
     let mut tasks = Vec::new();
     let mut skipped = 0;
     a.for_each_result(|id, line_a| {
         if tasks.len() == limit {
             return Ok(());
         }
-        let Some(line_b) = b.result_line(id)? else { return Ok(()) };
+        let Some(id_in_b) = side_a.id_in(&side_b, id) else { return Ok(()) };
+        let Some(line_b) = b.result_line(&id_in_b)? else { return Ok(()) };
         let in_a = side_a.read(id, line_a)?;
-        let in_b = side_b.read(id, &line_b)?;
+        let in_b = side_b.read(&id_in_b, &line_b)?;
         let is_paired = pairing.likeness(in_a.task(), in_b.task())? != Likeness::Different;
         if !is_paired || (in_a.output == in_b.output && in_a.scores == in_b.scores) {
             return Ok(());
@@ -194,8 +127,17 @@ pub(crate) fn differing_tasks(a: &Archive, b: &Archive, offset: usize, limit: us
     Ok(tasks)
 }
 
-#[derive(Default)]
-struct Fold {
+/// How the two runs' rows of one id differ. `None` if the second lacks it.
+pub(super) fn likeness(in_a: &[Line], in_b: &[Line], pairing: &Pairing<'_>) -> Result<Option<Likeness>> {
+    let (Some(first_a), Some(first_b)) = (in_a.first(), in_b.first()) else { return Ok(None) };
+    // A redo may have given only some repeats a changed row.
+    let mut pairs = in_a.iter().map(|a| (a, first_b)).chain(in_b[1..].iter().map(|b| (first_a, b)));
+    pairs.try_fold(Likeness::Same, |worst, (a, b)| Ok(worst.max(pairing.likeness(a.task(), b.task())?))).map(Some)
+}
+
+/// The comparison so far.
+#[derive(Clone, Default)]
+pub(super) struct Fold {
     /// With only its counts and examples so far.
     counts: Comparison,
     scores: BTreeMap<String, Pairs>,
@@ -205,30 +147,35 @@ struct Fold {
 }
 
 impl Fold {
-    fn add_row(&mut self, row: &str, in_a: &[Line], in_b: &[Line], pairing: &Pairing<'_>) -> Result<()> {
-        let (Some(first_a), Some(first_b)) = (in_a.first(), in_b.first()) else {
-            self.counts.a.unpaired += 1;
-            return Ok(());
-        };
-        // A redo may have given only some repeats a changed row.
-        let pairs = in_a.iter().map(|a| (a, first_b)).chain(in_b[1..].iter().map(|b| (first_a, b)));
-        let mut likeness = Likeness::Same;
-        for (a, b) in pairs {
-            likeness = likeness.max(pairing.likeness(a.task(), b.task())?);
-        }
+    /// Returns whether the row is paired.
+    pub(super) fn add_row(&mut self, row: &str, in_a: &[Line], in_b: &[Line], likeness: Option<Likeness>) -> bool {
         match likeness {
-            Likeness::Different => {
+            None => self.counts.a.unpaired += 1,
+            Some(Likeness::Different) => {
                 self.counts.different_inputs += 1;
                 if self.counts.different_input_examples.len() < EXAMPLES {
                     self.counts.different_input_examples.push(row.to_owned());
                 }
-                return Ok(());
             }
-            Likeness::Edited => self.counts.edited_rows += 1,
-            Likeness::Same => {}
+            Some(likeness) => {
+                self.counts.edited_rows += u64::from(likeness == Likeness::Edited);
+                self.add_pair(row, in_a, in_b);
+                return true;
+            }
         }
-        self.add_pair(row, in_a, in_b);
-        Ok(())
+        false
+    }
+
+    pub(super) fn finish(self, family: Family) -> Comparison {
+        let Self { counts, scores, costs, judge_costs, equal_outputs } = self;
+        let rows = counts.rows;
+        Comparison {
+            scores: scores.into_iter().map(|(name, pairs)| (name, pairs.difference(rows, family))).collect(),
+            cost_usd: costs.difference_in_money(rows, family),
+            judge_cost_usd: judge_costs.difference_in_money(rows, family),
+            equal_outputs: (rows > 0).then(|| equal_outputs / rows as f64),
+            ..counts
+        }
     }
 
     fn add_pair(&mut self, row: &str, in_a: &[Line], in_b: &[Line]) {
@@ -247,9 +194,7 @@ impl Fold {
             }
         }
         for (name, pairs) in &mut self.scores {
-            let scores =
-                |lines: &[Line]| -> Vec<f64> { lines.iter().filter_map(|line| *line.scores.get(name)?).collect() };
-            pairs.add(row, &scores(in_a), &scores(in_b));
+            pairs.add(row, &values_of(in_a, name), &values_of(in_b, name));
         }
     }
 
@@ -277,26 +222,4 @@ impl ComparedStore {
             }
         }
     }
-}
-
-fn count_rows(archive: &Archive, repeats: Repeats) -> Result<u64> {
-    if repeats.0.is_none() {
-        return archive.count_ended();
-    }
-    let mut groups = RowGroups::new(repeats);
-    let mut whole = 0;
-    archive.for_each_result(|task, _| {
-        whole += u64::from(groups.add(task, ()).is_some());
-        Ok::<_, StoreError>(())
-    })?;
-    Ok(whole + groups.take_partial().len() as u64)
-}
-
-fn job_differences(a: &Archive, b: &Archive) -> Result<Vec<String>> {
-    let (a, b) = (a.manifest()?, b.manifest()?);
-    let mut differences = a.job.unwrap_or_default().differences(&b.job.unwrap_or_default());
-    if a.scores_version.unwrap_or(0) != b.scores_version.unwrap_or(0) {
-        differences.insert("the definition of the scores, or the release that computed them".to_owned());
-    }
-    Ok(differences.into_iter().collect())
 }

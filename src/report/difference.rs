@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::statistics::{Sample, is_zero_or_one, mean};
+use super::statistics::{Family, Sample, is_zero_or_one, mean};
 
 const EXAMPLES: usize = 5;
 /// Means of repeats that differ by less differ only by rounding.
@@ -45,7 +45,7 @@ impl Difference {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Pairs {
     a: Sample,
     b: Sample,
@@ -57,7 +57,7 @@ pub(super) struct Pairs {
     lower: Movers,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Movers {
     count: u64,
     examples: Vec<String>,
@@ -89,17 +89,17 @@ impl Pairs {
     }
 
     /// Amounts are no rate, even if each is zero.
-    pub(super) fn difference_in_money(self, paired_rows: u64) -> Difference {
-        Self { has_other_values: true, ..self }.difference(paired_rows)
+    pub(super) fn difference_in_money(self, paired_rows: u64, family: Family) -> Difference {
+        Self { has_other_values: true, ..self }.difference(paired_rows, family)
     }
 
-    pub(super) fn difference(self, paired_rows: u64) -> Difference {
+    pub(super) fn difference(self, paired_rows: u64, family: Family) -> Difference {
         let rows = self.differences.count;
         let is_rate = rows > 0 && !self.has_other_values;
         let interval = if is_rate {
-            self.differences.rate_difference_interval(self.values as f64 / (2 * rows) as f64)
+            self.differences.rate_difference_interval(self.values as f64 / (2 * rows) as f64, family)
         } else {
-            self.differences.interval()
+            self.differences.interval(family)
         };
         let mut difference = Difference {
             a: self.a.mean(),
@@ -117,7 +117,7 @@ impl Pairs {
         };
         if !difference.is_clear() {
             // A handful of rows can understate their own spread.
-            difference.rows_to_settle = self.differences.rows_to_settle().map(|needed| needed.max(2 * rows));
+            difference.rows_to_settle = self.differences.rows_to_settle(family).map(|needed| needed.max(2 * rows));
         }
         difference
     }

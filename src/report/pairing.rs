@@ -63,7 +63,7 @@ impl<'s> Pairing<'s> {
         let has_same_files =
             a.attachments.iter().map(Attachment::digest).eq(b.attachments.iter().map(Attachment::digest));
         let has_same_prompt = !a.prompt.is_empty() && a.prompt == b.prompt;
-        if (a.origin.is_some() && a.origin == b.origin) || (has_same_prompt && has_same_files) {
+        if a.origin.zip(b.origin).is_some_and(|(a, b)| a.asks_the_same_as(b)) || (has_same_prompt && has_same_files) {
             return true;
         }
         if has_replaced_file(a, b) {
@@ -114,7 +114,7 @@ fn read_alike(a: &Value, b: &Value) -> bool {
 }
 
 /// As a cell of a CSV would have it, so that a file's format makes no difference.
-fn as_text(value: &Value) -> Cow<'_, str> {
+pub(super) fn as_text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Null => "".into(),
         Value::String(text) => text.into(),

@@ -1,8 +1,10 @@
 //! How far a run has come.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::{EndedTasks, Projection};
@@ -27,6 +29,9 @@ pub struct Progress {
     pub failed_calls: u64,
     /// The mean of each score over the rows that this run has scored.
     pub scores: BTreeMap<String, f64>,
+    /// Each variant that the run takes. The scores above are then empty, unless there is only one.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub variants: IndexMap<Arc<str>, VariantProgress>,
     /// Tasks that end each second, over this run.
     pub tasks_per_second: f64,
     /// The job's budget, as it now stands.
@@ -42,11 +47,35 @@ pub struct Progress {
     pub(crate) stop_cause: Option<String>,
 }
 
+/// One variant's part of a [`Progress`].
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct VariantProgress {
+    /// Its tasks, as far as the rows have been read.
+    pub total: u64,
+    /// Those that ended with an answer.
+    pub completed: u64,
+    /// Those that ended without one.
+    pub failed: u64,
+    /// The mean of each score over the rows that this run has scored.
+    pub scores: BTreeMap<String, f64>,
+}
+
+impl VariantProgress {
+    /// Counts a task that has ended.
+    pub(crate) fn add(&mut self, is_completed: bool) {
+        *if is_completed { &mut self.completed } else { &mut self.failed } += 1;
+    }
+}
+
 /// What a run leaves as its store's status.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct LastRun {
     pub(crate) progress: Option<Progress>,
     pub(crate) projection: Option<Projection>,
+    #[serde(default)]
+    pub(crate) variant_projections: BTreeMap<Arc<str>, Projection>,
 }
 
 impl Progress {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::statistics::t_quantile;
+use super::statistics::Family;
 use crate::usage::Usd;
 
 /// With fewer rows, a line through their sizes would follow their noise.
@@ -66,7 +66,7 @@ impl Projection {
         }
         let deviation = variance.sqrt();
         let skewness = if deviation > 0.0 { third_moment / deviation.powi(3) } else { 0.0 };
-        let quantile = t_quantile(degrees_of_freedom as u64);
+        let quantile = Family::ONE.t_quantile(degrees_of_freedom as u64);
         let end = |quantile| billed + Usd::new((estimate - deviation * skewed(quantile, skewness)).max(0.0));
         Some(Self {
             rows,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::agent::Repeats;
+use crate::agent::{Naming, Repeats};
 
 /// Gathers something of each task until its row is whole. A row's tasks come close together, so few wait here.
 #[derive(Clone, Debug)]
@@ -17,9 +17,9 @@ impl<T> RowGroups<T> {
         Self { repeats, partial: BTreeMap::new() }
     }
 
-    /// Gives the row's id and all its items, if this was the last.
+    /// Gives the id that the row's tasks start with and all its items, if this was the last.
     pub(super) fn add(&mut self, task: &str, item: T) -> Option<(Arc<str>, Vec<T>)> {
-        let row = self.repeats.key_of(task).row;
+        let row = Naming { repeats: self.repeats, has_variants: false }.key_of(task).row;
         let mut items = self.partial.remove(&row).unwrap_or_default();
         items.push(item);
         if items.len() >= self.repeats.count() as usize {

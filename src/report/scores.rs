@@ -7,14 +7,14 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::FailureGroup;
+use super::passes::Passes;
 use super::row_groups::RowGroups;
-use super::statistics::{Sample, is_zero_or_one, mean};
+use super::statistics::{Family, Sample, is_zero_or_one, mean};
 use crate::agent::{Repeats, Scoring};
-use crate::store::{Archive, Result};
 use crate::usage::Usd;
 
 /// One score over all rows. A row's repeats are averaged first, and a failed task has the score's `on_failure`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct ScoreSummary {
     /// `None` if no row has a number.
@@ -29,6 +29,12 @@ pub struct ScoreSummary {
     pub correct: Option<u64>,
     /// What the answers of the scored tasks cost, for each that is correct. `None` if a cost is not known.
     pub cost_per_correct_usd: Option<Usd>,
+    /// With repeats and a score of 0 and 1: by k, the chance that at least one of k tries at a row is right.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pass_at_k: BTreeMap<u32, f64>,
+    /// The chance that all k are.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub pass_all_k: BTreeMap<u32, f64>,
     /// The tasks for which the score's `when` is false. They are left out of the mean.
     pub skipped: u64,
     /// The other tasks whose score is null. They are left out too.
@@ -37,7 +43,7 @@ pub struct ScoreSummary {
     pub problems: Vec<FailureGroup<()>>,
 }
 
-/// The fold from which summaries come.
+/// The fold from which the summaries of one variant come.
 #[derive(Clone, Debug)]
 pub(crate) struct ScoreTotals {
     rows: RowGroups<Map<String, Value>>,
@@ -45,7 +51,8 @@ pub(crate) struct ScoreTotals {
 }
 
 #[derive(Clone, Debug, Default)]
-struct OneScore {
+pub(super) struct OneScore {
+    passes: Passes,
     rows: Sample,
     tasks: u64,
     ones: u64,
@@ -61,16 +68,6 @@ struct OneScore {
 impl ScoreTotals {
     pub(crate) fn new(repeats: Repeats) -> Self {
         Self { rows: RowGroups::new(repeats), by_name: IndexMap::new() }
-    }
-
-    pub(crate) fn of(archive: &Archive) -> Result<Self> {
-        let manifest = archive.manifest()?;
-        let mut totals = Self::new(manifest.repeats);
-        archive.for_each_scoring(manifest.scores_version, |task, scoring, answer_cost| {
-            totals.add_answer_cost(&scoring.scores, answer_cost);
-            totals.add(task, scoring);
-        })?;
-        Ok(totals)
     }
 
     pub(crate) fn add(&mut self, task: &str, scoring: Scoring) {
@@ -103,12 +100,12 @@ impl ScoreTotals {
     fn add_row(&mut self, tasks: &[Map<String, Value>]) {
         for (name, score) in &mut self.by_name {
             let values: Vec<f64> = tasks.iter().filter_map(|scores| scores.get(name)?.as_f64()).collect();
-            let Some(mean) = mean(&values) else { continue };
-            score.rows.add(mean);
-            score.tasks += values.len() as u64;
-            score.ones += values.iter().filter(|&&value| value == 1.0).count() as u64;
-            score.has_other_values |= !values.iter().copied().all(is_zero_or_one);
+            score.add_row(&values);
         }
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
+        self.by_name.keys()
     }
 
     /// The mean of each score over the rows that are whole.
@@ -125,9 +122,21 @@ impl ScoreTotals {
 }
 
 impl OneScore {
-    fn summary(self) -> ScoreSummary {
+    /// `values` are those of the row's repeats.
+    pub(super) fn add_row(&mut self, values: &[f64]) {
+        let Some(mean) = mean(values) else { return };
+        let ones = values.iter().filter(|&&value| value == 1.0).count() as u32;
+        self.rows.add(mean);
+        self.tasks += values.len() as u64;
+        self.ones += u64::from(ones);
+        self.has_other_values |= !values.iter().copied().all(is_zero_or_one);
+        self.passes.add_row(values.len() as u32, ones);
+    }
+
+    pub(super) fn summary(self) -> ScoreSummary {
         let is_rate = self.tasks > 0 && !self.has_other_values;
-        let interval = if is_rate { self.rows.rate_interval(self.tasks) } else { self.rows.interval() };
+        let (pass_at_k, pass_all_k) = if is_rate { self.passes.chances() } else { Default::default() };
+        let interval = if is_rate { self.rows.rate_interval(self.tasks) } else { self.rows.interval(Family::ONE) };
         ScoreSummary {
             mean: self.rows.mean(),
             low: interval.map(|interval| interval.low),
@@ -136,6 +145,8 @@ impl OneScore {
             correct: is_rate.then_some(self.ones),
             cost_per_correct_usd: (is_rate && self.ones > 0 && !self.has_unknown_cost)
                 .then(|| self.answer_cost.per(self.ones)),
+            pass_at_k,
+            pass_all_k,
             skipped: self.skipped,
             unscored: self.unscored,
             problems: self.problems,

@@ -1,9 +1,11 @@
 //! Means with their 95% intervals. Each observation is one row, with its repeats averaged.
 
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 /// The normal distribution's 97.5% point.
 const Z: f64 = 1.959_963_984_540_054;
+/// The chance that an interval misses, on each of its sides.
+const TAIL: f64 = 0.025;
 /// Its 80% point: a comparison of the advised size finds the difference four times in five.
 const Z_OF_POWER: f64 = 0.841_621_233_572_914;
 
@@ -40,9 +42,9 @@ impl Sample {
     }
 
     /// Student's interval. One observation gives none.
-    pub(super) fn interval(&self) -> Option<Interval> {
+    pub(super) fn interval(&self, family: Family) -> Option<Interval> {
         let mean = self.mean()?;
-        let margin = t_quantile(self.count - 1) * (self.variance()? / self.count as f64).sqrt();
+        let margin = family.t_quantile(self.count - 1) * (self.variance()? / self.count as f64).sqrt();
         Some(Interval { low: mean - margin, high: mean + margin })
     }
 
@@ -65,28 +67,43 @@ impl Sample {
 
     /// Agresti and Min's interval, for paired differences of rates. It adds half a row of each outcome, so that
     /// a few rows which all agree are not taken for proof. With repeats, such a row moves by one of `repeats`.
-    pub(super) fn rate_difference_interval(&self, repeats: f64) -> Option<Interval> {
+    pub(super) fn rate_difference_interval(&self, repeats: f64, family: Family) -> Option<Interval> {
         let squares = self.squared_deviations + self.sum * self.mean()? + 1.0 / repeats;
         let rows = self.count as f64 + 2.0;
         let centre = self.sum / rows;
-        let margin = Z * (squares - self.sum * centre).sqrt() / rows;
+        let margin = family.z() * (squares - self.sum * centre).sqrt() / rows;
         Some(Interval { low: (centre - margin).max(-1.0), high: (centre + margin).min(1.0) })
     }
 
     /// How many rows it would take to show that a mean like this one is not zero.
-    pub(super) fn rows_to_settle(&self) -> Option<u64> {
+    pub(super) fn rows_to_settle(&self, family: Family) -> Option<u64> {
         let mean = self.mean().filter(|mean| mean.abs() > 1e-12)?;
-        Some(((Z + Z_OF_POWER).powi(2) * self.variance()? / (mean * mean)).ceil() as u64)
+        Some(((family.z() + Z_OF_POWER).powi(2) * self.variance()? / (mean * mean)).ceil() as u64)
     }
 }
 
-/// The 97.5% point of Student's distribution.
-pub(super) fn t_quantile(degrees_of_freedom: u64) -> f64 {
-    // Beyond this it is within 0.01% of the normal one, and the library's search loses digits.
-    const AS_GOOD_AS_NORMAL: u64 = 20_000;
-    match StudentsT::new(0.0, 1.0, degrees_of_freedom as f64) {
-        Ok(distribution) if degrees_of_freedom < AS_GOOD_AS_NORMAL => distribution.inverse_cdf(0.975),
-        _ => Z,
+/// How many intervals have to hold together with 95% confidence. Each gets an equal share of the risk, by Bonferroni.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Family(pub(super) usize);
+
+impl Family {
+    pub(super) const ONE: Self = Self(1);
+
+    fn level(self) -> f64 {
+        1.0 - TAIL / self.0.max(1) as f64
+    }
+
+    fn z(self) -> f64 {
+        if self.0 <= 1 { Z } else { Normal::standard().inverse_cdf(self.level()) }
+    }
+
+    pub(super) fn t_quantile(self, degrees_of_freedom: u64) -> f64 {
+        // Beyond this it is within 0.03% of the normal one, and the library's search loses digits.
+        const AS_GOOD_AS_NORMAL: u64 = 20_000;
+        match StudentsT::new(0.0, 1.0, degrees_of_freedom as f64) {
+            Ok(distribution) if degrees_of_freedom < AS_GOOD_AS_NORMAL => distribution.inverse_cdf(self.level()),
+            _ => self.z(),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::difference::Pairs;
-use super::statistics::Sample;
+use super::statistics::{Family, Sample};
 use super::{Projection, RowCost, RowsLeft, ScoreSummary, ScoreTotals};
 use crate::agent::{Repeats, Scoring};
 use crate::usage::Usd;
@@ -54,7 +54,7 @@ fn numbers_have_the_intervals_of_scipys_t_tests() {
     for (a, b) in a.into_iter().zip(b) {
         pairs.add("row", &[a], &[b]);
     }
-    let found = pairs.difference(7);
+    let found = pairs.difference(7, Family::ONE);
     assert_ends(found.low, found.high, [-0.0506159, 1.1934731]);
     assert_eq!((found.higher, found.lower), (5, 1));
 }
@@ -65,7 +65,7 @@ fn a_few_rows_that_agree_prove_nothing() {
     for _ in 0..5 {
         pairs.add("row", &[1.0], &[1.0]);
     }
-    assert!(pairs.difference(5).high.unwrap() > 0.2);
+    assert!(pairs.difference(5, Family::ONE).high.unwrap() > 0.2);
     assert!(summary(&[vec![2.5]]).low.is_none());
 }
 
@@ -76,7 +76,7 @@ fn the_rows_that_would_settle_a_difference_follow_from_its_spread() {
         differences.add(value);
     }
     // 2.80² x 0.917 / 0.25²
-    assert_eq!(differences.rows_to_settle(), Some(116));
+    assert_eq!(differences.rows_to_settle(Family::ONE), Some(116));
 }
 
 fn normal(rng: &mut Rng) -> f64 {
@@ -124,7 +124,7 @@ fn the_interval_of_a_difference_holds_the_truth() {
                 let chance = 0.9 * rng.f64().sqrt();
                 pairs.add("row", &answers(rng, chance, repeats), &answers(rng, chance + 0.05, repeats));
             }
-            let found = pairs.difference(rows);
+            let found = pairs.difference(rows, Family::ONE);
             (found.low.unwrap()..=found.high.unwrap()).contains(&0.05)
         });
     }
@@ -134,7 +134,7 @@ fn the_interval_of_a_difference_holds_the_truth() {
             let size = lognormal(rng, 0.7);
             pairs.add("row", &[size * lognormal(rng, 0.7)], &[0.05 * size * lognormal(rng, 0.7)]);
         }
-        let found = pairs.difference(200);
+        let found = pairs.difference(200, Family::ONE);
         (found.low.unwrap()..=found.high.unwrap()).contains(&-0.95)
     });
 }

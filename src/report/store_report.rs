@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::timeline::Timeline;
 use super::underway::UnsettledTasks;
 use super::{
-    EndedTasks, FailureGroup, LastRun, Latencies, ModelTotals, Progress, Projection, ScoreSummary, ScoreTotals,
-    ToolTotals, Totals, UnknownOutcome,
+    EndedTasks, FailureGroup, GroupReport, LastRun, Latencies, ModelTotals, Progress, Projection, Reuse, ScoreSummary,
+    ToolTotals, Totals, UnknownOutcome, VariantReport,
 };
 use crate::agent::Status;
 use crate::limit::Wait;
@@ -56,10 +57,18 @@ pub struct Report {
     pub cache_saving_usd: f64,
     /// What batches and flex saved.
     pub tier_saving_usd: Usd,
+    /// What was not paid for, since it had been answered before.
+    pub reuse: Reuse,
     /// The providers' batches that have yet to be collected.
     pub open_batches: Vec<OpenBatch>,
-    /// By score.
+    /// By score. With variants they are those of the one that the last run took, and empty if it took several.
     pub scores: BTreeMap<String, ScoreSummary>,
+    /// Each variant, with `base` first.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub variants: IndexMap<Arc<str>, VariantReport>,
+    /// By the values of a field, once the report has been [split](Self::split_by).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<BTreeMap<String, GroupReport>>,
     /// The whole job, if its last run left rows.
     pub projection: Option<Projection>,
     /// By model, as `provider/id`.
@@ -118,7 +127,7 @@ impl Report {
             // What was read may quote or count them.
             *self = Self { erased_tasks, moves, ..Self::default() };
         }
-        let LastRun { progress: last, projection } = archive.status()?;
+        let LastRun { progress: last, projection, variant_projections } = archive.status()?;
         self.last_progress.clone_from(&last);
         self.budget_usd = last.as_ref().and_then(|progress| progress.budget_usd);
         self.total = last.as_ref().and_then(|progress| progress.total);
@@ -134,8 +143,11 @@ impl Report {
         }
         self.add_new_records(archive)?;
         if self.cursor != read_before {
-            self.scores = ScoreTotals::of(archive)?.summaries();
+            (self.scores, self.variants) = VariantReport::all_of(archive, &variant_projections)?;
         }
+        self.variants
+            .iter_mut()
+            .for_each(|(name, variant)| variant.projection = variant_projections.get(name).cloned());
         self.copy_totals();
         // The store's own sum, since the records of an erased session are gone and their cost is not.
         let spent = archive.spent()?;
@@ -148,6 +160,16 @@ impl Report {
         (self.billed_usd, self.in_doubt_usd, self.reserved_usd) = (money.billed, money.in_doubt, money.reserved);
         self.count_tasks(archive, spent)?;
         self.stop_reason = if holder.is_some() { None } else { self.why_stopped() };
+        Ok(())
+    }
+
+    /// Sets `groups` to the scores for each value of this field of the rows. It reads every result.
+    ///
+    /// # Errors
+    ///
+    /// If the store cannot be read, no row has the field, or it has more than 1,000 values.
+    pub fn split_by(&mut self, archive: &Archive, field: &str) -> Result<()> {
+        self.groups = Some(GroupReport::all_of(archive, field)?);
         Ok(())
     }
 
@@ -208,6 +230,7 @@ impl Report {
         self.simulated = self.totals.models.keys().any(|model| model.starts_with("sim/"));
         self.cache_saving_usd = self.totals.cache_saving_usd;
         self.tier_saving_usd = self.totals.tier_saving_usd;
+        self.reuse = self.totals.reuse;
         self.models.clone_from(&self.totals.models);
         self.tools.clone_from(&self.totals.tools);
         self.waited_ms.clone_from(&self.totals.waited_ms);

@@ -3,10 +3,24 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::Serialize;
+
 use super::{FailureGroup, ModelTotals, ToolTotals};
 use crate::agent::{Event, Record, Spending, Status, TaskResult};
 use crate::limit::Wait;
 use crate::usage::Usd;
+
+/// What was not paid for, since it had been answered before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Reuse {
+    /// The replies that came from the cache, or from another variant of their row.
+    pub replies: u64,
+    /// The tasks that took the outcome of an identical row.
+    pub duplicates: u64,
+    /// What those replies and outcomes first cost.
+    pub saved_usd: Usd,
+}
 
 /// What some records and results add up to. Its size does not grow with the number of tasks.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +29,7 @@ pub(crate) struct Totals {
     pub(crate) spending: Spending,
     pub(crate) cache_saving_usd: f64,
     pub(crate) tier_saving_usd: Usd,
+    pub(crate) reuse: Reuse,
     pub(crate) models: BTreeMap<Arc<str>, ModelTotals>,
     pub(crate) tools: BTreeMap<Arc<str>, ToolTotals>,
     pub(crate) waited_ms: BTreeMap<Wait, u64>,
@@ -29,6 +44,14 @@ impl Totals {
         ModelTotals::tally(&mut self.models, event);
         ToolTotals::tally(&mut self.tools, event, task);
         match event {
+            Event::Replied { reused: Some(reused), .. } => {
+                self.reuse.replies += 1;
+                self.reuse.saved_usd += reused.cost_usd.unwrap_or_default();
+            }
+            Event::Duplicated(original) if !original.is_renamed => {
+                self.reuse.duplicates += 1;
+                self.reuse.saved_usd += original.answer_cost_usd.unwrap_or_default();
+            }
             Event::Requested { waited_for: Some(wait), waited_ms, .. } => self.add_wait(*wait, *waited_ms),
             Event::Replied { cache_saving_usd, tier_saving_usd, .. } => {
                 self.cache_saving_usd += cache_saving_usd;
@@ -81,7 +104,8 @@ impl EndedTasks {
             (result.answer_cost_usd, result.judge_cost_usd, result.cost_estimated)
         {
             self.billed_count += 1;
-            self.billed_usd += answer + judges;
+            // What was reused counts towards an answer's cost, and is not billed.
+            self.billed_usd += (answer + judges).min(result.cost_usd.unwrap_or(Usd::MAX));
         }
         self.is_unpriced |= result.cost_usd.is_none();
         self.is_estimated |= result.cost_estimated;

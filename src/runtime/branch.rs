@@ -16,7 +16,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::Span;
 
 use super::actors::{AgentWork, SupervisorMessage};
-use super::registry::Entry;
+use super::registry::{Entry, Team};
+use super::reuse::{TaskReuse, Twins};
 use super::{BatchedDispatch, Halt, Inbox, Journal, Result, Shared, StepRunner, WakeUps};
 use crate::agent::{BranchEnd, BranchKind, BranchPath, Event, FailureKind, Spending, Start, TaskError, TaskState};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
@@ -43,6 +44,32 @@ pub(super) struct LiveTask {
     pub(super) failed_before: bool,
     /// The request in a batch that its own branch parks for, or has come back for.
     pub(super) batched: Mutex<Option<Box<BatchedDispatch>>>,
+    /// These two are as in its start.
+    pub(super) variant: Option<Arc<str>>,
+    pub(super) renewal: u64,
+    pub(super) reuse: Option<Arc<TaskReuse>>,
+    pub(super) twins: Mutex<Option<Box<Twins>>>,
+}
+
+impl LiveTask {
+    /// Judges are those of the job as it is written, so that the scores of its variants can be compared.
+    fn team(&self, path: Option<&BranchPath>) -> &Team {
+        let variant = self.variant.as_deref().filter(|_| !path.is_some_and(BranchPath::is_judging));
+        self.journal.shared.registry.team(variant)
+    }
+
+    /// Records the start of a branch beneath the task's own.
+    fn start_branch(&self, path: &BranchPath, mut start: Start) -> Arc<Start> {
+        // Held until the start is recorded, so that parallel branches count each other.
+        let mut twins = self.twins.lock();
+        if start.call.is_none() {
+            let setup_of = |start: &Start| self.team(Some(path)).setup_of(start);
+            start.twin = self.journal.read(|state| twins.get_or_insert_default().count(state, &start, setup_of));
+        }
+        let start = Arc::new(start);
+        self.journal.record(Some(path), Event::Started(Arc::clone(&start)));
+        start
+    }
 }
 
 /// Everything that an agent actor is given.
@@ -108,7 +135,7 @@ impl Branch {
         let journal = &task.journal;
         let mut operation = "invoke_agent";
         let mut cap = Spend::UNLIMITED;
-        match journal.shared.registry.entry(&start.agent) {
+        match task.team(path.as_ref()).entry(&start.agent) {
             Ok(Entry::Agent(wired)) => {
                 let agent = &wired.compiled.agent;
                 cap = agent.cap;
@@ -162,6 +189,10 @@ impl Branch {
 
     pub(super) fn shared(&self) -> &Shared {
         &self.task.journal.shared
+    }
+
+    pub(super) fn team(&self) -> &Team {
+        self.task.team(self.path.as_ref())
     }
 
     pub(super) fn record(&self, event: Event) {
@@ -245,9 +276,7 @@ impl Branch {
             None => {
                 let mut start = Start { nonce: fastrand::u64(..), ..child.start };
                 journal.keep_attachments(&mut start.attachments).await?;
-                let start = Arc::new(start);
-                journal.record(Some(&path), Event::Started(Arc::clone(&start)));
-                start
+                self.task.start_branch(&path, start)
             }
         };
 

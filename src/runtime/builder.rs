@@ -11,19 +11,25 @@ use super::actors::ActorTree;
 use super::approvals::{Approvals, Approver};
 use super::batches::{Batches, cost_of_outcome};
 use super::registry::{BuildError, Registry};
-use super::{Flow, Runtime, Scorer, Shared};
+use super::reuse::Reuse;
+use super::{Lineup, Runtime, Scorer, Shared};
 use crate::agent::{Agent, Approval, Decision, Event, Observer};
 use crate::limit::{Admission, Mode, Scheduler, Settings};
 use crate::model::{Model, Tier};
 use crate::store::Store;
 use crate::store::batch_log::{BatchLog, StoredBatch};
+use crate::store::replies::ReplyStore;
 use crate::usage::Usd;
 
 /// The settings of a [`Runtime`].
 #[must_use]
 pub struct RuntimeBuilder {
-    pub(crate) agents: Vec<Agent>,
-    pub(crate) flows: Vec<Arc<dyn Flow>>,
+    pub(crate) lineup: Lineup,
+    /// What takes its place for the tasks of each variant.
+    pub(crate) variants: Vec<(Arc<str>, Lineup)>,
+    /// The variants whose journals in the store are looked through for replies.
+    pub(crate) stored_variants: Vec<Arc<str>>,
+    pub(crate) cache: Option<Arc<dyn ReplyStore>>,
     pub(crate) scorer: Option<Arc<dyn Scorer>>,
     pub(crate) budget: Option<Usd>,
     store: Option<Arc<dyn Store>>,
@@ -45,8 +51,10 @@ pub struct RuntimeBuilder {
 impl Default for RuntimeBuilder {
     fn default() -> Self {
         Self {
-            agents: Vec::new(),
-            flows: Vec::new(),
+            lineup: Lineup::default(),
+            variants: Vec::new(),
+            stored_variants: Vec::new(),
+            cache: None,
             scorer: None,
             budget: None,
             store: None,
@@ -86,7 +94,7 @@ impl RuntimeBuilder {
 
     /// Adds an agent. A task that names none goes to the first.
     pub fn agent(mut self, agent: Agent) -> Self {
-        self.agents.push(agent);
+        self.lineup.agents.push(agent);
         self
     }
 
@@ -114,6 +122,19 @@ impl RuntimeBuilder {
         self.batch_log = store.batches().map(|batches| batches.0);
         self.store = Some(Arc::new(store));
         self
+    }
+
+    /// Answers a request from `cache` if it was answered before, and sends identical requests in flight only once. A
+    /// task never gets the reply of another [owner](crate::Task::owner), and sessions are left out.
+    #[cfg(feature = "sqlite")]
+    pub fn cache(mut self, cache: crate::store::Cache) -> Self {
+        self.cache = Some(Arc::new(cache));
+        self
+    }
+
+    /// The agents of all variants.
+    pub(crate) fn agents(&self) -> impl Iterator<Item = &Agent> {
+        self.lineup.agents.iter().chain(self.variants.iter().flat_map(|(_, lineup)| &lineup.agents))
     }
 
     /// This long after the start, cancels and collects the open batches, and sends the rest on the standard tier.
@@ -199,7 +220,7 @@ impl RuntimeBuilder {
             mode: self.mode,
         });
         let judges = self.scorer.as_ref().map(|scorer| scorer.needs());
-        let registry = Registry::compile(&self.agents, &self.flows, judges, &mut scheduler)?;
+        let registry = Registry::compile(&self.lineup, &self.variants, judges.as_ref(), &mut scheduler)?;
         if let (Some(_), Some(model)) = (self.budget, &registry.unpriced_model) {
             return Err(BuildError::Unpriced(model.clone()));
         }
@@ -213,7 +234,7 @@ impl RuntimeBuilder {
     /// If anything is not valid, or the store cannot be read.
     pub async fn start(self) -> Result<Runtime, BuildError> {
         let (registry, mut scheduler) = self.compile()?;
-        let cost_of_outcome = cost_of_outcome(self.agents.iter().flat_map(Agent::models));
+        let cost_of_outcome = cost_of_outcome(self.agents().flat_map(Agent::models));
         if let Some(log) = &self.batch_log {
             log.lower_unclaimed(&cost_of_outcome).await?;
         }
@@ -249,6 +270,7 @@ impl RuntimeBuilder {
         }
         let shared = Arc::new(Shared {
             registry,
+            reuse: Reuse::new(self.cache, self.store.clone(), self.stored_variants),
             admission,
             batches,
             deadline,
@@ -276,7 +298,7 @@ impl RuntimeBuilder {
     /// The batches of earlier runs, each with its model. `None` if nothing of theirs is awaited.
     async fn open_batches(&self, scheduler: &mut Scheduler) -> Result<Option<Vec<(StoredBatch, Model)>>, BuildError> {
         let Some(log) = &self.batch_log else {
-            if self.agents.iter().any(|agent| agent.tier == Tier::Batch) {
+            if self.agents().any(|agent| agent.tier == Tier::Batch) {
                 return Err(BuildError::NoBatchStore);
             }
             return Ok(None);
@@ -285,7 +307,7 @@ impl RuntimeBuilder {
         scheduler.add_awaited(reserved);
         let mut open = Vec::new();
         for batch in log.open_batches().await? {
-            let model = self.agents.iter().flat_map(Agent::models).find(|model| model.name == batch.model);
+            let model = self.agents().flat_map(Agent::models).find(|model| model.name == batch.model);
             let model = model.ok_or_else(|| BuildError::OpenBatch(batch.model.to_string()))?;
             open.push((batch, model.clone()));
         }
@@ -293,4 +315,4 @@ impl RuntimeBuilder {
     }
 }
 
-crate::text::debug_only!(RuntimeBuilder, agents, budget);
+crate::text::debug_only!(RuntimeBuilder, lineup, budget);

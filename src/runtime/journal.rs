@@ -4,6 +4,7 @@
 //! task has to wait. So steps that follow each other at once share one write.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -14,6 +15,8 @@ use crate::agent::{BranchPath, Event, Observer, Record, TaskKey, TaskResult, Tas
 use crate::clock::unix_millis;
 use crate::limit::StopReason;
 use crate::store::{Append, StoreError};
+
+const QUICK: Duration = Duration::from_millis(20);
 
 /// The observers of one task. Most tasks have none.
 pub(super) type TaskObservers = Option<Arc<[Arc<dyn Observer>]>>;
@@ -130,6 +133,14 @@ impl Journal {
         }
         let (output, ()) = futures::future::try_join(async { Ok(work.await) }, Box::pin(self.write())).await?;
         Ok(output)
+    }
+
+    /// The same for work that is usually quick, and not worth a write of its own.
+    pub(super) async fn saving_if_slow<T>(&self, mut work: impl Future<Output = T> + Unpin) -> Result<T, StopReason> {
+        match tokio::time::timeout(QUICK, &mut work).await {
+            Ok(output) => Ok(output),
+            Err(_) => self.saving(work).await,
+        }
     }
 
     pub(super) fn failed(&self, error: &StoreError) -> StopReason {

@@ -56,8 +56,8 @@ impl Judges<'_> {
     /// The tools that may have had an effect in the branch `name` or beneath it, unless the job has since declared
     /// them idempotent.
     fn unrepeatable_tools(&self, name: &str) -> Vec<String> {
-        let registry = &self.branch.shared().registry;
-        let is_idempotent = |tool: &String| registry.group(tool).is_some_and(|group| group.tool.policy.idempotent);
+        let team = self.branch.shared().registry.team(None);
+        let is_idempotent = |tool: &String| team.group(tool).is_some_and(|group| group.tool.policy.idempotent);
         self.read(|state| state.tools_with_effects(name)).into_iter().filter(|tool| !is_idempotent(tool)).collect()
     }
 }

@@ -34,13 +34,18 @@ pub(super) async fn submit(shared: &Arc<Shared>, task: Task) -> TaskHandle {
 
 /// The same for a task that needs no handle.
 pub(super) async fn submit_to(shared: &Arc<Shared>, task: Task, outcomes: OutcomeQueue) {
+    let (accepted, claimed) = task.rejoins_batch.then(oneshot::channel).unzip();
     let (open, submission) = OpenTask::new(shared, task, Recipient::Queue(outcomes));
-    spawn_with_slot(open, submission).await;
+    spawn_with_slot(open, Submission { accepted, ..submission }).await;
+    // No later task starts until this one has claimed its requests in batches.
+    if let Some(claimed) = claimed {
+        let _ = claimed.await;
+    }
 }
 
 async fn spawn_with_slot(open: OpenTask, submission: Submission) {
     let shared = &open.shared;
-    let arrival = if submission.known_failure.is_some() {
+    let arrival = if submission.known_failure.is_some() || submission.duplicate.is_some() {
         Arrival::Returning
     } else if submission.past == Past::Continue && shared.store.is_some() {
         Arrival::Unread(shared.registry.needs(&submission.start))
@@ -182,7 +187,7 @@ impl Lifecycle {
     }
 
     async fn prepare(&mut self, submission: Submission) -> Result<Beginning, StopReason> {
-        let Submission { mut start, past, mut known_failure, traceparent, accepted, slot } = submission;
+        let Submission { mut start, past, mut known_failure, duplicate, traceparent, accepted, slot } = submission;
         if let Some(reason) = self.open.shared.admission.stop_reason() {
             return Err(reason.clone());
         }
@@ -207,6 +212,9 @@ impl Lifecycle {
                     }
                 }
                 self.journal.record(None, Event::Started(Arc::clone(&start)));
+                for (branch, event) in duplicate.into_iter().flat_map(|duplicate| duplicate.0) {
+                    self.journal.record(branch.as_ref(), event);
+                }
                 (start, None)
             }
         };
@@ -221,6 +229,7 @@ impl Lifecycle {
             self.open.entry.resume(spending.replies, spending.billed.usd);
         }
         if let Some(accepted) = accepted {
+            self.open.reuse.iter().for_each(|reuse| self.journal.read(|state| reuse.claim_batched(state)));
             self.journal.save().await?;
             let _ = accepted.send(());
         }
@@ -380,6 +389,10 @@ impl Lifecycle {
             began: Instant::now(),
             failed_before: self.journal.read(TaskState::has_model_failed),
             batched: Mutex::new(self.batched.take()),
+            variant: start.variant.clone(),
+            renewal: start.renewal,
+            reuse: self.open.reuse.clone(),
+            twins: Mutex::default(),
         });
         // A task that continues after a pause stays in its trace.
         let earlier_trace = self.journal.read(|state| state.traceparent().map(str::to_owned));
@@ -428,6 +441,8 @@ impl Lifecycle {
         let waits_for_person = batched.is_none() && journal.read(TaskState::waits_for) == Some(Waiting::Decision);
         if open.shared.store.is_none() {
             open.journal = Some(journal);
+        } else if let Some(reuse) = &open.reuse {
+            reuse.forget_row();
         }
         if open.shared.scratch_dir.is_some() {
             open.scratch = None;

@@ -23,6 +23,9 @@ mod scorer;
 // What all tasks share.
 mod actors;
 mod approvals;
+
+mod reuse;
+
 mod registry;
 mod sessions;
 mod shared;
@@ -67,6 +70,7 @@ use self::inbox::Inbox;
 pub(crate) use self::inbox::WakeUps;
 use self::journal::Journal;
 pub use self::registry::BuildError;
+pub(crate) use self::registry::Lineup;
 use self::registry::Route;
 pub(crate) use self::scorer::{JudgeRunner, Scorer, Verdicts};
 use self::shared::Shared;

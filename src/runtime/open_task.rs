@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::oneshot;
 
 use super::journal::{Journal, TaskObservers};
+use super::reuse::TaskReuse;
 use super::sessions::SessionPosition;
 use super::{Inbox, OutcomeQueue, Shared, Task, TaskHandle, TaskOutcome, Unfinished};
-use crate::agent::{Event, FailureKind, Past, Start, TaskError, TaskKey, TaskResult};
+use crate::agent::{Duplicate, Event, FailureKind, Past, Start, TaskError, TaskKey, TaskResult};
 use crate::limit::{BudgetNode, StopReason, TaskEntry};
 use crate::tool::Scratch;
 
@@ -21,6 +22,7 @@ pub(super) struct OpenTask {
     pub(super) budget: Option<Arc<BudgetNode>>,
     pub(super) observers: TaskObservers,
     pub(super) session: Option<Box<SessionPosition>>,
+    pub(super) reuse: Option<Arc<TaskReuse>>,
     /// `None` once it has been sent the outcome.
     recipient: Option<Recipient>,
     /// Kept while the task is parked only if there is no store to reload it from.
@@ -49,6 +51,7 @@ pub(super) struct Submission {
     pub(super) start: Arc<Start>,
     pub(super) past: Past,
     pub(super) known_failure: Option<TaskError>,
+    pub(super) duplicate: Option<Duplicate>,
     pub(super) traceparent: Option<String>,
     pub(super) accepted: Option<oneshot::Sender<()>>,
     pub(super) slot: SlotClaim,
@@ -82,12 +85,13 @@ impl OpenTask {
         if task.start.session.is_some() && shared.store.is_none() {
             task.known_failure.get_or_insert(TaskError::bad_task("a session needs a store"));
         }
-        let Task { key, start, past, traceparent, budget, observers, known_failure } = task;
+        let Task { key, start, past, traceparent, budget, observers, known_failure, duplicate, sample, .. } = task;
         let budget = budget.map(|budget| budget.0);
         shared.open_tasks.fetch_add(1, Relaxed);
         shared.known_tasks.fetch_add(1, Relaxed);
         let open = Self {
             shared: Arc::clone(shared),
+            reuse: shared.reuse.for_task(&key, &start, sample),
             key,
             inbox: Arc::new(Inbox::new(Arc::clone(&shared.admission))),
             entry: Arc::new(TaskEntry::new(&shared.admission, budget.clone())),
@@ -99,7 +103,7 @@ impl OpenTask {
             scratch: None,
         };
         let start = Arc::new(start);
-        (open, Submission { start, past, known_failure, traceparent, accepted: None, slot: SlotClaim::None })
+        (open, Submission { start, past, known_failure, duplicate, traceparent, accepted: None, slot: SlotClaim::None })
     }
 
     /// Reports a parked task as unfinished, since the runtime has stopped.

@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use super::approvals::Approvals;
 use super::registry::Registry;
+use super::reuse::Reuse;
 use super::sessions::Sessions;
 use super::{Batches, Scorer, SupervisorMessage};
 use crate::agent::Observer;
@@ -20,6 +21,7 @@ use crate::store::Store;
 
 pub(super) struct Shared {
     pub(super) registry: Registry,
+    pub(super) reuse: Arc<Reuse>,
     pub(super) admission: Arc<Admission>,
     pub(super) agents: ActorRef<SupervisorMessage>,
     pub(super) store: Option<Arc<dyn Store>>,

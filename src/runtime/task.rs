@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::inbox::Inbox;
-use crate::agent::{Observer, Past, Record, Start, TaskError, TaskKey, TaskResult};
+use crate::agent::{Duplicate, Observer, Past, Record, Start, TaskError, TaskKey, TaskResult};
 use crate::limit::{Budget, StopReason};
 use crate::media::Attachment;
 
@@ -34,6 +34,11 @@ pub struct Task {
     pub(super) observers: Vec<Arc<dyn Observer>>,
     /// How the task is to fail without running, if that is known before it starts.
     pub(crate) known_failure: Option<TaskError>,
+    /// Set if the task is not to run, since another has run in its place.
+    pub(crate) duplicate: Option<Duplicate>,
+    pub(crate) sample: u32,
+    /// Whether an earlier run has left a request of its in a batch, which later tasks may share.
+    pub(crate) rejoins_batch: bool,
 }
 
 impl Task {
@@ -48,6 +53,9 @@ impl Task {
             budget: None,
             observers: Vec::new(),
             known_failure: None,
+            duplicate: None,
+            sample: 0,
+            rejoins_batch: false,
         }
     }
 
@@ -65,10 +73,19 @@ impl Task {
         self
     }
 
-    /// Starts the task over even if the store knows it. Its cost includes the earlier attempts, but its agent's
+    /// Starts the task over even if the store knows it, and reuses no earlier reply.
+    ///
+    /// Its cost includes the earlier attempts, but its agent's
     /// budget applies to each attempt.
     pub fn restart(mut self) -> Self {
-        self.past = Past::Restart;
+        (self.past, self.start.renewal) = (Past::Restart, fastrand::u64(1..));
+        self
+    }
+
+    /// With a [cache](crate::RuntimeBuilder::cache), identical tasks get the same answer unless this number differs.
+    /// Default: 0.
+    pub fn sample(mut self, number: u32) -> Self {
+        self.sample = number;
         self
     }
 

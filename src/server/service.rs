@@ -239,7 +239,7 @@ impl Service {
 
     async fn save(&self, progress: Progress) {
         // A store that cannot be written stops the runtime through its tasks.
-        let _ = self.store.set_status(&LastRun { progress: Some(progress), projection: None }, |_| ()).await;
+        let _ = self.store.set_status(&LastRun { progress: Some(progress), ..LastRun::default() }, |_| ()).await;
     }
 
     fn progress(&self) -> Progress {

@@ -34,6 +34,10 @@ impl Identity {
         }
     }
 
+    pub(crate) fn digest(&self) -> i64 {
+        fingerprint(&serde_json::json!(self.parts))
+    }
+
     pub(super) fn unset_values() -> [Value; 4] {
         [Value::Null, false.into(), Value::Array(Vec::new()), Value::Object(serde_json::Map::new())]
     }

@@ -9,6 +9,7 @@ mod budget_history;
 #[cfg(feature = "sqlite")]
 mod identity;
 mod memory;
+pub(crate) mod replies;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
 mod state_filter;
@@ -24,7 +25,7 @@ pub(crate) use self::budget_history::{BudgetHistory, StatedBudget};
 pub(crate) use self::identity::{Identity, Part};
 pub use self::memory::MemoryStore;
 #[cfg(feature = "sqlite")]
-pub use self::sqlite::{Archive, Session, SqliteStore, TaskFilter, TaskSummary};
+pub use self::sqlite::{Archive, Cache, CacheSize, Session, SqliteStore, TaskFilter, TaskSummary};
 pub use self::state_filter::StateFilter;
 use crate::agent::{Charge, Decision, Record, TaskResult};
 use crate::usage::Usd;

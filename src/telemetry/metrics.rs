@@ -59,7 +59,7 @@ fn chat_attributes(model: &str) -> Vec<KeyValue> {
 impl Observer for Metrics {
     fn on_record(&self, _: &str, _: usize, record: &Record) {
         match &record.event {
-            Event::Replied { model, reply, cost_usd, duration_ms, .. } => {
+            Event::Replied { model, reply, cost_usd, duration_ms, reused: None, .. } => {
                 let mut attributes = chat_attributes(model);
                 self.inference_duration.record(seconds(*duration_ms), &attributes);
                 self.cost.add(cost_usd.unwrap_or_default().dollars(), &attributes);

@@ -30,8 +30,7 @@ pub(crate) use self::documents::Files;
 use self::environment::{FOR_EXPRESSIONS, FOR_TEMPLATES, FUNCTION_PREFIX};
 pub(crate) use self::json::JsonTemplate;
 pub(crate) use self::number::Marks;
-use self::reads::Step;
-pub(crate) use self::reads::{Outline, Read};
+pub(crate) use self::reads::{Outline, Read, Step};
 use self::rewrite::{FileRead, Purpose};
 pub(crate) use self::shape::Shape;
 

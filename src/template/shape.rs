@@ -9,7 +9,7 @@ use crate::text::list;
 /// More than a schema needs between two levels of its data. It ends a `$ref` that leads to itself.
 const MAX_HOPS: usize = 16;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Shape {
     Any,

@@ -212,7 +212,7 @@ fn escape_mermaid(text: &str) -> String {
 impl RuntimeBuilder {
     /// Adds a workflow. The agents of its steps must be added too.
     pub fn workflow(mut self, workflow: Workflow) -> Self {
-        self.flows.push(Arc::new(CompiledWorkflow { plan: Plan::compile(&workflow).map(Arc::new), workflow }));
+        self.lineup.flows.push(Arc::new(CompiledWorkflow { plan: Plan::compile(&workflow).map(Arc::new), workflow }));
         self
     }
 }

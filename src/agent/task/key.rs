@@ -5,24 +5,31 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+/// The variant that is the job as it is written.
+pub(crate) const BASE: &str = "base";
+
 /// Which task this is. Its [id](Self::id) is what stores, results and people know it by.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct TaskKey {
     /// The id of its row, or for a task without one, whatever its submitter named it.
     pub(crate) row: Arc<str>,
+    /// Set if its store has variants. A variant's name has no `@`.
+    pub(crate) variant: Option<Arc<str>>,
     pub(crate) repeat: Option<NonZeroU32>,
 }
 
 impl TaskKey {
     pub(crate) fn new(row: &str) -> Self {
-        Self { row: row.into(), repeat: None }
+        Self { row: row.into(), variant: None, repeat: None }
     }
 
-    /// `ROW`, or `ROW#K` for a repeat.
+    /// `ROW`, followed by `@VARIANT` for a variant and by `#K` for a repeat.
     pub(crate) fn id(&self) -> Arc<str> {
-        match self.repeat {
-            Some(repeat) => format!("{}#{repeat}", self.row).into(),
-            None => Arc::clone(&self.row),
+        match (&self.variant, self.repeat) {
+            (None, None) => Arc::clone(&self.row),
+            (None, Some(repeat)) => format!("{}#{repeat}", self.row).into(),
+            (Some(variant), None) => format!("{}@{variant}", self.row).into(),
+            (Some(variant), Some(repeat)) => format!("{}@{variant}#{repeat}", self.row).into(),
         }
     }
 }
@@ -36,20 +43,46 @@ impl Repeats {
         self.0.map_or(1, NonZeroU32::get)
     }
 
-    /// The tasks of one row.
-    pub(crate) fn keys(self, row: &str) -> impl Iterator<Item = TaskKey> + use<> {
-        let row: Arc<str> = row.into();
-        (1..=self.count())
-            .map(move |number| TaskKey { row: Arc::clone(&row), repeat: self.0.and(NonZeroU32::new(number)) })
+    /// The tasks of one row in one variant.
+    pub(crate) fn keys(self, row: &str, variant: Option<&Arc<str>>) -> impl Iterator<Item = TaskKey> + use<> {
+        let first = TaskKey { variant: variant.cloned(), ..TaskKey::new(row) };
+        (1..=self.count()).map(move |number| TaskKey { repeat: self.0.and(NonZeroU32::new(number)), ..first.clone() })
     }
+}
 
-    pub(crate) fn ids(self, row: &str) -> impl Iterator<Item = Arc<str>> + use<> {
-        self.keys(row).map(|key| key.id())
-    }
+/// What the ids of a store's tasks are made of. A row's own id may hold `@` or end in `#2`, so only this tells what
+/// an id means.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Naming {
+    pub(crate) repeats: Repeats,
+    pub(crate) has_variants: bool,
+}
 
-    /// The key of a stored task. A row's own id may end in `#2`, so only the job's repeats tell what that means.
+impl Naming {
     pub(crate) fn key_of(self, id: &str) -> TaskKey {
-        let repeated = self.0.and(id.rsplit_once('#')).and_then(|(row, number)| Some((row, number.parse().ok()?)));
-        repeated.map_or_else(|| TaskKey::new(id), |(row, repeat)| TaskKey { row: row.into(), repeat: Some(repeat) })
+        let repeated = self.repeats.0.and(id.rsplit_once('#'));
+        let repeated = repeated.and_then(|(rest, number)| Some((rest, Some(number.parse().ok()?))));
+        let (rest, repeat) = repeated.unwrap_or((id, None));
+        match self.has_variants.then(|| rest.rsplit_once('@')).flatten() {
+            Some((row, variant)) => TaskKey { row: row.into(), variant: Some(variant.into()), repeat },
+            None => TaskKey { repeat, ..TaskKey::new(rest) },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_gives_its_key_back_whatever_the_row_is_called() {
+        for row in ["7", "ann@example.org", "a#2", "a@base#1", "@", ""] {
+            for variant in [None, Some(Arc::from("small"))] {
+                for repeats in [Repeats(None), Repeats(NonZeroU32::new(2))] {
+                    let naming = Naming { repeats, has_variants: variant.is_some() };
+                    repeats.keys(row, variant.as_ref()).for_each(|key| assert_eq!(naming.key_of(&key.id()), key));
+                }
+            }
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! The runtime adds records to a [`TaskState`] and asks it what to do. The store, the report, the server and the
 //! cluster ask it the same questions, so they cannot disagree.
 
+mod duplicate;
 mod judging;
 mod key;
 mod money;
@@ -16,7 +17,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-pub(crate) use self::key::{Repeats, TaskKey};
+pub(crate) use self::duplicate::Duplicate;
+pub use self::duplicate::Original;
+pub(crate) use self::key::{BASE, Naming, Repeats, TaskKey};
 pub(crate) use self::money::{Money, Spending};
 pub(crate) use self::outcome::BranchEnd;
 pub use self::status::Status;
@@ -136,6 +139,14 @@ impl TaskState {
         };
         let own = own.iter().filter(|record| record.branch.is_none());
         own.chain(indexed.iter().map(|&position| &self.records[position])).map(|record| &record.event)
+    }
+
+    /// The path of each branch of the current attempt, in the order of their starts.
+    pub(crate) fn branch_starts(&self) -> impl Iterator<Item = (Option<&BranchPath>, &Start)> {
+        self.attempt().iter().filter_map(|record| match &record.event {
+            Event::Started(start) => Some((record.branch.as_ref(), &**start)),
+            _ => None,
+        })
     }
 
     /// The records of a branch and of those beneath it, in the current attempt.
@@ -276,7 +287,11 @@ impl TaskState {
 
     /// Whether the task's own work, without its judges', has left files in its scratch folder.
     pub(crate) fn has_left_files(&self) -> bool {
-        self.own_work().iter().any(|record| matches!(record.event, Event::CallEnded { left_files: true, .. }))
+        self.own_work().iter().any(|record| match &record.event {
+            Event::CallEnded { left_files, .. } => *left_files,
+            Event::Duplicated(duplicate) => duplicate.left_files,
+            _ => false,
+        })
     }
 
     /// The W3C trace context of the current attempt, if it is traced.

@@ -132,12 +132,20 @@ impl TaskState {
         Money::split(spending.spent().usd, spending.unsettled.usd, reserved)
     }
 
-    /// What the current attempt's replies were billed, without those of judges. `None` if that is not known: a model
-    /// has no price, or the provider reported no usage for a reply that the answer rests on.
+    /// What the current attempt's replies were billed, when they were first given, without those of judges. `None` if
+    /// that is not known: a model has no price, or the provider reported no usage for a reply that the answer rests on.
     pub(crate) fn answer_cost(&self) -> Option<Usd> {
-        let lacks_usage = |record: &Record| matches!(&record.event, Event::Replied { reply, cut_off_at: None, .. } if reply.usage.is_none());
         let spending = Spending::of(self.own_work());
-        (!spending.unpriced && !self.own_work().iter().any(lacks_usage)).then_some(spending.billed.usd)
+        let mut cost = (!spending.unpriced).then_some(spending.billed.usd)?;
+        for Record { event, .. } in self.own_work() {
+            match event {
+                Event::Duplicated(original) => return original.answer_cost_usd,
+                Event::Replied { reused: Some(reused), .. } => cost += reused.cost_usd?,
+                Event::Replied { reply, cut_off_at: None, .. } if reply.usage.is_none() => return None,
+                _ => {}
+            }
+        }
+        Some(cost)
     }
 
     /// The cost of the reply to this member of a batch, if it has been billed as unclaimed.

@@ -83,17 +83,22 @@ impl TaskState {
     /// The result that the task would have if it ended with `outcome` now.
     pub(crate) fn result_with(&self, key: &TaskKey, outcome: Result<Value, TaskError>) -> TaskResult {
         let work = self.own_work();
-        let (mut turns, mut tool_calls, mut tool_errors) = (0, 0, 0);
+        let (mut turns, mut tool_calls, mut tool_errors, mut cached_replies) = (0, 0, 0, 0);
         let mut last_model = None;
         for record in work {
             match &record.event {
-                Event::Replied { model, reply, cut_off_at: None, .. } => {
+                Event::Replied { model, reply, cut_off_at: None, reused, .. } => {
                     turns += 1;
+                    cached_replies += u32::from(reused.is_some());
                     tool_calls += reply.calls().count() as u32;
                     let id = model.split_once('/').map_or(&**model, |(_, id)| id);
                     last_model = Some(reply.model.as_deref().unwrap_or(id));
                 }
                 Event::CallEnded { fault: Some(_), .. } => tool_errors += 1,
+                Event::Duplicated(original) => {
+                    (turns, tool_calls, tool_errors) = (original.turns, original.tool_calls, original.tool_errors);
+                    (cached_replies, last_model) = (turns, original.model.as_deref());
+                }
                 _ => {}
             }
         }
@@ -117,7 +122,9 @@ impl TaskState {
             cost_estimated: spending.is_estimated(),
             answer_cost_usd: self.answer_cost(),
             judge_cost_usd: self.judge_spending().cost(),
-            cached_replies: 0,
+            cached_replies,
+            variant: key.variant.as_deref().map(str::to_owned),
+            duplicate_of: self.original().map(|original| original.row.clone()).filter(|row| !row.is_empty()),
             document_digests: DocumentDigests::new(),
             duration_ms: times.map_or(0, |(first, last)| last.at.saturating_sub(first.at)),
             trace_id: self.traceparent().and_then(|context| context.split('-').nth(1)).map(str::to_owned),

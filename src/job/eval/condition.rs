@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::unseen::Unseen;
-use crate::agent::{TaskError, TaskKey, TaskResult};
+use crate::agent::{BASE, TaskError, TaskKey, TaskResult};
 use crate::job::error::{JobError, Result, unknown};
 use crate::store::Archive;
 use crate::template::{Data, Formula, Shape, Uses};
@@ -17,7 +17,8 @@ pub(crate) struct LineNames {
 
 impl LineNames {
     pub(crate) fn new(output: Shape, scores: &[&str]) -> Self {
-        let sample = json!(TaskResult::blank(&TaskKey::new(""), Err(TaskError::cancelled())));
+        let blank = TaskResult::blank(&TaskKey::new(""), Err(TaskError::cancelled()));
+        let sample = json!(TaskResult { variant: Some(String::new()), duplicate_of: Some(String::new()), ..blank });
         let fields = sample.as_object().into_iter().flatten().map(|(name, value)| (name.clone(), shape_of(value)));
         let names = Self { fields: fields.collect(), scores: scores.iter().map(|&name| name.to_owned()).collect() };
         names.with("output", output).with("scores", Shape::object(scores.iter().map(|&name| (name, Shape::Any))))
@@ -101,6 +102,9 @@ impl Condition {
     /// `changed` says whether the row now differs from the line's input.
     pub(crate) fn holds(&self, mut line: Value, changed: bool) -> Result<bool, String> {
         line["changed"] = changed.into();
+        if line["variant"].is_null() {
+            line["variant"] = BASE.into();
+        }
         self.formula
             .holds_in(&Data::line(&line))
             .map_err(|error| format!("the condition fails on task {}: {error}", line["id"]))

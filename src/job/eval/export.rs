@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::condition::Condition;
-use crate::agent::{Conversation, Declaration, Event, Record, TaskState};
+use crate::agent::{Conversation, Declaration, Event, Record, TaskKey, TaskState};
 use crate::job::error::{JobError, Result, unknown};
 use crate::media::{Contents, data_url};
-use crate::report::ScoreTotals;
+use crate::report::Scoreboard;
 use crate::store::Archive;
 use crate::transcript::{Message, Reply};
 
@@ -29,6 +30,8 @@ pub struct Exported {
     pub conversations: u64,
     /// Those among them that lack their system prompt and tools, since the run that had them did not keep them.
     pub without_prompts: u64,
+    /// The duplicates that have no line, since the row that ran in their place is no longer among the rows.
+    pub without_original: u64,
 }
 
 impl Export {
@@ -66,15 +69,18 @@ impl Export {
             {
                 return Ok(());
             }
-            let state = archive.state(task)?.up_to_result();
+            let Some((ran, state)) = conversations_of(archive, task)? else {
+                writer.exported.without_original += 1;
+                return Ok(());
+            };
             // The task of a workflow has no conversation of its own, so its steps are noted instead.
-            if self.step.is_none() && writer.write_branch(task, task, &state, None)? {
+            if self.step.is_none() && writer.write_branch(task, &ran, &state, None)? {
                 return Ok(());
             }
             for (branch, its_step) in agent_branches(&state) {
                 if self.step.as_deref() == Some(its_step) {
                     let id = if branch == its_step { task.to_owned() } else { format!("{task}/{branch}") };
-                    writer.write_branch(&id, task, &state, Some(branch))?;
+                    writer.write_branch(&id, &ran, &state, Some(branch))?;
                 }
                 steps_seen.insert(its_step.to_owned());
             }
@@ -101,10 +107,18 @@ impl Export {
     }
 }
 
+/// The id and the state of the task whose conversations gave `task` its result. For a duplicate that is another.
+fn conversations_of(archive: &Archive, task: &str) -> Result<Option<(Arc<str>, TaskState)>> {
+    let state = archive.state(task)?.up_to_result();
+    let Some(original) = state.original() else { return Ok(Some((task.into(), state))) };
+    let id = TaskKey { row: original.row.as_str().into(), ..archive.key_of(task)? }.id();
+    Ok(archive.state(&id)?.up_to_attempt(original.nonce).map(|state| (id, state)))
+}
+
 fn compile(source: &str, archive: &Archive) -> Result<Condition> {
-    let scores = ScoreTotals::of(archive)?.summaries();
+    let scores = Scoreboard::of(archive)?.score_names();
     let output = archive.manifest()?.answer_shape;
-    let scores: Vec<_> = scores.keys().map(String::as_str).collect();
+    let scores: Vec<_> = scores.iter().map(String::as_str).collect();
     let condition = Condition::new(source, output.as_ref(), &scores, archive)?;
     condition.columns().check_inputs(archive)?;
     Ok(condition)
@@ -143,8 +157,13 @@ impl<W: Write> Writer<'_, W> {
         }
         let conversation = Conversation::replay(state.branch(branch));
         let agent = conversation.agent.as_deref().unwrap_or_default();
-        let declaration =
-            self.archive.declaration_at(agent, task, state.records().len() - attempt.len() + last_reply)?;
+        let variant = state.start_of(None).and_then(|start| start.variant.clone());
+        let declaration = self.archive.declaration_at(
+            agent,
+            variant.as_deref(),
+            task,
+            state.records().len() - attempt.len() + last_reply,
+        )?;
         self.exported.conversations += 1;
         self.exported.without_prompts += u64::from(declaration.is_none());
         let mut contents = Contents::new();

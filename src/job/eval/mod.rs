@@ -3,6 +3,7 @@
 pub(crate) mod condition;
 pub(crate) mod export;
 pub(crate) mod judge;
+pub(crate) mod requirement;
 pub(crate) mod scores;
 pub(crate) mod unseen;
 pub(crate) mod verdicts;

@@ -37,7 +37,7 @@ impl Draft {
         }
         let opened = Box::new(DigestedFile { file: opened, digest: digest.clone() });
         let scores = index.planner.edits.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
-        let fields = Fields { input, answer: &index.task_factory.answer_fields, scores: &scores };
+        let fields = Fields { input, answer: &index.answer_fields(), scores: &scores };
         let writer = ResultWriter::new(opened, Format::of(output)?, fields).map_err(failed)?;
         Ok(Self { output: output.to_owned(), file, writer, is_empty: true })
     }

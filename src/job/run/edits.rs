@@ -7,14 +7,12 @@ use super::row::CheckedRow;
 use crate::agent::{Edit, Start, Status, TaskResult, TaskState};
 use crate::job::eval::Scores;
 use crate::job::eval::verdicts::score_from_journal;
-use crate::job::setup::TaskFactory;
 use crate::media::Attachment;
 use crate::store::sqlite::StoredTask;
 use crate::store::sqlite::format::row_fingerprint;
 use crate::store::{Archive, StoreError};
 
 pub(super) struct Edits {
-    pub(super) task_factory: TaskFactory,
     pub(super) scores: Option<Arc<Scores>>,
     /// Set while a cluster's workers may be adding to the journals, so that no other process can.
     pub(super) must_wait: bool,
@@ -38,7 +36,7 @@ impl Edits {
     /// Follows the edit, unless the row has changed and that has yet to be accepted. Returns whether it has.
     pub(super) fn follow_unless_changed(&self, task: &EditedTask<'_>) -> Result<bool, StoreError> {
         let Some(start) = task.archive.current_start(task.id)? else { return Ok(true) };
-        if task.row.has_changed_since(&start, &self.task_factory) && !was_accepted(task, &start)? {
+        if task.row.has_changed_since(&start) && !was_accepted(task, &start)? {
             return Ok(true);
         }
         if !self.must_wait {
@@ -58,7 +56,7 @@ impl Edits {
 
     fn take_in(&self, task: &EditedTask<'_>, start: &Start) -> Result<(), StoreError> {
         let EditedTask { archive, id, stored, row } = *task;
-        let is_changed = row.has_changed_since(start, &self.task_factory);
+        let is_changed = row.has_changed_since(start);
         if is_changed {
             note_accepted(task, start)?;
         }
@@ -85,7 +83,7 @@ impl Edits {
     fn renew_earlier_result(&self, task: &EditedTask<'_>) -> Result<(), StoreError> {
         let EditedTask { archive, id, row, .. } = *task;
         if let Some(result) = archive.result(id)?.filter(|result| result.input != row.fields)
-            && archive.start_of_result(id)?.is_some_and(|start| !row.has_changed_since(&start, &self.task_factory))
+            && archive.start_of_result(id)?.is_some_and(|start| !row.has_changed_since(&start))
         {
             self.renew(task, TaskResult { input: row.fields.clone(), ..result }, &row.attachments, true)?;
         }
@@ -120,7 +118,7 @@ impl Edits {
 fn was_accepted(task: &EditedTask<'_>, start: &Start) -> Result<bool, StoreError> {
     let EditedTask { archive, stored, row, .. } = *task;
     // An earlier release accepted a change by taking in the row's fingerprint, which had no origin.
-    if stored.fingerprint == row_fingerprint(&row.fields, &row.attachments, None) {
+    if stored.fingerprint == row_fingerprint(&row.fields, &row.attachments, None, None) {
         return Ok(true);
     }
     row.question().map_or(Ok(false), |question| archive.has_accepted(stored, start, question))

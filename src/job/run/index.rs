@@ -8,37 +8,46 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::bad_rows::BadRows;
 use super::edits::EditedTask;
 use super::planner::Planner;
 use super::row::{CheckedRow, for_each_row};
 use super::row_list::RowList;
-use crate::agent::{Start, TaskError};
+use super::rules::Rules;
+use crate::agent::{Start, TaskKey};
 use crate::job::data::decimal_marks::DecimalMarks;
 use crate::job::data::results::InputFields;
 use crate::job::data::tasks::{Row, Tasks};
+use crate::job::eval::Unseen;
 use crate::job::setup::{TaskFactory, TaskSizes};
 use crate::job::{JobError, Result};
 use crate::runtime::Task;
 use crate::store::Archive;
-use crate::store::sqlite::row_index::{Candidate, QueuedRow, RowIndex};
+use crate::store::sqlite::format::in_variant;
+use crate::store::sqlite::row_index::{Candidate, RowIndex};
 use crate::store::sqlite::{RowKeys, Shelf};
 
 const OUTSIDE_ANY_SAMPLE: i64 = i64::MAX;
 
 pub(super) struct Index {
     pub(super) rows: RowIndex,
-    pub(super) task_factory: TaskFactory,
+    /// One for each variant that the run takes, and never none.
+    pub(super) factories: Vec<Arc<TaskFactory>>,
     pub(super) planner: Planner,
     /// The store, if it holds an earlier run. It is shared, so that a snapshot of it does not borrow the index.
     earlier_run: Option<Arc<Mutex<Archive>>>,
+    /// The store, from which duplicates take their outcomes. It is set once there is one, if the run has any use for it.
+    pub(super) store: Option<Archive>,
     /// Whether that store has ids such as `7.0`, which the first release did not read as `7`.
     has_float_ids: bool,
     /// The rows that have been read.
     pub(super) row_count: u64,
-    prompt_bytes: u64,
+    /// The same as the first variant sees them.
+    pub(super) sizes: TaskSizes,
+    /// Fields that some row must have, besides those that the factories need.
+    pub(super) unseen: Unseen,
     /// The fields of a file's first row.
     pub(super) first_row: serde_json::Value,
     /// The lowest ranks so far, as many as the sample has rows.
@@ -58,16 +67,22 @@ impl From<rusqlite::Error> for JobError {
 }
 
 impl Index {
-    pub(super) fn new(task_factory: TaskFactory, planner: Planner, earlier_run: Option<Archive>) -> Result<Self> {
+    pub(super) fn new(
+        factories: Vec<Arc<TaskFactory>>,
+        planner: Planner,
+        earlier_run: Option<Archive>,
+    ) -> Result<Self> {
         let manifest = earlier_run.as_ref().map(Archive::manifest).transpose()?;
         Ok(Self {
             rows: RowIndex::new()?,
-            task_factory,
+            factories,
+            store: None,
             planner,
             has_float_ids: manifest.is_some_and(|manifest| manifest.has_float_ids),
             earlier_run: earlier_run.map(|archive| Arc::new(Mutex::new(archive))),
             row_count: 0,
-            prompt_bytes: 0,
+            sizes: TaskSizes::default(),
+            unseen: Unseen::default(),
             first_row: serde_json::Value::Null,
             sampled_ranks: BinaryHeap::new(),
             columns: InputFields::default(),
@@ -84,8 +99,54 @@ impl Index {
         self.planner.rules.limit.is_some_and(|limit| self.row_count >= limit)
     }
 
-    pub(super) fn sizes(&self) -> TaskSizes {
-        TaskSizes { tasks: self.row_count, bytes: self.prompt_bytes }
+    pub(super) fn tasks_per_row(&self) -> u64 {
+        self.factories.len() as u64 * u64::from(self.planner.rules.naming.repeats.count())
+    }
+
+    /// The properties of the output schemas.
+    pub(super) fn answer_fields(&self) -> Map<String, Value> {
+        let mut fields = Map::new();
+        for (name, schema) in self.factories.iter().flat_map(|factory| &factory.answer_fields) {
+            // Where variants disagree, the values decide the type.
+            fields
+                .entry(name)
+                .and_modify(|known| {
+                    if known != schema {
+                        *known = Value::Null
+                    }
+                })
+                .or_insert(schema.clone());
+        }
+        fields
+    }
+
+    /// Has the ids of an earlier run's tasks follow this run's naming. With a shelf, that moves them.
+    fn adopt_naming(&mut self, archive: &Archive, has_shelf: bool) -> Result<()> {
+        let (had_variants, has_variants) =
+            (archive.manifest()?.naming().has_variants, self.planner.rules.naming.has_variants);
+        if had_variants == has_variants {
+            return Ok(());
+        }
+        archive.choose_variants(&self.chosen_variants())?;
+        if !has_shelf {
+            archive.rename_to_base()?;
+            self.has_moved_tasks = true;
+        }
+        Ok(())
+    }
+
+    pub(super) fn prepare_for_stream(&mut self) -> Result<()> {
+        let Some(archive) = self.earlier_run.clone() else { return Ok(()) };
+        let archive = archive.lock();
+        let snapshot = archive.snapshot_to_write()?;
+        self.adopt_naming(&archive, false)?;
+        Ok(snapshot.commit()?)
+    }
+
+    /// Empty unless ids have variants.
+    pub(super) fn chosen_variants(&self) -> Vec<Arc<str>> {
+        let named = self.factories.iter().filter(|_| self.planner.rules.naming.has_variants);
+        named.map(|factory| factory.variant_name()).collect()
     }
 
     /// Checks a whole file, and queues its tasks. The store keeps the accepted changes only if every row passes.
@@ -96,24 +157,31 @@ impl Index {
         // One that only reads could not write later, once another command, such as `approve`, has written.
         let snapshot = earlier_run.map(Archive::snapshot_to_write).transpose()?;
 
-        let task_factory = self.task_factory.clone();
-        let question_of = |start: &Start| task_factory.question_of(start);
+        let factories = self.factories.clone();
+        let question_of = |start: &Start| {
+            let factory = factories.iter().find(|factory| factory.variant == start.variant)?;
+            Some(in_variant(factory.question_of(start)?, start.variant.as_deref()))
+        };
         let follows_rows = earlier_run.filter(|_| self.planner.rules.follows_rows);
+        earlier_run.map(|archive| self.adopt_naming(archive, follows_rows.is_some())).transpose()?;
         let mut shelf =
             follows_rows.map(|archive| Shelf::open(archive, &question_of, tasks.name_of_id())).transpose()?;
 
         let mut bad_rows = BadRows::default();
-        let mut unseen = task_factory.columns.clone();
+        let mut unseen = Unseen::default();
+        factories.iter().for_each(|factory| unseen.extend(factory.columns.clone()));
+        unseen.extend(std::mem::take(&mut self.unseen));
         let mut marks = DecimalMarks::of(unseen.fields());
         let mut outcome = Ok(());
-        let read = for_each_row(tasks, &task_factory, earlier_run.is_some(), |row| {
+        let read = for_each_row(tasks, &factories, earlier_run.is_some(), |views| {
+            let row = &views[0];
             if self.first_row.is_null() {
                 self.first_row = row.source().clone();
             }
             marks.see(&row.fields);
             unseen.see(&row.fields);
-            unseen.open(&row.fields, task_factory.root.as_ref());
-            outcome = self.add_file_row(row, earlier_run, shelf.as_mut(), &mut bad_rows);
+            unseen.open(&row.fields, row.factory.root.as_ref());
+            outcome = self.add_file_row(views, earlier_run, shelf.as_mut(), &mut bad_rows);
             if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         bad_rows.check(&self.planner.source)?;
@@ -125,9 +193,12 @@ impl Index {
         }
         unseen.check()?;
         marks.check(&self.planner.source)?;
-        if let Some(mut shelf) = shelf {
+        if let Some((mut shelf, archive)) = shelf.zip(earlier_run) {
             self.plan_waiting_rows(&mut shelf, earlier_run)?;
             self.has_moved_tasks = shelf.close()?;
+            if self.has_moved_tasks && archive.manifest()?.has_duplicates {
+                archive.rename_originals()?;
+            }
         }
         self.queue_sample(earlier_run)?;
         self.planner.finish()?;
@@ -137,25 +208,38 @@ impl Index {
         Ok(())
     }
 
+    /// `views` are the row as each variant sees it, here and below.
     fn add_file_row(
         &mut self,
-        mut row: CheckedRow,
+        mut views: Vec<CheckedRow>,
         earlier_run: Option<&Archive>,
         shelf: Option<&mut Shelf<'_>>,
         bad_rows: &mut BadRows,
     ) -> Result<()> {
-        self.register(&mut row, earlier_run)?;
-        if let Some(problem) = &row.problem {
+        self.register(&mut views, earlier_run)?;
+        if let Some((row, problem)) = views.iter().find_map(|row| Some((row, row.problem.as_ref()?))) {
             bad_rows.add(row.line, problem, &row.fields);
         }
         if !bad_rows.is_empty() {
             return Ok(());
         }
-        if let (Some(shelf), Some(question)) = (shelf, row.question()) {
-            let rules = &self.planner.rules;
+        if let Some(shelf) = shelf
+            && !self.claim_stored_tasks(&views, shelf)?
+        {
+            return self.keep(&views[0], OUTSIDE_ANY_SAMPLE);
+        }
+        self.plan(&views, earlier_run)
+    }
+
+    /// Returns false if some of the row's stored tasks cannot be told until all rows have been read.
+    fn claim_stored_tasks(&self, views: &[CheckedRow], shelf: &mut Shelf<'_>) -> Result<bool> {
+        let Rules { rerun, naming, .. } = &self.planner.rules;
+        let mut has_all = true;
+        for row in views {
+            let Some(question) = row.question_in_variant() else { continue };
             // A redo chooses rows by their old results, so a changed row keeps its task. Only an id tells such a row
             // from one that was inserted.
-            let keeps_changed = rules.redo.is_some() && rules.accept_changes && row.has_own_id;
+            let keeps_changed = rerun.redo.is_some() && rerun.accepts_changes && row.has_own_id;
             let keys = RowKeys {
                 number: row.number,
                 fingerprint: row.fingerprint(),
@@ -163,15 +247,11 @@ impl Index {
                 fields: &row.fields,
                 keeps_changed,
             };
-            let mut must_wait = false;
-            for id in rules.repeats.ids(&row.id) {
-                must_wait |= !shelf.claim(&id, keys)?;
-            }
-            if must_wait {
-                return self.keep(&row, OUTSIDE_ANY_SAMPLE);
+            for id in row.ids(*naming) {
+                has_all &= shelf.claim(&id, keys)?;
             }
         }
-        self.plan(&row, earlier_run)
+        Ok(has_all)
     }
 
     /// For the rows whose stored tasks could not be told until all had been read.
@@ -179,26 +259,26 @@ impl Index {
         shelf.match_waiting()?;
         let mut after = 0;
         while let Some(number) = shelf.next_waiting_row(after)?
-            && let Some(row) = self.next_kept(number - 1, OUTSIDE_ANY_SAMPLE)?
+            && let Some(views) = self.next_kept(number - 1, OUTSIDE_ANY_SAMPLE)?
         {
             after = number;
-            if let Some(problem) = &row.problem {
-                return Err(JobError::new(problem));
-            }
-            self.plan(&row, earlier_run)?;
+            check_still_good(&views)?;
+            self.plan(&views, earlier_run)?;
         }
         Ok(())
     }
 
     /// Queues the row's tasks, or offers it to the sample.
-    fn plan(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<()> {
+    fn plan(&mut self, views: &[CheckedRow], earlier_run: Option<&Archive>) -> Result<()> {
+        let row = &views[0];
         let is_within_limit = self.planner.rules.limit.is_none_or(|limit| row.number <= limit);
         match self.planner.rules.sample {
-            None if is_within_limit => return self.queue(row, earlier_run),
+            None if is_within_limit => return self.queue(views, earlier_run),
             Some(sample) if is_within_limit => self.offer_to_sample(row, sample.rank(&row.id), sample.rows)?,
             _ => {}
         }
-        self.planner.check_unchanged(row, earlier_run)
+        let Some(archive) = earlier_run else { return Ok(()) };
+        views.iter().try_for_each(|row| self.check_unchanged(row, archive))
     }
 
     /// Keeps the row if it is in the sample so far. Later rows may push it out.
@@ -218,23 +298,23 @@ impl Index {
 
     fn queue_sample(&mut self, earlier_run: Option<&Archive>) -> Result<()> {
         let Some(&highest_rank) = self.sampled_ranks.peek() else { return Ok(()) };
+        // The rows of the sample would otherwise be counted twice.
+        self.planner.refuse_changed_rows()?;
         let mut after = 0;
-        while let Some(row) = self.next_kept(after, highest_rank)? {
-            after = row.number;
-            if let Some(problem) = &row.problem {
-                return Err(JobError::new(problem));
-            }
-            self.queue(&row, earlier_run)?;
+        while let Some(views) = self.next_kept(after, highest_rank)? {
+            after = views[0].number;
+            check_still_good(&views)?;
+            self.queue(&views, earlier_run)?;
         }
         Ok(())
     }
 
-    fn next_kept(&self, after: u64, highest_rank: i64) -> Result<Option<CheckedRow>> {
+    fn next_kept(&self, after: u64, highest_rank: i64) -> Result<Option<Vec<CheckedRow>>> {
         let Some(Candidate { number, id, line, fields }) = self.rows.next_candidate(after, highest_rank)? else {
             return Ok(None);
         };
         let fields = Ok(serde_json::from_str(&fields).map_err(JobError::new)?);
-        Ok(Some(CheckedRow::new(number, Row { line, id: Ok(Some(id)), fields }, &self.task_factory)))
+        Ok(Some(CheckedRow::in_each(number, Row { line, id: Ok(Some(id)), fields }, &self.factories)))
     }
 
     /// Follows the edits that had to wait for a cluster's run to end, if it has. Returns whether there may have been any.
@@ -245,12 +325,13 @@ impl Index {
         self.planner.edits.must_wait = false;
         let snapshot = archive.snapshot_to_write()?;
         let mut after = 0;
-        while let Some(row) = self.next_kept(after, OUTSIDE_ANY_SAMPLE)? {
-            after = row.number;
-            for id in self.planner.rules.repeats.ids(&row.id) {
+        while let Some(views) = self.next_kept(after, OUTSIDE_ANY_SAMPLE)? {
+            after = views[0].number;
+            for (_, row, key) in self.tasks_of(&views) {
+                let id = key.id();
                 if let Some(stored) = archive.stored_task(&id)?.filter(|task| task.fingerprint != row.fingerprint()) {
                     // A row that has changed is left for the next run to refuse.
-                    self.planner.edits.follow_unless_changed(&EditedTask { archive, id: &id, stored, row: &row })?;
+                    self.planner.edits.follow_unless_changed(&EditedTask { archive, id: &id, stored, row })?;
                 }
             }
         }
@@ -258,11 +339,10 @@ impl Index {
         Ok(true)
     }
 
-    fn queue(&mut self, row: &CheckedRow, earlier_run: Option<&Archive>) -> Result<()> {
-        for (position, id) in self.tasks_of(row) {
-            if let Some(past) = self.planner.decide(row, &id, earlier_run)? {
-                self.rows
-                    .enqueue(position, &QueuedRow { id: id.to_string(), past, fields: row.source().to_string() })?;
+    fn queue(&mut self, views: &[CheckedRow], earlier_run: Option<&Archive>) -> Result<()> {
+        for (position, row, key) in self.tasks_of(views) {
+            if let Some(queued) = self.plan_task(row, &key, earlier_run)? {
+                self.rows.enqueue(position, &queued)?;
             }
         }
         Ok(())
@@ -272,75 +352,82 @@ impl Index {
     pub(super) fn add_streamed_row(&mut self, row: Row) -> Result<Vec<Task>> {
         let earlier_run = self.earlier_run.clone();
         let earlier_run = earlier_run.as_ref().map(|archive| archive.lock());
-        let mut row = CheckedRow::new(self.row_count + 1, row, &self.task_factory);
-        self.register(&mut row, earlier_run.as_deref())?;
+        let mut views = CheckedRow::in_each(self.row_count + 1, row, &self.factories);
+        self.register(&mut views, earlier_run.as_deref())?;
         let mut tasks = Vec::new();
-        for (_, id) in self.tasks_of(&row) {
-            let Some(past) = self.planner.decide(&row, &id, earlier_run.as_deref())? else { continue };
-            let task = match &row.problem {
+        for (_, row, key) in self.tasks_of(&views) {
+            let Some(queued) = self.plan_task(row, &key, earlier_run.as_deref())? else { continue };
+            match &row.problem {
                 Some(problem) => {
-                    let error = TaskError::bad_task(format!("line {}: {problem}", row.line));
-                    Task::new("").agent(self.task_factory.name()).input(row.fields.clone()).failing(error)
+                    let task = row.factory.bad_task(row.fields.clone(), format!("line {}: {problem}", row.line));
+                    tasks.push(self.prepare(task, key, &queued)?);
                 }
-                None => self.task(row.source().clone()),
-            };
-            tasks.push(self.planner.prepare(task, &id, past));
+                None => tasks.extend(self.tasks_of_page(vec![queued])?),
+            }
         }
+        self.planner.refuse_changed_rows()?;
         Ok(tasks)
     }
 
-    /// The next few queued tasks. Empty once there are no more.
-    pub(super) fn next_page(&mut self) -> Result<Vec<Task>> {
-        let mut tasks = Vec::new();
-        for row in self.rows.next_page()? {
-            let fields = serde_json::from_str(&row.fields).map_err(JobError::new)?;
-            tasks.push(self.planner.prepare(self.task(fields), &row.id, row.past));
-        }
-        Ok(tasks)
-    }
-
-    fn task(&self, fields: Value) -> Task {
-        // Of what has been checked, only a file can have gone bad since.
-        let fields_if_bad = if self.task_factory.opens_files() { fields.clone() } else { Value::Null };
-        match self.task_factory.task_of_row(fields) {
-            Ok(task) => task,
-            Err(problem) => Task::new("").input(fields_if_bad).failing(TaskError::bad_task(problem)),
-        }
-    }
-
-    /// The position in the index, counting from one, and the id of each of a row's tasks.
-    fn tasks_of(&self, row: &CheckedRow) -> Vec<(u64, Arc<str>)> {
-        let repeats = self.planner.rules.repeats;
-        let first = (row.number - 1) * u64::from(repeats.count()) + 1;
-        (first..).zip(repeats.ids(&row.id)).collect()
+    /// The position in the index, counting from one, and the key of each of a row's tasks. The variants of one repeat
+    /// follow each other, so that they run together.
+    fn tasks_of<'a>(&self, views: &'a [CheckedRow]) -> impl Iterator<Item = (u64, &'a CheckedRow, TaskKey)> + use<'a> {
+        let naming = self.planner.rules.naming;
+        let first = (views[0].number - 1) * self.tasks_per_row() + 1;
+        let of_repeat = move |key: TaskKey| {
+            let variant = move |row: &CheckedRow| naming.has_variants.then(|| row.factory.variant_name());
+            views.iter().map(move |row| (row, TaskKey { variant: variant(row), ..key.clone() }))
+        };
+        (first..).zip(views[0].keys(naming).flat_map(of_repeat)).map(|(position, (row, key))| (position, row, key))
     }
 
     /// Counts the row, and gives it a unique id. A repeated one is its problem.
-    fn register(&mut self, row: &mut CheckedRow, earlier_run: Option<&Archive>) -> Result<()> {
+    fn register(&mut self, views: &mut [CheckedRow], earlier_run: Option<&Archive>) -> Result<()> {
         self.row_count += 1;
-        self.prompt_bytes += row.size;
         if self.has_float_ids
             && let Some(archive) = earlier_run
         {
-            row.id = archive.id_as_stored(std::mem::take(&mut row.id))?;
+            let id = archive.id_as_stored(views[0].id.clone(), self.planner.rules.naming)?;
+            views.iter_mut().for_each(|row| row.id.clone_from(&id));
         }
-        while let Some(first_line) = self.insert(row)? {
-            row.problem.get_or_insert(format!("the id `{}` is repeated; it is also on line {first_line}", row.id));
-            row.id = format!("{}#{}", row.id, row.number);
+        while let Some(first_line) = self.insert(views)? {
+            for row in &mut *views {
+                row.problem.get_or_insert(format!("the id `{}` is repeated; it is also on line {first_line}", row.id));
+                row.id = format!("{}#{}", row.id, row.number);
+            }
         }
+        self.count_duplicates(views)?;
+        let row = &views[0];
         self.columns.add(&row.fields);
         if self.planner.edits.must_wait && row.problem.is_none() {
             self.keep(row, OUTSIDE_ANY_SAMPLE)?;
         }
-        if let Some(list) = &mut self.row_list {
-            list.add(row, self.planner.rules.repeats.ids(&row.id))?;
+        let ids = self.tasks_of(views).map(|(.., key)| key.id());
+        self.row_list.as_mut().map(|list| list.add(row, ids)).transpose()?;
+        Ok(())
+    }
+
+    /// Notes how many earlier rows ask the same, if anything depends on that.
+    fn count_duplicates(&mut self, views: &[CheckedRow]) -> Result<()> {
+        let Rules { has_cache, dedupes, naming, .. } = self.planner.rules;
+        self.sizes.tasks += 1;
+        self.sizes.bytes += views[0].size;
+        for (position, row) in views.iter().enumerate().filter(|_| has_cache || dedupes) {
+            let Some(question) = row.question_in_variant() else { continue };
+            let earlier @ 1.. = self.rows.count_question(question)? else { continue };
+            row.ids(naming).try_for_each(|id| self.rows.set_earlier(&id, earlier))?;
+            if position == 0 {
+                self.sizes.duplicates += 1;
+                self.sizes.duplicate_bytes += row.size;
+            }
         }
         Ok(())
     }
 
     /// If the row's id is taken, adds nothing and gives the line that has it.
-    fn insert(&mut self, row: &CheckedRow) -> Result<Option<u64>> {
-        for (position, id) in self.tasks_of(row) {
+    fn insert(&mut self, views: &[CheckedRow]) -> Result<Option<u64>> {
+        for (position, row, key) in self.tasks_of(views) {
+            let id = key.id();
             if !self.rows.insert(position, &id, row.line, row.size)? {
                 return Ok(Some(self.rows.line_of(&id)?));
             }
@@ -348,4 +435,9 @@ impl Index {
         }
         Ok(None)
     }
+}
+
+/// For a row that is read a second time, whose files may have gone since.
+fn check_still_good(views: &[CheckedRow]) -> Result<()> {
+    views.iter().find_map(|row| row.problem.as_ref()).map_or(Ok(()), |problem| Err(JobError::new(problem)))
 }

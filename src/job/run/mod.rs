@@ -3,6 +3,7 @@
 mod audit;
 mod backpressure;
 mod bad_rows;
+mod changes;
 mod checks;
 mod digest;
 mod draft;
@@ -13,20 +14,24 @@ mod files;
 mod index;
 mod planner;
 mod projection;
+mod queue;
 mod redo;
 mod row;
 mod row_list;
 mod rules;
 mod running;
+mod selection;
 mod sink;
 mod stall;
 mod summary;
 mod tally;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -40,9 +45,10 @@ use self::index::Index;
 use self::planner::Planner;
 pub use self::redo::Redo;
 use self::row::CheckedRow;
-pub use self::rules::Retry;
 use self::rules::{Rules, Sample};
 pub use self::running::Running;
+pub use self::selection::Retry;
+use self::selection::Selection;
 use self::sink::Sink;
 pub use self::summary::{Ending, Summary};
 use self::tally::Tally;
@@ -51,12 +57,13 @@ use crate::job::data::results::{Format, Output};
 use crate::job::data::tasks::Tasks;
 use crate::job::eval::Scores;
 use crate::job::eval::verdicts::score_from_journal;
-use crate::job::setup::{FormerHashes, PreparedJob, TaskSizes};
-use crate::job::{JobError, Result};
-use crate::report::LastRun;
+use crate::job::setup::{FormerHashes, PreparedJob, TaskFactory, TaskSizes};
+use crate::job::{JobError, Requirement, Result};
+use crate::report::{LastRun, Report, ScoreSummary, VariantReport};
 use crate::runtime::Scorer;
-use crate::store::SqliteStore;
 use crate::store::sqlite::{Archive, Manifest, with_suffix};
+use crate::store::{Identity, SqliteStore};
+use crate::template::Shape;
 use crate::usage::Usd;
 
 /// The settings of one run. With a file as its output the store is that file's name plus `.db`,
@@ -102,32 +109,32 @@ impl Batch {
 
     /// Runs each row this many times, as the tasks `ID#1`, `ID#2` and so on.
     pub fn repeat(mut self, times: NonZeroU32) -> Self {
-        self.rules.repeats = Repeats(Some(times));
+        self.rules.naming.repeats = Repeats(Some(times));
         self
     }
 
     /// Runs these ended rows again, and no others. Each keeps its result until its new attempt has ended. If the redo
     /// is cut off, the same run continues it and redoes no row twice.
     pub fn redo(mut self, which: Redo) -> Self {
-        self.rules.redo = Some(which);
+        self.rules.rerun.redo = Some(which);
         self
     }
 
     /// Runs these failed tasks again. It may be given more than once. After a sample, it starts no other row.
     pub fn retry(mut self, which: Retry) -> Self {
-        self.rules.retry.push(which);
+        self.rules.rerun.retry.push(which);
         self
     }
 
     /// Continues although a row, model, prompt or tool declaration has changed. Ended tasks stay.
     pub fn accept_changes(mut self, accept: bool) -> Self {
-        self.rules.accept_changes = accept;
+        self.rules.rerun.accepts_changes = accept;
         self
     }
 
     /// Starts over, and keeps the old output and store as `.bak`.
     pub fn fresh(mut self, fresh: bool) -> Self {
-        self.rules.fresh = fresh;
+        self.rules.rerun.starts_over = fresh;
         self
     }
 
@@ -148,7 +155,8 @@ impl Batch {
     /// # Errors
     ///
     /// If any of them is not as it should be. Nothing has then been spent or lost.
-    pub async fn start(self, job: PreparedJob) -> Result<Running> {
+    pub async fn start(self, mut job: PreparedJob) -> Result<Running> {
+        job.open_cache().await?;
         self.start_on(job, async |mut job: PreparedJob, store| {
             if let Some(store) = store {
                 job = blocking(move || job.with_checked_store(store)).await?;
@@ -165,28 +173,31 @@ impl Batch {
         mut job: PreparedJob,
         launch: impl AsyncFnOnce(PreparedJob, Option<SqliteStore>) -> Result<(PreparedJob, Arc<dyn Executor>)>,
     ) -> Result<Running> {
-        let Self { tasks, output, store, rules, copy, row_list } = self;
+        let Self { tasks, output, store, mut rules, copy, row_list } = self;
         let tasks = job.fit(tasks);
-        let Rules { repeats, cancels_batches, write_off, .. } = rules;
-        let task_factory = if tasks.is_prompt() { job.task_factory()?.lenient() } else { job.task_factory()?.clone() };
-        let task_factory = task_factory.for_tasks_in(&tasks.folder());
+        rules.naming.has_variants = !job.chosen_variants.is_empty();
+        (rules.dedupes, rules.has_cache) = (job.spec.file.job.dedupe, job.spec.cache().is_some());
+        let Rules { cancels_batches, write_off, dedupes, .. } = rules;
+        let runs = job.runs_over(&tasks)?;
         job.scores = job.scores.map(|scores| Arc::new(scores.for_tasks_in(&tasks.folder())));
         let identity = job.identity();
         let model_kinds = job.model_kinds();
         let grace = job.builder.grace;
         let checked = blocking({
             let output = output.path().map(PathBuf::from);
-            let identity = identity.clone();
+            let runs = runs.clone();
             let former_hashes = FormerHashes::of(&job);
             let scores = job.scores.clone();
             move || {
                 let files = Files::new(tasks.path(), output.as_deref(), store.as_deref())?;
-                Checks { tasks, files, task_factory, rules, identity, former_hashes, scores, model_kinds }.run(row_list)
+                Checks { tasks, files, runs, rules, former_hashes, scores, model_kinds }.run(row_list)
             }
         });
         let Checked { index, stream, store, output_name, output_backup, stale_simulated, has_job_changed } =
             checked.await?;
-        let redo = index.planner.redo.as_ref().map(|redo| redo.unfinished.clone());
+        let redo = index.planner.selection.redo.as_ref().map(|redo| redo.unfinished.clone());
+        let (naming, chosen) = (index.planner.rules.naming, index.chosen_variants());
+        let answer_shape = checks::answer_shape(&index.factories);
         let is_sampled = index.planner.rules.leaves_sample();
         let index = Arc::new(Mutex::new(index));
         let written_off = match &store {
@@ -196,12 +207,17 @@ impl Batch {
         };
 
         if let Some(store) = &store {
-            let path = store.path().to_owned();
-            let scores = job.scores.clone();
-            blocking(move || rescore(&path, scores.as_deref())).await?;
+            let (path, scores, chosen) = (store.path().to_owned(), job.scores.clone(), chosen.clone());
+            let earlier_variants = blocking(move || {
+                let archive = Archive::open(path)?;
+                rescore(&archive, scores.as_deref())?;
+                Ok(archive.manifest()?.variant_names())
+            });
+            let variants: IndexSet<_> = earlier_variants.await?.into_iter().chain(chosen).collect();
+            job.builder.stored_variants = variants.into_iter().collect();
         }
 
-        let totals = Tally::new(repeats);
+        let totals = Tally::new(naming);
         let mut job = job.with_scores().configure(|builder| builder.observer_without_text(totals.clone()));
         job.builder.cancels_batches = cancels_batches;
         let (job, executor) = launch(job, store.clone()).await?;
@@ -210,7 +226,7 @@ impl Batch {
             if let Some(store) = &store {
                 let (kinds, path) = (job.model_kinds(), store.path().to_owned());
                 blocking(move || kinds.record(&Archive::open(path)?, &stale_simulated)).await?;
-                let (task_factory, output_name) = (job.task_factory()?.clone(), output_name.clone());
+                let output_name = output_name.clone();
                 let scores_version = job.scores().map_or(0, Scorer::version);
                 let record_start = move |manifest: &mut Manifest| {
                     // A file that is only written whole stays as the last run left it.
@@ -223,13 +239,21 @@ impl Batch {
                     manifest.output_name = output_name.or(manifest.output_name.take());
                     // The redo of another job must not pass for this one's.
                     manifest.redo = redo.or(manifest.redo.take().filter(|_| !has_job_changed));
-                    manifest.job = Some(identity);
+                    for (factory, identity) in runs {
+                        manifest.used_fields.get_or_insert_default().extend(factory.fields.iter().cloned());
+                        manifest.reads_files |= factory.reads_files;
+                        if naming.has_variants || !manifest.variants.is_empty() {
+                            manifest.set_variant(factory.variant_name(), identity);
+                        }
+                    }
+                    // A variant that this run leaves out may have other answers.
+                    let has_others = manifest.variants.len() > chosen.len().max(1);
+                    manifest.answer_shape = Some(if has_others { Shape::Any } else { answer_shape });
+                    (manifest.job, manifest.chosen_variants) = (Some(identity), chosen);
+                    manifest.has_duplicates |= dedupes;
                     manifest.scores_version = Some(scores_version);
-                    manifest.repeats = manifest.repeats.max(repeats);
+                    manifest.repeats = manifest.repeats.max(naming.repeats);
                     manifest.is_after_sample = is_sampled;
-                    manifest.used_fields.get_or_insert_default().extend(task_factory.fields);
-                    manifest.reads_files |= task_factory.reads_files;
-                    manifest.answer_shape = Some(task_factory.answer_shape);
                 };
                 store.set_status(&LastRun::default(), record_start).await?;
             }
@@ -257,8 +281,7 @@ impl Batch {
 }
 
 /// Renews the scores of the ended tasks. It blocks.
-fn rescore(store: &Path, scores: Option<&Scores>) -> Result<()> {
-    let archive = Archive::open(store)?;
+fn rescore(archive: &Archive, scores: Option<&Scores>) -> Result<()> {
     match scores {
         Some(scores) if scores.need_journal() => archive.rescore(scores.version(), true, |line, state| {
             let result = serde_json::from_str(line).ok()?;
@@ -274,16 +297,41 @@ fn rescore(store: &Path, scores: Option<&Scores>) -> Result<()> {
 }
 
 impl PreparedJob {
-    /// Checks every row, and queues none. Also returns how the first row's task would start.
+    /// Its [runs](Self::runs), with factories that fit these `tasks`.
+    fn runs_over(&self, tasks: &Tasks) -> Result<Vec<(Arc<TaskFactory>, Identity)>> {
+        let fit = |(factory, identity): (TaskFactory, _)| {
+            let factory = if tasks.is_prompt() { factory.lenient() } else { factory };
+            (Arc::new(factory.for_tasks_in(&tasks.folder())), identity)
+        };
+        Ok(self.runs()?.into_iter().map(fit).collect())
+    }
+
+    /// Refuses a requirement that names something which the report of a run cannot have.
+    pub(crate) fn check_requirement(&self, requirement: &Requirement) -> Result<()> {
+        let names = self.scores().map(Scores::names).unwrap_or_default();
+        let by_k = BTreeMap::from([(1, 0.0)]);
+        let score = ScoreSummary { pass_at_k: by_k.clone(), pass_all_k: by_k, ..ScoreSummary::default() };
+        let scores: BTreeMap<_, _> = names.into_iter().map(|name| (name.to_owned(), score.clone())).collect();
+        let variant = VariantReport { scores: scores.clone(), ..VariantReport::default() };
+        let mut report = Report::default();
+        report.variants = self.chosen_variants.iter().map(|name| (Arc::clone(name), variant.clone())).collect();
+        report.scores = if self.chosen_variants.len() > 1 { BTreeMap::new() } else { scores };
+        let known_only_afterwards = ["models", "tools", "cost_by_cause", "waited_ms", "pass_at_k", "pass_all_k"];
+        requirement.check_names(&serde_json::json!(report), &known_only_afterwards)
+    }
+
+    /// Checks every row in every variant, and queues none. The sizes are those of the first variant, and so is the start
+    /// of the first row's task.
     pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<(TaskSizes, crate::agent::Start)> {
         let tasks = self.fit(tasks);
-        let task_factory = self.task_factory()?.clone().for_tasks_in(&tasks.folder());
-        let rules = Rules { limit: Some(0), ..Rules::default() };
-        let edits = Edits { task_factory: task_factory.clone(), scores: None, must_wait: false };
-        let mut index = Index::new(task_factory, Planner::new(rules, tasks.name(), None, edits), None)?;
+        let factories: Vec<_> = self.runs_over(&tasks)?.into_iter().map(|(factory, _)| factory).collect();
+        let mut rules = Rules { limit: Some(0), dedupes: true, ..Rules::default() };
+        rules.naming.has_variants = factories.len() > 1;
+        let (selection, edits) = (Selection::new(&rules, None), Edits { scores: None, must_wait: false });
+        let mut index = Index::new(factories, Planner::new(rules, tasks.name(), selection, edits), None)?;
         index.add_file(tasks)?;
-        let first_task = index.task_factory.task(index.first_row.take()).map_err(JobError::new)?;
-        Ok((index.sizes(), first_task.start))
+        let first_task = index.factories[0].task(index.first_row.take()).map_err(JobError::new)?;
+        Ok((index.sizes, first_task.start))
     }
 }
 

@@ -1,5 +1,7 @@
 //! Gathers what a projection needs from the index and the store, once a run is over.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::index::Index;
@@ -7,8 +9,9 @@ use crate::agent::{Agent, Event, Record, Role, Spending};
 use crate::job::Result;
 use crate::job::setup::PreparedJob;
 use crate::limit::Wait;
-use crate::report::{Projection, RowCost, RowsLeft, Totals};
+use crate::report::{LastRun, Projection, RowCost, RowsLeft, Totals};
 use crate::store::Archive;
+use crate::usage::Usd;
 
 /// The most rows whose journals are read. More would hardly narrow the interval.
 const MAX_SAMPLED_ROWS: u64 = 10_000;
@@ -24,9 +27,18 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn of(job: &PreparedJob, totals: &Totals, elapsed: Duration) -> Self {
+    /// One for each of the `chosen` variants, or else one for the job.
+    pub(super) fn of_each(job: &PreparedJob, chosen: &[Arc<str>], totals: &Totals, elapsed: Duration) -> Vec<Self> {
+        let of_variant = |name: Option<&Arc<str>>| {
+            let variant = job.variants.iter().find(|variant| Some(&variant.name()) == name);
+            Self::of(job, variant.map_or(&job.agents, |variant| &variant.agents), totals, elapsed)
+        };
+        (0..chosen.len().max(1)).map(|position| of_variant(chosen.get(position))).collect()
+    }
+
+    fn of(job: &PreparedJob, agents: &[Agent], totals: &Totals, elapsed: Duration) -> Self {
         // A pool has the sum of its members' rates, which only its waits show.
-        let model = job.agents.first().filter(|agent| agent.models_as(Role::Member).count() == 1).map(Agent::model);
+        let model = agents.first().filter(|agent| agent.models_as(Role::Member).count() == 1).map(Agent::model);
         let limits = || model.into_iter().flat_map(|model| [model.limits, model.provider.limits]);
         let per_second = |per_minute: Option<u64>| per_minute.map(|rate| rate as f64 / 60.0);
         let was_limited = [Wait::RequestRate, Wait::TokenRate, Wait::RetryAfter]
@@ -63,10 +75,12 @@ struct Work {
     /// Without waits for limits.
     running: Duration,
     has_unknown_bills: bool,
+    /// If so, `running` says too little of the time that a task takes.
+    has_reused: bool,
 }
 
 impl Work {
-    /// Returns the attempt's bill in dollars.
+    /// Returns the attempt's bill in dollars. A reused reply counts at its price, since the rows that are left may find none.
     fn add(&mut self, attempt: &[Record]) -> f64 {
         // The judges of earlier definitions of the scores will not be asked about the rows that are left.
         let is_scoring = |record: &Record| matches!(record.event, Event::Scored(_));
@@ -77,7 +91,18 @@ impl Work {
             _ => 0..0,
         };
         let current = attempt.iter().enumerate().filter(|(position, _)| !superseded.contains(position));
-        let spending = Spending::of(current.map(|(_, record)| record));
+        let current = current.map(|(_, record)| record);
+        let spending = Spending::of(current.clone());
+        let mut cost = spending.billed.usd;
+        for record in current {
+            if let Event::Replied { reply, reused: Some(reused), .. } = &record.event {
+                cost += reused.cost_usd.unwrap_or_default();
+                self.has_unknown_bills |= reused.cost_usd.is_none();
+                self.requests += 1;
+                self.tokens += reply.usage.map_or(0, |usage| usage.total());
+                self.has_reused = true;
+            }
+        }
         self.tasks += 1;
         self.requests += spending.replies;
         self.tokens += spending.billed.tokens;
@@ -101,50 +126,90 @@ impl Work {
             };
             self.running += Duration::from_millis(running_ms);
         }
-        spending.billed.usd.dollars()
+        cost.dollars()
     }
 }
 
-/// `None` if no row is left, too few have ended, or their bills are not known. It blocks.
-pub(super) fn project(index: &Index, archive: &Archive, pace: &Pace) -> Result<Option<Projection>> {
-    let repeats = index.planner.rules.repeats;
-    let tasks_per_row = u64::from(repeats.count());
-    let counts = *index.planner.counts.lock();
-    let _snapshot = archive.snapshot()?;
-    let stride = (archive.count_ended()? / tasks_per_row).div_ceil(MAX_SAMPLED_ROWS).max(1);
-    if counts.total.is_none() {
-        return Ok(None);
+/// What is gathered of one variant, or of a job without any.
+#[derive(Default)]
+struct Gathered {
+    left: RowsLeft,
+    work: Work,
+    sample: Vec<RowCost>,
+    /// Of the current row's tasks.
+    bills: Vec<f64>,
+    /// The rows that have run, without duplicates.
+    ended_rows: u64,
+}
+
+impl Gathered {
+    fn end_row(&mut self, size: u64, repeats: f64) {
+        if !self.bills.is_empty() {
+            let dollars = self.bills.iter().sum::<f64>() / self.bills.len() as f64 * repeats;
+            self.sample.push(RowCost { size: size as f64, dollars });
+            self.bills.clear();
+        }
     }
 
-    let mut left = RowsLeft::default();
-    let mut work = Work::default();
-    let mut sample = Vec::new();
-    let mut row_bills = Vec::new();
+    /// `None` if no row is left, too few have ended, or their bills are not known.
+    fn projection(&self, rows: u64, billed: Usd, repeats: f64, pace: &Pace) -> Option<Projection> {
+        let projection =
+            Projection::new(rows, billed, &self.sample, self.left).filter(|_| !self.work.has_unknown_bills)?;
+        let seconds_left = (!self.work.has_reused).then(|| pace.seconds(&self.work, self.left.count * repeats));
+        Some(Projection { seconds_left, ..projection })
+    }
+
+    /// What the ended rows would have cost if the variant had run alone.
+    fn cost_so_far(&self) -> Usd {
+        let sampled: f64 = self.sample.iter().map(|row| row.dollars).sum();
+        Usd::new(sampled / self.sample.len().max(1) as f64 * self.ended_rows as f64)
+    }
+}
+
+/// A status with the projection of the job, or of each variant as if it ran alone. There is one of the
+/// `paces` for each. It blocks.
+pub(super) fn project(index: &Index, archive: &Archive, paces: &[Pace]) -> Result<LastRun> {
+    let (rules, tasks_per_row) = (&index.planner.rules, index.tasks_per_row());
+    let repeats = f64::from(rules.naming.repeats.count());
+    let _snapshot = archive.snapshot()?;
+    if !index.planner.is_finished() {
+        return Ok(Default::default());
+    }
+    let stride = (archive.count_ended()? / u64::from(rules.naming.repeats.count())).div_ceil(MAX_SAMPLED_ROWS).max(1);
+
+    let mut all: Vec<Gathered> = paces.iter().map(|_| Gathered::default()).collect();
     let mut position = 0;
-    let mut ended_rows = 0;
     index.rows.for_each_task(|id, size| -> Result<()> {
-        let has_ended = archive.has_result(id)?;
-        if !has_ended {
-            left.count += 1.0 / tasks_per_row as f64;
-            left.total_size += size as f64 / tasks_per_row as f64;
-        } else if ended_rows % stride == 0 {
-            row_bills.push(work.add(archive.state(id)?.up_to_result().attempt()));
-        }
+        let is_last_repeat = tasks_per_row - position % tasks_per_row <= paces.len() as u64;
+        let gathered = &mut all[position as usize % paces.len()];
         position += 1;
-        if position % tasks_per_row == 0 {
-            ended_rows += u64::from(has_ended);
-            if !row_bills.is_empty() {
-                let dollars = row_bills.iter().sum::<f64>() / row_bills.len() as f64 * tasks_per_row as f64;
-                sample.push(RowCost { size: size as f64, dollars });
-                row_bills.clear();
+        if !archive.has_result(id)? {
+            if !(rules.dedupes && index.rows.earlier(id)? > 0) {
+                gathered.left.count += 1.0 / repeats;
+                gathered.left.total_size += size as f64 / repeats;
             }
+        } else if !gathered.ended_rows.is_multiple_of(stride) {
+            gathered.ended_rows += u64::from(is_last_repeat);
+        } else if let state = archive.state(id)?.up_to_result()
+            && state.original().is_none()
+        {
+            gathered.bills.push(gathered.work.add(state.attempt()));
+            gathered.ended_rows += u64::from(is_last_repeat);
+        }
+        if is_last_repeat {
+            gathered.end_row(size, repeats);
         }
         Ok(())
     })?;
-    if work.has_unknown_bills {
-        return Ok(None);
+    if !rules.naming.has_variants {
+        let projection = all[0].projection(index.row_count, archive.billed_for_ended()?, repeats, &paces[0]);
+        return Ok(LastRun { projection, ..LastRun::default() });
     }
-    let projection = Projection::new(index.row_count, archive.billed_for_ended()?, &sample, left);
-    let seconds_left = Some(pace.seconds(&work, left.count * tasks_per_row as f64));
-    Ok(projection.map(|projection| Projection { seconds_left, ..projection }))
+    let of_variant = |((name, gathered), pace): ((Arc<str>, &Gathered), _)| {
+        Some((name, gathered.projection(index.row_count, gathered.cost_so_far(), repeats, pace)?))
+    };
+    let variants: BTreeMap<_, _> =
+        index.chosen_variants().into_iter().zip(&all).zip(paces).filter_map(of_variant).collect();
+    let projection = variants.values().next().filter(|_| paces.len() == 1).cloned();
+    Ok(LastRun { progress: None, projection, variant_projections: variants })
 }

@@ -9,15 +9,15 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::row::CheckedRow;
-use crate::agent::{Repeats, Scoring, Status, TaskKey, TaskResult, TaskState};
+use crate::agent::{Naming, Scoring, Status, TaskKey, TaskResult, TaskState};
 use crate::job::eval::verdicts::score_from_journal;
 use crate::job::eval::{Condition, Scores, Unseen};
-use crate::job::setup::TaskFactory;
 use crate::job::{JobError, Result};
 use crate::runtime::Scorer;
 use crate::store::Archive;
 use crate::store::sqlite::format::fingerprint;
 use crate::store::sqlite::{StoredTask, UnfinishedRedo};
+use crate::template::Shape;
 use crate::text::list;
 
 const IDS_IN_ERROR: usize = 10;
@@ -29,19 +29,18 @@ pub enum Redo {
     /// Those whose result line meets this Jinja expression. It also has `changed`: whether the row is new, or
     /// a model or a tool would get something else from it than when it ran.
     Where(String),
-    /// Those with these ids. The id of a repeated row stands for all its tasks.
+    /// Those with these ids. The id of a row stands for all its repeats and variants.
     Ids(BTreeSet<String>),
 }
 
 pub(super) struct ActiveRedo {
     pub(super) unfinished: UnfinishedRedo,
     is_continued: bool,
-    selection: Selection,
+    chooser: Chooser,
     scores: Option<Arc<Scores>>,
-    task_factory: TaskFactory,
 }
 
-enum Selection {
+enum Chooser {
     Where(Condition),
     Ids { all: BTreeSet<String>, unseen: BTreeSet<String> },
 }
@@ -52,32 +51,29 @@ impl ActiveRedo {
         redo: &Redo,
         earlier: Option<UnfinishedRedo>,
         scores: Option<Arc<Scores>>,
-        task_factory: TaskFactory,
+        answer_shape: &Shape,
         earlier_run: Option<&Archive>,
     ) -> Result<Self> {
         let Some(archive) = earlier_run else {
             return Err(JobError::new("there is nothing to redo: name the output or the store of an earlier run"));
         };
-        let (selection, chosen) = match redo {
+        let (chooser, chosen) = match redo {
             Redo::Where(source) => {
                 let names = scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
-                (
-                    Selection::Where(Condition::new(source, Some(&task_factory.answer_shape), &names, archive)?),
-                    json!(source),
-                )
+                (Chooser::Where(Condition::new(source, Some(answer_shape), &names, archive)?), json!(source))
             }
-            Redo::Ids(ids) => (Selection::Ids { all: ids.clone(), unseen: ids.clone() }, json!(ids)),
+            Redo::Ids(ids) => (Chooser::Ids { all: ids.clone(), unseen: ids.clone() }, json!(ids)),
         };
         let command = |salt: &Value| fingerprint(&json!([salt, chosen]));
         let earlier = earlier.filter(|earlier| earlier.command == command(&earlier.salt));
         let is_continued = earlier.is_some();
         let new = || UnfinishedRedo { command: command(&Value::Null), salt: Value::Null, seed: fastrand::u64(..) };
-        Ok(Self { unfinished: earlier.unwrap_or_else(new), is_continued, selection, scores, task_factory })
+        Ok(Self { unfinished: earlier.unwrap_or_else(new), is_continued, chooser, scores })
     }
 
     /// The fields that some row must have.
     pub(super) fn columns(&self) -> Unseen {
-        if let Selection::Where(condition) = &self.selection { condition.columns() } else { Unseen::default() }
+        if let Chooser::Where(condition) = &self.chooser { condition.columns() } else { Unseen::default() }
     }
 
     pub(super) fn nonce(&self, task: &str) -> u64 {
@@ -86,15 +82,15 @@ impl ActiveRedo {
 
     /// Notes that the tasks have this id.
     pub(super) fn see(&mut self, id: &str) {
-        if let Selection::Ids { unseen, .. } = &mut self.selection {
+        if let Chooser::Ids { unseen, .. } = &mut self.chooser {
             unseen.remove(id);
         }
     }
 
     /// Fails if an id that was asked for has not been seen.
     pub(super) fn check_all_seen(&self, source: &str) -> Result<()> {
-        match &self.selection {
-            Selection::Ids { unseen, .. } if !unseen.is_empty() => Err(JobError::new(format!(
+        match &self.chooser {
+            Chooser::Ids { unseen, .. } if !unseen.is_empty() => Err(JobError::new(format!(
                 "{source} lacks {} of the ids to redo: {}",
                 unseen.len(),
                 list(unseen.iter().take(IDS_IN_ERROR))
@@ -120,12 +116,12 @@ impl ActiveRedo {
     }
 
     /// Whether a task of `row` that has never run is to start, which it does only if its row counts as `changed`.
-    pub(super) fn starts(&self, archive: &Archive, task: &str, row: &CheckedRow, repeats: Repeats) -> Result<bool> {
+    pub(super) fn starts(&self, archive: &Archive, task: &str, row: &CheckedRow, naming: Naming) -> Result<bool> {
         if !self.matches_as_new(task, row) {
             return Ok(false);
         }
         // A higher number of repeats adds tasks to a row that is not new.
-        match repeats.ids(&row.id).next() {
+        match row.ids(naming).next() {
             Some(first) if *first != *task && archive.has_result(&first)? => {
                 Ok(self.has_had_its_turn(archive, &first)? || self.has_changed(archive, &first, row)?)
             }
@@ -134,9 +130,9 @@ impl ActiveRedo {
     }
 
     fn matches(&self, archive: &Archive, task: &str, stored: StoredTask, row: &CheckedRow) -> Result<bool> {
-        let condition = match &self.selection {
-            Selection::Ids { all, .. } => return Ok(all.contains(task) || all.contains(&row.id)),
-            Selection::Where(condition) => condition,
+        let condition = match &self.chooser {
+            Chooser::Ids { all, .. } => return Ok(all.contains(task) || all.contains(&row.id)),
+            Chooser::Where(condition) => condition,
         };
         let Some(line) = archive.result_line(task)? else { return Ok(self.matches_as_new(task, row)) };
         let mut line: Value = serde_json::from_str(&line).map_err(JobError::new)?;
@@ -162,12 +158,13 @@ impl ActiveRedo {
 
     /// Whether a condition on `changed` holds for a task without a result. One that needs the result does not.
     fn matches_as_new(&self, task: &str, row: &CheckedRow) -> bool {
-        let Selection::Where(condition) = &self.selection else { return false };
+        let Chooser::Where(condition) = &self.chooser else { return false };
         if !condition.reads("changed") {
             return false;
         }
         let mut line = json!(TaskResult::blank(&TaskKey::new(&row.id), Ok(Value::Null)));
         line["id"] = task.into();
+        line["variant"] = json!(row.factory.variant_name());
         line["status"] = Value::Null;
         line["input"] = row.fields.clone();
         let names = self.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
@@ -194,6 +191,6 @@ impl ActiveRedo {
 
     /// The journal is asked, since the store's index takes a change in once it is accepted.
     fn has_changed(&self, archive: &Archive, task: &str, row: &CheckedRow) -> Result<bool> {
-        Ok(archive.start_of_result(task)?.is_some_and(|start| row.has_changed_since(&start, &self.task_factory)))
+        Ok(archive.start_of_result(task)?.is_some_and(|start| row.has_changed_since(&start)))
     }
 }

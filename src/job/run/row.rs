@@ -2,22 +2,23 @@
 
 use std::cell::OnceCell;
 use std::ops::ControlFlow;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use serde_json::Value;
 
-use crate::agent::{Origin, Start};
+use crate::agent::{Naming, Origin, Start, TaskKey};
 use crate::job::Result;
 use crate::job::data::tasks::{Row, Tasks};
 use crate::job::setup::{CheckedTask, TaskFactory};
 use crate::media::Attachment;
-use crate::store::sqlite::format::row_fingerprint;
+use crate::store::sqlite::format::{in_variant, row_fingerprint};
 
 /// Rows change threads in pages, since a wake-up takes longer than a row.
 const PAGE_BYTES: usize = 256 << 10;
 
-#[derive(Default)]
+/// A row as one variant of the job sees it.
 pub(super) struct CheckedRow {
+    pub(super) factory: Arc<TaskFactory>,
     /// Counting from one.
     pub(super) number: u64,
     /// A row without a usable id is named by its number.
@@ -39,22 +40,54 @@ pub(super) struct CheckedRow {
 }
 
 impl CheckedRow {
-    pub(super) fn new(number: u64, row: Row, task_factory: &TaskFactory) -> Self {
-        let mut checked = Self { number, id: number.to_string(), line: row.line, ..Self::default() };
-        checked.problem = checked.fill(row, task_factory).err();
+    /// The row as each of the `factories` sees it.
+    pub(super) fn in_each(number: u64, row: Row, factories: &[Arc<TaskFactory>]) -> Vec<Self> {
+        let rows = std::iter::repeat_n(row, factories.len());
+        rows.zip(factories).map(|(row, factory)| Self::new(number, row, factory)).collect()
+    }
+
+    fn new(number: u64, row: Row, factory: &Arc<TaskFactory>) -> Self {
+        let mut checked = Self {
+            factory: Arc::clone(factory),
+            number,
+            id: number.to_string(),
+            has_own_id: false,
+            line: row.line,
+            fields: Value::Null,
+            source_fields: None,
+            attachments: Vec::new(),
+            origin: None,
+            size: 0,
+            problem: None,
+            fingerprint: OnceCell::new(),
+        };
+        checked.problem = checked.fill(row).err();
         checked
     }
 
-    fn fill(&mut self, row: Row, task_factory: &TaskFactory) -> Result<(), String> {
+    fn fill(&mut self, row: Row) -> Result<(), String> {
         self.fields = row.fields?;
         if let Some(id) = row.id? {
             self.id = id;
             self.has_own_id = true;
         }
-        self.source_fields = task_factory.attaches().then(|| self.fields.clone());
-        let CheckedTask { size, attachments, origin } = task_factory.check(&mut self.fields)?;
+        self.source_fields = self.factory.attaches().then(|| self.fields.clone());
+        let checked = self.factory.check(&mut self.fields).map_err(|why| match &self.factory.variant {
+            Some(variant) => format!("in variant `{variant}`, {why}"),
+            None => why,
+        });
+        let CheckedTask { size, attachments, origin } = checked?;
         (self.size, self.attachments, self.origin) = (size, attachments, Some(origin));
         Ok(())
+    }
+
+    /// Its tasks.
+    pub(super) fn keys(&self, naming: Naming) -> impl Iterator<Item = TaskKey> + use<> {
+        naming.repeats.keys(&self.id, naming.has_variants.then(|| self.factory.variant_name()).as_ref())
+    }
+
+    pub(super) fn ids(&self, naming: Naming) -> impl Iterator<Item = Arc<str>> + use<> {
+        self.keys(naming).map(|key| key.id())
     }
 
     /// The fields from which its task is made.
@@ -63,7 +96,9 @@ impl CheckedRow {
     }
 
     pub(super) fn fingerprint(&self) -> i64 {
-        *self.fingerprint.get_or_init(|| row_fingerprint(&self.fields, &self.attachments, self.origin))
+        *self.fingerprint.get_or_init(|| {
+            row_fingerprint(&self.fields, &self.attachments, self.origin, self.factory.variant.as_deref())
+        })
     }
 
     /// A hash of what models and tools would get from it.
@@ -71,31 +106,39 @@ impl CheckedRow {
         self.origin.map(|origin| origin.question)
     }
 
+    /// The same, and another in each variant.
+    pub(super) fn question_in_variant(&self) -> Option<i64> {
+        Some(in_variant(self.question()?, self.factory.variant.as_deref()))
+    }
+
     /// Whether a model or a tool would get something else than it did in the attempt with this `start`.
-    pub(super) fn has_changed_since(&self, start: &Start, task_factory: &TaskFactory) -> bool {
-        task_factory.question_with(start, &self.fields) != self.question()
+    pub(super) fn has_changed_since(&self, start: &Start) -> bool {
+        self.factory.question_with(start, &self.fields) != self.question()
     }
 }
 
-/// Visits each row of a file until `visit` breaks. Another thread reads and checks ahead, and takes the rows'
+/// Visits each row of a file, as each variant sees it, until `visit` breaks. Another thread reads and checks ahead, and takes the rows'
 /// fingerprints if they will be needed, since that is as much work as the visits are.
 pub(super) fn for_each_row(
     tasks: Tasks,
-    task_factory: &TaskFactory,
+    factories: &[Arc<TaskFactory>],
     needs_fingerprints: bool,
-    visit: impl FnMut(CheckedRow) -> ControlFlow<()>,
+    visit: impl FnMut(Vec<CheckedRow>) -> ControlFlow<()>,
 ) -> Result<()> {
     let (sender, pages) = mpsc::sync_channel(1);
     let read = move || {
         let (mut number, mut page, mut page_bytes) = (0, Vec::new(), 0);
-        let outcome = tasks.read(&task_factory.fields, &mut |row| {
+        let fields: Vec<_> = factories.iter().flat_map(|factory| factory.fields.iter().cloned()).collect();
+        let outcome = tasks.read(&fields, &mut |row| {
             number += 1;
-            let row = CheckedRow::new(number, row, task_factory);
-            if needs_fingerprints {
-                row.fingerprint();
+            let views = CheckedRow::in_each(number, row, factories);
+            for view in &views {
+                if needs_fingerprints {
+                    view.fingerprint();
+                }
+                page_bytes += size_of::<CheckedRow>() + bytes_in(view.source());
             }
-            page_bytes += size_of::<CheckedRow>() + bytes_in(row.source());
-            page.push(row);
+            page.push(views);
             if page_bytes < PAGE_BYTES {
                 return ControlFlow::Continue(());
             }

@@ -11,8 +11,7 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{CheckedRow, Planner};
-use crate::job::setup::TaskFactory;
+use super::{CheckedRow, Index};
 use crate::job::{JobError, Result};
 
 /// Rows of JSON may each have fields of their own.
@@ -55,11 +54,11 @@ pub(super) struct RowList {
 }
 
 impl RowList {
-    pub(super) fn create(path: PathBuf, task_factory: &TaskFactory, planner: &Planner) -> Result<Self> {
+    pub(super) fn create(path: PathBuf, index: &Index) -> Result<Self> {
         let file = File::create(&path).map_err(|error| JobError::file(&path, error))?;
         let mut list = Self { path, file: BufWriter::new(file), columns: IndexMap::new() };
-        let answer_fields: Vec<_> = task_factory.answer_fields.keys().collect();
-        let scores = planner.edits.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
+        let answer_fields: Vec<_> = index.answer_fields().into_iter().map(|(name, _)| name).collect();
+        let scores = index.planner.edits.scores.as_ref().map(|scores| scores.names()).unwrap_or_default();
         list.write(&json!({"output": answer_fields, "scores": scores}))?;
         Ok(list)
     }

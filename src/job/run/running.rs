@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::FutureExt;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
@@ -25,7 +26,7 @@ use crate::job::data::tasks::Tasks;
 use crate::job::setup::PreparedJob;
 use crate::job::{JobError, Result};
 use crate::limit::{Control, ControlError, StopReason};
-use crate::report::{LastRun, Progress, Projection, ScoreSummary, ScoreTotals};
+use crate::report::{LastRun, Progress, ScoreSummary, VariantProgress, VariantReport, only};
 use crate::runtime::{OutcomeQueue, Task, TaskOutcome, Unfinished, footprint};
 use crate::store::sqlite::FinalOutput;
 use crate::store::{Archive, SqliteStore};
@@ -131,7 +132,8 @@ impl Running {
             writer.map_err(JobError::new)?.await.map_err(|_| JobError::new("the writer of the output panicked"))?
         };
         let cancels_batches = run.index.lock().planner.rules.cancels_batches;
-        let tasks = feed::spawn(Arc::clone(&run.index), stream);
+        let tasks;
+        (tasks, run.duplicates) = feed::spawn(Arc::clone(&run.index), stream);
 
         let run_to_end = async {
             let cut_short = run.run_tasks(tasks, &results, &mut on_progress).await;
@@ -205,6 +207,11 @@ pub(super) struct Run {
     output_given_up: CancellationToken,
     any_submitted: AtomicBool,
     all_submitted: AtomicBool,
+    duplicates: Option<feed::Duplicates>,
+    /// Whether the last wait for a task brought none.
+    is_starved: AtomicBool,
+    /// Empty unless ids have variants.
+    chosen_variants: Vec<Arc<str>>,
 }
 
 impl Run {
@@ -229,6 +236,9 @@ impl Run {
             output_given_up: CancellationToken::new(),
             any_submitted: AtomicBool::new(false),
             all_submitted: AtomicBool::new(false),
+            duplicates: None,
+            is_starved: AtomicBool::new(false),
+            chosen_variants: sink.index.lock().chosen_variants(),
         }
     }
 
@@ -256,7 +266,10 @@ impl Run {
                     ticks.reset();
                 }
                 outcome = outcomes.recv() => match outcome.map(TaskOutcome::into_result) {
-                    Some(Ok(result)) => self.handle_result(result, results).await,
+                    Some(Ok(result)) => {
+                        self.duplicates.iter().for_each(|duplicates| duplicates.tell(&result));
+                        self.handle_result(result, results).await;
+                    }
                     Some(Err(Unfinished { reason, so_far })) => {
                         cut_short.get_or_insert(reason);
                         // With no store to continue from, what a task has cost must show in the results.
@@ -290,6 +303,7 @@ impl Run {
             if self.executor.stop_reason().is_some() {
                 return None;
             }
+            self.is_starved.store(received.is_err(), Relaxed);
             if let Ok(next) = received {
                 break next;
             }
@@ -332,7 +346,7 @@ impl Run {
         {
             let written = self.output.so_far();
             // An error is ignored, since a store that cannot be written also stops the tasks.
-            let status = LastRun { progress: Some(progress), projection: None };
+            let status = LastRun { progress: Some(progress), ..LastRun::default() };
             tokio::spawn(async move {
                 store.set_status(&status, move |manifest| manifest.written_output = Some(written)).await
             });
@@ -343,7 +357,7 @@ impl Run {
     fn progress(&self) -> Progress {
         // Read before the totals are locked, since every task needs that lock.
         let stats = self.executor.stats();
-        let rows = *self.counts.lock();
+        let rows = self.counts.lock().clone();
 
         let sums = self.totals.lock();
         let totals = &sums.totals;
@@ -353,7 +367,14 @@ impl Run {
         progress.completed += rows.completed_before;
         progress.failed += rows.failed_before;
         progress.failed_calls = totals.failed_calls();
-        progress.scores = sums.scores.means();
+        progress.scores = sums.scores.means(only(&self.chosen_variants));
+        for name in &self.chosen_variants {
+            let (mut variant, now) = (rows.variants.get(name).cloned().unwrap_or_default(), sums.variants.get(&**name));
+            variant.completed += now.map_or(0, |now| now.completed);
+            variant.failed += now.map_or(0, |now| now.failed);
+            variant.scores = sums.scores.means(Some(name));
+            progress.variants.insert(Arc::clone(name), variant);
+        }
         progress.projected_usd = progress.projection(&totals.ended);
         progress
     }
@@ -381,15 +402,18 @@ impl Run {
         // A decision may be in the store already, and would let its task continue.
         self.executor.collect_decisions().await;
         let stall = self.stall()?;
-        // Money that was just freed takes a moment to reach a new task, so that wait has to be seen twice.
-        if stall == Stall::AllParked || last == Some(stall) {
+        // Money that was just freed takes a moment to reach a new task, and so does an outcome to reach its duplicates.
+        // Such a wait has to be seen twice.
+        if (stall == Stall::AllParked && self.all_submitted.load(Relaxed)) || last == Some(stall) {
             self.stop(Ending::Approvals);
         }
         Some(stall)
     }
 
     fn stall(&self) -> Option<Stall> {
-        Stall::of(&self.executor.stats(), self.all_submitted.load(Relaxed))
+        let only_duplicates_wait =
+            self.duplicates.as_ref().is_some_and(feed::Duplicates::are_last) && self.is_starved.load(Relaxed);
+        Stall::of(&self.executor.stats(), self.all_submitted.load(Relaxed) || only_duplicates_wait)
     }
 
     fn stop(&self, ending: Ending) {
@@ -415,21 +439,28 @@ impl Run {
 
     /// The scores of all runs, and the projection if any row is left.
     async fn sum_up(&self, store: &SqliteStore) -> Result<JobFigures> {
-        let pace = Pace::of(&self.job, &self.totals.lock().totals, self.started.elapsed());
+        let paces = Pace::of_each(&self.job, &self.chosen_variants, &self.totals.lock().totals, self.started.elapsed());
         let (path, index, progress) = (store.path().to_owned(), Arc::clone(&self.index), self.progress());
         blocking(move || {
             let archive = Archive::open(path)?;
             let index = index.lock();
-            let all_tasks = index.row_count * u64::from(index.planner.rules.repeats.count());
-            let has_rows_left = progress.completed + progress.failed < all_tasks;
-            let projection = if has_rows_left { project(&index, &archive, &pace)? } else { None };
-            Ok(JobFigures {
-                scores: ScoreTotals::of(&archive)?.summaries(),
-                projection,
-                money: Some(archive.money(Usd::ZERO)?),
-            })
+            let has_rows_left = progress.completed + progress.failed < index.row_count * index.tasks_per_row();
+            let status = if has_rows_left { project(&index, &archive, &paces)? } else { LastRun::default() };
+            let (scores, variants) = VariantReport::all_of(&archive, &status.variant_projections)?;
+            Ok(JobFigures { scores, variants, projections: status, money: Some(archive.money(Usd::ZERO)?) })
         })
         .await
+    }
+
+    fn figures_without_store(&self, progress: &Progress) -> JobFigures {
+        let board = &self.totals.lock().scores;
+        let report = |(name, variant): (&Arc<str>, &VariantProgress)| {
+            let (completed, failed, scores) = (variant.completed, variant.failed, board.summaries(Some(name)));
+            (Arc::clone(name), VariantReport { completed, failed, scores, projection: None })
+        };
+        let (scores, variants) =
+            (board.summaries(only(&self.chosen_variants)), progress.variants.iter().map(report).collect());
+        JobFigures { scores, variants, projections: LastRun::default(), money: None }
     }
 
     /// Notes in the store that the run is over, closes it, and sums up.
@@ -440,15 +471,14 @@ impl Run {
         }
         let mut progress = Progress { at: 0, stop_cause: ending.stop_cause(), ..self.progress() };
         let elapsed = self.started.elapsed();
-        let mut figures =
-            JobFigures { scores: self.totals.lock().scores.clone().summaries(), projection: None, money: None };
+        let mut figures = self.figures_without_store(&progress);
         if let Some(store) = &self.store {
             // Errors are ignored, since a store that cannot be used has ended the run already.
-            let has_finished_redo = ending == Ending::Finished && self.index.lock().planner.redo.is_some();
+            let has_finished_redo = ending == Ending::Finished && self.index.lock().planner.selection.redo.is_some();
             figures = self.sum_up(store).await.unwrap_or(figures);
             // Only the store knows which batches are lost, and what the replies cost that no task has taken.
             figures.money.into_iter().for_each(|money| progress.stats.set_money(money));
-            let status = LastRun { progress: Some(progress.clone()), projection: figures.projection.clone() };
+            let status = LastRun { progress: Some(progress.clone()), ..figures.projections.clone() };
             let _ = store.set_status(&status, move |manifest| drop(manifest.redo.take_if(|_| has_finished_redo))).await;
             store.close().await;
         }
@@ -457,7 +487,9 @@ impl Run {
             ending,
             left_out: self.counts.lock().left_out,
             scores: figures.scores,
-            projection: figures.projection,
+            projection: figures.projections.projection,
+            variants: figures.variants,
+            reuse: totals.reuse,
             spent_usd: progress.stats.spent_usd - self.spent_before,
             progress,
             failures: totals.ended.failures,
@@ -475,6 +507,8 @@ impl Run {
 
 struct JobFigures {
     scores: BTreeMap<String, ScoreSummary>,
-    projection: Option<Projection>,
+    variants: IndexMap<Arc<str>, VariantReport>,
+    /// Without its progress.
+    projections: LastRun,
     money: Option<Money>,
 }

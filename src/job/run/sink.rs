@@ -286,14 +286,14 @@ fn rewrite_file(
 
 /// Whether the earlier results are many, and none of them will change in this run.
 fn may_start_late(index: &Index) -> Result<bool> {
-    let counts = *index.planner.counts.lock();
+    let counts = index.planner.counts.lock().clone();
     let are_many = counts.completed_before + counts.failed_before >= MANY_RESULTS;
     Ok(are_many && is_only_appended(index)?)
 }
 
 /// Whether there are tasks to run, and none of them is going to replace a result.
 fn is_only_appended(index: &Index) -> Result<bool> {
-    let counts = *index.planner.counts.lock();
+    let counts = index.planner.counts.lock().clone();
     Ok(counts.total.is_some() && !counts.replaces_results && index.rows.has_queued()?)
 }
 

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+
 use crate::limit::StopReason;
-use crate::report::{FailureGroup, Progress, Projection, ScoreSummary, ToolTotals};
+use crate::report::{FailureGroup, Progress, Projection, Reuse, ScoreSummary, ToolTotals, VariantReport};
 use crate::usage::{Usage, Usd};
 
 /// Why a run is over.
@@ -50,10 +52,14 @@ pub struct Summary {
     pub progress: Progress,
     /// Tasks without a result that a redo, or a retry after a sample, did not run. The progress leaves them out.
     pub left_out: u64,
-    /// The scores of all ended rows, by name.
+    /// The scores of all ended rows, by name. With variants they are empty, unless the run took only one.
     pub scores: BTreeMap<String, ScoreSummary>,
     /// The whole job, if rows are left and there is a store.
     pub projection: Option<Projection>,
+    /// Each variant of the store, with `base` first.
+    pub variants: IndexMap<Arc<str>, VariantReport>,
+    /// The replies and duplicates that this run did not pay for.
+    pub reuse: Reuse,
     /// This run's failed tasks, largest group first.
     pub failures: Vec<FailureGroup>,
     /// This run's calls, by tool. A task can complete although its calls failed.

@@ -72,6 +72,8 @@ pub(crate) fn agent_task_factory(job: &JobSpec, agent: &Agent, table: &AgentTabl
     let references = move |input: &Value, files: &Files| attach.references(&Data::row(input).with_files(files));
     Ok(TaskFactory {
         name: name.to_owned(),
+        variant: job.variant.clone(),
+        job: None,
         fields,
         templates: fingerprint(&json!([table.prompt, table.attach.as_slice()])),
         answer_fields,
@@ -169,6 +171,8 @@ pub(crate) fn workflow_task_factory(job: &JobSpec, name: &str, workflow: &Workfl
     let references = move |input: &Value, files: &Files| for_references.references_in(input, files);
     Ok(TaskFactory {
         name: name.to_owned(),
+        variant: job.variant.clone(),
+        job: None,
         fields: inputs.fields().to_vec(),
         templates: fingerprint(&json!(job.file.workflows[name])),
         answer_fields: Map::new(),

@@ -13,11 +13,24 @@ const RESULT_TOKENS: u64 = 500;
 const MANY_TURNS: u64 = 5;
 
 /// The size of a task file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct TaskSizes {
     pub(crate) tasks: u64,
     /// Of all their prompts.
     pub(crate) bytes: u64,
+    /// The rows that would send the same as an earlier one, and their part of the bytes.
+    pub(crate) duplicates: u64,
+    pub(crate) duplicate_bytes: u64,
+}
+
+impl TaskSizes {
+    pub(crate) fn of_duplicates(self) -> Self {
+        Self { tasks: self.duplicates, bytes: self.duplicate_bytes, ..Self::default() }
+    }
+
+    pub(crate) fn without_duplicates(self) -> Self {
+        Self { tasks: self.tasks - self.duplicates, bytes: self.bytes - self.duplicate_bytes, ..Self::default() }
+    }
 }
 
 pub(crate) struct Estimate {

@@ -1,6 +1,7 @@
 //! Tries each model of a job with one real request, within a small budget.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
@@ -52,7 +53,8 @@ impl PreparedJob {
     ) -> Result<Vec<ModelTrial>> {
         let mut left = budget.unwrap_or(Usd::new(DEFAULT_BUDGET).min(self.budget().unwrap_or(Usd::MAX)));
         let models = self.agents_by_model(chosen);
-        let compile = |(_, agents): &(_, Vec<&Agent>)| CompiledAgent::compile(agents[0], &self.builder.agents);
+        let team: Vec<_> = self.builder.agents().cloned().collect();
+        let compile = |(_, agents): &(_, Vec<&Agent>)| CompiledAgent::compile(agents[0], &team);
         let compiled: Vec<_> = models.values().map(compile).collect::<Result<_, _>>().map_err(JobError::new)?;
         let mut plans = Vec::new();
         for ((model, _), compiled) in models.values().zip(&compiled) {
@@ -92,13 +94,14 @@ impl PreparedJob {
     /// Each model with the agents that use it, of which the one that asks most of a provider comes first.
     fn agents_by_model(&self, chosen: Option<&str>) -> IndexMap<&str, (&Model, Vec<&Agent>)> {
         let mut models = IndexMap::<_, (_, Vec<&Agent>)>::new();
-        for agent in &self.builder.agents {
+        for agent in self.builder.agents() {
             for model in agent.models() {
                 models.entry(model.name()).or_insert((model, Vec::new())).1.push(agent);
             }
         }
         for (_, agents) in models.values_mut() {
-            agents.dedup_by_key(|agent| agent.name());
+            let mut names = HashSet::new();
+            agents.retain(|agent| names.insert(agent.name()));
             agents.sort_by_key(|agent| {
                 let is = |name: Option<&str>| name == Some(agent.name());
                 let has_tools = !(agent.tools.is_empty() && agent.subagents.is_empty() && agent.handoffs.is_empty());

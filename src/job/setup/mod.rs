@@ -16,6 +16,7 @@ mod prepare;
 pub(crate) mod prepared;
 mod scores;
 pub(crate) mod task_factory;
+mod team;
 mod terms;
 pub(crate) mod tools;
 
@@ -25,4 +26,5 @@ use self::models::ModelSetup;
 pub(super) use self::older_stores::FormerHashes;
 pub(super) use self::prepared::PreparedJob;
 pub(super) use self::task_factory::{CheckedTask, TaskFactory};
+pub(super) use self::team::Variant;
 use self::tools::ToolSetup;

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 
+use super::team::Team;
 use super::tools::{Rehearsal, ToolSetup};
-use super::{ModelSetup, PreparedJob, agents, lint, scores};
-use crate::agent::{Agent, answer_shape};
+use super::{ModelSetup, PreparedJob, agents, lint};
 use crate::job::spec::file::apply;
 use crate::job::spec::{Job, JobSpec};
 use crate::job::{JobError, Result};
 use crate::model::price_table;
-use crate::runtime::{BuildError, Runtime, RuntimeBuilder};
-use crate::template::Shape;
+use crate::runtime::{BuildError, Lineup, Runtime, RuntimeBuilder};
 use crate::tool::Tool;
-use crate::workflow::Workflow;
 
 impl Job {
     /// Finds the keys and programs, starts the MCP servers and the simulated model if they are
@@ -24,65 +22,51 @@ impl Job {
     ///
     /// At the first thing that is wrong, with its line.
     pub async fn prepare(self) -> Result<PreparedJob> {
-        self.resolve()?.prepare().await
-    }
-}
-
-impl JobSpec {
-    async fn prepare(self) -> Result<PreparedJob> {
-        let entry = self.entry.as_deref();
-        let mut tool_setup = ToolSetup::new(&self)?;
+        let spec = self.clone().resolve(None)?;
+        let (chosen_variants, variant_specs): (Vec<_>, Vec<_>) = self.resolve_variants(&spec)?.into_iter().unzip();
+        let mut tool_setup = ToolSetup::new(&spec)?;
         let mut model_setup = ModelSetup::new(Arc::clone(&tool_setup.secrets));
-        let mut agents = Vec::new();
-        let mut workflows = Vec::new();
-        let mut task_factories = IndexMap::new();
-        for name in &self.workers {
-            if let Some(table) = self.file.workflows.get(name) {
-                let workflow = agents::workflow(&self, name, table, &mut tool_setup).await?;
-                task_factories.insert(name.to_owned(), agents::workflow_task_factory(&self, name, &workflow)?);
-                workflows.push(workflow);
-            } else {
-                let table = &self.file.agents[name];
-                let agent = agents::agent(&self, name, table, &mut model_setup, &mut tool_setup).await?;
-                task_factories.insert(name.to_owned(), agents::agent_task_factory(&self, &agent, table)?);
-                agents.push(agent);
-            }
+        let mut base = Team::of(&spec, &mut model_setup, &mut tool_setup).await?;
+        let mut teams = Vec::new();
+        for variant in variant_specs.into_iter().flatten() {
+            let team = base.vary(&variant, &mut model_setup, &mut tool_setup).await;
+            teams.push((team.map_err(|error| error.in_variant(variant.variant.as_ref()))?, variant));
         }
-        let mut judges = Vec::new();
-        for name in self.judges.iter().filter(|&name| !self.workers.contains(name)) {
-            judges.push(agents::agent(&self, name, &self.file.agents[name], &mut model_setup, &mut tool_setup).await?);
-        }
-        let team = [agents.as_slice(), &judges].concat();
-        for (name, factory) in &mut task_factories {
-            factory.answer_shape = match workflows.iter().find(|workflow| workflow.name() == name) {
-                Some(workflow) => workflow.answer_shape(&team),
-                None => answer_shape(name, &team),
-            };
-        }
-        let answer_shape = entry.map_or(&Shape::Any, |entry| &task_factories[entry].answer_shape);
-        let scores = scores::scores(&self, &team, answer_shape, &mut tool_setup).await?.map(Arc::new);
-        if let (Some(scores), Some(factory)) = (&scores, entry.and_then(|entry| task_factories.get_mut(entry))) {
-            factory.columns.extend(scores.columns.clone());
-        }
-        if self.overrides.prepares_everything {
+        if spec.overrides.prepares_everything {
             tool_setup.select(&["*".to_owned()], &[]).await?;
         }
-        let summarizers = agents::summarizers(&self, &mut model_setup, &tool_setup).await?;
-        let mut builder = self.runtime_builder(&team, &summarizers, &workflows);
-        // Only a run over rows is scored, but every use of the job is checked with its scores.
-        builder.scorer = scores.clone().map(|scores| scores as _);
-        builder.check().map_err(|error| self.build_error(error))?;
-        builder.scorer = None;
+        let summarizers = agents::summarizers(&spec, &mut model_setup, &tool_setup).await?;
+        let scores = base.scores.take().map(Arc::new);
+        let check = |spec: &JobSpec, lineup: &Lineup| {
+            let mut builder = spec.runtime_builder(lineup.clone());
+            // Only a run over rows is scored, but every use of the job is checked with its scores.
+            builder.scorer = scores.clone().map(|scores| scores as _);
+            builder.check().map_err(|error| spec.build_error(error).in_variant(spec.variant.as_ref()))
+        };
+        let mut builder = spec.runtime_builder(base.lineup(&summarizers));
+        check(&spec, &builder.lineup)?;
+        let mut variants = Vec::new();
+        for (team, variant) in teams {
+            let lineup = team.lineup(&summarizers);
+            check(&variant, &lineup)?;
+            let variant = team.into_variant(variant)?;
+            builder.variants.push((variant.name(), lineup));
+            variants.push(variant);
+        }
 
+        let Team { agents, judges, workflows, task_factories, .. } = base;
+        let team = [agents.as_slice(), &judges].concat();
         let tools: Vec<Tool> = tool_setup.tools.into_values().collect();
-        let mut warnings = tool_setup.warnings;
+        let mut warnings = IndexSet::<_>::from_iter(tool_setup.warnings);
         warnings.extend(tool_setup.rehearsal.as_ref().and_then(Rehearsal::notice));
-        warnings.extend(lint::likely_mistakes(&self, &team, &tools));
-        warnings.extend(lint::price_warnings(&self, &model_setup.models));
+        warnings.extend(lint::likely_mistakes(&spec, &team, &tools));
+        warnings.extend(lint::price_warnings(&spec, &model_setup.models));
         warnings.extend(model_setup.warnings);
-        warnings.extend(team.iter().flat_map(lint::refused_settings));
-        if self.overrides.prepares_everything {
-            warnings.extend(lint::tool_advice(&self, &team, &tools));
+        warnings.extend(
+            team.iter().chain(variants.iter().flat_map(|variant| &variant.agents)).flat_map(lint::refused_settings),
+        );
+        if spec.overrides.prepares_everything {
+            warnings.extend(lint::tool_advice(&spec, &team, &tools));
         }
         Ok(PreparedJob {
             builder,
@@ -91,25 +75,41 @@ impl JobSpec {
             judges,
             scores,
             workflows,
+            chosen_variants,
+            variants,
             models: model_setup.models,
             tools,
-            warnings,
+            warnings: warnings.into_iter().collect(),
             rehearsal: tool_setup.rehearsal,
             servers: tool_setup.servers,
             _simulator: model_setup.simulator,
-            spec: self,
+            spec,
+            unresolved: self,
         })
     }
+}
 
+impl PreparedJob {
+    /// The same job, with its runtime's settings, for this choice of variants.
+    #[cfg(feature = "cluster")]
+    pub(crate) async fn with_variants(mut self, choice: &crate::job::VariantChoice) -> Result<Self> {
+        if self.spec.overrides.variants == *choice {
+            return Ok(self);
+        }
+        let (mut job, mut builder) = (self.unresolved.clone(), self.builder.take());
+        job.overrides.variants = choice.clone();
+        self.close().await;
+        let prepared = job.prepare().await?;
+        (builder.lineup, builder.variants) = (prepared.builder.lineup.clone(), prepared.builder.variants.clone());
+        Ok(Self { builder, ..prepared })
+    }
+}
+
+impl JobSpec {
     /// A builder with the job's settings.
-    fn runtime_builder(&self, agents: &[Agent], summarizers: &[Agent], workflows: &[Workflow]) -> RuntimeBuilder {
+    fn runtime_builder(&self, lineup: Lineup) -> RuntimeBuilder {
         let mut builder = Runtime::builder();
-        for agent in agents.iter().chain(summarizers) {
-            builder = builder.agent(agent.clone());
-        }
-        for workflow in workflows {
-            builder = builder.workflow(workflow.clone());
-        }
+        builder.lineup = lineup;
         apply!(builder, self.file.job; concurrency, outage_timeout, grace, deadline);
         if let Some(mebibytes) = self.file.job.live_memory_mib {
             builder = builder.live_memory(mebibytes.get().saturating_mul(1 << 20));

@@ -7,17 +7,17 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::tools::Rehearsal;
-use super::{StoreUse, TaskFactory};
-use crate::agent::{Agent, CompiledAgent, Role};
+use super::{StoreUse, TaskFactory, Variant};
+use crate::agent::{Agent, BASE, CompiledAgent, Role};
 use crate::job::data::tasks::Tasks;
 use crate::job::eval::Scores;
-use crate::job::spec::{JobSpec, UserTable, is_simulated};
+use crate::job::spec::{Job, JobSpec, UserTable, is_simulated};
 use crate::job::{JobError, Result};
 use crate::media::{AttachRoot, Attachment, AttachmentError, resolve};
 use crate::model::Model;
 use crate::runtime::{Runtime, RuntimeBuilder};
 use crate::sim::Simulator;
-use crate::store::{Archive, Identity, Part, SqliteStore, StatedBudget};
+use crate::store::{Archive, Cache, Identity, Part, SqliteStore, StatedBudget};
 use crate::tool::{McpServer, Tool};
 use crate::usage::Usd;
 use crate::workflow::Workflow;
@@ -26,6 +26,8 @@ use crate::workflow::Workflow;
 /// runs, since it holds the simulated model.
 pub struct PreparedJob {
     pub(crate) spec: JobSpec,
+    /// What it was prepared from. A cluster's worker prepares that again with the coordinator's variants.
+    pub(crate) unresolved: Job,
     pub(crate) builder: RuntimeBuilder,
     pub(crate) task_factories: IndexMap<String, TaskFactory>,
     pub(crate) agents: Vec<Agent>,
@@ -33,6 +35,10 @@ pub struct PreparedJob {
     pub(crate) judges: Vec<Agent>,
     pub(crate) scores: Option<Arc<Scores>>,
     pub(crate) workflows: Vec<Workflow>,
+    /// Those that a run over rows takes. Empty if none were asked for.
+    pub(crate) chosen_variants: Vec<Arc<str>>,
+    /// The same without `base`, whose parts are those above.
+    pub(crate) variants: Vec<Variant>,
     pub(crate) models: Vec<Model>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) warnings: Vec<String>,
@@ -56,6 +62,9 @@ impl PreparedJob {
     /// If the job would mix simulated and real work in the store, or a cluster may hold records that the store lacks.
     pub fn with_store(self, store: SqliteStore) -> Result<Self> {
         let archive = Archive::open(store.path())?;
+        if archive.manifest()?.naming().has_variants {
+            return Err(JobError::file(store.path(), "it holds the variants of a run over rows; name another store"));
+        }
         let kinds = self.model_kinds();
         let stale_simulated = kinds.check_fit(&archive, StoreUse::Tasks)?;
         let job = self.with_checked_store(store)?;
@@ -105,10 +114,13 @@ impl PreparedJob {
     /// Has the store keep each agent's system prompt and tools, without which its transcripts would not be whole.
     pub(crate) fn declare_agents(&self, store: &Path) -> Result<()> {
         let archive = Archive::open(store)?;
-        let team = self.team();
-        for agent in &team {
-            let compiled = CompiledAgent::compile(agent, &team).map_err(JobError::new)?;
-            archive.declare(agent.name(), &compiled.declaration())?;
+        let base = self.team();
+        let variants = self.variants.iter().map(|variant| (variant.spec.variant.as_deref(), &variant.agents));
+        for (variant, team) in [(None, &base)].into_iter().chain(variants) {
+            for agent in team {
+                let compiled = CompiledAgent::compile(agent, team).map_err(JobError::new)?;
+                archive.declare(agent.name(), variant, &compiled.declaration())?;
+            }
         }
         Ok(())
     }
@@ -132,9 +144,34 @@ impl PreparedJob {
     ///
     /// # Errors
     ///
-    /// If its store cannot be read, or a tool needs approval and there is no way to ask.
+    /// If its store or its cache cannot be read, or a tool needs approval and there is no way to ask.
     pub async fn start(&mut self) -> Result<Runtime> {
+        self.open_cache().await?;
         self.builder.take().start().await.map_err(|error| self.spec.build_error(error))
+    }
+
+    /// Opens the job's cache, if it has one that is not yet open.
+    pub(crate) async fn open_cache(&mut self) -> Result<()> {
+        if let Some(path) = self.spec.cache().filter(|_| self.builder.cache.is_none()) {
+            let cache = crate::threads::blocking(|| Cache::open(path)).await.map_err(JobError::new)??;
+            self.builder.cache = Some(Arc::new(cache));
+        }
+        Ok(())
+    }
+
+    /// The factory and the identity of each variant that a run over rows takes. Without any, those of the job.
+    pub(crate) fn runs(&self) -> Result<Vec<(TaskFactory, Identity)>> {
+        let run = |name: &str| {
+            let (factory, identity) = match self.variants.iter().find(|variant| *variant.name() == *name) {
+                Some(variant) => (&variant.task_factory, self.identity_of(&variant.spec, &variant.agents)),
+                None => (self.task_factory()?, self.identity()),
+            };
+            Ok((TaskFactory { job: Some(identity.digest()), ..factory.clone() }, identity))
+        };
+        if self.chosen_variants.is_empty() {
+            return Ok(vec![run(BASE)?]);
+        }
+        self.chosen_variants.iter().map(|name| run(name)).collect()
     }
 
     /// The tasks as this job reads them.
@@ -190,7 +227,12 @@ impl PreparedJob {
 
     /// What has to be the same for a later run to continue this one.
     pub(crate) fn identity(&self) -> Identity {
-        let mut identity = self.spec.identity(&self.agents, self.used_tools());
+        self.identity_of(&self.spec, &self.agents)
+    }
+
+    pub(super) fn identity_of(&self, spec: &JobSpec, agents: &[Agent]) -> Identity {
+        let tools = self.tools.iter().filter(|tool| super::lint::is_used(spec, agents, &tool.spec.name));
+        let mut identity = spec.identity(agents, tools);
         let runs_tools =
             self.rehearsal.as_ref().is_some_and(|rehearsal| rehearsal.runs_tools && !rehearsal.tools.is_empty());
         identity.add(Part::Job { key: "run_tools".to_owned() }, &runs_tools.into());
@@ -205,6 +247,7 @@ impl PreparedJob {
         self.agents
             .iter()
             .chain(&self.judges)
+            .chain(self.variants.iter().flat_map(|variant| &variant.agents))
             .flat_map(|agent| agent.models_as(Role::Member))
             .any(|model| model.price.is_none())
     }
@@ -213,6 +256,14 @@ impl PreparedJob {
     pub(crate) fn takes_media(&self) -> bool {
         self.task_factories.values().any(TaskFactory::attaches)
             || self.models.iter().any(|model| model.facts.max_image_tokens.is_some())
+    }
+
+    /// The models of the variants that a run takes.
+    pub(crate) fn models_in_use(&self) -> impl Iterator<Item = &Model> {
+        let has_base = self.chosen_variants.is_empty() || self.chosen_variants.iter().any(|name| &**name == BASE);
+        let in_variants =
+            self.variants.iter().flat_map(|variant| &variant.agents).chain(&self.judges).flat_map(Agent::models);
+        self.models.iter().filter(move |_| has_base).chain(in_variants.filter(move |_| !has_base))
     }
 
     pub(crate) fn simulated_models(&self) -> usize {

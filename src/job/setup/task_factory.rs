@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::attacher::Attacher;
-use crate::agent::{BYTES_PER_TOKEN, Origin, Start};
+use crate::agent::{BASE, BYTES_PER_TOKEN, Origin, Start, TaskError};
 use crate::job::eval::Unseen;
 use crate::media::{self, AttachRoot, Attachment, Documents, FileLog, MediaCount};
 use crate::runtime::Task;
@@ -30,6 +30,10 @@ pub(crate) struct CheckedTask {
 #[derive(Clone)]
 pub(crate) struct TaskFactory {
     pub(crate) name: String,
+    /// `None` for the job as it is written.
+    pub(crate) variant: Option<Arc<str>>,
+    /// The digest of the identity of its job or variant, for a run over rows.
+    pub(crate) job: Option<i64>,
     /// The fields that are used, as the job file spells them.
     pub(crate) fields: Vec<String>,
     /// A hash of the templates that read them.
@@ -76,6 +80,7 @@ impl TaskFactory {
 
     fn assemble(&self, input: Value, Parts { prompt, attachments, documents }: Parts) -> Task {
         let mut task = Task::new(prompt).agent(&self.name).input(input);
+        task.start.variant.clone_from(&self.variant);
         task.start.document_digests = media::digests_of(&documents);
         // An agent has them in its prompt.
         if self.workflow.is_some() {
@@ -123,7 +128,7 @@ impl TaskFactory {
         let texts: Vec<_> = media::digests_of(documents).into_values().collect();
         let documents = (!texts.is_empty()).then(|| fingerprint(&json!(texts)));
         let question = json!([xxh3_64(prompt.as_bytes()), fields, digests, documents.filter(|_| prompt.is_empty())]);
-        Origin { templates: self.templates, question: fingerprint(&question), documents }
+        Origin { templates: self.templates, question: fingerprint(&question), documents, job: self.job }
     }
 
     /// The question of a stored task. If other templates made the task, it is what these make of the same row, so
@@ -192,6 +197,17 @@ impl TaskFactory {
         };
         // One prompt has no fields that could name a file.
         Self { prompt: Arc::new(prompt), attacher: None, columns: Unseen::default(), ..self.clone() }
+    }
+
+    pub(crate) fn variant_name(&self) -> Arc<str> {
+        self.variant.clone().unwrap_or_else(|| BASE.into())
+    }
+
+    /// A task that fails without running.
+    pub(crate) fn bad_task(&self, input: Value, why: impl std::fmt::Display) -> Task {
+        let mut task = Task::new("").agent(&self.name).input(input).failing(TaskError::bad_task(why));
+        task.start.variant.clone_from(&self.variant);
+        task
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -52,7 +52,7 @@ impl Job {
     /// The agents and workflows that have a part in the tasks, once the host's `scores` are added. Judges have none.
     pub(crate) fn working_agents(mut self, HostScores(scores): HostScores) -> Result<Vec<String>> {
         self.file.scores.extend(scores);
-        Ok(self.with_roles()?.workers.into_iter().collect())
+        Ok(self.with_roles(None)?.workers.into_iter().collect())
     }
 }
 

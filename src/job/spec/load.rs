@@ -1,32 +1,38 @@
 //! A job file, and what is set over it before it is resolved.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::{JobFile, Source, Time};
+use super::{JobFile, Source, Time, VariantChoice};
 use crate::job::{JobError, Result};
 use crate::model::Tier;
 use crate::usage::Usd;
 
 /// A job file that has been read, with whatever a command line sets over it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Job {
     pub(super) source: Source,
     pub(super) file: JobFile,
     pub(super) folder: PathBuf,
-    pub(super) overrides: Overrides,
+    pub(in crate::job) overrides: Overrides,
 }
 
 /// What cannot be written into the file's keys at once, since its effect depends on the rest of the job.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Overrides {
     pub(super) model: Option<String>,
     /// By agent.
     pub(super) models: IndexMap<String, String>,
+    pub(super) tier: Option<Tier>,
+    /// The keys that a variant sets, each after its agent or workflow, which these overrides leave alone.
+    pub(super) varied: BTreeSet<(String, String)>,
+    pub(crate) variants: VariantChoice,
+    pub(super) cache: Option<PathBuf>,
     pub(crate) budget: Option<Usd>,
     pub(crate) runs_tools: bool,
     pub(crate) prepares_everything: bool,
@@ -87,9 +93,32 @@ impl Job {
 
     /// Sets every agent's `tier`.
     pub fn tier(mut self, tier: Tier) -> Self {
-        for agent in self.file.agents.values_mut() {
-            agent.tier = Some(tier);
-        }
+        self.overrides.tier = Some(tier);
+        self
+    }
+
+    /// Sets `cache`. The path starts at the current folder, and not at the job file's.
+    pub fn cache(mut self, path: impl Into<PathBuf>) -> Self {
+        self.overrides.cache = Some(path.into());
+        self
+    }
+
+    /// Sets `dedupe`.
+    pub fn dedupe(mut self, dedupe: bool) -> Self {
+        self.file.job.dedupe = dedupe;
+        self
+    }
+
+    /// Has a run over rows take these variants. `base` is the job as it is written, and `all` stands for each one.
+    pub fn variants<S: Into<String>>(mut self, names: impl IntoIterator<Item = S>) -> Self {
+        self.overrides.variants.names.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Has a run over rows take a variant for each of these `values` of a `key`, such as `agents.clerk.temperature` and
+    /// `0,1`. Each is TOML, or else text without a comma. Several keys give the whole grid.
+    pub fn vary(mut self, key: impl Into<String>, values: impl Into<String>) -> Self {
+        self.overrides.variants.grid.push((key.into(), values.into()));
         self
     }
 

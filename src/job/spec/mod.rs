@@ -7,8 +7,10 @@ pub(crate) mod load;
 mod resolve;
 mod roles;
 mod source;
+mod variants;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 
@@ -19,6 +21,7 @@ pub(super) use self::load::Job;
 use self::load::Overrides;
 use self::source::Source;
 pub(crate) use self::source::read_text;
+pub(crate) use self::variants::VariantChoice;
 use crate::model::Model;
 use crate::usage::Usd;
 
@@ -40,6 +43,8 @@ pub(crate) struct JobSpec {
     pub(crate) workers: IndexSet<String>,
     /// The agents that only scores use.
     pub(crate) judges: IndexSet<String>,
+    /// `None` for the job as it is written.
+    pub(crate) variant: Option<Arc<str>>,
 }
 
 impl JobSpec {
@@ -53,15 +58,24 @@ impl JobSpec {
         self.overrides.budget.or(self.file.job.budget_usd)
     }
 
+    pub(crate) fn cache(&self) -> Option<PathBuf> {
+        self.overrides.cache.clone().or_else(|| self.file.job.cache.as_ref().map(|path| self.folder.join(path)))
+    }
+
+    fn is_varied(&self, agent: &str, key: &str) -> bool {
+        self.overrides.varied.contains(&(agent.to_owned(), key.to_owned()))
+    }
+
     pub(crate) fn attach_root(&self) -> Option<PathBuf> {
         self.file.job.attach_root.as_ref().map(|root| self.folder.join(root))
     }
 
     /// The model that takes the place of the one in the file. A judge keeps its own when other models are
-    /// tried, so that their scores can be compared.
+    /// tried, so that their scores can be compared. So does a variant, except in a rehearsal.
     pub(crate) fn override_for(&self, agent: &str) -> Option<&str> {
         let for_all = self.overrides.model.as_ref().filter(|model| is_simulated(model) || !self.judges.contains(agent));
-        self.overrides.models.get(agent).or(for_all).map(String::as_str)
+        let model = self.overrides.models.get(agent).or(for_all).map(String::as_str);
+        model.filter(|model| is_simulated(model) || !self.is_varied(agent, "model"))
     }
 
     /// Whether an override has put an agent on a simulated model.

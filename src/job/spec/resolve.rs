@@ -1,6 +1,7 @@
 //! Resolves a job file and its overrides into a spec. Nothing else changes a spec.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use indexmap::IndexSet;
 
@@ -10,10 +11,10 @@ use crate::job::error::{JobError, Result, unknown};
 
 impl Job {
     /// It reads the files that the job names, and starts nothing.
-    pub(crate) fn resolve(self) -> Result<JobSpec> {
-        let mut spec = self.with_roles()?;
+    pub(crate) fn resolve(self, variant: Option<Arc<str>>) -> Result<JobSpec> {
+        let mut spec = self.with_roles(variant)?;
         spec.check_settings()?;
-        if let Some(agent) = spec.entry.clone() {
+        if let Some(agent) = spec.entry.clone().filter(|agent| !spec.is_varied(agent, "tools")) {
             spec.offer_hosted_tools(&agent);
         }
         for position in 0..spec.file.agents.len() {
@@ -23,10 +24,18 @@ impl Job {
         Ok(spec)
     }
 
-    pub(super) fn with_roles(self) -> Result<JobSpec> {
+    pub(super) fn with_roles(self, variant: Option<Arc<str>>) -> Result<JobSpec> {
         let Self { source, file, folder, overrides } = self;
-        let mut spec =
-            JobSpec { source, file, folder, overrides, entry: None, workers: IndexSet::new(), judges: IndexSet::new() };
+        let mut spec = JobSpec {
+            source,
+            file,
+            folder,
+            overrides,
+            entry: None,
+            workers: IndexSet::new(),
+            judges: IndexSet::new(),
+            variant,
+        };
         spec.judges = spec.find_judges()?;
         spec.entry = spec.find_entry()?.map(str::to_owned);
         spec.workers = spec.find_workers()?.into_iter().map(str::to_owned).collect();
@@ -85,6 +94,7 @@ impl JobSpec {
     /// An override also replaces a model to fall back on or escalate to if either is simulated, so that a rehearsal
     /// reaches no real provider, and a real run gets no simulated answer.
     fn with_overrides(&self, name: &str, mut table: AgentTable) -> AgentTable {
+        table.tier = self.overrides.tier.filter(|_| !self.is_varied(name, "tier")).or(table.tier);
         let Some(model) = self.override_for(name) else { return table };
         table.model = ModelNames::One(model.to_owned());
         for backup in table.fallback.iter_mut().chain(&mut table.escalate_to) {

@@ -6,12 +6,13 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
-use super::{JobFile, JobSpec};
+use super::JobSpec;
 use crate::job::error::{JobError, Result, SourceSpan, unknown};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Source {
     pub(crate) path: Arc<Path>,
     text: Arc<str>,
@@ -22,13 +23,13 @@ impl Source {
         Ok(Self { path: path.into(), text: read_text(path)?.into() })
     }
 
-    pub(super) fn parse(&self) -> Result<JobFile> {
+    pub(super) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let mut message = reword(error.message());
             if !self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
                 message.push_str("; it is read as the job file, which is TOML and is named before the tasks");
             }
-            JobError { message, span: Some(self.span(error.span().unwrap_or_default())) }
+            JobError { span: Some(self.span(error.span().unwrap_or_default())), ..JobError::new(message) }
         })
     }
 
@@ -38,28 +39,38 @@ impl Source {
 }
 
 impl JobSpec {
-    /// An error at the deepest of these nested keys that the file has.
+    /// An error at these nested keys: where the variant sets them, or else where the job does.
     pub(crate) fn error(&self, keys: &[&str], message: impl Display) -> JobError {
-        let span = self.find_key(keys).map(|range| self.source.span(range));
-        JobError { message: message.to_string(), span }
+        let own = self.variant.as_deref().filter(|_| !keys.is_empty()).map(|name| [&["variants", name], keys].concat());
+        match own.filter(|own| self.source.find_key(own) != self.source.find_key(&own[..own.len() - 1])) {
+            Some(own) => self.source.error(&own, message),
+            None => self.source.error(keys, message),
+        }
     }
 
     /// An error at the first key of `table` that the message quotes, or else at the table itself.
     pub(crate) fn error_in(&self, table: [&str; 2], message: impl Display) -> JobError {
         let message = message.to_string();
-        let table_range = self.find_key(&table);
+        let table_range = self.source.find_key(&table);
         for key in quoted_words(&message) {
             let keys = [table[0], table[1], key];
-            if self.find_key(&keys) != table_range {
+            if self.source.find_key(&keys) != table_range {
                 return self.error(&keys, &message);
             }
         }
         self.error(&table, &message)
     }
+}
+
+impl Source {
+    /// An error at the deepest of these nested keys that the file has.
+    pub(super) fn error(&self, keys: &[&str], message: impl Display) -> JobError {
+        JobError { span: self.find_key(keys).map(|range| self.span(range)), ..JobError::new(message) }
+    }
 
     /// Where in the text the deepest of these nested keys is written.
     fn find_key(&self, keys: &[&str]) -> Option<Range<usize>> {
-        let root = DeTable::parse(&self.source.text).ok()?;
+        let root = DeTable::parse(&self.text).ok()?;
         let mut table = root.get_ref();
         let mut range = None;
         for &wanted in keys {
@@ -85,7 +96,7 @@ fn quoted_words(message: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Rewrites serde's message, which lists every valid key and names Rust's types.
-fn reword(message: &str) -> String {
+pub(super) fn reword(message: &str) -> String {
     let mut quoted = quoted_words(message);
     match quoted.next() {
         Some(name) if message.starts_with("unknown field") => unknown("key", name, quoted),

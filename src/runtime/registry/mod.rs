@@ -1,30 +1,27 @@
-//! A runtime's agents, workflows and tools: checked, compiled and wired to their limits.
+//! A runtime's agents, workflows and tools, with a team of them for each variant of its job.
 
 mod error;
 mod reach;
 pub(super) mod routes;
+mod team;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use self::error::BuildError;
-use self::reach::Reachable;
 pub(super) use self::routes::{ModelChoices, Route};
-use super::actors::{BackendLimits, WorkerGroup};
-use super::flow::{Flow, FlowNeeds};
-use crate::agent::{Agent, Callables, CompiledAgent, Hooks, InputSize, Start};
-use crate::limit::{CostGuess, Scheduler, TaskNeeds, ToolId};
-use crate::media::MediaCount;
-use crate::text::list;
-use crate::tool::{Preview, Tool};
-use crate::usage::{Spend, Usd};
+pub(crate) use self::team::Lineup;
+pub(super) use self::team::{Caller, Entry, Team, WiredAgent};
+use super::actors::WorkerGroup;
+use super::flow::FlowNeeds;
+use crate::agent::Start;
+use crate::limit::{Scheduler, TaskNeeds};
 
 pub(super) struct Registry {
-    entries: HashMap<Arc<str>, Entry>,
-    /// By the tool's name, for the workflow steps and judges that make one call.
-    tool_steps: HashMap<String, (Callables, Caller)>,
-    /// For each agent and workflow that can be given a task.
-    profiles: HashMap<Arc<str>, TaskProfile>,
+    base: Team,
+    variants: HashMap<Arc<str>, Team>,
+    /// For a variant that is not known, whose tasks must not run as another.
+    nobody: Team,
     /// The agent or workflow that gets the tasks which name none.
     pub(super) first: Arc<str>,
     pub(super) worker_groups: Vec<Arc<WorkerGroup>>,
@@ -34,249 +31,38 @@ pub(super) struct Registry {
     pub(super) unpriced_model: Option<String>,
 }
 
-pub(super) enum Entry {
-    Agent(Box<WiredAgent>),
-    Flow { flow: Arc<dyn Flow>, cap: Spend },
-}
-
-/// A compiled agent, with the routes to its models and the workers of its tools.
-pub(super) struct WiredAgent {
-    pub(super) compiled: CompiledAgent,
-    /// For the agent's own model, then for each of its router's, and last for the one to escalate to.
-    pub(super) choices: Vec<ModelChoices>,
-    pub(super) caller: Caller,
-}
-
-/// Who makes a call: an agent, or a tool step.
-pub(super) struct Caller {
-    pub(super) name: Arc<str>,
-    pub(super) hooks: Vec<Arc<dyn Hooks>>,
-    /// The workers of each of its tools, in the same order.
-    pub(super) worker_groups: Vec<Arc<WorkerGroup>>,
-}
-
-/// What is known of a task from its agent or workflow alone.
-struct TaskProfile {
-    /// The agent whose first request is used to guess the task's cost.
-    first_agent: Option<Arc<str>>,
-    requests: u64,
-    cap: Usd,
-    tools: Arc<[ToolId]>,
-}
-
 impl Registry {
     pub(super) fn compile(
-        agents: &[Agent],
-        flows: &[Arc<dyn Flow>],
-        judges: Option<FlowNeeds>,
+        base: &Lineup,
+        variants: &[(Arc<str>, Lineup)],
+        judges: Option<&FlowNeeds>,
         scheduler: &mut Scheduler,
     ) -> Result<Self, BuildError> {
-        let first = agents.first().map(|agent| &agent.name).or(flows.first().map(|flow| flow.name()));
-        let mut registry = Self {
-            entries: HashMap::new(),
-            tool_steps: HashMap::new(),
-            profiles: HashMap::new(),
-            first: Arc::clone(first.ok_or(BuildError::Setting("a runtime needs an agent"))?),
-            worker_groups: Vec::new(),
-            asking_tool: None,
-            unpriced_model: agents.iter().find_map(reach::unpriced_model),
-        };
-        for agent in agents {
-            if let Some(summarizer) = registry.add_agent(agent, agents, scheduler)? {
-                registry.add_agent(&summarizer, agents, scheduler)?;
-            }
+        let first = base.agents.first().map(|agent| &agent.name).or(base.flows.first().map(|flow| flow.name()));
+        let first = Arc::clone(first.ok_or(BuildError::Setting("a runtime needs an agent"))?);
+        let agents = || base.agents.iter().chain(variants.iter().flat_map(|(_, lineup)| &lineup.agents));
+        let base = Team::compile(base, judges, Vec::new(), scheduler)?;
+        let (mut teams, mut worker_groups) = (HashMap::new(), base.worker_groups.clone());
+        for (name, lineup) in variants {
+            let team = Team::compile(lineup, judges, worker_groups, scheduler)?;
+            worker_groups = team.worker_groups.clone();
+            teams.insert(Arc::clone(name), team);
         }
-        for flow in flows {
-            registry.add_flow(flow, agents, scheduler)?;
-        }
-        for agent in agents {
-            let profile = registry.profile(&[(agent.name.to_string(), 1)], &[], agent.cap, agents)?;
-            registry.profiles.insert(Arc::clone(&agent.name), profile);
-        }
-        if let Some(judges) = judges {
-            registry.add_judges(&judges, agents, scheduler)?;
-        }
-
-        let needs_approval = registry.worker_groups.iter().find(|group| group.tool.policy.approval);
-        registry.asking_tool = match needs_approval {
+        let asking_tool = match worker_groups.iter().find(|group| group.tool.policy.approval) {
             Some(group) => Some(group.tool.spec.name.clone()),
-            None if agents.iter().any(|agent| agent.ask_user) => Some("ask_user".to_owned()),
-            None => None,
+            None => agents().any(|agent| agent.ask_user).then(|| "ask_user".to_owned()),
         };
-        Ok(registry)
+        let unpriced_model = agents().find_map(reach::unpriced_model);
+        Ok(Self { base, variants: teams, nobody: Team::default(), first, worker_groups, asking_tool, unpriced_model })
     }
 
-    fn add(&mut self, name: &Arc<str>, entry: Entry) -> Result<(), BuildError> {
-        if self.entries.insert(Arc::clone(name), entry).is_some() {
-            let message = "two agents or workflows have this name".to_owned();
-            return Err(BuildError::Agent { name: name.to_string(), message });
-        }
-        Ok(())
-    }
-
-    /// Returns the agent that writes its summaries.
-    fn add_agent(
-        &mut self,
-        agent: &Agent,
-        team: &[Agent],
-        scheduler: &mut Scheduler,
-    ) -> Result<Option<Agent>, BuildError> {
-        let worker_groups =
-            agent.tools.iter().map(|tool| self.add_tool(tool, team, scheduler)).collect::<Result<_, _>>()?;
-        let compiled = CompiledAgent::compile(agent, team)
-            .map_err(|message| BuildError::Agent { name: agent.name.to_string(), message })?;
-        let choices = ModelChoices::all(&compiled, scheduler);
-        let caller = Caller { name: Arc::clone(&agent.name), hooks: agent.hooks.clone(), worker_groups };
-        let summarizer = compiled.summarizer();
-        self.add(&agent.name, Entry::Agent(Box::new(WiredAgent { compiled, choices, caller })))?;
-        Ok(summarizer)
-    }
-
-    fn add_flow(&mut self, flow: &Arc<dyn Flow>, team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
-        let invalid = |message| BuildError::Agent { name: flow.name().to_string(), message };
-        let FlowNeeds { agents, tools, cap } = flow.needs(team).map_err(invalid)?;
-        for (name, _) in &agents {
-            check_known(name, team).map_err(invalid)?;
-        }
-        self.add_tool_steps(&tools, team, scheduler)?;
-        self.add(flow.name(), Entry::Flow { flow: Arc::clone(flow), cap })?;
-        let profile = self.profile(&agents, &tools, cap, team)?;
-        self.profiles.insert(Arc::clone(flow.name()), profile);
-        Ok(())
-    }
-
-    /// Every task is judged, so every task is expected to need what the judges do.
-    fn add_judges(&mut self, judges: &FlowNeeds, team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
-        self.add_tool_steps(&judges.tools, team, scheduler)?;
-        let needs = self.profile(&judges.agents, &judges.tools, judges.cap, team)?;
-        for profile in self.profiles.values_mut() {
-            profile.requests = profile.requests.saturating_add(needs.requests);
-            let tools: BTreeSet<ToolId> = profile.tools.iter().chain(&*needs.tools).copied().collect();
-            profile.tools = tools.into_iter().collect();
-        }
-        Ok(())
-    }
-
-    fn add_tool_steps(&mut self, tools: &[Tool], team: &[Agent], scheduler: &mut Scheduler) -> Result<(), BuildError> {
-        for tool in tools {
-            let name = tool.spec.name.clone();
-            let worker_groups = vec![self.add_tool(tool, team, scheduler)?];
-            let callables = Callables::compile(std::slice::from_ref(tool), Vec::new())
-                .map_err(|message| BuildError::Tool { name: name.clone(), message })?;
-            self.tool_steps
-                .insert(name.clone(), (callables, Caller { name: name.into(), hooks: Vec::new(), worker_groups }));
-        }
-        Ok(())
-    }
-
-    fn add_tool(
-        &mut self,
-        tool: &Tool,
-        team: &[Agent],
-        scheduler: &mut Scheduler,
-    ) -> Result<Arc<WorkerGroup>, BuildError> {
-        let invalid = |message: String| BuildError::Tool { name: tool.spec.name.clone(), message };
-        match self.group(&tool.spec.name) {
-            Some(group) if group.tool == *tool => return Ok(Arc::clone(group)),
-            Some(_) => return Err(invalid("two different tools have this name; clone one to share it".to_owned())),
-            None => {}
-        }
-        if let Some(name) = &tool.policy.summarizer {
-            check_known(name, team).map_err(invalid)?;
-        }
-        let previewer = match &tool.policy.preview {
-            Some(Preview::Tool(other)) => Some(self.add_tool(other, team, scheduler)?),
-            _ => None,
-        };
-        let backend = self.backend_limits(tool, scheduler);
-        let group = WorkerGroup::new(tool.clone(), previewer, backend).map_err(|error| invalid(error.to_string()))?;
-        let group = Arc::new(group);
-        self.worker_groups.push(Arc::clone(&group));
-        Ok(group)
-    }
-
-    pub(super) fn group(&self, tool: &str) -> Option<&Arc<WorkerGroup>> {
-        self.worker_groups.iter().find(|group| group.tool.spec.name == tool)
-    }
-
-    fn backend_limits(&self, tool: &Tool, scheduler: &mut Scheduler) -> Arc<BackendLimits> {
-        let Some(backend) = &tool.backend else {
-            return Arc::new(BackendLimits::new(None, scheduler.add_tool(format!("the tool `{}`", tool.spec.name))));
-        };
-        let is_sibling =
-            |group: &&Arc<WorkerGroup>| group.tool.backend.as_ref().is_some_and(|own| Arc::ptr_eq(own, backend));
-        match self.worker_groups.iter().find(is_sibling) {
-            Some(sibling) => Arc::clone(&sibling.backend),
-            None => Arc::new(BackendLimits::new(
-                Some(backend),
-                scheduler.add_tool(format!("the MCP server `{}`", backend.name)),
-            )),
-        }
-    }
-
-    /// What a task can reach through these agents and tools. Under a cap, all of it needs a price.
-    fn profile(
-        &self,
-        agents: &[(String, u64)],
-        tools: &[Tool],
-        cap: Spend,
-        team: &[Agent],
-    ) -> Result<TaskProfile, BuildError> {
-        let reach = Reachable::from(agents.iter().map(|(name, _)| name.as_str()), team);
-        if cap.usd < Usd::MAX
-            && let Some(model) = reach.unpriced_model()
-        {
-            return Err(BuildError::Unpriced(model));
-        }
-        let worker_groups = reach.tools().chain(tools).filter_map(|tool| self.group(&tool.spec.name));
-        let tools: BTreeSet<ToolId> = worker_groups.map(|group| group.backend.health.id).collect();
-        let requests = agents.iter().map(|(name, runs)| reach::likely_requests(name, team).saturating_mul(*runs));
-        Ok(TaskProfile {
-            first_agent: agents.first().map(|(name, _)| name.as_str().into()),
-            requests: requests.fold(0, u64::saturating_add),
-            cap: cap.usd,
-            tools: tools.into_iter().collect(),
-        })
+    /// `None` is the job as it is written.
+    pub(super) fn team(&self, variant: Option<&str>) -> &Team {
+        variant.map_or(&self.base, |name| self.variants.get(name).unwrap_or(&self.nobody))
     }
 
     /// What a task with this start is likely to use.
     pub(super) fn needs(&self, start: &Start) -> TaskNeeds {
-        let Some(profile) = self.profiles.get(&start.agent) else { return TaskNeeds::default() };
-        let mut request = Usd::ZERO;
-        let mut route = None;
-        if let Some(Entry::Agent(wired)) = profile.first_agent.as_ref().and_then(|name| self.entries.get(name)) {
-            let input = InputSize::uncounted(&wired.compiled, start.prompt.len() as u64);
-            let input = input.with_media(MediaCount::of(&start.attachments), wired.compiled.agent.model());
-            let quote = wired.choices[0].cheapest().routes[0].quote(input, wired.compiled.agent.max_output_tokens);
-            request = quote.worst_case(quote.max_output).usd;
-            route = wired.choices[0].cheapest().ids(0).first().copied();
-        }
-        let cost = CostGuess { request, requests: profile.requests, cap: Some(profile.cap) };
-        TaskNeeds { cost, tools: Arc::clone(&profile.tools), route, memory: super::footprint::of_task(start) }
+        self.team(start.variant.as_deref()).needs(start)
     }
-
-    pub(super) fn entry(&self, name: &str) -> Result<&Entry, String> {
-        self.entries.get(name).ok_or_else(|| {
-            let names: BTreeSet<_> = self.profiles.keys().collect();
-            format!("unknown agent `{name}`; there are: {}", list(names))
-        })
-    }
-
-    pub(super) fn tool_step(&self, tool: &str) -> Result<&(Callables, Caller), String> {
-        self.tool_steps.get(tool).ok_or_else(|| format!("no step or score uses the tool `{tool}` any more"))
-    }
-
-    pub(super) fn agent(&self, name: &str) -> Result<&WiredAgent, String> {
-        match self.entry(name)? {
-            Entry::Agent(wired) => Ok(wired),
-            Entry::Flow { .. } => Err(format!("`{name}` is a workflow, not an agent")),
-        }
-    }
-}
-
-fn check_known(name: &str, team: &[Agent]) -> Result<(), String> {
-    if reach::find(name, team).is_some() {
-        return Ok(());
-    }
-    Err(format!("unknown agent `{name}`; the agents are: {}", list(team.iter().map(|agent| &agent.name))))
 }

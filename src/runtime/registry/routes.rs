@@ -5,6 +5,7 @@ use tokio::sync::Semaphore;
 use crate::agent::{CompiledAgent, InputSize, Role};
 use crate::limit::{Lane, Limits, Quote, RouteId, Scheduler};
 use crate::model::{Api, Model, RequestPrefix, Tier};
+use crate::runtime::reuse::setup_of;
 use crate::transcript::Message;
 
 /// Providers cache nothing shorter than 512 to 1,024 tokens.
@@ -26,6 +27,8 @@ pub(in crate::runtime) struct ModelChoices {
 pub(in crate::runtime) struct Route {
     pub(in crate::runtime) model: Model,
     pub(in crate::runtime) prefix: RequestPrefix,
+    /// As in [`Event::Replied`](crate::Event::Replied).
+    pub(in crate::runtime) setup: u64,
     /// Lets one request through to write the shared prompt to the cache. Closed once that is done.
     pub(in crate::runtime) warmup: Semaphore,
 }
@@ -99,7 +102,8 @@ impl Route {
         prefix.options.tier = tier;
         // The requests of a batch are served minutes apart, by when an ordinary cache entry has expired.
         prefix.options.caches_long = is_worth_caching && tier == Tier::Batch && model.speaks(Api::Anthropic);
-        Self { model: model.clone().timeout(tier.at_least_its_wait(model.provider.timeout)), prefix, warmup }
+        let setup = setup_of(&prefix, compiled.agent.keeps_to_its_tier.then_some(compiled.agent.tier));
+        Self { model: model.clone().timeout(tier.at_least_its_wait(model.provider.timeout)), prefix, setup, warmup }
     }
 
     pub(in crate::runtime) fn is_batched(&self) -> bool {

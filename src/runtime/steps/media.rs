@@ -85,12 +85,12 @@ impl<'a> StepContext<'a> {
 
     /// Every model that can come to see the conversation in this task: the agent's, and those after any handoffs.
     pub(super) fn possible_models(self) -> Vec<&'a Model> {
-        let registry = &self.branch.shared().registry;
-        let mut agents = Vec::from_iter(registry.agent(&self.caller.name).map(|wired| &wired.compiled.agent));
+        let team = self.branch.team();
+        let mut agents = Vec::from_iter(team.agent(&self.caller.name).map(|wired| &wired.compiled.agent));
         let mut visited = 0;
         while let Some(&agent) = agents.get(visited) {
             visited += 1;
-            for next in agent.handoffs.iter().filter_map(|name| registry.agent(name).ok()) {
+            for next in agent.handoffs.iter().filter_map(|name| team.agent(name).ok()) {
                 if agents.iter().all(|known| known.name != next.compiled.agent.name) {
                     agents.push(&next.compiled.agent);
                 }

@@ -37,19 +37,19 @@ async fn take_steps(branch: &Branch) -> Result<()> {
     // After a restart, the children of the crashed actor may still be on their way out.
     branch.descendants_gone().await;
     if let Some(call) = &branch.start.call {
-        let (callables, caller) = branch.shared().registry.tool_step(&call.name).map_err(TaskError::bad_task)?;
+        let (callables, caller) = branch.team().tool_step(&call.name).map_err(TaskError::bad_task)?;
         return Box::pin(run_tool_step(branch, callables, caller)).await;
     }
-    let mut wired = match branch.shared().registry.entry(&branch.start.agent).map_err(TaskError::bad_task)? {
+    let mut wired = match branch.team().entry(&branch.start.agent).map_err(TaskError::bad_task)? {
         Entry::Agent(wired) => &**wired,
         Entry::Flow { flow, .. } => return run_flow(branch, &**flow).await,
     };
-    let max_turns = wired.compiled.agent.max_turns;
+    let limits = TaskLimits { max_turns: wired.compiled.agent.max_turns, timeout: branch.timeout };
     let mut conversation = replay(branch);
     let mut encoded = EncodedHistory::default();
-    while let Some(asker) = steps_until_request(branch, wired, &mut conversation, max_turns).await? {
+    while let Some(asker) = steps_until_request(branch, wired, &mut conversation, limits).await? {
         wired = asker;
-        match request::request_reply(branch, wired, &mut conversation, &mut encoded).await {
+        match request::request_reply(branch, wired, &mut conversation, &mut encoded, limits).await {
             Ok(()) => {}
             Err(Halt::Failed(error)) => {
                 let event = conversation.ending(None, Some(error));
@@ -68,13 +68,13 @@ async fn steps_until_request<'a>(
     branch: &'a Branch,
     mut wired: &'a WiredAgent,
     conversation: &mut Conversation,
-    max_turns: u32,
+    limits: TaskLimits,
 ) -> Result<Option<&'a WiredAgent>> {
     loop {
         if let Some(agent) = conversation.agent.as_ref().filter(|&agent| *agent != wired.compiled.agent.name) {
-            wired = branch.shared().registry.agent(agent).map_err(TaskError::bad_task)?;
+            wired = branch.team().agent(agent).map_err(TaskError::bad_task)?;
         }
-        let event = match conversation.next_step(&wired.compiled, TaskLimits { max_turns, timeout: branch.timeout }) {
+        let event = match conversation.next_step(&wired.compiled, limits) {
             Step::Record(event) => event,
             Step::Compact(compaction) => Box::pin(compact(branch, wired, compaction)).await?,
             Step::Request => return Ok(Some(wired)),

@@ -75,8 +75,8 @@ export function messages(task, steps) {
       case "replied": {
         const { parts, usage, stop } = step.reply;
         const note = facts(
-          duration(step.duration_ms),
-          usage && tokens(usage),
+          step.reused ? "reused" : duration(step.duration_ms),
+          !step.reused && usage && tokens(usage),
           step.cost_usd !== null && dollars(step.cost_usd),
           stop !== undefined && `stopped: ${asText(stop)}`,
           step.cut_off_at === 0 && "a control request or an interrupted hook, so only its cost counts",
@@ -86,6 +86,9 @@ export function messages(task, steps) {
         add("model", step.model, note, block(text, key), ...open(parts.flatMap((part) => part.call ?? [])));
         break;
       }
+      case "duplicated":
+        add("runtime", "Duplicate", step.row ? `takes the outcome of row ${step.row}` : "its original is gone");
+        break;
       case "request_failed": {
         const bill = step.released?.tokens ? "not billed" : `${dollars(reserved.get(step.thread))} in doubt`;
         const took = step.kind !== "interrupted" && duration(step.duration_ms);

@@ -26,7 +26,7 @@ export function spans(steps) {
       if (step.pending === "lost") add(step.model, "failed", 0, step.waited_ms, "lost");
       if (step.pending === "in_flight") add(step.model, "bar", 0, step.waited_ms, "in flight");
     }
-    if (step.type === "replied") add(step.model, "bar", step.duration_ms, admitted.get(step.thread));
+    if (step.type === "replied" && !step.reused) add(step.model, "bar", step.duration_ms, admitted.get(step.thread));
     if (step.type === "request_failed") {
       const note = step.kind === "interrupted" ? "lost" : undefined;
       add(step.model, "failed", step.duration_ms, admitted.get(step.thread), note);

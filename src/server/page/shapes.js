@@ -104,7 +104,8 @@
  *   | {type: "traced", traceparent: string}
  *   | {type: "requested", model: string, reserved: {usd: number}, waited_ms?: number, waited_for?: string}
  *   | {type: "replied", model: string, reply: Reply, cost_usd: number | null, cut_off_at?: number,
- *      duration_ms: number}
+ *      duration_ms: number, reused?: {cost_usd: number | null}}
+ *   | {type: "duplicated", row: string}
  *   | {type: "request_failed", model: string, kind: string, message: string, released?: {tokens: number, usd: number},
  *      duration_ms: number}
  *   | {type: "written_off", model: string, requests: number, released: {usd: number}}

@@ -59,7 +59,8 @@ impl EncodedAppend {
         for record in append.records {
             match record.event {
                 Event::Started(start) if record.branch.is_none() => {
-                    let fingerprint = row_fingerprint(&start.input, &start.attachments, start.origin);
+                    let fingerprint =
+                        row_fingerprint(&start.input, &start.attachments, start.origin, start.variant.as_deref());
                     encoded.attempt = Some(NewAttempt { start, at: record.at, fingerprint });
                 }
                 Event::Started(_) => encoded.starts_judge |= record.is_of_judge(),

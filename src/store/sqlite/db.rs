@@ -71,6 +71,11 @@ impl Db {
         Self { connection, packer: Packer::default(), temporary_folder: None }
     }
 
+    #[cfg(all(test, feature = "server"))]
+    pub(super) fn into_connection(self) -> Connection {
+        self.connection
+    }
+
     /// With the store's dictionary, if it has one by now.
     pub(super) fn packer(&self) -> Result<&Packer, FileError> {
         if !self.has_dictionary()

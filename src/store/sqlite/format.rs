@@ -100,14 +100,17 @@ fn migrated(db: Db) -> Result<Db, FileError> {
     Ok(db)
 }
 
+/// A database's application id, its version and the number of its tables.
+pub(super) fn header(connection: &Connection) -> rusqlite::Result<(i32, u32, u32)> {
+    const HEADER: &str = "
+        SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+        FROM pragma_application_id, pragma_user_version";
+    connection.query_row(HEADER, [], |row| row.try_into())
+}
+
 /// Zero for an empty file.
 fn version(connection: &Connection) -> Result<usize, FileError> {
-    let (application, version, tables): (i32, u32, u32) = connection.query_row(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-         FROM pragma_application_id, pragma_user_version",
-        [],
-        |row| row.try_into(),
-    )?;
+    let (application, version, tables) = header(connection)?;
     match application {
         0 if tables == 0 => Ok(0),
         APPLICATION_ID if version as usize > VERSION => Err(FileError::Newer(version)),
@@ -122,13 +125,23 @@ pub(super) fn checksum(content: impl AsRef<[u8]>) -> u32 {
 }
 
 /// Changes with any edit of a row or of its files. Tasks of formats 1 and 2 have no `origin`.
-pub(crate) fn row_fingerprint(input: &Value, attachments: &[Attachment], origin: Option<Origin>) -> i64 {
+pub(crate) fn row_fingerprint(
+    input: &Value,
+    attachments: &[Attachment],
+    origin: Option<Origin>,
+    variant: Option<&str>,
+) -> i64 {
     let mut hash = fingerprint(input);
     if !attachments.is_empty() {
         let digests: Vec<_> = attachments.iter().map(Attachment::digest).collect();
         hash = fingerprint(&serde_json::json!([hash, digests]));
     }
-    origin.map_or(hash, |origin| hash ^ origin.question)
+    in_variant(origin.map_or(hash, |origin| hash ^ origin.question), variant)
+}
+
+/// Makes a hash of a row another in each variant. `None` is the job as it is written.
+pub(crate) fn in_variant(hash: i64, variant: Option<&str>) -> i64 {
+    variant.map_or(hash, |name| hash ^ xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as i64)
 }
 
 /// A hash of a value that never changes between versions, whatever the order of its keys.

@@ -1,6 +1,7 @@
 //! What a store's runs have been, as far as later runs and other commands depend on it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde_json::Value;
 
 use super::db::{Db, damaged};
 use super::{Archive, FileError, JournalCursor, SqliteStore, columns, lock};
-use crate::agent::Repeats;
+use crate::agent::{BASE, Naming, Repeats};
 use crate::clock::unix_millis;
 use crate::store::{BudgetHistory, Identity, Result, StoreError};
 use crate::template::Shape;
@@ -19,6 +20,12 @@ use crate::template::Shape;
 pub(crate) struct Manifest {
     /// `None` until a run over rows has used the store.
     pub(crate) job: Option<Identity>,
+    /// Each variant that has been run, in the order of their first runs. Once there is any, `base` is judged by this too.
+    pub(crate) variants: Vec<(Arc<str>, Identity)>,
+    /// The variants of the last run. Empty unless the tasks have them in their ids.
+    pub(crate) chosen_variants: Vec<Arc<str>>,
+    /// Whether any run has let rows stand in for their duplicates.
+    pub(crate) has_duplicates: bool,
     pub(crate) model_kinds: Option<ModelKinds>,
     /// A hash of the scores' definitions, which are no part of the job. Zero stands for none.
     pub(crate) scores_version: Option<i64>,
@@ -47,6 +54,33 @@ pub(crate) struct Manifest {
     /// Rises whenever tasks are shelved or get other ids.
     pub(crate) moves: u64,
     holder: Holder,
+}
+
+impl Manifest {
+    pub(crate) fn naming(&self) -> Naming {
+        Naming { repeats: self.repeats, has_variants: !self.chosen_variants.is_empty() }
+    }
+
+    /// The variants that tasks may be named after, with `base` first.
+    pub(crate) fn variant_names(&self) -> Vec<Arc<str>> {
+        let named = self.variants.iter().filter(|_| self.naming().has_variants);
+        let mut names: Vec<_> = named.map(|(name, _)| Arc::clone(name)).collect();
+        names.sort_by_key(|name| &**name != BASE);
+        names
+    }
+
+    /// What a variant was when it was last run, if it ever was.
+    pub(crate) fn identity_of(&self, variant: &str) -> Option<&Identity> {
+        let named = self.variants.iter().find(|(name, _)| **name == *variant).map(|(_, identity)| identity);
+        named.or(self.job.as_ref().filter(|_| self.variants.is_empty() && variant == BASE))
+    }
+
+    pub(crate) fn set_variant(&mut self, name: Arc<str>, identity: Identity) {
+        match self.variants.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, known)) => *known = identity,
+            None => self.variants.push((name, identity)),
+        }
+    }
 }
 
 /// Which parts of a job are simulated. All models of one agent are of the same kind.

@@ -7,6 +7,7 @@ mod append;
 mod archive;
 mod attachments;
 mod batches;
+mod cache;
 mod columns;
 mod controls;
 mod db;
@@ -35,6 +36,7 @@ pub use self::archive::{Archive, Session, TaskFilter, TaskSummary};
 pub(crate) use self::archive::{
     JournalCursor, JournalEntry, Listing, MessageId, ReadAhead, RowKeys, Shelf, StoredTask, TaskNumber, TaskOrder,
 };
+pub use self::cache::{Cache, CacheSize};
 use self::db::{Db, Packer};
 use self::error::FileError;
 use self::lock::Lock;

@@ -136,7 +136,7 @@ pub(super) fn set_scoring(db: &Db, key: i64, scoring: &Scoring) -> Result<(), Fi
 
 /// Stores the result that `state` gives, if it has ended.
 pub(super) fn renew(db: &Db, key: i64, id: &str, state: &TaskState) -> Result<(), FileError> {
-    let Some(result) = state.result(&manifest::read(db)?.repeats.key_of(id)) else { return Ok(()) };
+    let Some(result) = state.result(&manifest::read(db)?.naming().key_of(id)) else { return Ok(()) };
     ResultRow::new(&result)?.write(db, key, state.current_scoring())
 }
 

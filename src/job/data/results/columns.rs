@@ -35,6 +35,8 @@ pub(super) const RESULT_COLUMNS: &[(&str, &str, Kind)] = &[
     ("answer_cost_usd", "/answer_cost_usd", Kind::Float),
     ("judge_cost_usd", "/judge_cost_usd", Kind::Float),
     ("cached_replies", "/cached_replies", Kind::Integer),
+    ("variant", "/variant", Kind::Text),
+    ("duplicate_of", "/duplicate_of", Kind::Text),
 ];
 
 /// The fields that the tasks have, in order of appearance.
@@ -44,6 +46,9 @@ pub(crate) struct InputFields {
     names: IndexSet<String>,
     /// Whether the tasks have their ids from another field, so that a field `id` is ordinary data.
     pub(crate) has_other_id_field: bool,
+    /// Whether results may have a `variant`, and a `duplicate_of`.
+    pub(crate) has_variants: bool,
+    pub(crate) has_duplicates: bool,
 }
 
 impl InputFields {
@@ -165,7 +170,12 @@ pub(super) fn columns(fields: Fields<'_>) -> io::Result<Vec<Column>> {
 fn result_columns(fields: Fields<'_>) -> Vec<Column> {
     let nested = |object: &str, field: &str, kind| Column::of_field(format!("{object}.{field}"), object, field, kind);
     let mut columns = Vec::new();
-    for &(name, pointer, kind) in RESULT_COLUMNS {
+    let is_used = |name: &str| match name {
+        "variant" => fields.input.has_variants,
+        "duplicate_of" => fields.input.has_duplicates,
+        _ => true,
+    };
+    for &(name, pointer, kind) in RESULT_COLUMNS.iter().filter(|(name, ..)| is_used(name)) {
         columns.push(Column { name: name.to_owned(), pointer: pointer.to_owned(), kind });
         match name {
             "output" => {

@@ -55,7 +55,7 @@ struct Options {
 }
 
 /// One task as its file has it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Row {
     /// Its line in a text, its row in a sheet, or else its position.
     pub(crate) line: u64,

@@ -72,7 +72,7 @@ pub(crate) struct AgentTable {
     pub(crate) max_subagents: Option<u32>,
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct WorkflowTable {
     pub(crate) steps: IndexMap<String, StepTable>,
@@ -83,7 +83,7 @@ pub(crate) struct WorkflowTable {
     pub(crate) budget_usd: Option<Usd>,
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct StepTable {
     pub(crate) agent: Option<String>,
@@ -100,7 +100,7 @@ pub(crate) struct StepTable {
     pub(crate) attach: Option<Templates>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RepeatTable {
     pub(crate) steps: Vec<String>,
@@ -108,7 +108,7 @@ pub(crate) struct RepeatTable {
     pub(crate) max: u32,
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ScoreTable {
     pub(crate) value: Option<String>,

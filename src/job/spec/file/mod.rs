@@ -55,12 +55,14 @@ impl From<Time> for Duration {
     }
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct JobFile {
     pub(crate) job: JobTable,
     pub(crate) agents: IndexMap<String, AgentTable>,
     pub(crate) workflows: IndexMap<String, WorkflowTable>,
+    /// Each is laid over the file's own tables before it is read as keys.
+    pub(crate) variants: IndexMap<String, toml::Table>,
     pub(crate) scores: IndexMap<String, ScoreTable>,
     pub(crate) providers: IndexMap<String, ProviderTable>,
     pub(crate) models: IndexMap<String, ModelTable>,
@@ -71,7 +73,7 @@ pub(crate) struct JobFile {
 }
 
 /// What is serialised is part of the job's identity.
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct JobTable {
     #[serde(skip_serializing)]
@@ -99,6 +101,10 @@ pub(crate) struct JobTable {
     pub(crate) id_field: Option<String>,
     #[serde(skip_serializing)]
     pub(crate) attach_root: Option<PathBuf>,
+    #[serde(skip_serializing)]
+    pub(crate) cache: Option<PathBuf>,
+    #[serde(skip_serializing)]
+    pub(crate) dedupe: bool,
 }
 
 /// Someone who may call the server.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::Time;
 use crate::model::{Api, CapabilityChanges, Price, Tier};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ProviderTable {
     pub(crate) api: Option<Api>,
@@ -35,7 +35,7 @@ pub(crate) struct ProviderTable {
     pub(crate) supports: Option<CapabilityChanges>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ModelTable {
     pub(crate) price: Option<Price>,

@@ -11,7 +11,7 @@ use super::Time;
 use crate::limit::Rate;
 use crate::tool::{OnError, Tool};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct ToolTable {
     pub(crate) description: Option<String>,
@@ -44,7 +44,7 @@ pub(crate) struct ToolTable {
 }
 
 /// A function of the host, in place of the kind of a `[tools.NAME]`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct HostedTool {
     pub(crate) tool: Tool,
     /// If not, it serves a score, and no pattern matches it.
@@ -71,7 +71,7 @@ impl ToolTable {
     }
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct HttpTable {
     pub(crate) method: Option<String>,
@@ -92,7 +92,7 @@ pub(crate) enum Builtin {
     Fetch,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct SandboxTable {
     pub(crate) read: Vec<PathBuf>,
@@ -111,14 +111,14 @@ pub(crate) enum Overflow {
     Summarize,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected a template, or { tool = \"NAME\" }")]
 pub(crate) enum PreviewKey {
     Template(String),
     Tool { tool: String },
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct McpTable {
     pub(crate) command: Option<Vec<String>>,
@@ -143,7 +143,7 @@ pub(crate) struct McpTable {
 }
 
 /// Some of a server's tools.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(untagged, expecting = "expected true, false or a list of the server's tool names")]
 pub(crate) enum ToolSelection {
     All(bool),

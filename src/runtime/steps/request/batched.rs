@@ -45,6 +45,7 @@ impl<'a> PendingRequest<'a> {
             model: Arc::clone(&route.model.name),
             member: id.as_str().into(),
             reserved: reservation.amount(),
+            setup: self.setup_on(route),
             lowered_to: if self.is_control {
                 Some(Event::NO_TURN)
             } else {
@@ -65,8 +66,8 @@ impl<'a> PendingRequest<'a> {
         let member = client.encode(id, request);
         drop(contents);
 
-        let BatchedRequest { model, member: id, reserved, lowered_to } = batched.clone();
-        self.record(Event::Batched { model, member: id, reserved, lowered_to });
+        let BatchedRequest { model, member: id, reserved, lowered_to, setup } = batched.clone();
+        self.record(Event::Batched { model, member: id, reserved, lowered_to, setup });
         let admitted = Admitted {
             reservation,
             plan: self.plan.clone(),
@@ -133,6 +134,7 @@ impl<'a> PendingRequest<'a> {
         let BatchedDispatch { request, collector, .. } = *dispatch.dismiss();
         self.record(Event::Collected { member: request.member, waited_ms });
         self.span = None;
+        self.keep_new_reply().await?;
 
         // The loop asks again for a request that no batch has served.
         let next = if is_unserved { Ok(Next::Done) } else { next };
@@ -156,7 +158,8 @@ impl<'a> PendingRequest<'a> {
         dispatch: &mut BatchedDispatch,
         answer: Result<Reply, ModelError>,
     ) -> Result<Next> {
-        let BatchedRequest { reserved, lowered_to, .. } = dispatch.request;
+        // The job may have changed since an earlier run sent the request, so its setup is not the route's.
+        let BatchedRequest { reserved, lowered_to, setup, .. } = dispatch.request;
         self.is_control = lowered_to == Some(Event::NO_TURN);
         let lowered_to = lowered_to.filter(|_| !self.is_control);
         let mut event = match (dispatch.admitted.take(), answer) {
@@ -184,8 +187,8 @@ impl<'a> PendingRequest<'a> {
                 let terms = Terms { reserved: allowed, output_limit, is_lowered: lowered_to.is_some(), input };
                 let reserved = if billed.is_some() { Spend::default() } else { reserved };
                 let event = match answer {
-                    Ok(reply) if billed.is_some() => self.reply_event(route, terms, reply).without_its_money(),
-                    Ok(reply) => self.reply_event(route, terms, reply),
+                    Ok(reply) if billed.is_some() => self.reply_event(route, setup, terms, reply).without_its_money(),
+                    Ok(reply) => self.reply_event(route, setup, terms, reply),
                     Err(error) => {
                         self.drops_refused_extra(route, &error);
                         self.failure_event(route, reserved, &error)

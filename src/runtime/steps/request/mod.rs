@@ -4,6 +4,7 @@
 //! Each dispatch is quoted, admitted with a [`Reservation`], recorded, sent, and settled by the event that ends it.
 
 mod batched;
+mod reused;
 mod settle;
 mod text;
 
@@ -15,10 +16,11 @@ use std::time::Duration;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
+use self::reused::Lookup;
 use self::text::DispatchText;
 use super::hooks::{self, HookPoint};
 use super::{StepContext, media};
-use crate::agent::{BranchPath, Conversation, Event, FailureKind, InputSize, Role, TaskError};
+use crate::agent::{BranchPath, Conversation, Event, FailureKind, InputSize, Role, TaskError, TaskLimits};
 use crate::limit::{
     Demand, DispatchHistory, FailureClass, Hold, NotAdmitted, Release, Reservation, RetryPlan, RouteId, StopReason,
     Wait,
@@ -51,6 +53,7 @@ pub(super) async fn request_reply(
     wired: &WiredAgent,
     conversation: &mut Conversation,
     encoded: &mut EncodedHistory,
+    limits: TaskLimits,
 ) -> Result<()> {
     let in_batch = conversation.batched().map(|request| {
         let parked = if branch.path.is_none() { branch.task.batched.lock().take() } else { None };
@@ -59,7 +62,9 @@ pub(super) async fn request_reply(
     let mut request = PendingRequest::new(branch, wired, conversation, encoded, in_batch.as_deref());
     let mut next = Next::ChooseAgain;
     if let Some(dispatch) = in_batch {
-        next = Box::pin(request.rejoin_batch(dispatch)).await?;
+        request.begin_lookup(limits);
+        let rejoined = Box::pin(request.rejoin_batch(dispatch)).await;
+        next = request.leave_claim_if_parked(rejoined)?;
         if matches!(next, Next::Done) {
             return Ok(());
         }
@@ -68,6 +73,7 @@ pub(super) async fn request_reply(
         return Err(StopReason::BatchesCancelled.into());
     }
     request.rewritten = run_before_hooks(request.context()).await?;
+    request.begin_lookup(limits);
     loop {
         match next {
             Next::Done => return Ok(()),
@@ -77,7 +83,11 @@ pub(super) async fn request_reply(
             Next::Sleep { delay, frees_slot } => Box::pin(request.sleep(delay, frees_slot)).await?,
             Next::Hold(hold, wait) => Box::pin(request.wait_out(hold, wait)).await?,
         }
-        next = request.dispatch().await?;
+        if request.may_reuse() && Box::pin(request.reuse_reply()).await? {
+            return Ok(());
+        }
+        let dispatched = request.dispatch().await;
+        next = request.leave_claim_if_parked(dispatched)?;
     }
 }
 
@@ -144,6 +154,8 @@ struct PendingRequest<'a> {
     is_control: bool,
     /// The provider's message for this request's last failure.
     last_failure: Option<Box<str>>,
+    /// `None` if the task reuses no replies.
+    lookup: Option<Box<Lookup<'a>>>,
 }
 
 impl<'a> PendingRequest<'a> {
@@ -185,6 +197,7 @@ impl<'a> PendingRequest<'a> {
             was_requeued: false,
             is_control: false,
             last_failure: None,
+            lookup: None,
         }
     }
 
@@ -222,6 +235,7 @@ impl<'a> PendingRequest<'a> {
         let journal = self.branch.journal();
         let sleep = tokio::time::sleep(delay);
         if frees_slot {
+            self.release_claim();
             journal.saving(pin!(self.branch.task.entry.without_slot(sleep))).await??;
         } else {
             journal.saving(pin!(self.branch.shared().admission.unless_stopped(sleep))).await??;
@@ -231,6 +245,7 @@ impl<'a> PendingRequest<'a> {
 
     async fn wait_out(&mut self, hold: Hold, wait: Wait) -> Result<()> {
         self.waited_for = Some(wait);
+        self.release_claim();
         match self.branch.journal().saving(pin!(self.branch.task.entry.wait_out(hold))).await? {
             Release::TryAgain => Ok(()),
             Release::GiveUp(mut message) => {
@@ -298,6 +313,9 @@ impl<'a> PendingRequest<'a> {
         }
         unanswered.dismiss();
         self.record(event);
+        if self.lookup.is_some() {
+            Box::pin(self.keep_new_reply()).await?;
+        }
         Ok(Next::Done)
     }
 
@@ -338,6 +356,13 @@ impl<'a> PendingRequest<'a> {
             return Ok(None);
         };
         Ok(Some(permit))
+    }
+
+    /// The setup that a reply on `route` is known by. Zero in a batch if hooks may have rewritten the messages, since
+    /// those are gone when the reply comes.
+    fn setup_on(&self, route: &Route) -> u64 {
+        let is_unknown = route.is_batched() && !self.wired.compiled.agent.hooks.is_empty();
+        if is_unknown { 0 } else { route.setup }
     }
 
     fn messages(&self) -> &[Message] {

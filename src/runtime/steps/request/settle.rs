@@ -37,12 +37,12 @@ impl PendingRequest<'_> {
             input,
         };
         let usage = reply.usage;
-        let event = self.reply_event(route, terms, reply);
+        let event = self.reply_event(route, self.setup_on(route), terms, reply);
         reservation.settle_reply(event.bill(), usage, std::mem::take(&mut self.encoded.client_state.header_limits));
         event
     }
 
-    pub(super) fn reply_event(&mut self, route: &Route, terms: Terms, mut reply: Reply) -> Event {
+    pub(super) fn reply_event(&mut self, route: &Route, setup: u64, terms: Terms, mut reply: Reply) -> Event {
         let limit = terms.output_limit;
         normalize_calls(&mut reply, limit, |id| self.conversation.has_call_id(id));
         if self.was_prompt_cut(route, &reply) {
@@ -59,8 +59,14 @@ impl PendingRequest<'_> {
             cache_saving_usd: cost.cache_saving_usd,
             tier_saving_usd: cost.tier_saving_usd,
             duration_ms: self.take_elapsed_ms(),
+            setup,
+            reused: None,
         };
-        if self.is_control { event.only_its_bill() } else { event }
+        if self.is_control {
+            return event.only_its_bill();
+        }
+        self.note_new_reply(&event, limit);
+        event
     }
 
     /// A warning's text is made only the first time, since every reply of a run may have the same cause.

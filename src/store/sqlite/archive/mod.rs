@@ -16,6 +16,7 @@ pub(super) mod shelf;
 mod simulated;
 mod tasks;
 mod totals;
+mod variants;
 
 use std::path::{Path, PathBuf};
 

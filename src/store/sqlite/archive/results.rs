@@ -1,10 +1,11 @@
 //! The results in a store.
 
 use super::Archive;
-use crate::agent::{TaskKey, TaskResult};
+use crate::agent::{Status, TaskKey, TaskResult};
 use crate::store::sqlite::columns;
 use crate::store::sqlite::results::{self, line_columns};
 use crate::store::{Result, StoreError};
+use crate::usage::Usd;
 
 impl Archive {
     /// The result of a task's last attempt that ended.
@@ -14,7 +15,19 @@ impl Archive {
 
     /// The key of the task with this id.
     pub(crate) fn key_of(&self, task: &str) -> Result<TaskKey> {
-        Ok(self.manifest()?.repeats.key_of(task))
+        Ok(self.manifest()?.naming().key_of(task))
+    }
+
+    /// Visits the key, the outcome and the answer's cost of each result, and reads no line.
+    pub(crate) fn for_each_outcome(&self, mut visit: impl FnMut(TaskKey, Status, Option<Usd>)) -> Result<()> {
+        const OUTCOMES: &str = "SELECT id, outcome, answer_cost FROM tasks CROSS JOIN results ON task = key";
+        let naming = self.manifest()?.naming();
+        self.query(|db| {
+            db.all(OUTCOMES, [], |row| {
+                visit(naming.key_of(columns::text(row, 0)?), row.get(1)?, row.get(2)?);
+                Ok(())
+            })
+        })
     }
 
     /// Visits the id and the line of each ended task, in order of id, until `visit` fails.

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use rusqlite::Row;
 
 use super::Archive;
-use crate::agent::{Start, Status};
+use crate::agent::{BASE, Naming, Start, Status, TaskKey};
 use crate::store::Result;
 use crate::store::sqlite::queries::shown_state;
 use crate::store::sqlite::{FileError, journal, results};
@@ -81,10 +81,11 @@ impl Archive {
     }
 
     /// `7.0` for `7`, if that is the only one of the two that the store has.
-    pub(crate) fn id_as_stored(&self, id: String) -> Result<String> {
+    pub(crate) fn id_as_stored(&self, id: String, naming: Naming) -> Result<String> {
         let as_float = format!("{id}.0");
-        let is_renamed =
-            id.parse::<i64>().is_ok() && self.stored_task(&id)?.is_none() && self.stored_task(&as_float)?.is_some();
+        let variant = naming.has_variants.then(|| BASE.into());
+        let is_stored = |row: &str| self.stored_task(&TaskKey { variant: variant.clone(), ..TaskKey::new(row) }.id());
+        let is_renamed = id.parse::<i64>().is_ok() && is_stored(&id)?.is_none() && is_stored(&as_float)?.is_some();
         Ok(if is_renamed { as_float } else { id })
     }
 

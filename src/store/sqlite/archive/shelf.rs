@@ -264,7 +264,7 @@ fn shelve(db: &Db, key: i64) -> Result<(), FileError> {
 }
 
 /// Gives a task the id, and derives its state, result and scores from its journal.
-fn restore(db: &Db, key: i64, id: &str) -> Result<(), FileError> {
+pub(super) fn restore(db: &Db, key: i64, id: &str) -> Result<(), FileError> {
     const APPROVALS: &str = "UPDATE approvals SET approval = json_set(approval, '$.task', ?) WHERE task = ?";
     db.run("UPDATE tasks SET id = ? WHERE key = ?", (id, key))?;
     db.run(APPROVALS, (id, key))?;

@@ -40,7 +40,7 @@ pub(super) fn move_contents(db: &Db, from: usize) -> Result<(), FileError> {
         let (key, id) = task?;
         let (records, is_whole) = move_journal(db, key)?;
         unsettled = unsettled.saturating_add(TotalsChange::of(&records).unsettled.max(0));
-        move_result(db, key, &manifest.repeats.key_of(&id), is_whole.then(|| records.into()))?;
+        move_result(db, key, &manifest.naming().key_of(&id), is_whole.then(|| records.into()))?;
         journal::offer_as_dictionary(db, key)?;
     }
     // Format 1 did not keep this sum.

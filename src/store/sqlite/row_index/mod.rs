@@ -1,8 +1,11 @@
 //! The rows of a task file, in a temporary database, so that memory does not grow with the file.
 
+mod duplicates;
+
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Result};
 
+pub(crate) use self::duplicates::{Leader, Standing};
 use crate::agent::Past;
 
 /// Nothing here outlives the process, so it is all one transaction that is never committed.
@@ -10,11 +13,11 @@ const SCHEMA: &str = "
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -4000;
     CREATE TABLE rows (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, line INTEGER NOT NULL, size INTEGER);
     CREATE TABLE candidates (number INTEGER PRIMARY KEY, rank INTEGER, id TEXT, line INTEGER, fields TEXT);
-    CREATE TABLE queue (turn INTEGER PRIMARY KEY, id TEXT NOT NULL, past INTEGER NOT NULL, fields TEXT NOT NULL);
+    CREATE TABLE queue (turn INTEGER PRIMARY KEY, id TEXT, past INTEGER, fields TEXT, asks_again INTEGER, twins INTEGER);
     CREATE TABLE results (id TEXT PRIMARY KEY, line TEXT NOT NULL);
     BEGIN";
-/// Added to the turn of a row that runs from its start, which puts it behind all that continue.
-const AFTER_CONTINUED: u64 = 1 << 48;
+/// A task's turn is its position, plus this much for each stage that goes before its own.
+const STAGE: u64 = 1 << 48;
 const PAGE_ROWS: usize = 256;
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -34,6 +37,20 @@ pub(crate) struct QueuedRow {
     pub(crate) past: Past,
     /// As JSON.
     pub(crate) fields: String,
+    /// Whether it is to reuse no earlier reply.
+    pub(crate) asks_again: bool,
+    /// What it has in common with the tasks that would send the same, if only one of them is to run.
+    pub(crate) twins: Option<i64>,
+    /// Whether it waits for a batch whose replies other tasks may share.
+    pub(crate) rejoins_batch: bool,
+}
+
+impl QueuedRow {
+    /// From the columns of the queue.
+    fn read(row: &rusqlite::Row<'_>) -> Result<Self> {
+        let (turn, id, past, fields, asks_again, twins): (u64, _, _, _, _, _) = row.try_into()?;
+        Ok(Self { id, past, fields, asks_again, twins, rejoins_batch: turn < STAGE })
+    }
 }
 
 /// A row that is looked at again: it may be in a sample, or its edits can only be followed after the run.
@@ -57,6 +74,7 @@ impl RowIndex {
         // An empty name is a file that SQLite unlinks at once, so no crash leaves it behind.
         let db = Connection::open("")?;
         db.execute_batch(SCHEMA)?;
+        db.execute_batch(duplicates::SCHEMA)?;
         Ok(Self { db, last_turn: 0 })
     }
 
@@ -106,14 +124,15 @@ impl RowIndex {
         self.db.prepare_cached(NEXT)?.query_row((after, highest_rank), read).optional()
     }
 
-    /// Queues the row at `position`, which counts from one. Rows that continue go first, then input order.
+    /// Queues the row at `position`, which counts from one. Rows that continue go first, and before them those that
+    /// rejoin a batch.
     pub(crate) fn enqueue(&self, position: u64, row: &QueuedRow) -> Result<()> {
-        let turn = match row.past {
-            Past::Continue => position,
-            Past::None | Past::Restart => position + AFTER_CONTINUED,
+        let stage = match row.past {
+            Past::Continue => u64::from(!row.rejoins_batch),
+            Past::None | Past::Restart => 2,
         };
-        let mut insert = self.db.prepare_cached("INSERT INTO queue VALUES (?, ?, ?, ?)")?;
-        insert.execute((turn, &row.id, row.past as u8, &row.fields))?;
+        let mut insert = self.db.prepare_cached("INSERT INTO queue VALUES (?, ?, ?, ?, ?, ?)")?;
+        insert.execute((position + stage * STAGE, &row.id, row.past as u8, &row.fields, row.asks_again, row.twins))?;
         Ok(())
     }
 
@@ -122,9 +141,8 @@ impl RowIndex {
     }
 
     pub(crate) fn is_queued(&self, id: &str) -> Result<bool> {
-        const QUEUED: &str =
-            "SELECT 1 FROM rows CROSS JOIN queue ON turn IN (position, position + ?) WHERE rows.id = ?";
-        self.db.prepare_cached(QUEUED)?.exists((AFTER_CONTINUED, id))
+        const QUEUED: &str = "SELECT 1 FROM rows CROSS JOIN queue ON turn IN (position, position + ?1, position + 2 * ?1) WHERE rows.id = ?2";
+        self.db.prepare_cached(QUEUED)?.exists((STAGE, id))
     }
 
     /// The turn and the id of the first queued task after the turn `after` for which no result has been kept.
@@ -136,7 +154,7 @@ impl RowIndex {
 
     /// The next few rows of the queue. Empty at its end.
     pub(crate) fn next_page(&mut self) -> Result<Vec<QueuedRow>> {
-        const PAGE: &str = "SELECT turn, id, past, fields FROM queue WHERE turn > ? ORDER BY turn LIMIT ?";
+        const PAGE: &str = "SELECT * FROM queue WHERE turn > ? ORDER BY turn LIMIT ?";
         let mut select = self.db.prepare_cached(PAGE)?;
         let mut rows = select.query((self.last_turn, PAGE_ROWS))?;
         let mut page = Vec::new();
@@ -144,7 +162,7 @@ impl RowIndex {
         while bytes < PAGE_BYTES
             && let Some(row) = rows.next()?
         {
-            let queued = QueuedRow { id: row.get(1)?, past: row.get(2)?, fields: row.get(3)? };
+            let queued = QueuedRow::read(row)?;
             self.last_turn = row.get(0)?;
             bytes += queued.fields.len();
             page.push(queued);
