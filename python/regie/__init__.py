@@ -6,8 +6,8 @@
 The `regie` command does the work. This package starts it, and answers its calls to your functions.
 """
 
-from ._errors import Error, JobError, Unfinished
+from ._errors import Error, JobError, NotMet, Unfinished
 from ._results import Results
 from ._run import run
 
-__all__ = ["Error", "JobError", "Results", "Unfinished", "run"]
+__all__ = ["Error", "JobError", "NotMet", "Results", "Unfinished", "run"]

@@ -8,17 +8,20 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from . import _table
 from ._binary import ask
 from ._errors import Error
+from ._options import flags
 from ._placement import Placement
 
 if TYPE_CHECKING:
     import pandas
     import polars
     import pyarrow
+
+    Run: TypeAlias = "Results | str | os.PathLike[str]"
 
 
 class Results(Sequence[dict[str, Any]]):
@@ -104,14 +107,25 @@ class Results(Sequence[dict[str, Any]]):
 
         return pyarrow.table(_table.typed_columns(list(self), self._placement.parts))
 
-    def report(self) -> dict[str, Any]:
-        """What `regie report --json` now says of the store. It is refused if a later run has changed the results."""
-        return ask("report", "--json", self._store())
+    def report(self, by: str | None = None) -> dict[str, Any]:
+        """What `regie report --json` now says of the store. It is refused if a later run has changed the results.
 
-    def compare(self, other: Results | str | os.PathLike[str]) -> dict[str, Any]:
-        """What `regie compare --json` says, with these results as `a`. `other` may be the path of a store."""
-        other_store = other._store() if isinstance(other, Results) else Path(other).absolute()
-        return ask("compare", "--json", self._store(), other_store)
+        Args:
+            by: A field of the rows, for each of whose values `groups` has the scores.
+        """
+        return ask("report", "--json", *flags({"by": by}), self._store())
+
+    def compare(self, other: Run | None = None, *more: Run, by: str | None = None) -> dict[str, Any]:
+        """What `regie compare --json` says, with these results as the baseline.
+
+        Args:
+            other: Results, or the path of a store. Without it, the variants of these results are compared.
+            more: Further ones.
+            by: As for `report`.
+        """
+        others = [run for run in (other, *more) if run is not None]
+        stores = [run._store() if isinstance(run, Results) else Path(run).absolute() for run in others]
+        return ask("compare", "--json", *flags({"by": by}), self._store(), *stores)
 
     def _store(self) -> Path:
         """The file that has these very results. `fresh` may have set it aside since."""

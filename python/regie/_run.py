@@ -13,7 +13,7 @@ from typing import Any, Literal
 from . import _default_output, _display, _rows, _toml
 from ._binary import ask, failure
 from ._columns import Columns
-from ._errors import JobError, Unfinished
+from ._errors import JobError, NotMet, Unfinished
 from ._functions import Functions, Scores, Tools
 from ._host import host
 from ._options import flags
@@ -24,7 +24,8 @@ from ._worker.values import plain
 FilePath = str | os.PathLike[str]
 
 JOB_FILE, TASK_FILE, ROW_LIST = "job.toml", "rows.jsonl", "row-list.jsonl"
-FINISHED = (0, 1)
+NOT_MET = 4
+FINISHED = (0, 1, NOT_MET)
 # With work left, or by a signal that did not come from here.
 STOPPED = (3, 129, 130, 143)
 
@@ -49,6 +50,11 @@ def run(
     sample: int | None = None,
     seed: int | None = None,
     repeat: int | None = None,
+    variants: str | Iterable[str] | None = None,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    require: str | Iterable[str] | None = None,
+    cache: FilePath | None = None,
+    dedupe: bool = False,
     retry: str | Iterable[str] | None = None,
     redo: str | None = None,
     redo_ids: FilePath | Iterable[str | int] | None = None,
@@ -79,10 +85,13 @@ def run(
         progress: Whether to show the progress, the warnings and the summary.
         model: For every agent, or by the agent's name.
         run_tools: Whether a rehearsal on a `sim/` model also runs the tools that have side effects.
+        variants: Their names, or `"all"`.
+        vary: The values of each key, as in `{"agents.clerk.temperature": [0, 1]}`.
         redo_ids: The ids, or a file of them.
 
     Raises:
         JobError: If the job, an option, a row or the store is bad. No model request was sent.
+        NotMet: If every task has ended and a condition in `require` is false.
     """
     with tempfile.TemporaryDirectory(prefix="regie-") as temporary, contextlib.ExitStack() as stack:
         scratch = Path(temporary)
@@ -109,6 +118,7 @@ def run(
             **dict(agent=agent, model=model, run_tools=run_tools, concurrency=concurrency, budget=budget),
             **dict(tier=tier, deadline=deadline, cancel_batches=cancel_batches),
             **dict(limit=limit, sample=sample, seed=seed, repeat=repeat),
+            **dict(variants=variants, vary=_grid(vary), require=require, cache=cache, dedupe=dedupe),
             **dict(retry=retry, redo=redo, redo_ids=_id_file(redo_ids, scratch)),
             **dict(accept_changes=accept_changes, write_off=write_off, fresh=fresh),
             **dict(encoding=encoding, columns=columns, quoting=quoting, sheet=sheet),
@@ -140,6 +150,8 @@ def run(
     if not results.finished:
         message = "the run stopped with work left; repeat the call to resume"
         warnings.warn(message if progress else f"{message}\n{said}", Unfinished, stacklevel=2)
+    if ending.status == NOT_MET:
+        raise NotMet("\n".join(line for line in said.splitlines() if line.startswith("Not met: ")), results)
     return results
 
 
@@ -182,6 +194,16 @@ def _task_file(rows: object, scratch: Path) -> tuple[Path, str | None]:
     if rows == "-":
         raise JobError("the rows cannot come from standard input; give a path, dicts or a table")
     return Path(rows), None
+
+
+def _grid(vary: Mapping[str, Iterable[Any]] | None) -> dict[str, str]:
+    """The values as TOML, which keeps a comma in a text from parting it."""
+    grid = {}
+    for key, values in (vary or {}).items():
+        if isinstance(values, (str, Mapping)) or not isinstance(values, Iterable):
+            raise JobError(f"`vary` needs a list of values for `{key}`")
+        grid[key] = _toml.items(list(values), f"`vary` for `{key}`")
+    return grid
 
 
 def _id_file(ids: FilePath | Iterable[str | int] | None, scratch: Path) -> FilePath | None:

@@ -21,6 +21,14 @@ def dumps(job: Mapping[str, Any]) -> str:
         raise JobError(f"the job: {error}") from None
 
 
+def items(values: list[Any], subject: str) -> str:
+    """What stands between the brackets of an array."""
+    try:
+        return _value(plain(values))[1:-1]
+    except (TypeError, ValueError) as error:
+        raise JobError(f"{subject}: {error}") from None
+
+
 def _table(table: dict[str, Any], path: list[str]) -> list[str]:
     lines = [f"[{'.'.join(path)}]"] if path else []
     below = []

@@ -38,6 +38,7 @@ def test_every_recipe_has_a_test():
     assert list(RECIPES) == [
         "Enrich a table with a Python tool",
         "Evaluate and compare",
+        "Run an experiment and gate CI on it",
         "Extract from scans",
         "Overnight at half price",
     ]
@@ -55,6 +56,17 @@ def test_a_table_is_enriched_by_a_python_tool():
 def test_two_models_are_compared():
     shown = follow("Evaluate and compare")
     assert "4 rows in both" in shown and "Score correct" in shown
+
+
+def test_an_experiment_is_compared_and_a_gate_fails_a_model_that_guesses():
+    shown = follow("Run an experiment and gate CI on it")
+    grid = pandas.read_json("grid.jsonl", lines=True)
+    assert grid["variant"].value_counts().to_dict() == {"base": 900, "small": 900, "reasoned": 900}
+    assert shown.count("pass@3") == 3 and 'category = "small"' in shown
+    assert shown.endswith("Exit status 4\n")
+
+    shell("regie run job.toml rows.csv -o next.jsonl --cache replies.db --require 'scores.correct.low >= 0.2'")
+    assert list(pandas.read_json("next.jsonl", lines=True)["cached_replies"]) == [1] * 400
 
 
 def test_fields_are_extracted_from_scans():

@@ -32,6 +32,13 @@ pub(crate) struct SourceSpan {
     pub(crate) range: Range<usize>,
 }
 
+impl SourceSpan {
+    fn place(&self) -> String {
+        let line = self.text.bytes().take(self.range.start).filter(|&byte| byte == b'\n').count() + 1;
+        format!("{}, line {line}: ", self.path.display())
+    }
+}
+
 impl JobError {
     pub(crate) fn new(message: impl fmt::Display) -> Self {
         Self { message: message.to_string(), span: None, ways: Vec::new() }
@@ -43,9 +50,9 @@ impl JobError {
         Self { message: format!("variant `{name}`: {}", self.message), ..self }
     }
 
-    /// The message, with each way forward on a line of its own. Each starts with the `command`, if that is known.
+    /// The place and the message, and then each way forward, which starts with the `command` if that is known.
     pub(crate) fn with_ways_after(&self, command: &[String]) -> String {
-        let mut text = self.message.clone();
+        let mut text = self.span.as_ref().map(SourceSpan::place).unwrap_or_default() + &self.message;
         for WayForward { aim, options } in &self.ways {
             let words = shlex::try_join(command.iter().chain(options).map(String::as_str)).unwrap_or_default();
             text += &format!("\n  To {aim}{}{words}", if command.is_empty() { ", add " } else { ":\n    " });
@@ -60,10 +67,6 @@ impl JobError {
 
 impl fmt::Display for JobError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(SourceSpan { path, text, range }) = &self.span {
-            let line = text.bytes().take(range.start).filter(|&byte| byte == b'\n').count() + 1;
-            write!(f, "{}, line {line}: ", path.display())?;
-        }
         f.write_str(&self.with_ways_after(&[]))
     }
 }

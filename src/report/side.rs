@@ -13,7 +13,7 @@ use crate::agent::{BASE, Naming};
 use crate::store::{Archive, Identity, Result, StoreError};
 
 /// What is compared of a result line.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(super) struct Line {
     id: String,
     pub(super) output: Value,

@@ -71,7 +71,9 @@ impl Sample {
         let squares = self.squared_deviations + self.sum * self.mean()? + 1.0 / repeats;
         let rows = self.count as f64 + 2.0;
         let centre = self.sum / rows;
-        let margin = family.z() * (squares - self.sum * centre).sqrt() / rows;
+        // A correction reaches far into the tail, where the normal curve is too thin for few rows.
+        let quantile = if family.0 > 1 { family.t_quantile(self.count.max(2) - 1) } else { Z };
+        let margin = quantile * (squares - self.sum * centre).sqrt() / rows;
         Some(Interval { low: (centre - margin).max(-1.0), high: (centre + margin).min(1.0) })
     }
 

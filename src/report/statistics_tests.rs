@@ -1,9 +1,14 @@
 //! The intervals against SciPy's figures, and their coverage in seeded simulations.
 
+use std::collections::BTreeMap;
+
 use fastrand::Rng;
 use serde_json::json;
 
 use super::difference::Pairs;
+use super::experiment::Table;
+use super::pairing::Likeness;
+use super::side::Line;
 use super::statistics::{Family, Sample};
 use super::{Projection, RowCost, RowsLeft, ScoreSummary, ScoreTotals};
 use crate::agent::{Repeats, Scoring};
@@ -16,7 +21,7 @@ fn summary(rows: &[Vec<f64>]) -> ScoreSummary {
     for (row, values) in rows.iter().enumerate() {
         for (repeat, value) in values.iter().enumerate() {
             let scores = [("score".to_owned(), json!(value))].into_iter().collect();
-            totals.add(&format!("{row}#{repeat}"), Scoring { scores, ..Scoring::default() });
+            totals.add(&format!("{row}#{}", repeat + 1), Scoring { scores, ..Scoring::default() });
         }
     }
     totals.summaries().remove("score").unwrap()
@@ -165,4 +170,71 @@ fn a_projection_prices_the_rows_that_are_left_by_their_size() {
     let sample: Vec<_> = (1..=20).map(|n| RowCost { size: f64::from(n), dollars: f64::from(n) }).collect();
     let found = Projection::new(30, Usd::new(210.0), &sample, RowsLeft { count: 10.0, total_size: 1000.0 }).unwrap();
     assert!((found.cost_usd.dollars() - 1210.0).abs() < 1e-6, "{found:?}");
+}
+
+/// The share of all choices of `k` among a row's tries that pass, found by listing them.
+fn share_of_choices(tries: &[f64], k: u32, passes: fn(&[f64]) -> bool) -> f64 {
+    let choice = |set: u32| (0..tries.len()).filter(|try_| set >> try_ & 1 == 1).map(|try_| tries[try_]).collect();
+    let choices: Vec<Vec<f64>> = (0..1u32 << tries.len()).filter(|set| set.count_ones() == k).map(choice).collect();
+    choices.iter().filter(|choice| passes(choice)).count() as f64 / choices.len() as f64
+}
+
+#[test]
+fn pass_at_k_and_pass_all_k_match_their_definitions() {
+    // Two right of five: 1 - C(3, k) / C(5, k), and C(2, k) / C(5, k).
+    let found = summary(&[vec![1.0, 0.0, 0.0, 1.0, 0.0]]);
+    let rounded = |chances: &BTreeMap<u32, f64>| chances.values().map(|chance| (chance * 1e9).round() / 1e9).collect();
+    let found: [Vec<_>; 2] = [&found.pass_at_k, &found.pass_all_k].map(rounded);
+    assert_eq!(found, [[0.4, 0.7, 0.9, 1.0, 1.0], [0.4, 0.1, 0.0, 0.0, 0.0]]);
+
+    let mut rng = Rng::with_seed(3);
+    for repeats in 2..=8 {
+        let rows: Vec<_> = (0..5).map(|row| answers(&mut rng, f64::from(row) / 4.0, repeats)).collect();
+        let found = summary(&rows);
+        for k in 1..=repeats as u32 {
+            let expected = |passes| rows.iter().map(|row| share_of_choices(row, k, passes)).sum::<f64>() / 5.0;
+            assert!((found.pass_at_k[&k] - expected(|tries| tries.contains(&1.0))).abs() < 1e-12);
+            assert!((found.pass_all_k[&k] - expected(|tries| !tries.contains(&0.0))).abs() < 1e-12);
+        }
+    }
+    assert!(summary(&[vec![1.0]]).pass_at_k.is_empty() && summary(&[vec![0.5, 1.0]]).pass_at_k.is_empty());
+}
+
+fn line_with(score: f64) -> Line {
+    let mut line = Line::default();
+    line.scores.insert("score".to_owned(), Some(score));
+    line
+}
+
+/// The share of trials in which any of five variants differs clearly from the baseline. The last is better by `gain`.
+fn share_with_a_clear_difference(rows: usize, repeats: usize, is_rate: bool, gain: f64) -> f64 {
+    const TRIALS: usize = 1000;
+    let (mut rng, names) = (Rng::with_seed(32), vec![String::new(); 6]);
+    let mut has_one = || {
+        let mut table = Table::new(5);
+        for _ in 0..rows {
+            let ease = 0.8 * rng.f64().sqrt();
+            let mut lines = |gain: f64| -> Vec<_> {
+                let marks = (0..repeats).map(|_| ease + gain + 0.3 * normal(&mut rng)).collect();
+                let values = if is_rate { answers(&mut rng, ease + gain, repeats) } else { marks };
+                values.into_iter().map(line_with).collect()
+            };
+            let others = [0.0, 0.0, 0.0, 0.0, gain].map(|gain| (Some(Likeness::Same), lines(gain)));
+            table.add_row("row", &lines(0.0), &others);
+        }
+        let runs = table.finish(&names, Family(5)).0;
+        runs.iter().any(|run| run.scores["score"].paired.is_some_and(|paired| paired.is_clear))
+    };
+    (0..TRIALS).filter(|_| has_one()).count() as f64 / TRIALS as f64
+}
+
+#[test]
+fn six_equal_variants_rarely_show_a_clear_difference() {
+    for case @ (rows, repeats, is_rate) in [(15, 1, true), (30, 1, true), (100, 1, true), (30, 3, true), (30, 1, false)]
+    {
+        let share = share_with_a_clear_difference(rows, repeats, is_rate, 0.0);
+        println!("{case:?}: {share}");
+        assert!(share <= 0.05, "{case:?} shows one in {share} of the trials");
+    }
+    assert!(share_with_a_clear_difference(30, 3, false, 0.2) > 0.9, "a real difference is found");
 }

@@ -17,6 +17,7 @@ use crate::usage::Usd;
 #[derive(Default)]
 pub(super) struct Views {
     pub(super) report: Report,
+    /// By their ids [`without_base`].
     pub(super) tasks: BTreeMap<String, TaskView>,
     pub(super) approvals: Vec<Approval>,
     pub(super) has_unfinished_redo: bool,
@@ -57,7 +58,7 @@ impl Views {
             let subject = Subject::all_in(&state.start().unwrap().input.to_string()).next().unwrap();
             let derived = state.result(&archive.key_of(&task.id)?).filter(|_| state.next(scores) == Next::Finish);
             let view = TaskView { subject, result: archive.result(&task.id)?, derived, money, journal };
-            views.tasks.insert(task.id, view);
+            views.tasks.insert(without_base(&task.id), view);
         }
         Ok(views)
     }
@@ -161,7 +162,9 @@ impl Views {
         for effect in world.effects.iter().filter(|effect| !world.consent.maybe_erased.contains(&effect.subject.number))
         {
             let is_recorded = self.tasks.values().any(|task| task.journal.contains(&effect.receipt));
-            let listed = self.report.unknown_outcomes.iter().find(|call| call.arguments["order"] == effect.order);
+            let mut listed = self.report.unknown_outcomes.iter().filter(|call| call.arguments["order"] == effect.order);
+            let listed =
+                listed.find(|call| !world.plan.reuses_replies() || call.idempotency_key == effect.idempotency_key);
             require!(
                 is_recorded != listed.is_some(),
                 "the payment of {} is recorded: {is_recorded}, and listed: {listed:?}",
@@ -174,6 +177,11 @@ impl Views {
         }
         Ok(())
     }
+}
+
+/// A task's id, the same before and after its store gains variants.
+pub(super) fn without_base(id: &str) -> String {
+    id.replace("@base", "")
 }
 
 /// What a person says to a call or a question. The world is told of it.

@@ -32,6 +32,9 @@ pub(super) struct Plan {
     pub(super) has_schema: bool,
     pub(super) has_scores: bool,
     pub(super) has_judge: bool,
+    pub(super) has_cache: bool,
+    pub(super) dedupes: bool,
+    pub(super) has_variants: bool,
     /// The model to escalate to, and when.
     pub(super) escalation: Option<(&'static str, &'static str)>,
     /// Goes into the system prompt, so that another makes another job.
@@ -70,6 +73,9 @@ impl Plan {
             has_schema: chance(rng, 20),
             has_scores,
             has_judge: has_scores && chance(rng, 50),
+            has_cache: chance(rng, 25),
+            dedupes: !is_server && chance(rng, 25),
+            has_variants: !is_server && chance(rng, 25),
             escalation: (!is_rehearsal && chance(rng, 25))
                 .then(|| ("strong/m", pick(rng, &["answer", "tool_errors", "output_invalid"]))),
             edition: 0,
@@ -83,6 +89,16 @@ impl Plan {
             agent_keys: agent_keys(rng),
             tables: providers(rng, is_all_openai) + &tools(rng, needs_approval),
         }
+    }
+
+    /// With `base`.
+    pub(super) fn variant_count(&self) -> u32 {
+        if self.has_variants { 3 } else { 1 }
+    }
+
+    /// Whether one reply, with its calls, may reach several tasks.
+    pub(super) fn reuses_replies(&self) -> bool {
+        self.has_cache || self.has_variants
     }
 
     pub(super) fn job_file(&self) -> String {
@@ -99,6 +115,8 @@ impl Plan {
         let mut parts = vec![
             format!("[job]\nagent = '{}'\n{}\n", if self.is_workflow { "flow" } else { "main" }, self.job_keys),
             key("budget_usd", self.job_cap),
+            only_if(self.has_cache, "cache = 'replies.db'"),
+            only_if(self.dedupes, "dedupe = true"),
             agent("main", if self.has_pool { "['east/m', 'west/m']" } else { "'east/m'" }),
             only_if(!self.is_server, "prompt = '{{ text }}'"),
             only_if(self.has_fallback, "fallback = ['spare/m']"),
@@ -114,6 +132,7 @@ impl Plan {
             key("budget_usd", self.task_cap.filter(|_| self.is_workflow)),
             only_if(self.has_scores, "[scores.right]\nvalue = 'input.gold in (output | string)'"),
             only_if(self.has_judge, &(agent("judge", "'spare/m'") + JUDGED_SCORE)),
+            only_if(self.has_variants, VARIANTS),
             self.tables.clone(),
         ];
         for user in USERS.into_iter().filter(|_| self.is_server) {
@@ -131,6 +150,11 @@ steps.find = { tool = 'lookup', arguments = { order = '{{ text }}' } }
 steps.charge = { tool = 'pay', needs = ['draft'], arguments = { order = '{{ steps.draft.output | string }}' } }
 steps.close = { agent = 'closer', needs = ['find', 'charge'], prompt = '{{ text }} {{ steps.charge.output }}' }
 output = '{{ steps.close.output }}'";
+
+/// `twin` begins with the request of `base`, and so has to share its reply.
+const VARIANTS: &str = "[variants]
+twin.agents.main.max_turns = 9
+other.agents.main.system = 'You are main. Be brief.'";
 
 const JUDGED_SCORE: &str =
     "[scores.judged]\nagent = 'judge'\nprompt = 'Judge {{ output }}'\nvalue = \"'yes!' in verdict\"";

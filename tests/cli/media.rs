@@ -14,11 +14,15 @@ const PDF: &str = "%PDF-1.4
 trailer<</Root 1 0 R>>
 %%EOF";
 
+pub fn png() -> Vec<u8> {
+    STANDARD.decode(PNG).unwrap()
+}
+
 fn attaching(dialect: Dialect, files: Value) -> Rig {
     let mut rig = Rig::on(dialect).with_work();
     rig.agent("attach = ['{{ files }}']");
     // By their content, and not their names.
-    rig.write("scan.jpg", STANDARD.decode(PNG).unwrap());
+    rig.write("scan.jpg", png());
     rig.write("letter.bin", PDF);
     rig.write("tasks.jsonl", json!({"prompt": "task 1", "files": files}).to_string());
     rig

@@ -63,7 +63,7 @@ fn changed_rows_are_redone_even_after_the_change_was_accepted() {
     rig.mock.script(|request| Reply::say(request.prompt()));
     rig.prompts(["a", "b", "c"]).run("", 0);
     assert_contains(rig.prompts(["a", "mended", "c"]).is_refused(), "--accept-changes --redo changed");
-    assert_contains(rig.start("--redo changed").exits(2).stderr, "Add --accept-changes");
+    assert_contains(rig.start("--redo changed").exits(2).stderr, "--redo changed --accept-changes");
     assert_eq!(outputs(&rig.run("--accept-changes", 0)), ["a", "b", "c"]);
     assert_eq!(outputs(&rig.run("--redo changed", 0)), ["a", "mended", "c"]);
     rig.run("--redo changed", 0);

@@ -159,3 +159,24 @@ def test_an_export_has_the_prompt_and_tools_that_each_row_last_ran_with(rig):
         assert (line["id"], line["messages"][-1]["content"]) == (result["id"], result["output"])
         assert [tool["function"]["name"] for tool in line["tools"]] == ["charge"]
     assert export(rig, "--where", f"id == '{rig.ids[2]}'") == lines[2:]
+
+
+def test_variants_and_duplicates_run_on_workers_and_are_compared(rig):
+    rig.start_nats()
+    rig.tasks(3)
+    scored_job(rig)
+    with (rig.folder / "job.toml").open("a") as job:
+        job.write('[variants.polite]\nagents.clerk.system = "You take orders politely."\n')
+    tasks = rig.folder / "tasks.jsonl"
+    rows = tasks.read_text()
+    tasks.write_text(rows + json.dumps(json.loads(rows.splitlines()[0]) | {"id": "again"}) + "\n")
+
+    # The two variants of a row may give one answer, and then share a judge's reply.
+    requests = run_with_worker(rig, "--variants", "all", "--dedupe")
+    assert 6 * REQUESTS_PER_TASK + 3 <= requests <= 6 * (REQUESTS_PER_TASK + 1)
+    assert [row.get("duplicate_of") for row in rig.results()[-2:]] == [rig.ids[0]] * 2
+    runs = rig.json("compare", STORE)["runs"]
+    found = [(run["name"], run["rows"], run["scores"]["judged"]["mean"]) for run in runs]
+    assert found == [("base", 4, 1), ("polite", 4, 1)]
+    assert export(rig, "--where", "variant == 'polite'")[0]["messages"][0]["content"] == "You take orders politely."
+    assert rig.json("report", STORE)["cost_usd"] == approx(rig.model.bill())

@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod crashes;
+mod experiments;
 mod hooks;
 mod layers;
 mod media;

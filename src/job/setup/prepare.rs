@@ -92,7 +92,7 @@ impl Job {
 impl PreparedJob {
     /// The same job, with its runtime's settings, for this choice of variants.
     #[cfg(feature = "cluster")]
-    pub(crate) async fn with_variants(mut self, choice: &crate::job::VariantChoice) -> Result<Self> {
+    pub(crate) async fn with_variants(mut self, choice: &crate::job::spec::VariantChoice) -> Result<Self> {
         if self.spec.overrides.variants == *choice {
             return Ok(self);
         }

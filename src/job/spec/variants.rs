@@ -187,13 +187,8 @@ fn settings_of(key: &str, values: &str) -> Result<IndexMap<String, Table>, Strin
         path.push(name);
         rest = if let Value::Table(table) = value { table } else { Table::new() };
     }
-    let parse = |text: &str| text.trim().parse::<Value>();
-    let values = match parse(&format!("[{values}]")) {
-        Ok(Value::Array(values)) => values,
-        _ => values.split(',').map(|text| parse(text).unwrap_or_else(|_| text.trim().into())).collect(),
-    };
     let mut settings = IndexMap::new();
-    for value in values {
+    for value in values_in(values)? {
         let label = label(&path[1.min(path.len() - 1)..].join("."), &value);
         let nest = |value: Value, name: &String| Value::Table(Table::from_iter([(name.clone(), value)]));
         if let Value::Table(setting) = path.iter().rev().fold(value, nest) {
@@ -201,6 +196,25 @@ fn settings_of(key: &str, values: &str) -> Result<IndexMap<String, Table>, Strin
         }
     }
     if settings.is_empty() { Err("it has no values".to_owned()) } else { Ok(settings) }
+}
+
+/// Splits at commas, but not inside quotes or brackets. What is not TOML is text.
+fn values_in(text: &str) -> Result<Vec<Value>, String> {
+    let (mut values, mut rest) = (Vec::new(), text.trim());
+    while !rest.is_empty() {
+        if values.len() == MAX_VARIANTS {
+            return Err(format!("it has more than {MAX_VARIANTS} values"));
+        }
+        let read = |end: usize| Some((end, rest[..end].trim().parse::<Value>().ok()?));
+        let mut ends = rest.match_indices(',').map(|(end, _)| end).chain([rest.len()]);
+        let first = ends.next().unwrap_or_default();
+        let is_enclosed = rest.starts_with(['"', '\'', '[', '{']);
+        let found = read(first).or_else(|| ends.take_while(|_| is_enclosed).find_map(read));
+        let (end, value) = found.unwrap_or_else(|| (first, rest[..first].trim().into()));
+        values.push(value);
+        rest = rest.get(end + 1..).unwrap_or_default().trim_start();
+    }
+    Ok(values)
 }
 
 /// `KEY=VALUE`. What cannot be part of an id is replaced, and a hash then keeps two values apart.

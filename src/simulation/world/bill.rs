@@ -25,6 +25,8 @@ pub(crate) struct Serving {
     /// Whether it is billed by now.
     pub(crate) is_served: bool,
     pub(crate) text: String,
+    /// Whether a fallback gave it, so that another task may still ask the first model.
+    is_of_fallback: bool,
     /// A hash of what the model was shown.
     question: u64,
     /// When Regie got a reply that it can use. One in a batch counts as received at once, since it can be fetched.
@@ -78,6 +80,7 @@ impl World {
             picos: (input * input_price + output * output_price) * share,
             is_served: !is_batched,
             text: reply.text.clone(),
+            is_of_fallback: provider == "spare" && question.agent() != "judge",
             question: hasher.finish(),
             received_at: (is_batched && !reply.is_truncated).then_some(0),
         };
@@ -97,10 +100,19 @@ impl World {
         self.consent.attempts.get(&subject.number).copied().unwrap_or(1)
     }
 
+    /// The attempts of all variants together.
+    pub(super) fn tasks_of(&self, subject: &Subject) -> u32 {
+        self.attempts_of(subject) * self.plan.variant_count()
+    }
+
     fn check_not_paid_twice(&mut self, new: &Serving) {
         let Some(subject) = &new.subject else { return };
-        let same = self.servings.iter().filter(|old| old.question == new.question && old.received_at.is_some());
-        if same.count() as u32 >= self.attempts_of(subject) {
+        let same = || self.servings.iter().filter(|old| old.question == new.question && old.received_at.is_some());
+        // A reply that fails its task is not reused, and variants that are run again need not be so together.
+        let is_shared = !self.unlucky.contains(&subject.number)
+            && !self.consent.run_again.contains(&subject.number)
+            && !same().any(|old| old.is_of_fallback);
+        if same().count() as u32 >= if is_shared { self.attempts_of(subject) } else { self.tasks_of(subject) } {
             self.violate(format!("a request about {subject} is paid for again, although its reply had come"));
         }
     }
@@ -112,7 +124,7 @@ impl World {
         let mut bills = vec![("the job".to_owned(), if is_batched { *highest } else { recent }, self.billed(|_| true))];
         if let Some(subject) = subject {
             let of_task = |other: &Serving| other.payer == Some(subject.number) && !other.is_of_judge;
-            let cap = self.plan.task_cap.map(|cap| cap * u64::from(self.attempts_of(&subject)));
+            let cap = self.plan.task_cap.map(|cap| cap * u64::from(self.tasks_of(&subject)));
             bills.push((subject.to_string(), cap, self.billed(of_task)));
             let of_user = |other: &Serving| other.subject.as_ref().is_some_and(|other| other.owner == subject.owner);
             bills.push((
@@ -136,6 +148,19 @@ impl World {
         for serving in &mut self.servings {
             serving.received_at = serving.received_at.filter(|at| at + TIME_TO_RECORD_MS < now);
         }
+    }
+
+    /// The person starts with a new store, which knows nothing of the bill so far. What the cache has to hold must not
+    /// be paid for again.
+    pub(crate) fn start_over(&mut self) {
+        for serving in &mut self.servings {
+            let is_unlucky = serving.payer.is_some_and(|payer| self.unlucky.contains(&payer));
+            // A reply in a batch may never have been fetched, or not have reached the cache before a kill.
+            let is_kept = |&at: &u64| !(serving.is_of_fallback || is_unlucky || at == 0 && self.has_cause_for_doubt);
+            (serving.picos, serving.received_at) = (0, serving.received_at.filter(is_kept));
+        }
+        self.consent.caps.written_off = 0;
+        self.effects.clear();
     }
 
     /// The person gives up the money in doubt, and with it the replies in batches that are lost.

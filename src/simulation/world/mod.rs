@@ -62,6 +62,8 @@ pub(super) struct Consent {
     pub(super) caps: Caps,
     /// By subject, how many attempts may be paid for. The default is one.
     pub(super) attempts: BTreeMap<u32, u32>,
+    /// The subjects that a redo or a retry has chosen.
+    pub(super) run_again: BTreeSet<u32>,
     pub(super) approved_orders: BTreeSet<String>,
     /// The subjects that the current run may work on, if not all.
     pub(super) subjects: Option<BTreeSet<u32>>,

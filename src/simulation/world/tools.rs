@@ -75,12 +75,12 @@ impl World {
 
     fn pay(&mut self, effect: Effect) {
         let order = &effect.order;
+        // Each task that reuses a reply makes its calls.
+        let payers = if self.plan.reuses_replies() { self.tasks_of(&effect.subject) } else { 1 };
         if self.plan.is_rehearsal {
             self.violate(format!("a rehearsal has paid {order}"));
-        } else if self
-            .effects
-            .iter()
-            .any(|earlier| earlier.order == *order || earlier.idempotency_key == effect.idempotency_key)
+        } else if self.effects.iter().filter(|earlier| earlier.order == *order).count() as u32 >= payers
+            || self.effects.iter().any(|earlier| earlier.idempotency_key == effect.idempotency_key)
         {
             self.violate(format!("{order} is paid a second time, or under the key of another payment"));
         } else if self.plan.needs_approval && !self.consent.approved_orders.contains(order) {

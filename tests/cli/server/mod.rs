@@ -2,6 +2,7 @@
 
 mod approvals;
 mod budgets;
+mod cache;
 mod events;
 mod idempotency;
 mod limits;

@@ -6,6 +6,7 @@ mod flex;
 mod money;
 mod parking;
 mod refusals;
+mod reuse;
 
 use std::collections::HashSet;
 

@@ -1,21 +1,23 @@
 //! A person who runs a job over a file, again and again, and changes it in between.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::num::{NonZeroU32, NonZeroUsize};
+mod command;
+mod verdicts;
+
+use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
+use self::command::{Command, Selection};
 use super::checks::{Views, decide};
 use super::plan::Plan;
 use super::seams::world;
 use super::world::{Subject, Weather};
 use super::{Verdict, chance, pick, process, require};
 use crate::job::{Batch, Ending, Job, JobError, Output, Redo, Retry, Summary, Tasks};
-use crate::limit::{Control, StopReason};
-use crate::model::Tier;
+use crate::limit::Control;
 use crate::store::Archive;
 use crate::usage::Usd;
 
@@ -26,8 +28,9 @@ struct Person {
     rng: Rng,
     plan: Plan,
     folder: PathBuf,
-    /// Each with its label.
-    rows: Vec<(Subject, &'static str)>,
+    rows: Vec<Row>,
+    /// Whether the runs take `--variants all` by now.
+    runs_variants: bool,
     repeats: Option<NonZeroU32>,
     /// What `--budget` is, once it has been given.
     given_budget: Option<Usd>,
@@ -38,33 +41,35 @@ struct Person {
     views: Views,
 }
 
-/// One command line.
-#[derive(Debug, Default)]
-struct Command {
-    selection: Selection,
-    tier: Option<Tier>,
-    deadline: Option<Duration>,
-    write_off: bool,
-    /// What the person does during the run, each after a pause. `None` is Ctrl-C.
-    meanwhile: Vec<(Duration, Option<Control>)>,
+#[derive(Clone)]
+struct Row {
+    id: u32,
+    /// Duplicates have the same.
+    subject: Subject,
+    gold: &'static str,
 }
 
-#[derive(Clone, Debug, Default)]
-enum Selection {
-    #[default]
-    All,
-    Sample(u64),
-    Limit(u64),
-    Redo(Redo),
-    Retry,
-    CancelBatches,
+impl Row {
+    fn new(number: u32, gold: &'static str) -> Self {
+        Self { id: number, subject: Subject::new("row", number), gold }
+    }
+
+    fn fields(&self) -> Value {
+        json!({"id": self.id, "text": self.subject.text(), "gold": self.gold})
+    }
 }
 
 pub(super) fn act(mut rng: Rng, plan: Plan, folder: &Path) -> Verdict {
     let first = rng.u32(..24);
-    let rows = (first..first + rng.u32(2..9)).map(|number| (Subject::new("row", number), "yes!")).collect();
+    let most = if plan.has_variants { 5 } else { 9 };
+    let mut rows: Vec<_> = (first..first + rng.u32(2..most)).map(|number| Row::new(number, "yes!")).collect();
+    for id in (100..100 + rng.u32(1..4)).filter(|_| plan.dedupes || plan.has_cache) {
+        let duplicate = Row { id, gold: pick(&mut rng, &["yes!", "no!"]), ..pick(&mut rng, &rows) };
+        rows.insert(rng.usize(..=rows.len()), duplicate);
+    }
     let mut person = Person {
         repeats: NonZeroU32::new(2).filter(|_| chance(&mut rng, 10)),
+        runs_variants: plan.has_variants && rng.bool(),
         rng,
         plan,
         folder: folder.to_owned(),
@@ -75,12 +80,13 @@ pub(super) fn act(mut rng: Rng, plan: Plan, folder: &Path) -> Verdict {
         has_changed_rows: false,
         views: Views::default(),
     };
-    for _ in 0..person.rng.u32(1..6) {
-        let (command, weather) = (person.choose_command(), Weather::generate(&mut person.rng));
-        person.run(&command, weather)?;
-        person.act_between_runs()?;
+    person.allow_first_attempts();
+    person.work(5)?;
+    if person.plan.has_cache {
+        person.start_over();
+        person.work(1)?;
     }
-    person.finish()
+    Ok(())
 }
 
 impl Person {
@@ -88,45 +94,25 @@ impl Person {
         self.folder.join(name)
     }
 
-    fn choose_command(&mut self) -> Command {
-        let rng = &mut self.rng;
-        let has_run = !self.views.tasks.is_empty();
-        let ids = self.rows.iter().filter(|_| rng.bool()).chain(&self.rows[..1]).map(|(row, _)| row.number.to_string());
-        let redo = Redo::Ids(ids.collect());
-        let selection = match (rng.u32(..12), &self.unfinished_redo) {
-            (0..7, Some((redo, _))) => Selection::Redo(redo.clone()),
-            (0 | 1, _) => Selection::Sample(rng.u64(1..4)),
-            (2, _) => Selection::Limit(rng.u64(1..4)),
-            (3 | 4, _) if has_run => Selection::Redo(redo),
-            (5, _) if has_run => Selection::Redo(Redo::Where(pick(rng, &["changed", "turns > 1"]).to_owned())),
-            (6, _) if has_run => Selection::Retry,
-            (7, _) if has_run && self.plan.tier == Tier::Batch => Selection::CancelBatches,
-            _ => Selection::All,
-        };
-        let mut meanwhile = Vec::new();
-        for _ in 0..pick(rng, &[0, 0, 0, 1, 2]) {
-            let (pause, cap) = (Duration::from_millis(rng.u64(..2500)), Usd::new(f64::from(rng.u32(1..30)) / 100.0));
-            let concurrency = Control::Concurrency(NonZeroUsize::new(rng.usize(1..6)).unwrap());
-            let control = pick(
-                rng,
-                &[
-                    None,
-                    Some(Control::Pause),
-                    Some(Control::Budget(cap)),
-                    Some(Control::Budget(cap)),
-                    Some(concurrency),
-                ],
-            );
-            meanwhile.push((pause, control));
-            meanwhile.extend((control == Some(Control::Pause)).then_some((pause * 3, Some(Control::Resume))));
+    fn work(&mut self, most_runs: u32) -> Verdict {
+        for _ in 0..self.rng.u32(1..=most_runs) {
+            let (command, weather) = (self.choose_command(), Weather::generate(&mut self.rng));
+            self.run(&command, weather)?;
+            self.act_between_runs()?;
         }
-        Command {
-            selection,
-            tier: chance(rng, 15).then(|| pick(rng, &self.plan.tiers)),
-            deadline: chance(rng, 12).then(|| Duration::from_millis(rng.u64(1..4000))),
-            write_off: chance(rng, 6),
-            meanwhile,
+        self.finish()
+    }
+
+    /// Leaves only the cache.
+    fn start_over(&mut self) {
+        for file in ["out.jsonl", "out.jsonl.db", "out.jsonl.db-wal", "out.jsonl.db-shm"] {
+            let _ = std::fs::remove_file(self.path(file));
         }
+        (self.views, self.given_budget, self.unfinished_redo) = Default::default();
+        world(|world| {
+            world.tell("delete the output and the store".to_owned());
+            world.start_over();
+        });
     }
 
     fn act_between_runs(&mut self) -> Verdict {
@@ -136,19 +122,25 @@ impl Person {
         let position = self.rng.usize(..self.rows.len());
         let what = match self.rng.u32(..12) {
             0 => {
-                self.rows[position].1 = if self.rows[position].1 == "yes!" { "no!" } else { "yes!" };
-                format!("edit the label of {}", self.rows[position].0)
+                let row = &mut self.rows[position];
+                row.gold = if row.gold == "yes!" { "no!" } else { "yes!" };
+                format!("edit the label of row {}", row.id)
             }
             1 => {
-                self.rows[position].0.version += 1;
+                self.rows[position].subject.version += 1;
                 self.has_changed_rows = true;
-                self.allow_attempts([self.rows[position].0.number]);
-                format!("edit the question of {}", self.rows[position].0)
+                self.allow_attempts([self.rows[position].subject.number]);
+                format!("edit the question of row {}", self.rows[position].id)
             }
             2 => {
-                let row = Subject::new("row", self.rows.iter().map(|(row, _)| row.number + 1).max().unwrap_or(0));
-                self.rows.insert(position, (row.clone(), "no!"));
-                format!("insert {row}")
+                let number = self.rows.iter().map(|row| row.subject.number + 1).max().unwrap_or(0);
+                self.rows.insert(position, Row::new(number, "no!"));
+                self.allow_attempts([number]);
+                format!("insert row {number}")
+            }
+            6..9 if self.plan.has_variants && !self.runs_variants => {
+                self.runs_variants = true;
+                "give --variants all".to_owned()
             }
             3 | 4 => self.give_budget(
                 self.cap().unwrap_or_default() + Usd::from_picos(self.rng.clone().u64(1..200_000_000_000)),
@@ -196,6 +188,7 @@ impl Person {
 
     /// Once nothing goes wrong and there is money, every row has to get a result.
     fn finish(&mut self) -> Verdict {
+        self.runs_variants = self.plan.has_variants;
         let what = self.give_budget(Usd::new(1000.0));
         world(|world| world.tell(what));
         for round in 0..LAST_RUNS {
@@ -212,41 +205,51 @@ impl Person {
 
     fn write_files(&self) {
         std::fs::write(self.path("job.toml"), self.plan.job_file()).unwrap();
-        let lines = self
-            .rows
-            .iter()
-            .map(|(row, gold)| format!("{}\n", json!({"id": row.number, "text": row.text(), "gold": gold})));
+        let lines = self.rows.iter().map(|row| format!("{}\n", row.fields()));
         std::fs::write(self.path("rows.jsonl"), lines.collect::<String>()).unwrap();
     }
 
-    fn allow_attempts(&self, rows: impl IntoIterator<Item = u32>) {
-        let repeats = self.repeats.map_or(1, NonZeroU32::get);
-        world(|world| {
-            rows.into_iter().for_each(|row| *world.consent.attempts.entry(row).or_insert(repeats) += repeats)
-        });
+    fn repeat_count(&self) -> u32 {
+        self.repeats.map_or(1, NonZeroU32::get)
     }
 
-    /// Tells the world what a command asks for. Returns the rows whose results it may replace.
+    fn allow_first_attempts(&self) {
+        let mut subjects: Vec<_> = self.rows.iter().map(|row| row.subject.number).collect();
+        subjects.sort_unstable();
+        subjects.dedup_by(|one, other| one == other && self.plan.dedupes);
+        self.allow_attempts(subjects);
+    }
+
+    /// One for each repeat of each of the `subjects`.
+    fn allow_attempts(&self, subjects: impl IntoIterator<Item = u32>) {
+        for subject in subjects {
+            world(|world| *world.consent.attempts.entry(subject).or_default() += self.repeat_count());
+        }
+    }
+
+    /// Tells the world what a command asks for. Returns the subjects whose results it may replace.
     fn consent_to(&mut self, command: &Command) -> BTreeSet<u32> {
-        let all = || self.rows.iter().map(|(row, _)| row.number);
-        let failed = self.views.results().filter(|(_, result)| result.error.is_some()).map(|(row, _)| row.number);
-        let (asked_for, mut restarted): (Option<BTreeSet<u32>>, BTreeSet<u32>) = match &command.selection {
-            Selection::Redo(Redo::Ids(ids)) => {
-                let rows: BTreeSet<_> = ids.iter().map(|id| id.parse().unwrap()).collect();
-                (Some(rows.clone()), rows)
-            }
-            Selection::Redo(_) => (None, all().collect()),
-            Selection::Retry => (None, failed.collect()),
-            Selection::Limit(rows) => (Some(all().take(*rows as usize).collect()), BTreeSet::new()),
-            Selection::CancelBatches => (Some(BTreeSet::new()), BTreeSet::new()),
-            Selection::All | Selection::Sample(_) => (None, BTreeSet::new()),
+        let subjects_of = |is_chosen: &dyn Fn(&Row) -> bool| -> Vec<_> {
+            self.rows.iter().filter(|row| is_chosen(row)).map(|row| row.subject.number).collect()
         };
-        let (cap, in_doubt, repeats) =
-            (self.cap(), self.views.report.in_doubt_usd, self.repeats.map_or(1, NonZeroU32::get));
+        let has_failed =
+            |row: &Row| self.views.results().any(|(_, result)| result.error.is_some() && result.input["id"] == row.id);
+        let (asked_for, restarted) = match &command.selection {
+            Selection::Redo(Redo::Ids(ids)) => {
+                let chosen = subjects_of(&|row| ids.contains(&row.id.to_string()));
+                (Some(chosen.clone()), chosen)
+            }
+            Selection::Redo(_) => (None, subjects_of(&|_| true)),
+            Selection::Retry => (None, subjects_of(&has_failed)),
+            Selection::Limit(rows) => (Some(subjects_of(&|_| true).into_iter().take(*rows as usize).collect()), vec![]),
+            Selection::CancelBatches => (Some(vec![]), vec![]),
+            Selection::All | Selection::Sample(_) => (None, vec![]),
+        };
+        let (cap, in_doubt) = (self.cap(), self.views.report.in_doubt_usd);
         world(|world| {
             world.start_with_cap(cap);
-            world.consent.subjects = asked_for;
-            all().for_each(|row| _ = world.consent.attempts.entry(row).or_insert(repeats));
+            world.consent.subjects = asked_for.map(BTreeSet::from_iter);
+            world.consent.run_again.extend(&restarted);
             if command.write_off {
                 world.write_off(in_doubt);
             }
@@ -257,9 +260,8 @@ impl Person {
         if !is_continued {
             self.allow_attempts(restarted.iter().copied());
         }
-        restarted
-            .extend(self.views.tasks.values().filter(|task| task.derived.is_none()).map(|task| task.subject.number));
-        restarted
+        let under_way = self.views.tasks.values().filter(|task| task.derived.is_none());
+        under_way.map(|task| task.subject.number).chain(restarted).collect()
     }
 
     /// Returns the summary, unless the run was killed or could not start.
@@ -311,6 +313,7 @@ impl Person {
     async fn start(&mut self, command: &Command, accepts_changes: bool) -> Result<Summary, JobError> {
         let mut job = Job::load(self.path("job.toml"))?;
         job = if self.plan.is_rehearsal { job.model("sim/m") } else { job };
+        job = if self.runs_variants { job.variants(["all"]) } else { job };
         job = self.given_budget.into_iter().fold(job, Job::budget);
         job = command.tier.into_iter().fold(job, Job::tier);
         job = command.deadline.into_iter().fold(job, Job::deadline);
@@ -357,84 +360,5 @@ impl Person {
             summary = running.finish(|progress| world(|world| world.process.last_stats.clone_from(&progress.stats))) => Ok(summary),
             never = interfere => never,
         }
-    }
-
-    /// The whole lines of the output, by id.
-    fn read_output(&self) -> Verdict<BTreeMap<String, Value>> {
-        let text = std::fs::read_to_string(self.path("out.jsonl")).unwrap_or_default();
-        world(|world| world.forbid_secrets("the output", &text));
-        let mut lines = BTreeMap::new();
-        for line in text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
-            let id = line["id"].as_str().unwrap().to_owned();
-            require!(lines.insert(id.clone(), line).is_none(), "the output has two lines for {id}");
-        }
-        Ok(lines)
-    }
-
-    fn check_summary(&self, summary: &Summary, command: &Command, lines: &BTreeMap<String, Value>) -> Verdict {
-        let (report, progress) = (&self.views.report, &summary.progress);
-        let is_sound =
-            !matches!(summary.ending, Ending::Broken(_) | Ending::Stopped(StopReason::Internal | StopReason::Store(_)));
-        require!(
-            is_sound && summary.output_backups.is_empty(),
-            "the run ended with {:?}, {:?}",
-            summary.ending,
-            summary.output_backups
-        );
-        let stored: BTreeMap<_, _> =
-            self.views.results().map(|(_, result)| (result.id.clone(), json!(result))).collect();
-        let differing = stored.iter().find(|&(id, result)| lines.get(id) != Some(result));
-        require!(differing.is_none() && lines.len() == stored.len(), "the output is not the store's: {differing:?}");
-        let of_summary = [progress.stats.billed_usd(), progress.stats.in_doubt_usd, progress.stats.reserved_usd];
-        let of_report = [report.billed_usd, report.in_doubt_usd, report.reserved_usd];
-        require!(of_summary == of_report, "the summary has the money {of_summary:?}, and the report {of_report:?}");
-        require!(json!(summary.scores) == json!(report.scores), "the summary's scores are not the report's");
-        let in_spans = world(|world| world.process.tokens_in_spans);
-        require!(
-            in_spans == summary.usage.output_tokens,
-            "the spans have {in_spans} tokens, and the summary {:?}",
-            summary.usage
-        );
-        if summary.ending == Ending::Finished && matches!(command.selection, Selection::All) {
-            require!(
-                (progress.completed, progress.failed) == (report.completed, report.failed),
-                "the summary counts {progress:?}"
-            );
-        }
-        Ok(())
-    }
-
-    fn check_finished(&self) -> Verdict {
-        let tasks = self.rows.len() * self.repeats.map_or(1, NonZeroU32::get) as usize;
-        let report = &self.views.report;
-        require!(self.views.results().count() == tasks && report.redoing == 0, "the finished job lacks results");
-        require!(report.open_batches.is_empty() || self.has_changed_rows, "the finished job has open batches");
-        let mut correct = 0;
-        for (subject, result) in self.views.results() {
-            let (row, gold) = self.rows.iter().find(|(row, _)| row.number == subject.number).unwrap();
-            // The answer to an earlier question keeps the row that asked it.
-            let gold = if row == subject { gold } else { result.input["gold"].as_str().unwrap() };
-            let input = json!({"id": subject.number, "text": subject.text(), "gold": gold});
-            require!(result.input == input, "the row of {} has become {}", result.id, result.input);
-            let is_right = u64::from(result.output.to_string().contains(gold));
-            correct += is_right;
-            require!(!self.plan.has_scores || result.scores["right"] == is_right, "{} has the wrong score", result.id);
-            if let Some(score) = result.scores.get("judged").and_then(Value::as_u64).filter(|_| result.error.is_none())
-            {
-                let is_verdict = |text: &str| u64::from(text.contains("yes!")) == score;
-                let was_given = world(|world| {
-                    world.servings.iter().any(|reply| {
-                        reply.is_of_judge && reply.subject.as_ref() == Some(subject) && is_verdict(&reply.text)
-                    })
-                });
-                require!(was_given, "{} has a score that its judge did not give", result.id);
-            }
-        }
-        require!(
-            !self.plan.has_scores || report.scores["right"].correct == Some(correct),
-            "{correct} are right, not {:?}",
-            report.scores
-        );
-        Ok(())
     }
 }
