@@ -72,6 +72,13 @@ impl TaskEntry {
         Ok(output)
     }
 
+    /// Waits for another task's request, unless the runtime stops. No task waits for this one meanwhile.
+    pub(crate) async fn follow<T>(&self, wait: impl Future<Output = T>) -> Result<T, StopReason> {
+        self.admission.update(|scheduler, _| scheduler.set_following(self.number, true));
+        let _following = Following(self);
+        self.admission.unless_stopped(wait).await
+    }
+
     pub(crate) async fn wait_out(&self, hold: Hold) -> Release {
         match self.without_slot(hold).await {
             Ok(release) => release.unwrap_or(Release::TryAgain),
@@ -165,6 +172,15 @@ impl TaskEntry {
 impl Drop for TaskEntry {
     fn drop(&mut self) {
         self.admission.update(|scheduler, _| scheduler.remove_task(self.number, false));
+    }
+}
+
+/// Ends a [`TaskEntry::follow`], also one that is cancelled.
+struct Following<'a>(&'a TaskEntry);
+
+impl Drop for Following<'_> {
+    fn drop(&mut self) {
+        self.0.admission.update(|scheduler, _| scheduler.set_following(self.0.number, false));
     }
 }
 

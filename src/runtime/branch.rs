@@ -52,10 +52,8 @@ pub(super) struct LiveTask {
 }
 
 impl LiveTask {
-    /// Judges are those of the job as it is written, so that the scores of its variants can be compared.
     fn team(&self, path: Option<&BranchPath>) -> &Team {
-        let variant = self.variant.as_deref().filter(|_| !path.is_some_and(BranchPath::is_judging));
-        self.journal.shared.registry.team(variant)
+        self.journal.shared.registry.team_of_branch(self.variant.as_deref(), path)
     }
 
     /// Records the start of a branch beneath the task's own.

@@ -229,7 +229,10 @@ impl Lifecycle {
             self.open.entry.resume(spending.replies, spending.billed.usd);
         }
         if let Some(accepted) = accepted {
-            self.open.reuse.iter().for_each(|reuse| self.journal.read(|state| reuse.claim_batched(state)));
+            let team = |path: Option<&_>| self.open.shared.registry.team_of_branch(start.variant.as_deref(), path);
+            if let Some(reuse) = &self.open.reuse {
+                self.journal.read(|state| reuse.claim_batched(state, |path, setup| team(path).first_setup(setup)));
+            }
             self.journal.save().await?;
             let _ = accepted.send(());
         }

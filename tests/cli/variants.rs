@@ -149,3 +149,20 @@ fn a_kill_loses_nothing_and_export_has_each_variants_own_prompt() {
     let lines = Row::parse_all(&rig.regie(&format!("export {STORE} --where 'variant == \"terse\"'")).exits(0).stdout);
     assert_eq!((ids(&lines), &lines[1]["messages"][0]["content"]), (vec!["q0@terse", "q1@terse"], &json!("Be terse.")));
 }
+
+#[test]
+fn a_run_that_adds_variants_and_cannot_start_leaves_the_output_for_the_next() {
+    each(["out.jsonl", "out.csv"], |output| {
+        let rig = grid(2);
+        rig.mock.script(|request| if request.prompt() == "1" { Reply::never() } else { Reply::say("yes") });
+        let run = |options: &str| rig.regie(&format!("run job.toml tasks.jsonl -o {output} {options}"));
+        run("").until("the first row", || rig.read(output).contains("completed")).kill();
+        let before = rig.read(output);
+        run("--variants all --cache job.toml").exits(2);
+        assert_eq!(rig.read(output), before);
+
+        rig.mock.script(|_| Reply::say("yes"));
+        assert_lacks(run("--variants all").exits(0).stderr, ".bak");
+        assert_eq!(rig.mock.requests_where(|request| request.prompt() == "0").len(), 3);
+    });
+}

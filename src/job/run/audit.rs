@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::digest::Digest;
-use crate::agent::{Record, TaskKey, TaskState};
+use crate::agent::{BASE, Naming, Record, TaskKey, TaskState};
 use crate::job::data::results::{Format, formula, is_cell_of};
 use crate::job::data::tasks::Tasks;
 use crate::job::{JobError, Result};
@@ -37,8 +37,8 @@ pub(super) fn audit(output: &Path, name: Option<&str>, archive: &Archive) -> Res
         file => file.map_err(unreadable)?,
     };
     let _snapshot = archive.snapshot()?;
-    let mut audit = Audit { output, archive, known_bytes: 0, finding: Finding::Intact };
     let manifest = archive.manifest()?;
+    let mut audit = Audit { output, archive, naming: manifest.naming(), known_bytes: 0, finding: Finding::Intact };
     match manifest.final_output {
         Some(last) if last.digest == Digest::of_file(output).map_err(unreadable)? => return Ok(Finding::Intact),
         // Only this shows that lines were removed or sorted.
@@ -70,6 +70,7 @@ struct Claim {
 struct Audit<'a> {
     output: &'a Path,
     archive: &'a Archive,
+    naming: Naming,
     /// The length of a start that is known to be the store's. It may end within a line.
     known_bytes: u64,
     /// The most serious so far.
@@ -155,16 +156,27 @@ impl Audit<'_> {
             return Ok(());
         }
         // A task's tokens only ever grow, since they include its earlier attempts.
-        let journal = self.archive.state(&claim.id)?;
+        let (key, journal) = self.task_of(&claim.id)?;
         let known = journal.spending().usage;
         let has_more_tokens =
             claim.usage.input_tokens > known.input_tokens || claim.usage.output_tokens > known.output_tokens;
         if has_more_tokens || !journal.records().iter().any(Record::ends_task) {
             self.note(Finding::StoreIsBehind(claim.id.clone()));
-        } else if !earlier_lines(self.archive.key_of(&claim.id)?, journal).any(|line| matches(&line)) {
+        } else if !earlier_lines(key, journal).any(|line| matches(&line)) {
             self.note(Finding::Edited);
         }
         Ok(())
+    }
+
+    /// A run that gave the store variants may have ended before it rewrote the output, which then has plain ids.
+    fn task_of(&self, id: &str) -> Result<(TaskKey, TaskState)> {
+        let journal = self.archive.state(id)?;
+        if !self.naming.has_variants || !journal.records().is_empty() {
+            return Ok((self.archive.key_of(id)?, journal));
+        }
+        let plain = Naming { has_variants: false, ..self.naming }.key_of(id);
+        let journal = self.archive.state(&TaskKey { variant: Some(BASE.into()), ..plain.clone() }.id())?;
+        Ok((plain, journal))
     }
 
     fn note(&mut self, finding: Finding) {

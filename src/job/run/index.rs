@@ -121,7 +121,7 @@ impl Index {
     }
 
     /// Has the ids of an earlier run's tasks follow this run's naming. With a shelf, that moves them.
-    fn adopt_naming(&mut self, archive: &Archive, has_shelf: bool) -> Result<()> {
+    fn adopt_naming(&self, archive: &Archive, has_shelf: bool) -> Result<()> {
         let (had_variants, has_variants) =
             (archive.manifest()?.naming().has_variants, self.planner.rules.naming.has_variants);
         if had_variants == has_variants {
@@ -130,12 +130,11 @@ impl Index {
         archive.choose_variants(&self.chosen_variants())?;
         if !has_shelf {
             archive.rename_to_base()?;
-            self.has_moved_tasks = true;
         }
         Ok(())
     }
 
-    pub(super) fn prepare_for_stream(&mut self) -> Result<()> {
+    pub(super) fn prepare_for_stream(&self) -> Result<()> {
         let Some(archive) = self.earlier_run.clone() else { return Ok(()) };
         let archive = archive.lock();
         let snapshot = archive.snapshot_to_write()?;

@@ -87,6 +87,8 @@ struct ScheduledTask {
     memory: u64,
     /// Whether a request of its is in a batch, so that it is under way even without a slot.
     is_in_batch: bool,
+    /// How many of its requests wait for an identical one. That may be a younger task's, which must not wait for it.
+    following: u32,
     is_started: bool,
     guess: CostGuess,
     first_model: Option<usize>,
@@ -218,6 +220,7 @@ impl Scheduler {
                 replies: 0,
                 memory: 0,
                 is_in_batch: false,
+                following: 0,
                 is_started: false,
                 guess: CostGuess::default(),
                 first_model: None,
@@ -327,6 +330,20 @@ impl Scheduler {
             open.cost += cost;
             open.replies += replies;
             update_forecasts(open, &self.job, |forecast| forecast.add_replies(replies, cost));
+        }
+        self.update_remaining_cost(task);
+    }
+
+    /// One of the task's requests begins or ceases to wait for an identical one.
+    pub(in crate::limit) fn set_following(&mut self, task: u64, is_following: bool) {
+        let Some(open) = self.slots.tasks.get_mut(&task) else { return };
+        open.following = if is_following { open.following + 1 } else { open.following - 1 };
+        self.slots.remaining_costs.remove(task);
+        self.update_remaining_cost(task);
+    }
+
+    fn update_remaining_cost(&mut self, task: u64) {
+        if let Some(open) = self.slots.tasks.get(&task).filter(|open| open.following == 0) {
             let job = self.job.balance();
             // A round of batches takes long, so younger tasks wait only for one that has already cost much more than
             // usual.

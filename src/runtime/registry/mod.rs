@@ -14,7 +14,7 @@ pub(crate) use self::team::Lineup;
 pub(super) use self::team::{Caller, Entry, Team, WiredAgent};
 use super::actors::WorkerGroup;
 use super::flow::FlowNeeds;
-use crate::agent::Start;
+use crate::agent::{BranchPath, Start};
 use crate::limit::{Scheduler, TaskNeeds};
 
 pub(super) struct Registry {
@@ -59,6 +59,11 @@ impl Registry {
     /// `None` is the job as it is written.
     pub(super) fn team(&self, variant: Option<&str>) -> &Team {
         variant.map_or(&self.base, |name| self.variants.get(name).unwrap_or(&self.nobody))
+    }
+
+    /// Judges are those of the job as it is written, so that the scores of its variants can be compared.
+    pub(super) fn team_of_branch(&self, variant: Option<&str>, path: Option<&BranchPath>) -> &Team {
+        self.team(variant.filter(|_| !path.is_some_and(BranchPath::is_judging)))
     }
 
     /// What a task with this start is likely to use.

@@ -248,6 +248,13 @@ impl Team {
         }
     }
 
+    /// The setup of the first of the models among which a request with this one was chosen.
+    pub(in crate::runtime) fn first_setup(&self, setup: u64) -> u64 {
+        let choices = self.entries.keys().filter_map(|name| self.agent(name).ok()).flat_map(|wired| &wired.choices);
+        let mut routes = choices.map(|choices| &choices.routes);
+        routes.find(|routes| routes.iter().any(|route| route.setup == setup)).map_or(setup, |routes| routes[0].setup)
+    }
+
     pub(in crate::runtime) fn entry(&self, name: &str) -> Result<&Entry, String> {
         self.entries.get(name).ok_or_else(|| {
             let names: BTreeSet<_> = self.profiles.keys().collect();

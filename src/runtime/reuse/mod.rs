@@ -94,7 +94,8 @@ impl TaskReuse {
         KeyHasher::default().add(self.scope).add(setup.to_le_bytes()).add(messages).key()
     }
 
-    /// What identical requests queue for. One that can be answered at once does not queue behind one in a batch.
+    /// What identical requests queue for. `setup` is that of the first model that they may go to. One that can be
+    /// answered at once does not queue behind one in a batch.
     pub(super) fn flight(&self, setup: u64, messages: RequestKey, is_batched: bool) -> Arc<Flight> {
         let mut key = self.key_of(setup, messages);
         key[0] ^= u8::from(is_batched);
@@ -102,8 +103,9 @@ impl TaskReuse {
     }
 
     /// Claims the requests that an earlier run left in batches, so that no other task sends them again.
-    pub(super) fn claim_batched(&self, state: &TaskState) {
+    pub(super) fn claim_batched(&self, state: &TaskState, first_setup: impl Fn(Option<&BranchPath>, u64) -> u64) {
         for (branch, setup, messages) in batched_requests(state) {
+            let setup = first_setup(branch.as_ref(), setup);
             if let Some(claim) = Claim::if_free(&self.flight(setup, messages, true)) {
                 self.leave_claim(branch, claim);
             }

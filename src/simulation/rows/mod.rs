@@ -261,7 +261,14 @@ impl Person {
             self.allow_attempts(restarted.iter().copied());
         }
         let under_way = self.views.tasks.values().filter(|task| task.derived.is_none());
-        under_way.map(|task| task.subject.number).chain(restarted).collect()
+        let under_way: BTreeSet<_> = under_way.map(|task| task.subject.number).collect();
+        // A duplicate runs itself if the run leaves out its original, and that has no result.
+        if self.plan.dedupes && matches!(command.selection, Selection::Sample(_) | Selection::Limit(_)) {
+            let duplicated = subjects_of(&|row| row.id != row.subject.number);
+            world(|world| world.consent.run_again.extend(&duplicated));
+            self.allow_attempts(duplicated.into_iter().filter(|subject| under_way.contains(subject)));
+        }
+        under_way.into_iter().chain(restarted).collect()
     }
 
     /// Returns the summary, unless the run was killed or could not start.

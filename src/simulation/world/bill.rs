@@ -86,7 +86,7 @@ impl World {
         };
         // A fallback also stands in for the stronger model, which is asked what another has answered.
         if provider != "spare" || self.plan.escalation.is_none() || serving.is_of_judge {
-            self.check_not_paid_twice(&serving);
+            self.check_not_paid_twice(&serving, is_batched);
         }
         self.servings.push(serving);
         self.check_caps(question.subject(), is_batched);
@@ -105,13 +105,14 @@ impl World {
         self.attempts_of(subject) * self.plan.variant_count()
     }
 
-    fn check_not_paid_twice(&mut self, new: &Serving) {
+    fn check_not_paid_twice(&mut self, new: &Serving, is_batched: bool) {
         let Some(subject) = &new.subject else { return };
         let same = || self.servings.iter().filter(|old| old.question == new.question && old.received_at.is_some());
-        // A reply that fails its task is not reused, and variants that are run again need not be so together.
+        // A reply that fails its task is not reused, variants that are run again need not be so together, and a live
+        // request does not wait for a batch.
         let is_shared = !self.unlucky.contains(&subject.number)
             && !self.consent.run_again.contains(&subject.number)
-            && !same().any(|old| old.is_of_fallback);
+            && !same().any(|old| old.is_of_fallback || (old.received_at == Some(0) && !is_batched));
         if same().count() as u32 >= if is_shared { self.attempts_of(subject) } else { self.tasks_of(subject) } {
             self.violate(format!("a request about {subject} is paid for again, although its reply had come"));
         }

@@ -62,7 +62,7 @@ pub(super) struct Consent {
     pub(super) caps: Caps,
     /// By subject, how many attempts may be paid for. The default is one.
     pub(super) attempts: BTreeMap<u32, u32>,
-    /// The subjects that a redo or a retry has chosen.
+    /// The subjects whose variants may not run together: a redo or a retry has chosen them, or a sample a duplicate.
     pub(super) run_again: BTreeSet<u32>,
     pub(super) approved_orders: BTreeSet<String>,
     /// The subjects that the current run may work on, if not all.

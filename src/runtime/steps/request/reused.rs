@@ -76,7 +76,7 @@ impl<'a> PendingRequest<'a> {
                 if members[0].is_batched() {
                     entry.free_slot_but_not_memory();
                 }
-                let turn = self.branch.shared().admission.unless_stopped(Claim::in_turn(flight));
+                let turn = entry.follow(Claim::in_turn(flight));
                 (journal.saving(pin!(turn)).await??, members[0].is_batched())
             }
         };
