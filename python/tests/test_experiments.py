@@ -57,3 +57,13 @@ def test_a_requirement_that_is_not_met_is_raised_with_the_results():
     with pytest.raises(regie.NotMet, match=r"scores.by_demo.low is 0\.4") as raised:
         regie.run(job(), cities(3), scores=SCORES, require=["failed == 0", "scores.by_demo.low > 0.9"])
     assert len(raised.value.results) == 3
+
+
+def test_an_edited_variant_is_named_although_the_last_call_had_none():
+    regie.run(job(variants=VARIANTS), cities(2), variants="all")
+    regie.run(job(variants=VARIANTS), cities(2))
+    edited = job(variants={"other": {"agents": {"clerk": {"model": "sim/third"}}}})
+    with pytest.raises(regie.JobError, match="the variant `other` has changed"):
+        regie.run(edited, cities(2), variants="all")
+    results = regie.run(edited, cities(2), variants="all", accept_changes=True, redo="variant == 'other' or changed")
+    assert [line["model"] for line in results] == ["demo", "third"] * 2

@@ -39,8 +39,9 @@ pub struct Agent {
     pub(crate) system: Option<String>,
     pub(crate) options: ModelOptions,
     pub(crate) tier: Tier,
-    /// Whether it reuses only replies of its own tier, as in a variant that is there to compare tiers.
-    pub(crate) keeps_to_its_tier: bool,
+    /// How its variant has it served, if that is not as in the job. It then reuses only replies that were served so,
+    /// since another would hide the effect of that.
+    pub(crate) own_service: Option<String>,
     pub(crate) tools: Vec<Tool>,
     pub(crate) subagents: Vec<String>,
     pub(crate) handoffs: Vec<String>,
@@ -166,7 +167,7 @@ impl Agent {
             max_output_tokens: 8192,
             max_depth: 3,
             max_subagents: 256,
-            keeps_to_its_tier: false,
+            own_service: None,
             stuck_after: 5,
             cap: Spend::UNLIMITED,
             timeout: None,

@@ -26,6 +26,8 @@ pub(super) async fn check(args: CheckArgs) -> Outcome {
 
 async fn check_prepared(job: &PreparedJob, args: &CheckArgs) -> Outcome {
     let (sizes, first_task) = args.tasks.tasks().map(|tasks| job.measure_tasks(tasks)).transpose()?.unzip();
+    // All variants are validated, but the cost is that of the run with the same options.
+    let sizes = sizes.as_deref().map(|sizes| if args.experiment.has_variants() { sizes } else { &sizes[..1] });
     print(if args.mermaid { flowcharts(job)? } else { describe(job, sizes) })?;
     if !args.live {
         return Ok(Exit::Done);
@@ -59,7 +61,7 @@ fn summarize(trials: &[ModelTrial]) -> String {
     format!("\n{working} of {models} worked. The check cost {cost}{besides}.")
 }
 
-fn describe(job: &PreparedJob, sizes: Option<TaskSizes>) -> String {
+fn describe(job: &PreparedJob, sizes: Option<&[TaskSizes]>) -> String {
     let mut lines: Vec<String> = job.team().iter().map(describe_agent).collect();
     for name in job.task_factories.keys() {
         let is_agent = job.agents.iter().any(|agent| agent.name() == name);
@@ -72,26 +74,29 @@ fn describe(job: &PreparedJob, sizes: Option<TaskSizes>) -> String {
         lines.push(format!("variants: {}", list(&job.chosen_variants)));
     }
     if let Some(sizes) = sizes {
-        let estimate = job.estimate(if job.spec.file.job.dedupe { sizes.without_duplicates() } else { sizes });
+        let dedupes = job.spec.file.job.dedupe;
+        let estimate = job.estimate(sizes.iter().map(|&all| if dedupes { all.without_duplicates() } else { all }));
         let cost = match estimate.range {
             Some((low, high)) => format!("roughly {low} with short answers, to {high} with long ones and tool calls"),
             None => "unknown, since a model has no price".to_owned(),
         };
+        let of_several = if sizes.len() > 1 { format!(" of {} variants", sizes.len()) } else { String::new() };
         lines.push(format!("Input: about {} in the first requests", count(estimate.input_tokens, "token")));
-        lines.push(format!("Cost: {cost}; `regie run --sample 200` measures it"));
+        lines.push(format!("Cost{of_several}: {cost}; `regie run --sample 200` measures it"));
         lines.extend(describe_duplicates(job, sizes));
     }
     lines.push(match sizes {
-        Some(sizes) => format!("The job and its {} are valid.", count(sizes.tasks, "task")),
+        Some(sizes) => format!("The job and its {} are valid.", count(sizes[0].tasks, "task")),
         None => "The job is valid.".to_owned(),
     });
     lines.join("\n")
 }
 
-fn describe_duplicates(job: &PreparedJob, sizes: TaskSizes) -> Option<String> {
-    let duplicates = Some(sizes.of_duplicates()).filter(|duplicates| duplicates.tasks > 0)?;
-    let share = points(duplicates.bytes as f64 / sizes.bytes.max(1) as f64);
-    let range = job.estimate(duplicates).range.map(|(low, high)| format!(", or roughly {low} to {high}"));
+fn describe_duplicates(job: &PreparedJob, sizes: &[TaskSizes]) -> Option<String> {
+    let duplicates = Some(sizes[0].of_duplicates()).filter(|duplicates| duplicates.tasks > 0)?;
+    let share = points(duplicates.bytes as f64 / sizes[0].bytes.max(1) as f64);
+    let saved = job.estimate(sizes.iter().map(|all| all.of_duplicates()));
+    let range = saved.range.map(|(low, high)| format!(", or roughly {low} to {high}"));
     let saves = if job.spec.file.job.dedupe { "`dedupe` saves" } else { "--dedupe would save" };
     Some(format!(
         "Duplicates: {} would send the same as an earlier one; {saves} {share}% of the input{}",

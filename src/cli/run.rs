@@ -122,7 +122,7 @@ async fn run_rows(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outc
     let mut exit = exit_for(&summary);
     if let (Some(store), Ending::Finished, [_, ..]) = (store, &summary.ending, &requirements[..]) {
         // Requests have been sent, so a requirement that cannot be judged is one that is not met.
-        exit = check_report(&store, &requirements, exit).unwrap_or_else(|error| {
+        exit = check_report(&store, &summary, &requirements, exit).unwrap_or_else(|error| {
             say(format!("Not met: {error}"));
             Exit::NotMet
         });
@@ -130,9 +130,11 @@ async fn run_rows(args: &RunArgs, job: PreparedJob, host: Option<&Host>) -> Outc
     Ok(signals.exit_or(exit))
 }
 
-fn check_report(store: &Path, requirements: &[Requirement], otherwise: Exit) -> Outcome {
+fn check_report(store: &Path, summary: &Summary, requirements: &[Requirement], otherwise: Exit) -> Outcome {
     let mut report = Report::default();
     report.update(&Archive::open(store)?)?;
+    // A run that took one variant has scores of its own, whatever else the store holds.
+    report.scores.clone_from(&summary.scores);
     require::check(requirements, &report, otherwise)
 }
 

@@ -109,7 +109,10 @@ fn notes(experiment: &Experiment) -> Vec<String> {
             &|run| run.edited_rows > 0,
             "Some rows differ from the baseline's in a field that no model read, such as a label",
         ),
-        (&|run| run.cached_replies > Some(0.0), "Reused replies count at their price, but lower the latency"),
+        (
+            &|run| run.cached_replies > Some(0.0),
+            "Reused replies count at their price in the answer cost, but lower the latency",
+        ),
         (
             &|run| run.rows > 0 && run.answer_cost_usd.is_none(),
             "No cost, since a model has no price or reported no usage",

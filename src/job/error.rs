@@ -53,8 +53,10 @@ impl JobError {
     /// The place and the message, and then each way forward, which starts with the `command` if that is known.
     pub(crate) fn with_ways_after(&self, command: &[String]) -> String {
         let mut text = self.span.as_ref().map(SourceSpan::place).unwrap_or_default() + &self.message;
+        let (start, files) = command.split_at(command.iter().take_while(|&word| word != "--").count());
         for WayForward { aim, options } in &self.ways {
-            let words = shlex::try_join(command.iter().chain(options).map(String::as_str)).unwrap_or_default();
+            let words = start.iter().chain(options).chain(files).map(String::as_str);
+            let words = shlex::try_join(words).unwrap_or_default();
             text += &format!("\n  To {aim}{}{words}", if command.is_empty() { ", add " } else { ":\n    " });
         }
         text

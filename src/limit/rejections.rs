@@ -7,6 +7,7 @@
 //! success, or a redo gives up an answer, one *control request* is sent, which holds nothing of any row.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -25,6 +26,8 @@ const SHORT_STREAK: usize = 20;
 /// The evidence about one agent's requests to one model.
 #[derive(Debug)]
 pub(super) struct Rejections {
+    /// The variant that the route belongs to, if the job has several.
+    pub(super) variant: Option<Arc<str>>,
     pub(super) in_flight: usize,
     newest_success: Option<u64>,
     streak: Option<RejectionStreak>,
@@ -117,6 +120,7 @@ impl RejectionStreak {
 impl Rejections {
     pub(super) fn new() -> Self {
         Self {
+            variant: None,
             in_flight: 0,
             newest_success: None,
             streak: None,

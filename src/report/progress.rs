@@ -100,8 +100,9 @@ impl Progress {
     }
 
     /// What the whole job is likely to be billed, judged by this run's `ended` tasks, or else by those of earlier runs.
-    pub(crate) fn projection(&self, ended: &EndedTasks) -> Option<Usd> {
-        let left = self.left()?;
+    /// The run's `duplicates` cost nothing.
+    pub(crate) fn projection(&self, ended: &EndedTasks, duplicates: u64) -> Option<Usd> {
+        let left = self.left()?.saturating_sub(duplicates.saturating_sub(ended.duplicates));
         let ended_in_all_runs = self.completed + self.failed;
         if ended_in_all_runs == 0 || self.unpriced {
             return None;
@@ -133,7 +134,7 @@ mod tests {
         let ended = EndedTasks::default();
         let projected = |spent, in_doubt| {
             let stats = Stats { spent_usd: Usd::new(spent), in_doubt_usd: Usd::new(in_doubt), ..Stats::default() };
-            Progress { total: Some(100), completed: 50, stats, ..Progress::default() }.projection(&ended)
+            Progress { total: Some(100), completed: 50, stats, ..Progress::default() }.projection(&ended, 0)
         };
         assert_eq!(projected(6.0, 5.0), Some(Usd::new(2.0)));
         assert_eq!(projected(5.0, 5.0), None);

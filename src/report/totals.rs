@@ -84,7 +84,8 @@ pub(crate) struct EndedTasks {
     pub(crate) by_state: BTreeMap<Status, u64>,
     /// Largest group first.
     pub(crate) failures: Vec<FailureGroup>,
-    /// How many results have a cost with nothing in doubt.
+    pub(super) duplicates: u64,
+    /// How many of the others have a cost with nothing in doubt.
     billed_count: u64,
     /// What their answers and judges cost. Discarded attempts say nothing of the tasks that are left.
     billed_usd: Usd,
@@ -100,7 +101,9 @@ impl EndedTasks {
         if let Some(error) = &result.error {
             FailureGroup::tally(&mut self.failures, error.kind, &error.message, None, &result.id);
         }
-        if let (Some(answer), Some(judges), false) =
+        if result.duplicate_of.is_some() {
+            self.duplicates += 1;
+        } else if let (Some(answer), Some(judges), false) =
             (result.answer_cost_usd, result.judge_cost_usd, result.cost_estimated)
         {
             self.billed_count += 1;

@@ -55,7 +55,7 @@ impl VariantReport {
     }
 }
 
-/// The variant whose scores stand for a run's: the one that it took. With several or none, that is no variant.
+/// The variant whose scores stand for those of a run or a store. With several or none, that is no variant.
 pub(crate) fn only(chosen: &[Arc<str>]) -> Option<&Arc<str>> {
     if let [only] = chosen { Some(only) } else { None }
 }
@@ -109,9 +109,7 @@ impl Scoreboard {
             let scores = self.summaries(Some(&name));
             (name, VariantReport { scores, ..VariantReport::default() })
         };
-        (
-            self.summaries(only(&manifest.chosen_variants)),
-            manifest.variant_names().into_iter().map(of_variant).collect(),
-        )
+        let names = manifest.variant_names();
+        (self.summaries(only(&names)), names.into_iter().map(of_variant).collect())
     }
 }

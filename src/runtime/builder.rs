@@ -30,6 +30,8 @@ pub struct RuntimeBuilder {
     /// The variants whose journals in the store are looked through for replies.
     pub(crate) stored_variants: Vec<Arc<str>>,
     pub(crate) cache: Option<Arc<dyn ReplyStore>>,
+    /// A cache for judges alone.
+    pub(crate) verdicts: Option<Arc<dyn ReplyStore>>,
     pub(crate) scorer: Option<Arc<dyn Scorer>>,
     pub(crate) budget: Option<Usd>,
     store: Option<Arc<dyn Store>>,
@@ -55,6 +57,7 @@ impl Default for RuntimeBuilder {
             variants: Vec::new(),
             stored_variants: Vec::new(),
             cache: None,
+            verdicts: None,
             scorer: None,
             budget: None,
             store: None,
@@ -270,7 +273,7 @@ impl RuntimeBuilder {
         }
         let shared = Arc::new(Shared {
             registry,
-            reuse: Reuse::new(self.cache, self.store.clone(), self.stored_variants),
+            reuse: Reuse::new(self.cache, self.verdicts, self.store.clone(), self.stored_variants),
             admission,
             batches,
             deadline,

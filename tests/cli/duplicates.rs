@@ -101,3 +101,25 @@ fn a_duplicate_is_exported_with_the_conversation_of_its_original() {
     let lines = Row::parse_all(&rig.regie(&format!("export {STORE}")).exits(0).stdout);
     assert_eq!((lines[2].id(), &lines[2]["messages"]), ("c", &lines[0]["messages"]));
 }
+
+#[test]
+fn a_judge_that_is_added_later_is_asked_each_question_once() {
+    let mut rig = Rig::new();
+    rig.prompts(["same"; 20]).run("--dedupe", 0);
+    rig.job("agents.judge.model = 'mock/small'");
+    rig.job("scores.mark = { agent = 'judge', prompt = 'Judge {{ output }}', value = 'verdict == \"done\"' }");
+    assert!(rig.run("--dedupe --concurrency 4", 0).iter().all(|row| row["scores"]["mark"] == 1));
+    assert_eq!(rig.mock.requests().len(), 2);
+}
+
+#[test]
+fn at_the_cap_duplicates_count_as_free_and_get_their_results() {
+    let mut rig = Rig::new();
+    rig.prompts((0..100).map(|n| format!("task {}", n % 10)))
+        .agent("max_output_tokens = 1000")
+        .job("job.budget_usd = 0.45");
+    rig.mock.script(|_| Reply::say("done").output_tokens(1000));
+    let said = rig.start("--dedupe --concurrency 1").exits(3).stderr;
+    assert_contains(said, "raise --budget to about $1.");
+    assert_eq!((rig.run("--dedupe --concurrency 1", 3).len(), rig.mock.requests().len()), (40, 4));
+}

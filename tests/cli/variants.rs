@@ -166,3 +166,65 @@ fn a_run_that_adds_variants_and_cannot_start_leaves_the_output_for_the_next() {
         assert_eq!(rig.mock.requests_where(|request| request.prompt() == "0").len(), 3);
     });
 }
+
+#[test]
+fn a_variant_that_is_served_differently_takes_no_reply_of_another() {
+    let changes = ["budget_usd = 0.0000001", "model = ['mock/large', 'mock/small']", "fallback = ['mock/large']"];
+    each(changes, |change| {
+        let mut rig = grid(2);
+        rig.job(&format!("variants.x.agents.main.{change}")).run("", 0);
+        rig.start("--variants x").finish();
+        let rows = rig.rows();
+        assert!(rows.len() == 4 && rows.iter().all(|row| row["cached_replies"] == 0), "{rows:?}");
+    });
+}
+
+#[test]
+fn a_corrected_label_reaches_the_variants_that_the_run_leaves_out() {
+    let rig = grid(2);
+    let (old, mean) = (rig.read("tasks.jsonl"), || {
+        let report = rig.json(&format!("report {STORE}"));
+        assert_eq!(report["scores"], json!({}));
+        report["variants"]["terse"]["scores"]["correct"]["mean"].as_f64()
+    });
+    rig.run("--variants terse", 0);
+    rig.write("tasks.jsonl", old.replace("yes", "no"));
+    rig.run("--require 'scores.correct.mean == 0.5'", 0);
+    assert_eq!(mean(), Some(0.0));
+    rig.write("tasks.jsonl", old);
+    rig.run("--variants terse", 0);
+    assert_eq!((mean(), rig.mock.requests().len()), (Some(1.0), 4));
+}
+
+#[test]
+fn the_command_for_a_changed_variant_also_redoes_a_changed_row() {
+    let mut rig = grid(2);
+    rig.run("--variants base,terse", 0);
+    rig.write("tasks.jsonl", rig.read("tasks.jsonl").replace(r#""1""#, r#""3""#));
+    rig.job("variants.terse.agents.main.system = 'Be very terse.'");
+    let refusal = rig.regie(&format!("run -o {OUTPUT} --variants base,terse -- job.toml tasks.jsonl")).exits(2).stderr;
+    let command = refusal.lines().find(|line| line.contains("--redo")).unwrap();
+    rig.regie(&command[command.find("run -o").unwrap()..]).exits(0);
+    assert_eq!((&rig.rows()[2]["input"]["prompt"], rig.mock.requests().len()), (&json!("3"), 7));
+}
+
+#[test]
+fn a_variant_that_the_provider_rejects_is_named() {
+    let rig = grid(60);
+    rig.mock.script(|request| match request.system.as_str() {
+        "" => Reply::say("yes"),
+        _ => Reply::error(400, "invalid_request_error", "No system prompt here."),
+    });
+    assert_contains(rig.start("--variants base,terse --concurrency 8").exits(3).stderr, "in the variant `terse`");
+}
+
+#[test]
+fn check_quotes_the_variants_that_it_is_given() {
+    let rig = grid(10);
+    let tokens = |options: &str| -> u64 {
+        let said = rig.regie(&format!("check job.toml tasks.jsonl {options}")).exits(0).stdout;
+        said.split("Input: about ").nth(1).unwrap().split(' ').next().unwrap().replace(',', "").parse().unwrap()
+    };
+    assert!(tokens("--variants terse") > tokens(""));
+    assert_eq!(tokens("--variants base,terse"), tokens("--variants terse") + tokens(""));
+}

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::agent::BASE;
+use super::rules::Rules;
+use crate::agent::{BASE, TaskResult};
 use crate::job::error::{JobError, Result, WayForward};
 use crate::store::Archive;
 use crate::text::list;
@@ -15,16 +16,17 @@ const MAX_CHANGES_LISTED: usize = 8;
 #[derive(Default)]
 pub(super) struct Affected {
     rows: u64,
-    /// What their answers cost, as far as that is known.
+    /// What their answers and judges cost, as far as that is known.
     cost: Usd,
     has_unknown_cost: bool,
 }
 
 impl Affected {
     /// Counts a task, which may be of the same row as one before it.
-    pub(super) fn add(&mut self, is_new_row: bool, answer_cost: Option<Usd>) {
+    pub(super) fn add(&mut self, is_new_row: bool, result: &TaskResult) {
+        let answer_cost = if result.duplicate_of.is_some() { Some(Usd::ZERO) } else { result.answer_cost_usd };
         self.rows += u64::from(is_new_row);
-        self.cost += answer_cost.unwrap_or_default();
+        self.cost += answer_cost.unwrap_or_default() + result.judge_cost_usd.unwrap_or_default();
         self.has_unknown_cost |= answer_cost.is_none();
     }
 
@@ -33,7 +35,7 @@ impl Affected {
         match self.rows {
             0 => "No row that it affects has ended yet".to_owned(),
             _ if self.has_unknown_cost && self.cost == Usd::ZERO => rows,
-            _ => format!("{rows}, which would cost about {} to answer again", self.cost),
+            _ => format!("{rows}, which would cost about {} to answer again if each costs as before", self.cost),
         }
     }
 }
@@ -42,26 +44,35 @@ impl Affected {
 pub(super) fn changed_job(
     archive: &Archive,
     changes: &BTreeMap<Arc<str>, Vec<String>>,
-    is_redo: bool,
+    rules: &Rules,
 ) -> Result<JobError> {
-    let has_variants = archive.manifest()?.naming().has_variants;
+    let (naming, is_redo) = (archive.manifest()?.naming(), rules.rerun.redo.is_some());
+    let has_variants = rules.naming.has_variants || (naming.has_variants && !rules.follows_rows);
     let mut affected = BTreeMap::<&str, Affected>::new();
-    archive.for_each_outcome(|key, _, answer_cost| {
+    archive.for_each_stored_result(|task, line| {
+        let key = naming.key_of(task);
         if let Some((name, _)) = changes.get_key_value(key.variant.as_deref().unwrap_or(BASE)) {
-            affected.entry(name).or_default().add(key.repeat.is_none_or(|repeat| repeat.get() == 1), answer_cost);
+            let result = serde_json::from_str(line).map_err(JobError::new)?;
+            affected.entry(name).or_default().add(key.repeat.is_none_or(|repeat| repeat.get() == 1), &result);
         }
+        Ok::<_, JobError>(())
     })?;
+    let has_shelved = archive.has_shelved_tasks()?;
     let describe = |(name, parts): (&Arc<str>, &Vec<String>)| {
         let subject = if has_variants { format!("the variant `{name}`") } else { "the job".to_owned() };
         let parts = list(parts.iter().take(MAX_CHANGES_LISTED));
-        let affected = affected.get(&**name).unwrap_or(&Affected::default()).describe();
+        let affected = match affected.get(&**name) {
+            None if has_shelved => "That affects the results that are kept from earlier calls".to_owned(),
+            found => found.unwrap_or(&Affected::default()).describe(),
+        };
         format!("{subject} has changed since its last run: {parts}. {affected}.")
     };
     let names: Vec<_> = changes.keys().collect();
+    // `--accept-changes` also accepts the rows that have changed, which the other variants must then answer too.
     let condition = match names[..] {
         _ if !has_variants => "true".to_owned(),
-        [only] => format!("variant == \"{only}\""),
-        _ => format!("variant in {}", serde_json::json!(names)),
+        [only] => format!("variant == \"{only}\" or changed"),
+        _ => format!("variant in {} or changed", serde_json::json!(names)),
     };
     let mut error = refusal(changes.iter().map(describe).collect::<Vec<_>>().join("\n"), condition, is_redo);
     if !is_redo && !has_variants {
@@ -80,10 +91,14 @@ pub(super) fn changed_rows(place: &str, task: &str, affected: &Affected, is_redo
 fn refusal(message: String, condition: String, is_redo: bool) -> JobError {
     let way =
         |aim, options: &[&str]| WayForward { aim, options: options.iter().map(|&word| word.to_owned()).collect() };
+    let again = match condition.ends_with("changed") {
+        true => "answer those rows again, and any others that are new or changed",
+        false => "answer those rows again",
+    };
     let ways = match is_redo {
         true => vec![way("redo the chosen rows as they and the job now are", &["--accept-changes"])],
         false => vec![
-            way("answer those rows again", &["--accept-changes", "--redo", &condition]),
+            way(again, &["--accept-changes", "--redo", &condition]),
             way("keep their results and continue", &["--accept-changes"]),
             way("start over, and keep the old files as .bak", &["--fresh"]),
         ],

@@ -137,7 +137,7 @@ impl Checks {
         let changed_from = manifest.job.as_ref().filter(|_| !changes.is_empty());
         self.model_kinds.check_fit(archive, StoreUse::Rows { changed_from })?;
         if !changes.is_empty() && !self.rules.rerun.accepts_changes {
-            return Err(changed_job(archive, &changes, self.rules.rerun.redo.is_some())?);
+            return Err(changed_job(archive, &changes, &self.rules)?);
         }
         Ok(changes.into_keys().collect())
     }

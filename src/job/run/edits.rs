@@ -1,16 +1,22 @@
 //! Compares a row with its stored task. An edit that no model or tool would see is followed: the task's `input` and
 //! its scores become those of the row as it now is.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::row::CheckedRow;
-use crate::agent::{Edit, Start, Status, TaskResult, TaskState};
+use super::rules::Rules;
+use crate::agent::{BASE, Edit, Naming, Start, Status, TaskResult, TaskState};
 use crate::job::eval::Scores;
 use crate::job::eval::verdicts::score_from_journal;
+use crate::job::setup::TaskFactory;
 use crate::media::Attachment;
-use crate::store::sqlite::StoredTask;
 use crate::store::sqlite::format::row_fingerprint;
+use crate::store::sqlite::{Manifest, StoredTask};
 use crate::store::{Archive, StoreError};
+use crate::text::name_key;
 
 pub(super) struct Edits {
     pub(super) scores: Option<Arc<Scores>>,
@@ -26,7 +32,58 @@ pub(super) struct EditedTask<'a> {
     pub(super) row: &'a CheckedRow,
 }
 
+/// The variants of a store that a run does not take. They follow edits too, or they would be compared on other labels.
+pub(super) struct OtherVariants {
+    names: Vec<Arc<str>>,
+    /// The [`name_key`] of each field that any run has read.
+    used_fields: BTreeSet<String>,
+}
+
+impl OtherVariants {
+    /// `None` if there are none, or if they are shelved.
+    pub(super) fn of(manifest: &Manifest, chosen: &[Arc<TaskFactory>], rules: &Rules) -> Option<Self> {
+        let mut names = manifest.variant_names();
+        names.extend(names.is_empty().then(|| BASE.into()));
+        names.retain(|name| chosen.iter().all(|factory| factory.variant_name() != *name));
+        let used_fields = manifest.used_fields.as_ref()?.iter().map(|field| name_key(field)).collect();
+        (!names.is_empty() && !rules.follows_rows).then_some(Self { names, used_fields })
+    }
+
+    /// Whether the two rows differ, and only in fields that no run has read.
+    fn is_edit(&self, old: &Value, new: &Value) -> bool {
+        let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return false };
+        let mut differing = old.keys().chain(new.keys()).filter(|&field| old.get(field) != new.get(field));
+        old != new && differing.all(|field| !self.used_fields.contains(&name_key(field)))
+    }
+}
+
 impl Edits {
+    pub(super) fn follow_in(
+        &self,
+        others: &OtherVariants,
+        archive: &Archive,
+        row: &CheckedRow,
+        naming: Naming,
+    ) -> Result<(), StoreError> {
+        let keys = others.names.iter().flat_map(|name| naming.repeats.keys(&row.id, Some(name)));
+        for id in keys.filter(|_| !self.must_wait).map(|key| key.id()) {
+            if let Some(stored) = archive.stored_task(&id)?
+                && let Some(start) = archive.current_start(&id)?
+                && others.is_edit(&start.input, &row.fields)
+            {
+                let (input, attachments) = (row.fields.clone(), start.attachments.clone());
+                archive.record_edit(stored, Edit { input: input.clone(), attachments })?;
+                if let Some(result) = archive.result(&id)?.filter(|result| others.is_edit(&result.input, &input)) {
+                    let task = EditedTask { archive, id: &id, stored, row };
+                    self.renew(&task, TaskResult { input, ..result }, &start.attachments, true)?;
+                }
+                // Only its own variant can tell its fingerprint, so the next run of that looks at the row.
+                archive.set_fingerprint(&id, 0)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Whether a task is to be scored again here, where its journal is at hand, even if its row is as it was.
     pub(super) fn rescores(&self, stored: StoredTask, is_changed: bool) -> bool {
         let scores = self.scores.as_ref().filter(|scores| scores.need_journal());

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::bad_rows::BadRows;
-use super::edits::EditedTask;
+use super::edits::{EditedTask, OtherVariants};
 use super::planner::Planner;
 use super::row::{CheckedRow, for_each_row};
 use super::row_list::RowList;
@@ -44,8 +44,10 @@ pub(super) struct Index {
     has_float_ids: bool,
     /// The rows that have been read.
     pub(super) row_count: u64,
-    /// The same as the first variant sees them.
-    pub(super) sizes: TaskSizes,
+    /// The same as each variant sees them.
+    pub(super) sizes: Vec<TaskSizes>,
+    /// The variants that have tasks in the store, and that the run does not take.
+    other_variants: Option<OtherVariants>,
     /// Fields that some row must have, besides those that the factories need.
     pub(super) unseen: Unseen,
     /// The fields of a file's first row.
@@ -75,13 +77,16 @@ impl Index {
         let manifest = earlier_run.as_ref().map(Archive::manifest).transpose()?;
         Ok(Self {
             rows: RowIndex::new()?,
+            sizes: vec![TaskSizes::default(); factories.len()],
+            other_variants: manifest
+                .as_ref()
+                .and_then(|manifest| OtherVariants::of(manifest, &factories, &planner.rules)),
             factories,
             store: None,
             planner,
             has_float_ids: manifest.is_some_and(|manifest| manifest.has_float_ids),
             earlier_run: earlier_run.map(|archive| Arc::new(Mutex::new(archive))),
             row_count: 0,
-            sizes: TaskSizes::default(),
             unseen: Unseen::default(),
             first_row: serde_json::Value::Null,
             sampled_ranks: BinaryHeap::new(),
@@ -200,6 +205,9 @@ impl Index {
             }
         }
         self.queue_sample(earlier_run)?;
+        if self.planner.rules.dedupes {
+            self.planner.counts.lock().duplicates = self.rows.put_duplicates_first()?;
+        }
         self.planner.finish()?;
         if let Some(snapshot) = snapshot {
             snapshot.commit()?;
@@ -270,6 +278,9 @@ impl Index {
     /// Queues the row's tasks, or offers it to the sample.
     fn plan(&mut self, views: &[CheckedRow], earlier_run: Option<&Archive>) -> Result<()> {
         let row = &views[0];
+        if let Some((others, archive)) = self.other_variants.as_ref().zip(earlier_run) {
+            self.planner.edits.follow_in(others, archive, row, self.planner.rules.naming)?;
+        }
         let is_within_limit = self.planner.rules.limit.is_none_or(|limit| row.number <= limit);
         match self.planner.rules.sample {
             None if is_within_limit => return self.queue(views, earlier_run),
@@ -409,16 +420,14 @@ impl Index {
     /// Notes how many earlier rows ask the same, if anything depends on that.
     fn count_duplicates(&mut self, views: &[CheckedRow]) -> Result<()> {
         let Rules { has_cache, dedupes, naming, .. } = self.planner.rules;
-        self.sizes.tasks += 1;
-        self.sizes.bytes += views[0].size;
-        for (position, row) in views.iter().enumerate().filter(|_| has_cache || dedupes) {
-            let Some(question) = row.question_in_variant() else { continue };
+        for (row, sizes) in views.iter().zip(&mut self.sizes) {
+            sizes.tasks += 1;
+            sizes.bytes += row.size;
+            let Some(question) = row.question_in_variant().filter(|_| has_cache || dedupes) else { continue };
             let earlier @ 1.. = self.rows.count_question(question)? else { continue };
             row.ids(naming).try_for_each(|id| self.rows.set_earlier(&id, earlier))?;
-            if position == 0 {
-                self.sizes.duplicates += 1;
-                self.sizes.duplicate_bytes += row.size;
-            }
+            sizes.duplicates += 1;
+            sizes.duplicate_bytes += row.size;
         }
         Ok(())
     }

@@ -321,9 +321,9 @@ impl PreparedJob {
         requirement.check_names(&serde_json::json!(report), &known_only_afterwards)
     }
 
-    /// Checks every row in every variant, and queues none. The sizes are those of the first variant, and so is the start
-    /// of the first row's task.
-    pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<(TaskSizes, crate::agent::Start)> {
+    /// Checks every row in every variant, and queues none. Gives the sizes in each, and the start of the first
+    /// task.
+    pub(crate) fn measure_tasks(&self, tasks: Tasks) -> Result<(Vec<TaskSizes>, crate::agent::Start)> {
         let tasks = self.fit(tasks);
         let factories: Vec<_> = self.runs_over(&tasks)?.into_iter().map(|(factory, _)| factory).collect();
         let mut rules = Rules { limit: Some(0), dedupes: true, ..Rules::default() };

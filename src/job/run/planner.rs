@@ -27,6 +27,8 @@ pub(super) struct Counts {
     pub(super) failed_before: u64,
     /// The same three for each variant, as far as the rows have been read.
     pub(super) variants: BTreeMap<Arc<str>, VariantProgress>,
+    /// Queued tasks that will take the outcome of another.
+    pub(super) duplicates: u64,
     /// Ended tasks that only go to a judge.
     pub(super) to_judge: u64,
     /// Tasks without a result that a redo or a retry does not take. They are no part of the total.
@@ -145,7 +147,7 @@ impl Planner {
             });
             if let Some(result) = archive.result(task)? {
                 let is_new_row = std::mem::replace(&mut changed.last_number, row.number) != row.number;
-                changed.affected.add(is_new_row, result.answer_cost_usd);
+                changed.affected.add(is_new_row, &result);
             }
         }
         *stored = archive.stored_task(task)?.unwrap_or(*stored);

@@ -375,7 +375,7 @@ impl Run {
             variant.scores = sums.scores.means(Some(name));
             progress.variants.insert(Arc::clone(name), variant);
         }
-        progress.projected_usd = progress.projection(&totals.ended);
+        progress.projected_usd = progress.projection(&totals.ended, rows.duplicates);
         progress
     }
 
@@ -447,6 +447,8 @@ impl Run {
             let has_rows_left = progress.completed + progress.failed < index.row_count * index.tasks_per_row();
             let status = if has_rows_left { project(&index, &archive, &paces)? } else { LastRun::default() };
             let (scores, variants) = VariantReport::all_of(&archive, &status.variant_projections)?;
+            let chosen = only(&index.chosen_variants()).and_then(|name| variants.get(name));
+            let scores = chosen.map_or(scores, |variant| variant.scores.clone());
             Ok(JobFigures { scores, variants, projections: status, money: Some(archive.money(Usd::ZERO)?) })
         })
         .await

@@ -2,6 +2,7 @@
 
 use super::prepared::PreparedJob;
 use crate::agent::{Agent, CompiledAgent, InputSize};
+use crate::job::spec::JobSpec;
 use crate::runtime::Scorer;
 use crate::usage::{Usage, Usd};
 
@@ -41,11 +42,23 @@ pub(crate) struct Estimate {
 }
 
 impl PreparedJob {
-    /// Each agent that a task is sure to use, as a step or a judge too, is taken to get the task's prompt.
-    pub(crate) fn estimate(&self, sizes: TaskSizes) -> Estimate {
-        let team = self.team();
+    /// Of the chosen variants together, with the `sizes` of each. Each agent that a task is sure to use, as a step or
+    /// a judge too, is taken to get the task's prompt.
+    pub(crate) fn estimate(&self, sizes: impl IntoIterator<Item = TaskSizes>) -> Estimate {
         let mut estimate = Estimate { input_tokens: 0, range: Some((Usd::ZERO, Usd::ZERO)) };
-        for name in self.leading_agents() {
+        for (position, sizes) in sizes.into_iter().enumerate() {
+            let name = self.chosen_variants.get(position);
+            match self.variants.iter().find(|variant| Some(&variant.name()) == name) {
+                Some(variant) => self.add_to(&mut estimate, &variant.spec, &variant.agents, sizes),
+                None => self.add_to(&mut estimate, &self.spec, &self.agents, sizes),
+            }
+        }
+        estimate
+    }
+
+    fn add_to(&self, estimate: &mut Estimate, spec: &JobSpec, agents: &[Agent], sizes: TaskSizes) {
+        let team = [agents, &self.judges].concat();
+        for name in self.leading_agents(spec) {
             let Some(agent) = team.iter().find(|agent| agent.name() == name) else { continue };
             let Ok(compiled) = CompiledAgent::compile(agent, &team) else { continue };
             let input = InputSize::uncounted(&compiled, sizes.bytes / sizes.tasks.max(1)).likely;
@@ -58,12 +71,11 @@ impl PreparedJob {
                 _ => None,
             };
         }
-        estimate
     }
 
-    fn leading_agents(&self) -> Vec<String> {
-        let mut names = Vec::from_iter(self.spec.entry.clone());
-        if let Some(workflow) = self.spec.entry.as_ref().and_then(|entry| self.spec.file.workflows.get(entry)) {
+    fn leading_agents(&self, spec: &JobSpec) -> Vec<String> {
+        let mut names = Vec::from_iter(spec.entry.clone());
+        if let Some(workflow) = spec.entry.as_ref().and_then(|entry| spec.file.workflows.get(entry)) {
             names.extend(workflow.steps.values().filter_map(|step| step.agent.clone()));
         }
         if let Some(scores) = self.scores() {

@@ -29,7 +29,7 @@ impl Job {
         let mut base = Team::of(&spec, &mut model_setup, &mut tool_setup).await?;
         let mut teams = Vec::new();
         for variant in variant_specs.into_iter().flatten() {
-            let team = base.vary(&variant, &mut model_setup, &mut tool_setup).await;
+            let team = base.vary(&spec, &variant, &mut model_setup, &mut tool_setup).await;
             teams.push((team.map_err(|error| error.in_variant(variant.variant.as_ref()))?, variant));
         }
         if spec.overrides.prepares_everything {

@@ -156,6 +156,10 @@ impl PreparedJob {
             let cache = crate::threads::blocking(|| Cache::open(path)).await.map_err(JobError::new)??;
             self.builder.cache = Some(Arc::new(cache));
         }
+        // Duplicates share an answer, so their judges are often asked the same.
+        if self.spec.file.job.dedupe && self.builder.cache.is_none() && !self.judges.is_empty() {
+            self.builder.verdicts = Some(Arc::new(Cache::temporary()?));
+        }
         Ok(())
     }
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use serde_json::{Value, json};
 
 use super::{ModelSetup, TaskFactory, ToolSetup, agents, scores};
-use crate::agent::{Agent, answer_shape};
+use crate::agent::{Agent, Role, answer_shape};
 use crate::job::eval::Scores;
 use crate::job::spec::{JobSpec, is_simulated};
 use crate::job::{JobError, Result};
@@ -71,9 +72,10 @@ impl Team {
         self.workflows.iter().cloned().fold(builder, |builder, workflow| builder.workflow(workflow)).lineup
     }
 
-    /// Sets up a variant of the job whose own team this is.
+    /// Sets up a variant of the job `base`, whose own team this is.
     pub(super) async fn vary(
         &self,
+        base: &JobSpec,
         spec: &JobSpec,
         models: &mut ModelSetup,
         tools: &mut ToolSetup<'_>,
@@ -88,9 +90,18 @@ impl Team {
                  --model sim/demo",
             ));
         }
+        let written = |agent: &Agent| self.agents.iter().find(|written| written.name == agent.name);
+        // A task's limits cover all agents beneath it.
+        let of_agents =
+            team.agents.iter().filter(|agent| written(agent).is_some_and(|old| limits(old) != limits(agent)));
+        let of_workflows = spec.file.workflows.iter().filter(|(name, workflow)| {
+            base.file.workflows.get(*name).is_some_and(|written| written.budget_usd != workflow.budget_usd)
+        });
+        let of_workflows = of_workflows.map(|(_, workflow)| json!(workflow.budget_usd));
+        let new_limits: Vec<_> = of_agents.map(limits).chain(of_workflows).collect();
         for agent in &mut team.agents {
-            let written = self.agents.iter().find(|written| written.name == agent.name);
-            agent.keeps_to_its_tier = written.is_some_and(|written| written.tier != agent.tier);
+            let is_own = !new_limits.is_empty() || written(agent).is_some_and(|old| routing(old) != routing(agent));
+            agent.own_service = is_own.then(|| json!([routing(agent), new_limits]).to_string());
         }
         Ok(team)
     }
@@ -100,6 +111,16 @@ impl Team {
         let no_entry = || JobError::new("say which agent gets the tasks, with `agent` under [job] or with --agent");
         Ok(Variant { task_factory: task_factory.ok_or_else(no_entry)?, agents: self.agents, spec })
     }
+}
+
+fn limits(agent: &Agent) -> Value {
+    json!([agent.timeout, agent.cap.usd, agent.cap.tokens])
+}
+
+/// What decides, besides its one model, who answers the agent and at what price.
+fn routing(agent: &Agent) -> Value {
+    let names = |role| agent.models_as(role).map(|model| model.name()).collect::<Vec<_>>();
+    json!([agent.tier.to_string(), Some(names(Role::Member)).filter(|pool| pool.len() > 1), names(Role::Fallback)])
 }
 
 impl Variant {

@@ -85,7 +85,7 @@ impl Scheduler {
     /// reply, and taking that frees money.
     pub(super) fn lent_slots(&self) -> usize {
         if (self.shortage.is_some() || self.holds_back_younger) && self.uses_batches() {
-            self.queued_requests()
+            self.queued_requests() + self.slots.following
         } else {
             0
         }
@@ -93,7 +93,8 @@ impl Scheduler {
 
     /// Whether some task may still take a batch's outcome, or finish with one. The job does not stop before that.
     pub(super) fn has_outcomes_to_claim(&self) -> bool {
-        let is_any_task_moving = || self.slots.taken > self.queued_requests() || self.has_started_task_to_admit();
+        let is_any_task_moving =
+            || self.slots.taken > self.queued_requests() + self.slots.following || self.has_started_task_to_admit();
         (self.batches.expects_claims && self.batches.awaited > Usd::ZERO)
             || (self.uses_batches() && is_any_task_moving())
     }

@@ -181,6 +181,11 @@ impl Scheduler {
         RouteId { model, route: self.routes.len() - 1 }
     }
 
+    /// Gives a variant the routes that have none yet.
+    pub(crate) fn assign_routes(&mut self, variant: &Arc<str>) {
+        self.routes.iter_mut().for_each(|(_, route)| _ = route.variant.get_or_insert_with(|| Arc::clone(variant)));
+    }
+
     fn add_model(&mut self, provider: (&Arc<str>, Limits), model: (&Arc<str>, Limits)) -> usize {
         let now = Instant::now();
         let declared = limits_index(&mut self.model_limits, model, now);

@@ -37,7 +37,9 @@ impl Scheduler {
         let is_unusable = |choice: &RouteId| self.routes[choice.route].1.probe_at().is_some();
         if self.settings.mode == Mode::Job && choices.iter().all(is_unusable) {
             let model = self.models[choices[0].model].name();
-            let message = self.routes[choices[0].route].1.last_message();
+            let route = &self.routes[choices[0].route].1;
+            let variant = route.variant.as_ref().map(|name| format!("in the variant `{name}`, ")).unwrap_or_default();
+            let message = variant + &route.last_message();
             return Err(self.stop(StopReason::Provider { subject: model, message }));
         }
         let rank = |position: usize| (self.prospect(choices[position], now), plan.has_left(position));

@@ -47,6 +47,8 @@ pub(super) struct TaskSlots {
     pub(super) taken: usize,
     /// Slots that tasks have given back for the length of a hold.
     pub(super) given_back: usize,
+    /// Slots whose tasks wait for the request of another.
+    pub(super) following: usize,
     /// Every open task, parked ones too, by its number.
     tasks: HashMap<u64, ScheduledTask>,
     returning: VecDeque<(u64, SlotAnswer)>,
@@ -101,6 +103,10 @@ struct ScheduledTask {
 }
 
 impl ScheduledTask {
+    fn follows_in_slot(&self) -> bool {
+        self.following > 0 && self.slot == SlotState::Taken
+    }
+
     fn has_spent_nothing(&self) -> bool {
         self.cost == Usd::ZERO && self.guess.request > Usd::ZERO
     }
@@ -120,6 +126,7 @@ impl TaskSlots {
         Self {
             taken: 0,
             given_back: 0,
+            following: 0,
             tasks: HashMap::default(),
             returning: VecDeque::new(),
             lines: BTreeMap::new(),
@@ -144,7 +151,9 @@ impl TaskSlots {
             SlotState::GivenBack => self.given_back += 1,
             SlotState::OnlyMemory => {}
         }
+        self.following -= usize::from(task.follows_in_slot());
         task.slot = slot;
+        self.following += usize::from(task.follows_in_slot());
         if slot != SlotState::Taken && !task.is_in_batch {
             self.remaining_costs.remove(number);
         }
@@ -337,7 +346,9 @@ impl Scheduler {
     /// One of the task's requests begins or ceases to wait for an identical one.
     pub(in crate::limit) fn set_following(&mut self, task: u64, is_following: bool) {
         let Some(open) = self.slots.tasks.get_mut(&task) else { return };
+        self.slots.following -= usize::from(open.follows_in_slot());
         open.following = if is_following { open.following + 1 } else { open.following - 1 };
+        self.slots.following += usize::from(open.follows_in_slot());
         self.slots.remaining_costs.remove(task);
         self.update_remaining_cost(task);
     }

@@ -14,7 +14,7 @@ pub(crate) use self::team::Lineup;
 pub(super) use self::team::{Caller, Entry, Team, WiredAgent};
 use super::actors::WorkerGroup;
 use super::flow::FlowNeeds;
-use crate::agent::{BranchPath, Start};
+use crate::agent::{BASE, BranchPath, Start};
 use crate::limit::{Scheduler, TaskNeeds};
 
 pub(super) struct Registry {
@@ -44,7 +44,9 @@ impl Registry {
         let base = Team::compile(base, judges, Vec::new(), scheduler)?;
         let (mut teams, mut worker_groups) = (HashMap::new(), base.worker_groups.clone());
         for (name, lineup) in variants {
+            scheduler.assign_routes(&BASE.into());
             let team = Team::compile(lineup, judges, worker_groups, scheduler)?;
+            scheduler.assign_routes(name);
             worker_groups = team.worker_groups.clone();
             teams.insert(Arc::clone(name), team);
         }

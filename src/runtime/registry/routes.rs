@@ -102,7 +102,7 @@ impl Route {
         prefix.options.tier = tier;
         // The requests of a batch are served minutes apart, by when an ordinary cache entry has expired.
         prefix.options.caches_long = is_worth_caching && tier == Tier::Batch && model.speaks(Api::Anthropic);
-        let setup = setup_of(&prefix, compiled.agent.keeps_to_its_tier.then_some(compiled.agent.tier));
+        let setup = setup_of(&prefix, compiled.agent.own_service.as_deref());
         Self { model: model.clone().timeout(tier.at_least_its_wait(model.provider.timeout)), prefix, setup, warmup }
     }
 

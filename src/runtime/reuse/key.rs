@@ -3,7 +3,7 @@
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::model::{ModelOptions, RequestPrefix, Tier};
+use crate::model::{ModelOptions, RequestPrefix};
 use crate::store::replies::RequestKey;
 use crate::transcript::Message;
 
@@ -24,13 +24,13 @@ impl KeyHasher {
     }
 }
 
-/// A hash of the model, its settings, the system prompt and the tools. The model does not see the tier, which counts
-/// only if it is given here.
-pub(in crate::runtime) fn setup_of(prefix: &RequestPrefix, tier: Option<Tier>) -> u64 {
+/// A hash of the model, its settings, the system prompt and the tools. The model does not see how it is served,
+/// which counts only if it is given here.
+pub(in crate::runtime) fn setup_of(prefix: &RequestPrefix, service: Option<&str>) -> u64 {
     let ModelOptions { tool_choice, temperature, reasoning_effort, output_schema, extra_body, tier: _, caches_long: _ } =
         &prefix.options;
     let settings = json!([tool_choice, temperature, reasoning_effort, output_schema, extra_body]);
-    let setup = json!([prefix.model, prefix.system, prefix.tools, settings, tier.map(|tier| tier.to_string())]);
+    let setup = json!([prefix.model, prefix.system, prefix.tools, settings, service]);
     u128::from_le_bytes(KeyHasher::default().add(setup.to_string()).key()) as u64
 }
 

@@ -26,6 +26,8 @@ use crate::store::{Result, Store};
 /// Where the tasks of one runtime find replies.
 pub(super) struct Reuse {
     cache: Option<Arc<dyn ReplyStore>>,
+    /// Takes the place of a cache for judges alone.
+    verdicts: Option<Arc<dyn ReplyStore>>,
     store: Option<Arc<dyn Store>>,
     /// The variants whose tasks the store may hold.
     stored_variants: Vec<Arc<str>>,
@@ -38,20 +40,34 @@ pub(super) struct Reuse {
 impl Reuse {
     pub(super) fn new(
         cache: Option<Arc<dyn ReplyStore>>,
+        verdicts: Option<Arc<dyn ReplyStore>>,
         store: Option<Arc<dyn Store>>,
         stored_variants: Vec<Arc<str>>,
     ) -> Arc<Self> {
         let (flights, rows) = (WeakMap::new(), WeakMap::new());
-        Arc::new(Self { cache, store, stored_variants, flights, rows, newest_row: Mutex::default() })
+        Arc::new(Self { cache, verdicts, store, stored_variants, flights, rows, newest_row: Mutex::default() })
     }
 
     /// `None` if the task has nowhere to find a reply. Tasks with another `sample` never share one through the cache.
     pub(super) fn for_task(self: &Arc<Self>, key: &TaskKey, start: &Start, sample: u32) -> Option<Arc<TaskReuse>> {
         // A session's text must be erasable, and other runs hold the cache.
         let cache = self.cache.clone().filter(|_| start.session.is_none());
-        if cache.is_none() && key.variant.is_none() {
+        if cache.is_none() && key.variant.is_none() && self.verdicts.is_none() {
             return None;
         }
+        let mut task = self.with_cache(cache, key, start, sample);
+        task.judges = self.verdicts.clone().map(|cache| Box::new(self.with_cache(Some(cache), key, start, sample)));
+        *self.newest_row.lock() = task.row();
+        Some(Arc::new(task))
+    }
+
+    fn with_cache(
+        self: &Arc<Self>,
+        cache: Option<Arc<dyn ReplyStore>>,
+        key: &TaskKey,
+        start: &Start,
+        sample: u32,
+    ) -> TaskReuse {
         let mut scope = KeyHasher::default();
         scope.add(key.repeat.map_or(1, NonZeroU32::get).to_le_bytes());
         match (&cache, &start.owner) {
@@ -60,9 +76,7 @@ impl Reuse {
             (Some(_), Some(owner)) => scope.add(sample.to_le_bytes()).add(owner),
         };
         let (reuse, key, scope) = (Arc::clone(self), key.clone(), scope.key());
-        let task = TaskReuse { reuse, cache, key, scope, row: Mutex::default(), claims: Mutex::default() };
-        *self.newest_row.lock() = task.row();
-        Some(Arc::new(task))
+        TaskReuse { reuse, cache, key, scope, row: Mutex::default(), claims: Mutex::default(), judges: None }
     }
 }
 
@@ -76,9 +90,17 @@ pub(super) struct TaskReuse {
     row: Mutex<Option<Arc<RowReplies>>>,
     /// Those of its requests in batches, while their branches are not running.
     claims: Mutex<Vec<(Option<BranchPath>, Claim)>>,
+    /// Set if its judges have a cache of their own.
+    judges: Option<Box<Self>>,
 }
 
 impl TaskReuse {
+    /// `None` if the branch has nowhere to find a reply.
+    pub(super) fn of_branch(&self, path: Option<&BranchPath>) -> Option<&Self> {
+        let judges = self.judges.as_deref().filter(|_| path.is_some_and(BranchPath::is_judging));
+        judges.or((self.cache.is_some() || self.key.variant.is_some()).then_some(self))
+    }
+
     fn row(&self) -> Option<Arc<RowReplies>> {
         self.key.variant.as_ref()?;
         let find = || self.reuse.rows.get((Arc::clone(&self.key.row), self.key.repeat));
@@ -88,6 +110,7 @@ impl TaskReuse {
     /// For a task that parks with its journal in the store.
     pub(super) fn forget_row(&self) {
         self.row.lock().take();
+        self.judges.iter().for_each(|judges| judges.forget_row());
     }
 
     fn key_of(&self, setup: u64, messages: RequestKey) -> RequestKey {
@@ -106,8 +129,10 @@ impl TaskReuse {
     pub(super) fn claim_batched(&self, state: &TaskState, first_setup: impl Fn(Option<&BranchPath>, u64) -> u64) {
         for (branch, setup, messages) in batched_requests(state) {
             let setup = first_setup(branch.as_ref(), setup);
-            if let Some(claim) = Claim::if_free(&self.flight(setup, messages, true)) {
-                self.leave_claim(branch, claim);
+            if let Some(own) = self.of_branch(branch.as_ref())
+                && let Some(claim) = Claim::if_free(&own.flight(setup, messages, true))
+            {
+                own.leave_claim(branch, claim);
             }
         }
     }

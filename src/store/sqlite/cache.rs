@@ -87,6 +87,12 @@ impl Cache {
         Ok(Self { path, commands })
     }
 
+    /// One for a single run. An empty name is a file that SQLite unlinks at once.
+    #[cfg(feature = "job")]
+    pub(crate) fn temporary() -> Result<Self> {
+        Self::open("")
+    }
+
     /// Measures a cache, and checks every entry. It blocks.
     ///
     /// # Errors

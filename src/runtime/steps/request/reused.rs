@@ -27,7 +27,8 @@ pub(super) struct Lookup<'a> {
 impl<'a> PendingRequest<'a> {
     /// To be called once the messages are as they will be sent.
     pub(super) fn begin_lookup(&mut self, limits: TaskLimits) {
-        let Some(task) = self.branch.task.reuse.as_deref() else { return };
+        let reuse = self.branch.task.reuse.as_deref();
+        let Some(task) = reuse.and_then(|reuse| reuse.of_branch(self.branch.path.as_ref())) else { return };
         let messages =
             digest_of(self.rewritten.as_deref().unwrap_or(&self.conversation.messages), self.branch.start.twin);
         let claim = task.take_claim(self.branch.path.as_ref());

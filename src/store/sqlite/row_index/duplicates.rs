@@ -74,6 +74,14 @@ impl RowIndex {
         self.db.prepare_cached(END)?.query_row((Standing::EndedNow as u8, line, id), |row| row.get(0)).optional()
     }
 
+    /// Moves the queued duplicates before the new tasks, which may have to wait for money. Returns how many there are.
+    pub(crate) fn put_duplicates_first(&self) -> Result<u64> {
+        const ADVANCE: &str = "
+            UPDATE queue SET turn = turn - ?1
+            WHERE turn >= 2 * ?1 AND id != (SELECT id FROM leaders WHERE leaders.twins = queue.twins)";
+        Ok(self.db.execute(ADVANCE, [STAGE])? as u64)
+    }
+
     pub(crate) fn add_waiting(&self, row: &QueuedRow) -> Result<()> {
         const ADD: &str =
             "INSERT INTO waiting VALUES ((SELECT coalesce(max(number), ?) + 1 FROM waiting), ?, ?, ?, ?, ?)";
