@@ -73,7 +73,7 @@ impl Model {
 
     /// The price at which to reserve a request: that of the tier and region which it asks for, or the highest that
     /// the model has answered at, since either can be an account's default. Only a batch is sure to cost less.
-    fn price_to_reserve(&self, options: &ModelOptions) -> Option<Price> {
+    pub(crate) fn price_to_reserve(&self, options: &ModelOptions) -> Option<Price> {
         let field = |key: &str| options.extra_body.get(key)?.as_str();
         let asked = self.factor(field("speed").or(field("service_tier")), field("inference_geo"));
         let seen = self.highest_seen.factor.load(Relaxed) as f64 / 1000.0;

@@ -110,6 +110,8 @@ impl Progress {
         let billed = self.stats.billed_usd();
         let per_task = match ended.mean_bill() {
             Some(mean) => mean,
+            // The mean of earlier runs would count their duplicates.
+            None if duplicates > 0 => return None,
             // No bill is known, as with a provider that reports no usage.
             None if billed == Usd::ZERO && self.stats.in_doubt_usd > Usd::ZERO => return None,
             None => billed.per(ended_in_all_runs),

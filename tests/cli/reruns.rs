@@ -214,3 +214,15 @@ fn a_system_file_loses_its_byte_order_mark_and_line_endings() {
     rig.write("system.md", "Be rude.");
     assert_contains(rig.is_refused(), "system prompt");
 }
+
+#[test]
+fn the_refusal_of_another_model_quotes_the_rows_at_its_price() {
+    let mut rig = Rig::new();
+    rig.tasks(10).model("mock", "large", Dialect::Chat).mock.script(|_| Reply::say("done").output_tokens(1000));
+    rig.run("", 0);
+    let refusal = rig.agent("model = 'mock/large'").is_refused();
+    let (before, quote) = (rig.mock.bill(), refusal.split("10 ended rows, which would cost about $").nth(1).unwrap());
+    rig.run("--accept-changes --redo true", 0);
+    let (quote, billed) = (quote.split(' ').next().unwrap().parse::<f64>().unwrap(), rig.mock.bill() - before);
+    assert!((quote / billed - 1.0).abs() < 0.01 && billed > 1.5 * before, "{quote} for {billed}, after {before}");
+}

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::rules::Rules;
 use crate::agent::{BASE, TaskResult};
 use crate::job::error::{JobError, Result, WayForward};
-use crate::store::Archive;
+use crate::job::setup::TaskFactory;
+use crate::model::Price;
+use crate::store::{Archive, Part};
 use crate::text::list;
 use crate::usage::Usd;
 
@@ -22,9 +24,16 @@ pub(super) struct Affected {
 }
 
 impl Affected {
-    /// Counts a task, which may be of the same row as one before it.
-    pub(super) fn add(&mut self, is_new_row: bool, result: &TaskResult) {
-        let answer_cost = if result.duplicate_of.is_some() { Some(Usd::ZERO) } else { result.answer_cost_usd };
+    /// Counts a task, which may be of the same row as one before it. A `new_price` applies to the tokens of its answer.
+    pub(super) fn add(&mut self, is_new_row: bool, result: &TaskResult, new_price: Option<Price>) {
+        let answer_cost = match (new_price, result.answer_cost_usd.zip(result.cost_usd)) {
+            _ if result.duplicate_of.is_some() => Some(Usd::ZERO),
+            // The tokens are also those of judges and earlier attempts.
+            (Some(price), Some((answer, all))) if all > Usd::ZERO => {
+                Some(Usd::new(price.of(&result.usage).dollars() * answer.dollars() / all.dollars()))
+            }
+            _ => result.answer_cost_usd,
+        };
         self.rows += u64::from(is_new_row);
         self.cost += answer_cost.unwrap_or_default() + result.judge_cost_usd.unwrap_or_default();
         self.has_unknown_cost |= answer_cost.is_none();
@@ -35,30 +44,44 @@ impl Affected {
         match self.rows {
             0 => "No row that it affects has ended yet".to_owned(),
             _ if self.has_unknown_cost && self.cost == Usd::ZERO => rows,
-            _ => format!("{rows}, which would cost about {} to answer again if each costs as before", self.cost),
+            _ => format!("{rows}, which would cost about {} to answer again", self.cost),
         }
     }
 }
 
-/// `changes` are the parts that differ, by variant.
-pub(super) fn changed_job(
-    archive: &Archive,
-    changes: &BTreeMap<Arc<str>, Vec<String>>,
-    rules: &Rules,
-) -> Result<JobError> {
+/// How a variant differs from its last run.
+pub(super) struct Change {
+    parts: Vec<String>,
+    /// Set if its agent has another model.
+    new_price: Option<Price>,
+}
+
+impl Change {
+    pub(super) fn of(parts: Vec<String>, factory: &TaskFactory) -> Option<Self> {
+        let model = Part::Agent { name: factory.name.clone(), key: "model".to_owned() };
+        let new_price = factory.price.filter(|_| parts.contains(&model.to_string()));
+        (!parts.is_empty()).then_some(Self { parts, new_price })
+    }
+}
+
+pub(super) fn changed_job(archive: &Archive, changes: &BTreeMap<Arc<str>, Change>, rules: &Rules) -> Result<JobError> {
     let (naming, is_redo) = (archive.manifest()?.naming(), rules.rerun.redo.is_some());
     let has_variants = rules.naming.has_variants || (naming.has_variants && !rules.follows_rows);
     let mut affected = BTreeMap::<&str, Affected>::new();
     archive.for_each_stored_result(|task, line| {
         let key = naming.key_of(task);
-        if let Some((name, _)) = changes.get_key_value(key.variant.as_deref().unwrap_or(BASE)) {
+        if let Some((name, change)) = changes.get_key_value(key.variant.as_deref().unwrap_or(BASE)) {
             let result = serde_json::from_str(line).map_err(JobError::new)?;
-            affected.entry(name).or_default().add(key.repeat.is_none_or(|repeat| repeat.get() == 1), &result);
+            affected.entry(name).or_default().add(
+                key.repeat.is_none_or(|repeat| repeat.get() == 1),
+                &result,
+                change.new_price,
+            );
         }
         Ok::<_, JobError>(())
     })?;
     let has_shelved = archive.has_shelved_tasks()?;
-    let describe = |(name, parts): (&Arc<str>, &Vec<String>)| {
+    let describe = |(name, Change { parts, .. }): (&Arc<str>, &Change)| {
         let subject = if has_variants { format!("the variant `{name}`") } else { "the job".to_owned() };
         let parts = list(parts.iter().take(MAX_CHANGES_LISTED));
         let affected = match affected.get(&**name) {

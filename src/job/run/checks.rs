@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::audit::{Finding, audit};
-use super::changes::changed_job;
+use super::changes::{Change, changed_job};
 use super::files::{Files, back_up};
 use super::redo::ActiveRedo;
 use super::row_list::RowList;
@@ -132,7 +132,7 @@ impl Checks {
         for (factory, identity) in &self.runs {
             let Some(recorded) = manifest.identity_of(&factory.variant_name()) else { continue };
             let parts = Vec::from_iter(self.former_hashes.renew(recorded.clone(), identity).differences(identity));
-            changes.extend((!parts.is_empty()).then(|| (factory.variant_name(), parts)));
+            changes.extend(Change::of(parts, factory).map(|change| (factory.variant_name(), change)));
         }
         let changed_from = manifest.job.as_ref().filter(|_| !changes.is_empty());
         self.model_kinds.check_fit(archive, StoreUse::Rows { changed_from })?;

@@ -147,7 +147,7 @@ impl Planner {
             });
             if let Some(result) = archive.result(task)? {
                 let is_new_row = std::mem::replace(&mut changed.last_number, row.number) != row.number;
-                changed.affected.add(is_new_row, &result);
+                changed.affected.add(is_new_row, &result, None);
             }
         }
         *stored = archive.stored_task(task)?.unwrap_or(*stored);

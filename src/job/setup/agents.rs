@@ -15,6 +15,7 @@ use crate::job::spec::file::{AgentTable, StepTable, WorkflowTable, apply};
 use crate::job::spec::{DEFAULT_PROMPT, JobSpec};
 use crate::media::{AttachRoot, AttachTemplates};
 use crate::model::Model;
+use crate::model::ModelOptions;
 use crate::runtime::BuildError;
 use crate::store::sqlite::format::fingerprint;
 use crate::template::{Data, Files, Shape, Template};
@@ -74,6 +75,7 @@ pub(crate) fn agent_task_factory(job: &JobSpec, agent: &Agent, table: &AgentTabl
         name: name.to_owned(),
         variant: job.variant.clone(),
         job: None,
+        price: agent.model().price_to_reserve(&ModelOptions { tier: agent.tier, ..agent.options.clone() }),
         fields,
         templates: fingerprint(&json!([table.prompt, table.attach.as_slice()])),
         answer_fields,
@@ -173,6 +175,7 @@ pub(crate) fn workflow_task_factory(job: &JobSpec, name: &str, workflow: &Workfl
         name: name.to_owned(),
         variant: job.variant.clone(),
         job: None,
+        price: None,
         fields: inputs.fields().to_vec(),
         templates: fingerprint(&json!(job.file.workflows[name])),
         answer_fields: Map::new(),

@@ -11,6 +11,7 @@ use super::attacher::Attacher;
 use crate::agent::{BASE, BYTES_PER_TOKEN, Origin, Start, TaskError};
 use crate::job::eval::Unseen;
 use crate::media::{self, AttachRoot, Attachment, Documents, FileLog, MediaCount};
+use crate::model::Price;
 use crate::runtime::Task;
 use crate::store::sqlite::format::fingerprint;
 use crate::template::{Data, Fields, Files, Shape, Template};
@@ -34,6 +35,8 @@ pub(crate) struct TaskFactory {
     pub(crate) variant: Option<Arc<str>>,
     /// The digest of the identity of its job or variant, for a run over rows.
     pub(crate) job: Option<i64>,
+    /// Of the agent's model, on its tier. `None` for a workflow.
+    pub(crate) price: Option<Price>,
     /// The fields that are used, as the job file spells them.
     pub(crate) fields: Vec<String>,
     /// A hash of the templates that read them.

@@ -1,6 +1,7 @@
 //! The run itself: submits tasks, passes results on, and decides when it is over.
 
-use std::collections::BTreeMap;
+mod closing;
+
 use std::convert::Infallible;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -10,23 +11,21 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::FutureExt;
-use indexmap::IndexMap;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::planner::Counts;
-use super::projection::{Pace, project};
 use super::sink::{Sink, WrittenFile};
 use super::stall::Stall;
-use super::{Digest, Ending, Executor, Index, StopOnDrop, Summary, Tally, backpressure, blocking, feed};
-use crate::agent::{Money, TaskResult};
+use super::{Digest, Ending, Executor, Index, StopOnDrop, Summary, Tally, backpressure, feed};
+use crate::agent::TaskResult;
 use crate::job::data::tasks::Tasks;
 use crate::job::setup::PreparedJob;
 use crate::job::{JobError, Result};
 use crate::limit::{Control, ControlError, StopReason};
-use crate::report::{LastRun, Progress, ScoreSummary, VariantProgress, VariantReport, only};
+use crate::report::{LastRun, Progress, only};
 use crate::runtime::{OutcomeQueue, Task, TaskOutcome, Unfinished, footprint};
 use crate::store::sqlite::FinalOutput;
 use crate::store::{Archive, SqliteStore};
@@ -436,81 +435,4 @@ impl Run {
             let _ = store.update_manifest(|manifest| manifest.final_output = Some(output)).await;
         }
     }
-
-    /// The scores of all runs, and the projection if any row is left.
-    async fn sum_up(&self, store: &SqliteStore) -> Result<JobFigures> {
-        let paces = Pace::of_each(&self.job, &self.chosen_variants, &self.totals.lock().totals, self.started.elapsed());
-        let (path, index, progress) = (store.path().to_owned(), Arc::clone(&self.index), self.progress());
-        blocking(move || {
-            let archive = Archive::open(path)?;
-            let index = index.lock();
-            let has_rows_left = progress.completed + progress.failed < index.row_count * index.tasks_per_row();
-            let status = if has_rows_left { project(&index, &archive, &paces)? } else { LastRun::default() };
-            let (scores, variants) = VariantReport::all_of(&archive, &status.variant_projections)?;
-            let chosen = only(&index.chosen_variants()).and_then(|name| variants.get(name));
-            let scores = chosen.map_or(scores, |variant| variant.scores.clone());
-            Ok(JobFigures { scores, variants, projections: status, money: Some(archive.money(Usd::ZERO)?) })
-        })
-        .await
-    }
-
-    fn figures_without_store(&self, progress: &Progress) -> JobFigures {
-        let board = &self.totals.lock().scores;
-        let report = |(name, variant): (&Arc<str>, &VariantProgress)| {
-            let (completed, failed, scores) = (variant.completed, variant.failed, board.summaries(Some(name)));
-            (Arc::clone(name), VariantReport { completed, failed, scores, projection: None })
-        };
-        let (scores, variants) =
-            (board.summaries(only(&self.chosen_variants)), progress.variants.iter().map(report).collect());
-        JobFigures { scores, variants, projections: LastRun::default(), money: None }
-    }
-
-    /// Notes in the store that the run is over, closes it, and sums up.
-    async fn close(self, mut ending: Ending, output_backups: Vec<PathBuf>) -> Summary {
-        let cancels_batches = self.index.lock().planner.rules.cancels_batches;
-        if ending == Ending::Finished && cancels_batches && self.progress().left() > Some(0) {
-            ending = Ending::Stopped(StopReason::BatchesCancelled);
-        }
-        let mut progress = Progress { at: 0, stop_cause: ending.stop_cause(), ..self.progress() };
-        let elapsed = self.started.elapsed();
-        let mut figures = self.figures_without_store(&progress);
-        if let Some(store) = &self.store {
-            // Errors are ignored, since a store that cannot be used has ended the run already.
-            let has_finished_redo = ending == Ending::Finished && self.index.lock().planner.selection.redo.is_some();
-            figures = self.sum_up(store).await.unwrap_or(figures);
-            // Only the store knows which batches are lost, and what the replies cost that no task has taken.
-            figures.money.into_iter().for_each(|money| progress.stats.set_money(money));
-            let status = LastRun { progress: Some(progress.clone()), ..figures.projections.clone() };
-            let _ = store.set_status(&status, move |manifest| drop(manifest.redo.take_if(|_| has_finished_redo))).await;
-            store.close().await;
-        }
-        let totals = std::mem::take(&mut self.totals.lock().totals);
-        Summary {
-            ending,
-            left_out: self.counts.lock().left_out,
-            scores: figures.scores,
-            projection: figures.projections.projection,
-            variants: figures.variants,
-            reuse: totals.reuse,
-            spent_usd: progress.stats.spent_usd - self.spent_before,
-            progress,
-            failures: totals.ended.failures,
-            tools: totals.tools,
-            usage: totals.spending.usage,
-            cost_estimated: totals.ended.is_estimated,
-            cache_saving_usd: totals.cache_saving_usd,
-            tier_saving_usd: totals.tier_saving_usd,
-            output_backups,
-            cut_cells: 0,
-            elapsed,
-        }
-    }
-}
-
-struct JobFigures {
-    scores: BTreeMap<String, ScoreSummary>,
-    variants: IndexMap<Arc<str>, VariantReport>,
-    /// Without its progress.
-    projections: LastRun,
-    money: Option<Money>,
 }
