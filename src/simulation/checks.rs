@@ -39,7 +39,7 @@ impl Views {
         }
         match Archive::open(store) {
             // It was killed before it had any table.
-            Err(_) if world(|world| world.servings.is_empty()) => Ok(Self::default()),
+            Err(_) if world(|world| world.billed(|_| true) == 0) => Ok(Self::default()),
             archive => archive
                 .and_then(|archive| Self::of(&archive))
                 .map_err(|error| format!("the store cannot be read: {error}")),
