@@ -62,7 +62,7 @@ impl<'a> Side<'a> {
         let mut names = manifest.variant_names();
         if !names.is_empty() {
             let mut with_results = HashSet::new();
-            archive.for_each_outcome(|key, _, _| with_results.extend(key.variant))?;
+            archive.for_each_outcome(|key, _| with_results.extend(key.variant))?;
             names.retain(|name| with_results.contains(name));
         }
         Ok(if names.is_empty() { vec![side(None)] } else { names.into_iter().map(Some).map(side).collect() })
@@ -130,7 +130,7 @@ impl<'a> Side<'a> {
             return self.archive.count_ended();
         }
         let (mut groups, mut whole) = (RowGroups::new(self.naming.repeats), 0);
-        self.archive.for_each_outcome(|key, _, _| {
+        self.archive.for_each_outcome(|key, _| {
             whole += u64::from(key.variant == self.variant && groups.add(&key.id(), ()).is_some());
         })?;
         Ok(whole + groups.take_partial().len() as u64)

@@ -37,7 +37,7 @@ impl VariantReport {
         let manifest = archive.manifest()?;
         let (scores, mut variants) = Scoreboard::of(archive)?.report(&manifest);
         if !variants.is_empty() {
-            archive.for_each_outcome(|key, outcome, _| {
+            archive.for_each_outcome(|key, outcome| {
                 key.variant
                     .and_then(|name| variants.get_mut(&name))
                     .into_iter()

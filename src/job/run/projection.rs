@@ -30,7 +30,7 @@ impl Pace {
     /// One for each of the `chosen` variants, or else one for the job.
     pub(super) fn of_each(job: &PreparedJob, chosen: &[Arc<str>], totals: &Totals, elapsed: Duration) -> Vec<Self> {
         let of_variant = |name: Option<&Arc<str>>| {
-            let variant = job.variants.iter().find(|variant| Some(&variant.name()) == name);
+            let variant = name.and_then(|name| job.variant(name));
             Self::of(job, variant.map_or(&job.agents, |variant| &variant.agents), totals, elapsed)
         };
         (0..chosen.len().max(1)).map(|position| of_variant(chosen.get(position))).collect()

@@ -47,8 +47,7 @@ impl PreparedJob {
     pub(crate) fn estimate(&self, sizes: impl IntoIterator<Item = TaskSizes>) -> Estimate {
         let mut estimate = Estimate { input_tokens: 0, range: Some((Usd::ZERO, Usd::ZERO)) };
         for (position, sizes) in sizes.into_iter().enumerate() {
-            let name = self.chosen_variants.get(position);
-            match self.variants.iter().find(|variant| Some(&variant.name()) == name) {
+            match self.chosen_variants.get(position).and_then(|name| self.variant(name)) {
                 Some(variant) => self.add_to(&mut estimate, &variant.spec, &variant.agents, sizes),
                 None => self.add_to(&mut estimate, &self.spec, &self.agents, sizes),
             }

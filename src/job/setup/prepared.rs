@@ -163,10 +163,15 @@ impl PreparedJob {
         Ok(())
     }
 
+    /// `None` for `base`, which is the job itself.
+    pub(crate) fn variant(&self, name: &str) -> Option<&Variant> {
+        self.variants.iter().find(|variant| *variant.name() == *name)
+    }
+
     /// The factory and the identity of each variant that a run over rows takes. Without any, those of the job.
     pub(crate) fn runs(&self) -> Result<Vec<(TaskFactory, Identity)>> {
         let run = |name: &str| {
-            let (factory, identity) = match self.variants.iter().find(|variant| *variant.name() == *name) {
+            let (factory, identity) = match self.variant(name) {
                 Some(variant) => (&variant.task_factory, self.identity_of(&variant.spec, &variant.agents)),
                 None => (self.task_factory()?, self.identity()),
             };

@@ -5,7 +5,6 @@ use crate::agent::{Status, TaskKey, TaskResult};
 use crate::store::sqlite::columns;
 use crate::store::sqlite::results::{self, line_columns};
 use crate::store::{Result, StoreError};
-use crate::usage::Usd;
 
 impl Archive {
     /// The result of a task's last attempt that ended.
@@ -18,13 +17,13 @@ impl Archive {
         Ok(self.manifest()?.naming().key_of(task))
     }
 
-    /// Visits the key, the outcome and the answer's cost of each result, and reads no line.
-    pub(crate) fn for_each_outcome(&self, mut visit: impl FnMut(TaskKey, Status, Option<Usd>)) -> Result<()> {
-        const OUTCOMES: &str = "SELECT id, outcome, answer_cost FROM tasks CROSS JOIN results ON task = key";
+    /// Visits the key and the outcome of each result, and reads no line.
+    pub(crate) fn for_each_outcome(&self, mut visit: impl FnMut(TaskKey, Status)) -> Result<()> {
+        const OUTCOMES: &str = "SELECT id, outcome FROM tasks CROSS JOIN results ON task = key";
         let naming = self.manifest()?.naming();
         self.query(|db| {
             db.all(OUTCOMES, [], |row| {
-                visit(naming.key_of(columns::text(row, 0)?), row.get(1)?, row.get(2)?);
+                visit(naming.key_of(columns::text(row, 0)?), row.get(1)?);
                 Ok(())
             })
         })
