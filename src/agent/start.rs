@@ -54,6 +54,9 @@ pub struct Start {
     /// How many earlier branches of the attempt began with the same request. Each is a sample of its own.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) twin: u32,
+    /// Identical tasks share replies through a cache only if they have the same.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) sample: u32,
     /// Set for an attempt that is to ask again. It reuses only the replies of attempts with the same number.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) renewal: u64,

@@ -318,7 +318,7 @@ impl Inner {
 
     /// Queues a task. If the store has its result already, its waiter gets that instead.
     async fn enqueue(&self, task: Task) -> Result<()> {
-        let Task { key, start, past, known_failure, sample, duplicate, .. } = task;
+        let Task { key, start, past, known_failure, duplicate, .. } = task;
         let id = key.id();
         let state = TaskState::from(self.store.load(&id).await?);
         let begin = state.handle_submit(past, start.nonce, self.scores);
@@ -350,7 +350,6 @@ impl Inner {
             id: id.to_string(),
             repeat: key.repeat,
             has_variant: key.variant.is_some(),
-            sample,
             duplicate,
             start,
             journal_len: records.len(),

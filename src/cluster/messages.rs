@@ -43,8 +43,6 @@ pub(super) struct QueuedTask {
     #[serde(default)]
     pub(super) has_variant: bool,
     #[serde(default)]
-    pub(super) sample: u32,
-    #[serde(default)]
     pub(super) duplicate: Option<Duplicate>,
     pub(super) start: Start,
     /// The length of its journal when it was queued.
@@ -175,7 +173,6 @@ mod tests {
             id: "a".to_owned(),
             repeat: None,
             has_variant: false,
-            sample: 0,
             duplicate: None,
             start: Start::default(),
             journal_len: 3,

@@ -268,11 +268,8 @@ impl Worker {
 
     /// Returns whether the task has ended.
     async fn run_task(&self, queued: QueuedTask, is_first_delivery: bool) -> bool {
-        let QueuedTask { id, repeat, has_variant, sample, duplicate, start, journal_len, restart, known_failure } =
-            queued;
-        let mut task = Task::new("")
-            .key(Naming { repeats: Repeats(repeat), has_variants: has_variant }.key_of(&id))
-            .sample(sample);
+        let QueuedTask { id, repeat, has_variant, duplicate, start, journal_len, restart, known_failure } = queued;
+        let mut task = Task::new("").key(Naming { repeats: Repeats(repeat), has_variants: has_variant }.key_of(&id));
         (task.start, task.duplicate) = (start, duplicate);
         task.known_failure = known_failure.map(TaskError::bad_task);
 

@@ -32,6 +32,8 @@ pub struct RuntimeBuilder {
     pub(crate) cache: Option<Arc<dyn ReplyStore>>,
     /// A cache for judges alone.
     pub(crate) verdicts: Option<Arc<dyn ReplyStore>>,
+    /// Whether the job has other tasks, even if this run takes only one.
+    pub(crate) has_other_tasks: bool,
     pub(crate) scorer: Option<Arc<dyn Scorer>>,
     pub(crate) budget: Option<Usd>,
     store: Option<Arc<dyn Store>>,
@@ -58,6 +60,7 @@ impl Default for RuntimeBuilder {
             stored_variants: Vec::new(),
             cache: None,
             verdicts: None,
+            has_other_tasks: false,
             scorer: None,
             budget: None,
             store: None,
@@ -291,7 +294,7 @@ impl RuntimeBuilder {
             tokio: tokio::runtime::Handle::current(),
             lifecycles: Default::default(),
             open_tasks: 0.into(),
-            known_tasks: usize::from(has_earlier_work).into(),
+            known_tasks: usize::from(has_earlier_work || self.has_other_tasks).into(),
             parked_tasks: 0.into(),
             actor_count: Arc::clone(&tree.actor_count),
         });

@@ -85,13 +85,13 @@ impl OpenTask {
         if task.start.session.is_some() && shared.store.is_none() {
             task.known_failure.get_or_insert(TaskError::bad_task("a session needs a store"));
         }
-        let Task { key, start, past, traceparent, budget, observers, known_failure, duplicate, sample, .. } = task;
+        let Task { key, start, past, traceparent, budget, observers, known_failure, duplicate, .. } = task;
         let budget = budget.map(|budget| budget.0);
         shared.open_tasks.fetch_add(1, Relaxed);
         shared.known_tasks.fetch_add(1, Relaxed);
         let open = Self {
             shared: Arc::clone(shared),
-            reuse: shared.reuse.for_task(&key, &start, sample),
+            reuse: shared.reuse.for_task(&key, &start),
             key,
             inbox: Arc::new(Inbox::new(Arc::clone(&shared.admission))),
             entry: Arc::new(TaskEntry::new(&shared.admission, budget.clone())),

@@ -45,7 +45,7 @@ pub(super) struct Shared {
     pub(super) lifecycles: TaskTracker,
     /// Tasks that were submitted, and whose outcome has not been sent.
     pub(super) open_tasks: AtomicUsize,
-    /// All that were submitted, and one more if the store holds earlier work.
+    /// All that were submitted, and one more if the store holds earlier work or the job has other rows.
     pub(super) known_tasks: AtomicUsize,
     pub(super) parked_tasks: AtomicUsize,
     pub(super) actor_count: Arc<AtomicUsize>,

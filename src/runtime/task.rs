@@ -36,7 +36,6 @@ pub struct Task {
     pub(crate) known_failure: Option<TaskError>,
     /// Set if the task is not to run, since another has run in its place.
     pub(crate) duplicate: Option<Duplicate>,
-    pub(crate) sample: u32,
     /// Whether an earlier run has left a request of its in a batch, which later tasks may share.
     pub(crate) rejoins_batch: bool,
 }
@@ -54,7 +53,6 @@ impl Task {
             observers: Vec::new(),
             known_failure: None,
             duplicate: None,
-            sample: 0,
             rejoins_batch: false,
         }
     }
@@ -85,7 +83,7 @@ impl Task {
     /// With a [cache](crate::RuntimeBuilder::cache), identical tasks get the same answer unless this number differs.
     /// Default: 0.
     pub fn sample(mut self, number: u32) -> Self {
-        self.sample = number;
+        self.start.sample = number;
         self
     }
 

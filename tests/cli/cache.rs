@@ -238,3 +238,17 @@ fn its_size_is_shown_and_old_replies_are_pruned() {
     assert_eq!(rig.mock.requests().len(), 5);
     assert_contains(rig.regie("cache missing.db").exits(2).stderr, "missing.db");
 }
+
+#[test]
+fn an_identical_row_that_is_inserted_is_a_sample_of_its_own() {
+    let rig = with_cache(Dialect::Chat, 0);
+    number_the_replies(&rig);
+    for ids in [&["c"][..], &["b", "c"], &["a", "b", "c"]] {
+        rig.write(
+            "tasks.jsonl",
+            ids.iter().map(|id| json!({"id": id, "prompt": "same"}).to_string() + "\n").collect::<String>(),
+        );
+        rig.run("", 0);
+    }
+    assert_eq!(outputs(&rig.rows()), ["reply 3", "reply 2", "reply 1"]);
+}

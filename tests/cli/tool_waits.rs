@@ -138,3 +138,11 @@ fn a_tool_that_answers_only_429_stops_the_run_and_spoils_no_row() {
     rig.job("job.outage_timeout = '2s'\ntools.work.concurrency = 4");
     assert_eq!(rig.run("", 3), []);
 }
+
+#[test]
+fn the_only_row_that_a_run_takes_waits_for_its_tool() {
+    let mut rig = Rig::new();
+    rig.tasks(2).job("job.outage_timeout = '1s'").mock.script(|request| work(request, 1));
+    rig.http_tool("work", "idempotent = true", |_| Answer::text(503, "Down."));
+    assert_eq!((rig.run("--limit 1", 3).len(), rig.mock.requests().len()), (0, 1));
+}

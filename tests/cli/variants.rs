@@ -228,3 +228,11 @@ fn check_quotes_the_variants_that_it_is_given() {
     assert!(tokens("--variants terse") > tokens(""));
     assert_eq!(tokens("--variants base,terse"), tokens("--variants terse") + tokens(""));
 }
+
+#[test]
+fn a_label_from_standard_input_reaches_the_other_variants_too() {
+    let rig = grid(2);
+    rig.run("--variants terse", 0);
+    rig.regie_with("", &format!("run job.toml - -o {OUTPUT}"), &rig.read("tasks.jsonl").replace("yes", "no")).exits(0);
+    assert_eq!(rig.json(&format!("report {STORE}"))["variants"]["terse"]["scores"]["correct"]["mean"], 0.0);
+}

@@ -200,6 +200,7 @@ impl Batch {
         let (naming, chosen) = (index.planner.rules.naming, index.chosen_variants());
         let answer_shape = checks::answer_shape(&index.factories);
         let is_sampled = index.planner.rules.leaves_sample();
+        job.builder.has_other_tasks = index.row_count > 1;
         let index = Arc::new(Mutex::new(index));
         let written_off = match &store {
             _ if !write_off => None,

@@ -1,17 +1,19 @@
 //! Turns the queued rows into tasks. Of those that would send the same, one runs, and the others take its outcome.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::index::Index;
 use super::planner::Plan;
-use super::row::CheckedRow;
-use crate::agent::{BASE, Duplicate, Past, Status, TaskKey, TaskResult, TaskState};
+use super::row::{CheckedRow, in_repeat};
+use crate::agent::{BASE, Duplicate, Past, Start, Status, TaskKey, TaskResult, TaskState};
 use crate::job::setup::TaskFactory;
 use crate::job::{JobError, Result};
 use crate::runtime::Task;
 use crate::store::Archive;
+use crate::store::sqlite::format::in_variant;
 use crate::store::sqlite::row_index::{Leader, QueuedRow, Standing};
 
 impl Index {
@@ -54,8 +56,7 @@ impl Index {
 
     /// What a task has in common with those that would send the same, if the run has only one of them run.
     fn twins_of(&self, row: &CheckedRow, key: &TaskKey) -> Option<i64> {
-        let question = row.question_in_variant().filter(|_| self.planner.rules.dedupes && row.problem.is_none())?;
-        Some(question.wrapping_add(key.repeat.map_or(0, |repeat| repeat.get().into())))
+        row.question_of_task(key).filter(|_| self.planner.rules.dedupes && row.problem.is_none())
     }
 
     /// Work that has been paid for leads before work that has not.
@@ -68,6 +69,28 @@ impl Index {
             Some(_) => return Ok(()),
         };
         Ok(self.rows.offer_leader(twins, id, rank, if is_queued { Standing::Queued } else { Standing::EndedBefore })?)
+    }
+
+    /// Has identical rows keep the samples that their stored tasks have, and gives the others the lowest that are free.
+    /// By its position alone, a row that was inserted would get the reply of the one that it displaced.
+    pub(super) fn keep_samples(&self, archive: &Archive) -> Result<()> {
+        self.rows.for_each_repeated(|question, ids| {
+            let stored_sample = |id: &String| {
+                let key = self.planner.rules.naming.key_of(id);
+                let asked = |start: &Start| Some(in_variant(start.origin?.question, start.variant.as_deref()));
+                let is_same = |start: &Start| asked(start).map(|asked| in_repeat(asked, &key)) == Some(question);
+                Ok(archive.current_start(id)?.filter(|start| is_same(start)).map(|start| start.sample))
+            };
+            let mut samples = ids.iter().map(stored_sample).collect::<Result<Vec<_>>>()?;
+            // Tasks that ran without a cache all have the same, which only the first keeps.
+            let mut taken = HashSet::new();
+            samples.iter_mut().for_each(|sample| *sample = sample.filter(|&sample| taken.insert(sample)));
+            let mut free = (0..).filter(|sample| !taken.contains(sample));
+            for (id, sample) in ids.iter().zip(samples) {
+                self.rows.set_earlier(question, id, sample.or_else(|| free.next()).unwrap_or_default())?;
+            }
+            Ok(())
+        })
     }
 
     /// The next few queued tasks, or `None` once there are no more.
@@ -123,7 +146,7 @@ impl Index {
         (task.key, task.past, task.rejoins_batch) = (key, row.past, row.rejoins_batch);
         // Identical rows are samples of their own, unless the user has asked for one answer to them all.
         if rules.has_cache && !rules.dedupes {
-            task.sample = self.rows.earlier(&row.id)?;
+            task.start.sample = self.rows.earlier(&row.id)?;
         }
         Ok(self.planner.selection.mark(task, row.asks_again))
     }

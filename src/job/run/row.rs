@@ -111,10 +111,19 @@ impl CheckedRow {
         Some(in_variant(self.question()?, self.factory.variant.as_deref()))
     }
 
+    /// The same, and another for each repeat.
+    pub(super) fn question_of_task(&self, key: &TaskKey) -> Option<i64> {
+        Some(in_repeat(self.question_in_variant()?, key))
+    }
+
     /// Whether a model or a tool would get something else than it did in the attempt with this `start`.
     pub(super) fn has_changed_since(&self, start: &Start) -> bool {
         self.factory.question_with(start, &self.fields) != self.question()
     }
+}
+
+pub(super) fn in_repeat(question: i64, key: &TaskKey) -> i64 {
+    question.wrapping_add(key.repeat.map_or(0, |repeat| repeat.get().into()))
 }
 
 /// Visits each row of a file, as each variant sees it, until `visit` breaks. Another thread reads and checks ahead, and takes the rows'

@@ -48,32 +48,26 @@ impl Reuse {
         Arc::new(Self { cache, verdicts, store, stored_variants, flights, rows, newest_row: Mutex::default() })
     }
 
-    /// `None` if the task has nowhere to find a reply. Tasks with another `sample` never share one through the cache.
-    pub(super) fn for_task(self: &Arc<Self>, key: &TaskKey, start: &Start, sample: u32) -> Option<Arc<TaskReuse>> {
+    /// `None` if the task has nowhere to find a reply.
+    pub(super) fn for_task(self: &Arc<Self>, key: &TaskKey, start: &Start) -> Option<Arc<TaskReuse>> {
         // A session's text must be erasable, and other runs hold the cache.
         let cache = self.cache.clone().filter(|_| start.session.is_none());
         if cache.is_none() && key.variant.is_none() && self.verdicts.is_none() {
             return None;
         }
-        let mut task = self.with_cache(cache, key, start, sample);
-        task.judges = self.verdicts.clone().map(|cache| Box::new(self.with_cache(Some(cache), key, start, sample)));
+        let mut task = self.with_cache(cache, key, start);
+        task.judges = self.verdicts.clone().map(|cache| Box::new(self.with_cache(Some(cache), key, start)));
         *self.newest_row.lock() = task.row();
         Some(Arc::new(task))
     }
 
-    fn with_cache(
-        self: &Arc<Self>,
-        cache: Option<Arc<dyn ReplyStore>>,
-        key: &TaskKey,
-        start: &Start,
-        sample: u32,
-    ) -> TaskReuse {
+    fn with_cache(self: &Arc<Self>, cache: Option<Arc<dyn ReplyStore>>, key: &TaskKey, start: &Start) -> TaskReuse {
         let mut scope = KeyHasher::default();
         scope.add(key.repeat.map_or(1, NonZeroU32::get).to_le_bytes());
         match (&cache, &start.owner) {
             (None, _) => scope.add("row").add(&*key.row),
-            (Some(_), None) => scope.add(sample.to_le_bytes()),
-            (Some(_), Some(owner)) => scope.add(sample.to_le_bytes()).add(owner),
+            (Some(_), None) => scope.add(start.sample.to_le_bytes()),
+            (Some(_), Some(owner)) => scope.add(start.sample.to_le_bytes()).add(owner),
         };
         let (reuse, key, scope) = (Arc::clone(self), key.clone(), scope.key());
         TaskReuse { reuse, cache, key, scope, row: Mutex::default(), claims: Mutex::default(), judges: None }

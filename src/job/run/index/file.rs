@@ -73,6 +73,8 @@ impl Index {
         self.queue_sample(earlier_run)?;
         if self.planner.rules.dedupes {
             self.planner.counts.lock().duplicates = self.rows.put_duplicates_first()?;
+        } else if let Some(archive) = earlier_run.filter(|_| self.planner.rules.has_cache) {
+            self.keep_samples(archive)?;
         }
         self.planner.finish()?;
         if let Some(snapshot) = snapshot {
@@ -144,9 +146,6 @@ impl Index {
     /// Queues the row's tasks, or offers it to the sample.
     fn plan(&mut self, views: &[CheckedRow], earlier_run: Option<&Archive>) -> Result<()> {
         let row = &views[0];
-        if let Some((others, archive)) = self.other_variants.as_ref().zip(earlier_run) {
-            self.planner.edits.follow_in(others, archive, row, self.planner.rules.naming)?;
-        }
         let is_within_limit = self.planner.rules.limit.is_none_or(|limit| row.number <= limit);
         match self.planner.rules.sample {
             None if is_within_limit => return self.queue(views, earlier_run),

@@ -210,6 +210,9 @@ impl Index {
         self.count_duplicates(views)?;
         let row = &views[0];
         self.columns.add(&row.fields);
+        if let Some((others, archive)) = self.other_variants.as_ref().zip(earlier_run) {
+            archive.atomically(|| self.planner.edits.follow_in(others, archive, row, self.planner.rules.naming))?;
+        }
         if self.planner.edits.must_wait && row.problem.is_none() {
             self.keep(row, OUTSIDE_ANY_SAMPLE)?;
         }
@@ -224,11 +227,15 @@ impl Index {
         for (row, sizes) in views.iter().zip(&mut self.sizes) {
             sizes.tasks += 1;
             sizes.bytes += row.size;
-            let Some(question) = row.question_in_variant().filter(|_| has_cache || dedupes) else { continue };
-            let earlier @ 1.. = self.rows.count_question(question)? else { continue };
-            row.ids(naming).try_for_each(|id| self.rows.set_earlier(&id, earlier))?;
-            sizes.duplicates += 1;
-            sizes.duplicate_bytes += row.size;
+            let mut is_duplicate = false;
+            for key in (has_cache || dedupes).then(|| row.keys(naming)).into_iter().flatten() {
+                let Some(question) = row.question_of_task(&key) else { break };
+                is_duplicate = self.rows.count_question(question, &key.id())? > 0;
+            }
+            if is_duplicate {
+                sizes.duplicates += 1;
+                sizes.duplicate_bytes += row.size;
+            }
         }
         Ok(())
     }

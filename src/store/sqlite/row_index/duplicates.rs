@@ -5,8 +5,9 @@ use rusqlite::{OptionalExtension, Result};
 use super::{PAGE_BYTES, PAGE_ROWS, QueuedRow, RowIndex, STAGE};
 
 pub(super) const SCHEMA: &str = "
-    CREATE TABLE questions (question INTEGER PRIMARY KEY, earlier INTEGER NOT NULL);
-    CREATE TABLE repeated (id TEXT PRIMARY KEY, earlier INTEGER NOT NULL) WITHOUT ROWID;
+    CREATE TABLE questions (question INTEGER PRIMARY KEY, earlier INTEGER NOT NULL, first TEXT);
+    CREATE TABLE repeated (id TEXT PRIMARY KEY, earlier INTEGER NOT NULL, question INTEGER) WITHOUT ROWID;
+    CREATE INDEX repeated_by_question ON repeated (question, earlier);
     CREATE TABLE leaders (twins INTEGER PRIMARY KEY, id TEXT UNIQUE, rank INTEGER, standing INTEGER, line TEXT);
     CREATE TABLE waiting (number INTEGER PRIMARY KEY, id TEXT, past INTEGER, fields TEXT, asks_again INTEGER, twins INTEGER);
     CREATE INDEX waiting_by_twins ON waiting (twins)";
@@ -28,16 +29,35 @@ pub(crate) enum Standing {
 }
 
 impl RowIndex {
-    /// Counts a row with this question, and returns how many came before it.
-    pub(crate) fn count_question(&self, question: i64) -> Result<u32> {
+    /// Counts a task with this question, and returns how many came before it.
+    pub(crate) fn count_question(&self, question: i64, id: &str) -> Result<u32> {
         const COUNT: &str =
-            "INSERT INTO questions VALUES (?, 0) ON CONFLICT DO UPDATE SET earlier = earlier + 1 RETURNING earlier";
-        self.db.prepare_cached(COUNT)?.query_row([question], |row| row.get(0))
+            "INSERT INTO questions VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET earlier = earlier + 1 RETURNING earlier";
+        let earlier = self.db.prepare_cached(COUNT)?.query_row((question, id), |row| row.get(0))?;
+        if earlier > 0 {
+            self.set_earlier(question, id, earlier)?;
+        }
+        Ok(earlier)
     }
 
-    /// Notes that `earlier` rows have the question of this task.
-    pub(crate) fn set_earlier(&self, id: &str, earlier: u32) -> Result<()> {
-        self.db.prepare_cached("REPLACE INTO repeated VALUES (?, ?)")?.execute((id, earlier)).map(drop)
+    /// Notes that `earlier` tasks with the question of this one go before it.
+    pub(crate) fn set_earlier(&self, question: i64, id: &str, earlier: u32) -> Result<()> {
+        self.db.prepare_cached("REPLACE INTO repeated VALUES (?, ?, ?)")?.execute((id, earlier, question)).map(drop)
+    }
+
+    /// Visits each question that several tasks have, with their ids in input order.
+    pub(crate) fn for_each_repeated<E: From<rusqlite::Error>>(
+        &self,
+        mut visit: impl FnMut(i64, Vec<String>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut questions = self.db.prepare("SELECT question, first FROM questions WHERE earlier > 0")?;
+        let mut later = self.db.prepare("SELECT id FROM repeated WHERE question = ? ORDER BY earlier")?;
+        for found in questions.query_map([], |row| row.try_into())? {
+            let (question, first) = found?;
+            let ids = [Ok(first)].into_iter().chain(later.query_map([question], |row| row.get(0))?);
+            visit(question, ids.collect::<Result<_>>()?)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn earlier(&self, id: &str) -> Result<u32> {
